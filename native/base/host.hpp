@@ -1,0 +1,19 @@
+// What the per-record work asks of Python.
+#pragma once
+
+#include "base/image.hpp"
+
+namespace tonearm {
+
+class Host {
+public:
+  // Decodes a format that has no native decoder into `buffer`, or throws BadRecord.
+  virtual Image decode(Bytes encoded, bool exif, Buffer &buffer) = 0;
+  // Runs the recipe's `function`th user function. `image` does not lie in `buffer`.
+  virtual Image apply(int function, const Image &image, uint64_t seed, Buffer &buffer) = 0;
+
+protected:
+  ~Host() = default;
+};
+
+} // namespace tonearm

@@ -1,0 +1,93 @@
+// A view of interleaved pixels, and the geometry that goes with it.
+#pragma once
+
+#include <algorithm>
+#include <string>
+
+#include "base/buffer.hpp"
+#include "base/bytes.hpp"
+#include "base/errors.hpp"
+#include "base/limits.hpp"
+
+namespace tonearm {
+
+constexpr int max_channels = 4;
+
+enum class Depth { uint8, float32 };
+
+struct Size {
+  int height = 0, width = 0;
+  bool operator==(const Size &) const = default;
+};
+
+struct Rect {
+  int top = 0, left = 0, height = 0, width = 0;
+
+  static Rect whole(Size size) { return {0, 0, size.height, size.width}; }
+  int bottom() const { return top + height; }
+  int right() const { return left + width; }
+  Size size() const { return {height, width}; }
+  bool empty() const { return height <= 0 || width <= 0; }
+  Rect moved(int down, int across) const { return {top + down, left + across, height, width}; }
+  Rect relative_to(Rect outer) const { return moved(-outer.top, -outer.left); }
+  Rect overlap(Rect other) const {
+    const int y = std::max(top, other.top), x = std::max(left, other.left);
+    return {y, x, std::min(bottom(), other.bottom()) - y, std::min(right(), other.right()) - x};
+  }
+  bool operator==(const Rect &) const = default;
+};
+
+struct Shape {
+  Size size;
+  int channels = 0;
+  Depth depth = Depth::uint8;
+
+  size_t pixel_bytes() const { return size_t(channels) * (depth == Depth::uint8 ? 1 : 4); }
+  size_t row_values() const { return size_t(size.width) * channels; }
+  size_t row_bytes() const { return size.width * pixel_bytes(); }
+  size_t bytes() const { return size.height * row_bytes(); }
+  bool operator==(const Shape &) const = default;
+};
+
+// Whatever a kernel reads lies in a Buffer, whose slack makes wide loads at its end safe.
+struct Image : Shape {
+  uint8_t *data = nullptr;
+  size_t stride = 0;
+
+  static Image packed(Shape shape, uint8_t *data) { return {shape, data, shape.row_bytes()}; }
+  static Image in(Buffer &buffer, Shape shape) {
+    return packed(shape, buffer.reserve(shape.bytes()));
+  }
+
+  Shape shape() const { return *this; }
+  bool is_packed() const { return stride == row_bytes(); }
+  template <typename T = uint8_t> T *row(int y) const {
+    return reinterpret_cast<T *>(data + y * stride);
+  }
+  Image part(Rect area) const {
+    return {{area.size(), channels, depth}, row(area.top) + area.left * pixel_bytes(), stride};
+  }
+};
+
+inline void copy_pixels(const Image &from, const Image &to) {
+  for (int y = 0; y < from.size.height; ++y)
+    std::memcpy(to.row(y), from.row(y), from.row_bytes());
+}
+
+inline std::string describe(int64_t height, int64_t width) {
+  return std::to_string(height) + "x" + std::to_string(width);
+}
+
+inline std::string describe(Size size) { return describe(size.height, size.width); }
+
+// Call before allocating for a size that a record states.
+inline Size checked_size(int64_t height, int64_t width) {
+  if (height <= 0 || width <= 0)
+    throw BadRecord("the image's size is given as " + describe(height, width));
+  if (height > limits::image_pixels / width)
+    throw BadRecord("the image is " + describe(height, width) + ", over the limit of " +
+                    std::to_string(limits::image_pixels) + " pixels");
+  return {int(height), int(width)};
+}
+
+} // namespace tonearm

@@ -1,0 +1,54 @@
+// Conversions that all the bindings share.
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/array.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include "base/bytes.hpp"
+
+namespace tonearm {
+
+namespace nb = nanobind;
+using namespace nb::literals;
+
+template <typename T> using Vector = nb::ndarray<const T, nb::ndim<1>, nb::c_contig>;
+
+template <typename T> std::vector<T> to_vector(const Vector<T> &array) {
+  return {array.data(), array.data() + array.size()};
+}
+
+inline Bytes view(const nb::bytes &bytes) {
+  return {static_cast<const uint8_t *>(bytes.data()), bytes.size()};
+}
+
+inline nb::bytes to_python(Bytes bytes) { return nb::bytes(bytes.data(), bytes.size()); }
+
+template <typename T> nb::capsule owner_of(std::unique_ptr<T> value) {
+  nb::capsule owner(value.get(), [](void *held) noexcept { delete static_cast<T *>(held); });
+  (void)value.release();
+  return owner;
+}
+
+template <typename T> nb::object to_numpy(std::vector<T> values) {
+  // NumPy needs an address even for no values.
+  values.reserve(1);
+  auto held = std::make_unique<std::vector<T>>(std::move(values));
+  T *data = held->data();
+  const size_t size = held->size();
+  return nb::cast(nb::ndarray<nb::numpy, T>(data, {size}, owner_of(std::move(held))));
+}
+
+void bind_records(nb::module_ &module);
+void bind_recipes(nb::module_ &module);
+void bind_loading(nb::module_ &module);
+
+} // namespace tonearm

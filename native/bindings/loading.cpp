@@ -1,0 +1,210 @@
+#include "bindings/python_host.hpp"
+#include "loading/queue.hpp"
+#include "loading/shuffle.hpp"
+
+namespace tonearm {
+namespace {
+
+using ExtentTuple = std::tuple<nb::bytes, size_t, int64_t>;
+using Occurrences = std::optional<Vector<int64_t>>;
+
+std::string to_string(const nb::bytes &bytes) { return std::string(as_text(view(bytes))); }
+
+// Until several views of a record exist, every sample is view zero.
+uint64_t sample_key(uint64_t seed, uint64_t epoch, int64_t record, int64_t occurrence) {
+  return hash_of(seed, epoch, record, occurrence, 0);
+}
+
+nb::object shuffled(uint64_t count, uint64_t seed, uint64_t epoch, uint64_t start, uint64_t stop) {
+  if (start > stop || stop > count)
+    throw std::out_of_range("the stretch lies outside the epoch");
+  const Shuffle shuffle(std::max<uint64_t>(count, 1), seed, epoch);
+  std::vector<int64_t> positions(stop - start);
+  for (size_t i = 0; i < positions.size(); ++i)
+    positions[i] = int64_t(shuffle(start + i));
+  return to_numpy(std::move(positions));
+}
+
+std::shared_ptr<Batch> new_batch(const Job &job, const Vector<int64_t> &records, uint64_t seed,
+                                 uint64_t epoch, const Occurrences &occurrences) {
+  if (occurrences && occurrences->size() != records.size())
+    throw std::invalid_argument("each record needs one occurrence");
+  std::vector<Slot> slots(records.size());
+  for (size_t i = 0; i < slots.size(); ++i) {
+    slots[i].record = records(i);
+    slots[i].sample_key = sample_key(seed, epoch, records(i), occurrences ? (*occurrences)(i) : 0);
+  }
+  return std::make_shared<Batch>(std::move(slots), job.column_keys.size());
+}
+
+std::shared_ptr<Batch> run_here(const Job &job, const Vector<int64_t> &records, nb::handle hooks) {
+  const auto batch = new_batch(job, records, 0, 0, std::nullopt);
+  PythonHost host(hooks);
+  const nb::gil_scoped_release unlocked;
+  Worker worker(job, nullptr, host);
+  for (size_t slot = 0; slot < batch->slots.size(); ++slot)
+    worker.fill(*batch, slot);
+  return batch;
+}
+
+nb::object stack_array(const Stack &stack, size_t count, bool planar) {
+  if (!stack.memory())
+    return nb::none();
+  const Shape one = stack.shape();
+  const size_t height = one.size.height, width = one.size.width, channels = one.channels;
+  return image_array(stack.memory(), one.depth,
+                     planar ? std::array{count, channels, height, width}
+                            : std::array{count, height, width, channels});
+}
+
+// The first good slot and the first that differs from it, whichever thread came first.
+nb::object find_misfit(const Batch &batch) {
+  const auto describe_slot = [&](const Slot &slot) {
+    const Shape shape = slot.shape;
+    return nb::make_tuple(slot.record, describe(shape.size) + "x" + std::to_string(shape.channels) +
+                                           (shape.depth == Depth::uint8 ? " uint8" : " float32"));
+  };
+  const Slot *first = nullptr;
+  for (const Slot &slot : batch.slots) {
+    if (slot.error)
+      continue;
+    if (!first)
+      first = &slot;
+    if (slot.shape != first->shape)
+      return nb::make_tuple(describe_slot(*first), describe_slot(slot));
+  }
+  return nb::none();
+}
+
+// An array if every slot holds one integer, as labels nearly always do.
+nb::object single_ints(const std::vector<Cell> &cells) {
+  std::vector<int64_t> values;
+  values.reserve(cells.size());
+  for (const Cell &cell : cells) {
+    if (cell.ints.size() != 1)
+      return nb::none();
+    values.push_back(cell.ints[0]);
+  }
+  return to_numpy(std::move(values));
+}
+
+nb::list cell_values(const std::vector<Cell> &cells) {
+  nb::list rows;
+  for (const Cell &cell : cells) {
+    nb::list strings;
+    for (const std::string &value : cell.strings)
+      strings.append(to_python(as_bytes(value)));
+    rows.append(cell.kind == Kind::ints     ? to_numpy(cell.ints)
+                : cell.kind == Kind::floats ? to_numpy(cell.floats)
+                                            : nb::object(strings));
+  }
+  return rows;
+}
+
+void bind_job(nb::module_ &module) {
+  nb::class_<Layout>(module, "Layout")
+      .def(
+          "__init__",
+          [](Layout *self, const nb::bytes &image_key, const nb::bytes &format_key, bool raw,
+             int number, int order, const std::array<ExtentTuple, 3> &extents) {
+            new (self) Layout{to_string(image_key),
+                              to_string(format_key),
+                              raw,
+                              {Number(number), PixelOrder(order)},
+                              {}};
+            for (size_t i = 0; i < extents.size(); ++i) {
+              const auto &[key, position, fixed] = extents[i];
+              self->extents[i] = {to_string(key), position, fixed};
+            }
+          },
+          "image_key"_a, "format_key"_a, "raw"_a, "number"_a, "order"_a, "extents"_a);
+
+  nb::class_<Job>(module, "Job")
+      .def(
+          "__init__",
+          [](Job *self, const Table &table, std::optional<Layout> layout, const Plan &plan,
+             const std::vector<nb::bytes> &columns, bool display, bool planar) {
+            new (self) Job{table, std::move(layout), plan, {}, display, planar};
+            for (const nb::bytes &key : columns)
+              self->column_keys.push_back(to_string(key));
+          },
+          "table"_a, "layout"_a.none(), "plan"_a, "columns"_a, "display"_a, "planar"_a,
+          nb::keep_alive<1, 2>())
+      .def("run", run_here);
+}
+
+void bind_batch(nb::module_ &module) {
+  nb::class_<Batch>(module, "Batch")
+      .def("images",
+           [](const Batch &batch, bool planar) {
+             return stack_array(batch.images, batch.slots.size(), planar);
+           })
+      .def("displays",
+           [](const Batch &batch, bool planar) {
+             return stack_array(batch.displays, batch.slots.size(), planar);
+           })
+      .def("single_ints",
+           [](const Batch &batch, size_t column) { return single_ints(batch.columns.at(column)); })
+      .def("cells",
+           [](const Batch &batch, size_t column) { return cell_values(batch.columns.at(column)); })
+      .def("image_bytes",
+           [](const Batch &batch) {
+             return batch.slots.size() *
+                    (batch.images.shape().bytes() + batch.displays.shape().bytes());
+           })
+      .def("misfit", find_misfit)
+      .def("failed_slots",
+           [](const Batch &batch) {
+             std::vector<size_t> failed;
+             for (size_t slot = 0; slot < batch.slots.size(); ++slot)
+               if (batch.slots[slot].error)
+                 failed.push_back(slot);
+             return failed;
+           })
+      .def("raise_failure", [](Batch &batch, size_t slot) {
+        // The traceback will lead back to this batch, and the collector cannot see through it.
+        if (const auto error = std::exchange(batch.slots.at(slot).error, nullptr)) {
+          batch.slots[slot].error = std::make_exception_ptr(Refusal("it has already failed"));
+          std::rethrow_exception(error);
+        }
+      });
+}
+
+void bind_queue(nb::module_ &module) {
+  nb::class_<Queue>(module, "Queue")
+      .def(nb::init<const Job &, int>(), nb::keep_alive<1, 2>())
+      .def(
+          "submit",
+          [](Queue &queue, const Vector<int64_t> &records, uint64_t seed, uint64_t epoch,
+             const Occurrences &occurrences) {
+            queue.submit(new_batch(queue.job(), records, seed, epoch, occurrences));
+          },
+          "records"_a, "seed"_a, "epoch"_a, "occurrences"_a.none())
+      .def(
+          "take",
+          [](Queue &queue, int milliseconds) {
+            return queue.take(std::chrono::milliseconds(milliseconds));
+          },
+          nb::call_guard<nb::gil_scoped_release>())
+      .def(
+          "work",
+          [](Queue &queue, nb::handle hooks) {
+            PythonHost host(hooks);
+            const nb::gil_scoped_release unlocked;
+            queue.work(host);
+          },
+          "hooks"_a.none())
+      .def("close", &Queue::close);
+}
+
+} // namespace
+
+void bind_loading(nb::module_ &module) {
+  module.def("shuffled", shuffled);
+  module.def("sample_key", sample_key);
+  bind_job(module);
+  bind_batch(module);
+  bind_queue(module);
+}
+
+} // namespace tonearm

@@ -1,0 +1,25 @@
+#include "base/cpu.hpp"
+#include "bindings/common.hpp"
+#include "codecs/jpeg.hpp"
+#include "codecs/png.hpp"
+
+using namespace tonearm;
+
+NB_MODULE(_native, module) {
+  // A loader that is still alive at exit is not a leak worth telling its user about.
+  nb::set_leak_warnings(false);
+  nb::exception<BadRecord>(module, "BadRecord");
+  nb::exception<Refusal>(module, "Refusal");
+
+  module.attr("MAX_RECORD_BYTES") = limits::record_bytes;
+  module.attr("MAX_IMAGE_PIXELS") = limits::image_pixels;
+  module.def("allow_vector_code", cpu::allow_vector_code);
+  module.def("describe_build", [] {
+    return jpeg_library() + ", " + png_library() + ", " + inflate_library() + "; " +
+           cpu::describe();
+  });
+
+  bind_records(module);
+  bind_recipes(module);
+  bind_loading(module);
+}

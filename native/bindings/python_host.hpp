@@ -1,0 +1,58 @@
+// Calls back into Python from a thread that has let go of the GIL.
+#pragma once
+
+#include "base/host.hpp"
+#include "bindings/common.hpp"
+
+namespace tonearm {
+
+inline nb::object image_array(std::shared_ptr<uint8_t> memory, Depth depth,
+                              std::span<const size_t> shape) {
+  uint8_t *data = memory.get();
+  const auto owner = owner_of(std::make_unique<std::shared_ptr<uint8_t>>(std::move(memory)));
+  const auto dtype = depth == Depth::uint8 ? nb::dtype<uint8_t>() : nb::dtype<float>();
+  return nb::cast(nb::ndarray<nb::numpy>(data, shape.size(), shape.data(), owner, nullptr, dtype));
+}
+
+class PythonHost final : public Host {
+public:
+  explicit PythonHost(nb::handle hooks) : hooks_(hooks) {}
+
+  Image decode(Bytes encoded, bool exif, Buffer &buffer) override {
+    const nb::gil_scoped_acquire locked;
+    const nb::object result = hooks_.attr("decode")(to_python(encoded), exif);
+    if (nb::isinstance<nb::str>(result))
+      throw BadRecord(nb::cast<std::string>(result));
+    return copy_in(result, buffer);
+  }
+
+  // The function gets a copy, since it may keep or change what it is given.
+  Image apply(int function, const Image &image, uint64_t seed, Buffer &buffer) override {
+    const std::shared_ptr<uint8_t> memory(new uint8_t[image.bytes()],
+                                          std::default_delete<uint8_t[]>());
+    copy_pixels(image, Image::packed(image.shape(), memory.get()));
+    const size_t shape[] = {size_t(image.size.height), size_t(image.size.width),
+                            size_t(image.channels)};
+    const nb::gil_scoped_acquire locked;
+    return copy_in(hooks_.attr("apply")(function, image_array(memory, image.depth, shape), seed),
+                   buffer);
+  }
+
+private:
+  static Image copy_in(nb::handle result, Buffer &buffer) {
+    const auto array = nb::cast<nb::ndarray<nb::ro, nb::ndim<3>, nb::c_contig>>(result, false);
+    const bool bytes = array.dtype() == nb::dtype<uint8_t>();
+    if ((!bytes && array.dtype() != nb::dtype<float>()) || array.shape(2) < 1 ||
+        array.shape(2) > max_channels)
+      throw std::invalid_argument("a hook must return uint8 or float32 with 1 to 4 channels");
+    const Size size = checked_size(int64_t(array.shape(0)), int64_t(array.shape(1)));
+    const Image image =
+        Image::in(buffer, {size, int(array.shape(2)), bytes ? Depth::uint8 : Depth::float32});
+    std::memcpy(image.data, array.data(), image.bytes());
+    return image;
+  }
+
+  nb::handle hooks_;
+};
+
+} // namespace tonearm

@@ -1,0 +1,121 @@
+#include "bindings/common.hpp"
+#include "records/crc32c.hpp"
+#include "records/example.hpp"
+#include "records/framing.hpp"
+#include "records/table.hpp"
+
+namespace tonearm {
+namespace {
+
+using Damage = std::map<uint64_t, std::string>;
+
+nb::tuple to_python(ShardIndex index) {
+  return nb::make_tuple(to_numpy(std::move(index.offsets)), to_numpy(std::move(index.checksums)),
+                        index.damage);
+}
+
+nb::tuple scan(const nb::bytes &path, bool check_payloads, const nb::callable &checkpoint) {
+  const std::string name(as_text(view(path)));
+  ShardIndex index;
+  {
+    const nb::gil_scoped_release unlocked;
+    index = scan_shard(name, check_payloads, [&] {
+      const nb::gil_scoped_acquire locked;
+      checkpoint();
+    });
+  }
+  return to_python(std::move(index));
+}
+
+nb::object to_python(const Feature &feature) {
+  if (feature.kind == Kind::ints)
+    return to_numpy(feature.ints);
+  if (feature.kind == Kind::floats)
+    return to_numpy(feature.floats);
+  nb::list strings;
+  for (const Bytes value : feature.strings)
+    strings.append(tonearm::to_python(value));
+  return strings;
+}
+
+nb::dict parse_example(const nb::bytes &payload) {
+  Example example;
+  example.parse(view(payload));
+  nb::dict features;
+  for (const Example::Entry &entry : example.entries()) {
+    const auto key = nb::steal(
+        PyUnicode_DecodeUTF8(entry.key.data(), Py_ssize_t(entry.key.size()), "surrogateescape"));
+    if (!key.is_valid())
+      throw nb::python_error();
+    features[key] = to_python(example.get(entry));
+  }
+  return features;
+}
+
+Feature to_feature(nb::handle values) {
+  Feature feature;
+  if (nb::isinstance<nb::list>(values)) {
+    for (const nb::handle value : values)
+      feature.strings.push_back(view(nb::cast<nb::bytes>(value)));
+    feature.kind = feature.strings.empty() ? Kind::none : Kind::bytes;
+  } else if (Vector<float> floats; nb::try_cast(values, floats, false)) {
+    feature = {Kind::floats, {}, to_vector(floats), {}};
+  } else {
+    feature = {Kind::ints, {}, {}, to_vector(nb::cast<Vector<int64_t>>(values, false))};
+  }
+  return feature;
+}
+
+nb::bytes build_example(const std::vector<std::pair<nb::bytes, nb::object>> &features) {
+  ExampleBuilder builder;
+  for (const auto &[key, values] : features)
+    builder.add(as_text(view(key)), to_feature(values));
+  return tonearm::to_python(as_bytes(builder.finish()));
+}
+
+void bind_table(nb::module_ &module) {
+  nb::class_<Table>(module, "Table")
+      .def(nb::init<>())
+      .def("add",
+           [](Table &table, const nb::bytes &path, const Vector<uint64_t> &offsets,
+              const Vector<uint32_t> &checksums, Damage damage) {
+             table.add(std::string(as_text(view(path))),
+                       {to_vector(offsets), to_vector(checksums), std::move(damage)});
+           })
+      .def("__len__", &Table::size)
+      .def("index", [](const Table &table,
+                       size_t shard) { return to_python(table.shards().at(shard).index); })
+      .def("locate",
+           [](const Table &table, int64_t record) {
+             const auto [shard, position] = table.locate(record);
+             const auto &offsets = table.shards()[shard].index.offsets;
+             return std::tuple(shard, position, offsets[position], offsets[position + 1]);
+           })
+      .def("read", [](const Table &table, int64_t record) {
+        RecordReader reader(table, nullptr);
+        Bytes payload;
+        {
+          const nb::gil_scoped_release unlocked;
+          payload = reader.read(record);
+        }
+        return tonearm::to_python(payload);
+      });
+}
+
+} // namespace
+
+void bind_records(nb::module_ &module) {
+  module.def("crc32c", [](const nb::bytes &bytes) { return crc32c(view(bytes)); });
+  module.def("stated_length", [](const nb::bytes &header) { return stated_length(view(header)); });
+  module.def("unframe",
+             [](const nb::bytes &whole) { return tonearm::to_python(unframe(view(whole))); });
+  module.def("frame", [](const nb::bytes &payload) {
+    return tonearm::to_python(as_bytes(frame(view(payload))));
+  });
+  module.def("scan", scan);
+  module.def("parse_example", parse_example);
+  module.def("build_example", build_example);
+  bind_table(module);
+}
+
+} // namespace tonearm

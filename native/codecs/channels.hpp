@@ -1,0 +1,11 @@
+#pragma once
+
+#include "base/image.hpp"
+
+namespace tonearm {
+
+// Gray or RGB from gray, gray and alpha, RGB or RGBA. Alpha is dropped, not composited.
+// Returns `image` itself when it already has that many channels.
+Image with_channels(const Image &image, int channels, Buffer &buffer);
+
+} // namespace tonearm

@@ -1,0 +1,29 @@
+// zlib streams of known size, through libdeflate where the build found it.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "base/bytes.hpp"
+
+namespace tonearm {
+
+class Inflater {
+public:
+  Inflater();
+  ~Inflater();
+
+  // Whether `stream` is sound and fills `out` exactly.
+  bool inflate(Bytes stream, std::span<uint8_t> out);
+
+private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+// The checksum of PNG chunks, which is not TFRecord's CRC32C.
+uint32_t zlib_crc32(Bytes bytes);
+
+std::string inflate_library();
+
+} // namespace tonearm

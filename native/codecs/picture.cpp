@@ -1,0 +1,67 @@
+#include "codecs/picture.hpp"
+
+#include "codecs/channels.hpp"
+#include "codecs/exif.hpp"
+
+namespace tonearm {
+
+void Picture::close() {
+  whole_.reset();
+  jpeg_.reset();
+  jpeg_bytes_ = {};
+}
+
+void Picture::open_encoded(Bytes encoded) {
+  close();
+  if (encoded.empty())
+    throw BadRecord("the image is empty");
+  if (is_jpeg(encoded)) {
+    jpeg_bytes_ = encoded;
+    size_ = jpeg_.emplace(encoded).size();
+    const int orientation = options_.exif ? exif_orientation(jpeg_->exif()) : upright;
+    if (orientation != upright) {
+      keep(decode_jpeg(Rect::whole(size_), 1, for_window_), orientation);
+      jpeg_bytes_ = {};
+    }
+  } else if (is_png(encoded)) {
+    const Image decoded = png_.decode(encoded, for_whole_.decoded);
+    keep(decoded, options_.exif ? exif_orientation(png_.exif()) : upright);
+  } else {
+    keep(host_.decode(encoded, options_.exif, for_whole_.decoded), upright);
+  }
+}
+
+void Picture::open_raw(Bytes bytes, RawFormat format, Size size, int64_t channels) {
+  close();
+  keep(read_raw(bytes, format, size, channels, for_whole_.decoded), upright);
+}
+
+void Picture::keep(const Image &decoded, int orientation) {
+  whole_ = with_channels(decoded, options_.channels, for_whole_.converted);
+  if (orientation != upright)
+    whole_ = turn_upright(*whole_, orientation, turned_);
+  size_ = whole_->size;
+}
+
+const Image &Picture::whole() {
+  if (!whole_)
+    whole_ = decode_jpeg(Rect::whole(size_), 1, for_whole_);
+  return *whole_;
+}
+
+Image Picture::read(Rect window, int reduction) {
+  if (whole_ && reduction == 1)
+    return whole_->part(window);
+  return decode_jpeg(window, reduction, for_window_);
+}
+
+Image Picture::decode_jpeg(Rect window, int reduction, Buffers &buffers) {
+  if (!jpeg_)
+    jpeg_.emplace(jpeg_bytes_);
+  const Image decoded =
+      jpeg_->decode(window, options_.channels, options_.fast_dct, reduction, buffers.decoded);
+  jpeg_.reset();
+  return with_channels(decoded, options_.channels, buffers.converted);
+}
+
+} // namespace tonearm

@@ -1,0 +1,55 @@
+// One stored picture, whatever its format, from which windows of pixels are read.
+#pragma once
+
+#include <optional>
+
+#include "base/host.hpp"
+#include "codecs/jpeg.hpp"
+#include "codecs/png.hpp"
+#include "codecs/raw.hpp"
+
+namespace tonearm {
+
+struct DecodeOptions {
+  int channels = 3;
+  bool fast_dct = false, exif = false, reduce = false;
+};
+
+// A thread opens one picture after another in the same object, to reuse its memory.
+class Picture {
+public:
+  Picture(DecodeOptions options, Host &host) : options_(options), host_(host) {}
+
+  // The content decides the format. A JPEG is not decoded until it is read.
+  void open_encoded(Bytes encoded);
+  void open_raw(Bytes bytes, RawFormat format, Size size, int64_t channels);
+
+  Size size() const { return size_; }
+  bool may_reduce() const { return options_.reduce && !jpeg_bytes_.empty(); }
+
+  // Stays valid until the next picture is opened, and serves later calls to read().
+  const Image &whole();
+  // Valid until the next call. See Jpeg::decode for `reduction`.
+  Image read(Rect window, int reduction = 1);
+
+private:
+  struct Buffers {
+    Buffer decoded, converted;
+  };
+
+  void close();
+  void keep(const Image &decoded, int orientation);
+  Image decode_jpeg(Rect window, int reduction, Buffers &buffers);
+
+  const DecodeOptions options_;
+  Host &host_;
+  Size size_;
+  Bytes jpeg_bytes_;
+  std::optional<Jpeg> jpeg_;
+  PngDecoder png_;
+  std::optional<Image> whole_;
+  Buffers for_whole_, for_window_;
+  Buffer turned_;
+};
+
+} // namespace tonearm

@@ -1,0 +1,212 @@
+// No FMA here: its different rounding would make batches depend on the machine.
+#ifdef __x86_64__
+
+#include <immintrin.h>
+
+#include "kernels/kernels.hpp"
+
+#define AVX2 __attribute__((target("avx2")))
+
+namespace tonearm {
+namespace {
+
+AVX2 __m128i load128(const void *at) { return _mm_loadu_si128(static_cast<const __m128i *>(at)); }
+AVX2 __m256i load256(const void *at) {
+  return _mm256_loadu_si256(static_cast<const __m256i *>(at));
+}
+AVX2 void store128(void *at, __m128i value) { _mm_storeu_si128(static_cast<__m128i *>(at), value); }
+AVX2 void store256(void *at, __m256i value) {
+  _mm256_storeu_si256(static_cast<__m256i *>(at), value);
+}
+AVX2 __m128i load_pixel(const uint8_t *at) { return _mm_cvtsi32_si128(load<int32_t>(at)); }
+AVX2 __m256i in_both_lanes(__m128i value) { return _mm256_broadcastsi128_si256(value); }
+AVX2 __m256i weight_pair(const int16_t *at) {
+  return _mm256_set1_epi32(load<int32_t>(reinterpret_cast<const uint8_t *>(at)));
+}
+AVX2 __m256i add_products(__m256i sums, __m256i pairs, __m256i weights) {
+  return _mm256_add_epi32(sums, _mm256_madd_epi16(pairs, weights));
+}
+
+// Sixteen sums in each lane become sixteen clamped levels.
+AVX2 __m256i to_levels(const __m256i (&sums)[4], int fraction_bits) {
+  const __m256i bits = _mm256_set1_epi32(fraction_bits);
+  return _mm256_packus_epi16(
+      _mm256_packs_epi32(_mm256_srav_epi32(sums[0], bits), _mm256_srav_epi32(sums[1], bits)),
+      _mm256_packs_epi32(_mm256_srav_epi32(sums[2], bits), _mm256_srav_epi32(sums[3], bits)));
+}
+
+// One row in each lane, four output pixels and four taps at a time.
+template <int fixed_count>
+AVX2 void filter_two_rgb_rows(const uint8_t *upper, const uint8_t *lower, const FixedTaps &taps,
+                              uint8_t *upper_out, uint8_t *lower_out) {
+  const __m256i first_pair =
+      in_both_lanes(_mm_setr_epi8(0, -1, 3, -1, 1, -1, 4, -1, 2, -1, 5, -1, -1, -1, -1, -1));
+  const __m256i second_pair =
+      in_both_lanes(_mm_setr_epi8(6, -1, 9, -1, 7, -1, 10, -1, 8, -1, 11, -1, -1, -1, -1, -1));
+  const __m256i close_gaps =
+      in_both_lanes(_mm_setr_epi8(0, 1, 2, 4, 5, 6, 8, 9, 10, 12, 13, 14, -1, -1, -1, -1));
+  const int fraction_bits = taps.fraction_bits, count = fixed_count ? fixed_count : taps.count;
+  const __m256i half = _mm256_set1_epi32(1 << (fraction_bits - 1));
+  const std::span<const int> first = taps.first;
+  const int16_t *weights = taps.weights.data();
+
+  for (size_t x = 0; x < first.size(); x += 4, weights += 4 * size_t(count)) {
+    __m256i sums[4] = {half, half, half, half};
+    for (int k = 0; k < count; k += 4)
+      for (int i = 0; i < 4; ++i) {
+        const size_t at = 3 * size_t(first[x + i] + k);
+        const __m256i pixels = _mm256_set_m128i(load128(lower + at), load128(upper + at));
+        const int16_t *four = weights + size_t(i) * count + k;
+        sums[i] = add_products(sums[i], _mm256_shuffle_epi8(pixels, first_pair), weight_pair(four));
+        sums[i] =
+            add_products(sums[i], _mm256_shuffle_epi8(pixels, second_pair), weight_pair(four + 2));
+      }
+    const __m256i levels = _mm256_shuffle_epi8(to_levels(sums, fraction_bits), close_gaps);
+    store128(upper_out + 3 * x, _mm256_castsi256_si128(levels));
+    store128(lower_out + 3 * x, _mm256_extracti128_si256(levels, 1));
+  }
+}
+
+AVX2 void filter_across(const Image &from, const FixedTaps &taps, const Image &to) {
+  if (from.channels != 3)
+    return portable_kernels.filter_across(from, taps, to);
+  const auto filter = taps.count == 4   ? filter_two_rgb_rows<4>
+                      : taps.count == 8 ? filter_two_rgb_rows<8>
+                                        : filter_two_rgb_rows<0>;
+  for (int y = 0; y < to.size.height; y += 2) {
+    const int below = std::min(y + 1, to.size.height - 1);
+    filter(from.row(y), from.row(below), taps, to.row(y), to.row(below));
+  }
+}
+
+AVX2 void filter_down(std::span<const uint8_t *const> rows, const int16_t *weights,
+                      int fraction_bits, std::span<uint8_t> out) {
+  const __m256i zero = _mm256_setzero_si256(), half = _mm256_set1_epi32(1 << (fraction_bits - 1));
+  for (size_t i = 0; i < out.size(); i += 32) {
+    __m256i sums[4] = {half, half, half, half};
+    for (size_t k = 0; k < rows.size(); k += 2) {
+      const __m256i upper = load256(rows[k] + i), lower = load256(rows[k + 1] + i);
+      const __m256i low = _mm256_unpacklo_epi8(upper, lower);
+      const __m256i high = _mm256_unpackhi_epi8(upper, lower);
+      const __m256i pair = weight_pair(weights + k);
+      sums[0] = add_products(sums[0], _mm256_unpacklo_epi8(low, zero), pair);
+      sums[1] = add_products(sums[1], _mm256_unpackhi_epi8(low, zero), pair);
+      sums[2] = add_products(sums[2], _mm256_unpacklo_epi8(high, zero), pair);
+      sums[3] = add_products(sums[3], _mm256_unpackhi_epi8(high, zero), pair);
+    }
+    store256(&out[i], to_levels(sums, fraction_bits));
+  }
+}
+
+AVX2 void lerp_across(const uint8_t *row, int channels, std::span<const Lerp> lerps, float *out) {
+  if (channels != 3)
+    return portable_kernels.lerp_across(row, channels, lerps, out);
+  for (const Lerp lerp : lerps) {
+    const __m128 near = _mm_cvtepi32_ps(_mm_cvtepu8_epi32(load_pixel(row + 3 * lerp.near)));
+    const __m128 far = _mm_cvtepi32_ps(_mm_cvtepu8_epi32(load_pixel(row + 3 * lerp.far)));
+    _mm_storeu_ps(out,
+                  _mm_add_ps(near, _mm_mul_ps(_mm_sub_ps(far, near), _mm_set1_ps(lerp.fraction))));
+    out += 3;
+  }
+}
+
+AVX2 void mirror_bytes(const uint8_t *row, int width, int channels, uint8_t *out) {
+  if (channels != 3)
+    return portable_kernels.mirror_bytes(row, width, channels, out);
+  const __m128i reverse = _mm_setr_epi8(12, 13, 14, 9, 10, 11, 6, 7, 8, 3, 4, 5, 0, 1, 2, -1);
+  for (; width > 5; width -= 5, out += 15)
+    store128(out, _mm_shuffle_epi8(load128(row + 3 * (width - 5)), reverse));
+  for (; width > 0; --width, out += 3)
+    std::memcpy(out, row + 3 * (width - 1), 3);
+}
+
+AVX2 __m256 load_eight(const float *at) { return _mm256_loadu_ps(at); }
+AVX2 __m256 load_eight(const uint8_t *at) {
+  return _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_cvtsi64_si128(load<int64_t>(at))));
+}
+
+template <typename T>
+AVX2 void affine(std::span<const T> values, const AffinePattern &pattern, float *out) {
+  __m256 centre[3], scale[3], shift[3];
+  for (int part = 0; part < 3; ++part) {
+    centre[part] = load_eight(&pattern.centre[8 * part]);
+    scale[part] = load_eight(&pattern.scale[8 * part]);
+    shift[part] = load_eight(&pattern.shift[8 * part]);
+  }
+  size_t i = 0;
+  for (; i + pattern.period <= values.size(); i += pattern.period)
+    for (int part = 0; part < 3; ++part) {
+      const __m256 centred = _mm256_sub_ps(load_eight(&values[i + 8 * part]), centre[part]);
+      _mm256_storeu_ps(out + i + 8 * part,
+                       _mm256_add_ps(_mm256_mul_ps(centred, scale[part]), shift[part]));
+    }
+  for (size_t k = 0; i < values.size(); ++i, ++k)
+    out[i] = (float(values[i]) - pattern.centre[k]) * pattern.scale[k] + pattern.shift[k];
+}
+
+// Keeps a sum for each of 48 byte positions, since every channel count divides 48.
+AVX2 void sum_bytes(Bytes values, int channels, ChannelSums &sums) {
+  constexpr size_t period = 48, rounds_before_overflow = 256;
+  const __m256i low_half = _mm256_set1_epi32(0xFFFF);
+  while (values.size() >= period) {
+    const size_t count = std::min(values.size() / period, rounds_before_overflow) * period;
+    __m256i plain[3] = {}, even_squares[3] = {}, odd_squares[3] = {};
+    for (size_t i = 0; i < count; i += period)
+      for (int part = 0; part < 3; ++part) {
+        const __m256i wide = _mm256_cvtepu8_epi16(load128(&values[i + 16 * part]));
+        const __m256i squares = _mm256_mullo_epi16(wide, wide);
+        plain[part] = _mm256_add_epi16(plain[part], wide);
+        even_squares[part] =
+            _mm256_add_epi32(even_squares[part], _mm256_and_si256(squares, low_half));
+        odd_squares[part] = _mm256_add_epi32(odd_squares[part], _mm256_srli_epi32(squares, 16));
+      }
+    uint16_t plain_at[period];
+    uint32_t squares_at[2][period / 2];
+    for (int part = 0; part < 3; ++part) {
+      store256(&plain_at[16 * part], plain[part]);
+      store256(&squares_at[0][8 * part], even_squares[part]);
+      store256(&squares_at[1][8 * part], odd_squares[part]);
+    }
+    for (int c = 0; c < channels; ++c)
+      for (size_t position = c; position < period; position += channels) {
+        sums.values[c] += plain_at[position];
+        sums.squares[c] += squares_at[position % 2][position / 2];
+      }
+    values = values.subspan(count);
+  }
+  portable_kernels.sum_bytes(values, channels, sums);
+}
+
+AVX2 void saturate(std::span<float> rgb, float factor) { saturate_pixels(rgb, factor); }
+
+// Each pixel waits for its left neighbour, so only its channels can share a vector.
+AVX2 void unfilter_paeth(Bytes filtered, const uint8_t *above_row, int channels, uint8_t *out) {
+  if (channels < 3)
+    return portable_kernels.unfilter_paeth(filtered, above_row, channels, out);
+  __m128i left = _mm_setzero_si128(), corner = left;
+  for (size_t i = 0; i < filtered.size(); i += channels) {
+    const __m128i above = _mm_cvtepu8_epi16(load_pixel(above_row + i));
+    const __m128i rise = _mm_sub_epi16(above, corner), run = _mm_sub_epi16(left, corner);
+    const __m128i left_gap = _mm_abs_epi16(rise), above_gap = _mm_abs_epi16(run);
+    const __m128i corner_gap = _mm_abs_epi16(_mm_add_epi16(rise, run));
+    const __m128i runner_up =
+        _mm_blendv_epi8(above, corner, _mm_cmpgt_epi16(above_gap, corner_gap));
+    const __m128i left_loses = _mm_cmpgt_epi16(left_gap, _mm_min_epi16(above_gap, corner_gap));
+    left = _mm_add_epi8(_mm_blendv_epi8(left, runner_up, left_loses),
+                        _mm_cvtepu8_epi16(load_pixel(&filtered[i])));
+    corner = above;
+    const int32_t pixel = _mm_cvtsi128_si32(_mm_packus_epi16(left, left));
+    std::memcpy(out + i, &pixel, sizeof pixel);
+  }
+}
+
+} // namespace
+
+const Kernels avx2_kernels = {
+    filter_across, filter_down, lerp_across, mirror_bytes,   affine<uint8_t>,
+    affine<float>, sum_bytes,   saturate,    unfilter_paeth,
+};
+
+} // namespace tonearm
+
+#endif

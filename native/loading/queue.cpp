@@ -1,0 +1,89 @@
+#include "loading/queue.hpp"
+
+namespace tonearm {
+namespace {
+
+// Long enough to make the lock's cost vanish, and short enough for threads to finish together.
+size_t run_length(const Table &table, size_t slots, size_t threads) {
+  constexpr uint64_t run_bytes = 64 << 10;
+  const uint64_t record_bytes = table.bytes() / std::max<int64_t>(table.size(), 1) + 1;
+  return std::clamp<size_t>(std::min<size_t>(run_bytes / record_bytes, slots / threads), 1, 32);
+}
+
+} // namespace
+
+Queue::Queue(const Job &job, int threads)
+    : job_(job), threads_(std::max(threads, 1)), files_(job.table) {}
+
+Queue::~Queue() {
+  // A fork copies the locks but not the threads that hold or await them: destroying those hangs.
+  if (::getpid() != process_)
+    (void)shared_.release();
+}
+
+void Queue::submit(std::shared_ptr<Batch> batch) {
+  const size_t length = run_length(job_.table, batch->slots.size(), threads_);
+  {
+    const std::lock_guard lock(shared_->mutex);
+    shared_->tickets.push_back({std::move(batch), length});
+  }
+  shared_->has_work.notify_all();
+}
+
+std::shared_ptr<Batch> Queue::take(std::chrono::milliseconds patience) {
+  std::unique_lock lock(shared_->mutex);
+  auto &tickets = shared_->tickets;
+  const auto ready = [&] { return !tickets.empty() && tickets[0].finished == tickets[0].size(); };
+  if (!shared_->has_finished.wait_for(lock, patience, ready))
+    return nullptr;
+  auto batch = std::move(tickets[0].batch);
+  tickets.pop_front();
+  shared_->first_open -= shared_->first_open > 0;
+  return batch;
+}
+
+Queue::Ticket *Queue::open_ticket() {
+  for (size_t &i = shared_->first_open; i < shared_->tickets.size(); ++i)
+    if (Ticket &ticket = shared_->tickets[i]; ticket.claimed < ticket.size())
+      return &ticket;
+  return nullptr;
+}
+
+void Queue::work(Host &host) {
+  Worker worker(job_, &files_, host);
+  std::unique_lock lock(shared_->mutex);
+  while (!closed_) {
+    // A deque's elements stay where they are, and this one stays until its run is counted.
+    Ticket *ticket = open_ticket();
+    if (!ticket) {
+      shared_->has_work.wait(lock);
+      continue;
+    }
+    const size_t begin = ticket->claimed;
+    const size_t end = ticket->claimed = std::min(begin + ticket->run_length, ticket->size());
+    lock.unlock();
+    for (size_t slot = begin; slot < end; ++slot) {
+      if (closed_)
+        return;
+      worker.fill(*ticket->batch, slot);
+    }
+    lock.lock();
+    if ((ticket->finished += end - begin) == ticket->size()) {
+      lock.unlock();
+      shared_->has_finished.notify_one();
+      lock.lock();
+    }
+  }
+}
+
+void Queue::close() {
+  if (::getpid() != process_)
+    return;
+  {
+    const std::lock_guard lock(shared_->mutex);
+    closed_ = true;
+  }
+  shared_->has_work.notify_all();
+}
+
+} // namespace tonearm

@@ -1,0 +1,52 @@
+// Hands runs of records to threads, and finished batches back in the order they were submitted.
+// The threads are Python's, but they stay in work(), without the GIL, until the queue closes.
+#pragma once
+
+#include <chrono>
+#include <condition_variable>
+#include <deque>
+#include <unistd.h>
+
+#include "loading/batch.hpp"
+
+namespace tonearm {
+
+class Queue {
+public:
+  Queue(const Job &job, int threads);
+  ~Queue();
+
+  const Job &job() const { return job_; }
+  void submit(std::shared_ptr<Batch> batch);
+  // The oldest batch, or null if it is not finished in time.
+  std::shared_ptr<Batch> take(std::chrono::milliseconds patience);
+  void work(Host &host);
+  // Each thread leaves work() after the record that it is on.
+  void close();
+
+private:
+  struct Ticket {
+    std::shared_ptr<Batch> batch;
+    size_t run_length, claimed = 0, finished = 0;
+
+    size_t size() const { return batch->slots.size(); }
+  };
+  struct Shared {
+    std::mutex mutex;
+    std::condition_variable has_work, has_finished;
+    std::deque<Ticket> tickets;
+    // The tickets before this one have no records left to claim.
+    size_t first_open = 0;
+  };
+
+  Ticket *open_ticket();
+
+  const Job &job_;
+  const size_t threads_;
+  const pid_t process_ = ::getpid();
+  OpenFiles files_;
+  std::atomic<bool> closed_{false};
+  std::unique_ptr<Shared> shared_ = std::make_unique<Shared>();
+};
+
+} // namespace tonearm

@@ -1,0 +1,140 @@
+#include "recipes/colour.hpp"
+
+#include <cmath>
+
+#include "kernels/kernels.hpp"
+
+namespace tonearm {
+namespace {
+
+// Packed rows go as one run, which matters for small images.
+template <typename T, typename Visit> void for_each_run(const Image &image, Visit visit) {
+  if (image.is_packed())
+    return visit(std::span(image.row<T>(0), image.row_values() * image.size.height), 0);
+  for (int y = 0; y < image.size.height; ++y)
+    visit(std::span(image.row<T>(y), image.row_values()), y);
+}
+
+template <typename Visit> void for_each_float(const Image &image, Visit visit) {
+  for_each_run<const float>(image, [&](std::span<const float> run, int) {
+    for (size_t i = 0; i < run.size(); i += image.channels)
+      for (int c = 0; c < image.channels; ++c)
+        visit(c, double(run[i + c]));
+  });
+}
+
+} // namespace
+
+Moments measure(const Image &image) {
+  const double pixels = double(image.size.height) * image.size.width;
+  Moments moments;
+  if (image.depth == Depth::uint8) {
+    ChannelSums sums;
+    for_each_run<const uint8_t>(
+        image, [&](Bytes run, int) { kernels().sum_bytes(run, image.channels, sums); });
+    for (int c = 0; c < image.channels; ++c) {
+      const double mean = moments.mean[c] = double(sums.values[c]) / pixels;
+      moments.variance[c] = std::max(double(sums.squares[c]) / pixels - mean * mean, 0.0);
+    }
+    return moments;
+  }
+  for_each_float(image, [&](int c, double value) { moments.mean[c] += value; });
+  for (double &mean : moments.mean)
+    mean /= pixels;
+  for_each_float(image, [&](int c, double value) {
+    moments.variance[c] += (value - moments.mean[c]) * (value - moments.mean[c]);
+  });
+  for (double &variance : moments.variance)
+    variance /= pixels;
+  return moments;
+}
+
+void Tone::then(const step::Affine &affine) {
+  for (int c = 0; c < max_channels; ++c) {
+    scale_[c] *= affine.scale[c];
+    shift_[c] = shift_[c] * affine.scale[c] + affine.shift[c];
+  }
+}
+
+void Tone::then_contrast(double factor, const Moments &before) {
+  for (int c = 0; c < max_channels; ++c) {
+    shift_[c] += scale_[c] * before.mean[c] * (1 - factor);
+    scale_[c] *= factor;
+  }
+}
+
+void Tone::then_standardize(const Moments &before, int channels, size_t value_count) {
+  const auto mean_of = [&](int c) { return scale_[c] * before.mean[c] + shift_[c]; };
+  double mean = 0, variance = 0;
+  for (int c = 0; c < channels; ++c)
+    mean += mean_of(c);
+  mean /= channels;
+  for (int c = 0; c < channels; ++c)
+    variance +=
+        scale_[c] * scale_[c] * before.variance[c] + (mean_of(c) - mean) * (mean_of(c) - mean);
+  const double deviation = std::sqrt(std::max(variance / channels, 1 / double(value_count)));
+  for (int c = 0; c < channels; ++c) {
+    scale_[c] /= deviation;
+    shift_[c] = (shift_[c] - mean) / deviation;
+  }
+}
+
+Tone Tone::of_channel(int channel) const {
+  Tone single;
+  single.scale_[0] = scale_[channel];
+  single.shift_[0] = shift_[channel];
+  return single;
+}
+
+void Tone::apply(const Image &from, const Image &to) const {
+  AffinePattern pattern;
+  for (int c = 0; c < from.channels; ++c) {
+    const float zero_at = float(-shift_[c] / scale_[c]);
+    const float centre = std::abs(zero_at) < 1e30f ? zero_at : 0;
+    for (size_t i = c; i < pattern.period; i += from.channels) {
+      pattern.centre[i] = centre;
+      pattern.scale[i] = float(scale_[c]);
+      pattern.shift[i] = float(shift_[c] + scale_[c] * centre);
+    }
+  }
+  if (from.depth == Depth::uint8)
+    for_each_run<const uint8_t>(
+        from, [&](Bytes run, int y) { kernels().affine_bytes(run, pattern, to.row<float>(y)); });
+  else
+    for_each_run<const float>(from, [&](std::span<const float> run, int y) {
+      kernels().affine_floats(run, pattern, to.row<float>(y));
+    });
+}
+
+void saturate(const Image &rgb, float factor) {
+  for_each_run<float>(rgb, [&](std::span<float> run, int) { kernels().saturate(run, factor); });
+}
+
+void turn_hue(const Image &rgb, float turn) {
+  const float sixths = 6 * (turn - std::floor(turn));
+  for_each_run<float>(rgb, [&](std::span<float> run, int) {
+    for (size_t i = 0; i < run.size(); i += 3) {
+      const float r = run[i], g = run[i + 1], b = run[i + 2];
+      const float value = std::max({r, g, b}), chroma = value - std::min({r, g, b});
+      if (chroma == 0)
+        continue;
+      const float hue = value == r   ? (g - b) / chroma
+                        : value == g ? 2 + (b - r) / chroma
+                                     : 4 + (r - g) / chroma;
+      for (int c = 0; c < 3; ++c) {
+        float phase = hue + sixths + float(5 - 2 * c);
+        phase -= phase >= 12 ? 12.0f : phase >= 6 ? 6.0f : 0.0f;
+        run[i + c] = value - chroma * std::clamp(std::min(phase, 4 - phase), 0.0f, 1.0f);
+      }
+    }
+  });
+}
+
+void clip(const Image &image, float low, float high) {
+  for_each_run<float>(image, [low, high](std::span<float> run, int) {
+    for (float &value : run)
+      value = std::min(std::max(value, low), high);
+  });
+}
+
+} // namespace tonearm

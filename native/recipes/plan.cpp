@@ -1,0 +1,94 @@
+#include "recipes/plan.hpp"
+
+#include <cmath>
+
+#include "base/random.hpp"
+
+namespace tonearm {
+namespace {
+
+constexpr uint64_t user_function_stream = 0x4150504C59;
+
+// Stored floats have no agreed scale, so any that are not plainly levels fill the range.
+step::Affine to_levels(const Image &floats) {
+  float low = INFINITY, high = -INFINITY;
+  for (int y = 0; y < floats.size.height; ++y)
+    for (const float value : std::span(floats.row<float>(y), floats.row_values()))
+      if (std::isfinite(value)) {
+        low = std::min(low, value);
+        high = std::max(high, value);
+      }
+  const bool already_levels = low >= 0 && high > 1 && high <= 255;
+  const bool fractions = low >= 0 && high <= 1;
+  const bool stretch = !already_levels && !fractions && high > low;
+  const double scale = stretch ? 255 / (double(high) - low) : fractions ? 255 : 1;
+  step::Affine affine;
+  affine.scale.fill(scale);
+  affine.shift.fill(stretch ? -low * scale : 0);
+  return affine;
+}
+
+Image round_to_bytes(const Image &floats, Buffer &buffer) {
+  const Image bytes = Image::in(buffer, {floats.size, floats.channels});
+  const size_t count = floats.row_values();
+  for (int y = 0; y < floats.size.height; ++y) {
+    const float *in = floats.row<float>(y);
+    uint8_t *out = bytes.row(y);
+    // In this order of arguments, NaN becomes zero.
+    for (size_t i = 0; i < count; ++i)
+      out[i] = uint8_t(std::min(std::max(0.0f, in[i]), 255.0f) + 0.5f);
+  }
+  return bytes;
+}
+
+} // namespace
+
+void Renderer::draw(size_t run, Size size, uint64_t sample_key) {
+  steps_.clear();
+  draw_steps(plan_.runs[run], size, sample_key, steps_);
+}
+
+void Renderer::run_stages() {
+  for (const Stage &stage : stages_) {
+    canvas_.run(stage);
+    if (!plan_.fused)
+      canvas_.settle();
+  }
+}
+
+void Renderer::run_on_whole(const Image &image) {
+  find_route(steps_, image.size, plan_.fused, stages_);
+  canvas_.begin(image, Rect::whole(image.size));
+  run_stages();
+}
+
+Canvas &Renderer::render(Picture &picture, uint64_t sample_key) {
+  Size size = picture.size();
+  draw(0, size, sample_key);
+  const int reduction = picture.may_reduce() ? reduce_source(steps_, size) : 1;
+  const Rect window = find_route(steps_, size, plan_.fused, stages_);
+  canvas_.begin(picture.read(window, reduction), window);
+  run_stages();
+
+  for (size_t run = 1; run < plan_.runs.size(); ++run) {
+    const Image given = canvas_.settle();
+    const uint64_t seed = hash_of(sample_key, user_function_stream, run);
+    const Image returned = host_.apply(int(run - 1), given, seed, canvas_.spare());
+    draw(run, returned.size, sample_key);
+    run_on_whole(returned);
+  }
+  return canvas_;
+}
+
+Canvas &Renderer::display(Picture &picture, Size size) {
+  const Image &whole = picture.whole();
+  steps_.assign(1, step::Resize{size, plan_.display_method});
+  if (whole.depth == Depth::float32)
+    steps_.push_back(to_levels(whole));
+  run_on_whole(whole);
+  if (const Image resized = canvas_.settle(); resized.depth == Depth::float32)
+    canvas_.begin(round_to_bytes(resized, canvas_.spare()), Rect::whole(size));
+  return canvas_;
+}
+
+} // namespace tonearm

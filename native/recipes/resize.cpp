@@ -1,0 +1,208 @@
+#include "recipes/resize.hpp"
+
+#include <cmath>
+#include <utility>
+
+namespace tonearm {
+namespace {
+
+using Axis = Resizer::Axis;
+
+struct Range {
+  int begin, end;
+};
+
+// Float32 throughout, as in TensorFlow: float64 positions give visibly other digits.
+Lerp lerp_at(Axis axis, int output) {
+  const float scale = float(axis.inputs) / float(axis.outputs);
+  const float position =
+      axis.method == Method::tf1 ? float(output) * scale : (float(output) + 0.5f) * scale - 0.5f;
+  const float below = std::floor(position);
+  return {std::clamp(int(below), 0, axis.inputs - 1),
+          std::clamp(int(std::ceil(position)), 0, axis.inputs - 1), position - below};
+}
+
+// Shrinking stretches the filter, which is what removes the aliasing.
+double stretch_of(Axis axis) { return std::max(double(axis.inputs) / axis.outputs, 1.0); }
+double centre_of(Axis axis, int output) {
+  return (output + 0.5) * (double(axis.inputs) / axis.outputs);
+}
+
+double filter_weight(Method method, double distance) {
+  if (method == Method::bilinear)
+    return std::max(1 - distance, 0.0);
+  if (distance < 1)
+    return (1.5 * distance - 2.5) * distance * distance + 1;
+  return distance < 2 ? ((-0.5 * distance + 2.5) * distance - 4) * distance + 2 : 0;
+}
+
+Range inputs_of(Axis axis, int output) {
+  if (!is_antialiased(axis.method)) {
+    const Lerp lerp = lerp_at(axis, output);
+    return {lerp.near, lerp.far + 1};
+  }
+  const double reach = (axis.method == Method::bicubic ? 2 : 1) * stretch_of(axis);
+  const double centre = centre_of(axis, output);
+  return {std::max(int(centre - reach + 0.5), 0), std::min(int(centre + reach + 0.5), axis.inputs)};
+}
+
+Range inputs_of(Axis axis) {
+  return {inputs_of(axis, axis.begin).begin, inputs_of(axis, axis.begin + axis.count - 1).end};
+}
+
+std::pair<Axis, Axis> axes(const step::Resize &resize, Size input, Rect wanted) {
+  return {{resize.method, input.height, resize.size.height, wanted.top, wanted.height},
+          {resize.method, input.width, resize.size.width, wanted.left, wanted.width}};
+}
+
+int round_up(int value, int multiple) { return (value + multiple - 1) / multiple * multiple; }
+
+void lerp_floats_across(const float *row, int channels, std::span<const Lerp> lerps, float *out) {
+  for (const Lerp lerp : lerps)
+    for (int c = 0; c < channels; ++c) {
+      const float near = row[lerp.near * channels + c];
+      *out++ = near + (row[lerp.far * channels + c] - near) * lerp.fraction;
+    }
+}
+
+} // namespace
+
+Rect resize_source(const step::Resize &resize, Size input, Rect wanted) {
+  const auto [down, across] = axes(resize, input, wanted);
+  const Range rows = inputs_of(down), columns = inputs_of(across);
+  return {rows.begin, columns.begin, rows.end - rows.begin, columns.end - columns.begin};
+}
+
+Image Resizer::run(const Image &source, const step::Resize &resize, Size input, Rect wanted,
+                   Buffer &out) {
+  const auto [down, across] = axes(resize, input, wanted);
+  const bool antialiased = is_antialiased(resize.method);
+  const Image result =
+      Image::in(out, {wanted.size(), source.channels, antialiased ? source.depth : Depth::float32});
+  if (!antialiased)
+    interpolate(source, down, across, result);
+  else if (source.depth == Depth::uint8)
+    filter_bytes(source, down, across, result);
+  else
+    filter_floats(source, down, across, result);
+  return result;
+}
+
+void Resizer::find_taps(Axis axis, int multiple) {
+  const Range held = inputs_of(axis);
+  int widest = 0;
+  for (int i = 0; i < axis.count; ++i) {
+    const Range range = inputs_of(axis, axis.begin + i);
+    widest = std::max(widest, range.end - range.begin);
+  }
+  taps_.count = round_up(widest, multiple);
+  taps_.first.resize(axis.count);
+  taps_.weights.assign(size_t(axis.count) * taps_.count, 0);
+
+  const double squeeze = 1 / stretch_of(axis);
+  for (int i = 0; i < axis.count; ++i) {
+    const Range range = inputs_of(axis, axis.begin + i);
+    const double centre = centre_of(axis, axis.begin + i);
+    // Starting early near the end keeps even the unweighted taps close to the pixels held.
+    const int first = std::max(std::min(range.begin, held.end - taps_.count), held.begin);
+    taps_.first[i] = first - held.begin;
+    const std::span weights(&taps_.weights[size_t(i) * taps_.count + (range.begin - first)],
+                            size_t(range.end - range.begin));
+    double total = 0;
+    for (int x = range.begin; x < range.end; ++x)
+      total += weights[x - range.begin] =
+          filter_weight(axis.method, std::abs(x + 0.5 - centre) * squeeze);
+    for (double &weight : weights)
+      weight /= total;
+  }
+}
+
+// A weight is below 2 / stretch, so this many fraction bits fill an int16 without overflowing it.
+void Resizer::fix_taps(Axis axis) {
+  find_taps(axis, 4);
+  fixed_.count = taps_.count;
+  fixed_.fraction_bits = std::min(14 + std::ilogb(stretch_of(axis)), 22);
+  fixed_.first = taps_.first;
+  fixed_.first.resize(round_up(axis.count, 4), 0);
+  fixed_.weights.assign(fixed_.first.size() * fixed_.count, 0);
+  const double one = 1 << fixed_.fraction_bits;
+  for (size_t i = 0; i < taps_.weights.size(); ++i)
+    fixed_.weights[i] = int16_t(taps_.weights[i] * one + std::copysign(0.5, taps_.weights[i]));
+}
+
+// Across first, rounding in between, as Pillow does.
+void Resizer::filter_bytes(const Image &source, Axis down, Axis across, const Image &result) {
+  const Kernels &kernel = kernels();
+  const Shape shape{{source.size.height, across.count}, source.channels};
+  const size_t stride = shape.row_bytes() + 16;
+  const Image narrowed{shape, between_.reserve(stride * shape.size.height), stride};
+  fix_taps(across);
+  kernel.filter_across(source, fixed_, narrowed);
+
+  fix_taps(down);
+  rows_.resize(fixed_.count);
+  for (int y = 0; y < down.count; ++y) {
+    for (int k = 0; k < fixed_.count; ++k)
+      rows_[k] = narrowed.row(std::min(fixed_.first[y] + k, shape.size.height - 1));
+    kernel.filter_down(rows_, &fixed_.weights[size_t(y) * fixed_.count], fixed_.fraction_bits,
+                       {result.row(y), result.row_bytes()});
+  }
+}
+
+void Resizer::filter_floats(const Image &source, Axis down, Axis across, const Image &result) {
+  const int channels = source.channels;
+  const Image narrowed =
+      Image::in(between_, {{source.size.height, across.count}, channels, Depth::float32});
+  // Unweighted taps are passed over, or they would spread a stored NaN beyond the filter.
+  const auto blend = [&](int output, const float *first, size_t step) {
+    double sum = 0;
+    for (int k = 0; k < taps_.count; ++k)
+      if (const double weight = taps_.weights[size_t(output) * taps_.count + k])
+        sum += weight * first[(taps_.first[output] + k) * step];
+    return float(sum);
+  };
+
+  find_taps(across, 1);
+  for (int y = 0; y < source.size.height; ++y)
+    for (int x = 0; x < across.count; ++x)
+      for (int c = 0; c < channels; ++c)
+        narrowed.row<float>(y)[x * channels + c] = blend(x, source.row<float>(y) + c, channels);
+  find_taps(down, 1);
+  for (int y = 0; y < down.count; ++y)
+    for (size_t i = 0; i < result.row_values(); ++i)
+      result.row<float>(y)[i] = blend(y, narrowed.row<float>(0) + i, narrowed.row_values());
+}
+
+void Resizer::interpolate(const Image &source, Axis down, Axis across, const Image &result) {
+  const int top = inputs_of(down).begin, left = inputs_of(across).begin;
+  lerps_.resize(across.count);
+  for (int x = 0; x < across.count; ++x) {
+    const Lerp lerp = lerp_at(across, across.begin + x);
+    lerps_[x] = {lerp.near - left, lerp.far - left, lerp.fraction};
+  }
+
+  // Neighbouring rows differ in parity, so two slots hold any pair and keep it for the next one.
+  const size_t values = result.row_values(), slot_values = values + 1;
+  float *slots = reinterpret_cast<float *>(between_.reserve(2 * slot_values * sizeof(float)));
+  int held[2] = {-1, -1};
+  const auto narrowed = [&](int y) {
+    float *slot = slots + y % 2 * slot_values;
+    if (std::exchange(held[y % 2], y) == y)
+      return slot;
+    if (source.depth == Depth::uint8)
+      kernels().lerp_across(source.row(y), source.channels, lerps_, slot);
+    else
+      lerp_floats_across(source.row<float>(y), source.channels, lerps_, slot);
+    return slot;
+  };
+
+  for (int y = 0; y < down.count; ++y) {
+    const Lerp lerp = lerp_at(down, down.begin + y);
+    const float *near = narrowed(lerp.near - top), *far = narrowed(lerp.far - top);
+    float *out = result.row<float>(y);
+    for (size_t i = 0; i < values; ++i)
+      out[i] = near[i] + (far[i] - near[i]) * lerp.fraction;
+  }
+}
+
+} // namespace tonearm

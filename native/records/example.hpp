@@ -1,0 +1,54 @@
+// Reads tf.train.Example by the ordinary protobuf rules, without copying byte strings.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/bytes.hpp"
+
+namespace tonearm {
+
+// The numbers are those of Feature's fields.
+enum class Kind : uint8_t { none = 0, bytes = 1, floats = 2, ints = 3 };
+
+struct Feature {
+  Kind kind = Kind::none;
+  std::vector<Bytes> strings;
+  std::vector<float> floats;
+  std::vector<int64_t> ints;
+
+  size_t count() const { return strings.size() + floats.size() + ints.size(); }
+  void reset(Kind new_kind);
+};
+
+class Example {
+public:
+  struct Entry {
+    std::string_view key;
+    Bytes message;
+  };
+
+  // Finds the entries. Their values are parsed only when asked for.
+  void parse(Bytes payload);
+  const std::vector<Entry> &entries() const { return entries_; }
+
+  // Valid until the next call. A missing key has no kind; of duplicates, the last wins.
+  const Feature &get(std::string_view key);
+  const Feature &get(const Entry &entry);
+
+private:
+  std::vector<Entry> entries_;
+  Feature feature_;
+};
+
+// Builds an Example in the form that TensorFlow writes.
+class ExampleBuilder {
+public:
+  void add(std::string_view key, const Feature &feature);
+  std::string finish() const;
+
+private:
+  std::string entries_;
+};
+
+} // namespace tonearm

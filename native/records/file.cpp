@@ -1,0 +1,50 @@
+#include "records/file.hpp"
+
+#include <cerrno>
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <system_error>
+#include <unistd.h>
+
+#include "base/errors.hpp"
+
+namespace tonearm {
+namespace {
+
+std::string last_error() { return std::generic_category().message(errno); }
+
+} // namespace
+
+File::File(const std::string &path) {
+  do
+    descriptor_ = ::open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  while (descriptor_ < 0 && errno == EINTR);
+  if (descriptor_ < 0)
+    throw Refusal("the file cannot be opened (" + last_error() + ")");
+}
+
+File::~File() { ::close(descriptor_); }
+
+uint64_t File::size() const {
+  struct stat status;
+  if (::fstat(descriptor_, &status) != 0)
+    throw Refusal("the file's size cannot be read (" + last_error() + ")");
+  return uint64_t(status.st_size);
+}
+
+Bytes File::read(uint64_t offset, std::span<uint8_t> into) const {
+  size_t filled = 0;
+  while (filled < into.size()) {
+    const ssize_t count =
+        ::pread(descriptor_, &into[filled], into.size() - filled, off_t(offset + filled));
+    if (count == 0)
+      break;
+    if (count > 0)
+      filled += size_t(count);
+    else if (errno != EINTR)
+      throw BadRecord("the file cannot be read (" + last_error() + ")");
+  }
+  return into.first(filled);
+}
+
+} // namespace tonearm

@@ -1,0 +1,97 @@
+#include "records/table.hpp"
+
+#include <algorithm>
+#include <sys/resource.h>
+
+#include "base/errors.hpp"
+#include "records/framing.hpp"
+
+namespace tonearm {
+namespace {
+
+std::atomic<int64_t> files_held{0};
+
+int64_t file_allowance() {
+  rlimit limit{};
+  ::getrlimit(RLIMIT_NOFILE, &limit);
+  return int64_t(std::min<rlim_t>(limit.rlim_cur / 4, 1 << 16));
+}
+
+} // namespace
+
+void Table::add(std::string path, ShardIndex index) {
+  if (index.offsets.size() != index.checksums.size() + 1 ||
+      !std::is_sorted(index.offsets.begin(), index.offsets.end()))
+    throw std::invalid_argument("an index needs rising offsets, one more than its checksums");
+  ends_.push_back(size() + int64_t(index.checksums.size()));
+  bytes_ += index.offsets.back();
+  shards_.push_back({std::move(path), std::move(index)});
+}
+
+Table::Place Table::locate(int64_t record) const {
+  if (record < 0 || record >= size())
+    throw std::out_of_range("there is no record " + std::to_string(record));
+  const size_t shard = std::upper_bound(ends_.begin(), ends_.end(), record) - ends_.begin();
+  return {shard, size_t(record - (shard ? ends_[shard - 1] : 0))};
+}
+
+OpenFiles::OpenFiles(const Table &table)
+    : table_(table), allowance_(file_allowance()), files_(table.shards().size()) {}
+
+OpenFiles::~OpenFiles() {
+  for (auto &slot : files_)
+    if (const File *file = slot.load()) {
+      delete file;
+      --files_held;
+    }
+}
+
+const File *OpenFiles::get(size_t shard) {
+  File *known = files_[shard].load();
+  if (known || files_held.load() >= allowance_)
+    return known;
+  auto opened = std::make_unique<File>(table_.shards()[shard].path);
+  if (!files_[shard].compare_exchange_strong(known, opened.get()))
+    return known;
+  ++files_held;
+  return opened.release();
+}
+
+const File &RecordReader::file(size_t shard) {
+  if (const File *shared = shared_ ? shared_->get(shard) : nullptr)
+    return *shared;
+  if (!own_ || own_shard_ != shard) {
+    own_.reset();
+    own_ = std::make_unique<File>(table_.shards()[shard].path);
+    own_shard_ = shard;
+  }
+  return *own_;
+}
+
+Bytes RecordReader::read(int64_t record) {
+  const Table::Place place = table_.locate(record);
+  const auto &damage = table_.shards()[place.shard].index.damage;
+  if (const auto known = damage.find(place.position); known != damage.end())
+    throw BadRecord(known->second);
+  try {
+    return read_once(place);
+  } catch (const BadRecord &) {
+    // Flaky storage often gets it right the second time.
+    return read_once(place);
+  }
+}
+
+Bytes RecordReader::read_once(Table::Place place) {
+  const ShardIndex &index = table_.shards()[place.shard].index;
+  const uint64_t start = index.offsets[place.position];
+  const size_t size = index.offsets[place.position + 1] - start;
+  const Bytes frame = file(place.shard).read(start, {buffer_.reserve(size), size});
+  if (frame.size() < size)
+    throw BadRecord("the file has been cut short since it was opened");
+  const Bytes payload = unframe(frame);
+  if (load<uint32_t>(frame.last(footer_bytes).data()) != index.checksums[place.position])
+    throw BadRecord("the file has changed since it was opened");
+  return payload;
+}
+
+} // namespace tonearm

@@ -1,0 +1,71 @@
+// Random access to the records of many shards, by one running number.
+#pragma once
+
+#include <atomic>
+#include <memory>
+
+#include "base/buffer.hpp"
+#include "records/file.hpp"
+#include "records/scan.hpp"
+
+namespace tonearm {
+
+class Table {
+public:
+  struct Shard {
+    std::string path;
+    ShardIndex index;
+  };
+  struct Place {
+    size_t shard, position;
+  };
+
+  void add(std::string path, ShardIndex index);
+  int64_t size() const { return ends_.empty() ? 0 : ends_.back(); }
+  uint64_t bytes() const { return bytes_; }
+  const std::vector<Shard> &shards() const { return shards_; }
+  Place locate(int64_t record) const;
+
+private:
+  std::vector<Shard> shards_;
+  std::vector<int64_t> ends_;
+  uint64_t bytes_ = 0;
+};
+
+// Files that threads share. All such sets together take at most a quarter of the process's
+// limit on open files. There is no lock, which a fork could leave held.
+class OpenFiles {
+public:
+  explicit OpenFiles(const Table &table);
+  OpenFiles(const OpenFiles &) = delete;
+  ~OpenFiles();
+
+  // Null once the allowance is spent. Under a shuffle, evicting would not raise the hit rate.
+  const File *get(size_t shard);
+
+private:
+  const Table &table_;
+  const int64_t allowance_;
+  std::vector<std::atomic<File *>> files_;
+};
+
+// One thread's reader.
+class RecordReader {
+public:
+  RecordReader(const Table &table, OpenFiles *shared) : table_(table), shared_(shared) {}
+
+  // The checked payload, which lies in a Buffer and is valid until the next call.
+  Bytes read(int64_t record);
+
+private:
+  const File &file(size_t shard);
+  Bytes read_once(Table::Place place);
+
+  const Table &table_;
+  OpenFiles *shared_;
+  std::unique_ptr<File> own_;
+  size_t own_shard_ = 0;
+  Buffer buffer_;
+};
+
+} // namespace tonearm

@@ -1,0 +1,3 @@
+from tonearm._cli import main
+
+main()

@@ -1,0 +1,61 @@
+"""Checks on arguments, which name the argument when they fail."""
+
+import numbers
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from tonearm._errors import UsageError, suggestion
+
+
+def whole_number(name: str, value: object, least: int, most: int | None = None) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise UsageError(f"{name} must be a whole number, not {value!r}.")
+    whole = int(value)
+    if whole < least or (most is not None and whole > most):
+        bounds = f"at least {least:,}" if most is None else f"from {least:,} to {most:,}"
+        raise UsageError(f"{name} must be {bounds}, not {whole:,}.")
+    return whole
+
+
+def real_number(name: str, value: Any, least: float = -1e30, most: float = 1e30) -> float:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or value != value:
+        raise UsageError(f"{name} must be a number, not {value!r}.")
+    number: Any = value
+    if not least <= number <= most:
+        raise UsageError(f"{name} must be from {least:g} to {most:g}, not {value!r}.")
+    return int(value) if isinstance(value, numbers.Integral) else float(number)
+
+
+def switch(name: str, value: object) -> bool:
+    if not isinstance(value, bool | np.bool_ | int) or value not in (0, 1):
+        raise UsageError(f"{name} must be True or False, not {value!r}.")
+    return bool(value)
+
+
+def one_of(name: str, value: object, choices: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise UsageError(f"{name} cannot be {value!r}. {suggestion(str(value), choices)}")
+    return value
+
+
+def positions(name: str, values: Any, count: int) -> npt.NDArray[np.int64]:
+    """A private copy of `values`, each of which is a position among `count` records."""
+    array = np.asarray(values if hasattr(values, "__len__") else _listed(name, values))
+    if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
+        raise UsageError(
+            f"{name} must be a flat sequence of whole numbers, "
+            f"not {array.dtype} of shape {array.shape}."
+        )
+    outside = array[(array < 0) | (array >= count)] if array.size else array
+    if outside.size:
+        raise UsageError(f"{name} holds {outside[0]}, but the dataset has {count:,} records.")
+    return array.astype(np.int64)
+
+
+def _listed(name: str, values: Any) -> list[Any]:
+    if not hasattr(values, "__iter__"):
+        raise UsageError(f"{name} must be a sequence of whole numbers, not {values!r}.")
+    return list(values)

@@ -1,0 +1,50 @@
+"""The `tonearm` command. Exit 0 is success, 1 a problem with the data, and 2 a wrong call."""
+
+import sys
+import warnings
+from typing import Annotated
+
+import typer
+
+import tonearm
+from tonearm import _native
+from tonearm._cli import bench, demo, recipes
+from tonearm._cli.terminal import show_problem, show_warning
+
+app = typer.Typer(
+    help=tonearm.__doc__,
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (demo.demo, recipes.recipes, bench.bench):
+    app.command()(command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"tonearm {tonearm.__version__} ({_native.describe_build()})")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version", callback=_print_version, is_eager=True, help="Show the version and codecs."
+        ),
+    ] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    warnings.showwarning = show_warning
+    try:
+        app(prog_name="tonearm")
+    except (tonearm.TonearmError, OSError) as error:
+        show_problem(error)
+        sys.exit(2 if isinstance(error, tonearm.UsageError) else 1)

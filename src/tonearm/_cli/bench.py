@@ -1,0 +1,79 @@
+"""`tonearm bench`."""
+
+from contextlib import suppress
+from typing import Annotated
+
+import typer
+
+import tonearm
+from tonearm._cli import options
+from tonearm._cli.terminal import print_json, working
+from tonearm._loading.timing import Timing, time_loader
+
+_SMALL_SIDE = 64
+
+
+def bench(
+    data: options.Data,
+    recipe: Annotated[
+        str | None,
+        typer.Option(
+            help="By default, cifar_train for small images and imagenet_train for others."
+        ),
+    ] = None,
+    batch_size: Annotated[int, typer.Option(min=1, help="Images in a batch.")] = 64,
+    seconds: Annotated[float, typer.Option(min=0, help="How long to measure for.")] = 5,
+    shuffle: Annotated[bool, typer.Option(help="Read in random order, as training does.")] = True,
+    threads: options.Threads = None,
+    split: options.Split = None,
+    image: options.Image = None,
+    label: options.Label = None,
+    no_label: options.NoLabel = False,
+    shape: options.Shape = None,
+    dtype: options.Dtype = None,
+    pixel_order: options.PixelOrder = None,
+    skip_bad: options.SkipBad = False,
+    json: options.Json = False,
+) -> None:
+    """Measure how many images a second your records load at."""
+    dataset = options.open_dataset(
+        data,
+        split,
+        image=image,
+        label=label,
+        no_label=no_label,
+        shape=shape,
+        dtype=dtype,
+        pixel_order=pixel_order,
+        skip_bad=skip_bad,
+    )
+    chosen = _usual_recipe(dataset) if recipe is None else recipe
+    loader = tonearm.Loader(
+        dataset, batch_size, chosen, shuffle=shuffle, threads=threads, world_size=1
+    )
+    with working("Loading"):
+        timing = time_loader(loader, seconds)
+    print_json(timing) if json else print(describe_timing(timing))
+
+
+def describe_timing(timing: Timing) -> str:
+    shape = " × ".join(map(str, timing.batch_shape))
+    return (
+        f"{timing.images_per_second:,.0f} images a second\n"
+        f"  recipe       {timing.recipe or 'none'}\n"
+        f"  batches      {shape}, {timing.batch_dtype}\n"
+        f"  threads      {timing.threads}\n"
+        f"  first batch  {timing.first_batch_seconds * 1000:,.0f} ms\n"
+        f"  measured     {timing.images:,} images in {timing.seconds:.1f} s, "
+        f"from {timing.records:,} records"
+    )
+
+
+def _usual_recipe(dataset: tonearm.Dataset) -> str:
+    sizes = set()
+    for position in range(0, len(dataset), len(dataset) // 16 + 1):
+        with suppress(tonearm.RecordError):
+            sizes.add(dataset[position][0].shape[:2])
+    if len(sizes) == 1 and max(size := sizes.pop()) <= _SMALL_SIDE:
+        return f"cifar_train({size})"
+    return "imagenet_train"

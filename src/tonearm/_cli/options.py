@@ -1,0 +1,50 @@
+"""Options that several commands share, and the Dataset that they describe."""
+
+import re
+from typing import Annotated, Any
+
+import typer
+
+import tonearm
+from tonearm._cli.terminal import working
+
+Data = Annotated[list[str], typer.Argument(help="TFRecord files, a folder of them, or a glob.")]
+Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+Split = Annotated[str | None, typer.Option(help="The split to read, such as train or val.")]
+Image = Annotated[str | None, typer.Option(metavar="KEY", help="The picture's feature.")]
+Label = Annotated[str | None, typer.Option(metavar="KEY", help="The label's feature.")]
+NoLabel = Annotated[bool, typer.Option("--no-label", help="Read no label.")]
+Shape = Annotated[str | None, typer.Option(metavar="H,W,C", help="The shape of raw pixels.")]
+Dtype = Annotated[str | None, typer.Option(help="The type of raw pixels, such as float32.")]
+PixelOrder = Annotated[str | None, typer.Option(help="HWC, CHW or HWC-BGR, for raw pixels.")]
+SkipBad = Annotated[bool, typer.Option("--skip-bad", help="Leave out damaged records.")]
+Threads = Annotated[int | None, typer.Option(min=1, help="By default, one for each usable CPU.")]
+
+
+def parse_shape(text: str | None) -> tuple[int, ...] | None:
+    if text is None:
+        return None
+    if not re.fullmatch(r"\(?\s*[0-9]+(\s*[,xX× ]\s*[0-9]+){1,2}\s*\)?", text):
+        raise tonearm.UsageError(f"--shape must look like 32,32,3, not {text!r}.")
+    return tuple(map(int, re.findall(r"[0-9]+", text)))
+
+
+def open_dataset(
+    data: list[str],
+    split: str | None,
+    *,
+    label: str | None,
+    no_label: bool,
+    shape: str | None,
+    skip_bad: bool,
+    **others: Any,
+) -> tonearm.Dataset:
+    with working("Opening the records"):
+        return tonearm.Dataset(
+            data,
+            split,
+            label=False if no_label else label,
+            shape=parse_shape(shape),
+            on_error="skip" if skip_bad else "raise",
+            **others,
+        )

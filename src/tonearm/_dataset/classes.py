@@ -1,0 +1,102 @@
+"""Class names and their number, which are the same for every split of a source."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+
+from tonearm._dataset.labels import MISSING
+from tonearm._dataset.names_file import MOST_CLASSES, find_names_file, read_names
+from tonearm._dataset.records import LabelHints, SplitRecords, open_table
+from tonearm._dataset.sample import Sample
+from tonearm._dataset.sources import Selection
+from tonearm._errors import TonearmError, printable, warn
+
+
+class Classes:
+    """Everything is found on first use, since some of it takes a pass over all the records."""
+
+    def __init__(
+        self, records: SplitRecords, selection: Selection, hints: LabelHints, count: int | None
+    ) -> None:
+        self._records = records
+        self._selection = selection
+        self._hints = hints
+        self._given_count = count
+
+    @cached_property
+    def names(self) -> list[str] | None:
+        label = self._records.label
+        if self._hints.classes is not None or label is None:
+            return self._hints.classes
+        if label.form == "name":
+            return sorted(set().union(*(split.read_label_names() for split in self._all_splits())))
+        path = find_names_file(self._selection.folders)
+        return self._from_file(path) if path else None
+
+    @cached_property
+    def numbering(self) -> dict[str, int]:
+        """Of labels that are stored as names."""
+        label = self._records.label
+        names = self.names if label and label.form == "name" else None
+        return {name: number for number, name in enumerate(names or [])}
+
+    @cached_property
+    def count(self) -> int:
+        if self._given_count is not None:
+            return self._given_count
+        if self.names is not None:
+            return len(self.names)
+        count = max(self._distinct_labels, default=MISSING) + 1
+        if count > MOST_CLASSES:
+            raise TonearmError(
+                f"The largest label is {count - 1:,}, over the limit of {MOST_CLASSES:,} classes. "
+                "Choose the right feature with label=."
+            )
+        return max(count, 0)
+
+    @cached_property
+    def _distinct_labels(self) -> set[int]:
+        found = (split.read_labels(None, self.numbering) for split in self._all_splits())
+        return {label for labels in found for label in set(labels.tolist())} - {MISSING}
+
+    def _all_splits(self) -> Iterator[SplitRecords]:
+        yield self._records
+        for shards in self._selection.others if self._records.label else []:
+            table = open_table(shards, self._records.skip)
+            yield SplitRecords(table, Sample(table), self._hints, self._records.skip)
+
+    def _sampled_labels(self) -> set[int]:
+        labels = set()
+        for values in self._records.sampled_labels:
+            with suppress(ValueError):
+                labels.add(self._records.label.number(values, {}) if self._records.label else 0)
+        return labels - {MISSING}
+
+    def _from_file(self, path: Path) -> list[str] | None:
+        listed = read_names(path)
+        stored = listed if isinstance(listed, dict) else self._numbered(listed, path)
+        names = {label - self._hints.offset: name for label, name in stored.items()}
+        if not names:
+            return None
+        if strays := self._sampled_labels() - names.keys():
+            warn(
+                f"{printable(path)} is ignored, since it has no name for the stored label "
+                f"{min(strays) + self._hints.offset}. Pass classes= to give the names."
+            )
+            return None
+        return [names.get(label, str(label)) for label in range(max(names) + 1)]
+
+    def _numbered(self, names: list[str], path: Path) -> dict[int, str]:
+        """Bare names count from 0 or from 1, and only the labels can tell which."""
+        offset = self._hints.offset
+        if not names or "background" in names[0].lower() or -offset in self._sampled_labels():
+            return dict(enumerate(names))
+        stored = {label + offset for label in self._distinct_labels}
+        if 0 in stored or len(names) in stored or offset == 1:
+            return dict(enumerate(names, 0 if 0 in stored else 1))
+        warn(
+            f"{printable(path)} is ignored, since the labels do not show whether its names count "
+            "from 0 or from 1. Write its lines as id:name, or pass classes=."
+        )
+        return {}

@@ -1,0 +1,216 @@
+"""The Dataset: pictures and labels by number."""
+
+import copy
+import hashlib
+import operator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, Literal, SupportsIndex
+
+import numpy as np
+import numpy.typing as npt
+
+from tonearm import _checks, _native
+from tonearm._dataset.classes import Classes
+from tonearm._dataset.columns import plain_plan, scan_columns
+from tonearm._dataset.failures import bad_slots
+from tonearm._dataset.formats import Decoder
+from tonearm._dataset.infer_pixels import infer_pixels
+from tonearm._dataset.labels import MISSING
+from tonearm._dataset.names_file import MOST_CLASSES
+from tonearm._dataset.pixels import PixelHints
+from tonearm._dataset.records import LabelHints, SplitRecords, open_table, require_records
+from tonearm._dataset.sample import Sample, require_key
+from tonearm._dataset.sources import Source, select_shards
+from tonearm._errors import UsageError
+from tonearm._records.features import Numbers, key_bytes
+
+ON_ERROR = ("raise", "skip")
+
+
+class Dataset:
+    """Image TFRecords with a length and random access: `image, label = data[i]`.
+
+    Args:
+        source: A file, a folder, a glob, or a list of them.
+        split: Which split of a folder or glob to read, such as "train" or "val".
+        image: The key of the picture's feature.
+        label: The key of the label's feature, or False to read none.
+        shape: (height, width, channels) of raw pixels.
+        dtype: The type of raw pixels.
+        pixel_order: "HWC", "CHW" or "HWC-BGR", for raw pixels.
+        channels: 3 for RGB or 1 for gray, whatever is stored.
+        label_offset: Subtracted from each stored label.
+        classes: The name of each label.
+        num_classes: The width of one-hot labels.
+        on_error: "skip" opens damaged files, and has loaders leave out bad records.
+        storage_options: For remote storage, which cannot be read yet.
+
+    What is not given is worked out from the records.
+    """
+
+    __module__ = "tonearm"
+
+    def __init__(
+        self,
+        source: Source,
+        split: str | None = None,
+        *,
+        image: str | None = None,
+        label: str | Literal[False] | None = None,
+        shape: Sequence[int] | None = None,
+        dtype: npt.DTypeLike | None = None,
+        pixel_order: Literal["HWC", "CHW", "HWC-BGR"] | None = None,
+        channels: Literal[1, 3] = 3,
+        label_offset: int = 0,
+        classes: Iterable[str] | None = None,
+        num_classes: int | None = None,
+        on_error: Literal["raise", "skip"] = "raise",
+        storage_options: Mapping[str, Any] | None = None,
+    ) -> None:
+        if channels not in (1, 3):
+            raise UsageError(f"channels must be 3 for RGB or 1 for gray, not {channels!r}.")
+        if storage_options:
+            raise UsageError("storage_options is for URLs, and only local files can be read.")
+        if num_classes is not None:
+            num_classes = _checks.whole_number("num_classes", num_classes, 1, MOST_CLASSES)
+        skip = _checks.one_of("on_error", on_error, ON_ERROR) == "skip"
+        pixel_hints = PixelHints.checked(image, shape, dtype, pixel_order)
+        offset = _checks.whole_number("label_offset", label_offset, -(2**31), 2**31)
+        label_hints = LabelHints(label, offset, _checked_classes(classes))
+
+        selection = select_shards(source, split)
+        table = open_table(selection.shards, skip)
+        require_records(table)
+        sample = Sample(table)
+        for key in (image, label):
+            if key is not None and key is not False:
+                require_key(table, key, sample.keys)
+
+        self._split = selection.split
+        self._channels = int(channels)
+        self._pixels = infer_pixels(sample, pixel_hints)
+        self._records = SplitRecords(table, sample, label_hints, skip)
+        self._classes = Classes(self._records, selection, label_hints, num_classes)
+        # The record number at each position, unless the two are the same.
+        self._numbers: Numbers | None = None
+        self._labels: Numbers | None = None
+        self._single: _native.Job | None = None
+
+    def __len__(self) -> int:
+        return len(self._records.table) if self._numbers is None else len(self._numbers)
+
+    def __getitem__(self, position: SupportsIndex) -> tuple[npt.NDArray[Any], int]:
+        """The H×W×C picture and the label. A bad record raises, whatever `on_error` is."""
+        if not hasattr(position, "__index__") or np.ndim(position):  # type: ignore[arg-type]
+            raise TypeError("A Dataset is indexed by one number. For several, use subset().")
+        index = operator.index(position)
+        if not -len(self) <= index < len(self):
+            raise IndexError(f"There is no record {index} in a dataset of {len(self):,}.")
+        records = self._record_numbers(np.array([index % len(self)]))
+        label = self._records.label
+        if self._single is None:
+            self._single = self._job(plain_plan(self._channels), [label.key] if label else [])
+        batch = self._single.run(records, Decoder())
+        labels, problems = self._labels_of(batch, 1)
+        advice = (
+            'Restore the file from a good copy. A Loader with on_error="skip" can pass over it.'
+        )
+        bad_slots(self._records.table, batch, records, problems, skip=False, advice=advice)
+        images = batch.images(False)
+        assert images is not None
+        return images[0], int(labels[0])
+
+    def __iter__(self) -> Iterator[tuple[npt.NDArray[Any], int]]:
+        return (self[position] for position in range(len(self)))
+
+    def __repr__(self) -> str:
+        label, shards = self._records.label, len(self._records.table.shards)
+        return (
+            f"<Dataset of {len(self):,} records in {shards:,} shard{'s' * (shards != 1)}: "
+            f"split={self._split!r}, image={self._pixels.key!r}, "
+            f"label={label.key if label else False!r}>"
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_single": None}
+
+    @property
+    def classes(self) -> list[str] | None:
+        """`classes[label]` is that label's name. None where no names are known."""
+        names = self._classes.names
+        return None if names is None else list(names)
+
+    @property
+    def num_classes(self) -> int:
+        """`len(classes)`, or else one more than the largest label in any split of the source."""
+        return self._classes.count
+
+    @property
+    def labels(self) -> npt.NDArray[np.int64]:
+        """Every record's label, read without decoding. A missing one is -1."""
+        if self._labels is None:
+            self._labels = self._records.read_labels(self._numbers, self._classes.numbering)
+        self._labels.flags.writeable = False
+        return self._labels
+
+    def column(self, key: str) -> npt.NDArray[Any] | list[Any]:
+        """One feature of every record: an N or N×K array, or a list for bytes and ragged values."""
+        form, table = self._records.form(key), self._records.table
+        parts = []
+        for chunk, batch in scan_columns(table, [key], self._numbers):
+            bad_slots(table, batch, chunk, {}, skip=self._records.skip)
+            parts.append(form.read(batch, 0))
+        return form.join(parts)
+
+    def subset(self, indices: Iterable[int] | npt.NDArray[Any]) -> "Dataset":
+        """The records at these positions (or where a mask is true), in that order.
+
+        It keeps this dataset's classes, and its record numbers for "index" and random draws.
+        """
+        if np.shape(indices) == (len(self),) and np.asarray(indices).dtype == bool:  # type: ignore[arg-type]
+            indices = np.flatnonzero(np.asarray(indices))
+        positions = _checks.positions("indices", indices, len(self))
+        subset = copy.copy(self)
+        subset._numbers = self._record_numbers(positions)
+        subset._labels = None if self._labels is None else self._labels[positions]
+        return subset
+
+    # The rest serves the package's own loaders.
+
+    def _record_numbers(self, positions: Numbers) -> Numbers:
+        return positions if self._numbers is None else self._numbers[positions]
+
+    def _job(
+        self,
+        plan: _native.Plan,
+        columns: Sequence[str],
+        *,
+        decode: bool = True,
+        display: bool = False,
+        planar: bool = False,
+    ) -> _native.Job:
+        layout = self._pixels.native() if decode else None
+        keys = [key_bytes(key) for key in columns]
+        return _native.Job(self._records.table.native, layout, plan, keys, display, planar)
+
+    def _labels_of(self, batch: _native.Batch, count: int) -> tuple[Numbers, dict[int, str]]:
+        """The label is the batch's first column."""
+        if self._records.label is None:
+            return np.full(count, MISSING, np.int64), {}
+        return self._records.label.read(batch, 0, self._classes.numbering)
+
+    def _fingerprint(self) -> str:
+        digest = hashlib.blake2b(self._records.table.fingerprint.encode(), digest_size=8)
+        if self._numbers is not None:
+            digest.update(self._numbers.data)
+        return digest.hexdigest()
+
+
+def _checked_classes(classes: Iterable[str] | None) -> list[str] | None:
+    if classes is None:
+        return None
+    listed = isinstance(classes, Iterable) and not isinstance(classes, str | Mapping | set)
+    names = list(classes) if listed else []
+    if not names or not all(isinstance(name, str) for name in names):
+        raise UsageError(f"classes must be a list of names in label order, not {classes!r:.80}.")
+    return [str(name) for name in names]

@@ -1,0 +1,16 @@
+"""Records as dicts, whether or not they hold images."""
+
+from collections.abc import Iterator
+
+from tonearm._dataset.sources import Source, select_shards
+from tonearm._records.features import Example
+from tonearm._records.stream import stream_examples
+
+
+def read_examples(source: Source, split: str | None = None) -> Iterator[Example]:
+    """Yield each record in order: an array for a feature of numbers, a list for one of bytes.
+
+    Checksums are verified. No index is built, and nothing is written to the cache.
+    """
+    shards = select_shards(source, split).shards
+    return (example for shard in shards for example in stream_examples(shard))

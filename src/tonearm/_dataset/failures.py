@@ -1,0 +1,41 @@
+"""Turning the failed slots of a batch into errors, or into warnings when skipping."""
+
+from tonearm import _native
+from tonearm._errors import warn
+from tonearm._records.faults import SKIP_ADVICE
+from tonearm._records.features import Numbers
+from tonearm._records.table import RecordTable
+
+
+def bad_slots(
+    table: RecordTable,
+    batch: _native.Batch,
+    records: Numbers,
+    label_problems: dict[int, str],
+    *,
+    skip: bool,
+    advice: str = SKIP_ADVICE,
+) -> list[int]:
+    """Raises for the first bad record unless `skip`. Other failures are never skipped."""
+    failed = set(batch.failed_slots())
+    bad = sorted(failed | label_problems.keys())
+    for slot in bad:
+        record = int(records[slot])
+        problem = _problem(table, batch, slot, record) if slot in failed else label_problems[slot]
+        if not skip:
+            raise table.error(record, problem, advice)
+        warn(f"Skipped {table.error(record, problem, '')}")
+    return bad
+
+
+def _problem(table: RecordTable, batch: _native.Batch, slot: int, record: int) -> str:
+    try:
+        batch.raise_failure(slot)
+    except _native.BadRecord as error:
+        return str(error)
+    except _native.Refusal as error:
+        raise table.error(record, str(error), "") from None
+    except Exception as error:
+        error.add_note(f"While loading {table.place(record)}")
+        raise
+    raise AssertionError("a failed slot holds an error")

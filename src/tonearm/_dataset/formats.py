@@ -1,0 +1,59 @@
+"""Image file formats: knowing them by content, and decoding those that the core does not."""
+
+import io
+import re
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from tonearm import _native
+
+_SIGNATURES = {
+    "JPEG": rb"\xff\xd8\xff",
+    "PNG": rb"\x89PNG\r\n\x1a\n",
+    "GIF": rb"GIF8[79]a",
+    # Two letters alone could be pixels, so the size of the second header must be a known one.
+    "BMP": rb"BM.{12}[\x0c\x28\x34\x38\x40\x6c\x7c]\0\0\0",
+    "WEBP": rb"RIFF.{4}WEBP",
+    "TIFF": rb"II[*+]\0|MM\0[*+]",
+}
+_PATTERNS = {name: re.compile(pattern, re.DOTALL) for name, pattern in _SIGNATURES.items()}
+
+
+def format_of(data: bytes) -> str | None:
+    return next((name for name, pattern in _PATTERNS.items() if pattern.match(data)), None)
+
+
+class Decoder:
+    """The native core calls this for what is neither JPEG nor PNG."""
+
+    def decode(self, data: bytes, exif: bool) -> npt.NDArray[Any] | str:
+        """H×W×C pixels, or what is wrong with the image."""
+        name = format_of(data)
+        if name is None:
+            return f"the image is in no known format (it begins with {data[:8].hex(' ')})"
+        try:
+            return _decode_with_pillow(data, name, exif)
+        except MemoryError:
+            raise
+        # Pillow's plugins raise nearly every kind of error for a damaged file.
+        except Exception as error:
+            return f"the {name} cannot be decoded ({error})"
+
+
+def _decode_with_pillow(data: bytes, name: str, exif: bool) -> npt.NDArray[Any]:
+    from PIL import Image, ImageOps
+
+    with Image.open(io.BytesIO(data), formats=[name]) as opened:
+        if opened.width * opened.height > _native.MAX_IMAGE_PIXELS:
+            raise ValueError(f"it is over the limit of {_native.MAX_IMAGE_PIXELS} pixels")
+        image = ImageOps.exif_transpose(opened) if exif else opened
+        if image.mode.startswith("I;16"):
+            # The high byte, as for PNG. Pillow's own conversion would clip.
+            pixels: npt.NDArray[Any] = (np.asarray(image) >> 8).astype(np.uint8)
+        elif image.mode in ("I", "F"):
+            pixels = np.asarray(image, np.float32)
+        else:
+            pixels = np.asarray(image.convert("RGBA" if image.has_transparency_data else "RGB"))
+    return np.ascontiguousarray(np.atleast_3d(pixels))

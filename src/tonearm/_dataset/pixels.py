@@ -1,0 +1,87 @@
+"""Where the records keep their pictures, and in what form."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tonearm import _checks, _native
+from tonearm._errors import UsageError
+from tonearm._records.features import Example, key_bytes
+
+# In the order of the native core's enums.
+DTYPES = ("uint8", "int8", "uint16", "int16", "uint32", "int32", "int64", "float32", "float64")
+ORDERS = ("HWC", "CHW", "HWC-BGR")
+
+
+class Extent(NamedTuple):
+    """A height, width or channel count: a feature's value, else `fixed`. Zero is unknown."""
+
+    key: str = ""
+    position: int = 0
+    fixed: int = 0
+
+    def of(self, example: Example) -> int:
+        values = example.get(self.key, [])
+        stored = isinstance(values, np.ndarray) and self.position < len(values)
+        return int(values[self.position]) if stored else self.fixed
+
+
+@dataclass(frozen=True)
+class Pixels:
+    key: str
+    raw: bool = False
+    format_key: str = ""
+    extents: tuple[Extent, ...] = (Extent(), Extent(), Extent())
+    dtype: str = "uint8"
+    order: str = "HWC"
+
+    def native(self) -> _native.Layout:
+        return _native.Layout(
+            key_bytes(self.key),
+            key_bytes(self.format_key),
+            self.raw,
+            DTYPES.index(self.dtype),
+            ORDERS.index(self.order),
+            [(key_bytes(key), position, fixed) for key, position, fixed in self.extents],
+        )
+
+
+@dataclass(frozen=True)
+class PixelHints:
+    """What the user said about the pictures."""
+
+    key: str | None
+    shape: tuple[int, int, int] | None
+    dtype: str | None
+    order: str | None
+
+    @classmethod
+    def checked(cls, key: str | None, shape: Any, dtype: Any, order: Any) -> "PixelHints":
+        return cls(
+            key,
+            None if shape is None else _checked_shape(shape),
+            None if dtype is None else _checks.one_of("dtype", _dtype_name(dtype), DTYPES),
+            None if order is None else _checks.one_of("pixel_order", str(order).upper(), ORDERS),
+        )
+
+
+def _checked_shape(shape: Any) -> tuple[int, int, int]:
+    if np.ndim(shape) != 1 or len(shape) not in (2, 3):
+        raise UsageError(f"shape must be (height, width, channels), not {shape!r}.")
+    most = _native.MAX_IMAGE_PIXELS
+    height, width, channels = (_checks.whole_number("shape", n, 1, most) for n in [*shape, 1][:3])
+    if channels not in (1, 3, 4):
+        raise UsageError(
+            f"shape is (height, width, channels) with 1, 3 or 4 channels, not {tuple(shape)}. "
+            'For pixels stored channel by channel, keep that order and add pixel_order="CHW".'
+        )
+    return height, width, channels
+
+
+def _dtype_name(dtype: Any) -> str:
+    try:
+        parsed = np.dtype(dtype)
+    except TypeError:
+        return str(dtype)
+    return str(parsed)

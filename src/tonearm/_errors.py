@@ -1,0 +1,72 @@
+"""The errors and warnings that users see."""
+
+import difflib
+import sys
+import warnings
+from collections.abc import Iterable
+
+
+class TonearmError(Exception):
+    """Something is wrong with the data, or with what was asked of it."""
+
+    __module__ = "tonearm"
+
+
+class UsageError(TonearmError, ValueError):
+    """An argument or a recipe is wrong."""
+
+    __module__ = "tonearm"
+
+
+class RecordError(TonearmError):
+    """One record cannot be used. `record` counts from 0 within `shard`."""
+
+    __module__ = "tonearm"
+
+    # The defaults let PyTorch rebuild the error from its message when a worker raises it.
+    def __init__(
+        self,
+        message: str,
+        shard: str | None = None,
+        record: int | None = None,
+        offset: int | None = None,
+        filename: str | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.shard = shard
+        self.record = record
+        self.offset = offset
+        self.filename = filename
+
+
+class TonearmWarning(UserWarning):
+    """Work goes on, but the result may not be what was meant."""
+
+    __module__ = "tonearm"
+
+
+def warn(message: str) -> None:
+    """Warn, pointing at the user's line rather than ours."""
+    level, frame = 1, sys._getframe()
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("tonearm."):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, TonearmWarning, stacklevel=level)
+
+
+def printable(text: object) -> str:
+    """Spell out control characters, so that a stored name cannot drive the terminal."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
+
+
+def listing(items: Iterable[object], most: int = 12) -> str:
+    names = [printable(item) for item in items]
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """A sentence with the nearest known word, or with all of them if none is near."""
+    choices = sorted(known)
+    if nearest := difflib.get_close_matches(word.lower(), choices, n=1):
+        return f"Did you mean {nearest[0]!r}?"
+    return f"Choose from: {listing(choices, most=40)}."

@@ -1,0 +1,1 @@
+"""From a dataset to batches: order, threads, state and frameworks."""

@@ -1,0 +1,137 @@
+"""Ops that choose, move and resize pixels. Every `size` is an int or (height, width)."""
+
+from dataclasses import KW_ONLY, dataclass
+
+from tonearm._errors import UsageError
+from tonearm._recipes.op import Method, Op, Size, pair
+
+
+@dataclass(frozen=True)
+class SizedOp(Op):
+    """An op whose result has one size, whatever it is given."""
+
+    size: Size
+
+    def __post_init__(self) -> None:
+        self._keep(size=self._size())
+
+
+@dataclass(frozen=True)
+class Crop(SizedOp):
+    """Keep the window of `size` whose corner is at `top`, `left`."""
+
+    # By name only, so that crop(32, 48) is not quietly a square window further down.
+    _: KW_ONLY
+    top: int = 0
+    left: int = 0
+
+    def __post_init__(self) -> None:
+        self._keep(size=self._size(), top=self._whole("top", 0), left=self._whole("left", 0))
+
+
+@dataclass(frozen=True)
+class RandomCrop(SizedOp):
+    """Keep a window of `size`, anywhere in the image."""
+
+
+@dataclass(frozen=True)
+class CenterCrop(SizedOp):
+    """Keep the middle, as torchvision does: half pixels round to even, and small images pad."""
+
+
+@dataclass(frozen=True)
+class CropOrPad(SizedOp):
+    """Keep the middle or pad with zeros, as TensorFlow does: the odd pixel goes last."""
+
+
+@dataclass(frozen=True)
+class CentralCrop(Op):
+    """Keep the middle `fraction` of each side."""
+
+    fraction: float = 0.875
+
+    def __post_init__(self) -> None:
+        self._keep(fraction=self._real("fraction", 1e-6, 1))
+
+
+@dataclass(frozen=True)
+class PadCrop(Op):
+    """Pad each side with zeros, then keep a random window of `size`, or of the image's own."""
+
+    size: Size | None = None
+    padding: int = 4
+
+    def __post_init__(self) -> None:
+        size = None if self.size is None else self._size()
+        self._keep(size=size, padding=self._whole("padding", 0))
+
+
+@dataclass(frozen=True)
+class DistortedBox(Op):
+    """Keep a random box, drawn as by TensorFlow's sample_distorted_bounding_box."""
+
+    scale: tuple[float, float] = (0.05, 1.0)
+    ratio: tuple[float, float] = (0.75, 1.33)
+    min_covered: float = 0.1
+
+    def __post_init__(self) -> None:
+        self._keep(
+            scale=self._interval("scale", 0, 1),
+            ratio=self._interval("ratio", 1e-3, 1e3),
+            min_covered=self._real("min_covered", 0, 1),
+        )
+
+
+@dataclass(frozen=True)
+class RandomResizedCrop(SizedOp):
+    """Resize a random box, drawn as by torchvision: `scale` is its share of the area."""
+
+    scale: tuple[float, float] = (0.08, 1.0)
+    ratio: tuple[float, float] = (3 / 4, 4 / 3)
+    method: Method = "bilinear"
+
+    def __post_init__(self) -> None:
+        self._keep(
+            size=self._size(),
+            scale=self._interval("scale", 0, 1),
+            ratio=self._interval("ratio", 1e-3, 1e3),
+            method=self._method(),
+        )
+
+
+@dataclass(frozen=True)
+class Resize(SizedOp):
+    """Resize to `size`, ignoring the aspect ratio.
+
+    "bilinear" and "bicubic" are Pillow's antialiased filters, and keep uint8. "tf1" and "tf2" are
+    TensorFlow's legacy and half-pixel bilinear, and give floats.
+    """
+
+    method: Method = "bilinear"
+
+    def __post_init__(self) -> None:
+        self._keep(size=self._size(), method=self._method())
+
+
+@dataclass(frozen=True)
+class ResizeShorter(Op):
+    """Resize so that the shorter side is `side`, or is drawn from (low, high), both included."""
+
+    side: int | tuple[int, int]
+    method: Method = "bilinear"
+
+    def __post_init__(self) -> None:
+        self._keep(side=self._size("side"), method=self._method())
+        low, high = pair(self.side)
+        if low > high:
+            raise UsageError(f"{self._name('side')} must be (low, high), not {self.side}.")
+
+
+@dataclass(frozen=True)
+class Flip(Op):
+    """Mirror left and right, with probability `p`."""
+
+    p: float = 0.5
+
+    def __post_init__(self) -> None:
+        self._keep(p=self._real("p", 0, 1))

@@ -1,0 +1,85 @@
+"""What all ops share: a name, a text form, and checked arguments."""
+
+import dataclasses
+import re
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from tonearm import _checks, _native
+from tonearm._errors import UsageError
+
+Size: TypeAlias = int | tuple[int, int]
+Method: TypeAlias = Literal["bilinear", "bicubic", "tf1", "tf2"]
+
+# In the order of the native core's enum.
+METHODS = ("bilinear", "bicubic", "tf1", "tf2")
+LONGEST_SIDE = 65_536
+
+
+@dataclasses.dataclass(frozen=True)
+class Op:
+    """One step of a recipe. `str(op)` is its text form."""
+
+    def __str__(self) -> str:
+        arguments: list[str] = []
+        by_position = True
+        for number, field in enumerate(dataclasses.fields(self)):
+            value = getattr(self, field.name)
+            # Beyond two, and for words, a name reads better than a position.
+            needs_name = field.kw_only or number >= 2 or isinstance(value, str | bool)
+            by_position &= value != field.default and not needs_name
+            if value != field.default:
+                arguments.append(repr(value) if by_position else f"{field.name}={value!r}")
+        return text_name(type(self)) + (f"({', '.join(arguments)})" if arguments else "")
+
+    def _keep(self, **checked: Any) -> None:
+        for name, value in checked.items():
+            object.__setattr__(self, name, value)
+
+    def _name(self, argument: str) -> str:
+        return f"{text_name(type(self))}'s {argument}"
+
+    def _whole(self, argument: str, least: int) -> int:
+        value = getattr(self, argument)
+        return _checks.whole_number(self._name(argument), value, least, LONGEST_SIDE)
+
+    def _real(self, argument: str, least: float = -1e30, most: float = 1e30) -> float:
+        return _checks.real_number(self._name(argument), getattr(self, argument), least, most)
+
+    def _method(self) -> str:
+        method = vars(self)["method"]
+        if isinstance(method, int):
+            raise UsageError(
+                f"{self._name('method')} cannot be {method}. A height and a width go in a pair of "
+                f"their own, as in resize((224, 224))."
+            )
+        return _checks.one_of(self._name("method"), method, METHODS)
+
+    def _size(self, argument: str = "size") -> Size:
+        name, value = self._name(argument), getattr(self, argument)
+        if is_sequence(value) and len(value) != 2:
+            raise UsageError(f"{name} must be one number or two, not {value!r}.")
+        first, second = (_checks.whole_number(name, n, 1, LONGEST_SIDE) for n in pair(value))
+        if first * second > _native.MAX_IMAGE_PIXELS:
+            raise UsageError(f"{name} is over the limit of {_native.MAX_IMAGE_PIXELS:,} pixels.")
+        return (first, second) if is_sequence(value) else first
+
+    def _interval(self, argument: str, least: float, most: float) -> tuple[float, float]:
+        name, value = self._name(argument), getattr(self, argument)
+        if not is_sequence(value) or len(value) != 2:
+            raise UsageError(f"{name} must be a pair (low, high), not {value!r}.")
+        low = _checks.real_number(name, value[0], least, most)
+        return low, _checks.real_number(f"the high end of {name}", value[1], low, most)
+
+
+def text_name(kind: type[Op]) -> str:
+    return re.sub(r"(?<!^)(?=[A-Z])", "_", kind.__name__).lower()
+
+
+def is_sequence(value: object) -> bool:
+    return isinstance(value, tuple | list) or (isinstance(value, np.ndarray) and value.ndim > 0)
+
+
+def pair(size: Any) -> tuple[int, int]:
+    return (size[0], size[1]) if is_sequence(size) else (size, size)

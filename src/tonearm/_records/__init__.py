@@ -1,0 +1,1 @@
+"""TFRecord files as numbered payloads. Nothing here knows of images."""

@@ -1,0 +1,98 @@
+"""Telling plain, GZIP and ZLIB shards apart by content, and inflating them."""
+
+import zlib
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import BinaryIO, Literal, TypeAlias
+
+from tonearm import _native
+from tonearm._records.faults import unreadable
+
+Compression: TypeAlias = Literal["gzip", "zlib"]
+
+WINDOW_BITS = {"gzip": 31, "zlib": 15}
+HEADER_BYTES = 12
+_CHUNK_BYTES = 1 << 20
+# Room for a GZIP header with a long name, and the first block's code tables.
+_HEAD_BYTES = 4096
+
+
+class BrokenStream(Exception):
+    """Raised after all the data before the break has been given."""
+
+    def __init__(self, problem: str, *, complete: bool = False) -> None:
+        super().__init__(problem)
+        self.complete = complete
+
+
+def read_head(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            return file.read(_HEAD_BYTES)
+    except OSError as error:
+        raise unreadable(path, error) from None
+
+
+def compression_of(head: bytes) -> Compression | None:
+    # The checksum goes first, since a record's length can spell either magic number.
+    if len(head) < 2 or _native.stated_length(head) is not None:
+        return None
+    if head.startswith(b"\x1f\x8b"):
+        return "gzip"
+    is_zlib = head[0] & 0x8F == 0x08 and int.from_bytes(head[:2]) % 31 == 0
+    # A damaged plain header passes that test now and then, but its length has four high zeros.
+    return "zlib" if is_zlib and head[4:8] != bytes(4) else None
+
+
+def starts_with_record(head: bytes) -> bool:
+    if compression := compression_of(head):
+        with suppress(zlib.error):
+            head = zlib.decompressobj(WINDOW_BITS[compression]).decompress(head, HEADER_BYTES)
+    return _native.stated_length(head) is not None
+
+
+def plain_chunks(file: BinaryIO, compression: Compression | None) -> Iterator[bytes]:
+    """The file's records as plain bytes, through every GZIP member or ZLIB stream."""
+    inflater = None
+    while pending := file.read(_CHUNK_BYTES):
+        if compression is None:
+            yield pending
+            continue
+        # Tapes and some archivers pad a finished stream with zeros.
+        while pending := pending if inflater else pending.lstrip(b"\0"):
+            inflater = inflater or zlib.decompressobj(WINDOW_BITS[compression])
+            yield from _inflate(inflater, pending, compression)
+            pending = inflater.unused_data
+            if inflater.eof:
+                inflater = None
+    if inflater and compression:
+        raise BrokenStream(f"the {compression.upper()} stream is cut short")
+
+
+def _inflate(inflater: "zlib._Decompress", data: bytes, compression: str) -> Iterator[bytes]:
+    """Uses all of `data`, in pieces small enough that a bomb cannot fill memory."""
+    while not inflater.eof:
+        before = inflater.copy()
+        try:
+            piece = inflater.decompress(data, _CHUNK_BYTES)
+        except zlib.error as error:
+            yield _salvage(before, data)
+            cause = str(error).rpartition(": ")[2]
+            raise BrokenStream(
+                f"the {compression.upper()} stream is damaged ({cause})",
+                complete=cause in ("incorrect data check", "incorrect length check"),
+            ) from None
+        yield piece
+        data = inflater.unconsumed_tail
+        if not data and len(piece) < _CHUNK_BYTES:
+            return
+
+
+def _salvage(inflater: "zlib._Decompress", data: bytes) -> bytes:
+    """zlib drops the output of a call that fails, so go up to the fault a byte at a time."""
+    pieces = []
+    with suppress(zlib.error):
+        for position in range(len(data)):
+            pieces.append(inflater.decompress(data[position : position + 1]))
+    return b"".join(pieces)

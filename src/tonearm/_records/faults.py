@@ -1,0 +1,36 @@
+"""Wording of the errors about a file or one of its records."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from tonearm._errors import RecordError, TonearmError, printable
+
+SKIP_ADVICE = 'Restore the file from a good copy, or pass on_error="skip" to leave the record out.'
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a record lies. `index` is its number among the records of all shards."""
+
+    shard: Path
+    record: int
+    offset: int
+    inflated: bool = False
+    filename: str | None = None
+    index: int | None = None
+
+    def __str__(self) -> str:
+        details = [f"byte {self.offset:,}" + (" once inflated" if self.inflated else "")]
+        if self.filename:
+            details.append(self.filename)
+        if self.index not in (None, self.record):
+            details.append(f"index {self.index} in the dataset")
+        return printable(f"{self.shard}: record {self.record} ({', '.join(details)})")
+
+    def error(self, problem: str, advice: str = "") -> RecordError:
+        message = f"{self}: {printable(problem)}.\n{advice}".strip()
+        return RecordError(message, str(self.shard), self.record, self.offset, self.filename)
+
+
+def unreadable(path: Path, error: OSError) -> TonearmError:
+    return TonearmError(f"{printable(path)} cannot be read: {error.strerror or error}.")

@@ -1,0 +1,51 @@
+"""Reading one shard from start to end, with no index and no cache."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from tonearm import _native
+from tonearm._records.compression import (
+    HEADER_BYTES,
+    BrokenStream,
+    compression_of,
+    plain_chunks,
+    read_head,
+)
+from tonearm._records.faults import Place, unreadable
+from tonearm._records.features import Example
+
+_FRAMING_BYTES = 16
+
+
+def stream_examples(path: Path) -> Iterator[Example]:
+    compression = compression_of(read_head(path))
+    record = offset = 0
+    try:
+        with path.open("rb") as file:
+            for frame in _frames(plain_chunks(file, compression)):
+                yield _native.parse_example(_native.unframe(frame))
+                record, offset = record + 1, offset + len(frame)
+    except (_native.BadRecord, BrokenStream) as error:
+        place = Place(path, record, offset, inflated=compression is not None)
+        raise place.error(str(error), "The records before this one are sound.") from None
+    except OSError as error:
+        raise unreadable(path, error) from None
+
+
+def _frames(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    held = bytearray()
+    for chunk in chunks:
+        held += chunk
+        while len(held) >= HEADER_BYTES:
+            length = _native.stated_length(bytes(held[:HEADER_BYTES]))
+            if length is None:
+                raise _native.BadRecord("the checksum of the record's length does not match")
+            if length > _native.MAX_RECORD_BYTES:
+                raise _native.BadRecord("the record is longer than the limit of 2 GiB")
+            if len(held) < length + _FRAMING_BYTES:
+                break
+            yield bytes(held[: length + _FRAMING_BYTES])
+            del held[: length + _FRAMING_BYTES]
+    if held:
+        part = "record's header" if len(held) < HEADER_BYTES else "record"
+        raise _native.BadRecord(f"the file ends inside the {part}")

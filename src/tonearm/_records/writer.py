@@ -1,0 +1,142 @@
+"""Writing tf.train.Example records."""
+
+import numbers
+import os
+import threading
+import zlib
+from collections.abc import Mapping
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from types import TracebackType
+from typing import Any, Literal, Self
+
+import numpy as np
+
+from tonearm import _checks, _native
+from tonearm._errors import TonearmError, UsageError, printable
+from tonearm._files import replacing
+from tonearm._records.compression import WINDOW_BITS
+from tonearm._records.features import Values, key_bytes
+
+_BY_SUFFIX = {".gz": "gzip", ".gzip": "gzip", ".zlib": "zlib", ".zz": "zlib"}
+_STRINGS = (bytes, bytearray, memoryview, str)
+
+
+class Writer:
+    """Writes one TFRecord file, which appears at `path` only once it is closed without error.
+
+    `compression` is "gzip", "zlib" or "none". By default, `.gz` and `.zlib` names choose it.
+    """
+
+    __module__ = "tonearm"
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        compression: Literal["gzip", "zlib", "none"] | None = None,
+    ) -> None:
+        self._path = Path(path).expanduser().absolute()
+        chosen = compression or _BY_SUFFIX.get(self._path.suffix.lower(), "none")
+        _checks.one_of("compression", chosen, [*WINDOW_BITS, "none"])
+        if self._path.is_dir():
+            raise UsageError(f"{printable(self._path)} is a folder. Give the name of a file.")
+        self._deflater = None if chosen == "none" else zlib.compressobj(wbits=WINDOW_BITS[chosen])
+        self._lock = threading.Lock()
+        self._closing = ExitStack()
+        try:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            self._file = self._closing.enter_context(replacing(self._path))
+        except OSError as error:
+            raise self._unwritable(error) from None
+
+    def write(self, features: Mapping[str, Any]) -> None:
+        """Add a record. Values are bytes, text, numbers, or lists or arrays of one of those."""
+        frame = encode_record(features)
+        with self._lock:
+            if self._file.closed:
+                raise UsageError("The writer is closed.")
+            try:
+                self._file.write(self._deflater.compress(frame) if self._deflater else frame)
+            except OSError as error:
+                raise self._abandon(error) from None
+
+    def close(self) -> None:
+        with self._lock:
+            try:
+                if self._deflater and not self._file.closed:
+                    self._file.write(self._deflater.flush())
+                self._closing.close()
+            except OSError as error:
+                raise self._abandon(error) from None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        if error is None:
+            self.close()
+        else:
+            self._closing.__exit__(kind, error, traceback)
+
+    def _abandon(self, error: OSError) -> TonearmError:
+        """Part of a record may be on the disk, so the file must never be published."""
+        # Closing flushes, which can fail in the same way. The file is removed all the same.
+        with suppress(OSError):
+            self._closing.__exit__(type(error), error, None)
+        return self._unwritable(error)
+
+    def _unwritable(self, error: OSError) -> TonearmError:
+        return TonearmError(f"{printable(self._path)} cannot be written: {error.strerror}.")
+
+
+def encode_record(features: Mapping[str, Any]) -> bytes:
+    """One framed Example. Keys are sorted, so equal features give equal bytes."""
+    if not isinstance(features, Mapping) or not all(isinstance(key, str) for key in features):
+        raise UsageError("A record must be a dict whose keys are text.")
+    payload = _native.build_example(
+        [(key_bytes(key), _to_values(key, features[key])) for key in sorted(features)]
+    )
+    if len(payload) > _native.MAX_RECORD_BYTES:
+        raise UsageError(f"The record has {len(payload):,} bytes, over the limit of 2 GiB.")
+    return _native.frame(payload)
+
+
+def _to_values(key: str, value: Any) -> Values:
+    if isinstance(value, _STRINGS):
+        value = [value]
+    if isinstance(value, list | tuple) and all(isinstance(item, _STRINGS) for item in value):
+        return [item.encode() if isinstance(item, str) else bytes(item) for item in value]
+
+    # As objects, a list keeps each item's type: NumPy would turn [1, "a"] into text.
+    listed = isinstance(value, list | tuple | int)
+    array = np.asarray(value, dtype=object if listed else None).ravel()
+    kind = array.dtype.kind
+    if kind in "OSUT":
+        items = array.tolist()
+        if all(isinstance(item, _STRINGS) for item in items):
+            return _to_values(key, items)
+        if all(isinstance(item, numbers.Integral | np.bool_) for item in items):
+            kind = "i"
+        elif all(isinstance(item, numbers.Real | np.bool_) for item in items):
+            kind = "f"
+    if kind not in "biuf":
+        raise UsageError(
+            f"Feature {key!r} cannot hold this {type(value).__name__}. It takes bytes, text, "
+            "numbers, or a list or array of one of those."
+        )
+    try:
+        if kind == "f":
+            with np.errstate(over="raise"):
+                return np.ascontiguousarray(array, np.float32)
+        if kind == "u" and array.size and int(array.max()) >= 2**63:
+            raise OverflowError
+        return np.ascontiguousarray(array, np.int64)
+    except (OverflowError, FloatingPointError):
+        stored = "float32" if kind == "f" else "int64"
+        raise UsageError(f"Feature {key!r} has a number too large for {stored}.") from None
