@@ -1,0 +1,53 @@
+import json
+from importlib.metadata import version
+
+import pytest
+
+import tonearm
+from support.cli import tonearm_command
+from support.records import damage_record, small_rows, write_records
+
+
+def test_the_demo_leaves_records_that_open_and_never_overwrites(tmp_path):
+    assert "images a second" in tonearm_command("demo", tmp_path).stdout
+    data = tonearm.Dataset(tmp_path, "train")
+    assert set(data.labels) == set(range(len(data.classes)))
+    assert "in use" in tonearm_command("demo", tmp_path, status=2).stderr
+
+
+def test_recipes_lists_and_spells_out():
+    listed = json.loads(tonearm_command("recipes", "--json").stdout)
+    spelled = "random_resized_crop(224) | flip | normalize"
+    assert listed["presets"]["imagenet_train"]["recipe"] == spelled
+    assert spelled in tonearm_command("recipes").stdout
+    assert tonearm_command("recipes", "imagenet_train").stdout == f"{spelled}\n"
+
+
+def test_bench_reports_what_it_ran(photo_folder):
+    flags = ["--recipe=resize(8)", "--batch-size=5", "--threads=3", "--seconds=0.1", "--json"]
+    result = json.loads(tonearm_command("bench", photo_folder, *flags).stdout)
+    assert (result["batch_shape"], result["threads"], result["records"]) == ([5, 8, 8, 3], 3, 45)
+    assert result["images_per_second"] == pytest.approx(result["images"] / result["seconds"])
+
+
+def test_bad_data_exits_1_and_advises_a_flag_that_works(tmp_path):
+    damage_record(write_records(tmp_path / "[bold]a.tfrecord", small_rows(3)), 1)
+    refused = tonearm_command("bench", tmp_path, status=1)
+    assert refused.stdout == ""
+    assert "[bold]a.tfrecord: record 1" in refused.stderr
+    assert "--skip-bad" in refused.stderr
+    assert (
+        "warning: Skipped"
+        in tonearm_command("bench", tmp_path, "--skip-bad", "--seconds", 0).stderr
+    )
+
+
+@pytest.mark.parametrize(
+    "flags", [["--recipe", "flpi"], ["--split", "test"], ["--shape", "wide"], ["--no-such-flag"]]
+)
+def test_a_wrong_call_exits_2(photo_folder, flags):
+    assert tonearm_command("bench", photo_folder, *flags, status=2).stdout == ""
+
+
+def test_the_version_is_the_packages():
+    assert tonearm_command("--version").stdout.startswith(f"tonearm {version('tonearm')} (libjpeg")

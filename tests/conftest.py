@@ -1,0 +1,57 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import tonearm
+from support.pictures import encode, textured
+from support.records import write_records
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_cache(tmp_path_factory):
+    os.environ["TONEARM_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture
+def cache(tmp_path_factory, monkeypatch):
+    """An empty cache folder for one test."""
+    folder = tmp_path_factory.mktemp("cache")
+    monkeypatch.setenv("TONEARM_CACHE_DIR", str(folder))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def photo_folder(tmp_path_factory, _private_cache):
+    """45 pictures of varying size and format in three shards. Record i has the label i % 5."""
+    folder = tmp_path_factory.mktemp("photos")
+    for shard in range(3):
+        rows = (
+            {
+                "image/encoded": encode(
+                    textured(40 + i % 7 * 5, 48 + i % 4 * 9, seed=i), "JPEG" if i % 6 else "PNG"
+                ),
+                "image/class/label": i % 5,
+                "image/filename": f"photo{i}.jpg",
+                "weight": i / 2,
+                "pair": [i, -i],
+                "boxes": [0.5] * (i % 3),
+            }
+            for i in range(15 * shard, 15 * shard + 15)
+        )
+        write_records(folder / f"train-{shard:05d}-of-00003", rows)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def photos(photo_folder):
+    return tonearm.Dataset(photo_folder)

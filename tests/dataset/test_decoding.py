@@ -1,0 +1,155 @@
+"""Image files give the pixels that Pillow or TensorFlow gives."""
+
+import hashlib
+import io
+import json
+import struct
+import zlib
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image, ImageOps
+
+import tonearm
+from support.batches import images_of, portable_code
+from support.pictures import encode, pillow_pixels, textured, to_pillow
+from support.records import dataset_of
+from support.shared import golden, shared
+
+PICTURE = textured(37, 53)
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        *(encode(PICTURE, subsampling=kind) for kind in (0, 1, 2)),
+        encode(PICTURE, progressive=True),
+        encode(PICTURE[..., :1]),
+        encode(PICTURE) + b"trailing bytes",
+        *(encode(textured(37, 53, channels), "PNG") for channels in (1, 2, 3, 4)),
+        encode(to_pillow(PICTURE).quantize(16), "PNG"),
+        encode(to_pillow(PICTURE).convert("1"), "PNG"),
+        *(encode(PICTURE, format) for format in ("GIF", "BMP", "WEBP", "TIFF")),
+    ],
+    ids=lambda data: f"{Image.open(io.BytesIO(data)).format}-{len(data)}",
+)
+def test_pixels_are_pillows(tmp_path, data):
+    np.testing.assert_array_equal(dataset_of(tmp_path, [data])[0][0], pillow_pixels(data))
+
+
+def test_cmyk_is_within_a_level_of_pillow(tmp_path):
+    data = encode(Image.frombytes("CMYK", (53, 37), textured(37, 53, 4).tobytes()))
+    np.testing.assert_allclose(
+        dataset_of(tmp_path, [data])[0][0], pillow_pixels(data) * 1.0, atol=1
+    )
+
+
+def test_gray_is_luma(tmp_path):
+    jpeg, png = encode(PICTURE), encode(PICTURE, "PNG")
+    luma = Image.open(io.BytesIO(jpeg))
+    luma.draft("L", luma.size)
+    data = dataset_of(tmp_path, [jpeg, png], channels=1)
+    np.testing.assert_array_equal(data[0][0], np.atleast_3d(luma))
+    np.testing.assert_array_equal(data[1][0], pillow_pixels(png, "L"))
+
+
+def png_file(width, height, colour_type, rows, chunk_bytes=50):
+    def chunk(kind, body):
+        return struct.pack(">I", len(body)) + kind + body + zlib.crc32(kind + body).to_bytes(4)
+
+    stream = zlib.compress(rows)
+    pieces = [stream[i : i + chunk_bytes] for i in range(0, len(stream), chunk_bytes)]
+    header = chunk(b"IHDR", struct.pack(">IIB", width, height, 8) + bytes([colour_type, 0, 0, 0]))
+    data = b"".join(chunk(b"IDAT", piece) for piece in pieces)
+    return b"\x89PNG\r\n\x1a\n" + header + data + chunk(b"IEND", b"")
+
+
+@given(st.integers(1, 40), st.integers(1, 12), st.sampled_from([0, 2, 4, 6]), st.integers(0, 99))
+def test_every_png_filter_in_both_kernels(tmp_path, width, height, colour_type, seed):
+    rng = np.random.default_rng(seed)
+    row_bytes = width * {0: 1, 2: 3, 4: 2, 6: 4}[colour_type]
+    rows = b"".join(bytes([rng.integers(5)]) + rng.bytes(row_bytes) for _ in range(height))
+    png = png_file(width, height, colour_type, rows)
+    data = dataset_of(tmp_path, [png])
+    np.testing.assert_array_equal(data[0][0], pillow_pixels(png))
+    with portable_code():
+        np.testing.assert_array_equal(data[0][0], pillow_pixels(png))
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_exif_turns_a_photo_only_when_asked(tmp_path, format, orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    stored = encode(PICTURE, format, exif=exif)
+    upright = np.asarray(ImageOps.exif_transpose(Image.open(io.BytesIO(stored))))
+    data = dataset_of(tmp_path, [stored])
+    np.testing.assert_array_equal(data[0][0], pillow_pixels(stored))
+    (window,) = images_of(data, "decode(exif=True) | crop((20, 30), top=3, left=5)")
+    np.testing.assert_array_equal(window, upright[3:23, 5:35])
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"progressive": True}, {"format": "PNG"}, {"format": "GIF"}, {"format": "BMP"}],
+    ids=str,
+)
+def test_a_cut_image_is_an_error_even_if_the_crop_lies_above_the_cut(tmp_path, options):
+    whole = encode(textured(200, 64), **options)
+    cuts = [whole[: int(len(whole) * share)] for share in (0.002, 0.05, 0.5, 0.98)]
+    data = dataset_of(tmp_path, [whole] * 5 + cuts, on_error="skip")
+    loader = tonearm.Loader(data, 9, "crop(8)")
+    with pytest.warns(tonearm.TonearmWarning):
+        list(loader)
+    assert loader.skipped == [5, 6, 7, 8]
+
+
+def without_huffman_tables(jpeg):
+    while (start := jpeg.find(b"\xff\xc4")) >= 0:
+        jpeg = jpeg[:start] + jpeg[start + 2 + int.from_bytes(jpeg[start + 2 : start + 4]) :]
+    return jpeg
+
+
+def test_one_jpegs_tables_are_not_lent_to_the_next(tmp_path):
+    plain = encode(PICTURE)
+    data = dataset_of(tmp_path, [encode(PICTURE, optimize=True), without_huffman_tables(plain)])
+    np.testing.assert_array_equal(images_of(data, threads=1)[1], pillow_pixels(plain))
+
+
+@pytest.mark.parametrize(
+    ("bad", "problem"),
+    [
+        (b"", "empty"),
+        (b"<html>Not found</html>", "no known format"),
+        (encode(PICTURE)[:900] + b"\xff\xd9", "premature end"),
+        (png_file(60_000, 60_000, 2, b""), "over the limit"),
+        (png_file(4, 4, 0, bytes(10)), "PNG cannot be decoded"),
+        (png_file(1, 1, 0, b"\x09\x00"), "PNG cannot be decoded"),
+    ],
+    ids=["empty", "html", "short scan", "huge", "short rows", "bad filter"],
+)
+def test_a_bad_image_says_what_is_wrong(tmp_path, bad, problem):
+    with pytest.raises(tonearm.RecordError, match=f"record 1 .*{problem}"):
+        dataset_of(tmp_path, [encode(PICTURE), bad])[1]
+
+
+@pytest.mark.parametrize("name", ["decode_jpeg", "decode_png"])
+def test_pixels_are_tensorflows(tmp_path, name):
+    for case in golden(name).values():
+        data = dataset_of(tmp_path, [case["encoded"].tobytes()])
+        np.testing.assert_array_equal(images_of(data, "decode(dct='fast')")[0], case["output"])
+        np.testing.assert_array_equal(data[0][0], case.get("output_accurate", case["output"]))
+
+
+def test_other_peoples_image_files_give_tensorflows_pixels(tmp_path):
+    folder = shared("data/image-formats")
+    expected = {
+        name: facts["tf_channels_3"]["sha256"]
+        for name, facts in json.loads((folder / "expected.json").read_text()).items()
+        if "sha256" in facts.get("tf_channels_3", "")
+    }
+    data = dataset_of(tmp_path, [(folder / name).read_bytes() for name in expected])
+    actual = [hashlib.sha256(image.tobytes()).hexdigest() for image, _ in data]
+    assert dict(zip(expected, actual, strict=True)) == expected

@@ -1,0 +1,133 @@
+"""The five classic layouts open with no arguments."""
+
+import numpy as np
+import pytest
+
+import tonearm
+from support.batches import images_of
+from support.pictures import encode, pillow_pixels, textured
+from support.records import picture_row, write_records
+from support.shared import golden, shared
+
+
+@pytest.mark.parametrize(
+    ("layout", "suffix", "unlabelled"),
+    [
+        ("scene", "", None),
+        ("cifar_raw", "", None),
+        ("cifar_raw", ".zlib", None),
+        ("slim", "", 6),
+        ("imagenet_eval", "", None),
+        ("imagenet_eval", ".gz", None),
+        ("cifar", "", 7),
+    ],
+)
+def test_tensorflows_files_give_its_pixels_and_labels(layout, suffix, unlabelled):
+    expected = golden("records/expected")[layout]
+    data = tonearm.Dataset(shared(f"golden/records/{expected['file']}{suffix}"))
+    labels = [-1 if i == unlabelled else label for i, label in enumerate(expected["labels"])]
+    assert [label for _, label in data] == data.labels.tolist() == labels
+    for number, image in enumerate(images_of(data, "decode(dct='fast')")):
+        np.testing.assert_array_equal(image, expected[f"image{number}"], strict=True)
+
+
+def test_a_labels_file_names_only_the_records_that_it_fits():
+    folder = shared("golden/records")
+    assert tonearm.Dataset(folder, "train").classes == ["seatbelt", "no_seatbelt"]
+    cifar = tonearm.Dataset(folder / "cifar.tfrecord")
+    with pytest.warns(tonearm.TonearmWarning, match="is ignored"):
+        assert cifar.classes is None
+    assert cifar.num_classes == cifar.labels.max() + 1
+
+
+def assert_holds(data, pictures):
+    assert len(data) == len(pictures)
+    for (image, _), picture in zip(data, pictures, strict=True):
+        np.testing.assert_array_equal(image, picture, strict=True)
+
+
+def test_raw_pixels_of_varying_size(tmp_path):
+    pictures = [textured(20 + n, 30 - n) for n in range(4)]
+    # These two spell the start of a BMP file and of a JPEG.
+    pictures[0][0, 0], pictures[1][0, 0] = (66, 77, 0), (255, 216, 255)
+    assert_holds(
+        tonearm.Dataset(write_records(tmp_path / "a", map(picture_row, pictures))), pictures
+    )
+
+
+@pytest.mark.parametrize("axes", [(0, 1, 2), (2, 0, 1)], ids=["interleaved", "planar"])
+def test_raw_cifar_with_no_shape(tmp_path, axes):
+    splits = {"train": range(6), "validation": range(6, 9)}
+    for split, seeds in splits.items():
+        pictures = (textured(32, 32, seed=seed).transpose(axes) for seed in seeds)
+        rows = ({"image_raw": picture.tobytes(), "label": 1} for picture in pictures)
+        write_records(tmp_path / f"{split}.tfrecords", rows)
+    for split, seeds in splits.items():
+        assert_holds(tonearm.Dataset(tmp_path, split), [textured(32, 32, seed=s) for s in seeds])
+
+
+def test_slim_records_may_mix_raw_and_encoded(tmp_path):
+    picture = textured(9, 11)
+    jpeg = encode(picture)
+    size = {"image/height": 9, "image/width": 11}
+    rows = [
+        {"image/encoded": picture.tobytes(), "image/format": "raw"} | size,
+        {"image/encoded": jpeg, "image/format": "jpg"} | size,
+        {"image/encoded": encode(picture, "PNG"), "image/format": "JPEG"},
+    ]
+    data = tonearm.Dataset(write_records(tmp_path / "a", rows))
+    assert_holds(data, [picture, pillow_pixels(jpeg), picture])
+
+
+@pytest.mark.parametrize(
+    "dtype", ["uint8", "int8", "uint16", "int16", "uint32", "int32", "int64", "float32", "float64"]
+)
+@pytest.mark.parametrize("order", ["HWC", "CHW", "HWC-BGR"])
+def test_raw_pixels_as_the_user_describes_them(tmp_path, dtype, order):
+    picture = (textured(5, 7).astype(int) * 3 - 200).astype(dtype)
+    stored = {"HWC": picture, "CHW": picture.transpose(2, 0, 1), "HWC-BGR": picture[..., ::-1]}
+    path = write_records(tmp_path / "a", [{"x": stored[order].tobytes(), "y": 4}])
+    data = tonearm.Dataset(
+        path, image="x", label="y", shape=(5, 7, 3), dtype=dtype, pixel_order=order
+    )
+    assert_holds(data, [picture if dtype == "uint8" else picture.astype(np.float32)])
+    assert data[0][1] == 4
+
+
+def test_raw_channels_become_rgb_or_gray(tmp_path):
+    gray, rgba = textured(5, 7, 1), textured(5, 7, 4)
+    path = write_records(tmp_path / "a", map(picture_row, [gray, rgba]))
+    assert_holds(tonearm.Dataset(path), [gray.repeat(3, axis=2), rgba[..., :3]])
+    assert_holds(tonearm.Dataset(path, channels=1), [gray, pillow_pixels(encode(rgba, "PNG"), "L")])
+
+
+@pytest.mark.parametrize(
+    ("row", "remedy"),
+    [
+        ({"image": bytes(12_288)}, "shape="),
+        ({"image": bytes(400), "height": 10, "width": 10}, "dtype="),
+        ({"left": encode(textured(4, 4)), "right": encode(textured(4, 4))}, "image="),
+        ({"text": "words"}, "read_examples"),
+    ],
+)
+def test_doubt_names_the_argument_that_settles_it(tmp_path, row, remedy):
+    with pytest.raises(tonearm.TonearmError, match=remedy):
+        tonearm.Dataset(write_records(tmp_path / "a", [row]))
+
+
+@pytest.mark.parametrize(
+    ("change", "problem"),
+    [
+        ({"h": 4}, "105 bytes, which is not 4x7x3"),
+        ({"h": -5}, "size is given as -5x7"),
+        ({"h": 2**40}, "over the limit"),
+        ({"w": []}, "no height and width"),
+        ({"image": []}, "no image under 'image'"),
+        ({"image": [b"a", b"b"]}, "2 images"),
+    ],
+)
+def test_a_record_that_breaks_the_layout_is_an_error(tmp_path, change, problem):
+    row = picture_row(textured(5, 7))
+    data = tonearm.Dataset(write_records(tmp_path / "a", [row, row, row | change]))
+    with pytest.raises(tonearm.RecordError, match=f"record 2 .*{problem}"):
+        data[2]

@@ -1,0 +1,102 @@
+"""Finding shards and splits."""
+
+import pytest
+
+import tonearm
+from support.records import small_rows, write_records
+
+
+def make(folder, *names):
+    """The file at position n holds one record, whose label is n."""
+    return [write_records(folder / name, small_rows(1, n)) for n, name in enumerate(names)]
+
+
+def labels(*arguments):
+    return tonearm.Dataset(*arguments).labels.tolist()
+
+
+@pytest.mark.parametrize(
+    ("train", "validation"),
+    [
+        ("train.tfrecords", "validation.tfrecords"),
+        ("0x17_train_00000-of-00001.tfrecord", "0x17_validation_00000-of-00001.tfrecord"),
+        ("train-00000-of-00001", "validation-00000-of-00001"),
+        ("interval_Train.TFRecord", "restrained_VAL.TFRecord"),
+        ("myTrainSet.rec", "myValidSet.rec"),
+        ("test_images-train.tfrecord-00000-of-00001", "test_images-val.tfrecord-00000-of-00001"),
+        ("train/part-0", "val/part-0"),
+        ("training/train-0", "valid/train-0"),
+        ("train2017/a.tfrecord", "val2017/a.tfrecord"),
+        ("train/train.tfrecord", "train/validation.tfrecord"),
+    ],
+)
+def test_splits_are_found_by_name_or_folder(tmp_path, train, validation):
+    make(tmp_path, train, validation)
+    assert labels(tmp_path, "train") == [0]
+    assert labels(tmp_path, "val") == labels(tmp_path, "valid") == [1]
+    assert labels(tmp_path, "validation") == [1]
+    for source in (tmp_path, f"{tmp_path}/**/*"):
+        with pytest.raises(tonearm.UsageError, match="several splits: train, validation"):
+            tonearm.Dataset(source)
+
+
+def test_an_absent_split_lists_those_present(tmp_path):
+    make(tmp_path, "train.tfrecord", "other.tfrecord")
+    with pytest.raises(tonearm.UsageError, match=r"no split 'test'.*train.*other\.tfrecord"):
+        tonearm.Dataset(tmp_path, "test")
+
+
+def test_folders_and_globs_sort_by_name_and_lists_keep_their_order(tmp_path):
+    files = make(tmp_path, "b.tfrecord", "c.tfrecord", "a.tfrecord")
+    assert labels(tmp_path) == labels(f"{tmp_path}/*.tfrecord") == [2, 0, 1]
+    assert labels(files) == [0, 1, 2]
+
+
+def test_a_list_may_mix_splits_on_purpose(tmp_path):
+    assert labels(make(tmp_path, "val.tfrecord", "train.tfrecord")) == [0, 1]
+
+
+def test_side_files_and_empty_shards_are_passed_over(tmp_path):
+    folder = tmp_path / "odd [name] é"
+    make(folder, "train-0.tfrecord", "train-2.tfrecord", ".hidden/train-3.tfrecord")
+    for name in ("README", "train-0.tfrecord.idx", "._train-0.tfrecord", "info.json"):
+        (folder / name).write_text("0 100\n")
+    (folder / "train-1.tfrecord").touch()
+    assert labels(folder) == [0, 1]
+
+
+def test_a_missing_shard_is_a_warning(tmp_path):
+    make(tmp_path, "train-00000-of-00003", "train-00002-of-00003")
+    with pytest.warns(tonearm.TonearmWarning, match="only 2 of 3 shards.*number 1"):
+        assert labels(tmp_path) == [0, 1]
+
+
+def test_a_compressed_twin_is_a_warning(tmp_path):
+    make(tmp_path, "a.tfrecord", "a.tfrecord.gz")
+    with pytest.warns(tonearm.TonearmWarning, match="compressed copy"):
+        tonearm.Dataset(tmp_path)
+
+
+def test_a_dataset_outlives_a_change_of_directory(tmp_path, monkeypatch):
+    make(tmp_path, "a.tfrecord")
+    monkeypatch.chdir(tmp_path)
+    data = tonearm.Dataset("a.tfrecord")
+    monkeypatch.chdir("/")
+    assert data[0][1] == 0
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [("absent", "no file or folder"), ("", "no TFRecord files"), ("notes.txt", "TFRecord file")],
+)
+def test_sources_without_records(tmp_path, name, message):
+    (tmp_path / "notes.txt").write_text("These are some words, and no records.")
+    with pytest.raises(tonearm.TonearmError, match=message):
+        tonearm.Dataset(tmp_path / name)
+
+
+def test_an_empty_file_has_no_examples_and_is_no_dataset(tmp_path):
+    (path := tmp_path / "a.tfrecord").touch()
+    assert list(tonearm.read_examples(path)) == []
+    with pytest.raises(tonearm.TonearmError, match="no records"):
+        tonearm.Dataset(path)

@@ -1,0 +1,123 @@
+"""However a loop ends, nothing is left running or open."""
+
+import os
+import threading
+
+import pytest
+
+import tonearm
+from support.batches import run_python
+from tonearm import _cpus, ops
+
+PRELUDE = """
+import os, signal, sys, threading, time, warnings
+import numpy as np, tonearm
+warnings.simplefilter("ignore", DeprecationWarning)
+data = tonearm.Dataset(sys.argv[1])
+slow = tonearm.ops.Apply(lambda image, rng: time.sleep(0.02) or image)
+"""
+
+
+def resources():
+    return threading.active_count(), len(os.listdir("/dev/fd"))
+
+
+def test_threads_and_files_end_with_the_loop(photos):
+    loader = tonearm.Loader(photos, 2, "resize(8)", threads=3)
+    idle = resources()
+    for _ in loader:
+        assert threading.active_count() == idle[0] + 3
+        break
+    assert resources() == idle
+    with pytest.raises(ZeroDivisionError):
+        [1 / 0 for _ in loader]
+    list(loader)
+    assert resources() == idle
+
+
+def test_threads_and_files_end_with_a_workers_error(photos):
+    idle = resources()
+    with pytest.raises(ZeroDivisionError) as kept:
+        list(tonearm.Loader(photos, 2, ops.Apply(lambda image, rng: 1 / 0)))
+    assert kept.traceback
+    assert resources() == idle
+
+
+def test_ctrl_c_interrupts_a_long_batch(photo_folder):
+    result = run_python(
+        PRELUDE
+        + """
+seen = []
+def interrupt(image, rng):
+    seen.append(1)
+    if len(seen) == 3:
+        os.kill(os.getpid(), signal.SIGINT)
+    return image
+signal.signal(signal.SIGINT, signal.default_int_handler)
+recipe = [tonearm.ops.Apply(interrupt), slow]
+loader = tonearm.Loader(data.subset([0] * 3000), 3000, recipe, threads=1)
+try:
+    list(loader)
+except KeyboardInterrupt:
+    print(len(seen) < 3000, threading.active_count(), loader.state_dict()["delivered"])
+""",
+        photo_folder,
+    )
+    assert (result.stdout, result.stderr) == ("True 1 0\n", "")
+
+
+@pytest.mark.parametrize("recipe", ["'imagenet_train(300)'", "['resize(8)', slow]"])
+@pytest.mark.parametrize(("ending", "status"), [("", 0), ("sys.exit(3)", 3)])
+def test_the_interpreter_exits_cleanly_in_mid_epoch(photo_folder, recipe, ending, status):
+    code = f"batches = iter(tonearm.Loader(data, 4, {recipe}, threads=4)); next(batches); {ending}"
+    result = run_python(PRELUDE + code, photo_folder)
+    assert (result.returncode, result.stderr) == (status, "")
+
+
+def test_parent_and_child_both_finish_an_epoch_begun_before_a_fork(photo_folder):
+    result = run_python(
+        PRELUDE
+        + """
+def make():
+    return tonearm.Loader(data, 2, "imagenet_train(64)", shuffle=True, threads=4)
+expected = [images for images, _ in make()]
+for attempt in range(12):
+    batches = iter(make())
+    next(batches)
+    child = os.fork()
+    if child == 0 and attempt % 2:
+        sys.exit(0)
+    rest = [images for images, _ in batches]
+    assert all(np.array_equal(*pair) for pair in zip(rest, expected[1:], strict=True))
+    if child == 0:
+        sys.exit(0)
+    assert os.waitpid(child, 0)[1] == 0
+print("done")
+""",
+        photo_folder,
+    )
+    assert (result.stdout, result.stderr) == ("done\n", "")
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")
+def test_threads_default_to_the_cpus_allowed(photo_folder):
+    code = """
+os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+for _ in tonearm.Loader(data, 1):
+    sys.exit(threading.active_count())
+"""
+    assert run_python(PRELUDE + code, photo_folder).returncode == 2
+
+
+@pytest.mark.parametrize(("quota", "cpus"), [("250000 100000", 3), ("max 100000", 64)])
+def test_threads_respect_a_containers_quota(tmp_path, monkeypatch, quota, cpus):
+    (tmp_path / "cpu.max").write_text(f"{quota}\n")
+    monkeypatch.setattr(_cpus, "_CGROUPS", tmp_path)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
+    assert _cpus.usable_cpus() == cpus
+
+
+def test_importing_loads_nothing_heavy():
+    heavy = ["torch", "tensorflow", "PIL", "typer", "rich", "fsspec"]
+    code = f"import sys, tonearm; print([name for name in {heavy} if name in sys.modules])"
+    assert run_python(code).stdout == "[]\n"

@@ -1,0 +1,29 @@
+import os
+import subprocess
+import textwrap
+from pathlib import Path
+
+import pytest
+
+ENVIRONMENTS = Path(__file__).parents[2] / ".venvs"
+
+
+def _runner(name, prelude):
+    python = ENVIRONMENTS / name / "bin" / "python"
+    if not python.exists():
+        pytest.skip(f"needs {name} in an environment of its own: run `make {name}`")
+
+    def run(code, *arguments):
+        command = [python, "-c", prelude + textwrap.dedent(code), *map(str, arguments)]
+        environment = os.environ | {"TF_CPP_MIN_LOG_LEVEL": "3", "NO_GCE_CHECK": "true"}
+        result = subprocess.run(command, capture_output=True, text=True, env=environment)
+        assert result.returncode == 0, result.stderr
+        return result.stdout
+
+    return run
+
+
+@pytest.fixture
+def tensorflow():
+    """Runs code in a process that has TensorFlow, which tonearm's own never does."""
+    return _runner("tensorflow", "import json, sys, numpy as np, tensorflow as tf\n")

@@ -1,0 +1,161 @@
+"""Every fast path agrees with the plain one, for any recipe and any size."""
+
+import numpy as np
+import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+
+from support import reference
+from support.batches import drawn_steps, images_of, op_by_op, portable_code
+from support.pictures import encode, textured
+from support.records import dataset_of
+from support.shared import shared
+from tonearm import ops
+
+SIDES = st.one_of(st.integers(1, 4), st.integers(1, 70))
+SIZES = st.tuples(SIDES, SIDES)
+SOURCE_SIZES = st.one_of(SIZES, st.sampled_from([(1, 1), (1, 900), (700, 2), (150, 201)]))
+CHANNELS = st.sampled_from([3, 3, 1])
+
+CROPS = st.one_of(
+    st.builds(ops.CenterCrop, SIZES),
+    st.builds(ops.CropOrPad, SIZES),
+    st.builds(ops.CentralCrop, st.floats(0.05, 1)),
+    st.builds(ops.PadCrop, padding=st.integers(0, 9)),
+    st.just(ops.DistortedBox()),
+    st.sampled_from([ops.Flip(), ops.Flip(1)]),
+)
+TONES = st.sampled_from(
+    [
+        ops.Brightness(40),
+        ops.Contrast(0.2, 1.8),
+        ops.Standardize(),
+        ops.Clip(-0.5, 200),
+        ops.Normalize(0.4, 0.3),
+        ops.ValueRange(-1, 1, source=(0, 255)),
+    ]
+)
+COLOURS = st.sampled_from([ops.Saturation(0, 2), ops.Hue(0.5)])
+
+
+def resizes(*methods):
+    method = st.sampled_from(methods)
+    return st.one_of(
+        st.builds(ops.Resize, SIZES, method),
+        st.builds(ops.RandomResizedCrop, SIZES, method=method),
+        st.tuples(
+            st.builds(ops.ResizeShorter, st.integers(1, 9), method), st.builds(ops.CropOrPad, SIZES)
+        ),
+    )
+
+
+ANY_RESIZE = resizes("bilinear", "bicubic", "tf1", "tf2")
+RECIPES = st.lists(st.one_of(CROPS, ANY_RESIZE, TONES, COLOURS), min_size=1, max_size=6)
+
+
+def assert_close(actual, expected, recipe):
+    assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
+    # Standardising a nearly flat image magnifies rounding, by up to the root of its size.
+    magnifies = ops.Standardize() in recipe
+    tolerance = 0 if expected.dtype == np.uint8 else 2e-2 if magnifies else 1e-3
+    np.testing.assert_allclose(actual * 1.0, expected * 1.0, rtol=0, atol=tolerance)
+
+
+@settings(max_examples=500)
+@given(RECIPES, SOURCE_SIZES, CHANNELS, st.sampled_from(["raw", "float", "JPEG", "PNG"]))
+def test_fused_and_op_by_op_agree(tmp_path, recipe, size, channels, form):
+    picture = textured(*size)
+    stored = {"raw": picture, "float": picture.astype(np.float32)}.get(form)
+    data = dataset_of(
+        tmp_path, [encode(picture, form) if stored is None else stored], channels=channels
+    )
+    assert_close(images_of(data, recipe)[0], op_by_op(data, recipe), recipe)
+
+
+@settings(max_examples=300)
+@given(RECIPES, SOURCE_SIZES, CHANNELS, st.booleans())
+def test_vector_and_portable_kernels_give_the_same_bits(tmp_path, recipe, size, channels, last):
+    data = dataset_of(tmp_path, [textured(*size)], channels=channels)
+    (vector,) = images_of(data, recipe, channels_last=last)
+    with portable_code():
+        (portable,) = images_of(data, recipe)
+    np.testing.assert_array_equal(
+        vector if last else vector.transpose(1, 2, 0), portable, strict=True
+    )
+
+
+@settings(max_examples=300)
+@given(
+    st.lists(COLOURS, max_size=1),
+    st.lists(st.one_of(CROPS, resizes("tf1", "tf2"), TONES), max_size=5),
+    SIZES,
+    CHANNELS,
+)
+def test_results_follow_the_plain_formulas(tmp_path, colours, others, size, channels):
+    recipe, picture = colours + others, textured(*size, channels)
+    (actual,) = images_of(dataset_of(tmp_path, [picture], channels=channels), recipe)
+    assert_close(actual, reference.run_steps(picture, *drawn_steps(recipe, *size)), recipe)
+
+
+@settings(max_examples=300)
+@given(SOURCE_SIZES, SIZES, st.sampled_from([0, 1]), CHANNELS, st.booleans())
+@example((3000, 5), (2, 5), 1, 3, False)
+def test_antialiased_resizes_are_pillows(tmp_path, source, size, method, channels, floats):
+    picture = textured(*source, channels).astype(np.float32 if floats else np.uint8)
+    recipe = ops.Resize(size, ["bilinear", "bicubic"][method])
+    (actual,) = images_of(dataset_of(tmp_path, [picture], channels=channels), recipe)
+    difference = np.abs(actual * 1.0 - reference.resize(picture, *size, method))
+    assert actual.dtype == picture.dtype
+    assert difference.max() <= (1e-3 if floats else 2)
+    assert difference.size < 500 or difference.mean() < 0.15
+
+
+def test_statistics_of_a_large_white_image_do_not_overflow(tmp_path):
+    picture = np.full((700, 700, 3), 255, np.uint8)
+    picture[:9, :9] = textured(9, 9)
+    (actual,) = images_of(dataset_of(tmp_path, [picture]), "standardize")
+    np.testing.assert_allclose(actual, reference.standardize(picture), rtol=1e-5, atol=1e-5)
+
+
+def assert_windows_equal_the_whole(folder, jpeg, count, decode="decode", channels=3):
+    data = dataset_of(folder, [jpeg], channels=channels).subset([0] * count)
+    boxes = [decode, "distorted_box((0, 1), (0.02, 5), min_covered=0) | flip | distorted_box"]
+    whole_first = [decode, ops.Apply(lambda image, rng: image), boxes[1]]
+    for window, expected in zip(images_of(data, boxes), images_of(data, whole_first), strict=True):
+        np.testing.assert_array_equal(window, expected)
+
+
+@settings(max_examples=200)
+@given(
+    SOURCE_SIZES,
+    st.fixed_dictionaries(
+        {
+            "subsampling": st.sampled_from([0, 1, 2]),
+            "progressive": st.booleans(),
+            "restart_marker_blocks": st.sampled_from([0, 3]),
+        }
+    ),
+    st.sampled_from([ops.Decode(), ops.Decode("fast")]),
+    CHANNELS,
+)
+def test_windowed_and_whole_decoding_agree(tmp_path, size, options, decode, channels):
+    assert_windows_equal_the_whole(
+        tmp_path, encode(textured(*size), **options), 12, decode, channels
+    )
+
+
+def test_windows_of_unusual_jpegs(tmp_path):
+    files = sorted(shared("data/image-formats/jpeg").glob("*/*"))
+    assert files
+    for file in files:
+        assert_windows_equal_the_whole(tmp_path, file.read_bytes(), 60)
+
+
+@pytest.mark.parametrize(
+    "recipe", ["imagenet_eval(32, 36)", "imagenet_train(24)", "resize(20, 'tf2') | standardize"]
+)
+def test_reduced_decoding_is_close_and_is_used(tmp_path, recipe):
+    smooth = reference.resize(textured(30, 40), 601, 803, 1)
+    data = dataset_of(tmp_path, [encode(smooth)]).subset([0] * 8)
+    full, reduced = images_of(data, recipe), images_of(data, f"decode(reduce=True) | {recipe}")
+    assert 0 < np.abs(np.subtract(full, reduced)).mean() < 0.1

@@ -1,0 +1,117 @@
+"""Checksums, and tf.train.Example in all its forms."""
+
+import struct
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from support.batches import portable_code
+from support.shared import golden
+from tonearm import _native
+
+
+def bitwise_crc32c(data):
+    state = 0xFFFFFFFF
+    for byte in data:
+        state ^= byte
+        for _ in range(8):
+            state = state >> 1 ^ (0x82F63B78 if state & 1 else 0)
+    return state ^ 0xFFFFFFFF
+
+
+def test_crc32c_has_the_standard_check_value():
+    assert _native.crc32c(b"123456789") == 0xE3069283
+
+
+@pytest.mark.parametrize("length", [0, 1, 7, 8, 9, 1535, 1536, 1537, 3072, 5001])
+def test_hardware_and_table_crc_follow_the_definition(length):
+    data = np.random.default_rng(length).bytes(length)
+    with portable_code():
+        from_table = _native.crc32c(data)
+    assert _native.crc32c(data) == from_table == bitwise_crc32c(data)
+
+
+def field(number, *parts):
+    body = b"".join(parts)
+    return bytes([number << 3 | 2, len(body)]) + body
+
+
+def example(*features):
+    return field(1, *(field(1, field(1, b"a"), field(2, feature)) for feature in features))
+
+
+def parsed(payload):
+    return list(_native.parse_example(payload).get("a", []))
+
+
+SEVEN = field(3, field(1, b"\x07"))
+
+
+@pytest.mark.parametrize(
+    ("payload", "values"),
+    [
+        (example(field(3, b"\x08\x01", field(1, b"\x02\x03"), b"\x08\x04")), [1, 2, 3, 4]),
+        (example(field(2, b"\x0d" + struct.pack("<f", 1.5), field(1, bytes(4)))), [1.5, 0]),
+        (example(field(3, field(1, b"\xff" * 9 + b"\x01"))), [-1]),
+        (example(SEVEN + SEVEN), [7, 7]),
+        (example(SEVEN + field(1, field(1, b"x"))), [b"x"]),
+        (example(field(1, field(1, b"x")), SEVEN), [7]),
+        (example(SEVEN, b""), []),
+        (field(1, field(1, field(2, SEVEN), field(1, b"a"))), [7]),
+        (field(1, field(1, field(1, b"a"), field(2, SEVEN), field(2, SEVEN))), [7, 7]),
+        (example(SEVEN) + b"\x2b" + example(b"") + b"\x2c", [7]),
+    ],
+    ids=[
+        "packed and unpacked ints",
+        "packed and unpacked floats",
+        "negative",
+        "split list",
+        "the last kind wins",
+        "the last key wins",
+        "a duplicate with no kind",
+        "value before key",
+        "two values merge",
+        "an unknown group",
+    ],
+)
+def test_protobuf_rules(payload, values):
+    assert parsed(payload) == values
+
+
+@pytest.mark.parametrize(
+    "payload",
+    [
+        example(SEVEN)[:-1],
+        example(field(2, field(1, b"abc"))),
+        example(field(3, field(1, b"\x80"))),
+        example(field(3, field(1, b"\x80" * 11))),
+        b"\x0a" + b"\xff" * 9 + b"\x01",
+        b"\x2b",
+        b"\x00",
+    ],
+)
+def test_malformed_payloads_are_refused(payload):
+    with pytest.raises(_native.BadRecord):
+        _native.parse_example(payload)
+
+
+@given(st.binary(max_size=40), st.integers(0, 20))
+def test_any_bytes_parse_or_are_refused(noise, position):
+    sound = example(SEVEN, field(1, field(1, b"xyz")))
+    try:
+        features = _native.parse_example(sound[:position] + noise + sound[position:])
+    except _native.BadRecord:
+        return
+    assert all(isinstance(values, list | np.ndarray) for values in features.values())
+
+
+def test_wire_forms_agree_with_the_protobuf_library():
+    for name, case in golden("example_wire").items():
+        payload = case["serialized"].tobytes()
+        if "protobuf" in case:
+            assert parsed(payload) == case["protobuf"].tolist(), name
+        else:
+            with pytest.raises(_native.BadRecord):
+                parsed(payload)

@@ -1,0 +1,29 @@
+"""Textured pictures, on which a wrong crop, flip or channel cannot hide."""
+
+import io
+
+import numpy as np
+from PIL import Image
+
+
+def textured(height, width, channels=3, seed=0):
+    rng = np.random.default_rng([seed, height, width])
+    coarse = rng.integers(0, 256, (channels, height // 8 + 2, width // 8 + 2), dtype=np.uint8)
+    planes = [Image.fromarray(c).resize((width, height), Image.Resampling.BICUBIC) for c in coarse]
+    grain = rng.integers(-20, 21, (height, width, channels))
+    return np.clip(np.stack(planes, axis=-1) + grain, 0, 255).astype(np.uint8)
+
+
+def to_pillow(pixels):
+    return Image.fromarray(pixels[:, :, 0] if pixels.shape[2] == 1 else pixels)
+
+
+def encode(picture, format="JPEG", **options):
+    out = io.BytesIO()
+    image = to_pillow(picture) if isinstance(picture, np.ndarray) else picture
+    image.save(out, format, **options)
+    return out.getvalue()
+
+
+def pillow_pixels(data, mode="RGB"):
+    return np.atleast_3d(np.asarray(Image.open(io.BytesIO(data)).convert(mode)))
