@@ -1,0 +1,81 @@
+"""Images a second for tonearm and its peers, taking turns, each in a process of its own."""
+
+import argparse
+import statistics
+import sys
+from pathlib import Path
+
+from workloads import (
+    DATA,
+    SHARED,
+    WORKLOADS,
+    describe_machine,
+    last_line,
+    prepare_records,
+    python_with,
+)
+
+import tonearm
+from tonearm._loading.timing import time_loader
+
+# DALI goes before PyTorch, whose script reads the index that DALI's writes.
+PEERS = {
+    "tf.data": (python_with("tensorflow"), "peer_tfdata.py"),
+    "DALI (CPU)": (python_with("dali"), "peer_dali.py"),
+    "tfrecord + torchvision": (Path(sys.executable), "peer_torch.py"),
+}
+
+
+def run_tonearm(name: str, seconds: float) -> float:
+    workload = WORKLOADS[name]
+    loader = tonearm.Loader(
+        tonearm.Dataset(DATA / workload.file),
+        workload.batch_size,
+        workload.recipe,
+        shuffle=workload.shuffle,
+        one_hot=workload.one_hot,
+    )
+    time_loader(loader, 1)
+    timing = time_loader(loader, seconds)
+    assert timing.batch_dtype == "float32"
+    return timing.images_per_second
+
+
+def one_round(name: str, seconds: float) -> list[float]:
+    ours = last_line(sys.executable, __file__, name, "--alone", "--seconds", seconds)
+    theirs = [
+        last_line(python, SHARED / "bench" / script, name, DATA, seconds)
+        for python, script in PEERS.values()
+    ]
+    return [float(rate) for rate in (ours, *theirs)]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workloads", nargs="*", default=list(WORKLOADS), metavar="WORKLOAD")
+    parser.add_argument("--seconds", type=float, default=5)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--alone", action="store_true", help="run tonearm once, with no peers")
+    arguments = parser.parse_args()
+    prepare_records()
+    if arguments.alone:
+        for name in arguments.workloads:
+            print(round(run_tonearm(name, arguments.seconds)))
+        return
+
+    print(f"{describe_machine()}; median of {arguments.rounds} rounds of {arguments.seconds:g} s\n")
+    print(f"| Workload | tonearm | {' | '.join(PEERS)} | Against the fastest | Range of rounds |")
+    print("|---" * (len(PEERS) + 4) + "|")
+    for name in arguments.workloads:
+        rounds = [one_round(name, arguments.seconds) for _ in range(arguments.rounds)]
+        medians = [statistics.median(rates) for rates in zip(*rounds, strict=True)]
+        ratios = [ours / max(theirs) for ours, *theirs in rounds]
+        rates = " | ".join(f"{rate:,.0f}" for rate in medians)
+        spread = f"{min(ratios):.1f}–{max(ratios):.1f}×"
+        print(
+            f"| `{name}` | {rates} | {medians[0] / max(medians[1:]):.1f}× | {spread} |", flush=True
+        )
+
+
+if __name__ == "__main__":
+    main()

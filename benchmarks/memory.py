@@ -1,0 +1,76 @@
+"""Peak memory, its growth with the number of records, and start-up time. Linux only."""
+
+import itertools
+import json
+import os
+import statistics
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from workloads import DATA, describe_machine, last_line, prepare_records
+
+import tonearm
+
+BATCHES = 40
+
+
+def peak_bytes() -> int:
+    lines = Path("/proc/self/status").read_text().splitlines()
+    return 1024 * next(int(line.split()[1]) for line in lines if line.startswith("VmHWM"))
+
+
+def measure(folder: str, recipe: str, pause: float) -> None:
+    began = time.perf_counter()
+    data = tonearm.Dataset(folder)
+    loader = tonearm.Loader(data, 64, recipe, shuffle=True, drop_last=True)
+    first_batch = None
+    for _ in itertools.islice(loader, BATCHES):
+        first_batch = first_batch or time.perf_counter() - began
+        # A slow consumer lets the read-ahead fill, which is when memory peaks.
+        time.sleep(pause)
+    print(json.dumps([len(data), peak_bytes(), first_batch]))
+
+
+def report(file: str, recipe: str, copies: int, pause: float) -> None:
+    """Each link to the file is one more shard with an index of its own."""
+    results = []
+    with tempfile.TemporaryDirectory(dir=DATA) as scratch:
+        os.environ["TONEARM_CACHE_DIR"] = f"{scratch}/cache"
+        for count in (copies, 10 * copies):
+            folder = Path(scratch, str(count))
+            folder.mkdir()
+            for number in range(count):
+                (folder / f"{number}.tfrecord").hardlink_to(DATA / file)
+            # The first run builds the index, and the second finds it.
+            cold, warm = (
+                json.loads(last_line(sys.executable, __file__, folder, recipe, pause))
+                for _ in range(2)
+            )
+            results.append((cold[0], max(cold[1], warm[1])))
+            print(
+                f"| `{recipe}` | {cold[0]:,} | {results[-1][1] / 1e6:.1f} MB | "
+                f"{cold[2]:.2f} s | {warm[2]:.2f} s |"
+            )
+    (few, small), (many, large) = results
+    print(f"| | each further record | {(large - small) / (many - few):.0f} bytes | | |")
+
+
+def main() -> None:
+    prepare_records()
+    print(f"{describe_machine()}; batches of 64\n")
+    print("| Recipe | Records | Peak memory | First batch, no index | First batch, index cached |")
+    print("|---" * 5 + "|")
+    report("imagenet.tfrecord", "imagenet_train", copies=512, pause=0.1)
+    report("cifar-raw.tfrecord", "cifar_raw_train", copies=4, pause=0.01)
+    code = "import time; t = time.perf_counter(); import tonearm; print(time.perf_counter() - t)"
+    seconds = statistics.median(float(last_line(sys.executable, "-c", code)) for _ in range(9))
+    print(f"\n`import tonearm` takes {seconds:.2f} s, NumPy included.")
+
+
+if __name__ == "__main__":
+    if len(sys.argv) > 1:
+        measure(sys.argv[1], sys.argv[2], float(sys.argv[3]))
+    else:
+        main()
