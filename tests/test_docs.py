@@ -1,0 +1,28 @@
+"""The Python in the docs runs as it stands."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from support.pictures import encode, textured
+from support.records import picture_row, write_records
+
+ROOT = Path(__file__).parents[1]
+SNIPPETS = {
+    page.name: snippets
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    if (snippets := re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
+}
+
+
+@pytest.mark.parametrize("page", SNIPPETS)
+def test_snippets_run_in_order(tmp_path, monkeypatch, page):
+    pytest.importorskip("torch")
+    rows = (picture_row(encode(textured(40, 50, seed=n)), n % 3) for n in range(100))
+    write_records(tmp_path / "flowers" / "train.tfrecord", rows)
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    for snippet in SNIPPETS[page]:
+        exec(snippet, names)
+    assert "tonearm" in names
