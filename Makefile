@@ -28,6 +28,7 @@ format: .venv/group-lint
 bench: .venv/built .venv/group-peer tensorflow dali
 	$(BIN)/python benchmarks/loading.py
 	$(BIN)/python benchmarks/memory.py
+	$(BIN)/python benchmarks/packing.py
 
 clean:
 	rm -rf .venv .venvs build benchmarks/data

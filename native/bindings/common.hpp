@@ -50,5 +50,6 @@ template <typename T> nb::object to_numpy(std::vector<T> values) {
 void bind_records(nb::module_ &module);
 void bind_recipes(nb::module_ &module);
 void bind_loading(nb::module_ &module);
+void bind_packing(nb::module_ &module);
 
 } // namespace tonearm

@@ -22,4 +22,5 @@ NB_MODULE(_native, module) {
   bind_records(module);
   bind_recipes(module);
   bind_loading(module);
+  bind_packing(module);
 }

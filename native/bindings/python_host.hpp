@@ -14,6 +14,15 @@ inline nb::object image_array(std::shared_ptr<uint8_t> memory, Depth depth,
   return nb::cast(nb::ndarray<nb::numpy>(data, shape.size(), shape.data(), owner, nullptr, dtype));
 }
 
+inline nb::object copy_out(const Image &image) {
+  const std::shared_ptr<uint8_t> memory(new uint8_t[image.bytes()],
+                                        std::default_delete<uint8_t[]>());
+  copy_pixels(image, Image::packed(image.shape(), memory.get()));
+  const size_t shape[] = {size_t(image.size.height), size_t(image.size.width),
+                          size_t(image.channels)};
+  return image_array(memory, image.depth, shape);
+}
+
 class PythonHost final : public Host {
 public:
   explicit PythonHost(nb::handle hooks) : hooks_(hooks) {}
@@ -28,14 +37,8 @@ public:
 
   // The function gets a copy, since it may keep or change what it is given.
   Image apply(int function, const Image &image, uint64_t seed, Buffer &buffer) override {
-    const std::shared_ptr<uint8_t> memory(new uint8_t[image.bytes()],
-                                          std::default_delete<uint8_t[]>());
-    copy_pixels(image, Image::packed(image.shape(), memory.get()));
-    const size_t shape[] = {size_t(image.size.height), size_t(image.size.width),
-                            size_t(image.channels)};
     const nb::gil_scoped_acquire locked;
-    return copy_in(hooks_.attr("apply")(function, image_array(memory, image.depth, shape), seed),
-                   buffer);
+    return copy_in(hooks_.attr("apply")(function, copy_out(image), seed), buffer);
   }
 
 private:

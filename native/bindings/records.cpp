@@ -54,7 +54,11 @@ nb::dict parse_example(const nb::bytes &payload) {
 
 Feature to_feature(nb::handle values) {
   Feature feature;
-  if (nb::isinstance<nb::list>(values)) {
+  if (nb::isinstance<nb::bytes>(values)) {
+    feature = {Kind::bytes, {view(nb::borrow<nb::bytes>(values))}, {}, {}};
+  } else if (nb::isinstance<nb::int_>(values)) {
+    feature = {Kind::ints, {}, {}, {nb::cast<int64_t>(values)}};
+  } else if (nb::isinstance<nb::list>(values)) {
     for (const nb::handle value : values)
       feature.strings.push_back(view(nb::cast<nb::bytes>(value)));
     feature.kind = feature.strings.empty() ? Kind::none : Kind::bytes;

@@ -29,6 +29,10 @@ def real_number(name: str, value: Any, least: float = -1e30, most: float = 1e30)
     return int(value) if isinstance(value, numbers.Integral) else float(number)
 
 
+def seed(value: object) -> int:
+    return whole_number("seed", value, -(2**63), 2**64 - 1) % 2**64
+
+
 def switch(name: str, value: object) -> bool:
     if not isinstance(value, bool | np.bool_ | int) or value not in (0, 1):
         raise UsageError(f"{name} must be True or False, not {value!r}.")

@@ -23,6 +23,9 @@ class RecordError(TonearmError):
 
     __module__ = "tonearm"
 
+    # The cause alone, for lists that say where in their own way.
+    _problem = ""
+
     # The defaults let PyTorch rebuild the error from its message when a worker raises it.
     def __init__(
         self,

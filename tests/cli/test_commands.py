@@ -5,6 +5,7 @@ import pytest
 
 import tonearm
 from support.cli import tonearm_command
+from support.packing import class_folders
 from support.records import damage_record, small_rows, write_records
 
 
@@ -51,3 +52,18 @@ def test_a_wrong_call_exits_2(photo_folder, flags):
 
 def test_the_version_is_the_packages():
     assert tonearm_command("--version").stdout.startswith(f"tonearm {version('tonearm')} (libjpeg")
+
+
+def test_pack_prints_a_summary_or_json(tmp_path):
+    src = class_folders(tmp_path / "src", classes=["[red]a", "b\x1b[2J"])
+    (src / "[red]a" / "bad.jpg").touch()
+    assert "bad.jpg" in tonearm_command("pack", src, tmp_path / "out", status=1).stderr
+    flags = ["--skip-bad", "--val-fraction", 0.5, "--layout", "raw"]
+    summary = tonearm_command("pack", src, tmp_path / "out", *flags)
+    assert summary.stderr == ""
+    assert all(
+        part in summary.stdout for part in (r"[red]a, b\x1b[2J", "bad.jpg: the image is empty")
+    )
+    assert "--overwrite" in tonearm_command("pack", src, tmp_path / "out", status=2).stderr
+    printed = tonearm_command("pack", src, tmp_path / "out", *flags, "--overwrite", "--json").stdout
+    assert sum(json.loads(printed)["splits"].values()) == 12

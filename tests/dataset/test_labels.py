@@ -33,6 +33,9 @@ def classes_from(folder, text, labels=(0, 1, 2), name="labels.txt", **options):
         "0\tcat\n1\tratio 4:3\n2\t雪 é\n",
         "0 cat\n1 ratio 4:3\n2 雪 é\n",
         "cat\nratio 4:3\n雪 é\n",
+        "class_name\ncat\nratio 4:3\n雪 é\n",
+        "My pets, 2024\n\ncat\nratio 4:3\n雪 é\n",
+        "cat\n\nratio 4:3\n\n雪 é\n",
     ],
 )
 def test_a_labels_file_as_people_save_it(tmp_path, text):

@@ -27,3 +27,9 @@ def _runner(name, prelude):
 def tensorflow():
     """Runs code in a process that has TensorFlow, which tonearm's own never does."""
     return _runner("tensorflow", "import json, sys, numpy as np, tensorflow as tf\n")
+
+
+@pytest.fixture
+def dali():
+    imports = "import sys, numpy as np\nfrom pathlib import Path\n"
+    return _runner("dali", f"{imports}from nvidia.dali import fn, pipeline_def, tfrecord, types\n")

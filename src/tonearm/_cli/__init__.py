@@ -1,5 +1,6 @@
 """The `tonearm` command. Exit 0 is success, 1 a problem with the data, and 2 a wrong call."""
 
+import io
 import sys
 import warnings
 from typing import Annotated
@@ -8,7 +9,7 @@ import typer
 
 import tonearm
 from tonearm import _native
-from tonearm._cli import bench, demo, recipes
+from tonearm._cli import bench, demo, pack, recipes
 from tonearm._cli.terminal import show_problem, show_warning
 
 app = typer.Typer(
@@ -19,7 +20,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (demo.demo, recipes.recipes, bench.bench):
+for command in (demo.demo, pack.pack, recipes.recipes, bench.bench):
     app.command()(command)
 
 
@@ -43,6 +44,8 @@ def _options(
 
 def main() -> None:
     warnings.showwarning = show_warning
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="tonearm")
     except (tonearm.TonearmError, OSError) as error:

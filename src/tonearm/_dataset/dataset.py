@@ -76,7 +76,7 @@ class Dataset:
         skip = _checks.one_of("on_error", on_error, ON_ERROR) == "skip"
         pixel_hints = PixelHints.checked(image, shape, dtype, pixel_order)
         offset = _checks.whole_number("label_offset", label_offset, -(2**31), 2**31)
-        label_hints = LabelHints(label, offset, _checked_classes(classes))
+        label_hints = LabelHints(label, offset, checked_classes(classes))
 
         selection = select_shards(source, split)
         table = open_table(selection.shards, skip)
@@ -88,7 +88,7 @@ class Dataset:
 
         self._split = selection.split
         self._channels = int(channels)
-        self._pixels = infer_pixels(sample, pixel_hints)
+        self._pixels = infer_pixels(sample, pixel_hints, packed=selection.is_packed)
         self._records = SplitRecords(table, sample, label_hints, skip)
         self._classes = Classes(self._records, selection, label_hints, num_classes)
         # The record number at each position, unless the two are the same.
@@ -206,7 +206,7 @@ class Dataset:
         return digest.hexdigest()
 
 
-def _checked_classes(classes: Iterable[str] | None) -> list[str] | None:
+def checked_classes(classes: Iterable[str] | None) -> list[str] | None:
     if classes is None:
         return None
     listed = isinstance(classes, Iterable) and not isinstance(classes, str | Mapping | set)

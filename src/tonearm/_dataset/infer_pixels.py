@@ -18,7 +18,8 @@ _EXTENT_KEYS = (
 _CIFAR_BYTES = 32 * 32 * 3
 
 
-def infer_pixels(sample: Sample, hints: PixelHints) -> Pixels:
+def infer_pixels(sample: Sample, hints: PixelHints, *, packed: bool) -> Pixels:
+    """`packed` says that tonearm wrote the records, so their pixel order is known."""
     key = hints.key or _image_key(sample)
     pixels = Pixels(
         key,
@@ -34,6 +35,8 @@ def infer_pixels(sample: Sample, hints: PixelHints) -> Pixels:
                 f"dtype and pixel_order describe raw pixels, but {key!r} holds image files."
             )
         return replace(pixels, format_key=format_key)
+    if packed:
+        hints = replace(hints, order=pixels.order)
     return _settle_raw(sample, replace(pixels, raw=True), hints)
 
 

@@ -1,15 +1,17 @@
 """Reading class names from a labels.txt."""
 
+import itertools
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from tonearm._errors import TonearmError, printable
-from tonearm._records.faults import unreadable
+from tonearm._records.text import read_text
 
 MOST_CLASSES = 10_000_000
 
 _NUMBERED = re.compile(r"(\d{1,9})(?:\s*[:,;\t]\s*|\s+)(.*)")
+_TITLE = re.compile(r"#.+|.+:|(class|label|category)?[ _]?(classes|labels?|names?)|class", re.I)
 _ADVICE = "Correct the file, or pass classes=."
 
 
@@ -22,22 +24,12 @@ def find_names_file(folders: Sequence[Path]) -> Path | None:
 
 def read_names(path: Path) -> dict[int, str] | list[str]:
     """A dict for `id:name` lines, and a list for a file of bare names."""
-    try:
-        text = path.read_text("utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise TonearmError(
-            f"{printable(path)} is not UTF-8 (at byte {error.start}). Save it as UTF-8."
-        ) from None
-    except OSError as error:
-        raise unreadable(path, error) from None
-    if "\0" in text:
-        raise TonearmError(f"{printable(path)} is not UTF-8 text. Save it as UTF-8.")
-
+    text = read_text(path)
     stripped = enumerate((line.strip() for line in text.split("\n")), 1)
     lines = [(number, line) for number, line in stripped if line.strip(",;\t ")]
     matches = [_NUMBERED.fullmatch(line) for _, line in lines]
     if 2 * sum(map(bool, matches)) < len(lines) and not any(_is_slim(line) for _, line in lines):
-        return [line for _, line in lines]
+        return _bare_names(lines)
 
     names: dict[int, str] = {}
     for (number, line), match in zip(lines, matches, strict=True):
@@ -53,6 +45,14 @@ def read_names(path: Path) -> dict[int, str] | list[str]:
         if names.setdefault(label, match[2]) != match[2]:
             raise TonearmError(f"{where}: id {label} already has another name. {_ADVICE}")
     return names
+
+
+def _bare_names(lines: list[tuple[int, str]]) -> list[str]:
+    """A title would shift every name by one."""
+    numbers = [number for number, _ in lines]
+    set_apart = len(lines) > 2 and numbers[1] - numbers[0] > numbers[2] - numbers[1]
+    names = [line for _, line in lines[set_apart:]]
+    return list(itertools.dropwhile(_TITLE.fullmatch, names))
 
 
 def _is_slim(line: str) -> bool:

@@ -9,10 +9,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeAlias
 
+from tonearm._dataset.packed import packed_entries, warn_of_changes
 from tonearm._dataset.splits import UNNAMED, canonical, group_by_split, without_split_words
 from tonearm._errors import TonearmError, UsageError, listing, printable, warn
 from tonearm._records.compression import read_head, starts_with_record
 from tonearm._records.faults import unreadable
+from tonearm._records.manifest import OWN_FOLDER, files_in_transit, final_place
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Source: TypeAlias = PathLike | Iterable[PathLike]
@@ -37,6 +39,10 @@ class Selection:
     # Where files that describe the data may lie, nearest first.
     folders: list[Path]
 
+    @property
+    def is_packed(self) -> bool:
+        return set(map(final_place, self.shards)) <= packed_entries(self.shards).keys()
+
 
 def select_shards(source: Source, split: str | None) -> Selection:
     if split is not None and not isinstance(split, str):
@@ -58,10 +64,7 @@ def select_shards(source: Source, split: str | None) -> Selection:
         split = next(iter(available)) or None if len(available) == 1 else None
     else:
         split = canonical(split)
-        merged = {
-            name: [shard for groups, _ in found for shard in groups.get(name, [])]
-            for name in sorted(available)
-        }
+        merged = _merge(found)
         if split not in merged:
             raise UsageError(
                 f"There is no split {split!r} in {listing(items, 3)}, only: {_describe(merged)}."
@@ -69,10 +72,23 @@ def select_shards(source: Source, split: str | None) -> Selection:
         shards = merged.pop(split)
         others = list(merged.values())
 
-    if any(os.path.isdir(item) for item in items):
-        _warn_of_gaps(shards)
+    whole_folder = any(os.path.isdir(item) for item in items)
+    if whole_folder:
+        _warn_of_gaps([final_place(shard) for shard in shards])
+    warn_of_changes(shards, shards + [shard for group in others for shard in group], whole_folder)
     _warn_of_copies(shards)
     return Selection(shards, others, split, _side_folders(shards[0], found[0][1]))
+
+
+def shards_by_split(source: Source) -> dict[str, list[Path]]:
+    return _merge([_expand(item) for item in _items(source)])
+
+
+def _merge(found: list[tuple[dict[str, list[Path]], Path]]) -> dict[str, list[Path]]:
+    names = sorted({name for groups, _ in found for name in groups})
+    return {
+        name: [shard for groups, _ in found for shard in groups.get(name, [])] for name in names
+    }
 
 
 def _items(source: Source) -> list[str]:
@@ -105,9 +121,11 @@ def _expand(item: str) -> tuple[dict[str, list[Path]], Path]:
             raise TonearmError(f"{printable(item)}: no file or folder has that name.")
         files = [file for match in matches for file in _walk(match)]
         root = Path(os.path.commonpath([match.parent for match in matches]))
-    shards = _shards_among(sorted(set(files)))
+    shards = shards_among(sorted(set(files), key=final_place))
     if not shards:
         seen = f"It holds {listing((file.name for file in files), 5)}." if files else "It is empty."
+        if not files and (path / OWN_FOLDER).exists():
+            seen = "A pack into it has not finished."
         raise TonearmError(f"{printable(item)}: no TFRecord files were found. {seen}")
     return group_by_split(shards, root), root
 
@@ -126,11 +144,16 @@ def _walk(top: Path) -> Iterator[Path]:
             subfolders.clear()
             continue
         visited.add(real)
+        is_packed = OWN_FOLDER in subfolders
         subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
-        yield from (Path(folder, name) for name in names if not name.startswith("."))
+        arriving, passed_over = files_in_transit(Path(folder)) if is_packed else ([], set())
+        yield from arriving
+        yield from (
+            Path(folder, n) for n in names if not n.startswith(".") and n not in passed_over
+        )
 
 
-def _shards_among(files: Sequence[Path]) -> list[Path]:
+def shards_among(files: Sequence[Path]) -> list[Path]:
     """Content finds shards under any name. Names find the damaged ones, which must not vanish."""
     files = [file for file in files if not file.name.startswith(_TENSORBOARD)]
     sure = {file for file in files if _SHARD_NAME.search(file.name) or _holds_records(file)}

@@ -14,7 +14,7 @@ from tonearm._loading.hooks import Hooks
 from tonearm._loading.order import Batching, EpochOrder
 from tonearm._loading.ranks import check_ranks, resolve_ranks
 from tonearm._loading.read_ahead import ReadAhead
-from tonearm._loading.state import LARGEST_COUNT, State, checked_seed
+from tonearm._loading.state import LARGEST_COUNT, State
 from tonearm._recipes.plan import Plan
 from tonearm._recipes.text import Recipe
 
@@ -82,7 +82,7 @@ class Loader:
         self._batch_size = _checks.whole_number("batch_size", batch_size, 1)
         self._drop_last = _checks.switch("drop_last", drop_last)
         self._shuffle = _checks.switch("shuffle", shuffle)
-        self._seed = checked_seed(seed)
+        self._seed = _checks.seed(seed)
         self._threads = _checks.whole_number(
             "threads", usable_cpus() if threads is None else threads, 1, _MOST_THREADS
         )
@@ -158,7 +158,7 @@ class Loader:
                     "Pass the same order function, and make it depend on the epoch alone."
                 )
             _checks.whole_number("The state's delivered", saved.delivered, 0, len(order))
-        self._seed = checked_seed(saved.seed)
+        self._seed = _checks.seed(saved.seed)
         self._move_to((saved.epoch, saved.delivered))
 
     def __iter__(self) -> Iterator[tuple[Any, ...]]:

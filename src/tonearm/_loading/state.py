@@ -40,7 +40,7 @@ class State:
             raise UsageError(f"The state is incomplete: it has no {absent[0]!r}.")
         for name in ("epoch", "delivered", "records"):
             _checks.whole_number(f"The state's {name}", saved[name], 0, LARGEST_COUNT)
-        checked_seed(saved["seed"])
+        _checks.seed(saved["seed"])
         return cls(**{name: saved[name] for name in names})
 
     def require_same_data(self, records: int, data: str, shuffle: bool) -> None:
@@ -53,7 +53,3 @@ class State:
         else:
             return
         raise UsageError(f"The state was saved from other data than this dataset: {difference}.")
-
-
-def checked_seed(seed: object) -> int:
-    return _checks.whole_number("seed", seed, -(2**63), 2**64 - 1) % 2**64

@@ -29,7 +29,9 @@ class Place:
 
     def error(self, problem: str, advice: str = "") -> RecordError:
         message = f"{self}: {printable(problem)}.\n{advice}".strip()
-        return RecordError(message, str(self.shard), self.record, self.offset, self.filename)
+        error = RecordError(message, str(self.shard), self.record, self.offset, self.filename)
+        error._problem = problem
+        return error
 
 
 def unreadable(path: Path, error: OSError) -> TonearmError:

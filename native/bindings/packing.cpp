@@ -1,0 +1,80 @@
+// Work on many loose files in one call, since giving up the GIL for each costs more than the work.
+#include "bindings/python_host.hpp"
+#include "codecs/examine.hpp"
+#include "codecs/picture.hpp"
+#include "records/file.hpp"
+
+namespace tonearm {
+namespace {
+
+// Each result is what `work` gives for that input, or else the text of its failure.
+template <typename Work, typename Convert>
+nb::list for_each_unlocked(const std::vector<nb::bytes> &inputs, Work work, Convert convert) {
+  std::vector<Bytes> views;
+  for (const nb::bytes &input : inputs)
+    views.push_back(view(input));
+  std::vector<decltype(work(Bytes()))> results(views.size());
+  std::vector<std::string> problems(views.size());
+  {
+    const nb::gil_scoped_release unlocked;
+    for (size_t i = 0; i < views.size(); ++i)
+      try {
+        results[i] = work(views[i]);
+      } catch (const std::runtime_error &error) {
+        problems[i] = error.what();
+      }
+  }
+  nb::list converted;
+  for (size_t i = 0; i < views.size(); ++i)
+    converted.append(problems[i].empty() ? convert(std::move(results[i])) : nb::cast(problems[i]));
+  return converted;
+}
+
+std::vector<uint8_t> read_whole(Bytes path) {
+  const File file{std::string(as_text(path))};
+  const uint64_t size = file.size();
+  if (size > limits::record_bytes)
+    throw BadRecord("the file is longer than the limit of 2 GiB");
+  std::vector<uint8_t> content(size);
+  content.resize(file.read(0, content).size());
+  return content;
+}
+
+nb::list read_files(const std::vector<nb::bytes> &paths) {
+  return for_each_unlocked(paths, read_whole, [](std::vector<uint8_t> content) -> nb::object {
+    return to_python(content);
+  });
+}
+
+nb::list examine(const std::vector<nb::bytes> &files) {
+  Examiner examiner;
+  return for_each_unlocked(
+      files, [&](Bytes encoded) { return examiner.examine(encoded); },
+      [](std::optional<Facts> facts) -> nb::object {
+        if (!facts)
+          return nb::none();
+        return nb::make_tuple(facts->size.height, facts->size.width, facts->orientation);
+      });
+}
+
+nb::object decode(const nb::bytes &file, bool exif, nb::handle hooks) {
+  const Bytes encoded = view(file);
+  PythonHost host(hooks);
+  Picture picture({.exif = exif}, host);
+  {
+    const nb::gil_scoped_release unlocked;
+    picture.open_encoded(encoded);
+    picture.whole();
+  }
+  return copy_out(picture.whole());
+}
+
+} // namespace
+
+void bind_packing(nb::module_ &module) {
+  module.def("read_files", read_files);
+  module.def("examine", examine);
+  module.def("decode", decode);
+}
+
+} // namespace tonearm

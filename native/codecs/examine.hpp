@@ -1,0 +1,25 @@
+// Proof that an image file is whole, and the facts that a record states about it.
+#pragma once
+
+#include <optional>
+
+#include "codecs/png.hpp"
+
+namespace tonearm {
+
+struct Facts {
+  Size size;
+  int orientation;
+};
+
+class Examiner {
+public:
+  // Nothing for formats other than JPEG and PNG. Throws BadRecord for a damaged file.
+  std::optional<Facts> examine(Bytes encoded);
+
+private:
+  PngDecoder png_;
+  Buffer pixels_;
+};
+
+} // namespace tonearm

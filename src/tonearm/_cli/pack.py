@@ -1,0 +1,70 @@
+"""`tonearm pack`."""
+
+import warnings
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import tonearm
+from tonearm._cli import options
+from tonearm._cli.terminal import print_json
+
+_COLUMN = "The label file's column of {}: a heading, or a number from 1."
+
+
+def pack(
+    source: Annotated[
+        str, typer.Argument(help="A folder of images, MNIST or CIFAR files, or TFRecords.")
+    ],
+    out: Annotated[str, typer.Argument(help="The folder to write.")],
+    labels: Annotated[
+        list[Path] | None,
+        typer.Option(help="A CSV, TSV, text or JSON file of names and labels. May be repeated."),
+    ] = None,
+    file_column: Annotated[str | None, typer.Option(help=_COLUMN.format("file names"))] = None,
+    label_column: Annotated[str | None, typer.Option(help=_COLUMN.format("labels"))] = None,
+    no_label: options.NoLabel = False,
+    classes: Annotated[
+        Path | None, typer.Option(help="A file of class names: id:name lines, or a name a line.")
+    ] = None,
+    split: Annotated[
+        str | None, typer.Option(help="The split to pack, or the name for a source with one.")
+    ] = None,
+    val_fraction: Annotated[
+        float | None, typer.Option(help="The share of each training class to hold out.")
+    ] = None,
+    seed: Annotated[int, typer.Option(help="Decides the order and what is held out.")] = 0,
+    layout: Annotated[
+        str, typer.Option(help="slim keeps the image files. raw and scene store pixels.")
+    ] = "slim",
+    max_side: Annotated[
+        int | None, typer.Option(help="Shrink larger images to this longer side.")
+    ] = None,
+    quality: Annotated[
+        int | None, typer.Option(help="Store images as JPEG of this quality, from 1 to 100.")
+    ] = None,
+    shards: Annotated[
+        int | None, typer.Option(help="Shards in each split. By default, about 128 MB each.")
+    ] = None,
+    gzip: Annotated[bool, typer.Option("--gzip", help="Compress the shards.")] = False,
+    index: Annotated[bool, typer.Option("--index", help="Write index files for DALI.")] = False,
+    skip_bad: options.SkipBad = False,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace a set that tonearm packed in OUT.")
+    ] = False,
+    threads: options.Threads = None,
+    image: options.Image = None,
+    label: options.Label = None,
+    shape: options.Shape = None,
+    dtype: options.Dtype = None,
+    pixel_order: options.PixelOrder = None,
+    json: options.Json = False,
+) -> None:
+    """Write labelled images as shuffled TFRecord shards that any reader accepts."""
+    flags: dict[str, Any] = {name: value for name, value in locals().items() if name != "json"}
+    # The summary says it in full.
+    warnings.filterwarnings("ignore", "Left out ", tonearm.TonearmWarning)
+    flags["shape"] = options.parse_shape(shape)
+    result = tonearm.pack(**flags)
+    print_json(result) if json else print(result)

@@ -1,0 +1,1 @@
+"""From the images and labels that users have to shards that any reader accepts."""

@@ -1,0 +1,141 @@
+"""From a source's picture to the one that is stored, changed no more than it must be."""
+
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import numpy.typing as npt
+from PIL import Image, ImageOps
+
+from tonearm import _native
+from tonearm._dataset.formats import Decoder, format_of
+from tonearm._packing.items import Item
+
+_SHRUNK_QUALITY = 90
+_TURNED_QUALITY = 95
+# Above this, halving the colour resolution would lose more than the quality setting does.
+_BEST_SUBSAMPLED_QUALITY = 90
+_LONGEST_JPEG_SIDE = 65_500
+_PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16", "I;16B")
+
+
+class Stored(NamedTuple):
+    data: bytes
+    # "jpeg", "png" or "raw".
+    format: str
+    height: int
+    width: int
+    channels: int = 3
+    # Names of the counts in the summary that this picture adds to.
+    changes: tuple[str, ...] = ()
+
+
+class _Unusable(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Converter:
+    raw: bool
+    max_side: int | None
+    quality: int | None
+    turn_upright: bool
+
+    def convert(self, items: Sequence[Item | str]) -> list[Stored | str]:
+        """Decodes every file, and gives what is wrong with any that is not whole."""
+        files = [i.picture for i in items if isinstance(i, Item) and isinstance(i.picture, bytes)]
+        examined = iter(_native.examine(files))
+        results: list[Stored | str] = []
+        for item in items:
+            try:
+                if isinstance(item, str):
+                    results.append(item)
+                elif isinstance(item.picture, bytes):
+                    results.append(self._from_file(item.picture, next(examined)))
+                else:
+                    results.append(self._from_pixels(item.picture, ()))
+            except (_native.BadRecord, _Unusable) as error:
+                results.append(str(error))
+        return results
+
+    def _from_file(self, data: bytes, facts: tuple[int, int, int] | str | None) -> Stored:
+        if isinstance(facts, str):
+            raise _Unusable(facts)
+        if facts is None:
+            return self._from_other_format(data)
+        height, width, orientation = facts
+        is_jpeg = data[0] == 0xFF
+        original = Stored(data, "jpeg" if is_jpeg else "png", height, width)
+        turned = ("turned_upright",) if orientation != 1 and self.turn_upright else ()
+        must_change = self.raw or turned or self._too_large(height, width)
+        if not must_change and self.quality is None:
+            return original
+        stored = self._from_pixels(self._decode(data), turned, from_jpeg=is_jpeg)
+        if must_change:
+            return stored
+        return stored._replace(changes=("shrunk",)) if len(stored.data) < len(data) else original
+
+    def _from_other_format(self, data: bytes) -> Stored:
+        pixels = self._decode(data)
+        if pixels.dtype != np.uint8:
+            raise _Unusable("its pixels are 32-bit numbers, which no layout stores without loss")
+        with Image.open(io.BytesIO(data), formats=[format_of(data) or ""]) as image:
+            turned = self.turn_upright and image.getexif().get(0x0112, 1) in range(2, 9)
+            changes = (
+                *("converted",) * (not self.raw),
+                *("turned_upright",) * turned,
+                *("first_frame_only",) * getattr(image, "is_animated", False),
+            )
+            if self.raw or self.quality or self._too_large(*pixels.shape[:2]):
+                return self._from_pixels(pixels, changes)
+            # Straight from Pillow, to keep the alpha and the 16 bits that loading would drop.
+            upright = ImageOps.exif_transpose(image) if turned else image
+            exact = upright if upright.mode in _PNG_MODES else Image.fromarray(pixels)
+            return Stored(_encode(exact, "PNG"), "png", exact.height, exact.width, 3, changes)
+
+    def _decode(self, data: bytes) -> npt.NDArray[np.uint8]:
+        return _native.decode(data, self.turn_upright, Decoder())
+
+    def _too_large(self, height: int, width: int) -> bool:
+        return self.max_side is not None and max(height, width) > self.max_side
+
+    def _from_pixels(
+        self, pixels: npt.NDArray[np.uint8], changes: tuple[str, ...], *, from_jpeg: bool = False
+    ) -> Stored:
+        shrunk = self._too_large(*pixels.shape[:2])
+        quality = self.quality
+        if quality is None and from_jpeg:
+            quality = _SHRUNK_QUALITY if shrunk else _TURNED_QUALITY
+        if shrunk or quality or self.raw:
+            pixels = pixels[:, :, :3]
+        if shrunk:
+            pixels, changes = self._shrink(pixels), (*changes, "shrunk")
+        height, width, channels = pixels.shape
+        if self.raw:
+            return Stored(pixels.tobytes(), "raw", height, width, channels, changes)
+        if quality is None or max(height, width) > _LONGEST_JPEG_SIDE:
+            return Stored(
+                _encode(_to_pillow(pixels), "PNG"), "png", height, width, channels, changes
+            )
+        subsampling = "4:4:4" if quality > _BEST_SUBSAMPLED_QUALITY else "4:2:0"
+        data = _encode(_to_pillow(pixels), "JPEG", quality=quality, subsampling=subsampling)
+        return Stored(data, "jpeg", height, width, channels, changes)
+
+    def _shrink(self, pixels: npt.NDArray[np.uint8]) -> npt.NDArray[np.uint8]:
+        image = _to_pillow(pixels)
+        scale = (self.max_side or 1) / max(image.size)
+        width, height = (max(round(side * scale), 1) for side in image.size)
+        return np.atleast_3d(np.asarray(image.resize((width, height), Image.Resampling.LANCZOS)))
+
+
+def _to_pillow(pixels: npt.NDArray[np.uint8]) -> Image.Image:
+    return Image.fromarray(pixels[:, :, 0] if pixels.shape[2] == 1 else pixels)
+
+
+def _encode(image: Image.Image, format: str, **options: int | str) -> bytes:
+    out = io.BytesIO()
+    # No metadata: an orientation that has been applied must not be applied again.
+    image.save(out, format, exif=b"", icc_profile=None, **options)
+    return out.getvalue()

@@ -1,0 +1,89 @@
+"""Finding and reading loose image files."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tonearm import _native
+from tonearm._dataset.formats import format_of
+from tonearm._packing.items import Item
+from tonearm._records.compression import read_head
+from tonearm._records.faults import unreadable
+
+# The second group cannot be decoded. They count as images so that they are reported, not dropped.
+IMAGE_SUFFIXES = frozenset(
+    ("jpg", "jpeg", "jpe", "jfif", "png", "gif", "bmp", "webp", "tif", "tiff")
+) | frozenset(("heic", "heif", "avif", "jxl", "jp2", "ppm", "pgm", "pbm", "dng", "cr2", "nef"))
+_TEXT_SUFFIXES = frozenset(("txt", "csv", "tsv", "json", "xml", "md"))
+_LITTER = frozenset(
+    ("thumbs.db", "ehthumbs.db", "desktop.ini", "__macosx", "@eadir", "icon\r", "lost+found")
+) | frozenset(("$recycle.bin", "system volume information", "__pycache__"))
+
+
+@dataclass
+class Listing:
+    """Paths are relative to `root`, sorted, and written with forward slashes."""
+
+    root: Path
+    images: list[str] = field(default_factory=list)
+    others: list[str] = field(default_factory=list)
+
+
+def suffix_of(name: str) -> str:
+    stem, _, suffix = name.rpartition(".")
+    return suffix.lower() if stem else ""
+
+
+def list_files(root: Path, leave_out: Path) -> Listing:
+    listing = Listing(root)
+    _list_into(listing, "", {os.path.realpath(leave_out)})
+    listing.images.sort()
+    listing.others.sort()
+    return listing
+
+
+def _list_into(listing: Listing, prefix: str, barred: set[str]) -> None:
+    folder = listing.root / prefix
+    real = os.path.realpath(folder)
+    # A link may lead anywhere but back up to a folder that we are in.
+    if prefix and real in barred:
+        return
+    try:
+        with os.scandir(folder) as scanned:
+            entries = list(scanned)
+    except OSError as error:
+        raise unreadable(folder, error) from None
+    for entry in entries:
+        if entry.name.startswith(".") or entry.name.lower() in _LITTER:
+            continue
+        if entry.is_dir():
+            _list_into(listing, f"{prefix}{entry.name}/", barred | {real})
+        else:
+            (listing.images if _is_image(entry) else listing.others).append(prefix + entry.name)
+
+
+def _is_image(entry: os.DirEntry[str]) -> bool:
+    suffix = suffix_of(entry.name)
+    if not entry.is_file():
+        # A dangling link is a lost image. Opening a pipe would wait for ever.
+        return suffix in IMAGE_SUFFIXES and not os.path.exists(entry.path)
+    if suffix in IMAGE_SUFFIXES:
+        return True
+    return suffix not in _TEXT_SUFFIXES and format_of(read_head(Path(entry.path))) is not None
+
+
+class FileItems:
+    def __init__(self, listing: Listing) -> None:
+        self._root = os.path.join(listing.root, "")
+        self._names = listing.images
+
+    def load(self, positions: Sequence[int]) -> list[Item | str]:
+        paths = [os.fsencode(self._root + self._names[position]) for position in positions]
+        return [
+            content if isinstance(content, str) else Item(content, path.rpartition(b"/")[2])
+            for path, content in zip(paths, _native.read_files(paths), strict=True)
+        ]
+
+    def describe(self, position: int) -> str:
+        return self._root + self._names[position]

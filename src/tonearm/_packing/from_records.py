@@ -1,0 +1,87 @@
+"""Existing TFRecords as a source."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tonearm._dataset.dataset import Dataset
+from tonearm._dataset.sources import Source, shards_by_split
+from tonearm._errors import RecordError, TonearmError, TonearmWarning, UsageError, printable
+from tonearm._packing.items import Collection, Item, Part
+from tonearm._records.features import Example, stored_filename
+
+
+class _RecordItems:
+    def __init__(self, dataset: Dataset) -> None:
+        self._dataset = dataset
+        self._table = dataset._records.table
+        self._pixels = pixels = dataset._pixels
+        self._label = dataset._records.label
+        # The new layout states these afresh.
+        self._replaced = {pixels.key, pixels.format_key, *(extent.key for extent in pixels.extents)}
+        self._replaced -= set() if pixels.raw else {"image/channels"}
+        self._replaced |= {self._label.key} if self._label else set()
+
+    def load(self, positions: Sequence[int]) -> list[Item | str]:
+        return [self._item(position) for position in positions]
+
+    def describe(self, position: int) -> str:
+        return str(self._table.place(position))
+
+    def _item(self, record: int) -> Item | str:
+        try:
+            example = self._table.example(record)
+            picture = self._picture(record, example)
+            if self._label:
+                self._label.number(
+                    example.get(self._label.key, []), self._dataset._classes.numbering
+                )
+        except RecordError as error:
+            return error._problem
+        except ValueError as error:
+            return f"its label {error}"
+        others = {key: values for key, values in example.items() if key not in self._replaced}
+        return Item(picture, (stored_filename(example) or "").encode(), others)
+
+    def _picture(self, record: int, example: Example) -> Any:
+        stored = example.get(self._pixels.key, [])
+        mark = example.get(self._pixels.format_key, [])
+        marked_raw = isinstance(mark, list) and mark in ([b"raw"], [b"RAW"])
+        if isinstance(stored, list) and len(stored) == 1 and not (self._pixels.raw or marked_raw):
+            return stored[0]
+        image = self._dataset[record][0]
+        if image.dtype != np.uint8:
+            raise TonearmError(
+                f"{self.describe(record)} holds pixels that are not uint8, which no layout stores."
+            )
+        is_gray = len(stored[0]) == image.shape[0] * image.shape[1]
+        return image[:, :, :1] if is_gray else image
+
+
+def from_records(
+    source: Source,
+    split: str | None,
+    classes: Mapping[int, str] | None,
+    options: Mapping[str, Any],
+    out: Path,
+) -> Collection:
+    names = [classes.get(n, str(n)) for n in range(max(classes) + 1)] if classes else None
+    present = shards_by_split(source)
+    for shard in (shard for shards in present.values() for shard in shards):
+        if shard.resolve().parent == out.resolve():
+            raise UsageError(
+                f"The output folder holds {printable(shard)}, which is part of the source."
+            )
+    parts = {}
+    known: dict[int, str] = {}
+    for name in [split] if split in present else present:
+        # Damage is not passed over: each bad record is met again, and listed, when it is loaded.
+        dataset = Dataset(source, name, classes=names, on_error="skip", **options)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Skipped ", TonearmWarning)
+            known |= dict(enumerate(dataset.classes or []))
+            parts[name] = Part.whole(_RecordItems(dataset), dataset.labels)
+    return Collection("TFRecords", parts, known, turn_upright=False)

@@ -1,0 +1,65 @@
+"""What every source of labelled images boils down to."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
+
+import numpy as np
+import numpy.typing as npt
+
+from tonearm._errors import printable
+from tonearm._records.features import Example, Numbers
+
+
+class Item(NamedTuple):
+    # An image file's bytes, or H×W×C pixels with 1, 3 or 4 channels.
+    picture: bytes | npt.NDArray[np.uint8]
+    filename: bytes = b""
+    features: Example | None = None
+
+
+class Items(Protocol):
+    """Safe to use from several threads."""
+
+    def load(self, positions: Sequence[int]) -> Sequence[Item | str]:
+        """An item, or else what is wrong with it, for each position."""
+
+    def describe(self, position: int) -> str:
+        """How the user would find that item."""
+
+
+@dataclass(frozen=True)
+class Part:
+    """One split: some of a source's items, and their labels."""
+
+    items: Items
+    positions: Numbers
+    labels: Numbers
+
+    @classmethod
+    def whole(cls, items: Items, labels: npt.ArrayLike) -> "Part":
+        numbers = np.asarray(labels, np.int64)
+        return cls(items, np.arange(len(numbers)), numbers)
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def describe(self, index: int) -> str:
+        return printable(self.items.describe(int(self.positions[index])))
+
+    def take(self, chosen: npt.NDArray[np.int64 | np.bool_]) -> "Part":
+        return Part(self.items, self.positions[chosen], self.labels[chosen])
+
+
+@dataclass
+class Collection:
+    """A source that names no split has one part, under the empty name."""
+
+    kind: str
+    parts: dict[str, Part]
+    classes: dict[int, str]
+    # Records keep the pixels that their readers have always seen, and that their boxes refer to.
+    turn_upright: bool = True
+    rows_without_image: list[str] = field(default_factory=list)
+    images_without_label: list[str] = field(default_factory=list)
+    other_files: list[str] = field(default_factory=list)

@@ -1,0 +1,164 @@
+"""`tonearm.pack`."""
+
+import os
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy.typing as npt
+
+from tonearm import _checks
+from tonearm._cpus import usable_cpus
+from tonearm._dataset.dataset import checked_classes
+from tonearm._dataset.names_file import read_names
+from tonearm._dataset.sources import PathLike, shards_among
+from tonearm._dataset.splits import canonical
+from tonearm._errors import TonearmError, UsageError, listing, printable, warn
+from tonearm._packing.arrange import arrange
+from tonearm._packing.layouts import LAYOUTS
+from tonearm._packing.numbering import tidy
+from tonearm._packing.output import open_output
+from tonearm._packing.packer import Packer, Settings
+from tonearm._packing.result import PackResult
+from tonearm._packing.sources import SourceOptions, collect
+
+_MOST_SHARDS = 99_999
+
+
+def pack(
+    source: PathLike | Iterable[Any],
+    out: PathLike,
+    *,
+    labels: PathLike | Sequence[PathLike] | None = None,
+    file_column: str | int | None = None,
+    label_column: str | int | None = None,
+    no_label: bool = False,
+    classes: PathLike | Iterable[str] | None = None,
+    split: str | None = None,
+    val_fraction: float | None = None,
+    seed: int = 0,
+    layout: Literal["slim", "raw", "scene"] = "slim",
+    max_side: int | None = None,
+    quality: int | None = None,
+    shards: int | None = None,
+    gzip: bool = False,
+    index: bool = False,
+    skip_bad: bool = False,
+    overwrite: bool = False,
+    threads: int | None = None,
+    image: str | None = None,
+    label: str | None = None,
+    shape: Sequence[int] | None = None,
+    dtype: npt.DTypeLike | None = None,
+    pixel_order: Literal["HWC", "CHW", "HWC-BGR"] | None = None,
+) -> PackResult:
+    """Write labelled images to the folder `out` as shuffled TFRecord shards.
+
+    `source` is a folder of images, of MNIST or CIFAR files, or of TFRecords, or any iterable of
+    (image, label). The keywords are the flags of `tonearm pack`, which docs/packing.md describes.
+    """
+    settings = Settings(
+        _checks.one_of("layout", layout, LAYOUTS),
+        None if max_side is None else _checks.whole_number("max_side", max_side, 1),
+        None if quality is None else _checks.whole_number("quality", quality, 1, 100),
+        None if shards is None else _checks.whole_number("shards", shards, 1, _MOST_SHARDS),
+        _checks.switch("gzip", gzip),
+        _checks.switch("index", index),
+        _checks.switch("skip_bad", skip_bad),
+        usable_cpus() if threads is None else _checks.whole_number("threads", threads, 1, 1024),
+    )
+    if val_fraction is not None and _checks.real_number("val_fraction", val_fraction, 0, 1) == 1:
+        raise UsageError("--val-fraction must be below 1.")
+    seed = _checks.seed(seed)
+    for wrong, message in (
+        (gzip and index, "--index is for DALI, which cannot read --gzip shards."),
+        (quality and layout != "slim", f"--quality is for JPEG, and the {layout} layout is raw."),
+        (labels and no_label, "--labels and --no-label contradict each other."),
+        (not labels and (file_column or label_column), "Choosing a column needs --labels."),
+    ):
+        if wrong:
+            raise UsageError(message)
+    described = {
+        "image": image,
+        "label": label,
+        "shape": shape,
+        "dtype": dtype,
+        "pixel_order": pixel_order,
+    }
+    options = SourceOptions(
+        [
+            _local(path)
+            for path in ([labels] if isinstance(labels, str | os.PathLike) else labels or [])
+        ],
+        file_column,
+        label_column,
+        _checks.switch("no_label", no_label),
+        _given_classes(classes),
+        _checked_split(split),
+        {name: value for name, value in described.items() if value is not None},
+    )
+
+    folder = _local(out)
+    try:
+        with open_output(folder, _checks.switch("overwrite", overwrite)) as output:
+            collection = collect(source, options, output)
+            parts = {name: part for name, part in collection.parts.items() if len(part)}
+            if not parts:
+                raise TonearmError("The source has no images.")
+            parts = arrange(parts, options.split, val_fraction, seed)
+            result = Packer(collection, settings, output).run(parts)
+    except OSError as error:
+        where = f" ({printable(error.filename)})" if error.filename else ""
+        raise TonearmError(
+            f"Packing into {printable(folder)} failed: {error.strerror or error}{where}."
+        ) from error
+    _warn_of_losses(result, folder)
+    return result
+
+
+def _local(path: PathLike) -> Path:
+    if (
+        not isinstance(path, str | os.PathLike)
+        or not os.fspath(path)
+        or re.match(r"\w+://", str(path))
+    ):
+        raise UsageError(f"{path!r} is not a local path.")
+    return Path(path).expanduser()
+
+
+def _checked_split(split: str | None) -> str | None:
+    if split is not None and not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,63}", str(split)):
+        raise UsageError(
+            f"--split must be a word of letters, digits and underscores, not {split!r}."
+        )
+    return split and canonical(split)
+
+
+def _given_classes(classes: PathLike | Iterable[str] | None) -> dict[int, str] | None:
+    if classes is None:
+        return None
+    read = (
+        read_names(_local(classes))
+        if isinstance(classes, str | os.PathLike)
+        else checked_classes(classes)
+    )
+    names = {
+        n: tidy(name)
+        for n, name in (read.items() if isinstance(read, dict) else enumerate(read or []))
+    }
+    if not names or not all(names.values()):
+        raise UsageError("--classes must give a name for each class.")
+    return names
+
+
+def _warn_of_losses(result: PackResult, folder: Path) -> None:
+    """A caller who drops the result must still hear of these."""
+    if left_out := [*result.bad, *result.images_without_label]:
+        warn(f"Left out {len(left_out):,} bad or unlabelled images: {listing(left_out, 3)}.")
+    beside = [path for path in sorted(folder.glob("[!.]*")) if path.name not in set(result.shards)]
+    if strangers := shards_among(beside):
+        warn(
+            f"{printable(folder)} also holds {listing((path.name for path in strangers), 3)}, "
+            "which a reader of the folder will take for part of the set."
+        )

@@ -1,0 +1,73 @@
+"""What a pack did."""
+
+from dataclasses import dataclass, field
+
+from rich.filesize import decimal
+
+from tonearm._errors import listing, printable
+
+
+@dataclass(frozen=True)
+class PackResult:
+    """`str(result)` is the summary that `tonearm pack` prints."""
+
+    out: str
+    source_kind: str
+    layout: str
+    # Records in each split.
+    splits: dict[str, int]
+    # `classes[label]` is that label's name.
+    classes: list[str] | None
+    shards: list[str]
+    bytes: int
+    # Counts of records.
+    unlabelled: int = 0
+    converted: int = 0
+    turned_upright: int = 0
+    shrunk: int = 0
+    first_frame_only: int = 0
+    # What was left out. `bad` gives the problem with each image.
+    bad: dict[str, str] = field(default_factory=dict)
+    images_without_label: list[str] = field(default_factory=list)
+    rows_without_image: list[str] = field(default_factory=list)
+    other_files: list[str] = field(default_factory=list)
+
+    def __str__(self) -> str:
+        rows = [(split, f"{count:,}") for split, count in self.splits.items()]
+        if self.classes:
+            rows.append(("classes", f"{len(self.classes):,}: {listing(self.classes, 10)}"))
+        rows.append(
+            ("shards", f"{len(self.shards):,} in the {self.layout} layout, {decimal(self.bytes)}")
+        )
+        counts = {
+            "with no label": self.unlabelled,
+            "converted from other formats": self.converted,
+            "turned upright": self.turned_upright,
+            "shrunk": self.shrunk,
+            "first frame only": self.first_frame_only,
+        }
+        rows += [(what, f"{count:,}") for what, count in counts.items() if count]
+        total = sum(self.splits.values())
+        lines = [f"Packed {total:,} images from {self.source_kind} into {printable(self.out)}"]
+        lines += _aligned(rows)
+
+        left_out = {
+            "images with no label": self.images_without_label,
+            "rows with no image": self.rows_without_image,
+            "files that are not images": self.other_files,
+        }
+        rows = [(what, f"{len(n):,}: {listing(n, 5)}") for what, n in left_out.items() if n]
+        if self.bad:
+            rows.append(("bad images", f"{len(self.bad):,}:"))
+        if rows:
+            lines += ["Left out", *_aligned(rows)]
+        return "\n".join(lines + [f"    {line}" for line in describe_bad(self.bad)])
+
+
+def describe_bad(bad: dict[str, str]) -> list[str]:
+    return [printable(f"{name}: {problem}") for name, problem in bad.items()]
+
+
+def _aligned(rows: list[tuple[str, str]]) -> list[str]:
+    width = max(len(heading) for heading, _ in rows)
+    return [f"  {heading:<{width}}  {text}" for heading, text in rows]

@@ -1,0 +1,104 @@
+"""Recognising what kind of source the user gave."""
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tonearm._dataset.dataset import Dataset
+from tonearm._dataset.sources import shards_among
+from tonearm._errors import TonearmError, UsageError, listing, printable
+from tonearm._packing.binary import from_binary_files
+from tonearm._packing.files import Listing, list_files
+from tonearm._packing.folders import from_folders
+from tonearm._packing.from_python import from_pairs
+from tonearm._packing.from_records import from_records
+from tonearm._packing.items import Collection
+from tonearm._packing.label_files import from_label_files
+from tonearm._packing.output import Output
+
+_ARCHIVES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.xz", ".tar.bz2", ".7z")
+
+
+@dataclass(frozen=True)
+class SourceOptions:
+    label_files: list[Path]
+    file_column: str | int | None
+    label_column: str | int | None
+    no_label: bool
+    classes: Mapping[int, str] | None
+    split: str | None
+    # Arguments for Dataset, when the source is records.
+    record_options: Mapping[str, Any]
+
+
+def collect(source: Any, options: SourceOptions, output: Output) -> Collection:
+    is_path = isinstance(source, str | os.PathLike)
+    is_paths = isinstance(source, list | tuple) and all(
+        isinstance(s, str | os.PathLike) for s in source
+    )
+    if not is_path and not (is_paths and source):
+        if not isinstance(source, Iterable) and not hasattr(source, "__getitem__"):
+            raise UsageError(
+                f"source must be a path or an iterable of (image, label), not {source!r}."
+            )
+        _refuse_unused(options, "an iterable")
+        classes = options.classes
+        if isinstance(source, Dataset) and source.classes and not classes:
+            classes = dict(enumerate(source.classes))
+        return from_pairs(source, classes, output.scratch)
+
+    path = Path(os.path.abspath(os.path.expanduser(source))) if is_path else None
+    files = None
+    if path and path.is_dir():
+        if path.resolve() == output.folder.resolve():
+            raise UsageError("The output must be another folder than the source.")
+        files = list_files(path, output.folder)
+        others = [path / name for name in files.others]
+    else:
+        others = [path] if path and path.is_file() else []
+        if others and others[0].name.lower().endswith(_ARCHIVES):
+            raise TonearmError(
+                f"{printable(source)} is an archive. Unpack it, and give the folder."
+            )
+
+    records = shards_among(others)
+    if files and files.images and (options.label_files or not records or _in_folders(files)):
+        return _from_images(files, options)
+    if not records and (binary := from_binary_files(others, output.scratch)):
+        _refuse_unused(options, binary.kind)
+        binary.classes = dict(options.classes or binary.classes)
+        return binary
+    if files and not records:
+        seen = f"It holds {listing(files.others, 5)}." if files.others else "It is empty."
+        raise TonearmError(
+            f"{printable(source)} has no images, TFRecords, MNIST files or CIFAR batches. {seen}"
+        )
+    _refuse_unused(options, "TFRecords", records=True)
+    record_options = {**options.record_options, **({"label": False} if options.no_label else {})}
+    return from_records(source, options.split, options.classes, record_options, output.folder)
+
+
+def _in_folders(files: Listing) -> bool:
+    """A picture or two beside shards is a preview. Folders of them are the data."""
+    return len({name.rpartition("/")[0] for name in files.images} - {""}) > 1
+
+
+def _from_images(files: Listing, options: SourceOptions) -> Collection:
+    if options.record_options:
+        flag = next(iter(options.record_options)).replace("_", "-")
+        raise UsageError(f"--{flag} describes existing TFRecords, but the source is images.")
+    if options.label_files:
+        return from_label_files(
+            files, options.label_files, options.file_column, options.label_column, options.classes
+        )
+    return from_folders(files, options.classes, labelled=not options.no_label)
+
+
+def _refuse_unused(options: SourceOptions, kind: str, *, records: bool = False) -> None:
+    given: dict[str, object] = {"labels": options.label_files}
+    if not records:
+        given |= {"no_label": options.no_label, **dict.fromkeys(options.record_options, True)}
+    for name in (name for name, value in given.items() if value):
+        raise UsageError(f"--{name.replace('_', '-')} does not apply when the source is {kind}.")

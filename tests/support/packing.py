@@ -1,0 +1,40 @@
+"""Making folders of images, and looking into packed sets."""
+
+import zlib
+
+import tonearm
+from support.pictures import encode, textured
+
+
+def picture_for(name):
+    return textured(12, 16, seed=zlib.crc32(name.encode(errors="surrogateescape")))
+
+
+def make_images(folder, *names):
+    """Each file's content follows from its name."""
+    for name in names:
+        path = folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(
+            encode(picture_for(name), "PNG" if name.lower().endswith("png") else "JPEG")
+        )
+    return folder
+
+
+def class_folders(folder, per_class=6, classes=("cat", "dog", "emu")):
+    return make_images(folder, *(f"{c}/{c}{n}.jpg" for c in classes for n in range(per_class)))
+
+
+def labels_by_file(out, split=None):
+    data = tonearm.Dataset(out, split)
+    names = [name.decode() for name in data.column("image/filename")]
+    return dict(zip(names, data.labels.tolist(), strict=True))
+
+
+def names_by_file(out, split=None):
+    classes = tonearm.Dataset(out, split).classes
+    return {name: classes[label] for name, label in labels_by_file(out, split).items()}
+
+
+def snapshot(folder):
+    return {str(p.relative_to(folder)): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
