@@ -14,6 +14,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "base/bytes.hpp"
+#include "bindings/gil.hpp"
 
 namespace tonearm {
 

@@ -40,7 +40,7 @@ std::shared_ptr<Batch> new_batch(const Job &job, const Vector<int64_t> &records,
 std::shared_ptr<Batch> run_here(const Job &job, const Vector<int64_t> &records, nb::handle hooks) {
   const auto batch = new_batch(job, records, 0, 0, std::nullopt);
   PythonHost host(hooks);
-  const nb::gil_scoped_release unlocked;
+  const WithoutGil unlocked;
   Worker worker(job, nullptr, host);
   for (size_t slot = 0; slot < batch->slots.size(); ++slot)
     worker.fill(*batch, slot);
@@ -185,12 +185,12 @@ void bind_queue(nb::module_ &module) {
           [](Queue &queue, int milliseconds) {
             return queue.take(std::chrono::milliseconds(milliseconds));
           },
-          nb::call_guard<nb::gil_scoped_release>())
+          nb::call_guard<WithoutGil>())
       .def(
           "work",
           [](Queue &queue, nb::handle hooks) {
             PythonHost host(hooks);
-            const nb::gil_scoped_release unlocked;
+            const WithoutGil unlocked;
             queue.work(host);
           },
           "hooks"_a.none())

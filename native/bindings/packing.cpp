@@ -16,7 +16,7 @@ nb::list for_each_unlocked(const std::vector<nb::bytes> &inputs, Work work, Conv
   std::vector<decltype(work(Bytes()))> results(views.size());
   std::vector<std::string> problems(views.size());
   {
-    const nb::gil_scoped_release unlocked;
+    const WithoutGil unlocked;
     for (size_t i = 0; i < views.size(); ++i)
       try {
         results[i] = work(views[i]);
@@ -62,7 +62,7 @@ nb::object decode(const nb::bytes &file, bool exif, nb::handle hooks) {
   PythonHost host(hooks);
   Picture picture({.exif = exif}, host);
   {
-    const nb::gil_scoped_release unlocked;
+    const WithoutGil unlocked;
     picture.open_encoded(encoded);
     picture.whole();
   }

@@ -28,7 +28,7 @@ public:
   explicit PythonHost(nb::handle hooks) : hooks_(hooks) {}
 
   Image decode(Bytes encoded, bool exif, Buffer &buffer) override {
-    const nb::gil_scoped_acquire locked;
+    const WithGil locked;
     const nb::object result = hooks_.attr("decode")(to_python(encoded), exif);
     if (nb::isinstance<nb::str>(result))
       throw BadRecord(nb::cast<std::string>(result));
@@ -37,7 +37,7 @@ public:
 
   // The function gets a copy, since it may keep or change what it is given.
   Image apply(int function, const Image &image, uint64_t seed, Buffer &buffer) override {
-    const nb::gil_scoped_acquire locked;
+    const WithGil locked;
     return copy_in(hooks_.attr("apply")(function, copy_out(image), seed), buffer);
   }
 

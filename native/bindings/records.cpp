@@ -18,9 +18,9 @@ nb::tuple scan(const nb::bytes &path, bool check_payloads, const nb::callable &c
   const std::string name(as_text(view(path)));
   ShardIndex index;
   {
-    const nb::gil_scoped_release unlocked;
+    const WithoutGil unlocked;
     index = scan_shard(name, check_payloads, [&] {
-      const nb::gil_scoped_acquire locked;
+      const WithGil locked;
       checkpoint();
     });
   }
@@ -99,7 +99,7 @@ void bind_table(nb::module_ &module) {
         RecordReader reader(table, nullptr);
         Bytes payload;
         {
-          const nb::gil_scoped_release unlocked;
+          const WithoutGil unlocked;
           payload = reader.read(record);
         }
         return tonearm::to_python(payload);

@@ -47,7 +47,7 @@ def one_of(name: str, value: object, choices: Collection[str]) -> str:
 
 def positions(name: str, values: Any, count: int) -> npt.NDArray[np.int64]:
     """A private copy of `values`, each of which is a position among `count` records."""
-    array = np.asarray(values if hasattr(values, "__len__") else _listed(name, values))
+    array = np.asarray(values if hasattr(values, "__array__") else _listed(name, values))
     if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
         raise UsageError(
             f"{name} must be a flat sequence of whole numbers, "

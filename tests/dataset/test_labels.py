@@ -112,3 +112,56 @@ def test_a_label_that_is_not_one_number_is_an_error(tmp_path, odd, problem):
 def test_labels_can_be_left_unread(tmp_path):
     data = tonearm.Dataset(write_labels(tmp_path / "a", [[1, 2]]), label=False)
     assert (data[0][1], data.labels.tolist()) == (-1, [-1])
+
+
+@pytest.mark.parametrize(
+    ("text", "labels", "expected"),
+    [
+        ("BACKGROUND_Google\nant\nbee", [1, 3], ["0", "BACKGROUND_Google", "ant", "bee"]),
+        ("background\nant\nbee", [1, 2], ["background", "ant", "bee"]),
+        ("1 room\n2 rooms\n3 rooms", [0, 2], ["1 room", "2 rooms", "3 rooms"]),
+        ("dog:1\ncat:0", [0, 1], ["cat", "dog"]),
+    ],
+)
+def test_names_that_could_mislead(tmp_path, text, labels, expected):
+    assert classes_from(tmp_path, text, labels) == expected
+
+
+def test_one_stray_label_shows_that_the_names_do_not_fit(tmp_path):
+    with pytest.warns(tonearm.TonearmWarning, match="stored label 2"):
+        assert classes_from(tmp_path, "0:a\n1:b", [0, 1] * 500 + [2]) is None
+
+
+def test_labels_too_rare_for_the_sample_are_still_read(tmp_path):
+    rows = [{"image/encoded": PNG}] * 1000 + [{"image/encoded": PNG, "image/class/label": 7}]
+    assert tonearm.Dataset(write_records(tmp_path / "a", rows)).labels[-2:].tolist() == [-1, 7]
+
+
+def test_an_unknown_label_key_is_a_warning_and_two_keys_are_an_error(tmp_path):
+    path = write_records(tmp_path / "a", [{"image/encoded": PNG, "species": 7, "image/width": 4}])
+    with pytest.warns(tonearm.TonearmWarning, match="one of species, choose"):
+        tonearm.Dataset(path)
+    write_records(path, [{"image/encoded": PNG, key: 1} for key in ("label", "image/class/label")])
+    with pytest.raises(tonearm.UsageError, match="others under 'label'"):
+        tonearm.Dataset(path)
+
+
+def test_text_is_digits_only_if_it_is_so_in_every_split(tmp_path):
+    write_labels(tmp_path / "train.tfrecord", ["2", "10", "K"])
+    write_labels(tmp_path / "test.tfrecord", ["2", "10"])
+    test = tonearm.Dataset(tmp_path, "test")
+    assert (test.classes, test.labels.tolist()) == (["10", "2", "K"], [1, 0])
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"classes": ["a", "b"]}, "label 2"),
+        ({"classes": ["a", "b", "c"], "num_classes": 2}, "num_classes"),
+        ({"label_offset": 2}, "negative"),
+        ({"shape": (4, 4, 3)}, "holds image files"),
+    ],
+)
+def test_arguments_that_contradict_the_records_are_refused(tmp_path, options, message):
+    with pytest.raises(tonearm.UsageError, match=message):
+        tonearm.Dataset(write_labels(tmp_path / "a", [0, 1, 2]), **options)

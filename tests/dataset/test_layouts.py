@@ -55,15 +55,38 @@ def test_raw_pixels_of_varying_size(tmp_path):
     )
 
 
-@pytest.mark.parametrize("axes", [(0, 1, 2), (2, 0, 1)], ids=["interleaved", "planar"])
-def test_raw_cifar_with_no_shape(tmp_path, axes):
-    splits = {"train": range(6), "validation": range(6, 9)}
-    for split, seeds in splits.items():
-        pictures = (textured(32, 32, seed=seed).transpose(axes) for seed in seeds)
-        rows = ({"image_raw": picture.tobytes(), "label": 1} for picture in pictures)
-        write_records(tmp_path / f"{split}.tfrecords", rows)
-    for split, seeds in splits.items():
-        assert_holds(tonearm.Dataset(tmp_path, split), [textured(32, 32, seed=s) for s in seeds])
+def write_cifar(path, pictures):
+    return write_records(
+        path, ({"image_raw": picture.tobytes(), "label": 1} for picture in pictures)
+    )
+
+
+def test_raw_cifar_with_no_shape(tmp_path):
+    pictures = [textured(32, 32, seed=seed) for seed in range(9)]
+    write_cifar(tmp_path / "train.tfrecords", pictures[:6])
+    write_cifar(tmp_path / "validation.tfrecords", pictures[6:])
+    assert_holds(tonearm.Dataset(tmp_path, "train"), pictures[:6])
+    assert_holds(tonearm.Dataset(tmp_path, "val"), pictures[6:])
+
+
+def test_planar_pixels_are_read_as_such_with_a_warning(tmp_path):
+    pictures = [textured(32, 32, seed=seed) for seed in range(6)]
+    path = write_cifar(tmp_path / "a", [picture.transpose(2, 0, 1) for picture in pictures])
+    with pytest.warns(tonearm.TonearmWarning, match="channel by channel"):
+        assert_holds(tonearm.Dataset(path), pictures)
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_noise_is_not_taken_for_planar(tmp_path, channels):
+    noise = np.random.default_rng(0).integers(0, 256, (9, 32, 32, channels), dtype=np.uint8)
+    pictures = noise.repeat(3 // channels, axis=3)
+    assert_holds(tonearm.Dataset(write_cifar(tmp_path / "a", pictures)), pictures)
+
+
+def test_a_shape_that_fits_no_record_is_refused_at_once(tmp_path):
+    path = write_cifar(tmp_path / "a", [textured(32, 32)])
+    with pytest.raises(tonearm.UsageError, match="not its shape"):
+        tonearm.Dataset(path, shape=(28, 28, 1), dtype="uint8", on_error="skip")
 
 
 def test_slim_records_may_mix_raw_and_encoded(tmp_path):

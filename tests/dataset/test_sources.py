@@ -24,6 +24,9 @@ def labels(*arguments):
         ("interval_Train.TFRecord", "restrained_VAL.TFRecord"),
         ("myTrainSet.rec", "myValidSet.rec"),
         ("test_images-train.tfrecord-00000-of-00001", "test_images-val.tfrecord-00000-of-00001"),
+        ("cifartrain.tfrecord", "valimages.tfrecord"),
+        ("train_stations_train.tfrecord", "train_stations_val.tfrecord"),
+        ("train/a.tfrecord", "train/validation.tfrecord"),
         ("train/part-0", "val/part-0"),
         ("training/train-0", "valid/train-0"),
         ("train2017/a.tfrecord", "val2017/a.tfrecord"),
@@ -67,12 +70,34 @@ def test_side_files_and_empty_shards_are_passed_over(tmp_path):
 
 def test_a_missing_shard_is_a_warning(tmp_path):
     make(tmp_path, "train-00000-of-00003", "train-00002-of-00003")
-    with pytest.warns(tonearm.TonearmWarning, match="only 2 of 3 shards.*number 1"):
-        assert labels(tmp_path) == [0, 1]
+    for source in (tmp_path, f"{tmp_path}/train-*"):
+        with pytest.warns(tonearm.TonearmWarning, match="only 2 of 3 shards.*number 1"):
+            assert labels(source) == [0, 1]
+    make(tmp_path, "train-00001-of-00003")
+    assert labels(f"{tmp_path}/train-0000[02]*") == [0, 1]
 
 
-def test_a_compressed_twin_is_a_warning(tmp_path):
-    make(tmp_path, "a.tfrecord", "a.tfrecord.gz")
+def test_an_emptied_shard_is_a_warning(tmp_path):
+    write_records(tmp_path / "train-00000-of-00002", small_rows(3))
+    (tmp_path / "train-00001-of-00002").touch()
+    with pytest.warns(tonearm.TonearmWarning, match="00001-of-00002 is empty"):
+        tonearm.Dataset(tmp_path)
+
+
+def test_a_name_with_two_splits_joins_neither(tmp_path):
+    make(tmp_path, "train.tfrecord", "val.tfrecord", "train_val.tfrecord")
+    assert (labels(tmp_path, "train"), labels(tmp_path, "val")) == ([0], [1])
+
+
+def test_a_name_that_contradicts_its_folder_is_refused(tmp_path):
+    make(tmp_path, "train/train.tfrecord", "train/val.tfrecord", "test/test.tfrecord")
+    with pytest.raises(tonearm.UsageError, match="lies in the folder"):
+        tonearm.Dataset(tmp_path, "train")
+
+
+@pytest.mark.parametrize("suffix", ["gz", "bak"])
+def test_a_twin_is_a_warning(tmp_path, suffix):
+    make(tmp_path, "a.tfrecord", f"a.tfrecord.{suffix}")
     with pytest.warns(tonearm.TonearmWarning, match="compressed copy"):
         tonearm.Dataset(tmp_path)
 

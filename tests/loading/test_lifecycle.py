@@ -74,6 +74,18 @@ def test_the_interpreter_exits_cleanly_in_mid_epoch(photo_folder, recipe, ending
     assert (result.returncode, result.stderr) == (status, "")
 
 
+def test_the_interpreter_exits_cleanly_while_a_daemon_thread_reads(photo_folder):
+    code = """
+def read():
+    while True:
+        data[1]
+threading.Thread(target=read, daemon=True).start()
+time.sleep(0.1)
+"""
+    result = run_python(PRELUDE + code, photo_folder)
+    assert (result.returncode, result.stderr) == (0, "")
+
+
 def test_parent_and_child_both_finish_an_epoch_begun_before_a_fork(photo_folder):
     result = run_python(
         PRELUDE

@@ -116,3 +116,11 @@ def test_a_version_1_state_resumes_with_the_same_order_and_draws(tmp_path):
     images, indices = map(np.concatenate, zip(*loader, strict=True))
     assert indices.tolist() == saved["indices"]
     np.testing.assert_allclose(images[:, 0, 0], saved["corner_pixels"], atol=1e-3)
+
+
+def test_a_peek_inside_the_loop_does_not_lose_the_position(photos):
+    loader = make(photos)
+    for step, _ in enumerate(itertools.islice(loader, 3)):
+        if step == 0:
+            next(iter(loader))
+    assert loader.state_dict() == state_after(make(photos), 3)

@@ -47,3 +47,9 @@ def test_an_error_crosses_from_a_pytorch_worker(tmp_path):
     damage_record(path := write_records(tmp_path / "a", small_rows(4)), 2)
     with pytest.raises(tonearm.RecordError, match="record 2"):
         list(torch.utils.data.DataLoader(tonearm.Dataset(path), 4, num_workers=1))
+
+
+def test_pytorchs_samplers_can_be_the_order(photos):
+    sampler = torch.utils.data.WeightedRandomSampler(torch.eye(45)[7], 3)
+    ((indices,),) = tonearm.Loader(photos, 3, order=lambda epoch: sampler, fields=("index",))
+    assert indices.tolist() == [7, 7, 7]

@@ -16,7 +16,7 @@ from tonearm._recipes.text import to_ops, to_text
 def test_text_and_objects_are_one_recipe():
     objects = [ops.RandomResizedCrop(224), ops.Flip(), ops.Normalize()]
     assert to_ops("random_resized_crop(224) | flip | normalize") == objects
-    assert to_ops("\n random_resized_crop(size=224)\n | flip()\n | normalize\n") == objects
+    assert to_ops("\n random_resized_crop(size=224)  # first\n | flip()\n | normalize\n") == objects
     assert to_ops("imagenet_train") == to_ops([objects[0], "flip | normalize"]) == objects
 
 

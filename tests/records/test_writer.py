@@ -95,3 +95,16 @@ def test_a_closed_writer_refuses_records(tmp_path):
     writer.close()
     with pytest.raises(tonearm.UsageError, match="closed"):
         writer.write({"a": 1})
+
+
+def test_a_writer_that_is_never_closed_says_so(tmp_path):
+    writer = tonearm.Writer(tmp_path / "a.tfrecord")
+    with pytest.warns(tonearm.TonearmWarning, match="never closed"):
+        del writer
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_writing_through_a_link_changes_its_target(tmp_path):
+    (tmp_path / "link").symlink_to(target := tmp_path / "target")
+    write_records(tmp_path / "link", small_rows(2))
+    assert len(tonearm.Dataset(target)) == 2

@@ -5,12 +5,15 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
-from tonearm._dataset.labels import MISSING
+from tonearm._dataset.labels import MISSING, numbering_of_digits
 from tonearm._dataset.names_file import MOST_CLASSES, find_names_file, read_names
 from tonearm._dataset.records import LabelHints, SplitRecords, open_table
 from tonearm._dataset.sample import Sample
 from tonearm._dataset.sources import Selection
-from tonearm._errors import TonearmError, printable, warn
+from tonearm._errors import TonearmError, UsageError, printable, warn
+
+# Beyond this, a pass over every record would be too long a wait for the names.
+_MOST_BYTES_TO_CHECK_NAMES = 1 << 30
 
 
 class Classes:
@@ -23,23 +26,50 @@ class Classes:
         self._selection = selection
         self._hints = hints
         self._given_count = count
+        self._check_arguments()
+
+    def _check_arguments(self) -> None:
+        names, offset = self._hints.classes, self._hints.offset
+        if names and self._given_count is not None and self._given_count < len(names):
+            raise UsageError(f"num_classes is {self._given_count}, below the {len(names)} classes.")
+        labels = self._sampled_labels()
+        if labels and offset > 0 and min(labels) < MISSING:
+            raise UsageError(
+                f"label_offset={offset} makes the label {min(labels) + offset} negative."
+            )
+        if labels and names and max(labels) >= len(names):
+            raise UsageError(
+                f"There is a label {max(labels)}, but classes names only 0 to {len(names) - 1}. "
+                "If the stored labels count from 1, pass label_offset=1."
+            )
 
     @cached_property
     def names(self) -> list[str] | None:
         label = self._records.label
         if self._hints.classes is not None or label is None:
             return self._hints.classes
-        if label.form == "name":
-            return sorted(set().union(*(split.read_label_names() for split in self._all_splits())))
+        if label.form == "name" and self._digits is None:
+            return sorted(self._texts)
         path = find_names_file(self._selection.folders)
         return self._from_file(path) if path else None
 
     @cached_property
     def numbering(self) -> dict[str, int]:
-        """Of labels that are stored as names."""
+        """Of labels that are stored as text."""
         label = self._records.label
-        names = self.names if label and label.form == "name" else None
-        return {name: number for number, name in enumerate(names or [])}
+        if label is None or label.form == "number":
+            return {}
+        if self._hints.classes is None and self._digits is not None:
+            return self._digits
+        return {name: number for number, name in enumerate(self.names or [])}
+
+    @cached_property
+    def _texts(self) -> set[str]:
+        return set().union(*(split.read_label_names() for split in self._all_splits()))
+
+    @cached_property
+    def _digits(self) -> dict[str, int] | None:
+        return numbering_of_digits(self._texts, self._hints.offset)
 
     @cached_property
     def count(self) -> int:
@@ -54,6 +84,10 @@ class Classes:
                 "Choose the right feature with label=."
             )
         return max(count, 0)
+
+    @property
+    def _own_labels(self) -> set[int]:
+        return set(self._records.readable_labels(self.numbering).tolist()) - {MISSING}
 
     @cached_property
     def _distinct_labels(self) -> set[int]:
@@ -79,7 +113,9 @@ class Classes:
         names = {label - self._hints.offset: name for label, name in stored.items()}
         if not names:
             return None
-        if strays := self._sampled_labels() - names.keys():
+        is_small = self._records.table.bytes <= _MOST_BYTES_TO_CHECK_NAMES
+        labels = self._own_labels if is_small else self._sampled_labels()
+        if strays := labels - names.keys():
             warn(
                 f"{printable(path)} is ignored, since it has no name for the stored label "
                 f"{min(strays) + self._hints.offset}. Pass classes= to give the names."
@@ -90,7 +126,11 @@ class Classes:
     def _numbered(self, names: list[str], path: Path) -> dict[int, str]:
         """Bare names count from 0 or from 1, and only the labels can tell which."""
         offset = self._hints.offset
-        if not names or "background" in names[0].lower() or -offset in self._sampled_labels():
+        if (
+            not names
+            or names[0].lower().strip("_") == "background"
+            or -offset in self._sampled_labels()
+        ):
             return dict(enumerate(names))
         stored = {label + offset for label in self._distinct_labels}
         if 0 in stored or len(names) in stored or offset == 1:

@@ -1,6 +1,7 @@
 """Turning the failed slots of a batch into errors, or into warnings when skipping."""
 
 from tonearm import _native
+from tonearm._dataset.labels import LABEL_ADVICE
 from tonearm._errors import warn
 from tonearm._records.faults import SKIP_ADVICE
 from tonearm._records.features import Numbers
@@ -23,7 +24,7 @@ def bad_slots(
         record = int(records[slot])
         problem = _problem(table, batch, slot, record) if slot in failed else label_problems[slot]
         if not skip:
-            raise table.error(record, problem, advice)
+            raise table.error(record, problem, advice if slot in failed else LABEL_ADVICE)
         warn(f"Skipped {table.error(record, problem, '')}")
     return bad
 

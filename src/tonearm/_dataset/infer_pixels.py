@@ -7,7 +7,7 @@ import numpy as np
 from tonearm._dataset.formats import format_of
 from tonearm._dataset.pixels import Extent, PixelHints, Pixels
 from tonearm._dataset.sample import Sample
-from tonearm._errors import TonearmError, UsageError, listing
+from tonearm._errors import TonearmError, UsageError, listing, warn
 
 _IMAGE_KEYS = ("image/encoded", "image", "image_raw", "img_raw", "img", "raw_image", "image_bytes")
 _EXTENT_KEYS = (
@@ -30,9 +30,9 @@ def infer_pixels(sample: Sample, hints: PixelHints, *, packed: bool) -> Pixels:
     format_key = sample.named("image/format") or ""
     marked_raw = any(mark.lower() == b"raw" for mark in sample.strings(format_key))
     if marked_raw or _is_encoded(sample, key) or (format_key and key == "image/encoded"):
-        if not marked_raw and (hints.dtype or hints.order):
+        if not marked_raw and (hints.shape or hints.dtype or hints.order):
             raise UsageError(
-                f"dtype and pixel_order describe raw pixels, but {key!r} holds image files."
+                f"shape, dtype and pixel_order describe raw pixels, but {key!r} holds image files."
             )
         return replace(pixels, format_key=format_key)
     if packed:
@@ -81,35 +81,45 @@ def _settle_raw(sample: Sample, pixels: Pixels, hints: PixelHints) -> Pixels:
     if not lengths:
         return pixels
 
-    arrays = _as_bytes(sample, pixels)
-    if not hints.dtype and not arrays:
+    arrays = _fitting(sample, pixels)
+    if not arrays:
         raise UsageError(
-            f"Feature {pixels.key!r} has {min(lengths):,} bytes, which is not its shape in uint8. "
-            "Pass dtype= if the pixels are wider numbers, or the right shape=."
+            f"Feature {pixels.key!r} has {min(lengths):,} bytes, which is not its shape in "
+            f"{pixels.dtype}. Pass the right shape= and dtype=."
         )
-    if not hints.order and pixels.dtype == "uint8" and _is_planar(arrays):
+    if not hints.order and _is_planar(arrays):
+        warn(
+            f"The pixels under {pixels.key!r} look to be stored channel by channel, and are read "
+            'that way. Pass pixel_order="CHW" to confirm it, or pixel_order="HWC" if that is wrong.'
+        )
         return replace(pixels, order="CHW")
     return pixels
 
 
-def _as_bytes(sample: Sample, pixels: Pixels) -> list[np.ndarray]:
-    """The sampled pictures whose length fits their shape at one byte a value."""
+def _fitting(sample: Sample, pixels: Pixels) -> list[np.ndarray]:
+    """The sampled pictures whose length fits their shape."""
     arrays = []
     for example in sample.examples:
         height, width, channels = (extent.of(example) for extent in pixels.extents)
+        plane = height * width * np.dtype(pixels.dtype).itemsize
         for data in example.get(pixels.key, [])[:1]:
-            fitting = [height * width * count for count in ([channels] if channels else [1, 3])]
+            fitting = [plane * count for count in ([channels] if channels else [1, 3])]
             if isinstance(data, bytes) and min(height, width) > 0 and len(data) in fitting:
-                arrays.append(np.frombuffer(data, np.uint8).reshape(height, width, -1))
+                arrays.append(np.frombuffer(data, pixels.dtype).reshape(height, width, -1))
     return arrays
 
 
 def _is_planar(arrays: list[np.ndarray]) -> bool:
     """Neighbouring pixels are alike, but only when the bytes are read in the right order."""
 
-    def roughness(image: np.ndarray) -> float:
-        corner = image[:64, :64].astype(np.int16)
-        return float(sum(np.abs(np.diff(corner, axis=axis)).sum() for axis in (0, 1)))
+    def roughness(image: np.ndarray) -> np.ndarray:
+        corner = np.nan_to_num(image[:64, :64].astype(np.float64), posinf=0, neginf=0)
+        # Fine gray texture is rough either way, but only the right order keeps it gray.
+        colour = corner - corner[:, :, :1]
+        return np.array(
+            [sum(np.abs(np.diff(part, axis=a)).sum() for a in (0, 1)) for part in (corner, colour)]
+        )
 
     planes = [array.reshape(-1, *array.shape[:2]).transpose(1, 2, 0) for array in arrays]
-    return 1.25 * sum(map(roughness, planes)) < sum(map(roughness, arrays))
+    planar, interleaved = (np.sum(list(map(roughness, way)), axis=0) for way in (planes, arrays))
+    return bool(1.25 * planar[0] < interleaved[0] and planar[1] < 2 * interleaved[1])

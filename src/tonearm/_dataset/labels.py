@@ -9,12 +9,19 @@ import numpy as np
 
 from tonearm import _native
 from tonearm._dataset.sample import Sample
-from tonearm._errors import UsageError, listing
-from tonearm._records.features import Numbers, Values
+from tonearm._errors import UsageError, listing, warn
+from tonearm._records.features import Numbers, Values, key_bytes
 
 MISSING = -1
 
-_USUAL_KEYS = ("image/class/label", "label", "labels", "image/label", "class", "target")
+LABEL_ADVICE = "Correct classes= or label=, or pass label=False to read the pictures alone."
+
+_SLIM_KEY = "image/class/label"
+_USUAL_KEYS = (
+    *(_SLIM_KEY, "label", "labels", "image/label", "label_id", "class", "class_id"),
+    *("image/class/id", "target", "category", "y"),
+)
+_NOT_A_LABEL = re.compile(r"(^|[/_])([hwc]|height|width|depth|channels?|rows|cols|id|index)$", re.I)
 _DIGITS = re.compile(rb"\s*-?\d{1,18}\s*")
 
 
@@ -81,9 +88,9 @@ def infer_label(
     if key is None:
         return None
     found = sample.values(key)
-    if found and all(len(values) > 1 for values in found):
+    if found and sum(len(values) > 1 for values in found) >= min(len(found), 2):
         raise UsageError(
-            f"Feature {key!r} has several values in each record, so it is not one label. "
+            f"Feature {key!r} has several values in a record, so it is not one label. "
             f'Pass label=False, and read it with fields=("image", "feature:{key}").'
         )
     strings = [text for text in sample.strings(key) if text]
@@ -92,16 +99,23 @@ def infer_label(
             f"Feature {key!r} holds bytes that are neither a number nor a name. "
             f'Pass label=False, and read it with fields=("image", "feature:{key}").'
         )
-    listed = bool(strings and classes and all(class_name(text) in classes for text in strings))
-    if not listed and all(map(_is_whole, strings)):
-        return LabelFeature(key, "number", offset)
-    if offset:
+    digits = all(map(_is_whole, strings))
+    listed = classes is not None and all(class_name(text) in classes for text in strings)
+    if offset and not digits:
         raise UsageError(f"label_offset is for numbers, but {key!r} holds class names.")
-    return LabelFeature(key, "name", 0)
+    # With no classes given, only all the records of all splits can show that text is digits.
+    is_number = not strings or (digits and classes is not None and not listed)
+    return LabelFeature(key, "number" if is_number else "name", offset)
 
 
 def _label_key(sample: Sample) -> str | None:
     if usual := sample.named(*_USUAL_KEYS):
+        lacking = [example for example in sample.examples if usual not in example]
+        if other := next((k for k in _USUAL_KEYS for example in lacking if k in example), None):
+            raise UsageError(
+                f"Some records have a label under {usual!r} and others under {other!r}. "
+                "Open those shards separately, or choose with label=."
+            )
         return usual
     likely = [key for key in sample.keys if "label" in key.lower()]
     if len(likely) > 1:
@@ -109,4 +123,21 @@ def _label_key(sample: Sample) -> str | None:
             f"Several features could be the label: {listing(likely)}. "
             "Choose with label=, or pass label=False."
         )
-    return likely[0] if likely else None
+    if likely:
+        return likely[0]
+    numbers = [k for k in sample.keys if sample.is_single(k) and sample.holds_ints(k)]
+    if unknown := [key for key in numbers if not _NOT_A_LABEL.search(key)]:
+        warn(
+            f"No label was found, so every label is -1. If it is one of {listing(unknown)}, choose "
+            "it with label=. Otherwise pass label=False."
+        )
+    # Labels that are too rare to be in the sample are still read.
+    return _SLIM_KEY if "image/encoded" in sample.keys else "label"
+
+
+def numbering_of_digits(texts: set[str], offset: int) -> dict[str, int] | None:
+    """None unless every text is a whole number."""
+    if not all(_is_whole(key_bytes(text)) for text in texts):
+        return None
+    numbers = LabelFeature("", "number", offset)
+    return {text: numbers.number([key_bytes(text)], {}) for text in texts}

@@ -10,7 +10,8 @@ from tonearm._records.text import read_text
 
 MOST_CLASSES = 10_000_000
 
-_NUMBERED = re.compile(r"(\d{1,9})(?:\s*[:,;\t]\s*|\s+)(.*)")
+_NUMBERED = re.compile(r"(?P<id>\d{1,9})(?P<gap>\s*[:,;\t]\s*|\s+)(?P<name>.*)")
+_NUMBER_LAST = re.compile(r"(?P<name>.*?)\s*[:,;\t]\s*(?P<id>\d{1,9})")
 _TITLE = re.compile(r"#.+|.+:|(class|label|category)?[ _]?(classes|labels?|names?)|class", re.I)
 _ADVICE = "Correct the file, or pass classes=."
 
@@ -29,6 +30,10 @@ def read_names(path: Path) -> dict[int, str] | list[str]:
     lines = [(number, line) for number, line in stripped if line.strip(",;\t ")]
     matches = [_NUMBERED.fullmatch(line) for _, line in lines]
     if 2 * sum(map(bool, matches)) < len(lines) and not any(_is_slim(line) for _, line in lines):
+        matches = [_NUMBER_LAST.fullmatch(line) for _, line in lines]
+        if not all(matches[1:]) or not any(matches):
+            return _bare_names(lines)
+    elif _are_quantities(matches):
         return _bare_names(lines)
 
     names: dict[int, str] = {}
@@ -37,14 +42,20 @@ def read_names(path: Path) -> dict[int, str] | list[str]:
         if (not match and not names) or line.startswith("#"):
             continue
         where = f"{printable(path)}, line {number}"
-        if not match or not match[2]:
+        if not match or not match["name"]:
             raise TonearmError(f"{where}: {line[:80]!r} is not of the form id:name. {_ADVICE}")
-        label = int(match[1])
+        label = int(match["id"])
         if label >= MOST_CLASSES:
             raise TonearmError(f"{where}: the id is over the limit of {MOST_CLASSES:,}. {_ADVICE}")
-        if names.setdefault(label, match[2]) != match[2]:
+        if names.setdefault(label, match["name"]) != match["name"]:
             raise TonearmError(f"{where}: id {label} already has another name. {_ADVICE}")
     return names
+
+
+def _are_quantities(matches: list[re.Match[str] | None]) -> bool:
+    """In "2 bedrooms" and "3 bedrooms", the number is part of the name."""
+    names = [match["name"] for match in matches if match and match["gap"] == " "]
+    return 4 * len(set(names)) < 3 * len(names)
 
 
 def _bare_names(lines: list[tuple[int, str]]) -> list[str]:

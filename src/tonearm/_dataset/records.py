@@ -11,6 +11,7 @@ from tonearm._dataset.columns import ColumnForm, scan_columns
 from tonearm._dataset.failures import bad_slots
 from tonearm._dataset.labels import MISSING, LabelFeature, class_name, infer_label
 from tonearm._dataset.sample import Sample, require_key
+from tonearm._dataset.series import warn_of_empty
 from tonearm._errors import TonearmError, listing
 from tonearm._records.compression import read_head, starts_with_record
 from tonearm._records.features import Numbers
@@ -40,6 +41,7 @@ def open_table(shards: list[Path], skip: bool) -> RecordTable:
         if place.record == 0 and not starts_with_record(read_head(place.shard)):
             advice = f"If this is a TFRecord file at all, its start is damaged. {advice}"
         raise table.error(record, table.damage[record], advice)
+    warn_of_empty(shards, np.diff([*table.starts, len(table)]).tolist())
     return table
 
 
@@ -72,6 +74,14 @@ class SplitRecords:
             bad_slots(self.table, batch, chunk, problems, skip=self.skip)
             done += len(chunk)
         return labels
+
+    def readable_labels(self, numbering: Mapping[str, int]) -> Numbers:
+        """The distinct labels. Bad records are left for a loader to report."""
+        found = [np.empty(0, np.int64)]
+        if self.label:
+            for _, batch in scan_columns(self.table, [self.label.key], None):
+                found.append(np.unique(self.label.read(batch, 0, numbering)[0]))
+        return np.unique(np.concatenate(found))
 
     def read_label_names(self) -> set[str]:
         names: set[bytes] = set()

@@ -3,15 +3,15 @@
 import glob
 import os
 import re
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeAlias
 
 from tonearm._dataset.packed import packed_entries, warn_of_changes
+from tonearm._dataset.series import warn_of_copies, warn_of_gaps
 from tonearm._dataset.splits import UNNAMED, canonical, group_by_split, without_split_words
-from tonearm._errors import TonearmError, UsageError, listing, printable, warn
+from tonearm._errors import TonearmError, UsageError, listing, printable
 from tonearm._records.compression import read_head, starts_with_record
 from tonearm._records.faults import unreadable
 from tonearm._records.manifest import OWN_FOLDER, files_in_transit, final_place
@@ -23,7 +23,6 @@ _COMPRESSED = r"(\.(gz|gzip|zlib|zz|z))?"
 _SHARD_NAME = re.compile(
     rf"(\.(tf_?records?|tfrecs?|tfr|records?)(-\d+)?|\d+-of-\d+){_COMPRESSED}$", re.IGNORECASE
 )
-_SERIES = re.compile(r"(.*?)(\d+)-of-(\d+)(.*)")
 _TENSORBOARD = "events.out.tfevents."
 # Opening each of a million loose pictures would take minutes, and none of these is a shard.
 _OTHER_SUFFIXES = {".jpg", ".jpeg", ".png", ".gif", ".bmp", ".webp", ".tif", ".tiff", ".json"}
@@ -73,10 +72,10 @@ def select_shards(source: Source, split: str | None) -> Selection:
         others = list(merged.values())
 
     whole_folder = any(os.path.isdir(item) for item in items)
-    if whole_folder:
-        _warn_of_gaps([final_place(shard) for shard in shards])
+    if not all(map(os.path.isfile, items)):
+        warn_of_gaps([final_place(shard) for shard in shards], whole_folder)
     warn_of_changes(shards, shards + [shard for group in others for shard in group], whole_folder)
-    _warn_of_copies(shards)
+    warn_of_copies(shards)
     return Selection(shards, others, split, _side_folders(shards[0], found[0][1]))
 
 
@@ -182,30 +181,3 @@ def _side_folders(shard: Path, root: Path) -> list[Path]:
     folders = [folder for folder in shard.parents if folder.is_relative_to(root)] or [shard.parent]
     is_split_folder = not without_split_words(folders[-1].name)
     return [*folders, folders[-1].parent] if is_split_folder else folders
-
-
-def _warn_of_gaps(shards: Sequence[Path]) -> None:
-    series: defaultdict[tuple[Path, str, int, str], set[int]] = defaultdict(set)
-    for shard in shards:
-        if parts := _SERIES.fullmatch(shard.name):
-            series[shard.parent, parts[1], int(parts[3]), parts[4]].add(int(parts[2]))
-    for (folder, prefix, total, _), present in series.items():
-        if len(present) < total:
-            first = 1 if total in present else 0
-            absent = next(n for n in range(first, total + 1) if n not in present)
-            warn(
-                f"{printable(folder / prefix)}*: only {len(present):,} of {total:,} shards are "
-                f"here. The first missing one is number {absent}."
-            )
-
-
-def _warn_of_copies(shards: Sequence[Path]) -> None:
-    present = set(shards)
-    for shard in shards:
-        compressed = shard.suffix and re.fullmatch(_COMPRESSED, shard.suffix)
-        if compressed and shard.with_suffix("") in present:
-            warn(
-                f"{printable(shard)} looks like a compressed copy of {printable(shard.stem)}, and "
-                "both are being read. Name the files with a glob to read only one."
-            )
-            return

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tonearm._dataset.packed import packed_entries
+from tonearm._errors import UsageError, printable
 from tonearm._records.manifest import final_place
 
 UNNAMED = ""
@@ -26,6 +27,7 @@ _SYNONYMS = {
 # TensorFlow Datasets allows any split name, and puts it here.
 _TFDS_NAME = re.compile(r"\w+-([A-Za-z]\w*)\.tfrecord-\d+-of-\d+")
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_RUN_TOGETHER = re.compile(r"train|test|val", re.IGNORECASE)
 
 
 def canonical(split: str) -> str:
@@ -40,33 +42,58 @@ def exact_split(word: str) -> str:
     return _SYNONYMS.get(re.sub(r"[ _-]?(set|data)$", "", word.lower()), UNNAMED)
 
 
-def split_named_in(name: str) -> str:
+def _split_words(name: str) -> list[str]:
     if tfds := _TFDS_NAME.fullmatch(name):
-        return canonical(tfds[1])
-    # The last word wins, since the dataset's own name comes first.
-    return next(filter(None, map(exact_split, reversed(_WORD.findall(name)))), UNNAMED)
+        return [canonical(tfds[1])]
+    return list(filter(None, map(exact_split, _WORD.findall(name))))
+
+
+def split_named_in(name: str) -> str:
+    """A name such as train_val is neither of those, and so is a split of its own."""
+    return "_".join(dict.fromkeys(_split_words(name)))
+
+
+def _splits_of_names(names: Sequence[str]) -> list[str]:
+    """For the files of one folder."""
+    words = [_split_words(name) for name in names]
+    # A word that they all begin with is the dataset's own name, as in train_stations_val.
+    while all(len(found) > 1 and found[0] == words[0][0] for found in words):
+        words = [found[1:] for found in words]
+    splits = ["_".join(dict.fromkeys(found)) for found in words]
+    # "cifartest" alone may be an accident of spelling, but not beside "cifartrain".
+    hidden = [_RUN_TOGETHER.search(name) for name in names]
+    guesses = [
+        s or (canonical(h[0]) if h else UNNAMED) for s, h in zip(splits, hidden, strict=True)
+    ]
+    return guesses if len(set(guesses) - {UNNAMED}) > 1 else splits
 
 
 def group_by_split(shards: Sequence[Path], root: Path) -> dict[str, list[Path]]:
     """`root` is the folder that was searched. Folders above it say nothing about splits."""
-    in_folder: defaultdict[Path, set[str]] = defaultdict(set)
-    for shard in shards:
-        in_folder[shard.parent].add(split_named_in(shard.name))
-
+    by_folder: defaultdict[Path, list[Path]] = defaultdict(list)
+    for shard in map(final_place, shards):
+        by_folder[shard.parent].append(shard)
+    above = {folder: folder.relative_to(root).parts[::-1] for folder in by_folder}
+    exact = {f: next(filter(None, map(exact_split, parts)), UNNAMED) for f, parts in above.items()}
     packed = packed_entries(shards)
+
+    split_of = {}
+    for folder, members in by_folder.items():
+        named = _splits_of_names([shard.name for shard in members])
+        named = [packed[s].split if s in packed else n for s, n in zip(members, named, strict=True)]
+        fallback = next(filter(None, map(split_named_in, above[folder])), exact_split(root.name))
+        for shard, split in zip(members, named, strict=True):
+            # A script run once for each split often gives every file the same prefix.
+            if exact[folder] and (len(set(named)) == 1 or not split):
+                split = exact[folder]
+            elif exact[folder] not in (UNNAMED, split) and len(set(exact.values())) > 1:
+                raise UsageError(
+                    f"{printable(shard)} is named for the {split} split, but lies in the folder of "
+                    f"the {exact[folder]} split. Rename it, or list the files that you mean."
+                )
+            split_of[shard] = split or fallback
+
     groups: defaultdict[str, list[Path]] = defaultdict(list)
     for shard in shards:
-        folders = shard.parent.relative_to(root).parts[::-1]
-        # A script run once for each split often gives every file the same prefix, so a folder
-        # called "val" outranks the names in it, unless those tell several splits apart.
-        outranks = len(in_folder[shard.parent] - {UNNAMED}) <= 1
-        entry = packed.get(final_place(shard))
-        clues = [
-            *(exact_split(folder) for folder in folders if outranks),
-            entry.split if entry else UNNAMED,
-            split_named_in(shard.name),
-            *map(split_named_in, folders),
-            exact_split(root.name) if outranks else None,
-        ]
-        groups[next(filter(None, clues), UNNAMED)].append(shard)
+        groups[split_of[final_place(shard)]].append(shard)
     return dict(groups)

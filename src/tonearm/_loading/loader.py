@@ -105,8 +105,6 @@ class Loader:
         # Both are (epoch, records delivered). They differ once an epoch is under way: a saved
         # state goes on with that epoch, but a new iterator begins the next.
         self._position = self._next_start = (0, 0)
-        # Only the latest iterator moves the position.
-        self._turn = 0
 
     @property
     def dataset(self) -> Dataset:
@@ -171,7 +169,7 @@ class Loader:
             epoch, delivered = epoch + 1, 0
             order = self._epoch_order(epoch)
         self._move_to((epoch, delivered))
-        self._next_start, turn = (epoch + 1, 0), self._turn
+        self._next_start = epoch + 1, 0
         if len(order) and not batching.step_count(len(order)):
             warn(f"drop_last leaves no batch, since the epoch has only {len(order):,} records.")
 
@@ -181,20 +179,18 @@ class Loader:
         with closing(ReadAhead(self._job, hooks, self._threads, order, steps)) as ahead:
             while ahead:
                 # No local holds the batch, so its memory is free as soon as the user drops it.
-                yield self._deliver(ahead, epoch, turn)
+                yield self._deliver(ahead, epoch)
 
-    def _deliver(self, ahead: ReadAhead, epoch: int, turn: int) -> tuple[Any, ...]:
+    def _deliver(self, ahead: ReadAhead, epoch: int) -> tuple[Any, ...]:
         step, records, batch = ahead.take()
         values, skipped = self._assembler.assemble(batch, records)
         if len(skipped):
             self._skipped |= dict.fromkeys(skipped.tolist())
-        if turn == self._turn:
-            self._position = (epoch + 1, 0) if step.last else (epoch, step.reached)
+        self._position = (epoch + 1, 0) if step.last else (epoch, step.reached)
         return values
 
     def _move_to(self, position: tuple[int, int]) -> None:
         self._position = self._next_start = position
-        self._turn += 1
 
     def _resolved_batching(self) -> Batching:
         if self._batching is None:

@@ -91,7 +91,7 @@ def _covering(size: Size, resize: ops.ResizeShorter) -> Op:
     if max(pair(size)) > side:
         raise UsageError(
             f"A crop of {size} does not fit in an image whose shorter side is resized to {side}. "
-            "Give a smaller size or a larger side."
+            "Give a smaller size, or a larger side to an evaluation preset or to resize_shorter."
         )
     return resize
 

@@ -71,7 +71,8 @@ def _calls(text: str) -> list[ast.expr]:
     if not text.strip():
         return []
     try:
-        node = ast.parse(" ".join(text.split()), mode="eval").body
+        # In brackets, it may run over several lines and have comments.
+        node = ast.parse(f"(\n{text}\n)", mode="eval").body
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         cause = error.msg if isinstance(error, SyntaxError) else "it is not plain text"
         raise UsageError(f"The recipe {text!r:.200} cannot be read: {cause}. {_EXAMPLE}") from None

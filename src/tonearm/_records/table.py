@@ -27,7 +27,9 @@ class RecordTable:
         self.starts: list[int] = []
         # The problem with each record whose framing is broken.
         self.damage: dict[int, str] = {}
+        self.bytes = 0
         for shard, index in indexed:
+            self.bytes += int(index.offsets[-1])
             start = len(self)
             self.native.add(os.fsencode(shard.plain_path), *index)
             self.shards.append(shard)

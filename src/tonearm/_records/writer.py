@@ -13,7 +13,7 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from tonearm import _checks, _native
-from tonearm._errors import TonearmError, UsageError, printable
+from tonearm._errors import TonearmError, UsageError, printable, warn
 from tonearm._files import replacing
 from tonearm._records.compression import WINDOW_BITS
 from tonearm._records.features import Values, key_bytes
@@ -36,8 +36,8 @@ class Writer:
         *,
         compression: Literal["gzip", "zlib", "none"] | None = None,
     ) -> None:
-        self._path = Path(path).expanduser().absolute()
-        chosen = compression or _BY_SUFFIX.get(self._path.suffix.lower(), "none")
+        self._path = Path(path).expanduser().resolve()
+        chosen = compression or _BY_SUFFIX.get(Path(path).suffix.lower(), "none")
         _checks.one_of("compression", chosen, [*WINDOW_BITS, "none"])
         if self._path.is_dir():
             raise UsageError(f"{printable(self._path)} is a folder. Give the name of a file.")
@@ -84,6 +84,10 @@ class Writer:
         else:
             self._closing.__exit__(kind, error, traceback)
 
+    def __del__(self) -> None:
+        if hasattr(self, "_file") and not self._file.closed:
+            warn(f"The writer was never closed, so {printable(self._path)} was not written.")
+
     def _abandon(self, error: OSError) -> TonearmError:
         """Part of a record may be on the disk, so the file must never be published."""
         # Closing flushes, which can fail in the same way. The file is removed all the same.
@@ -115,7 +119,10 @@ def _to_values(key: str, value: Any) -> Values:
 
     # As objects, a list keeps each item's type: NumPy would turn [1, "a"] into text.
     listed = isinstance(value, list | tuple | int)
-    array = np.asarray(value, dtype=object if listed else None).ravel()
+    try:
+        array = np.asarray(value, dtype=object if listed else None).ravel()
+    except ValueError:
+        raise UsageError(f"Feature {key!r} holds arrays of different shapes.") from None
     kind = array.dtype.kind
     if kind in "OSUT":
         items = array.tolist()

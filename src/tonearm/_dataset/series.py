@@ -1,0 +1,51 @@
+"""Warnings that shards are missing from a set, or are in it twice."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+from tonearm._errors import printable, warn
+
+_SERIES = re.compile(r"(.*?)(\d+)-of-(\d+)(.*)")
+
+
+def warn_of_gaps(shards: Sequence[Path], whole_folder: bool) -> None:
+    """A glob may pick a few shards on purpose, so then only those absent from the disk count."""
+    series: defaultdict[tuple[Path, str, str, str], set[int]] = defaultdict(set)
+    for shard in shards:
+        if parts := _SERIES.fullmatch(shard.name):
+            series[shard.parent, parts[1], parts[3], parts[4]].add(int(parts[2]))
+    for (folder, prefix, count, suffix), present in series.items():
+        total = int(count)
+        if len(present) < total and not whole_folder:
+            pattern = re.compile(rf"{re.escape(prefix)}(\d+)-of-{count}{re.escape(suffix)}")
+            present = {
+                int(m[1]) for path in folder.iterdir() if (m := pattern.fullmatch(path.name))
+            }
+        if len(present) < total:
+            first = 1 if total in present else 0
+            absent = next(n for n in range(first, total + 1) if n not in present)
+            warn(
+                f"{printable(folder / prefix)}*: only {len(present):,} of {total:,} shards are "
+                f"here. The first missing one is number {absent}."
+            )
+
+
+def warn_of_empty(shards: Sequence[Path], counts: Sequence[int]) -> None:
+    """Writers spread records evenly, so among full shards an empty one has been lost."""
+    empty = [s for s, n in zip(shards, counts, strict=True) if not n and _SERIES.fullmatch(s.name)]
+    if empty and max(counts) > 1:
+        more = f", like {len(empty) - 1:,} more" * (len(empty) > 1)
+        warn(f"{printable(empty[0])} is empty{more}. If a copy failed, its records are missing.")
+
+
+def warn_of_copies(shards: Sequence[Path]) -> None:
+    present = set(shards)
+    for shard in shards:
+        if shard.suffix[1:].isalpha() and shard.with_suffix("") in present:
+            warn(
+                f"{printable(shard)} looks like a backup or a compressed copy of "
+                f"{printable(shard.stem)}, and both are being read. A glob can leave one out."
+            )
+            return
