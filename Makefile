@@ -3,18 +3,25 @@ PYTHON ?= python3
 WERROR ?= OFF
 
 BIN := .venv/bin
-INSTALL := $(BIN)/python -m pip install --quiet
+PIP := $(BIN)/python -m pip
+EDITABLE := PATH="$(CURDIR)/$(BIN):$$PATH" $(PIP) install --quiet --no-build-isolation \
+    -Cbuild-dir=build -Ccmake.define.TONEARM_WERROR=$(WERROR) --editable
 NATIVE := $(wildcard native/*/*.?pp)
 
-.PHONY: demo test lint format bench tensorflow dali clean
+.PHONY: demo test test-tensorflow test-dali test-slim lint format bench clean
+.PRECIOUS: .venv/group-% .venvs/%/ready
 
 demo: .venv/built
 	$(BIN)/tonearm demo
 
-test: .venv/built .venv/group-test tensorflow
-	$(BIN)/python -m pytest -q
+test: .venv/built .venv/group-test .venvs/tensorflow/ready
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 8
 
-lint: .venv/built .venv/group-lint .venv/group-test
+# Only the comparisons with one other program. `make test` skips DALI's and Slim's until then.
+test-tensorflow test-dali test-slim: test-%: .venv/built .venv/group-test .venvs/%/ready
+	$(BIN)/python -m pytest -q tests/oracles -k '$(subst tensorflow,tensorflow or tf_data,$*)'
+
+lint: .venv/built .venv/group-lint
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
 	$(BIN)/mypy
@@ -25,10 +32,11 @@ format: .venv/group-lint
 	$(BIN)/ruff check --fix
 	@$(BIN)/clang-format -i $(NATIVE)
 
-bench: .venv/built .venv/group-peer tensorflow dali
+bench: .venv/built .venv/group-peer .venvs/tensorflow/ready .venvs/dali/ready
 	$(BIN)/python benchmarks/loading.py
 	$(BIN)/python benchmarks/memory.py
 	$(BIN)/python benchmarks/packing.py
+	$(BIN)/python benchmarks/accuracy.py
 
 clean:
 	rm -rf .venv .venvs build benchmarks/data
@@ -36,23 +44,20 @@ clean:
 .venv/ready:
 	scripts/system-packages.sh $(PYTHON)
 	$(PYTHON) -m venv .venv
-	$(INSTALL) 'pip>=25.1'
+	$(PIP) install --quiet 'pip>=25.1'
 	@touch $@
 
-.PRECIOUS: .venv/group-%
 .venv/group-%: pyproject.toml | .venv/ready
-	$(INSTALL) --group $*
+	$(PIP) install --quiet --group $*
 	@touch $@
 
 .venv/built: .venv/group-build CMakeLists.txt $(wildcard cmake/*) $(NATIVE)
-	PATH="$(CURDIR)/$(BIN):$$PATH" $(INSTALL) --no-build-isolation --editable . \
-	    -Cbuild-dir=build -Ccmake.define.TONEARM_WERROR=$(WERROR)
+	@echo "Building tonearm and installing PyTorch. The first time, this takes a few minutes."
+	$(EDITABLE) '.[train,onnx]'
 	@touch $@
 
 # Oracles and peers have environments of their own, so that tonearm's never holds TensorFlow.
-tensorflow dali: %: .venvs/%/ready
-
 .venvs/%/ready: | .venv/ready
 	$(PYTHON) -m venv .venvs/$*
-	$(BIN)/python -m pip --python .venvs/$*/bin/python install --quiet --group $*
+	$(PIP) --python .venvs/$*/bin/python install --quiet --no-compile --group $*
 	@touch $@

@@ -7,6 +7,9 @@ import tonearm
 from support.pictures import encode, textured
 from support.records import write_records
 
+# Tests run on every CPU already, and download nothing.
+os.environ |= {"OMP_NUM_THREADS": "1", "HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
+
 settings.register_profile(
     "seeded",
     derandomize=True,

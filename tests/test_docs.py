@@ -18,7 +18,7 @@ SNIPPETS = {
 
 @pytest.mark.parametrize("page", SNIPPETS)
 def test_snippets_run_in_order(tmp_path, monkeypatch, page):
-    pytest.importorskip("torch")
+    pytest.importorskip("timm", reason="needs the train extra")
     rows = (picture_row(encode(textured(40, 50, seed=n)), n % 3) for n in range(100))
     write_records(tmp_path / "flowers" / "train.tfrecord", rows)
     monkeypatch.chdir(tmp_path)

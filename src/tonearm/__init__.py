@@ -13,25 +13,42 @@ from tonearm._records.writer import Writer
 if TYPE_CHECKING:
     from tonearm._packing.pack import pack
     from tonearm._packing.result import PackResult
+    from tonearm._training.evaluate import evaluate
+    from tonearm._training.predict import predict
+    from tonearm._training.results import EvalResult, PredictResult, TrainResult
+    from tonearm._training.train import train
 
 __version__ = "0.1.0"
 
 __all__ = [
     "Dataset",
+    "EvalResult",
     "Loader",
     "PackResult",
+    "PredictResult",
     "RecordError",
     "TonearmError",
     "TonearmWarning",
+    "TrainResult",
     "UsageError",
     "Writer",
+    "evaluate",
     "ops",
     "pack",
+    "predict",
     "read_examples",
+    "train",
 ]
 
 # Imported on first use, to keep `import tonearm` quick.
-_LAZY = {"pack": "tonearm._packing.pack", "PackResult": "tonearm._packing.result"}
+_LAZY = {
+    "pack": "tonearm._packing.pack",
+    "PackResult": "tonearm._packing.result",
+    "train": "tonearm._training.train",
+    "evaluate": "tonearm._training.evaluate",
+    "predict": "tonearm._training.predict",
+    **dict.fromkeys(("TrainResult", "EvalResult", "PredictResult"), "tonearm._training.results"),
+}
 
 if not TYPE_CHECKING:
 

@@ -67,9 +67,9 @@ def listing(items: Iterable[object], most: int = 12) -> str:
     return ", ".join(names[:most]) + more
 
 
-def suggestion(word: str, known: Iterable[str]) -> str:
+def suggestion(word: str, known: Iterable[str], most: int = 40) -> str:
     """A sentence with the nearest known word, or with all of them if none is near."""
     choices = sorted(known)
     if nearest := difflib.get_close_matches(word.lower(), choices, n=1):
         return f"Did you mean {nearest[0]!r}?"
-    return f"Choose from: {listing(choices, most=40)}."
+    return f"Choose from: {listing(choices, most)}."

@@ -1,10 +1,14 @@
-"""Writing a file so that it appears whole or not at all."""
+"""Writing files so that each appears whole or not at all, and from one writer."""
 
+import errno
+import fcntl
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
+
+from tonearm._errors import TonearmError
 
 
 @contextmanager
@@ -23,3 +27,19 @@ def replacing(path: Path, *, durable: bool = True) -> Iterator[BinaryIO]:
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+@contextmanager
+def exclusive(folder: Path, refusal: str) -> Iterator[None]:
+    """The lock dies with the process, so a kill leaves nothing to clear."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError as error:
+            # Any other error means that this file system has no locks.
+            if error.errno == errno.EWOULDBLOCK:
+                raise TonearmError(refusal) from None
+        yield
+    finally:
+        os.close(descriptor)

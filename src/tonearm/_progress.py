@@ -6,21 +6,32 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def progress_bar(what: str, total: int | None) -> Iterator[Callable[[int], None]]:
-    """Gives a function that advances the bar."""
+def progress_bar(what: str, total: int | None) -> Iterator[Callable[..., None]]:
+    """Gives `advance(count, note="")`, which moves the bar and sets the text below it."""
     if not (sys.stderr and sys.stderr.isatty()):
-        yield lambda _: None
+        yield lambda count, note="": None
         return
     from rich import progress
-    from rich.console import Console
+    from rich.console import Console, Group
+    from rich.live import Live
+    from rich.text import Text
 
-    columns = (
+    bar = progress.Progress(
         progress.TextColumn("{task.description}", markup=False),
         progress.BarColumn(),
         progress.MofNCompleteColumn(),
         progress.TimeRemainingColumn(),
     )
-    console = Console(stderr=True)
-    with progress.Progress(*columns, console=console, transient=True, redirect_stdout=False) as bar:
-        task = bar.add_task(what, total=total)
-        yield lambda count: bar.advance(task, count)
+    task, latest = bar.add_task(what, total=total), [""]
+
+    def advance(count: int, note: str = "") -> None:
+        bar.advance(task, count)
+        latest[0] = note
+
+    with Live(
+        get_renderable=lambda: Group(bar, *map(Text, filter(None, latest))),
+        console=Console(stderr=True),
+        transient=True,
+        redirect_stdout=False,
+    ):
+        yield advance

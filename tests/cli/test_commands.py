@@ -9,10 +9,11 @@ from support.packing import class_folders
 from support.records import damage_record, small_rows, write_records
 
 
-def test_the_demo_leaves_records_that_open_and_never_overwrites(tmp_path):
+def test_the_demo_does_the_whole_job_and_never_overwrites(tmp_path):
+    pytest.importorskip("timm", reason="needs the train extra")
     assert "images a second" in tonearm_command("demo", tmp_path).stdout
-    data = tonearm.Dataset(tmp_path, "train")
-    assert set(data.labels) == set(range(len(data.classes)))
+    assert tonearm.evaluate(tmp_path / "records", tmp_path / "run").top1 > 0.8
+    assert "Confusion matrix" in (tmp_path / "report.html").read_text()
     assert "in use" in tonearm_command("demo", tmp_path, status=2).stderr
 
 

@@ -11,7 +11,7 @@ ENVIRONMENTS = Path(__file__).parents[2] / ".venvs"
 def _runner(name, prelude):
     python = ENVIRONMENTS / name / "bin" / "python"
     if not python.exists():
-        pytest.skip(f"needs {name} in an environment of its own: run `make {name}`")
+        pytest.skip(f"needs {name} in an environment of its own: run `make test-{name}`")
 
     def run(code, *arguments):
         command = [python, "-c", prelude + textwrap.dedent(code), *map(str, arguments)]
@@ -33,3 +33,8 @@ def tensorflow():
 def dali():
     imports = "import sys, numpy as np\nfrom pathlib import Path\n"
     return _runner("dali", f"{imports}from nvidia.dali import fn, pipeline_def, tfrecord, types\n")
+
+
+@pytest.fixture
+def slim():
+    return _runner("slim", "import sys\n")

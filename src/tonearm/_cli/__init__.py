@@ -3,13 +3,14 @@
 import io
 import sys
 import warnings
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
 
 import tonearm
 from tonearm import _native
-from tonearm._cli import bench, demo, pack, recipes
+from tonearm._cli import bench, demo, evaluate, pack, recipes, train
 from tonearm._cli.terminal import show_problem, show_warning
 
 app = typer.Typer(
@@ -20,8 +21,17 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (demo.demo, pack.pack, recipes.recipes, bench.bench):
-    app.command()(command)
+_COMMANDS: dict[str, Callable[..., None]] = {
+    "demo": demo.demo,
+    "pack": pack.pack,
+    "train": train.train,
+    "eval": evaluate.evaluate,
+    "predict": evaluate.predict,
+    "recipes": recipes.recipes,
+    "bench": bench.bench,
+}
+for name, command in _COMMANDS.items():
+    app.command(name)(command)
 
 
 def _print_version(asked: bool) -> None:

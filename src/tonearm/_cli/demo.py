@@ -1,9 +1,9 @@
 """`tonearm demo`."""
 
 import io
+import shlex
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated
 
@@ -11,30 +11,62 @@ import numpy as np
 import typer
 
 import tonearm
-from tonearm._cli.bench import describe_timing
 from tonearm._cli.drawings import CLASSES, draw_picture
 from tonearm._cli.terminal import working
+from tonearm._errors import printable
 from tonearm._loading.timing import time_loader
+from tonearm._training.extras import missing_extra
 
-_PICTURES = 512
+_PICTURES = 1000
 
 
 def demo(
     folder: Annotated[
-        Path | None, typer.Argument(help="A new or empty folder, to keep the records in.")
+        Path | None, typer.Argument(help="A new or empty folder. By default, a temporary one.")
     ] = None,
 ) -> None:
-    """Draw some pictures, pack them as TFRecords, then load and time them."""
-    with ExitStack() as cleanup:
-        folder = folder or Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
-        if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-            raise tonearm.UsageError(f"{folder} is in use. Give a new or empty folder.")
-        print(tonearm.pack(_drawings(), folder, val_fraction=0.2))
-        with working("Loading"):
-            data = tonearm.Dataset(folder, split="train")
-            loader = tonearm.Loader(data, 64, "imagenet_train", shuffle=True, world_size=1)
-            timing = time_loader(loader, 2)
-        print(f"\nLoaded them, shuffled and augmented, at {describe_timing(timing)}")
+    """Draw pictures, pack them, train a net, evaluate it and write a report, all offline."""
+    folder = folder or Path(tempfile.mkdtemp(prefix="tonearm-demo-"))
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise tonearm.UsageError(f"{folder} is in use. Give a new or empty folder.")
+    records, run, report = folder / "records", folder / "run", folder / "report.html"
+
+    _announce(f"Drawing {_PICTURES:,} pictures and packing them")
+    print(tonearm.pack(_drawings(), records, val_fraction=0.2))
+
+    _announce("Loading", "bench", records, "--split", "train")
+    with working("Loading"):
+        data = tonearm.Dataset(records, split="train")
+        loader = tonearm.Loader(data, 64, "imagenet_train", shuffle=True, world_size=1)
+        timing = time_loader(loader, 1)
+    print(f"{timing.images_per_second:,.0f} images a second, through {timing.recipe}")
+    if advice := missing_extra("train"):
+        print(f"\nThe demo goes on to train and evaluate. {advice}")
+        return
+
+    _announce(
+        "Training",
+        "train",
+        records,
+        "--model",
+        "convnet",
+        "--size",
+        32,
+        "--epochs",
+        5,
+        "--out",
+        run,
+    )
+    print(tonearm.train(records, "convnet", run, size=32, epochs=5))
+
+    _announce("Evaluating", "eval", records, "--model", run, "--report", report)
+    print(tonearm.evaluate(records, run, report=report))
+    print(f"\nThe report is {printable(report)}")
+
+
+def _announce(step: str, *command: object) -> None:
+    same_as = f": tonearm {shlex.join(map(str, command))}" if command else ""
+    print(f"\n== {step}{printable(same_as)}", flush=True)
 
 
 def _drawings() -> Iterator[tuple[bytes, str]]:

@@ -7,7 +7,7 @@ CLASSES = ("cross", "disc", "ring", "triangle")
 
 
 def draw_picture(name: str, rng: np.random.Generator) -> Image.Image:
-    width, height = (int(side) for side in rng.integers(240, 360, 2))
+    width, height = (int(side) for side in rng.integers(160, 240, 2))
     clouds = Image.fromarray(rng.integers(0, 130, (6, 6, 3), dtype=np.uint8))
     picture = clouds.resize((width, height), Image.Resampling.BICUBIC)
 

@@ -1,12 +1,13 @@
 """Options that several commands share, and the Dataset that they describe."""
 
 import re
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any
 
 import typer
 
 import tonearm
-from tonearm._cli.terminal import working
+from tonearm._cli.terminal import print_json, working
 
 Data = Annotated[list[str], typer.Argument(help="TFRecord files, a folder of them, or a glob.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
@@ -19,6 +20,20 @@ Dtype = Annotated[str | None, typer.Option(help="The type of raw pixels, such as
 PixelOrder = Annotated[str | None, typer.Option(help="HWC, CHW or HWC-BGR, for raw pixels.")]
 SkipBad = Annotated[bool, typer.Option("--skip-bad", help="Leave out damaged records.")]
 Threads = Annotated[int | None, typer.Option(min=1, help="By default, one for each usable CPU.")]
+LabelOffset = Annotated[int | None, typer.Option(help="Subtract this from each stored label.")]
+Device = Annotated[
+    str | None, typer.Option(help="Such as cpu or cuda. By default, CUDA if there is one.")
+]
+
+
+def call(
+    function: Callable[..., Any], flags: Mapping[str, Any], summary: Callable[[Any], str] = str
+) -> None:
+    """Run the function whose keywords are a command's flags, and print its result."""
+    keywords = {**flags, "shape": parse_shape(flags["shape"])}
+    as_json = keywords.pop("json")
+    result = function(**keywords)
+    print_json(result) if as_json else print(summary(result))
 
 
 def parse_shape(text: str | None) -> tuple[int, ...] | None:

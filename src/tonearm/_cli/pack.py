@@ -2,13 +2,12 @@
 
 import warnings
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 import tonearm
 from tonearm._cli import options
-from tonearm._cli.terminal import print_json
 
 _COLUMN = "The label file's column of {}: a heading, or a number from 1."
 
@@ -62,9 +61,6 @@ def pack(
     json: options.Json = False,
 ) -> None:
     """Write labelled images as shuffled TFRecord shards that any reader accepts."""
-    flags: dict[str, Any] = {name: value for name, value in locals().items() if name != "json"}
     # The summary says it in full.
     warnings.filterwarnings("ignore", "Left out ", tonearm.TonearmWarning)
-    flags["shape"] = options.parse_shape(shape)
-    result = tonearm.pack(**flags)
-    print_json(result) if json else print(result)
+    options.call(tonearm.pack, locals())

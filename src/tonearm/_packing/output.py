@@ -4,16 +4,14 @@ The set is built in a hidden folder. One rename makes it the current set, and re
 from then on while its files move into place, the manifest last.
 """
 
-import errno
-import fcntl
 import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from tonearm._errors import TonearmError, UsageError, listing, printable
-from tonearm._files import replacing
+from tonearm._errors import UsageError, listing, printable
+from tonearm._files import exclusive, replacing
 from tonearm._records.manifest import MANIFEST, OWN_FOLDER, READY, Manifest, read_manifest
 
 _LITTER = {OWN_FOLDER, ".DS_Store", "lost+found"}
@@ -83,7 +81,7 @@ def open_output(folder: Path, overwrite: bool) -> Iterator[Output]:
     created = [path for path in (output._own, folder, *folder.parents) if not path.exists()]
     try:
         output._own.mkdir(parents=True, exist_ok=True)
-        with _only_packer(output._own):
+        with exclusive(output._own, f"Another pack is writing to {printable(folder)}."):
             output._move_in()
             output._tidy()
             try:
@@ -97,23 +95,6 @@ def open_output(folder: Path, overwrite: bool) -> Iterator[Output]:
         for path in created:
             with suppress(OSError):
                 path.rmdir()
-
-
-@contextmanager
-def _only_packer(folder: Path) -> Iterator[None]:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except OSError as error:
-            # Any other error means that this file system has no locks.
-            if error.errno == errno.EWOULDBLOCK:
-                raise TonearmError(
-                    f"Another pack is writing to {printable(folder.parent)}."
-                ) from None
-        yield
-    finally:
-        os.close(descriptor)
 
 
 def _sync_folder(folder: Path) -> None:

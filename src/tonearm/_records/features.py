@@ -9,7 +9,7 @@ Values: TypeAlias = npt.NDArray[np.int64] | npt.NDArray[np.float32] | list[bytes
 Example: TypeAlias = dict[str, Values]
 Numbers: TypeAlias = npt.NDArray[np.int64]
 
-_FILENAME_KEYS = ("image/filename", "filename", "file_name", "image/file_name", "image_name")
+FILENAME_KEYS = ("image/filename", "filename", "file_name", "image/file_name", "image_name")
 
 
 def key_bytes(key: str) -> bytes:
@@ -18,7 +18,7 @@ def key_bytes(key: str) -> bytes:
 
 
 def stored_filename(example: Example) -> str | None:
-    for key in _FILENAME_KEYS:
+    for key in FILENAME_KEYS:
         if isinstance(values := example.get(key), list) and values:
             return values[0][:255].decode(errors="replace")
     return None

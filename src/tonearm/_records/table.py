@@ -71,7 +71,7 @@ class RecordTable:
 
     def error(self, record: int, problem: str, advice: str = SKIP_ADVICE) -> RecordError:
         place = self.place(record)
-        if place.inflated and record not in self.damage and not self._is_intact(record):
+        if place.inflated and record not in self.damage and not self.is_intact(record):
             with suppress(OSError):
                 Entry(place.shard).discard()
             advice = (
@@ -79,7 +79,7 @@ class RecordTable:
             )
         return place.error(problem, advice)
 
-    def _is_intact(self, record: int) -> bool:
+    def is_intact(self, record: int) -> bool:
         with suppress(_native.BadRecord, _native.Refusal):
             self.native.read(record)
             return True

@@ -1,0 +1,77 @@
+"""`tonearm train`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import tonearm
+from tonearm._cli import options
+
+
+def train(
+    data: options.Data,
+    model: Annotated[
+        str, typer.Option(help="softmax, convnet, or a timm name such as resnet18.a1_in1k.")
+    ],
+    out: Annotated[Path, typer.Option(help="The run's folder.")],
+    resume: Annotated[bool, typer.Option("--resume", help="Go on with the run in --out.")] = False,
+    epochs: Annotated[int | None, typer.Option(help="Passes over the data.")] = None,
+    recipe: Annotated[
+        str | None, typer.Option(help="Such as cifar_train. See `tonearm recipes`.")
+    ] = None,
+    eval_recipe: Annotated[
+        str | None, typer.Option(help="By default, the recipe's deterministic twin.")
+    ] = None,
+    size: Annotated[
+        int | None, typer.Option(help="The side of the default recipe's images.")
+    ] = None,
+    pretrained: Annotated[
+        bool | None, typer.Option(help="By default, if timm has weights for it.")
+    ] = None,
+    weights: Annotated[
+        Path | None, typer.Option(help="Pretrained weights in a safetensors file.")
+    ] = None,
+    freeze: Annotated[
+        bool | None, typer.Option("--freeze", help="Train only the new head.")
+    ] = None,
+    batch_size: Annotated[int | None, typer.Option(help="Images in a step.")] = None,
+    optimizer: Annotated[str | None, typer.Option(help="sgd, adam or adamw.")] = None,
+    lr: Annotated[float | None, typer.Option(help="The highest learning rate.")] = None,
+    momentum: Annotated[float | None, typer.Option(help="For sgd. By default 0.9.")] = None,
+    weight_decay: Annotated[float | None, typer.Option(help="Not applied to biases.")] = None,
+    schedule: Annotated[str | None, typer.Option(help="cosine, constant or staircase.")] = None,
+    decay_rate: Annotated[
+        float | None, typer.Option(help="Each stair's factor. By default 0.7.")
+    ] = None,
+    decay_epochs: Annotated[
+        float | None, typer.Option(help="Each stair's length. By default 2.")
+    ] = None,
+    label_smoothing: Annotated[float | None, typer.Option(help="Such as 0.1.")] = None,
+    balanced: Annotated[
+        bool | None, typer.Option("--balanced", help="Sample every class equally often.")
+    ] = None,
+    seed: Annotated[
+        int | None, typer.Option(help="Decides the weights, order and augmentation.")
+    ] = None,
+    checkpoint_seconds: Annotated[
+        float, typer.Option(help="Save this often, and after each epoch.")
+    ] = 60,
+    device: options.Device = None,
+    threads: options.Threads = None,
+    split: options.Split = None,
+    validation: Annotated[
+        str | None,
+        typer.Option(help="Records to validate on, if not DATA's validation or test split."),
+    ] = None,
+    label_offset: options.LabelOffset = None,
+    image: options.Image = None,
+    label: options.Label = None,
+    shape: options.Shape = None,
+    dtype: options.Dtype = None,
+    pixel_order: options.PixelOrder = None,
+    skip_bad: options.SkipBad = False,
+    json: options.Json = False,
+) -> None:
+    """Train a classifier. What you leave out is chosen for the data and the model, and printed."""
+    options.call(tonearm.train, locals())

@@ -1,0 +1,1 @@
+"""Training, evaluating and predicting: the only part that needs PyTorch."""

@@ -1,0 +1,53 @@
+"""Predictions as CSV."""
+
+import csv
+import io
+import re
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from tonearm._dataset.sources import PathLike
+from tonearm._errors import TonearmError, UsageError, printable
+from tonearm._files import replacing
+from tonearm._records.compression import read_head, starts_with_record
+
+_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+_NUMBER = re.compile(r"[+-]?[0-9]+(\.[0-9]+)?([eE][+-]?[0-9]+)?")
+
+
+def output_path(path: PathLike | None, flag: str) -> Path | None:
+    """Checked before the work, so that hours of it are not lost to a wrong path."""
+    if path is None:
+        return None
+    chosen = Path(path).expanduser()
+    if chosen.is_dir() or (chosen.is_file() and starts_with_record(read_head(chosen))):
+        raise UsageError(
+            f"{flag} names the file to write, and {printable(chosen)} is a folder or records."
+        )
+    try:
+        chosen.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise TonearmError(f"{printable(chosen)} cannot be written: {error.strerror}.") from None
+    return chosen
+
+
+@contextmanager
+def csv_file(path: Path, header: Iterable[str]) -> Iterator[Callable[[Iterable[object]], None]]:
+    """Gives a function that writes a row."""
+    with replacing(path) as file:
+        text = io.TextIOWrapper(file, "utf-8", "backslashreplace", newline="", write_through=True)
+        writer = csv.writer(text, lineterminator="\n")
+
+        def write(row: Iterable[object]) -> None:
+            writer.writerow(map(_cell, row))
+
+        write(header)
+        yield write
+        text.detach()
+
+
+def _cell(value: object) -> str:
+    text = f"{value:.6g}" if isinstance(value, float) else str(value)
+    # A spreadsheet would run it. The apostrophe is its own mark for text.
+    return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text

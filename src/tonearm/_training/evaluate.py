@@ -1,0 +1,141 @@
+"""`tonearm.evaluate`."""
+
+from typing import Any, Unpack
+
+import numpy as np
+
+from tonearm import _checks
+from tonearm._dataset.dataset import Dataset
+from tonearm._dataset.sources import PathLike
+from tonearm._errors import warn
+from tonearm._loading.loader import Loader
+from tonearm._recipes.text import Recipe
+from tonearm._records.features import FILENAME_KEYS
+from tonearm._training.csv_files import csv_file, output_path
+from tonearm._training.data import Data, DataOptions, open_split
+from tonearm._training.extras import require_extra
+from tonearm._training.label_matching import match_labels
+from tonearm._training.metrics import Scores
+from tonearm._training.results import ClassResult, EvalResult
+from tonearm._training.scorer import Scorer, open_model
+
+
+def evaluate(
+    data: Data,
+    model: PathLike,
+    *,
+    split: str | None = None,
+    weights: PathLike | None = None,
+    recipe: Recipe = None,
+    label_offset: int | None = None,
+    limit: int | None = None,
+    predictions: PathLike | None = None,
+    report: PathLike | None = None,
+    batch_size: int = 64,
+    device: str | None = None,
+    threads: int | None = None,
+    **data_options: Unpack[DataOptions],
+) -> EvalResult:
+    """Score each record of `data` once with a run folder, a timm model or an ONNX file.
+
+    With several splits and no `split`, that is the validation split, or else the test split.
+    docs/training.md describes each keyword.
+    """
+    if label_offset is not None:
+        _checks.whole_number("label_offset", label_offset, -(2**31), 2**31)
+    if limit is not None:
+        _checks.whole_number("limit", limit, 1)
+    csv_path, report_path = (
+        output_path(predictions, "--predictions"),
+        output_path(report, "--report"),
+    )
+    if report_path:
+        require_extra("report")
+    scorer = open_model(model, weights, recipe, device)
+    whole = open_split(data, split, ["validation", "test"], data_options, channels=scorer.channels)
+    # All the labels have a say, even those beyond the limit.
+    matching = match_labels(whole, scorer, label_offset)
+    dataset = whole.subset(range(min(limit, len(whole)))) if limit else whole
+
+    name_field = filename_field(dataset) if csv_path else ()
+    fields = ("image", "index", "label", *name_field)
+    loader = Loader(
+        dataset, batch_size, scorer.recipe, fields=fields, threads=threads, world_size=1
+    )
+    parts, filenames = [], []
+    for logits, indices, labels, *names in scorer.score(loader):
+        parts.append(Scores.of(logits, matching(labels), indices))
+        filenames += as_texts(names[0]) if names else [""] * len(indices)
+    scores = Scores.join(parts)
+    _warn_of_better_offset(scores)
+
+    result = EvalResult(
+        len(scores.index),
+        scores.top(1),
+        scores.top(3),
+        scores.top(5),
+        float(scores.loss.mean()),
+        dataset._split,
+        scorer.description,
+        loader.recipe,
+        matching.description,
+        _per_class(scores, scorer),
+        loader.skipped,
+    )
+    if csv_path:
+        columns = (scores.label.tolist(), scores.prediction.tolist(), scores.confidence.tolist())
+        with csv_file(
+            csv_path, ("index", "filename", "label", "prediction", "confidence")
+        ) as write:
+            for row in zip(scores.index.tolist(), filenames, *columns, strict=True):
+                write(row)
+    if report_path:
+        from tonearm._training.report import write_report
+
+        write_report(report_path, result, scores, scorer, dataset)
+    return result
+
+
+def filename_field(dataset: Dataset) -> tuple[str, ...]:
+    return tuple(f"feature:{key}" for key in FILENAME_KEYS if key in dataset._records.forms)[:1]
+
+
+def as_texts(column: Any) -> list[str]:
+    """One text a record, from a feature of any form."""
+
+    def text(value: Any) -> str:
+        if isinstance(value, list | np.ndarray):
+            return " ".join(map(text, value))
+        return (
+            value.decode(errors="replace")
+            if isinstance(value, bytes)
+            else ""
+            if value is None
+            else str(value)
+        )
+
+    return [text(value) for value in column]
+
+
+def _per_class(scores: Scores, scorer: Scorer) -> list[ClassResult]:
+    counts = np.bincount(scores.label)
+    hits = np.bincount(scores.label, scores.prediction == scores.label)
+    return [
+        ClassResult(
+            label, scorer.name_of(label), int(counts[label]), float(hits[label] / counts[label])
+        )
+        for label in np.flatnonzero(counts).tolist()
+    ]
+
+
+def _warn_of_better_offset(scores: Scores) -> None:
+    right = int(np.count_nonzero(scores.prediction == scores.label))
+    for shift, word in ((1, "higher"), (-1, "lower")):
+        shifted = scores.prediction == scores.label - shift
+        hits, count = np.count_nonzero(shifted), len(shifted)
+        # A model that always says one class is right about one label, at any offset.
+        if hits > max(2 * right, 0.2 * count) and len(np.unique(scores.label[shifted])) > 1:
+            warn(
+                f"Top-1 is {right / count:.1%}, but would be {hits / count:.1%} with a "
+                f"--label-offset that is one {word}. The labels probably count from another start."
+            )

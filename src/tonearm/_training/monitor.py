@@ -1,0 +1,68 @@
+"""What a run shows while it goes: lines and a bar on stderr, and TensorBoard events."""
+
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+from torch.utils.tensorboard import SummaryWriter
+
+from tonearm import ops
+from tonearm._dataset.dataset import Dataset
+from tonearm._errors import printable
+from tonearm._loading.loader import Loader
+from tonearm._recipes.op import Op
+from tonearm._training.results import EpochResult
+
+_PICTURES = 8
+
+
+def say(line: str) -> None:
+    print(printable(line), file=sys.stderr, flush=True)
+
+
+def say_table(rows: Mapping[str, str]) -> None:
+    for heading, text in rows.items():
+        say(f"{heading:<11}{text}")
+
+
+class Board:
+    def __init__(self, folder: Path, step: int) -> None:
+        # Hides what a killed run logged after its last checkpoint.
+        self._writer = SummaryWriter(
+            str(folder / "tensorboard"), purge_step=step + 1, flush_secs=20
+        )
+
+    def close(self) -> None:
+        self._writer.close()
+
+    def scalars(self, step: int, values: Mapping[str, float | None]) -> None:
+        for tag, value in values.items():
+            if value is not None:
+                self._writer.add_scalar(tag, value, step)
+
+    def epoch(self, step: int, result: EpochResult) -> None:
+        held_out = {
+            f"validation/{name}": getattr(result, name) for name in ("loss", "top1", "top3")
+        }
+        speed = {
+            f"speed/{name}": getattr(result, name) for name in ("images_per_second", "data_wait")
+        }
+        self.scalars(step, held_out | speed)
+        self._writer.flush()
+
+    def pictures(self, step: int, data: Dataset, recipe: list[Op], seed: int, epoch: int) -> None:
+        """A few records as they are stored, and as this epoch's draws leave them."""
+        few = data.subset(range(0, len(data), len(data) // _PICTURES + 1))
+        unflattened = [op for op in recipe if not isinstance(op, ops.Flatten)]
+        loader = Loader(
+            few, _PICTURES, unflattened, seed=seed, fields=("display", "image"), world_size=1
+        )
+        loader.set_epoch(epoch)
+        for before, after in loader:
+            if len(after):
+                values = np.nan_to_num(after.astype(np.float32))
+                values -= values.min(axis=(1, 2, 3), keepdims=True)
+                values /= np.maximum(values.max(axis=(1, 2, 3), keepdims=True), 1e-9)
+                for tag, images in (("before", before), ("after", values)):
+                    self._writer.add_images(f"augmentation/{tag}", images, step, dataformats="NHWC")

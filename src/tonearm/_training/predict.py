@@ -1,0 +1,94 @@
+"""`tonearm.predict`."""
+
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Unpack
+
+import numpy as np
+
+from tonearm import _checks, ops
+from tonearm._dataset.sources import PathLike
+from tonearm._errors import UsageError
+from tonearm._loading.loader import Loader
+from tonearm._recipes.plan import Plan
+from tonearm._recipes.text import Recipe
+from tonearm._training.csv_files import csv_file, output_path
+from tonearm._training.data import Data, DataOptions, open_split
+from tonearm._training.evaluate import as_texts, filename_field
+from tonearm._training.loose_files import as_dataset, image_files
+from tonearm._training.metrics import log_softmax
+from tonearm._training.results import Prediction, PredictResult
+from tonearm._training.scorer import open_model
+
+
+def predict(
+    data: Data,
+    model: PathLike,
+    *,
+    split: str | None = None,
+    weights: PathLike | None = None,
+    recipe: Recipe = None,
+    top: int = 3,
+    predictions: PathLike | None = None,
+    id: str | None = None,
+    probabilities: bool = False,
+    batch_size: int = 64,
+    device: str | None = None,
+    threads: int | None = None,
+    **data_options: Unpack[DataOptions],
+) -> PredictResult:
+    """The likeliest classes for image files, folders of them, or records, labelled or not.
+
+    With several splits and no `split`, that is the test split. docs/training.md describes each
+    keyword.
+    """
+    _checks.whole_number("top", top, 1)
+    csv_path = output_path(predictions, "--predictions")
+    if probabilities and not csv_path:
+        raise UsageError("--probabilities adds columns to a CSV file. Name it with --predictions.")
+    files = image_files(data)
+    scorer = open_model(model, weights, recipe, device)
+    with ExitStack() as cleanup:
+        steps = scorer.recipe
+        if files:
+            dataset = cleanup.enter_context(
+                as_dataset(files, scorer.channels, data_options.get("skip_bad", False))
+            )
+            # Upright, as `pack` would have stored them.
+            steps = [
+                replace(Plan(steps).decode, exif=True),
+                *(op for op in steps if not isinstance(op, ops.Decode)),
+            ]
+        else:
+            dataset = open_split(
+                data, split, ["test"], data_options, channels=scorer.channels, label=False
+            )
+        id_field = (f"feature:{id}",) if id else filename_field(dataset)
+        fields = ("image", "index", *id_field)
+        loader = Loader(dataset, batch_size, steps, fields=fields, threads=threads, world_size=1)
+
+        write = None
+        if csv_path:
+            every_class = map(scorer.name_of, range(scorer.outputs))
+            columns = every_class if probabilities else ("prediction", "class", "confidence")
+            write = cleanup.enter_context(
+                csv_file(csv_path, [id or ("filename" if id_field else "index"), *columns])
+            )
+        results = []
+        for logits, indices, *ids in scorer.score(loader):
+            chances = np.exp(log_softmax(logits))
+            for index, key, row in zip(
+                indices.tolist(), as_texts(ids[0] if ids else indices), chances, strict=True
+            ):
+                best = np.argsort(-row, kind="stable")[:top].tolist()
+                names = [scorer.name_of(label) for label in best]
+                results.append(
+                    Prediction(index, key or str(index), best, names, row[best].tolist())
+                )
+                if write:
+                    write(
+                        [key, *row.tolist()]
+                        if probabilities
+                        else [key, best[0], names[0], row[best[0]]]
+                    )
+    return PredictResult(len(results), scorer.description, loader.recipe, results, loader.skipped)

@@ -1,0 +1,127 @@
+"""Everything that decides a run's weights, and good choices for what the user leaves open."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from tonearm import _checks
+from tonearm._errors import UsageError
+
+OPTIMIZERS = ("sgd", "adam", "adamw")
+SCHEDULES = ("constant", "cosine", "staircase")
+
+_WARM_UP_SHARE = 0.05
+
+
+@dataclass(frozen=True)
+class Settings:
+    model: str
+    pretrained: bool
+    freeze: bool
+    recipe: str
+    eval_recipe: str
+    epochs: int
+    batch_size: int
+    optimizer: str
+    lr: float
+    momentum: float
+    weight_decay: float
+    schedule: str
+    decay_rate: float
+    decay_epochs: float
+    label_smoothing: float
+    balanced: bool
+    seed: int
+
+    def rate_at(self, step: int, steps_per_epoch: int) -> float:
+        if self.schedule == "staircase":
+            return self.lr * self.decay_rate ** math.floor(
+                step / steps_per_epoch / self.decay_epochs
+            )
+        if self.schedule == "constant":
+            return self.lr
+        total = self.epochs * steps_per_epoch
+        warm_up = int(total * _WARM_UP_SHARE)
+        if step < warm_up:
+            return self.lr * (step + 1) / warm_up
+        return self.lr * (1 + math.cos(math.pi * (step - warm_up) / (total - warm_up))) / 2
+
+    def describe_optimizer(self) -> str:
+        schedule = {
+            "constant": "constant",
+            "cosine": "cosine decay after a short warm-up",
+            "staircase": f"times {self.decay_rate:g} every {self.decay_epochs:g} epochs",
+        }[self.schedule]
+        momentum = f", momentum {self.momentum:g}" * (self.optimizer == "sgd")
+        decay = f"weight decay {self.weight_decay:g}"
+        return f"{self.optimizer} at {self.lr:.3g}, {schedule}{momentum}, {decay}"
+
+
+def checked(given: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings that the user gave, without those left as None."""
+    checks = {
+        "epochs": lambda name, value: _checks.whole_number(name, value, 1),
+        "batch_size": lambda name, value: _checks.whole_number(name, value, 1),
+        "optimizer": lambda name, value: _checks.one_of(name, str(value).lower(), OPTIMIZERS),
+        "schedule": lambda name, value: _checks.one_of(name, value, SCHEDULES),
+        "lr": lambda name, value: _checks.real_number(name, value, 1e-30),
+        "momentum": lambda name, value: _checks.real_number(name, value, 0, 1),
+        "weight_decay": lambda name, value: _checks.real_number(name, value, 0),
+        "decay_rate": lambda name, value: _checks.real_number(name, value, 1e-30, 1),
+        "decay_epochs": lambda name, value: _checks.real_number(name, value, 1e-9),
+        "label_smoothing": lambda name, value: _checks.real_number(name, value, 0, 1),
+        "seed": lambda name, value: _checks.seed(value),
+        **dict.fromkeys(("pretrained", "freeze", "balanced"), _checks.switch),
+    }
+    return {
+        name: checks[name](name, value) if name in checks else value
+        for name, value in given.items()
+        if value is not None
+    }
+
+
+def complete(given: Mapping[str, Any], records: int, input_values: int) -> Settings:
+    """`given` has at least the model, `pretrained` and both recipes."""
+    model, pretrained, freeze = given["model"], given["pretrained"], given.get("freeze", False)
+    optimizer = given.get("optimizer", "sgd" if "momentum" in given else "adamw")
+    decays = "decay_rate" in given or "decay_epochs" in given
+    schedule = given.get("schedule", "staircase" if decays else "cosine")
+    if decays and schedule != "staircase":
+        raise UsageError("--decay-rate and --decay-epochs are for --schedule staircase.")
+    if "momentum" in given and optimizer != "sgd":
+        raise UsageError("--momentum is for --optimizer sgd.")
+    if freeze and not pretrained:
+        raise UsageError("--freeze keeps pretrained weights as they are, and this model has none.")
+
+    if model == "softmax":
+        # Each input adds to the logits, so more of them need smaller steps.
+        narrowness = min(3072 / input_values, 4)
+        epochs, batch_size, adam, sgd = 5, 128, 5e-4 * narrowness, 2e-3 * narrowness
+    elif model == "convnet":
+        epochs, batch_size, adam, sgd = 10, 64, 4e-3, 0.05
+    elif freeze:
+        epochs, batch_size, adam, sgd = 5, 32, 5e-3, 0.02
+    elif pretrained:
+        epochs, batch_size, adam, sgd = 5, 32, 3e-4, 5e-3
+    else:
+        epochs, batch_size, adam, sgd = 30, 64, 1e-3, 0.05
+    defaults: dict[str, Any] = {
+        "freeze": False,
+        "epochs": epochs,
+        # A small set still gets several steps an epoch.
+        "batch_size": max(min(batch_size, records // 8), 8),
+        "optimizer": optimizer,
+        "lr": sgd if optimizer == "sgd" else adam,
+        "momentum": 0.9,
+        "weight_decay": {"sgd": 1e-4, "adam": 0, "adamw": 0.05}[optimizer],
+        "schedule": schedule,
+        "decay_rate": 0.7,
+        "decay_epochs": 2,
+        "label_smoothing": 0,
+        "balanced": False,
+        "seed": 0,
+    }
+    chosen = defaults | dict(given)
+    chosen["batch_size"] = min(chosen["batch_size"], records)
+    return Settings(**chosen)

@@ -1,0 +1,175 @@
+"""From what the user asked for to a run and its model, new or resumed."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from tonearm._dataset.dataset import Dataset
+from tonearm._errors import TonearmError, UsageError, listing
+from tonearm._loading.loader import Loader
+from tonearm._recipes.op import Op
+from tonearm._recipes.text import to_ops, to_text
+from tonearm._recipes.twin import deterministic_twin
+from tonearm._training import models
+from tonearm._training.data import name_of, sample_pictures, usable_labels
+from tonearm._training.monitor import say_table
+from tonearm._training.preprocessing import training_recipe
+from tonearm._training.run_folder import CHECKPOINT, Run
+from tonearm._training.settings import complete
+from tonearm._training.trainer import Setup, Trainer, seed_torch
+
+
+@dataclass(frozen=True)
+class Request:
+    # The settings that were given.
+    given: dict[str, Any]
+    recipe: list[Op] | None
+    size: int | None
+    weights: Path | None
+    device: str | None
+    threads: int | None
+    checkpoint_seconds: float
+
+
+def run_training(
+    folder: Path, earlier: Run | None, data: Dataset, validation: Dataset | None, request: Request
+) -> Run:
+    device = models.choose_device(request.device)
+    name = request.given["model"]
+    config = None if name in models.OWN_MODELS else models.timm_config(name)
+    usable_labels(data)
+    usable_labels(data, data.num_classes)
+    if validation is not None:
+        usable_labels(validation, data.num_classes)
+        if data.classes and validation.classes not in (None, data.classes):
+            raise TonearmError("The validation data has other class names than the training data.")
+
+    can_resume = earlier is not None and (folder / CHECKPOINT).exists()
+    if earlier:
+        run = _continued(earlier, request, data)
+        recipe = request.recipe if request.recipe is not None else to_ops(run.settings.recipe)
+    else:
+        run, recipe = _new_run(data, config, request)
+    run.validation_split = None if validation is None else validation._split or "validation"
+
+    # The caller's own random state is left as it was.
+    with torch.random.fork_rng([device] if device.type == "cuda" else []):
+        seed_torch(run.settings.seed, device)
+        if can_resume:
+            model = models.build_model(name, run.input_shape, run.num_classes)
+        else:
+            model = _first_model(run, request.weights)
+        setup = Setup(
+            folder, data, validation, recipe, device, request.threads, request.checkpoint_seconds
+        )
+        trainer = Trainer(run, model, setup)
+        _announce(run, model, setup)
+        if can_resume:
+            trainer.resume()
+        else:
+            # At once, so that a run killed in its first minute still knows how it began.
+            run.save(folder)
+            trainer.save()
+        trainer.train()
+    return run
+
+
+def _new_run(
+    data: Dataset, config: dict[str, Any] | None, request: Request
+) -> tuple[Run, list[Op]]:
+    given = dict(request.given)
+    has_weights = bool(config and (config["has_weights"] or request.weights))
+    if (given.setdefault("pretrained", has_weights) or request.weights) and not has_weights:
+        raise UsageError(
+            f"{given['model']} has no pretrained weights. Only timm's models take them."
+        )
+    if request.weights and not given["pretrained"]:
+        raise UsageError("--weights and --no-pretrained contradict each other.")
+    recipe = request.recipe
+    if recipe is None:
+        recipe = training_recipe(given["model"], config, sample_pictures(data), request.size)
+    given["recipe"] = to_text(recipe)
+    if "eval_recipe" not in given:
+        given["eval_recipe"] = to_text(deterministic_twin(recipe))
+
+    shape, eval_shape = (_input_shape(data, text) for text in (recipe, given["eval_recipe"]))
+    if given["model"] == "softmax" and shape != eval_shape:
+        raise UsageError(f"The two recipes must give one shape, not {shape} and {eval_shape}.")
+    settings = complete(given, len(data), torch.Size(shape).numel())
+    label = data._records.label
+    offset = label.offset if label else 0
+    return Run(
+        settings, shape, data._channels, data.num_classes, data.classes, offset, None
+    ), recipe
+
+
+def _input_shape(data: Dataset, recipe: list[Op] | str) -> list[int]:
+    """A batch from all over the data, so that sizes which differ are found now."""
+    few = data.subset(range(0, len(data), len(data) // 16 + 1))
+    ((images,),) = Loader(few, len(few), recipe, fields=("image",), world_size=1)
+    return list(images.shape[1:])
+
+
+def _continued(earlier: Run, request: Request, data: Dataset) -> Run:
+    for name, value in request.given.items():
+        had = getattr(earlier.settings, name)
+        value = min(value, len(data)) if name == "batch_size" else value
+        if value != had and not (name == "epochs" and value >= len(earlier.history)):
+            raise UsageError(
+                f"The run has --{name.replace('_', '-')} {had!r}, and cannot resume with "
+                f"{value!r}. Leave the flag out, or start a new run."
+            )
+    label = data._records.label
+    if (label and label.offset != earlier.label_offset) or data.num_classes != earlier.num_classes:
+        raise UsageError("The run was started with other classes or another --label-offset.")
+    if request.size and request.size != earlier.input_shape[0]:
+        raise UsageError(
+            f"The run has --size {earlier.input_shape[0]}, and cannot resume with another."
+        )
+    epochs = request.given.get("epochs", earlier.settings.epochs)
+    return replace(earlier, settings=replace(earlier.settings, epochs=epochs))
+
+
+def _first_model(run: Run, weights: Path | None) -> nn.Module:
+    settings = run.settings
+    downloads = settings.pretrained and weights is None
+    model = models.build_model(
+        settings.model, run.input_shape, run.num_classes, pretrained=downloads
+    )
+    if weights:
+        models.load_weights(model, models.read_weights(weights)[0], weights, head=False)
+    if settings.pretrained:
+        models.renew_head(model)
+    return model
+
+
+def _announce(run: Run, model: nn.Module, setup: Setup) -> None:
+    settings, held_out = run.settings, setup.validation
+    classes = f"{run.num_classes:,} classes" + (
+        f": {listing(run.classes, 6)}" if run.classes else ""
+    )
+    trained = sum(parameter.numel() for parameter in model.parameters() if parameter.requires_grad)
+    start = (
+        "pretrained" if settings.pretrained else "from scratch"
+    ) + ", head only" * settings.freeze
+    validation = "none: there is no validation or test split with labels"
+    if held_out is not None:
+        validation = f"{name_of(held_out)}, {len(held_out):,} records: {settings.eval_recipe}"
+    batches = f"{'class-balanced ' * settings.balanced}batches of {settings.batch_size}"
+    smoothing = f"; label smoothing {settings.label_smoothing:g}" * bool(settings.label_smoothing)
+    precision = models.mixed_precision(setup.device)
+    say_table(
+        {
+            "data": f"{name_of(setup.data)}, {len(setup.data):,} records in {classes}",
+            "model": f"{settings.model}, {start}; {trained:,} weights to train",
+            "recipe": settings.recipe or "none",
+            "size": " × ".join(map(str, run.input_shape)),
+            "validation": validation,
+            "optimizer": settings.describe_optimizer(),
+            "epochs": f"{settings.epochs}, in {batches}; seed {settings.seed}{smoothing}",
+            "device": f"{setup.device}" + f", mixed precision in {precision}" * bool(precision),
+        }
+    )

@@ -1,0 +1,181 @@
+"""`tonearm.train`."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Literal, Unpack
+
+from tonearm import _checks
+from tonearm._dataset.dataset import Dataset
+from tonearm._dataset.sources import PathLike, shards_by_split
+from tonearm._errors import TonearmError, UsageError, printable
+from tonearm._files import exclusive
+from tonearm._recipes.text import Recipe, to_ops, to_text
+from tonearm._training.data import Data, DataOptions, open_split
+from tonearm._training.extras import require_extra
+from tonearm._training.results import TrainResult
+from tonearm._training.run_folder import DESCRIPTION, Run
+from tonearm._training.settings import checked
+
+
+def train(
+    data: Data,
+    model: str,
+    out: PathLike,
+    *,
+    split: str | None = None,
+    validation: Data | None = None,
+    recipe: Recipe = None,
+    eval_recipe: Recipe = None,
+    size: int | None = None,
+    pretrained: bool | None = None,
+    weights: PathLike | None = None,
+    freeze: bool | None = None,
+    epochs: int | None = None,
+    batch_size: int | None = None,
+    optimizer: Literal["sgd", "adam", "adamw"] | None = None,
+    lr: float | None = None,
+    momentum: float | None = None,
+    weight_decay: float | None = None,
+    schedule: Literal["constant", "cosine", "staircase"] | None = None,
+    decay_rate: float | None = None,
+    decay_epochs: float | None = None,
+    label_smoothing: float | None = None,
+    balanced: bool | None = None,
+    seed: int | None = None,
+    label_offset: int | None = None,
+    device: str | None = None,
+    threads: int | None = None,
+    checkpoint_seconds: float = 60,
+    resume: bool = False,
+    **data_options: Unpack[DataOptions],
+) -> TrainResult:
+    """Train "softmax", "convnet" or a timm model on `data`, into the run folder `out`.
+
+    `data` is a Dataset or what a Dataset opens. What is left as None is chosen for the data and the
+    model, or on resuming is taken from the run. docs/training.md describes each keyword.
+    """
+    given = checked(
+        {
+            "model": str(model),
+            "recipe": None if recipe is None else to_text(to_ops(recipe)),
+            "eval_recipe": None
+            if eval_recipe is None
+            else to_text(to_ops(to_text(to_ops(eval_recipe)))),
+            "pretrained": pretrained,
+            "freeze": freeze,
+            "epochs": epochs,
+            "batch_size": batch_size,
+            "optimizer": optimizer,
+            "lr": lr,
+            "momentum": momentum,
+            "weight_decay": weight_decay,
+            "schedule": schedule,
+            "decay_rate": decay_rate,
+            "decay_epochs": decay_epochs,
+            "label_smoothing": label_smoothing,
+            "balanced": balanced,
+            "seed": seed,
+        }
+    )
+    if size is not None and recipe is not None:
+        raise UsageError(
+            "--size is for the default recipe. A recipe of your own sets the size itself."
+        )
+    interval = _checks.real_number("checkpoint_seconds", checkpoint_seconds, 0)
+    require_extra("train")
+    from tonearm._training.start import Request, run_training
+
+    folder = Path(out).expanduser()
+    with _run_folder(folder, resume) as earlier:
+        offset = (
+            label_offset if label_offset is not None else earlier.label_offset if earlier else 0
+        )
+        if label_offset and isinstance(data, Dataset):
+            raise UsageError("label_offset applies to a path. Give it to the Dataset instead.")
+        training = open_split(data, split, ["train"], data_options, label_offset=offset)
+        held_out = _open_validation(data, validation, training, data_options)
+        request = Request(
+            given,
+            None if recipe is None else to_ops(recipe),
+            None if size is None else _checks.whole_number("size", size, 1, 4096),
+            None if weights is None else Path(weights).expanduser(),
+            device,
+            threads,
+            interval,
+        )
+        run = run_training(folder, earlier, training, held_out, request)
+    settings, last = run.settings, run.history[-1]
+    return TrainResult(
+        str(folder),
+        settings.model,
+        settings.recipe,
+        settings.eval_recipe,
+        len(run.history),
+        run.validation_split,
+        last.top1,
+        last.top3,
+        last.loss,
+        run.best.epoch,
+        run.best.top1,
+        run.history,
+    )
+
+
+@contextmanager
+def _run_folder(folder: Path, resume: bool) -> Iterator[Run | None]:
+    """Gives the run that is to be resumed, if there is one."""
+    if folder.exists() and not folder.is_dir():
+        raise UsageError(f"{printable(folder)} is a file. A run needs a folder.")
+    is_new = not folder.exists()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with exclusive(folder, f"Another run is writing to {printable(folder)}."):
+            has_run = (folder / DESCRIPTION).exists()
+            if has_run and not resume:
+                raise UsageError(
+                    f"{printable(folder)} holds a run. Add --resume, or choose another --out."
+                )
+            if not has_run and any(not name.startswith(".") for name in os.listdir(folder)):
+                raise UsageError(
+                    f"{printable(folder)} holds other files. Choose a new or empty folder."
+                )
+            for name in ("*.safetensors", DESCRIPTION):
+                for abandoned in folder.glob(f".{name}.*.tmp"):
+                    abandoned.unlink()
+            yield Run.load(folder) if has_run else None
+    except OSError as error:
+        raise TonearmError(
+            f"The run in {printable(folder)} cannot be written: {error.strerror or error}. "
+            "Its last checkpoint, if it has one, is whole."
+        ) from error
+    finally:
+        if is_new and folder.is_dir() and not os.listdir(folder):
+            folder.rmdir()
+
+
+def _open_validation(
+    data: Data, validation: Data | None, training: Dataset, options: DataOptions
+) -> Dataset | None:
+    """The validation split, or else the test split, if it has labels."""
+    if isinstance(validation, Dataset):
+        return validation
+    label = training._records.label
+    same: dict[str, object] = {
+        "label_offset": label.offset if label else 0,
+        "channels": training._channels,
+    }
+    if label and label.form == "name" and not label.offset:
+        same["classes"] = training.classes
+    if validation is not None:
+        return open_split(validation, None, ["validation", "test"], options, **same)
+    if isinstance(data, Dataset):
+        return None
+    present = shards_by_split(data)
+    for name in ("validation", "dev", "eval", "test"):
+        if name in present and name != training._split:
+            candidate = open_split(data, name, [], options, **same)
+            if (candidate.labels >= 0).any():
+                return candidate
+    return None

@@ -1,0 +1,55 @@
+"""Small tasks that a model can learn in seconds."""
+
+import numpy as np
+
+import tonearm
+from support.pictures import encode, textured
+from support.records import write_records
+
+CLASSES = ["blue", "green", "red"]
+
+
+def tinted(label, seed, side=16):
+    """Textured, and brighter in the channel that the label names."""
+    picture = textured(side, side, seed=seed) // 2
+    picture[:, :, 2 - label] += 100
+    return picture
+
+
+def pack_tinted(out, count=120, side=16, classes=3, **options):
+    pairs = ((tinted(n % classes, n, side), CLASSES[n % classes]) for n in range(count))
+    tonearm.pack(pairs, out, **{"val_fraction": 0.25} | options)
+    return out
+
+
+def write_labelled(path, labels, **columns):
+    """Each keyword is a feature's key, with __ for a slash, and its values."""
+    rows = (
+        {"image/encoded": encode(textured(24, 24, seed=n)), "image/class/label": label}
+        | {key.replace("__", "/"): values[n] for key, values in columns.items()}
+        for n, label in enumerate(labels)
+    )
+    return write_records(path, rows)
+
+
+def onnx_classifier(path, weights, shape=("N", 4, 4, 3), softmax=False):
+    """A linear model of the flattened input."""
+    import onnx
+    from onnx import helper, numpy_helper
+
+    nodes = [
+        helper.make_node("Flatten", ["x"], ["flat"]),
+        helper.make_node("MatMul", ["flat", "w"], ["z"]),
+    ]
+    nodes.append(helper.make_node("Softmax" if softmax else "Identity", ["z"], ["y"]))
+    graph = helper.make_graph(
+        nodes,
+        "linear",
+        [helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, shape)],
+        [helper.make_tensor_value_info("y", onnx.TensorProto.FLOAT, [shape[0], weights.shape[1]])],
+        [numpy_helper.from_array(np.float32(weights), "w")],
+    )
+    onnx.save(
+        helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=9), path
+    )
+    return path

@@ -1,0 +1,78 @@
+"""Each script in examples/ runs as its usage line says, and learns."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import safetensors.torch
+import timm
+from PIL import Image
+
+import tonearm
+from support.training import CLASSES, pack_tinted, tinted, write_labelled
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+def run_example(name, *arguments):
+    command = [sys.executable, EXAMPLES / f"{name}.py", *arguments]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+def accuracies(printed):
+    return [float(line.split()[-1]) for line in printed.splitlines() if "accuracy:" in line]
+
+
+def save_pictures(folder, suffix, count=90):
+    folder.mkdir()
+    for n in range(count):
+        Image.fromarray(tinted(n % 3, n, 32)).save(folder / f"{n}.{suffix}")
+    return folder
+
+
+def test_scene_classification(tmp_path):
+    # With classes that never occur, top-3 is not right by default.
+    rows = [{"image_id": f"{n}.jpg", "label_id": str(n % 3 * 5)} for n in range(90)]
+    (labels := tmp_path / "labels.json").write_text(json.dumps(rows))
+    images = save_pictures(tmp_path / "images", "jpg")
+    assert accuracies(run_example("scene_classification", images, labels, tmp_path)) == [1]
+    assert tonearm.evaluate(tmp_path / "records", tmp_path / "run").top1 > 0.9
+
+
+def test_kaggle_cifar(tmp_path):
+    labels = tmp_path / "trainLabels.csv"
+    labels.write_text("id,label\n" + "".join(f"{n},{CLASSES[n % 3]}\n" for n in range(90)))
+    images = save_pictures(tmp_path / "train", "png")
+    plain, distorted = accuracies(run_example("kaggle_cifar", images, labels, tmp_path))
+    assert min(plain, distorted) > 0.9
+
+
+def test_fine_tune_slim(tmp_path):
+    data = pack_tinted(tmp_path / "data", classes=2, side=40)
+    # timm has no weights for this one to download.
+    printed = run_example("fine_tune_slim", data, tmp_path, "resnetblur18", "32")
+    assert accuracies(printed)[0] > 0.9
+    assert Image.open(tmp_path / "pictures.png").size == (6 * 32, 32)
+
+
+def test_imagenet_validation(tmp_path):
+    model = timm.create_model("resnet10t")
+    model.fc.bias.data[999] = 1e4
+    safetensors.torch.save_file(model.state_dict(), weights := tmp_path / "w.safetensors")
+    write_labelled(tmp_path / "data" / "validation-00000-of-00001", [1, 7, 1000, 1000])
+    printed = run_example("imagenet_validation", tmp_path / "data", "resnet10t", weights)
+    assert "less 1" in printed
+    assert accuracies(printed) == [0.5]
+
+
+def test_cifar_own_loop(tmp_path):
+    data = pack_tinted(tmp_path / "data", side=32)
+    for shard in data.glob("*.tfrecord"):
+        shard.rename(tmp_path / shard.name.replace("validation", "test"))
+    printed = run_example("cifar_own_loop", tmp_path, tmp_path / "summaries")
+    assert accuracies(printed)[0] > 0.9
+    (events,) = (tmp_path / "summaries").iterdir()
+    assert b"distorted_image" in events.read_bytes()

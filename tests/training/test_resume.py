@@ -1,0 +1,132 @@
+"""A broken run ends with the weights of an unbroken one, bit for bit."""
+
+import json
+import shutil
+import signal
+from pathlib import Path
+
+import pytest
+
+import tonearm
+from support.batches import run_python
+from support.training import pack_tinted
+from tonearm._training import checkpoints
+from tonearm._training.trainer import Trainer
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+
+
+def outcome(folder):
+    history = json.loads((folder / "run.json").read_text())["history"]
+    metrics = [(epoch["train_loss"], epoch["loss"]) for epoch in history]
+    return metrics, *((folder / f"{name}.safetensors").read_bytes() for name in ("last", "best"))
+
+
+def break_at(monkeypatch, owner, name, call, action):
+    original, calls = getattr(owner, name), iter(range(10**6))
+
+    def wrapper(*arguments):
+        if next(calls) == call:
+            action()
+        return original(*arguments)
+
+    monkeypatch.setattr(owner, name, wrapper)
+
+
+def ctrl_c():
+    signal.raise_signal(signal.SIGINT)
+
+
+@pytest.mark.parametrize(
+    ("model", "options"),
+    [
+        ("convnet", {}),
+        ("convnet", {"optimizer": "sgd", "balanced": True, "label_smoothing": 0.1}),
+        # It has dropout.
+        ("tiny_dropout_net", {"optimizer": "adam", "schedule": "staircase", "size": 16}),
+    ],
+)
+@pytest.mark.parametrize(("method", "call"), [("_step", 10), ("_step", 7), ("_validate", 0)])
+def test_after_ctrl_c(tints, tmp_path, monkeypatch, model, options, method, call):
+    tonearm.train(tints, model, tmp_path / "whole", epochs=2, **options)
+    break_at(monkeypatch, Trainer, method, call, ctrl_c)
+    with pytest.raises(KeyboardInterrupt):
+        tonearm.train(tints, model, tmp_path / "broken", epochs=2, **options)
+    tonearm.train(tints, model, tmp_path / "broken", resume=True, threads=3)
+    assert outcome(tmp_path / "broken") == outcome(tmp_path / "whole")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _register_a_timm_model_with_dropout():
+    import timm
+    from torch import nn
+
+    @timm.models.register_model
+    def tiny_dropout_net(pretrained=False, num_classes=3, **_):
+        return nn.Sequential(nn.Flatten(), nn.Dropout(), nn.Linear(768, num_classes))
+
+
+@pytest.mark.parametrize("call", range(0, 24, 3))
+def test_after_a_failure_between_any_two_files(tints, tmp_path, monkeypatch, call):
+    def fail():
+        raise OSError(28, "No space left on device")
+
+    options = {"epochs": 2, "batch_size": 20, "checkpoint_seconds": 0}
+    tonearm.train(tints, "softmax", tmp_path / "whole", **options)
+    break_at(monkeypatch, checkpoints, "save_tensors", call, fail)
+    with pytest.raises(tonearm.TonearmError, match="No space"):
+        tonearm.train(tints, "softmax", tmp_path / "broken", **options)
+    tonearm.train(tints, "softmax", tmp_path / "broken", resume=True)
+    assert outcome(tmp_path / "broken") == outcome(tmp_path / "whole")
+
+
+def test_after_kill_9_in_the_middle_of_a_checkpoint(tints, run, out):
+    code = """
+        import os, signal, sys, tonearm
+        saves = []
+        def kill(event, arguments):
+            if event == "os.rename" and str(arguments[1]).endswith("checkpoint.safetensors"):
+                saves.append(1)
+                if len(saves) == 14:
+                    os.kill(os.getpid(), signal.SIGKILL)
+        sys.addaudithook(kill)
+        tonearm.train(sys.argv[1], "convnet", sys.argv[2], epochs=3, checkpoint_seconds=0)
+    """
+    assert run_python(code, tints, out).returncode == -signal.SIGKILL
+    tonearm.train(tints, "convnet", out, resume=True)
+    assert outcome(out) == outcome(run)
+    assert not list(out.glob(".*"))
+
+
+def test_a_finished_run_stays_as_it_is_or_goes_on_for_more_epochs(tints, run, out):
+    shutil.copytree(run, out)
+    assert tonearm.train(tints, "convnet", out, resume=True).epochs == 3
+    assert outcome(out) == outcome(run)
+    assert tonearm.train(tints, "convnet", out, resume=True, epochs=4).epochs == 4
+
+
+def test_other_settings_or_data_are_refused(tints, run, out, tmp_path):
+    shutil.copytree(run, out)
+    with pytest.raises(tonearm.UsageError, match=r"--lr .* cannot resume with 0\.5"):
+        tonearm.train(tints, "convnet", out, resume=True, lr=0.5)
+    with pytest.raises(tonearm.UsageError, match="other data"):
+        tonearm.train(pack_tinted(tmp_path / "other", seed=1), "convnet", out, resume=True)
+    assert outcome(out) == outcome(run)
+
+
+def test_a_version_1_run_evaluates_and_resumes(out):
+    """Users' runs depend on this fixture, which stopped in mid-epoch. Never regenerate it."""
+    data = FIXTURES / "run-v1-data"
+    shutil.copytree(FIXTURES / "run-v1", out)
+    (first,) = json.loads((out / "run.json").read_text())["history"]
+    assert tonearm.evaluate(data, out).loss == pytest.approx(first["loss"], rel=1e-4)
+    result = tonearm.train(data, "softmax", out, resume=True)
+    unbroken = tonearm.train(data, "softmax", out.with_name("whole"), **vars_of(out))
+    assert result.loss == pytest.approx(unbroken.loss, rel=1e-4)
+
+
+def vars_of(folder):
+    settings = json.loads((folder / "run.json").read_text())["settings"]
+    return {
+        name: settings[name] for name in ("recipe", "epochs", "batch_size", "lr", "weight_decay")
+    }

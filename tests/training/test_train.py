@@ -1,0 +1,224 @@
+import collections
+import json
+import shutil
+
+import numpy as np
+import pytest
+import safetensors.torch
+import timm
+import torch
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+import tonearm
+from support.batches import run_python
+from support.records import damage_record, picture_row, write_records
+from support.shared import golden
+from support.training import CLASSES, pack_tinted, tinted, write_labelled
+from tonearm import ops
+from tonearm._recipes.text import to_ops, to_text
+from tonearm._recipes.twin import deterministic_twin
+from tonearm._training.sampling import balanced_order
+from tonearm._training.settings import complete
+
+
+@pytest.mark.parametrize("model", ["softmax", "convnet"])
+@pytest.mark.parametrize("optimizer", [None, "sgd", "adam"])
+def test_defaults_learn_and_are_printed(tints, out, capsys, model, optimizer):
+    result = tonearm.train(tints, model, out, epochs=3, optimizer=optimizer)
+    assert result.top1 >= 0.9
+    assert result.history[-1].train_loss < result.history[0].train_loss
+    printed = capsys.readouterr()
+    assert printed.out == ""
+    for part in (
+        result.recipe,
+        "the validation split, 30",
+        optimizer or "adamw",
+        "cosine",
+        "waiting",
+    ):
+        assert part in printed.err
+
+
+def test_a_run_folder_is_json_and_safetensors(run):
+    files = {"run.json", "best.safetensors", "last.safetensors", "checkpoint.safetensors"}
+    assert {path.name for path in run.iterdir()} == {*files, "tensorboard"}
+    stored = json.loads((run / "run.json").read_text())
+    assert (stored["version"], stored["classes"], stored["label_offset"]) == (1, CLASSES, 0)
+    assert [epoch["epoch"] for epoch in stored["history"]] == [1, 2, 3]
+
+
+def test_the_saved_weights_score_what_training_reported(tints, out):
+    result = tonearm.train(
+        tints, "softmax", out, epochs=4, lr=3, schedule="constant", recipe="crop(1) | unit"
+    )
+    last, best = (tonearm.evaluate(tints, out, weights=which) for which in ("last", None))
+    assert (last.top1, last.loss) == pytest.approx((result.top1, result.loss), rel=1e-4)
+    assert best.loss == pytest.approx(result.history[result.best_epoch - 1].loss, rel=1e-4)
+    assert best.top1 == max(epoch.top1 for epoch in result.history)
+
+
+def test_tensorboard_has_scalars_and_pictures(run):
+    events = EventAccumulator(str(run / "tensorboard")).Reload()
+    assert {"train/loss", "train/lr", "speed/data_wait"} <= set(events.Tags()["scalars"])
+    assert len(events.Scalars("validation/top1")) == 3
+    before, after = (events.Images(f"augmentation/{tag}") for tag in ("before", "after"))
+    assert len({image.encoded_image_string for image in before}) == 1
+    assert len({image.encoded_image_string for image in after}) == 3
+
+
+@pytest.mark.parametrize(
+    ("recipe", "twin"),
+    [
+        ("imagenet_train", "imagenet_eval"),
+        ("vgg_train", "vgg_eval"),
+        ("cifar_train", "cifar_eval"),
+        ("cifar_raw_train", "cifar_raw | standardize"),
+        (
+            "inception_train",
+            "decode('fast') | central_crop | resize(299, 'tf1') | clip | value_range(-1, 1)",
+        ),
+        ("scene | flatten", "scene | flatten"),
+        ("flip(1) | brightness(10, 30) | pad_crop", "flip(1) | brightness(20.0, 20.0)"),
+    ],
+)
+def test_the_deterministic_twin(recipe, twin):
+    assert to_text(deterministic_twin(to_ops(recipe))) == to_text(to_ops(twin))
+
+
+def test_a_users_function_needs_an_evaluation_recipe(tints, out):
+    recipe = [ops.Apply(lambda image, rng: image / 255)]
+    with pytest.raises(tonearm.UsageError, match="eval_recipe"):
+        tonearm.train(tints, "softmax", out, recipe=recipe)
+    assert tonearm.train(tints, "softmax", out, recipe=recipe, eval_recipe="unit").top1 >= 0.9
+
+
+def test_validation_falls_back_on_a_labelled_test_split(tmp_path):
+    data = tmp_path / "data"
+    write_labelled(data / "train.tfrecord", [0, 1] * 8)
+    write_labelled(data / "test.tfrecord", [0, 1])
+    assert tonearm.train(data, "softmax", tmp_path / "a", epochs=1).validation_split == "test"
+    write_labelled(data / "test.tfrecord", [-1, -1])
+    result = tonearm.train(data, "softmax", tmp_path / "b", epochs=1)
+    assert (result.validation_split, result.top1) == (None, None)
+    assert "no validation" in str(result)
+
+
+def test_folds_of_a_dataset(tints, out):
+    data = tonearm.Dataset(tints, "train")
+    result = tonearm.train(
+        data.subset(range(60)), "softmax", out, validation=data.subset(range(60, 90))
+    )
+    assert result.top1 == tonearm.evaluate(data.subset(range(60, 90)), out, weights="last").top1
+
+
+def test_the_staircase_is_tensorflows():
+    case = golden("ops", "decay_1")["decay_1"]
+    given = {"model": "convnet", "pretrained": False, "recipe": "", "eval_recipe": ""}
+    settings = complete(given | {"lr": 2e-4, "decay_rate": 0.7, "decay_epochs": 2}, 1000, 1)
+    rates = [settings.rate_at(step, 50) for step in case["input"]]
+    np.testing.assert_allclose(rates, case["output"], rtol=0, atol=1e-9)
+
+
+def test_one_step_of_sgd_follows_the_formula(tmp_path, out):
+    pictures, labels = np.stack([tinted(n % 3, n, 4) for n in range(8)]), np.arange(8) % 3
+    path = write_records(tmp_path / "a", map(picture_row, pictures, labels))
+    options = {"optimizer": "sgd", "lr": 0.5, "schedule": "constant", "label_smoothing": 0.3}
+    result = tonearm.train(path, "softmax", out, recipe="unit", epochs=1, batch_size=8, **options)
+    errors = 1 / 3 - (np.eye(3)[labels] * 0.7 + 0.1)
+    weights = safetensors.torch.load_file(out / "last.safetensors")["linear.weight"]
+    np.testing.assert_allclose(
+        weights, -0.5 * errors.T @ pictures.reshape(8, -1) / 255 / 8, atol=1e-6
+    )
+    assert result.history[0].train_loss == pytest.approx(np.log(3))
+
+
+def test_balanced_epochs_have_every_class_equally_and_reach_every_record():
+    labels = np.repeat([0, 1, 5], [80, 9, 1])
+    epochs = [balanced_order(labels, 0)(epoch) for epoch in range(3)]
+    assert all(collections.Counter(labels[order]) == {0: 30, 1: 30, 5: 30} for order in epochs)
+    assert set(np.concatenate(epochs)) == set(range(90))
+
+
+@pytest.mark.parametrize("freeze", [True, False])
+def test_fine_tuning_gets_a_new_head_and_may_freeze_the_rest(tints, tmp_path, out, freeze):
+    start = timm.create_model("resnet10t", num_classes=7).state_dict()
+    safetensors.torch.save_file(start, weights := tmp_path / "start.safetensors")
+    state = torch.get_rng_state()
+    tonearm.train(tints, "resnet10t", out, weights=weights, freeze=freeze, size=32, epochs=1)
+    assert torch.equal(torch.get_rng_state(), state)
+    end = safetensors.torch.load_file(out / "last.safetensors")
+    changed = {name for name in start if not torch.equal(start[name], end[name])}
+    assert end["fc.weight"].shape[0] == 3
+    assert changed == {"fc.weight", "fc.bias"} if freeze else "bn1.running_mean" in changed
+
+
+@pytest.mark.parametrize(
+    ("labels", "message"),
+    [
+        ([-1] * 9, "has a label"),
+        ([0, 1, -1, 1] * 3, "record 2 .*no label"),
+        ([0, 1, -4], "-4, is negative"),
+    ],
+)
+def test_unusable_labels_stop_before_training(tmp_path, out, labels, message):
+    with pytest.raises(tonearm.TonearmError, match=message):
+        tonearm.train(write_labelled(tmp_path / "a", labels), "softmax", out)
+    assert not out.exists()
+
+
+def test_a_label_beyond_the_classes_names_its_record(tmp_path, out):
+    data = tonearm.Dataset(write_labelled(tmp_path / "a", [0, 1, 7]), num_classes=2)
+    with pytest.raises(tonearm.RecordError, match=r"record 2 .*7, is outside the 2 classes"):
+        tonearm.train(data, "softmax", out)
+
+
+def test_a_loss_that_is_not_finite_names_its_cause(tints, tmp_path):
+    with pytest.raises(tonearm.TonearmError, match=r"not finite at step .*--lr"):
+        tonearm.train(tints, "convnet", tmp_path / "a", optimizer="sgd", lr=1e30)
+    pictures = np.float32([tinted(n % 2, n) for n in range(8)])
+    pictures[5, 3, 3] = np.nan
+    path = write_records(tmp_path / "floats", map(picture_row, pictures, [0, 1] * 4))
+    with pytest.raises(tonearm.RecordError, match=r"record 5 .*not all finite"):
+        tonearm.train(path, "softmax", tmp_path / "b", dtype="float32", pixel_order="HWC")
+
+
+def test_bad_records_can_be_skipped(tmp_path, out):
+    data = pack_tinted(tmp_path / "data")
+    for shard in data.glob("*.tfrecord"):
+        damage_record(shard, 3)
+    with pytest.warns(tonearm.TonearmWarning, match="Skipped"):
+        assert tonearm.train(data, "softmax", out, skip_bad=True).top1 >= 0.9
+
+
+@pytest.mark.parametrize(
+    ("model", "options", "message"),
+    [
+        ("resnet188", {}, "Did you mean 'resnet18'"),
+        ("resnet18.a1", {}, "resnet18.a1_in1k"),
+        ("convnet", {"freeze": True}, "--freeze"),
+        ("convnet", {"pretrained": True}, "no pretrained"),
+        ("convnet", {"recipe": "flatten"}, "must not flatten"),
+        ("convnet", {"optimizer": "rmsprop"}, "adamw"),
+        ("convnet", {"schedule": "cosine", "decay_rate": 0.5}, "staircase"),
+        ("convnet", {"device": "abacus"}, "device"),
+    ],
+)
+def test_a_wrong_call_leaves_no_folder(tints, out, model, options, message):
+    with pytest.raises(tonearm.UsageError, match=message):
+        tonearm.train(tints, model, out, **options)
+    assert not out.exists()
+
+
+def test_an_earlier_run_or_other_files_are_never_replaced(tints, run, out):
+    with pytest.raises(tonearm.UsageError, match="--resume"):
+        tonearm.train(tints, "convnet", shutil.copytree(run, out))
+    with pytest.raises(tonearm.UsageError, match="other files"):
+        tonearm.train(tints, "convnet", tints, resume=True)
+
+
+def test_without_pytorch_one_line_says_what_to_install(tints, out):
+    code = "import sys; sys.modules['torch'] = None; from tonearm._cli import main; main()"
+    result = run_python(code, "train", tints, "--model", "softmax", "--out", out)
+    assert result.returncode == 2
+    assert result.stderr.count("\n") == 1
+    assert 'pip install "tonearm[train]"' in result.stderr
