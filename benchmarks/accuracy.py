@@ -29,7 +29,8 @@ def report_pretrained(scratch: Path) -> None:
         timms = {row["filename"]: row["resnet18_top5"].split()[0] for row in csv.DictReader(theirs)}
         same = sum(timms[row["filename"]] == row["prediction"] for row in csv.DictReader(ours))
     print(
-        f"\n{RESNET}: {result.top1:.1%} right, and timm's own prediction on {same} of {result.count}."
+        f"\n{RESNET}: {result.top1:.1%} right, "
+        f"and timm's own prediction on {same} of {result.count}."
     )
 
 

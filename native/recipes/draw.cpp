@@ -150,8 +150,12 @@ void draw_steps(std::span<const Op> ops, Size size, uint64_t sample_key, std::ve
     Random random(hash_of(sample_key, op.stream));
     if (op.probability < 1 && random.uniform() >= op.probability)
       continue;
-    steps.push_back(op.draw(op, size, random));
-    size = size_after(steps.back(), size);
+    const Step step = op.draw(op, size, random);
+    const auto *resized = std::get_if<step::Resize>(&step);
+    if (resized && resized->size == size && is_antialiased(resized->method))
+      continue;
+    steps.push_back(step);
+    size = size_after(step, size);
   }
 }
 

@@ -33,7 +33,13 @@ def test_files_are_stored_untouched_in_slims_layout(src, out):
 
 
 @pytest.mark.parametrize(
-    ("train", "val"), [("train", "val"), ("Training", "VALID"), ("set/seg_train", "set/seg_val")]
+    ("train", "val"),
+    [
+        ("train", "val"),
+        ("Training", "VALID"),
+        ("set/seg_train", "set/seg_val"),
+        ("seg_train/seg_train", "val/images"),
+    ],
 )
 def test_names_have_one_number_in_every_split(src, out, train, val):
     make_images(
@@ -84,7 +90,9 @@ def test_litter_is_ignored_and_all_else_that_is_left_out_is_listed(src, out):
     ("names", "message"),
     [
         (["train/a/1.jpg", "extra/a/2.jpg"], "mixes split folders"),
-        (["train/a/1.jpg", "val/images/2.jpg"], "none of the training classes"),
+        (["train/a/1.jpg", "val/other/2.jpg"], "none of the training classes"),
+        (["x_train/a/1.jpg", "x_test/a/2.jpg", "x_pred/3.jpg"], "mixes split folders"),
+        (["train_images/1.jpg", "test_images/2.jpg", "train.csv"], "--labels"),
         (["train/a/1.jpg", "val/a/2.jpg", "valid/a/3.jpg"], "mixes split folders"),
         (["1.jpg", "2.jpg", "labels.csv"], "--labels"),
         (["images/1.jpg", "images/2.jpg", "train.json"], "--labels"),
@@ -150,3 +158,13 @@ def test_the_same_input_gives_the_same_bytes_for_any_thread_count(src, tmp_path,
         tonearm.pack(src, tmp_path / name, threads=threads, seed=seed, shards=3, **options)
         packed.append(snapshot(tmp_path / name))
     assert packed[0] == packed[1] != packed[2]
+
+
+def test_an_earlier_pack_inside_the_source_is_not_the_source(src, out):
+    tonearm.pack(make_images(src, "a.jpg"), src / "records")
+    assert tonearm.pack(make_images(src, "b.jpg"), out).splits == {"train": 2}
+
+
+def test_a_class_folder_cannot_be_the_output(src):
+    with pytest.raises(tonearm.UsageError, match="source's images"):
+        tonearm.pack(class_folders(src), src / "cat", overwrite=True)

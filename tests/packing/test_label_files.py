@@ -142,6 +142,9 @@ def test_given_classes_number_names_or_name_numbers(src, tmp_path):
         ("a.png 1 5 9\nb.png 2 6 9\nc.png 1 7 8\n", "--label-column"),
         ("a,b\nb,c\nc,a\n", "--file-column"),
         ("x,1\ny,2\n", "No row"),
+        ("a,x\nb,#N/A\nc,y\n", "line 2: .*missing label"),
+        ('id,label,note\na,x,"big\nb,y,\nc,y,\n', "line 2: .*quote"),
+        ("id,label,Usage\na,x,train\nb,y,test\nc,y,holdout\n", "line 4: the split is 'holdout'"),
         ("a\nb\nc\n", "No row"),
         ("a,é\n".encode("cp1252"), "UTF-8"),
         ("a,x\n".encode("utf-16"), "UTF-8"),
@@ -158,3 +161,28 @@ def test_what_is_unclear_is_refused_with_its_cause(src, out, text, message):
 def test_labels_that_look_like_slips_are_a_warning(src, out):
     with pytest.warns(tonearm.TonearmWarning, match=r"Frog, frog, frog\."):
         pack_with(make_images(src, "a.png", "b.png", "c.png"), out, "a,frog\nb,Frog\nc,frog.\n")
+
+
+def test_a_files_name_holds_images_out_but_never_labels_a_test_folder(src, out):
+    make_images(src, "train/1.png", "train/2.png", "test/1.png")
+    (train := src / "train_split.csv").write_text("1.png,a\n")
+    (val := src / "val_split.csv").write_text("2.png,b\n")
+    with pytest.raises(tonearm.TonearmError, match="labels the train split"):
+        tonearm.pack(src / "test", out, labels=train)
+    tonearm.pack(src / "train", out, labels=[train, val])
+    assert (labels_by_file(out, "train"), labels_by_file(out, "val")) == (
+        {"1.png": 0},
+        {"2.png": 1},
+    )
+
+
+@pytest.mark.filterwarnings("ignore:Left out")
+def test_row_numbers_are_not_ids_even_when_more_of_them_match(src, out):
+    make_images(src, *(f"{n}.png" for n in range(6)))
+    pack_with(src, out, ",id,label\n0,5,a\n" + "".join(f"{n},90{n},b\n" for n in range(1, 6)))
+    assert names_by_file(out) == {"5.png": "a"}
+
+
+def test_imagenets_solution_file_gives_synsets(src, out):
+    text = "ImageId,PredictionString\na,n01440764 1 2 3 4 \nb,n01440764 5 6 7 8 n01440764 1 1 2 2\n"
+    assert pack_with(make_images(src, "a.JPEG", "b.JPEG"), out, text).classes == ["n01440764"]

@@ -186,3 +186,22 @@ def test_real_class_folders(out):
             file.name: int(file.parent.name == "bees") for file in folder.glob(f"{split}/*/*")
         }
         assert labels_by_file(out, split) == expected
+
+
+def test_given_classes_renumber_records_by_name(src, tmp_path, out):
+    tonearm.pack(make_images(src, "cat/1.jpg", "dog/2.jpg"), tmp_path / "first")
+    tonearm.pack(tmp_path / "first", out, classes=["dog", "cat"])
+    assert labels_by_file(out) == {"1.jpg": 1, "2.jpg": 0}
+
+
+def test_another_label_keeps_the_first_and_takes_none_of_its_names(src, out):
+    row = {"image/encoded": encode(textured(4, 4)), "image/class/label": 1, "coarse": 0}
+    write_records(src / "a.tfrecord", [row | {"image/class/text": "dog"}])
+    (src / "labels.txt").write_text("0:cat\n1:dog")
+    assert tonearm.pack(src, out, label="coarse").classes is None
+    (packed,) = tonearm.read_examples(out)
+    assert (packed["image/class/label"][0], packed["image/class/text"]) == (0, [b""])
+    assert (packed["original/image/class/label"][0], packed["original/image/class/text"]) == (
+        1,
+        [b"dog"],
+    )

@@ -107,3 +107,13 @@ def test_raw_layouts(out, layout, keys):
 def test_our_own_raw_pixels_are_never_taken_for_planar(out):
     scrambled = PICTURE.transpose(2, 0, 1).reshape(PICTURE.shape)
     np.testing.assert_array_equal(pack_one(out, scrambled, layout="raw")[2], scrambled)
+
+
+@pytest.mark.parametrize("options", [{}, {"quality": 80}])
+def test_shrinking_keeps_transparency_and_the_colours_under_it(out, options):
+    rgba = np.dstack([PICTURE, np.repeat(np.uint8([0, 255]), 1200).reshape(40, 60)])
+    _, row, pixels = pack_one(out, encode(rgba, "PNG"), max_side=30, **options)
+    assert np.asarray(opened(row))[[0, -1], 0, 3].tolist() == [0, 255]
+    np.testing.assert_array_equal(
+        pixels, to_pillow(PICTURE).resize((30, 20), Image.Resampling.LANCZOS)
+    )

@@ -50,7 +50,7 @@ class Classes:
             return self._hints.classes
         if label.form == "name" and self._digits is None:
             return sorted(self._texts)
-        path = find_names_file(self._selection.folders)
+        path = find_names_file(self._selection.folders) if label.is_main else None
         return self._from_file(path) if path else None
 
     @cached_property

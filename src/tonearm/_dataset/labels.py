@@ -30,6 +30,8 @@ class LabelFeature:
     key: str
     form: Literal["number", "name"]
     offset: int
+    # False where another feature is the usual label, which is then the one that names refer to.
+    is_main: bool = True
 
     def read(
         self, batch: _native.Batch, column: int, numbering: Mapping[str, int]
@@ -105,7 +107,9 @@ def infer_label(
         raise UsageError(f"label_offset is for numbers, but {key!r} holds class names.")
     # With no classes given, only all the records of all splits can show that text is digits.
     is_number = not strings or (digits and classes is not None and not listed)
-    return LabelFeature(key, "number" if is_number else "name", offset)
+    return LabelFeature(
+        key, "number" if is_number else "name", offset, sample.named(*_USUAL_KEYS) in (None, key)
+    )
 
 
 def _label_key(sample: Sample) -> str | None:

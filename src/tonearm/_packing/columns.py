@@ -5,15 +5,17 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-from tonearm._dataset.splits import exact_split
-from tonearm._errors import TonearmError, UsageError, listing, printable
+from tonearm._dataset.splits import split_named_in
+from tonearm._errors import TonearmError, UsageError, listing, printable, warn
 from tonearm._packing.files import IMAGE_SUFFIXES, suffix_of
 from tonearm._packing.matching import Matcher
 from tonearm._packing.tables import Row, Table, readings
 
 _FILE_HEADING = re.compile(r"(image|img|file|photo|picture)?s?(file)?(name|path|id)?")
 _LABEL_HEADING = re.compile(r"(label|class|category|target|breed|species)(s|es|id|name)?")
-_SPLIT_HEADING = re.compile(r"split|set|subset|partition")
+_SPLIT_HEADING = re.compile(r"split|(data|sub)?set|partition|usage")
+# Where pandas writes its index.
+_ROW_NUMBERS = ("", "unnamed0", "index")
 
 
 @dataclass(frozen=True)
@@ -60,15 +62,13 @@ def read_label_table(
 
     file = columns.chosen("--file-column", file_column)
     if file is None:
-        rivals = [c for c in reading.matches if 2 * reading.images_named(c) > reading.strength()]
-        others = [c for c in rivals if c != columns.chosen("--label-column", label_column)]
-        file = columns.only(others or rivals, _FILE_HEADING, "file name", "--file-column")
+        file = columns.file(reading, columns.chosen("--label-column", label_column))
     matches = [m for m, keep in zip(reading.matches[file][start:], kept, strict=True) if keep]
     used = [row for row, found in zip(rows, matches, strict=True) if found]
     if not used:
         return None
-    split = columns.split(used)
     label = columns.chosen("--label-column", label_column)
+    split = columns.split(used, {file, label})
     if label is None:
         label = columns.label(used, {file, split}, table.row_word)
     if label == file:
@@ -153,9 +153,8 @@ class _Columns:
 
     def only(self, columns: list[int], usual: re.Pattern[str], what: str, flag: str) -> int:
         if len(columns) > 1 and self._header:
-            # pandas writes its row numbers under an empty heading.
             columns = [
-                c for c in columns if _plain(self._heading(c)) not in ("", "unnamed0")
+                c for c in columns if _plain(self._heading(c)) not in _ROW_NUMBERS
             ] or columns
         named = [
             c for c in columns if self._heading(c) and usual.fullmatch(_plain(self._heading(c)))
@@ -169,12 +168,37 @@ class _Columns:
             "take a heading, or a number from 1.)"
         )
 
-    def split(self, used: list[Row]) -> int | None:
-        for column in range(self._width):
-            if _SPLIT_HEADING.fullmatch(_plain(self._heading(column))) and all(
-                map(exact_split, {row.cell(column) for row in used})
-            ):
+    def file(self, reading: _Reading, label: int | None) -> int:
+        counts = {c: reading.images_named(c) for c in reading.matches if c != label}
+        headed = [
+            c
+            for c in counts
+            if self._heading(c) and _FILE_HEADING.fullmatch(_plain(self._heading(c)))
+        ]
+        rivals = [c for c, n in counts.items() if 2 * n > reading.strength() or (n and c in headed)]
+        # Row numbers match numbered files only by chance, however many of them do.
+        if named := [c for c in rivals if any(_look(row.cell(c))[0] for row in self._rows[:9])]:
+            rivals = named
+        elif headed and all(_plain(self._heading(c)) in _ROW_NUMBERS for c in rivals):
+            rivals = headed
+        return self.only(rivals or list(counts), _FILE_HEADING, "file name", "--file-column")
+
+    def split(self, used: list[Row], taken: set[int | None]) -> int | None:
+        free = [column for column in range(self._width) if column not in taken]
+        # Unless the label has been chosen, it needs one of these.
+        for column in free if len(free) > 1 or None not in taken else []:
+            heading = _plain(self._heading(column))
+            counts = Counter(row.cell(column) for row in used)
+            splits = {cell: split_named_in(cell) for cell in counts}
+            mostly_splits = 2 * sum(n for cell, n in counts.items() if splits[cell]) > len(used)
+            several = len(set(splits.values()) - {""}) > 1 and not _LABEL_HEADING.fullmatch(heading)
+            if mostly_splits and (several or _SPLIT_HEADING.fullmatch(heading)):
                 return column
+            if _SPLIT_HEADING.fullmatch(heading) or re.fullmatch(r"is(val|train|test)\w*", heading):
+                warn(
+                    f"{printable(self._path)}: the column {self._heading(column)!r} is ignored. To "
+                    "assign splits, its cells must be train, val or test."
+                )
         return None
 
     def label(self, used: list[Row], taken: set[int | None], row_word: str) -> int:

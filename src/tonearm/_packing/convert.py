@@ -96,7 +96,15 @@ class Converter:
             return Stored(_encode(exact, "PNG"), "png", exact.height, exact.width, 3, changes)
 
     def _decode(self, data: bytes) -> npt.NDArray[np.uint8]:
-        return _native.decode(data, self.turn_upright, Decoder())
+        """RGB as a loader gives it, and then alpha if there is any to keep."""
+        pixels = _native.decode(data, self.turn_upright, Decoder())
+        if not self.raw and (format := format_of(data)) not in (None, "JPEG"):
+            with Image.open(io.BytesIO(data), formats=[str(format)]) as image:
+                if image.has_transparency_data:
+                    upright = ImageOps.exif_transpose(image) if self.turn_upright else image
+                    alpha = np.asarray(upright.convert("RGBA").getchannel("A"))
+                    return np.dstack([pixels, alpha]) if alpha.min() < 255 else pixels
+        return pixels
 
     def _too_large(self, height: int, width: int) -> bool:
         return self.max_side is not None and max(height, width) > self.max_side
@@ -108,8 +116,11 @@ class Converter:
         quality = self.quality
         if quality is None and from_jpeg:
             quality = _SHRUNK_QUALITY if shrunk else _TURNED_QUALITY
-        if shrunk or quality or self.raw:
+        if self.raw:
             pixels = pixels[:, :, :3]
+        elif pixels.shape[2] == 4:
+            # JPEG has no alpha.
+            quality = None
         if shrunk:
             pixels, changes = self._shrink(pixels), (*changes, "shrunk")
         height, width, channels = pixels.shape
@@ -127,7 +138,11 @@ class Converter:
         image = _to_pillow(pixels)
         scale = (self.max_side or 1) / max(image.size)
         width, height = (max(round(side * scale), 1) for side in image.size)
-        return np.atleast_3d(np.asarray(image.resize((width, height), Image.Resampling.LANCZOS)))
+        # Band by band, since Pillow would blacken the colours that lie under transparency.
+        bands = image.split() if image.mode == "RGBA" else [image]
+        return np.dstack(
+            [np.asarray(b.resize((width, height), Image.Resampling.LANCZOS)) for b in bands]
+        )
 
 
 def _to_pillow(pixels: npt.NDArray[np.uint8]) -> Image.Image:

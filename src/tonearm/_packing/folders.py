@@ -1,5 +1,6 @@
 """What a tree of folders says about splits and classes."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 
@@ -12,6 +13,7 @@ from tonearm._packing.files import FileItems, Listing, suffix_of
 from tonearm._packing.items import Collection, Part
 from tonearm._packing.numbering import number_labels, tidy
 
+_HOLDER = re.compile(r"[ _-]?(jpeg)?(images?|imgs?|pictures|data)$", re.IGNORECASE)
 _LABEL_SUFFIXES = ("csv", "tsv", "json", "txt")
 _NOT_LABELS = ("readme", "license", "licence", "sample")
 
@@ -25,10 +27,14 @@ def split_folders(files: Listing) -> dict[str, str]:
         tops = sorted({folder.partition("/")[0] for folder in inner} - {""})
         flat = {top for top in tops if f"{top}/" in inner}
         # Only a folder of folders can be called "seg_train". With pictures in it, it is a class.
-        splits = [(exact_split if top in flat else split_named_in)(top) for top in tops]
+        splits = [exact_split(_HOLDER.sub("", t)) if t in flat else split_named_in(t) for t in tops]
         if tops and all(splits) and len(set(splits)) == len(splits):
-            return {f"{prefix}{top}/": split for top, split in zip(tops, splits, strict=True)}
-        if any(exact_split(top) and top not in flat for top in tops) and len(tops) > 1:
+            named = zip(tops, splits, strict=True)
+            return {_unwrapped(f"{prefix}{top}/", folders): split for top, split in named}
+        is_mixed = any(exact_split(top) and top not in flat for top in tops) and len(tops) > 1
+        if is_mixed or {"train", "test"} <= {
+            s for t, s in zip(tops, splits, strict=True) if t not in flat
+        }:
             raise TonearmError(
                 f"{printable(files.root / prefix)} mixes split folders with others: "
                 f"{listing(tops)}. Move the others away, or pack one folder at a time."
@@ -37,7 +43,18 @@ def split_folders(files: Listing) -> dict[str, str]:
         if len(tops) != 1 or flat or "" in inner:
             break
         prefix += f"{tops[0]}/"
-    return {prefix: exact_split((files.root / prefix).name)}
+    return {_unwrapped(prefix, folders): exact_split((files.root / prefix).name)}
+
+
+def _unwrapped(prefix: str, folders: set[str]) -> str:
+    """Passes a lone folder such as train/train or train/images, which is no class."""
+    while True:
+        tops = {f.removeprefix(prefix).partition("/")[0] for f in folders if f.startswith(prefix)}
+        top = min(tops)
+        repeats = bool(top) and f"/{prefix}".endswith(f"/{top}/")
+        if len(tops) > 1 or not (repeats or _HOLDER.fullmatch(top)):
+            return prefix
+        prefix += f"{top}/"
 
 
 def by_split(files: Listing) -> dict[str, list[tuple[int, str]]]:

@@ -80,7 +80,7 @@ def _label_text(label: Any, number: int) -> str | None:
         label = label.decode(errors="surrogateescape")
     if label is None or isinstance(label, str):
         return tidy(label or "") or None
-    value = label.item() if np.size(label) == 1 and hasattr(label, "item") else label
+    value = label.item() if hasattr(label, "item") and np.asarray(label).size == 1 else label
     try:
         whole = (
             int(value) if isinstance(value, float) and value.is_integer() else operator.index(value)

@@ -1,17 +1,23 @@
 """Existing TFRecords as a source."""
 
 import warnings
+from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from tonearm._dataset.dataset import Dataset
+from tonearm._dataset.labels import MISSING
 from tonearm._dataset.sources import Source, shards_by_split
 from tonearm._errors import RecordError, TonearmError, TonearmWarning, UsageError, printable
 from tonearm._packing.items import Collection, Item, Part
+from tonearm._packing.numbering import number_labels
 from tonearm._records.features import Example, stored_filename
+
+_LABEL_KEYS = ("label", "image/class/label", "image/class/text", "image/class/synset")
 
 
 class _RecordItems:
@@ -24,6 +30,8 @@ class _RecordItems:
         self._replaced = {pixels.key, pixels.format_key, *(extent.key for extent in pixels.extents)}
         self._replaced -= set() if pixels.raw else {"image/channels"}
         self._replaced |= {self._label.key} if self._label else set()
+        # These describe another label than the one chosen, so they are kept under other keys.
+        self._moved = () if self._label and self._label.is_main else _LABEL_KEYS
 
     def load(self, positions: Sequence[int]) -> list[Item | str]:
         return [self._item(position) for position in positions]
@@ -43,7 +51,11 @@ class _RecordItems:
             return error._problem
         except ValueError as error:
             return f"its label {error}"
-        others = {key: values for key, values in example.items() if key not in self._replaced}
+        others = {
+            f"original/{key}" if key in self._moved else key: values
+            for key, values in example.items()
+            if key not in self._replaced
+        }
         return Item(picture, (stored_filename(example) or "").encode(), others)
 
     def _picture(self, record: int, example: Example) -> Any:
@@ -68,7 +80,6 @@ def from_records(
     options: Mapping[str, Any],
     out: Path,
 ) -> Collection:
-    names = [classes.get(n, str(n)) for n in range(max(classes) + 1)] if classes else None
     present = shards_by_split(source)
     for shard in (shard for shards in present.values() for shard in shards):
         if shard.resolve().parent == out.resolve():
@@ -79,9 +90,23 @@ def from_records(
     known: dict[int, str] = {}
     for name in [split] if split in present else present:
         # Damage is not passed over: each bad record is met again, and listed, when it is loaded.
-        dataset = Dataset(source, name, classes=names, on_error="skip", **options)
+        dataset = Dataset(source, name, on_error="skip", **options)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Skipped ", TonearmWarning)
             known |= dict(enumerate(dataset.classes or []))
             parts[name] = Part.whole(_RecordItems(dataset), dataset.labels)
-    return Collection("TFRecords", parts, known, turn_upright=False)
+    if classes:
+        parts = {name: _renumbered(part, known, classes) for name, part in parts.items()}
+    return Collection("TFRecords", parts, dict(classes or known), turn_upright=False)
+
+
+def _renumbered(part: Part, known: Mapping[int, str], classes: Mapping[int, str]) -> Part:
+    """Labels that have names follow them to their new numbers. Bare numbers stay."""
+    labels, inverse = np.unique(part.labels, return_inverse=True)
+    names = [known.get(label, str(label)) for label in labels.tolist()]
+    numbers, _ = number_labels(
+        Counter(n for n in names if n != "-1"), classes, lambda _: "The records"
+    )
+    return replace(
+        part, labels=np.array([numbers.get(n, MISSING) for n in names], np.int64)[inverse]
+    )

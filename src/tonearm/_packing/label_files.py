@@ -1,5 +1,6 @@
 """Images whose labels are in files of their own. Rows find images by name, never by position."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -17,6 +18,9 @@ from tonearm._packing.items import Collection, Part
 from tonearm._packing.matching import Matcher
 from tonearm._packing.numbering import number_labels, tidy
 from tonearm._packing.tables import Row
+
+# As in the solution files of Kaggle's ImageNet.
+_SYNSET_AND_BOXES = re.compile(r"(n[0-9]{8})( [0-9]+){4}")
 
 
 class _Claim(NamedTuple):
@@ -42,9 +46,15 @@ def from_label_files(
     without_image: list[str] = []
     for path in paths:
         # trainLabels.csv must not label test/1.png, though train/1.png has the same name.
-        named = split_named_in(path.stem)
-        scope = folders.get(named) if named else None
-        matcher = Matcher(files, scope or range(len(files.images)))
+        named = exact_split(split_named_in(path.stem))
+        # Held-out images may be taken from the training folder, but never the other way round.
+        homes = [split for split in (named, "train", UNNAMED) if split in folders]
+        if named and not homes:
+            raise TonearmError(
+                f"By its name, {printable(path)} labels the {named} split, but the images are the "
+                f"{listing(folders)} split. If it does label them, rename it."
+            )
+        matcher = Matcher(files, folders[homes[0]] if named else range(len(files.images)))
         table = read_label_table(path, matcher, file_column, label_column)
         if table is None:
             raise TonearmError(
@@ -56,7 +66,7 @@ def from_label_files(
                 without_image.append(row.cell(table.file) or table.where(row))
             elif row.cell(table.label):
                 position = _the_image(files, table, row, found, folder_of)
-                split = _split_of_row(table, row) or folder_of.get(position) or named
+                split = _split_of_row(table, row) or named or folder_of.get(position, UNNAMED)
                 _claim(claims, position, _Claim(_label_of(table, row), split, table, row))
 
     first_seen = {claim.label: claim for claim in reversed(claims.values())}
@@ -87,7 +97,13 @@ def from_label_files(
 
 
 def _split_of_row(table: LabelTable, row: Row) -> str:
-    return UNNAMED if table.split is None else exact_split(row.cell(table.split))
+    if table.split is None:
+        return UNNAMED
+    if split := split_named_in(row.cell(table.split)):
+        return split
+    raise TonearmError(
+        f"{table.where(row)}: the split is {row.cell(table.split)!r}, not train, val or test."
+    )
 
 
 def _the_image(
@@ -109,7 +125,8 @@ def _label_of(table: LabelTable, row: Row) -> str:
     if "\n" in label:
         cause = "it is not one value" if table.row_word == "object" else "a quote spans lines"
         raise TonearmError(f"{table.where(row)}: the label {label!r:.40} cannot be used: {cause}.")
-    return tidy(label)
+    boxed = _SYNSET_AND_BOXES.match(label)
+    return boxed[1] if boxed else tidy(label)
 
 
 def _claim(claims: dict[int, _Claim], position: int, claim: _Claim) -> None:

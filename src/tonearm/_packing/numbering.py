@@ -12,6 +12,7 @@ from tonearm._errors import TonearmError, listing, warn
 
 _NUMBER = re.compile(r"[+-]?[0-9]{1,18}([.,][0-9]{1,30})?([eE][+-][0-9]{1,2})?")
 _MAYBE_THOUSANDS = re.compile(r"[1-9][0-9]{0,2}[.,][0-9]{3}")
+_GAPS = {"-1", "#N/A", "N/A", "n/a", "NaN", "nan", "NULL", "null", "#REF!", "#VALUE!"}
 _AS_NAMES = "If these are names, list them in a file and pass it as --classes."
 
 
@@ -51,6 +52,12 @@ def number_labels(
         raise TonearmError(f"{where(stray)}: the label {stray!r} is not one of the classes given.")
     if not may_mix:
         _refuse_broken_numbers(written, integers, where)
+        for gap in written.keys() & _GAPS:
+            raise TonearmError(
+                f"{where(gap)}: {gap!r} looks like a missing label. Leave it empty. {_AS_NAMES}"
+            )
+    elif 2 * len(integers) > len(written):
+        warn("Most class folders are numbers, but not all, so they are renumbered in sorted order.")
     names = sorted(written)
     _warn_of_twins(names)
     return {name: number for number, name in enumerate(names)}, dict(enumerate(names))

@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from tonearm._dataset.dataset import Dataset
+from tonearm._dataset.packed import packed_entries
 from tonearm._dataset.sources import shards_among
 from tonearm._errors import TonearmError, UsageError, listing, printable
 from tonearm._packing.binary import from_binary_files
-from tonearm._packing.files import Listing, list_files
+from tonearm._packing.files import IMAGE_SUFFIXES, Listing, list_files, suffix_of
 from tonearm._packing.folders import from_folders
 from tonearm._packing.from_python import from_pairs
 from tonearm._packing.from_records import from_records
@@ -55,6 +56,9 @@ def collect(source: Any, options: SourceOptions, output: Output) -> Collection:
         if path.resolve() == output.folder.resolve():
             raise UsageError("The output must be another folder than the source.")
         files = list_files(path, output.folder)
+        is_inside = output.folder.resolve().is_relative_to(path.resolve())
+        if is_inside and list_files(output.folder, output.folder).images:
+            raise UsageError("The output folder holds some of the source's images. Choose another.")
         others = [path / name for name in files.others]
     else:
         others = [path] if path and path.is_file() else []
@@ -63,8 +67,10 @@ def collect(source: Any, options: SourceOptions, output: Output) -> Collection:
                 f"{printable(source)} is an archive. Unpack it, and give the folder."
             )
 
+    if is_paths and any(suffix_of(str(item)) in IMAGE_SUFFIXES for item in source):
+        raise UsageError("Give each image with its label, as a pair of (path, label).")
     records = shards_among(others)
-    if files and files.images and (options.label_files or not records or _in_folders(files)):
+    if files and files.images and (options.label_files or not _are_the_data(records, files)):
         return _from_images(files, options)
     if not records and (binary := from_binary_files(others, output.scratch)):
         _refuse_unused(options, binary.kind)
@@ -77,12 +83,16 @@ def collect(source: Any, options: SourceOptions, output: Output) -> Collection:
         )
     _refuse_unused(options, "TFRecords", records=True)
     record_options = {**options.record_options, **({"label": False} if options.no_label else {})}
-    return from_records(source, options.split, options.classes, record_options, output.folder)
+    collection = from_records(source, options.split, options.classes, record_options, output.folder)
+    collection.images_without_label = files.images if files else []
+    return collection
 
 
-def _in_folders(files: Listing) -> bool:
-    """A picture or two beside shards is a preview. Folders of them are the data."""
-    return len({name.rpartition("/")[0] for name in files.images} - {""}) > 1
+def _are_the_data(records: list[Path], files: Listing) -> bool:
+    """Not if they are an earlier pack in a subfolder, or lie beside folders of pictures."""
+    packed = packed_entries(records)
+    unpacked = [path for path in records if path not in packed or path.parent == files.root]
+    return bool(unpacked) and len({name.rpartition("/")[0] for name in files.images} - {""}) <= 1
 
 
 def _from_images(files: Listing, options: SourceOptions) -> Collection:

@@ -58,6 +58,10 @@ def _separated(text: str, separator: str, path: Path) -> list[Row]:
             if cells:
                 rows.append(Row(line, cells))
             line = reader.line_num + 1
+        # The reader takes all that follows an unclosed quote for one cell.
+        if rows and "\n" in rows[-1].cells[-1] and text.count('"') % 2:
+            line = rows[-1].line
+            raise csv.Error("the row runs to the end of the file")
     except csv.Error as error:
         raise TonearmError(
             f"{printable(path)}, line {line}: {error}. Look for a quote that is not closed."
