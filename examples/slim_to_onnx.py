@@ -10,10 +10,15 @@ import sys
 # Slim's layers are built on Keras 2.
 os.environ["TF_USE_LEGACY_KERAS"] = "1"
 
+import onnx
 import tensorflow.compat.v1 as tf
-import tf2onnx
 import tf_slim as slim
+from tf2onnx.tfonnx import process_tf_graph
+from tf_keras.src.legacy_tf_layers import normalization
 from tf_slim.nets import resnet_v2, vgg
+
+# TensorFlow looks for Slim's batch normalisation where tf-keras no longer keeps it.
+sys.modules["tf_keras.legacy_tf_layers.normalization"] = normalization
 
 # The network, its scope of defaults, the input's side and the number of outputs.
 NETS = {
@@ -37,9 +42,11 @@ def convert(name, checkpoint, out):
         frozen = tf.graph_util.convert_variables_to_constants(
             session, session.graph_def, ["logits"]
         )
-    tf2onnx.convert.from_graph_def(
-        frozen, input_names=["images:0"], output_names=["logits:0"], output_path=out
-    )
+    # tf2onnx's usual entry also optimises, copying the weights until VGG fills 24 GB of memory.
+    with tf.Graph().as_default() as graph:
+        tf.import_graph_def(frozen, name="")
+        converted = process_tf_graph(graph, input_names=["images:0"], output_names=["logits:0"])
+    onnx.save(converted.make_model(name), out)
 
 
 if __name__ == "__main__":
