@@ -33,6 +33,8 @@ class Settings:
     label_smoothing: float
     balanced: bool
     seed: int
+    # The head learns at this many times the rate.
+    head_boost: float = 1
 
     def rate_at(self, step: int, steps_per_epoch: int) -> float:
         if self.schedule == "staircase":
@@ -55,7 +57,8 @@ class Settings:
         }[self.schedule]
         momentum = f", momentum {self.momentum:g}" * (self.optimizer == "sgd")
         decay = f"weight decay {self.weight_decay:g}"
-        return f"{self.optimizer} at {self.lr:.3g}, {schedule}{momentum}, {decay}"
+        head = f" ({self.lr * self.head_boost:.3g} for the head)" * (self.head_boost != 1)
+        return f"{self.optimizer} at {self.lr:.3g}{head}, {schedule}{momentum}, {decay}"
 
 
 def checked(given: Mapping[str, Any]) -> dict[str, Any]:
@@ -101,7 +104,7 @@ def complete(given: Mapping[str, Any], records: int, input_values: int) -> Setti
     elif model == "convnet":
         epochs, batch_size, adam, sgd = 10, 64, 4e-3, 0.05
     elif freeze:
-        epochs, batch_size, adam, sgd = 5, 32, 5e-3, 0.02
+        epochs, batch_size, adam, sgd = 5, 32, 1e-2, 0.05
     elif pretrained:
         epochs, batch_size, adam, sgd = 5, 32, 3e-4, 5e-3
     else:
@@ -121,6 +124,8 @@ def complete(given: Mapping[str, Any], records: int, input_values: int) -> Setti
         "label_smoothing": 0,
         "balanced": False,
         "seed": 0,
+        # A new head has far to go, and the layers under it must barely move.
+        "head_boost": 20 if pretrained and not freeze and "lr" not in given else 1,
     }
     chosen = defaults | dict(given)
     chosen["batch_size"] = min(chosen["batch_size"], records)

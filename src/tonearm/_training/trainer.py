@@ -146,7 +146,7 @@ class Trainer:
         # Seeded by the step, dropout needs no saved state to repeat after a resume.
         seed_torch(_native.sample_key(self._settings.seed, self._progress.step, 0, 0), device)
         for group in self._optimizer.param_groups:
-            group["lr"] = rate
+            group["lr"] = rate * group["boost"]
         targets = torch.from_numpy(labels).to(device)
         logits = self._forward(images)
         loss = nn.functional.cross_entropy(
@@ -243,11 +243,17 @@ def seed_torch(seed: int, device: torch.device) -> None:
 
 
 def _optimizer(model: nn.Module, settings: Settings) -> torch.optim.Optimizer:
-    parameters = list(model.parameters())
-    # Biases and normalisation scales are not decayed.
+    head = list(head_of(model).parameters()) if settings.head_boost != 1 else []
+    rest = [p for p in model.parameters() if not any(p is other for other in head)]
     groups = [
-        {"params": [p for p in parameters if p.ndim > 1], "weight_decay": settings.weight_decay},
-        {"params": [p for p in parameters if p.ndim <= 1], "weight_decay": 0},
+        {
+            "params": [p for p in parameters if (p.ndim > 1) == decays],
+            # Biases and normalisation scales are not decayed.
+            "weight_decay": settings.weight_decay * decays,
+            "boost": boost,
+        }
+        for parameters, boost in ((rest, 1), (head, settings.head_boost))
+        for decays in (True, False)
     ]
     if settings.optimizer == "sgd":
         return torch.optim.SGD(groups, settings.lr, settings.momentum)
