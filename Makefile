@@ -36,6 +36,7 @@ bench: .venv/built .venv/group-peer .venvs/tensorflow/ready .venvs/dali/ready
 	$(BIN)/python benchmarks/loading.py
 	$(BIN)/python benchmarks/memory.py
 	$(BIN)/python benchmarks/packing.py
+	$(BIN)/python benchmarks/auditing.py
 	$(BIN)/python benchmarks/accuracy.py
 
 clean:

@@ -38,18 +38,34 @@ nb::object to_python(const Feature &feature) {
   return strings;
 }
 
+nb::object key_of(const Example::Entry &entry) {
+  const auto key = nb::steal(
+      PyUnicode_DecodeUTF8(entry.key.data(), Py_ssize_t(entry.key.size()), "surrogateescape"));
+  if (!key.is_valid())
+    throw nb::python_error();
+  return key;
+}
+
 nb::dict parse_example(const nb::bytes &payload) {
   Example example;
   example.parse(view(payload));
   nb::dict features;
-  for (const Example::Entry &entry : example.entries()) {
-    const auto key = nb::steal(
-        PyUnicode_DecodeUTF8(entry.key.data(), Py_ssize_t(entry.key.size()), "surrogateescape"));
-    if (!key.is_valid())
-      throw nb::python_error();
-    features[key] = to_python(example.get(entry));
-  }
+  for (const Example::Entry &entry : example.entries())
+    features[key_of(entry)] = to_python(example.get(entry));
   return features;
+}
+
+nb::dict parse_feature_lists(const nb::bytes &payload) {
+  Example example;
+  example.parse_lists(view(payload));
+  nb::dict lists;
+  for (const Example::Entry &entry : example.entries()) {
+    nb::list steps;
+    for (const Feature &step : example.steps(entry))
+      steps.append(to_python(step));
+    lists[key_of(entry)] = steps;
+  }
+  return lists;
 }
 
 Feature to_feature(nb::handle values) {
@@ -118,6 +134,7 @@ void bind_records(nb::module_ &module) {
   });
   module.def("scan", scan);
   module.def("parse_example", parse_example);
+  module.def("parse_feature_lists", parse_feature_lists);
   module.def("build_example", build_example);
   bind_table(module);
 }

@@ -3,6 +3,19 @@
 namespace tonearm {
 namespace {
 
+struct Half {
+  uint16_t bits;
+
+  explicit operator float() const {
+    // In a float's places, the bits are the same number with an exponent that is 112 too low.
+    const uint32_t moved = uint32_t(bits & 0x7FFF) << 13;
+    const bool finite = (bits & 0x7C00) != 0x7C00;
+    const float size =
+        finite ? std::bit_cast<float>(moved) * 0x1p112f : std::bit_cast<float>(moved | 0x7F800000);
+    return bits & 0x8000 ? -size : size;
+  }
+};
+
 template <typename Stored>
 Shape checked_shape(size_t byte_count, Size size, int64_t stated_channels) {
   const size_t plane_bytes = size_t(size.height) * size.width * sizeof(Stored);
@@ -45,7 +58,7 @@ Image read_raw(Bytes bytes, RawFormat format, Size size, int64_t channels, Buffe
   // In the order of Number.
   constexpr decltype(&read_as<uint8_t>) readers[] = {
       read_as<uint8_t>, read_as<int8_t>,  read_as<uint16_t>, read_as<int16_t>, read_as<uint32_t>,
-      read_as<int32_t>, read_as<int64_t>, read_as<float>,    read_as<double>};
+      read_as<int32_t>, read_as<int64_t>, read_as<float>,    read_as<double>,  read_as<Half>};
   return readers[int(format.number)](bytes, format.order, size, channels, buffer);
 }
 

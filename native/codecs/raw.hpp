@@ -5,7 +5,7 @@
 
 namespace tonearm {
 
-enum class Number { uint8, int8, uint16, int16, uint32, int32, int64, float32, float64 };
+enum class Number { uint8, int8, uint16, int16, uint32, int32, int64, float32, float64, float16 };
 enum class PixelOrder { hwc, chw, hwc_bgr };
 
 struct RawFormat {

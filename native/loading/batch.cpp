@@ -40,7 +40,7 @@ void Worker::fill_or_throw(Batch &batch, size_t slot) {
   if (!job_.layout)
     return;
 
-  open_picture(*job_.layout, example_, picture_, numbers_);
+  open_picture(*job_.layout, example_, picture_, scratch_);
   // Decoding everything now saves decoding the recipe's window separately.
   if (job_.display)
     picture_.whole();

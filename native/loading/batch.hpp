@@ -81,7 +81,7 @@ private:
   Example example_;
   Picture picture_;
   Renderer renderer_;
-  Buffer numbers_;
+  Buffer scratch_;
 };
 
 } // namespace tonearm

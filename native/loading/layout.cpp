@@ -3,6 +3,8 @@
 namespace tonearm {
 namespace {
 
+using Extents = std::array<int64_t, 3>;
+
 bool is_marked_raw(const Layout &layout, Example &example) {
   if (layout.format_key.empty())
     return false;
@@ -17,6 +19,21 @@ int64_t read_extent(const Layout::Extent &extent, Example &example) {
   return extent.position < values.size() ? values[extent.position] : extent.fixed;
 }
 
+// A flat tensor says nothing of its picture's shape.
+std::optional<Extents> extents_of(std::span<const int64_t> dimensions, PixelOrder order) {
+  while (dimensions.size() > 3 && dimensions[0] == 1)
+    dimensions = dimensions.subspan(1);
+  if (dimensions.size() > 3)
+    throw BadRecord("its tensor holds several images");
+  if (dimensions.size() < 2)
+    return std::nullopt;
+  if (dimensions.size() == 2)
+    return Extents{dimensions[0], dimensions[1], 1};
+  if (order == PixelOrder::chw)
+    return Extents{dimensions[1], dimensions[2], dimensions[0]};
+  return Extents{dimensions[0], dimensions[1], dimensions[2]};
+}
+
 template <typename T> Bytes copy_numbers(const std::vector<T> &values, Buffer &buffer) {
   const size_t size = values.size() * sizeof(T);
   return {static_cast<uint8_t *>(std::memcpy(buffer.reserve(size), values.data(), size)), size};
@@ -24,7 +41,7 @@ template <typename T> Bytes copy_numbers(const std::vector<T> &values, Buffer &b
 
 } // namespace
 
-void open_picture(const Layout &layout, Example &example, Picture &picture, Buffer &numbers) {
+void open_picture(const Layout &layout, Example &example, Picture &picture, Buffer &scratch) {
   const Feature &feature = example.get(layout.image_key);
   if (feature.count() == 0)
     throw BadRecord("it has no image under '" + layout.image_key + "'");
@@ -33,25 +50,34 @@ void open_picture(const Layout &layout, Example &example, Picture &picture, Buff
                     layout.image_key + "'");
 
   RawFormat format = layout.raw_format;
+  std::optional<Extents> extents;
   Bytes pixels;
-  if (feature.kind == Kind::bytes) {
-    pixels = feature.strings[0];
-    if (!layout.raw && !is_marked_raw(layout, example))
-      return picture.open_encoded(pixels);
-  } else if (feature.kind == Kind::floats) {
-    pixels = copy_numbers(feature.floats, numbers);
+  if (feature.kind == Kind::floats) {
+    pixels = copy_numbers(feature.floats, scratch);
     format.number = Number::float32;
-  } else {
-    pixels = copy_numbers(feature.ints, numbers);
+  } else if (feature.kind == Kind::ints) {
+    pixels = copy_numbers(feature.ints, scratch);
     format.number = Number::int64;
+  } else if (layout.wrapping == Wrapping::tensor) {
+    const Tensor tensor = parse_tensor(feature.strings[0]);
+    pixels = tensor.content;
+    format.number = tensor.number.value_or(format.number);
+    extents = extents_of(tensor.dimensions, format.order);
+  } else {
+    pixels = feature.strings[0];
+    if (layout.wrapping == Wrapping::base64)
+      pixels = decode_base64(pixels, scratch);
   }
+  if (feature.kind == Kind::bytes && !layout.raw && !is_marked_raw(layout, example))
+    return picture.open_encoded(pixels);
 
-  const int64_t height = read_extent(layout.extents[0], example);
-  const int64_t width = read_extent(layout.extents[1], example);
+  if (!extents)
+    extents = {read_extent(layout.extents[0], example), read_extent(layout.extents[1], example),
+               read_extent(layout.extents[2], example)};
+  const auto [height, width, channels] = *extents;
   if (height == 0 || width == 0)
     throw BadRecord("it holds raw pixels but no height and width");
-  picture.open_raw(pixels, format, checked_size(height, width),
-                   read_extent(layout.extents[2], example));
+  picture.open_raw(pixels, format, checked_size(height, width), channels);
 }
 
 } // namespace tonearm

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "codecs/picture.hpp"
+#include "codecs/wrapping.hpp"
 #include "records/example.hpp"
 
 namespace tonearm {
@@ -20,9 +21,10 @@ struct Layout {
   bool raw = false;
   RawFormat raw_format;
   std::array<Extent, 3> extents;
+  Wrapping wrapping = Wrapping::none;
 };
 
-// `numbers` receives pixels that are stored as a list.
-void open_picture(const Layout &layout, Example &example, Picture &picture, Buffer &numbers);
+// `scratch` receives pixels that are stored as a list or as base64.
+void open_picture(const Layout &layout, Example &example, Picture &picture, Buffer &scratch);
 
 } // namespace tonearm

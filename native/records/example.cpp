@@ -80,9 +80,9 @@ void Feature::reset(Kind new_kind) {
   ints.clear();
 }
 
-void Example::parse(Bytes payload) {
+void Example::find_entries(Bytes payload, uint64_t field) {
   entries_.clear();
-  for_each_message(payload, 1, [&](Bytes features) {
+  for_each_message(payload, field, [&](Bytes features) {
     for_each_message(features, 1, [&](Bytes message) {
       Entry entry{{}, message};
       for_each_message(message, 1, [&](Bytes key) { entry.key = as_text(key); });
@@ -103,6 +103,14 @@ const Feature &Example::get(const Entry &entry) {
   feature_.reset(Kind::none);
   for_each_message(entry.message, 2, [&](Bytes value) { merge_feature(value, feature_); });
   return feature_;
+}
+
+std::vector<Feature> Example::steps(const Entry &list) const {
+  std::vector<Feature> features;
+  for_each_message(list.message, 2, [&](Bytes value) {
+    for_each_message(value, 1, [&](Bytes step) { merge_feature(step, features.emplace_back()); });
+  });
+  return features;
 }
 
 void ExampleBuilder::add(std::string_view key, const Feature &feature) {

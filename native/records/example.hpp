@@ -29,14 +29,19 @@ public:
   };
 
   // Finds the entries. Their values are parsed only when asked for.
-  void parse(Bytes payload);
+  void parse(Bytes payload) { find_entries(payload, 1); }
+  // The same for the feature lists of a SequenceExample, whose context reads as an Example.
+  void parse_lists(Bytes payload) { find_entries(payload, 2); }
   const std::vector<Entry> &entries() const { return entries_; }
 
   // Valid until the next call. A missing key has no kind; of duplicates, the last wins.
   const Feature &get(std::string_view key);
   const Feature &get(const Entry &entry);
+  std::vector<Feature> steps(const Entry &list) const;
 
 private:
+  void find_entries(Bytes payload, uint64_t field);
+
   std::vector<Entry> entries_;
   Feature feature_;
 };

@@ -72,7 +72,7 @@ def test_raw_cifar_with_no_shape(tmp_path):
 def test_planar_pixels_are_read_as_such_with_a_warning(tmp_path):
     pictures = [textured(32, 32, seed=seed) for seed in range(6)]
     path = write_cifar(tmp_path / "a", [picture.transpose(2, 0, 1) for picture in pictures])
-    with pytest.warns(tonearm.TonearmWarning, match="channel by channel"):
+    with pytest.warns(tonearm.TonearmWarning, match='pixel_order="CHW"'):
         assert_holds(tonearm.Dataset(path), pictures)
 
 

@@ -10,7 +10,7 @@ import typer
 
 import tonearm
 from tonearm import _native
-from tonearm._cli import bench, demo, evaluate, pack, recipes, train
+from tonearm._cli import audit, bench, demo, evaluate, inspect, pack, recipes, train
 from tonearm._cli.terminal import show_problem, show_warning
 
 app = typer.Typer(
@@ -24,6 +24,11 @@ app = typer.Typer(
 _COMMANDS: dict[str, Callable[..., None]] = {
     "demo": demo.demo,
     "pack": pack.pack,
+    "inspect": inspect.inspect,
+    "preview": audit.preview,
+    "verify": audit.verify,
+    "repair": audit.repair,
+    "extract": audit.extract,
     "train": train.train,
     "eval": evaluate.evaluate,
     "predict": evaluate.predict,

@@ -36,17 +36,11 @@ def bench(
     json: options.Json = False,
 ) -> None:
     """Measure how many images a second your records load at."""
-    dataset = options.open_dataset(
-        data,
-        split,
-        image=image,
-        label=label,
-        no_label=no_label,
-        shape=shape,
-        dtype=dtype,
-        pixel_order=pixel_order,
-        skip_bad=skip_bad,
-    )
+    arguments = options.dataset_arguments(locals())
+    with working("Opening the records"):
+        dataset = tonearm.Dataset(
+            data, split, on_error="skip" if skip_bad else "raise", **arguments
+        )
     chosen = _usual_recipe(dataset) if recipe is None else recipe
     loader = tonearm.Loader(
         dataset, batch_size, chosen, shuffle=shuffle, threads=threads, world_size=1

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 import tonearm
-from tonearm._cli.terminal import print_json, working
+from tonearm._cli.terminal import print_json
 
 Data = Annotated[list[str], typer.Argument(help="TFRecord files, a folder of them, or a glob.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
@@ -44,22 +44,8 @@ def parse_shape(text: str | None) -> tuple[int, ...] | None:
     return tuple(map(int, re.findall(r"[0-9]+", text)))
 
 
-def open_dataset(
-    data: list[str],
-    split: str | None,
-    *,
-    label: str | None,
-    no_label: bool,
-    shape: str | None,
-    skip_bad: bool,
-    **others: Any,
-) -> tonearm.Dataset:
-    with working("Opening the records"):
-        return tonearm.Dataset(
-            data,
-            split,
-            label=False if no_label else label,
-            shape=parse_shape(shape),
-            on_error="skip" if skip_bad else "raise",
-            **others,
-        )
+def dataset_arguments(flags: Mapping[str, Any]) -> dict[str, Any]:
+    """Dataset's keywords, from a command's flags."""
+    label = False if flags.get("no_label") else flags.get("label")
+    given = {name: flags[name] for name in ("image", "dtype", "pixel_order")}
+    return {**given, "label": label, "shape": parse_shape(flags["shape"])}

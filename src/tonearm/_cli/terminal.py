@@ -19,6 +19,8 @@ _FLAGS = {
     r"label=False": "--no-label",
     r"shape=\(height, width, channels\)": "--shape H,W,C",
     r'\b(recipe|pixel_order)=(?=")': lambda match: f"--{match[1].replace('_', '-')} ",
+    r"shape=\((\d+), (\d+), (\d+)\), ": r"--shape \1,\2,\3 ",
+    r'dtype="(\w+)",?': r"--dtype \1",
     r"\b(split|image|label|shape|dtype)=(?=[ .,]|$)": r"--\1",
 }
 
@@ -46,3 +48,7 @@ def working(what: str) -> AbstractContextManager[Any]:
 def print_json(result: Any) -> None:
     plain = result if isinstance(result, dict) else dataclasses.asdict(result)
     print(json.dumps(plain, indent=2))
+
+
+def print_result(result: Any, as_json: bool) -> None:
+    print_json(result) if as_json else print(result)

@@ -5,12 +5,16 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
+
 from tonearm._dataset.labels import MISSING, numbering_of_digits
-from tonearm._dataset.names_file import MOST_CLASSES, find_names_file, read_names
+from tonearm._dataset.names_file import MOST_CLASSES
 from tonearm._dataset.records import LabelHints, SplitRecords, open_table
 from tonearm._dataset.sample import Sample
+from tonearm._dataset.side_files import Declared, declared_classes
 from tonearm._dataset.sources import Selection
 from tonearm._errors import TonearmError, UsageError, printable, warn
+from tonearm._records.features import Numbers
 
 # Beyond this, a pass over every record would be too long a wait for the names.
 _MOST_BYTES_TO_CHECK_NAMES = 1 << 30
@@ -48,10 +52,58 @@ class Classes:
         label = self._records.label
         if self._hints.classes is not None or label is None:
             return self._hints.classes
-        if label.form == "name" and self._digits is None:
+        if self._texts_are_names:
             return sorted(self._texts)
-        path = find_names_file(self._selection.folders) if label.is_main else None
-        return self._from_file(path) if path else None
+        declared = self._declared
+        return (
+            self._from_file(declared) if declared and declared.names else None
+        ) or self._from_records()
+
+    def names_at_hand(self, *, whole: bool) -> list[str] | None:
+        """Unless `whole`, only names that need no pass over the records."""
+        if whole or "names" in vars(self):
+            return self.names
+        stored = self._declared.names if self._declared else None
+        return _as_list(stored) if isinstance(stored, dict) and stored else None
+
+    def declared_labels(self, labels: Numbers) -> Numbers | None:
+        """The labels that the side files allow, if those files fit most of `labels`."""
+        declared = self._declared
+        if declared is None or self._texts_are_names:
+            return None
+        if isinstance(declared.names, dict):
+            allowed = np.array(list(declared.names or range(declared.total or 0)), np.int64)
+        else:
+            allowed = np.arange(len(declared.names)) + (0 not in labels)
+        return allowed if np.isin(labels, allowed).mean() > 0.5 else None
+
+    @property
+    def _texts_are_names(self) -> bool:
+        label = self._records.label
+        return label is not None and label.form == "name" and self._digits is None
+
+    @cached_property
+    def _declared(self) -> Declared | None:
+        label = self._records.label
+        declared = declared_classes(self._selection.folders, label.key) if label else None
+        # A general names file is for the usual label, not for a second one.
+        if declared and label and not label.is_main and label.key not in declared.path.name:
+            return declared if declared.path.suffix == ".json" else None
+        return declared
+
+    def _from_records(self) -> list[str] | None:
+        if not self._records.text_key:
+            return None
+        pairs = set().union(*(split.read_named_labels(None) for split in self._all_splits()))
+        names = dict(pairs)
+        # Two texts for one label are no names. Nor is the label's own number.
+        if (
+            len(names) < len(pairs)
+            or max(names, default=0) >= MOST_CLASSES
+            or all(n.isdigit() for n in names.values())
+        ):
+            return None
+        return _as_list(names, max(self._distinct_labels) + 1)
 
     @cached_property
     def numbering(self) -> dict[str, int]:
@@ -78,6 +130,8 @@ class Classes:
         if self.names is not None:
             return len(self.names)
         count = max(self._distinct_labels, default=MISSING) + 1
+        if self._declared and self._declared.total and not self._hints.offset:
+            count = max(count, self._declared.total)
         if count > MOST_CLASSES:
             raise TonearmError(
                 f"The largest label is {count - 1:,}, over the limit of {MOST_CLASSES:,} classes. "
@@ -107,8 +161,8 @@ class Classes:
                 labels.add(self._records.label.number(values, {}) if self._records.label else 0)
         return labels - {MISSING}
 
-    def _from_file(self, path: Path) -> list[str] | None:
-        listed = read_names(path)
+    def _from_file(self, declared: Declared) -> list[str] | None:
+        path, listed, _ = declared
         stored = listed if isinstance(listed, dict) else self._numbered(listed, path)
         names = {label - self._hints.offset: name for label, name in stored.items()}
         if not names:
@@ -121,11 +175,16 @@ class Classes:
                 f"{min(strays) + self._hints.offset}. Pass classes= to give the names."
             )
             return None
-        return [names.get(label, str(label)) for label in range(max(names) + 1)]
+        return _as_list(names)
 
     def _numbered(self, names: list[str], path: Path) -> dict[int, str]:
         """Bare names count from 0 or from 1, and only the labels can tell which."""
         offset = self._hints.offset
+        named = self._records.read_named_labels(np.arange(min(len(self._records.table), 48)))
+        for start in (0, 1):
+            numbered = dict(enumerate(names, start))
+            if named and all(numbered.get(label + offset) == text for label, text in named):
+                return numbered
         if (
             not names
             or names[0].lower().strip("_") == "background"
@@ -140,3 +199,8 @@ class Classes:
             "from 0 or from 1. Write its lines as id:name, or pass classes=."
         )
         return {}
+
+
+def _as_list(names: dict[int, str], count: int = 0) -> list[str]:
+    """A label with no name of its own is called by its number."""
+    return [names.get(label, str(label)) for label in range(max(max(names) + 1, count))]

@@ -4,12 +4,14 @@ import copy
 import hashlib
 import operator
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, Literal, SupportsIndex
 
 import numpy as np
 import numpy.typing as npt
 
 from tonearm import _checks, _native
+from tonearm._dataset.agreement import require_agreement
 from tonearm._dataset.classes import Classes
 from tonearm._dataset.columns import plain_plan, scan_columns
 from tonearm._dataset.failures import bad_slots
@@ -21,7 +23,7 @@ from tonearm._dataset.pixels import PixelHints
 from tonearm._dataset.records import LabelHints, SplitRecords, open_table, require_records
 from tonearm._dataset.sample import Sample, require_key
 from tonearm._dataset.sources import Source, select_shards
-from tonearm._errors import UsageError
+from tonearm._errors import RecordError, UsageError, listing
 from tonearm._records.features import Numbers, key_bytes
 
 ON_ERROR = ("raise", "skip")
@@ -89,6 +91,7 @@ class Dataset:
         self._split = selection.split
         self._channels = int(channels)
         self._pixels = infer_pixels(sample, pixel_hints, packed=selection.is_packed)
+        require_agreement(table, self._pixels)
         self._records = SplitRecords(table, sample, label_hints, skip)
         self._classes = Classes(self._records, selection, label_hints, num_classes)
         # The record number at each position, unless the two are the same.
@@ -112,9 +115,7 @@ class Dataset:
             self._single = self._job(plain_plan(self._channels), [label.key] if label else [])
         batch = self._single.run(records, Decoder())
         labels, problems = self._labels_of(batch, 1)
-        advice = (
-            'Restore the file from a good copy. A Loader with on_error="skip" can pass over it.'
-        )
+        advice = "Run `tonearm verify` to list all the damage."
         bad_slots(self._records.table, batch, records, problems, skip=False, advice=advice)
         images = batch.images(False)
         assert images is not None
@@ -130,6 +131,16 @@ class Dataset:
             f"split={self._split!r}, image={self._pixels.key!r}, "
             f"label={label.key if label else False!r}>"
         )
+
+    def _repr_html_(self) -> str:
+        from tonearm._dataset.notebook import to_html
+
+        pictures = []
+        for position in range(0, len(self), len(self) // 8 + 1):
+            with suppress(RecordError):
+                image, label = self[position]
+                pictures.append((image, self._caption(label)))
+        return to_html(f"{self!r} {listing(self._quick_names())}".strip(), pictures)
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_single": None}
@@ -176,6 +187,26 @@ class Dataset:
         return subset
 
     # The rest serves the package's own loaders.
+
+    def _quick_names(self) -> list[str]:
+        return self._classes.names_at_hand(whole=self._records.table.bytes < 1 << 30) or []
+
+    def _caption(self, label: int) -> str:
+        names = self._quick_names()
+        return (
+            "no label"
+            if label == MISSING
+            else names[label]
+            if 0 <= label < len(names)
+            else str(label)
+        )
+
+    def _without_labels(self) -> "Dataset":
+        """In which a bad label does not hide a good picture."""
+        pictures = copy.copy(self)
+        pictures._records, pictures._single = copy.copy(self._records), None
+        pictures._records.label = None
+        return pictures
 
     def _record_numbers(self, positions: Numbers) -> Numbers:
         return positions if self._numbers is None else self._numbers[positions]

@@ -1,13 +1,13 @@
 """Records as dicts, whether or not they hold images."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from tonearm._dataset.sources import Source, select_shards
-from tonearm._records.features import Example
 from tonearm._records.stream import stream_examples
 
 
-def read_examples(source: Source, split: str | None = None) -> Iterator[Example]:
+def read_examples(source: Source, split: str | None = None) -> Iterator[dict[str, Any]]:
     """Yield each record in order: an array for a feature of numbers, a list for one of bytes.
 
     Checksums are verified. No index is built, and nothing is written to the cache.

@@ -1,125 +1,102 @@
-"""Working out from a sample which feature holds the picture, and how."""
+"""Working out from a sample which feature holds the picture, and how. Names are only hints."""
 
+import re
 from dataclasses import replace
 
-import numpy as np
-
-from tonearm._dataset.formats import format_of
+from tonearm._dataset.infer_raw import content_reading, has_shape, settle_raw, stated_extents
 from tonearm._dataset.pixels import Extent, PixelHints, Pixels
 from tonearm._dataset.sample import Sample
-from tonearm._errors import TonearmError, UsageError, listing, warn
+from tonearm._dataset.stored import Stored
+from tonearm._errors import TonearmError, UsageError, listing
 
-_IMAGE_KEYS = ("image/encoded", "image", "image_raw", "img_raw", "img", "raw_image", "image_bytes")
-_EXTENT_KEYS = (
-    ("image/height", "height", "h", "image_height", "img_height", "rows"),
-    ("image/width", "width", "w", "image_width", "img_width", "cols"),
-    ("image/channels", "channels", "depth", "c", "image_depth", "channel", "num_channels"),
-)
-_CIFAR_BYTES = 32 * 32 * 3
+_USUAL_KEYS = ("image/encoded", "image", "image_raw", "img_raw", "img", "raw_image", "image_bytes")
+_HINT = re.compile(r"image|img|pixel|photo|picture", re.IGNORECASE)
+_NOT_THE_PICTURE = re.compile(r"mask|label|segment|depth|bbox|embed|thumb", re.IGNORECASE)
+_PATH = re.compile(rb"\.(jpe?g|png|gif|bmp|webp|tiff?)\s*$", re.IGNORECASE)
+_FEWEST_BYTES = 16
+_OTHER_TOOLS = "`tonearm inspect` and read_examples show what the records hold."
 
 
 def infer_pixels(sample: Sample, hints: PixelHints, *, packed: bool) -> Pixels:
     """`packed` says that tonearm wrote the records, so their pixel order is known."""
-    key = hints.key or _image_key(sample)
-    pixels = Pixels(
-        key,
-        extents=_extents(sample, hints),
-        dtype=hints.dtype or "uint8",
-        order=hints.order or "HWC",
-    )
+    stored = Stored.of(sample, hints.key) if hints.key else _find_picture(sample, hints)
+    key = stored.key
+    if not stored.values:
+        raise TonearmError(f"The records have {key!r}, but it is empty: they hold no pictures.")
+    if stored.count > 1:
+        raise TonearmError(
+            f"Each record has {stored.count} values under {key!r}, such as the frames of a video, "
+            f"and a Dataset takes one picture a record. {_OTHER_TOOLS}"
+        )
     format_key = sample.named("image/format") or ""
-    marked_raw = any(mark.lower() == b"raw" for mark in sample.strings(format_key))
-    if marked_raw or _is_encoded(sample, key) or (format_key and key == "image/encoded"):
-        if not marked_raw and (hints.shape or hints.dtype or hints.order):
+    marks = {mark.lower() for mark in sample.strings(format_key)}
+    if stored.is_encoded or (key == "image/encoded" and marks - {b"raw", b""}):
+        if b"raw" not in marks and (hints.shape or hints.dtype or hints.order):
             raise UsageError(
                 f"shape, dtype and pixel_order describe raw pixels, but {key!r} holds image files."
             )
-        return replace(pixels, format_key=format_key)
+        extents, _ = stated_extents(sample, hints)
+        dtype, order = hints.dtype or "uint8", hints.order or "HWC"
+        return Pixels(key, False, format_key, extents, dtype, order, stored.wrapping)
     if packed:
-        hints = replace(hints, order=pixels.order)
-    return _settle_raw(sample, replace(pixels, raw=True), hints)
+        hints = replace(hints, order=hints.order or "HWC")
+    return replace(settle_raw(sample, stored, hints), format_key=format_key)
 
 
-def _is_encoded(sample: Sample, key: str) -> bool:
-    """By majority, so that one damaged file does not make the rest count as raw pixels."""
-    strings = [data for data in sample.strings(key) if data]
-    return bool(strings) and 2 * sum(format_of(data) is not None for data in strings) >= len(
-        strings
-    )
+def _find_picture(sample: Sample, hints: PixelHints) -> Stored:
+    features = {key: Stored.of(sample, key) for key in sample.keys}
+    extents, _ = stated_extents(sample, hints)
+    usual = features.get(sample.named(*_USUAL_KEYS) or "")
+    encoded = [stored for stored in features.values() if stored.is_encoded]
+    if usual and not _holds_paths(usual) and (usual.is_encoded or not usual.is_text or not encoded):
+        is_small = usual.values and len(usual.values[0].data) < _FEWEST_BYTES
+        if not (is_small and (encoded or usual.values[0].dtype)):
+            return usual
+    raw = [
+        stored
+        for stored in features.values()
+        if stored.values and len(stored.values[0].data) >= 3 * _FEWEST_BYTES and not stored.is_text
+    ]
+    hinted = [s for s in raw if _HINT.search(s.key) and not _NOT_THE_PICTURE.search(s.key)]
+    # A mask stored as PNG must not displace raw pixels that are called an image.
+    if not (hinted and all(_NOT_THE_PICTURE.search(stored.key) for stored in encoded)):
+        hinted = encoded
+    choices = hinted or [s for s in raw if _could_be_picture(s, extents)]
+    if len(choices) > 1:
+        choices = [s for s in choices if not _NOT_THE_PICTURE.search(s.key)] or choices
+    if len(choices) > 1 and all(stored.count == 1 for stored in choices):
+        keys = listing(stored.key for stored in choices)
+        raise UsageError(f"Several features hold images: {keys}. Choose with image=.")
+    if not choices:
+        raise TonearmError(f"{_what_else(sample, features, raw)} {_OTHER_TOOLS}")
+    return choices[0]
 
 
-def _image_key(sample: Sample) -> str:
-    if usual := sample.named(*_IMAGE_KEYS):
-        return usual
-    encoded = [key for key in sample.keys if _is_encoded(sample, key)]
-    if len(encoded) == 1:
-        return encoded[0]
-    if encoded:
-        raise UsageError(f"Several features hold images: {listing(encoded)}. Choose with image=.")
-    raise TonearmError(
-        f"No image was found among the features: {listing(sample.keys) or 'there are none'}. "
-        "If one holds raw pixels, name it with image=. read_examples reads any records."
-    )
+def _could_be_picture(stored: Stored, extents: tuple[Extent, ...]) -> bool:
+    if not has_shape(stored, extents):
+        return content_reading(stored, stored.values[0].dtype) is not None
+    first = stored.values[0]
+    area = extents[0].of(first.example) * extents[1].of(first.example)
+    return len(first.dimensions) > 1 or (area > 0 and len(first.data) % area == 0)
 
 
-def _extents(sample: Sample, hints: PixelHints) -> tuple[Extent, ...]:
-    if hints.shape:
-        return tuple(Extent(fixed=length) for length in hints.shape)
-    keys = [sample.named(*names) or "" for names in _EXTENT_KEYS]
-    return tuple(Extent(key if sample.holds_ints(key) else "") for key in keys)
+def _holds_paths(stored: Stored) -> bool:
+    return stored.is_text and all(_PATH.search(value.data) for value in stored.values)
 
 
-def _settle_raw(sample: Sample, pixels: Pixels, hints: PixelHints) -> Pixels:
-    lengths = {len(data) for data in sample.strings(pixels.key)}
-    if not all(extent.key or extent.fixed for extent in pixels.extents[:2]):
-        if lengths != {_CIFAR_BYTES} or pixels.dtype != "uint8":
-            raise UsageError(
-                f"Feature {pixels.key!r} holds raw pixels, and the records do not give their "
-                "shape. Pass shape=(height, width, channels), and dtype= unless they are uint8."
+def _what_else(sample: Sample, features: dict[str, Stored], raw: list[Stored]) -> str:
+    if sample.has_sequences:
+        return "These records are tf.train.SequenceExample, not single pictures."
+    for stored in features.values():
+        if _holds_paths(stored):
+            example = stored.values[0].data.decode(errors="replace")
+            return (
+                f"These records hold paths to images, such as {example!r:.80} under "
+                f"{stored.key!r}, and no pixels. `tonearm pack` makes records from the files."
             )
-        pixels = replace(pixels, extents=(Extent(fixed=32), Extent(fixed=32), Extent(fixed=3)))
-    if not lengths:
-        return pixels
-
-    arrays = _fitting(sample, pixels)
-    if not arrays:
-        raise UsageError(
-            f"Feature {pixels.key!r} has {min(lengths):,} bytes, which is not its shape in "
-            f"{pixels.dtype}. Pass the right shape= and dtype=."
+    if raw:
+        return (
+            f"No image was found. If {' or '.join(repr(stored.key) for stored in raw[:3])} "
+            "holds raw pixels, name it with image= and give its shape=."
         )
-    if not hints.order and _is_planar(arrays):
-        warn(
-            f"The pixels under {pixels.key!r} look to be stored channel by channel, and are read "
-            'that way. Pass pixel_order="CHW" to confirm it, or pixel_order="HWC" if that is wrong.'
-        )
-        return replace(pixels, order="CHW")
-    return pixels
-
-
-def _fitting(sample: Sample, pixels: Pixels) -> list[np.ndarray]:
-    """The sampled pictures whose length fits their shape."""
-    arrays = []
-    for example in sample.examples:
-        height, width, channels = (extent.of(example) for extent in pixels.extents)
-        plane = height * width * np.dtype(pixels.dtype).itemsize
-        for data in example.get(pixels.key, [])[:1]:
-            fitting = [plane * count for count in ([channels] if channels else [1, 3])]
-            if isinstance(data, bytes) and min(height, width) > 0 and len(data) in fitting:
-                arrays.append(np.frombuffer(data, pixels.dtype).reshape(height, width, -1))
-    return arrays
-
-
-def _is_planar(arrays: list[np.ndarray]) -> bool:
-    """Neighbouring pixels are alike, but only when the bytes are read in the right order."""
-
-    def roughness(image: np.ndarray) -> np.ndarray:
-        corner = np.nan_to_num(image[:64, :64].astype(np.float64), posinf=0, neginf=0)
-        # Fine gray texture is rough either way, but only the right order keeps it gray.
-        colour = corner - corner[:, :, :1]
-        return np.array(
-            [sum(np.abs(np.diff(part, axis=a)).sum() for a in (0, 1)) for part in (corner, colour)]
-        )
-
-    planes = [array.reshape(-1, *array.shape[:2]).transpose(1, 2, 0) for array in arrays]
-    planar, interleaved = (np.sum(list(map(roughness, way)), axis=0) for way in (planes, arrays))
-    return bool(1.25 * planar[0] < interleaved[0] and planar[1] < 2 * interleaved[1])
+    return f"These records are a table of numbers or text, with no image: {listing(sample.keys)}."

@@ -2,7 +2,6 @@
 
 import itertools
 import re
-from collections.abc import Sequence
 from pathlib import Path
 
 from tonearm._errors import TonearmError, printable
@@ -14,13 +13,6 @@ _NUMBERED = re.compile(r"(?P<id>\d{1,9})(?P<gap>\s*[:,;\t]\s*|\s+)(?P<name>.*)")
 _NUMBER_LAST = re.compile(r"(?P<name>.*?)\s*[:,;\t]\s*(?P<id>\d{1,9})")
 _TITLE = re.compile(r"#.+|.+:|(class|label|category)?[ _]?(classes|labels?|names?)|class", re.I)
 _ADVICE = "Correct the file, or pass classes=."
-
-
-def find_names_file(folders: Sequence[Path]) -> Path | None:
-    for folder in folders:
-        for path in sorted(folder.glob("[Ll][Aa][Bb][Ee][Ll][Ss].[Tt][Xx][Tt]")):
-            return path
-    return None
 
 
 def read_names(path: Path) -> dict[int, str] | list[str]:

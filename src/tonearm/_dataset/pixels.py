@@ -1,5 +1,8 @@
 """Where the records keep their pictures, and in what form."""
 
+import base64
+import binascii
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -10,7 +13,11 @@ from tonearm._errors import UsageError
 from tonearm._records.features import Example, key_bytes
 
 # In the order of the native core's enums.
-DTYPES = ("uint8", "int8", "uint16", "int16", "uint32", "int32", "int64", "float32", "float64")
+DTYPES = (
+    *("uint8", "int8", "uint16", "int16", "uint32", "int32", "int64"),
+    *("float32", "float64", "float16"),
+)
+WRAPPINGS = ("none", "base64", "tensor")
 ORDERS = ("HWC", "CHW", "HWC-BGR")
 
 
@@ -35,6 +42,41 @@ class Pixels:
     extents: tuple[Extent, ...] = (Extent(), Extent(), Extent())
     dtype: str = "uint8"
     order: str = "HWC"
+    wrapping: str = "none"
+
+    def file_in(self, example: Example) -> bytes | None:
+        """The image file that a record holds. None for raw pixels, and for what cannot be read."""
+        stored, mark = example.get(self.key, []), example.get(self.format_key, [])
+        marked_raw = isinstance(mark, list) and mark in ([b"raw"], [b"RAW"])
+        if self.raw or marked_raw or not isinstance(stored, list) or len(stored) != 1:
+            return None
+        with suppress(binascii.Error, _native.BadRecord):
+            if self.wrapping == "base64":
+                return base64.b64decode(stored[0] + b"==", b"-_")
+            return _native.parse_tensor(stored[0])[2] if self.wrapping == "tensor" else stored[0]
+        return None
+
+    def arguments(self) -> dict[str, Any]:
+        """What was judged from the content, as the arguments that would confirm it."""
+        if not self.raw or self.wrapping == "tensor":
+            return {}
+        shape = tuple(extent.fixed for extent in self.extents)
+        chosen = {
+            "shape": shape if all(shape) else None,
+            "dtype": self.dtype,
+            "pixel_order": self.order,
+        }
+        usual = (None,) if all(shape) else (None, "uint8", "HWC")
+        return {name: value for name, value in chosen.items() if value not in usual}
+
+    def describe(self) -> str:
+        wrapped = {"none": "", "base64": ", in base64", "tensor": ", in a tensor"}[self.wrapping]
+        if not self.raw:
+            return f"image files{wrapped}"
+        keys = ", ".join(dict.fromkeys(extent.key for extent in self.extents if extent.key))
+        return f"raw {self.dtype}, {self.order}{wrapped}" + f", with its shape in {keys}" * bool(
+            keys
+        )
 
     def native(self) -> _native.Layout:
         return _native.Layout(
@@ -44,6 +86,7 @@ class Pixels:
             DTYPES.index(self.dtype),
             ORDERS.index(self.order),
             [(key_bytes(key), position, fixed) for key, position, fixed in self.extents],
+            WRAPPINGS.index(self.wrapping),
         )
 
 

@@ -1,25 +1,29 @@
 """One split's records and schema. A Dataset and its subsets share one of these."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
 
+from tonearm import _native
 from tonearm._dataset.columns import ColumnForm, scan_columns
 from tonearm._dataset.failures import bad_slots
-from tonearm._dataset.labels import MISSING, LabelFeature, class_name, infer_label
+from tonearm._dataset.infer_label import infer_label
+from tonearm._dataset.labels import MISSING, LabelFeature, class_name
 from tonearm._dataset.sample import Sample, require_key
 from tonearm._dataset.series import warn_of_empty
-from tonearm._errors import TonearmError, listing
+from tonearm._errors import TonearmError, listing, printable
 from tonearm._records.compression import read_head, starts_with_record
 from tonearm._records.features import Numbers
+from tonearm._records.foreign import LFS_ADVICE, is_lfs_pointer, other_payload
 from tonearm._records.indexing import index_shards
 from tonearm._records.table import RecordTable
 
 _OPEN_ADVICE = (
-    'Restore the file from a good copy, or open the Dataset with on_error="skip" to read past it.'
+    'Run `tonearm repair` for a clean copy, or open it with on_error="skip" to read past it.'
 )
 
 
@@ -38,6 +42,8 @@ def open_table(shards: list[Path], skip: bool) -> RecordTable:
         record = min(table.damage)
         place = table.place(record)
         advice = _OPEN_ADVICE
+        if is_lfs_pointer(read_head(place.shard)):
+            raise TonearmError(f"{printable(place.shard)}: {LFS_ADVICE}")
         if place.record == 0 and not starts_with_record(read_head(place.shard)):
             advice = f"If this is a TFRecord file at all, its start is damaged. {advice}"
         raise table.error(record, table.damage[record], advice)
@@ -48,6 +54,15 @@ def open_table(shards: list[Path], skip: bool) -> RecordTable:
 def require_records(table: RecordTable) -> None:
     if len(table) == 0:
         raise TonearmError(f"There are no records in {listing(s.path for s in table.shards)}.")
+    kinds = set()
+    for record in {0, len(table) // 2, len(table) - 1}:
+        with suppress(_native.BadRecord, _native.Refusal):
+            kinds.add(other_payload(table.native.read(record)))
+    if kinds and None not in kinds:
+        raise TonearmError(
+            f"The records of {printable(table.shards[0].path)} are {min(map(str, kinds))}, not "
+            "tf.train.Example. `tonearm inspect` and read_examples show them."
+        )
 
 
 class SplitRecords:
@@ -59,6 +74,7 @@ class SplitRecords:
         if hints.key is not False:
             self.label = infer_label(sample, hints.key, hints.offset, hints.classes)
         self.sampled_labels = sample.values(self.label.key) if self.label else []
+        self.text_key = sample.named(*_text_keys(self.label)) if self.label else None
 
     def form(self, key: str) -> ColumnForm:
         return self.forms.get(require_key(self.table, key, list(self.forms)), ColumnForm())
@@ -83,6 +99,15 @@ class SplitRecords:
                 found.append(np.unique(self.label.read(batch, 0, numbering)[0]))
         return np.unique(np.concatenate(found))
 
+    def read_named_labels(self, records: Numbers | None) -> set[tuple[int, str]]:
+        """The pairs of label and class text that the records hold."""
+        pairs: set[tuple[int, bytes]] = set()
+        if self.label and self.label.form == "number" and self.text_key:
+            for _, batch in scan_columns(self.table, [self.label.key, self.text_key], records):
+                rows = zip(self.label.read(batch, 0, {})[0].tolist(), batch.cells(1), strict=True)
+                pairs.update((n, c[0]) for n, c in rows if isinstance(c, list) and len(c) == 1)
+        return {(label, class_name(text)) for label, text in pairs if text and label >= 0}
+
     def read_label_names(self) -> set[str]:
         names: set[bytes] = set()
         if self.label and self.label.form == "name":
@@ -90,3 +115,11 @@ class SplitRecords:
                 bad_slots(self.table, batch, chunk, {}, skip=self.skip)
                 names.update(c[0] for c in batch.cells(0) if isinstance(c, list) and len(c) == 1)
         return {class_name(name) for name in names if name}
+
+
+def _text_keys(label: LabelFeature) -> list[str]:
+    beside = [label.key.removesuffix("label") + "text", f"{label.key}_name", f"{label.key}_text"]
+    return (
+        beside[not label.key.endswith("/label") :]
+        + ["image/class/text", "class_name"] * label.is_main
+    )

@@ -1,9 +1,11 @@
 """A few records from all over a dataset, from which its schema is worked out."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 
 import numpy as np
 
+from tonearm import _native
 from tonearm._errors import RecordError, UsageError, suggestion
 from tonearm._records.features import Example, Values
 from tonearm._records.table import RecordTable
@@ -41,6 +43,9 @@ class Sample:
             size += sum(map(_size, example.values()))
             if size > _MOST_BYTES and len(self.examples) >= 3:
                 break
+        self.has_sequences = False
+        with suppress(_native.BadRecord, _native.Refusal):
+            self.has_sequences = bool(_native.parse_feature_lists(table.native.read(0)))
         self.keys = sorted({key for example in self.examples for key in example})
 
     def values(self, key: str) -> list[Values]:

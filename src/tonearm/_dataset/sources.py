@@ -14,6 +14,7 @@ from tonearm._dataset.splits import UNNAMED, canonical, group_by_split, without_
 from tonearm._errors import TonearmError, UsageError, listing, printable
 from tonearm._records.compression import read_head, starts_with_record
 from tonearm._records.faults import unreadable
+from tonearm._records.foreign import LFS_ADVICE, is_lfs_pointer
 from tonearm._records.manifest import OWN_FOLDER, files_in_transit, final_place
 
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -121,12 +122,21 @@ def _expand(item: str) -> tuple[dict[str, list[Path]], Path]:
         files = [file for match in matches for file in _walk(match)]
         root = Path(os.path.commonpath([match.parent for match in matches]))
     shards = shards_among(sorted(set(files), key=final_place))
+    # Event files are records too, and are read where there is nothing else.
+    shards = shards or sorted(file for file in files if file.name.startswith(_TENSORBOARD))
     if not shards:
+        for file in files[:50]:
+            if file.is_file() and is_lfs_pointer(read_head(file)):
+                raise TonearmError(f"{printable(file)}: {LFS_ADVICE}")
         seen = f"It holds {listing((file.name for file in files), 5)}." if files else "It is empty."
         if not files and (path / OWN_FOLDER).exists():
             seen = "A pack into it has not finished."
         raise TonearmError(f"{printable(item)}: no TFRecord files were found. {seen}")
-    return group_by_split(shards, root), root
+    groups = group_by_split(shards, root)
+    # An empty file of discards, say, is no split.
+    if len(groups) > 1 and not any(read_head(shard) for shard in groups.get(UNNAMED, [])):
+        groups.pop(UNNAMED, None)
+    return groups, root
 
 
 def _walk(top: Path) -> Iterator[Path]:

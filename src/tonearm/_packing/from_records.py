@@ -59,18 +59,23 @@ class _RecordItems:
         return Item(picture, (stored_filename(example) or "").encode(), others)
 
     def _picture(self, record: int, example: Example) -> Any:
-        stored = example.get(self._pixels.key, [])
-        mark = example.get(self._pixels.format_key, [])
-        marked_raw = isinstance(mark, list) and mark in ([b"raw"], [b"RAW"])
-        if isinstance(stored, list) and len(stored) == 1 and not (self._pixels.raw or marked_raw):
-            return stored[0]
+        if (file := self._pixels.file_in(example)) is not None:
+            return file
         image = self._dataset[record][0]
-        if image.dtype != np.uint8:
+        with np.errstate(invalid="ignore"):
+            levels = image.astype(np.uint8, copy=False)
+        if levels is not image and not np.array_equal(levels, image):
             raise TonearmError(
-                f"{self.describe(record)} holds pixels that are not uint8, which no layout stores."
+                f"{self.describe(record)} holds values other than whole levels from 0 to 255, "
+                "which no layout stores."
             )
-        is_gray = len(stored[0]) == image.shape[0] * image.shape[1]
-        return image[:, :, :1] if is_gray else image
+        held = example[self._pixels.key]
+        value_count = (
+            len(held[0]) // np.dtype(self._pixels.dtype).itemsize
+            if isinstance(held, list)
+            else len(held)
+        )
+        return levels[:, :, :1] if value_count < 2 * levels[:, :, 0].size else levels
 
 
 def from_records(

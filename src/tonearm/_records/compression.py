@@ -1,5 +1,6 @@
 """Telling plain, GZIP and ZLIB shards apart by content, and inflating them."""
 
+import re
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
@@ -24,6 +25,7 @@ class BrokenStream(Exception):
     def __init__(self, problem: str, *, complete: bool = False) -> None:
         super().__init__(problem)
         self.complete = complete
+        self.is_last = True
 
 
 def read_head(path: Path) -> bytes:
@@ -52,8 +54,13 @@ def starts_with_record(head: bytes) -> bool:
     return _native.stated_length(head) is not None
 
 
-def plain_chunks(file: BinaryIO, compression: Compression | None) -> Iterator[bytes]:
-    """The file's records as plain bytes, through every GZIP member or ZLIB stream."""
+def plain_chunks(
+    file: BinaryIO, compression: Compression | None, starts: list[int] | None = None
+) -> Iterator[bytes]:
+    """The file's records as plain bytes, through every GZIP member or ZLIB stream.
+
+    `starts` receives the position in the file of the one that is being read.
+    """
     inflater = None
     while pending := file.read(_CHUNK_BYTES):
         if compression is None:
@@ -61,6 +68,8 @@ def plain_chunks(file: BinaryIO, compression: Compression | None) -> Iterator[by
             continue
         # Tapes and some archivers pad a finished stream with zeros.
         while pending := pending if inflater else pending.lstrip(b"\0"):
+            if inflater is None and starts is not None:
+                starts[:] = [file.tell() - len(pending)]
             inflater = inflater or zlib.decompressobj(WINDOW_BITS[compression])
             yield from _inflate(inflater, pending, compression)
             pending = inflater.unused_data
@@ -68,6 +77,32 @@ def plain_chunks(file: BinaryIO, compression: Compression | None) -> Iterator[by
                 inflater = None
     if inflater and compression:
         raise BrokenStream(f"the {compression.upper()} stream is cut short")
+
+
+def salvaged_chunks(
+    file: BinaryIO, compression: Compression, breaks: list[BrokenStream]
+) -> Iterator[bytes]:
+    """Like plain_chunks, but notes each break and goes on at the next GZIP member of records."""
+    while True:
+        starts: list[int] = []
+        try:
+            yield from plain_chunks(file, compression, starts)
+            return
+        except BrokenStream as broken:
+            breaks.append(broken)
+            if compression != "gzip" or not _seek_member(file, starts[-1] + 1):
+                return
+            broken.is_last = False
+
+
+def _seek_member(file: BinaryIO, start: int) -> bool:
+    while file.seek(start) and (block := file.read(_CHUNK_BYTES + _HEAD_BYTES)):
+        for found in re.finditer(b"\x1f\x8b\x08", block[: _CHUNK_BYTES + 2]):
+            if starts_with_record(block[found.start() :][:_HEAD_BYTES]):
+                file.seek(start + found.start())
+                return True
+        start += _CHUNK_BYTES
+    return False
 
 
 def _inflate(inflater: "zlib._Decompress", data: bytes, compression: str) -> Iterator[bytes]:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from tonearm._errors import RecordError, TonearmError, printable
 
-SKIP_ADVICE = 'Restore the file from a good copy, or pass on_error="skip" to leave the record out.'
+SKIP_ADVICE = 'Run `tonearm verify` to list all the damage, or pass on_error="skip".'
 
 
 @dataclass(frozen=True)

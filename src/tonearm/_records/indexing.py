@@ -20,8 +20,8 @@ from tonearm._records.compression import (
     BrokenStream,
     Compression,
     compression_of,
-    plain_chunks,
     read_head,
+    salvaged_chunks,
 )
 from tonearm._records.faults import unreadable
 
@@ -94,23 +94,21 @@ def _build(
 def _inflate_into_cache(
     path: Path, compression: Compression, target: Path, checkpoint: Callable[[], None]
 ) -> BrokenStream | None:
+    breaks: list[BrokenStream] = []
     with path.open("rb") as source:
         size = needed = path.stat().st_size
         try:
             target.parent.mkdir(parents=True, exist_ok=True)
             free = shutil.disk_usage(target.parent).free
             with replacing(target, durable=False) as copy:
-                try:
-                    for chunk in plain_chunks(source, compression):
-                        checkpoint()
-                        written = copy.tell() + len(chunk)
-                        needed = written * size // source.tell()
-                        # Stop short of filling a disk that other programs share.
-                        if max(written, size) > free * 0.95:
-                            raise OSError(errno.ENOSPC, f"only {free / 1e6:,.0f} MB are free")
-                        copy.write(chunk)
-                except BrokenStream as broken:
-                    return broken
+                for chunk in salvaged_chunks(source, compression, breaks):
+                    checkpoint()
+                    written = copy.tell() + len(chunk)
+                    needed = written * size // source.tell()
+                    # Stop short of filling a disk that other programs share.
+                    if max(written, size) > free * 0.95:
+                        raise OSError(errno.ENOSPC, f"only {free / 1e6:,.0f} MB are free")
+                    copy.write(chunk)
         except OSError as error:
             raise TonearmError(
                 f"{printable(path)} is compressed, and random access needs an inflated copy of "
@@ -118,7 +116,7 @@ def _inflate_into_cache(
                 f"{error.strerror}.\nSet TONEARM_CACHE_DIR to a writable folder with room, "
                 "or read the file in order with read_examples."
             ) from None
-    return None
+    return breaks[-1] if breaks else None
 
 
 def _with_break(index: Index, broken: BrokenStream) -> Index:
@@ -126,7 +124,7 @@ def _with_break(index: Index, broken: BrokenStream) -> Index:
     count = len(index.checksums)
     if count - 1 in index.damage:
         return index._replace(damage=index.damage | {count - 1: str(broken)})
-    if broken.complete and index.damage:
+    if (broken.complete or not broken.is_last) and index.damage:
         return index
     return Index(
         np.append(index.offsets, index.offsets[-1]),

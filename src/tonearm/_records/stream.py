@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from tonearm import _native
+from tonearm._errors import TonearmError, printable, warn
 from tonearm._records.compression import (
     HEADER_BYTES,
     BrokenStream,
@@ -12,18 +14,27 @@ from tonearm._records.compression import (
     read_head,
 )
 from tonearm._records.faults import Place, unreadable
-from tonearm._records.features import Example
+from tonearm._records.foreign import LFS_ADVICE, is_lfs_pointer, other_payload
 
 _FRAMING_BYTES = 16
 
 
-def stream_examples(path: Path) -> Iterator[Example]:
-    compression = compression_of(read_head(path))
+def stream_examples(path: Path) -> Iterator[dict[str, Any]]:
+    head = read_head(path)
+    if is_lfs_pointer(head):
+        raise TonearmError(f"{printable(path)}: {LFS_ADVICE}")
+    compression, other = compression_of(head), None
     record = offset = 0
     try:
         with path.open("rb") as file:
             for frame in _frames(plain_chunks(file, compression)):
-                yield _native.parse_example(_native.unframe(frame))
+                payload = _native.unframe(frame)
+                if record == 0 and (other := other_payload(payload)):
+                    warn(f"{printable(path)} holds {other}. Each record is under 'payload'.")
+                if other:
+                    yield {"payload": [payload]}
+                else:
+                    yield _native.parse_example(payload) | _native.parse_feature_lists(payload)
                 record, offset = record + 1, offset + len(frame)
     except (_native.BadRecord, BrokenStream) as error:
         place = Place(path, record, offset, inflated=compression is not None)

@@ -44,7 +44,8 @@ def run_training(
     usable_labels(data, data.num_classes)
     if validation is not None:
         usable_labels(validation, data.num_classes)
-        if data.classes and validation.classes not in (None, data.classes):
+        pairs = zip(data.classes or [], validation.classes or [], strict=False)
+        if any(a != b and str(label) not in (a, b) for label, (a, b) in enumerate(pairs)):
             raise TonearmError("The validation data has other class names than the training data.")
 
     can_resume = earlier is not None and (folder / CHECKPOINT).exists()

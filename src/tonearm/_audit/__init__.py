@@ -1,0 +1,1 @@
+"""Looking into record sets: inspect, verify, repair, preview and extract."""

@@ -1,0 +1,46 @@
+"""Decoding every record of a dataset on its own, on all CPUs."""
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+from tonearm._cpus import usable_cpus
+from tonearm._errors import RecordError
+from tonearm._progress import progress_bar
+
+T = TypeVar("T")
+
+_RECORDS_A_TASK = 32
+
+
+def for_each_record(
+    what: str, count: int, work: Callable[[int], T]
+) -> Iterator[tuple[int, T | RecordError]]:
+    """In order. A record's error takes the place of its result."""
+
+    def attempt(record: int) -> tuple[int, T | RecordError]:
+        try:
+            return record, work(record)
+        except RecordError as error:
+            return record, error.with_traceback(None)
+
+    def task(start: int) -> list[tuple[int, T | RecordError]]:
+        return [attempt(record) for record in range(start, min(start + _RECORDS_A_TASK, count))]
+
+    threads = usable_cpus()
+    pool = ThreadPoolExecutor(threads, "tonearm-audit")
+    pending: deque[Future[list[tuple[int, T | RecordError]]]] = deque()
+    starts = iter(range(0, count, _RECORDS_A_TASK))
+    try:
+        with progress_bar(what, count) as advance:
+            while True:
+                while len(pending) < 2 * threads and (start := next(starts, None)) is not None:
+                    pending.append(pool.submit(task, start))
+                if not pending:
+                    return
+                results = pending.popleft().result()
+                advance(len(results))
+                yield from results
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -1,0 +1,119 @@
+"""From records back to class folders."""
+
+import io
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from tonearm._audit.decoding import for_each_record
+from tonearm._audit.new_folder import new_folder, require_unused
+from tonearm._audit.problems import Problem
+from tonearm._dataset.dataset import Dataset
+from tonearm._dataset.formats import format_of
+from tonearm._dataset.sources import shards_by_split
+from tonearm._errors import RecordError, printable
+from tonearm._records.features import stored_filename
+
+_SUFFIXES = {"JPEG": ("jpg", "jpeg", "jpe", "jfif"), "TIFF": ("tif", "tiff")}
+_IMAGE_SUFFIX = re.compile(r"\.(jpe?g|jpe|jfif|png|gif|bmp|webp|tiff?)$", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Extraction:
+    out: str
+    splits: dict[str, int]
+    skipped: list[Problem]
+
+    def __str__(self) -> str:
+        counts = ", ".join(f"{count:,} {name}" for name, count in self.splits.items())
+        skipped = f" Left out {len(self.skipped):,}." * bool(self.skipped)
+        total = sum(self.splits.values())
+        summary = f"Wrote {total:,} images to {printable(self.out)} ({counts}).{skipped}"
+        return "\n".join([*map(str, self.skipped), summary])
+
+
+class _Names:
+    """Gives each name once, even on a file system that ignores case and accents' encoding."""
+
+    def __init__(self) -> None:
+        self._uses: Counter[tuple[Path, str]] = Counter()
+
+    def claim(self, folder: Path, wanted: str, suffix: str = "") -> Path:
+        plain = "".join(c if c.isprintable() and c not in '/\\:*?"<>|' else "_" for c in wanted)
+        stem = plain.encode()[:180].decode(errors="ignore").strip(". ") or "_"
+        key = folder, unicodedata.normalize("NFC", stem + suffix).casefold()
+        self._uses[key] += 1
+        if self._uses[key] > 1:
+            return self.claim(folder, f"{stem[:40]}_{len(self._uses)}_{self._uses[key]}", suffix)
+        return folder / (stem + suffix)
+
+
+def extract(
+    source: list[str], out: Path, split: str | None, options: Mapping[str, Any], skip_bad: bool
+) -> Extraction:
+    require_unused(out)
+    present = [split] if split else list(shards_by_split(source))
+    datasets = [
+        Dataset(source, name, on_error="skip" if skip_bad else "raise", **options)
+        for name in present
+    ]
+    counts, skipped, names = {}, [], _Names()
+    with new_folder(out) as staging:
+        for dataset in datasets:
+            title = dataset._split or "all"
+            home = names.claim(staging, title) if len(datasets) > 1 else staging
+            counts[title], problems = _extract_split(dataset, home, names, skip_bad)
+            skipped += problems
+    return Extraction(str(out), counts, skipped)
+
+
+def _extract_split(
+    dataset: Dataset, home: Path, names: _Names, skip_bad: bool
+) -> tuple[int, list[Problem]]:
+    table, classes, labels = dataset._records.table, dataset.classes or [], dataset.labels
+    # In label order, so that classes whose names collide get the same folders in every split.
+    folders = {
+        n: names.claim(home, classes[n] if n < len(classes) else str(n))
+        for n in sorted({*range(len(classes)), *labels[labels >= 0].tolist()})
+    }
+    problems = []
+    for record, outcome in for_each_record(
+        "Extracting", len(dataset), lambda r: _as_file(dataset, r)
+    ):
+        if isinstance(outcome, RecordError):
+            if not skip_bad:
+                raise outcome
+            problems.append(Problem.at(table, record, "damage", outcome._problem))
+            continue
+        stem, suffix, content = outcome
+        path = names.claim(folders.get(int(labels[record]), home), stem, suffix)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("xb") as file:
+            file.write(content)
+    return len(dataset) - len(problems), problems
+
+
+def _as_file(dataset: Dataset, record: int) -> tuple[str, str, bytes]:
+    """A stem, a suffix that is true to the content, and the content."""
+    example = dataset._records.table.example(record)
+    name = re.split(r"[/\\]", stored_filename(example) or "")[-1] or f"{record:08d}"
+    content = dataset._pixels.file_in(example)
+    if content is None or not (format := format_of(content)):
+        pixels, out = dataset[record][0], io.BytesIO()
+        pixels = pixels[:, :, 0] if (pixels == pixels[:, :, :1]).all() else pixels
+        with np.errstate(invalid="ignore"):
+            levels = pixels.astype(np.uint8)
+        # Other values than whole levels fit no common image format without loss.
+        format = "PNG" if (levels == pixels).all() else "NPY"
+        Image.fromarray(levels).save(out, "PNG") if format == "PNG" else np.save(out, pixels)
+        content = out.getvalue()
+    stem, fitting = _IMAGE_SUFFIX.sub("", name), _SUFFIXES.get(format, (format.lower(),))
+    given = name[len(stem) :]
+    return stem, given if given[1:].lower() in fitting else f".{fitting[0]}", content

@@ -1,0 +1,205 @@
+"""What a record set holds, from its index and a sample."""
+
+import io
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from tonearm import _native
+from tonearm._audit.decoding import for_each_record
+from tonearm._audit.opening import Opened, noting, open_splits, spread
+from tonearm._dataset.dataset import Dataset
+from tonearm._dataset.formats import format_of
+from tonearm._errors import RecordError, TonearmError
+from tonearm._records.foreign import other_payload
+
+_SAMPLE = 64
+_MOST_BYTES_SAMPLED = 16 << 20
+# Beyond this the histogram comes from a sample, to keep inspect quick.
+_MOST_BYTES_FOR_LABELS = 256 << 20
+_MOST_RECORDS_FOR_LABELS = 200_000
+
+
+@dataclass
+class SplitFacts:
+    records: int
+    shards: int
+    bytes: int
+    damaged: int
+    # Features, formats and sizes describe this many records.
+    sampled: int = 0
+    features: dict[str, str] = field(default_factory=dict)
+    image: str | None = None
+    label: str | None = None
+    formats: dict[str, int] = field(default_factory=dict)
+    sizes: dict[str, int] = field(default_factory=dict)
+    # Records of each label, out of `labels_counted`.
+    histogram: dict[int, int] = field(default_factory=dict)
+    labels_counted: int = 0
+    mean: list[float] | None = None
+    std: list[float] | None = None
+    notes: list[str] = field(default_factory=list)
+    python: str = ""
+
+
+@dataclass
+class Inspection:
+    splits: dict[str, int]
+    classes: list[str] | None
+    details: dict[str, SplitFacts]
+
+
+def inspect(
+    source: list[str], split: str | None, options: Mapping[str, Any], stats: bool
+) -> Inspection:
+    splits = open_splits(source, split, options)
+    result = Inspection({}, None, {})
+    for opened in splits:
+        table = opened.table
+        if len(table) and len(table.damage) == len(table) and opened.refusal:
+            raise opened.refusal
+        size = sum(shard.path.stat().st_size for shard in table.shards)
+        facts = SplitFacts(
+            len(table), len(table.shards), size, len(table.damage), notes=opened.notes
+        )
+        chosen = spread(
+            len(table),
+            max(min(_SAMPLE, _MOST_BYTES_SAMPLED * len(table) // max(table.bytes, 1)), 3),
+        )
+        _describe_features(opened, chosen, facts)
+        arguments = [repr(source[0] if len(source) == 1 else source)]
+        arguments += [f"split={opened.split!r}"] * (len(splits) > 1 or bool(split))
+        if opened.dataset is None:
+            facts.notes.insert(0, str(opened.refusal))
+            facts.python = f"tonearm.read_examples({', '.join(arguments)})"
+        else:
+            with noting(facts.notes):
+                _describe_pictures(opened.dataset, chosen, facts)
+                classes = _count_labels(opened.dataset, facts)
+                result.classes = result.classes or classes
+                if stats:
+                    facts.mean, facts.std = _channel_statistics(opened.dataset)
+            given = {
+                **opened.dataset._pixels.arguments(),
+                **{n: v for n, v in options.items() if v is not None},
+            }
+            given |= {"on_error": "skip"} if table.damage else {}
+            arguments += [f"{name}={value!r}" for name, value in given.items()]
+            facts.python = f"tonearm.Dataset({', '.join(arguments)})"
+        result.splits[opened.name], result.details[opened.name] = len(table), facts
+    return result
+
+
+def _describe_features(opened: Opened, records: list[int], facts: SplitFacts) -> None:
+    seen: defaultdict[str, list[Any]] = defaultdict(list)
+    for record in records:
+        with suppress(_native.BadRecord):
+            payload = opened.table.native.read(record)
+            facts.sampled += 1
+            if other_payload(payload):
+                seen["payload"].append([payload])
+                continue
+            for key, values in _native.parse_example(payload).items():
+                seen[key].append(values)
+            for key, steps in _native.parse_feature_lists(payload).items():
+                seen[f"{key} (a sequence; first step)"] += steps[:1]
+    facts.features = {key: _describe_values(seen[key], facts.sampled) for key in sorted(seen)}
+
+
+def _span(numbers: list[Any], form: str) -> str:
+    low, high = min(numbers), max(numbers)
+    return f"{low:{form}}" if low == high else f"{low:{form}} to {high:{form}}"
+
+
+def _describe_values(seen: list[Any], sampled: int) -> str:
+    filled = [values for values in seen if len(values)]
+    if not filled:
+        return "empty"
+    counts = [len(values) for values in filled]
+    count = f" × {_span(counts, ',')}" * (max(counts) > 1)
+    if isinstance(filled[0], list):
+        first = filled[0][0]
+        text = first[:60].decode(errors="replace")
+        sizes = _span(
+            [len(item) for values in filled if isinstance(values, list) for item in values], ","
+        )
+        is_text = "\ufffd" not in text and text.isprintable()
+        description = f"text{count}, such as {text!r}" if is_text else f"bytes{count}, {sizes} long"
+    else:
+        numbers = np.concatenate([values for values in filled if not isinstance(values, list)])
+        form = "d" if numbers.dtype == np.int64 else ".4g"
+        description = f"{numbers.dtype}{count}, {_span([numbers.min(), numbers.max()], form)}"
+    return description + f"; in {len(filled)} of {sampled}" * (len(filled) < sampled)
+
+
+def _describe_pictures(dataset: Dataset, records: list[int], facts: SplitFacts) -> None:
+    from PIL import Image
+
+    pixels, label = dataset._pixels, dataset._records.label
+    facts.image = f"{pixels.key}: {pixels.describe()}"
+    if label and label.key in dataset._records.forms:
+        facts.label = f"{label.key}: {label.describe()}"
+    formats: Counter[str] = Counter()
+    sizes: Counter[tuple[int, ...]] = Counter()
+    for record in records:
+        try:
+            file = pixels.file_in(dataset._records.table.example(record))
+            if file is None:
+                sizes[dataset[record][0].shape[:2]] += 1
+            else:
+                # Only the header is read.
+                with Image.open(io.BytesIO(file), formats=[format_of(file) or "JPEG"]) as image:
+                    sizes[image.height, image.width] += 1
+            formats["raw" if file is None else str(format_of(file))] += 1
+        except (RecordError, OSError, SyntaxError, ValueError, Image.DecompressionBombError):
+            formats["unreadable"] += 1
+    facts.formats = dict(formats.most_common())
+    facts.sizes = {f"{height}x{width}": count for (height, width), count in sizes.most_common()}
+
+
+def _count_labels(dataset: Dataset, facts: SplitFacts) -> list[str] | None:
+    table = dataset._records.table
+    affordable = min(
+        _MOST_BYTES_FOR_LABELS * len(table) // max(table.bytes, 1), _MOST_RECORDS_FOR_LABELS
+    )
+    try:
+        if facts.label:
+            counted = (
+                dataset
+                if affordable >= len(table)
+                else dataset.subset(spread(len(table), affordable // 4 + 1))
+            )
+            labels, counts = np.unique(counted.labels, return_counts=True)
+            facts.histogram = dict(zip(labels.tolist(), counts.tolist(), strict=True))
+            facts.labels_counted = len(counted)
+        return dataset._classes.names_at_hand(whole=affordable >= len(table))
+    except TonearmError as error:
+        facts.notes.append(str(error))
+        return None
+
+
+def _channel_statistics(dataset: Dataset) -> tuple[list[float], list[float]]:
+    """Over every pixel. For bytes, as fractions of 255, which is what `normalize` takes."""
+
+    def sums(record: int) -> np.ndarray:
+        image = dataset[record][0]
+        planes = np.ascontiguousarray(image.reshape(-1, image.shape[2]).T, np.float64)
+        planes /= 255 if image.dtype == np.uint8 else 1
+        return np.stack(
+            [
+                np.full(len(planes), planes.shape[1]),
+                planes.sum(axis=1),
+                np.einsum("ij,ij->i", planes, planes),
+            ]
+        )
+
+    results = (result for _, result in for_each_record("Measuring", len(dataset), sums))
+    count, total, squares = sum(
+        (r for r in results if not isinstance(r, RecordError)), np.zeros((3, 1))
+    )
+    mean = total / np.maximum(count, 1)
+    return mean.tolist(), np.sqrt(np.maximum(squares / np.maximum(count, 1) - mean**2, 0)).tolist()

@@ -1,0 +1,132 @@
+"""A contact sheet of a set's pictures."""
+
+import math
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy.typing as npt
+from PIL import Image, ImageDraw, ImageFont
+
+from tonearm import ops
+from tonearm._audit.opening import spread
+from tonearm._dataset.dataset import Dataset
+from tonearm._dataset.infer_raw import UnclearPixels
+from tonearm._dataset.notebook import viewable
+from tonearm._dataset.sources import shards_by_split
+from tonearm._errors import RecordError, TonearmError, UsageError, printable
+from tonearm._files import replacing
+from tonearm._loading.loader import Loader
+from tonearm._recipes.text import to_ops
+
+_SIDE, _GAP, _CAPTION = 150, 10, 20
+_PICTURES_A_READING = 4
+
+Tile = tuple[npt.NDArray[Any], str]
+
+
+@dataclass(frozen=True)
+class Preview:
+    out: str
+    records: list[int]
+    # The arguments for each row, if the sheet compares ways of reading raw pixels.
+    candidates: list[str]
+
+    def __str__(self) -> str:
+        if not self.candidates:
+            return f"Drew {len(self.records)} pictures in {printable(self.out)}"
+        listed = "".join(f"\n  {number}. {text}" for number, text in enumerate(self.candidates, 1))
+        return (
+            "The raw pixels can be read in several ways. "
+            f"Pass the row that looks right in {printable(self.out)}:{listed}"
+        )
+
+
+def preview(
+    source: list[str],
+    out: Path,
+    split: str | None,
+    options: Mapping[str, Any],
+    recipe: str | None,
+    count: int,
+) -> Preview:
+    if out.suffix.lower() != ".png":
+        raise UsageError("--out must be the name of a .png file.")
+    present = shards_by_split(source)
+    split = split or ("train" if "train" in present else next(iter(present)))
+    try:
+        dataset = Dataset(source, split, on_error="skip", **options)
+    except UnclearPixels as unclear:
+        if not unclear.readings:
+            raise
+        return _compare_readings(source, out, split, {**options, "image": unclear.key}, unclear)
+
+    steps = [op for op in to_ops(recipe) if not isinstance(op, ops.Flatten)]
+    tiles, records = [], []
+    for record in spread(len(dataset), count):
+        with suppress(RecordError):
+            image, label = dataset[record]
+            tiles.append((image, dataset._caption(label)))
+            records.append(record)
+    if not tiles:
+        raise TonearmError("None of the pictures tried can be decoded. Run `tonearm verify`.")
+    if recipe is not None:
+        after = Loader(dataset.subset(records), 1, steps, fields=("image",), world_size=1)
+        tiles = [
+            tile
+            for before, (batch,) in zip(tiles, after, strict=True)
+            for tile in (before, (batch[0], "after the recipe"))
+        ]
+    _save_sheet(out, tiles, min(len(tiles), 8 if recipe else 6))
+    return Preview(str(out), records, [])
+
+
+def _compare_readings(
+    source: list[str], out: Path, split: str, options: Mapping[str, Any], unclear: UnclearPixels
+) -> Preview:
+    tiles = []
+    for number, (shape, dtype, order) in enumerate(unclear.readings, 1):
+        reading = {"shape": shape, "dtype": dtype, "pixel_order": order, "label": False}
+        dataset = Dataset(source, split, on_error="skip", **{**options, **reading})
+        records = spread(len(dataset), _PICTURES_A_READING)
+        captions = [
+            f"{number}. {'x'.join(map(str, shape))} {dtype}",
+            order if shape[2] > 1 else "",
+            "",
+            "",
+        ]
+        tiles += [
+            (dataset[record][0], caption)
+            for record, caption in zip(records, captions, strict=False)
+        ]
+    _save_sheet(out, tiles, len(records))
+    return Preview(str(out), records, list(map(str, unclear.readings)))
+
+
+def _font() -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
+    # Pillow's own font has only Latin letters.
+    for name in ("NotoSansCJK-Regular.ttc", "Arial Unicode.ttf", "DejaVuSans.ttf"):
+        with suppress(OSError):
+            return ImageFont.truetype(name, 12)
+    return ImageFont.load_default(13)
+
+
+def _save_sheet(out: Path, tiles: list[Tile], columns: int) -> None:
+    across, down = _SIDE + _GAP, _SIDE + _CAPTION + _GAP
+    sheet = Image.new(
+        "RGB", (columns * across + _GAP, math.ceil(len(tiles) / columns) * down + _GAP), "white"
+    )
+    pen, font = ImageDraw.Draw(sheet), _font()
+    for number, (pixels, caption) in enumerate(tiles):
+        x, y = _GAP + number % columns * across, _GAP + number // columns * down
+        picture = viewable(pixels, _SIDE)
+        sheet.paste(picture, (x, y + _SIDE - picture.height))
+        text = printable(caption)[:60]
+        while pen.textlength(text, font) > _SIDE:
+            text = f"{text[:-4]}..."
+        pen.text((x, y + _SIDE + 3), text, "black", font)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(out) as file:
+        sheet.save(file, "PNG")

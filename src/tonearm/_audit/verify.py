@@ -1,0 +1,169 @@
+"""Reading and decoding everything, to list every problem."""
+
+import hashlib
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from tonearm import _native
+from tonearm._audit.decoding import for_each_record
+from tonearm._audit.opening import Opened, noting, open_splits
+from tonearm._audit.problems import Problem
+from tonearm._dataset.columns import scan_columns
+from tonearm._dataset.dataset import Dataset
+from tonearm._dataset.labels import MISSING
+from tonearm._dataset.sources import Source
+from tonearm._errors import RecordError, TonearmError, listing
+from tonearm._progress import progress_bar
+from tonearm._records.table import RecordTable
+
+
+@dataclass
+class Verification:
+    records: int = 0
+    decoded: int = 0
+    problems: list[Problem] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    def __str__(self) -> str:
+        count = len(self.problems)
+        verdict = f"{count:,} problem{'s' * (count > 1)}" if count else "no problems"
+        lines = [
+            *map(str, self.problems),
+            f"Checked {self.records:,} records and decoded {self.decoded:,}: {verdict}.",
+        ]
+        if any(problem.kind in ("damage", "image") for problem in self.problems):
+            lines.append("`tonearm repair` writes a copy without the damaged records.")
+        return "\n".join(lines)
+
+
+def verify(
+    source: Source,
+    split: str | None,
+    options: Mapping[str, Any],
+    num_classes: int | None,
+    checksums_only: bool,
+) -> Verification:
+    result = Verification()
+    # Where each picture was first seen.
+    seen: dict[bytes, tuple[Opened, int]] = {}
+    for opened in open_splits(source, split, options):
+        result.records += len(opened.table)
+        damage = dict(damaged_records(opened.table))
+        problems = [
+            Problem.at(opened.table, record, "damage", text) for record, text in damage.items()
+        ]
+        if opened.dataset is not None and not checksums_only:
+            with noting(opened.notes):
+                problems += _check_pictures(opened, opened.dataset, damage, seen, result)
+                problems += _check_labels(opened, opened.dataset, damage, num_classes)
+        elif not checksums_only:
+            opened.notes.append(
+                f"Only the checksums of {opened.name} were checked. {opened.refusal}"
+            )
+        result.problems += sorted(problems, key=lambda problem: (problem.shard, problem.record))
+        result.warnings += [note for note in opened.notes if note not in result.warnings]
+    return result
+
+
+def damaged_records(table: RecordTable) -> Iterator[tuple[int, str]]:
+    """Those whose framing or checksum is wrong, whatever their payloads are."""
+    with progress_bar("Checking checksums", len(table)) as advance:
+        for records, batch in scan_columns(table, [], None):
+            for record in records[batch.failed_slots()].tolist():
+                try:
+                    table.native.read(record)
+                except _native.BadRecord as error:
+                    yield record, str(error)
+                except _native.Refusal as error:
+                    raise table.error(record, str(error), "") from None
+            advance(len(records))
+
+
+def _check_pictures(
+    opened: Opened,
+    dataset: Dataset,
+    damage: Mapping[int, str],
+    seen: dict[bytes, tuple[Opened, int]],
+    result: Verification,
+) -> Iterator[Problem]:
+    table, pictures, turned = opened.table, dataset._without_labels(), []
+
+    def fingerprint(record: int) -> tuple[bytes, bool]:
+        image = pictures[record][0]
+        digest = hashlib.sha256(repr(image.shape).encode())
+        digest.update(image.data)
+        file = dataset._pixels.file_in(table.example(record))
+        facts = _native.examine([file])[0] if file and b"xif" in file[:70_000].lower() else None
+        return digest.digest()[:16], isinstance(facts, tuple) and facts[2] != 1
+
+    for record, outcome in for_each_record(f"Decoding {opened.name}", len(table), fingerprint):
+        if isinstance(outcome, RecordError):
+            if record not in damage:
+                yield Problem.at(table, record, "image", outcome._problem)
+            continue
+        result.decoded += 1
+        turned += [record] * outcome[1]
+        home, first = seen.setdefault(outcome[0], (opened, record))
+        if home is not opened or first != record:
+            twin = Problem.at(home.table, first, "", "").where
+            if home is opened:
+                yield Problem.at(table, record, "duplicate", f"it is a duplicate of {twin}")
+            else:
+                yield Problem.at(
+                    table,
+                    record,
+                    "leak",
+                    f"the same picture is in the {home.name} split, at {twin}",
+                )
+    if turned:
+        opened.notes.append(
+            f"{len(turned):,} pictures in {opened.name} have an EXIF rotation, which is "
+            "ignored unless the recipe begins with decode(exif=True). "
+            f"The first is {table.place(turned[0])}."
+        )
+
+
+def _check_labels(
+    opened: Opened, dataset: Dataset, damage: Mapping[int, str], num_classes: int | None
+) -> Iterator[Problem]:
+    table, label = opened.table, dataset._records.label
+    labels = np.full(len(table), MISSING)
+    faults: dict[int, str] = {}
+    for records, batch in scan_columns(table, [label.key], None) if label else []:
+        labels[records], problems = dataset._labels_of(batch, len(records))
+        faults |= {int(records[slot]): text for slot, text in problems.items()}
+        faults |= dict.fromkeys(records[batch.failed_slots()].tolist(), "")
+    yield from (Problem.at(table, record, "label", text) for record, text in faults.items() if text)
+    if (labels == MISSING).all():
+        opened.notes.append(f"No record in {opened.name} has a label.")
+        return
+
+    allowed = np.arange(num_classes) if num_classes else None
+    with suppress(TonearmError):
+        allowed = dataset._classes.declared_labels(labels) if allowed is None else allowed
+    in_range = labels >= 0 if allowed is None else np.isin(labels, allowed)
+    for record in np.flatnonzero(~in_range).tolist():
+        if record not in damage and record not in faults:
+            stray = f"its label, {labels[record]}, is out of range"
+            yield Problem.at(
+                table, record, "label", "it has no label" if labels[record] == MISSING else stray
+            )
+    opened.notes += _label_warnings(opened, labels)
+
+
+def _label_warnings(opened: Opened, labels: np.ndarray) -> Iterator[str]:
+    known = labels[labels >= 0]
+    if len(known) and known.min() == 1:
+        yield f"The labels in {opened.name} start at 1. If they count from 1, pass label_offset=1."
+    if len(known) > 1:
+        chance = 1 - ((np.unique(known, return_counts=True)[1] / len(known)) ** 2).sum()
+        if np.count_nonzero(np.diff(known)) + 1 < 0.4 * chance * len(known):
+            shards = listing((shard.path.name for shard in opened.table.shards), 2)
+            yield (
+                f"The records of {opened.name} ({shards}) are sorted by class. shuffle=True mixes "
+                "them fully, but a shuffle buffer will not. `tonearm pack` reshuffles."
+            )

@@ -1,0 +1,123 @@
+"""Working out from a sample which feature is the label, and in what form."""
+
+import re
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from tonearm._dataset.labels import LabelFeature, class_name, is_one_hot, is_whole
+from tonearm._dataset.sample import Sample
+from tonearm._dataset.stored import Value, from_tensor
+from tonearm._errors import UsageError, listing, warn
+
+_SLIM_KEY = "image/class/label"
+_USUAL_KEYS = (
+    *(_SLIM_KEY, "label", "labels", "image/label", "label_id", "class", "class_id"),
+    *("image/class/id", "target", "category", "y", "image/object/class/label"),
+)
+_HINT = re.compile(r"label|class|categor|target", re.IGNORECASE)
+_NOT_A_LABEL = re.compile(r"(^|[/_])([hwc]|height|width|depth|channels?|rows|cols|id|index)$", re.I)
+
+
+def infer_label(
+    sample: Sample, chosen: str | None, offset: int, classes: list[str] | None
+) -> LabelFeature | None:
+    key = chosen or _label_key(sample)
+    label = LabelFeature(key, "number", offset, sample.named(*_USUAL_KEYS) in (None, key))
+    found, strings = sample.values(key), [text for text in sample.strings(key) if text]
+    is_list = bool(found) and sum(len(values) > 1 for values in found) >= min(len(found), 2)
+    if strings and not is_list and not all(class_name(text).isprintable() for text in strings):
+        if packed := _packed_form(label, strings):
+            return packed
+        problem = "holds bytes that are not one number, name or one-hot row"
+    elif is_list:
+        if not strings and _are_one_hot([np.asarray(values) for values in found]):
+            return replace(label, one_hot=True)
+        problem = "has several values in a record, so it is not one label"
+    elif not strings and found and 2 * sum(is_whole(values[0]) for values in found) < len(found):
+        problem = "holds fractions, so it is not a class"
+    else:
+        return _with_text_form(label, strings, classes)
+
+    advice = f'Pass label=False, and read it with fields=("image", "feature:{key}").'
+    if chosen:
+        raise UsageError(f"Feature {key!r} {problem}. {advice}")
+    warn(f"Feature {key!r} {problem}, and every label is -1. {advice}")
+    return None
+
+
+def _with_text_form(
+    label: LabelFeature, strings: list[bytes], classes: list[str] | None
+) -> LabelFeature:
+    digits = all(map(is_whole, strings))
+    listed = classes is not None and all(class_name(text) in classes for text in strings)
+    if label.offset and not digits:
+        raise UsageError(f"label_offset is for numbers, but {label.key!r} holds class names.")
+    # With no classes given, only all the records of all splits can show that text is digits.
+    is_number = not strings or (digits and classes is not None and not listed)
+    return label if is_number else replace(label, form="name")
+
+
+def _are_one_hot(rows: list[np.ndarray]) -> bool:
+    is_even = len({len(row) for row in rows}) == 1 and len(rows[0]) > 1
+    return (
+        is_even
+        and all(map(is_one_hot, rows))
+        and 2 * sum(bool(row.any()) for row in rows) > len(rows)
+    )
+
+
+def _packed_form(label: LabelFeature, strings: list[bytes]) -> LabelFeature | None:
+    """For numbers that were stored with tobytes() or serialize_tensor."""
+    is_tensor = all(from_tensor(Value({}, text)) for text in strings)
+    packings = (
+        ["tensor"] if is_tensor else ["float64", "float32", "int64", "int32", "int16", "uint8"]
+    )
+    for one_hot in (True, False):
+        for packing in packings:
+            candidate = replace(label, packing=packing, one_hot=one_hot)
+            with suppress(ValueError):
+                rows = [candidate.unpack(text) for text in strings]
+                # The number 1 in four bytes is also a one-hot row, but always the same one.
+                if (
+                    one_hot
+                    and _are_one_hot(rows)
+                    and (is_tensor or any(row[1:].any() for row in rows))
+                ):
+                    return candidate
+                if not one_hot and all(
+                    len(r) == 1 and is_whole(r[0]) and -1 <= r[0] < 1 << 20 for r in rows
+                ):
+                    return candidate
+    return None
+
+
+def _label_key(sample: Sample) -> str:
+    if usual := sample.named(*_USUAL_KEYS):
+        lacking = [example for example in sample.examples if usual not in example]
+        others = _USUAL_KEYS[:-1]
+        if other := next((k for k in others for example in lacking if k in example), None):
+            raise UsageError(
+                f"Some records have a label under {usual!r} and others under {other!r}. "
+                "Open those shards separately, or choose with label=."
+            )
+        return usual
+    numbers = [key for key in sample.keys if sample.is_single(key) and sample.holds_ints(key)]
+    likely = [k for k in sample.keys if _HINT.search(k) and not k.startswith(("num_", "original/"))]
+    # A number beside its name is one label, not two.
+    likely = [key for key in likely if key in numbers] or likely
+    if len(likely) > 1:
+        raise UsageError(
+            f"Several features could be the label: {listing(likely)}. "
+            "Choose with label=, or pass label=False."
+        )
+    if likely:
+        return likely[0]
+    if unknown := [key for key in numbers if not _NOT_A_LABEL.search(key)]:
+        warn(
+            f"No label was found, so every label is -1. If it is one of {listing(unknown)}, choose "
+            "it with label=. Otherwise pass label=False."
+        )
+    # Labels that are too rare to be in the sample are still read.
+    return _SLIM_KEY if "image/encoded" in sample.keys else "label"
