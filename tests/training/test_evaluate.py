@@ -11,7 +11,7 @@ from PIL import Image
 import tonearm
 from support.batches import images_of, run_python
 from support.pictures import encode, textured
-from support.records import damage_record, dataset_of, write_records
+from support.records import damage_record, dataset_of, picture_row, write_records
 from support.shared import golden
 from support.training import CLASSES, onnx_classifier, tinted, write_labelled
 from tonearm._training.imagenet import imagenet_classes
@@ -225,3 +225,29 @@ def test_the_report_is_one_page_in_which_names_stay_text(tmp_path, out, classes)
     assert f"{result.top1:.1%}" in page
     sources = re.findall(r'(?:src|href)="(.{15})', page)
     assert sources == ["data:image/png;"] * (1 if classes == 3 else 2) + ["data:image/jpeg"] * 24
+
+
+def test_a_run_remembers_how_its_records_were_read(tmp_path, out):
+    rows = [picture_row(tinted(n % 3, n)[..., ::-1], 0) | {"colour": n % 3} for n in range(48)]
+    data = write_records(tmp_path / "a", rows)
+    tonearm.train(data, "softmax", out, label="colour", pixel_order="HWC-BGR", epochs=2)
+    assert tonearm.train(data, "softmax", out, resume=True, epochs=3).history[-1].train_top1 == 1
+    with pytest.warns(tonearm.TonearmWarning, match="as the run did"):
+        result = tonearm.evaluate(data, out)
+    assert (result.top1, len(result.per_class)) == (1, 3)
+
+
+def test_a_run_on_floats_scores_bytes_on_the_same_scale(tmp_path, out):
+    pictures, labels = [tinted(n % 3, n) for n in range(24)], [n % 3 for n in range(24)]
+    floats = write_records(
+        tmp_path / "floats", map(picture_row, np.float32(pictures) / 255, labels)
+    )
+    levels = write_records(tmp_path / "bytes", map(picture_row, pictures, labels))
+    tonearm.train(floats, "softmax", out, dtype="float32", epochs=1)
+    expected = tonearm.evaluate(floats, out, dtype="float32").loss
+    assert tonearm.evaluate(levels, out).loss == pytest.approx(expected, rel=1e-3)
+
+
+def test_names_that_imagenet_lacks_are_a_warning(tmp_path):
+    with pytest.warns(tonearm.TonearmWarning, match="not ImageNet's"):
+        matched(tmp_path, 1000, [0, 1], image__class__text=CLASSES)

@@ -61,7 +61,7 @@ def test_a_kaggle_submission_from_unlabelled_records(run, tmp_path):
     chances = np.array([row[1:] for row in table], float)
     assert chances.argmax(axis=1).tolist() == [0, 1, 2]
     np.testing.assert_allclose(chances.sum(axis=1), 1, rtol=1e-5)
-    with pytest.raises(tonearm.UsageError, match="records"):
+    with pytest.raises(tonearm.UsageError, match="another kind"):
         tonearm.predict(data, run, predictions=data)
 
 

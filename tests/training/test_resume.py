@@ -130,3 +130,15 @@ def vars_of(folder):
     return {
         name: settings[name] for name in ("recipe", "epochs", "batch_size", "lr", "weight_decay")
     }
+
+
+def test_a_run_is_never_restarted_or_revalidated_by_resuming(tints, run, out, tmp_path):
+    shutil.copytree(run, out)
+    with pytest.raises(tonearm.UsageError, match="validated on other data"):
+        tonearm.train(
+            tints, "convnet", out, resume=True, validation=pack_tinted(tmp_path / "v", 30)
+        )
+    (out / "checkpoint.safetensors").unlink()
+    with pytest.raises(tonearm.UsageError, match="cannot go on"):
+        tonearm.train(tints, "convnet", out, resume=True, epochs=4)
+    assert outcome(out) == outcome(run)

@@ -198,6 +198,8 @@ def test_bad_records_can_be_skipped(tmp_path, out):
         ("convnet", {"freeze": True}, "--freeze"),
         ("convnet", {"pretrained": True}, "no pretrained"),
         ("convnet", {"recipe": "flatten"}, "must not flatten"),
+        ("convnet", {"size": 8, "batch_size": 1}, "cannot take"),
+        ("convnet", {"eval_recipe": "flatten"}, "cannot take"),
         ("convnet", {"optimizer": "rmsprop"}, "adamw"),
         ("convnet", {"schedule": "cosine", "decay_rate": 0.5}, "staircase"),
         ("convnet", {"device": "abacus"}, "device"),
@@ -222,3 +224,8 @@ def test_without_pytorch_one_line_says_what_to_install(tints, out):
     assert result.returncode == 2
     assert result.stderr.count("\n") == 1
     assert 'pip install "tonearm[train]"' in result.stderr
+
+
+def test_validation_data_with_fewer_classes_is_matched_by_name(tints, tmp_path, out):
+    tonearm.pack([(tinted(n, n), CLASSES[n]) for n in (1, 2)], tmp_path / "two")
+    assert tonearm.train(tints, "softmax", out, validation=tmp_path / "two").top1 == 1

@@ -27,7 +27,7 @@ def require_agreement(table: RecordTable, pixels: Pixels) -> None:
         if examples and not any(pixels.key in example for example in examples):
             raise UsageError(
                 f"The shards disagree: {printable(path)} has no {pixels.key!r}, as others do, "
-                f"but {listing(examples[0]) or 'nothing'}. Choose one kind with a glob."
+                f"but {listing(examples[0]) or 'nothing'}. Use a glob for one kind."
             )
         found = {tuple(extent.of(example) for extent in pixels.extents) for example in examples}
         is_fixed &= len(found) == 1 and len(examples) >= _RECORDS_A_SHARD
@@ -36,6 +36,6 @@ def require_agreement(table: RecordTable, pixels: Pixels) -> None:
     if is_fixed and len(shapes) > 1:
         sizes = listing(f"{h}x{w} in {name}" for (h, w, _), name in shapes.items())
         warn(
-            f"Each shard has one size of its own: {sizes}. If they are the same pictures at several "
-            "resolutions, open only one file."
+            f"Each shard has one size of its own: {sizes}. If they are the same pictures at "
+            "several resolutions, open only one file."
         )

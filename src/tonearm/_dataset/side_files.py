@@ -40,7 +40,7 @@ def declared_classes(folders: Sequence[Path], key: str) -> Declared | None:
         # TensorFlow Datasets always counts from 0.
         if path := by_name.get(f"{key.replace('/', '-').lower()}.labels.txt"):
             return Declared(path, dict(enumerate(read_text(path).strip().split("\n"))))
-        if described := _from_tfds(folder, key):
+        if described := _from_tfds(by_name, key):
             return described
         maps = [path for path in files if _LABEL_MAP.fullmatch(path.name)]
         if len(maps) == 1 and (names := _from_label_map(maps[0])):
@@ -64,10 +64,8 @@ def _from_label_map(path: Path) -> dict[int, str]:
     return names
 
 
-def _from_tfds(folder: Path, key: str) -> Declared | None:
-    for path in (folder / "features.json", folder / "dataset_info.json"):
-        if not path.is_file():
-            continue
+def _from_tfds(files: dict[str, Path], key: str) -> Declared | None:
+    for path in filter(None, map(files.get, ("features.json", "dataset_info.json"))):
         try:
             for feature in _under(json.loads(read_text(path)), key.rpartition("/")[2]):
                 names = next(_under(feature, "names"), None)

@@ -10,8 +10,8 @@ from pathlib import Path
 from tonearm._dataset.sources import PathLike
 from tonearm._errors import TonearmError, UsageError, printable
 from tonearm._files import replacing
-from tonearm._records.compression import read_head, starts_with_record
 
+_REPLACEABLE = {"--predictions": (".csv",), "--report": (".html", ".htm")}
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _NUMBER = re.compile(r"[+-]?[0-9]+(\.[0-9]+)?([eE][+-]?[0-9]+)?")
 
@@ -21,9 +21,11 @@ def output_path(path: PathLike | None, flag: str) -> Path | None:
     if path is None:
         return None
     chosen = Path(path).expanduser()
-    if chosen.is_dir() or (chosen.is_file() and starts_with_record(read_head(chosen))):
+    # With the name forgotten, a shell's glob puts the first photo in its place.
+    if chosen.is_dir() or (chosen.exists() and chosen.suffix.lower() not in _REPLACEABLE[flag]):
         raise UsageError(
-            f"{flag} names the file to write, and {printable(chosen)} is a folder or records."
+            f"{flag} names the file to write, and {printable(chosen)} exists and is of another "
+            f"kind. Give a name that ends in {_REPLACEABLE[flag][0]}."
         )
     try:
         chosen.parent.mkdir(parents=True, exist_ok=True)

@@ -14,6 +14,9 @@ from tonearm._records.features import Numbers
 
 Data: TypeAlias = Source | Dataset
 
+# In order of preference.
+HELD_OUT = ["validation", "dev", "eval", "test"]
+
 
 class DataOptions(TypedDict, total=False):
     """Dataset's arguments, for data that is given as a path."""

@@ -12,10 +12,11 @@ from tonearm._loading.loader import Loader
 from tonearm._recipes.text import Recipe
 from tonearm._records.features import FILENAME_KEYS
 from tonearm._training.csv_files import csv_file, output_path
-from tonearm._training.data import Data, DataOptions, open_split
+from tonearm._training.data import HELD_OUT, Data, DataOptions
 from tonearm._training.extras import require_extra
 from tonearm._training.label_matching import match_labels
 from tonearm._training.metrics import Scores
+from tonearm._training.reading import open_for, recipe_for
 from tonearm._training.results import ClassResult, EvalResult
 from tonearm._training.scorer import Scorer, open_model
 
@@ -52,7 +53,7 @@ def evaluate(
     if report_path:
         require_extra("report")
     scorer = open_model(model, weights, recipe, device)
-    whole = open_split(data, split, ["validation", "test"], data_options, channels=scorer.channels)
+    whole = open_for(scorer, data, split, HELD_OUT, data_options)
     # All the labels have a say, even those beyond the limit.
     matching = match_labels(whole, scorer, label_offset)
     dataset = whole.subset(range(min(limit, len(whole)))) if limit else whole
@@ -60,7 +61,7 @@ def evaluate(
     name_field = filename_field(dataset) if csv_path else ()
     fields = ("image", "index", "label", *name_field)
     loader = Loader(
-        dataset, batch_size, scorer.recipe, fields=fields, threads=threads, world_size=1
+        dataset, batch_size, recipe_for(scorer, whole), fields=fields, threads=threads, world_size=1
     )
     parts, filenames = [], []
     for logits, indices, labels, *names in scorer.score(loader):

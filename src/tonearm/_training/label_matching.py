@@ -2,12 +2,13 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from tonearm._dataset.dataset import Dataset
-from tonearm._errors import UsageError, listing
+from tonearm._errors import UsageError, listing, warn
 from tonearm._records.features import Numbers
 from tonearm._training.data import usable_labels
 from tonearm._training.scorer import Scorer
@@ -34,9 +35,21 @@ def match_labels(data: Dataset, scorer: Scorer, offset: int | None) -> Matching:
     if offset is not None or already:
         return _by_offset(labels, offset or 0, already, scorer, "as given")
 
-    names, source = _names_in_records(data, labels, first)
-    if names and scorer.names and (matching := _by_name(labels, names, source, scorer)):
-        return matching
+    if scorer.run and scorer.names and data.classes == scorer.names:
+        return _by_offset(labels, 0, 0, scorer, "since the class names are the run's")
+    refusal = None
+    unknown: list[str] = []
+    for names, kind in _names_in_records(data, labels, first) if scorer.names else []:
+        try:
+            if matching := _by_name(labels, names, kind, scorer):
+                return matching
+            unknown = unknown or [name for name in names if not name.isdigit()]
+        except UsageError as error:
+            refusal = refusal or error
+    if refusal:
+        raise refusal
+    if unknown and not scorer.run:
+        warn(f"The classes ({listing(unknown, 3)}) are not ImageNet's, so only numbers are used.")
     if scorer.run:
         return _by_offset(labels, scorer.run.label_offset, 0, scorer, "as in training")
 
@@ -63,17 +76,18 @@ def _by_offset(labels: Numbers, offset: int, already: int, scorer: Scorer, reaso
     return Matching(labels, outputs, f"stored labels {change} (offset {total}), {reason}")
 
 
-def _names_in_records(data: Dataset, labels: Numbers, first: Numbers) -> tuple[list[str], str]:
-    """A name for each label, and what kind of name it is."""
+def _names_in_records(
+    data: Dataset, labels: Numbers, first: Numbers
+) -> Iterator[tuple[list[str], str]]:
+    """Each list of a name for every label, and what kind of name it is."""
+    is_main = data._records.label is not None and data._records.label.is_main
     for key, kind in (("image/class/synset", "synset"), ("image/class/text", "class name")):
-        if key in data._records.forms:
+        if is_main and key in data._records.forms:
             values = list(data.subset(first).column(key))
             if all(isinstance(value, bytes) and value for value in values):
-                return [value.decode(errors="replace") for value in values], kind
-    classes = data.classes
-    if classes and labels[-1] < len(classes):
-        return [classes[label] for label in labels], "class name"
-    return [], ""
+                yield [value.decode(errors="replace") for value in values], kind
+    if (classes := data.classes) and labels[-1] < len(classes):
+        yield [classes[label] for label in labels], "class name"
 
 
 def _plain(name: str) -> str:

@@ -13,10 +13,11 @@ from tonearm._loading.loader import Loader
 from tonearm._recipes.plan import Plan
 from tonearm._recipes.text import Recipe
 from tonearm._training.csv_files import csv_file, output_path
-from tonearm._training.data import Data, DataOptions, open_split
+from tonearm._training.data import Data, DataOptions
 from tonearm._training.evaluate import as_texts, filename_field
 from tonearm._training.loose_files import as_dataset, image_files
 from tonearm._training.metrics import log_softmax
+from tonearm._training.reading import open_for, recipe_for
 from tonearm._training.results import Prediction, PredictResult
 from tonearm._training.scorer import open_model
 
@@ -49,20 +50,19 @@ def predict(
     files = image_files(data)
     scorer = open_model(model, weights, recipe, device)
     with ExitStack() as cleanup:
-        steps = scorer.recipe
         if files:
             dataset = cleanup.enter_context(
                 as_dataset(files, scorer.channels, data_options.get("skip_bad", False))
             )
+            steps = recipe_for(scorer, dataset)
             # Upright, as `pack` would have stored them.
             steps = [
                 replace(Plan(steps).decode, exif=True),
                 *(op for op in steps if not isinstance(op, ops.Decode)),
             ]
         else:
-            dataset = open_split(
-                data, split, ["test"], data_options, channels=scorer.channels, label=False
-            )
+            dataset = open_for(scorer, data, split, ["test"], data_options, label=False)
+            steps = recipe_for(scorer, dataset)
         id_field = (f"feature:{id}",) if id else filename_field(dataset)
         fields = ("image", "index", *id_field)
         loader = Loader(dataset, batch_size, steps, fields=fields, threads=threads, world_size=1)

@@ -3,6 +3,7 @@
 import json
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any
 
 from tonearm._errors import TonearmError, printable
 from tonearm._files import replacing
@@ -27,6 +28,11 @@ class Run:
     label_offset: int
     validation_split: str | None
     history: list[EpochResult] = field(default_factory=list)
+    # Dataset's arguments for the training records.
+    reading: dict[str, Any] = field(default_factory=dict)
+    float_pixels: bool = False
+    # A hash of the validation records, so that a resumed run compares like with like.
+    validation_data: str | None = None
 
     @property
     def best(self) -> EpochResult:

@@ -33,7 +33,8 @@ class Scorer:
 
     def name_of(self, label: int) -> str:
         if not self.names or label >= len(self.names):
-            return str(label)
+            # With no names, a class is known by its stored label.
+            return str(label + (self.run.label_offset if self.run else 0))
         return self.names[label].partition(",")[0] if self.synsets else self.names[label]
 
     def score(self, loader: Loader) -> Iterator[tuple[Any, ...]]:

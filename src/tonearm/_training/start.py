@@ -1,9 +1,11 @@
 """From what the user asked for to a run and its model, new or resumed."""
 
+import json
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -13,10 +15,12 @@ from tonearm._loading.loader import Loader
 from tonearm._recipes.op import Op
 from tonearm._recipes.text import to_ops, to_text
 from tonearm._recipes.twin import deterministic_twin
+from tonearm._records.features import Numbers
 from tonearm._training import models
 from tonearm._training.data import name_of, sample_pictures, usable_labels
 from tonearm._training.monitor import say_table
 from tonearm._training.preprocessing import training_recipe
+from tonearm._training.reading import arguments_of, has_float_pixels
 from tonearm._training.run_folder import CHECKPOINT, Run
 from tonearm._training.settings import complete
 from tonearm._training.trainer import Setup, Trainer, seed_torch
@@ -42,18 +46,20 @@ def run_training(
     config = None if name in models.OWN_MODELS else models.timm_config(name)
     usable_labels(data)
     usable_labels(data, data.num_classes)
-    if validation is not None:
-        usable_labels(validation, data.num_classes)
-        pairs = zip(data.classes or [], validation.classes or [], strict=False)
-        if any(a != b and str(label) not in (a, b) for label, (a, b) in enumerate(pairs)):
-            raise TonearmError("The validation data has other class names than the training data.")
+    renumbering = None if validation is None else _renumbering(validation, data)
 
     can_resume = earlier is not None and (folder / CHECKPOINT).exists()
+    if earlier and earlier.history and not can_resume:
+        raise UsageError(f"The run has no {CHECKPOINT}, so it cannot go on. Choose another --out.")
     if earlier:
         run = _continued(earlier, request, data)
         recipe = request.recipe if request.recipe is not None else to_ops(run.settings.recipe)
     else:
         run, recipe = _new_run(data, config, request)
+    fingerprint = None if validation is None else validation._fingerprint()
+    if run.validation_data not in (None, fingerprint):
+        raise UsageError("The run was validated on other data. Give the same --validation again.")
+    run.validation_data = fingerprint
     run.validation_split = None if validation is None else validation._split or "validation"
 
     # The caller's own random state is left as it was.
@@ -64,9 +70,17 @@ def run_training(
         else:
             model = _first_model(run, request.weights)
         setup = Setup(
-            folder, data, validation, recipe, device, request.threads, request.checkpoint_seconds
+            folder,
+            data,
+            validation,
+            renumbering,
+            recipe,
+            device,
+            request.threads,
+            request.checkpoint_seconds,
         )
         trainer = Trainer(run, model, setup)
+        trainer.try_shapes(run.input_shape, _input_shape(data, run.settings.eval_recipe))
         _announce(run, model, setup)
         if can_resume:
             trainer.resume()
@@ -76,6 +90,20 @@ def run_training(
             trainer.save()
         trainer.train()
     return run
+
+
+def _renumbering(validation: Dataset, data: Dataset) -> Numbers | None:
+    """The training label for each validation label, if the two number their names differently."""
+    ours, theirs = data.classes or [], validation.classes or []
+    pairs = enumerate(zip(ours, theirs, strict=False))
+    if all(a == b or str(label) in (a, b) for label, (a, b) in pairs):
+        usable_labels(validation, data.num_classes)
+        return None
+    numbers = {name: label for label, name in enumerate(ours)}
+    present = set(usable_labels(validation, len(theirs)).tolist()) - {-1}
+    if unknown := sorted({theirs[label] for label in present} - numbers.keys()):
+        raise TonearmError(f"The training data lacks these validation classes: {listing(unknown)}.")
+    return np.array([numbers.get(name, -1) for name in theirs], np.int64)
 
 
 def _new_run(
@@ -102,9 +130,8 @@ def _new_run(
     settings = complete(given, len(data), torch.Size(shape).numel())
     label = data._records.label
     offset = label.offset if label else 0
-    return Run(
-        settings, shape, data._channels, data.num_classes, data.classes, offset, None
-    ), recipe
+    run = Run(settings, shape, data._channels, data.num_classes, data.classes, offset, None)
+    return replace(run, reading=arguments_of(data), float_pixels=has_float_pixels(data)), recipe
 
 
 def _input_shape(data: Dataset, recipe: list[Op] | str) -> list[int]:
@@ -126,6 +153,9 @@ def _continued(earlier: Run, request: Request, data: Dataset) -> Run:
     label = data._records.label
     if (label and label.offset != earlier.label_offset) or data.num_classes != earlier.num_classes:
         raise UsageError("The run was started with other classes or another --label-offset.")
+    # Through JSON, as the run's own has been.
+    if earlier.reading not in ({}, json.loads(json.dumps(arguments_of(data)))):
+        raise UsageError(f"The run read its records with {earlier.reading}. Pass the same.")
     if request.size and request.size != earlier.input_shape[0]:
         raise UsageError(
             f"The run has --size {earlier.input_shape[0]}, and cannot resume with another."

@@ -23,7 +23,7 @@ from tonearm._training.scorer import Scorer
 def open_run(folder: Path, weights: PathLike | None, device: str | None) -> Scorer:
     run = Run.load(folder)
     which = weights or ("best" if (folder / BEST).exists() else "last")
-    path = {"best": folder / BEST, "last": folder / LAST}.get(str(which), Path(which))
+    path = {"best": folder / BEST, "last": folder / LAST}.get(str(which), Path(which).expanduser())
     model = _blank(run.settings.model, run.input_shape, run.num_classes)
     models.load_weights(model, models.read_weights(path)[0], path)
     return Scorer(

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Literal, Unpack
+from typing import Literal, Unpack, cast
 
 from tonearm import _checks
 from tonearm._dataset.dataset import Dataset
@@ -12,7 +12,7 @@ from tonearm._dataset.sources import PathLike, shards_by_split
 from tonearm._errors import TonearmError, UsageError, printable
 from tonearm._files import exclusive
 from tonearm._recipes.text import Recipe, to_ops, to_text
-from tonearm._training.data import Data, DataOptions, open_split
+from tonearm._training.data import HELD_OUT, Data, DataOptions, open_split
 from tonearm._training.extras import require_extra
 from tonearm._training.results import TrainResult
 from tonearm._training.run_folder import DESCRIPTION, Run
@@ -94,6 +94,9 @@ def train(
         )
         if label_offset and isinstance(data, Dataset):
             raise UsageError("label_offset applies to a path. Give it to the Dataset instead.")
+        if earlier and not isinstance(data, Dataset):
+            chosen = {name: value for name, value in data_options.items() if value is not None}
+            data_options = cast(DataOptions, _same_reading(earlier) | chosen)
         training = open_split(data, split, ["train"], data_options, label_offset=offset)
         held_out = _open_validation(data, validation, training, data_options)
         request = Request(
@@ -121,6 +124,11 @@ def train(
         run.best.top1,
         run.history,
     )
+
+
+def _same_reading(run: Run) -> dict[str, object]:
+    """The picture's key is found afresh, since it may differ between splits."""
+    return {name: value for name, value in run.reading.items() if name != "image"}
 
 
 @contextmanager
@@ -169,11 +177,11 @@ def _open_validation(
     if label and label.form == "name" and not label.offset:
         same["classes"] = training.classes
     if validation is not None:
-        return open_split(validation, None, ["validation", "test"], options, **same)
+        return open_split(validation, None, HELD_OUT, options, **same)
     if isinstance(data, Dataset):
         return None
     present = shards_by_split(data)
-    for name in ("validation", "dev", "eval", "test"):
+    for name in HELD_OUT:
         if name in present and name != training._split:
             candidate = open_split(data, name, [], options, **same)
             if (candidate.labels >= 0).any():

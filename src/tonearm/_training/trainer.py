@@ -1,5 +1,6 @@
 """The training loop."""
 
+import copy
 import math
 import threading
 import time
@@ -15,7 +16,7 @@ from torch import nn
 
 from tonearm import _native
 from tonearm._dataset.dataset import Dataset
-from tonearm._errors import TonearmError
+from tonearm._errors import TonearmError, UsageError
 from tonearm._loading.loader import Loader
 from tonearm._progress import progress_bar
 from tonearm._recipes.op import Op
@@ -41,6 +42,8 @@ class Setup:
     folder: Path
     data: Dataset
     validation: Dataset | None
+    # The training label for each validation label, where they differ.
+    renumbering: Numbers | None
     recipe: list[Op]
     device: torch.device
     threads: int | None
@@ -76,6 +79,23 @@ class Trainer:
         self._progress = Progress()
         self._saved_at = time.monotonic()
         self._interrupted = threading.Event()
+
+    def try_shapes(self, training: list[int], validation: list[int]) -> None:
+        """So that a model which cannot take its input fails before anything is written."""
+        before = copy.deepcopy(self._model.state_dict())
+        for shape, trains in ((training, True), (validation, False)):
+            self._model.eval()
+            self._trained.train(trains)
+            batch = np.zeros((min(self._settings.batch_size, 2), *shape), np.float32)
+            try:
+                with torch.no_grad():
+                    self._forward(batch)
+            except (RuntimeError, ValueError, AssertionError) as error:
+                raise UsageError(
+                    f"The model cannot take {batch.shape}: {str(error).splitlines()[0]}. "
+                    "Check --size, the recipes and --batch-size."
+                ) from None
+        self._model.load_state_dict(before)
 
     def resume(self) -> None:
         path = self._setup.folder / CHECKPOINT
@@ -199,6 +219,8 @@ class Trainer:
                     logits = self._forward(images).cpu().numpy()
                     if not np.isfinite(logits).all():
                         raise self._not_finite(data, images, indices)
+                    if self._setup.renumbering is not None:
+                        labels = self._setup.renumbering[labels]
                     parts.append(Scores.of(logits, labels, indices))
                 advance(1)
                 self._stop_if_asked()
