@@ -187,3 +187,25 @@ def test_extract_writes_raw_pixels_as_png_and_stops_at_damage(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["a"]
     assert len(as_json("extract", tmp_path / "a", tmp_path / "out", "--skip-bad")["skipped"]) == 1
     np.testing.assert_array_equal(Image.open(tmp_path / "out/2/small2.png"), textured(6, 7, seed=2))
+
+
+def test_repair_keeps_odd_records_and_the_names_above_a_split(tmp_path):
+    rows = small_rows(9)
+    rows[4]["h"] = 5
+    write_records(tmp_path / "data" / "train" / "a.tfrecord", rows)
+    (tmp_path / "data" / "labels.txt").write_text("0:a")
+    assert (
+        "unlike" in tonearm_command("repair", tmp_path / "data" / "train", tmp_path / "out").stderr
+    )
+    before = snapshot(tmp_path / "data")
+    assert snapshot(tmp_path / "out") == {
+        "a.tfrecord": before["train/a.tfrecord"],
+        "labels.txt": b"0:a",
+    }
+
+
+def test_extract_keeps_the_alpha_of_raw_pixels(tmp_path):
+    rgba = textured(6, 7, 4)
+    write_records(tmp_path / "a", [{"image": rgba.tobytes(), "h": 6, "w": 7, "c": 4}])
+    tonearm_command("extract", tmp_path / "a", tmp_path / "out")
+    np.testing.assert_array_equal(Image.open(tmp_path / "out" / "00000000.png"), rgba)

@@ -116,6 +116,9 @@ def test_real_photos_with_no_shape_are_never_misread(tmp_path, channels, size, d
     [
         lambda n: {"digit_class": float(n)},
         lambda n: {"label": str(n)},
+        lambda n: {"label": f"{n}.0"},
+        lambda n: {"species": n, "n_classes": 4, "is_labeled": 1},
+        lambda n: {"x": 5, "y": 9, "label_index": n},
         lambda n: {"label_raw": bytes([n])},
         lambda n: {"label": np.int64(n).tobytes()},
         lambda n: {"label": np.float32(n).tobytes()},
@@ -265,3 +268,32 @@ def test_an_empty_file_beside_one_split_needs_no_choice(tmp_path):
     write_records(tmp_path / "validation-00000-of-00001", small_rows(2))
     (tmp_path / "discarded-data-00000-of-00001").touch()
     assert len(tonearm.Dataset(tmp_path)) == 2
+
+
+def test_a_size_stored_as_width_and_height_is_noticed(tmp_path):
+    data, warned = opened(tmp_path, ({"image": p.tobytes(), "size": [32, 24]} for p in PICTURES))
+    assert "swapped" in warned
+    np.testing.assert_array_equal(data[0][0], PICTURES[0])
+
+
+def test_raw_pixels_are_preferred_to_an_encoded_mask(tmp_path):
+    data, _ = opened(tmp_path, ({"data": p.tobytes(), "mask": PNG} | SIZE for p in PICTURES))
+    np.testing.assert_array_equal(data[5][0], PICTURES[5])
+
+
+def test_bytes_and_floats_under_one_key_are_refused(tmp_path):
+    grays = [p[..., 0] for p in PICTURES] + [np.float32(p[..., 0]) for p in PICTURES[:4]]
+    with pytest.raises(tonearm.UsageError, match="others float32"):
+        opened(tmp_path, ({"image": gray.tobytes()} | SIZE for gray in grays))
+
+
+@pytest.mark.parametrize(
+    "text", ["a\nb\nc\n", "b\nb\na\na\nc\nc\n", "0.jpg 0\n1.jpg 1\n2.jpg 2\n", "0:x\n1:c\n2:a\n3:b"]
+)
+def test_a_names_file_never_overrides_the_records_own_text(tmp_path, text):
+    (tmp_path / "labels.txt").write_text(text)
+    data, _ = opened(
+        tmp_path, ({"image": PNG, "label": n, "class_name": "cab"[n]} for n in range(3))
+    )
+    with pytest.warns(tonearm.TonearmWarning, match="is ignored"):
+        assert data.classes == ["c", "a", "b"]

@@ -120,6 +120,9 @@ def test_labels_can_be_left_unread(tmp_path):
         ("BACKGROUND_Google\nant\nbee", [1, 3], ["0", "BACKGROUND_Google", "ant", "bee"]),
         ("background\nant\nbee", [1, 2], ["background", "ant", "bee"]),
         ("1 room\n2 rooms\n3 rooms", [0, 2], ["1 room", "2 rooms", "3 rooms"]),
+        ("dog 1\ncat 0", [0, 1], ["cat", "dog"]),
+        ("2\ncat\ndog", [0, 1], ["cat", "dog"]),
+        ("class 0\nclass 1", [0, 1], ["class 0", "class 1"]),
         ("dog:1\ncat:0", [0, 1], ["cat", "dog"]),
     ],
 )
@@ -138,8 +141,8 @@ def test_labels_too_rare_for_the_sample_are_still_read(tmp_path):
 
 
 def test_an_unknown_label_key_is_a_warning_and_two_keys_are_an_error(tmp_path):
-    path = write_records(tmp_path / "a", [{"image/encoded": PNG, "species": 7, "image/width": 4}])
-    with pytest.warns(tonearm.TonearmWarning, match="one of species, choose"):
+    path = write_records(tmp_path / "a", [{"image/encoded": PNG, "digit": 7, "image/width": 4}])
+    with pytest.warns(tonearm.TonearmWarning, match="one of digit, choose"):
         tonearm.Dataset(path)
     write_records(path, [{"image/encoded": PNG, key: 1} for key in ("label", "image/class/label")])
     with pytest.raises(tonearm.UsageError, match="others under 'label'"):

@@ -36,7 +36,9 @@ def weighted(epoch):
 
 
 @pytest.mark.parametrize(
-    "options", [{}, {"shuffle": False}, {"drop_last": True}, {"order": weighted}], ids=str
+    "options",
+    [{}, {"shuffle": False}, {"drop_last": True}, {"order": weighted}],
+    ids=lambda o: "-".join(o),
 )
 def test_resuming_at_every_step_gives_the_rest(photos, options):
     loader = make(photos, **options)

@@ -71,7 +71,7 @@ def test_a_leading_decode_overrides_a_presets():
         ([ops.Flip], r"Flip\(...\)"),
         ([np.fliplr], "ops.Apply"),
     ],
-    ids=lambda value: str(value)[:30],
+    ids=lambda value: value[:30] if isinstance(value, str) else None,
 )
 def test_a_wrong_recipe_says_what_is_wrong(recipe, message):
     with pytest.raises(tonearm.UsageError, match=message):

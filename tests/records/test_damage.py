@@ -111,9 +111,9 @@ def test_a_stored_name_cannot_drive_the_terminal(tmp_path):
 
 
 def test_a_shard_with_a_damaged_start_is_not_taken_for_a_side_file(tmp_path):
-    (tmp_path / "part_1.bin").write_bytes(SOUND)
-    (tmp_path / "part_2.bin").write_bytes(flipped(SOUND, 0))
-    with pytest.raises(tonearm.RecordError, match=r"part_2\.bin: record 0"):
+    (tmp_path / "cats").write_bytes(SOUND)
+    (tmp_path / "dogs").write_bytes(flipped(SOUND, 0))
+    with pytest.raises(tonearm.RecordError, match="dogs: record 0"):
         tonearm.Dataset(tmp_path)
 
 

@@ -19,7 +19,7 @@ from tonearm._dataset.dataset import Dataset
 from tonearm._dataset.formats import format_of
 from tonearm._dataset.sources import shards_by_split
 from tonearm._errors import RecordError, printable
-from tonearm._records.features import stored_filename
+from tonearm._records.features import Example, stored_filename
 
 _SUFFIXES = {"JPEG": ("jpg", "jpeg", "jpe", "jfif"), "TIFF": ("tif", "tiff")}
 _IMAGE_SUFFIX = re.compile(r"\.(jpe?g|jpe|jfif|png|gif|bmp|webp|tiff?)$", re.IGNORECASE)
@@ -107,7 +107,12 @@ def _as_file(dataset: Dataset, record: int) -> tuple[str, str, bytes]:
     content = dataset._pixels.file_in(example)
     if content is None or not (format := format_of(content)):
         pixels, out = dataset[record][0], io.BytesIO()
-        pixels = pixels[:, :, 0] if (pixels == pixels[:, :, :1]).all() else pixels
+        pixels = _with_alpha(dataset, example, pixels)
+        pixels = (
+            pixels[:, :, 0]
+            if pixels.shape[2] < 4 and (pixels == pixels[:, :, :1]).all()
+            else pixels
+        )
         with np.errstate(invalid="ignore"):
             levels = pixels.astype(np.uint8)
         # Other values than whole levels fit no common image format without loss.
@@ -117,3 +122,13 @@ def _as_file(dataset: Dataset, record: int) -> tuple[str, str, bytes]:
     stem, fitting = _IMAGE_SUFFIX.sub("", name), _SUFFIXES.get(format, (format.lower(),))
     given = name[len(stem) :]
     return stem, given if given[1:].lower() in fitting else f".{fitting[0]}", content
+
+
+def _with_alpha(dataset: Dataset, example: Example, rgb: np.ndarray) -> np.ndarray:
+    """Loading drops the fourth channel of raw pixels, and extracting must not."""
+    stored, plane = example[dataset._pixels.key][0], rgb[:, :, 0].size
+    is_plain = dataset._pixels.wrapping == "none" and rgb.dtype == np.uint8
+    if not (is_plain and isinstance(stored, bytes) and len(stored) == 4 * plane):
+        return rgb
+    alpha = stored[3 * plane :] if dataset._pixels.order == "CHW" else stored[3::4]
+    return np.dstack([rgb, np.frombuffer(alpha, np.uint8).reshape(rgb.shape[:2])])

@@ -15,8 +15,10 @@ from tonearm._audit.new_folder import new_folder, require_unused
 from tonearm._audit.opening import Opened, open_splits
 from tonearm._audit.problems import Problem
 from tonearm._audit.verify import damaged_records
+from tonearm._dataset.formats import format_of
 from tonearm._dataset.side_files import DESCRIBES_CLASSES
-from tonearm._errors import RecordError, TonearmError, printable
+from tonearm._dataset.sources import select_shards
+from tonearm._errors import RecordError, TonearmError, printable, warn
 from tonearm._files import replacing
 from tonearm._progress import progress_bar
 from tonearm._records.compression import WINDOW_BITS, compression_of, read_head
@@ -31,16 +33,19 @@ class Repair:
 
     def __str__(self) -> str:
         summary = f"Wrote {self.kept:,} records to {printable(self.out)}"
-        return "\n".join([*map(str, self.lost), f"{summary}, and left out {len(self.lost):,}."])
+        return "\n".join(
+            [*map(str, self.lost), f"{summary}, and left out {len(self.lost):,} damaged."]
+        )
 
 
 def repair(source: list[str], out: Path, split: str | None, options: Mapping[str, Any]) -> Repair:
     require_unused(out)
-    splits = open_splits(source, split, options)
+    splits = open_splits(source, split, {**options, "label": False})
     losses = [_losses(opened) for opened in splits]
     kept = sum(len(opened.table) - len(lost) for opened, lost in zip(splits, losses, strict=True))
     if not kept:
-        raise splits[0].refusal or TonearmError("No record is sound, so nothing was written.")
+        cause = "" if isinstance(splits[0].refusal, RecordError | None) else f" {splits[0].refusal}"
+        raise TonearmError(f"No sound record was found, so nothing was written.{cause}")
 
     paths = [shard.path for opened in splits for shard in opened.table.shards]
     folders = [Path(os.path.abspath(item)) for item in source if os.path.isdir(item)]
@@ -63,26 +68,52 @@ def repair(source: list[str], out: Path, split: str | None, options: Mapping[str
                     out if is_file else folder / shard.path.relative_to(root),
                 )
                 advance(1)
-        for home in set() if is_file else {root, *(path.parent for path in paths)}:
+        # The nearest last, so that its files win.
+        above = select_shards(source, splits[0].split).folders[::-1]
+        for home in (
+            [] if is_file else dict.fromkeys([*above, root, *(path.parent for path in paths)])
+        ):
             for path in home.iterdir():
                 if DESCRIBES_CLASSES.fullmatch(path.name) and path.is_file():
-                    shutil.copyfile(path, folder / path.relative_to(root))
+                    place = path.relative_to(root) if path.is_relative_to(root) else path.name
+                    shutil.copyfile(path, folder / place)
     return Repair(str(out), kept, [lost[record] for lost in losses for record in sorted(lost)])
 
 
 def _losses(opened: Opened) -> dict[int, Problem]:
-    table = opened.table
+    table, dataset = opened.table, opened.dataset
     lost = {
-        record: Problem.at(table, record, "damage", text) for record, text in damaged_records(table)
+        r: Problem.at(table, r, "damage", _with_extent(table, r, text))
+        for r, text in damaged_records(table)
     }
-    if opened.dataset is not None:
-        pictures = opened.dataset._without_labels()
-        for record, outcome in for_each_record(
-            f"Decoding {opened.name}", len(table), lambda r: pictures[r][1]
-        ):
-            if isinstance(outcome, RecordError) and record not in lost:
+    if dataset is None:
+        if len(lost) < len(table):
+            warn(f"Only the checksums of {opened.name} were checked. {opened.refusal}")
+        return lost
+    unusual = 0
+    for record, outcome in for_each_record(
+        f"Decoding {opened.name}", len(table), lambda r: dataset[r][1]
+    ):
+        if isinstance(outcome, RecordError) and record not in lost:
+            # A record that is only unlike the others is not damaged.
+            file = dataset._pixels.file_in(table.example(record))
+            if file is not None and (not file or format_of(file)):
                 lost[record] = Problem.at(table, record, "image", outcome._problem)
+            else:
+                unusual += 1
+    if unusual:
+        warn(
+            f"{unusual:,} sound records are unlike the others, and were kept. See `tonearm verify`."
+        )
     return lost
+
+
+def _with_extent(table: RecordTable, record: int, problem: str) -> str:
+    if record not in table.damage:
+        return problem
+    shard, _, start, end = table.native.locate(record)
+    rest = ", and the rest of that stream" * table.shards[shard].inflated
+    return f"{problem}. Lost here: {end - start:,} bytes{rest}, which may have held several records"
 
 
 def _copy_shard(table: RecordTable, number: int, lost: Mapping[int, Problem], target: Path) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from tonearm._dataset.labels import MISSING, numbering_of_digits
-from tonearm._dataset.names_file import MOST_CLASSES
+from tonearm._dataset.names_file import MOST_CLASSES, is_per_record
 from tonearm._dataset.records import LabelHints, SplitRecords, open_table
 from tonearm._dataset.sample import Sample
 from tonearm._dataset.side_files import Declared, declared_classes
@@ -163,24 +163,30 @@ class Classes:
 
     def _from_file(self, declared: Declared) -> list[str] | None:
         path, listed, _ = declared
-        stored = listed if isinstance(listed, dict) else self._numbered(listed, path)
-        names = {label - self._hints.offset: name for label, name in stored.items()}
-        if not names:
+        offset, table = self._hints.offset, self._records.table
+        if is_per_record(list(listed.values()) if isinstance(listed, dict) else listed):
+            return _ignored(path, "it lists records rather than classes")
+        named = self._records.read_named_labels(np.arange(0, len(table), len(table) // 64 + 1))
+        stored = listed if isinstance(listed, dict) else self._numbered(listed, path, named)
+        if not stored:
             return None
-        is_small = self._records.table.bytes <= _MOST_BYTES_TO_CHECK_NAMES
+        is_small = table.bytes <= _MOST_BYTES_TO_CHECK_NAMES
         labels = self._own_labels if is_small else self._sampled_labels()
+        names = {label - offset: name for label, name in stored.items()}
+        # The file may already count as the labels do once the offset is taken off.
+        names = stored if labels - names.keys() and labels <= stored.keys() else names
         if strays := labels - names.keys():
-            warn(
-                f"{printable(path)} is ignored, since it has no name for the stored label "
-                f"{min(strays) + self._hints.offset}. Pass classes= to give the names."
-            )
-            return None
+            return _ignored(path, f"it has no name for the stored label {min(strays) + offset}")
+        for label, text in sorted(named):
+            if names.get(label) != text and text in names.values():
+                return _ignored(path, f"the records call label {label + offset} {text!r:.40}")
         return _as_list(names)
 
-    def _numbered(self, names: list[str], path: Path) -> dict[int, str]:
+    def _numbered(
+        self, names: list[str], path: Path, named: set[tuple[int, str]]
+    ) -> dict[int, str]:
         """Bare names count from 0 or from 1, and only the labels can tell which."""
         offset = self._hints.offset
-        named = self._records.read_named_labels(np.arange(min(len(self._records.table), 48)))
         for start in (0, 1):
             numbered = dict(enumerate(names, start))
             if named and all(numbered.get(label + offset) == text for label, text in named):
@@ -199,6 +205,11 @@ class Classes:
             "from 0 or from 1. Write its lines as id:name, or pass classes=."
         )
         return {}
+
+
+def _ignored(path: Path, reason: str) -> list[str] | None:
+    warn(f"{printable(path)} is ignored, since {reason}. Pass classes= to give other names.")
+    return None
 
 
 def _as_list(names: dict[int, str], count: int = 0) -> list[str]:

@@ -181,6 +181,21 @@ def likely_readings(data: Sequence[bytes], dtypes: Sequence[str]) -> list[Readin
     return [reading for _, reading in sorted(best)]
 
 
+def has_sides_swapped(arrays: Sequence[np.ndarray]) -> bool:
+    """Pillow gives a size as (width, height), and it often gets stored as (height, width)."""
+    stated = swapped = 0.0
+    for array in arrays[:16]:
+        height, width, channels = array.shape
+        if min(height, width) >= 8:
+            row = as_rows([array.tobytes()], array.dtype.name)
+            stated, swapped = (
+                stated + _steps(row, width * channels),
+                swapped + _steps(row, height * channels),
+            )
+    turned = [array.reshape(*array.shape[1::-1], -1) for array in arrays]
+    return 1.5 * swapped < stated and not is_planar(turned) and not is_planar(arrays)
+
+
 def is_planar(arrays: Sequence[np.ndarray]) -> bool:
     """For pictures whose H×W×C shape is known: whether they are stored channel by channel."""
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tonearm._dataset.labels import LabelFeature, class_name, is_one_hot, is_whole
+from tonearm._dataset.labels import MOST_PACKED, LabelFeature, class_name, is_one_hot, is_whole
 from tonearm._dataset.sample import Sample
 from tonearm._dataset.stored import Value, from_tensor
 from tonearm._errors import UsageError, listing, warn
@@ -16,7 +16,8 @@ _USUAL_KEYS = (
     *(_SLIM_KEY, "label", "labels", "image/label", "label_id", "class", "class_id"),
     *("image/class/id", "target", "category", "y", "image/object/class/label"),
 )
-_HINT = re.compile(r"label|class|categor|target", re.IGNORECASE)
+_HINT = re.compile(r"label|class|categor|target|species|breed", re.IGNORECASE)
+_ABOUT_LABELS = re.compile(r"^(original/|(n|num|is|has)_)|_count$", re.IGNORECASE)
 _NOT_A_LABEL = re.compile(r"(^|[/_])([hwc]|height|width|depth|channels?|rows|cols|id|index)$", re.I)
 
 
@@ -24,11 +25,16 @@ def infer_label(
     sample: Sample, chosen: str | None, offset: int, classes: list[str] | None
 ) -> LabelFeature | None:
     key = chosen or _label_key(sample)
-    label = LabelFeature(key, "number", offset, sample.named(*_USUAL_KEYS) in (None, key))
+    label = LabelFeature(key, "number", offset, _usual_key(sample) in (None, key))
     found, strings = sample.values(key), [text for text in sample.strings(key) if text]
     is_list = bool(found) and sum(len(values) > 1 for values in found) >= min(len(found), 2)
     if strings and not is_list and not all(class_name(text).isprintable() for text in strings):
         if packed := _packed_form(label, strings):
+            if len(set(strings)) == 1 and len(strings[0]) > 1 and packed.packing != "tensor":
+                warn(
+                    f"The sampled labels under {key!r} are all the same bytes, which are read as "
+                    f"{packed.describe()}. Open the files of all classes together to be sure."
+                )
             return packed
         problem = "holds bytes that are not one number, name or one-hot row"
     elif is_list:
@@ -38,6 +44,8 @@ def infer_label(
     elif not strings and found and 2 * sum(is_whole(values[0]) for values in found) < len(found):
         problem = "holds fractions, so it is not a class"
     else:
+        if not offset and not strings and {float(values[0]) for values in found} == {-1, 1}:
+            warn(f"{key!r} holds -1 and 1, and -1 means no label. label_offset=-1 keeps both.")
         return _with_text_form(label, strings, classes)
 
     advice = f'Pass label=False, and read it with fields=("image", "feature:{key}").'
@@ -72,7 +80,7 @@ def _packed_form(label: LabelFeature, strings: list[bytes]) -> LabelFeature | No
     """For numbers that were stored with tobytes() or serialize_tensor."""
     is_tensor = all(from_tensor(Value({}, text)) for text in strings)
     packings = (
-        ["tensor"] if is_tensor else ["float64", "float32", "int64", "int32", "int16", "uint8"]
+        ["tensor"] if is_tensor else ["int64", "int32", "float64", "float32", "int16", "uint8"]
     )
     for one_hot in (True, False):
         for packing in packings:
@@ -87,14 +95,21 @@ def _packed_form(label: LabelFeature, strings: list[bytes]) -> LabelFeature | No
                 ):
                     return candidate
                 if not one_hot and all(
-                    len(r) == 1 and is_whole(r[0]) and -1 <= r[0] < 1 << 20 for r in rows
+                    len(r) == 1 and is_whole(r[0]) and -1 <= r[0] < MOST_PACKED for r in rows
                 ):
                     return candidate
     return None
 
 
+def _usual_key(sample: Sample) -> str | None:
+    # Beside a number called x, y is a coordinate.
+    x = sample.named("x")
+    is_point = x is not None and sample.is_single(x) and not sample.strings(x)
+    return sample.named(*(key for key in _USUAL_KEYS if not (key == "y" and is_point)))
+
+
 def _label_key(sample: Sample) -> str:
-    if usual := sample.named(*_USUAL_KEYS):
+    if usual := _usual_key(sample):
         lacking = [example for example in sample.examples if usual not in example]
         others = _USUAL_KEYS[:-1]
         if other := next((k for k in others for example in lacking if k in example), None):
@@ -104,7 +119,7 @@ def _label_key(sample: Sample) -> str:
             )
         return usual
     numbers = [key for key in sample.keys if sample.is_single(key) and sample.holds_ints(key)]
-    likely = [k for k in sample.keys if _HINT.search(k) and not k.startswith(("num_", "original/"))]
+    likely = [k for k in sample.keys if _HINT.search(k) and not _ABOUT_LABELS.search(k)]
     # A number beside its name is one label, not two.
     likely = [key for key in likely if key in numbers] or likely
     if len(likely) > 1:

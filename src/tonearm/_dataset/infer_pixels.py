@@ -59,9 +59,9 @@ def _find_picture(sample: Sample, hints: PixelHints) -> Stored:
     ]
     hinted = [s for s in raw if _HINT.search(s.key) and not _NOT_THE_PICTURE.search(s.key)]
     # A mask stored as PNG must not displace raw pixels that are called an image.
-    if not (hinted and all(_NOT_THE_PICTURE.search(stored.key) for stored in encoded)):
-        hinted = encoded
-    choices = hinted or [s for s in raw if _could_be_picture(s, extents)]
+    files = [stored for stored in encoded if not _NOT_THE_PICTURE.search(stored.key)]
+    others = (s for s in raw if not s.is_encoded and _could_be_picture(s, extents))
+    choices = files or hinted or list(others) or encoded
     if len(choices) > 1:
         choices = [s for s in choices if not _NOT_THE_PICTURE.search(s.key)] or choices
     if len(choices) > 1 and all(stored.count == 1 for stored in choices):

@@ -131,12 +131,36 @@ def _with_known_shape(
         dtype = options[0]
         decided += [f'dtype="{dtype}"'] * (usual not in (1, 3))
     arrays = [np.frombuffer(value.data, dtype).reshape(h, w, -1) for value, h, w, _ in fitting]
-    if order is None and evidence.is_planar(arrays):
-        order = "CHW"
-        decided.append('pixel_order="CHW"')
+    if order is None:
+        _require_one_type(pixels.key, shaped, widths, dtype)
+        if pixels.extents[0].key and evidence.has_sides_swapped(arrays):
+            warn(
+                f"The height and width of {pixels.key!r} look swapped, and are read the other way."
+            )
+            pixels = replace(pixels, extents=(columns, rows, depth))
+        elif evidence.is_planar(arrays):
+            order = "CHW"
+            decided.append('pixel_order="CHW"')
+        elif 3 * sum(evidence.is_planar([array]) for array in arrays) > len(arrays) > 8:
+            warn(f"Some pixels under {pixels.key!r} look to be CHW. Open each shard on its own.")
     if decided:
         _announce(pixels.key, ", ".join(decided))
     return replace(pixels, dtype=dtype, order=order or "HWC")
+
+
+def _require_one_type(
+    key: str, shaped: list[tuple[Value, int, int, int]], widths: list[float], dtype: str
+) -> None:
+    """Four bytes a pixel may be RGBA in one shard and gray float32 in another."""
+    data = [value.data for (value, *_), width in zip(shaped, widths, strict=True) if width == 4]
+    if (
+        dtype == "uint8"
+        and 0 < len(data) < len(shaped)
+        and "float32" in evidence.plausible_dtypes(data, 4)
+    ):
+        raise UsageError(
+            f"Some pixels under {key!r} are uint8 and others float32. Open each shard on its own."
+        )
 
 
 def content_reading(stored: Stored, dtype: str | None) -> Reading | None:

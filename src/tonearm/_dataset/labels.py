@@ -12,10 +12,12 @@ from tonearm._dataset.stored import Value, from_tensor
 from tonearm._records.features import Numbers, Values, key_bytes
 
 MISSING = -1
+# A larger number in bytes is more likely some other type, misread.
+MOST_PACKED = 1 << 20
 
 LABEL_ADVICE = "Correct classes= or label=, or pass label=False to read the pictures alone."
 
-_DIGITS = re.compile(rb"\s*-?\d{1,18}\s*")
+_DIGITS = re.compile(rb"\s*-?\d{1,18}(\.0{1,2})?\s*")
 
 
 @dataclass(frozen=True)
@@ -81,7 +83,9 @@ class LabelFeature:
             return numbering.get(name, MISSING)
         if not is_whole(value):
             raise ValueError(f"is {value!s:.40}, which is not a whole number")
-        stored = int(value)
+        stored = int(value.partition(b".")[0] if isinstance(value, bytes) else value)
+        if self.packing and abs(stored) >= MOST_PACKED:
+            raise ValueError(f"is not a class number in {self.packing}, as the others are")
         return MISSING if self._means_missing(stored) else stored - self.offset
 
     def _means_missing(self, stored: Numbers | int) -> np.ndarray | bool:

@@ -12,6 +12,7 @@ MOST_CLASSES = 10_000_000
 _NUMBERED = re.compile(r"(?P<id>\d{1,9})(?P<gap>\s*[:,;\t]\s*|\s+)(?P<name>.*)")
 _NUMBER_LAST = re.compile(r"(?P<name>.*?)\s*[:,;\t]\s*(?P<id>\d{1,9})")
 _TITLE = re.compile(r"#.+|.+:|(class|label|category)?[ _]?(classes|labels?|names?)|class", re.I)
+_IMAGE_FILE = re.compile(r"\.(jpe?g|png|bmp)\b", re.IGNORECASE)
 _ADVICE = "Correct the file, or pass classes=."
 
 
@@ -44,18 +45,36 @@ def read_names(path: Path) -> dict[int, str] | list[str]:
     return names
 
 
+def is_per_record(names: list[str]) -> bool:
+    """A file of each record's label repeats its names, or names image files."""
+    return 2 * len(set(names)) <= len(names) or any(map(_IMAGE_FILE.search, names))
+
+
 def _are_quantities(matches: list[re.Match[str] | None]) -> bool:
     """In "2 bedrooms" and "3 bedrooms", the number is part of the name."""
     names = [match["name"] for match in matches if match and match["gap"] == " "]
     return 4 * len(set(names)) < 3 * len(names)
 
 
-def _bare_names(lines: list[tuple[int, str]]) -> list[str]:
+def _bare_names(lines: list[tuple[int, str]]) -> dict[int, str] | list[str]:
     """A title would shift every name by one."""
     numbers = [number for number, _ in lines]
     set_apart = len(lines) > 2 and numbers[1] - numbers[0] > numbers[2] - numbers[1]
     names = [line for _, line in lines[set_apart:]]
-    return list(itertools.dropwhile(_TITLE.fullmatch, names))
+    names = list(itertools.dropwhile(_TITLE.fullmatch, names))
+    if names[:1] == [str(len(names) - 1)] and not names[-1].isdigit():
+        return names[1:]
+    # "cat 1" and "dog 0" give their ids, but "class 0" and "class 1" are whole names.
+    pairs = [name.rpartition(" ")[::2] for name in names]
+    ids = sorted(int(n) if n.isdecimal() and len(n) < 9 else -9 for _, n in pairs)
+    stems = {stem for stem, _ in pairs} - {""}
+    if (
+        len(stems) == len(names) > 1
+        and ids[0] in (0, 1)
+        and ids == list(range(ids[0], ids[0] + len(ids)))
+    ):
+        return {int(n): stem.strip() for stem, n in pairs}
+    return names
 
 
 def _is_slim(line: str) -> bool:

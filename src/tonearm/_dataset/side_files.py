@@ -46,9 +46,7 @@ def declared_classes(folders: Sequence[Path], key: str) -> Declared | None:
         if len(maps) == 1 and (names := _from_label_map(maps[0])):
             return Declared(maps[0], names)
         lists = [path for path in files if _NAMES_FILE.fullmatch(path.name)]
-        if len(lists) == 1 and not re.search(
-            r"\.(jpe?g|png)\b", read_text(lists[0]), re.IGNORECASE
-        ):
+        if len(lists) == 1:
             return Declared(lists[0], read_names(lists[0]))
     return None
 

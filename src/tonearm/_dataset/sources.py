@@ -167,7 +167,19 @@ def shards_among(files: Sequence[Path]) -> list[Path]:
     files = [file for file in files if not file.name.startswith(_TENSORBOARD)]
     sure = {file for file in files if _SHARD_NAME.search(file.name) or _holds_records(file)}
     families = {_family(file) for file in sure}
-    return [file for file in files if file in sure or _family(file) in families]
+    suffixes = {file.suffix for file in sure}
+    return [
+        file
+        for file in files
+        if file in sure
+        or _family(file) in families
+        or (file.suffix in suffixes and _starts_with_a_length(file))
+    ]
+
+
+def _starts_with_a_length(file: Path) -> bool:
+    """The high bytes of a record's length are zeros, and slight damage leaves most of them."""
+    return file.is_file() and read_head(file)[3:8].count(0) >= 3
 
 
 def _holds_records(file: Path) -> bool:
