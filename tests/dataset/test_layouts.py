@@ -154,3 +154,23 @@ def test_a_record_that_breaks_the_layout_is_an_error(tmp_path, change, problem):
     data = tonearm.Dataset(write_records(tmp_path / "a", [row, row, row | change]))
     with pytest.raises(tonearm.RecordError, match=f"record 2 .*{problem}"):
         data[2]
+
+
+@pytest.mark.parametrize("size", [(32, 32), (20, 45)])
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        lambda y, x, c: (y * x.size + x) * 3 + c,
+        lambda y, x, c: y % 2 * 200 + x * 0 + c * 0,
+        lambda y, x, c: y * 4 + x * 0 + c * 20,
+    ],
+    ids=["ramp", "stripes", "sky"],
+)
+@pytest.mark.filterwarnings("ignore:Judging by their content")
+def test_drawn_patterns_do_not_overturn_the_usual_layouts(tmp_path, pattern, size):
+    pictures = [(pattern(*np.ogrid[: size[0], : size[1], :3]) % 256).astype(np.uint8)] * 9
+    assert_holds(
+        tonearm.Dataset(write_records(tmp_path / "a", map(picture_row, pictures))), pictures
+    )
+    if size == (32, 32):
+        assert_holds(tonearm.Dataset(write_cifar(tmp_path / "b", pictures)), pictures)

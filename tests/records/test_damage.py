@@ -10,6 +10,7 @@ import pytest
 import tonearm
 from support.batches import indices_of
 from support.records import damage_record, flipped, record_offsets, small_rows, write_records
+from tonearm import _native
 from tonearm._records.writer import encode_record
 
 SOUND = b"".join(map(encode_record, small_rows(4)))
@@ -131,3 +132,10 @@ def test_a_shard_that_changes_after_opening_is_noticed(tmp_path, change, message
     change(path)
     with pytest.raises(tonearm.RecordError, match=message):
         indices_of(tonearm.Loader(data, 4))
+
+
+@pytest.mark.parametrize("read", [load_all, stream_all])
+def test_a_broken_example_under_a_good_checksum_is_an_error(tmp_path, read):
+    (path := tmp_path / "a").write_bytes(_native.frame(SOUND[12:100]))
+    with pytest.raises(tonearm.RecordError, match="not a well-formed"):
+        read(path)

@@ -104,6 +104,13 @@ def _alternates(rows: np.ndarray, channels: int) -> bool:
     return bool(gap > 0.05 * rows.std() or _steps(rows, 2 * channels) < _steps(rows, channels))
 
 
+def _is_ramp(values: np.ndarray) -> bool:
+    """One that runs through all the bytes is smooth however they are read, and so says nothing."""
+    with np.errstate(invalid="ignore"):
+        rises = np.diff(values[:4096].astype(np.float64))
+    return bool(rises.size and rises[0] != 0 and np.mean(rises == rises[0]) > 0.9)
+
+
 def _widths(pixels: int, tallest: int = _MOST_ASPECT) -> list[int]:
     low, high = int((pixels / tallest) ** 0.5), int((pixels * _MOST_ASPECT) ** 0.5)
     return [width for width in range(max(low, 4), high + 1) if pixels % width == 0]
@@ -122,7 +129,9 @@ def _clear_width(rows: np.ndarray, channels: int) -> int | None:
         s > steps[best] * (1.3 if w % best else 1.08) for w, s in steps.items() if w != best
     )
     beside = min(_steps(rows, (best + shift) * channels) for shift in (-2, 2))
-    return best if beats and beside > 1.08 * steps[best] else None
+    # A drawn pattern repeats almost exactly at many widths that are not its own.
+    is_pattern = steps[best] < 0.1 * _steps(rows, channels)
+    return best if beats and beside > 1.08 * steps[best] and not is_pattern else None
 
 
 def _holds_planes(rows: np.ndarray, width: int) -> bool | None:
@@ -151,7 +160,7 @@ def clear_reading(data: Sequence[bytes], dtype: str, channels: int | None = None
         )
         channels = 4 if has_alpha else 3 if _is_interleaved(rows, 3) else 1
     width = _clear_width(rows, channels)
-    if width is None or _alternates(rows, channels):
+    if width is None or _alternates(rows, channels) or _is_ramp(rows[0]):
         return None
     height = rows.shape[1] // channels // width
     planar = channels == 1 and _holds_planes(rows, width)
@@ -183,17 +192,16 @@ def likely_readings(data: Sequence[bytes], dtypes: Sequence[str]) -> list[Readin
 
 def has_sides_swapped(arrays: Sequence[np.ndarray]) -> bool:
     """Pillow gives a size as (width, height), and it often gets stored as (height, width)."""
-    stated = swapped = 0.0
+    steps = np.zeros((2, 3))
     for array in arrays[:16]:
         height, width, channels = array.shape
-        if min(height, width) >= 8:
+        if min(height, width) >= 8 and abs(height - width) > 2:
             row = as_rows([array.tobytes()], array.dtype.name)
-            stated, swapped = (
-                stated + _steps(row, width * channels),
-                swapped + _steps(row, height * channels),
-            )
-    turned = [array.reshape(*array.shape[1::-1], -1) for array in arrays]
-    return 1.5 * swapped < stated and not is_planar(turned) and not is_planar(arrays)
+            lags = np.add.outer([width, height], [-2, 0, 2]) * channels
+            steps += [[_steps(row, lag) for lag in three] for three in lags.tolist()]
+    # Only the true width is a dip: the pixel below is more alike than its neighbours are.
+    stated_dips, swapped_dips = (1.08 * at < min(before, after) for before, at, after in steps)
+    return bool(swapped_dips and not stated_dips and 1.5 * steps[1, 1] < steps[0, 1])
 
 
 def is_planar(arrays: Sequence[np.ndarray]) -> bool:
@@ -207,6 +215,8 @@ def is_planar(arrays: Sequence[np.ndarray]) -> bool:
             [sum(np.abs(np.diff(part, axis=a)).sum() for a in (0, 1)) for part in (corner, colour)]
         )
 
+    if _is_ramp(arrays[0].ravel()):
+        return False
     planes = [array.reshape(-1, *array.shape[:2]).transpose(1, 2, 0) for array in arrays]
     planar, interleaved = (np.sum(list(map(roughness, way)), axis=0) for way in (planes, arrays))
     return bool(1.25 * planar[0] < interleaved[0] and planar[1] < 2 * interleaved[1])

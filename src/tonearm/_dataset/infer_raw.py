@@ -22,6 +22,7 @@ _EXTENT_NAMES = (
 _SHAPE_NAME = re.compile(r"(.*[/_])?(shape|size|dims|dimensions)", re.IGNORECASE)
 _CHANNELS = (1, 3, 4)
 _CIFAR = Reading((32, 32, 3), "uint8", "HWC")
+_CIFAR_BYTES = 32 * 32 * 3
 
 
 class UnclearPixels(UsageError):
@@ -192,13 +193,15 @@ def _without_shape(stored: Stored, dtype: str | None, order: str | None) -> Read
         )
     reading = content_reading(stored, dtype)
     # CIFAR's own layout is the convention for this length, unless the content shows another.
-    if len(data[0]) == 3072 and dtype in (None, "uint8") and reading in (None, _CIFAR):
+    is_square = reading is None or reading.shape == _CIFAR.shape
+    if len(data[0]) == _CIFAR_BYTES and dtype in (None, "uint8") and is_square:
         arrays = [np.frombuffer(picture, np.uint8).reshape(_CIFAR.shape) for picture in data]
-        if order or reading or not evidence.is_planar(arrays):
-            if reading or evidence.item_size(data) == 1:
-                return _CIFAR._replace(order=order or "HWC")
-        else:
+        if order is None and evidence.is_planar(arrays):
             reading = _CIFAR._replace(order="CHW")
+        elif order or reading == _CIFAR or (reading is None and evidence.item_size(data) == 1):
+            return _CIFAR._replace(order=order or "HWC")
+        elif reading is None and stored.key == "image_raw":
+            reading = _CIFAR
     if reading is None:
         wide = [
             n

@@ -19,7 +19,9 @@ def other_payload(payload: bytes) -> str | None:
         ):
             return None
     except _native.BadRecord:
-        pass
+        # It begins as an Example does, so it is a broken one.
+        if payload.startswith(b"\x0a"):
+            return None
     if payload.startswith(b"\x09") and payload[9:10] in b"\x10\x1a\x22\x2a":
         return "TensorBoard events"
     text = payload[:1000].decode(errors="replace")[:-3]
