@@ -9,6 +9,8 @@ from support.records import write_records
 
 # Tests run on every CPU already, and download nothing.
 os.environ |= {"OMP_NUM_THREADS": "1", "HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
+# Otherwise JAX asks the cloud's metadata service whether there is a TPU.
+os.environ["JAX_PLATFORMS"] = "cpu"
 
 settings.register_profile(
     "seeded",

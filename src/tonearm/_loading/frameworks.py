@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import numpy.typing as npt
 
 from tonearm import _checks
@@ -34,9 +35,31 @@ class Torch(NumPy):
         return self.array(array if planar else array.transpose(0, 3, 1, 2))
 
 
+class Jax(NumPy):
+    def __init__(self, device: Any) -> None:
+        try:
+            import jax
+        except ImportError:
+            raise UsageError('framework="jax" needs JAX: pip install jax') from None
+        self._put = jax.device_put
+        self._device = jax.local_devices(backend=device)[0] if isinstance(device, str) else device
+
+    def array(self, array: npt.NDArray[Any]) -> Any:
+        if array.dtype == np.int64:
+            # JAX would drop the high bits without a word.
+            narrow = array.astype(np.int32)
+            if (lost := array[narrow != array]).size:
+                raise UsageError(f'{lost[0]:,} does not fit JAX\'s int32. Use framework="numpy".')
+            array = narrow
+        return self._put(array, self._device)
+
+    def images(self, array: npt.NDArray[Any], planar: bool) -> Any:
+        return self.array(array)
+
+
 def choose_framework(name: str, device: Any) -> NumPy:
-    if _checks.one_of("framework", name, ("numpy", "torch")) == "torch":
-        return Torch(device)
+    if _checks.one_of("framework", name, ("numpy", "torch", "jax")) != "numpy":
+        return Torch(device) if name == "torch" else Jax(device)
     if device not in (None, "cpu"):
-        raise UsageError(f'device={device!r} needs framework="torch".')
+        raise UsageError(f'device={device!r} needs framework="torch" or "jax".')
     return NumPy()

@@ -5,14 +5,13 @@ from contextlib import closing
 from typing import Any, Literal
 
 from tonearm import _checks, _native
-from tonearm._cpus import usable_cpus
 from tonearm._dataset.dataset import ON_ERROR, Dataset
 from tonearm._errors import UsageError, warn
 from tonearm._loading.assembly import Assembler
 from tonearm._loading.frameworks import choose_framework
 from tonearm._loading.hooks import Hooks
 from tonearm._loading.order import Batching, EpochOrder
-from tonearm._loading.ranks import check_ranks, resolve_ranks
+from tonearm._loading.ranks import check_ranks, resolve_ranks, share_of_cpus
 from tonearm._loading.read_ahead import ReadAhead
 from tonearm._loading.state import LARGEST_COUNT, State
 from tonearm._recipes.plan import Plan
@@ -33,9 +32,9 @@ class Loader:
         drop_last: Whether to leave out a last batch that is not full.
         fields: What a batch holds, from "image", "label", "index", "display" and "feature:KEY".
         one_hot: Whether labels are float32 rows, `dataset.num_classes` wide.
-        framework: "numpy" for N×H×W×C arrays, or "torch" for N×C×H×W tensors.
+        framework: "numpy" or "jax" for N×H×W×C arrays, or "torch" for N×C×H×W tensors.
         channels_last: False lays images out as contiguous N×C×H×W.
-        device: Where PyTorch tensors are moved.
+        device: Where PyTorch's or JAX's arrays are put.
         threads: By default, one for each CPU that this process may use.
         rank: This process's number, by default from PyTorch's process group.
         world_size: The number of processes that share each epoch.
@@ -57,7 +56,7 @@ class Loader:
         drop_last: bool = False,
         fields: Sequence[str] = ("image", "label"),
         one_hot: bool = False,
-        framework: Literal["numpy", "torch"] = "numpy",
+        framework: Literal["numpy", "torch", "jax"] = "numpy",
         channels_last: bool = True,
         device: Any = None,
         threads: int | None = None,
@@ -84,7 +83,7 @@ class Loader:
         self._shuffle = _checks.switch("shuffle", shuffle)
         self._seed = _checks.seed(seed)
         self._threads = _checks.whole_number(
-            "threads", usable_cpus() if threads is None else threads, 1, _MOST_THREADS
+            "threads", share_of_cpus() if threads is None else threads, 1, _MOST_THREADS
         )
         self._ranks = rank, world_size
         self._order = order

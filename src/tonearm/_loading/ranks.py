@@ -4,6 +4,7 @@ import os
 import sys
 
 from tonearm import _checks
+from tonearm._cpus import usable_cpus
 from tonearm._errors import UsageError
 
 
@@ -36,3 +37,19 @@ def resolve_ranks(rank: int | None, world_size: int | None) -> tuple[int, int]:
             "loader, or pass rank and world_size. world_size=1 reads everything here."
         )
     return 0, 1
+
+
+def share_of_cpus() -> int:
+    """Ranks on one machine divide its CPUs, unless a launcher has already given each its own."""
+    local_ranks = os.environ.get("LOCAL_WORLD_SIZE", "")
+    if not local_ranks.isdecimal() or int(local_ranks) < 2:
+        return usable_cpus()
+    is_pinned = hasattr(os, "sched_getaffinity") and os.sched_getaffinity(0) != _parents_cpus()
+    return usable_cpus() if is_pinned else max(usable_cpus() // int(local_ranks), 1)
+
+
+def _parents_cpus() -> set[int]:
+    try:
+        return os.sched_getaffinity(os.getppid())
+    except OSError:
+        return os.sched_getaffinity(0)

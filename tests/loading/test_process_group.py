@@ -1,0 +1,60 @@
+"""Real processes under torchrun, on the loopback interface."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+
+import pytest
+
+import tonearm
+
+pytest.importorskip("torch")
+
+SCRIPT = """
+import json, sys, torch, torch.distributed as dist, tonearm
+# Made before the group exists, as frameworks do.
+data = tonearm.Dataset(sys.argv[1])
+loader = tonearm.Loader(data, 4, shuffle=True, fields=("index",), framework="torch")
+dist.init_process_group("gloo")
+seen, states = [], []
+for (indices,) in loader:
+    # This would hang if one rank had a batch more than the other.
+    dist.all_reduce(torch.ones(1))
+    seen.append(indices.tolist())
+    states.append(loader.state_dict())
+with open(f"{sys.argv[2]}/{dist.get_rank()}.json", "w") as file:
+    json.dump([seen, states, loader._threads], file)
+dist.destroy_process_group()
+"""
+
+
+def test_ranks_share_the_epoch_the_state_and_the_cpus(photos, photo_folder, tmp_path):
+    (script := tmp_path / "script.py").write_text(SCRIPT)
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    flags = ["--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}"]
+    command = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        *flags,
+        script,
+        photo_folder,
+        tmp_path,
+    ]
+    loopback = {"GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0"}
+    result = subprocess.run(command, capture_output=True, text=True, env=os.environ | loopback)
+    assert result.returncode == 0, result.stderr
+
+    (first, states, threads), (second, same_states, _) = (
+        json.loads((tmp_path / f"{rank}.json").read_text()) for rank in (0, 1)
+    )
+    assert sorted(index for batch in first + second for index in batch) == list(range(45))
+    assert states == same_states
+    alone = tonearm.Loader(photos, 45, shuffle=True, fields=("index",))
+    assert threads == max(alone._threads // 2, 1)
+    alone.load_state_dict(states[1])
+    ((rest,),) = alone
+    assert sorted(rest) == sorted(index for batch in first[2:] + second[2:] for index in batch)
