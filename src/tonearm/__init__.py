@@ -4,15 +4,15 @@ import importlib
 from typing import TYPE_CHECKING
 
 from tonearm import ops
-from tonearm._dataset.dataset import Dataset
-from tonearm._dataset.examples import read_examples
 from tonearm._errors import RecordError, TonearmError, TonearmWarning, UsageError
-from tonearm._loading.loader import Loader
-from tonearm._records.writer import Writer
 
 if TYPE_CHECKING:
+    from tonearm._dataset.dataset import Dataset
+    from tonearm._dataset.examples import read_examples
+    from tonearm._loading.loader import Loader
     from tonearm._packing.pack import pack
     from tonearm._packing.result import PackResult
+    from tonearm._records.writer import Writer
     from tonearm._training.evaluate import evaluate
     from tonearm._training.predict import predict
     from tonearm._training.results import EvalResult, PredictResult, TrainResult
@@ -42,6 +42,10 @@ __all__ = [
 
 # Imported on first use, to keep `import tonearm` quick.
 _LAZY = {
+    "Dataset": "tonearm._dataset.dataset",
+    "Loader": "tonearm._loading.loader",
+    "Writer": "tonearm._records.writer",
+    "read_examples": "tonearm._dataset.examples",
     "pack": "tonearm._packing.pack",
     "PackResult": "tonearm._packing.result",
     "train": "tonearm._training.train",
@@ -55,7 +59,8 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> object:
         if name not in _LAZY:
             raise AttributeError(f"module 'tonearm' has no attribute {name!r}")
-        return getattr(importlib.import_module(_LAZY[name]), name)
+        globals()[name] = getattr(importlib.import_module(_LAZY[name]), name)
+        return globals()[name]
 
     def __dir__() -> list[str]:
         return __all__

@@ -131,5 +131,5 @@ def test_threads_respect_a_containers_quota(tmp_path, monkeypatch, quota, cpus):
 
 def test_importing_loads_nothing_heavy():
     heavy = ["torch", "tensorflow", "PIL", "typer", "rich", "fsspec"]
-    code = f"import sys, tonearm; print([name for name in {heavy} if name in sys.modules])"
+    code = f"import sys, tonearm; tonearm.Loader; print([n for n in {heavy} if n in sys.modules])"
     assert run_python(code).stdout == "[]\n"
