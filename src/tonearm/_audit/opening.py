@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tonearm._dataset.dataset import Dataset
+from tonearm._dataset.sample import scattered
 from tonearm._dataset.sources import Source, select_shards, shards_by_split
 from tonearm._errors import TonearmError, TonearmWarning
 from tonearm._records.indexing import index_shards
@@ -60,7 +61,4 @@ def open_splits(source: Source, split: str | None, options: Mapping[str, Any]) -
 
 
 def spread(count: int, most: int) -> list[int]:
-    """Up to `most` positions from all over, in steps that follow no period in the data."""
-    if count <= most:
-        return list(range(count))
-    return sorted({int(step * 0.6180339887498949 % 1 * count) for step in range(most)})
+    return sorted(scattered(count, most))

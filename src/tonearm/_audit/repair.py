@@ -122,7 +122,7 @@ def _copy_shard(table: RecordTable, number: int, lost: Mapping[int, Problem], ta
     deflater = zlib.compressobj(wbits=WINDOW_BITS[compression]) if compression else None
     target.parent.mkdir(parents=True, exist_ok=True)
     with replacing(target) as file:
-        for record in range(table.starts[number], [*table.starts, len(table)][number + 1]):
+        for record in table.records_of(number):
             if record in lost:
                 continue
             try:

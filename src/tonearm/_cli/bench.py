@@ -7,7 +7,7 @@ import typer
 
 import tonearm
 from tonearm._cli import options
-from tonearm._cli.terminal import print_json, working
+from tonearm._cli.terminal import print_result, working
 from tonearm._loading.timing import Timing, time_loader
 
 _SMALL_SIDE = 64
@@ -47,7 +47,7 @@ def bench(
     )
     with working("Loading"):
         timing = time_loader(loader, seconds)
-    print_json(timing) if json else print(describe_timing(timing))
+    print_result(timing, json, describe_timing)
 
 
 def describe_timing(timing: Timing) -> str:

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 import tonearm
-from tonearm._cli.terminal import print_json
+from tonearm._cli.terminal import print_result
 
 Data = Annotated[list[str], typer.Argument(help="TFRecord files, a folder of them, or a glob.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
@@ -32,8 +32,7 @@ def call(
     """Run the function whose keywords are a command's flags, and print its result."""
     keywords = {**flags, "shape": parse_shape(flags["shape"])}
     as_json = keywords.pop("json")
-    result = function(**keywords)
-    print_json(result) if as_json else print(summary(result))
+    print_result(function(**keywords), as_json, summary)
 
 
 def parse_shape(text: str | None) -> tuple[int, ...] | None:

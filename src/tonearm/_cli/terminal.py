@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import re
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -50,5 +51,5 @@ def print_json(result: Any) -> None:
     print(json.dumps(plain, indent=2))
 
 
-def print_result(result: Any, as_json: bool) -> None:
-    print_json(result) if as_json else print(result)
+def print_result(result: Any, as_json: bool, summary: Callable[[Any], str] = str) -> None:
+    print_json(result) if as_json else print(summary(result))

@@ -12,14 +12,13 @@ _RECORDS_A_SHARD = 4
 
 
 def require_agreement(table: RecordTable, pixels: Pixels) -> None:
-    ends = [*table.starts[1:], len(table)]
-    filled = [n for n, end in enumerate(ends) if end > table.starts[n]]
+    filled = [n for n in range(len(table.shards)) if table.records_of(n)]
     shapes: dict[tuple[int, ...], str] = {}
     is_fixed = pixels.raw and bool(pixels.extents[0].key)
     for number in filled[:: len(filled) // _MOST_SHARDS + 1] if len(filled) > 1 else []:
-        path, start, end = table.shards[number].path, table.starts[number], ends[number]
+        path, records = table.shards[number].path, table.records_of(number)
         examples: list[Example] = []
-        for record in range(start, end, (end - start) // _RECORDS_A_SHARD or 1):
+        for record in records[:: len(records) // _RECORDS_A_SHARD or 1]:
             with suppress(RecordError):
                 examples.append(table.example(record))
             if examples and not is_fixed and pixels.key in examples[-1]:

@@ -47,7 +47,7 @@ def open_table(shards: list[Path], skip: bool) -> RecordTable:
         if place.record == 0 and not starts_with_record(read_head(place.shard)):
             advice = f"If this is a TFRecord file at all, its start is damaged. {advice}"
         raise table.error(record, table.damage[record], advice)
-    warn_of_empty(shards, np.diff([*table.starts, len(table)]).tolist())
+    warn_of_empty(shards, [len(table.records_of(n)) for n in range(len(shards))])
     return table
 
 

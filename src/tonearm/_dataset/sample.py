@@ -16,14 +16,17 @@ _MOST_BYTES = 32 << 20
 _RECORDS_FOR_A_KEY = 2000
 
 
+def scattered(count: int, most: int) -> list[int]:
+    """Up to `most` different positions below `count`, from all over."""
+    if count <= most:
+        return list(range(count))
+    # Golden-ratio steps never fall in with a period in the data, such as its classes.
+    return list(dict.fromkeys(int(step * 0.6180339887498949 % 1 * count) for step in range(most)))
+
+
 def _spread(table: RecordTable, count: int) -> Iterator[Example]:
     """Any prefix covers the set evenly. A bad record is left for its own read to report."""
-    if len(table) <= count:
-        records = list(range(len(table)))
-    else:
-        # Golden-ratio steps never fall in with a period in the data, such as its classes.
-        fractions = np.arange(count) * 0.6180339887498949 % 1
-        records = list(dict.fromkeys((fractions * len(table)).astype(np.int64).tolist()))
+    records = scattered(len(table), count)
     errors = []
     for record in records:
         try:

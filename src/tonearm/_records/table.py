@@ -39,6 +39,10 @@ class RecordTable:
     def __len__(self) -> int:
         return len(self.native)
 
+    def records_of(self, shard: int) -> range:
+        is_last = shard + 1 == len(self.starts)
+        return range(self.starts[shard], len(self) if is_last else self.starts[shard + 1])
+
     # The index travels too, so that another process numbers the records as this one does.
     def __reduce__(self) -> tuple[Any, ...]:
         return RecordTable, (list(self._indexed()),)
