@@ -8,18 +8,25 @@ EDITABLE := PATH="$(CURDIR)/$(BIN):$$PATH" $(PIP) install --quiet --no-build-iso
     -Cbuild-dir=build -Ccmake.define.TONEARM_WERROR=$(WERROR) --editable
 NATIVE := $(wildcard native/*/*.?pp)
 
-.PHONY: demo test test-tensorflow test-dali test-slim lint format bench clean
+.PHONY: demo test test-tensorflow test-dali test-slim test-gpu lint format bench clean
 .PRECIOUS: .venv/group-% .venvs/%/ready
 
 demo: .venv/built
 	$(BIN)/tonearm demo
 
 test: .venv/built .venv/group-test .venvs/tensorflow/ready
-	$(BIN)/python -m pytest -q -n auto --maxprocesses 8
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist loadgroup
 
 # Only the comparisons with one other program. `make test` skips DALI's and Slim's until then.
 test-tensorflow test-dali test-slim: test-%: .venv/built .venv/group-test .venvs/%/ready
 	$(BIN)/python -m pytest -q tests/oracles -k '$(subst tensorflow,tensorflow or tf_data,$*)'
+
+# Checks CUDA batches against the CPU's, trains on the GPU, and times it beside PyTorch's loader.
+test-gpu: .venv/built .venv/group-test
+	$(BIN)/python -c "import torch; assert torch.cuda.is_available(), 'there is no CUDA device'"
+	$(BIN)/python -m pytest -q tests/loading/test_device.py
+	$(BIN)/tonearm demo
+	$(BIN)/python benchmarks/gpu.py $(RECORDS)
 
 lint: .venv/built .venv/group-lint
 	$(BIN)/ruff format --check
@@ -35,6 +42,8 @@ format: .venv/group-lint
 bench: .venv/built .venv/group-peer .venvs/tensorflow/ready .venvs/dali/ready
 	$(BIN)/python benchmarks/loading.py
 	$(BIN)/python benchmarks/memory.py
+	$(BIN)/python benchmarks/remote.py
+	$(BIN)/python benchmarks/ordering.py
 	$(BIN)/python benchmarks/packing.py
 	$(BIN)/python benchmarks/auditing.py
 	$(BIN)/python benchmarks/accuracy.py

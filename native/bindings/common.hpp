@@ -49,6 +49,7 @@ template <typename T> nb::object to_numpy(std::vector<T> values) {
 }
 
 void bind_records(nb::module_ &module);
+void bind_fetching(nb::module_ &module);
 void bind_recipes(nb::module_ &module);
 void bind_loading(nb::module_ &module);
 void bind_packing(nb::module_ &module);

@@ -1,12 +1,14 @@
 #include "bindings/python_host.hpp"
+#include "loading/block_shuffle.hpp"
 #include "loading/queue.hpp"
-#include "loading/shuffle.hpp"
 
 namespace tonearm {
 namespace {
 
 using ExtentTuple = std::tuple<nb::bytes, size_t, int64_t>;
 using Occurrences = std::optional<Vector<int64_t>>;
+// Records that are in memory already, and which of these holds each slot's.
+using Fetched = std::optional<std::pair<std::vector<std::shared_ptr<Frames>>, Vector<int64_t>>>;
 
 std::string to_string(const nb::bytes &bytes) { return std::string(as_text(view(bytes))); }
 
@@ -25,20 +27,42 @@ nb::object shuffled(uint64_t count, uint64_t seed, uint64_t epoch, uint64_t star
   return to_numpy(std::move(positions));
 }
 
+nb::object block_shuffled(uint64_t count, uint64_t block, uint64_t seed, uint64_t epoch,
+                          const Vector<int64_t> &positions) {
+  const BlockShuffle shuffle(std::max<uint64_t>(count, 1), std::max<uint64_t>(block, 1), seed,
+                             epoch);
+  std::vector<int64_t> places = to_vector(positions);
+  for (int64_t &place : places) {
+    if (uint64_t(place) >= count)
+      throw std::out_of_range("the position lies outside the epoch");
+    place = int64_t(shuffle(uint64_t(place)));
+  }
+  return to_numpy(std::move(places));
+}
+
 std::shared_ptr<Batch> new_batch(const Job &job, const Vector<int64_t> &records, uint64_t seed,
-                                 uint64_t epoch, const Occurrences &occurrences) {
+                                 uint64_t epoch, const Occurrences &occurrences,
+                                 const Fetched &fetched) {
+  if (fetched && fetched->second.size() != records.size())
+    throw std::invalid_argument("each record needs one holder");
   if (occurrences && occurrences->size() != records.size())
     throw std::invalid_argument("each record needs one occurrence");
   std::vector<Slot> slots(records.size());
   for (size_t i = 0; i < slots.size(); ++i) {
     slots[i].record = records(i);
     slots[i].sample_key = sample_key(seed, epoch, records(i), occurrences ? (*occurrences)(i) : 0);
+    if (fetched)
+      slots[i].frames = fetched->first.at(size_t(fetched->second(i))).get();
   }
-  return std::make_shared<Batch>(std::move(slots), job.column_keys.size());
+  const auto batch = std::make_shared<Batch>(std::move(slots), job.column_keys.size());
+  if (fetched)
+    batch->fetched = fetched->first;
+  return batch;
 }
 
-std::shared_ptr<Batch> run_here(const Job &job, const Vector<int64_t> &records, nb::handle hooks) {
-  const auto batch = new_batch(job, records, 0, 0, std::nullopt);
+std::shared_ptr<Batch> run_here(const Job &job, const Vector<int64_t> &records, nb::handle hooks,
+                                const Fetched &fetched) {
+  const auto batch = new_batch(job, records, 0, 0, std::nullopt, fetched);
   PythonHost host(hooks);
   const WithoutGil unlocked;
   Worker worker(job, nullptr, host);
@@ -131,7 +155,7 @@ void bind_job(nb::module_ &module) {
           },
           "table"_a, "layout"_a.none(), "plan"_a, "columns"_a, "display"_a, "planar"_a,
           nb::keep_alive<1, 2>())
-      .def("run", run_here);
+      .def("run", run_here, "records"_a, "hooks"_a, "fetched"_a = nb::none());
 }
 
 void bind_batch(nb::module_ &module) {
@@ -177,10 +201,10 @@ void bind_queue(nb::module_ &module) {
       .def(
           "submit",
           [](Queue &queue, const Vector<int64_t> &records, uint64_t seed, uint64_t epoch,
-             const Occurrences &occurrences) {
-            queue.submit(new_batch(queue.job(), records, seed, epoch, occurrences));
+             const Occurrences &occurrences, const Fetched &fetched) {
+            queue.submit(new_batch(queue.job(), records, seed, epoch, occurrences, fetched));
           },
-          "records"_a, "seed"_a, "epoch"_a, "occurrences"_a.none())
+          "records"_a, "seed"_a, "epoch"_a, "occurrences"_a.none(), "fetched"_a.none())
       .def(
           "take",
           [](Queue &queue, int milliseconds) {
@@ -202,6 +226,11 @@ void bind_queue(nb::module_ &module) {
 
 void bind_loading(nb::module_ &module) {
   module.def("shuffled", shuffled);
+  module.def("block_shuffled", block_shuffled);
+  std::vector<uint64_t> lanes;
+  for (uint64_t position = 0; position < BlockShuffle::lanes; ++position)
+    lanes.push_back(BlockShuffle::lane_of(position));
+  module.attr("LANE_OF") = lanes;
   module.def("sample_key", sample_key);
   module.def("parse_tensor", [](const nb::bytes &message) {
     const auto [number, dimensions, content] = parse_tensor(view(message));

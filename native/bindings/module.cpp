@@ -20,6 +20,7 @@ NB_MODULE(_native, module) {
   });
 
   bind_records(module);
+  bind_fetching(module);
   bind_recipes(module);
   bind_loading(module);
   bind_packing(module);

@@ -14,12 +14,43 @@ nb::tuple to_python(ShardIndex index) {
                         index.damage);
 }
 
-nb::tuple scan(const nb::bytes &path, bool check_payloads, const nb::callable &checkpoint) {
-  const std::string name(as_text(view(path)));
+// An object with `size`, `is_remote`, `read(offset, count)` and `refetch(attempt)`.
+class PythonSource final : public Source {
+public:
+  explicit PythonSource(nb::handle reader)
+      : reader_(reader), size_(nb::cast<uint64_t>(reader.attr("size"))),
+        is_remote_(nb::cast<bool>(reader.attr("is_remote"))) {}
+
+  uint64_t size() const override { return size_; }
+  bool is_remote() const override { return is_remote_; }
+  Bytes read(uint64_t offset, std::span<uint8_t> into) const override {
+    const WithGil locked;
+    const auto reply = nb::cast<nb::bytes>(reader_.attr("read")(offset, into.size()));
+    const size_t size = std::min(reply.size(), into.size());
+    std::memcpy(into.data(), reply.data(), size);
+    return into.first(size);
+  }
+  bool refetch(int attempt) const override {
+    const WithGil locked;
+    return nb::cast<bool>(reader_.attr("refetch")(attempt));
+  }
+
+private:
+  nb::handle reader_;
+  uint64_t size_;
+  bool is_remote_;
+};
+
+nb::tuple scan(nb::handle shard, bool check_payloads, const nb::callable &checkpoint) {
+  std::unique_ptr<Source> source;
+  if (nb::isinstance<nb::bytes>(shard))
+    source = std::make_unique<File>(std::string(as_text(view(nb::borrow<nb::bytes>(shard)))));
+  else
+    source = std::make_unique<PythonSource>(shard);
   ShardIndex index;
   {
     const WithoutGil unlocked;
-    index = scan_shard(name, check_payloads, [&] {
+    index = scan_shard(*source, check_payloads, [&] {
       const WithGil locked;
       checkpoint();
     });
@@ -97,9 +128,9 @@ void bind_table(nb::module_ &module) {
   nb::class_<Table>(module, "Table")
       .def(nb::init<>())
       .def("add",
-           [](Table &table, const nb::bytes &path, const Vector<uint64_t> &offsets,
+           [](Table &table, const nb::bytes &path, bool is_local, const Vector<uint64_t> &offsets,
               const Vector<uint32_t> &checksums, Damage damage) {
-             table.add(std::string(as_text(view(path))),
+             table.add(std::string(as_text(view(path))), is_local,
                        {to_vector(offsets), to_vector(checksums), std::move(damage)});
            })
       .def("__len__", &Table::size)

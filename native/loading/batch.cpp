@@ -34,7 +34,8 @@ void Worker::fill(Batch &batch, size_t slot) {
 
 void Worker::fill_or_throw(Batch &batch, size_t slot) {
   Slot &sample = batch.slots[slot];
-  example_.parse(reader_.read(sample.record));
+  example_.parse(sample.frames ? sample.frames->payload(sample.record)
+                               : reader_.read(sample.record));
   for (size_t column = 0; column < job_.column_keys.size(); ++column)
     batch.columns[column][slot] = to_cell(example_.get(job_.column_keys[column]));
   if (!job_.layout)

@@ -7,7 +7,7 @@
 #include "loading/blocks.hpp"
 #include "loading/layout.hpp"
 #include "recipes/plan.hpp"
-#include "records/table.hpp"
+#include "records/frames.hpp"
 
 namespace tonearm {
 
@@ -50,6 +50,8 @@ struct Cell {
 struct Slot {
   int64_t record;
   uint64_t sample_key;
+  // Without these, the record is read from its file.
+  const Frames *frames = nullptr;
   Shape shape;
   std::exception_ptr error;
 };
@@ -59,6 +61,7 @@ struct Batch {
       : slots(std::move(new_slots)), columns(column_count, std::vector<Cell>(slots.size())) {}
 
   std::vector<Slot> slots;
+  std::vector<std::shared_ptr<Frames>> fetched;
   std::vector<std::vector<Cell>> columns;
   Stack images, displays;
 };

@@ -4,21 +4,20 @@
 #include <string>
 #include <utility>
 
-#include "base/bytes.hpp"
+#include "records/source.hpp"
 
 namespace tonearm {
 
-class File {
+class File final : public Source {
 public:
   // Throws Refusal: a missing file or a full descriptor table says nothing about one record.
   explicit File(const std::string &path);
   File(const File &) = delete;
   File &operator=(const File &) = delete;
-  ~File();
+  ~File() override;
 
-  uint64_t size() const;
-  // Fills `into` unless the file ends first, and returns the bytes that were read.
-  Bytes read(uint64_t offset, std::span<uint8_t> into) const;
+  uint64_t size() const override;
+  Bytes read(uint64_t offset, std::span<uint8_t> into) const override;
 
 private:
   int descriptor_;

@@ -5,7 +5,6 @@
 #include "base/buffer.hpp"
 #include "base/limits.hpp"
 #include "records/crc32c.hpp"
-#include "records/file.hpp"
 #include "records/framing.hpp"
 
 namespace tonearm {
@@ -18,14 +17,18 @@ constexpr int reads_between_checkpoints = 256;
 
 class Scanner {
 public:
-  Scanner(const std::string &path, bool check_payloads, const std::function<void()> &checkpoint)
-      : file_(path), size_(file_.size()), check_payloads_(check_payloads), checkpoint_(checkpoint) {
-  }
+  Scanner(const Source &source, bool check_payloads, const std::function<void()> &checkpoint)
+      : source_(source), size_(source.size()), check_payloads_(check_payloads),
+        checkpoint_(checkpoint) {}
 
   ShardIndex run() {
     uint64_t at = 0;
-    while (at < size_)
+    while (at < size_) {
+      for (int attempt = 0; source_.is_remote() && !is_sound(at) && source_.refetch(attempt);
+           ++attempt)
+        held_ = {};
       at = take_record(at);
+    }
     index_.offsets.push_back(size_);
     return std::move(index_);
   }
@@ -89,6 +92,14 @@ private:
     return end;
   }
 
+  // Leaves the whole frame held, so that what is then taken from it is what was checked.
+  bool is_sound(uint64_t at) {
+    const auto length = stated_length(view(at, header_bytes));
+    if (!length || !fits(at, *length) || *length > limits::record_bytes)
+      return false;
+    return stated_length(view(at, *length + framing_bytes)) && payload_matches(at, *length);
+  }
+
   bool fits(uint64_t at, uint64_t length) const {
     return size_ - at >= framing_bytes && length <= size_ - at - framing_bytes;
   }
@@ -119,14 +130,14 @@ private:
       if (++reads_ % reads_between_checkpoints == 0)
         checkpoint_();
       const size_t wanted = std::min<uint64_t>(std::max(count, read_ahead_), size_ - at);
-      held_ = file_.read(at, {buffer_.reserve(wanted), wanted});
+      held_ = source_.read(at, {buffer_.reserve(wanted), wanted});
       held_from_ = at;
     }
     const Bytes rest = held_.subspan(at - held_from_);
     return rest.first(std::min(count, rest.size()));
   }
 
-  File file_;
+  const Source &source_;
   const uint64_t size_;
   const bool check_payloads_;
   const std::function<void()> &checkpoint_;
@@ -139,9 +150,9 @@ private:
 
 } // namespace
 
-ShardIndex scan_shard(const std::string &path, bool check_payloads,
+ShardIndex scan_shard(const Source &source, bool check_payloads,
                       const std::function<void()> &checkpoint) {
-  return Scanner(path, check_payloads, checkpoint).run();
+  return Scanner(source, check_payloads, checkpoint).run();
 }
 
 } // namespace tonearm

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "base/bytes.hpp"
+#include "records/source.hpp"
 
 namespace tonearm {
 
@@ -21,7 +21,7 @@ struct ShardIndex {
 
 // Reads only the frames' headers and footers unless `check_payloads`.
 // `checkpoint` is called now and then, and may throw to end the scan.
-ShardIndex scan_shard(const std::string &path, bool check_payloads,
+ShardIndex scan_shard(const Source &source, bool check_payloads,
                       const std::function<void()> &checkpoint);
 
 } // namespace tonearm

@@ -19,20 +19,36 @@ int64_t file_allowance() {
 
 } // namespace
 
-void Table::add(std::string path, ShardIndex index) {
+void Table::add(std::string path, bool is_local, ShardIndex index) {
   if (index.offsets.size() != index.checksums.size() + 1 ||
       !std::is_sorted(index.offsets.begin(), index.offsets.end()))
     throw std::invalid_argument("an index needs rising offsets, one more than its checksums");
   ends_.push_back(size() + int64_t(index.checksums.size()));
   bytes_ += index.offsets.back();
-  shards_.push_back({std::move(path), std::move(index)});
+  shards_.push_back({std::move(path), is_local, std::move(index)});
 }
 
 Table::Place Table::locate(int64_t record) const {
   if (record < 0 || record >= size())
     throw std::out_of_range("there is no record " + std::to_string(record));
   const size_t shard = std::upper_bound(ends_.begin(), ends_.end(), record) - ends_.begin();
-  return {shard, size_t(record - (shard ? ends_[shard - 1] : 0))};
+  return {shard, size_t(record - first_record(shard))};
+}
+
+const std::string *Table::known_damage(Place place) const {
+  const auto &damage = shards_[place.shard].index.damage;
+  const auto known = damage.find(place.position);
+  return known == damage.end() ? nullptr : &known->second;
+}
+
+Bytes Table::checked_payload(Place place, Bytes frame) const {
+  const ShardIndex &index = shards_[place.shard].index;
+  if (frame.size() < index.offsets[place.position + 1] - index.offsets[place.position])
+    throw BadRecord("the file has been cut short since it was opened");
+  const Bytes payload = unframe(frame);
+  if (load<uint32_t>(frame.last(footer_bytes).data()) != index.checksums[place.position])
+    throw BadRecord("the file has changed since it was opened");
+  return payload;
 }
 
 OpenFiles::OpenFiles(const Table &table)
@@ -70,9 +86,8 @@ const File &RecordReader::file(size_t shard) {
 
 Bytes RecordReader::read(int64_t record) {
   const Table::Place place = table_.locate(record);
-  const auto &damage = table_.shards()[place.shard].index.damage;
-  if (const auto known = damage.find(place.position); known != damage.end())
-    throw BadRecord(known->second);
+  if (const std::string *damage = table_.known_damage(place))
+    throw BadRecord(*damage);
   try {
     return read_once(place);
   } catch (const BadRecord &) {
@@ -82,16 +97,13 @@ Bytes RecordReader::read(int64_t record) {
 }
 
 Bytes RecordReader::read_once(Table::Place place) {
-  const ShardIndex &index = table_.shards()[place.shard].index;
-  const uint64_t start = index.offsets[place.position];
-  const size_t size = index.offsets[place.position + 1] - start;
-  const Bytes frame = file(place.shard).read(start, {buffer_.reserve(size), size});
-  if (frame.size() < size)
-    throw BadRecord("the file has been cut short since it was opened");
-  const Bytes payload = unframe(frame);
-  if (load<uint32_t>(frame.last(footer_bytes).data()) != index.checksums[place.position])
-    throw BadRecord("the file has changed since it was opened");
-  return payload;
+  const uint64_t *offsets = &table_.shards()[place.shard].index.offsets[place.position];
+  return table_.checked_payload(place, read_range(place.shard, offsets[0], offsets[1]));
+}
+
+Bytes RecordReader::read_range(size_t shard, uint64_t start, uint64_t stop) {
+  const size_t size = stop - start;
+  return file(shard).read(start, {buffer_.reserve(size), size});
 }
 
 } // namespace tonearm

@@ -14,17 +14,24 @@ class Table {
 public:
   struct Shard {
     std::string path;
+    // If not, `path` is at most a mirror with holes, and Python fetches the records.
+    bool is_local;
     ShardIndex index;
   };
   struct Place {
     size_t shard, position;
   };
 
-  void add(std::string path, ShardIndex index);
+  void add(std::string path, bool is_local, ShardIndex index);
   int64_t size() const { return ends_.empty() ? 0 : ends_.back(); }
   uint64_t bytes() const { return bytes_; }
   const std::vector<Shard> &shards() const { return shards_; }
+  int64_t first_record(size_t shard) const { return shard ? ends_[shard - 1] : 0; }
   Place locate(int64_t record) const;
+  // Null if the scan found none.
+  const std::string *known_damage(Place place) const;
+  // Throws BadRecord unless `frame` is sound, and is the record that was indexed there.
+  Bytes checked_payload(Place place, Bytes frame) const;
 
 private:
   std::vector<Shard> shards_;
@@ -56,6 +63,8 @@ public:
 
   // The checked payload, which lies in a Buffer and is valid until the next call.
   Bytes read(int64_t record);
+  // Unchecked, and short where the file ends.
+  Bytes read_range(size_t shard, uint64_t start, uint64_t stop);
 
 private:
   const File &file(size_t shard);

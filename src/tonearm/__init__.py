@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from tonearm._dataset.dataset import Dataset
     from tonearm._dataset.examples import read_examples
     from tonearm._loading.loader import Loader
+    from tonearm._loading.ray_source import to_ray
     from tonearm._packing.pack import pack
     from tonearm._packing.result import PackResult
     from tonearm._records.writer import Writer
@@ -37,6 +38,7 @@ __all__ = [
     "pack",
     "predict",
     "read_examples",
+    "to_ray",
     "train",
 ]
 
@@ -44,6 +46,7 @@ __all__ = [
 _LAZY = {
     "Dataset": "tonearm._dataset.dataset",
     "Loader": "tonearm._loading.loader",
+    "to_ray": "tonearm._loading.ray_source",
     "Writer": "tonearm._records.writer",
     "read_examples": "tonearm._dataset.examples",
     "pack": "tonearm._packing.pack",

@@ -1,6 +1,7 @@
 """Checks on arguments, which name the argument when they fail."""
 
 import numbers
+import re
 from collections.abc import Collection
 from typing import Any
 
@@ -27,6 +28,19 @@ def real_number(name: str, value: Any, least: float = -1e30, most: float = 1e30)
     if not least <= number <= most:
         raise UsageError(f"{name} must be from {least:g} to {most:g}, not {value!r}.")
     return int(value) if isinstance(value, numbers.Integral) else float(number)
+
+
+def byte_count(name: str, value: object) -> int:
+    """A number, or text such as "20 GB"."""
+    if not isinstance(value, str):
+        return whole_number(
+            name, int(value) if isinstance(value, float) and value.is_integer() else value, 0
+        )
+    parts = re.fullmatch(r"\s*([0-9]+(?:\.[0-9]+)?)\s*(?:([kmgt])(i?))?b?\s*", value.lower())
+    if parts is None:
+        raise UsageError(f'{name} must be a number of bytes, or such as "20 GB", not {value!r}.')
+    power = " kmgt".index(parts[2] or " ")
+    return int(float(parts[1]) * (1024 if parts[3] else 1000) ** power)
 
 
 def seed(value: object) -> int:

@@ -12,14 +12,14 @@ from tonearm._errors import TonearmError
 
 
 @contextmanager
-def replacing(path: Path, *, durable: bool = True) -> Iterator[BinaryIO]:
+def replacing(path: Path, *, durable: bool = True, buffering: int = -1) -> Iterator[BinaryIO]:
     """Write under a hidden name, and rename to `path` if the block succeeds.
 
     `durable` waits for the disk, so that a power cut cannot leave an empty file in place.
     """
     temporary = path.with_name(f".{path.name[:100]}.{os.urandom(6).hex()}.tmp")
     try:
-        with temporary.open("xb") as file:
+        with temporary.open("xb", buffering) as file:
             yield file
             file.flush()
             if durable:

@@ -6,9 +6,9 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def progress_bar(what: str, total: int | None) -> Iterator[Callable[..., None]]:
+def progress_bar(what: str, total: int | None, shown: bool = True) -> Iterator[Callable[..., None]]:
     """Gives `advance(count, note="")`, which moves the bar and sets the text below it."""
-    if not (sys.stderr and sys.stderr.isatty()):
+    if not (shown and sys.stderr and sys.stderr.isatty()):
         yield lambda count, note="": None
         return
     from rich import progress

@@ -137,7 +137,10 @@ def test_a_generator_of_every_kind_of_image(src, out):
     assert tonearm.pack(iter(pairs), out).classes == ["w", "x", "y"]
     expected = [(a, 1), (b, 2), (c, 1), (picture_for("d.png"), -1), (a[..., [0, 0, 0]], 0)]
     assert contents(tonearm.Dataset(out)) == contents(expected)
-    assert sorted(path.name for path in (out / ".tonearm").iterdir()) == ["manifest.json"]
+    assert sorted(path.name for path in (out / ".tonearm").iterdir()) == [
+        "manifest.json",
+        "train-00000-of-00001.tfrecord.index",
+    ]
 
 
 def test_arrays_zipped_with_numpy_labels(out):

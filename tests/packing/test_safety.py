@@ -55,6 +55,7 @@ def test_overwriting_needs_the_flag_and_replaces_only_our_files(src, out):
     after = snapshot(out)
     assert after.keys() - theirs == {
         ".tonearm/manifest.json",
+        ".tonearm/train-00000-of-00001.tfrecord.index",
         "labels.txt",
         "train-00000-of-00001.tfrecord",
     }
@@ -163,7 +164,12 @@ def test_a_version_1_set_opens_and_can_be_overwritten(src, out):
     assert names_by_file(out, "train") == {"1.png": "ant", "2.png": "bee"}
     assert names_by_file(out, "val") == {"3.png": "bee"}
     result = tonearm.pack(class_folders(src), out, overwrite=True)
-    assert set(snapshot(out)) == {".tonearm/manifest.json", "labels.txt", *result.shards}
+    assert set(snapshot(out)) == {
+        ".tonearm/manifest.json",
+        "labels.txt",
+        *result.shards,
+        *(f".tonearm/{name}.index" for name in result.shards),
+    }
 
 
 def test_a_later_version_is_not_guessed_at(out):

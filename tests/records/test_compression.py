@@ -2,10 +2,14 @@ import gzip
 import shutil
 import zlib
 
+import numpy as np
 import pytest
 
 import tonearm
-from support.records import small_rows, write_records
+from support.batches import assert_same_batches
+from support.pictures import textured
+from support.records import picture_row, small_rows, write_records
+from tonearm._records import access_points
 from tonearm._records.writer import encode_record
 
 FIRST, SECOND = (b"".join(map(encode_record, small_rows(4, first))) for first in (0, 4))
@@ -46,12 +50,59 @@ def test_a_stream_that_inflates_to_many_chunks_is_read_whole(tmp_path):
     assert [(len(row["a"][0]), row["n"][0]) for row in read] == [(700_000, n) for n in range(9)]
 
 
-def test_too_little_room_to_inflate_names_the_space_and_leaves_nothing(
-    tmp_path, cache, monkeypatch
+@pytest.fixture
+def no_room(cache, monkeypatch):
+    monkeypatch.setenv("TONEARM_CACHE_LIMIT", "100")
+    monkeypatch.setattr(access_points, "SPACING", 50_000)
+
+
+def _members(data, size):
+    return b"".join(gzip.compress(data[at : at + size]) for at in range(0, len(data), size))
+
+
+@pytest.mark.parametrize(
+    "compress",
+    [
+        gzip.compress,
+        zlib.compress,
+        lambda data: zlib.compress(data, 0),
+        lambda data: _members(data, 70_001) + bytes(512),
+    ],
+    ids=["gzip", "zlib", "stored", "members"],
+)
+def test_a_set_too_large_for_the_cache_is_streamed(tmp_path, cache, no_room, compress):
+    pictures = [textured(40, 40, seed=n) for n in range(700)]
+    plain = write_records(tmp_path / "plain", (picture_row(p, n) for n, p in enumerate(pictures)))
+    (tmp_path / "packed").write_bytes(compress(plain.read_bytes()))
+    streamed, usual = tonearm.Dataset(tmp_path / "packed"), tonearm.Dataset(plain)
+    (points,) = cache.glob("*.points")
+    assert points.stat().st_size > 5 * 32768
+    assert not list(cache.glob("*.records"))
+    for shuffle in (False, "blocks"):
+        assert_same_batches(*(tonearm.Loader(d, 50, shuffle=shuffle) for d in (streamed, usual)))
+    for record in range(0, 700, 37):
+        np.testing.assert_array_equal(streamed[record][0], pictures[record])
+
+
+def test_a_full_shuffle_of_a_streamed_set_names_the_space_and_works_once_there_is_room(
+    tmp_path, no_room, monkeypatch
 ):
-    path = write_records(tmp_path / "a.gz", [{"image": bytes(500_000)}])
+    path = write_records(tmp_path / "a.gz", [picture_row(textured(400, 400))])
+    with pytest.raises(tonearm.UsageError, match=r'about 0\.5 MB.*shuffle="blocks"'):
+        tonearm.Loader(tonearm.Dataset(path), 1, shuffle=True)
+    monkeypatch.setenv("TONEARM_CACHE_LIMIT", "1 MB")
+    assert len(list(tonearm.Loader(tonearm.Dataset(path), 1, shuffle=True))) == 1
+
+
+def test_a_set_that_only_outgrows_the_cache_when_inflated_is_streamed(tmp_path, cache, monkeypatch):
+    path = write_records(tmp_path / "a.gz", small_rows(1) * 20_000)
     usage = shutil.disk_usage(cache)._replace(free=100_000)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
-    with pytest.raises(tonearm.TonearmError, match=r"(?s)about 0\.5 MB.*TONEARM_CACHE_DIR"):
-        tonearm.Dataset(path)
-    assert list(cache.iterdir()) == []
+    assert tonearm.Dataset(path).labels.tolist() == [0] * 20_000
+    assert {path.suffix for path in cache.iterdir()} <= {".index", ".points", ".lease"}
+
+
+def test_a_cut_stream_with_no_room_to_salvage_it_says_so(tmp_path, no_room):
+    (tmp_path / "a.gz").write_bytes(gzip.compress(FIRST + SECOND)[:-30])
+    with pytest.raises(tonearm.TonearmError, match=r"cut short.*TONEARM_CACHE_LIMIT"):
+        tonearm.Dataset(tmp_path / "a.gz", on_error="skip")

@@ -59,7 +59,7 @@ def test_a_rotten_inflated_copy_takes_the_blame_and_is_renewed(tmp_path, cache):
     before = copy.stat()
     damage_record(copy, 2)
     os.utime(copy, ns=(before.st_atime_ns, before.st_mtime_ns))
-    with pytest.raises(tonearm.RecordError, match="cache's inflated copy"):
+    with pytest.raises(tonearm.RecordError, match="cache's own copy"):
         labels(shard)
     assert labels(shard) == list(range(5))
 

@@ -11,6 +11,7 @@ import tonearm
 from support.batches import run_python
 from support.training import pack_tinted
 from tonearm._training import checkpoints
+from tonearm._training.stepper import Stepper
 from tonearm._training.trainer import Trainer
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -46,10 +47,10 @@ def ctrl_c():
         ("tiny_dropout_net", {"optimizer": "adam", "schedule": "staircase", "size": 16}),
     ],
 )
-@pytest.mark.parametrize(("method", "call"), [("_step", 10), ("_step", 7), ("_validate", 0)])
+@pytest.mark.parametrize(("method", "call"), [("step", 10), ("_step", 7), ("_validate", 0)])
 def test_after_ctrl_c(tints, tmp_path, monkeypatch, model, options, method, call):
     tonearm.train(tints, model, tmp_path / "whole", epochs=2, **options)
-    break_at(monkeypatch, Trainer, method, call, ctrl_c)
+    break_at(monkeypatch, Stepper if method == "step" else Trainer, method, call, ctrl_c)
     with pytest.raises(KeyboardInterrupt):
         tonearm.train(tints, model, tmp_path / "broken", epochs=2, **options)
     tonearm.train(tints, model, tmp_path / "broken", resume=True, threads=3)

@@ -8,14 +8,16 @@ from typing import TypeVar
 from tonearm._cpus import usable_cpus
 from tonearm._errors import RecordError
 from tonearm._progress import progress_bar
+from tonearm._records.table import RecordTable
 
 T = TypeVar("T")
 
 _RECORDS_A_TASK = 32
+_THREADS_THAT_WAIT = 12
 
 
 def for_each_record(
-    what: str, count: int, work: Callable[[int], T]
+    what: str, table: RecordTable, work: Callable[[int], T]
 ) -> Iterator[tuple[int, T | RecordError]]:
     """In order. A record's error takes the place of its result."""
 
@@ -26,9 +28,11 @@ def for_each_record(
             return record, error.with_traceback(None)
 
     def task(start: int) -> list[tuple[int, T | RecordError]]:
-        return [attempt(record) for record in range(start, min(start + _RECORDS_A_TASK, count))]
+        with table.holding(records := range(start, min(start + _RECORDS_A_TASK, count))):
+            return list(map(attempt, records))
 
-    threads = usable_cpus()
+    count = len(table)
+    threads = usable_cpus() + _THREADS_THAT_WAIT * (not table.is_local)
     pool = ThreadPoolExecutor(threads, "tonearm-audit")
     pending: deque[Future[list[tuple[int, T | RecordError]]]] = deque()
     starts = iter(range(0, count, _RECORDS_A_TASK))

@@ -17,7 +17,7 @@ from tonearm._audit.new_folder import new_folder, require_unused
 from tonearm._audit.problems import Problem
 from tonearm._dataset.dataset import Dataset
 from tonearm._dataset.formats import format_of
-from tonearm._dataset.sources import shards_by_split
+from tonearm._dataset.sources import Located, shards_by_split
 from tonearm._errors import RecordError, printable
 from tonearm._records.features import Example, stored_filename
 
@@ -56,7 +56,7 @@ class _Names:
 
 
 def extract(
-    source: list[str], out: Path, split: str | None, options: Mapping[str, Any], skip_bad: bool
+    source: Located, out: Path, split: str | None, options: Mapping[str, Any], skip_bad: bool
 ) -> Extraction:
     require_unused(out)
     present = [split] if split else list(shards_by_split(source))
@@ -84,9 +84,7 @@ def _extract_split(
         for n in sorted({*range(len(classes)), *labels[labels >= 0].tolist()})
     }
     problems = []
-    for record, outcome in for_each_record(
-        "Extracting", len(dataset), lambda r: _as_file(dataset, r)
-    ):
+    for record, outcome in for_each_record("Extracting", table, lambda r: _as_file(dataset, r)):
         if isinstance(outcome, RecordError):
             if not skip_bad:
                 raise outcome

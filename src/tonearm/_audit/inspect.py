@@ -14,8 +14,10 @@ from tonearm._audit.decoding import for_each_record
 from tonearm._audit.opening import Opened, noting, open_splits, spread
 from tonearm._dataset.dataset import Dataset
 from tonearm._dataset.formats import format_of
+from tonearm._dataset.sources import Located
 from tonearm._errors import RecordError, TonearmError
 from tonearm._records.foreign import other_payload
+from tonearm._storage.places import facts_of
 
 _SAMPLE = 64
 _MOST_BYTES_SAMPLED = 16 << 20
@@ -54,7 +56,7 @@ class Inspection:
 
 
 def inspect(
-    source: list[str], split: str | None, options: Mapping[str, Any], stats: bool
+    source: Located, split: str | None, options: Mapping[str, Any], stats: bool
 ) -> Inspection:
     splits = open_splits(source, split, options)
     result = Inspection({}, None, {})
@@ -62,7 +64,7 @@ def inspect(
         table = opened.table
         if len(table) and len(table.damage) == len(table) and opened.refusal:
             raise opened.refusal
-        size = sum(shard.path.stat().st_size for shard in table.shards)
+        size = sum(facts_of(shard.path).size for shard in table.shards)
         facts = SplitFacts(
             len(table), len(table.shards), size, len(table.damage), notes=opened.notes
         )
@@ -70,15 +72,17 @@ def inspect(
             len(table),
             max(min(_SAMPLE, _MOST_BYTES_SAMPLED * len(table) // max(table.bytes, 1)), 3),
         )
-        _describe_features(opened, chosen, facts)
-        arguments = [repr(source[0] if len(source) == 1 else source)]
+        with table.holding(chosen):
+            _describe_features(opened, chosen, facts)
+        arguments = [repr(str(source[0]) if len(source) == 1 else list(map(str, source)))]
         arguments += [f"split={opened.split!r}"] * (len(splits) > 1 or bool(split))
         if opened.dataset is None:
             facts.notes.insert(0, str(opened.refusal))
             facts.python = f"tonearm.read_examples({', '.join(arguments)})"
         else:
             with noting(facts.notes):
-                _describe_pictures(opened.dataset, chosen, facts)
+                with table.holding(chosen):
+                    _describe_pictures(opened.dataset, chosen, facts)
                 classes = _count_labels(opened.dataset, facts)
                 result.classes = result.classes or classes
                 if stats:
@@ -98,7 +102,7 @@ def _describe_features(opened: Opened, records: list[int], facts: SplitFacts) ->
     seen: defaultdict[str, list[Any]] = defaultdict(list)
     for record in records:
         with suppress(_native.BadRecord):
-            payload = opened.table.native.read(record)
+            payload = opened.table.read(record)
             facts.sampled += 1
             if other_payload(payload):
                 seen["payload"].append([payload])
@@ -163,9 +167,8 @@ def _describe_pictures(dataset: Dataset, records: list[int], facts: SplitFacts) 
 
 def _count_labels(dataset: Dataset, facts: SplitFacts) -> list[str] | None:
     table = dataset._records.table
-    affordable = min(
-        _MOST_BYTES_FOR_LABELS * len(table) // max(table.bytes, 1), _MOST_RECORDS_FOR_LABELS
-    )
+    most_bytes = _MOST_BYTES_FOR_LABELS if table.is_local else _MOST_BYTES_SAMPLED
+    affordable = min(most_bytes * len(table) // max(table.bytes, 1), _MOST_RECORDS_FOR_LABELS)
     try:
         if facts.label:
             counted = (
@@ -197,7 +200,7 @@ def _channel_statistics(dataset: Dataset) -> tuple[list[float], list[float]]:
             ]
         )
 
-    results = (result for _, result in for_each_record("Measuring", len(dataset), sums))
+    results = (result for _, result in for_each_record("Measuring", dataset._records.table, sums))
     count, total, squares = sum(
         (r for r in results if not isinstance(r, RecordError)), np.zeros((3, 1))
     )

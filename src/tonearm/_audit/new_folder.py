@@ -7,9 +7,11 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from tonearm._errors import UsageError, printable
+from tonearm._storage.places import local_path
 
 
 def require_unused(path: Path) -> None:
+    local_path(path, "The output")
     if os.path.lexists(path) and (not path.is_dir() or any(path.iterdir())):
         raise UsageError(f"{printable(path)} already exists. Give a new name, or an empty folder.")
 

@@ -15,11 +15,12 @@ from tonearm._audit.opening import spread
 from tonearm._dataset.dataset import Dataset
 from tonearm._dataset.infer_raw import UnclearPixels
 from tonearm._dataset.notebook import viewable
-from tonearm._dataset.sources import shards_by_split
+from tonearm._dataset.sources import Located, shards_by_split
 from tonearm._errors import RecordError, TonearmError, UsageError, printable
 from tonearm._files import replacing
 from tonearm._loading.loader import Loader
 from tonearm._recipes.text import to_ops
+from tonearm._storage.places import local_path
 
 _SIDE, _GAP, _CAPTION = 150, 10, 20
 _PICTURES_A_READING = 4
@@ -45,14 +46,14 @@ class Preview:
 
 
 def preview(
-    source: list[str],
+    source: Located,
     out: Path,
     split: str | None,
     options: Mapping[str, Any],
     recipe: str | None,
     count: int,
 ) -> Preview:
-    if out.suffix.lower() != ".png":
+    if local_path(out, "--out").suffix.lower() != ".png":
         raise UsageError("--out must be the name of a .png file.")
     present = shards_by_split(source)
     split = split or ("train" if "train" in present else next(iter(present)))
@@ -84,7 +85,7 @@ def preview(
 
 
 def _compare_readings(
-    source: list[str], out: Path, split: str, options: Mapping[str, Any], unclear: UnclearPixels
+    source: Located, out: Path, split: str, options: Mapping[str, Any], unclear: UnclearPixels
 ) -> Preview:
     tiles = []
     for number, (shape, dtype, order) in enumerate(unclear.readings, 1):

@@ -1,7 +1,5 @@
 """A clean copy of a damaged set."""
 
-import os
-import shutil
 import zlib
 from collections.abc import Mapping
 from contextlib import ExitStack
@@ -15,14 +13,16 @@ from tonearm._audit.new_folder import new_folder, require_unused
 from tonearm._audit.opening import Opened, open_splits
 from tonearm._audit.problems import Problem
 from tonearm._audit.verify import damaged_records
+from tonearm._dataset.finding import as_path, is_folder
 from tonearm._dataset.formats import format_of
-from tonearm._dataset.side_files import DESCRIBES_CLASSES
-from tonearm._dataset.sources import select_shards
+from tonearm._dataset.side_files import describing_files
+from tonearm._dataset.sources import Located, select_shards
 from tonearm._errors import RecordError, TonearmError, printable, warn
 from tonearm._files import replacing
 from tonearm._progress import progress_bar
-from tonearm._records.compression import WINDOW_BITS, compression_of, read_head
+from tonearm._records.compression import WINDOW_BITS
 from tonearm._records.table import RecordTable
+from tonearm._storage.places import common_folder, parts_below
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Repair:
         )
 
 
-def repair(source: list[str], out: Path, split: str | None, options: Mapping[str, Any]) -> Repair:
+def repair(source: Located, out: Path, split: str | None, options: Mapping[str, Any]) -> Repair:
     require_unused(out)
     splits = open_splits(source, split, {**options, "label": False})
     losses = [_losses(opened) for opened in splits]
@@ -48,8 +48,8 @@ def repair(source: list[str], out: Path, split: str | None, options: Mapping[str
         raise TonearmError(f"No sound record was found, so nothing was written.{cause}")
 
     paths = [shard.path for opened in splits for shard in opened.table.shards]
-    folders = [Path(os.path.abspath(item)) for item in source if os.path.isdir(item)]
-    root = Path(os.path.commonpath([*folders, *(path.parent for path in paths)]))
+    folders = [as_path(item) for item in source if is_folder(item)]
+    root = common_folder([*folders, *(path.parent for path in paths)])
     is_file = (
         len(paths) == 1
         and not folders
@@ -65,7 +65,7 @@ def repair(source: list[str], out: Path, split: str | None, options: Mapping[str
                     opened.table,
                     number,
                     lost,
-                    out if is_file else folder / shard.path.relative_to(root),
+                    out if is_file else folder.joinpath(*parts_below(shard.path, root) or ()),
                 )
                 advance(1)
         # The nearest last, so that its files win.
@@ -73,10 +73,10 @@ def repair(source: list[str], out: Path, split: str | None, options: Mapping[str
         for home in (
             [] if is_file else dict.fromkeys([*above, root, *(path.parent for path in paths)])
         ):
-            for path in home.iterdir():
-                if DESCRIBES_CLASSES.fullmatch(path.name) and path.is_file():
-                    place = path.relative_to(root) if path.is_relative_to(root) else path.name
-                    shutil.copyfile(path, folder / place)
+            for path in describing_files(home):
+                if path.is_file():
+                    place = folder.joinpath(*parts_below(path, root) or [path.name])
+                    place.write_bytes(path.read_bytes())
     return Repair(str(out), kept, [lost[record] for lost in losses for record in sorted(lost)])
 
 
@@ -92,7 +92,7 @@ def _losses(opened: Opened) -> dict[int, Problem]:
         return lost
     unusual = 0
     for record, outcome in for_each_record(
-        f"Decoding {opened.name}", len(table), lambda r: dataset[r][1]
+        f"Decoding {opened.name}", table, lambda r: dataset[r][1]
     ):
         if isinstance(outcome, RecordError) and record not in lost:
             # A record that is only unlike the others is not damaged.
@@ -112,21 +112,20 @@ def _with_extent(table: RecordTable, record: int, problem: str) -> str:
     if record not in table.damage:
         return problem
     shard, _, start, end = table.native.locate(record)
-    rest = ", and the rest of that stream" * table.shards[shard].inflated
+    rest = ", and the rest of that stream" * bool(table.shards[shard].compression)
     return f"{problem}. Lost here: {end - start:,} bytes{rest}, which may have held several records"
 
 
 def _copy_shard(table: RecordTable, number: int, lost: Mapping[int, Problem], target: Path) -> None:
-    shard = table.shards[number]
-    compression = compression_of(read_head(shard.path)) if shard.inflated else None
+    compression, records = table.shards[number].compression, table.records_of(number)
     deflater = zlib.compressobj(wbits=WINDOW_BITS[compression]) if compression else None
     target.parent.mkdir(parents=True, exist_ok=True)
     with replacing(target) as file:
-        for record in table.records_of(number):
+        for record, payload in zip(records, table.payloads(records), strict=True):
             if record in lost:
                 continue
             try:
-                frame = _native.frame(table.native.read(record))
+                frame = _native.frame(table.read(record) if payload is None else payload)
             except (_native.BadRecord, _native.Refusal) as error:
                 raise table.error(
                     record, str(error), "It was sound a moment ago. Try again."

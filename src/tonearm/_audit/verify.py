@@ -75,7 +75,7 @@ def damaged_records(table: RecordTable) -> Iterator[tuple[int, str]]:
         for records, batch in scan_columns(table, [], None):
             for record in records[batch.failed_slots()].tolist():
                 try:
-                    table.native.read(record)
+                    table.read(record)
                 except _native.BadRecord as error:
                     yield record, str(error)
                 except _native.Refusal as error:
@@ -100,7 +100,7 @@ def _check_pictures(
         facts = _native.examine([file])[0] if file and b"xif" in file[:70_000].lower() else None
         return digest.digest()[:16], isinstance(facts, tuple) and facts[2] != 1
 
-    for record, outcome in for_each_record(f"Decoding {opened.name}", len(table), fingerprint):
+    for record, outcome in for_each_record(f"Decoding {opened.name}", table, fingerprint):
         if isinstance(outcome, RecordError):
             if record not in damage:
                 yield Problem.at(table, record, "image", outcome._problem)

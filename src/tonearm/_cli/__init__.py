@@ -10,7 +10,7 @@ import typer
 
 import tonearm
 from tonearm import _native
-from tonearm._cli import audit, bench, demo, evaluate, inspect, pack, recipes, train
+from tonearm._cli import audit, bench, demo, evaluate, inspect, pack, recipes, storage, train
 from tonearm._cli.terminal import show_problem, show_warning
 
 app = typer.Typer(
@@ -34,9 +34,16 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "predict": evaluate.predict,
     "recipes": recipes.recipes,
     "bench": bench.bench,
+    "index": storage.index,
 }
 for name, command in _COMMANDS.items():
     app.command(name)(command)
+_cache = typer.Typer(
+    help="List or clear the cache folder.", no_args_is_help=True, rich_markup_mode=None
+)
+_cache.command("list")(storage.list_cache)
+_cache.command("clear")(storage.clear_cache)
+app.add_typer(_cache, name="cache")
 
 
 def _print_version(asked: bool) -> None:

@@ -1,7 +1,7 @@
 """`tonearm bench`."""
 
 from contextlib import suppress
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -13,6 +13,7 @@ from tonearm._loading.timing import Timing, time_loader
 _SMALL_SIDE = 64
 
 
+@options.sharing("threads", "split", "skip_bad", *options.PIXELS, *options.LABELS)
 def bench(
     data: options.Data,
     recipe: Annotated[
@@ -24,30 +25,24 @@ def bench(
     batch_size: Annotated[int, typer.Option(min=1, help="Images in a batch.")] = 64,
     seconds: Annotated[float, typer.Option(min=0, help="How long to measure for.")] = 5,
     shuffle: Annotated[bool, typer.Option(help="Read in random order, as training does.")] = True,
-    threads: options.Threads = None,
-    split: options.Split = None,
-    image: options.Image = None,
-    label: options.Label = None,
-    no_label: options.NoLabel = False,
-    shape: options.Shape = None,
-    dtype: options.Dtype = None,
-    pixel_order: options.PixelOrder = None,
-    skip_bad: options.SkipBad = False,
-    json: options.Json = False,
+    **flags: Any,
 ) -> None:
     """Measure how many images a second your records load at."""
-    arguments = options.dataset_arguments(locals())
+    arguments = options.dataset_arguments(flags)
     with working("Opening the records"):
         dataset = tonearm.Dataset(
-            data, split, on_error="skip" if skip_bad else "raise", **arguments
+            options.source(data, flags),
+            flags["split"],
+            on_error="skip" if flags["skip_bad"] else "raise",
+            **arguments,
         )
     chosen = _usual_recipe(dataset) if recipe is None else recipe
     loader = tonearm.Loader(
-        dataset, batch_size, chosen, shuffle=shuffle, threads=threads, world_size=1
+        dataset, batch_size, chosen, shuffle=shuffle, threads=flags["threads"], world_size=1
     )
     with working("Loading"):
         timing = time_loader(loader, seconds)
-    print_result(timing, json, describe_timing)
+    print_result(timing, flags["json"], describe_timing)
 
 
 def describe_timing(timing: Timing) -> str:

@@ -1,7 +1,7 @@
 """`tonearm eval` and `tonearm predict`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -18,31 +18,32 @@ Predictions = Annotated[Path | None, typer.Option(help="Write a CSV file with a 
 BatchSize = Annotated[int, typer.Option(min=1, help="Images in a batch.")]
 
 
+@options.sharing(
+    "split",
+    "label_offset",
+    "device",
+    "threads",
+    "label",
+    "skip_bad",
+    "distributed",
+    *options.PIXELS,
+)
 def evaluate(
     data: options.Data,
     model: Annotated[str, typer.Option(help=_MODEL)],
-    split: options.Split = None,
     weights: Weights = None,
     recipe: Recipe = None,
-    label_offset: options.LabelOffset = None,
     limit: Annotated[int | None, typer.Option(min=1, help="Score only this many records.")] = None,
     predictions: Predictions = None,
     report: Annotated[Path | None, typer.Option(help="Write an HTML page.")] = None,
     batch_size: BatchSize = 64,
-    device: options.Device = None,
-    threads: options.Threads = None,
-    image: options.Image = None,
-    label: options.Label = None,
-    shape: options.Shape = None,
-    dtype: options.Dtype = None,
-    pixel_order: options.PixelOrder = None,
-    skip_bad: options.SkipBad = False,
-    json: options.Json = False,
+    **flags: Any,
 ) -> None:
     """Score each record once: by default the validation split, or else the test split."""
     options.call(tonearm.evaluate, locals())
 
 
+@options.sharing("split", "device", "threads", "skip_bad", "distributed", *options.PIXELS)
 def predict(
     model: Annotated[str, typer.Argument(help=_MODEL)],
     data: Annotated[list[str], typer.Argument(help="Image files, folders of them, or TFRecords.")],
@@ -54,18 +55,10 @@ def predict(
     probabilities: Annotated[
         bool, typer.Option("--probabilities", help="Give the CSV file a column for each class.")
     ] = False,
-    split: options.Split = None,
     weights: Weights = None,
     recipe: Recipe = None,
     batch_size: BatchSize = 64,
-    device: options.Device = None,
-    threads: options.Threads = None,
-    image: options.Image = None,
-    shape: options.Shape = None,
-    dtype: options.Dtype = None,
-    pixel_order: options.PixelOrder = None,
-    skip_bad: options.SkipBad = False,
-    json: options.Json = False,
+    **flags: Any,
 ) -> None:
     """Name the likeliest classes of each image."""
     summary = (lambda result: f"Wrote {result.count:,} predictions.") if predictions else str

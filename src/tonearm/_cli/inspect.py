@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import nullcontext
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from rich.filesize import decimal
@@ -16,25 +16,19 @@ from tonearm._errors import listing, printable
 _MOST_CLASSES_SHOWN = 20
 
 
+@options.sharing("split", *options.PIXELS, *options.LABELS)
 def inspect(
     data: options.Data,
     stats: Annotated[
         bool, typer.Option("--stats", help="Measure each channel's mean and deviation.")
     ] = False,
-    split: options.Split = None,
-    image: options.Image = None,
-    label: options.Label = None,
-    no_label: options.NoLabel = False,
-    shape: options.Shape = None,
-    dtype: options.Dtype = None,
-    pixel_order: options.PixelOrder = None,
-    json: options.Json = False,
+    **flags: Any,
 ) -> None:
     """Show what the records hold, and the line of Python that loads them."""
-    arguments = options.dataset_arguments(locals())
+    arguments = options.dataset_arguments(flags)
     with nullcontext() if stats else working("Reading"):
-        result = inspect_records(data, split, arguments, stats)
-    if json:
+        result = inspect_records(options.source(data, flags), flags["split"], arguments, stats)
+    if flags["json"]:
         print_json(result)
         return
     sections = (

@@ -1,41 +1,104 @@
 """Options that several commands share, and the Dataset that they describe."""
 
+import inspect
+import json
 import re
 from collections.abc import Callable, Mapping
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeAlias
 
 import typer
 
 import tonearm
 from tonearm._cli.terminal import print_result
+from tonearm._dataset.sources import Located, locate
+from tonearm._training.team import follows_a_leader
 
-Data = Annotated[list[str], typer.Argument(help="TFRecord files, a folder of them, or a glob.")]
-Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
-Split = Annotated[str | None, typer.Option(help="The split to read, such as train or val.")]
-Image = Annotated[str | None, typer.Option(metavar="KEY", help="The picture's feature.")]
-Label = Annotated[str | None, typer.Option(metavar="KEY", help="The label's feature.")]
-NoLabel = Annotated[bool, typer.Option("--no-label", help="Read no label.")]
-Shape = Annotated[str | None, typer.Option(metavar="H,W,C", help="The shape of raw pixels.")]
-Dtype = Annotated[str | None, typer.Option(help="The type of raw pixels, such as float32.")]
-PixelOrder = Annotated[str | None, typer.Option(help="HWC, CHW or HWC-BGR, for raw pixels.")]
-SkipBad = Annotated[bool, typer.Option("--skip-bad", help="Leave out damaged records.")]
-Threads = Annotated[int | None, typer.Option(min=1, help="By default, one for each usable CPU.")]
-LabelOffset = Annotated[int | None, typer.Option(help="Subtract this from each stored label.")]
-Device = Annotated[
-    str | None, typer.Option(help="Such as cpu or cuda. By default, CUDA if there is one.")
+Command: TypeAlias = Callable[..., None]
+
+Data = Annotated[
+    list[str], typer.Argument(help="TFRecord files, a folder of them, a glob or a URL.")
 ]
+Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+
+
+def _value(kind: Any, text: str, **details: Any) -> tuple[Any, Any]:
+    return Annotated[kind | None, typer.Option(help=text, **details)], None
+
+
+def _switch(flag: str, text: str, default: bool = False) -> tuple[Any, Any]:
+    return Annotated[bool, typer.Option(flag, help=text)], default
+
+
+# Each one's annotation and default.
+_SHARED = {
+    "device": _value(str, "Such as cpu or cuda. By default, CUDA if there is one."),
+    "threads": _value(int, "By default, one for each usable CPU.", min=1),
+    "distributed": _switch(
+        "--distributed/--no-distributed", "Under torchrun, share the work among the ranks.", True
+    ),
+    "split": _value(str, "The split to read, such as train or val."),
+    "image": _value(str, "The picture's feature.", metavar="KEY"),
+    "label": _value(str, "The label's feature.", metavar="KEY"),
+    "no_label": _switch("--no-label", "Read no label."),
+    "label_offset": _value(int, "Subtract this from each stored label."),
+    "shape": _value(str, "The shape of raw pixels.", metavar="H,W,C"),
+    "dtype": _value(str, "The type of raw pixels, such as float32."),
+    "pixel_order": _value(str, "HWC, CHW or HWC-BGR, for raw pixels."),
+    "skip_bad": _switch("--skip-bad", "Leave out damaged records."),
+    "storage_options": _value(
+        list[str], "For URLs, an option of fsspec's, or a JSON object.", metavar="KEY=VALUE"
+    ),
+    "json": (Json, False),
+}
+PIXELS = ("image", "shape", "dtype", "pixel_order")
+LABELS = ("label", "no_label")
+
+
+def sharing(*names: str) -> Callable[[Command], Command]:
+    """Gives a command these flags, --storage-options and --json, as its `**flags`."""
+
+    def extend(command: Any) -> Command:
+        signature = inspect.signature(command)
+        *own, _ = signature.parameters.values()
+        for name, (annotation, default) in _SHARED.items():
+            if name in (*names, "storage_options", "json"):
+                kind = inspect.Parameter.KEYWORD_ONLY
+                own.append(inspect.Parameter(name, kind, default=default, annotation=annotation))
+        command.__signature__ = signature.replace(parameters=own)
+        command.__annotations__ = {parameter.name: parameter.annotation for parameter in own}
+        return command  # type: ignore[no-any-return]
+
+    return extend
 
 
 def call(
-    function: Callable[..., Any], flags: Mapping[str, Any], summary: Callable[[Any], str] = str
+    function: Callable[..., Any], given: Mapping[str, Any], summary: Callable[[Any], str] = str
 ) -> None:
     """Run the function whose keywords are a command's flags, and print its result."""
-    keywords = {**flags, "shape": parse_shape(flags["shape"])}
+    keywords = dict(given)
+    keywords |= keywords.pop("flags")
+    keywords["shape"] = _parse_shape(keywords["shape"])
+    keywords["storage_options"] = _parse_storage_options(keywords["storage_options"])
     as_json = keywords.pop("json")
-    print_result(function(**keywords), as_json, summary)
+    if keywords.get("distributed") and follows_a_leader():
+        # The leader has the same result, and reports it.
+        function(**keywords)
+    else:
+        print_result(function(**keywords), as_json, summary)
 
 
-def parse_shape(text: str | None) -> tuple[int, ...] | None:
+def source(data: list[str], flags: Mapping[str, Any]) -> Located:
+    return locate(data, _parse_storage_options(flags["storage_options"]))
+
+
+def dataset_arguments(flags: Mapping[str, Any]) -> dict[str, Any]:
+    """Dataset's keywords, from a command's flags."""
+    label = False if flags.get("no_label") else flags.get("label")
+    given = {name: flags[name] for name in ("image", "dtype", "pixel_order")}
+    return {**given, "label": label, "shape": _parse_shape(flags["shape"])}
+
+
+def _parse_shape(text: str | None) -> tuple[int, ...] | None:
     if text is None:
         return None
     if not re.fullmatch(r"\(?\s*[0-9]+(\s*[,xX× ]\s*[0-9]+){1,2}\s*\)?", text):
@@ -43,8 +106,22 @@ def parse_shape(text: str | None) -> tuple[int, ...] | None:
     return tuple(map(int, re.findall(r"[0-9]+", text)))
 
 
-def dataset_arguments(flags: Mapping[str, Any]) -> dict[str, Any]:
-    """Dataset's keywords, from a command's flags."""
-    label = False if flags.get("no_label") else flags.get("label")
-    given = {name: flags[name] for name in ("image", "dtype", "pixel_order")}
-    return {**given, "label": label, "shape": parse_shape(flags["shape"])}
+def _parse_storage_options(texts: list[str] | None) -> dict[str, Any] | None:
+    options: dict[str, Any] = {}
+    for text in texts or []:
+        key, equals, value = text.partition("=")
+        try:
+            if text.lstrip().startswith("{"):
+                options |= json.loads(text)
+            elif not equals:
+                raise ValueError("it has no =")
+            else:
+                # Digits stay text, since they may be a key.
+                word = {"true": True, "false": False}.get(value.lower(), value)
+                options[key] = json.loads(value) if value.startswith("{") else word
+        except ValueError as error:
+            # The text itself may be a secret.
+            raise tonearm.UsageError(
+                f"--storage-options takes KEY=VALUE or a JSON object, but {error}."
+            ) from None
+    return options or None

@@ -2,7 +2,7 @@
 
 import warnings
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -12,18 +12,18 @@ from tonearm._cli import options
 _COLUMN = "The label file's column of {}: a heading, or a number from 1."
 
 
+@options.sharing("skip_bad", "threads", *options.PIXELS, *options.LABELS)
 def pack(
     source: Annotated[
         str, typer.Argument(help="A folder of images, MNIST or CIFAR files, or TFRecords.")
     ],
-    out: Annotated[str, typer.Argument(help="The folder to write.")],
+    out: Annotated[str, typer.Argument(help="The folder to write, or a URL in a bucket.")],
     labels: Annotated[
         list[Path] | None,
         typer.Option(help="A CSV, TSV, text or JSON file of names and labels. May be repeated."),
     ] = None,
     file_column: Annotated[str | None, typer.Option(help=_COLUMN.format("file names"))] = None,
     label_column: Annotated[str | None, typer.Option(help=_COLUMN.format("labels"))] = None,
-    no_label: options.NoLabel = False,
     classes: Annotated[
         Path | None, typer.Option(help="A file of class names: id:name lines, or a name a line.")
     ] = None,
@@ -48,17 +48,13 @@ def pack(
     ] = None,
     gzip: Annotated[bool, typer.Option("--gzip", help="Compress the shards.")] = False,
     index: Annotated[bool, typer.Option("--index", help="Write index files for DALI.")] = False,
-    skip_bad: options.SkipBad = False,
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace a set that tonearm packed in OUT.")
     ] = False,
-    threads: options.Threads = None,
-    image: options.Image = None,
-    label: options.Label = None,
-    shape: options.Shape = None,
-    dtype: options.Dtype = None,
-    pixel_order: options.PixelOrder = None,
-    json: options.Json = False,
+    ray: Annotated[
+        bool, typer.Option("--ray", help="Write the shards in parallel Ray tasks.")
+    ] = False,
+    **flags: Any,
 ) -> None:
     """Write labelled images as shuffled TFRecord shards that any reader accepts."""
     # The summary says it in full.

@@ -17,6 +17,7 @@ stderr = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_w
 # The library's messages advise Python arguments, which here are flags.
 _FLAGS = {
     r'on_error="skip"': "--skip-bad",
+    r'shuffle="blocks"': "--shuffle blocks",
     r"label=False": "--no-label",
     r"shape=\(height, width, channels\)": "--shape H,W,C",
     r'\b(recipe|pixel_order)=(?=")': lambda match: f"--{match[1].replace('_', '-')} ",

@@ -1,7 +1,7 @@
 """`tonearm train`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -9,6 +9,16 @@ import tonearm
 from tonearm._cli import options
 
 
+@options.sharing(
+    "device",
+    "threads",
+    "split",
+    "label_offset",
+    "label",
+    "skip_bad",
+    "distributed",
+    *options.PIXELS,
+)
 def train(
     data: options.Data,
     model: Annotated[
@@ -35,7 +45,9 @@ def train(
     freeze: Annotated[
         bool | None, typer.Option("--freeze", help="Train only the new head.")
     ] = None,
-    batch_size: Annotated[int | None, typer.Option(help="Images in a step.")] = None,
+    batch_size: Annotated[
+        int | None, typer.Option(help="Images in a step, on all ranks together.")
+    ] = None,
     optimizer: Annotated[str | None, typer.Option(help="sgd, adam or adamw.")] = None,
     lr: Annotated[float | None, typer.Option(help="The highest learning rate.")] = None,
     momentum: Annotated[float | None, typer.Option(help="For sgd. By default 0.9.")] = None,
@@ -54,24 +66,19 @@ def train(
     seed: Annotated[
         int | None, typer.Option(help="Decides the weights, order and augmentation.")
     ] = None,
+    shuffle: Annotated[
+        str | None,
+        typer.Option(help="full, or blocks for long reads from a bucket or a slow disk."),
+    ] = None,
+    cache: Annotated[str | None, typer.Option(help="disk keeps fetched records.")] = None,
     checkpoint_seconds: Annotated[
         float, typer.Option(help="Save this often, and after each epoch.")
     ] = 60,
-    device: options.Device = None,
-    threads: options.Threads = None,
-    split: options.Split = None,
     validation: Annotated[
         str | None,
         typer.Option(help="Records to validate on, if not DATA's validation or test split."),
     ] = None,
-    label_offset: options.LabelOffset = None,
-    image: options.Image = None,
-    label: options.Label = None,
-    shape: options.Shape = None,
-    dtype: options.Dtype = None,
-    pixel_order: options.PixelOrder = None,
-    skip_bad: options.SkipBad = False,
-    json: options.Json = False,
+    **flags: Any,
 ) -> None:
     """Train a classifier. What you leave out is chosen for the data and the model, and printed."""
     options.call(tonearm.train, locals())

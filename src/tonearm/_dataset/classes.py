@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from tonearm._dataset.side_files import Declared, declared_classes
 from tonearm._dataset.sources import Selection
 from tonearm._errors import TonearmError, UsageError, printable, warn
 from tonearm._records.features import Numbers
+from tonearm._storage.places import AnyPath
 
 # Beyond this, a pass over every record would be too long a wait for the names.
 _MOST_BYTES_TO_CHECK_NAMES = 1 << 30
@@ -170,7 +170,7 @@ class Classes:
         stored = listed if isinstance(listed, dict) else self._numbered(listed, path, named)
         if not stored:
             return None
-        is_small = table.bytes <= _MOST_BYTES_TO_CHECK_NAMES
+        is_small = table.is_quick_to_read(_MOST_BYTES_TO_CHECK_NAMES)
         labels = self._own_labels if is_small else self._sampled_labels()
         names = {label - offset: name for label, name in stored.items()}
         # The file may already count as the labels do once the offset is taken off.
@@ -183,7 +183,7 @@ class Classes:
         return _as_list(names)
 
     def _numbered(
-        self, names: list[str], path: Path, named: set[tuple[int, str]]
+        self, names: list[str], path: AnyPath, named: set[tuple[int, str]]
     ) -> dict[int, str]:
         """Bare names count from 0 or from 1, and only the labels can tell which."""
         offset = self._hints.offset
@@ -207,7 +207,7 @@ class Classes:
         return {}
 
 
-def _ignored(path: Path, reason: str) -> list[str] | None:
+def _ignored(path: AnyPath, reason: str) -> list[str] | None:
     warn(f"{printable(path)} is ignored, since {reason}. Pass classes= to give other names.")
     return None
 

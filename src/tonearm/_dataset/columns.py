@@ -18,6 +18,7 @@ from tonearm._records.table import RecordTable
 Column: TypeAlias = np.ndarray | list[Any]
 
 _CHUNK_RECORDS = 4096
+_CHUNK_BYTES_FETCHED = 8 << 20
 
 
 def plain_plan(channels: int = 3) -> _native.Plan:
@@ -31,12 +32,18 @@ def scan_columns(
     """Batches whose columns are `keys`, over `records` or else the whole table."""
     job = _native.Job(table.native, None, plain_plan(), list(map(key_bytes, keys)), False, False)
     count = len(table) if records is None else len(records)
+    step = _CHUNK_RECORDS
+    if not table.is_local:
+        step = min(step, _CHUNK_BYTES_FETCHED * len(table) // max(table.bytes, 1) + 1)
+    chunks = (
+        np.arange(start, min(start + step, count)) if records is None else records[start:][:step]
+        for start in range(0, count, step)
+    )
     pending: deque[Numbers] = deque()
     with closing(Crew(job, usable_cpus())) as crew:
-        for start in range(0, count, _CHUNK_RECORDS):
-            stop = min(start + _CHUNK_RECORDS, count)
-            pending.append(np.arange(start, stop) if records is None else records[start:stop])
-            crew.submit(pending[-1])
+        for chunk, fetched in table.fetching(chunks):
+            pending.append(chunk)
+            crew.submit(chunk, fetched=fetched)
             if len(pending) > 2:
                 yield pending.popleft(), crew.take()
         while pending:

@@ -22,7 +22,7 @@ from tonearm._dataset.names_file import MOST_CLASSES
 from tonearm._dataset.pixels import PixelHints
 from tonearm._dataset.records import LabelHints, SplitRecords, open_table, require_records
 from tonearm._dataset.sample import Sample, require_key
-from tonearm._dataset.sources import Source, select_shards
+from tonearm._dataset.sources import Source, locate, select_shards
 from tonearm._errors import RecordError, UsageError, listing
 from tonearm._records.features import Numbers, key_bytes
 
@@ -33,7 +33,7 @@ class Dataset:
     """Image TFRecords with a length and random access: `image, label = data[i]`.
 
     Args:
-        source: A file, a folder, a glob, or a list of them.
+        source: A file, a folder, a glob, a URL, or a list of them.
         split: Which split of a folder or glob to read, such as "train" or "val".
         image: The key of the picture's feature.
         label: The key of the label's feature, or False to read none.
@@ -45,7 +45,7 @@ class Dataset:
         classes: The name of each label.
         num_classes: The width of one-hot labels.
         on_error: "skip" opens damaged files, and has loaders leave out bad records.
-        storage_options: For remote storage, which cannot be read yet.
+        storage_options: For a URL, the options of its fsspec file system.
 
     What is not given is worked out from the records.
     """
@@ -71,8 +71,6 @@ class Dataset:
     ) -> None:
         if channels not in (1, 3):
             raise UsageError(f"channels must be 3 for RGB or 1 for gray, not {channels!r}.")
-        if storage_options:
-            raise UsageError("storage_options is for URLs, and only local files can be read.")
         if num_classes is not None:
             num_classes = _checks.whole_number("num_classes", num_classes, 1, MOST_CLASSES)
         skip = _checks.one_of("on_error", on_error, ON_ERROR) == "skip"
@@ -80,7 +78,7 @@ class Dataset:
         offset = _checks.whole_number("label_offset", label_offset, -(2**31), 2**31)
         label_hints = LabelHints(label, offset, checked_classes(classes))
 
-        selection = select_shards(source, split)
+        selection = select_shards(locate(source, storage_options), split)
         table = open_table(selection.shards, skip)
         require_records(table)
         sample = Sample(table)
@@ -113,7 +111,7 @@ class Dataset:
         label = self._records.label
         if self._single is None:
             self._single = self._job(plain_plan(self._channels), [label.key] if label else [])
-        batch = self._single.run(records, Decoder())
+        batch = self._single.run(records, Decoder(), self._records.table.fetched(records))
         labels, problems = self._labels_of(batch, 1)
         advice = "Run `tonearm verify` to list all the damage."
         bad_slots(self._records.table, batch, records, problems, skip=False, advice=advice)
@@ -189,7 +187,9 @@ class Dataset:
     # The rest serves the package's own loaders.
 
     def _quick_names(self) -> list[str]:
-        return self._classes.names_at_hand(whole=self._records.table.bytes < 1 << 30) or []
+        return (
+            self._classes.names_at_hand(whole=self._records.table.is_quick_to_read(1 << 30)) or []
+        )
 
     def _caption(self, label: int) -> str:
         names = self._quick_names()

@@ -2,10 +2,10 @@
 
 import itertools
 import re
-from pathlib import Path
 
 from tonearm._errors import TonearmError, printable
 from tonearm._records.text import read_text
+from tonearm._storage.places import AnyPath
 
 MOST_CLASSES = 10_000_000
 
@@ -16,7 +16,7 @@ _IMAGE_FILE = re.compile(r"\.(jpe?g|png|bmp)\b", re.IGNORECASE)
 _ADVICE = "Correct the file, or pass classes=."
 
 
-def read_names(path: Path) -> dict[int, str] | list[str]:
+def read_names(path: AnyPath) -> dict[int, str] | list[str]:
     """A dict for `id:name` lines, and a list for a file of bare names."""
     text = read_text(path)
     stripped = enumerate((line.strip() for line in text.split("\n")), 1)

@@ -2,28 +2,28 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
-from pathlib import Path
 
 from tonearm._errors import printable, warn
 from tonearm._records.manifest import OWN_FOLDER, READY, ShardEntry, final_place, read_manifest
+from tonearm._storage.places import AnyPath, facts_of
 
 
-def packed_entries(shards: Iterable[Path]) -> dict[Path, ShardEntry]:
+def packed_entries(shards: Iterable[AnyPath]) -> dict[AnyPath, ShardEntry]:
     """For every shard that should be in these shards' folders, by its final path."""
-    entries: dict[Path, ShardEntry] = {}
+    entries: dict[AnyPath, ShardEntry] = {}
     for folder in dict.fromkeys(final_place(shard).parent for shard in shards):
         if manifest := read_manifest(folder / READY) or read_manifest(folder / OWN_FOLDER):
             entries |= {folder / entry.name: entry for entry in manifest.shards}
     return entries
 
 
-def warn_of_changes(shards: list[Path], found: list[Path], whole_folder: bool) -> None:
+def warn_of_changes(shards: list[AnyPath], found: list[AnyPath], whole_folder: bool) -> None:
     """A shard cut between two records, or a lost split, shows nowhere else."""
     entries = packed_entries(found)
     for shard in shards:
         entry = entries.get(final_place(shard))
         with suppress(OSError):
-            if entry and (size := shard.stat().st_size) != entry.bytes:
+            if entry and (size := facts_of(shard).size) != entry.bytes:
                 warn(f"{printable(shard)} has {size:,} bytes, but was packed with {entry.bytes:,}.")
     if whole_folder and (absent := entries.keys() - set(map(final_place, found))):
         more = f", with {len(absent) - 1:,} more" * (len(absent) > 1)

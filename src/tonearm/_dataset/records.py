@@ -1,14 +1,11 @@
 """One split's records and schema. A Dataset and its subsets share one of these."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Literal
 
 import numpy as np
 
-from tonearm import _native
 from tonearm._dataset.columns import ColumnForm, scan_columns
 from tonearm._dataset.failures import bad_slots
 from tonearm._dataset.infer_label import infer_label
@@ -21,6 +18,7 @@ from tonearm._records.features import Numbers
 from tonearm._records.foreign import LFS_ADVICE, is_lfs_pointer, other_payload
 from tonearm._records.indexing import index_shards
 from tonearm._records.table import RecordTable
+from tonearm._storage.places import AnyPath
 
 _OPEN_ADVICE = (
     'Run `tonearm repair` for a clean copy, or open it with on_error="skip" to read past it.'
@@ -36,7 +34,7 @@ class LabelHints:
     classes: list[str] | None
 
 
-def open_table(shards: list[Path], skip: bool) -> RecordTable:
+def open_table(shards: list[AnyPath], skip: bool) -> RecordTable:
     table = RecordTable(index_shards(shards))
     if table.damage and (not skip or len(table.damage) == len(table)):
         record = min(table.damage)
@@ -54,10 +52,8 @@ def open_table(shards: list[Path], skip: bool) -> RecordTable:
 def require_records(table: RecordTable) -> None:
     if len(table) == 0:
         raise TonearmError(f"There are no records in {listing(s.path for s in table.shards)}.")
-    kinds = set()
-    for record in {0, len(table) // 2, len(table) - 1}:
-        with suppress(_native.BadRecord, _native.Refusal):
-            kinds.add(other_payload(table.native.read(record)))
+    payloads = table.payloads([0, len(table) // 2, len(table) - 1])
+    kinds = {other_payload(payload) for payload in payloads if payload is not None}
     if kinds and None not in kinds:
         raise TonearmError(
             f"The records of {printable(table.shards[0].path)} are {min(map(str, kinds))}, not "

@@ -28,9 +28,9 @@ def _spread(table: RecordTable, count: int) -> Iterator[Example]:
     """Any prefix covers the set evenly. A bad record is left for its own read to report."""
     records = scattered(len(table), count)
     errors = []
-    for record in records:
+    for record, payload in zip(records, table.payloads(records), strict=True):
         try:
-            yield table.example(record, "No readable record was found.")
+            yield table.example(record, "No readable record was found.", payload)
         except RecordError as error:
             errors.append(error)
     if errors and len(errors) == len(records):
@@ -48,7 +48,7 @@ class Sample:
                 break
         self.has_sequences = False
         with suppress(_native.BadRecord, _native.Refusal):
-            self.has_sequences = bool(_native.parse_feature_lists(table.native.read(0)))
+            self.has_sequences = bool(_native.parse_feature_lists(table.read(0)))
         self.keys = sorted({key for example in self.examples for key in example})
 
     def values(self, key: str) -> list[Values]:

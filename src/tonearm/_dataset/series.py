@@ -3,16 +3,16 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from pathlib import Path
 
 from tonearm._errors import printable, warn
+from tonearm._storage.places import AnyPath
 
 _SERIES = re.compile(r"(.*?)(\d+)-of-(\d+)(.*)")
 
 
-def warn_of_gaps(shards: Sequence[Path], whole_folder: bool) -> None:
+def warn_of_gaps(shards: Sequence[AnyPath], whole_folder: bool) -> None:
     """A glob may pick a few shards on purpose, so then only those absent from the disk count."""
-    series: defaultdict[tuple[Path, str, str, str], set[int]] = defaultdict(set)
+    series: defaultdict[tuple[AnyPath, str, str, str], set[int]] = defaultdict(set)
     for shard in shards:
         if parts := _SERIES.fullmatch(shard.name):
             series[shard.parent, parts[1], parts[3], parts[4]].add(int(parts[2]))
@@ -20,9 +20,10 @@ def warn_of_gaps(shards: Sequence[Path], whole_folder: bool) -> None:
         total = int(count)
         if len(present) < total and not whole_folder:
             pattern = re.compile(rf"{re.escape(prefix)}(\d+)-of-{count}{re.escape(suffix)}")
-            present = {
-                int(m[1]) for path in folder.iterdir() if (m := pattern.fullmatch(path.name))
-            }
+            beside = [path.name for path in folder.glob("*")]
+            present |= {int(m[1]) for name in beside if (m := pattern.fullmatch(name))}
+            # A server that lists nothing cannot say.
+            total = total if beside else 0
         if len(present) < total:
             first = 1 if total in present else 0
             absent = next(n for n in range(first, total + 1) if n not in present)
@@ -32,7 +33,7 @@ def warn_of_gaps(shards: Sequence[Path], whole_folder: bool) -> None:
             )
 
 
-def warn_of_empty(shards: Sequence[Path], counts: Sequence[int]) -> None:
+def warn_of_empty(shards: Sequence[AnyPath], counts: Sequence[int]) -> None:
     """Writers spread records evenly, so among full shards an empty one has been lost."""
     empty = [s for s, n in zip(shards, counts, strict=True) if not n and _SERIES.fullmatch(s.name)]
     if empty and max(counts) > 1:
@@ -40,7 +41,7 @@ def warn_of_empty(shards: Sequence[Path], counts: Sequence[int]) -> None:
         warn(f"{printable(empty[0])} is empty{more}. If a copy failed, its records are missing.")
 
 
-def warn_of_copies(shards: Sequence[Path]) -> None:
+def warn_of_copies(shards: Sequence[AnyPath]) -> None:
     present = set(shards)
     for shard in shards:
         if shard.suffix[1:].isalpha() and shard.with_suffix("") in present:

@@ -3,18 +3,21 @@
 import json
 import re
 from collections.abc import Iterator, Sequence
-from pathlib import Path
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from tonearm._dataset.names_file import MOST_CLASSES, read_names
 from tonearm._errors import TonearmError, printable
+from tonearm._records.faults import unreadable
 from tonearm._records.text import read_text
+from tonearm._storage.places import AnyPath
+from tonearm._storage.remote_path import RemotePath
 
 _NAMES_FILE = re.compile(
     r"(.*labels?|classes|class_names|label_names)\.txt|.*\.names", re.IGNORECASE
 )
 _LABEL_MAP = re.compile(r".*label_?map.*\.(pbtxt|txt)", re.IGNORECASE)
-DESCRIBES_CLASSES = re.compile(
+_DESCRIBES_CLASSES = re.compile(
     rf"{_NAMES_FILE.pattern}|{_LABEL_MAP.pattern}|(features|dataset_info)\.json", re.IGNORECASE
 )
 _ITEM = re.compile(r"""item\s*\{((?:"[^"]*"|'[^']*'|[^}"'])*)\}""")
@@ -22,18 +25,28 @@ _FIELD = re.compile(r"""(\w+)\s*:\s*(?:"([^"]*)"|'([^']*)'|(\d{1,7}))""")
 
 
 class Declared(NamedTuple):
-    path: Path
+    path: AnyPath
     # A list is of bare names, which may count from 0 or from 1.
     names: dict[int, str] | list[str]
     total: int | None = None
 
 
-def declared_classes(folders: Sequence[Path], key: str) -> Declared | None:
+def describing_files(folder: AnyPath) -> list[AnyPath]:
+    try:
+        files: list[AnyPath] = [*folder.glob("[!.]*")]
+        # A web server may list nothing, and still have the usual one.
+        if not files and isinstance(folder, RemotePath):
+            with suppress(PermissionError):
+                files = [path for path in [folder / "labels.txt"] if path.is_file()]
+    except OSError as error:
+        raise unreadable(folder, error) from None
+    return sorted(path for path in files if _DESCRIBES_CLASSES.fullmatch(path.name))
+
+
+def declared_classes(folders: Sequence[AnyPath], key: str) -> Declared | None:
     """`key` is the label's feature."""
     for folder in folders:
-        files = sorted(
-            path for path in folder.glob("[!.]*") if DESCRIBES_CLASSES.fullmatch(path.name)
-        )
+        files = describing_files(folder)
         by_name = {path.name.lower(): path for path in files}
         if path := by_name.get("labels.txt"):
             return Declared(path, read_names(path))
@@ -51,7 +64,7 @@ def declared_classes(folders: Sequence[Path], key: str) -> Declared | None:
     return None
 
 
-def _from_label_map(path: Path) -> dict[int, str]:
+def _from_label_map(path: AnyPath) -> dict[int, str]:
     names = {}
     for item in _ITEM.findall(read_text(path)):
         fields = {name: "".join(values) for name, *values in _FIELD.findall(item)}
@@ -62,7 +75,7 @@ def _from_label_map(path: Path) -> dict[int, str]:
     return names
 
 
-def _from_tfds(files: dict[str, Path], key: str) -> Declared | None:
+def _from_tfds(files: dict[str, AnyPath], key: str) -> Declared | None:
     for path in filter(None, map(files.get, ("features.json", "dataset_info.json"))):
         try:
             for feature in _under(json.loads(read_text(path)), key.rpartition("/")[2]):

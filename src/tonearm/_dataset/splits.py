@@ -3,11 +3,11 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from pathlib import Path
 
 from tonearm._dataset.packed import packed_entries
 from tonearm._errors import UsageError, printable
 from tonearm._records.manifest import final_place
+from tonearm._storage.places import AnyPath, parts_below
 
 UNNAMED = ""
 
@@ -68,12 +68,12 @@ def _splits_of_names(names: Sequence[str]) -> list[str]:
     return guesses if len(set(guesses) - {UNNAMED}) > 1 else splits
 
 
-def group_by_split(shards: Sequence[Path], root: Path) -> dict[str, list[Path]]:
+def group_by_split(shards: Sequence[AnyPath], root: AnyPath) -> dict[str, list[AnyPath]]:
     """`root` is the folder that was searched. Folders above it say nothing about splits."""
-    by_folder: defaultdict[Path, list[Path]] = defaultdict(list)
+    by_folder: defaultdict[AnyPath, list[AnyPath]] = defaultdict(list)
     for shard in map(final_place, shards):
         by_folder[shard.parent].append(shard)
-    above = {folder: folder.relative_to(root).parts[::-1] for folder in by_folder}
+    above = {folder: (parts_below(folder, root) or ())[::-1] for folder in by_folder}
     exact = {f: next(filter(None, map(exact_split, parts)), UNNAMED) for f, parts in above.items()}
     packed = packed_entries(shards)
 
@@ -93,7 +93,7 @@ def group_by_split(shards: Sequence[Path], root: Path) -> dict[str, list[Path]]:
                 )
             split_of[shard] = split or fallback
 
-    groups: defaultdict[str, list[Path]] = defaultdict(list)
+    groups: defaultdict[str, list[AnyPath]] = defaultdict(list)
     for shard in shards:
         groups[split_of[final_place(shard)]].append(shard)
     return dict(groups)

@@ -32,18 +32,22 @@ class Assembler:
         skip: bool,
     ) -> None:
         self._dataset = dataset
+        # What is left for the device to do.
+        self._tone: npt.NDArray[np.float32] | None = None
+        if framework.is_remote_device and (parts := plan.without_final_tone(dataset._channels)):
+            plan, self._tone = parts
         self._plan = plan
-        self._fields = _checked_fields(fields)
-        self._framework = framework
+        self.fields = _checked_fields(fields)
+        self.framework = framework
         self._planar = not channels_last and not plan.flatten
-        self._skip = skip
+        self.skip = skip
         self._one_hot_width = _one_hot_width(dataset) if one_hot and "label" in fields else None
         self._warned_of_range = False
 
         label = dataset._records.label
-        self._columns = [label.key] if label and "label" in self._fields else []
+        self._columns = [label.key] if label and "label" in self.fields else []
         self._features = {}
-        for field in self._fields:
+        for field in self.fields:
             if field.startswith(_FEATURE):
                 key = field.removeprefix(_FEATURE)
                 self._features[field] = dataset._records.form(key), len(self._columns)
@@ -55,38 +59,38 @@ class Assembler:
         return self._dataset._job(
             self._plan.native(self._dataset._channels),
             self._columns,
-            decode="image" in self._fields or "display" in self._fields,
-            display="display" in self._fields,
+            decode="image" in self.fields or "display" in self.fields,
+            display="display" in self.fields,
             planar=self._planar,
         )
 
     def assemble(self, batch: _native.Batch, records: Numbers) -> tuple[tuple[Any, ...], Numbers]:
         """The user's batch, and the records that were left out of it."""
-        wants_label = "label" in self._fields
+        wants_label = "label" in self.fields
         labels, problems = (
             self._dataset._labels_of(batch, len(records)) if wants_label else ((), {})
         )
         table = self._dataset._records.table
-        bad = bad_slots(table, batch, records, problems, skip=self._skip)
+        bad = bad_slots(table, batch, records, problems, skip=self.skip)
         self._require_one_size(batch)
         keep = np.delete(np.arange(len(records)), bad) if bad else None
 
         values = []
-        for field in self._fields:
+        for field in self.fields:
             if field == "label":
-                value = self._framework.array(self._encode(_kept(labels, keep)))
+                value = self.framework.array(self._encode(_kept(labels, keep)))
             elif field == "index":
-                value = self._framework.array(_kept(records, keep))
+                value = self.framework.array(_kept(records, keep))
             elif field == "image":
                 value = self._images(batch.images(self._planar), keep)
             elif field == "display":
                 displays = batch.displays(self._planar)
                 displays = self._empty(np.uint8) if displays is None else _kept(displays, keep)
-                value = self._framework.images(displays, self._planar)
+                value = self.framework.images(displays, self._planar, None)
             else:
                 form, column = self._features[field]
                 value = form.read(batch, column, keep)
-                value = value if isinstance(value, list) else self._framework.array(value)
+                value = value if isinstance(value, list) else self.framework.array(value)
             values.append(value)
         return tuple(values), records[bad] if bad else records[:0]
 
@@ -97,8 +101,8 @@ class Assembler:
             self._latest = images.shape[1:], images.dtype
             images = _kept(images, keep)
         if self._plan.flatten:
-            return self._framework.array(images.reshape(len(images), np.prod(images.shape[1:])))
-        return self._framework.images(images, self._planar)
+            return self.framework.array(images.reshape(len(images), np.prod(images.shape[1:])))
+        return self.framework.images(images, self._planar, self._tone)
 
     def _empty(self, dtype: type | None = None) -> npt.NDArray[Any]:
         if self._latest:

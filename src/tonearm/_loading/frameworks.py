@@ -1,5 +1,7 @@
 """Handing NumPy arrays over to the user's framework."""
 
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -10,29 +12,47 @@ from tonearm._errors import UsageError
 
 
 class NumPy:
+    # If so, batches are sent a step early, and as bytes where the device can finish them.
+    is_remote_device = False
+
+    def begin(self) -> None:
+        """Called by the user's thread as an epoch begins."""
+
+    def sending(self) -> AbstractContextManager[Any]:
+        """Surrounds the making of one batch, in any thread."""
+        return nullcontext()
+
+    def receive(self, values: Sequence[Any], sent: Any) -> None:
+        """Called by the user's thread with a batch, and what `sending` gave for it."""
+
     def array(self, array: npt.NDArray[Any]) -> Any:
         return array
 
-    def images(self, array: npt.NDArray[Any], planar: bool) -> Any:
-        """`planar` says that the array is N×C×H×W rather than N×H×W×C."""
-        return array
+    def images(self, array: npt.NDArray[Any], planar: bool, tone: npt.NDArray[Any] | None) -> Any:
+        """`planar` says that the array is N×C×H×W. `tone` is a normalisation still to apply."""
+        return self.array(array)
 
 
 class Torch(NumPy):
     def __init__(self, device: Any) -> None:
-        try:
-            import torch
-        except ImportError:
-            raise UsageError('framework="torch" needs PyTorch: pip install torch') from None
-        self._from_numpy = torch.from_numpy
-        self._device = None if device is None else torch.device(device)
+        self._device = device
 
     def array(self, array: npt.NDArray[Any]) -> Any:
-        tensor = self._from_numpy(array)
+        tensor = self._tensor(array)
         return tensor if self._device is None else tensor.to(self._device)
 
-    def images(self, array: npt.NDArray[Any], planar: bool) -> Any:
-        return self.array(array if planar else array.transpose(0, 3, 1, 2))
+    def images(self, array: npt.NDArray[Any], planar: bool, tone: npt.NDArray[Any] | None) -> Any:
+        images = self.array(array) if planar else self.array(array).permute(0, 3, 1, 2)
+        if tone is None:
+            return images
+        centre, scale, shift = self.array(tone)[:, :, None, None]
+        # Step by step, since a fused multiply-add would round otherwise than the CPU does.
+        return images.float().sub_(centre).mul_(scale).add_(shift)
+
+    def _tensor(self, array: npt.NDArray[Any]) -> Any:
+        import torch
+
+        return torch.from_numpy(array)
 
 
 class Jax(NumPy):
@@ -53,13 +73,26 @@ class Jax(NumPy):
             array = narrow
         return self._put(array, self._device)
 
-    def images(self, array: npt.NDArray[Any], planar: bool) -> Any:
-        return self.array(array)
-
 
 def choose_framework(name: str, device: Any) -> NumPy:
     if _checks.one_of("framework", name, ("numpy", "torch", "jax")) != "numpy":
-        return Torch(device) if name == "torch" else Jax(device)
+        return _choose_torch(device) if name == "torch" else Jax(device)
     if device not in (None, "cpu"):
         raise UsageError(f'device={device!r} needs framework="torch" or "jax".')
     return NumPy()
+
+
+def _choose_torch(device: Any) -> Torch:
+    try:
+        import torch
+
+        device = None if device is None else torch.device(device)
+    except ImportError:
+        raise UsageError('framework="torch" needs PyTorch: pip install torch') from None
+    except (RuntimeError, TypeError) as error:
+        raise UsageError(f"device={device!r} is not one of PyTorch's: {error}") from None
+    if device is None or device.type != "cuda":
+        return Torch(device)
+    from tonearm._loading.cuda import Cuda
+
+    return Cuda(device)

@@ -1,23 +1,36 @@
 """The Loader: epochs of batches, and the position within them."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+import itertools
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
-from typing import Any, Literal
+from functools import partial
+from typing import Any, Literal, NamedTuple
 
 from tonearm import _checks, _native
 from tonearm._dataset.dataset import ON_ERROR, Dataset
 from tonearm._errors import UsageError, warn
 from tonearm._loading.assembly import Assembler
+from tonearm._loading.batching import Batching, Step
 from tonearm._loading.frameworks import choose_framework
 from tonearm._loading.hooks import Hooks
-from tonearm._loading.order import Batching, EpochOrder
+from tonearm._loading.order import EpochOrder, Shuffle
 from tonearm._loading.ranks import check_ranks, resolve_ranks, share_of_cpus
-from tonearm._loading.read_ahead import ReadAhead
+from tonearm._loading.read_ahead import ReadAhead, one_ahead
 from tonearm._loading.state import LARGEST_COUNT, State
+from tonearm._loading.supply import Supply, needs_supply
 from tonearm._recipes.plan import Plan
 from tonearm._recipes.text import Recipe
+from tonearm._records.features import Numbers
+from tonearm._storage.cache_folder import cache_folder
 
 _MOST_THREADS = 1024
+
+
+class _Made(NamedTuple):
+    step: Step
+    values: tuple[Any, ...]
+    skipped: Numbers
+    sent: Any
 
 
 class Loader:
@@ -27,7 +40,7 @@ class Loader:
         dataset: The records to load.
         batch_size: Records in a batch, on each rank.
         recipe: Text such as "imagenet_train(224)", or a list of ops and such text.
-        shuffle: Whether each epoch visits all the records in a new random order.
+        shuffle: Whether each epoch has a new random order. "blocks" mixes long reads instead.
         seed: Decides the order and every random op.
         drop_last: Whether to leave out a last batch that is not full.
         fields: What a batch holds, from "image", "label", "index", "display" and "feature:KEY".
@@ -36,11 +49,12 @@ class Loader:
         channels_last: False lays images out as contiguous N×C×H×W.
         device: Where PyTorch's or JAX's arrays are put.
         threads: By default, one for each CPU that this process may use.
-        rank: This process's number, by default from PyTorch's process group.
+        rank: This process's number, by default from PyTorch's process group or from JAX.
         world_size: The number of processes that share each epoch.
         order: `order(epoch)` gives that epoch's positions in the dataset, repeats allowed.
         on_error: "skip" leaves out bad records with a warning. By default, the dataset's.
-        cache: For keeping decoded pixels, which is not available yet.
+        cache: "disk" keeps fetched records in the cache folder.
+        cache_bytes: The most that `cache` may hold, as a number or such as "20 GB".
     """
 
     __module__ = "tonearm"
@@ -51,7 +65,7 @@ class Loader:
         batch_size: int,
         recipe: Recipe = None,
         *,
-        shuffle: bool = False,
+        shuffle: bool | Literal["blocks"] = False,
         seed: int = 0,
         drop_last: bool = False,
         fields: Sequence[str] = ("image", "label"),
@@ -64,14 +78,18 @@ class Loader:
         world_size: int | None = None,
         order: Callable[[int], Iterable[int]] | None = None,
         on_error: Literal["raise", "skip"] | None = None,
-        cache: None = None,
+        cache: Literal["disk"] | None = None,
+        cache_bytes: int | str | None = None,
     ) -> None:
         if not isinstance(dataset, Dataset):
             raise UsageError(f"A Loader needs a tonearm.Dataset, not {type(dataset).__name__}.")
         if order is not None and not callable(order):
             raise UsageError("order must be a function that takes the epoch and gives positions.")
         if cache is not None:
-            raise UsageError("Decoded pixels cannot be cached yet, so cache must be None.")
+            _checks.one_of("cache", cache, ("disk",))
+        elif cache_bytes is not None:
+            raise UsageError("cache_bytes bounds a cache. Choose one with cache=.")
+        budget = None if cache_bytes is None else _checks.byte_count("cache_bytes", cache_bytes)
         check_ranks(rank, world_size)
         skip = dataset._records.skip
         if on_error is not None:
@@ -80,7 +98,7 @@ class Loader:
         self._dataset = dataset
         self._batch_size = _checks.whole_number("batch_size", batch_size, 1)
         self._drop_last = _checks.switch("drop_last", drop_last)
-        self._shuffle = _checks.switch("shuffle", shuffle)
+        self._shuffle = _checked_shuffle(shuffle, dataset)
         self._seed = _checks.seed(seed)
         self._threads = _checks.whole_number(
             "threads", share_of_cpus() if threads is None else threads, 1, _MOST_THREADS
@@ -97,6 +115,8 @@ class Loader:
             channels_last=_checks.switch("channels_last", channels_last),
             skip=skip,
         )
+        if cache == "disk":
+            dataset._records.table.mirror(budget)
         self._skipped: dict[int, None] = {}
         self._batching: Batching | None = None
         self._latest_order: EpochOrder | None = None
@@ -172,29 +192,56 @@ class Loader:
         if len(order) and not batching.step_count(len(order)):
             warn(f"drop_last leaves no batch, since the epoch has only {len(order):,} records.")
 
-        self._job = self._job or self._assembler.job()
-        steps = batching.steps(delivered, len(order))
-        hooks = Hooks(self._plan.functions)
-        with closing(ReadAhead(self._job, hooks, self._threads, order, steps)) as ahead:
-            while ahead:
-                # No local holds the batch, so its memory is free as soon as the user drops it.
-                yield self._deliver(ahead, epoch)
+        with closing(self._batches(order, delivered, len(order))) as batches:
+            # No local holds the batch, so its memory is free as soon as the user drops it.
+            yield from itertools.starmap(partial(self._deliver, epoch), batches)
 
-    def _deliver(self, ahead: ReadAhead, epoch: int) -> tuple[Any, ...]:
-        step, records, batch = ahead.take()
-        values, skipped = self._assembler.assemble(batch, records)
-        if len(skipped):
-            self._skipped |= dict.fromkeys(skipped.tolist())
+    def _deliver(self, epoch: int, step: Step, values: tuple[Any, ...]) -> tuple[Any, ...]:
         self._position = (epoch + 1, 0) if step.last else (epoch, step.reached)
         return values
+
+    def _batches(
+        self, order: EpochOrder, begin: int, end: int
+    ) -> Generator[tuple[Step, tuple[Any, ...]], None, None]:
+        batching, framework = self._resolved_batching(), self._assembler.framework
+        table, supply = self._dataset._records.table, None
+        if needs_supply(table, order):
+            supply = partial(Supply, table, order, batching.world_size)
+        self._job = self._job or self._assembler.job()
+        steps, hooks = batching.steps(begin, end), Hooks(self._plan.functions)
+        framework.begin()
+        with closing(ReadAhead(self._job, hooks, self._threads, order, steps, supply)) as ahead:
+            made = iter(partial(self._make_next, ahead), None)
+            if framework.is_remote_device:
+                with closing(one_ahead(made)) as early:
+                    yield from map(self._received, early)
+            else:
+                yield from map(self._received, made)
+
+    def _make_next(self, ahead: ReadAhead) -> _Made | None:
+        if not ahead:
+            return None
+        step, records, batch = ahead.take()
+        with self._assembler.framework.sending() as sent:
+            return _Made(step, *self._assembler.assemble(batch, records), sent)
+
+    def _received(self, made: _Made) -> tuple[Step, tuple[Any, ...]]:
+        self._assembler.framework.receive(made.values, made.sent)
+        if len(made.skipped):
+            self._skipped |= dict.fromkeys(made.skipped.tolist())
+        return made.step, made.values
+
+    def _divide_batches(self, rank: int, world_size: int) -> None:
+        """Makes `batch_size` that of all ranks together, which need not divide it evenly."""
+        self._batching = Batching(self._batch_size, self._drop_last, rank, world_size)
 
     def _move_to(self, position: tuple[int, int]) -> None:
         self._position = self._next_start = position
 
     def _resolved_batching(self) -> Batching:
         if self._batching is None:
-            ranks = resolve_ranks(*self._ranks)
-            self._batching = Batching(self._batch_size, self._drop_last, *ranks)
+            rank, size = resolve_ranks(*self._ranks)
+            self._batching = Batching(self._batch_size * size, self._drop_last, rank, size)
         return self._batching
 
     def _epoch_order(self, epoch: int) -> EpochOrder:
@@ -206,3 +253,18 @@ class Loader:
             latest = EpochOrder(self._dataset, positions, self._shuffle, self._seed, epoch)
         self._latest_order = latest
         return latest
+
+
+def _checked_shuffle(shuffle: object, dataset: Dataset) -> Shuffle:
+    if isinstance(shuffle, str):
+        if shuffle != "blocks":
+            raise UsageError(f'shuffle must be True, False or "blocks", not {shuffle!r}.')
+        return "blocks"
+    table = dataset._records.table
+    if _checks.switch("shuffle", shuffle) and table.is_streamed:
+        raise UsageError(
+            f"These shards are compressed, and a full shuffle needs an inflated copy of about "
+            f"{table.bytes / 1e6:,.1f} MB, for which {cache_folder()} has no room. Pass "
+            'shuffle="blocks", raise TONEARM_CACHE_LIMIT, or set TONEARM_CACHE_DIR.'
+        )
+    return bool(shuffle)

@@ -1,8 +1,7 @@
-"""Which records an epoch holds, in what order, and how its steps are shared among ranks."""
+"""Which records an epoch holds, and in what order."""
 
 import hashlib
-from collections.abc import Iterator
-from dataclasses import dataclass
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -10,36 +9,70 @@ from tonearm import _native
 from tonearm._dataset.dataset import Dataset
 from tonearm._records.features import Numbers
 
+Shuffle: TypeAlias = bool | Literal["blocks"]
+
+# Saved state depends on this.
+_BLOCK_BYTES = 2 << 20
+
+
+class Draw(NamedTuple):
+    # In the list of records, before it is shuffled.
+    places: Numbers
+    records: Numbers
+    # Which occurrence of its record each one is, if any repeats.
+    occurrences: Numbers | None
+
 
 class EpochOrder:
     """A pure function of its arguments. `positions` is what the user's `order` gave."""
 
     def __init__(
-        self, dataset: Dataset, positions: Numbers | None, shuffle: bool, seed: int, epoch: int
+        self, dataset: Dataset, positions: Numbers | None, shuffle: Shuffle, seed: int, epoch: int
     ) -> None:
         self.seed = seed
         self.epoch = epoch
-        self._shuffle = shuffle
+        self.shuffle = shuffle
         self._listed = dataset._numbers if positions is None else dataset._record_numbers(positions)
+        if shuffle == "blocks" and self._listed is not None:
+            self._listed = np.sort(self._listed)
         self._count = len(dataset) if positions is None else len(positions)
         self._occurrences = None if self._listed is None else _occurrences(self._listed)
         self.checksum = None
         if positions is not None:
             self.checksum = hashlib.blake2b(positions.data, digest_size=8).hexdigest()
+        table = dataset._records.table
+        # Odd, so that the lanes of a set with a round size do not all change blocks together.
+        self.block_length = _BLOCK_BYTES * len(table) // max(table.bytes, 1) | 1
 
     def __len__(self) -> int:
         return self._count
 
-    def stretch(self, start: int, stop: int) -> tuple[Numbers, Numbers | None]:
-        """Record numbers, and which occurrence of its record each one is, if any repeats."""
-        if self._shuffle:
+    def share(self, begin: int, end: int, start: int, stop: int) -> Draw:
+        """One rank's part [start, stop) of a step that covers [begin, end) of the order."""
+        if self.shuffle == "blocks":
+            turns = np.arange(begin, end, dtype=np.int64)
+            if stop - start < end - begin:
+                # By lanes, so that each rank fetches only its own share of the blocks.
+                lanes = np.take(_native.LANE_OF, turns % len(_native.LANE_OF))
+                turns = np.sort(
+                    turns[np.argsort(lanes, kind="stable")[start - begin : stop - begin]]
+                )
+            block = self.block_length
+            places = _native.block_shuffled(self._count, block, self.seed, self.epoch, turns)
+        elif self.shuffle:
             places = _native.shuffled(self._count, self.seed, self.epoch, start, stop)
         else:
             places = np.arange(start, stop, dtype=np.int64)
-        if self._listed is None:
-            return places, None
         repeats = self._occurrences
-        return self._listed[places], None if repeats is None else repeats[places]
+        return Draw(places, self._records(places), None if repeats is None else repeats[places])
+
+    def block(self, number: int) -> Numbers:
+        """The records whose places, divided by `block_length`, give `number`."""
+        start = number * self.block_length
+        return self._records(np.arange(start, min(start + self.block_length, self._count)))
+
+    def _records(self, places: Numbers) -> Numbers:
+        return places if self._listed is None else self._listed[places]
 
 
 def _occurrences(records: Numbers) -> Numbers | None:
@@ -51,38 +84,3 @@ def _occurrences(records: Numbers) -> Numbers | None:
     occurrences = np.empty_like(records)
     occurrences[by_record] = earlier
     return occurrences
-
-
-@dataclass(frozen=True)
-class Step:
-    """This rank takes [start, stop) of the order. All ranks together get as far as `reached`."""
-
-    start: int
-    stop: int
-    reached: int
-    last: bool
-
-
-@dataclass(frozen=True)
-class Batching:
-    batch_size: int
-    drop_last: bool
-    rank: int
-    world_size: int
-
-    def step_count(self, records: int) -> int:
-        full, rest = divmod(records, self.batch_size * self.world_size)
-        return full + (rest > 0 and not self.drop_last)
-
-    def steps(self, begin: int, end: int) -> Iterator[Step]:
-        """Each step takes the order's next stretch, so one number says how far all have got."""
-        count = self.step_count(end - begin)
-        for number in range(count):
-            reached = min(begin + self.batch_size * self.world_size, end)
-            # Leave the last step a record for every rank, if this one can spare them.
-            if number == count - 2 and not self.drop_last and self.batch_size > 1:
-                reached = min(reached, end - self.world_size)
-            share, extra = divmod(reached - begin, self.world_size)
-            start = begin + self.rank * share + min(self.rank, extra)
-            yield Step(start, start + share + (self.rank < extra), reached, number == count - 1)
-            begin = reached

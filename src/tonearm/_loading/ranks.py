@@ -7,6 +7,9 @@ from tonearm import _checks
 from tonearm._cpus import usable_cpus
 from tonearm._errors import UsageError
 
+# From torchrun, Open MPI and MPICH.
+_LOCAL_SIZE_VARIABLES = ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS")
+
 
 def check_ranks(rank: int | None, world_size: int | None) -> None:
     if world_size is not None:
@@ -16,16 +19,14 @@ def check_ranks(rank: int | None, world_size: int | None) -> None:
 
 
 def resolve_ranks(rank: int | None, world_size: int | None) -> tuple[int, int]:
-    """Fills in what was not given from PyTorch's process group."""
+    """Fills in what was not given from PyTorch's process group, or from JAX's."""
     if world_size == 1:
         return 0, 1
     if rank is not None and world_size is not None:
         return int(rank), int(world_size)
-    # If nobody has imported it, there is no group.
-    distributed = sys.modules.get("torch.distributed")
-    if distributed and distributed.is_available() and distributed.is_initialized():
-        rank = distributed.get_rank() if rank is None else rank
-        world_size = distributed.get_world_size() if world_size is None else world_size
+    if found := _from_torch() or _from_jax():
+        rank = found[0] if rank is None else rank
+        world_size = found[1] if world_size is None else world_size
         check_ranks(rank, world_size)
         return rank, world_size
     if rank or world_size:
@@ -39,9 +40,26 @@ def resolve_ranks(rank: int | None, world_size: int | None) -> tuple[int, int]:
     return 0, 1
 
 
+def _from_torch() -> tuple[int, int] | None:
+    # If nobody has imported it, there is no group.
+    distributed = sys.modules.get("torch.distributed")
+    if distributed and distributed.is_available() and distributed.is_initialized():
+        return distributed.get_rank(), distributed.get_world_size()
+    return None
+
+
+def _from_jax() -> tuple[int, int] | None:
+    # Asking for the index outside a group would start JAX's devices, and claim their memory.
+    jax = sys.modules.get("jax")
+    is_initialized = getattr(jax and jax.distributed, "is_initialized", None)
+    if jax and is_initialized and is_initialized():
+        return jax.process_index(), jax.process_count()
+    return None
+
+
 def share_of_cpus() -> int:
     """Ranks on one machine divide its CPUs, unless a launcher has already given each its own."""
-    local_ranks = os.environ.get("LOCAL_WORLD_SIZE", "")
+    local_ranks = next(filter(None, map(os.environ.get, _LOCAL_SIZE_VARIABLES)), "")
     if not local_ranks.isdecimal() or int(local_ranks) < 2:
         return usable_cpus()
     is_pinned = hasattr(os, "sched_getaffinity") and os.sched_getaffinity(0) != _parents_cpus()

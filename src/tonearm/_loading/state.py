@@ -17,7 +17,7 @@ class State:
     # How far into the epoch's order all ranks together have got.
     delivered: int
     seed: int
-    shuffle: bool
+    shuffle: bool | str
     records: int
     data: str
     # A checksum of what `order` gave for this epoch, once the epoch is under way.
@@ -43,13 +43,13 @@ class State:
         _checks.seed(saved["seed"])
         return cls(**{name: saved[name] for name in names})
 
-    def require_same_data(self, records: int, data: str, shuffle: bool) -> None:
+    def require_same_data(self, records: int, data: str, shuffle: bool | str) -> None:
         if self.records != records:
             difference = f"it has {records:,} records, and the state's had {self.records:,}"
         elif self.data != data:
             difference = "it has as many records, but their contents or their order differ"
         elif self.shuffle != shuffle:
-            raise UsageError(f"The state was saved with shuffle={self.shuffle}. Pass the same.")
+            raise UsageError(f"The state was saved with shuffle={self.shuffle!r}. Pass the same.")
         else:
             return
         raise UsageError(f"The state was saved from other data than this dataset: {difference}.")

@@ -4,7 +4,6 @@ import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from tonearm._errors import RecordError, TonearmError, TonearmWarning, UsageErro
 from tonearm._packing.items import Collection, Item, Part
 from tonearm._packing.numbering import number_labels
 from tonearm._records.features import Example, stored_filename
+from tonearm._storage.places import AnyPath
 
 _LABEL_KEYS = ("label", "image/class/label", "image/class/text", "image/class/synset")
 
@@ -34,7 +34,8 @@ class _RecordItems:
         self._moved = () if self._label and self._label.is_main else _LABEL_KEYS
 
     def load(self, positions: Sequence[int]) -> list[Item | str]:
-        return [self._item(position) for position in positions]
+        with self._table.holding(positions):
+            return [self._item(position) for position in positions]
 
     def describe(self, position: int) -> str:
         return str(self._table.place(position))
@@ -83,7 +84,7 @@ def from_records(
     split: str | None,
     classes: Mapping[int, str] | None,
     options: Mapping[str, Any],
-    out: Path,
+    out: AnyPath,
 ) -> Collection:
     present = shards_by_split(source)
     for shard in (shard for shards in present.values() for shard in shards):

@@ -1,69 +1,84 @@
 """Putting a new set in place, so that at every moment the folder holds one whole set or none.
 
-The set is built in a hidden folder. One rename makes it the current set, and readers follow it
-from then on while its files move into place, the manifest last.
+The set is built in a hidden folder. One step makes it the current set: a rename, or in a bucket,
+the upload of its manifest. Readers follow it from then on while its files move into place.
 """
 
 import os
-import shutil
+import tempfile
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from tonearm._errors import UsageError, listing, printable
-from tonearm._files import exclusive, replacing
+from tonearm._errors import TonearmError, UsageError, listing, printable
+from tonearm._files import exclusive
 from tonearm._records.manifest import MANIFEST, OWN_FOLDER, READY, Manifest, read_manifest
+from tonearm._storage.places import AnyPath, move, publishing, remove_tree
+from tonearm._storage.remote_path import RemotePath
 
 _LITTER = {OWN_FOLDER, ".DS_Store", "lost+found"}
+_COPIES_AT_ONCE = 16
 
 
 class Output:
-    def __init__(self, folder: Path) -> None:
+    """`scratch` is for a source's temporary files."""
+
+    def __init__(self, folder: AnyPath, staging: AnyPath, scratch: Path) -> None:
         self.folder = folder
+        self.staging = staging
+        self.scratch = scratch
         self._own = folder / OWN_FOLDER
-        self.staging = self._own / "staging"
-        # For a source's temporary files, which are on the disk that was chosen for having room.
-        self.scratch = self._own / "scratch"
+        self._ready = folder / READY
 
     def require_free(self, names: list[str]) -> None:
         earlier = read_manifest(self._own)
         ours = set(earlier.files if earlier else [])
-        if theirs := [n for n in names if n not in ours and os.path.lexists(self.folder / n)]:
+        present = {path.name for path in self.folder.iterdir()}
+        if theirs := [name for name in names if name in present - ours]:
             raise UsageError(
                 f"{printable(self.folder)} holds {listing(theirs, 3)}, which tonearm did not write "
                 "and will not replace. Move that away, or choose another folder."
             )
 
     def publish(self, manifest: Manifest) -> None:
+        if isinstance(self.folder, RemotePath):
+            self.folder.catalogue.forget()
         self.require_free(manifest.files)
-        with replacing(self.staging / MANIFEST) as file:
+        with publishing(self.staging / MANIFEST) as file:
             file.write(manifest.to_json().encode())
-        _sync_folder(self.staging)
-        self.staging.rename(self.folder / READY)
-        _sync_folder(self._own)
+        if isinstance(self.staging, Path):
+            _sync_folder(self.staging)
+            move(self.staging, self._ready)
+            _sync_folder(self._own)
         self._move_in()
 
     def _move_in(self) -> None:
         """Safe to repeat after stopping at any point."""
-        ready = self.folder / READY
-        if arriving := read_manifest(ready):
+        if arriving := read_manifest(self._ready):
             leaving = read_manifest(self._own)
             for name in set(leaving.files if leaving else []) - set(arriving.files):
                 (self.folder / name).unlink(missing_ok=True)
-            for name in arriving.files:
-                if (ready / name).exists():
-                    (ready / name).replace(self.folder / name)
+            with ThreadPoolExecutor(
+                1 if isinstance(self.folder, Path) else _COPIES_AT_ONCE
+            ) as pool:
+                list(pool.map(self._move_one, arriving.files))
             _sync_folder(self.folder)
-            (ready / MANIFEST).replace(self._own / MANIFEST)
-        shutil.rmtree(ready, ignore_errors=True)
+            move(self._ready / MANIFEST, self._own / MANIFEST)
+        remove_tree(self._ready)
+
+    def _move_one(self, name: str) -> None:
+        if (self._ready / name).is_file():
+            move(self._ready / name, self.folder / name)
 
     def _tidy(self) -> None:
-        for folder in (self.staging, self.scratch):
-            shutil.rmtree(folder, ignore_errors=True)
+        # In a bucket, the set is staged where it will wait, and may be the current one by now.
+        if self.staging != self._ready or not read_manifest(self._ready):
+            remove_tree(self.staging)
 
     def _require_unused(self) -> None:
         present = sorted({path.name for path in self.folder.iterdir()} - _LITTER)
-        if present or (self.folder / READY / MANIFEST).exists():
+        if present or (self._ready / MANIFEST).is_file():
             held = listing(present, 3) or "a packed set"
             raise UsageError(
                 f"{printable(self.folder)} already exists, and holds {held}. "
@@ -72,24 +87,41 @@ class Output:
 
 
 @contextmanager
-def open_output(folder: Path, overwrite: bool) -> Iterator[Output]:
+def open_output(folder: AnyPath, overwrite: bool) -> Iterator[Output]:
+    if isinstance(folder, RemotePath) and folder.store.is_web:
+        raise UsageError(f"{printable(folder)} is on a web server, which can only be read.")
     if folder.exists() and not folder.is_dir():
         raise UsageError(f"{printable(folder)} is a file. The output must be a folder.")
-    output = Output(folder)
+    opened = _local(folder, overwrite) if isinstance(folder, Path) else _remote(folder, overwrite)
+    with opened as output:
+        output._move_in()
+        output._tidy()
+        try:
+            if isinstance(output.staging, Path):
+                (output.staging / OWN_FOLDER).mkdir(parents=True)
+            yield output
+        finally:
+            with suppress(OSError, TonearmError):
+                output._tidy()
+
+
+@contextmanager
+def _local(folder: Path, overwrite: bool) -> Iterator[Output]:
+    # Scratch is on the disk that was chosen for having room.
+    own = folder.absolute() / OWN_FOLDER
+    output = Output(folder, own / "staging", own / "scratch")
     if folder.exists() and not overwrite:
         output._require_unused()
-    created = [path for path in (output._own, folder, *folder.parents) if not path.exists()]
+    created = [path for path in (own, folder, *folder.parents) if not path.exists()]
     try:
-        output._own.mkdir(parents=True, exist_ok=True)
-        with exclusive(output._own, f"Another pack is writing to {printable(folder)}."):
-            output._move_in()
-            output._tidy()
+        own.mkdir(parents=True, exist_ok=True)
+        with exclusive(own, f"Another pack is writing to {printable(folder)}."):
+            remove_tree(output.scratch)
+            output.scratch.mkdir()
             try:
-                (output.staging / OWN_FOLDER).mkdir(parents=True)
-                output.scratch.mkdir()
                 yield output
             finally:
-                output._tidy()
+                remove_tree(output.scratch)
     finally:
         # Only what is still empty goes.
         for path in created:
@@ -97,9 +129,19 @@ def open_output(folder: Path, overwrite: bool) -> Iterator[Output]:
                 path.rmdir()
 
 
-def _sync_folder(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
-    # Some network file systems refuse, and order their renames anyway.
-    with suppress(OSError):
-        os.fsync(descriptor)
-    os.close(descriptor)
+@contextmanager
+def _remote(folder: RemotePath, overwrite: bool) -> Iterator[Output]:
+    with tempfile.TemporaryDirectory(prefix="tonearm-") as scratch:
+        output = Output(folder, folder / READY, Path(scratch))
+        if not overwrite:
+            output._require_unused()
+        yield output
+
+
+def _sync_folder(folder: AnyPath) -> None:
+    if isinstance(folder, Path):
+        descriptor = os.open(folder, os.O_RDONLY)
+        # Some network file systems refuse, and order their renames anyway.
+        with suppress(OSError):
+            os.fsync(descriptor)
+        os.close(descriptor)

@@ -11,8 +11,9 @@ import numpy.typing as npt
 from tonearm import _checks
 from tonearm._cpus import usable_cpus
 from tonearm._dataset.dataset import checked_classes
+from tonearm._dataset.finding import shards_among
 from tonearm._dataset.names_file import read_names
-from tonearm._dataset.sources import PathLike, shards_among
+from tonearm._dataset.sources import PathLike
 from tonearm._dataset.splits import canonical
 from tonearm._errors import TonearmError, UsageError, listing, printable, warn
 from tonearm._packing.arrange import arrange
@@ -22,6 +23,9 @@ from tonearm._packing.output import open_output
 from tonearm._packing.packer import Packer, Settings
 from tonearm._packing.result import PackResult
 from tonearm._packing.sources import SourceOptions, collect
+from tonearm._ray import import_ray
+from tonearm._storage.places import AnyPath, Locator, StorageOptions, is_url, local_path
+from tonearm._storage.remote_path import RemotePath
 
 _MOST_SHARDS = 99_999
 
@@ -47,11 +51,13 @@ def pack(
     skip_bad: bool = False,
     overwrite: bool = False,
     threads: int | None = None,
+    ray: bool = False,
     image: str | None = None,
     label: str | None = None,
     shape: Sequence[int] | None = None,
     dtype: npt.DTypeLike | None = None,
     pixel_order: Literal["HWC", "CHW", "HWC-BGR"] | None = None,
+    storage_options: StorageOptions = None,
 ) -> PackResult:
     """Write labelled images to the folder `out` as shuffled TFRecord shards.
 
@@ -67,7 +73,10 @@ def pack(
         _checks.switch("index", index),
         _checks.switch("skip_bad", skip_bad),
         usable_cpus() if threads is None else _checks.whole_number("threads", threads, 1, 1024),
+        _checks.switch("ray", ray),
     )
+    if ray:
+        import_ray()
     if val_fraction is not None and _checks.real_number("val_fraction", val_fraction, 0, 1) == 1:
         raise UsageError("--val-fraction must be below 1.")
     seed = _checks.seed(seed)
@@ -97,9 +106,10 @@ def pack(
         _given_classes(classes),
         _checked_split(split),
         {name: value for name, value in described.items() if value is not None},
+        storage_options,
     )
 
-    folder = _local(out)
+    folder: AnyPath = _output_folder(out, storage_options)
     try:
         with open_output(folder, _checks.switch("overwrite", overwrite)) as output:
             collection = collect(source, options, output)
@@ -117,14 +127,15 @@ def pack(
     return result
 
 
+def _output_folder(out: PathLike, storage_options: StorageOptions) -> AnyPath:
+    located = Locator(storage_options)(str(out)) if is_url(out) else out
+    return located if isinstance(located, RemotePath) else _local(located)
+
+
 def _local(path: PathLike) -> Path:
-    if (
-        not isinstance(path, str | os.PathLike)
-        or not os.fspath(path)
-        or re.match(r"\w+://", str(path))
-    ):
-        raise UsageError(f"{path!r} is not a local path.")
-    return Path(path).expanduser()
+    if not isinstance(path, str | os.PathLike) or not os.fspath(path):
+        raise UsageError(f"{path!r} is not a path.")
+    return local_path(path, "This")
 
 
 def _checked_split(split: str | None) -> str | None:
@@ -152,11 +163,12 @@ def _given_classes(classes: PathLike | Iterable[str] | None) -> dict[int, str] |
     return names
 
 
-def _warn_of_losses(result: PackResult, folder: Path) -> None:
+def _warn_of_losses(result: PackResult, folder: AnyPath) -> None:
     """A caller who drops the result must still hear of these."""
     if left_out := [*result.bad, *result.images_without_label]:
         warn(f"Left out {len(left_out):,} bad or unlabelled images: {listing(left_out, 3)}.")
-    beside = [path for path in sorted(folder.glob("[!.]*")) if path.name not in set(result.shards)]
+    ours = set(result.shards)
+    beside: list[AnyPath] = sorted(path for path in folder.glob("[!.]*") if path.name not in ours)
     if strangers := shards_among(beside):
         warn(
             f"{printable(folder)} also holds {listing((path.name for path in strangers), 3)}, "

@@ -1,25 +1,28 @@
 """From a collection of items to a published set."""
 
 from collections import Counter
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
+from itertools import islice
+from typing import TypeAlias
 
-from tonearm._dataset.labels import MISSING
 from tonearm._errors import TonearmError
-from tonearm._files import replacing
 from tonearm._packing.convert import Converter
 from tonearm._packing.items import Collection, Part
 from tonearm._packing.layouts import RecordMaker
+from tonearm._packing.on_ray import write_on_ray
 from tonearm._packing.output import Output
-from tonearm._packing.records import make_records
+from tonearm._packing.records import Framer, Tally
 from tonearm._packing.result import PackResult, describe_bad
-from tonearm._packing.shards import ShardWriter, index_name
+from tonearm._packing.shards import ShardWriter, estimate_count
 from tonearm._progress import progress_bar
 from tonearm._records.features import key_bytes
 from tonearm._records.manifest import Manifest, ShardEntry
+from tonearm._storage.places import publishing
 
 _NAMES_FILE = "labels.txt"
+_Advance: TypeAlias = Callable[[int], None]
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,7 @@ class Settings:
     index: bool
     skip_bad: bool
     threads: int
+    ray: bool
 
 
 class Packer:
@@ -40,53 +44,56 @@ class Packer:
         self._settings = settings
         self._output = output
         raw = settings.layout != "slim"
-        self._converter = Converter(
-            raw, settings.max_side, settings.quality, collection.turn_upright
-        )
-        self._maker = RecordMaker(settings.layout, collection.classes)
-        self._counts: Counter[str] = Counter()
-        self._bad: dict[str, str] = {}
+        converter = Converter(raw, settings.max_side, settings.quality, collection.turn_upright)
+        maker = RecordMaker(settings.layout, collection.classes)
+        self._framer = Framer(converter, maker, settings.threads, settings.skip_bad)
+        self._writer = ShardWriter(output.staging, settings.gzip, settings.index)
+        self._tally = Tally()
 
     def run(self, parts: Mapping[str, Part]) -> PackResult:
         settings, classes = self._settings, self._collection.classes
         side_files = [_NAMES_FILE] if classes else []
         self._output.require_free(side_files)
-        writer = ShardWriter(self._output.staging, settings.shards, settings.gzip, settings.index)
-        shards: list[ShardEntry] = []
         with progress_bar("Packing", sum(map(len, parts.values()))) as advance:
-            for split, part in parts.items():
-                with closing(self._frames(part, advance)) as frames:
-                    shards += writer.write_split(split, frames, len(part))
-        self._bad = dict(sorted(self._bad.items()))
+            shards = (self._write_on_ray if settings.ray else self._write_here)(parts, advance)
+        self._tally.bad = dict(sorted(self._tally.bad.items()))
         self._require_good(shards)
 
         if classes:
-            with replacing(self._output.staging / _NAMES_FILE) as file:
+            with publishing(self._output.staging / _NAMES_FILE) as file:
                 file.writelines(key_bytes(f"{n}:{name}\n") for n, name in sorted(classes.items()))
-        side_files += [index_name(shard.name) for shard in shards if settings.index]
+        side_files += [name for shard in shards for name in self._writer.side_files(shard.name)]
         self._output.publish(Manifest(settings.layout, shards, side_files))
         return self._result(shards)
 
-    def _frames(self, part: Part, advance: Callable[[int], None]) -> Generator[bytes, None, None]:
-        self._counts["unlabelled"] += int((part.labels == MISSING).sum())
-        made = make_records(part, self._converter, self._maker, self._settings.threads)
-        with closing(made):
-            for index, (frame, changes, problem) in enumerate(made):
-                if problem:
-                    self._bad[part.describe(index)] = problem
-                    self._counts["unlabelled"] -= int(part.labels[index] == MISSING)
-                if changes:
-                    self._counts.update(changes)
-                advance(1)
-                # Once the pack is bound to fail, the rest is only checked, to list all that is bad.
-                yield b"" if self._bad and not self._settings.skip_bad else frame
+    def _write_here(self, parts: Mapping[str, Part], advance: _Advance) -> list[ShardEntry]:
+        shards = []
+        for split, part in parts.items():
+            with closing(self._framer.frames(part, self._tally, advance)) as made:
+                count, frames = self._shard_count(made, len(part))
+                for name, share in self._writer.divide(split, len(part), count).items():
+                    shards.append(self._writer.write(split, name, islice(frames, len(share))))
+        return shards
+
+    def _write_on_ray(self, parts: Mapping[str, Part], advance: _Advance) -> list[ShardEntry]:
+        counts = {}
+        for split, part in parts.items():
+            with closing(self._framer.frames(part, Tally())) as made:
+                counts[split] = self._shard_count(made, len(part))[0]
+        return write_on_ray(parts, counts, self._framer, self._writer, self._tally, advance)
+
+    def _shard_count(self, frames: Iterator[bytes], total: int) -> tuple[int, Iterator[bytes]]:
+        given = self._settings.shards
+        return (given, frames) if given else estimate_count(frames, total)
 
     def _require_good(self, shards: list[ShardEntry]) -> None:
-        if not self._bad or (self._settings.skip_bad and any(shard.records for shard in shards)):
+        if not self._tally.bad or (
+            self._settings.skip_bad and any(shard.records for shard in shards)
+        ):
             return
-        count = len(self._bad)
+        count = len(self._tally.bad)
         advice = "" if self._settings.skip_bad else "\nMend or remove these, or pass --skip-bad."
-        listed = "".join(f"\n  {line}" for line in describe_bad(self._bad))
+        listed = "".join(f"\n  {line}" for line in describe_bad(self._tally.bad))
         raise TonearmError(
             f"Nothing was written, since {count:,} image{'s' * (count > 1)} cannot be used:"
             f"{listed}{advice}"
@@ -106,8 +113,8 @@ class Packer:
             [names.get(label, str(label)) for label in range(max(names) + 1)] if names else None,
             [shard.name for shard in shards],
             sum(shard.bytes for shard in shards),
-            **self._counts,
-            bad=self._bad,
+            **self._tally.counts,
+            bad=self._tally.bad,
             images_without_label=collection.images_without_label,
             rows_without_image=collection.rows_without_image,
             other_files=collection.other_files,

@@ -1,10 +1,13 @@
 """Making a split's records on several threads, in an order that does not depend on them."""
 
-from collections import deque
-from collections.abc import Generator
+from collections import Counter, deque
+from collections.abc import Callable, Generator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from tonearm._dataset.labels import MISSING
 from tonearm._packing.convert import Converter
 from tonearm._packing.items import Item, Part
 from tonearm._packing.layouts import RecordMaker
@@ -21,7 +24,43 @@ class Made(NamedTuple):
     problem: str = ""
 
 
-def make_records(
+@dataclass
+class Tally:
+    counts: Counter[str] = field(default_factory=Counter)
+    # The problem with each image that was left out.
+    bad: dict[str, str] = field(default_factory=dict)
+
+    def add(self, other: "Tally") -> None:
+        self.counts.update(other.counts)
+        self.bad |= other.bad
+
+
+@dataclass(frozen=True)
+class Framer:
+    converter: Converter
+    maker: RecordMaker
+    threads: int
+    skip_bad: bool
+
+    def frames(
+        self, part: Part, tally: Tally, advance: Callable[[int], None] | None = None
+    ) -> Generator[bytes, None, None]:
+        """One for each item, and empty for one that is left out."""
+        tally.counts["unlabelled"] += int((part.labels == MISSING).sum())
+        with closing(_make_records(part, self.converter, self.maker, self.threads)) as made:
+            for index, (frame, changes, problem) in enumerate(made):
+                if problem:
+                    tally.bad[part.describe(index)] = problem
+                    tally.counts["unlabelled"] -= int(part.labels[index] == MISSING)
+                if changes:
+                    tally.counts.update(changes)
+                if advance:
+                    advance(1)
+                # Once the pack is bound to fail, the rest is only checked, to list all that is bad.
+                yield b"" if tally.bad and not self.skip_bad else frame
+
+
+def _make_records(
     part: Part, converter: Converter, maker: RecordMaker, threads: int
 ) -> Generator[Made, None, None]:
     def task(start: int, stop: int) -> tuple[list[Made], int]:

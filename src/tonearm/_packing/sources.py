@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from tonearm._dataset.dataset import Dataset
+from tonearm._dataset.finding import as_path, shards_among
 from tonearm._dataset.packed import packed_entries
-from tonearm._dataset.sources import shards_among
+from tonearm._dataset.sources import locate
 from tonearm._errors import TonearmError, UsageError, listing, printable
 from tonearm._packing.binary import from_binary_files
 from tonearm._packing.files import IMAGE_SUFFIXES, Listing, list_files, suffix_of
@@ -18,6 +19,7 @@ from tonearm._packing.from_records import from_records
 from tonearm._packing.items import Collection
 from tonearm._packing.label_files import from_label_files
 from tonearm._packing.output import Output
+from tonearm._storage.places import StorageOptions
 
 _ARCHIVES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.xz", ".tar.bz2", ".7z")
 
@@ -32,6 +34,7 @@ class SourceOptions:
     split: str | None
     # Arguments for Dataset, when the source is records.
     record_options: Mapping[str, Any]
+    storage_options: StorageOptions
 
 
 def collect(source: Any, options: SourceOptions, output: Output) -> Collection:
@@ -50,14 +53,18 @@ def collect(source: Any, options: SourceOptions, output: Output) -> Collection:
             classes = dict(enumerate(source.classes))
         return from_pairs(source, classes, output.scratch)
 
-    path = Path(os.path.abspath(os.path.expanduser(source))) if is_path else None
+    items = locate(source, options.storage_options)
+    path = as_path(items[0]) if is_path else None
+    path = path if isinstance(path, Path) else None
+    # A bucket holds none of a local source.
+    out = output.folder if isinstance(output.folder, Path) else output.scratch
     files = None
     if path and path.is_dir():
-        if path.resolve() == output.folder.resolve():
+        if path.resolve() == out.resolve():
             raise UsageError("The output must be another folder than the source.")
-        files = list_files(path, output.folder)
-        is_inside = output.folder.resolve().is_relative_to(path.resolve())
-        if is_inside and list_files(output.folder, output.folder).images:
+        files = list_files(path, out)
+        is_inside = out.resolve().is_relative_to(path.resolve())
+        if is_inside and list_files(out, out).images:
             raise UsageError("The output folder holds some of the source's images. Choose another.")
         others = [path / name for name in files.others]
     else:
@@ -83,7 +90,7 @@ def collect(source: Any, options: SourceOptions, output: Output) -> Collection:
         )
     _refuse_unused(options, "TFRecords", records=True)
     record_options = {**options.record_options, **({"label": False} if options.no_label else {})}
-    collection = from_records(source, options.split, options.classes, record_options, output.folder)
+    collection = from_records(items, options.split, options.classes, record_options, output.folder)
     collection.images_without_label = files.images if files else []
     return collection
 

@@ -5,6 +5,9 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import TypeAlias
 
+import numpy as np
+import numpy.typing as npt
+
 from tonearm import _native, ops
 from tonearm._errors import UsageError
 from tonearm._recipes.colour import Jitter
@@ -50,6 +53,23 @@ class Plan:
             display_method=METHODS.index(self._display_method),
             fused=fused,
         )
+
+    def without_final_tone(self, channels: int) -> "tuple[Plan, npt.NDArray[np.float32]] | None":
+        """If bytes go into a last normalisation: the plan up to it, and its numbers."""
+        count = len(self.ops)
+        while count and isinstance(self.ops[count - 1], ops.Normalize | ops.ValueRange):
+            count -= 1
+        head = Plan(self.ops[:count])
+        if count == len(self.ops) or head.makes_floats or head.flatten or head.functions:
+            return None
+        scale, shift = np.ones(channels), np.zeros(channels)
+        for _, arguments, _, _ in self._runs[-1][count - len(self.ops) :]:
+            if len(arguments) not in (2, 2 * channels):
+                return None
+            scale, shift = scale * arguments[::2], shift * arguments[::2] + arguments[1::2]
+        # In the native core's form, so that the device rounds as it does.
+        centre = (-shift / scale).astype(np.float32)
+        return head, np.array([centre, scale, shift + scale * centre], np.float32)
 
     def _add(self, op: Op) -> None:
         if self.flatten and not isinstance(op, (*_VALUE_OPS, ops.Flatten)):

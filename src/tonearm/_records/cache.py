@@ -1,88 +1,94 @@
-"""Indexes and inflated shards, kept in the user's cache folder.
+"""One shard's entry in the cache folder: its index, and what else reading it needs.
 
-Entries are published by rename, so processes need no locks. One that fails any check is a miss.
+Entries are published by rename. One that fails any check is a miss.
 """
 
 import hashlib
 import os
-import struct
-import zlib
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
-
-import numpy as np
-import numpy.typing as npt
-import platformdirs
+from typing import Any
 
 from tonearm._files import replacing
+from tonearm._records.compression import Compression
+from tonearm._records.index_file import Index, decode_index, encode_index
+from tonearm._records.shard import Access, Shard
+from tonearm._storage.cache_folder import Room, cache_folder
+from tonearm._storage.places import AnyPath, facts_of
 
-_MAGIC = b"tonearm index 1\n"
-# The shard's size, modification and change times, the inflated copy's size and modification
-# time (or zeros), and the number of records. The arrays follow, then a CRC-32 of it all.
-_HEADER = struct.Struct("<16sQqqQqQ")
-_TRAILER = struct.Struct("<I")
-
-
-class Index(NamedTuple):
-    offsets: npt.NDArray[np.uint64]
-    checksums: npt.NDArray[np.uint32]
-    damage: dict[int, str]
+_COMPANIONS = {"copy": ".records", "stream": ".points"}
 
 
-def cache_folder() -> Path:
-    if chosen := os.environ.get("TONEARM_CACHE_DIR"):
-        return Path(chosen).expanduser().absolute()
-    return platformdirs.user_cache_path("tonearm")
+def entry_name(shard: AnyPath) -> str:
+    address = str(shard.resolve()) + getattr(shard, "query", "")
+    return hashlib.blake2b(os.fsencode(address), digest_size=16).hexdigest()
+
+
+def read_entry(entry: Path) -> tuple[Index, dict[str, Any]] | None:
+    try:
+        return decode_index(entry.with_suffix(".index").read_bytes())
+    except OSError:
+        return None
+
+
+def distrust(entry: Path) -> None:
+    """The index is kept as one that proved wrong, so that its twin in `.tonearm/` is not used."""
+    if held := read_entry(entry):
+        with suppress(OSError), replacing(entry.with_suffix(".index"), durable=False) as file:
+            file.write(encode_index(held[0], held[1] | {"facts": None}))
 
 
 class Entry:
-    """The cache's files for one shard, as that shard is now."""
+    """For the shard as it is now."""
 
-    def __init__(self, shard: Path) -> None:
-        status = shard.stat()
-        # The change time also catches a rewrite that restores the modification time.
-        self._stamp = (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-        name = hashlib.blake2b(os.fsencode(shard.resolve()), digest_size=16).hexdigest()
-        self._index_path = cache_folder() / f"{name}.index"
-        self.inflated_path = self._index_path.with_suffix(".records")
+    def __init__(self, path: AnyPath, name: str) -> None:
+        self.path = path
+        self.facts = facts_of(path)
+        self.base = cache_folder() / name
+        # What the index was before the shard changed, if the cache knows.
+        self.outdated: Index | None = None
 
-    def load(self) -> tuple[Index, bool] | None:
-        """The index, and whether it describes the inflated copy."""
+    def shard(self, access: Access, compression: Compression | None = None) -> Shard:
+        return Shard(self.path, access, compression, self.base)
+
+    def load(self, room: Room) -> tuple[Shard, Index] | None:
+        held = read_entry(self.base)
+        if held is None:
+            return None
+        index, notes = held
+        if notes.get("facts") != list(self.facts):
+            self.outdated = index
+            return None
+        shard = self.shard(notes["access"], notes["compression"])
         try:
-            stored = self._index_path.read_bytes()
-            magic, *stamps, count = _HEADER.unpack_from(stored)
-            inflated = any(stamps[3:])
-            sound = (
-                magic == _MAGIC
-                and len(stored) == _HEADER.size + 12 * count + 8 + _TRAILER.size
-                and stored.endswith(_TRAILER.pack(zlib.crc32(memoryview(stored)[: -_TRAILER.size])))
-                and tuple(stamps) == self._stamps(inflated)
-            )
-        except (OSError, struct.error):
+            if notes["companion"] != self._companion_stamp(shard):
+                return None
+            # The user may have made room for an inflated copy, to be able to shuffle.
+            if shard.access == "stream" and room.capacity > notes["capacity"] * 1.25:
+                return None
+        except OSError:
             return None
-        if not sound:
-            return None
-        offsets = np.frombuffer(stored, np.uint64, count + 1, _HEADER.size)
-        checksums = np.frombuffer(stored, np.uint32, count, _HEADER.size + offsets.nbytes)
-        return Index(offsets, checksums, {}), inflated
-
-    def save(self, index: Index, inflated: bool) -> None:
-        header = _HEADER.pack(_MAGIC, *self._stamps(inflated), len(index.checksums))
-        self._index_path.parent.mkdir(parents=True, exist_ok=True)
-        checksum = 0
-        with replacing(self._index_path, durable=False) as file:
-            for part in (memoryview(header), index.offsets.data, index.checksums.data):
-                checksum = zlib.crc32(part, checksum)
-                file.write(part)
-            file.write(_TRAILER.pack(checksum))
-
-    def discard(self) -> None:
         with suppress(OSError):
-            self._index_path.unlink()
+            os.utime(self.base.with_suffix(".index"))
+        return shard, index
 
-    def _stamps(self, inflated: bool) -> tuple[int, ...]:
-        if not inflated:
-            return (*self._stamp, 0, 0)
-        copy = self.inflated_path.stat()
-        return (*self._stamp, copy.st_size, copy.st_mtime_ns)
+    def save(self, shard: Shard, index: Index, room: Room) -> None:
+        notes = {
+            "shard": str(self.path),
+            "facts": self.facts,
+            "access": shard.access,
+            "compression": shard.compression,
+            "companion": self._companion_stamp(shard),
+            "capacity": room.capacity if shard.access == "stream" else None,
+        }
+        encoded = encode_index(index, notes)
+        # Other entries make way if they can. An index is small, and is kept even if they cannot.
+        room.claim(len(encoded))
+        with replacing(self.base.with_suffix(".index"), durable=False) as file:
+            file.write(encoded)
+
+    def _companion_stamp(self, shard: Shard) -> list[int] | None:
+        if shard.access not in _COMPANIONS:
+            return None
+        status = self.base.with_suffix(_COMPANIONS[shard.access]).stat()
+        return [status.st_size, status.st_mtime_ns]

@@ -4,11 +4,12 @@ import re
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path
 from typing import BinaryIO, Literal, TypeAlias
 
 from tonearm import _native
 from tonearm._records.faults import unreadable
+from tonearm._storage.places import AnyPath, read_range
+from tonearm._storage.remote_path import RemotePath
 
 Compression: TypeAlias = Literal["gzip", "zlib"]
 
@@ -28,10 +29,13 @@ class BrokenStream(Exception):
         self.is_last = True
 
 
-def read_head(path: Path) -> bytes:
+def read_head(path: AnyPath) -> bytes:
     try:
-        with path.open("rb") as file:
-            return file.read(_HEAD_BYTES)
+        return (
+            path.agreed_range(0, _HEAD_BYTES)
+            if isinstance(path, RemotePath)
+            else read_range(path, 0, _HEAD_BYTES)
+        )
     except OSError as error:
         raise unreadable(path, error) from None
 

@@ -8,6 +8,7 @@ import weakref
 from tonearm import _native
 from tonearm._errors import TonearmError
 from tonearm._records.features import Numbers
+from tonearm._records.fetching import Fetched
 
 # Python handles Ctrl-C only between native calls.
 _WAIT_MILLISECONDS = 50
@@ -40,9 +41,14 @@ class Crew:
         return os.getpid() != self._process
 
     def submit(
-        self, records: Numbers, seed: int = 0, epoch: int = 0, occurrences: Numbers | None = None
+        self,
+        records: Numbers,
+        seed: int = 0,
+        epoch: int = 0,
+        occurrences: Numbers | None = None,
+        fetched: Fetched | None = None,
     ) -> None:
-        self._queue.submit(records, seed, epoch, occurrences)
+        self._queue.submit(records, seed, epoch, occurrences, fetched)
 
     def take(self) -> _native.Batch:
         """The oldest batch that was submitted, once it is finished."""

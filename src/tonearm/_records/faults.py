@@ -1,9 +1,9 @@
 """Wording of the errors about a file or one of its records."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
 from tonearm._errors import RecordError, TonearmError, printable
+from tonearm._storage.places import AnyPath
 
 SKIP_ADVICE = 'Run `tonearm verify` to list all the damage, or pass on_error="skip".'
 
@@ -12,7 +12,7 @@ SKIP_ADVICE = 'Run `tonearm verify` to list all the damage, or pass on_error="sk
 class Place:
     """Where a record lies. `index` is its number among the records of all shards."""
 
-    shard: Path
+    shard: AnyPath
     record: int
     offset: int
     inflated: bool = False
@@ -34,5 +34,5 @@ class Place:
         return error
 
 
-def unreadable(path: Path, error: OSError) -> TonearmError:
+def unreadable(path: AnyPath | str, error: OSError) -> TonearmError:
     return TonearmError(f"{printable(path)} cannot be read: {error.strerror or error}.")

@@ -1,133 +1,131 @@
-"""Getting the index of each shard, from the cache or by reading the shard."""
+"""Getting the index of each shard: from the cache, from `.tonearm/`, or by reading the shard."""
 
-import errno
-import os
-import shutil
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
-from dataclasses import dataclass
-from pathlib import Path
-
-import numpy as np
+from contextlib import suppress
+from functools import cached_property
 
 from tonearm import _native
 from tonearm._cpus import usable_cpus
 from tonearm._errors import TonearmError, printable, warn
-from tonearm._files import replacing
-from tonearm._records.cache import Entry, Index, cache_folder
-from tonearm._records.compression import (
-    BrokenStream,
-    Compression,
-    compression_of,
-    read_head,
-    salvaged_chunks,
-)
+from tonearm._records.cache import Entry, entry_name
+from tonearm._records.compression import Compression, compression_of, read_head
 from tonearm._records.faults import unreadable
+from tonearm._records.index_file import Index
+from tonearm._records.kept_index import kept_index
+from tonearm._records.scanning import NoRoom, scan_copy, scan_plain, scan_stream
+from tonearm._records.shard import Shard
+from tonearm._storage.cache_folder import Room, cache_folder, turn
+from tonearm._storage.places import AnyPath, facts_of
+from tonearm._storage.remote_path import RemotePath
+
+_MOST_THREADS = 16
+# Less is downloaded before anyone would wonder about the wait.
+_BYTES_WORTH_A_WARNING = 1 << 30
 
 
-@dataclass(frozen=True)
-class Shard:
-    """`plain_path` is where the records are read: the file itself, or its inflated copy."""
+def index_shards(
+    paths: Sequence[AnyPath], *, afresh: bool = False
+) -> Iterator[tuple[Shard, Index]]:
+    """In order. Those that are not in the cache are read in parallel, by one process each."""
+    indexer = _Indexer(paths, afresh)
+    is_remote = any(isinstance(path, RemotePath) for path in paths)
+    # More threads than CPUs, since on a cold disk they mostly wait.
+    threads = _MOST_THREADS if is_remote else min(2 * usable_cpus(), _MOST_THREADS)
+    pool = ThreadPoolExecutor(threads, "tonearm-index")
+    try:
+        yield from pool.map(indexer.obtain, paths)
+    finally:
+        indexer.abandoned.set()
+        pool.shutdown(cancel_futures=True)
+    if indexer.cache_error:
+        warn(
+            f"The index cannot be saved in {cache_folder()} ({indexer.cache_error.strerror}), so "
+            "it will be rebuilt each time. Set TONEARM_CACHE_DIR to a writable folder."
+        )
 
-    path: Path
-    plain_path: Path
 
-    @property
-    def inflated(self) -> bool:
-        return self.plain_path != self.path
+class _Indexer:
+    def __init__(self, paths: Sequence[AnyPath], afresh: bool) -> None:
+        self.abandoned = threading.Event()
+        self.cache_error: OSError | None = None
+        self._names = {path: entry_name(path) for path in paths}
+        self._afresh = afresh
+        self._room = Room(self._names.values())
+        self._first_download = threading.Lock()
 
-
-def index_shards(paths: Sequence[Path]) -> Iterator[tuple[Shard, Index]]:
-    """In order. Those that are not in the cache are read in parallel."""
-    abandoned = threading.Event()
-    cache_errors: list[OSError] = []
-
-    def checkpoint() -> None:
-        if abandoned.is_set():
-            raise CancelledError
-
-    def obtain(path: Path) -> tuple[Shard, Index]:
+    def obtain(self, path: AnyPath) -> tuple[Shard, Index]:
         try:
-            entry = Entry(path)
-            index, inflated = entry.load() or _build(path, entry, checkpoint, cache_errors)
+            entry = Entry(path, self._names[path])
+            if found := self._cached(entry):
+                return found
+            with turn(self._names[path], self._checkpoint):
+                return self._cached(entry) or self._build_and_save(entry)
         except OSError as error:
             raise unreadable(path, error) from None
         except (_native.BadRecord, _native.Refusal) as error:
             raise TonearmError(f"{printable(path)}: {error}.") from None
-        return Shard(path, entry.inflated_path if inflated else path), index
 
-    # More threads than CPUs, since on a cold disk they mostly wait.
-    pool = ThreadPoolExecutor(min(2 * usable_cpus(), 16), "tonearm-index")
-    try:
-        yield from pool.map(obtain, paths)
-    finally:
-        abandoned.set()
-        pool.shutdown(cancel_futures=True)
-    if cache_errors:
-        warn(
-            f"The index cannot be saved in {cache_folder()} ({cache_errors[0].strerror}), so it "
-            "will be rebuilt each time. Set TONEARM_CACHE_DIR to a writable folder."
+    def _cached(self, entry: Entry) -> tuple[Shard, Index] | None:
+        return None if self._afresh else entry.load(self._room)
+
+    def _build_and_save(self, entry: Entry) -> tuple[Shard, Index]:
+        shard, index = self._build(entry)
+        # Damage is not remembered, in case the storage was only having a bad moment.
+        if not index.damage:
+            try:
+                entry.save(shard, index, self._room)
+            except OSError as error:
+                self.cache_error = error
+        return shard, index
+
+    def _build(self, entry: Entry) -> tuple[Shard, Index]:
+        path = entry.path
+        remote = path if isinstance(path, RemotePath) else None
+        # Asked first, since its reply also shows whether a web server honours ranges.
+        head = read_head(path) if remote and remote.store.is_web else None
+        needs_copy = bool(remote and remote.store.ignores_ranges)
+        if not needs_copy and not self._afresh and (index := kept_index(path, entry.outdated)):
+            return entry.shard("remote" if remote else "file"), index
+        compression = compression_of(read_head(path) if head is None else head)
+        if compression or needs_copy:
+            return self._through_cache(entry, compression)
+        if remote and not self._afresh and self._set_bytes > _BYTES_WORTH_A_WARNING:
+            self._warn_of_download(path)
+        return scan_plain(entry, self._checkpoint)
+
+    def _through_cache(self, entry: Entry, compression: Compression | None) -> tuple[Shard, Index]:
+        try:
+            if self._set_bytes <= self._room.capacity:
+                with suppress(NoRoom):
+                    return scan_copy(entry, compression, self._room, self._checkpoint)
+            if compression:
+                return scan_stream(entry, compression, self._checkpoint)
+            cause = f"the set has {self._set_bytes / 1e6:,.1f} MB, and there is no room for that"
+        except OSError as error:
+            # A store's failures name no file.
+            if isinstance(entry.path, RemotePath) and not error.filename:
+                raise
+            cause = str(error.strerror)
+        reason = "is compressed" if compression else "is on a server that ignores range requests"
+        raise TonearmError(
+            f"{printable(entry.path)} {reason}, so random access needs files in {cache_folder()}, "
+            f"which cannot be written: {cause}.\nSet TONEARM_CACHE_DIR to a writable folder with "
+            "room, raise TONEARM_CACHE_LIMIT, or read the file in order with read_examples."
         )
 
+    def _warn_of_download(self, path: AnyPath) -> None:
+        if self._first_download.acquire(blocking=False):
+            warn(
+                f"{printable(path)} has no current index, so it is being downloaded to make one. "
+                "`tonearm index` saves other machines that wait."
+            )
 
-def _build(
-    path: Path, entry: Entry, checkpoint: Callable[[], None], cache_errors: list[OSError]
-) -> tuple[Index, bool]:
-    compression = compression_of(read_head(path))
-    if compression:
-        broken = _inflate_into_cache(path, compression, entry.inflated_path, checkpoint)
-        # With every payload checked now, a later failure can only be the copy's fault.
-        index = Index(*_native.scan(os.fsencode(entry.inflated_path), True, checkpoint))
-        index = _with_break(index, broken) if broken else index
-    else:
-        index = Index(*_native.scan(os.fsencode(path), False, checkpoint))
-    # Damage is not remembered, in case the storage was only having a bad moment.
-    if not index.damage:
-        try:
-            entry.save(index, compression is not None)
-        except OSError as error:
-            cache_errors.append(error)
-    return index, compression is not None
+    @cached_property
+    def _set_bytes(self) -> int:
+        return sum(facts_of(path).size for path in self._names)
 
-
-def _inflate_into_cache(
-    path: Path, compression: Compression, target: Path, checkpoint: Callable[[], None]
-) -> BrokenStream | None:
-    breaks: list[BrokenStream] = []
-    with path.open("rb") as source:
-        size = needed = path.stat().st_size
-        try:
-            target.parent.mkdir(parents=True, exist_ok=True)
-            free = shutil.disk_usage(target.parent).free
-            with replacing(target, durable=False) as copy:
-                for chunk in salvaged_chunks(source, compression, breaks):
-                    checkpoint()
-                    written = copy.tell() + len(chunk)
-                    needed = written * size // source.tell()
-                    # Stop short of filling a disk that other programs share.
-                    if max(written, size) > free * 0.95:
-                        raise OSError(errno.ENOSPC, f"only {free / 1e6:,.0f} MB are free")
-                    copy.write(chunk)
-        except OSError as error:
-            raise TonearmError(
-                f"{printable(path)} is compressed, and random access needs an inflated copy of "
-                f"about {needed / 1e6:,.1f} MB, which cannot be written in {target.parent}: "
-                f"{error.strerror}.\nSet TONEARM_CACHE_DIR to a writable folder with room, "
-                "or read the file in order with read_examples."
-            ) from None
-    return breaks[-1] if breaks else None
-
-
-def _with_break(index: Index, broken: BrokenStream) -> Index:
-    """Account for a broken stream as one damaged record, unless a record already shows it."""
-    count = len(index.checksums)
-    if count - 1 in index.damage:
-        return index._replace(damage=index.damage | {count - 1: str(broken)})
-    if (broken.complete or not broken.is_last) and index.damage:
-        return index
-    return Index(
-        np.append(index.offsets, index.offsets[-1]),
-        np.append(index.checksums, np.uint32(0)),
-        index.damage | {count: str(broken)},
-    )
+    def _checkpoint(self) -> None:
+        if self.abandoned.is_set():
+            raise CancelledError

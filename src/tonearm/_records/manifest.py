@@ -2,17 +2,19 @@
 
 import json
 from dataclasses import asdict, dataclass
-from pathlib import Path
+from pathlib import PurePosixPath
 
 from tonearm._errors import TonearmError, printable
 from tonearm._records.faults import unreadable
+from tonearm._storage.places import AnyPath
+from tonearm._storage.remote_path import RemotePath
 
 VERSION = 1
 # Hidden, and so out of reach of other readers' globs.
 OWN_FOLDER = ".tonearm"
 MANIFEST = "manifest.json"
 # A finished set waits here while its files move into place.
-READY = Path(OWN_FOLDER, "ready")
+READY = PurePosixPath(OWN_FOLDER, "ready")
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ class Manifest:
         return json.dumps({"version": VERSION, **asdict(self)}, indent=1) + "\n"
 
 
-def read_manifest(holder: Path) -> Manifest | None:
+def read_manifest(holder: AnyPath) -> Manifest | None:
     """`holder` is the folder that the file itself lies in."""
     path = holder / MANIFEST
     try:
@@ -56,6 +58,9 @@ def read_manifest(holder: Path) -> Manifest | None:
     except (FileNotFoundError, NotADirectoryError):
         return None
     except OSError as error:
+        # A store that may not be listed says this of whatever is absent.
+        if isinstance(error, PermissionError) and isinstance(path, RemotePath):
+            return None
         raise unreadable(path, error) from None
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise TonearmError(
@@ -70,17 +75,17 @@ def _stays_inside(name: str) -> bool:
     return bool(base) and "/" not in base and not base.startswith(".")
 
 
-def files_in_transit(folder: Path) -> tuple[list[Path], set[str]]:
+def files_in_transit(folder: AnyPath) -> tuple[list[AnyPath], set[str]]:
     """For a pack that stopped while moving in: where its files are, and the names to pass over."""
     arriving = read_manifest(folder / READY)
     if arriving is None:
         return [], set()
     leaving = read_manifest(folder / OWN_FOLDER)
     waiting = (folder / READY / shard.name for shard in arriving.shards)
-    shards = [path if path.exists() else folder / path.name for path in waiting]
+    shards = [path if path.is_file() else folder / path.name for path in waiting]
     return shards, {*arriving.files, *(leaving.files if leaving else [])}
 
 
-def final_place(shard: Path) -> Path:
+def final_place(shard: AnyPath) -> AnyPath:
     in_transit = shard.parts[-3:-1] == READY.parts
     return shard.parents[2] / shard.name if in_transit else shard

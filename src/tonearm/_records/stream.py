@@ -1,7 +1,6 @@
 """Reading one shard from start to end, with no index and no cache."""
 
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 from tonearm import _native
@@ -15,11 +14,12 @@ from tonearm._records.compression import (
 )
 from tonearm._records.faults import Place, unreadable
 from tonearm._records.foreign import LFS_ADVICE, is_lfs_pointer, other_payload
+from tonearm._storage.places import AnyPath
 
 _FRAMING_BYTES = 16
 
 
-def stream_examples(path: Path) -> Iterator[dict[str, Any]]:
+def stream_examples(path: AnyPath) -> Iterator[dict[str, Any]]:
     head = read_head(path)
     if is_lfs_pointer(head):
         raise TonearmError(f"{printable(path)}: {LFS_ADVICE}")

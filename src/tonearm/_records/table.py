@@ -1,40 +1,59 @@
 """The records of several shards under one running number."""
 
 import hashlib
+import itertools
 import os
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+import threading
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from tonearm import _native
 from tonearm._errors import RecordError
-from tonearm._records.cache import Entry, Index
+from tonearm._records.cache import distrust
 from tonearm._records.compression import HEADER_BYTES
 from tonearm._records.faults import SKIP_ADVICE, Place
-from tonearm._records.features import Example, stored_filename
-from tonearm._records.indexing import Shard
+from tonearm._records.features import Example, Numbers, stored_filename
+from tonearm._records.fetching import Fetched, Fetcher, whole_batch
+from tonearm._records.index_file import Index
+from tonearm._records.mirrors import reserve_mirrors
+from tonearm._records.shard import Shard
+from tonearm._storage.cache_folder import Lease
 
 _FOOTER_BYTES = 4
 # A damaged stretch can be any size, and is not worth reading for a file name.
 _MOST_BYTES_FOR_A_NAME = 64 << 20
+_MOST_BYTES_TO_FETCH_UNASKED = 1 << 20
+_CHUNKS_AHEAD = 8
+_CHANGED = "since it was opened"
 
 
 class RecordTable:
-    def __init__(self, indexed: Iterable[tuple[Shard, Index]]) -> None:
+    def __init__(self, indexed: Iterable[tuple[Shard, Index]], mirrored: bool = False) -> None:
         self.native = _native.Table()
         self.shards: list[Shard] = []
         self.starts: list[int] = []
         # The problem with each record whose framing is broken.
         self.damage: dict[int, str] = {}
-        self.bytes = 0
+        self._sizes: list[int] = []
         for shard, index in indexed:
-            self.bytes += int(index.offsets[-1])
             start = len(self)
-            self.native.add(os.fsencode(shard.plain_path), *index)
+            self.native.add(os.fsencode(shard.local_path), shard.is_local, *index)
             self.shards.append(shard)
             self.starts.append(start)
+            self._sizes.append(int(index.offsets[-1]))
             self.damage |= {start + position: text for position, text in index.damage.items()}
+        self.bytes = sum(self._sizes)
+        self.is_local = all(shard.is_local for shard in self.shards)
+        self.is_streamed = any(shard.access == "stream" for shard in self.shards)
+        self._mirrored = mirrored
+        self._held = threading.local()
+        cached = [shard.entry.name for shard in self.shards if shard.access != "file"]
+        self._lease = Lease(cached) if cached else None
 
     def __len__(self) -> int:
         return len(self.native)
@@ -45,9 +64,9 @@ class RecordTable:
 
     # The index travels too, so that another process numbers the records as this one does.
     def __reduce__(self) -> tuple[Any, ...]:
-        return RecordTable, (list(self._indexed()),)
+        return RecordTable, (list(self.indexed()), self._mirrored)
 
-    def _indexed(self) -> Iterator[tuple[Shard, Index]]:
+    def indexed(self) -> Iterator[tuple[Shard, Index]]:
         for number, shard in enumerate(self.shards):
             yield shard, Index(*self.native.index(number))
 
@@ -55,13 +74,87 @@ class RecordTable:
     def fingerprint(self) -> str:
         """The same for the same records in the same order, however they are filed."""
         digest = hashlib.blake2b(digest_size=8)
-        for _, index in self._indexed():
+        for _, index in self.indexed():
             digest.update(index.checksums.data)
         return digest.hexdigest()
 
-    def example(self, record: int, advice: str = SKIP_ADVICE) -> Example:
+    def is_quick_to_read(self, most_local_bytes: int) -> bool:
+        return self.bytes <= (most_local_bytes if self.is_local else _MOST_BYTES_TO_FETCH_UNASKED)
+
+    def mirror(self, budget: int | None) -> None:
+        """From now on, keep what is fetched in the disk cache."""
+        sizes = zip(self.shards, self._sizes, strict=True)
+        if wanted := {shard.local_path: size for shard, size in sizes if not shard.is_local}:
+            reserve_mirrors(wanted, budget)
+            self._mirrored = True
+
+    def fetcher(self) -> Fetcher:
+        return Fetcher(self.native, self.shards, self._mirrored)
+
+    def fetched(self, records: Numbers) -> Fetched | None:
+        """None where the native core can read them itself."""
+        if self.is_local:
+            return None
+        held, frames = getattr(self._held, "records", ((), None))
+        if frames is None or not all(record in held for record in records.tolist()):
+            frames = self.fetcher().fetch_here(records)
+        return whole_batch(frames, len(records))
+
+    @contextmanager
+    def holding(self, records: Sequence[int]) -> Iterator[None]:
+        """Fetches these together, for a thread that will then read them one by one."""
+        if not self.is_local:
+            with closing(self.fetcher()) as fetcher:
+                frames = fetcher.send_for(np.array(records, np.int64), scattered=True).wait()
+            self._held.records = set(records), frames
         try:
-            return _native.parse_example(self.native.read(record))
+            yield
+        finally:
+            vars(self._held).clear()
+
+    def fetching(self, chunks: Iterable[Numbers]) -> Iterator[tuple[Numbers, Fetched | None]]:
+        """Each chunk once it is here, with the next few on their way."""
+        if self.is_local:
+            yield from ((chunk, None) for chunk in chunks)
+            return
+        with closing(self.fetcher()) as fetcher:
+            sent = (
+                (c, fetcher.send_for(c, scattered=bool(np.ptp(c) > 4 * len(c)))) for c in chunks
+            )
+            coming = deque(itertools.islice(sent, _CHUNKS_AHEAD))
+            while coming:
+                chunk, parcel = coming.popleft()
+                yield chunk, whole_batch(parcel.wait(), len(chunk))
+                coming.extend(itertools.islice(sent, 1))
+
+    def read(self, record: int) -> bytes:
+        """The checked payload. Raises the native core's BadRecord or Refusal."""
+        fetched = self.fetched(np.array([record]))
+        return fetched[0][0].payload(record) if fetched else self.native.read(record)
+
+    def payloads(self, records: Sequence[int], most_bytes: int = 8 << 20) -> Iterator[bytes | None]:
+        """None for a bad record. Remote ones are fetched `most_bytes` or so at a time."""
+        step = max(most_bytes * len(self) // max(self.bytes, 1), 1)
+        with closing(self.fetcher()) as fetcher:
+            for start in range(0, len(records), step):
+                some = records[start : start + step]
+                frames = (
+                    None
+                    if self.is_local
+                    else fetcher.send_for(np.array(some), scattered=True).wait()
+                )
+                for record in some:
+                    payload = None
+                    with suppress(_native.BadRecord, _native.Refusal):
+                        payload = frames.payload(record) if frames else self.native.read(record)
+                    yield payload
+
+    def example(
+        self, record: int, advice: str = SKIP_ADVICE, payload: bytes | None = None
+    ) -> Example:
+        """`payload` is the record's own, if it has been read already."""
+        try:
+            return _native.parse_example(self.read(record) if payload is None else payload)
         except _native.BadRecord as error:
             raise self.error(record, str(error), advice) from None
         except _native.Refusal as error:
@@ -71,30 +164,29 @@ class RecordTable:
         number, position, start, end = self.native.locate(record)
         shard = self.shards[number]
         name = _unchecked_filename(shard, start, end)
-        return Place(shard.path, position, start, shard.inflated, name, record)
+        return Place(shard.path, position, start, shard.compression is not None, name, record)
 
     def error(self, record: int, problem: str, advice: str = SKIP_ADVICE) -> RecordError:
-        place = self.place(record)
-        if place.inflated and record not in self.damage and not self.is_intact(record):
-            with suppress(OSError):
-                Entry(place.shard).discard()
-            advice = (
-                "The fault is in the cache's inflated copy. Open the dataset again to renew it."
-            )
-        return place.error(problem, advice)
+        shard = self.shards[self.native.locate(record)[0]]
+        if shard.access == "copy" and record not in self.damage and not self.is_intact(record):
+            distrust(shard.entry)
+            advice = "The fault is in the cache's own copy. Open the dataset again to renew it."
+        elif problem.endswith(_CHANGED):
+            distrust(shard.entry)
+            advice = advice and "Open the dataset again."
+        return self.place(record).error(problem, advice)
 
     def is_intact(self, record: int) -> bool:
         with suppress(_native.BadRecord, _native.Refusal):
-            self.native.read(record)
+            self.read(record)
             return True
         return False
 
 
 def _unchecked_filename(shard: Shard, start: int, end: int) -> str | None:
     """Damage usually lands in the pixels, and leaves the name readable."""
-    length = end - start - HEADER_BYTES - _FOOTER_BYTES
-    if 0 < length <= _MOST_BYTES_FOR_A_NAME:
-        with suppress(OSError, _native.BadRecord), shard.plain_path.open("rb") as file:
-            file.seek(start + HEADER_BYTES)
-            return stored_filename(_native.parse_example(file.read(length)))
+    if 0 < end - start - HEADER_BYTES - _FOOTER_BYTES <= _MOST_BYTES_FOR_A_NAME:
+        with suppress(OSError, _native.BadRecord):
+            payload = shard.read(start + HEADER_BYTES, end - _FOOTER_BYTES)
+            return stored_filename(_native.parse_example(payload))
     return None

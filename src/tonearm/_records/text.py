@@ -1,12 +1,11 @@
 """The text files that come with data."""
 
-from pathlib import Path
-
 from tonearm._errors import TonearmError, printable
 from tonearm._records.faults import unreadable
+from tonearm._storage.places import AnyPath
 
 
-def read_text(path: Path) -> str:
+def read_text(path: AnyPath) -> str:
     """UTF-8, with any line ending read as a newline."""
     advice = f"{printable(path)} is not UTF-8 text. Save it as UTF-8 (in Excel, as 'CSV UTF-8')."
     try:

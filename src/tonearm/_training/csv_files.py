@@ -10,6 +10,7 @@ from pathlib import Path
 from tonearm._dataset.sources import PathLike
 from tonearm._errors import TonearmError, UsageError, printable
 from tonearm._files import replacing
+from tonearm._storage.places import local_path
 
 _REPLACEABLE = {"--predictions": (".csv",), "--report": (".html", ".htm")}
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
@@ -20,7 +21,7 @@ def output_path(path: PathLike | None, flag: str) -> Path | None:
     """Checked before the work, so that hours of it are not lost to a wrong path."""
     if path is None:
         return None
-    chosen = Path(path).expanduser()
+    chosen = local_path(path, flag)
     # With the name forgotten, a shell's glob puts the first photo in its place.
     if chosen.is_dir() or (chosen.exists() and chosen.suffix.lower() not in _REPLACEABLE[flag]):
         raise UsageError(

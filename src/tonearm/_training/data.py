@@ -8,9 +8,10 @@ import numpy.typing as npt
 
 from tonearm._dataset.dataset import Dataset
 from tonearm._dataset.labels import MISSING
-from tonearm._dataset.sources import Source, shards_by_split
+from tonearm._dataset.sources import Source, locate, shards_by_split
 from tonearm._errors import TonearmError, UsageError
 from tonearm._records.features import Numbers
+from tonearm._storage.places import StorageOptions
 
 Data: TypeAlias = Source | Dataset
 
@@ -27,6 +28,7 @@ class DataOptions(TypedDict, total=False):
     dtype: npt.DTypeLike | None
     pixel_order: Literal["HWC", "CHW", "HWC-BGR"] | None
     skip_bad: bool
+    storage_options: StorageOptions
 
 
 def open_split(
@@ -37,9 +39,11 @@ def open_split(
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
     if isinstance(data, Dataset):
         given = [name for name, value in {"split": split, **options}.items() if value]
+        given = [name for name in given if name != "storage_options"]
         if given:
             raise UsageError(f"{given[0]} applies to a path. Give it to the Dataset instead.")
         return data
+    data = locate(data, options.get("storage_options"))
     if split is None and len(present := shards_by_split(data)) > 1:
         split = next((name for name in preferred if name in present), None)
     arguments: dict[str, Any] = {**options, **others}

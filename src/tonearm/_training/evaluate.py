@@ -1,5 +1,6 @@
 """`tonearm.evaluate`."""
 
+from itertools import chain
 from typing import Any, Unpack
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from tonearm import _checks
 from tonearm._dataset.dataset import Dataset
 from tonearm._dataset.sources import PathLike
-from tonearm._errors import warn
+from tonearm._errors import TonearmError, warn
 from tonearm._loading.loader import Loader
 from tonearm._recipes.text import Recipe
 from tonearm._records.features import FILENAME_KEYS
@@ -19,6 +20,7 @@ from tonearm._training.metrics import Scores
 from tonearm._training.reading import open_for, recipe_for
 from tonearm._training.results import ClassResult, EvalResult
 from tonearm._training.scorer import Scorer, open_model
+from tonearm._training.team import joined_team
 
 
 def evaluate(
@@ -35,6 +37,7 @@ def evaluate(
     batch_size: int = 64,
     device: str | None = None,
     threads: int | None = None,
+    distributed: bool = True,
     **data_options: Unpack[DataOptions],
 ) -> EvalResult:
     """Score each record of `data` once with a run folder, a timm model or an ONNX file.
@@ -52,21 +55,30 @@ def evaluate(
     )
     if report_path:
         require_extra("report")
-    scorer = open_model(model, weights, recipe, device)
-    whole = open_for(scorer, data, split, HELD_OUT, data_options)
-    # All the labels have a say, even those beyond the limit.
-    matching = match_labels(whole, scorer, label_offset)
-    dataset = whole.subset(range(min(limit, len(whole)))) if limit else whole
+    _checks.whole_number("batch_size", batch_size, 1)
+    with joined_team(distributed, device) as team:
+        scorer = open_model(model, weights, recipe, team.device(device))
+        whole = open_for(scorer, data, split, HELD_OUT, data_options)
+        team.read_labels(whole)
+        # All the labels have a say, even those beyond the limit.
+        matching = match_labels(whole, scorer, label_offset)
+        dataset = whole.subset(range(min(limit, len(whole)))) if limit else whole
+        fields = ("image", "index", "label", *(filename_field(dataset) if csv_path else ()))
+        steps = recipe_for(scorer, whole)
+        mine = team.share(dataset, batch_size)
+        loader = Loader(mine, batch_size, steps, fields=fields, threads=threads, world_size=1)
 
-    name_field = filename_field(dataset) if csv_path else ()
-    fields = ("image", "index", "label", *name_field)
-    loader = Loader(
-        dataset, batch_size, recipe_for(scorer, whole), fields=fields, threads=threads, world_size=1
-    )
-    parts, filenames = [], []
-    for logits, indices, labels, *names in scorer.score(loader):
-        parts.append(Scores.of(logits, matching(labels), indices))
-        filenames += as_texts(names[0]) if names else [""] * len(indices)
+        def score_share() -> tuple[list[Scores], list[str], list[int]]:
+            parts, filenames = [], []
+            for logits, indices, labels, *names in scorer.score(loader, team.leads):
+                parts.append(Scores.of(logits, matching(labels), indices))
+                filenames += as_texts(names[0]) if names else [""] * len(indices)
+            return parts, filenames, loader.skipped
+
+        shares = zip(*team.gather(score_share), strict=True)
+        parts, filenames, skipped = (list(chain.from_iterable(lists)) for lists in shares)
+    if not parts:
+        raise TonearmError("No record could be scored.")
     scores = Scores.join(parts)
     _warn_of_better_offset(scores)
 
@@ -81,16 +93,16 @@ def evaluate(
         loader.recipe,
         matching.description,
         _per_class(scores, scorer),
-        loader.skipped,
+        skipped,
     )
-    if csv_path:
+    if csv_path and team.leads:
         columns = (scores.label.tolist(), scores.prediction.tolist(), scores.confidence.tolist())
         with csv_file(
             csv_path, ("index", "filename", "label", "prediction", "confidence")
         ) as write:
             for row in zip(scores.index.tolist(), filenames, *columns, strict=True):
                 write(row)
-    if report_path:
+    if report_path and team.leads:
         from tonearm._training.report import write_report
 
         write_report(report_path, result, scores, scorer, dataset)

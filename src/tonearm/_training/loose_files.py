@@ -9,11 +9,11 @@ from pathlib import Path
 
 from tonearm import _native
 from tonearm._dataset.dataset import Dataset
+from tonearm._dataset.finding import shards_among
 from tonearm._dataset.formats import Decoder, format_of
-from tonearm._dataset.sources import shards_among
+from tonearm._dataset.sources import locate
 from tonearm._errors import TonearmError, UsageError, printable, warn
 from tonearm._packing.files import IMAGE_SUFFIXES, list_files, suffix_of
-from tonearm._records.cache import Entry
 from tonearm._records.compression import read_head
 from tonearm._records.writer import Writer
 from tonearm._training.data import Data
@@ -23,8 +23,8 @@ def image_files(data: Data) -> list[str]:
     """Empty if `data` is records."""
     if isinstance(data, Dataset):
         return []
-    items = [data] if isinstance(data, str | os.PathLike) else list(data)
-    found = [_images_in(os.path.expanduser(item)) for item in items]
+    items = locate(data)
+    found = [_images_in(item) if isinstance(item, str) else [] for item in items]
     if any(found) and not all(found):
         other = items[[bool(files) for files in found].index(False)]
         raise UsageError(f"{printable(other)} is not an image, as the other inputs are.")
@@ -64,7 +64,7 @@ def as_dataset(files: list[str], channels: int, skip_bad: bool) -> Iterator[Data
         if not written:
             raise TonearmError("None of the images can be decoded.")
         dataset = Dataset(path, label=False, channels=channels)  # type: ignore[arg-type]
-        Entry(path).discard()
+        dataset._records.table.shards[0].entry.with_suffix(".index").unlink(missing_ok=True)
         yield dataset
 
 

@@ -136,6 +136,8 @@ def choose_device(name: str | None) -> torch.device:
     try:
         device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
         torch.empty(1, device=device)
+        if device.type == "cuda" and device.index is not None:
+            torch.cuda.set_device(device)
     except (RuntimeError, AssertionError, ImportError) as error:
         raise UsageError(
             f"The device {name!r} cannot be used: {str(error).splitlines()[0]}"

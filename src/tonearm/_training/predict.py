@@ -1,14 +1,17 @@
 """`tonearm.predict`."""
 
+from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import replace
-from typing import Unpack
+from functools import partial
+from itertools import chain
+from typing import Any, Unpack
 
 import numpy as np
 
 from tonearm import _checks, ops
 from tonearm._dataset.sources import PathLike
-from tonearm._errors import UsageError
+from tonearm._errors import TonearmError, UsageError
 from tonearm._loading.loader import Loader
 from tonearm._recipes.plan import Plan
 from tonearm._recipes.text import Recipe
@@ -20,6 +23,7 @@ from tonearm._training.metrics import log_softmax
 from tonearm._training.reading import open_for, recipe_for
 from tonearm._training.results import Prediction, PredictResult
 from tonearm._training.scorer import open_model
+from tonearm._training.team import joined_team
 
 
 def predict(
@@ -36,6 +40,7 @@ def predict(
     batch_size: int = 64,
     device: str | None = None,
     threads: int | None = None,
+    distributed: bool = True,
     **data_options: Unpack[DataOptions],
 ) -> PredictResult:
     """The likeliest classes for image files, folders of them, or records, labelled or not.
@@ -48,8 +53,9 @@ def predict(
     if probabilities and not csv_path:
         raise UsageError("--probabilities adds columns to a CSV file. Name it with --predictions.")
     files = image_files(data)
-    scorer = open_model(model, weights, recipe, device)
-    with ExitStack() as cleanup:
+    _checks.whole_number("batch_size", batch_size, 1)
+    with joined_team(distributed, device) as team, ExitStack() as cleanup:
+        scorer = open_model(model, weights, recipe, team.device(device))
         if files:
             dataset = cleanup.enter_context(
                 as_dataset(files, scorer.channels, data_options.get("skip_bad", False))
@@ -65,17 +71,21 @@ def predict(
             steps = recipe_for(scorer, dataset)
         id_field = (f"feature:{id}",) if id else filename_field(dataset)
         fields = ("image", "index", *id_field)
-        loader = Loader(dataset, batch_size, steps, fields=fields, threads=threads, world_size=1)
+        mine = team.share(dataset, batch_size)
+        loader = Loader(mine, batch_size, steps, fields=fields, threads=threads, world_size=1)
+        scored: Iterable[tuple[Any, ...]] = scorer.score(loader, team.leads)
+        if team.size > 1:
+            scored = chain.from_iterable(team.gather(partial(list, scored)))
 
         write = None
-        if csv_path:
+        if csv_path and team.leads:
             every_class = map(scorer.name_of, range(scorer.outputs))
             columns = every_class if probabilities else ("prediction", "class", "confidence")
             write = cleanup.enter_context(
                 csv_file(csv_path, [id or ("filename" if id_field else "index"), *columns])
             )
         results = []
-        for logits, indices, *ids in scorer.score(loader):
+        for logits, indices, *ids in scored:
             chances = np.exp(log_softmax(logits))
             for index, key, row in zip(
                 indices.tolist(), as_texts(ids[0] if ids else indices), chances, strict=True
@@ -91,4 +101,7 @@ def predict(
                         if probabilities
                         else [key, best[0], names[0], row[best[0]]]
                     )
-    return PredictResult(len(results), scorer.description, loader.recipe, results, loader.skipped)
+        if not results:
+            raise TonearmError("No record could be scored.")
+        skipped = list(chain.from_iterable(team.gather(lambda: loader.skipped)))
+    return PredictResult(len(results), scorer.description, loader.recipe, results, skipped)

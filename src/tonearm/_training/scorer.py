@@ -9,7 +9,7 @@ import numpy as np
 import numpy.typing as npt
 
 from tonearm._dataset.sources import PathLike
-from tonearm._errors import TonearmError, UsageError, printable
+from tonearm._errors import UsageError, printable
 from tonearm._loading.loader import Loader
 from tonearm._progress import progress_bar
 from tonearm._recipes.op import Op
@@ -37,10 +37,9 @@ class Scorer:
             return str(label + (self.run.label_offset if self.run else 0))
         return self.names[label].partition(",")[0] if self.synsets else self.names[label]
 
-    def score(self, loader: Loader) -> Iterator[tuple[Any, ...]]:
+    def score(self, loader: Loader, shown: bool) -> Iterator[tuple[Any, ...]]:
         """Each batch, with logits in place of its images. Its second field is the index."""
-        scored = 0
-        with progress_bar("Scoring", len(loader)) as advance:
+        with progress_bar("Scoring", len(loader), shown) as advance:
             for images, indices, *others in loader:
                 advance(1)
                 if len(indices) == 0:
@@ -52,10 +51,7 @@ class Scorer:
                     raise table.error(
                         int(indices[sound.argmin()]), problem, "Check the weights and the recipe."
                     )
-                scored += len(indices)
                 yield logits, indices, *others
-        if not scored:
-            raise TonearmError("No record could be scored.")
 
 
 def open_model(

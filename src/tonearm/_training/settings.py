@@ -35,6 +35,7 @@ class Settings:
     seed: int
     # The head learns at this many times the rate.
     head_boost: float = 1
+    shuffle: str = "full"
 
     def rate_at(self, step: int, steps_per_epoch: int) -> float:
         if self.schedule == "staircase":
@@ -68,6 +69,7 @@ def checked(given: Mapping[str, Any]) -> dict[str, Any]:
         "batch_size": lambda name, value: _checks.whole_number(name, value, 1),
         "optimizer": lambda name, value: _checks.one_of(name, str(value).lower(), OPTIMIZERS),
         "schedule": lambda name, value: _checks.one_of(name, value, SCHEDULES),
+        "shuffle": lambda name, value: _checks.one_of(name, value, ("full", "blocks")),
         "lr": lambda name, value: _checks.real_number(name, value, 1e-30),
         "momentum": lambda name, value: _checks.real_number(name, value, 0, 1),
         "weight_decay": lambda name, value: _checks.real_number(name, value, 0),

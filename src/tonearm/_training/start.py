@@ -23,7 +23,9 @@ from tonearm._training.preprocessing import training_recipe
 from tonearm._training.reading import arguments_of, has_float_pixels
 from tonearm._training.run_folder import CHECKPOINT, Run
 from tonearm._training.settings import complete
-from tonearm._training.trainer import Setup, Trainer, seed_torch
+from tonearm._training.stepper import seed_torch
+from tonearm._training.team import Team
+from tonearm._training.trainer import Setup, Trainer
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,8 @@ class Request:
     device: str | None
     threads: int | None
     checkpoint_seconds: float
+    cache: Any
+    team: Team
 
 
 def run_training(
@@ -48,7 +52,8 @@ def run_training(
     usable_labels(data, data.num_classes)
     renumbering = None if validation is None else _renumbering(validation, data)
 
-    can_resume = earlier is not None and (folder / CHECKPOINT).exists()
+    team = request.team
+    can_resume = team.from_leader(lambda: earlier is not None and (folder / CHECKPOINT).exists())
     if earlier and earlier.history and not can_resume:
         raise UsageError(f"The run has no {CHECKPOINT}, so it cannot go on. Choose another --out.")
     if earlier:
@@ -56,6 +61,11 @@ def run_training(
         recipe = request.recipe if request.recipe is not None else to_ops(run.settings.recipe)
     else:
         run, recipe = _new_run(data, config, request)
+    if team.size > 1 and run.settings.batch_size < 2 * team.size:
+        raise UsageError(
+            f"The {team.size} ranks share each batch of {run.settings.batch_size}, and each needs "
+            "at least two images. Use fewer ranks, or start with a larger --batch-size."
+        )
     fingerprint = None if validation is None else validation._fingerprint()
     if run.validation_data not in (None, fingerprint):
         raise UsageError("The run was validated on other data. Give the same --validation again.")
@@ -78,13 +88,16 @@ def run_training(
             device,
             request.threads,
             request.checkpoint_seconds,
+            request.cache,
+            team,
         )
         trainer = Trainer(run, model, setup)
         trainer.try_shapes(run.input_shape, _input_shape(data, run.settings.eval_recipe))
-        _announce(run, model, setup)
+        if team.leads:
+            _announce(run, model, setup)
         if can_resume:
             trainer.resume()
-        else:
+        elif team.leads:
             # At once, so that a run killed in its first minute still knows how it began.
             run.save(folder)
             trainer.save()
@@ -127,6 +140,8 @@ def _new_run(
     shape, eval_shape = (_input_shape(data, text) for text in (recipe, given["eval_recipe"]))
     if given["model"] == "softmax" and shape != eval_shape:
         raise UsageError(f"The two recipes must give one shape, not {shape} and {eval_shape}.")
+    if not data._records.table.is_local:
+        given.setdefault("shuffle", "blocks")
     settings = complete(given, len(data), torch.Size(shape).numel())
     label = data._records.label
     offset = label.offset if label else 0
@@ -190,6 +205,8 @@ def _announce(run: Run, model: nn.Module, setup: Setup) -> None:
     if held_out is not None:
         validation = f"{name_of(held_out)}, {len(held_out):,} records: {settings.eval_recipe}"
     batches = f"{'class-balanced ' * settings.balanced}batches of {settings.batch_size}"
+    batches += ", shuffled by blocks" * (settings.shuffle == "blocks")
+    ranks = f", {setup.team.size} ranks" * (setup.team.size > 1)
     smoothing = f"; label smoothing {settings.label_smoothing:g}" * bool(settings.label_smoothing)
     precision = models.mixed_precision(setup.device)
     say_table(
@@ -201,6 +218,7 @@ def _announce(run: Run, model: nn.Module, setup: Setup) -> None:
             "validation": validation,
             "optimizer": settings.describe_optimizer(),
             "epochs": f"{settings.epochs}, in {batches}; seed {settings.seed}{smoothing}",
-            "device": f"{setup.device}" + f", mixed precision in {precision}" * bool(precision),
+            "device": f"{setup.device}{ranks}"
+            + f", mixed precision in {precision}" * bool(precision),
         }
     )

@@ -1,22 +1,24 @@
 """`tonearm.train`."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Literal, Unpack, cast
 
 from tonearm import _checks
 from tonearm._dataset.dataset import Dataset
-from tonearm._dataset.sources import PathLike, shards_by_split
+from tonearm._dataset.sources import PathLike, locate, shards_by_split
 from tonearm._errors import TonearmError, UsageError, printable
 from tonearm._files import exclusive
 from tonearm._recipes.text import Recipe, to_ops, to_text
+from tonearm._storage.places import local_path
 from tonearm._training.data import HELD_OUT, Data, DataOptions, open_split
 from tonearm._training.extras import require_extra
 from tonearm._training.results import TrainResult
 from tonearm._training.run_folder import DESCRIPTION, Run
 from tonearm._training.settings import checked
+from tonearm._training.team import Team, joined_team
 
 
 def train(
@@ -44,11 +46,14 @@ def train(
     label_smoothing: float | None = None,
     balanced: bool | None = None,
     seed: int | None = None,
+    shuffle: Literal["full", "blocks"] | None = None,
+    cache: Literal["disk"] | None = None,
     label_offset: int | None = None,
     device: str | None = None,
     threads: int | None = None,
     checkpoint_seconds: float = 60,
     resume: bool = False,
+    distributed: bool = True,
     **data_options: Unpack[DataOptions],
 ) -> TrainResult:
     """Train "softmax", "convnet" or a timm model on `data`, into the run folder `out`.
@@ -77,6 +82,7 @@ def train(
             "label_smoothing": label_smoothing,
             "balanced": balanced,
             "seed": seed,
+            "shuffle": shuffle,
         }
     )
     if size is not None and recipe is not None:
@@ -87,8 +93,11 @@ def train(
     require_extra("train")
     from tonearm._training.start import Request, run_training
 
-    folder = Path(out).expanduser()
-    with _run_folder(folder, resume) as earlier:
+    folder = local_path(out, "--out")
+    if not isinstance(data, Dataset):
+        data = locate(data, data_options.get("storage_options"))
+    with joined_team(distributed, device) as team, ExitStack() as stack:
+        earlier = team.from_leader(lambda: stack.enter_context(_run_folder(folder, resume)))
         offset = (
             label_offset if label_offset is not None else earlier.label_offset if earlier else 0
         )
@@ -98,15 +107,20 @@ def train(
             chosen = {name: value for name, value in data_options.items() if value is not None}
             data_options = cast(DataOptions, _same_reading(earlier) | chosen)
         training = open_split(data, split, ["train"], data_options, label_offset=offset)
-        held_out = _open_validation(data, validation, training, data_options)
+        _prepare(training, cache, team)
+        held_out = _open_validation(
+            data, validation, training, data_options, lambda found: _prepare(found, cache, team)
+        )
         request = Request(
             given,
             None if recipe is None else to_ops(recipe),
             None if size is None else _checks.whole_number("size", size, 1, 4096),
             None if weights is None else Path(weights).expanduser(),
-            device,
+            team.device(device),
             threads,
             interval,
+            cache,
+            team,
         )
         run = run_training(folder, earlier, training, held_out, request)
     settings, last = run.settings, run.history[-1]
@@ -124,6 +138,14 @@ def train(
         run.best.top1,
         run.history,
     )
+
+
+def _prepare(data: Dataset, cache: str | None, team: Team) -> Dataset:
+    """Reading the labels takes a pass over the records, which may as well fill the cache."""
+    if cache == "disk":
+        data._records.table.mirror(None)
+    team.read_labels(data)
+    return data
 
 
 def _same_reading(run: Run) -> dict[str, object]:
@@ -164,11 +186,15 @@ def _run_folder(folder: Path, resume: bool) -> Iterator[Run | None]:
 
 
 def _open_validation(
-    data: Data, validation: Data | None, training: Dataset, options: DataOptions
+    data: Data,
+    validation: Data | None,
+    training: Dataset,
+    options: DataOptions,
+    prepare: Callable[[Dataset], Dataset],
 ) -> Dataset | None:
     """The validation split, or else the test split, if it has labels."""
     if isinstance(validation, Dataset):
-        return validation
+        return prepare(validation)
     label = training._records.label
     same: dict[str, object] = {
         "label_offset": label.offset if label else 0,
@@ -177,13 +203,13 @@ def _open_validation(
     if label and label.form == "name" and not label.offset:
         same["classes"] = training.classes
     if validation is not None:
-        return open_split(validation, None, HELD_OUT, options, **same)
+        return prepare(open_split(validation, None, HELD_OUT, options, **same))
     if isinstance(data, Dataset):
         return None
     present = shards_by_split(data)
     for name in HELD_OUT:
         if name in present and name != training._split:
-            candidate = open_split(data, name, [], options, **same)
+            candidate = prepare(open_split(data, name, [], options, **same))
             if (candidate.labels >= 0).any():
                 return candidate
     return None

@@ -1,14 +1,11 @@
 """Real processes under torchrun, on the loopback interface."""
 
 import json
-import os
-import socket
-import subprocess
-import sys
 
 import pytest
 
 import tonearm
+from support.ranks import torchrun
 
 pytest.importorskip("torch")
 
@@ -32,21 +29,7 @@ dist.destroy_process_group()
 
 def test_ranks_share_the_epoch_the_state_and_the_cpus(photos, photo_folder, tmp_path):
     (script := tmp_path / "script.py").write_text(SCRIPT)
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    flags = ["--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}"]
-    command = [
-        sys.executable,
-        "-m",
-        "torch.distributed.run",
-        *flags,
-        script,
-        photo_folder,
-        tmp_path,
-    ]
-    loopback = {"GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0"}
-    result = subprocess.run(command, capture_output=True, text=True, env=os.environ | loopback)
-    assert result.returncode == 0, result.stderr
+    torchrun(2, script, photo_folder, tmp_path)
 
     (first, states, threads), (second, same_states, _) = (
         json.loads((tmp_path / f"{rank}.json").read_text()) for rank in (0, 1)

@@ -1,0 +1,75 @@
+"""Listing and clearing the cache folder."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from rich.filesize import decimal
+
+from tonearm._errors import printable
+from tonearm._records.cache import read_entry
+from tonearm._storage.cache_folder import Holding, cache_folder, cache_limit, holdings, leased_names
+
+
+@dataclass(frozen=True)
+class CachedSet:
+    # The folder that the shards lie in.
+    source: str
+    shards: int
+    bytes: int
+    last_used: str
+
+
+@dataclass(frozen=True)
+class CacheListing:
+    folder: str
+    bytes: int
+    limit: int
+    sets: list[CachedSet]
+
+    def __str__(self) -> str:
+        rows = [
+            f"{decimal(one.bytes):>10}  {one.last_used[:10]}  {printable(one.source)} "
+            f"({one.shards:,} shard{'s' * (one.shards != 1)})"
+            for one in self.sets
+        ]
+        total = f"{decimal(self.bytes)} of at most {decimal(self.limit)}"
+        return "\n".join([*rows, f"{total}, in {printable(self.folder)}"])
+
+
+@dataclass(frozen=True)
+class Clearing:
+    freed: int
+    in_use: int
+
+    def __str__(self) -> str:
+        kept = f" Running programs are reading another {decimal(self.in_use)}." * bool(self.in_use)
+        return f"Freed {decimal(self.freed)}.{kept}"
+
+
+def list_cache() -> CacheListing:
+    by_source: dict[str, list[Holding]] = {}
+    for name, holding in holdings().items():
+        held = read_entry(cache_folder() / name)
+        source = str(held[1].get("shard", "")).rpartition("/")[0] if held else ""
+        by_source.setdefault(source or "unfinished or damaged", []).append(holding)
+    sets = [
+        CachedSet(
+            source,
+            len(group),
+            sum(holding.bytes for holding in group),
+            datetime.fromtimestamp(max(h.last_used for h in group)).isoformat(timespec="seconds"),
+        )
+        for source, group in sorted(by_source.items())
+    ]
+    return CacheListing(str(cache_folder()), sum(one.bytes for one in sets), cache_limit(), sets)
+
+
+def clear_cache() -> Clearing:
+    leased, freed, in_use = leased_names(), 0, 0
+    for name, holding in holdings().items():
+        if name in leased:
+            in_use += holding.bytes
+        else:
+            holding.delete()
+            freed += holding.bytes
+    return Clearing(freed, in_use)

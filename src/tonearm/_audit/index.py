@@ -1,0 +1,53 @@
+"""Making the indexes that are kept with a set."""
+
+from dataclasses import dataclass
+
+from tonearm._dataset.sources import Located, select_shards, shards_by_split
+from tonearm._errors import TonearmError, UsageError, printable
+from tonearm._progress import progress_bar
+from tonearm._records.compression import compression_of, read_head
+from tonearm._records.indexing import index_shards
+from tonearm._records.kept_index import keep_index
+from tonearm._records.table import RecordTable
+from tonearm._storage.remote_path import RemotePath
+
+
+@dataclass(frozen=True)
+class Indexing:
+    shards: int
+    records: int
+    # Shards that have no use for one, since their first opening must inflate them anyway.
+    compressed: int
+
+    def __str__(self) -> str:
+        left = f" {self.compressed:,} compressed shards cannot have one." * bool(self.compressed)
+        return f"Kept an index of {self.records:,} records for {self.shards:,} shards.{left}"
+
+
+def index(source: Located, split: str | None) -> Indexing:
+    if any(isinstance(item, RemotePath) and item.store.is_web for item in source):
+        raise UsageError("A web server can only be read. Index the folder that it serves.")
+    groups = [select_shards(source, split).shards] if split else shards_by_split(source).values()
+    paths = [path for group in groups for path in group]
+    plain = [path for path in paths if not compression_of(read_head(path))]
+    records, damage = 0, []
+    with progress_bar("Indexing", len(plain)) as advance:
+        for shard, found in index_shards(plain, afresh=True):
+            advance(1)
+            if found.damage:
+                first = min(found.damage)
+                advice = "Damaged shards got no index. `tonearm repair` writes a clean copy."
+                damage.append(
+                    RecordTable([(shard, found)]).error(first, found.damage[first], advice)
+                )
+                continue
+            try:
+                keep_index(shard.path, found, stamped=True)
+            except OSError as error:
+                raise TonearmError(
+                    f"An index cannot be written beside {printable(shard.path)}: {error.strerror}."
+                ) from None
+            records += len(found.checksums)
+    if damage:
+        raise damage[0]
+    return Indexing(len(plain), records, len(paths) - len(plain))

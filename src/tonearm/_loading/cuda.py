@@ -1,0 +1,47 @@
+"""Copying batches to a CUDA device through pinned memory, on a stream of their own."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy.typing as npt
+import torch
+
+from tonearm._errors import UsageError
+from tonearm._loading.frameworks import Torch
+
+
+class Cuda(Torch):
+    """PyTorch's allocators know which streams use a block, and reuse it only once they are done."""
+
+    is_remote_device = True
+
+    def __init__(self, device: Any) -> None:
+        super().__init__(device)
+        if not torch.cuda.is_available():
+            raise UsageError(f"device={str(device)!r} needs a GPU, and PyTorch finds none.")
+        self._stream: Any = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_stream": None}
+
+    def begin(self) -> None:
+        # Here, since the current device is the calling thread's, and may be set after __init__.
+        self._stream = torch.cuda.Stream(self._device)  # type: ignore[no-untyped-call]
+
+    @contextmanager
+    def sending(self) -> Iterator[Any]:
+        done = torch.cuda.Event()  # type: ignore[no-untyped-call]
+        with torch.cuda.device(self._stream.device), torch.cuda.stream(self._stream):
+            yield done
+            done.record(self._stream)
+
+    def array(self, array: npt.NDArray[Any]) -> Any:
+        return self._tensor(array).pin_memory().to(self._stream.device, non_blocking=True)
+
+    def receive(self, values: Sequence[Any], sent: Any) -> None:
+        users = torch.cuda.current_stream(self._stream.device)
+        users.wait_event(sent)
+        for value in values:
+            if isinstance(value, torch.Tensor):
+                value.record_stream(users)

@@ -1,0 +1,79 @@
+"""An epoch of a loader as a Ray Dataset."""
+
+import copy
+from collections.abc import Iterator
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from tonearm import _checks
+from tonearm._errors import UsageError
+from tonearm._loading.frameworks import NumPy
+from tonearm._loading.loader import Loader
+from tonearm._ray import import_ray
+
+
+def to_ray(loader: Loader, epoch: int = 0, *, tasks: int | None = None) -> Any:
+    """A `ray.data.Dataset` of one epoch, with a column for each of the loader's fields.
+
+    Ray's tasks read, decode and transform. The rows are those that the loader itself would give
+    for that epoch, whichever task makes them and however often it is run. By default, Ray
+    chooses the number of `tasks`.
+    """
+    if not isinstance(loader, Loader):
+        raise UsageError(f"to_ray needs a tonearm.Loader, not {type(loader).__name__}.")
+    if type(loader._assembler.framework) is not NumPy:
+        raise UsageError('Ray holds NumPy arrays, so the loader needs framework="numpy".')
+    ray = import_ray()
+    from ray.data import Datasource, ReadTask, read_datasource
+    from ray.data.block import BlockMetadata
+
+    epoch = _checks.whole_number("epoch", epoch, 0)
+    tasks = None if tasks is None else _checks.whole_number("tasks", tasks, 1)
+    # Each task has one CPU, and Ray shares the rows among any ranks itself.
+    alone = copy.copy(loader)
+    alone._threads, alone._ranks, alone._batching = 1, (0, 1), None
+    count = len(alone._epoch_order(epoch))
+    batches = alone._resolved_batching().step_count(count)
+    count = min(count, batches * loader.batch_size)
+    shared = ray.put(alone)
+
+    class Tonearm(Datasource):  # type: ignore[misc,unused-ignore]
+        def estimate_inmemory_data_size(self) -> None:
+            return None
+
+        def get_read_tasks(self, parallelism: int, *_: Any, **__: Any) -> list[Any]:
+            parts = max(min(parallelism, batches), 1)
+            cuts = [min(batches * n // parts * loader.batch_size, count) for n in range(parts + 1)]
+            return [
+                ReadTask(
+                    partial(_read, shared, epoch, begin, end),
+                    # Ray would report this count without reading, so it must be sure.
+                    BlockMetadata(
+                        num_rows=None if loader._assembler.skip else end - begin,
+                        size_bytes=None,
+                        input_files=None,
+                        exec_stats=None,
+                    ),
+                )
+                for begin, end in pairwise(cuts)
+            ]
+
+    return read_datasource(Tonearm(), override_num_blocks=tasks)
+
+
+def _read(shared: Any, epoch: int, begin: int, end: int) -> Iterator[Any]:
+    from ray.data.block import BlockAccessor
+
+    loader: Loader = import_ray().get(shared)
+    for _, batch in loader._batches(loader._epoch_order(epoch), begin, end):
+        if len(batch[0]):
+            columns = zip(loader._assembler.fields, map(_column, batch), strict=True)
+            yield BlockAccessor.batch_to_block(dict(columns))
+
+
+def _column(values: Any) -> Any:
+    """As objects, or NumPy would cut the zeros off the ends of bytes."""
+    return np.fromiter(values, object, len(values)) if isinstance(values, list) else values

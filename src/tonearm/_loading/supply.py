@@ -1,0 +1,65 @@
+"""Fetching an epoch's records ahead of the threads that decode them."""
+
+from collections import OrderedDict
+from dataclasses import dataclass
+
+import numpy as np
+
+from tonearm import _native
+from tonearm._loading.order import Draw, EpochOrder
+from tonearm._records.features import Numbers
+from tonearm._records.fetching import Fetched, Parcel
+from tonearm._records.table import RecordTable
+
+
+@dataclass(frozen=True)
+class Delivery:
+    """What one batch waits for."""
+
+    parcels: list[Parcel]
+    # The parcel that holds each record.
+    holders: Numbers
+    # Not counting blocks that earlier batches sent for.
+    new_bytes: int
+
+    def has_arrived(self) -> bool:
+        return all(parcel.has_arrived() for parcel in self.parcels)
+
+    def wait(self) -> Fetched:
+        return [parcel.wait() for parcel in self.parcels], self.holders
+
+
+def needs_supply(table: RecordTable, order: EpochOrder) -> bool:
+    return not table.is_local or order.shuffle == "blocks"
+
+
+class Supply:
+    def __init__(self, table: RecordTable, order: EpochOrder, world_size: int) -> None:
+        self._fetcher = table.fetcher()
+        self._order = order
+        # In order, ranks would each fetch the others' records too. A stream has to anyway.
+        in_long_reads = order.shuffle is False and (world_size == 1 or table.is_streamed)
+        self._by_blocks = order.shuffle == "blocks" or in_long_reads
+        # A block for each of this rank's lanes, and for lanes that it shares with its neighbours.
+        lanes = len(_native.LANE_OF) // world_size if order.shuffle else 0
+        self._most_blocks = lanes + lanes // 4 + 8 if order.shuffle else 2
+        self._blocks: OrderedDict[int, Parcel] = OrderedDict()
+
+    def send_for(self, draw: Draw) -> Delivery:
+        if not self._by_blocks:
+            parcel = self._fetcher.send_for(draw.records, scattered=self._order.shuffle is True)
+            return Delivery([parcel], np.zeros_like(draw.records), parcel.frames.size())
+        numbers, holders = np.unique(draw.places // self._order.block_length, return_inverse=True)
+        parcels, new_bytes = [], 0
+        for number in numbers.tolist():
+            if number not in self._blocks:
+                self._blocks[number] = self._fetcher.send_for(self._order.block(number))
+                new_bytes += self._blocks[number].frames.size()
+            self._blocks.move_to_end(number)
+            parcels.append(self._blocks[number])
+        while len(self._blocks) > max(self._most_blocks, len(parcels)):
+            self._blocks.popitem(last=False)
+        return Delivery(parcels, holders, new_bytes)
+
+    def close(self) -> None:
+        self._fetcher.close()

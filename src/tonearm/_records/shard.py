@@ -1,0 +1,48 @@
+"""A shard, and the way to its plain bytes."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, TypeAlias
+
+from tonearm._records.access_points import read_inflated
+from tonearm._records.compression import Compression
+from tonearm._storage.places import AnyPath, read_range
+
+Access: TypeAlias = Literal["file", "copy", "remote", "stream"]
+
+
+@dataclass(frozen=True)
+class Shard:
+    """`access` is one of these.
+
+    file: a plain local file.
+    copy: read from a plain copy in the cache.
+    remote: read by range requests, or from a mirror in the cache.
+    stream: compressed and too large for the cache, so inflated from the nearest access point.
+    """
+
+    path: AnyPath
+    access: Access
+    compression: Compression | None
+    # Its entry in the cache, with no suffix.
+    entry: Path
+
+    @property
+    def is_local(self) -> bool:
+        """Whether the native core can read it unaided."""
+        return self.access in ("file", "copy")
+
+    @property
+    def local_path(self) -> Path:
+        if self.access == "file":
+            assert isinstance(self.path, Path)
+            return self.path
+        return self.entry.with_suffix(".records" if self.access == "copy" else ".mirror")
+
+    def read(self, start: int, stop: int) -> bytes:
+        """Plain bytes, unchecked."""
+        if self.access == "stream":
+            assert self.compression
+            points = self.entry.with_suffix(".points")
+            return read_inflated(self.path, self.compression, points, start, stop)
+        return read_range(self.local_path if self.is_local else self.path, start, stop)

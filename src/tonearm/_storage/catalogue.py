@@ -1,0 +1,50 @@
+"""What a store held when it was first asked, so that opening a set asks nothing twice."""
+
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import PurePosixPath
+
+from tonearm._storage.store import REQUESTS_AT_ONCE, Facts, Store
+
+
+class Catalogue:
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        # Short stretches, by key, start and stop.
+        self.agreed: dict[tuple[str, int, int], bytes] = {}
+        self._files: dict[str, Facts | None] = {}
+        self._folders: dict[str, dict[str, Facts | None]] = {}
+
+    def facts(self, key: str) -> Facts | None:
+        """None unless it is a file."""
+        if key not in self._files:
+            path = PurePosixPath(key)
+            siblings = None if self.store.is_web else self._folders.get(str(path.parent))
+            try:
+                self._files[key] = (
+                    self.store.facts(key) if siblings is None else siblings.get(path.name)
+                )
+            except FileNotFoundError:
+                self._files[key] = None
+        return self._files[key]
+
+    def learn(self, keys: Iterable[str]) -> None:
+        """Asks about many at once. A failure is met again when that one is needed."""
+        if self.store.is_web:
+            with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool, suppress(OSError):
+                list(pool.map(self.facts, keys))
+
+    def names(self, key: str) -> list[str]:
+        """Those of folders end in a slash."""
+        if key not in self._folders:
+            # Web servers refuse to list folders whose files they serve.
+            absent = (FileNotFoundError, PermissionError)[: 1 + self.store.is_web]
+            try:
+                self._folders[key] = self.store.listing(key)
+            except absent:
+                self._folders[key] = {}
+        return sorted(self._folders[key])
+
+    def forget(self) -> None:
+        self.agreed, self._files, self._folders = {}, {}, {}

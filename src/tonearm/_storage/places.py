@@ -1,0 +1,121 @@
+"""Local and remote paths alike."""
+
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path, PurePosixPath
+from typing import Any, BinaryIO, TypeAlias
+from urllib.parse import unquote
+
+from tonearm._errors import UsageError, printable
+from tonearm._files import replacing
+from tonearm._storage.catalogue import Catalogue
+from tonearm._storage.remote_path import RemotePath
+from tonearm._storage.store import Facts, Store
+
+AnyPath: TypeAlias = Path | RemotePath
+StorageOptions: TypeAlias = Mapping[str, Any] | None
+
+_URL = re.compile(r"([A-Za-z][\w+.-]*)://([^/]*)(.*)", re.DOTALL)
+
+
+def is_url(text: object) -> bool:
+    return isinstance(text, str) and bool(_URL.match(text))
+
+
+class Locator:
+    """Turns URLs into paths, which share one client for each bucket or host."""
+
+    def __init__(self, options: StorageOptions) -> None:
+        if not isinstance(options, Mapping | None):
+            raise UsageError("storage_options must be a dict of options for fsspec.")
+        self._options = options or {}
+        self._catalogues: dict[str, Catalogue] = {}
+
+    def __call__(self, text: str) -> str | RemotePath:
+        url = _URL.fullmatch(text)
+        if url is None:
+            return os.path.expanduser(text)
+        protocol, host, key = url[1].lower(), url[2], url[3]
+        if protocol == "file":
+            return unquote(key)
+        root = f"{protocol}://{host}"
+        catalogue = self._catalogues.setdefault(root, Catalogue(Store(root, self._options)))
+        key, mark, query = key.partition("?") if catalogue.store.is_web else (key, "", "")
+        place = PurePosixPath("/" + key.lstrip("/"))
+        return RemotePath(catalogue, catalogue.store.shown, place, mark + query)
+
+
+def local_path(path: str | os.PathLike[str], what: str) -> Path:
+    """For what is only ever on a local disk. pathlib would take a URL for a folder's name."""
+    if re.match(r"(s3a?|gc?s|https?):/", os.fspath(path)) or is_url(path):
+        raise UsageError(f"{what} must be a local path, not {printable(path)}.")
+    return Path(path).expanduser()
+
+
+def facts_of(path: AnyPath) -> Facts:
+    if isinstance(path, RemotePath):
+        return path.facts
+    status = path.stat()
+    # The change time also catches a rewrite that restores the modification time.
+    return Facts(status.st_size, f"{status.st_mtime_ns} {status.st_ctime_ns}")
+
+
+def read_range(path: AnyPath, start: int, stop: int) -> bytes:
+    if isinstance(path, RemotePath):
+        return path.read_range(start, stop)
+    with path.open("rb") as file:
+        file.seek(start)
+        return file.read(stop - start)
+
+
+def parts_below(path: AnyPath, folder: AnyPath) -> tuple[str, ...] | None:
+    """None if `path` is not in `folder`."""
+    depth = len(folder.parts)
+    return path.parts[depth:] if path.parts[:depth] == folder.parts else None
+
+
+def common_folder(folders: Iterable[AnyPath]) -> AnyPath:
+    first, *others = folders
+    candidates: list[AnyPath] = [first, *first.parents]
+    for folder in candidates:
+        if all(parts_below(other, folder) is not None for other in others):
+            return folder
+    raise UsageError("These lie in different stores. Give one at a time.")
+
+
+@contextmanager
+def publishing(path: AnyPath) -> Iterator[BinaryIO]:
+    """The file appears whole if the block succeeds, and not at all if it fails."""
+    if isinstance(path, Path):
+        path.parent.mkdir(exist_ok=True)
+        with replacing(path, buffering=1 << 20) as file:
+            yield file
+        return
+    # Through a file, since a failed upload must be able to start again.
+    with tempfile.TemporaryDirectory(prefix="tonearm-") as folder:
+        with (spool := Path(folder, "upload")).open("wb") as file:
+            yield file
+        path.upload(spool)
+
+
+def move(path: AnyPath, target: AnyPath) -> None:
+    if isinstance(path, RemotePath):
+        path.replace(target)
+    else:
+        assert isinstance(target, Path)
+        path.replace(target)
+
+
+def remove_tree(folder: AnyPath) -> None:
+    if isinstance(folder, Path):
+        shutil.rmtree(folder, ignore_errors=True)
+        return
+    for name in folder.names():
+        if name.endswith("/"):
+            remove_tree(folder / name)
+        else:
+            (folder / name).unlink(missing_ok=True)

@@ -1,0 +1,123 @@
+"""The processes that torchrun started, or this one alone."""
+
+import os
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from tonearm._dataset.dataset import Dataset
+from tonearm._errors import TonearmError, UsageError
+
+T = TypeVar("T")
+
+
+class Team:
+    """`group` carries small messages on the CPU, whatever the model runs on."""
+
+    def __init__(self, group: Any = None) -> None:
+        self._group = group
+        self.rank: int = group.rank() if group else 0
+        self.size: int = group.size() if group else 1
+        # The leader alone writes and reports.
+        self.leads = self.rank == 0
+
+    def gather(self, work: Callable[[], T]) -> list[T]:
+        """Every rank's result. If one rank meets bad data, all of them raise its error."""
+        if self.size == 1:
+            return [work()]
+        import torch.distributed
+
+        outcome: T | TonearmError
+        try:
+            outcome = work()
+        except TonearmError as error:
+            outcome = error
+        outcomes: list[Any] = [None] * self.size
+        torch.distributed.all_gather_object(outcomes, outcome, self._group)
+        for failure in outcomes:
+            if isinstance(failure, TonearmError):
+                raise failure
+        return outcomes
+
+    def from_leader(self, work: Callable[[], T]) -> T:
+        result: Any = self.gather(work if self.leads else lambda: None)[0]
+        return result  # type: ignore[no-any-return]
+
+    def sum(self, numbers: Sequence[float]) -> list[float]:
+        if self.size == 1:
+            return list(numbers)
+        import torch.distributed
+
+        totals = torch.tensor(numbers, dtype=torch.float64)
+        torch.distributed.all_reduce(totals, group=self._group)
+        return totals.tolist()
+
+    def share(self, data: Dataset, batch_size: int) -> Dataset:
+        """Whole batches, the same that one process would form, so that results round the same."""
+        if self.size == 1:
+            return data
+        batches = -(-len(data) // batch_size)
+        start, stop = (batches * n // self.size * batch_size for n in (self.rank, self.rank + 1))
+        return data.subset(range(min(start, len(data)), min(stop, len(data))))
+
+    def read_labels(self, data: Dataset) -> None:
+        """Each rank reads a part, since it takes a pass over the records."""
+        if self.size > 1:
+            import numpy as np
+
+            data._labels = np.concatenate(self.gather(lambda: self.share(data, 1).labels))
+
+    def device(self, name: str | None) -> str | None:
+        """Each rank takes the GPU that has its number on this machine."""
+        if self.size == 1 or name not in (None, "cuda"):
+            return name
+        import torch
+
+        if not torch.cuda.is_available():
+            return name
+        local_rank = int(os.environ.get("LOCAL_RANK", torch.cuda.current_device()))
+        return f"cuda:{local_rank % torch.cuda.device_count()}"
+
+
+def follows_a_leader() -> bool:
+    """Whether torchrun has another process to speak for this one."""
+    return _launched_size() > 1 and os.environ.get("RANK", "0") != "0"
+
+
+@contextmanager
+def joined_team(distributed: bool, device: str | None) -> Iterator[Team]:
+    """Uses the caller's process group if there is one, and leaves it as it was."""
+    imported = sys.modules.get("torch.distributed")
+    has_group = bool(imported and imported.is_available() and imported.is_initialized())
+    if not distributed or not (has_group or _launched_size() > 1):
+        yield Team()
+        return
+    import torch.distributed
+
+    if not has_group:
+        on_gpu = torch.cuda.is_available() and str(device or "cuda").startswith("cuda")
+        try:
+            torch.distributed.init_process_group("nccl" if on_gpu else "gloo")
+        except ValueError as error:
+            raise UsageError(
+                f"WORLD_SIZE is above 1, but the ranks cannot meet ({error}). Start them with "
+                "torchrun, or pass --no-distributed."
+            ) from None
+    group = torch.distributed.new_group(backend="gloo")
+    try:
+        yield Team(group)
+    except RuntimeError as error:
+        if not isinstance(error, torch.distributed.DistError) and "gloo" not in str(error).lower():
+            raise
+        raise TonearmError(
+            "Another rank has stopped. A run goes on from its last checkpoint with --resume, on "
+            "any number of ranks."
+        ) from error
+    finally:
+        torch.distributed.destroy_process_group(group if has_group else None)
+
+
+def _launched_size() -> int:
+    size = os.environ.get("WORLD_SIZE", "")
+    return int(size) if size.isdecimal() else 1

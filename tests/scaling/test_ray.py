@@ -1,0 +1,99 @@
+"""On a Ray of the test's own, on the loopback interface."""
+
+import os
+import signal
+import sys
+
+import numpy as np
+import pytest
+
+import tonearm
+from support.packing import class_folders, snapshot
+from support.records import damage_record, small_rows, write_records
+from support.training import pack_tinted
+from tonearm import ops
+from tonearm._packing import on_ray
+from tonearm._ray import private_ray
+
+pytest.importorskip("ray.data")
+# One Ray for them all.
+pytestmark = pytest.mark.xdist_group("ray")
+
+
+@pytest.fixture(scope="module")
+def ray():
+    with private_ray(num_cpus=2, object_store_memory=200 << 20) as running:
+        # Or the workers would have to import this file.
+        running.cloudpickle.register_pickle_by_value(sys.modules[__name__])
+        yield running
+
+
+def die_once(marker):
+    try:
+        marker.touch(exist_ok=False)
+    except FileExistsError:
+        return
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def test_the_rows_are_the_loaders_even_if_a_worker_is_killed(ray, photos, tmp_path):
+    marker, calls = tmp_path / "killed", []
+
+    def fatal(image, rng):
+        calls.append(None)
+        if len(calls) == 7:
+            die_once(marker)
+        return image
+
+    fields = ("image", "label", "index", "feature:image/filename", "feature:boxes")
+    options = {"shuffle": True, "seed": 3, "fields": fields}
+    risky = tonearm.Loader(photos, 4, [ops.Apply(fatal), "imagenet_train(16)"], **options)
+    rows = sorted(tonearm.to_ray(risky, epoch=2, tasks=3).take_all(), key=lambda row: row["index"])
+    assert marker.exists()
+
+    usual = tonearm.Loader(photos, 45, "imagenet_train(16)", fields=fields, seed=3)
+    usual.set_epoch(2)
+    (expected,) = usual
+    for field, column in zip(fields, expected, strict=True):
+        for row, value in zip(rows, column, strict=True):
+            np.testing.assert_array_equal(row[field], value)
+
+
+def test_batches_are_arrays_and_skipped_records_are_not_counted(ray, tmp_path):
+    damage_record(path := write_records(tmp_path / "a", small_rows(30)), 7)
+    loader = tonearm.Loader(tonearm.Dataset(path, on_error="skip"), 4, "normalize")
+    assert tonearm.to_ray(loader).count() == 29
+    batch = tonearm.to_ray(loader).take_batch(10)
+    assert (batch["image"].shape, batch["image"].dtype) == ((10, 6, 7, 3), np.float32)
+
+
+@pytest.mark.parametrize("options", [{}, {"shards": 4, "gzip": True}, {"shards": 3, "index": True}])
+def test_a_pack_has_the_local_bytes(ray, tmp_path, options):
+    sets = [pack_tinted(tmp_path / f"{on}", ray=on, **options) for on in (True, False)]
+    assert snapshot(sets[0]) == snapshot(sets[1])
+
+
+def test_a_pack_survives_a_killed_worker_and_lists_what_is_bad(ray, tmp_path, monkeypatch):
+    source, marker, real = class_folders(tmp_path / "src"), tmp_path / "killed", on_ray._write_shard
+    (next(source.iterdir()) / "cut.jpg").write_bytes(b"\xff\xd8\xff")
+
+    class Dying:
+        def __init__(self, framer):
+            self.framer = framer
+
+        def frames(self, *arguments):
+            for frame in self.framer.frames(*arguments):
+                yield frame
+                die_once(marker)
+
+    monkeypatch.setattr(
+        on_ray, "_write_shard", lambda shared, *a: real((Dying(shared[0]), shared[1]), *a)
+    )
+    with pytest.warns(tonearm.TonearmWarning, match="cut.jpg"):
+        results = [
+            tonearm.pack(source, tmp_path / f"{on}", shards=2, skip_bad=True, ray=on)
+            for on in (True, False)
+        ]
+    assert marker.exists()
+    assert results[0].bad == results[1].bad
+    assert snapshot(tmp_path / "True") == snapshot(tmp_path / "False")

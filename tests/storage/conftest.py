@@ -1,0 +1,31 @@
+import pytest
+
+import tonearm
+from support.pictures import encode, textured
+from support.web import Server
+from tonearm._records import fetching
+from tonearm._storage import store
+
+
+@pytest.fixture(autouse=True)
+def _quick_retries(monkeypatch, cache):
+    monkeypatch.setattr(store, "FIRST_PAUSE_SECONDS", 0.001)
+    monkeypatch.setattr(fetching, "_FIRST_PAUSE_SECONDS", 0.001)
+
+
+@pytest.fixture(scope="session")
+def pairs():
+    return [(encode(textured(48, 48, seed=n), "PNG"), "abc"[n % 3]) for n in range(600)]
+
+
+@pytest.fixture
+def packed(tmp_path, pairs):
+    tonearm.pack(pairs, tmp_path / "set", shards=3)
+    return tmp_path / "set"
+
+
+@pytest.fixture
+def server(tmp_path):
+    pytest.importorskip("aiohttp")
+    with Server(tmp_path) as running:
+        yield running
