@@ -19,7 +19,7 @@ COPIES = 80
 
 
 def rate(data: tonearm.Dataset, seconds: float, **options: object) -> tuple[float, float]:
-    """Images a second from the first next() on, and the seconds to the first batch."""
+    """Images a second over an epoch, its start included, and the seconds to the first batch."""
     loader = tonearm.Loader(data, 64, "imagenet_train", **options)
     if "cache" in options:
         list(tonearm.Loader(data, 64, fields=("index",)))
@@ -34,7 +34,7 @@ def rate(data: tonearm.Dataset, seconds: float, **options: object) -> tuple[floa
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=10)
+    parser.add_argument("--seconds", type=float, default=20, help="if an epoch takes longer")
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
     prepare_records()
@@ -72,7 +72,7 @@ def report(folder: Path, names: list[str], endpoint: str, seconds: float, rounds
         ),
     }
     results = [[rate(data, seconds, **how) for data, how in cases.values()] for _ in range(rounds)]
-    print(f"{describe_machine()}; median of {rounds} rounds of {seconds:g} s\n")
+    print(f"{describe_machine()}; median of {rounds} epochs, each cut off at {seconds:g} s\n")
     print("| Source | Images a second | Of local | First batch |\n|---|---|---|---|")
     for number, name in enumerate(cases):
         speed, first = map(statistics.median, zip(*(one[number] for one in results), strict=True))

@@ -1,4 +1,4 @@
-"""The five workloads, and the records that they read."""
+"""The six workloads, and the records that they read."""
 
 import platform
 import subprocess
@@ -28,6 +28,12 @@ WORKLOADS = {
     "cifar-png": Workload("cifar-png.tfrecord", "cifar_train", 128, one_hot=True),
     "cifar-raw": Workload("cifar-raw.tfrecord", "cifar_raw_train", 128),
     "scene": Workload("scene.tfrecord", "scene", 64),
+    "imagenet-randaugment": Workload(
+        "imagenet.tfrecord",
+        "random_resized_crop(224) | flip | rand_augment | normalize"
+        " | random_erasing(0.25, value='random')",
+        64,
+    ),
 }
 
 

@@ -13,7 +13,8 @@ namespace tonearm {
 
 constexpr int max_channels = 4;
 
-enum class Depth { uint8, float32 };
+// Only a finished image has one of the last two.
+enum class Depth { uint8, float32, float16, bfloat16 };
 
 struct Size {
   int height = 0, width = 0;
@@ -34,6 +35,10 @@ struct Rect {
     const int y = std::max(top, other.top), x = std::max(left, other.left);
     return {y, x, std::min(bottom(), other.bottom()) - y, std::min(right(), other.right()) - x};
   }
+  Rect joined(Rect other) const {
+    const int y = std::min(top, other.top), x = std::min(left, other.left);
+    return {y, x, std::max(bottom(), other.bottom()) - y, std::max(right(), other.right()) - x};
+  }
   bool operator==(const Rect &) const = default;
 };
 
@@ -42,7 +47,9 @@ struct Shape {
   int channels = 0;
   Depth depth = Depth::uint8;
 
-  size_t pixel_bytes() const { return size_t(channels) * (depth == Depth::uint8 ? 1 : 4); }
+  size_t pixel_bytes() const {
+    return size_t(channels) * (depth == Depth::uint8 ? 1 : depth == Depth::float32 ? 4 : 2);
+  }
   size_t row_values() const { return size_t(size.width) * channels; }
   size_t row_bytes() const { return size.width * pixel_bytes(); }
   size_t bytes() const { return size.height * row_bytes(); }

@@ -14,10 +14,14 @@ constexpr uint64_t scramble(uint64_t x) {
 
 constexpr uint64_t golden_gamma = 0x9E3779B97F4A7C15;
 
+constexpr uint64_t extend_hash(uint64_t hash, uint64_t part) {
+  return scramble(scramble(hash + golden_gamma) ^ part);
+}
+
 // Parts are chained, not added, so that (seed 1, epoch 0) and (seed 0, epoch 1) are unrelated.
 template <typename... Parts> constexpr uint64_t hash_of(Parts... parts) {
   uint64_t hash = 0;
-  ((hash = scramble(scramble(hash + golden_gamma) ^ uint64_t(parts))), ...);
+  ((hash = extend_hash(hash, uint64_t(parts))), ...);
   return hash;
 }
 

@@ -1,6 +1,8 @@
 #include "bindings/python_host.hpp"
 #include "loading/block_shuffle.hpp"
+#include "loading/mixing.hpp"
 #include "loading/queue.hpp"
+#include "loading/worker.hpp"
 
 namespace tonearm {
 namespace {
@@ -12,9 +14,9 @@ using Fetched = std::optional<std::pair<std::vector<std::shared_ptr<Frames>>, Ve
 
 std::string to_string(const nb::bytes &bytes) { return std::string(as_text(view(bytes))); }
 
-// Until several views of a record exist, every sample is view zero.
-uint64_t sample_key(uint64_t seed, uint64_t epoch, int64_t record, int64_t occurrence) {
-  return hash_of(seed, epoch, record, occurrence, 0);
+uint64_t sample_key(uint64_t seed, uint64_t epoch, int64_t record, int64_t occurrence,
+                    uint64_t view) {
+  return hash_of(seed, epoch, record, occurrence, view);
 }
 
 nb::object shuffled(uint64_t count, uint64_t seed, uint64_t epoch, uint64_t start, uint64_t stop) {
@@ -48,13 +50,15 @@ std::shared_ptr<Batch> new_batch(const Job &job, const Vector<int64_t> &records,
   if (occurrences && occurrences->size() != records.size())
     throw std::invalid_argument("each record needs one occurrence");
   std::vector<Slot> slots(records.size());
+  const uint64_t epoch_key = hash_of(seed, epoch);
   for (size_t i = 0; i < slots.size(); ++i) {
     slots[i].record = records(i);
-    slots[i].sample_key = sample_key(seed, epoch, records(i), occurrences ? (*occurrences)(i) : 0);
+    slots[i].sample_key =
+        extend_hash(extend_hash(epoch_key, records(i)), occurrences ? (*occurrences)(i) : 0);
     if (fetched)
       slots[i].frames = fetched->first.at(size_t(fetched->second(i))).get();
   }
-  const auto batch = std::make_shared<Batch>(std::move(slots), job.column_keys.size());
+  const auto batch = std::make_shared<Batch>(job, std::move(slots));
   if (fetched)
     batch->fetched = fetched->first;
   return batch;
@@ -82,19 +86,20 @@ nb::object stack_array(const Stack &stack, size_t count, bool planar) {
 }
 
 // The first good slot and the first that differs from it, whichever thread came first.
-nb::object find_misfit(const Batch &batch) {
-  const auto describe_slot = [&](const Slot &slot) {
-    const Shape shape = slot.shape;
-    return nb::make_tuple(slot.record, describe(shape.size) + "x" + std::to_string(shape.channels) +
-                                           (shape.depth == Depth::uint8 ? " uint8" : " float32"));
+nb::object find_misfit(const Batch &batch, size_t view) {
+  const Stack &stack = batch.stacks.at(view);
+  const auto describe_slot = [&](size_t slot) {
+    const Shape shape = stack.shape_of(slot);
+    return nb::make_tuple(batch.slots[slot].record,
+                          describe(shape.size) + "x" + std::to_string(shape.channels) +
+                              (shape.depth == Depth::uint8 ? " uint8" : " floats"));
   };
-  const Slot *first = nullptr;
-  for (const Slot &slot : batch.slots) {
-    if (slot.error)
+  std::optional<size_t> first;
+  for (size_t slot = 0; slot < batch.slots.size(); ++slot) {
+    if (batch.slots[slot].error)
       continue;
-    if (!first)
-      first = &slot;
-    if (slot.shape != first->shape)
+    first = first.value_or(slot);
+    if (stack.shape_of(slot) != stack.shape_of(*first))
       return nb::make_tuple(describe_slot(*first), describe_slot(slot));
   }
   return nb::none();
@@ -105,9 +110,9 @@ nb::object single_ints(const std::vector<Cell> &cells) {
   std::vector<int64_t> values;
   values.reserve(cells.size());
   for (const Cell &cell : cells) {
-    if (cell.ints.size() != 1)
+    if (!cell.single_int())
       return nb::none();
-    values.push_back(cell.ints[0]);
+    values.push_back(*cell.single_int());
   }
   return to_numpy(std::move(values));
 }
@@ -115,14 +120,39 @@ nb::object single_ints(const std::vector<Cell> &cells) {
 nb::list cell_values(const std::vector<Cell> &cells) {
   nb::list rows;
   for (const Cell &cell : cells) {
+    Cell::Values values = cell.values();
     nb::list strings;
-    for (const std::string &value : cell.strings)
+    for (const std::string &value : values.strings)
       strings.append(to_python(as_bytes(value)));
-    rows.append(cell.kind == Kind::ints     ? to_numpy(cell.ints)
-                : cell.kind == Kind::floats ? to_numpy(cell.floats)
-                                            : nb::object(strings));
+    rows.append(values.kind == Kind::ints     ? to_numpy(std::move(values.ints))
+                : values.kind == Kind::floats ? to_numpy(std::move(values.floats))
+                                              : nb::object(strings));
   }
   return rows;
+}
+
+using Images = nb::ndarray<nb::ndim<4>, nb::c_contig>;
+
+Shape shape_of(const Images &images, int depth, bool planar) {
+  const auto side = [&](int axis) { return int(images.shape(axis)); };
+  const Shape shape{{side(1 + planar), side(2 + planar)}, side(planar ? 1 : 3), Depth(depth & 3)};
+  if (shape.bytes() * images.shape(0) != images.nbytes())
+    throw std::invalid_argument("the images have another depth");
+  return shape;
+}
+
+void swap_boxes(const Images &images, int depth, bool planar, std::array<int, 4> box) {
+  const Shape shape = shape_of(images, depth, planar);
+  const Rect inside = Rect{box[0], box[1], box[2], box[3]}.overlap(Rect::whole(shape.size));
+  const WithoutGil unlocked;
+  if (!inside.empty())
+    cut_mix(static_cast<uint8_t *>(images.data()), images.shape(0), shape, planar, inside);
+}
+
+nb::object uncached(const Job &job, const Vector<int64_t> &records) {
+  std::vector<int64_t> wanted = to_vector(records);
+  std::erase_if(wanted, [&](int64_t record) { return job.cache && job.cache->find(record); });
+  return to_numpy(std::move(wanted));
 }
 
 void bind_job(nb::module_ &module) {
@@ -147,26 +177,46 @@ void bind_job(nb::module_ &module) {
   nb::class_<Job>(module, "Job")
       .def(
           "__init__",
-          [](Job *self, const Table &table, std::optional<Layout> layout, const Plan &plan,
-             const std::vector<nb::bytes> &columns, bool display, bool planar) {
-            new (self) Job{table, std::move(layout), plan, {}, display, planar};
+          [](Job *self, const Table &table, std::optional<Layout> layout,
+             const std::vector<std::tuple<Plan, uint64_t, bool>> &views,
+             const std::vector<nb::bytes> &columns, std::optional<bool> planar_display,
+             std::optional<uint64_t> cache_bytes, bool timed) {
+            if (layout.has_value() == views.empty())
+              throw std::invalid_argument("pictures need both a layout and a view");
+            new (self) Job{table, std::move(layout), {}, {}, {}, {}, {}};
+            for (const auto &[plan, number, planar] : views)
+              self->views.push_back({plan, number, planar});
             for (const nb::bytes &key : columns)
               self->column_keys.push_back(to_string(key));
+            if (planar_display)
+              self->display = View{{}, 0, *planar_display};
+            if (cache_bytes && self->layout)
+              self->cache = std::make_shared<PixelCache>(table.size(), *cache_bytes);
+            if (timed)
+              self->timers = std::make_shared<Timers>();
           },
-          "table"_a, "layout"_a.none(), "plan"_a, "columns"_a, "display"_a, "planar"_a,
-          nb::keep_alive<1, 2>())
+          "table"_a, "layout"_a.none(), "views"_a, "columns"_a, "planar_display"_a = nb::none(),
+          "cache_bytes"_a = nb::none(), "timed"_a = false, nb::keep_alive<1, 2>())
+      .def("uncached", uncached)
+      .def("cache_use",
+           [](const Job &job) {
+             return job.cache ? std::pair(job.cache->used(), job.cache->has_overflowed())
+                              : std::pair<uint64_t, bool>();
+           })
+      .def("nanoseconds",
+           [](const Job &job) {
+             const Timers none, &timers = job.timers ? *job.timers : none;
+             return std::array{timers.reading.load(), timers.decoding.load(),
+                               timers.transforming.load()};
+           })
       .def("run", run_here, "records"_a, "hooks"_a, "fetched"_a = nb::none());
 }
 
 void bind_batch(nb::module_ &module) {
   nb::class_<Batch>(module, "Batch")
       .def("images",
-           [](const Batch &batch, bool planar) {
-             return stack_array(batch.images, batch.slots.size(), planar);
-           })
-      .def("displays",
-           [](const Batch &batch, bool planar) {
-             return stack_array(batch.displays, batch.slots.size(), planar);
+           [](const Batch &batch, size_t stack, bool planar) {
+             return stack_array(batch.stacks.at(stack), batch.slots.size(), planar);
            })
       .def("single_ints",
            [](const Batch &batch, size_t column) { return single_ints(batch.columns.at(column)); })
@@ -174,8 +224,10 @@ void bind_batch(nb::module_ &module) {
            [](const Batch &batch, size_t column) { return cell_values(batch.columns.at(column)); })
       .def("image_bytes",
            [](const Batch &batch) {
-             return batch.slots.size() *
-                    (batch.images.shape().bytes() + batch.displays.shape().bytes());
+             size_t total = 0;
+             for (const Stack &stack : batch.stacks)
+               total += batch.slots.size() * stack.shape().bytes();
+             return total;
            })
       .def("misfit", find_misfit)
       .def("failed_slots",
@@ -231,7 +283,14 @@ void bind_loading(nb::module_ &module) {
   for (uint64_t position = 0; position < BlockShuffle::lanes; ++position)
     lanes.push_back(BlockShuffle::lane_of(position));
   module.attr("LANE_OF") = lanes;
-  module.def("sample_key", sample_key);
+  module.def("sample_key", sample_key, "seed"_a, "epoch"_a, "record"_a, "occurrence"_a,
+             "view"_a = 0);
+  module.def("mix_up", [](const Images &images, int depth, float own) {
+    const WithoutGil unlocked;
+    mix_up(static_cast<uint8_t *>(images.data()), images.shape(0), shape_of(images, depth, false),
+           own);
+  });
+  module.def("cut_mix", swap_boxes);
   module.def("parse_tensor", [](const nb::bytes &message) {
     const auto [number, dimensions, content] = parse_tensor(view(message));
     return nb::make_tuple(number ? nb::cast(int(*number)) : nb::none(), dimensions,

@@ -10,7 +10,12 @@ inline nb::object image_array(std::shared_ptr<uint8_t> memory, Depth depth,
                               std::span<const size_t> shape) {
   uint8_t *data = memory.get();
   const auto owner = owner_of(std::make_unique<std::shared_ptr<uint8_t>>(std::move(memory)));
-  const auto dtype = depth == Depth::uint8 ? nb::dtype<uint8_t>() : nb::dtype<float>();
+  // In the order of Depth. NumPy has no bfloat16, so that goes as its bits.
+  const nb::dlpack::dtype dtypes[] = {nb::dtype<uint8_t>(),
+                                      nb::dtype<float>(),
+                                      {uint8_t(nb::dlpack::dtype_code::Float), 16, 1},
+                                      nb::dtype<uint16_t>()};
+  const auto dtype = dtypes[int(depth)];
   return nb::cast(nb::ndarray<nb::numpy>(data, shape.size(), shape.data(), owner, nullptr, dtype));
 }
 

@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include "bindings/common.hpp"
 #include "recipes/plan.hpp"
 
@@ -34,6 +36,17 @@ Drawn to_drawn(step::Saturation saturation) { return drawn("saturation", saturat
 Drawn to_drawn(step::Hue hue) { return drawn("hue", hue.turn); }
 Drawn to_drawn(step::Clip clip) { return drawn("clip", clip.low, clip.high); }
 Drawn to_drawn(step::Standardize) { return drawn("standardize"); }
+Drawn to_drawn(step::Orient orient) { return drawn("orient", orient.orientation); }
+Drawn to_drawn(step::Enhance change) { return drawn("enhance", int(change.kind), change.amount); }
+Drawn to_drawn(const step::Warp &warp) {
+  const auto [a, b, c, d, e, f] = warp.matrix;
+  return drawn("warp", a, b, c, d, e, f, warp.bilinear, warp.fill[0], warp.fill[1], warp.fill[2]);
+}
+Drawn to_drawn(step::Blur blur) { return drawn("blur", blur.radius, blur.sigma); }
+Drawn to_drawn(const step::Erase &erase) {
+  const auto [top, left, height, width] = erase.box;
+  return drawn("erase", top, left, height, width, erase.noise ? NAN : erase.value);
+}
 
 // Lets the drawing of parameters be tested apart from applying them.
 std::vector<Drawn> draw(const Plan &plan, int height, int width, uint64_t sample_key) {
@@ -52,13 +65,22 @@ void bind_recipes(nb::module_ &module) {
       .def(
           "__init__",
           [](Plan *self, const std::vector<std::vector<Instruction>> &runs, int channels,
-             bool fast_dct, bool exif, bool reduce, int display_method, bool fused) {
-            Plan plan{{}, {channels, fast_dct, exif, reduce}, Method(display_method), fused};
+             bool fast_dct, bool exif, bool reduce, int display_method, bool fused,
+             int first_function, std::optional<int> cast) {
+            Plan plan{{},
+                      {channels, fast_dct, exif, reduce},
+                      first_function,
+                      {},
+                      Method(display_method),
+                      fused};
+            if (cast)
+              plan.cast = Depth(*cast);
             for (const auto &run : runs)
               plan.runs.push_back(to_ops(run));
             new (self) Plan(std::move(plan));
           },
-          "runs"_a, "channels"_a, "fast_dct"_a, "exif"_a, "reduce"_a, "display_method"_a, "fused"_a)
+          "runs"_a, "channels"_a, "fast_dct"_a, "exif"_a, "reduce"_a, "display_method"_a, "fused"_a,
+          "first_function"_a = 0, "cast"_a = nb::none())
       .def("draw", draw);
 }
 

@@ -36,13 +36,21 @@ Image turn_upright(const Image &stored, int orientation, Buffer &buffer) {
   const Image turned = Image::in(
       buffer, {transposed ? Size{width, height} : stored.size, stored.channels, stored.depth});
   const size_t pixel = stored.pixel_bytes();
-  for (int y = 0; y < height; ++y)
-    for (int x = 0; x < width; ++x) {
-      const int row = last_row_first ? height - 1 - y : y;
-      const int column = last_column_first ? width - 1 - x : x;
-      std::copy_n(stored.row(y) + x * pixel, pixel,
-                  transposed ? turned.row(column) + row * pixel : turned.row(row) + column * pixel);
+  for (int y = 0; y < height; ++y) {
+    const int row = last_row_first ? height - 1 - y : y;
+    const uint8_t *in = stored.row(y);
+    if (!transposed && !last_column_first) {
+      std::memcpy(turned.row(row), in, stored.row_bytes());
+      continue;
     }
+    for (int x = 0; x < width; ++x, in += pixel) {
+      const int column = last_column_first ? width - 1 - x : x;
+      uint8_t *out =
+          transposed ? turned.row(column) + row * pixel : turned.row(row) + column * pixel;
+      // A copy of known length needs no call.
+      pixel == 3 ? std::memcpy(out, in, 3) : std::memcpy(out, in, pixel);
+    }
+  }
   return turned;
 }
 

@@ -6,7 +6,7 @@
 namespace tonearm {
 
 void Picture::close() {
-  whole_.reset();
+  held_.reset();
   jpeg_.reset();
   jpeg_bytes_ = {};
 }
@@ -24,35 +24,48 @@ void Picture::open_encoded(Bytes encoded) {
       jpeg_bytes_ = {};
     }
   } else if (is_png(encoded)) {
-    const Image decoded = png_.decode(encoded, for_whole_.decoded);
+    const Image decoded = png_.decode(encoded, for_held_.decoded);
     keep(decoded, options_.exif ? exif_orientation(png_.exif()) : upright);
   } else {
-    keep(host_.decode(encoded, options_.exif, for_whole_.decoded), upright);
+    keep(host_.decode(encoded, options_.exif, for_held_.decoded), upright);
   }
 }
 
 void Picture::open_raw(Bytes bytes, RawFormat format, Size size, int64_t channels) {
   close();
-  keep(read_raw(bytes, format, size, channels, for_whole_.decoded), upright);
+  keep(read_raw(bytes, format, size, channels, for_held_.decoded), upright);
+}
+
+void Picture::open_decoded(const Image &whole) {
+  close();
+  keep(whole, upright);
 }
 
 void Picture::keep(const Image &decoded, int orientation) {
-  whole_ = with_channels(decoded, options_.channels, for_whole_.converted);
+  held_ = with_channels(decoded, options_.channels, for_held_.converted);
   if (orientation != upright)
-    whole_ = turn_upright(*whole_, orientation, turned_);
-  size_ = whole_->size;
+    held_ = turn_upright(*held_, orientation, turned_);
+  size_ = held_->size;
+  held_area_ = Rect::whole(size_);
+}
+
+void Picture::hold(Rect window) {
+  if (held_ && window.overlap(held_area_) == window)
+    return;
+  held_ = decode_jpeg(window, 1, for_held_);
+  held_area_ = window;
 }
 
 const Image &Picture::whole() {
-  if (!whole_)
-    whole_ = decode_jpeg(Rect::whole(size_), 1, for_whole_);
-  return *whole_;
+  hold(Rect::whole(size_));
+  return *held_;
 }
 
 Image Picture::read(Rect window, int reduction) {
-  if (whole_ && reduction == 1)
-    return whole_->part(window);
-  return decode_jpeg(window, reduction, for_window_);
+  if (reduction > 1)
+    return decode_jpeg(window, reduction, for_window_);
+  hold(window);
+  return held_->part(window.relative_to(held_area_));
 }
 
 Image Picture::decode_jpeg(Rect window, int reduction, Buffers &buffers) {

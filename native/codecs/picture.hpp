@@ -23,12 +23,16 @@ public:
   // The content decides the format. A JPEG is not decoded until it is read.
   void open_encoded(Bytes encoded);
   void open_raw(Bytes bytes, RawFormat format, Size size, int64_t channels);
+  // `whole` is what whole() once gave, and stays where it is.
+  void open_decoded(const Image &whole);
 
   Size size() const { return size_; }
   bool may_reduce() const { return options_.reduce && !jpeg_bytes_.empty(); }
 
   // Stays valid until the next picture is opened, and serves later calls to read().
   const Image &whole();
+  // The same for a part of the picture.
+  void hold(Rect window);
   // Valid until the next call. See Jpeg::decode for `reduction`.
   Image read(Rect window, int reduction = 1);
 
@@ -47,8 +51,10 @@ private:
   Bytes jpeg_bytes_;
   std::optional<Jpeg> jpeg_;
   PngDecoder png_;
-  std::optional<Image> whole_;
-  Buffers for_whole_, for_window_;
+  // The pixels of `held_area_`.
+  std::optional<Image> held_;
+  Rect held_area_;
+  Buffers for_held_, for_window_;
   Buffer turned_;
 };
 

@@ -1,20 +1,9 @@
 #include "codecs/raw.hpp"
 
+#include "base/halves.hpp"
+
 namespace tonearm {
 namespace {
-
-struct Half {
-  uint16_t bits;
-
-  explicit operator float() const {
-    // In a float's places, the bits are the same number with an exponent that is 112 too low.
-    const uint32_t moved = uint32_t(bits & 0x7FFF) << 13;
-    const bool finite = (bits & 0x7C00) != 0x7C00;
-    const float size =
-        finite ? std::bit_cast<float>(moved) * 0x1p112f : std::bit_cast<float>(moved | 0x7F800000);
-    return bits & 0x8000 ? -size : size;
-  }
-};
 
 template <typename Stored>
 Shape checked_shape(size_t byte_count, Size size, int64_t stated_channels) {

@@ -200,11 +200,15 @@ AVX2 void unfilter_paeth(Bytes filtered, const uint8_t *above_row, int channels,
   }
 }
 
+AVX2 void narrow(std::span<const float> values, Depth depth, uint8_t *out) {
+  narrow_values(values, depth, out);
+}
+
 } // namespace
 
 const Kernels avx2_kernels = {
     filter_across, filter_down, lerp_across, mirror_bytes,   affine<uint8_t>,
-    affine<float>, sum_bytes,   saturate,    unfilter_paeth,
+    affine<float>, sum_bytes,   saturate,    unfilter_paeth, narrow,
 };
 
 } // namespace tonearm

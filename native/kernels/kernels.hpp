@@ -4,6 +4,7 @@
 #include <array>
 #include <vector>
 
+#include "base/halves.hpp"
 #include "base/image.hpp"
 
 namespace tonearm {
@@ -48,6 +49,8 @@ struct Kernels {
   void (*saturate)(std::span<float> rgb, float factor);
   // Undoes PNG's Paeth filter. `filtered` and `above` lie in Buffers.
   void (*unfilter_paeth)(Bytes filtered, const uint8_t *above, int channels, uint8_t *out);
+  // To any depth but float32.
+  void (*narrow)(std::span<const float> values, Depth depth, uint8_t *out);
 };
 
 const Kernels &kernels();
@@ -70,6 +73,19 @@ extern const Kernels avx2_kernels;
     at[1] = value - (value - g) * ratio;
     at[2] = value - (value - b) * ratio;
   }
+}
+
+[[gnu::always_inline]] inline void narrow_values(std::span<const float> values, Depth depth,
+                                                 uint8_t *out) {
+  if (depth == Depth::uint8)
+    for (size_t i = 0; i < values.size(); ++i)
+      out[i] = nearest_level(values[i]);
+  else if (depth == Depth::float16)
+    for (size_t i = 0; i < values.size(); ++i)
+      reinterpret_cast<uint16_t *>(out)[i] = Half(values[i]).bits;
+  else
+    for (size_t i = 0; i < values.size(); ++i)
+      reinterpret_cast<uint16_t *>(out)[i] = BrainHalf(values[i]).bits;
 }
 
 } // namespace tonearm

@@ -114,11 +114,15 @@ void unfilter_paeth(Bytes filtered, const uint8_t *above, int channel_count, uin
   });
 }
 
+void narrow(std::span<const float> values, Depth depth, uint8_t *out) {
+  narrow_values(values, depth, out);
+}
+
 } // namespace
 
 const Kernels portable_kernels = {
     filter_across, filter_down, lerp_across, mirror_bytes,   affine<uint8_t>,
-    affine<float>, sum_bytes,   saturate,    unfilter_paeth,
+    affine<float>, sum_bytes,   saturate,    unfilter_paeth, narrow,
 };
 
 const Kernels &kernels() {

@@ -1,90 +1,84 @@
 // One batch being filled. Each slot is written by exactly one thread.
 #pragma once
 
+#include <chrono>
+#include <deque>
 #include <exception>
 #include <mutex>
 
 #include "loading/blocks.hpp"
 #include "loading/layout.hpp"
+#include "loading/pixel_cache.hpp"
 #include "recipes/plan.hpp"
 #include "records/frames.hpp"
 
 namespace tonearm {
 
+// One recipe's images.
+struct View {
+  Plan plan;
+  // Keeps this view's random draws apart from the others'.
+  uint64_t number = 0;
+  bool planar = false;
+  std::shared_ptr<BlockPool> pool = std::make_shared<BlockPool>();
+};
+
+// Nanoseconds that all threads together have spent on each part of the work.
+struct Timers {
+  std::atomic<int64_t> reading{0}, decoding{0}, transforming{0};
+};
+
 // What to do with every record. It does not change once work has begun.
 struct Job {
   const Table &table;
-  // Without one, no picture is decoded.
+  // Without one, no picture is decoded. With one, there is a view, and all decode alike.
   std::optional<Layout> layout;
-  Plan plan;
+  std::vector<View> views;
   std::vector<std::string> column_keys;
-  bool display = false, planar = false;
-  std::shared_ptr<BlockPool> image_pool = std::make_shared<BlockPool>();
-  std::shared_ptr<BlockPool> display_pool = std::make_shared<BlockPool>();
+  // The whole picture, at the first view's size. Its plan is not used.
+  std::optional<View> display;
+  std::shared_ptr<PixelCache> cache;
+  std::shared_ptr<Timers> timers;
 };
 
 // Images side by side. Their shape is not known until the first is ready.
 class Stack {
 public:
-  // Null if the stack has another shape, which the slot's own shape then shows.
-  uint8_t *place(size_t slot, size_t slots, Shape shape, BlockPool &pool);
+  explicit Stack(size_t slots) : shapes_(slots) {}
+
+  // Null if the stack has another shape, which shape_of() then shows.
+  uint8_t *place(size_t slot, Shape shape, BlockPool &pool);
 
   Shape shape() const { return shape_; }
+  Shape shape_of(size_t slot) const { return shapes_[slot]; }
   const std::shared_ptr<uint8_t> &memory() const { return memory_; }
 
 private:
   std::mutex mutex_;
   std::atomic<bool> ready_{false};
   Shape shape_;
+  std::vector<Shape> shapes_;
   std::shared_ptr<uint8_t> memory_;
-};
-
-// A Feature that outlives the record's bytes.
-struct Cell {
-  Kind kind = Kind::none;
-  std::vector<std::string> strings;
-  std::vector<float> floats;
-  std::vector<int64_t> ints;
 };
 
 struct Slot {
   int64_t record;
+  // Still to be extended by the view's number.
   uint64_t sample_key;
   // Without these, the record is read from its file.
   const Frames *frames = nullptr;
-  Shape shape;
   std::exception_ptr error;
 };
 
 struct Batch {
-  Batch(std::vector<Slot> new_slots, size_t column_count)
-      : slots(std::move(new_slots)), columns(column_count, std::vector<Cell>(slots.size())) {}
+  Batch(const Job &job, std::vector<Slot> new_slots);
+  Batch(const Batch &) = delete;
 
   std::vector<Slot> slots;
   std::vector<std::shared_ptr<Frames>> fetched;
   std::vector<std::vector<Cell>> columns;
-  Stack images, displays;
-};
-
-// One thread's readers, decoders and scratch.
-class Worker {
-public:
-  Worker(const Job &job, OpenFiles *files, Host &host)
-      : job_(job), reader_(job.table, files), picture_(job.plan.decode, host),
-        renderer_(job.plan, host) {}
-
-  // A failure is left in the slot.
-  void fill(Batch &batch, size_t slot);
-
-private:
-  void fill_or_throw(Batch &batch, size_t slot);
-
-  const Job &job_;
-  RecordReader reader_;
-  Example example_;
-  Picture picture_;
-  Renderer renderer_;
-  Buffer scratch_;
+  // One for each view, then the display's.
+  std::deque<Stack> stacks;
 };
 
 } // namespace tonearm

@@ -1,5 +1,7 @@
 #include "loading/queue.hpp"
 
+#include "loading/worker.hpp"
+
 namespace tonearm {
 namespace {
 

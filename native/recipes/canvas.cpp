@@ -1,5 +1,9 @@
 #include "recipes/canvas.hpp"
 
+#include "codecs/exif.hpp"
+#include "recipes/enhance.hpp"
+#include "recipes/spatial.hpp"
+
 namespace tonearm {
 namespace {
 
@@ -32,10 +36,7 @@ void Canvas::begin(const Image &pixels, Rect area) {
 void Canvas::run(const Stage &stage) {
   narrow_to(stage.from);
   std::visit([&](const auto &step) { apply(step, stage); }, stage.step);
-  const bool changes_only_values = !std::holds_alternative<step::Crop>(stage.step) &&
-                                   !std::holds_alternative<step::Resize>(stage.step) &&
-                                   !std::holds_alternative<step::Mirror>(stage.step);
-  if (!changes_only_values)
+  if (is_one_of<step::Crop, step::Resize, step::Mirror>(stage.step))
     area_ = stage.wanted;
 }
 
@@ -120,7 +121,7 @@ void Canvas::apply(step::Standardize, const Stage &) {
 
 bool Canvas::has_colour() const {
   if (pixels_.channels != 1 && pixels_.channels != 3)
-    throw Refusal("saturation and hue need RGB or gray, but the image has " +
+    throw Refusal("the colour ops need RGB or gray, but the image has " +
                   std::to_string(pixels_.channels) + " channels");
   return pixels_.channels == 3;
 }
@@ -139,25 +140,73 @@ void Canvas::apply(step::Clip limits, const Stage &) {
   clip(own_floats(), limits.low, limits.high);
 }
 
+void Canvas::apply(step::Orient orient, const Stage &) {
+  replace(turn_upright(pixels_, orient.orientation, spare()));
+  area_ = Rect::whole(pixels_.size);
+}
+
+void Canvas::apply(step::Enhance change, const Stage &) {
+  has_colour();
+  if (shape().depth != Depth::uint8)
+    throw Refusal("color_jitter, grayscale, solarize, rand_augment and trivial_augment need uint8 "
+                  "pixels, and these are floats");
+  const Image result = Image::in(spare(), pixels_);
+  enhance(pixels_, change, result);
+  replace(result);
+}
+
+void Canvas::apply(const step::Warp &change, const Stage &) {
+  const Image source = settle(), result = Image::in(spare(), source);
+  warp(source, change, result);
+  replace(result);
+}
+
+void Canvas::apply(step::Blur change, const Stage &) {
+  const Image source = settle(), result = Image::in(spare(), source);
+  blur(source, change, result, scratch_);
+  replace(result);
+}
+
+void Canvas::apply(const step::Erase &change, const Stage &) {
+  if (settle(); !owned_) {
+    const Image copy = Image::in(spare(), pixels_);
+    copy_pixels(pixels_, copy);
+    replace(copy);
+  }
+  moments_.reset();
+  erase(pixels_, change);
+}
+
 Shape Canvas::shape() const {
   return {pixels_.size, pixels_.channels, tone_ ? Depth::float32 : pixels_.depth};
 }
 
-void Canvas::write(uint8_t *out, bool planar) {
-  if (!planar) {
-    const Image whole = Image::packed(shape(), out);
-    return tone_ ? tone_->apply(pixels_, whole) : copy_pixels(pixels_, whole);
-  }
-  const Shape plane_shape{pixels_.size, 1, shape().depth};
+void Canvas::write(uint8_t *out, Depth depth, bool planar) {
+  if (!planar)
+    return convert(pixels_, tone_, Image::packed({pixels_.size, pixels_.channels, depth}, out));
+  const Shape plane_shape{pixels_.size, 1, depth};
+  const Image plane = Image::in(plane_, {pixels_.size, 1, pixels_.depth});
   for (int c = 0; c < pixels_.channels; ++c) {
-    const Image plane = Image::packed(plane_shape, out + c * plane_shape.bytes());
-    const Image untoned = tone_ ? Image::in(plane_, {pixels_.size, 1, pixels_.depth}) : plane;
-    if (pixels_.depth == Depth::uint8)
-      copy_channel<uint8_t>(pixels_, c, untoned);
-    else
-      copy_channel<float>(pixels_, c, untoned);
-    if (tone_)
-      tone_->of_channel(c).apply(untoned, plane);
+    (pixels_.depth == Depth::uint8 ? copy_channel<uint8_t> : copy_channel<float>)(pixels_, c,
+                                                                                  plane);
+    convert(plane, tone_ ? std::optional(tone_->of_channel(c)) : std::nullopt,
+            Image::packed(plane_shape, out + c * plane_shape.bytes()));
+  }
+}
+
+void Canvas::convert(const Image &from, const std::optional<Tone> &tone, const Image &to) {
+  if (!tone && from.depth == to.depth)
+    return copy_pixels(from, to);
+  if (to.depth == Depth::float32)
+    return tone.value_or(Tone()).apply(from, to);
+  // A few rows at a time, so that the floats never leave the CPU's cache.
+  const int band = std::max(4096 / int(from.row_values()), 1);
+  for (int y = 0; y < from.size.height; y += band) {
+    const Rect rows{y, 0, std::min(band, from.size.height - y), from.size.width};
+    const Image floats = Image::in(scratch_, {rows.size(), from.channels, Depth::float32});
+    tone.value_or(Tone()).apply(from.part(rows), floats);
+    kernels().narrow({floats.row<float>(0), floats.row_values() * rows.height}, to.depth,
+                     to.row(y));
   }
 }
 

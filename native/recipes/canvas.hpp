@@ -24,7 +24,7 @@ public:
 
   Shape shape() const;
   // `planar` puts each channel's pixels together (C×H×W).
-  void write(uint8_t *out, bool planar);
+  void write(uint8_t *out, Depth depth, bool planar);
 
 private:
   void apply(const step::Crop &crop, const Stage &stage);
@@ -36,6 +36,11 @@ private:
   void apply(step::Saturation saturation, const Stage &);
   void apply(step::Hue hue, const Stage &);
   void apply(step::Clip limits, const Stage &);
+  void apply(step::Orient orient, const Stage &);
+  void apply(step::Enhance change, const Stage &);
+  void apply(const step::Warp &change, const Stage &);
+  void apply(step::Blur change, const Stage &);
+  void apply(const step::Erase &change, const Stage &);
 
   void narrow_to(Rect area);
   void replace(const Image &pixels);
@@ -43,6 +48,7 @@ private:
   const Moments &moments() { return moments_ ? *moments_ : moments_.emplace(measure(pixels_)); }
   const Image &own_floats();
   bool has_colour() const;
+  void convert(const Image &from, const std::optional<Tone> &tone, const Image &to);
 
   Image pixels_;
   Rect area_;
@@ -50,7 +56,7 @@ private:
   std::optional<Tone> tone_;
   std::optional<Moments> moments_;
   Resizer resizer_;
-  Buffer buffers_[2], plane_;
+  Buffer buffers_[2], plane_, scratch_;
   int next_buffer_ = 0;
 };
 

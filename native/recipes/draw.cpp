@@ -1,8 +1,9 @@
-// Draws each op's parameters. The order of the arguments is set in tonearm/_recipes/plan.py.
+// Draws each op's parameters. The order of the arguments is set in tonearm/_recipes/lowering.py.
 #include <cmath>
 #include <map>
 
 #include "base/random.hpp"
+#include "recipes/augment.hpp"
 #include "recipes/boxes.hpp"
 #include "recipes/steps.hpp"
 
@@ -120,42 +121,48 @@ Step clip(const Op &op, Size, Random &) {
 Step standardize(const Op &, Size, Random &) { return step::Standardize{}; }
 Step flip(const Op &, Size, Random &) { return step::Mirror{}; }
 
+template <Step (*draw)(const Op &, Size, Random &)>
+void one(const Op &op, Size size, Random &random, Steps &steps) {
+  const Step step = draw(op, size, random);
+  const auto *resized = std::get_if<step::Resize>(&step);
+  if (!resized || resized->size != size || !is_antialiased(resized->method))
+    steps.push_back(step);
+}
+
 } // namespace
 
 Op::Draw find_op(std::string_view name) {
   static const std::map<std::string_view, Op::Draw> by_name = {
-      {"crop", crop},
-      {"pad_crop", pad_crop},
-      {"crop_or_pad", crop_or_pad},
-      {"center_crop", center_crop},
-      {"central_crop", central_crop},
-      {"distorted_crop", distorted_crop},
-      {"random_area_crop", random_area_crop},
-      {"resize", resize},
-      {"resize_shorter", resize_shorter},
-      {"flip", flip},
-      {"affine", affine},
-      {"brightness", brightness},
-      {"contrast", contrast},
-      {"saturation", saturation},
-      {"hue", hue},
-      {"clip", clip},
-      {"standardize", standardize},
+      {"crop", one<crop>},
+      {"pad_crop", one<pad_crop>},
+      {"crop_or_pad", one<crop_or_pad>},
+      {"center_crop", one<center_crop>},
+      {"central_crop", one<central_crop>},
+      {"distorted_crop", one<distorted_crop>},
+      {"random_area_crop", one<random_area_crop>},
+      {"resize", one<resize>},
+      {"resize_shorter", one<resize_shorter>},
+      {"flip", one<flip>},
+      {"affine", one<affine>},
+      {"brightness", one<brightness>},
+      {"contrast", one<contrast>},
+      {"saturation", one<saturation>},
+      {"hue", one<hue>},
+      {"clip", one<clip>},
+      {"standardize", one<standardize>},
   };
-  return by_name.at(name);
+  const Op::Draw augmentation = find_augmentation(name);
+  return augmentation ? augmentation : by_name.at(name);
 }
 
-void draw_steps(std::span<const Op> ops, Size size, uint64_t sample_key, std::vector<Step> &steps) {
+void draw_steps(std::span<const Op> ops, Size size, uint64_t sample_key, Steps &steps) {
   for (const Op &op : ops) {
     Random random(hash_of(sample_key, op.stream));
     if (op.probability < 1 && random.uniform() >= op.probability)
       continue;
-    const Step step = op.draw(op, size, random);
-    const auto *resized = std::get_if<step::Resize>(&step);
-    if (resized && resized->size == size && is_antialiased(resized->method))
-      continue;
-    steps.push_back(step);
-    size = size_after(step, size);
+    size_t drawn = steps.size();
+    for (op.draw(op, size, random, steps); drawn < steps.size(); ++drawn)
+      size = size_after(steps[drawn], size);
   }
 }
 

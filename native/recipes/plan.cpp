@@ -28,24 +28,11 @@ step::Affine to_levels(const Image &floats) {
   return affine;
 }
 
-Image round_to_bytes(const Image &floats, Buffer &buffer) {
-  const Image bytes = Image::in(buffer, {floats.size, floats.channels});
-  const size_t count = floats.row_values();
-  for (int y = 0; y < floats.size.height; ++y) {
-    const float *in = floats.row<float>(y);
-    uint8_t *out = bytes.row(y);
-    // In this order of arguments, NaN becomes zero.
-    for (size_t i = 0; i < count; ++i)
-      out[i] = uint8_t(std::min(std::max(0.0f, in[i]), 255.0f) + 0.5f);
-  }
-  return bytes;
-}
-
 } // namespace
 
-void Renderer::draw(size_t run, Size size, uint64_t sample_key) {
+void Renderer::draw(size_t run, Size size) {
   steps_.clear();
-  draw_steps(plan_.runs[run], size, sample_key, steps_);
+  draw_steps(plan_.runs[run], size, sample_key_, steps_);
 }
 
 void Renderer::run_stages() {
@@ -62,32 +49,35 @@ void Renderer::run_on_whole(const Image &image) {
   run_stages();
 }
 
-Canvas &Renderer::render(Picture &picture, uint64_t sample_key) {
+Renderer::Need Renderer::prepare(const Picture &picture, uint64_t sample_key) {
+  sample_key_ = sample_key;
   Size size = picture.size();
-  draw(0, size, sample_key);
-  const int reduction = picture.may_reduce() ? reduce_source(steps_, size) : 1;
-  const Rect window = find_route(steps_, size, plan_.fused, stages_);
-  canvas_.begin(picture.read(window, reduction), window);
+  draw(0, size);
+  need_.reduction = picture.may_reduce() ? reduce_source(steps_, size) : 1;
+  need_.window = find_route(steps_, size, plan_.fused, stages_);
+  return need_;
+}
+
+Canvas &Renderer::render(const Image &needed) {
+  canvas_.begin(needed, need_.window);
   run_stages();
 
   for (size_t run = 1; run < plan_.runs.size(); ++run) {
     const Image given = canvas_.settle();
-    const uint64_t seed = hash_of(sample_key, user_function_stream, run);
-    const Image returned = host_.apply(int(run - 1), given, seed, canvas_.spare());
-    draw(run, returned.size, sample_key);
+    const uint64_t seed = hash_of(sample_key_, user_function_stream, run);
+    const Image returned =
+        host_.apply(plan_.first_function + int(run - 1), given, seed, canvas_.spare());
+    draw(run, returned.size);
     run_on_whole(returned);
   }
   return canvas_;
 }
 
-Canvas &Renderer::display(Picture &picture, Size size) {
-  const Image &whole = picture.whole();
+Canvas &Renderer::display(const Image &whole, Size size) {
   steps_.assign(1, step::Resize{size, plan_.display_method});
   if (whole.depth == Depth::float32)
     steps_.push_back(to_levels(whole));
   run_on_whole(whole);
-  if (const Image resized = canvas_.settle(); resized.depth == Depth::float32)
-    canvas_.begin(round_to_bytes(resized, canvas_.spare()), Rect::whole(size));
   return canvas_;
 }
 

@@ -10,6 +10,9 @@ struct Plan {
   // The native ops, split wherever a user's function comes between them.
   std::vector<std::vector<Op>> runs{1};
   DecodeOptions decode;
+  // The number that the host knows this plan's first function by.
+  int first_function = 0;
+  std::optional<Depth> cast;
   Method display_method = Method::bilinear;
   // Tests turn this off to run each op alone on the whole picture.
   bool fused = true;
@@ -20,18 +23,29 @@ class Renderer {
 public:
   Renderer(const Plan &plan, Host &host) : plan_(plan), host_(host) {}
 
-  Canvas &render(Picture &picture, uint64_t sample_key);
-  // The whole picture at `size`, in bytes.
-  Canvas &display(Picture &picture, Size size);
+  // The part of the picture that the recipe reads. See Jpeg::decode for `reduction`.
+  struct Need {
+    Rect window;
+    int reduction = 1;
+  };
+
+  // Draws the sample's steps, from the picture's size alone.
+  Need prepare(const Picture &picture, uint64_t sample_key);
+  Need need() const { return need_; }
+  Canvas &render(const Image &needed);
+  // The whole picture at `size`, on the scale of bytes.
+  Canvas &display(const Image &whole, Size size);
 
 private:
-  void draw(size_t run, Size size, uint64_t sample_key);
+  void draw(size_t run, Size size);
   void run_stages();
   void run_on_whole(const Image &image);
 
   const Plan &plan_;
   Host &host_;
-  std::vector<Step> steps_;
+  uint64_t sample_key_ = 0;
+  Need need_;
+  Steps steps_;
   std::vector<Stage> stages_;
   Canvas canvas_;
 };

@@ -1,5 +1,6 @@
 #include "recipes/route.hpp"
 
+#include "recipes/enhance.hpp"
 #include "recipes/resize.hpp"
 
 namespace tonearm {
@@ -16,9 +17,11 @@ Rect source_of(const Step &step, Size input, Rect wanted) {
     return resize_source(*resize, input, wanted);
   if (std::holds_alternative<step::Mirror>(step))
     return {wanted.top, input.width - wanted.right(), wanted.height, wanted.width};
-  const bool takes_statistics = std::holds_alternative<step::Contrast>(step) ||
-                                std::holds_alternative<step::Standardize>(step);
-  return takes_statistics ? Rect::whole(input) : wanted;
+  const auto *enhance = std::get_if<step::Enhance>(&step);
+  const bool is_pointwise =
+      enhance ? !needs_whole(enhance->kind)
+              : is_one_of<step::Affine, step::Saturation, step::Hue, step::Clip>(step);
+  return is_pointwise ? wanted : Rect::whole(input);
 }
 
 int divide_up(int value, int divisor) { return (value + divisor - 1) / divisor; }
@@ -32,6 +35,11 @@ int largest_reduction(std::span<const Step> steps, Size size) {
     }
     const auto *crop = std::get_if<step::Crop>(&step);
     if (crop && crop->window.overlap(Rect::whole(size)) != crop->window)
+      break;
+    // These measure in pixels, and so would act more strongly on a smaller picture.
+    const auto *enhance = std::get_if<step::Enhance>(&step);
+    if (is_one_of<step::Warp, step::Blur, step::Erase>(step) ||
+        (enhance && enhance->kind == step::Enhance::Kind::sharpness))
       break;
     size = size_after(step, size);
   }
@@ -74,8 +82,8 @@ int reduce_source(std::span<Step> steps, Size &source) {
       const int width = std::min(shrink(full.width), size.width);
       crop->window = {std::min(shrink(full.top), size.height - height),
                       std::min(shrink(full.left), size.width - width), height, width};
-      size = crop->window.size();
     }
+    size = size_after(step, size);
   }
   return reduction;
 }

@@ -1,5 +1,18 @@
 """The ops that recipes are made of. In text, `RandomCrop(32)` is written `random_crop(32)`."""
 
+from tonearm._recipes.augment import (
+    Affine,
+    ColorJitter,
+    GaussianBlur,
+    Grayscale,
+    QuarterTurns,
+    RandAugment,
+    RandomErasing,
+    Rotate,
+    Solarize,
+    TrivialAugment,
+    VerticalFlip,
+)
 from tonearm._recipes.colour import (
     Brightness,
     Clip,
@@ -10,6 +23,7 @@ from tonearm._recipes.colour import (
     Standardize,
     ValueRange,
 )
+from tonearm._recipes.finishing import Cast, Cutmix, Mixup
 from tonearm._recipes.geometry import (
     CenterCrop,
     CentralCrop,
@@ -27,27 +41,41 @@ from tonearm._recipes.op import Op
 from tonearm._recipes.special import Apply, Decode, Flatten
 
 __all__ = [
+    "Affine",
     "Apply",
     "Brightness",
+    "Cast",
     "CenterCrop",
     "CentralCrop",
     "Clip",
+    "ColorJitter",
     "Contrast",
     "Crop",
     "CropOrPad",
+    "Cutmix",
     "Decode",
     "DistortedBox",
     "Flatten",
     "Flip",
+    "GaussianBlur",
+    "Grayscale",
     "Hue",
+    "Mixup",
     "Normalize",
     "Op",
     "PadCrop",
+    "QuarterTurns",
+    "RandAugment",
     "RandomCrop",
+    "RandomErasing",
     "RandomResizedCrop",
     "Resize",
     "ResizeShorter",
+    "Rotate",
     "Saturation",
+    "Solarize",
     "Standardize",
+    "TrivialAugment",
     "ValueRange",
+    "VerticalFlip",
 ]

@@ -29,6 +29,8 @@ def on_device(request, monkeypatch):
         ("imagenet_train(24)", "uint8"),
         ("resize(24) | value_range(-1, 1) | normalize(0.5, 0.25)", "uint8"),
         ("resize(24)", "uint8"),
+        ("imagenet_train(24) | cutmix | cast('bfloat16')", "uint8"),
+        ("imagenet_train(24) | mixup", "float32"),
         ("inception_train(24)", "float32"),
         ("cifar_train(24)", "float32"),
     ],

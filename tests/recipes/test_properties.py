@@ -50,7 +50,23 @@ def resizes(*methods):
 
 
 ANY_RESIZE = resizes("bilinear", "bicubic", "tf1", "tf2")
-RECIPES = st.lists(st.one_of(CROPS, ANY_RESIZE, TONES, COLOURS), min_size=1, max_size=6)
+ON_ANY_PIXELS = st.sampled_from(
+    [
+        ops.VerticalFlip(1),
+        ops.QuarterTurns(),
+        ops.QuarterTurns(3),
+        ops.Rotate(180, method="nearest"),
+        ops.Affine(30, 0.3, (0.5, 2), 20, fill=7),
+        ops.GaussianBlur(),
+        ops.RandomErasing(1, value="random"),
+    ]
+)
+ON_BYTES = st.sampled_from(
+    [ops.ColorJitter(1, 1, 1, 0.5), ops.Solarize(), ops.RandAugment(9), ops.TrivialAugment()]
+)
+RECIPES = st.lists(
+    st.one_of(CROPS, ANY_RESIZE, TONES, COLOURS, ON_ANY_PIXELS), min_size=1, max_size=6
+)
 
 
 def assert_close(actual, expected, recipe):
@@ -70,6 +86,20 @@ def test_fused_and_op_by_op_agree(tmp_path, recipe, size, channels, form):
         tmp_path, [encode(picture, form) if stored is None else stored], channels=channels
     )
     assert_close(images_of(data, recipe)[0], op_by_op(data, recipe), recipe)
+
+
+@settings(max_examples=400)
+@given(
+    st.lists(st.one_of(CROPS, resizes("bilinear"), ON_ANY_PIXELS, ON_BYTES, ON_BYTES), max_size=6),
+    SOURCE_SIZES,
+    CHANNELS,
+    st.sampled_from(["", "normalize(0.5, 0.2) | cast('float16')"]),
+)
+def test_augmentations_of_bytes_fuse_and_vectorise_exactly(tmp_path, recipe, size, channels, end):
+    data = dataset_of(tmp_path, [encode(textured(*size))], channels=channels)
+    (fused,) = images_of(data, [recipe, end])
+    with portable_code():
+        np.testing.assert_array_equal(fused, op_by_op(data, [recipe, end]), strict=True)
 
 
 @settings(max_examples=300)

@@ -33,10 +33,10 @@ def assert_same_batches(actual, expected):
 def op_by_op(dataset, recipe, record=0):
     """The first epoch's image, from a whole decode and with nothing fused."""
     plan = Plan(recipe)
-    job = dataset._job(plan.native(dataset._channels, fused=False), [])
+    job = dataset._job([(plan.native(dataset._channels, fused=False), 0, False)], [])
     batch = job.run(np.array([record]), Hooks(plan.functions))
     batch.raise_failure(0)
-    return batch.images(False)[0]
+    return batch.images(0, False)[0]
 
 
 def drawn_steps(recipe, height, width, records=(0,)):

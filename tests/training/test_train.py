@@ -229,3 +229,11 @@ def test_without_pytorch_one_line_says_what_to_install(tints, out):
 def test_validation_data_with_fewer_classes_is_matched_by_name(tints, tmp_path, out):
     tonearm.pack([(tinted(n, n), CLASSES[n]) for n in (1, 2)], tmp_path / "two")
     assert tonearm.train(tints, "softmax", out, validation=tmp_path / "two").top1 == 1
+
+
+@pytest.mark.parametrize("ending", ["mixup | cutmix", "random_erasing | cast('bfloat16')"])
+def test_todays_augmentations_train_and_validation_leaves_them_out(tmp_path, ending):
+    data = pack_tinted(tmp_path / "set")
+    recipe = f"vertical_flip | rotate(10) | normalize | {ending}"
+    result = tonearm.train(data, "softmax", tmp_path / "run", recipe=recipe, cache="memory")
+    assert (result.eval_recipe, result.top1) == ("normalize", 1)

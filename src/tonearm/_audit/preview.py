@@ -10,7 +10,6 @@ from typing import Any
 import numpy.typing as npt
 from PIL import Image, ImageDraw, ImageFont
 
-from tonearm import ops
 from tonearm._audit.opening import spread
 from tonearm._dataset.dataset import Dataset
 from tonearm._dataset.infer_raw import UnclearPixels
@@ -20,6 +19,7 @@ from tonearm._errors import RecordError, TonearmError, UsageError, printable
 from tonearm._files import replacing
 from tonearm._loading.loader import Loader
 from tonearm._recipes.text import to_ops
+from tonearm._recipes.twin import for_showing
 from tonearm._storage.places import local_path
 
 _SIDE, _GAP, _CAPTION = 150, 10, 20
@@ -64,7 +64,7 @@ def preview(
             raise
         return _compare_readings(source, out, split, {**options, "image": unclear.key}, unclear)
 
-    steps = [op for op in to_ops(recipe) if not isinstance(op, ops.Flatten)]
+    steps = for_showing(to_ops(recipe))
     tiles, records = [], []
     for record in spread(len(dataset), count):
         with suppress(RecordError):

@@ -21,7 +21,7 @@ _CHUNK_RECORDS = 4096
 _CHUNK_BYTES_FETCHED = 8 << 20
 
 
-def plain_plan(channels: int = 3) -> _native.Plan:
+def plain_plan(channels: int) -> _native.Plan:
     """The plan that leaves pixels as they are stored."""
     return _native.Plan([[]], channels, False, False, False, display_method=0, fused=True)
 
@@ -30,7 +30,7 @@ def scan_columns(
     table: RecordTable, keys: list[str], records: Numbers | None
 ) -> Iterator[tuple[Numbers, _native.Batch]]:
     """Batches whose columns are `keys`, over `records` or else the whole table."""
-    job = _native.Job(table.native, None, plain_plan(), list(map(key_bytes, keys)), False, False)
+    job = _native.Job(table.native, None, [], list(map(key_bytes, keys)))
     count = len(table) if records is None else len(records)
     step = _CHUNK_RECORDS
     if not table.is_local:

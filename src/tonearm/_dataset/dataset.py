@@ -110,12 +110,14 @@ class Dataset:
         records = self._record_numbers(np.array([index % len(self)]))
         label = self._records.label
         if self._single is None:
-            self._single = self._job(plain_plan(self._channels), [label.key] if label else [])
+            self._single = self._job(
+                [(plain_plan(self._channels), 0, False)], [label.key] if label else []
+            )
         batch = self._single.run(records, Decoder(), self._records.table.fetched(records))
         labels, problems = self._labels_of(batch, 1)
         advice = "Run `tonearm verify` to list all the damage."
         bad_slots(self._records.table, batch, records, problems, skip=False, advice=advice)
-        images = batch.images(False)
+        images = batch.images(0, False)
         assert images is not None
         return images[0], int(labels[0])
 
@@ -213,16 +215,16 @@ class Dataset:
 
     def _job(
         self,
-        plan: _native.Plan,
+        views: Sequence[tuple[_native.Plan, int, bool]],
         columns: Sequence[str],
-        *,
-        decode: bool = True,
-        display: bool = False,
-        planar: bool = False,
+        planar_display: bool | None = None,
+        cache_bytes: int | None = None,
+        timed: bool = False,
     ) -> _native.Job:
-        layout = self._pixels.native() if decode else None
-        keys = [key_bytes(key) for key in columns]
-        return _native.Job(self._records.table.native, layout, plan, keys, display, planar)
+        """Each view is a plan, its number, and whether its images are planar."""
+        layout = self._pixels.native() if views else None
+        table, keys = self._records.table.native, [key_bytes(key) for key in columns]
+        return _native.Job(table, layout, views, keys, planar_display, cache_bytes, timed)
 
     def _labels_of(self, batch: _native.Batch, count: int) -> tuple[Numbers, dict[int, str]]:
         """The label is the batch's first column."""

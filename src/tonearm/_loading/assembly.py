@@ -1,6 +1,6 @@
 """From a filled native batch to the tuple that the user asked for."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,18 +12,22 @@ from tonearm._dataset.failures import bad_slots
 from tonearm._dataset.labels import MISSING
 from tonearm._errors import UsageError, suggestion, warn
 from tonearm._loading.frameworks import NumPy
+from tonearm._loading.hooks import Hooks
+from tonearm._loading.mixing import mix_images
+from tonearm._loading.order import Draw, EpochOrder
+from tonearm._loading.views import FEATURE, RESERVED_FIELDS, View
 from tonearm._recipes.plan import Plan
 from tonearm._records.features import Numbers
 
-_FIELDS = ("image", "label", "index", "display")
-_FEATURE = "feature:"
+# In place of a view's number, in the key of a whole batch's draws.
+_MIXING_STREAM = 2**32
 
 
 class Assembler:
     def __init__(
         self,
         dataset: Dataset,
-        plan: Plan,
+        plans: Mapping[str, Plan],
         fields: Sequence[str],
         framework: NumPy,
         *,
@@ -32,88 +36,82 @@ class Assembler:
         skip: bool,
     ) -> None:
         self._dataset = dataset
-        # What is left for the device to do.
-        self._tone: npt.NDArray[np.float32] | None = None
-        if framework.is_remote_device and (parts := plan.without_final_tone(dataset._channels)):
-            plan, self._tone = parts
-        self._plan = plan
-        self.fields = _checked_fields(fields)
+        self.fields = _checked_fields(fields, list(plans))
         self.framework = framework
-        self._planar = not channels_last and not plan.flatten
         self.skip = skip
-        self._one_hot_width = _one_hot_width(dataset) if one_hot and "label" in fields else None
+        # The display takes the first recipe's size.
+        self._views = {
+            name: View(plan, number, dataset, framework, channels_last)
+            for number, (name, plan) in enumerate(plans.items())
+            if name in fields or (number == 0 and "display" in fields)
+        }
+        self.mixes = any(view.mixes for view in self._views.values())
+        wants_rows = (one_hot or self.mixes) and "label" in fields
+        self._one_hot_width = _one_hot_width(dataset) if wants_rows else None
         self._warned_of_range = False
 
         label = dataset._records.label
         self._columns = [label.key] if label and "label" in self.fields else []
         self._features = {}
         for field in self.fields:
-            if field.startswith(_FEATURE):
-                key = field.removeprefix(_FEATURE)
+            if field.startswith(FEATURE):
+                key = field.removeprefix(FEATURE)
                 self._features[field] = dataset._records.form(key), len(self._columns)
                 self._columns.append(key)
-        # The shape and type of the latest images, which an empty batch takes on.
-        self._latest: tuple[tuple[int, ...], np.dtype[Any]] | None = None
 
-    def job(self) -> _native.Job:
-        return self._dataset._job(
-            self._plan.native(self._dataset._channels),
-            self._columns,
-            decode="image" in self.fields or "display" in self.fields,
-            display="display" in self.fields,
-            planar=self._planar,
-        )
+    def hooks(self) -> Hooks:
+        return Hooks([function for view in self._views.values() for function in view.functions])
 
-    def assemble(self, batch: _native.Batch, records: Numbers) -> tuple[tuple[Any, ...], Numbers]:
+    def job(self, cache_bytes: int | None, timed: bool) -> _native.Job:
+        views, functions = [], 0
+        for view in self._views.values():
+            views.append(view.native(functions))
+            functions += len(view.functions)
+        planar_display = views[0][2] if "display" in self.fields else None
+        return self._dataset._job(views, self._columns, planar_display, cache_bytes, timed)
+
+    def assemble(
+        self, batch: _native.Batch, draw: Draw, order: EpochOrder
+    ) -> tuple[tuple[Any, ...], list[int]]:
         """The user's batch, and the records that were left out of it."""
-        wants_label = "label" in self.fields
+        records, wants_label = draw.records, "label" in self.fields
         labels, problems = (
-            self._dataset._labels_of(batch, len(records)) if wants_label else ((), {})
+            self._dataset._labels_of(batch, len(records)) if wants_label else (records, {})
         )
-        table = self._dataset._records.table
-        bad = bad_slots(table, batch, records, problems, skip=self.skip)
-        self._require_one_size(batch)
+        bad = bad_slots(self._dataset._records.table, batch, records, problems, skip=self.skip)
         keep = np.delete(np.arange(len(records)), bad) if bad else None
 
-        values = []
+        values, own = {}, 1.0
+        for stack, (name, view) in enumerate(self._views.items()):
+            self._require_one_size(batch, stack)
+            images = batch.images(stack, view.planar)
+            images = view.or_empty(None if images is None else _kept(images, keep))
+            if view.mixes and len(images):
+                repeat = 0 if draw.occurrences is None else int(draw.occurrences[0])
+                parts = order.seed, order.epoch, int(records[0]), repeat, _MIXING_STREAM
+                own = mix_images(images, view.planar, view.mixes, _native.sample_key(*parts))
+            values[name] = view.hand_over(images)
         for field in self.fields:
             if field == "label":
-                value = self.framework.array(self._encode(_kept(labels, keep)))
+                values[field] = self.framework.array(self._encode(_kept(labels, keep), own))
             elif field == "index":
-                value = self.framework.array(_kept(records, keep))
-            elif field == "image":
-                value = self._images(batch.images(self._planar), keep)
+                values[field] = self.framework.array(_kept(records, keep))
             elif field == "display":
-                displays = batch.displays(self._planar)
-                displays = self._empty(np.uint8) if displays is None else _kept(displays, keep)
-                value = self.framework.images(displays, self._planar, None)
-            else:
+                values[field] = self._display(batch, keep)
+            elif field in self._features:
                 form, column = self._features[field]
                 value = form.read(batch, column, keep)
-                value = value if isinstance(value, list) else self.framework.array(value)
-            values.append(value)
-        return tuple(values), records[bad] if bad else records[:0]
+                values[field] = value if isinstance(value, list) else self.framework.array(value)
+        return tuple([values[field] for field in self.fields]), [int(records[n]) for n in bad]
 
-    def _images(self, images: npt.NDArray[Any] | None, keep: Numbers | None) -> Any:
-        if images is None:
-            images = self._empty()
-        else:
-            self._latest = images.shape[1:], images.dtype
-            images = _kept(images, keep)
-        if self._plan.flatten:
-            return self.framework.array(images.reshape(len(images), np.prod(images.shape[1:])))
-        return self.framework.images(images, self._planar, self._tone)
+    def _display(self, batch: _native.Batch, keep: Numbers | None) -> Any:
+        first = next(iter(self._views.values()))
+        displays = batch.images(len(self._views), first.planar)
+        displays = first.empty.astype(np.uint8) if displays is None else _kept(displays, keep)
+        return self.framework.images(displays, first.planar, None)
 
-    def _empty(self, dtype: type | None = None) -> npt.NDArray[Any]:
-        if self._latest:
-            return np.empty((0, *self._latest[0]), dtype or self._latest[1])
-        size, channels = self._plan.size or (0, 0), self._dataset._channels
-        floats = self._plan.makes_floats or self._dataset._pixels.dtype != "uint8"
-        shape = (0, channels, *size) if self._planar else (0, *size, channels)
-        return np.empty(shape, dtype or (np.float32 if floats else np.uint8))
-
-    def _require_one_size(self, batch: _native.Batch) -> None:
-        if misfit := batch.misfit():
+    def _require_one_size(self, batch: _native.Batch, stack: int) -> None:
+        if misfit := batch.misfit(stack):
             (first, first_shape), (other, other_shape) = misfit
             raise self._dataset._records.table.error(
                 other,
@@ -122,11 +120,12 @@ class Assembler:
                 'as in recipe="resize(224)" or recipe="imagenet_eval".',
             )
 
-    def _encode(self, labels: Numbers) -> npt.NDArray[Any]:
+    def _encode(self, labels: Numbers, own: float) -> npt.NDArray[Any]:
         width = self._one_hot_width
         if width is None:
             return labels
-        rows = np.flatnonzero((labels >= 0) & (labels < width))
+        # As unsigned numbers, negative labels are out of range too.
+        rows = np.flatnonzero(labels.view(np.uint64) < width)
         if len(rows) < len(labels) and not self._warned_of_range:
             strays = labels[(labels >= width) | (labels < MISSING)]
             if len(strays):
@@ -136,7 +135,9 @@ class Assembler:
                     "zeros. Check num_classes and label_offset."
                 )
         encoded = np.zeros((len(labels), width), np.float32)
-        encoded[rows, labels[rows]] = 1
+        encoded[rows, labels[rows]] = own
+        if own != 1:
+            encoded[len(labels) - 1 - rows, labels[rows]] += 1 - own
         return encoded
 
 
@@ -146,17 +147,20 @@ def _kept(array: Any, keep: Numbers | None) -> Any:
 
 def _one_hot_width(dataset: Dataset) -> int:
     if dataset.num_classes == 0:
-        raise UsageError("one_hot needs classes, but no record has a label. Pass num_classes.")
+        raise UsageError(
+            "one_hot, mixup and cutmix need classes, but no record has a label. Pass num_classes."
+        )
     return dataset.num_classes
 
 
-def _checked_fields(fields: Sequence[str]) -> tuple[str, ...]:
+def _checked_fields(fields: Sequence[str], views: list[str]) -> tuple[str, ...]:
     if not isinstance(fields, list | tuple) or not fields:
         raise UsageError(f'fields must be a tuple such as ("image", "label"), not {fields!r}.')
+    known = (*views, *RESERVED_FIELDS)
     for field in fields:
-        if field not in _FIELDS and not (isinstance(field, str) and field.startswith(_FEATURE)):
+        if field not in known and not (isinstance(field, str) and field.startswith(FEATURE)):
             raise UsageError(
-                f"There is no field {field!r}. {suggestion(str(field), _FIELDS)} "
-                f"A stored feature is asked for as '{_FEATURE}KEY'."
+                f"There is no field {field!r}. {suggestion(str(field), known)} "
+                f"A stored feature is asked for as '{FEATURE}KEY'."
             )
     return tuple(fields)

@@ -1,5 +1,7 @@
 """Handing NumPy arrays over to the user's framework."""
 
+import importlib
+import importlib.util
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
@@ -32,6 +34,16 @@ class NumPy:
         """`planar` says that the array is N×C×H×W. `tone` is a normalisation still to apply."""
         return self.array(array)
 
+    def require_bfloat16(self) -> None:
+        if importlib.util.find_spec("ml_dtypes") is None:
+            raise UsageError("NumPy's bfloat16 needs another package: pip install ml_dtypes")
+
+    def typed(self, images: Any, dtype: str) -> Any:
+        """The native core gives bfloat16 as its bits."""
+        if dtype != "bfloat16":
+            return images
+        return images.view(importlib.import_module("ml_dtypes").bfloat16)
+
 
 class Torch(NumPy):
     def __init__(self, device: Any) -> None:
@@ -49,10 +61,19 @@ class Torch(NumPy):
         # Step by step, since a fused multiply-add would round otherwise than the CPU does.
         return images.float().sub_(centre).mul_(scale).add_(shift)
 
+    def require_bfloat16(self) -> None:
+        pass
+
+    def typed(self, images: Any, dtype: str) -> Any:
+        import torch
+
+        wanted = getattr(torch, dtype)
+        return images.view(wanted) if images.dtype == torch.int16 else images.to(wanted)
+
     def _tensor(self, array: npt.NDArray[Any]) -> Any:
         import torch
 
-        return torch.from_numpy(array)
+        return torch.from_numpy(array.view(np.int16) if array.dtype == np.uint16 else array)
 
 
 class Jax(NumPy):

@@ -12,24 +12,24 @@ from tonearm._errors import UsageError, warn
 from tonearm._loading.assembly import Assembler
 from tonearm._loading.batching import Batching, Step
 from tonearm._loading.frameworks import choose_framework
-from tonearm._loading.hooks import Hooks
 from tonearm._loading.order import EpochOrder, Shuffle
 from tonearm._loading.ranks import check_ranks, resolve_ranks, share_of_cpus
 from tonearm._loading.read_ahead import ReadAhead, one_ahead
 from tonearm._loading.state import LARGEST_COUNT, State
 from tonearm._loading.supply import Supply, needs_supply
-from tonearm._recipes.plan import Plan
+from tonearm._loading.views import plans_of
 from tonearm._recipes.text import Recipe
-from tonearm._records.features import Numbers
 from tonearm._storage.cache_folder import cache_folder
 
 _MOST_THREADS = 1024
+_USUAL_FIELDS = ("image", "label")
+_USUAL_CACHE_BYTES = 2_000_000_000
 
 
 class _Made(NamedTuple):
     step: Step
     values: tuple[Any, ...]
-    skipped: Numbers
+    skipped: list[int]
     sent: Any
 
 
@@ -39,7 +39,8 @@ class Loader:
     Args:
         dataset: The records to load.
         batch_size: Records in a batch, on each rank.
-        recipe: Text such as "imagenet_train(224)", or a list of ops and such text.
+        recipe: Text such as "imagenet_train(224)", or a list of ops and such text. A dict of
+            recipes gives several views of each record, as fields named by its keys.
         shuffle: Whether each epoch has a new random order. "blocks" mixes long reads instead.
         seed: Decides the order and every random op.
         drop_last: Whether to leave out a last batch that is not full.
@@ -53,7 +54,7 @@ class Loader:
         world_size: The number of processes that share each epoch.
         order: `order(epoch)` gives that epoch's positions in the dataset, repeats allowed.
         on_error: "skip" leaves out bad records with a warning. By default, the dataset's.
-        cache: "disk" keeps fetched records in the cache folder.
+        cache: "memory" keeps decoded pixels, and "disk" keeps fetched records.
         cache_bytes: The most that `cache` may hold, as a number or such as "20 GB".
     """
 
@@ -63,12 +64,12 @@ class Loader:
         self,
         dataset: Dataset,
         batch_size: int,
-        recipe: Recipe = None,
+        recipe: Recipe | Mapping[str, Recipe] = None,
         *,
         shuffle: bool | Literal["blocks"] = False,
         seed: int = 0,
         drop_last: bool = False,
-        fields: Sequence[str] = ("image", "label"),
+        fields: Sequence[str] = _USUAL_FIELDS,
         one_hot: bool = False,
         framework: Literal["numpy", "torch", "jax"] = "numpy",
         channels_last: bool = True,
@@ -78,7 +79,7 @@ class Loader:
         world_size: int | None = None,
         order: Callable[[int], Iterable[int]] | None = None,
         on_error: Literal["raise", "skip"] | None = None,
-        cache: Literal["disk"] | None = None,
+        cache: Literal["memory", "disk"] | None = None,
         cache_bytes: int | str | None = None,
     ) -> None:
         if not isinstance(dataset, Dataset):
@@ -86,7 +87,7 @@ class Loader:
         if order is not None and not callable(order):
             raise UsageError("order must be a function that takes the epoch and gives positions.")
         if cache is not None:
-            _checks.one_of("cache", cache, ("disk",))
+            _checks.one_of("cache", cache, ("memory", "disk"))
         elif cache_bytes is not None:
             raise UsageError("cache_bytes bounds a cache. Choose one with cache=.")
         budget = None if cache_bytes is None else _checks.byte_count("cache_bytes", cache_bytes)
@@ -105,11 +106,11 @@ class Loader:
         )
         self._ranks = rank, world_size
         self._order = order
-        self._plan = Plan(recipe)
+        self._plans = plans = plans_of(recipe)
         self._assembler = Assembler(
             dataset,
-            self._plan,
-            fields,
+            plans,
+            (*plans, "label") if fields is _USUAL_FIELDS else fields,
             choose_framework(framework, device),
             one_hot=_checks.switch("one_hot", one_hot),
             channels_last=_checks.switch("channels_last", channels_last),
@@ -117,6 +118,16 @@ class Loader:
         )
         if cache == "disk":
             dataset._records.table.mirror(budget)
+        self._cache_bytes = None
+        self._warns_of_full_cache = cache == "memory" and budget is None
+        if cache == "memory":
+            self._cache_bytes = _USUAL_CACHE_BYTES if budget is None else min(budget, LARGEST_COUNT)
+            if any(plan.decode.reduce for plan in plans.values()):
+                raise UsageError(
+                    'cache="memory" keeps whole pictures, and decode(reduce=True) never makes '
+                    "them. Choose one, or shrink the pictures with `tonearm pack --max-side`."
+                )
+        self._timed = False
         self._skipped: dict[int, None] = {}
         self._batching: Batching | None = None
         self._latest_order: EpochOrder | None = None
@@ -135,8 +146,10 @@ class Loader:
 
     @property
     def recipe(self) -> str:
-        """The recipe as text, with its presets spelled out."""
-        return str(self._plan)
+        """The recipe as text, with its presets spelled out. Views get a line each."""
+        if list(self._plans) == ["image"]:
+            return str(self._plans["image"])
+        return "\n".join(f"{name}: {plan}" for name, plan in self._plans.items())
 
     @property
     def skipped(self) -> list[int]:
@@ -205,30 +218,35 @@ class Loader:
     ) -> Generator[tuple[Step, tuple[Any, ...]], None, None]:
         batching, framework = self._resolved_batching(), self._assembler.framework
         table, supply = self._dataset._records.table, None
+        job = self._job = self._job or self._assembler.job(self._cache_bytes, self._timed)
+        if self._warns_of_full_cache and job.cache_use()[1]:
+            self._warns_of_full_cache = False
+            warn(
+                f"The memory cache is full at {_USUAL_CACHE_BYTES / 1e9:g} GB, so other pictures "
+                "are decoded every epoch. cache_bytes sets its size."
+            )
         if needs_supply(table, order):
-            supply = partial(Supply, table, order, batching.world_size)
-        self._job = self._job or self._assembler.job()
-        steps, hooks = batching.steps(begin, end), Hooks(self._plan.functions)
+            supply = partial(Supply, table, order, batching.world_size, job)
+        steps, hooks = batching.steps(begin, end), self._assembler.hooks()
         framework.begin()
-        with closing(ReadAhead(self._job, hooks, self._threads, order, steps, supply)) as ahead:
-            made = iter(partial(self._make_next, ahead), None)
-            if framework.is_remote_device:
+        with closing(ReadAhead(job, hooks, self._threads, order, steps, supply)) as ahead:
+            made = iter(partial(self._make_next, ahead, order), None)
+            if framework.is_remote_device or self._assembler.mixes:
                 with closing(one_ahead(made)) as early:
                     yield from map(self._received, early)
             else:
                 yield from map(self._received, made)
 
-    def _make_next(self, ahead: ReadAhead) -> _Made | None:
+    def _make_next(self, ahead: ReadAhead, order: EpochOrder) -> _Made | None:
         if not ahead:
             return None
-        step, records, batch = ahead.take()
+        step, draw, batch = ahead.take()
         with self._assembler.framework.sending() as sent:
-            return _Made(step, *self._assembler.assemble(batch, records), sent)
+            return _Made(step, *self._assembler.assemble(batch, draw, order), sent)
 
     def _received(self, made: _Made) -> tuple[Step, tuple[Any, ...]]:
         self._assembler.framework.receive(made.values, made.sent)
-        if len(made.skipped):
-            self._skipped |= dict.fromkeys(made.skipped.tolist())
+        self._skipped |= dict.fromkeys(made.skipped)
         return made.step, made.values
 
     def _divide_batches(self, rank: int, world_size: int) -> None:

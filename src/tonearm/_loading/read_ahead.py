@@ -13,7 +13,6 @@ from tonearm._loading.hooks import Hooks
 from tonearm._loading.order import Draw, EpochOrder
 from tonearm._loading.supply import Delivery, Supply
 from tonearm._records.crew import Crew
-from tonearm._records.features import Numbers
 
 T = TypeVar("T")
 
@@ -64,7 +63,7 @@ class ReadAhead:
     def __bool__(self) -> bool:
         return bool(self._submitted or self._waiting)
 
-    def take(self) -> tuple[Step, Numbers, _native.Batch]:
+    def take(self) -> tuple[Step, Draw, _native.Batch]:
         crew = self._crew
         if crew is None or crew.lost_in_fork:
             crew = self._start()
@@ -78,7 +77,7 @@ class ReadAhead:
         self._feed(crew, insist=False)
         if not self:
             self.close()
-        return done.step, records, batch
+        return done.step, done.draw, batch
 
     def close(self) -> None:
         if self._crew is not None:

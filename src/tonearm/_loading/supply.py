@@ -34,7 +34,10 @@ def needs_supply(table: RecordTable, order: EpochOrder) -> bool:
 
 
 class Supply:
-    def __init__(self, table: RecordTable, order: EpochOrder, world_size: int) -> None:
+    def __init__(
+        self, table: RecordTable, order: EpochOrder, world_size: int, job: _native.Job
+    ) -> None:
+        self._uncached = job.uncached
         self._fetcher = table.fetcher()
         self._order = order
         # In order, ranks would each fetch the others' records too. A stream has to anyway.
@@ -47,13 +50,17 @@ class Supply:
 
     def send_for(self, draw: Draw) -> Delivery:
         if not self._by_blocks:
-            parcel = self._fetcher.send_for(draw.records, scattered=self._order.shuffle is True)
+            parcel = self._fetcher.send_for(
+                self._uncached(draw.records), scattered=self._order.shuffle is True
+            )
             return Delivery([parcel], np.zeros_like(draw.records), parcel.frames.size())
         numbers, holders = np.unique(draw.places // self._order.block_length, return_inverse=True)
         parcels, new_bytes = [], 0
         for number in numbers.tolist():
             if number not in self._blocks:
-                self._blocks[number] = self._fetcher.send_for(self._order.block(number))
+                self._blocks[number] = self._fetcher.send_for(
+                    self._uncached(self._order.block(number))
+                )
                 new_bytes += self._blocks[number].frames.size()
             self._blocks.move_to_end(number)
             parcels.append(self._blocks[number])

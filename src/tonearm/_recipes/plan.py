@@ -2,21 +2,20 @@
 
 import zlib
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from typing import TypeAlias
+from collections.abc import Sequence
 
 import numpy as np
 import numpy.typing as npt
 
 from tonearm import _native, ops
 from tonearm._errors import UsageError
+from tonearm._recipes.augment import Augmentation, OnBytes
 from tonearm._recipes.colour import Jitter
+from tonearm._recipes.finishing import DEPTHS, Mix
 from tonearm._recipes.geometry import SizedOp
+from tonearm._recipes.lowering import Instruction, augmentation_instruction, geometry_instructions
 from tonearm._recipes.op import METHODS, Op, pair, text_name
 from tonearm._recipes.text import Recipe, to_ops, to_text
-
-# A name in native/recipes/draw.cpp, and its arguments.
-_Instruction: TypeAlias = tuple[str, Sequence[float]]
 
 _VALUE_OPS = (Jitter, ops.Clip, ops.ValueRange, ops.Normalize, ops.Standardize)
 
@@ -29,6 +28,8 @@ class Plan:
         self.decode = ops.Decode()
         self.functions: list[ops.Apply] = []
         self.flatten = False
+        self.mixes: list[Mix] = []
+        self.cast: str | None = None
         self.makes_floats = False
         # None while it depends on the image.
         self.size: tuple[int, int] | None = None
@@ -43,7 +44,7 @@ class Plan:
     def __str__(self) -> str:
         return to_text(self.ops)
 
-    def native(self, channels: int, *, fused: bool = True) -> _native.Plan:
+    def native(self, channels: int, *, fused: bool = True, first_function: int = 0) -> _native.Plan:
         return _native.Plan(
             self._runs,
             channels,
@@ -52,18 +53,29 @@ class Plan:
             reduce=self.decode.reduce,
             display_method=METHODS.index(self._display_method),
             fused=fused,
+            first_function=first_function,
+            cast=None if self.cast is None else DEPTHS.index(self.cast),
         )
 
     def without_final_tone(self, channels: int) -> "tuple[Plan, npt.NDArray[np.float32]] | None":
         """If bytes go into a last normalisation: the plan up to it, and its numbers."""
-        count = len(self.ops)
-        while count and isinstance(self.ops[count - 1], ops.Normalize | ops.ValueRange):
+        body = [op for op in self.ops if not isinstance(op, Mix | ops.Cast)]
+        count = len(body)
+        while count and isinstance(body[count - 1], ops.Normalize | ops.ValueRange):
             count -= 1
-        head = Plan(self.ops[:count])
-        if count == len(self.ops) or head.makes_floats or head.flatten or head.functions:
+        head = Plan(body[:count])
+        # Blending bytes would round them.
+        needs_floats = self.cast == "uint8" or any(isinstance(m, ops.Mixup) for m in self.mixes)
+        if (
+            count == len(body)
+            or needs_floats
+            or head.makes_floats
+            or self.flatten
+            or self.functions
+        ):
             return None
         scale, shift = np.ones(channels), np.zeros(channels)
-        for _, arguments, _, _ in self._runs[-1][count - len(self.ops) :]:
+        for _, arguments, _, _ in self._runs[-1][count - len(body) :]:
             if len(arguments) not in (2, 2 * channels):
                 return None
             scale, shift = scale * arguments[::2], shift * arguments[::2] + arguments[1::2]
@@ -72,7 +84,9 @@ class Plan:
         return head, np.array([centre, scale, shift + scale * centre], np.float32)
 
     def _add(self, op: Op) -> None:
-        if self.flatten and not isinstance(op, (*_VALUE_OPS, ops.Flatten)):
+        if (self.cast or self.mixes) and not isinstance(op, Mix | ops.Cast | ops.Flatten):
+            raise UsageError(f"{op} must come before mixup, cutmix and cast, which end a recipe.")
+        if self.flatten and not isinstance(op, (*_VALUE_OPS, ops.Flatten, Mix, ops.Cast)):
             raise UsageError(f"{op} needs an image, so it must come before flatten.")
         if isinstance(op, ops.Decode):
             self.decode = op
@@ -82,13 +96,32 @@ class Plan:
             self.functions.append(op)
             self._runs.append([])
             self.size = None
+        elif isinstance(op, Mix):
+            self.mixes.append(op)
+        elif isinstance(op, ops.Cast):
+            if op.dtype == "uint8" and self._range != (0, 255):
+                raise UsageError(f"{op} needs values from 0 to 255. Leave out the normalisation.")
+            self.cast = op.dtype
+        elif isinstance(op, Augmentation):
+            self._add_augmentation(op)
         elif isinstance(op, _VALUE_OPS):
             self._emit(op, *self._value_instruction(op))
             self.makes_floats = True
         else:
-            for name, arguments in _geometry_instructions(op):
+            for name, arguments in geometry_instructions(op):
                 self._emit(op, name, arguments)
             self._follow_geometry(op)
+
+    def _add_augmentation(self, op: Augmentation) -> None:
+        if isinstance(op, OnBytes) and self.makes_floats and not self.functions:
+            raise UsageError(
+                f"{op} needs uint8 pixels, so it must come before normalize, the other ops that "
+                "make floats, and TensorFlow's resizes."
+            )
+        self._emit(op, *augmentation_instruction(op))
+        if isinstance(op, ops.QuarterTurns) and self.size and op.turns not in (0, 2):
+            is_certain = self.size[0] == self.size[1] or (op.turns and op.p == 1)
+            self.size = (self.size[1], self.size[0]) if is_certain else None
 
     def _emit(self, op: Op, name: str, arguments: Sequence[float]) -> None:
         # Keyed by name rather than place, so that adding an op leaves the others' draws alone.
@@ -105,7 +138,7 @@ class Plan:
             self._display_method = method
             self.makes_floats |= method.startswith("tf")
 
-    def _value_instruction(self, op: Op) -> _Instruction:
+    def _value_instruction(self, op: Op) -> Instruction:
         match op:
             case Jitter():
                 return text_name(type(op)), op._bounds()
@@ -139,32 +172,3 @@ class Plan:
                 f"{remedy}."
             )
         return self._range
-
-
-def _geometry_instructions(op: Op) -> Iterator[_Instruction]:
-    match op:
-        case ops.Crop(size, top=top, left=left):
-            yield "crop", (top, left, *pair(size))
-        case ops.RandomCrop(size):
-            yield "pad_crop", (*pair(size), 0)
-        case ops.PadCrop(size, padding):
-            yield "pad_crop", (*pair(size or 0), padding)
-        case ops.CenterCrop(size):
-            yield "center_crop", pair(size)
-        case ops.CropOrPad(size):
-            yield "crop_or_pad", pair(size)
-        case ops.CentralCrop(fraction):
-            yield "central_crop", (fraction,)
-        case ops.DistortedBox(scale, ratio, min_covered):
-            yield "distorted_crop", (*scale, *ratio, min_covered)
-        case ops.RandomResizedCrop(size, scale, ratio, method):
-            yield "random_area_crop", (*scale, *ratio)
-            yield "resize", (*pair(size), METHODS.index(method))
-        case ops.Resize(size, method):
-            yield "resize", (*pair(size), METHODS.index(method))
-        case ops.ResizeShorter(side, method):
-            yield "resize_shorter", (*pair(side), METHODS.index(method))
-        case ops.Flip():
-            yield "flip", ()
-        case _:
-            raise UsageError(f"{type(op).__name__} is not one of tonearm's ops. Use ops.Apply.")

@@ -5,7 +5,9 @@ from dataclasses import replace
 
 from tonearm import ops
 from tonearm._errors import UsageError
+from tonearm._recipes.augment import Augmentation
 from tonearm._recipes.colour import Jitter
+from tonearm._recipes.finishing import Mix
 from tonearm._recipes.op import Op, pair
 
 _CENTRAL_SHARE = 0.875
@@ -18,8 +20,12 @@ def deterministic_twin(recipe: Sequence[Op]) -> list[Op]:
 
 def _twin(op: Op, follows_tensorflow: bool) -> Iterator[Op]:
     match op:
-        case ops.Flip(p):
+        case ops.Flip(p) | ops.VerticalFlip(p) | ops.Grayscale(p) | ops.Solarize(p=p):
             yield from [op] * (p == 1)
+        case ops.QuarterTurns(turns, p=p):
+            yield from [op] * (p == 1 and turns is not None)
+        case Augmentation() | Mix() | ops.Cast():
+            pass
         case Jitter():
             middle = sum(op._bounds()) / 2
             yield from [replace(op, low=middle, high=middle)] * (abs(middle - op._neutral) > 1e-9)
@@ -41,3 +47,8 @@ def _twin(op: Op, follows_tensorflow: bool) -> Iterator[Op]:
             )
         case _:
             yield op
+
+
+def for_showing(recipe: Sequence[Op]) -> list[Op]:
+    """Without what would keep one record's result from being drawn as a picture."""
+    return [op for op in recipe if not isinstance(op, ops.Flatten | ops.Cast | Mix)]

@@ -137,7 +137,7 @@ class Store:
 
         options = {"skip_instance_cache": True, "use_listings_cache": False} | self._options
         if _EXTRAS.get(self.protocol) == "s3":
-            pool = {"max_pool_connections": REQUESTS_AT_ONCE}
+            pool = {"max_pool_connections": REQUESTS_AT_ONCE, "parameter_validation": False}
             configured = fsspec.config.conf.get("s3", {}).get("config_kwargs", {})
             options["config_kwargs"] = pool | configured | self._options.get("config_kwargs", {})
         try:

@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 from torch.utils.tensorboard import SummaryWriter
 
-from tonearm import ops
 from tonearm._dataset.dataset import Dataset
 from tonearm._errors import printable
 from tonearm._loading.loader import Loader
 from tonearm._recipes.op import Op
+from tonearm._recipes.twin import for_showing
 from tonearm._training.results import EpochResult
 
 _PICTURES = 8
@@ -54,9 +54,13 @@ class Board:
     def pictures(self, step: int, data: Dataset, recipe: list[Op], seed: int, epoch: int) -> None:
         """A few records as they are stored, and as this epoch's draws leave them."""
         few = data.subset(range(0, len(data), len(data) // _PICTURES + 1))
-        unflattened = [op for op in recipe if not isinstance(op, ops.Flatten)]
         loader = Loader(
-            few, _PICTURES, unflattened, seed=seed, fields=("display", "image"), world_size=1
+            few,
+            _PICTURES,
+            for_showing(recipe),
+            seed=seed,
+            fields=("display", "image"),
+            world_size=1,
         )
         loader.set_epoch(epoch)
         for before, after in loader:

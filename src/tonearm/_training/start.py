@@ -152,8 +152,8 @@ def _new_run(
 def _input_shape(data: Dataset, recipe: list[Op] | str) -> list[int]:
     """A batch from all over the data, so that sizes which differ are found now."""
     few = data.subset(range(0, len(data), len(data) // 16 + 1))
-    ((images,),) = Loader(few, len(few), recipe, fields=("image",), world_size=1)
-    return list(images.shape[1:])
+    ((images,),) = Loader(few, len(few), recipe, fields=("image",), framework="torch", world_size=1)
+    return list((images.permute(0, 2, 3, 1) if images.ndim == 4 else images).shape[1:])
 
 
 def _continued(earlier: Run, request: Request, data: Dataset) -> Run:

@@ -54,7 +54,9 @@ class Stepper:
         smoothing = self._settings.label_smoothing
         loss = nn.functional.cross_entropy(logits, labels, label_smoothing=smoothing)
         loss = loss * (len(labels) / count)
-        best = logits.detach().topk(min(3, logits.shape[1])).indices == labels[:, None]
+        # A mixed image counts as the class that it has most of.
+        chief = labels.argmax(1) if labels.ndim == 2 else labels
+        best = logits.detach().topk(min(3, logits.shape[1])).indices == chief[:, None]
         totals = self._team.sum(torch.stack([loss.detach(), best[:, 0].sum(), best.sum()]).tolist())
         if math.isfinite(totals[0]):
             self.optimizer.zero_grad()

@@ -47,7 +47,7 @@ def train(
     balanced: bool | None = None,
     seed: int | None = None,
     shuffle: Literal["full", "blocks"] | None = None,
-    cache: Literal["disk"] | None = None,
+    cache: Literal["memory", "disk"] | None = None,
     label_offset: int | None = None,
     device: str | None = None,
     threads: int | None = None,

@@ -1,0 +1,31 @@
+// One thread's readers, decoders and scratch, and its work on one record.
+#pragma once
+
+#include "loading/batch.hpp"
+
+namespace tonearm {
+
+class Worker {
+public:
+  Worker(const Job &job, OpenFiles *files, Host &host);
+
+  // A failure is left in the slot.
+  void fill(Batch &batch, size_t slot);
+
+private:
+  void read(Batch &batch, size_t slot);
+  void keep_picture(const Batch &batch, size_t slot);
+  void render(Batch &batch, size_t slot);
+  // Adds the time since the last lap to a timer, if the job has timers.
+  void lap(std::atomic<int64_t> Timers::*timer);
+
+  const Job &job_;
+  RecordReader reader_;
+  Example example_;
+  Picture picture_;
+  std::deque<Renderer> renderers_;
+  Buffer scratch_;
+  std::chrono::steady_clock::time_point lap_began_;
+};
+
+} // namespace tonearm

@@ -1,0 +1,85 @@
+"""Each recipe of a loader, and its images on their way to the user."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from tonearm import _native, ops
+from tonearm._dataset.dataset import Dataset
+from tonearm._errors import UsageError
+from tonearm._loading.frameworks import NumPy
+from tonearm._recipes.plan import Plan
+from tonearm._recipes.text import Recipe
+
+RESERVED_FIELDS = ("label", "index", "display")
+FEATURE = "feature:"
+_MOST_VIEWS = 64
+
+
+def plans_of(recipe: Recipe | Mapping[str, Recipe]) -> dict[str, Plan]:
+    """By the name of the field that each gives."""
+    if not isinstance(recipe, Mapping):
+        return {"image": Plan(recipe)}
+    if not 1 <= len(recipe) <= _MOST_VIEWS:
+        raise UsageError(f"A dict of recipes must have from 1 to {_MOST_VIEWS} views.")
+    for name in recipe:
+        if not isinstance(name, str) or name in RESERVED_FIELDS or name.startswith(FEATURE):
+            raise UsageError(f"A view cannot be called {name!r}. Choose another name.")
+    plans = {name: Plan(one) for name, one in recipe.items()}
+    if len({plan.decode for plan in plans.values()}) > 1:
+        raise UsageError("The views share one decode, so begin each with the same decode(...).")
+    if len(plans) > 1 and any(plan.mixes for plan in plans.values()):
+        raise UsageError("mixup and cutmix change the labels, which several views would share.")
+    return plans
+
+
+class View:
+    """`number` is its place among the recipes, and keys its random draws."""
+
+    def __init__(
+        self, plan: Plan, number: int, dataset: Dataset, framework: NumPy, channels_last: bool
+    ) -> None:
+        self._number = number
+        self._framework = framework
+        self._channels = dataset._channels
+        self._cast = plan.cast
+        self.mixes = plan.mixes
+        self.planar = not channels_last and not plan.flatten
+        if plan.cast == "bfloat16":
+            framework.require_bfloat16()
+        # What is left for the device to do.
+        self._tone: npt.NDArray[np.float32] | None = None
+        if framework.is_remote_device and (parts := plan.without_final_tone(self._channels)):
+            plan, self._tone = parts
+        self._plan = plan
+        floats = plan.makes_floats or dataset._pixels.dtype != "uint8"
+        dtype = {None: "float32" if floats else "uint8", "bfloat16": "uint16"}.get(plan.cast)
+        size = plan.size or (0, 0)
+        shape = (self._channels, *size) if self.planar else (*size, self._channels)
+        # It takes on the shape and the type of the latest images.
+        self.empty: npt.NDArray[Any] = np.empty((0, *shape), dtype or plan.cast)
+
+    @property
+    def functions(self) -> Sequence[ops.Apply]:
+        return self._plan.functions
+
+    def native(self, first_function: int) -> tuple[_native.Plan, int, bool]:
+        plan = self._plan.native(self._channels, first_function=first_function)
+        return plan, self._number, self.planar
+
+    def or_empty(self, images: npt.NDArray[Any] | None) -> npt.NDArray[Any]:
+        if images is not None and (images.shape[1:], images.dtype) != (
+            self.empty.shape[1:],
+            self.empty.dtype,
+        ):
+            self.empty = np.empty((0, *images.shape[1:]), images.dtype)
+        return self.empty if images is None else images
+
+    def hand_over(self, images: npt.NDArray[Any]) -> Any:
+        if self._plan.flatten:
+            value = self._framework.array(images.reshape(len(images), np.prod(images.shape[1:])))
+        else:
+            value = self._framework.images(images, self.planar, self._tone)
+        return self._framework.typed(value, self._cast) if self._cast else value

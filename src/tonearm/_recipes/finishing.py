@@ -1,0 +1,47 @@
+"""Ops that end a recipe: mixing the images of a batch, and choosing their type."""
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Literal
+
+from tonearm import _checks
+from tonearm._recipes.op import Op
+
+# In the order of the native core's enum.
+DEPTHS = ("uint8", "float32", "float16", "bfloat16")
+
+
+@dataclass(frozen=True)
+class Mix(Op):
+    """The share of each image is drawn for each batch, from Beta(alpha, alpha)."""
+
+    alpha: float = 1
+    _: KW_ONLY
+    p: float = 1
+
+    def __post_init__(self) -> None:
+        self._keep(alpha=self._real("alpha", 1e-3, 1e3), p=self._real("p", 0, 1))
+
+
+@dataclass(frozen=True)
+class Mixup(Mix):
+    """Blend each image of a batch with another, and their labels likewise."""
+
+    alpha: float = 0.2
+
+
+@dataclass(frozen=True)
+class Cutmix(Mix):
+    """Swap a box between pairs of images in a batch, and blend their labels by its area."""
+
+
+@dataclass(frozen=True)
+class Cast(Op):
+    """Give the images as "uint8", "float16", "bfloat16" or "float32"."""
+
+    dtype: Literal["uint8", "float16", "bfloat16", "float32"]
+
+    def __post_init__(self) -> None:
+        _checks.one_of(self._name("dtype"), self.dtype, DEPTHS)
+
+    def __str__(self) -> str:
+        return f"cast({self.dtype!r})"
