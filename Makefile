@@ -32,7 +32,7 @@ lint: .venv/built .venv/group-lint
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
 	$(BIN)/mypy
-	@$(BIN)/clang-format --dry-run --Werror $(NATIVE)
+	@$(BIN)/clang-format --dry-run --Werror $(NATIVE) benchmarks/*.cpp
 
 format: .venv/group-lint
 	$(BIN)/ruff format
@@ -41,6 +41,8 @@ format: .venv/group-lint
 
 bench: .venv/built .venv/group-peer .venvs/tensorflow/ready .venvs/dali/ready
 	$(BIN)/python benchmarks/loading.py
+	$(BIN)/python benchmarks/floor.py
+	$(BIN)/python benchmarks/cold.py
 	$(BIN)/python benchmarks/memory.py
 	$(BIN)/python benchmarks/remote.py
 	$(BIN)/python benchmarks/ordering.py

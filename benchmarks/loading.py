@@ -22,7 +22,7 @@ from tonearm._loading.timing import time_loader
 PEERS = {
     "tf.data": (python_with("tensorflow"), "peer_tfdata.py"),
     "DALI (CPU)": (python_with("dali"), "peer_dali.py"),
-    "tfrecord + torchvision": (Path(sys.executable), "peer_torch.py"),
+    "PyTorch": (Path(sys.executable), "peer_torch.py"),
 }
 
 
@@ -43,6 +43,10 @@ def run_tonearm(name: str, seconds: float) -> float:
 
 def one_round(name: str, seconds: float) -> list[float]:
     ours = last_line(sys.executable, __file__, name, "--alone", "--seconds", seconds)
+    # Neither tf.data nor DALI's script has RandAugment, and timm's is the one that it follows.
+    if name == "imagenet-randaugment":
+        peer = last_line(sys.executable, Path(__file__).with_name("peer_timm.py"), seconds)
+        return [float(ours), 0, 0, float(peer)]
     theirs = [
         last_line(python, SHARED / "bench" / script, name, DATA, seconds)
         for python, script in PEERS.values()
@@ -70,7 +74,7 @@ def main() -> None:
         rounds = [one_round(name, arguments.seconds) for _ in range(arguments.rounds)]
         medians = [statistics.median(rates) for rates in zip(*rounds, strict=True)]
         ratios = [ours / max(theirs) for ours, *theirs in rounds]
-        rates = " | ".join(f"{rate:,.0f}" for rate in medians)
+        rates = " | ".join(f"{rate:,.0f}" if rate else "" for rate in medians)
         spread = f"{min(ratios):.1f}–{max(ratios):.1f}×"
         print(
             f"| `{name}` | {rates} | {medians[0] / max(medians[1:]):.1f}× | {spread} |", flush=True

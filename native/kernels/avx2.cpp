@@ -98,16 +98,25 @@ AVX2 void filter_down(std::span<const uint8_t *const> rows, const int16_t *weigh
   }
 }
 
+AVX2 __m256 two_pixels(const uint8_t *row, int first, int second) {
+  const __m128i both =
+      _mm_unpacklo_epi32(load_pixel(row + 3 * first), load_pixel(row + 3 * second));
+  return _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(both));
+}
+
 AVX2 void lerp_across(const uint8_t *row, int channels, std::span<const Lerp> lerps, float *out) {
   if (channels != 3)
     return portable_kernels.lerp_across(row, channels, lerps, out);
-  for (const Lerp lerp : lerps) {
-    const __m128 near = _mm_cvtepi32_ps(_mm_cvtepu8_epi32(load_pixel(row + 3 * lerp.near)));
-    const __m128 far = _mm_cvtepi32_ps(_mm_cvtepu8_epi32(load_pixel(row + 3 * lerp.far)));
-    _mm_storeu_ps(out,
-                  _mm_add_ps(near, _mm_mul_ps(_mm_sub_ps(far, near), _mm_set1_ps(lerp.fraction))));
-    out += 3;
+  for (; lerps.size() >= 2; lerps = lerps.subspan(2), out += 6) {
+    const Lerp a = lerps[0], b = lerps[1];
+    const __m256 near = two_pixels(row, a.near, b.near), far = two_pixels(row, a.far, b.far);
+    const __m256 fractions =
+        _mm256_blend_ps(_mm256_set1_ps(a.fraction), _mm256_set1_ps(b.fraction), 0xF0);
+    const __m256 blended = _mm256_add_ps(near, _mm256_mul_ps(_mm256_sub_ps(far, near), fractions));
+    _mm_storeu_ps(out, _mm256_castps256_ps128(blended));
+    _mm_storeu_ps(out + 3, _mm256_extractf128_ps(blended, 1));
   }
+  portable_kernels.lerp_across(row, channels, lerps, out);
 }
 
 AVX2 void mirror_bytes(const uint8_t *row, int width, int channels, uint8_t *out) {
@@ -133,45 +142,56 @@ AVX2 void affine(std::span<const T> values, const AffinePattern &pattern, float 
     scale[part] = load_eight(&pattern.scale[8 * part]);
     shift[part] = load_eight(&pattern.shift[8 * part]);
   }
+  // Too large for the CPU's cache, so there is no point in reading the old contents into it.
+  const bool streams = values.size() >= 1 << 17 && reinterpret_cast<uintptr_t>(out) % 32 == 0;
   size_t i = 0;
   for (; i + pattern.period <= values.size(); i += pattern.period)
     for (int part = 0; part < 3; ++part) {
       const __m256 centred = _mm256_sub_ps(load_eight(&values[i + 8 * part]), centre[part]);
-      _mm256_storeu_ps(out + i + 8 * part,
-                       _mm256_add_ps(_mm256_mul_ps(centred, scale[part]), shift[part]));
+      const __m256 result = _mm256_add_ps(_mm256_mul_ps(centred, scale[part]), shift[part]);
+      streams ? _mm256_stream_ps(out + i + 8 * part, result)
+              : _mm256_storeu_ps(out + i + 8 * part, result);
     }
+  if (streams)
+    _mm_sfence();
   for (size_t k = 0; i < values.size(); ++i, ++k)
     out[i] = (float(values[i]) - pattern.centre[k]) * pattern.scale[k] + pattern.shift[k];
 }
 
-// Keeps a sum for each of 48 byte positions, since every channel count divides 48.
+AVX2 __m256i repeat_eight(const uint8_t *at) { return _mm256_set1_epi64x(load<int64_t>(at)); }
+
+// Bytes that lie 24 apart belong to one channel, so a multiply-add can square two at once.
 AVX2 void sum_bytes(Bytes values, int channels, ChannelSums &sums) {
   constexpr size_t period = 48, rounds_before_overflow = 256;
-  const __m256i low_half = _mm256_set1_epi32(0xFFFF);
+  const __m256i pair_up =
+      _mm256_setr_epi8(0, -1, 8, -1, 1, -1, 9, -1, 2, -1, 10, -1, 3, -1, 11, -1, 4, -1, 12, -1, 5,
+                       -1, 13, -1, 6, -1, 14, -1, 7, -1, 15, -1);
   while (values.size() >= period) {
     const size_t count = std::min(values.size() / period, rounds_before_overflow) * period;
-    __m256i plain[3] = {}, even_squares[3] = {}, odd_squares[3] = {};
-    for (size_t i = 0; i < count; i += period)
+    __m256i plain[3] = {}, squares[3] = {};
+    for (const uint8_t *at = values.data(); at < values.data() + count; at += period)
       for (int part = 0; part < 3; ++part) {
-        const __m256i wide = _mm256_cvtepu8_epi16(load128(&values[i + 16 * part]));
-        const __m256i squares = _mm256_mullo_epi16(wide, wide);
-        plain[part] = _mm256_add_epi16(plain[part], wide);
-        even_squares[part] =
-            _mm256_add_epi32(even_squares[part], _mm256_and_si256(squares, low_half));
-        odd_squares[part] = _mm256_add_epi32(odd_squares[part], _mm256_srli_epi32(squares, 16));
+        const __m256i both =
+            _mm256_blend_epi32(repeat_eight(at + 8 * part), repeat_eight(at + 8 * part + 24), 0xCC);
+        const __m256i pairs = _mm256_shuffle_epi8(both, pair_up);
+        plain[part] = _mm256_add_epi16(plain[part], pairs);
+        squares[part] = add_products(squares[part], pairs, pairs);
       }
-    uint16_t plain_at[period];
-    uint32_t squares_at[2][period / 2];
+    uint16_t plain_at[24][2];
+    uint32_t squares_at[24];
     for (int part = 0; part < 3; ++part) {
-      store256(&plain_at[16 * part], plain[part]);
-      store256(&squares_at[0][8 * part], even_squares[part]);
-      store256(&squares_at[1][8 * part], odd_squares[part]);
+      store256(&plain_at[8 * part], plain[part]);
+      store256(&squares_at[8 * part], squares[part]);
     }
-    for (int c = 0; c < channels; ++c)
-      for (size_t position = c; position < period; position += channels) {
-        sums.values[c] += plain_at[position];
-        sums.squares[c] += squares_at[position % 2][position / 2];
+    for (int c = 0; c < channels; ++c) {
+      uint64_t total = 0, total_squares = 0;
+      for (size_t position = c; position < 24; position += channels) {
+        total += plain_at[position][0] + plain_at[position][1];
+        total_squares += squares_at[position];
       }
+      sums.values[c] += total;
+      sums.squares[c] += total_squares;
+    }
     values = values.subspan(count);
   }
   portable_kernels.sum_bytes(values, channels, sums);

@@ -1,9 +1,21 @@
 #include "loading/queue.hpp"
 
+#include <sys/resource.h>
+#include <utility>
+
 #include "loading/worker.hpp"
 
 namespace tonearm {
 namespace {
+
+constexpr size_t few_files = 64;
+constexpr int batches_until_warm = 8;
+
+long blocks_read() {
+  rusage usage{};
+  ::getrusage(RUSAGE_SELF, &usage);
+  return usage.ru_inblock;
+}
 
 // Long enough to make the lock's cost vanish, and short enough for threads to finish together.
 size_t run_length(const Table &table, size_t slots, size_t threads) {
@@ -15,7 +27,9 @@ size_t run_length(const Table &table, size_t slots, size_t threads) {
 } // namespace
 
 Queue::Queue(const Job &job, int threads)
-    : job_(job), threads_(std::max(threads, 1)), files_(job.table) {}
+    : job_(job), threads_(std::max(threads, 1)), files_(job.table) {
+  shared_->blocks_read = blocks_read();
+}
 
 Queue::~Queue() {
   // A fork copies the locks but not the threads that hold or await them: destroying those hangs.
@@ -51,8 +65,28 @@ Queue::Ticket *Queue::open_ticket() {
   return nullptr;
 }
 
+// Advice costs a call for each record, so it is given only while reads are reaching the disk.
+std::vector<int64_t> Queue::records_to_advise() {
+  std::vector<int64_t> records;
+  if (const long blocks = blocks_read(); std::exchange(shared_->blocks_read, blocks) != blocks)
+    shared_->cold_batches = batches_until_warm;
+  if (shared_->cold_batches == 0)
+    return records;
+  --shared_->cold_batches;
+  for (Ticket &ticket : shared_->tickets)
+    if (!std::exchange(ticket.advised, true) && ticket.batch->fetched.empty())
+      for (const Slot &slot : ticket.batch->slots)
+        if (!job_.cache || !job_.cache->find(slot.record))
+          records.push_back(slot.record);
+  return records;
+}
+
 void Queue::work(Host &host) {
-  Worker worker(job_, &files_, host);
+  // Threads that share a descriptor contend for its reference count on every read.
+  std::optional<OpenFiles> own_files;
+  if (job_.table.shards().size() * threads_ <= few_files)
+    own_files.emplace(job_.table);
+  Worker worker(job_, own_files ? &*own_files : &files_, host);
   std::unique_lock lock(shared_->mutex);
   while (!closed_) {
     // A deque's elements stay where they are, and this one stays until its run is counted.
@@ -63,7 +97,12 @@ void Queue::work(Host &host) {
     }
     const size_t begin = ticket->claimed;
     const size_t end = ticket->claimed = std::min(begin + ticket->run_length, ticket->size());
+    const std::vector<int64_t> coming = begin == 0 ? records_to_advise() : std::vector<int64_t>();
     lock.unlock();
+    for (const int64_t record : coming)
+      worker.will_need(record);
+    for (size_t slot = begin; slot < end; ++slot)
+      job_.table.prefetch(ticket->batch->slots[slot].record);
     for (size_t slot = begin; slot < end; ++slot) {
       if (closed_)
         return;

@@ -28,6 +28,7 @@ private:
   struct Ticket {
     std::shared_ptr<Batch> batch;
     size_t run_length, claimed = 0, finished = 0;
+    bool advised = false;
 
     size_t size() const { return batch->slots.size(); }
   };
@@ -37,9 +38,12 @@ private:
     std::deque<Ticket> tickets;
     // The tickets before this one have no records left to claim.
     size_t first_open = 0;
+    long blocks_read = 0;
+    int cold_batches = 0;
   };
 
   Ticket *open_ticket();
+  std::vector<int64_t> records_to_advise();
 
   const Job &job_;
   const size_t threads_;

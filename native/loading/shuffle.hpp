@@ -19,8 +19,9 @@ public:
     low_bits_ = bits / 2;
     low_mask_ = (uint64_t{1} << low_bits_) - 1;
     high_mask_ = (uint64_t{1} << (bits - low_bits_)) - 1;
+    const uint64_t key = hash_of(seed, epoch, count);
     for (size_t round = 0; round < keys_.size(); ++round)
-      keys_[round] = hash_of(seed, epoch, count, round);
+      keys_[round] = extend_hash(key, round);
   }
 
   // `position` is below `count`.

@@ -11,6 +11,7 @@ public:
 
   // A failure is left in the slot.
   void fill(Batch &batch, size_t slot);
+  void will_need(int64_t record) { reader_.will_need(record); }
 
 private:
   void read(Batch &batch, size_t slot);

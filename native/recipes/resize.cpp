@@ -142,9 +142,14 @@ void Resizer::filter_bytes(const Image &source, Axis down, Axis across, const Im
   fix_taps(down);
   rows_.resize(fixed_.count);
   for (int y = 0; y < down.count; ++y) {
-    for (int k = 0; k < fixed_.count; ++k)
+    const int16_t *weights = &fixed_.weights[size_t(y) * fixed_.count];
+    // Enlarging weighs only two rows, and the padding need not be read.
+    int count = fixed_.count;
+    while (count > 2 && !weights[count - 1] && !weights[count - 2])
+      count -= 2;
+    for (int k = 0; k < count; ++k)
       rows_[k] = narrowed.row(std::min(fixed_.first[y] + k, shape.size.height - 1));
-    kernel.filter_down(rows_, &fixed_.weights[size_t(y) * fixed_.count], fixed_.fraction_bits,
+    kernel.filter_down(std::span(rows_).first(count), weights, fixed_.fraction_bits,
                        {result.row(y), result.row_bytes()});
   }
 }

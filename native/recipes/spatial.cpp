@@ -14,6 +14,29 @@ template <typename T> T stored(float value, float rounding) {
     return value;
 }
 
+// One pixel. Lanes beyond its channels spill into the next pixel, or into the Buffer's slack.
+using Floats = float __attribute__((vector_size(16)));
+using Words = int32_t __attribute__((vector_size(16)));
+using Shorts = uint16_t __attribute__((vector_size(16)));
+using Levels = uint8_t __attribute__((vector_size(16)));
+
+Floats widened(const float *pixel) {
+  return load<Floats>(reinterpret_cast<const uint8_t *>(pixel));
+}
+Floats widened(const uint8_t *pixel) {
+  const Levels bytes = Levels(Words{load<int32_t>(pixel)});
+  const Shorts shorts = Shorts(__builtin_shufflevector(bytes, Levels{}, 0, 16, 1, 17, 2, 18, 3, 19,
+                                                       4, 20, 5, 21, 6, 22, 7, 23));
+  return __builtin_convertvector(
+      Words(__builtin_shufflevector(shorts, Shorts{}, 0, 8, 1, 9, 2, 10, 3, 11)), Floats);
+}
+void store(Floats values, float *pixel) { std::memcpy(pixel, &values, sizeof values); }
+void store(Floats values, uint8_t *pixel) {
+  const Words levels = __builtin_convertvector(values, Words);
+  for (int k = 0; k < max_channels; ++k)
+    pixel[k] = uint8_t(levels[k]);
+}
+
 // As Pillow does: a pixel is filled if its centre falls outside, and blends are truncated.
 template <typename T, int channels>
 void warp_as(const Image &from, const step::Warp &warp, const Image &to) {
@@ -36,13 +59,12 @@ void warp_as(const Image &from, const step::Warp &warp, const Image &to) {
         const T *below = from.row<T>(std::min(lower, height - 1));
         const int near = std::max(right - 1, 0) * channels;
         const int far = std::min(right, width - 1) * channels;
-        for (int k = 0; k < channels; ++k) {
-          const auto along = [&](const T *row) {
-            return float(row[near + k]) + float(row[far + k] - row[near + k]) * dx;
-          };
-          const float upper = along(above);
-          out[k] = T(upper + (along(below) - upper) * dy);
-        }
+        const auto along = [&](const T *row) {
+          const Floats first = widened(row + near);
+          return first + (widened(row + far) - first) * dx;
+        };
+        const Floats upper = along(above);
+        store(upper + (along(below) - upper) * dy, out);
       }
     }
   }

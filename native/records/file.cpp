@@ -21,6 +21,10 @@ File::File(const std::string &path) {
   while (descriptor_ < 0 && errno == EINTR);
   if (descriptor_ < 0)
     throw Refusal("the file cannot be opened (" + last_error() + ")");
+#ifdef O_NOATIME
+  // Saves a look at the clock on every read. Only the file's owner may ask for it.
+  ::fcntl(descriptor_, F_SETFL, O_NOATIME);
+#endif
 }
 
 File::~File() { ::close(descriptor_); }
@@ -30,6 +34,12 @@ uint64_t File::size() const {
   if (::fstat(descriptor_, &status) != 0)
     throw Refusal("the file's size cannot be read (" + last_error() + ")");
   return uint64_t(status.st_size);
+}
+
+void File::will_need([[maybe_unused]] uint64_t offset, [[maybe_unused]] uint64_t size) const {
+#ifdef POSIX_FADV_WILLNEED
+  ::posix_fadvise(descriptor_, off_t(offset), off_t(size), POSIX_FADV_WILLNEED);
+#endif
 }
 
 Bytes File::read(uint64_t offset, std::span<uint8_t> into) const {

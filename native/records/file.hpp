@@ -18,6 +18,8 @@ public:
 
   uint64_t size() const override;
   Bytes read(uint64_t offset, std::span<uint8_t> into) const override;
+  // Has the system begin to read these bytes from the disk.
+  void will_need(uint64_t offset, uint64_t size) const;
 
 private:
   int descriptor_;

@@ -35,6 +35,14 @@ Table::Place Table::locate(int64_t record) const {
   return {shard, size_t(record - first_record(shard))};
 }
 
+void Table::prefetch(int64_t record) const {
+  if (record < 0 || record >= size())
+    return;
+  const auto [shard, position] = locate(record);
+  __builtin_prefetch(&shards_[shard].index.offsets[position]);
+  __builtin_prefetch(&shards_[shard].index.checksums[position]);
+}
+
 const std::string *Table::known_damage(Place place) const {
   const auto &damage = shards_[place.shard].index.damage;
   const auto known = damage.find(place.position);
@@ -99,6 +107,15 @@ Bytes RecordReader::read(int64_t record) {
 Bytes RecordReader::read_once(Table::Place place) {
   const uint64_t *offsets = &table_.shards()[place.shard].index.offsets[place.position];
   return table_.checked_payload(place, read_range(place.shard, offsets[0], offsets[1]));
+}
+
+void RecordReader::will_need(int64_t record) {
+  try {
+    const auto [shard, position] = table_.locate(record);
+    const uint64_t *offsets = &table_.shards()[shard].index.offsets[position];
+    file(shard).will_need(offsets[0], offsets[1] - offsets[0]);
+  } catch (const std::exception &) {
+  }
 }
 
 Bytes RecordReader::read_range(size_t shard, uint64_t start, uint64_t stop) {

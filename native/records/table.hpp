@@ -28,6 +28,8 @@ public:
   const std::vector<Shard> &shards() const { return shards_; }
   int64_t first_record(size_t shard) const { return shard ? ends_[shard - 1] : 0; }
   Place locate(int64_t record) const;
+  // Under a shuffle, each look at the index would otherwise wait for main memory.
+  void prefetch(int64_t record) const;
   // Null if the scan found none.
   const std::string *known_damage(Place place) const;
   // Throws BadRecord unless `frame` is sound, and is the record that was indexed there.
@@ -63,6 +65,8 @@ public:
 
   // The checked payload, which lies in a Buffer and is valid until the next call.
   Bytes read(int64_t record);
+  // Only advice, so it never fails.
+  void will_need(int64_t record);
   // Unchecked, and short where the file ends.
   Bytes read_range(size_t shard, uint64_t start, uint64_t stop);
 

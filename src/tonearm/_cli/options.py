@@ -18,6 +18,9 @@ Command: TypeAlias = Callable[..., None]
 Data = Annotated[
     list[str], typer.Argument(help="TFRecord files, a folder of them, a glob or a URL.")
 ]
+Cache = Annotated[
+    str | None, typer.Option(help="memory keeps decoded pixels, and disk fetched records.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
 

@@ -70,9 +70,7 @@ def train(
         str | None,
         typer.Option(help="full, or blocks for long reads from a bucket or a slow disk."),
     ] = None,
-    cache: Annotated[
-        str | None, typer.Option(help="memory keeps decoded pixels, and disk fetched records.")
-    ] = None,
+    cache: options.Cache = None,
     checkpoint_seconds: Annotated[
         float, typer.Option(help="Save this often, and after each epoch.")
     ] = 60,

@@ -23,7 +23,7 @@ from tonearm._dataset.pixels import PixelHints
 from tonearm._dataset.records import LabelHints, SplitRecords, open_table, require_records
 from tonearm._dataset.sample import Sample, require_key
 from tonearm._dataset.sources import Source, locate, select_shards
-from tonearm._errors import RecordError, UsageError, listing
+from tonearm._errors import RecordError, TonearmError, UsageError, listing
 from tonearm._records.features import Numbers, key_bytes
 
 ON_ERROR = ("raise", "skip")
@@ -135,10 +135,10 @@ class Dataset:
     def _repr_html_(self) -> str:
         from tonearm._dataset.notebook import to_html
 
-        pictures = []
-        for position in range(0, len(self), len(self) // 8 + 1):
+        few, pictures = self._some(8), []
+        for position in range(len(few)):
             with suppress(RecordError):
-                image, label = self[position]
+                image, label = few[position]
                 pictures.append((image, self._caption(label)))
         return to_html(f"{self!r} {listing(self._quick_names())}".strip(), pictures)
 
@@ -187,6 +187,23 @@ class Dataset:
         return subset
 
     # The rest serves the package's own loaders.
+
+    def _some(self, count: int) -> "Dataset":
+        """Up to `count` records, evenly spaced."""
+        return self.subset(range(0, len(self), len(self) // count + 1))
+
+    def _some_pictures(self, count: int = 16) -> list[npt.NDArray[Any]]:
+        """Bad records are passed over, unless there are no others."""
+        few, pictures, failure = self._some(count), [], None
+        with self._records.table.holding(few._record_numbers(np.arange(len(few))).tolist()):
+            for position in range(len(few)):
+                try:
+                    pictures.append(few[position][0])
+                except TonearmError as error:
+                    failure = failure or error
+        if failure and not pictures:
+            raise failure
+        return pictures
 
     def _quick_names(self) -> list[str]:
         return (

@@ -16,17 +16,23 @@ from tonearm._records.table import RecordTable
 class Delivery:
     """What one batch waits for."""
 
-    parcels: list[Parcel]
-    # The parcel that holds each record.
+    frames: list[_native.Frames]
+    # Which of those holds each record.
     holders: Numbers
-    # Not counting blocks that earlier batches sent for.
-    new_bytes: int
+    # The rest came for earlier batches, which are waited for first.
+    parcels: list[Parcel]
+
+    @property
+    def new_bytes(self) -> int:
+        return sum(parcel.frames.size() for parcel in self.parcels)
 
     def has_arrived(self) -> bool:
         return all(parcel.has_arrived() for parcel in self.parcels)
 
     def wait(self) -> Fetched:
-        return [parcel.wait() for parcel in self.parcels], self.holders
+        for parcel in self.parcels:
+            parcel.wait()
+        return self.frames, self.holders
 
 
 def needs_supply(table: RecordTable, order: EpochOrder) -> bool:
@@ -46,27 +52,25 @@ class Supply:
         # A block for each of this rank's lanes, and for lanes that it shares with its neighbours.
         lanes = len(_native.LANE_OF) // world_size if order.shuffle else 0
         self._most_blocks = lanes + lanes // 4 + 8 if order.shuffle else 2
-        self._blocks: OrderedDict[int, Parcel] = OrderedDict()
+        self._blocks: OrderedDict[int, _native.Frames] = OrderedDict()
 
     def send_for(self, draw: Draw) -> Delivery:
         if not self._by_blocks:
             parcel = self._fetcher.send_for(
                 self._uncached(draw.records), scattered=self._order.shuffle is True
             )
-            return Delivery([parcel], np.zeros_like(draw.records), parcel.frames.size())
-        numbers, holders = np.unique(draw.places // self._order.block_length, return_inverse=True)
-        parcels, new_bytes = [], 0
-        for number in numbers.tolist():
-            if number not in self._blocks:
-                self._blocks[number] = self._fetcher.send_for(
-                    self._uncached(self._order.block(number))
-                )
-                new_bytes += self._blocks[number].frames.size()
-            self._blocks.move_to_end(number)
-            parcels.append(self._blocks[number])
-        while len(self._blocks) > max(self._most_blocks, len(parcels)):
-            self._blocks.popitem(last=False)
-        return Delivery(parcels, holders, new_bytes)
+            return Delivery([parcel.frames], np.zeros_like(draw.records), [parcel])
+        distinct, holders = np.unique(draw.places // self._order.block_length, return_inverse=True)
+        numbers, blocks, parcels = distinct.tolist(), self._blocks, []
+        for number in numbers:
+            if number in blocks:
+                blocks.move_to_end(number)
+            else:
+                parcels.append(self._fetcher.send_for(self._uncached(self._order.block(number))))
+                blocks[number] = parcels[-1].frames
+        while len(blocks) > max(self._most_blocks, len(numbers)):
+            blocks.popitem(last=False)
+        return Delivery([blocks[number] for number in numbers], holders, parcels)
 
     def close(self) -> None:
         self._fetcher.close()

@@ -1,10 +1,12 @@
-"""How fast a loader delivers batches to a consumer that does nothing with them."""
+"""How fast a loader delivers batches to a consumer that does nothing with them, and why."""
 
 import time
 from dataclasses import dataclass
 
 from tonearm._errors import TonearmError
 from tonearm._loading.loader import Loader
+
+PARTS = ("read", "decode", "transform", "idle")
 
 
 @dataclass(frozen=True)
@@ -48,3 +50,17 @@ def time_loader(loader: Loader, seconds: float) -> Timing:
                 )
         if images == before:
             raise TonearmError("No record could be loaded, so there is nothing to time.")
+
+
+def time_parts(loader: Loader, seconds: float) -> tuple[Timing, dict[str, float]]:
+    """Also the share of the threads' time that went to each of PARTS. `loader` is unused so far."""
+    loader._timed = True
+    timing = time_loader(loader, seconds)
+    assert loader._job
+    spent = [nanoseconds / 1e9 for nanoseconds in loader._job.nanoseconds()]
+    total = max((timing.seconds + timing.first_batch_seconds) * timing.threads, sum(spent))
+    # Threads with nothing to do are waiting for the records, if others fetch those.
+    is_fetched = not loader.dataset._records.table.is_local or loader._shuffle == "blocks"
+    spent.append(0)
+    spent[0 if is_fetched else -1] += total - sum(spent)
+    return timing, {part: share / total for part, share in zip(PARTS, spent, strict=True)}

@@ -50,7 +50,7 @@ class RecordTable:
         self.bytes = sum(self._sizes)
         self.is_local = all(shard.is_local for shard in self.shards)
         self.is_streamed = any(shard.access == "stream" for shard in self.shards)
-        self._mirrored = mirrored
+        self.is_mirrored = mirrored
         self._held = threading.local()
         cached = [shard.entry.name for shard in self.shards if shard.access != "file"]
         self._lease = Lease(cached) if cached else None
@@ -64,7 +64,7 @@ class RecordTable:
 
     # The index travels too, so that another process numbers the records as this one does.
     def __reduce__(self) -> tuple[Any, ...]:
-        return RecordTable, (list(self.indexed()), self._mirrored)
+        return RecordTable, (list(self.indexed()), self.is_mirrored)
 
     def indexed(self) -> Iterator[tuple[Shard, Index]]:
         for number, shard in enumerate(self.shards):
@@ -86,10 +86,10 @@ class RecordTable:
         sizes = zip(self.shards, self._sizes, strict=True)
         if wanted := {shard.local_path: size for shard, size in sizes if not shard.is_local}:
             reserve_mirrors(wanted, budget)
-            self._mirrored = True
+            self.is_mirrored = True
 
     def fetcher(self) -> Fetcher:
-        return Fetcher(self.native, self.shards, self._mirrored)
+        return Fetcher(self.native, self.shards, self.is_mirrored)
 
     def fetched(self, records: Numbers) -> Fetched | None:
         """None where the native core can read them itself."""

@@ -77,15 +77,3 @@ def usable_labels(dataset: Dataset, class_count: int | None = None) -> Numbers:
                 "Check --label-offset, or from Python use data.subset(data.labels >= 0).",
             )
     return labels
-
-
-def sample_pictures(dataset: Dataset, count: int = 16) -> list[npt.NDArray[Any]]:
-    pictures, failure = [], None
-    for position in range(0, len(dataset), len(dataset) // count + 1):
-        try:
-            pictures.append(dataset[position][0])
-        except TonearmError as error:
-            failure = failure or error
-    if failure and not pictures:
-        raise failure
-    return pictures

@@ -53,7 +53,7 @@ class Board:
 
     def pictures(self, step: int, data: Dataset, recipe: list[Op], seed: int, epoch: int) -> None:
         """A few records as they are stored, and as this epoch's draws leave them."""
-        few = data.subset(range(0, len(data), len(data) // _PICTURES + 1))
+        few = data._some(_PICTURES)
         loader = Loader(
             few,
             _PICTURES,

@@ -9,7 +9,7 @@ from tonearm import ops
 from tonearm._dataset.dataset import Dataset
 from tonearm._errors import listing, warn
 from tonearm._recipes.op import Op
-from tonearm._training.data import Data, DataOptions, open_split, sample_pictures
+from tonearm._training.data import Data, DataOptions, open_split
 from tonearm._training.scorer import Scorer
 
 
@@ -21,7 +21,7 @@ def arguments_of(data: Dataset) -> dict[str, Any]:
 
 
 def has_float_pixels(data: Dataset) -> bool:
-    return bool(sample_pictures(data, 1)[0].dtype != np.uint8)
+    return bool(data._some_pictures(4)[0].dtype != np.uint8)
 
 
 def open_for(

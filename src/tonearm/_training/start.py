@@ -17,7 +17,7 @@ from tonearm._recipes.text import to_ops, to_text
 from tonearm._recipes.twin import deterministic_twin
 from tonearm._records.features import Numbers
 from tonearm._training import models
-from tonearm._training.data import name_of, sample_pictures, usable_labels
+from tonearm._training.data import name_of, usable_labels
 from tonearm._training.monitor import say_table
 from tonearm._training.preprocessing import training_recipe
 from tonearm._training.reading import arguments_of, has_float_pixels
@@ -132,7 +132,7 @@ def _new_run(
         raise UsageError("--weights and --no-pretrained contradict each other.")
     recipe = request.recipe
     if recipe is None:
-        recipe = training_recipe(given["model"], config, sample_pictures(data), request.size)
+        recipe = training_recipe(given["model"], config, data._some_pictures(), request.size)
     given["recipe"] = to_text(recipe)
     if "eval_recipe" not in given:
         given["eval_recipe"] = to_text(deterministic_twin(recipe))
@@ -151,7 +151,7 @@ def _new_run(
 
 def _input_shape(data: Dataset, recipe: list[Op] | str) -> list[int]:
     """A batch from all over the data, so that sizes which differ are found now."""
-    few = data.subset(range(0, len(data), len(data) // 16 + 1))
+    few = data._some(16)
     ((images,),) = Loader(few, len(few), recipe, fields=("image",), framework="torch", world_size=1)
     return list((images.permute(0, 2, 3, 1) if images.ndim == 4 else images).shape[1:])
 

@@ -1,0 +1,105 @@
+"""Timing a user's records, naming the bottleneck, and suggesting what would remove it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from tonearm._cpus import usable_cpus
+from tonearm._dataset.dataset import Dataset
+from tonearm._dataset.formats import format_of
+from tonearm._loading.loader import Loader
+from tonearm._loading.timing import Timing, time_parts
+
+_SMALL_SIDE = 64
+# What a random crop can make use of, as a multiple of the side that it is resized to.
+_USEFUL_SIDE = 1.5
+_MOST_BYTES_WORTH_CACHING = 16e9
+
+
+@dataclass(frozen=True)
+class Benchmark(Timing):
+    # Of the threads' time: "read", "decode", "transform" and "idle".
+    shares: dict[str, float]
+    bottleneck: str
+    remedies: list[str]
+
+    def __str__(self) -> str:
+        shares = ", ".join(f"{part} {share:.0%}" for part, share in self.shares.items())
+        rows = [
+            ("recipe", self.recipe or "none"),
+            ("batches", f"{' × '.join(map(str, self.batch_shape))}, {self.batch_dtype}"),
+            ("threads", self.threads),
+            ("first batch", f"{self.first_batch_seconds * 1000:,.0f} ms"),
+            (
+                "measured",
+                f"{self.images:,} images in {self.seconds:.1f} s, from {self.records:,} records",
+            ),
+            ("time", shares),
+            ("bottleneck", self.bottleneck),
+            *(("try" * (number == 0), text) for number, text in enumerate(self.remedies)),
+        ]
+        lines = (f"  {heading:<13}{text}" for heading, text in rows)
+        return "\n".join([f"{self.images_per_second:,.0f} images a second", *lines])
+
+
+def bench(
+    dataset: Dataset, recipe: str | None, batch_size: int, seconds: float, **options: Any
+) -> Benchmark:
+    """`options` are the loader's."""
+    pictures = dataset._some_pictures()
+    chosen = _usual_recipe(pictures) if recipe is None else recipe
+    options.setdefault("shuffle", True if dataset._records.table.is_local else "blocks")
+    loader = Loader(dataset, batch_size, chosen, world_size=1, **options)
+    timing, shares = time_parts(loader, seconds)
+    bottleneck = max(shares, key=shares.__getitem__)
+    remedies = list(_remedies(bottleneck, loader, pictures))
+    return Benchmark(**vars(timing), shares=shares, bottleneck=bottleneck, remedies=remedies)
+
+
+def _usual_recipe(pictures: list[npt.NDArray[Any]]) -> str:
+    sizes = {picture.shape[:2] for picture in pictures}
+    if len(sizes) == 1 and max(size := sizes.pop()) <= _SMALL_SIDE:
+        return f"cifar_train({size})"
+    return "imagenet_train"
+
+
+def _remedies(bottleneck: str, loader: Loader, pictures: list[npt.NDArray[Any]]) -> Iterator[str]:
+    dataset, plan = loader.dataset, loader._plans["image"]
+    table = dataset._records.table
+    if bottleneck == "idle":
+        yield "A larger batch: the threads fill these faster than Python hands them over."
+        return
+    if plan.size:
+        longest = int(np.median([max(picture.shape[:2]) for picture in pictures]))
+        useful = -(-int(max(plan.size) * _USEFUL_SIDE) // 16) * 16
+        if longest > useful * 1.25:
+            yield f"`tonearm pack --max-side {useful}`: a typical picture has a side of {longest:,}."
+        files = table.payloads([0]) if longest > 3 * useful and not plan.decode.reduce else ()
+        if bottleneck == "decode" and any(_is_jpeg(dataset, payload) for payload in files):
+            yield "decode(reduce=True) at the start of the recipe, which changes pixels slightly."
+    decoded = np.mean([picture.nbytes for picture in pictures]) * len(dataset)
+    if (
+        bottleneck != "transform"
+        and loader._cache_bytes is None
+        and decoded < _MOST_BYTES_WORTH_CACHING
+    ):
+        yield f'cache="memory": the decoded pictures take about {max(decoded / 1e6, 1):,.0f} MB.'
+    if bottleneck == "read":
+        if loader._shuffle is True:
+            yield 'shuffle="blocks", if the records are not in memory: long reads replace seeks.'
+        if not table.is_local and not table.is_mirrored:
+            yield 'cache="disk", so that only the first epoch is fetched.'
+    if bottleneck == "transform" and plan.makes_floats and plan.cast is None:
+        yield "cast('float16') at the end of the recipe, or normalising on the GPU, to write less."
+    if loader._threads < usable_cpus():
+        yield f"More threads: this uses {loader._threads} of {usable_cpus()} CPUs."
+    elif bottleneck != "read":
+        yield "More CPUs: the speed grows with them."
+
+
+def _is_jpeg(dataset: Dataset, payload: bytes | None) -> bool:
+    example = dataset._records.table.example(0, payload=payload) if payload else {}
+    return bool(example) and format_of(dataset._pixels.file_in(example) or b"") == "JPEG"
