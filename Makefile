@@ -1,57 +1,116 @@
 # Each target sets up what it needs: system packages, a virtual environment, and the build.
 PYTHON ?= python3
 WERROR ?= OFF
+FUZZ_SECONDS ?= 600
 
-BIN := .venv/bin
+BIN := $(CURDIR)/.venv/bin
+export PATH := $(BIN):$(PATH)
 PIP := $(BIN)/python -m pip
-EDITABLE := PATH="$(CURDIR)/$(BIN):$$PATH" $(PIP) install --quiet --no-build-isolation \
-    -Cbuild-dir=build -Ccmake.define.TONEARM_WERROR=$(WERROR) --editable
+PYTEST := $(BIN)/python -m pytest -q
 NATIVE := $(wildcard native/*/*.?pp)
+ALL_CPP := $(NATIVE) $(wildcard tests/native/*.cpp tests/native/fuzz/*.?pp benchmarks/*.cpp)
+FUZZ_TARGETS := framing example tensor png jpeg
+SANITIZE := -O1 -g1 -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS
 
-.PHONY: demo test test-tensorflow test-dali test-slim test-gpu lint format bench clean
+.PHONY: demo test test-python test-native test-tensorflow test-dali test-slim test-gpu \
+    test-aarch64 test-address test-thread test-lowest test-install fuzz wheel lint format bench clean
 .PRECIOUS: .venv/group-% .venvs/%/ready
 
 demo: .venv/built
 	$(BIN)/tonearm demo
 
-test: .venv/built .venv/group-test .venvs/tensorflow/ready
-	$(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist loadgroup
+test: test-native test-python
+
+test-python: .venv/built .venv/group-test .venvs/tensorflow/ready
+	$(PYTEST) -n auto --maxprocesses 8 --dist loadgroup
 
 # Only the comparisons with one other program. `make test` skips DALI's and Slim's until then.
 test-tensorflow test-dali test-slim: test-%: .venv/built .venv/group-test .venvs/%/ready
-	$(BIN)/python -m pytest -q tests/oracles -k '$(subst tensorflow,tensorflow or tf_data,$*)'
+	$(PYTEST) tests/oracles -k '$(subst tensorflow,tensorflow or tf_data,$*)'
 
 # Checks CUDA batches against the CPU's, trains on the GPU, and times it beside PyTorch's loader.
 test-gpu: .venv/built .venv/group-test
 	$(BIN)/python -c "import torch; assert torch.cuda.is_available(), 'there is no CUDA device'"
-	$(BIN)/python -m pytest -q tests/loading/test_device.py
+	$(PYTEST) tests/loading/test_device.py
 	$(BIN)/tonearm demo
 	$(BIN)/python benchmarks/gpu.py $(RECORDS)
+
+# Builds tests/native in build/$(1), with CMake's options $(2).
+native_tests = cmake -S tests/native -B build/$(1) -G Ninja --log-level=WARNING \
+    -DTONEARM_WERROR=$(WERROR) $(2) && cmake --build build/$(1) -- --quiet
+
+# The kernels and the parsers, under ASan and UBSan.
+test-native: build/seeds
+	$(call native_tests,sanitized,-DCMAKE_CXX_FLAGS='$(SANITIZE)')
+	build/sanitized/kernels
+	for target in $(FUZZ_TARGETS); do \
+	    build/sanitized/$$target build/seeds/$$target $$(ls -d tests/native/found/$$target 2>/dev/null) \
+	    || exit; done
+
+test-aarch64: .venv/group-build
+	scripts/system-packages.sh --apt g++-aarch64-linux-gnu qemu-user
+	$(call native_tests,aarch64,-DCMAKE_SYSTEM_NAME=Linux -DCMAKE_BUILD_TYPE=Release \
+	    -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ -DCMAKE_EXE_LINKER_FLAGS=-static)
+	qemu-aarch64 build/aarch64/kernels
+
+# The Python tests of reading and loading, under ASan and UBSan or under TSan.
+test-address test-thread: test-%: .venv/built .venv/group-test
+	scripts/sanitized-tests.sh $*
+
+# `make -j2 fuzz` runs two at a time. What a target finds is saved in tests/native/found.
+fuzz: $(FUZZ_TARGETS:%=fuzz-%)
+fuzz-%: fuzzers
+	mkdir -p build/corpus/$* tests/native/found/$*
+	build/fuzz/$* build/corpus/$* build/seeds/$* -max_total_time=$(FUZZ_SECONDS) -timeout=5 \
+	    -max_len=20000 -verbosity=0 -print_final_stats=1 -artifact_prefix=tests/native/found/$*/
+fuzzers: build/seeds
+	scripts/system-packages.sh --apt clang libclang-rt-dev
+	$(call native_tests,fuzz,-DCMAKE_CXX_COMPILER=clang++ -DTONEARM_LIBFUZZER=ON \
+	    -DCMAKE_CXX_FLAGS='$(SANITIZE) -fsanitize=fuzzer-no-link')
+
+build/seeds: tests/native/fuzz/seeds.py .venv/built
+	$(BIN)/python $< $@
+	@touch $@
+
+# An sdist, and from it a wheel that carries its codecs. Linux only.
+wheel: .venv/group-release
+	rm -rf dist
+	$(BIN)/python -m build --outdir dist/plain
+	$(BIN)/auditwheel repair --wheel-dir dist dist/plain/*.whl
+	mv dist/plain/*.tar.gz dist
+	rm -r dist/plain
+
+test-install: wheel
+	scripts/check-install.sh $(PYTHON) $(CURDIR)/dist/*.whl
+	scripts/check-install.sh $(PYTHON) $(CURDIR)/dist/*.tar.gz
+	scripts/check-install.sh $(PYTHON) git+file://$(CURDIR)
+
+# With the oldest release of each dependency that pyproject.toml allows.
+test-lowest: .venv/group-release
+	uv venv --quiet --clear --python $(PYTHON) .venvs/lowest
+	uv pip install --quiet --python .venvs/lowest --resolution lowest-direct '.[train,onnx,ray,s3,http]'
+	uv pip install --quiet --python .venvs/lowest --group test-basic
+	.venvs/lowest/bin/python -m pytest -q -n auto --maxprocesses 8 --dist loadgroup
 
 lint: .venv/built .venv/group-lint
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
 	$(BIN)/mypy
-	@$(BIN)/clang-format --dry-run --Werror $(NATIVE) benchmarks/*.cpp
+	$(BIN)/lint-imports
+	@$(BIN)/clang-format --dry-run --Werror $(ALL_CPP)
 
-format: .venv/group-lint
+format: .venv/built .venv/group-lint
 	$(BIN)/ruff format
 	$(BIN)/ruff check --fix
-	@$(BIN)/clang-format -i $(NATIVE)
+	@$(BIN)/clang-format -i $(ALL_CPP)
+	$(BIN)/python scripts/reference.py > docs/reference.md
 
 bench: .venv/built .venv/group-peer .venvs/tensorflow/ready .venvs/dali/ready
-	$(BIN)/python benchmarks/loading.py
-	$(BIN)/python benchmarks/floor.py
-	$(BIN)/python benchmarks/cold.py
-	$(BIN)/python benchmarks/memory.py
-	$(BIN)/python benchmarks/remote.py
-	$(BIN)/python benchmarks/ordering.py
-	$(BIN)/python benchmarks/packing.py
-	$(BIN)/python benchmarks/auditing.py
-	$(BIN)/python benchmarks/accuracy.py
+	for script in loading floor cold remote ordering memory packing auditing accuracy; do \
+	    $(BIN)/python benchmarks/$$script.py || exit; done
 
 clean:
-	rm -rf .venv .venvs build benchmarks/data
+	rm -rf .venv .venvs build dist benchmarks/data
 
 .venv/ready:
 	scripts/system-packages.sh $(PYTHON)
@@ -65,11 +124,12 @@ clean:
 
 .venv/built: .venv/group-build CMakeLists.txt $(wildcard cmake/*) $(NATIVE)
 	@echo "Building tonearm and installing PyTorch. The first time, this takes a few minutes."
-	$(EDITABLE) '.[train,onnx]'
+	$(PIP) install --quiet --no-build-isolation -Cbuild-dir=build/module \
+	    -Ccmake.define.TONEARM_WERROR=$(WERROR) --editable '.[train,onnx]'
 	@touch $@
 
 # Oracles and peers have environments of their own, so that tonearm's never holds TensorFlow.
 .venvs/%/ready: | .venv/ready
-	$(PYTHON) -m venv .venvs/$*
+	$(BIN)/python -m venv .venvs/$*
 	$(PIP) --python .venvs/$*/bin/python install --quiet --no-compile --group $*
 	@touch $@

@@ -57,8 +57,8 @@ def one_round(name: str, seconds: float) -> list[float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", default=list(WORKLOADS), metavar="WORKLOAD")
-    parser.add_argument("--seconds", type=float, default=5)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--seconds", type=float, default=2)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--alone", action="store_true", help="run tonearm once, with no peers")
     arguments = parser.parse_args()
     prepare_records()
@@ -76,9 +76,7 @@ def main() -> None:
         ratios = [ours / max(theirs) for ours, *theirs in rounds]
         rates = " | ".join(f"{rate:,.0f}" if rate else "" for rate in medians)
         spread = f"{min(ratios):.1f}–{max(ratios):.1f}×"
-        print(
-            f"| `{name}` | {rates} | {medians[0] / max(medians[1:]):.1f}× | {spread} |", flush=True
-        )
+        print(f"| `{name}` | {rates} | {statistics.median(ratios):.1f}× | {spread} |", flush=True)
 
 
 if __name__ == "__main__":

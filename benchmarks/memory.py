@@ -1,5 +1,6 @@
 """Peak memory, its growth with the number of records, and start-up time. Linux only."""
 
+import io
 import itertools
 import json
 import os
@@ -7,8 +8,10 @@ import statistics
 import sys
 import tempfile
 import time
+from collections import deque
 from pathlib import Path
 
+from PIL import Image
 from workloads import DATA, describe_machine, last_line, prepare_records
 
 import tonearm
@@ -16,9 +19,9 @@ import tonearm
 BATCHES = 40
 
 
-def peak_bytes() -> int:
+def status_bytes(name: str) -> int:
     lines = Path("/proc/self/status").read_text().splitlines()
-    return 1024 * next(int(line.split()[1]) for line in lines if line.startswith("VmHWM"))
+    return 1024 * next(int(line.split()[1]) for line in lines if line.startswith(name))
 
 
 def measure(folder: str, recipe: str, pause: float) -> None:
@@ -30,7 +33,7 @@ def measure(folder: str, recipe: str, pause: float) -> None:
         first_batch = first_batch or time.perf_counter() - began
         # A slow consumer lets the read-ahead fill, which is when memory peaks.
         time.sleep(pause)
-    print(json.dumps([len(data), peak_bytes(), first_batch]))
+    print(json.dumps([len(data), status_bytes("VmHWM"), first_batch]))
 
 
 def report(file: str, recipe: str, copies: int, pause: float) -> None:
@@ -53,8 +56,46 @@ def report(file: str, recipe: str, copies: int, pause: float) -> None:
                 f"| `{recipe}` | {cold[0]:,} | {results[-1][1] / 1e6:.1f} MB | "
                 f"{cold[2]:.2f} s | {warm[2]:.2f} s |"
             )
+    del os.environ["TONEARM_CACHE_DIR"]
     (few, small), (many, large) = results
     print(f"| | each further record | {(large - small) / (many - few):.0f} bytes | | |")
+
+
+def one_huge_photo(scratch: Path) -> None:
+    """The same small photos, with and without one of 100 megapixels."""
+    files = tonearm.Dataset(DATA / "imagenet.tfrecord").column("image/encoded")
+    Image.open(io.BytesIO(files[0])).resize((12_000, 8_400)).save(huge := io.BytesIO(), "JPEG")
+    for name, extra in (("250 photos", []), ("and one of 100 megapixels", [huge.getvalue()])):
+        with tonearm.Writer(scratch / "photos") as writer:
+            for file in [*files[:100], *extra, *files[100:]]:
+                writer.write({"image/encoded": file})
+        peak, after, seconds = json.loads(
+            last_line(sys.executable, __file__, "epoch", scratch / "photos")
+        )
+        print(
+            f"{name}: {seconds:.2f} s an epoch, peak {peak / 1e6:.0f} MB, then {after / 1e6:.0f} MB"
+        )
+
+
+def one_epoch(path: str) -> None:
+    loader = tonearm.Loader(tonearm.Dataset(path), 64, "imagenet_eval")
+    began = time.perf_counter()
+    deque(loader, 0)
+    print(json.dumps([status_bytes("VmHWM"), status_bytes("VmRSS"), time.perf_counter() - began]))
+
+
+def many_epochs() -> None:
+    data = tonearm.Dataset(DATA / "imagenet.tfrecord").subset(range(24))
+    for shuffle in (True, "blocks"):
+        loader, sizes = tonearm.Loader(data, 4, "imagenet_train", shuffle=shuffle), []
+        for repeats, batches in ((20, None), (200, None), (1000, 1)):
+            for _ in range(repeats):
+                deque(itertools.islice(loader, batches), 0)
+            sizes.append(f"{status_bytes('VmRSS') / 1e6:.0f} MB")
+        print(
+            f"shuffle={shuffle!r}, after 20 epochs, 200 more, and 1,000 abandoned:",
+            ", ".join(sizes),
+        )
 
 
 def main() -> None:
@@ -63,14 +104,19 @@ def main() -> None:
     print("| Recipe | Records | Peak memory | First batch, no index | First batch, index cached |")
     print("|---" * 5 + "|")
     report("imagenet.tfrecord", "imagenet_train", copies=512, pause=0.1)
-    report("cifar-raw.tfrecord", "cifar_raw_train", copies=4, pause=0.01)
+    report("cifar-raw.tfrecord", "cifar_raw_train", copies=20, pause=0.01)
     code = "import time; t = time.perf_counter(); import tonearm; print(time.perf_counter() - t)"
     seconds = statistics.median(float(last_line(sys.executable, "-c", code)) for _ in range(9))
-    print(f"\n`import tonearm` takes {seconds:.2f} s, NumPy included.")
+    print(f"\n`import tonearm` takes {seconds:.2f} s, NumPy included.\n")
+    many_epochs()
+    with tempfile.TemporaryDirectory() as scratch:
+        one_huge_photo(Path(scratch))
 
 
 if __name__ == "__main__":
-    if len(sys.argv) > 1:
+    if sys.argv[1:2] == ["epoch"]:
+        one_epoch(sys.argv[2])
+    elif len(sys.argv) > 1:
         measure(sys.argv[1], sys.argv[2], float(sys.argv[3]))
     else:
         main()

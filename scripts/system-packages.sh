@@ -1,6 +1,26 @@
 #!/bin/sh
 # Installs the compiler, codec headers and Python parts that the build needs, if any is missing.
+# With --apt, installs the Debian packages that follow instead.
 set -eu
+
+as_root() {
+    if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
+}
+
+has() { command -v "$1" >/dev/null; }
+
+apt_install() {
+    as_root apt-get update -q
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get install -q -y "$@"
+}
+
+if [ "${1:-}" = --apt ]; then
+    shift
+    has apt-get || echo "This needs what Debian calls: $*" >&2
+    if has apt-get && ! dpkg -s "$@" >/dev/null 2>&1; then apt_install "$@"; fi
+    exit 0
+fi
+
 python=${1:-python3}
 
 if ! "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))'; then
@@ -18,23 +38,16 @@ has_python_parts() {
         2>/dev/null
 }
 
-as_root() {
-    if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
-}
-
-has() { command -v "$1" >/dev/null; }
-
 if has_headers && has_python_parts; then
     exit 0
 elif has apt-get; then
     packages="g++ libjpeg-dev libpng-dev zlib1g-dev libdeflate-dev"
     has_python_parts || packages="$packages python3-dev python3-venv"
-    as_root apt-get update -q
     # shellcheck disable=SC2086
-    as_root env DEBIAN_FRONTEND=noninteractive apt-get install -q -y $packages
+    apt_install $packages
 elif has dnf; then
     as_root dnf install -y gcc-c++ libjpeg-turbo-devel libpng-devel zlib-devel libdeflate-devel \
-        python3-devel
+        python3-devel libasan libubsan
 elif has brew; then
     brew install jpeg-turbo libpng libdeflate
 else

@@ -92,8 +92,7 @@ inline Size checked_size(int64_t height, int64_t width) {
   if (height <= 0 || width <= 0)
     throw BadRecord("the image's size is given as " + describe(height, width));
   if (height > limits::image_pixels / width)
-    throw BadRecord("the image is " + describe(height, width) + ", over the limit of " +
-                    std::to_string(limits::image_pixels) + " pixels");
+    throw BadRecord("the image is " + describe(height, width) + ", " + limits::over_image_pixels());
   return {int(height), int(width)};
 }
 

@@ -11,8 +11,12 @@ NB_MODULE(_native, module) {
   nb::exception<BadRecord>(module, "BadRecord");
   nb::exception<Refusal>(module, "Refusal");
 
-  module.attr("MAX_RECORD_BYTES") = limits::record_bytes;
-  module.attr("MAX_IMAGE_PIXELS") = limits::image_pixels;
+  module.def("set_limits", [](uint64_t record, int64_t pixels, int64_t scans, uint64_t batch) {
+    limits::record_bytes = record;
+    limits::image_pixels = pixels;
+    limits::jpeg_scans = scans;
+    limits::batch_bytes = batch;
+  });
   module.def("allow_vector_code", cpu::allow_vector_code);
   module.def("describe_build", [] {
     return jpeg_library() + ", " + png_library() + ", " + inflate_library() + "; " +

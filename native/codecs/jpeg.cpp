@@ -14,6 +14,17 @@ bool has_end_marker(Bytes encoded) {
   return as_text(encoded).ends_with("\xFF\xD9");
 }
 
+// Counted beforehand, since decoding as far as the limit would take seconds on a large picture.
+int64_t scans_from_here(Bytes rest) {
+  int64_t scans = 1;
+  const std::string_view text = as_text(rest);
+  for (size_t at = text.find('\xFF');
+       at != text.npos && at + 1 < text.size() && rest[at + 1] != JPEG_EOI;
+       at = text.find('\xFF', at + 1))
+    scans += rest[at + 1] == 0xDA;
+  return scans;
+}
+
 Jpeg &owner(j_common_ptr handle) { return *static_cast<Jpeg *>(handle->client_data); }
 
 } // namespace
@@ -22,8 +33,12 @@ std::string jpeg_library() { return "libjpeg-turbo " QUOTED_VALUE(LIBJPEG_TURBO_
 
 // libjpeg reports errors by longjmp, so `call` must own nothing that has a destructor.
 template <typename Call> void Jpeg::guarded(Call call) {
-  if (setjmp(escape_))
+  if (setjmp(escape_)) {
+    // That is no fault of the record's, and must not get it skipped.
+    if (errors_.msg_code == JERR_OUT_OF_MEMORY)
+      throw std::bad_alloc();
     throw BadRecord(std::string("the JPEG cannot be decoded (") + problem_ + ")");
+  }
   call();
 }
 
@@ -41,9 +56,9 @@ void Jpeg::on_message(j_common_ptr handle, int level) {
 
 void Jpeg::on_progress(j_common_ptr handle) {
   Jpeg &self = owner(handle);
-  if (self.handle_.input_scan_number > limits::progressive_scans) {
-    std::snprintf(self.problem_, sizeof self.problem_, "it has over the limit of %d scans",
-                  limits::progressive_scans);
+  if (self.handle_.input_scan_number > limits::jpeg_scans) {
+    std::snprintf(self.problem_, sizeof self.problem_, "it is %s",
+                  limits::over_jpeg_scans().c_str());
     std::longjmp(self.escape_, 1);
   }
 }
@@ -73,6 +88,9 @@ void Jpeg::read_header() {
     jpeg_read_header(&handle_, TRUE);
   });
   size_ = checked_size(handle_.image_height, handle_.image_width);
+  const Bytes rest(handle_.src->next_input_byte, handle_.src->bytes_in_buffer);
+  if (jpeg_has_multiple_scans(&handle_) && scans_from_here(rest) > limits::jpeg_scans)
+    throw BadRecord("the JPEG is " + limits::over_jpeg_scans());
 }
 
 Bytes Jpeg::exif() const {

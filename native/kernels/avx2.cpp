@@ -98,25 +98,27 @@ AVX2 void filter_down(std::span<const uint8_t *const> rows, const int16_t *weigh
   }
 }
 
-AVX2 __m256 two_pixels(const uint8_t *row, int first, int second) {
-  const __m128i both =
-      _mm_unpacklo_epi32(load_pixel(row + 3 * first), load_pixel(row + 3 * second));
-  return _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(both));
-}
+AVX2 __m256i repeat_eight(const uint8_t *at) { return _mm256_set1_epi64x(load<int64_t>(at)); }
 
+// One output pixel in each lane. A single load holds both of its inputs.
 AVX2 void lerp_across(const uint8_t *row, int channels, std::span<const Lerp> lerps, float *out) {
   if (channels != 3)
     return portable_kernels.lerp_across(row, channels, lerps, out);
-  for (; lerps.size() >= 2; lerps = lerps.subspan(2), out += 6) {
-    const Lerp a = lerps[0], b = lerps[1];
-    const __m256 near = two_pixels(row, a.near, b.near), far = two_pixels(row, a.far, b.far);
+  const __m256i first = in_both_lanes(_mm_setr_epi32(~0xFF | 0, ~0xFF | 1, ~0xFF | 2, -1));
+  const __m256i second = in_both_lanes(_mm_setr_epi32(~0xFF | 3, ~0xFF | 4, ~0xFF | 5, -1));
+  const Lerp *pair = lerps.data();
+  for (size_t left = lerps.size() / 2; left > 0; --left, pair += 2, out += 6) {
+    const __m256i pixels = _mm256_blend_epi32(repeat_eight(row + 3 * size_t(pair[0].near)),
+                                              repeat_eight(row + 3 * size_t(pair[1].near)), 0xF0);
+    const __m256 near = _mm256_cvtepi32_ps(_mm256_shuffle_epi8(pixels, first));
+    const __m256 far = _mm256_cvtepi32_ps(_mm256_shuffle_epi8(pixels, second));
     const __m256 fractions =
-        _mm256_blend_ps(_mm256_set1_ps(a.fraction), _mm256_set1_ps(b.fraction), 0xF0);
+        _mm256_blend_ps(_mm256_set1_ps(pair[0].fraction), _mm256_set1_ps(pair[1].fraction), 0xF0);
     const __m256 blended = _mm256_add_ps(near, _mm256_mul_ps(_mm256_sub_ps(far, near), fractions));
     _mm_storeu_ps(out, _mm256_castps256_ps128(blended));
     _mm_storeu_ps(out + 3, _mm256_extractf128_ps(blended, 1));
   }
-  portable_kernels.lerp_across(row, channels, lerps, out);
+  portable_kernels.lerp_across(row, channels, lerps.last(lerps.size() % 2), out);
 }
 
 AVX2 void mirror_bytes(const uint8_t *row, int width, int channels, uint8_t *out) {
@@ -157,8 +159,6 @@ AVX2 void affine(std::span<const T> values, const AffinePattern &pattern, float 
   for (size_t k = 0; i < values.size(); ++i, ++k)
     out[i] = (float(values[i]) - pattern.centre[k]) * pattern.scale[k] + pattern.shift[k];
 }
-
-AVX2 __m256i repeat_eight(const uint8_t *at) { return _mm256_set1_epi64x(load<int64_t>(at)); }
 
 // Bytes that lie 24 apart belong to one channel, so a multiply-add can square two at once.
 AVX2 void sum_bytes(Bytes values, int channels, ChannelSums &sums) {

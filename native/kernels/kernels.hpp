@@ -17,7 +17,8 @@ struct FixedTaps {
   std::vector<int16_t> weights;
 };
 
-// Output i lies `fraction` of the way from input `near` to input `far`.
+// Output i lies `fraction` of the way from input `near` to input `far`, which is the next.
+// Where they are the same input, the fraction is zero.
 struct Lerp {
   int near, far;
   float fraction;

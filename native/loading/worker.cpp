@@ -3,6 +3,15 @@
 #include "base/random.hpp"
 
 namespace tonearm {
+namespace {
+
+void require_within_limit(Shape shape, size_t count) {
+  if (shape.bytes() * count > limits::batch_bytes)
+    throw Refusal("a batch of " + std::to_string(count) + " images of " + describe(shape.size) +
+                  " is " + limits::over_batch_bytes());
+}
+
+} // namespace
 
 Worker::Worker(const Job &job, OpenFiles *files, Host &host)
     : job_(job), reader_(job.table, files),
@@ -61,6 +70,8 @@ void Worker::render(Batch &batch, size_t slot) {
   for (size_t view = 0; view < renderers_.size(); ++view) {
     const uint64_t key = extend_hash(batch.slots[slot].sample_key, job_.views[view].number);
     const Renderer::Need need = renderers_[view].prepare(picture_, key);
+    if (job_.views[view].plan.runs.size() == 1)
+      require_within_limit({need.size, job_.views[view].plan.decode.channels}, batch.slots.size());
     if (need.reduction == 1)
       shared = shared ? shared->joined(need.window) : need.window;
   }
@@ -72,13 +83,14 @@ void Worker::render(Batch &batch, size_t slot) {
   const auto write = [&](Canvas &canvas, const View &view, Stack &stack, std::optional<Depth> as) {
     Shape shape = canvas.shape();
     shape.depth = as.value_or(shape.depth);
+    require_within_limit(shape, batch.slots.size());
     if (uint8_t *out = stack.place(slot, shape, *view.pool))
       canvas.write(out, shape.depth, view.planar);
     lap(&Timers::transforming);
   };
   for (size_t number = 0; number < renderers_.size(); ++number) {
-    const auto [window, reduction] = renderers_[number].need();
-    const Image pixels = picture_.read(window, reduction);
+    const Renderer::Need need = renderers_[number].need();
+    const Image pixels = picture_.read(need.window, need.reduction);
     lap(&Timers::decoding);
     const View &view = job_.views[number];
     write(renderers_[number].render(pixels), view, batch.stacks[number], view.plan.cast);

@@ -55,6 +55,7 @@ Renderer::Need Renderer::prepare(const Picture &picture, uint64_t sample_key) {
   draw(0, size);
   need_.reduction = picture.may_reduce() ? reduce_source(steps_, size) : 1;
   need_.window = find_route(steps_, size, plan_.fused, stages_);
+  need_.size = stages_.empty() ? size : stages_.back().wanted.size();
   return need_;
 }
 

@@ -27,6 +27,8 @@ public:
   struct Need {
     Rect window;
     int reduction = 1;
+    // Of the result, or of what the first user function is given.
+    Size size;
   };
 
   // Draws the sample's steps, from the picture's size alone.

@@ -183,7 +183,7 @@ void Resizer::interpolate(const Image &source, Axis down, Axis across, const Ima
   lerps_.resize(across.count);
   for (int x = 0; x < across.count; ++x) {
     const Lerp lerp = lerp_at(across, across.begin + x);
-    lerps_[x] = {lerp.near - left, lerp.far - left, lerp.fraction};
+    lerps_[x] = {lerp.near - left, lerp.far - left, lerp.near == lerp.far ? 0 : lerp.fraction};
   }
 
   // Neighbouring rows differ in parity, so two slots hold any pair and keep it for the next one.
@@ -203,6 +203,12 @@ void Resizer::interpolate(const Image &source, Axis down, Axis across, const Ima
 
   for (int y = 0; y < down.count; ++y) {
     const Lerp lerp = lerp_at(down, down.begin + y);
+    // Rows that lie far apart are more than the CPU will foresee.
+    const Lerp next = lerp_at(down, down.begin + std::min(y + 1, down.count - 1));
+    for (size_t at = 0; at < source.row_bytes(); at += 64) {
+      __builtin_prefetch(source.row(next.near - top) + at);
+      __builtin_prefetch(source.row(next.far - top) + at);
+    }
     const float *near = narrowed(lerp.near - top), *far = narrowed(lerp.far - top);
     float *out = result.row<float>(y);
     for (size_t i = 0; i < values; ++i)

@@ -58,8 +58,8 @@ Rect find_route(std::span<const Step> steps, Size source, bool narrow, std::vect
   Rect wanted = Rect::whole(size);
   for (auto stage = stages.rbegin(); stage != stages.rend(); ++stage) {
     if (int64_t(wanted.height) * wanted.width > limits::image_pixels)
-      throw Refusal("the recipe makes a " + describe(wanted.size()) + " image, over the limit of " +
-                    std::to_string(limits::image_pixels) + " pixels");
+      throw Refusal("the recipe makes a " + describe(wanted.size()) + " image, " +
+                    limits::over_image_pixels());
     stage->wanted = wanted;
     stage->from = source_of(stage->step, stage->input, wanted);
     wanted = narrow ? stage->from : Rect::whole(stage->input);

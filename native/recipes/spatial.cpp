@@ -24,11 +24,15 @@ Floats widened(const float *pixel) {
   return load<Floats>(reinterpret_cast<const uint8_t *>(pixel));
 }
 Floats widened(const uint8_t *pixel) {
+#if __has_builtin(__builtin_shufflevector)
   const Levels bytes = Levels(Words{load<int32_t>(pixel)});
   const Shorts shorts = Shorts(__builtin_shufflevector(bytes, Levels{}, 0, 16, 1, 17, 2, 18, 3, 19,
                                                        4, 20, 5, 21, 6, 22, 7, 23));
   return __builtin_convertvector(
       Words(__builtin_shufflevector(shorts, Shorts{}, 0, 8, 1, 9, 2, 10, 3, 11)), Floats);
+#else
+  return Floats{float(pixel[0]), float(pixel[1]), float(pixel[2]), float(pixel[3])};
+#endif
 }
 void store(Floats values, float *pixel) { std::memcpy(pixel, &values, sizeof values); }
 void store(Floats values, uint8_t *pixel) {

@@ -66,7 +66,8 @@ bool Frames::take(Run run, Bytes content) {
     const size_t size = starts_[held + 1] - starts_[held];
     if (!problems_[held] || size == 0)
       continue;
-    const Bytes rest = content.subspan(std::min(run_of(held).start - run.start, content.size()));
+    const Bytes rest =
+        content.subspan(std::min<size_t>(run_of(held).start - run.start, content.size()));
     try {
       table_.checked_payload(table_.locate(records_[held]),
                              rest.first(std::min(size, rest.size())));

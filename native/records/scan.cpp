@@ -49,7 +49,7 @@ private:
                          next_header(at + header_bytes));
     const uint64_t end = at + *length + framing_bytes;
     if (*length > limits::record_bytes)
-      return take_damage(at, "the record is longer than the limit of 2 GiB", end);
+      return take_damage(at, "the record is " + limits::over_record_bytes(), end);
     if (check_payloads_ && !payload_matches(at, *length))
       return take_damage(at, "the checksum does not match", end);
 

@@ -4,6 +4,7 @@
 #include <sys/resource.h>
 
 #include "base/errors.hpp"
+#include "base/limits.hpp"
 #include "records/framing.hpp"
 
 namespace tonearm {
@@ -106,6 +107,8 @@ Bytes RecordReader::read(int64_t record) {
 
 Bytes RecordReader::read_once(Table::Place place) {
   const uint64_t *offsets = &table_.shards()[place.shard].index.offsets[place.position];
+  if (offsets[1] - offsets[0] > limits::record_bytes + framing_bytes)
+    throw BadRecord("the record is " + limits::over_record_bytes());
   return table_.checked_payload(place, read_range(place.shard, offsets[0], offsets[1]));
 }
 

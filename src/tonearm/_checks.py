@@ -38,7 +38,9 @@ def byte_count(name: str, value: object) -> int:
         )
     parts = re.fullmatch(r"\s*([0-9]+(?:\.[0-9]+)?)\s*(?:([kmgt])(i?))?b?\s*", value.lower())
     if parts is None:
-        raise UsageError(f'{name} must be a number of bytes, or such as "20 GB", not {value!r}.')
+        raise UsageError(
+            f'{name} must be a number, or a number of bytes such as "20 GB", not {value!r}.'
+        )
     power = " kmgt".index(parts[2] or " ")
     return int(float(parts[1]) * (1024 if parts[3] else 1000) ** power)
 

@@ -6,7 +6,9 @@ import pytest
 import tonearm
 from support.cli import tonearm_command
 from support.packing import class_folders
-from support.records import damage_record, small_rows, write_records
+from support.pictures import encode, textured
+from support.records import damage_record, picture_row, small_rows, write_records
+from tonearm._audit.bench import _remedies
 
 
 def test_the_demo_does_the_whole_job_and_never_overwrites(tmp_path):
@@ -68,3 +70,19 @@ def test_pack_prints_a_summary_or_json(tmp_path):
     assert "--overwrite" in tonearm_command("pack", src, tmp_path / "out", status=2).stderr
     printed = tonearm_command("pack", src, tmp_path / "out", *flags, "--overwrite", "--json").stdout
     assert sum(json.loads(printed)["splits"].values()) == 12
+
+
+def test_bench_splits_the_time_and_suggests_what_fits_the_records(tmp_path):
+    write_records(tmp_path / "a.tfrecord", [picture_row(encode(textured(900, 1200)))] * 8)
+    flags = ["--recipe=resize(32)", "--seconds=0", "--json"]
+    result = json.loads(tonearm_command("bench", tmp_path, *flags).stdout)
+    assert sum(result["shares"].values()) == pytest.approx(1)
+    assert min(result["shares"][part] for part in ("read", "decode", "transform")) > 0
+    assert result["shares"][result["bottleneck"]] == max(result["shares"].values())
+
+    data = tonearm.Dataset(tmp_path)
+    loader, pictures = tonearm.Loader(data, 8, "resize(32)", shuffle=True), [data[0][0]]
+    advice = {part: " ".join(_remedies(part, loader, pictures)) for part in result["shares"]}
+    assert all(word in advice["decode"] for word in ("--max-side 48", "reduce=True", "26 MB"))
+    assert "blocks" in advice["read"]
+    assert "reduce" not in advice["read"] + advice["transform"]

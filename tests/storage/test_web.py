@@ -157,7 +157,7 @@ def test_an_object_that_changes_under_a_reader_is_an_error(server, tmp_path, on_
     shard = write_records(tmp_path / "a.tfrecord", small_rows(9))
     data = tonearm.Dataset(f"{server.url}/a.tfrecord", on_error=on_error)
     write_records(shard, small_rows(9)[::-1][:count])
-    with pytest.raises(tonearm.TonearmError, match="replaced or deleted"):
+    with pytest.raises(tonearm.TonearmError, match="since it was opened"):
         list(tonearm.Loader(data, 3))
     labels = tonearm.Dataset(f"{server.url}/a.tfrecord").labels.tolist()
     assert labels == list(range(9))[::-1][:count]

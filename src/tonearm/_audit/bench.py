@@ -76,7 +76,7 @@ def _remedies(bottleneck: str, loader: Loader, pictures: list[npt.NDArray[Any]])
         longest = int(np.median([max(picture.shape[:2]) for picture in pictures]))
         useful = -(-int(max(plan.size) * _USEFUL_SIDE) // 16) * 16
         if longest > useful * 1.25:
-            yield f"`tonearm pack --max-side {useful}`: a typical picture has a side of {longest:,}."
+            yield f"`tonearm pack --max-side {useful}`: a typical longer side is {longest:,}."
         files = table.payloads([0]) if longest > 3 * useful and not plan.decode.reduce else ()
         if bottleneck == "decode" and any(_is_jpeg(dataset, payload) for payload in files):
             yield "decode(reduce=True) at the start of the recipe, which changes pixels slightly."

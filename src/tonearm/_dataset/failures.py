@@ -33,7 +33,11 @@ def _problem(table: RecordTable, batch: _native.Batch, slot: int, record: int) -
     try:
         batch.raise_failure(slot)
     except _native.BadRecord as error:
+        table.require_unchanged(record, str(error))
         return str(error)
+    except MemoryError:
+        advice = "Use a smaller batch or size, or fewer threads."
+        raise table.error(record, "there is not enough memory to load it", advice) from None
     except _native.Refusal as error:
         raise table.error(record, str(error), "") from None
     except Exception as error:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from tonearm import _native
+from tonearm._limits import limits
 
 _SIGNATURES = {
     "JPEG": rb"\xff\xd8\xff",
@@ -46,8 +46,8 @@ def _decode_with_pillow(data: bytes, name: str, exif: bool) -> npt.NDArray[Any]:
     from PIL import Image, ImageOps
 
     with Image.open(io.BytesIO(data), formats=[name]) as opened:
-        if opened.width * opened.height > _native.MAX_IMAGE_PIXELS:
-            raise ValueError(f"it is over the limit of {_native.MAX_IMAGE_PIXELS} pixels")
+        if opened.width * opened.height > (most := limits()).image_pixels:
+            raise ValueError(f"it is {most.over('image_pixels', 'pixels')}")
         image = ImageOps.exif_transpose(opened) if exif else opened
         if image.mode.startswith("I;16"):
             # The high byte, as for PNG. Pillow's own conversion would clip.

@@ -10,6 +10,7 @@ import numpy as np
 
 from tonearm import _checks, _native
 from tonearm._errors import UsageError
+from tonearm._limits import limits
 from tonearm._records.features import Example, key_bytes
 
 # In the order of the native core's enums.
@@ -112,7 +113,7 @@ class PixelHints:
 def _checked_shape(shape: Any) -> tuple[int, int, int]:
     if np.ndim(shape) != 1 or len(shape) not in (2, 3):
         raise UsageError(f"shape must be (height, width, channels), not {shape!r}.")
-    most = _native.MAX_IMAGE_PIXELS
+    most = limits().image_pixels
     height, width, channels = (_checks.whole_number("shape", n, 1, most) for n in [*shape, 1][:3])
     if channels not in (1, 3, 4):
         raise UsageError(

@@ -128,6 +128,7 @@ class Loader:
                     "them. Choose one, or shrink the pictures with `tonearm pack --max-side`."
                 )
         self._timed = False
+        self._iterators = 0
         self._skipped: dict[int, None] = {}
         self._batching: Batching | None = None
         self._latest_order: EpochOrder | None = None
@@ -202,15 +203,20 @@ class Loader:
             order = self._epoch_order(epoch)
         self._move_to((epoch, delivered))
         self._next_start = epoch + 1, 0
+        self._iterators += 1
         if len(order) and not batching.step_count(len(order)):
             warn(f"drop_last leaves no batch, since the epoch has only {len(order):,} records.")
 
         with closing(self._batches(order, delivered, len(order))) as batches:
             # No local holds the batch, so its memory is free as soon as the user drops it.
-            yield from itertools.starmap(partial(self._deliver, epoch), batches)
+            yield from itertools.starmap(partial(self._deliver, self._iterators, epoch), batches)
 
-    def _deliver(self, epoch: int, step: Step, values: tuple[Any, ...]) -> tuple[Any, ...]:
-        self._position = (epoch + 1, 0) if step.last else (epoch, step.reached)
+    def _deliver(
+        self, turn: int, epoch: int, step: Step, values: tuple[Any, ...]
+    ) -> tuple[Any, ...]:
+        # An older iterator that is still in use must not drag the state back to its own epoch.
+        if turn == self._iterators:
+            self._position = (epoch + 1, 0) if step.last else (epoch, step.reached)
         return values
 
     def _batches(

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tonearm._dataset.labels import MISSING
+from tonearm._limits import limits
 from tonearm._packing.convert import Converter
 from tonearm._packing.items import Item, Part
 from tonearm._packing.layouts import RecordMaker
@@ -46,6 +47,7 @@ class Framer:
         self, part: Part, tally: Tally, advance: Callable[[int], None] | None = None
     ) -> Generator[bytes, None, None]:
         """One for each item, and empty for one that is left out."""
+        limits()
         tally.counts["unlabelled"] += int((part.labels == MISSING).sum())
         with closing(_make_records(part, self.converter, self.maker, self.threads)) as made:
             for index, (frame, changes, problem) in enumerate(made):

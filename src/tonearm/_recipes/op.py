@@ -6,8 +6,9 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from tonearm import _checks, _native
+from tonearm import _checks
 from tonearm._errors import UsageError
+from tonearm._limits import limits
 
 Size: TypeAlias = int | tuple[int, int]
 Method: TypeAlias = Literal["bilinear", "bicubic", "tf1", "tf2"]
@@ -61,8 +62,8 @@ class Op:
         if is_sequence(value) and len(value) != 2:
             raise UsageError(f"{name} must be one number or two, not {value!r}.")
         first, second = (_checks.whole_number(name, n, 1, LONGEST_SIDE) for n in pair(value))
-        if first * second > _native.MAX_IMAGE_PIXELS:
-            raise UsageError(f"{name} is over the limit of {_native.MAX_IMAGE_PIXELS:,} pixels.")
+        if first * second > (most := limits()).image_pixels:
+            raise UsageError(f"{name} is {most.over('image_pixels', 'pixels')}.")
         return (first, second) if is_sequence(value) else first
 
     def _interval(self, argument: str, least: float, most: float) -> tuple[float, float]:

@@ -7,13 +7,13 @@ from typing import Any, TypeAlias
 
 from tonearm import ops
 from tonearm._errors import UsageError, suggestion
+from tonearm._limits import limits
 from tonearm._recipes.op import Op, text_name
 from tonearm._recipes.presets import PRESETS
 
 Recipe: TypeAlias = str | Op | Sequence["Recipe"] | None
 
-MOST_OPS = 100
-_MOST_CHARACTERS = 10_000
+_CHARACTERS_AN_OP = 100
 _EXAMPLE = "A recipe looks like: random_resized_crop(224) | flip | normalize"
 
 OPS: dict[str, type[Op]] = {
@@ -36,6 +36,7 @@ def signature_of(name: str) -> str:
 def to_ops(recipe: Recipe) -> list[Op]:
     """Expands presets. A `decode` stays only if it is the first, and then comes first."""
     result: list[Op] = []
+    most = limits()
     for op, from_preset in _expand(recipe):
         if not isinstance(op, ops.Decode):
             result.append(op)
@@ -43,8 +44,8 @@ def to_ops(recipe: Recipe) -> list[Op]:
             raise UsageError("decode must be the recipe's first op.")
         elif not result or not isinstance(result[0], ops.Decode):
             result.insert(0, op)
-        if len(result) > MOST_OPS:
-            raise UsageError(f"The recipe has over the limit of {MOST_OPS} ops.")
+        if len(result) > most.recipe_ops:
+            raise UsageError(f"The recipe is {most.over('recipe_ops', 'ops')}.")
     return result
 
 
@@ -66,8 +67,10 @@ def _expand(recipe: Recipe) -> Iterator[tuple[Op, bool]]:
 
 
 def _calls(text: str) -> list[ast.expr]:
-    if len(text) > _MOST_CHARACTERS:
-        raise UsageError(f"The recipe is over the limit of {_MOST_CHARACTERS:,} characters.")
+    if len(text) > (most := max(limits().recipe_ops, 10) * _CHARACTERS_AN_OP):
+        raise UsageError(
+            f"The recipe is over the limit of {most:,} characters (TONEARM_MAX_RECIPE_OPS)."
+        )
     if not text.strip():
         return []
     try:

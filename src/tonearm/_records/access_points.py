@@ -10,7 +10,14 @@ from pathlib import Path
 from typing import BinaryIO
 
 from tonearm import _native
-from tonearm._records.compression import WINDOW_BITS, BrokenStream, Compression, plain_chunks
+from tonearm._records.compression import (
+    COMPRESSED_CHUNK_BYTES,
+    WINDOW_BITS,
+    BrokenStream,
+    Compression,
+    plain_chunks,
+    require_sane_inflation,
+)
 from tonearm._storage.places import AnyPath
 
 SPACING = 2 << 20
@@ -40,6 +47,7 @@ def write_points(
                 break
             piece, taken, at_boundary, ended = finder.inflate(chunk, used)
             used, size, went_on = used + taken, size + len(piece), bool(taken or piece)
+            require_sane_inflation(size, source.tell() - len(chunk) + used)
             window = (window + piece[-_WINDOW_BYTES:])[-_WINDOW_BYTES:]
             if at_boundary and size >= due:
                 out.write(_POINT.pack(size, source.tell() - len(chunk) + used, window))
@@ -81,7 +89,7 @@ def _point_before(points: Path, position: int) -> tuple[int, int, bytes]:
 def _chunks_from(file: BinaryIO, compression: Compression, window: bytes) -> Iterator[bytes]:
     inflater = zlib.decompressobj(-zlib.MAX_WBITS, window)
     while not inflater.eof:
-        data = inflater.unconsumed_tail or file.read(_CHUNK_BYTES // 8)
+        data = inflater.unconsumed_tail or file.read(COMPRESSED_CHUNK_BYTES)
         piece = inflater.decompress(data, _CHUNK_BYTES)
         if not data and not piece:
             return

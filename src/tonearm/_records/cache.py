@@ -49,7 +49,7 @@ class Entry:
         self.outdated: Index | None = None
 
     def shard(self, access: Access, compression: Compression | None = None) -> Shard:
-        return Shard(self.path, access, compression, self.base)
+        return Shard(self.path, access, compression, self.base, self.facts)
 
     def load(self, room: Room) -> tuple[Shard, Index] | None:
         held = read_entry(self.base)

@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import BinaryIO, Literal, TypeAlias
 
 from tonearm import _native
+from tonearm._limits import limits
 from tonearm._records.faults import unreadable
 from tonearm._storage.places import AnyPath, read_range
 from tonearm._storage.remote_path import RemotePath
@@ -16,6 +17,9 @@ Compression: TypeAlias = Literal["gzip", "zlib"]
 WINDOW_BITS = {"gzip": 31, "zlib": 15}
 HEADER_BYTES = 12
 _CHUNK_BYTES = 1 << 20
+# Small, so that how far the file has been read shows a bomb early.
+COMPRESSED_CHUNK_BYTES = 64 << 10
+_BYTES_BEFORE_JUDGING = 64_000_000
 # Room for a GZIP header with a long name, and the first block's code tables.
 _HEAD_BYTES = 4096
 
@@ -65,8 +69,8 @@ def plain_chunks(
 
     `starts` receives the position in the file of the one that is being read.
     """
-    inflater = None
-    while pending := file.read(_CHUNK_BYTES):
+    inflater, inflated = None, 0
+    while pending := file.read(COMPRESSED_CHUNK_BYTES if compression else _CHUNK_BYTES):
         if compression is None:
             yield pending
             continue
@@ -75,12 +79,19 @@ def plain_chunks(
             if inflater is None and starts is not None:
                 starts[:] = [file.tell() - len(pending)]
             inflater = inflater or zlib.decompressobj(WINDOW_BITS[compression])
-            yield from _inflate(inflater, pending, compression)
+            for piece in _inflate(inflater, pending, compression):
+                require_sane_inflation(inflated := inflated + len(piece), file.tell())
+                yield piece
             pending = inflater.unused_data
             if inflater.eof:
                 inflater = None
     if inflater and compression:
         raise BrokenStream(f"the {compression.upper()} stream is cut short")
+
+
+def require_sane_inflation(inflated: int, compressed: int) -> None:
+    if inflated > _BYTES_BEFORE_JUDGING and inflated > (most := limits()).inflation * compressed:
+        raise _native.Refusal(f"it inflates to {most.over('inflation', 'times its size')}")
 
 
 def salvaged_chunks(

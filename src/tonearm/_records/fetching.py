@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
 from typing import TypeAlias
 
 import numpy as np
@@ -14,7 +13,6 @@ from tonearm._records.faults import unreadable
 from tonearm._records.features import Numbers
 from tonearm._records.mirrors import write_to_mirror
 from tonearm._records.shard import Shard
-from tonearm._storage.remote_path import RemotePath
 from tonearm._storage.store import REQUESTS_AT_ONCE, attempts
 
 # Records in memory, and which of these holds each record of a batch.
@@ -105,9 +103,9 @@ class Fetcher:
 
 
 def _require_unchanged(shard: Shard) -> None:
-    with suppress(OSError):
-        if isinstance(shard.path, RemotePath) and shard.path.has_changed():
-            raise TonearmError(
-                f"{printable(shard.path)} has been replaced or deleted since it was opened. "
-                "Open the dataset again."
-            )
+    """Or its records would seem damaged, and might be skipped."""
+    if shard.has_changed():
+        raise TonearmError(
+            f"{printable(shard.path)} has been changed, replaced or deleted since it was opened. "
+            "Open the dataset again."
+        )

@@ -9,6 +9,7 @@ from functools import cached_property
 from tonearm import _native
 from tonearm._cpus import usable_cpus
 from tonearm._errors import TonearmError, printable, warn
+from tonearm._limits import limits
 from tonearm._records.cache import Entry, entry_name
 from tonearm._records.compression import Compression, compression_of, read_head
 from tonearm._records.faults import unreadable
@@ -48,6 +49,7 @@ def index_shards(
 
 class _Indexer:
     def __init__(self, paths: Sequence[AnyPath], afresh: bool) -> None:
+        limits()
         self.abandoned = threading.Event()
         self.cache_error: OSError | None = None
         self._names = {path: entry_name(path) for path in paths}

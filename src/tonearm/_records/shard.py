@@ -1,12 +1,15 @@
 """A shard, and the way to its plain bytes."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, TypeAlias
 
 from tonearm._records.access_points import read_inflated
 from tonearm._records.compression import Compression
-from tonearm._storage.places import AnyPath, read_range
+from tonearm._storage.places import AnyPath, facts_of, read_range
+from tonearm._storage.remote_path import RemotePath
+from tonearm._storage.store import Facts
 
 Access: TypeAlias = Literal["file", "copy", "remote", "stream"]
 
@@ -26,6 +29,8 @@ class Shard:
     compression: Compression | None
     # Its entry in the cache, with no suffix.
     entry: Path
+    # As it was when it was indexed.
+    facts: Facts
 
     @property
     def is_local(self) -> bool:
@@ -38,6 +43,14 @@ class Shard:
             assert isinstance(self.path, Path)
             return self.path
         return self.entry.with_suffix(".records" if self.access == "copy" else ".mirror")
+
+    def has_changed(self) -> bool:
+        """Not so for one that is read from a copy, or that cannot be asked."""
+        with suppress(OSError):
+            if isinstance(self.path, RemotePath):
+                return self.access != "copy" and self.path.has_changed()
+            return self.access != "copy" and facts_of(self.path) != self.facts
+        return False
 
     def read(self, start: int, stop: int) -> bytes:
         """Plain bytes, unchecked."""

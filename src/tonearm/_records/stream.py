@@ -5,6 +5,7 @@ from typing import Any
 
 from tonearm import _native
 from tonearm._errors import TonearmError, printable, warn
+from tonearm._limits import limits
 from tonearm._records.compression import (
     HEADER_BYTES,
     BrokenStream,
@@ -36,7 +37,7 @@ def stream_examples(path: AnyPath) -> Iterator[dict[str, Any]]:
                 else:
                     yield _native.parse_example(payload) | _native.parse_feature_lists(payload)
                 record, offset = record + 1, offset + len(frame)
-    except (_native.BadRecord, BrokenStream) as error:
+    except (_native.BadRecord, _native.Refusal, BrokenStream) as error:
         place = Place(path, record, offset, inflated=compression is not None)
         raise place.error(str(error), "The records before this one are sound.") from None
     except OSError as error:
@@ -44,15 +45,15 @@ def stream_examples(path: AnyPath) -> Iterator[dict[str, Any]]:
 
 
 def _frames(chunks: Iterator[bytes]) -> Iterator[bytes]:
-    held = bytearray()
+    held, most = bytearray(), limits()
     for chunk in chunks:
         held += chunk
         while len(held) >= HEADER_BYTES:
             length = _native.stated_length(bytes(held[:HEADER_BYTES]))
             if length is None:
                 raise _native.BadRecord("the checksum of the record's length does not match")
-            if length > _native.MAX_RECORD_BYTES:
-                raise _native.BadRecord("the record is longer than the limit of 2 GiB")
+            if length > most.record_bytes:
+                raise _native.BadRecord(f"the record is {most.over('record_bytes', 'bytes')}")
             if len(held) < length + _FRAMING_BYTES:
                 break
             yield bytes(held[: length + _FRAMING_BYTES])

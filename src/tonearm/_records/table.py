@@ -14,6 +14,7 @@ import numpy as np
 
 from tonearm import _native
 from tonearm._errors import RecordError
+from tonearm._limits import limits
 from tonearm._records.cache import distrust
 from tonearm._records.compression import HEADER_BYTES
 from tonearm._records.faults import SKIP_ADVICE, Place
@@ -29,11 +30,13 @@ _FOOTER_BYTES = 4
 _MOST_BYTES_FOR_A_NAME = 64 << 20
 _MOST_BYTES_TO_FETCH_UNASKED = 1 << 20
 _CHUNKS_AHEAD = 8
+_IN_THE_PAYLOAD = "the checksum does not match"
 _CHANGED = "since it was opened"
 
 
 class RecordTable:
     def __init__(self, indexed: Iterable[tuple[Shard, Index]], mirrored: bool = False) -> None:
+        limits()
         self.native = _native.Table()
         self.shards: list[Shard] = []
         self.starts: list[int] = []
@@ -175,6 +178,13 @@ class RecordTable:
             distrust(shard.entry)
             advice = advice and "Open the dataset again."
         return self.place(record).error(problem, advice)
+
+    def require_unchanged(self, record: int, problem: str) -> None:
+        """Or a new shard would be skipped as damage. A remote one is asked as it is fetched."""
+        shard = self.shards[self.native.locate(record)[0]]
+        if shard.access == "file" and problem != _IN_THE_PAYLOAD and shard.has_changed():
+            problem = problem if problem.endswith(_CHANGED) else f"the file has changed {_CHANGED}"
+            raise self.error(record, problem)
 
     def is_intact(self, record: int) -> bool:
         with suppress(_native.BadRecord, _native.Refusal):

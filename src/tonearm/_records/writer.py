@@ -15,10 +15,13 @@ import numpy as np
 from tonearm import _checks, _native
 from tonearm._errors import TonearmError, UsageError, printable, warn
 from tonearm._files import replacing
+from tonearm._limits import limits
 from tonearm._records.compression import WINDOW_BITS
 from tonearm._records.features import Values, key_bytes
 
 _BY_SUFFIX = {".gz": "gzip", ".gzip": "gzip", ".zlib": "zlib", ".zz": "zlib"}
+# Looking the limit up would slow the writing of small records.
+_SURELY_WITHIN_LIMIT = 1 << 20
 _STRINGS = (bytes, bytearray, memoryview, str)
 
 
@@ -106,8 +109,8 @@ def encode_record(features: Mapping[str, Any]) -> bytes:
     payload = _native.build_example(
         [(key_bytes(key), _to_values(key, features[key])) for key in sorted(features)]
     )
-    if len(payload) > _native.MAX_RECORD_BYTES:
-        raise UsageError(f"The record has {len(payload):,} bytes, over the limit of 2 GiB.")
+    if len(payload) > _SURELY_WITHIN_LIMIT and len(payload) > (most := limits()).record_bytes:
+        raise UsageError(f"The record is {most.over('record_bytes', 'bytes')}.")
     return _native.frame(payload)
 
 

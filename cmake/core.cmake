@@ -1,0 +1,9 @@
+# The target `core`: all of the C++ that knows nothing of Python. Include pixels.cmake first.
+option(TONEARM_LIBDEFLATE "Inflate PNG data with libdeflate if it is installed" ON)
+include(${CMAKE_CURRENT_LIST_DIR}/codecs.cmake)
+
+file(GLOB core_sources CONFIGURE_DEPENDS ${native}/*/*.cpp)
+list(FILTER core_sources EXCLUDE REGEX "/bindings/[^/]*$")
+list(REMOVE_ITEM core_sources ${pixel_sources})
+add_library(core STATIC ${core_sources})
+target_link_libraries(core PUBLIC pixels codecs)

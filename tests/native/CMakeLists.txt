@@ -1,0 +1,25 @@
+# The core's own tests, with no Python. The Makefile's test-native, test-aarch64 and fuzz use this.
+cmake_minimum_required(VERSION 3.18...3.30)
+project(tonearm_native_tests LANGUAGES CXX)
+
+option(TONEARM_LIBFUZZER "Link the fuzz targets with libFuzzer, which needs Clang" OFF)
+set(root ${CMAKE_CURRENT_SOURCE_DIR}/../..)
+include(${root}/cmake/pixels.cmake)
+
+add_executable(kernels kernels.cpp)
+target_link_libraries(kernels PRIVATE pixels)
+
+if(NOT CMAKE_CROSSCOMPILING)
+  include(${root}/cmake/core.cmake)
+  foreach(target framing example tensor png jpeg)
+    add_executable(${target} fuzz/${target}.cpp)
+    target_link_libraries(${target} PRIVATE core)
+    if(TONEARM_LIBFUZZER)
+      target_link_options(${target} PRIVATE -fsanitize=fuzzer)
+    else()
+      target_link_libraries(${target} PRIVATE replay)
+    endif()
+  endforeach()
+  add_library(replay OBJECT EXCLUDE_FROM_ALL fuzz/replay.cpp)
+  target_link_libraries(replay PRIVATE pixels)
+endif()

@@ -1,0 +1,35 @@
+// A byte that chooses the layout, then an Example or a SequenceExample.
+#include "target.hpp"
+
+namespace tonearm {
+
+void examine(Bytes input) {
+  if (input.empty())
+    return;
+  Buffer buffer, scratch;
+  const size_t size = input.size() - 1;
+  const Bytes payload(
+      static_cast<uint8_t *>(std::memcpy(buffer.reserve(size), input.data() + 1, size)), size);
+  Example example;
+  example.parse_lists(input.subspan(1));
+  for (const Example::Entry &entry : example.entries())
+    example.steps(entry);
+  example.parse(input.subspan(1));
+  for (const Example::Entry &entry : example.entries())
+    example.get(entry);
+
+  const int choice = input[0];
+  const Layout layout{"image",
+                      "format",
+                      true,
+                      {Number(choice % 10), PixelOrder(choice / 10 % 3)},
+                      {{{"h"}, {"w"}, {"c"}}},
+                      Wrapping(choice / 30 % 3)};
+  NoHost host;
+  Picture picture({choice < 128 ? 3 : 1}, host);
+  example.parse(payload);
+  open_picture(layout, example, picture, scratch);
+  sum_of(picture.whole());
+}
+
+} // namespace tonearm

@@ -1,0 +1,41 @@
+// A shard. Its index must account for every byte, whatever they are.
+#include "records/framing.hpp"
+#include "records/scan.hpp"
+#include "target.hpp"
+
+namespace tonearm {
+
+struct InMemory final : Source {
+  InMemory(Bytes content, bool remote) : content(content), remote(remote) {}
+  uint64_t size() const override { return content.size(); }
+  Bytes read(uint64_t offset, std::span<uint8_t> into) const override {
+    const Bytes rest = content.subspan(std::min<size_t>(offset, content.size()));
+    const size_t count = std::min(rest.size(), into.size());
+    std::copy_n(rest.begin(), count, into.begin());
+    return into.first(count);
+  }
+  bool is_remote() const override { return remote; }
+  bool refetch(int attempt) const override { return attempt == 0; }
+
+  Bytes content;
+  bool remote;
+};
+
+void examine(Bytes input) {
+  for (const bool check_payloads : {false, true}) {
+    const ShardIndex index = scan_shard(InMemory(input, input.size() % 2), check_payloads, [] {});
+    require(index.offsets.size() == index.checksums.size() + 1);
+    require(index.offsets.front() == 0 && index.offsets.back() == input.size());
+    for (size_t record = 0; record < index.checksums.size(); ++record) {
+      const uint64_t start = index.offsets[record], stop = index.offsets[record + 1];
+      require(start < stop);
+      try {
+        unframe(input.subspan(start, stop - start));
+      } catch (const BadRecord &) {
+        require(!check_payloads || index.damage.contains(record));
+      }
+    }
+  }
+}
+
+} // namespace tonearm

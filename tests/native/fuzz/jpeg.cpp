@@ -1,0 +1,25 @@
+// Five bytes that choose a window and the options, then a JPEG.
+#include "target.hpp"
+
+namespace tonearm {
+
+void examine(Bytes input) {
+  if (input.size() < 6)
+    return;
+  const int options = input[4];
+  NoHost host;
+  Picture picture({options & 1 ? 1 : 3, bool(options & 2), bool(options & 4), true}, host);
+  picture.open_encoded(input.subspan(5));
+  const int reduction = picture.may_reduce() ? 1 << (options >> 3 & 3) : 1;
+  const int height = (picture.size().height + reduction - 1) / reduction;
+  const int width = (picture.size().width + reduction - 1) / reduction;
+  const int top = input[0] * height / 256, left = input[1] * width / 256;
+  const Rect window{top, left, input[2] * (height - top) / 256 + 1,
+                    input[3] * (width - left) / 256 + 1};
+  const Image pixels = picture.read(window, reduction);
+  require(pixels.size == window.size());
+  sum_of(pixels);
+  sum_of(picture.whole());
+}
+
+} // namespace tonearm

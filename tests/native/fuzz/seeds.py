@@ -1,0 +1,93 @@
+"""Writes a folder of small, sound inputs for each fuzz target."""
+
+import base64
+import io
+import itertools
+import struct
+import sys
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from tonearm._records.writer import encode_record
+
+PIXELS = np.random.default_rng(0).integers(0, 256, (19, 35, 3), dtype=np.uint8)
+NUMBERS = ["u1", "i1", "u2", "i2", "u4", "i4", "i8", "f4", "f8", "f2"]
+
+
+def saved(mode: str, format: str, **options: object) -> bytes:
+    out = io.BytesIO()
+    Image.fromarray(PIXELS).convert(mode).save(out, format, **options)
+    return out.getvalue()
+
+
+def turned(orientation: int) -> Image.Exif:
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    return exif
+
+
+def field(number: int, value: bytes) -> bytes:
+    assert len(value) < 128
+    return bytes([number << 3 | 2, len(value)]) + value
+
+
+def framing() -> Iterator[bytes]:
+    frames = [encode_record({"a": bytes(size)}) for size in (0, 5, 40, 9000)]
+    yield from (b"".join(frames[:3]), b"".join(frames[::-1]), frames[1][:-3] + frames[2])
+    yield encode_record({"nested": frames[0] + frames[1]}) + frames[0]
+
+
+def tensor() -> Iterator[bytes]:
+    for code, width in ((1, 4), (2, 8), (3, 4), (4, 1), (9, 8), (17, 2), (19, 2)):
+        for shape in ((2, 2, 3), (3, 2), (1, 3, 2, 1)):
+            sides = b"".join(field(2, bytes([8, side])) for side in shape)
+            content = PIXELS.tobytes()[: width * np.prod(shape)]
+            yield bytes([8, code]) + field(2, sides) + field(4, content)
+    yield base64.b64encode(PIXELS[0].tobytes())
+
+
+def example() -> Iterator[bytes]:
+    small, shape = PIXELS[:3, :4], {"h": 3, "w": 4, "c": 3, "format": "raw"}
+    images = {n + 10 * (n % 3): small.astype(kind).tobytes() for n, kind in enumerate(NUMBERS)}
+    images |= {1: small, 2: small / 255}
+    for choice in (30, 60):
+        for image in (base64.b64encode(small.tobytes()), next(tensor())):
+            yield bytes([choice]) + encode_record({"image": image, **shape})[12:-4]
+    for choice, image in images.items():
+        yield bytes([choice]) + encode_record({"image": image, **shape})[12:-4]
+    steps = field(1, field(3, field(1, b"\x01\x02"))) * 2
+    yield b"\0" + field(2, field(1, field(1, b"steps") + field(2, steps)))
+
+
+def png() -> Iterator[bytes]:
+    def chunk(kind: bytes, body: bytes) -> bytes:
+        return struct.pack(">I4s", len(body), kind) + body + bytes(4)
+
+    for mode in ("1", "L", "LA", "P", "RGB", "RGBA", "I;16"):
+        yield saved(mode, "PNG", exif=turned(6))
+    yield saved("P", "PNG", transparency=3)
+    for colour, channels, interlaced in ((0, 1, 0), (2, 3, 0), (4, 2, 0), (6, 4, 0), (2, 3, 1)):
+        rows = b"".join(bytes([n]) + PIXELS[n].tobytes()[: 4 * channels] for n in range(5))
+        data = zlib.compress(bytes(200) if interlaced else rows, 0)
+        header = chunk(b"IHDR", struct.pack(">IIBBBBB", 4, 5, 8, colour, 0, 0, interlaced))
+        parts = chunk(b"IDAT", data[:9]) + chunk(b"IDAT", data[9:])
+        yield b"\x89PNG\r\n\x1a\n" + header + parts + chunk(b"IEND", b"")
+
+
+def jpeg() -> Iterator[bytes]:
+    ways = itertools.product(("RGB", "L", "CMYK"), (0, 1, 2), (False, True))
+    for n, (mode, subsampling, progressive) in enumerate(ways):
+        options = {"subsampling": subsampling, "progressive": progressive, "exif": turned(n % 9)}
+        file = saved(mode, "JPEG", quality=20, restart_marker_blocks=n % 3, **options)
+        yield bytes([200, 130, 90, 99, n * 7 % 32]) + file
+
+
+if __name__ == "__main__":
+    for target in (framing, example, tensor, png, jpeg):
+        (folder := Path(sys.argv[1], target.__name__)).mkdir(parents=True, exist_ok=True)
+        for number, content in enumerate(target()):
+            (folder / f"seed-{number}").write_bytes(content)

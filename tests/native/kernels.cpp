@@ -1,0 +1,107 @@
+// The kernels, with no codec and no Python, so that this also runs on an emulated CPU.
+#include <cstdio>
+
+#include "base/cpu.hpp"
+#include "base/random.hpp"
+#include "recipes/canvas.hpp"
+#include "records/crc32c.hpp"
+
+using namespace tonearm;
+
+namespace {
+
+// What x86-64 gives. Batches must not depend on the machine.
+constexpr uint64_t expected_digest = 0xfb30f43b293675ef;
+
+int failures = 0;
+
+void check(bool holds, const char *what) {
+  if (!holds && ++failures)
+    std::printf("FAILED: %s\n", what);
+}
+
+Image noise(Buffer &buffer, Shape shape, Random &random) {
+  const Image image = Image::in(buffer, shape);
+  std::generate_n(image.data, image.bytes(), [&] { return uint8_t(random.bits()); });
+  return image;
+}
+
+Size any_size(Random &random) { return {random.integer(1, 60), random.integer(1, 60)}; }
+
+Step step_on_bytes(Random &random) {
+  const auto kind = step::Enhance::Kind(random.integer(0, 9));
+  const bool is_level = kind >= step::Enhance::Kind::posterize;
+  return step::Enhance{kind, is_level ? random.integer(0, 8) : random.uniform(0, 0.5) * 3};
+}
+
+Step any_step(Size size, Random &random) {
+  const auto near = [&](double value) { return random.uniform(value - 0.5, value + 0.5); };
+  const Step steps[] = {
+      step::Crop{{random.integer(-3, 9), random.integer(-3, 9), random.integer(1, 40),
+                  random.integer(1, 40)}},
+      step::Resize{any_size(random), Method(random.integer(0, 3))},
+      step::Resize{any_size(random), Method(random.integer(0, 1))},
+      step::Mirror{},
+      step::Orient{random.integer(2, 8)},
+      step::Affine{{near(1), near(1), near(1), 1}, {near(9), near(0), near(3), 0}},
+      step::Contrast{near(1)},
+      step::Saturation{float(near(1))},
+      step::Hue{float(near(0))},
+      step::Clip{20, 200},
+      step::Standardize{},
+      step::Warp{{near(1), near(0), near(2), near(0), near(1), near(0)},
+                 random.uniform() < 0.7,
+                 {1, 2, 3}},
+      step::Blur{random.integer(0, 9), near(1)},
+      step::Erase{{0, 0, size.height / 2, size.width / 2}, 0, random.bits()},
+  };
+  return steps[random.bits() % std::size(steps)];
+}
+
+uint32_t render(uint64_t seed) {
+  Random random(seed);
+  Buffer source;
+  const Image picture = noise(source, {any_size(random), seed % 4 ? 3 : 1}, random);
+  Steps steps{step_on_bytes(random)};
+  for (Size size = picture.size; steps.size() < 4; size = size_after(steps.back(), size))
+    steps.push_back(any_step(size, random));
+  std::vector<Stage> stages;
+  const Rect window = find_route(steps, picture.size, true, stages);
+  Canvas canvas;
+  canvas.begin(picture.part(window), window);
+  for (const Stage &stage : stages)
+    canvas.run(stage);
+  Shape shape = canvas.shape();
+  shape.depth = Depth(random.integer(0, 3));
+  std::vector<uint8_t> out(shape.bytes());
+  canvas.write(out.data(), shape.depth, seed % 3 == 0);
+  return crc32c(out);
+}
+
+uint64_t digest() {
+  check(crc32c(as_bytes("123456789")) == 0xE3069283, "the CRC32C of the standard's example");
+  uint64_t hash = 0;
+  for (uint64_t seed = 0; seed < 4000; ++seed)
+    hash = extend_hash(hash, render(seed));
+  Random random(0);
+  Buffer rows, out;
+  for (int channels = 1; channels <= max_channels; ++channels) {
+    const Image two = noise(rows, {{2, 999}, channels}, random);
+    uint8_t *unfiltered = out.reserve(two.row_bytes());
+    kernels().unfilter_paeth({two.row(1), two.row_bytes()}, two.row(0), channels, unfiltered);
+    hash = extend_hash(hash, crc32c({unfiltered, two.row_bytes()}));
+  }
+  return hash;
+}
+
+} // namespace
+
+int main() {
+  for (const bool vector_code : {true, false}) {
+    cpu::allow_vector_code(vector_code);
+    const uint64_t found = digest();
+    std::printf("%s: %#llx\n", cpu::describe().c_str(), static_cast<unsigned long long>(found));
+    check(found == expected_digest, "the digest of 4,000 random recipes");
+  }
+  return failures;
+}

@@ -1,0 +1,82 @@
+"""Programs written against a release keep working.
+
+`fixtures/surface.json` holds every public name, argument and flag. It only ever gains entries.
+"""
+
+import dataclasses
+import inspect
+import json
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import typer
+
+import tonearm
+from tonearm._cli import app
+from tonearm._recipes.presets import PRESETS
+from tonearm._training.data import DataOptions
+
+ROOT = Path(__file__).parents[1]
+PINNED = ROOT / "tests" / "fixtures" / "surface.json"
+REFERENCE = ROOT / "scripts" / "reference.py"
+
+
+def arguments(function):
+    """Only an argument that can be given by position has its place pinned."""
+    for place, parameter in enumerate(inspect.signature(function).parameters.values()):
+        default = "" if parameter.default is parameter.empty else f"={parameter.default!r}"
+        if parameter.name == "data_options":
+            yield from DataOptions.__annotations__
+        elif parameter.name != "self":
+            yield (
+                f"{place}: " * (parameter.kind != parameter.KEYWORD_ONLY) + parameter.name + default
+            )
+
+
+def surface():
+    found = {name: list(arguments(preset)) for name, preset in PRESETS.items()}
+    found |= {f"ops.{n}": list(arguments(getattr(tonearm.ops, n))) for n in tonearm.ops.__all__}
+    for name in set(tonearm.__all__) - {"ops"}:
+        thing = getattr(tonearm, name)
+        if dataclasses.is_dataclass(thing):
+            found[name] = [field.name for field in dataclasses.fields(thing)]
+        elif inspect.isclass(thing) and issubclass(thing, Exception):
+            found[name] = [base.__name__ for base in thing.__bases__]
+        else:
+            found[name] = list(arguments(thing))
+        for member, value in vars(thing).items() if inspect.isclass(thing) else ():
+            if not member.startswith("_") and (callable(value) or isinstance(value, property)):
+                found[f"{name}.{member}"] = list(arguments(value)) if callable(value) else []
+    for name, command in runpy.run_path(REFERENCE)["commands"](typer.main.get_command(app)):
+        found[name] = [
+            f"{place}: {p.name}"
+            if p.param_type_name == "argument"
+            else flag + " VALUE" * (not p.is_flag)
+            for place, p in enumerate(command.params)
+            for flag in [*p.opts, *p.secondary_opts]
+        ]
+    return found
+
+
+def entries(described):
+    return {(name, part) for name, parts in described.items() for part in ["", *parts]}
+
+
+def test_nothing_public_has_gone_or_changed():
+    assert entries(json.loads(PINNED.read_text())) - entries(surface()) == set()
+
+
+def test_whatever_is_public_is_pinned():
+    assert entries(surface()) - entries(json.loads(PINNED.read_text())) == set()
+
+
+def test_no_other_module_looks_public():
+    package = Path(tonearm.__file__).parent
+    assert {path.name for path in package.glob("[!_]*")} == {"ops.py", "py.typed"}
+
+
+def test_the_reference_page_is_current():
+    made = subprocess.run([sys.executable, REFERENCE], capture_output=True, text=True, check=True)
+    assert made.stdout == (ROOT / "docs" / "reference.md").read_text()
