@@ -51,6 +51,8 @@ template <typename T> nb::object to_numpy(std::vector<T> values) {
 void bind_records(nb::module_ &module);
 void bind_fetching(nb::module_ &module);
 void bind_recipes(nb::module_ &module);
+void bind_order(nb::module_ &module);
+void bind_batch(nb::module_ &module);
 void bind_loading(nb::module_ &module);
 void bind_packing(nb::module_ &module);
 

@@ -26,6 +26,8 @@ NB_MODULE(_native, module) {
   bind_records(module);
   bind_fetching(module);
   bind_recipes(module);
+  bind_order(module);
+  bind_batch(module);
   bind_loading(module);
   bind_packing(module);
 }

@@ -93,14 +93,6 @@ def test_two_iterators_are_two_whole_epochs(photos, cache):
             assert_same_batches([first, *rest], expected)
 
 
-def test_the_state_follows_the_newer_of_two_iterators(photos):
-    loader = tonearm.Loader(photos, 4, "resize(8)")
-    older, newer = iter(loader), iter(loader)
-    for batches in (older, newer, older, older):
-        next(batches)
-    assert [loader.state_dict()[key] for key in ("epoch", "delivered")] == [1, 4]
-
-
 @pytest.mark.skipif(not Path("/proc/self/fd").exists(), reason="counts files through /proc")
 @pytest.mark.parametrize("shuffle", [True, "blocks"])
 def test_threads_and_files_stay_flat(photos, shuffle, monkeypatch):

@@ -9,7 +9,7 @@ from support.pictures import encode, textured
 from support.records import damage_record, dataset_of, small_rows, write_records
 from tonearm import ops
 from tonearm._dataset import formats
-from tonearm._loading import loader as loader_module
+from tonearm._loading import pipeline
 
 SIMCLR = "random_resized_crop(24) | flip | color_jitter(0.8, 0.8, 0.8, 0.2, p=0.8) | gaussian_blur"
 
@@ -152,7 +152,7 @@ class TestMemoryCache:
         plain = tonearm.Loader(photos, 8, recipe, **options)
         for _ in range(3):
             assert_same_batches(cached, plain)
-        assert cached._job.cache_use()[0] <= (10**6 if budget is None else budget)
+        assert cached._pipeline.job.cache_use()[0] <= (10**6 if budget is None else budget)
 
     @pytest.mark.parametrize(("budget", "again"), [("1 MB", 0), (65_000, 10)])
     def test_later_epochs_decode_only_what_did_not_fit(self, bitmaps, decodes, budget, again):
@@ -162,7 +162,7 @@ class TestMemoryCache:
         assert (first[0][0] != second[0][0]).any()
 
     def test_a_full_cache_of_the_usual_size_says_so_once(self, bitmaps, monkeypatch):
-        monkeypatch.setattr(loader_module, "_USUAL_CACHE_BYTES", 65_000)
+        monkeypatch.setattr(pipeline, "_USUAL_CACHE_BYTES", 65_000)
         list(loader := tonearm.Loader(bitmaps, 8, cache="memory"))
         with pytest.warns(tonearm.TonearmWarning, match="cache_bytes"):
             list(loader)

@@ -143,3 +143,28 @@ def test_a_run_is_never_restarted_or_revalidated_by_resuming(tints, run, out, tm
     with pytest.raises(tonearm.UsageError, match="cannot go on"):
         tonearm.train(tints, "convnet", out, resume=True, epochs=4)
     assert outcome(out) == outcome(run)
+
+
+def test_a_full_disk_leaves_the_last_checkpoint_whole(tmp_path):
+    data, run = pack_tinted(tmp_path / "set"), tmp_path / "run"
+    settings = {"epochs": 2, "schedule": "constant"}
+    tonearm.train(data, "softmax", tmp_path / "whole", **settings)
+    tonearm.train(data, "softmax", run, **settings | {"epochs": 1})
+    result = run_python(
+        """
+        import resource, sys, tonearm
+        from tonearm._training import start
+        resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
+        try:
+            tonearm.train(sys.argv[1], "softmax", sys.argv[2], epochs=2, resume=True)
+        except tonearm.TonearmError as error:
+            print(error)
+        """,
+        data,
+        run,
+    )
+    assert "cannot be written: File too large" in result.stdout, result.stderr
+    assert "Traceback" not in result.stderr
+    assert not list(run.glob(".*.tmp"))
+    tonearm.train(data, "softmax", run, epochs=2, resume=True)
+    assert outcome(run) == outcome(tmp_path / "whole")

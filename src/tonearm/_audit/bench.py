@@ -83,7 +83,7 @@ def _remedies(bottleneck: str, loader: Loader, pictures: list[npt.NDArray[Any]])
     decoded = np.mean([picture.nbytes for picture in pictures]) * len(dataset)
     if (
         bottleneck != "transform"
-        and loader._cache_bytes is None
+        and loader._pipeline.memory_budget is None
         and decoded < _MOST_BYTES_WORTH_CACHING
     ):
         yield f'cache="memory": the decoded pictures take about {max(decoded / 1e6, 1):,.0f} MB.'
@@ -94,8 +94,8 @@ def _remedies(bottleneck: str, loader: Loader, pictures: list[npt.NDArray[Any]])
             yield 'cache="disk", so that only the first epoch is fetched.'
     if bottleneck == "transform" and plan.makes_floats and plan.cast is None:
         yield "cast('float16') at the end of the recipe, or normalising on the GPU, to write less."
-    if loader._threads < usable_cpus():
-        yield f"More threads: this uses {loader._threads} of {usable_cpus()} CPUs."
+    if loader._pipeline.threads < usable_cpus():
+        yield f"More threads: this uses {loader._pipeline.threads} of {usable_cpus()} CPUs."
     elif bottleneck != "read":
         yield "More CPUs: the speed grows with them."
 

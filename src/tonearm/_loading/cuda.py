@@ -27,7 +27,7 @@ class Cuda(Torch):
 
     def begin(self) -> None:
         # Here, since the current device is the calling thread's, and may be set after __init__.
-        self._stream = torch.cuda.Stream(self._device)  # type: ignore[no-untyped-call]
+        self._stream = self._stream or torch.cuda.Stream(self._device)  # type: ignore[no-untyped-call]
 
     @contextmanager
     def sending(self) -> Iterator[Any]:

@@ -1,36 +1,27 @@
 """The Loader: epochs of batches, and the position within them."""
 
 import itertools
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from functools import partial
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
-from tonearm import _checks, _native
+from tonearm import _checks
 from tonearm._dataset.dataset import ON_ERROR, Dataset
 from tonearm._errors import UsageError, warn
 from tonearm._loading.assembly import Assembler
 from tonearm._loading.batching import Batching, Step
 from tonearm._loading.frameworks import choose_framework
 from tonearm._loading.order import EpochOrder, Shuffle
+from tonearm._loading.pipeline import Pipeline
 from tonearm._loading.ranks import check_ranks, resolve_ranks, share_of_cpus
-from tonearm._loading.read_ahead import ReadAhead, one_ahead
 from tonearm._loading.state import LARGEST_COUNT, State
-from tonearm._loading.supply import Supply, needs_supply
 from tonearm._loading.views import plans_of
 from tonearm._recipes.text import Recipe
 from tonearm._storage.cache_folder import cache_folder
 
 _MOST_THREADS = 1024
 _USUAL_FIELDS = ("image", "label")
-_USUAL_CACHE_BYTES = 2_000_000_000
-
-
-class _Made(NamedTuple):
-    step: Step
-    values: tuple[Any, ...]
-    skipped: list[int]
-    sent: Any
 
 
 class Loader:
@@ -86,11 +77,6 @@ class Loader:
             raise UsageError(f"A Loader needs a tonearm.Dataset, not {type(dataset).__name__}.")
         if order is not None and not callable(order):
             raise UsageError("order must be a function that takes the epoch and gives positions.")
-        if cache is not None:
-            _checks.one_of("cache", cache, ("memory", "disk"))
-        elif cache_bytes is not None:
-            raise UsageError("cache_bytes bounds a cache. Choose one with cache=.")
-        budget = None if cache_bytes is None else _checks.byte_count("cache_bytes", cache_bytes)
         check_ranks(rank, world_size)
         skip = dataset._records.skip
         if on_error is not None:
@@ -101,13 +87,15 @@ class Loader:
         self._drop_last = _checks.switch("drop_last", drop_last)
         self._shuffle = _checked_shuffle(shuffle, dataset)
         self._seed = _checks.seed(seed)
-        self._threads = _checks.whole_number(
-            "threads", share_of_cpus() if threads is None else threads, 1, _MOST_THREADS
-        )
         self._ranks = rank, world_size
         self._order = order
         self._plans = plans = plans_of(recipe)
-        self._assembler = Assembler(
+        if cache == "memory" and any(plan.decode.reduce for plan in plans.values()):
+            raise UsageError(
+                'cache="memory" keeps whole pictures, and decode(reduce=True) never makes them. '
+                "Choose one, or shrink the pictures with `tonearm pack --max-side`."
+            )
+        assembler = Assembler(
             dataset,
             plans,
             (*plans, "label") if fields is _USUAL_FIELDS else fields,
@@ -116,23 +104,11 @@ class Loader:
             channels_last=_checks.switch("channels_last", channels_last),
             skip=skip,
         )
-        if cache == "disk":
-            dataset._records.table.mirror(budget)
-        self._cache_bytes = None
-        self._warns_of_full_cache = cache == "memory" and budget is None
-        if cache == "memory":
-            self._cache_bytes = _USUAL_CACHE_BYTES if budget is None else min(budget, LARGEST_COUNT)
-            if any(plan.decode.reduce for plan in plans.values()):
-                raise UsageError(
-                    'cache="memory" keeps whole pictures, and decode(reduce=True) never makes '
-                    "them. Choose one, or shrink the pictures with `tonearm pack --max-side`."
-                )
-        self._timed = False
-        self._iterators = 0
-        self._skipped: dict[int, None] = {}
+        threads = share_of_cpus() if threads is None else threads
+        threads = _checks.whole_number("threads", threads, 1, _MOST_THREADS)
+        self._pipeline = Pipeline(dataset._records.table, assembler, threads, cache, cache_bytes)
         self._batching: Batching | None = None
         self._latest_order: EpochOrder | None = None
-        self._job: _native.Job | None = None
         # Both are (epoch, records delivered). They differ once an epoch is under way: a saved
         # state goes on with that epoch, but a new iterator begins the next.
         self._position = self._next_start = (0, 0)
@@ -155,15 +131,12 @@ class Loader:
     @property
     def skipped(self) -> list[int]:
         """The number of each record that was left out, once, in the order they were met."""
-        return list(self._skipped)
+        return list(self._pipeline.skipped)
 
     def __len__(self) -> int:
         """The batches in a full epoch."""
         count = len(self._epoch_order(self._position[0]) if self._order else self._dataset)
         return self._resolved_batching().step_count(count)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_job": None}
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the next iterator's epoch. A loaded position in that epoch is kept."""
@@ -203,57 +176,15 @@ class Loader:
             order = self._epoch_order(epoch)
         self._move_to((epoch, delivered))
         self._next_start = epoch + 1, 0
-        self._iterators += 1
         if len(order) and not batching.step_count(len(order)):
             warn(f"drop_last leaves no batch, since the epoch has only {len(order):,} records.")
 
-        with closing(self._batches(order, delivered, len(order))) as batches:
-            # No local holds the batch, so its memory is free as soon as the user drops it.
-            yield from itertools.starmap(partial(self._deliver, self._iterators, epoch), batches)
+        with closing(self._pipeline.batches(order, batching, delivered, len(order))) as batches:
+            yield from itertools.starmap(partial(self._deliver, epoch), batches)
 
-    def _deliver(
-        self, turn: int, epoch: int, step: Step, values: tuple[Any, ...]
-    ) -> tuple[Any, ...]:
-        # An older iterator that is still in use must not drag the state back to its own epoch.
-        if turn == self._iterators:
-            self._position = (epoch + 1, 0) if step.last else (epoch, step.reached)
+    def _deliver(self, epoch: int, step: Step, values: tuple[Any, ...]) -> tuple[Any, ...]:
+        self._position = (epoch + 1, 0) if step.last else (epoch, step.reached)
         return values
-
-    def _batches(
-        self, order: EpochOrder, begin: int, end: int
-    ) -> Generator[tuple[Step, tuple[Any, ...]], None, None]:
-        batching, framework = self._resolved_batching(), self._assembler.framework
-        table, supply = self._dataset._records.table, None
-        job = self._job = self._job or self._assembler.job(self._cache_bytes, self._timed)
-        if self._warns_of_full_cache and job.cache_use()[1]:
-            self._warns_of_full_cache = False
-            warn(
-                f"The memory cache is full at {_USUAL_CACHE_BYTES / 1e9:g} GB, so other pictures "
-                "are decoded every epoch. cache_bytes sets its size."
-            )
-        if needs_supply(table, order):
-            supply = partial(Supply, table, order, batching.world_size, job)
-        steps, hooks = batching.steps(begin, end), self._assembler.hooks()
-        framework.begin()
-        with closing(ReadAhead(job, hooks, self._threads, order, steps, supply)) as ahead:
-            made = iter(partial(self._make_next, ahead, order), None)
-            if framework.is_remote_device or self._assembler.mixes:
-                with closing(one_ahead(made)) as early:
-                    yield from map(self._received, early)
-            else:
-                yield from map(self._received, made)
-
-    def _make_next(self, ahead: ReadAhead, order: EpochOrder) -> _Made | None:
-        if not ahead:
-            return None
-        step, draw, batch = ahead.take()
-        with self._assembler.framework.sending() as sent:
-            return _Made(step, *self._assembler.assemble(batch, draw, order), sent)
-
-    def _received(self, made: _Made) -> tuple[Step, tuple[Any, ...]]:
-        self._assembler.framework.receive(made.values, made.sent)
-        self._skipped |= dict.fromkeys(made.skipped)
-        return made.step, made.values
 
     def _divide_batches(self, rank: int, world_size: int) -> None:
         """Makes `batch_size` that of all ranks together, which need not divide it evenly."""

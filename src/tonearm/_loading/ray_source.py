@@ -24,7 +24,7 @@ def to_ray(loader: Loader, epoch: int = 0, *, tasks: int | None = None) -> Any:
     """
     if not isinstance(loader, Loader):
         raise UsageError(f"to_ray needs a tonearm.Loader, not {type(loader).__name__}.")
-    if type(loader._assembler.framework) is not NumPy:
+    if type(loader._pipeline.assembler.framework) is not NumPy:
         raise UsageError('Ray holds NumPy arrays, so the loader needs framework="numpy".')
     ray = import_ray()
     from ray.data import Datasource, ReadTask, read_datasource
@@ -34,7 +34,8 @@ def to_ray(loader: Loader, epoch: int = 0, *, tasks: int | None = None) -> Any:
     tasks = None if tasks is None else _checks.whole_number("tasks", tasks, 1)
     # Each task has one CPU, and Ray shares the rows among any ranks itself.
     alone = copy.copy(loader)
-    alone._threads, alone._ranks, alone._batching = 1, (0, 1), None
+    alone._pipeline = copy.copy(loader._pipeline)
+    alone._pipeline.threads, alone._ranks, alone._batching = 1, (0, 1), None
     count = len(alone._epoch_order(epoch))
     batches = alone._resolved_batching().step_count(count)
     count = min(count, batches * loader.batch_size)
@@ -52,7 +53,7 @@ def to_ray(loader: Loader, epoch: int = 0, *, tasks: int | None = None) -> Any:
                     partial(_read, shared, epoch, begin, end),
                     # Ray would report this count without reading, so it must be sure.
                     BlockMetadata(
-                        num_rows=None if loader._assembler.skip else end - begin,
+                        num_rows=None if loader._pipeline.assembler.skip else end - begin,
                         size_bytes=None,
                         input_files=None,
                         exec_stats=None,
@@ -68,9 +69,10 @@ def _read(shared: Any, epoch: int, begin: int, end: int) -> Iterator[Any]:
     from ray.data.block import BlockAccessor
 
     loader: Loader = import_ray().get(shared)
-    for _, batch in loader._batches(loader._epoch_order(epoch), begin, end):
+    order, batching = loader._epoch_order(epoch), loader._resolved_batching()
+    for _, batch in loader._pipeline.batches(order, batching, begin, end):
         if len(batch[0]):
-            columns = zip(loader._assembler.fields, map(_column, batch), strict=True)
+            columns = zip(loader._pipeline.assembler.fields, map(_column, batch), strict=True)
             yield BlockAccessor.batch_to_block(dict(columns))
 
 

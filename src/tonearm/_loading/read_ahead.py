@@ -2,10 +2,8 @@
 
 import itertools
 from collections import deque
-from collections.abc import Callable, Generator, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import TypeVar
 
 from tonearm import _native
 from tonearm._loading.batching import Step
@@ -13,8 +11,6 @@ from tonearm._loading.hooks import Hooks
 from tonearm._loading.order import Draw, EpochOrder
 from tonearm._loading.supply import Delivery, Supply
 from tonearm._records.crew import Crew
-
-T = TypeVar("T")
 
 _MOST_BYTES = 64 << 20
 # With fewer, threads would idle each time a batch ends.
@@ -129,12 +125,3 @@ class ReadAhead:
             self._bytes_waiting += upcoming.delivery.new_bytes
         self._waiting.append(upcoming)
         return True
-
-
-def one_ahead(items: Iterator[T]) -> Generator[T, None, None]:
-    """A thread makes the next item while the caller uses this one."""
-    with ThreadPoolExecutor(1, "tonearm-send") as pool:
-        coming = pool.submit(next, items, None)
-        while (item := coming.result()) is not None:
-            coming = pool.submit(next, items, None)
-            yield item

@@ -46,7 +46,7 @@ def time_loader(loader: Loader, seconds: float) -> Timing:
                     dtype,
                     len(loader.dataset),
                     loader.recipe,
-                    loader._threads,
+                    loader._pipeline.threads,
                 )
         if images == before:
             raise TonearmError("No record could be loaded, so there is nothing to time.")
@@ -54,10 +54,10 @@ def time_loader(loader: Loader, seconds: float) -> Timing:
 
 def time_parts(loader: Loader, seconds: float) -> tuple[Timing, dict[str, float]]:
     """Also the share of the threads' time that went to each of PARTS. `loader` is unused so far."""
-    loader._timed = True
+    loader._pipeline.timed = True
     timing = time_loader(loader, seconds)
-    assert loader._job
-    spent = [nanoseconds / 1e9 for nanoseconds in loader._job.nanoseconds()]
+    assert loader._pipeline.job
+    spent = [nanoseconds / 1e9 for nanoseconds in loader._pipeline.job.nanoseconds()]
     total = max((timing.seconds + timing.first_batch_seconds) * timing.threads, sum(spent))
     # Threads with nothing to do are waiting for the records, if others fetch those.
     is_fetched = not loader.dataset._records.table.is_local or loader._shuffle == "blocks"

@@ -1,0 +1,126 @@
+#include "loading/batch.hpp"
+#include "bindings/python_host.hpp"
+#include "loading/mixing.hpp"
+
+namespace tonearm {
+namespace {
+
+nb::object stack_array(const Stack &stack, size_t count, bool planar) {
+  if (!stack.memory())
+    return nb::none();
+  const Shape one = stack.shape();
+  const size_t height = one.size.height, width = one.size.width, channels = one.channels;
+  return image_array(stack.memory(), one.depth,
+                     planar ? std::array{count, channels, height, width}
+                            : std::array{count, height, width, channels});
+}
+
+// The first good slot and the first that differs from it, whichever thread came first.
+nb::object find_misfit(const Batch &batch, size_t view) {
+  const Stack &stack = batch.stacks.at(view);
+  const auto describe_slot = [&](size_t slot) {
+    const Shape shape = stack.shape_of(slot);
+    return nb::make_tuple(batch.slots[slot].record,
+                          describe(shape.size) + "x" + std::to_string(shape.channels) +
+                              (shape.depth == Depth::uint8 ? " uint8" : " floats"));
+  };
+  std::optional<size_t> first;
+  for (size_t slot = 0; slot < batch.slots.size(); ++slot) {
+    if (batch.slots[slot].error)
+      continue;
+    first = first.value_or(slot);
+    if (stack.shape_of(slot) != stack.shape_of(*first))
+      return nb::make_tuple(describe_slot(*first), describe_slot(slot));
+  }
+  return nb::none();
+}
+
+// An array if every slot holds one integer, as labels nearly always do.
+nb::object single_ints(const std::vector<Cell> &cells) {
+  std::vector<int64_t> values;
+  values.reserve(cells.size());
+  for (const Cell &cell : cells) {
+    if (!cell.single_int())
+      return nb::none();
+    values.push_back(*cell.single_int());
+  }
+  return to_numpy(std::move(values));
+}
+
+nb::list cell_values(const std::vector<Cell> &cells) {
+  nb::list rows;
+  for (const Cell &cell : cells) {
+    Cell::Values values = cell.values();
+    nb::list strings;
+    for (const std::string &value : values.strings)
+      strings.append(to_python(as_bytes(value)));
+    rows.append(values.kind == Kind::ints     ? to_numpy(std::move(values.ints))
+                : values.kind == Kind::floats ? to_numpy(std::move(values.floats))
+                                              : nb::object(strings));
+  }
+  return rows;
+}
+
+using Images = nb::ndarray<nb::ndim<4>, nb::c_contig>;
+
+Shape shape_of(const Images &images, int depth, bool planar) {
+  const auto side = [&](int axis) { return int(images.shape(axis)); };
+  const Shape shape{{side(1 + planar), side(2 + planar)}, side(planar ? 1 : 3), Depth(depth & 3)};
+  if (shape.bytes() * images.shape(0) != images.nbytes())
+    throw std::invalid_argument("the images have another depth");
+  return shape;
+}
+
+void swap_boxes(const Images &images, int depth, bool planar, std::array<int, 4> box) {
+  const Shape shape = shape_of(images, depth, planar);
+  const Rect inside = Rect{box[0], box[1], box[2], box[3]}.overlap(Rect::whole(shape.size));
+  const WithoutGil unlocked;
+  if (!inside.empty())
+    cut_mix(static_cast<uint8_t *>(images.data()), images.shape(0), shape, planar, inside);
+}
+
+} // namespace
+
+void bind_batch(nb::module_ &module) {
+  module.def("mix_up", [](const Images &images, int depth, float own) {
+    const WithoutGil unlocked;
+    mix_up(static_cast<uint8_t *>(images.data()), images.shape(0), shape_of(images, depth, false),
+           own);
+  });
+  module.def("cut_mix", swap_boxes);
+
+  nb::class_<Batch>(module, "Batch")
+      .def("images",
+           [](const Batch &batch, size_t stack, bool planar) {
+             return stack_array(batch.stacks.at(stack), batch.slots.size(), planar);
+           })
+      .def("single_ints",
+           [](const Batch &batch, size_t column) { return single_ints(batch.columns.at(column)); })
+      .def("cells",
+           [](const Batch &batch, size_t column) { return cell_values(batch.columns.at(column)); })
+      .def("image_bytes",
+           [](const Batch &batch) {
+             size_t total = 0;
+             for (const Stack &stack : batch.stacks)
+               total += batch.slots.size() * stack.shape().bytes();
+             return total;
+           })
+      .def("misfit", find_misfit)
+      .def("failed_slots",
+           [](const Batch &batch) {
+             std::vector<size_t> failed;
+             for (size_t slot = 0; slot < batch.slots.size(); ++slot)
+               if (batch.slots[slot].error)
+                 failed.push_back(slot);
+             return failed;
+           })
+      .def("raise_failure", [](Batch &batch, size_t slot) {
+        // The traceback will lead back to this batch, and the collector cannot see through it.
+        if (const auto error = std::exchange(batch.slots.at(slot).error, nullptr)) {
+          batch.slots[slot].error = std::make_exception_ptr(Refusal("it has already failed"));
+          std::rethrow_exception(error);
+        }
+      });
+}
+
+} // namespace tonearm

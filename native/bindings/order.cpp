@@ -1,0 +1,48 @@
+#include "bindings/common.hpp"
+#include "loading/block_shuffle.hpp"
+
+namespace tonearm {
+namespace {
+
+uint64_t sample_key(uint64_t seed, uint64_t epoch, int64_t record, int64_t occurrence,
+                    uint64_t view) {
+  return hash_of(seed, epoch, record, occurrence, view);
+}
+
+nb::object shuffled(uint64_t count, uint64_t seed, uint64_t epoch, uint64_t start, uint64_t stop) {
+  if (start > stop || stop > count)
+    throw std::out_of_range("the stretch lies outside the epoch");
+  const Shuffle shuffle(std::max<uint64_t>(count, 1), seed, epoch);
+  std::vector<int64_t> positions(stop - start);
+  for (size_t i = 0; i < positions.size(); ++i)
+    positions[i] = int64_t(shuffle(start + i));
+  return to_numpy(std::move(positions));
+}
+
+nb::object block_shuffled(uint64_t count, uint64_t block, uint64_t seed, uint64_t epoch,
+                          const Vector<int64_t> &positions) {
+  const BlockShuffle shuffle(std::max<uint64_t>(count, 1), std::max<uint64_t>(block, 1), seed,
+                             epoch);
+  std::vector<int64_t> places = to_vector(positions);
+  for (int64_t &place : places) {
+    if (uint64_t(place) >= count)
+      throw std::out_of_range("the position lies outside the epoch");
+    place = int64_t(shuffle(uint64_t(place)));
+  }
+  return to_numpy(std::move(places));
+}
+
+} // namespace
+
+void bind_order(nb::module_ &module) {
+  module.def("shuffled", shuffled);
+  module.def("block_shuffled", block_shuffled);
+  std::vector<uint64_t> lanes;
+  for (uint64_t position = 0; position < BlockShuffle::lanes; ++position)
+    lanes.push_back(BlockShuffle::lane_of(position));
+  module.attr("LANE_OF") = lanes;
+  module.def("sample_key", sample_key, "seed"_a, "epoch"_a, "record"_a, "occurrence"_a,
+             "view"_a = 0);
+}
+
+} // namespace tonearm

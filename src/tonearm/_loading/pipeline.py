@@ -1,0 +1,107 @@
+"""From the steps of an epoch to finished batches: fetch, decode, assemble, send."""
+
+import os
+from collections.abc import Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from functools import partial
+from typing import Any, NamedTuple
+
+from tonearm import _checks, _native
+from tonearm._errors import TonearmError, UsageError, warn
+from tonearm._loading.assembly import Assembler
+from tonearm._loading.batching import Batching, Step
+from tonearm._loading.order import EpochOrder
+from tonearm._loading.read_ahead import ReadAhead
+from tonearm._loading.supply import Supply, needs_supply
+from tonearm._records.table import RecordTable
+
+_USUAL_CACHE_BYTES = 2_000_000_000
+
+
+class _Made(NamedTuple):
+    step: Step
+    values: tuple[Any, ...]
+    skipped: list[int]
+    sent: Any
+
+
+class Pipeline:
+    def __init__(
+        self,
+        table: RecordTable,
+        assembler: Assembler,
+        threads: int,
+        cache: str | None,
+        cache_bytes: int | str | None,
+    ) -> None:
+        if cache is not None:
+            _checks.one_of("cache", cache, ("memory", "disk"))
+        elif cache_bytes is not None:
+            raise UsageError("cache_bytes bounds a cache. Choose one with cache=.")
+        budget = None if cache_bytes is None else _checks.byte_count("cache_bytes", cache_bytes)
+        if cache == "disk":
+            table.mirror(budget)
+        self.memory_budget = None
+        if cache == "memory":
+            self.memory_budget = _USUAL_CACHE_BYTES if budget is None else min(budget, 2**63)
+        self._warns_of_full_cache = cache == "memory" and budget is None
+        self._table = table
+        self.assembler = assembler
+        self.threads = threads
+        self.timed = False
+        self.job: _native.Job | None = None
+        # A set that keeps its order.
+        self.skipped: dict[int, None] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"job": None}
+
+    def batches(
+        self, order: EpochOrder, batching: Batching, begin: int, end: int
+    ) -> Generator[tuple[Step, tuple[Any, ...]], None, None]:
+        """This rank's, of [begin, end) of the order."""
+        job = self.job = self.job or self.assembler.job(self.memory_budget, self.timed)
+        if self._warns_of_full_cache and job.cache_use()[1]:
+            self._warns_of_full_cache = False
+            warn(
+                f"The memory cache is full at {_USUAL_CACHE_BYTES / 1e9:g} GB, so other pictures "
+                "are decoded every epoch. cache_bytes sets its size."
+            )
+        supply = None
+        if needs_supply(self._table, order):
+            supply = partial(Supply, self._table, order, batching.world_size, job)
+        steps, hooks = batching.steps(begin, end), self.assembler.hooks()
+        self.assembler.framework.begin()
+        with closing(ReadAhead(job, hooks, self.threads, order, steps, supply)) as ahead:
+            made = iter(partial(self._make_next, ahead, order), None)
+            # No local holds a batch, so its memory is free as soon as the user drops it.
+            if self.assembler.framework.is_remote_device or self.assembler.mixes:
+                with closing(_one_ahead(made)) as early:
+                    yield from map(self._received, early)
+            else:
+                yield from map(self._received, made)
+
+    def _make_next(self, ahead: ReadAhead, order: EpochOrder) -> _Made | None:
+        if not ahead:
+            return None
+        step, draw, batch = ahead.take()
+        with self.assembler.framework.sending() as sent:
+            return _Made(step, *self.assembler.assemble(batch, draw, order), sent)
+
+    def _received(self, made: _Made) -> tuple[Step, tuple[Any, ...]]:
+        self.assembler.framework.receive(made.values, made.sent)
+        self.skipped |= dict.fromkeys(made.skipped)
+        return made.step, made.values
+
+
+def _one_ahead(items: Iterator[_Made]) -> Generator[_Made, None, None]:
+    """A thread makes the next item while the caller uses this one."""
+    process = os.getpid()
+    with ThreadPoolExecutor(1, "tonearm-send") as pool:
+        coming = pool.submit(next, items, None)
+        while (item := coming.result()) is not None:
+            coming = pool.submit(next, items, None)
+            yield item
+            if os.getpid() != process:
+                raise TonearmError("This iterator cannot go on after a fork. Begin a new one.")
