@@ -64,3 +64,23 @@ def photo_folder(tmp_path_factory, _private_cache):
 @pytest.fixture(scope="session")
 def photos(photo_folder):
     return tonearm.Dataset(photo_folder)
+
+
+@pytest.fixture(scope="session")
+def s3_options():
+    """The storage options of moto's S3 server, on the loopback interface."""
+    server = pytest.importorskip("moto.server").ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    endpoint = f"http://127.0.0.1:{server.get_host_and_port()[1]}"
+    yield {"endpoint_url": endpoint, "key": "1234", "secret": "dummy"}
+    server.stop()
+
+
+@pytest.fixture
+def s3(s3_options):
+    """A client of that server, which has an empty bucket called "bucket"."""
+    s3fs = pytest.importorskip("s3fs")
+    client = s3fs.S3FileSystem(**s3_options, use_listings_cache=False, skip_instance_cache=True)
+    client.mkdir("bucket")
+    yield client
+    client.rm("bucket", recursive=True)

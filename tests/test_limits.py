@@ -69,6 +69,11 @@ CASES = {
     "inflation": (bomb, "", "TONEARM_MAX_INFLATION"),
     "recipe": (holding(PNG), " | ".join(["flip"] * 101), "TONEARM_MAX_RECIPE_OPS"),
     "output": (holding(PNG), "resize(60000)", "TONEARM_MAX_IMAGE_PIXELS"),
+    "halfway through a resize": (
+        holding(encode(textured(60_000, 1), "PNG")),
+        "resize((1, 65000))",
+        "TONEARM_MAX_IMAGE_PIXELS",
+    ),
     "batch": (holding(PNG), "resize(9000)", "TONEARM_MAX_BATCH_BYTES"),
     "batch of unforeseen size": (holding(PNG), "resize_shorter(9000)", "TONEARM_MAX_BATCH_BYTES"),
     "within the limits": (holding(PNG), "resize(2000) | normalize", "not enough memory"),
@@ -116,3 +121,13 @@ def test_blank_records_may_inflate_further_if_allowed(tmp_path, monkeypatch, cac
             read(path)
     monkeypatch.setenv("TONEARM_MAX_INFLATION", "2000")
     assert len(tonearm.Dataset(path, dtype="uint8", pixel_order="HWC")) == 7
+
+
+def test_views_count_together_and_a_functions_result_is_never_skipped(photos, monkeypatch):
+    monkeypatch.setenv("TONEARM_MAX_BATCH_BYTES", "1000")
+    with pytest.raises(tonearm.RecordError, match="BATCH_BYTES"):
+        list(tonearm.Loader(photos, 4, dict.fromkeys("ab", "resize(8)"), on_error="skip"))
+    monkeypatch.setenv("TONEARM_MAX_IMAGE_PIXELS", "10000")
+    enlarge = tonearm.ops.Apply(lambda image, rng: textured(200, 200))
+    with pytest.raises(tonearm.RecordError, match="IMAGE_PIXELS"):
+        list(tonearm.Loader(photos, 4, enlarge, on_error="skip"))

@@ -43,7 +43,11 @@ public:
   // The function gets a copy, since it may keep or change what it is given.
   Image apply(int function, const Image &image, uint64_t seed, Buffer &buffer) override {
     const WithGil locked;
-    return copy_in(hooks_.attr("apply")(function, copy_out(image), seed), buffer);
+    try {
+      return copy_in(hooks_.attr("apply")(function, copy_out(image), seed), buffer);
+    } catch (const BadRecord &error) {
+      throw Refusal(std::string("after the recipe's function, ") + error.what());
+    }
   }
 
 private:

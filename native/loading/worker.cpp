@@ -5,8 +5,9 @@
 namespace tonearm {
 namespace {
 
-void require_within_limit(Shape shape, size_t count) {
-  if (shape.bytes() * count > limits::batch_bytes)
+// `total` runs over the views.
+void require_within_limit(Shape shape, size_t count, uint64_t &total) {
+  if ((total += shape.bytes() * count) > limits::batch_bytes)
     throw Refusal("a batch of " + std::to_string(count) + " images of " + describe(shape.size) +
                   " is " + limits::over_batch_bytes());
 }
@@ -67,11 +68,13 @@ void Worker::keep_picture(const Batch &batch, size_t slot) {
 void Worker::render(Batch &batch, size_t slot) {
   // Decoding all that is needed now saves decoding each part separately.
   std::optional<Rect> shared;
+  uint64_t foreseen_bytes = 0, actual_bytes = 0;
   for (size_t view = 0; view < renderers_.size(); ++view) {
     const uint64_t key = extend_hash(batch.slots[slot].sample_key, job_.views[view].number);
     const Renderer::Need need = renderers_[view].prepare(picture_, key);
     if (job_.views[view].plan.runs.size() == 1)
-      require_within_limit({need.size, job_.views[view].plan.decode.channels}, batch.slots.size());
+      require_within_limit({need.size, job_.views[view].plan.decode.channels}, batch.slots.size(),
+                           foreseen_bytes);
     if (need.reduction == 1)
       shared = shared ? shared->joined(need.window) : need.window;
   }
@@ -83,7 +86,7 @@ void Worker::render(Batch &batch, size_t slot) {
   const auto write = [&](Canvas &canvas, const View &view, Stack &stack, std::optional<Depth> as) {
     Shape shape = canvas.shape();
     shape.depth = as.value_or(shape.depth);
-    require_within_limit(shape, batch.slots.size());
+    require_within_limit(shape, batch.slots.size(), actual_bytes);
     if (uint8_t *out = stack.place(slot, shape, *view.pool))
       canvas.write(out, shape.depth, view.planar);
     lap(&Timers::transforming);

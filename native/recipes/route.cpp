@@ -24,6 +24,12 @@ Rect source_of(const Step &step, Size input, Rect wanted) {
   return is_pointwise ? wanted : Rect::whole(input);
 }
 
+void require_within_limit(Size size) {
+  if (int64_t(size.height) * size.width > limits::image_pixels)
+    throw Refusal("the recipe makes a " + describe(size) + " image, " +
+                  limits::over_image_pixels());
+}
+
 int divide_up(int value, int divisor) { return (value + divisor - 1) / divisor; }
 
 int largest_reduction(std::span<const Step> steps, Size size) {
@@ -57,11 +63,13 @@ Rect find_route(std::span<const Step> steps, Size source, bool narrow, std::vect
   }
   Rect wanted = Rect::whole(size);
   for (auto stage = stages.rbegin(); stage != stages.rend(); ++stage) {
-    if (int64_t(wanted.height) * wanted.width > limits::image_pixels)
-      throw Refusal("the recipe makes a " + describe(wanted.size()) + " image, " +
-                    limits::over_image_pixels());
+    require_within_limit(wanted.size());
     stage->wanted = wanted;
     stage->from = source_of(stage->step, stage->input, wanted);
+    // Pillow's filters go across first, into an image with the old height and the new width.
+    const auto *resize = std::get_if<step::Resize>(&stage->step);
+    if (resize && is_antialiased(resize->method))
+      require_within_limit({stage->from.height, wanted.width});
     wanted = narrow ? stage->from : Rect::whole(stage->input);
   }
   return wanted;

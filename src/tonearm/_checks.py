@@ -36,7 +36,7 @@ def byte_count(name: str, value: object) -> int:
         return whole_number(
             name, int(value) if isinstance(value, float) and value.is_integer() else value, 0
         )
-    parts = re.fullmatch(r"\s*([0-9]+(?:\.[0-9]+)?)\s*(?:([kmgt])(i?))?b?\s*", value.lower())
+    parts = re.fullmatch(r"\s*([0-9]{1,20}(?:\.[0-9]+)?)\s*(?:([kmgt])(i?))?b?\s*", value.lower())
     if parts is None:
         raise UsageError(
             f'{name} must be a number, or a number of bytes such as "20 GB", not {value!r}.'

@@ -209,3 +209,12 @@ def test_extract_keeps_the_alpha_of_raw_pixels(tmp_path):
     write_records(tmp_path / "a", [{"image": rgba.tobytes(), "h": 6, "w": 7, "c": 4}])
     tonearm_command("extract", tmp_path / "a", tmp_path / "out")
     np.testing.assert_array_equal(Image.open(tmp_path / "out" / "00000000.png"), rgba)
+
+
+def test_a_preview_shows_jitter_through_normalising(photo_folder, tmp_path):
+    sheets = []
+    for ending in ("", " | normalize"):
+        recipe = f"resize(40) | color_jitter((0.3, 0.3)){ending}"
+        tonearm_command("preview", photo_folder, "--recipe", recipe, "--out", tmp_path / "a.png")
+        sheets.append(np.asarray(Image.open(tmp_path / "a.png")))
+    np.testing.assert_array_equal(*sheets)

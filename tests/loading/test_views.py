@@ -70,6 +70,9 @@ def test_views_share_one_decode(bitmaps, decodes):
         ("normalize | rand_augment", {}, "needs uint8"),
         ("mixup | flip", {}, "must come before"),
         ("normalize | cast('uint8')", {}, "from 0 to 255"),
+        ("solarize(0.2)", {}, "given as p="),
+        ("rotate(9, fill=(1, 2))", {}, "each of 3 channels"),
+        ("rand_augment(policy='torchvision', magnitude_std=1)", {}, "magnitude_std"),
         ("gaussian_blur(4)", {}, "odd"),
         ("rand_augment(2, 15)", {}, "from 0 to 10"),
         ("decode(reduce=True)", {"cache": "memory"}, "Choose one"),
@@ -80,6 +83,16 @@ def test_views_share_one_decode(bitmaps, decodes):
 def test_mistakes_are_named(photos, recipe, options, message):
     with pytest.raises(tonearm.UsageError, match=message):
         tonearm.Loader(photos, 8, recipe, **options)
+
+
+def test_stored_floats_are_refused_at_once_by_ops_that_need_bytes(tmp_path):
+    data = dataset_of(tmp_path, [textured(9, 9).astype(np.float32)])
+    with pytest.raises(tonearm.UsageError, match="stored as floats"):
+        tonearm.Loader(data, 1, "color_jitter(0.4, p=0.01)")
+    to_levels = ops.Apply(lambda image, rng: image.astype(np.uint8))
+    assert (
+        next(iter(tonearm.Loader(data, 1, [to_levels, "color_jitter(0.4)"])))[0].dtype == np.uint8
+    )
 
 
 class TestMixing:
@@ -116,6 +129,10 @@ class TestMixing:
             copied = (mixed == plain) | (mixed == plain[::-1])
             kinds.append("none" if (mixed == plain).all() else "cut" if copied.all() else "blend")
         assert [round(kinds.count(kind) / 30) for kind in ("none", "cut", "blend")] == [2, 1, 1]
+
+    def test_an_op_that_never_applies_takes_no_turns_from_the_other(self, photos):
+        batches = self.batches(photos, "cutmix(p=0) | mixup(9)")
+        assert all((mixed != plain).any() for mixed, _, plain, _ in batches)
 
     def test_it_repeats_on_resume_and_leaves_out_skipped_records(self, tmp_path):
         damage_record(path := write_records(tmp_path / "a", small_rows(12)), 5)

@@ -97,7 +97,7 @@ def test_rand_augment_is_timms(tmp_path, magnitude):
 
 @pytest.mark.parametrize("magnitude", [9, 26])
 def test_rand_augment_is_torchvisions(tmp_path, magnitude):
-    ours = outcomes(tmp_path, f"rand_augment(1, {magnitude}, policy='torchvision', fill=0)", 1500)
+    ours = outcomes(tmp_path, f"rand_augment(1, {magnitude}, policy='torchvision')", 1500)
     assert_same_distribution(ours, v2.RandAugment(1, magnitude, interpolation=BILINEAR))
 
 

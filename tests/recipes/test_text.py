@@ -11,6 +11,7 @@ from tonearm import ops
 from tonearm._recipes.plan import Plan
 from tonearm._recipes.presets import PRESETS
 from tonearm._recipes.text import to_ops, to_text
+from tonearm._recipes.twin import deterministic_twin
 
 
 def test_text_and_objects_are_one_recipe():
@@ -109,3 +110,35 @@ def test_a_recipe_that_does_not_fit_an_image_is_never_skipped(tmp_path, recipe, 
     data = dataset_of(tmp_path, [textured(5, 6)], channels=channels, on_error="skip")
     with pytest.raises(tonearm.RecordError, match=message):
         images_of(data, recipe)
+
+
+def test_one_kind_of_warp_leaves_anothers_draws_alone():
+    (alone,), (after,) = (
+        drawn_steps(recipe, 20, 30) for recipe in ("affine(30)", "rotate(0) | affine(30)")
+    )
+    assert after[1:] == alone
+
+
+@pytest.mark.parametrize(
+    ("recipe", "is_kept"),
+    [
+        *(
+            (text, True)
+            for text in ("rotate((90, 90))", "gaussian_blur(5, 2.0)", "solarize", "grayscale")
+        ),
+        *(
+            (text, True)
+            for text in ("quarter_turns(1)", "color_jitter((0.5, 0.5))", "vertical_flip(1)")
+        ),
+        *(
+            (text, False)
+            for text in ("rotate(9)", "gaussian_blur", "grayscale(0.2)", "quarter_turns")
+        ),
+        *(
+            (text, False)
+            for text in ("affine(0, 0.1)", "color_jitter(hue=0.1)", "random_erasing(1)")
+        ),
+    ],
+)
+def test_validation_keeps_only_augmentations_with_no_chance_in_them(recipe, is_kept):
+    assert deterministic_twin(to_ops(recipe)) == to_ops(recipe) * is_kept

@@ -90,7 +90,7 @@ def test_a_full_shuffle_of_a_streamed_set_names_the_space_and_works_once_there_i
     path = write_records(tmp_path / "a.gz", [picture_row(textured(400, 400))])
     with pytest.raises(tonearm.UsageError, match=r'about 0\.5 MB.*shuffle="blocks"'):
         tonearm.Loader(tonearm.Dataset(path), 1, shuffle=True)
-    monkeypatch.setenv("TONEARM_CACHE_LIMIT", "1 MB")
+    monkeypatch.setenv("TONEARM_CACHE_LIMIT", "0.6 MB")
     assert len(list(tonearm.Loader(tonearm.Dataset(path), 1, shuffle=True))) == 1
 
 

@@ -97,3 +97,12 @@ def test_a_pack_survives_a_killed_worker_and_lists_what_is_bad(ray, tmp_path, mo
     assert marker.exists()
     assert results[0].bad == results[1].bad
     assert snapshot(tmp_path / "True") == snapshot(tmp_path / "False")
+
+
+def test_tasks_write_to_a_bucket_and_read_from_it(ray, s3, s3_options, tmp_path):
+    url = pack_tinted("s3://bucket/set", shards=2, ray=True, storage_options=s3_options)
+    stored = {name.removeprefix("bucket/set/"): s3.cat_file(name) for name in s3.find("bucket/set")}
+    assert stored == snapshot(pack_tinted(tmp_path / "set", shards=2))
+    data = tonearm.Dataset(url, "val", storage_options=s3_options)
+    rows = tonearm.to_ray(tonearm.Loader(data, 8), tasks=2).take_all()
+    assert sorted(row["label"] for row in rows) == sorted(data.labels)

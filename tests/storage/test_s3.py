@@ -14,28 +14,10 @@ from support.training import pack_tinted
 from tonearm._records import indexing
 from tonearm._storage.remote_path import RemotePath
 
-s3fs = pytest.importorskip("s3fs")
-moto_server = pytest.importorskip("moto.server")
-
-
-@pytest.fixture(scope="module")
-def options():
-    server = moto_server.ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    server.start()
-    yield {
-        "endpoint_url": f"http://127.0.0.1:{server.get_host_and_port()[1]}",
-        "key": "1234",
-        "secret": "dummy",
-    }
-    server.stop()
-
 
 @pytest.fixture
-def s3(options):
-    client = s3fs.S3FileSystem(**options, use_listings_cache=False, skip_instance_cache=True)
-    client.mkdir("bucket")
-    yield client
-    client.rm("bucket", recursive=True)
+def options(s3_options):
+    return s3_options
 
 
 @pytest.fixture

@@ -57,6 +57,7 @@ def test_splits_are_found_in_folders_and_never_mix(server, tmp_path):
         write_records(tmp_path / "my set" / split / "part 1.tfrecord", small_rows(count))
     assert len(tonearm.Dataset(f"{server.url}/my set", "val")) == 3
     assert len(tonearm.Dataset(f"{server.url}/**/*.tfrecord", "train")) == 5
+    assert len(tonearm.Dataset(f"{server.url}/my set/val/part 1*")) == 3
     with pytest.raises(tonearm.UsageError, match="several splits"):
         tonearm.Dataset(f"{server.url}/my set")
 
@@ -178,8 +179,8 @@ def test_a_kept_index_is_not_trusted_for_other_records_of_the_same_size(
     rows[3:5] = rows[4], rows[3]
     assert write_records(shard, rows).stat().st_size == size
     if not opened_before:
-        with pytest.raises(tonearm.RecordError, match="changed"):
-            list(tonearm.Dataset(f"{server.url}/set"))
+        with pytest.raises(tonearm.RecordError, match="changed since its index"):
+            list(tonearm.Loader(tonearm.Dataset(f"{server.url}/set", on_error="skip"), 4))
     assert tonearm.Dataset(f"{server.url}/set").labels.tolist() == [r["label"][0] for r in rows]
 
 
@@ -189,6 +190,37 @@ def test_a_server_that_ignores_ranges_is_read_through_the_cache(server, packed):
     server.sent.clear()
     assert_same_batches(*(loader(s, shuffle=True) for s in (remote, packed)))
     assert not server.sent
+
+
+def test_a_copy_from_a_server_that_gives_no_version_is_not_reused(server, tmp_path):
+    server.takes_ranges = server.gives_versions = False
+    for rows in (small_rows(60), small_rows(60)[::-1]):
+        write_records(tmp_path / "a.tfrecord", rows)
+        assert tonearm.Dataset(f"{server.url}/a.tfrecord")[0][1] == rows[0]["label"]
+
+
+def test_replies_that_are_all_corrupt_are_an_outage_and_not_damage(server, packed):
+    data = tonearm.Dataset(f"{server.url}/set", on_error="skip")
+    server.fault = lambda *_: "corrupt"
+    with pytest.raises(tonearm.TonearmError, match="every reply was corrupt"):
+        list(loader(data.subset([5]), shuffle=True))
+
+
+def test_stalled_requests_do_not_hold_up_the_exit(server, packed):
+    server.fault = lambda _, start: "hang" if (packed / "hang").exists() else None
+    result = run_python(
+        """
+        import pathlib, signal, sys, tonearm
+        loader = tonearm.Loader(tonearm.Dataset(sys.argv[1]), 8, shuffle=True)
+        pathlib.Path(sys.argv[2]).touch()
+        signal.signal(signal.SIGALRM, lambda *_: sys.exit(7))
+        signal.setitimer(signal.ITIMER_REAL, 0.3)
+        list(loader)
+        """,
+        f"{server.url}/set",
+        packed / "hang",
+    )
+    assert result.returncode == 7, result.stderr
 
 
 def test_a_signed_address_works_and_is_never_shown(server, tmp_path):
@@ -255,6 +287,12 @@ class TestDiskCache:
         server.sent.clear()
         assert sorted(indices_of(cached)) == list(range(600))
         assert {name[6:11] for name, _ in server.sent} == {"00001", "00002"}
+
+    def test_a_smaller_budget_takes_nothing_from_another_loader(self, server, packed):
+        list(first := loader(f"{server.url}/set", cache="disk"))
+        loader(first.dataset.subset([599]), cache="disk", cache_bytes=1000)
+        server.fault = lambda *_: 500
+        assert indices_of(first) == list(range(600))
 
     def test_a_rotten_or_deleted_copy_is_fetched_again(self, server, packed, cache):
         cached = loader(f"{server.url}/set", cache="disk")

@@ -9,7 +9,7 @@ from urllib.parse import quote, unquote, urlsplit
 
 
 class Server(ThreadingHTTPServer):
-    """`fault(path, start)` gives a status, "short", "cut", "corrupt", "stall" or None."""
+    """`fault(path, start)` gives a status, "short", "cut", "corrupt", "stall", "hang" or None."""
 
     daemon_threads = True
     request_queue_size = 128
@@ -19,7 +19,7 @@ class Server(ThreadingHTTPServer):
         self.folder = folder
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.fault = lambda path, start: None
-        self.lists_folders = self.takes_ranges = True
+        self.lists_folders = self.takes_ranges = self.gives_versions = True
         self.signature = ""
         self.delay = 0
         # The path and the length of each reply that held part of a file.
@@ -80,7 +80,9 @@ class _Handler(BaseHTTPRequestHandler):
     def _send_file(self, path, asked, fault):
         status = path.stat()
         start, stop = (int(asked[1]), int(asked[2]) + 1) if asked else (0, status.st_size)
-        headers = {"Content-Type": "application/octet-stream", "ETag": str(status.st_mtime_ns)}
+        headers = {"Content-Type": "application/octet-stream"}
+        if self.server.gives_versions:
+            headers["ETag"] = str(status.st_mtime_ns)
         if self.command == "HEAD":
             return self._reply(200, b"", headers, status.st_size)
         if asked and start >= status.st_size:
@@ -89,8 +91,8 @@ class _Handler(BaseHTTPRequestHandler):
             file.seek(start)
             body = file.read(stop - start)
         self.server.sent.append((path.name, len(body)))
-        if fault == "stall":
-            time.sleep(3)
+        if fault in ("stall", "hang"):
+            time.sleep(3 if fault == "stall" else 1000)
         if fault == "corrupt":
             # In another place each time, as on a bad line.
             at = len(self.server.sent) * 7919 % len(body)

@@ -10,6 +10,7 @@ from support.cli import tonearm_command
 from support.pictures import encode
 from support.records import write_records
 from support.training import CLASSES, tinted
+from tonearm._training.csv_files import csv_file
 
 
 @pytest.fixture
@@ -73,3 +74,9 @@ def test_the_three_commands(tints, files, out):
     )
     assert (scored["count"], scored["top1"], scored["top5"]) == (30, trained["top1"], 1)
     assert "r.jpg: red " in tonearm_command("predict", out, *files).stdout
+
+
+def test_control_characters_cannot_split_a_row(tmp_path):
+    with csv_file(tmp_path / "a.csv", ["name"]) as write:
+        write(["x\r=1+1\x1b[2J"])
+    assert (tmp_path / "a.csv").read_bytes() == b"name\nx\\r=1+1\\x1b[2J\n"

@@ -1,6 +1,8 @@
 """Timing a user's records, naming the bottleneck, and suggesting what would remove it."""
 
+import math
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +12,7 @@ import numpy.typing as npt
 from tonearm._cpus import usable_cpus
 from tonearm._dataset.dataset import Dataset
 from tonearm._dataset.formats import format_of
+from tonearm._errors import RecordError
 from tonearm._loading.loader import Loader
 from tonearm._loading.timing import Timing, time_parts
 
@@ -77,16 +80,14 @@ def _remedies(bottleneck: str, loader: Loader, pictures: list[npt.NDArray[Any]])
         useful = -(-int(max(plan.size) * _USEFUL_SIDE) // 16) * 16
         if longest > useful * 1.25:
             yield f"`tonearm pack --max-side {useful}`: a typical longer side is {longest:,}."
-        files = table.payloads([0]) if longest > 3 * useful and not plan.decode.reduce else ()
-        if bottleneck == "decode" and any(_is_jpeg(dataset, payload) for payload in files):
-            yield "decode(reduce=True) at the start of the recipe, which changes pixels slightly."
+        is_large = longest > 3 * useful and bottleneck == "decode"
+        if is_large and not plan.decode.reduce and _holds_jpeg(dataset):
+            yield "Or decode(reduce=True) at the recipe's start, which changes pixels slightly."
     decoded = np.mean([picture.nbytes for picture in pictures]) * len(dataset)
-    if (
-        bottleneck != "transform"
-        and loader._pipeline.memory_budget is None
-        and decoded < _MOST_BYTES_WORTH_CACHING
-    ):
-        yield f'cache="memory": the decoded pictures take about {max(decoded / 1e6, 1):,.0f} MB.'
+    may_cache = loader._pipeline.memory_budget is None and not plan.decode.reduce
+    if bottleneck != "transform" and may_cache and decoded < _MOST_BYTES_WORTH_CACHING:
+        room = f'cache_bytes="{math.ceil(decoded * 1.2 / 1e6)} MB"'
+        yield f'cache="memory" with {room}, if there is room for the decoded pictures.'
     if bottleneck == "read":
         if loader._shuffle is True:
             yield 'shuffle="blocks", if the records are not in memory: long reads replace seeks.'
@@ -100,6 +101,9 @@ def _remedies(bottleneck: str, loader: Loader, pictures: list[npt.NDArray[Any]])
         yield "More CPUs: the speed grows with them."
 
 
-def _is_jpeg(dataset: Dataset, payload: bytes | None) -> bool:
-    example = dataset._records.table.example(0, payload=payload) if payload else {}
-    return bool(example) and format_of(dataset._pixels.file_in(example) or b"") == "JPEG"
+def _holds_jpeg(dataset: Dataset) -> bool:
+    with suppress(RecordError):
+        return (
+            format_of(dataset._pixels.file_in(dataset._records.table.example(0)) or b"") == "JPEG"
+        )
+    return False

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import numpy.typing as npt
 from PIL import Image, ImageDraw, ImageFont
 
@@ -18,6 +19,7 @@ from tonearm._dataset.sources import Located, shards_by_split
 from tonearm._errors import RecordError, TonearmError, UsageError, printable
 from tonearm._files import replacing
 from tonearm._loading.loader import Loader
+from tonearm._recipes.plan import Plan
 from tonearm._recipes.text import to_ops
 from tonearm._recipes.twin import for_showing
 from tonearm._storage.places import local_path
@@ -74,14 +76,23 @@ def preview(
     if not tiles:
         raise TonearmError("None of the pictures tried can be decoded. Run `tonearm verify`.")
     if recipe is not None:
+        scaling = Plan(steps).scaling(dataset._channels)
         after = Loader(dataset.subset(records), 1, steps, fields=("image",), world_size=1)
         tiles = [
             tile
             for before, (batch,) in zip(tiles, after, strict=True)
-            for tile in (before, (batch[0], "after the recipe"))
+            for tile in (before, (_as_levels(batch[0], before[0], scaling), "after the recipe"))
         ]
     _save_sheet(out, tiles, min(len(tiles), 8 if recipe else 6))
     return Preview(str(out), records, [])
+
+
+def _as_levels(after: npt.NDArray[Any], before: npt.NDArray[Any], scaling: Any) -> npt.NDArray[Any]:
+    """Undoes normalising. Stretching each picture to its own range would hide any jitter."""
+    if scaling is None or before.dtype != np.uint8:
+        return after
+    scale, shift = scaling
+    return np.clip((after - shift) / scale + 0.5, 0, 255).astype(np.uint8)  # type: ignore[no-any-return]
 
 
 def _compare_readings(

@@ -116,7 +116,8 @@ class Assembler:
             raise self._dataset._records.table.error(
                 other,
                 f"the image is {other_shape}, but the one at index {first} is {first_shape}",
-                "The images of a batch need one size. End the recipe with a resize or a crop, "
+                "The images of a batch need one size. End the recipe with a resize or a crop "
+                "(after any quarter_turns), "
                 'as in recipe="resize(224)" or recipe="imagenet_eval".',
             )
 

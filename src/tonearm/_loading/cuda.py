@@ -34,7 +34,7 @@ class Cuda(Torch):
         done = torch.cuda.Event()  # type: ignore[no-untyped-call]
         with torch.cuda.device(self._stream.device), torch.cuda.stream(self._stream):
             yield done
-            done.record(self._stream)
+            done.record()
 
     def array(self, array: npt.NDArray[Any]) -> Any:
         return self._tensor(array).pin_memory().to(self._stream.device, non_blocking=True)

@@ -14,9 +14,9 @@ from tonearm._recipes.finishing import DEPTHS, Mix
 def mix_images(images: npt.NDArray[Any], planar: bool, mixes: Sequence[Mix], key: int) -> float:
     """In place, by one of `mixes`. Gives the share of itself that each image has kept."""
     chance = random.Random(key)
-    mix = chance.choice(mixes)
-    if len(images) < 2 or chance.random() >= mix.p:
+    if len(images) < 2 or chance.random() >= max(mix.p for mix in mixes):
         return 1
+    (mix,) = chance.choices(mixes, [mix.p for mix in mixes])
     own = chance.betavariate(mix.alpha, mix.alpha)
     depth = DEPTHS.index("bfloat16" if images.dtype == "uint16" else images.dtype.name)
     if isinstance(mix, ops.Mixup):

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from tonearm import _checks, _native
 from tonearm._errors import TonearmError, UsageError, warn
+from tonearm._limits import limits
 from tonearm._loading.assembly import Assembler
 from tonearm._loading.batching import Batching, Step
 from tonearm._loading.order import EpochOrder
@@ -50,6 +51,7 @@ class Pipeline:
         self.assembler = assembler
         self.threads = threads
         self.timed = False
+        self._seconds_starved = 0.0
         self.job: _native.Job | None = None
         # A set that keeps its order.
         self.skipped: dict[int, None] = {}
@@ -61,6 +63,7 @@ class Pipeline:
         self, order: EpochOrder, batching: Batching, begin: int, end: int
     ) -> Generator[tuple[Step, tuple[Any, ...]], None, None]:
         """This rank's, of [begin, end) of the order."""
+        limits()
         job = self.job = self.job or self.assembler.job(self.memory_budget, self.timed)
         if self._warns_of_full_cache and job.cache_use()[1]:
             self._warns_of_full_cache = False
@@ -73,7 +76,9 @@ class Pipeline:
             supply = partial(Supply, self._table, order, batching.world_size, job)
         steps, hooks = batching.steps(begin, end), self.assembler.hooks()
         self.assembler.framework.begin()
-        with closing(ReadAhead(job, hooks, self.threads, order, steps, supply)) as ahead:
+        with closing(
+            ReadAhead(job, hooks, self.threads, order, steps, supply, self._note_wait)
+        ) as ahead:
             made = iter(partial(self._make_next, ahead, order), None)
             # No local holds a batch, so its memory is free as soon as the user drops it.
             if self.assembler.framework.is_remote_device or self.assembler.mixes:
@@ -81,6 +86,14 @@ class Pipeline:
                     yield from map(self._received, early)
             else:
                 yield from map(self._received, made)
+
+    def seconds_spent(self) -> list[float]:
+        """By all threads so far, on reading, decoding and transforming, if `timed`."""
+        read, *others = (n / 1e9 for n in (self.job.nanoseconds() if self.job else [0, 0, 0]))
+        return [read + self._seconds_starved * self.threads, *others]
+
+    def _note_wait(self, seconds: float) -> None:
+        self._seconds_starved += seconds
 
     def _make_next(self, ahead: ReadAhead, order: EpochOrder) -> _Made | None:
         if not ahead:

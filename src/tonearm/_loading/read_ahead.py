@@ -1,6 +1,7 @@
 """Keeping the threads busy with an epoch's next batches, within a bound on memory."""
 
 import itertools
+import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -40,7 +41,9 @@ class ReadAhead:
         order: EpochOrder,
         steps: Iterator[Step],
         supply: Callable[[], Supply] | None,
+        note_wait: Callable[[float], None],
     ) -> None:
+        self._note_wait = note_wait
         self._job = job
         self._hooks = hooks
         self._threads = threads
@@ -104,7 +107,9 @@ class ReadAhead:
             if delivery := upcoming.delivery:
                 if not (insist and not self._submitted) and not delivery.has_arrived():
                     return
+                began = time.perf_counter()
                 fetched = delivery.wait()
+                self._note_wait(time.perf_counter() - began)
                 self._bytes_waiting -= delivery.new_bytes
             _, records, occurrences = upcoming.draw
             crew.submit(records, self._order.seed, self._order.epoch, occurrences, fetched)

@@ -1,6 +1,7 @@
 """How fast a loader delivers batches to a consumer that does nothing with them, and why."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from tonearm._errors import TonearmError
@@ -22,7 +23,9 @@ class Timing:
     threads: int
 
 
-def time_loader(loader: Loader, seconds: float) -> Timing:
+def time_loader(
+    loader: Loader, seconds: float, on_first: Callable[[], None] = lambda: None
+) -> Timing:
     """Runs for at least `seconds` after the first batch, over as many epochs as that takes."""
     began = time.perf_counter()
     first = None
@@ -34,6 +37,7 @@ def time_loader(loader: Loader, seconds: float) -> Timing:
             if first is None:
                 first, shape, dtype = now, tuple(batch.shape), str(batch.dtype)
                 before = -len(batch)
+                on_first()
                 continue
             images += len(batch)
             if images and now - first >= seconds:
@@ -54,13 +58,11 @@ def time_loader(loader: Loader, seconds: float) -> Timing:
 
 def time_parts(loader: Loader, seconds: float) -> tuple[Timing, dict[str, float]]:
     """Also the share of the threads' time that went to each of PARTS. `loader` is unused so far."""
-    loader._pipeline.timed = True
-    timing = time_loader(loader, seconds)
-    assert loader._pipeline.job
-    spent = [nanoseconds / 1e9 for nanoseconds in loader._pipeline.job.nanoseconds()]
-    total = max((timing.seconds + timing.first_batch_seconds) * timing.threads, sum(spent))
-    # Threads with nothing to do are waiting for the records, if others fetch those.
-    is_fetched = not loader.dataset._records.table.is_local or loader._shuffle == "blocks"
-    spent.append(0)
-    spent[0 if is_fetched else -1] += total - sum(spent)
-    return timing, {part: share / total for part, share in zip(PARTS, spent, strict=True)}
+    pipeline = loader._pipeline
+    at_first: list[float] = []
+    pipeline.timed = True
+    timing = time_loader(loader, seconds, lambda: at_first.extend(pipeline.seconds_spent()))
+    spent = [now - then for now, then in zip(pipeline.seconds_spent(), at_first, strict=True)]
+    total = max(timing.seconds * timing.threads, sum(spent))
+    shares = (part / total for part in (*spent, total - sum(spent)))
+    return timing, dict(zip(PARTS, shares, strict=True))

@@ -41,6 +41,7 @@ class View:
     def __init__(
         self, plan: Plan, number: int, dataset: Dataset, framework: NumPy, channels_last: bool
     ) -> None:
+        plan.require_fit(dataset._channels, dataset._pixels.dtype != "uint8")
         self._number = number
         self._framework = framework
         self._channels = dataset._channels

@@ -11,6 +11,7 @@ from tonearm._packing.shards import ShardWriter
 from tonearm._ray import running_ray
 from tonearm._records.features import Numbers
 from tonearm._records.manifest import ShardEntry
+from tonearm._storage.remote_path import RemotePath
 
 
 def write_on_ray(
@@ -48,6 +49,8 @@ def write_on_ray(
     entries = [results[reference][0] for reference in sizes]
     for reference in sizes:
         tally.add(results[reference][1])
+    if isinstance(writer.folder, RemotePath):
+        writer.folder.catalogue.forget()
     if absent := [entry.name for entry in entries if not (writer.folder / entry.name).is_file()]:
         raise TonearmError(
             f"{printable(absent[0])} was written on another machine, where this one cannot see it. "

@@ -39,12 +39,14 @@ def bounds(spread: Spread, neutral: float = 0) -> tuple[float, float]:
 
 
 def _check_warping(op: Any) -> None:
+    _checks.one_of(op._name("method"), op.method, ("nearest", "bilinear"))
+    if op.fill is None and isinstance(op, RandAugment):
+        return
     fills = op.fill if is_sequence(op.fill) else [op.fill]
     if not 1 <= len(fills) <= 4:
         raise UsageError(f"{op._name('fill')} must be one number, or one for each channel.")
     numbers = tuple(_checks.real_number(op._name("fill"), fill) for fill in fills)
     op._keep(fill=numbers if is_sequence(op.fill) else numbers[0])
-    _checks.one_of(op._name("method"), op.method, ("nearest", "bilinear"))
 
 
 @dataclass(frozen=True)
@@ -191,6 +193,10 @@ class Solarize(OnBytes):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._keep(threshold=self._real("threshold", 0, 256))
+        if 0 < self.threshold <= 1:
+            raise UsageError(
+                f"{self} has a threshold, from 0 to 256. A probability is given as p=."
+            )
 
 
 @dataclass(frozen=True)
@@ -198,16 +204,16 @@ class RandAugment(OnBytes):
     """Apply `num_ops` randomly chosen ops at one `magnitude`.
 
     The "timm" policy is its rand-m9-mstd0.5-inc1, with magnitudes up to 10. "torchvision" has
-    magnitudes up to 30, and no `magnitude_std`.
+    magnitudes up to 30, and no `magnitude_std`. What is None is the policy's own.
     """
 
     num_ops: int = 2
     magnitude: float = 9
     _: KW_ONLY
-    magnitude_std: float = 0.5
+    magnitude_std: float | None = None
     policy: Literal["timm", "torchvision"] = "timm"
     method: Sampling = "bilinear"
-    fill: Fill = (124, 116, 104)
+    fill: Fill | None = None
     p: float = 1
 
     def __post_init__(self) -> None:
@@ -216,8 +222,9 @@ class RandAugment(OnBytes):
         self._keep(
             num_ops=_checks.whole_number(self._name("num_ops"), self.num_ops, 0, 100),
             magnitude=self._real("magnitude", 0, 10 if self.policy == "timm" else 30),
-            magnitude_std=self._real("magnitude_std", 0, 100),
         )
+        if self.magnitude_std is not None:
+            self._keep(magnitude_std=self._real("magnitude_std", 0, 100 * (self.policy == "timm")))
         _check_warping(self)
 
 

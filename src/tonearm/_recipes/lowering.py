@@ -11,6 +11,9 @@ from tonearm._recipes.op import METHODS, Op, pair
 # A name in native/recipes/draw.cpp or augment.cpp, and its arguments.
 Instruction: TypeAlias = tuple[str, Sequence[float]]
 
+# ImageNet's mean colour.
+_TIMM_FILL = (124, 116, 104)
+
 
 def geometry_instructions(op: Op) -> Iterator[Instruction]:
     match op:
@@ -70,17 +73,14 @@ def augmentation_instruction(op: Op) -> Instruction:
         case ops.Solarize(threshold):
             return "solarize", (threshold,)
         case ops.RandAugment(num_ops, magnitude):
-            return f"{op.policy}_rand_augment", (
-                num_ops,
-                magnitude,
-                op.magnitude_std,
-                *_warping(op),
-            )
+            deviation = 0.5 if op.magnitude_std is None else op.magnitude_std
+            return f"{op.policy}_rand_augment", (num_ops, magnitude, deviation, *_warping(op))
         case ops.TrivialAugment():
             return "trivial_augment", _warping(op)
     raise UsageError(f"{type(op).__name__} is not one of tonearm's ops. Use ops.Apply.")
 
 
 def _warping(op: Any) -> tuple[float, ...]:
-    fills = op.fill if isinstance(op.fill, tuple) else (op.fill,)
+    fill = (_TIMM_FILL if op.policy == "timm" else 0) if op.fill is None else op.fill
+    fills = fill if isinstance(fill, tuple) else (fill,)
     return op.method == "bilinear", *(*fills, *[fills[-1]] * 3)[:4]

@@ -3,6 +3,8 @@
 import zlib
 from collections import Counter
 from collections.abc import Sequence
+from itertools import takewhile
+from typing import Any
 
 import numpy as np
 import numpy.typing as npt
@@ -74,14 +76,34 @@ class Plan:
             or self.functions
         ):
             return None
-        scale, shift = np.ones(channels), np.zeros(channels)
-        for _, arguments, _, _ in self._runs[-1][count - len(body) :]:
-            if len(arguments) not in (2, 2 * channels):
-                return None
-            scale, shift = scale * arguments[::2], shift * arguments[::2] + arguments[1::2]
+        if (scaling := self.scaling(channels)) is None:
+            return None
+        scale, shift = scaling
         # In the native core's form, so that the device rounds as it does.
         centre = (-shift / scale).astype(np.float32)
         return head, np.array([centre, scale, shift + scale * centre], np.float32)
+
+    def scaling(self, channels: int) -> tuple[npt.NDArray[Any], npt.NDArray[Any]] | None:
+        """The scale and shift that all changes of range come to, if the pixels have no say."""
+        scale, shift = np.ones(channels), np.zeros(channels)
+        for name, arguments, _, _ in (instruction for run in self._runs for instruction in run):
+            if name == "affine" and len(arguments) in (2, 2 * channels):
+                scale, shift = scale * arguments[::2], shift * arguments[::2] + arguments[1::2]
+            elif name in ("affine", "standardize"):
+                return None
+        return scale, shift
+
+    def require_fit(self, channels: int, floats: bool) -> None:
+        """Up to the first function, which may change both."""
+        for op in takewhile(lambda op: not isinstance(op, ops.Apply), self.ops):
+            if isinstance(op, OnBytes) and floats:
+                raise UsageError(
+                    f"{op} needs uint8 pixels, and these are stored as floats. Put an ops.Apply "
+                    "before it that turns them into levels."
+                )
+            fill = getattr(op, "fill", None)
+            if isinstance(fill, tuple) and len(fill) not in (1, channels):
+                raise UsageError(f"{op} needs one fill, or one for each of {channels} channels.")
 
     def _add(self, op: Op) -> None:
         if (self.cast or self.mixes) and not isinstance(op, Mix | ops.Cast | ops.Flatten):
@@ -125,8 +147,9 @@ class Plan:
 
     def _emit(self, op: Op, name: str, arguments: Sequence[float]) -> None:
         # Keyed by name rather than place, so that adding an op leaves the others' draws alone.
-        stream = zlib.crc32(name.encode()) << 32 | self._seen[name]
-        self._seen[name] += 1
+        key = type(op).__name__ if isinstance(op, Augmentation) else name
+        stream = zlib.crc32(key.encode()) << 32 | self._seen[key]
+        self._seen[key] += 1
         self._runs[-1].append((name, arguments, getattr(op, "p", 1), stream))
 
     def _follow_geometry(self, op: Op) -> None:

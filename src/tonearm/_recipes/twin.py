@@ -8,6 +8,7 @@ from tonearm._errors import UsageError
 from tonearm._recipes.augment import Augmentation
 from tonearm._recipes.colour import Jitter
 from tonearm._recipes.finishing import Mix
+from tonearm._recipes.lowering import augmentation_instruction
 from tonearm._recipes.op import Op, pair
 
 _CENTRAL_SHARE = 0.875
@@ -20,11 +21,11 @@ def deterministic_twin(recipe: Sequence[Op]) -> list[Op]:
 
 def _twin(op: Op, follows_tensorflow: bool) -> Iterator[Op]:
     match op:
-        case ops.Flip(p) | ops.VerticalFlip(p) | ops.Grayscale(p) | ops.Solarize(p=p):
+        case ops.Flip(p):
             yield from [op] * (p == 1)
-        case ops.QuarterTurns(turns, p=p):
-            yield from [op] * (p == 1 and turns is not None)
-        case Augmentation() | Mix() | ops.Cast():
+        case Augmentation():
+            yield from [op] * _is_fixed(op)
+        case Mix() | ops.Cast():
             pass
         case Jitter():
             middle = sum(op._bounds()) / 2
@@ -47,6 +48,17 @@ def _twin(op: Op, follows_tensorflow: bool) -> Iterator[Op]:
             )
         case _:
             yield op
+
+
+def _is_fixed(op: Augmentation) -> bool:
+    if vars(op)["p"] != 1 or isinstance(
+        op, ops.RandomErasing | ops.RandAugment | ops.TrivialAugment
+    ):
+        return False
+    numbers = augmentation_instruction(op)[1]
+    # The others' arguments begin with pairs of lowest and highest.
+    pairs = {ops.GaussianBlur: numbers[1:], ops.Solarize: ()}.get(type(op), numbers[:12])
+    return pairs[::2] == pairs[1::2]
 
 
 def for_showing(recipe: Sequence[Op]) -> list[Op]:

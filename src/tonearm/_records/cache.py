@@ -51,7 +51,7 @@ class Entry:
     def shard(self, access: Access, compression: Compression | None = None) -> Shard:
         return Shard(self.path, access, compression, self.base, self.facts)
 
-    def load(self, room: Room) -> tuple[Shard, Index] | None:
+    def load(self) -> tuple[Shard, Index] | None:
         held = read_entry(self.base)
         if held is None:
             return None
@@ -60,11 +60,11 @@ class Entry:
             self.outdated = index
             return None
         shard = self.shard(notes["access"], notes["compression"])
+        # With no version, only checksums can show a change, and a copy is never asked for them.
+        if shard.access == "copy" and not self.facts.version:
+            return None
         try:
             if notes["companion"] != self._companion_stamp(shard):
-                return None
-            # The user may have made room for an inflated copy, to be able to shuffle.
-            if shard.access == "stream" and room.capacity > notes["capacity"] * 1.25:
                 return None
         except OSError:
             return None
@@ -79,7 +79,6 @@ class Entry:
             "access": shard.access,
             "compression": shard.compression,
             "companion": self._companion_stamp(shard),
-            "capacity": room.capacity if shard.access == "stream" else None,
         }
         encoded = encode_index(index, notes)
         # Other entries make way if they can. An index is small, and is kept even if they cannot.

@@ -1,8 +1,9 @@
 """Bringing records into memory by long reads or range requests, many at once."""
 
 import threading
+import zlib
 from collections.abc import Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from typing import TypeAlias
 
 import numpy as np
@@ -13,6 +14,7 @@ from tonearm._records.faults import unreadable
 from tonearm._records.features import Numbers
 from tonearm._records.mirrors import write_to_mirror
 from tonearm._records.shard import Shard
+from tonearm._storage.daemon_pool import DaemonPool
 from tonearm._storage.store import REQUESTS_AT_ONCE, attempts
 
 # Records in memory, and which of these holds each record of a batch.
@@ -57,8 +59,8 @@ class Fetcher:
         self._shards = shards
         self._mirrored = mirrored
         self._closed = threading.Event()
-        self._disk = ThreadPoolExecutor(_LOCAL_THREADS, "tonearm-read")
-        self._network = ThreadPoolExecutor(REQUESTS_AT_ONCE, "tonearm-fetch")
+        self._disk = DaemonPool(_LOCAL_THREADS, "tonearm-read")
+        self._network = DaemonPool(REQUESTS_AT_ONCE, "tonearm-fetch")
 
     def send_for(self, records: Numbers, *, scattered: bool = False) -> Parcel:
         """Reading through the gaps between `scattered` records would fetch the whole set."""
@@ -79,14 +81,14 @@ class Fetcher:
         """Does not wait for replies that are under way."""
         self._closed.set()
         for pool in (self._disk, self._network):
-            pool.shutdown(wait=False, cancel_futures=True)
+            pool.shutdown(wait=False)
 
     def _runs(self, frames: _native.Frames) -> list[tuple[int, int, int]]:
         frames.read_files(self._mirrored)
         return [run for run in frames.missing_runs() if not self._shards[run[0]].is_local]
 
     def _fetch(self, frames: _native.Frames, number: int, start: int, stop: int) -> None:
-        shard = self._shards[number]
+        shard, replies = self._shards[number], []
         for _ in attempts(_FIRST_PAUSE_SECONDS):
             try:
                 content = shard.read(start, stop)
@@ -98,8 +100,11 @@ class Fetcher:
                 write_to_mirror(shard.local_path, start, content)
             if is_sound or self._closed.is_set():
                 return
-        # What is wrong every time is wrong in the store, and stays with its record.
+            replies.append(zlib.crc32(content))
         _require_unchanged(shard)
+        # What is wrong in the same way twice is wrong in the store, and stays with its record.
+        if len(set(replies)) == len(replies):
+            raise TonearmError(f"{printable(shard.path)} cannot be read: every reply was corrupt.")
 
 
 def _require_unchanged(shard: Shard) -> None:

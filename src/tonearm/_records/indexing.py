@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from concurrent.futures import CancelledError
 from contextlib import suppress
 from functools import cached_property
 
@@ -10,7 +10,7 @@ from tonearm import _native
 from tonearm._cpus import usable_cpus
 from tonearm._errors import TonearmError, printable, warn
 from tonearm._limits import limits
-from tonearm._records.cache import Entry, entry_name
+from tonearm._records.cache import Entry, entry_name, read_entry
 from tonearm._records.compression import Compression, compression_of, read_head
 from tonearm._records.faults import unreadable
 from tonearm._records.index_file import Index
@@ -18,6 +18,7 @@ from tonearm._records.kept_index import kept_index
 from tonearm._records.scanning import NoRoom, scan_copy, scan_plain, scan_stream
 from tonearm._records.shard import Shard
 from tonearm._storage.cache_folder import Room, cache_folder, turn
+from tonearm._storage.daemon_pool import DaemonPool
 from tonearm._storage.places import AnyPath, facts_of
 from tonearm._storage.remote_path import RemotePath
 
@@ -34,12 +35,12 @@ def index_shards(
     is_remote = any(isinstance(path, RemotePath) for path in paths)
     # More threads than CPUs, since on a cold disk they mostly wait.
     threads = _MOST_THREADS if is_remote else min(2 * usable_cpus(), _MOST_THREADS)
-    pool = ThreadPoolExecutor(threads, "tonearm-index")
+    pool = DaemonPool(threads, "tonearm-index")
     try:
         yield from pool.map(indexer.obtain, paths)
     finally:
         indexer.abandoned.set()
-        pool.shutdown(cancel_futures=True)
+        pool.shutdown(wait=not is_remote)
     if indexer.cache_error:
         warn(
             f"The index cannot be saved in {cache_folder()} ({indexer.cache_error.strerror}), so "
@@ -70,7 +71,9 @@ class _Indexer:
             raise TonearmError(f"{printable(path)}: {error}.") from None
 
     def _cached(self, entry: Entry) -> tuple[Shard, Index] | None:
-        return None if self._afresh else entry.load(self._room)
+        found = None if self._afresh else entry.load()
+        # The user may have made room since, to be able to shuffle.
+        return None if found and found[0].access == "stream" and self._would_fit_inflated else found
 
     def _build_and_save(self, entry: Entry) -> tuple[Shard, Index]:
         shard, index = self._build(entry)
@@ -123,6 +126,15 @@ class _Indexer:
                 f"{printable(path)} has no current index, so it is being downloaded to make one. "
                 "`tonearm index` saves other machines that wait."
             )
+
+    @cached_property
+    def _would_fit_inflated(self) -> bool:
+        entries = (read_entry(cache_folder() / name) for name in self._names.values())
+        needed = sum(
+            int(held[0].offsets[-1]) for held in entries if held and held[1]["compression"]
+        )
+        # With a margin for indexes and access points, or every open would try in vain.
+        return needed * 1.05 + 40_000 * len(self._names) <= self._room.capacity
 
     @cached_property
     def _set_bytes(self) -> int:

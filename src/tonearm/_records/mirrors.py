@@ -26,7 +26,8 @@ def reserve_mirrors(sizes: Mapping[Path, int], budget: int | None) -> None:
             for path, size in sizes.items():
                 share = min(size, left)
                 left -= share
-                if share != had.get(path, 0):
+                # Never shorter, since another loader may be counting on it.
+                if share > had.get(path, 0):
                     path.touch()
                     os.truncate(path, share)
     except OSError as error:

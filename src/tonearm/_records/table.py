@@ -177,14 +177,18 @@ class RecordTable:
         elif problem.endswith(_CHANGED):
             distrust(shard.entry)
             advice = advice and "Open the dataset again."
+            if shard.access == "remote":
+                problem = "the shard has changed since its index was made"
+                advice = "Open the dataset again. `tonearm index` renews the index for others."
         return self.place(record).error(problem, advice)
 
     def require_unchanged(self, record: int, problem: str) -> None:
-        """Or a new shard would be skipped as damage. A remote one is asked as it is fetched."""
+        """Or the sound records of a new shard would be skipped as damage."""
         shard = self.shards[self.native.locate(record)[0]]
-        if shard.access == "file" and problem != _IN_THE_PAYLOAD and shard.has_changed():
-            problem = problem if problem.endswith(_CHANGED) else f"the file has changed {_CHANGED}"
+        if problem.endswith(_CHANGED):
             raise self.error(record, problem)
+        if shard.access == "file" and problem != _IN_THE_PAYLOAD and shard.has_changed():
+            raise self.error(record, f"the file has changed {_CHANGED}")
 
     def is_intact(self, record: int) -> bool:
         with suppress(_native.BadRecord, _native.Refusal):

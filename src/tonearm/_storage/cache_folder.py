@@ -108,9 +108,11 @@ class Room:
 
     @cached_property
     def capacity(self) -> int:
-        """What would be free if the cache were empty."""
+        """What the entries in `keep` could take, if all others that may go had gone."""
         cache_folder().mkdir(parents=True, exist_ok=True)
-        return min(self.limit, _free_on_disk() + sum(h.bytes for h in holdings().values()))
+        held = holdings()
+        staying = sum(held[name].bytes for name in held.keys() & leased_names() - self._keep)
+        return min(self.limit, _free_on_disk() + sum(h.bytes for h in held.values())) - staying
 
     def claim(self, size: int) -> bool:
         with self._lock:

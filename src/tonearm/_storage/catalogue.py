@@ -1,10 +1,10 @@
 """What a store held when it was first asked, so that opening a set asks nothing twice."""
 
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import PurePosixPath
 
+from tonearm._storage.daemon_pool import DaemonPool
 from tonearm._storage.store import REQUESTS_AT_ONCE, Facts, Store
 
 
@@ -32,7 +32,8 @@ class Catalogue:
     def learn(self, keys: Iterable[str]) -> None:
         """Asks about many at once. A failure is met again when that one is needed."""
         if self.store.is_web:
-            with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool, suppress(OSError):
+            pool = DaemonPool(REQUESTS_AT_ONCE, "tonearm-ask")
+            with suppress(OSError):
                 list(pool.map(self.facts, keys))
 
     def names(self, key: str) -> list[str]:

@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import PurePosixPath
 from typing import Any, BinaryIO, Self, cast
+from urllib.parse import unquote
 
 from tonearm._storage.catalogue import Catalogue
 from tonearm._storage.store import ATTEMPTS, Facts, Store
@@ -86,6 +87,7 @@ class RemotePath:
     ) -> Iterator[Self]:
         """Wildcards pass over hidden names. `unlisted` gives those of a folder with no listing."""
         first, _, rest = pattern.strip("/").partition("/")
+        plain = unquote if self.store.is_web else str
         if first == "**":
             yield from self.glob(rest or "*", unlisted)
         with suppress(PermissionError):
@@ -94,7 +96,7 @@ class RemotePath:
                     continue
                 if first == "**":
                     yield from (self / name).glob(pattern, unlisted) if name.endswith("/") else ()
-                elif fnmatch.fnmatchcase(name.rstrip("/"), first):
+                elif fnmatch.fnmatchcase(plain(name.rstrip("/")), plain(first)):
                     if not rest:
                         yield self / name
                     elif name.endswith("/"):

@@ -13,6 +13,7 @@ T = TypeVar("T")
 
 REQUESTS_AT_ONCE = 32
 ATTEMPTS = 8
+_FEWEST_ATTEMPTS = 3
 FIRST_PAUSE_SECONDS = 0.05
 PATIENCE_SECONDS = 30
 # A long reply gets more time, as if it came at this rate.
@@ -35,7 +36,7 @@ def attempts(first_pause: float) -> Iterator[int]:
     deadline = time.monotonic() + _MOST_SECONDS_OF_RETRIES
     for attempt in range(ATTEMPTS):
         if attempt:
-            if time.monotonic() > deadline:
+            if attempt >= _FEWEST_ATTEMPTS and time.monotonic() > deadline:
                 return
             time.sleep(first_pause * 2 ** (attempt - 1) * random.SystemRandom().uniform(0.5, 1.5))
         yield attempt
@@ -141,6 +142,15 @@ class Store:
             configured = fsspec.config.conf.get("s3", {}).get("config_kwargs", {})
             options["config_kwargs"] = pool | configured | self._options.get("config_kwargs", {})
         try:
+            if self.is_web:
+                import aiohttp
+
+                idle = aiohttp.ClientTimeout(
+                    sock_connect=PATIENCE_SECONDS, sock_read=PATIENCE_SECONDS
+                )
+                options["client_kwargs"] = {"timeout": idle} | self._options.get(
+                    "client_kwargs", {}
+                )
             return fsspec.filesystem(self.protocol, **options)
         except ImportError as error:
             extra = _EXTRAS.get(self.protocol)
@@ -162,7 +172,7 @@ def _explained(error: BaseException) -> tuple[OSError, bool]:
     status = getattr(error, "status", None) or getattr(error, "code", None)
     kind = type(error).__name__
     if isinstance(error, FileNotFoundError) or status == 404:
-        return FileNotFoundError(errno.ENOENT, "there is no such object"), False
+        return FileNotFoundError(errno.ENOENT, "there is no such object or bucket"), False
     if isinstance(error, PermissionError) or status in (401, 403) or "Credential" in kind:
         cause = f"HTTP {status}" if status else error
         advice = "Check the credentials, or for a public bucket, the storage option anon"

@@ -13,7 +13,9 @@ from tonearm._files import replacing
 from tonearm._storage.places import local_path
 
 _REPLACEABLE = {"--predictions": (".csv",), "--report": (".html", ".htm")}
-_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+# A bare carriage return would end the row, and the others can drive a terminal.
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_FORMULA = re.compile(r"\s*[=+\-@]|\t")
 _NUMBER = re.compile(r"[+-]?[0-9]+(\.[0-9]+)?([eE][+-]?[0-9]+)?")
 
 
@@ -52,5 +54,6 @@ def csv_file(path: Path, header: Iterable[str]) -> Iterator[Callable[[Iterable[o
 
 def _cell(value: object) -> str:
     text = f"{value:.6g}" if isinstance(value, float) else str(value)
+    text = _CONTROLS.sub(lambda control: printable(control[0]), text)
     # A spreadsheet would run it. The apostrophe is its own mark for text.
     return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text

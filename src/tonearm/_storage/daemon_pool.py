@@ -1,0 +1,51 @@
+"""Threads for requests. Python would wait at exit for a ThreadPoolExecutor's stalled ones."""
+
+import queue
+import threading
+import weakref
+from collections.abc import Callable
+from concurrent.futures import Executor, Future
+from typing import Any, TypeAlias
+
+_Tasks: TypeAlias = "queue.SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None]"
+
+
+class DaemonPool(Executor):
+    def __init__(self, most_threads: int, name: str) -> None:
+        self._most_threads = most_threads
+        self._name = name
+        self._tasks: _Tasks = queue.SimpleQueue()
+        self._threads: list[threading.Thread] = []
+        self._closed = threading.Event()
+        self._lock = threading.Lock()
+        weakref.finalize(self, self._tasks.put, None)
+
+    def submit(self, function: Callable[..., Any], /, *arguments: Any, **_: Any) -> Future[Any]:
+        future: Future[Any] = Future()
+        self._tasks.put((future, lambda: function(*arguments)))
+        with self._lock:
+            if len(self._threads) < self._most_threads and not self._closed.is_set():
+                work = (self._tasks, self._closed)
+                self._threads.append(threading.Thread(None, _work, self._name, work, daemon=True))
+                self._threads[-1].start()
+        return future
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = True) -> None:
+        """What has not begun is always dropped."""
+        self._closed.set()
+        self._tasks.put(None)
+        for thread in self._threads if wait else ():
+            thread.join()
+
+
+def _work(tasks: _Tasks, closed: threading.Event) -> None:
+    while (task := tasks.get()) and not closed.is_set():
+        future, call = task
+        if future.set_running_or_notify_cancel():
+            try:
+                future.set_result(call())
+            except BaseException as error:
+                future.set_exception(error)
+        del task, future, call
+    # For the next thread.
+    tasks.put(None)
