@@ -23,6 +23,7 @@ for (indices,) in loader:
     states.append(loader.state_dict())
 with open(f"{sys.argv[2]}/{dist.get_rank()}.json", "w") as file:
     json.dump([seen, states, loader._pipeline.threads], file)
+dist.barrier()
 dist.destroy_process_group()
 """
 

@@ -62,8 +62,8 @@ def test_the_rows_are_the_loaders_even_if_a_worker_is_killed(ray, photos, tmp_pa
 def test_batches_are_arrays_and_skipped_records_are_not_counted(ray, tmp_path):
     damage_record(path := write_records(tmp_path / "a", small_rows(30)), 7)
     loader = tonearm.Loader(tonearm.Dataset(path, on_error="skip"), 4, "normalize")
-    assert tonearm.to_ray(loader).count() == 29
-    batch = tonearm.to_ray(loader).take_batch(10)
+    assert tonearm.to_ray(loader, tasks=2).count() == 29
+    batch = tonearm.to_ray(loader, tasks=2).take_batch(10)
     assert (batch["image"].shape, batch["image"].dtype) == ((10, 6, 7, 3), np.float32)
 
 

@@ -107,6 +107,8 @@ def joined_team(distributed: bool, device: str | None) -> Iterator[Team]:
     group = torch.distributed.new_group(backend="gloo")
     try:
         yield Team(group)
+        # Older PyTorch can deadlock if a group ends while it is still dropping a message.
+        torch.distributed.barrier(group)
     except RuntimeError as error:
         if not isinstance(error, torch.distributed.DistError) and "gloo" not in str(error).lower():
             raise
