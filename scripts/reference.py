@@ -23,7 +23,9 @@ def signature(name: str, thing: Any) -> str:
     parameters = []
     for parameter in inspect.signature(thing).parameters.values():
         if parameter.name == "data_options":
-            keys = DataOptions.__annotations__
+            keys = [
+                key for key in DataOptions.__annotations__ if (name, key) != ("predict", "label")
+            ]
             defaults = {key: False if key == "skip_bad" else None for key in keys}
             kind = parameter.KEYWORD_ONLY
             parameters += [inspect.Parameter(k, kind, default=v) for k, v in defaults.items()]
@@ -77,9 +79,10 @@ def python_section() -> Iterator[str]:
 
 
 def recipe_section() -> Iterator[str]:
-    ops = {name: getattr(tonearm.ops, name) for name in tonearm.ops.__all__}
+    ops = {name: getattr(tonearm.ops, name) for name in tonearm.ops.__all__ if name != "Op"}
     for title, things in (("tonearm.ops", ops), ("Presets", PRESETS)):
         yield f"## {title}"
+        yield from ["Each is an `Op`, which is only a type to annotate with."] * (things is ops)
         yield "\n".join(f"- `{signature(name, thing)}`" for name, thing in things.items())
 
 

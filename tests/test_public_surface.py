@@ -4,8 +4,11 @@
 """
 
 import dataclasses
+import importlib
 import inspect
 import json
+import pkgutil
+import re
 import runpy
 import subprocess
 import sys
@@ -14,13 +17,19 @@ from pathlib import Path
 import typer
 
 import tonearm
+from tonearm import _audit
 from tonearm._cli import app
+from tonearm._limits import Limits
 from tonearm._recipes.presets import PRESETS
 from tonearm._training.data import DataOptions
 
 ROOT = Path(__file__).parents[1]
 PINNED = ROOT / "tests" / "fixtures" / "surface.json"
 REFERENCE = ROOT / "scripts" / "reference.py"
+JSON_RESULTS = {
+    *("Inspection", "SplitFacts", "Verification", "Problem", "Repair", "Preview", "Extraction"),
+    *("Indexing", "CacheListing", "CachedSet", "Clearing", "Benchmark"),
+}
 
 
 def arguments(function):
@@ -28,7 +37,11 @@ def arguments(function):
     for place, parameter in enumerate(inspect.signature(function).parameters.values()):
         default = "" if parameter.default is parameter.empty else f"={parameter.default!r}"
         if parameter.name == "data_options":
-            yield from DataOptions.__annotations__
+            yield from (
+                k
+                for k in DataOptions.__annotations__
+                if (function, k) != (tonearm.predict, "label")
+            )
         elif parameter.name != "self":
             yield (
                 f"{place}: " * (parameter.kind != parameter.KEYWORD_ONLY) + parameter.name + default
@@ -57,6 +70,14 @@ def surface():
             for place, p in enumerate(command.params)
             for flag in [*p.opts, *p.secondary_opts]
         ]
+    found["RecordError"] += list(vars(tonearm.RecordError("")))
+    sources = "".join(path.read_text() for path in Path(tonearm.__file__).parent.rglob("*.py"))
+    found["environment"] = sorted(set(re.findall(r'"(TONEARM_CACHE_[A-Z]+)"', sources)))
+    found["environment"] += [f"TONEARM_MAX_{name.upper()}" for name in Limits._fields]
+    for module in pkgutil.iter_modules(_audit.__path__):
+        for name, kind in vars(importlib.import_module(f"tonearm._audit.{module.name}")).items():
+            if name in JSON_RESULTS:
+                found[f"--json {name}"] = [field.name for field in dataclasses.fields(kind)]
     return found
 
 

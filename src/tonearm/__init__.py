@@ -16,17 +16,27 @@ if TYPE_CHECKING:
     from tonearm._records.writer import Writer
     from tonearm._training.evaluate import evaluate
     from tonearm._training.predict import predict
-    from tonearm._training.results import EvalResult, PredictResult, TrainResult
+    from tonearm._training.results import (
+        ClassResult,
+        EpochResult,
+        EvalResult,
+        Prediction,
+        PredictResult,
+        TrainResult,
+    )
     from tonearm._training.train import train
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "ClassResult",
     "Dataset",
+    "EpochResult",
     "EvalResult",
     "Loader",
     "PackResult",
     "PredictResult",
+    "Prediction",
     "RecordError",
     "TonearmError",
     "TonearmWarning",
@@ -54,7 +64,10 @@ _LAZY = {
     "train": "tonearm._training.train",
     "evaluate": "tonearm._training.evaluate",
     "predict": "tonearm._training.predict",
-    **dict.fromkeys(("TrainResult", "EvalResult", "PredictResult"), "tonearm._training.results"),
+    **dict.fromkeys(
+        ("TrainResult", "EpochResult", "EvalResult", "ClassResult", "PredictResult", "Prediction"),
+        "tonearm._training.results",
+    ),
 }
 
 if not TYPE_CHECKING:

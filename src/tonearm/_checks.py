@@ -1,14 +1,17 @@
 """Checks on arguments, which name the argument when they fail."""
 
+import inspect
 import numbers
 import re
-from collections.abc import Collection
-from typing import Any
+from collections.abc import Collection, Mapping
+from typing import Any, TypeVar
 
 import numpy as np
 import numpy.typing as npt
 
 from tonearm._errors import UsageError, suggestion
+
+T = TypeVar("T")
 
 
 def whole_number(name: str, value: object, least: int, most: int | None = None) -> int:
@@ -43,6 +46,12 @@ def byte_count(name: str, value: object) -> int:
         )
     power = " kmgt".index(parts[2] or " ")
     return int(float(parts[1]) * (1024 if parts[3] else 1000) ** power)
+
+
+def from_stored(kind: type[T], stored: Mapping[str, Any]) -> T:
+    """A dataclass from JSON. Later releases may add keys within a version."""
+    known = inspect.signature(kind).parameters
+    return kind(**{name: value for name, value in stored.items() if name in known})
 
 
 def seed(value: object) -> int:

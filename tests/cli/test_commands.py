@@ -88,3 +88,13 @@ def test_bench_splits_the_time_and_suggests_what_fits_the_records(tmp_path):
     assert "reduce" not in advice["read"] + advice["transform"]
     reduced = tonearm.Loader(data, 8, "decode(reduce=True) | resize(32)")
     assert "memory" not in " ".join(_remedies("decode", reduced, pictures))
+
+
+def test_a_newcomers_first_steps(tmp_path):
+    src = class_folders(tmp_path / "src")
+    (src / "lost class").mkdir()
+    assert "tonearm pack" in tonearm_command("inspect", src, status=1).stderr
+    assert (
+        "lost class/" in tonearm_command("pack", src, tmp_path / "a", "--val-fraction=0.5").stdout
+    )
+    assert "images a second" in tonearm_command("bench", tmp_path / "a", "--seconds=0").stdout

@@ -123,6 +123,7 @@ def test_one_jpegs_tables_are_not_lent_to_the_next(tmp_path):
     [
         (b"", "empty"),
         (b"<html>Not found</html>", "no known format"),
+        (b"\0\0\0\x20ftypavif", "HEIC or AVIF"),
         (encode(PICTURE)[:900] + b"\xff\xd9", "premature end"),
         (png_file(60_000, 60_000, 2, b""), "over the limit"),
         (png_file(4, 4, 0, bytes(10)), "PNG cannot be decoded"),

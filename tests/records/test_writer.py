@@ -108,3 +108,9 @@ def test_writing_through_a_link_changes_its_target(tmp_path):
     (tmp_path / "link").symlink_to(target := tmp_path / "target")
     write_records(tmp_path / "link", small_rows(2))
     assert len(tonearm.Dataset(target)) == 2
+
+
+def test_a_url_is_not_taken_for_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(tonearm.UsageError, match="local path"):
+        tonearm.Writer("s3://bucket/a.tfrecord")

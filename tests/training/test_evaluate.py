@@ -251,3 +251,33 @@ def test_a_run_on_floats_scores_bytes_on_the_same_scale(tmp_path, out):
 def test_names_that_imagenet_lacks_are_a_warning(tmp_path):
     with pytest.warns(tonearm.TonearmWarning, match="not ImageNet's"):
         matched(tmp_path, 1000, [0, 1], image__class__text=CLASSES)
+
+
+@pytest.mark.parametrize(
+    ("features", "told"),
+    [
+        (
+            lambda p, n: {"image": encode(textured(16, 16, seed=n)), "other": encode(p)},
+            {"image": "other"},
+        ),
+        (
+            lambda p, n: {"image": p.astype("f2").tobytes(), "h": 16, "w": 16, "c": 3},
+            {"dtype": "float16"},
+        ),
+        (lambda p, n: {"image": p.tobytes()}, {"shape": (8, 32, 3), "pixel_order": "CHW"}),
+    ],
+    ids=["key", "dtype", "shape"],
+)
+@pytest.mark.filterwarnings("ignore::tonearm.TonearmWarning")
+def test_a_run_reads_records_as_it_was_told_to(tmp_path, features, told):
+    for split, count in (("train", 48), ("val", 12)):
+        rows = (features(tinted(n % 3, n), n) | {"label": n % 3} for n in range(count))
+        write_records(tmp_path / "set" / f"{split}.tfrecord", rows)
+    settings = {"epochs": 1, "recipe": "unit"} | told
+    trained = tonearm.train(tmp_path / "set", "softmax", tmp_path / "run", **settings)
+    assert tonearm.evaluate(tmp_path / "set", tmp_path / "run").loss == pytest.approx(
+        trained.loss, 1e-4
+    )
+    more = settings | {"epochs": 2, "resume": True}
+    more = {name: value for name, value in more.items() if name not in told}
+    assert tonearm.train(tmp_path / "set", "softmax", tmp_path / "run", **more).epochs == 2

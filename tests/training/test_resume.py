@@ -9,8 +9,9 @@ import pytest
 
 import tonearm
 from support.batches import run_python
+from support.cli import tonearm_command
 from support.training import pack_tinted
-from tonearm._training import checkpoints
+from tonearm._training import checkpoints, models
 from tonearm._training.stepper import Stepper
 from tonearm._training.trainer import Trainer
 
@@ -168,3 +169,32 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(tmp_path):
     assert not list(run.glob(".*.tmp"))
     tonearm.train(data, "softmax", run, epochs=2, resume=True)
     assert outcome(run) == outcome(tmp_path / "whole")
+
+
+def test_the_convnets_weights_keep_their_names():
+    """Every saved run depends on them."""
+    shapes = {n: tuple(p.shape) for n, p in models.convnet(3, 7).named_parameters() if p.ndim > 1}
+    assert shapes == {
+        "0.weight": (32, 3, 3, 3),
+        "4.weight": (64, 32, 3, 3),
+        "8.weight": (128, 64, 3, 3),
+        "11.weight": (128, 128, 3, 3),
+        "15.weight": (256, 128, 3, 3),
+        "20.weight": (7, 256),
+    }
+
+
+def test_keys_that_a_later_release_adds_are_passed_over(out):
+    shutil.copytree(FIXTURES / "run-v1", out)
+    stored = json.loads((out / "run.json").read_text())
+    for part in (stored, stored["settings"], stored["history"][0]):
+        part["later"] = 1
+    (out / "run.json").write_text(json.dumps(stored))
+    assert tonearm.evaluate(FIXTURES / "run-v1-data", out).top1 == stored["history"][0]["top1"]
+
+
+def test_the_command_resumes_without_being_told_the_model(out):
+    shutil.copytree(FIXTURES / "run-v1", out)
+    arguments = ["train", FIXTURES / "run-v1-data", "--out", out]
+    assert "--model" in tonearm_command(*arguments, status=2).stderr
+    assert json.loads(tonearm_command(*arguments, "--resume", "--json").stdout)["epochs"] == 2

@@ -19,9 +19,8 @@ from tonearm._dataset.sources import Located, shards_by_split
 from tonearm._errors import RecordError, TonearmError, UsageError, printable
 from tonearm._files import replacing
 from tonearm._loading.loader import Loader
-from tonearm._recipes.plan import Plan
+from tonearm._recipes.plan import Plan, for_showing
 from tonearm._recipes.text import to_ops
-from tonearm._recipes.twin import for_showing
 from tonearm._storage.places import local_path
 
 _SIDE, _GAP, _CAPTION = 150, 10, 20

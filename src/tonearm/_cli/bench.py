@@ -8,6 +8,7 @@ import tonearm
 from tonearm import _checks
 from tonearm._cli import options
 from tonearm._cli.terminal import print_result, working
+from tonearm._dataset.sources import shards_by_split
 
 
 @options.sharing("threads", "split", "skip_bad", *options.PIXELS, *options.LABELS)
@@ -35,9 +36,10 @@ def bench(
         orders = {"full": True, "blocks": "blocks", "none": False}
         choices["shuffle"] = orders[_checks.one_of("--shuffle", shuffle, orders)]
     with working("Opening the records"):
+        source = options.source(data, flags)
         dataset = tonearm.Dataset(
-            options.source(data, flags),
-            flags["split"],
+            source,
+            flags["split"] or ("train" if "train" in shards_by_split(source) else None),
             on_error="skip" if flags["skip_bad"] else "raise",
             **options.dataset_arguments(flags),
         )

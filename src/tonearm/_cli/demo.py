@@ -2,17 +2,21 @@
 
 import io
 import shlex
+import sys
 import tempfile
 from collections.abc import Iterator
+from contextlib import nullcontext, redirect_stdout
+from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 import typer
 
 import tonearm
+from tonearm._cli import options
 from tonearm._cli.drawings import CLASSES, draw_picture
-from tonearm._cli.terminal import working
+from tonearm._cli.terminal import print_json, working
 from tonearm._errors import printable
 from tonearm._loading.timing import time_loader
 from tonearm._training.extras import missing_extra
@@ -24,25 +28,34 @@ def demo(
     folder: Annotated[
         Path | None, typer.Argument(help="A new or empty folder. By default, a temporary one.")
     ] = None,
+    json: options.Json = False,
 ) -> None:
     """Draw pictures, pack them, train a net, evaluate it and write a report, all offline."""
     folder = folder or Path(tempfile.mkdtemp(prefix="tonearm-demo-"))
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise tonearm.UsageError(f"{folder} is in use. Give a new or empty folder.")
+    with redirect_stdout(sys.stderr) if json else nullcontext():
+        results = _run_demo(folder)
+    if json:
+        print_json({"folder": str(folder)} | {step: asdict(r) for step, r in results.items()})
+
+
+def _run_demo(folder: Path) -> dict[str, Any]:
+    results: dict[str, Any] = {}
     records, run, report = folder / "records", folder / "run", folder / "report.html"
 
     _announce(f"Drawing {_PICTURES:,} pictures and packing them")
-    print(tonearm.pack(_drawings(), records, val_fraction=0.2))
+    print(results.setdefault("pack", tonearm.pack(_drawings(), records, val_fraction=0.2)))
 
     _announce("Loading", "bench", records, "--split", "train")
     with working("Loading"):
         data = tonearm.Dataset(records, split="train")
         loader = tonearm.Loader(data, 64, "imagenet_train", shuffle=True, world_size=1)
-        timing = time_loader(loader, 1)
+        timing = results["bench"] = time_loader(loader, 1)
     print(f"{timing.images_per_second:,.0f} images a second, through {timing.recipe}")
     if advice := missing_extra("train"):
         print(f"\nThe demo goes on to train and evaluate. {advice}")
-        return
+        return results
 
     _announce(
         "Training",
@@ -57,11 +70,12 @@ def demo(
         "--out",
         run,
     )
-    print(tonearm.train(records, "convnet", run, size=32, epochs=5))
+    print(results.setdefault("train", tonearm.train(records, "convnet", run, size=32, epochs=5)))
 
     _announce("Evaluating", "eval", records, "--model", run, "--report", report)
-    print(tonearm.evaluate(records, run, report=report))
+    print(results.setdefault("eval", tonearm.evaluate(records, run, report=report)))
     print(f"\nThe report is {printable(report)}")
+    return results
 
 
 def _announce(step: str, *command: object) -> None:

@@ -7,6 +7,7 @@ import typer
 
 import tonearm
 from tonearm._cli import options
+from tonearm._training.run_folder import Run
 
 
 @options.sharing(
@@ -21,10 +22,10 @@ from tonearm._cli import options
 )
 def train(
     data: options.Data,
-    model: Annotated[
-        str, typer.Option(help="softmax, convnet, or a timm name such as resnet18.a1_in1k.")
-    ],
     out: Annotated[Path, typer.Option(help="The run's folder.")],
+    model: Annotated[
+        str | None, typer.Option(help="softmax, convnet, or a timm name such as resnet18.a1_in1k.")
+    ] = None,
     resume: Annotated[bool, typer.Option("--resume", help="Go on with the run in --out.")] = False,
     epochs: Annotated[int | None, typer.Option(help="Passes over the data.")] = None,
     recipe: Annotated[
@@ -81,4 +82,8 @@ def train(
     **flags: Any,
 ) -> None:
     """Train a classifier. What you leave out is chosen for the data and the model, and printed."""
+    if model is None:
+        if not resume:
+            raise tonearm.UsageError("Choose a --model: softmax, convnet, or a timm name.")
+        model = Run.load(out.expanduser()).settings.model
     options.call(tonearm.train, locals())

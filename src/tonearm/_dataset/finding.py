@@ -74,6 +74,8 @@ def find_shards(item: str | RemotePath) -> tuple[list[AnyPath], AnyPath]:
             if file.is_file() and is_lfs_pointer(read_head(file)):
                 raise TonearmError(f"{printable(file)}: {LFS_ADVICE}")
         seen = f"It holds {listing((file.name for file in files), 5)}." if files else "It is empty."
+        if any(file.suffix.lower() in _OTHER_SUFFIXES - {".json"} for file in files):
+            seen += " `tonearm pack` turns pictures into records."
         if not files and (path / OWN_FOLDER).exists():
             seen = "A pack into it has not finished."
         raise TonearmError(f"{printable(item)}: no TFRecord files were found. {seen}")

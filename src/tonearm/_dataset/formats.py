@@ -31,6 +31,8 @@ class Decoder:
     def decode(self, data: bytes, exif: bool) -> npt.NDArray[Any] | str:
         """H×W×C pixels, or what is wrong with the image."""
         name = format_of(data)
+        if name is None and data[4:8] == b"ftyp":
+            return "the image is HEIC or AVIF, which is not read. Convert it to JPEG or PNG"
         if name is None:
             return f"the image is in no known format (it begins with {data[:8].hex(' ')})"
         try:

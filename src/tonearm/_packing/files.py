@@ -28,6 +28,7 @@ class Listing:
     root: Path
     images: list[str] = field(default_factory=list)
     others: list[str] = field(default_factory=list)
+    empty_folders: list[str] = field(default_factory=list)
 
 
 def suffix_of(name: str) -> str:
@@ -54,9 +55,10 @@ def _list_into(listing: Listing, prefix: str, barred: set[str]) -> None:
             entries = list(scanned)
     except OSError as error:
         raise unreadable(folder, error) from None
+    entries = [e for e in entries if not e.name.startswith(".") and e.name.lower() not in _LITTER]
+    if prefix and not entries:
+        listing.empty_folders.append(prefix)
     for entry in entries:
-        if entry.name.startswith(".") or entry.name.lower() in _LITTER:
-            continue
         if entry.is_dir():
             _list_into(listing, f"{prefix}{entry.name}/", barred | {real})
         else:

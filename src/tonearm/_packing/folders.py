@@ -94,8 +94,10 @@ def from_folders(files: Listing, classes: Mapping[int, str] | None, labelled: bo
         labels = [numbers[tidied[top]] for top in found.values()] or [MISSING] * len(positions)
         parts[split] = Part(items, np.array(positions, np.int64), np.array(labels, np.int64))
     kind = "class folders" if tidied else "images with no labels"
+    # An empty class is no class, which moves the numbers of those after it.
+    others = [*sorted(files.empty_folders), *files.others]
     return Collection(
-        kind, parts, names, images_without_label=unused(files, parts), other_files=files.others
+        kind, parts, names, images_without_label=unused(files, parts), other_files=others
     )
 
 

@@ -53,7 +53,7 @@ def pack(
     threads: int | None = None,
     ray: bool = False,
     image: str | None = None,
-    label: str | None = None,
+    label: str | Literal[False] | None = None,
     shape: Sequence[int] | None = None,
     dtype: npt.DTypeLike | None = None,
     pixel_order: Literal["HWC", "CHW", "HWC-BGR"] | None = None,
@@ -64,6 +64,8 @@ def pack(
     `source` is a folder of images, of MNIST or CIFAR files, or of TFRecords, or any iterable of
     (image, label). The keywords are the flags of `tonearm pack`, which docs/packing.md describes.
     """
+    if label is False:
+        label, no_label = None, True
     settings = Settings(
         _checks.one_of("layout", layout, LAYOUTS),
         None if max_side is None else _checks.whole_number("max_side", max_side, 1),

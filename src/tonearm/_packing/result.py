@@ -54,7 +54,7 @@ class PackResult:
         left_out = {
             "images with no label": self.images_without_label,
             "rows with no image": self.rows_without_image,
-            "files that are not images": self.other_files,
+            "other files, and empty folders": self.other_files,
         }
         rows = [(what, f"{len(n):,}: {listing(n, 5)}") for what, n in left_out.items() if n]
         if self.bad:

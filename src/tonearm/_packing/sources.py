@@ -105,7 +105,8 @@ def _are_the_data(records: list[Path], files: Listing) -> bool:
 def _from_images(files: Listing, options: SourceOptions) -> Collection:
     if options.record_options:
         flag = next(iter(options.record_options)).replace("_", "-")
-        raise UsageError(f"--{flag} describes existing TFRecords, but the source is images.")
+        hint = " A file of labels is given as --labels." * (flag == "label")
+        raise UsageError(f"--{flag} describes existing TFRecords, but the source is images.{hint}")
     if options.label_files:
         return from_label_files(
             files, options.label_files, options.file_column, options.label_column, options.classes

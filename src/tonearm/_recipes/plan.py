@@ -22,6 +22,11 @@ from tonearm._recipes.text import Recipe, to_ops, to_text
 _VALUE_OPS = (Jitter, ops.Clip, ops.ValueRange, ops.Normalize, ops.Standardize)
 
 
+def for_showing(recipe: Sequence[Op]) -> list[Op]:
+    """Without what would keep one record's result from being drawn as a picture."""
+    return [op for op in recipe if not isinstance(op, ops.Flatten | ops.Cast | Mix)]
+
+
 class Plan:
     """A checked recipe, and what can be known of its result before any image is read."""
 

@@ -59,8 +59,3 @@ def _is_fixed(op: Augmentation) -> bool:
     # The others' arguments begin with pairs of lowest and highest.
     pairs = {ops.GaussianBlur: numbers[1:], ops.Solarize: ()}.get(type(op), numbers[:12])
     return pairs[::2] == pairs[1::2]
-
-
-def for_showing(recipe: Sequence[Op]) -> list[Op]:
-    """Without what would keep one record's result from being drawn as a picture."""
-    return [op for op in recipe if not isinstance(op, ops.Flatten | ops.Cast | Mix)]

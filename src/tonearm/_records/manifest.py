@@ -4,6 +4,7 @@ import json
 from dataclasses import asdict, dataclass
 from pathlib import PurePosixPath
 
+from tonearm._checks import from_stored
 from tonearm._errors import TonearmError, printable
 from tonearm._records.faults import unreadable
 from tonearm._storage.places import AnyPath
@@ -50,7 +51,7 @@ def read_manifest(holder: AnyPath) -> Manifest | None:
                 f"{printable(path)} has version {stored['version']!r}, and this tonearm reads "
                 f"{VERSION}. Upgrade tonearm."
             )
-        shards = [ShardEntry(**shard) for shard in stored["shards"]]
+        shards = [from_stored(ShardEntry, shard) for shard in stored["shards"]]
         manifest = Manifest(stored["layout"], shards, stored["side_files"])
         # Overwriting deletes these, so none may lead out of the set.
         if not all(map(_stays_inside, manifest.files)):

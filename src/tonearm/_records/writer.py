@@ -18,6 +18,7 @@ from tonearm._files import replacing
 from tonearm._limits import limits
 from tonearm._records.compression import WINDOW_BITS
 from tonearm._records.features import Values, key_bytes
+from tonearm._storage.places import local_path
 
 _BY_SUFFIX = {".gz": "gzip", ".gzip": "gzip", ".zlib": "zlib", ".zz": "zlib"}
 # Looking the limit up would slow the writing of small records.
@@ -39,7 +40,7 @@ class Writer:
         *,
         compression: Literal["gzip", "zlib", "none"] | None = None,
     ) -> None:
-        self._path = Path(path).expanduser().resolve()
+        self._path = local_path(path, "A Writer's file").resolve()
         chosen = compression or _BY_SUFFIX.get(Path(path).suffix.lower(), "none")
         _checks.one_of("compression", chosen, [*WINDOW_BITS, "none"])
         if self._path.is_dir():

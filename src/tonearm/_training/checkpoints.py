@@ -10,6 +10,7 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
+from tonearm._checks import from_stored
 from tonearm._errors import TonearmError, printable
 from tonearm._files import replacing
 from tonearm._training.models import load_weights, read_weights
@@ -54,34 +55,37 @@ def save_checkpoint(
     path: Path, model: nn.Module, optimizer: torch.optim.Optimizer, progress: Progress
 ) -> None:
     tensors = {f"model/{name}": tensor for name, tensor in model.state_dict().items()}
-    for number, state in optimizer.state_dict()["state"].items():
-        tensors |= {f"optimizer/{number}/{n}": t for n, t in state.items() if t is not None}
+    for name, parameter in model.named_parameters():
+        state = optimizer.state.get(parameter, {})
+        tensors |= {f"optimizer/{name}/{n}": t for n, t in state.items() if t is not None}
     save_tensors(path, tensors, {"tonearm": json.dumps({"version": VERSION, **asdict(progress)})})
 
 
 def load_checkpoint(path: Path, model: nn.Module, optimizer: torch.optim.Optimizer) -> Progress:
     tensors, metadata = read_weights(path)
-    parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
+    trained = (parameter for group in optimizer.param_groups for parameter in group["params"])
+    numbers = {parameter: number for number, parameter in enumerate(trained)}
+    parameters = dict(model.named_parameters())
     weights, state = {}, {}  # type: ignore[var-annotated]
     try:
         stored = json.loads(metadata["tonearm"])
         if stored.pop("version") != VERSION:
             raise ValueError("its version is not the run's")
-        stored["tally"] = Tally(**stored["tally"])
-        stored["history"] = [EpochResult(**epoch) for epoch in stored["history"]]
-        progress = Progress(**stored)
+        stored["tally"] = from_stored(Tally, stored["tally"])
+        stored["history"] = [from_stored(EpochResult, epoch) for epoch in stored["history"]]
+        progress = from_stored(Progress, stored)
         for key, tensor in tensors.items():
             kind, _, name = key.partition("/")
             if kind == "model":
                 weights[name] = tensor
                 continue
-            number, _, name = name.partition("/")
-            parameter = parameters[int(number)]
+            owner, _, name = name.rpartition("/")
+            parameter = parameters[owner]
             # In the parameter's memory order, as before, or the arithmetic could round otherwise.
             if tensor.shape == parameter.shape:
                 tensor = torch.empty_like(parameter).copy_(tensor)
-            state.setdefault(int(number), {})[name] = tensor
-    except (KeyError, ValueError, TypeError, IndexError) as error:
+            state.setdefault(numbers[parameter], {})[name] = tensor
+    except (KeyError, ValueError, TypeError, AttributeError) as error:
         raise TonearmError(f"{printable(path)} is damaged ({printable(error)}).") from None
     load_weights(model, weights, path)
     optimizer.load_state_dict({**optimizer.state_dict(), "state": state})

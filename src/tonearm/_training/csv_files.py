@@ -6,10 +6,15 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
+import numpy as np
+
+from tonearm._dataset.dataset import Dataset
 from tonearm._dataset.sources import PathLike
 from tonearm._errors import TonearmError, UsageError, printable
 from tonearm._files import replacing
+from tonearm._records.features import FILENAME_KEYS
 from tonearm._storage.places import local_path
 
 _REPLACEABLE = {"--predictions": (".csv",), "--report": (".html", ".htm")}
@@ -57,3 +62,24 @@ def _cell(value: object) -> str:
     text = _CONTROLS.sub(lambda control: printable(control[0]), text)
     # A spreadsheet would run it. The apostrophe is its own mark for text.
     return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
+
+
+def filename_field(dataset: Dataset) -> tuple[str, ...]:
+    return tuple(f"feature:{key}" for key in FILENAME_KEYS if key in dataset._records.forms)[:1]
+
+
+def as_texts(column: Any) -> list[str]:
+    """One text a record, from a feature of any form."""
+
+    def text(value: Any) -> str:
+        if isinstance(value, list | np.ndarray):
+            return " ".join(map(text, value))
+        return (
+            value.decode(errors="replace")
+            if isinstance(value, bytes)
+            else ""
+            if value is None
+            else str(value)
+        )
+
+    return [text(value) for value in column]

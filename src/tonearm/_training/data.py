@@ -61,7 +61,8 @@ def usable_labels(dataset: Dataset, class_count: int | None = None) -> Numbers:
     if len(labels) == 0 or (labels == MISSING).all():
         raise TonearmError(
             f"No record in {name_of(dataset)} has a label. If they are under another key, choose "
-            "it with label=. Unlabelled records are for `tonearm predict`."
+            "it with label=. If they are in a file, pack the pictures again with --labels. "
+            "Unlabelled records are for `tonearm predict`."
         )
     limit = np.inf if class_count is None else class_count
     odd = np.flatnonzero((labels < 0) | (labels >= limit)).astype(np.int64)

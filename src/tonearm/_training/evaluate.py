@@ -1,18 +1,16 @@
 """`tonearm.evaluate`."""
 
 from itertools import chain
-from typing import Any, Unpack
+from typing import Unpack
 
 import numpy as np
 
 from tonearm import _checks
-from tonearm._dataset.dataset import Dataset
 from tonearm._dataset.sources import PathLike
 from tonearm._errors import TonearmError, warn
 from tonearm._loading.loader import Loader
 from tonearm._recipes.text import Recipe
-from tonearm._records.features import FILENAME_KEYS
-from tonearm._training.csv_files import csv_file, output_path
+from tonearm._training.csv_files import as_texts, csv_file, filename_field, output_path
 from tonearm._training.data import HELD_OUT, Data, DataOptions
 from tonearm._training.extras import require_extra
 from tonearm._training.label_matching import match_labels
@@ -107,27 +105,6 @@ def evaluate(
 
         write_report(report_path, result, scores, scorer, dataset)
     return result
-
-
-def filename_field(dataset: Dataset) -> tuple[str, ...]:
-    return tuple(f"feature:{key}" for key in FILENAME_KEYS if key in dataset._records.forms)[:1]
-
-
-def as_texts(column: Any) -> list[str]:
-    """One text a record, from a feature of any form."""
-
-    def text(value: Any) -> str:
-        if isinstance(value, list | np.ndarray):
-            return " ".join(map(text, value))
-        return (
-            value.decode(errors="replace")
-            if isinstance(value, bytes)
-            else ""
-            if value is None
-            else str(value)
-        )
-
-    return [text(value) for value in column]
 
 
 def _per_class(scores: Scores, scorer: Scorer) -> list[ClassResult]:

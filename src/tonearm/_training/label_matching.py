@@ -49,7 +49,10 @@ def match_labels(data: Dataset, scorer: Scorer, offset: int | None) -> Matching:
     if refusal:
         raise refusal
     if unknown and not scorer.run:
-        warn(f"The classes ({listing(unknown, 3)}) are not ImageNet's, so only numbers are used.")
+        warn(
+            f"The classes ({listing(unknown, 3)}) are not ImageNet's, so only numbers are used. "
+            "To score a model that you trained on them, give its run's folder as the model."
+        )
     if scorer.run:
         return _by_offset(labels, scorer.run.label_offset, 0, scorer, "as in training")
 

@@ -139,8 +139,10 @@ def choose_device(name: str | None) -> torch.device:
         if device.type == "cuda" and device.index is not None:
             torch.cuda.set_device(device)
     except (RuntimeError, AssertionError, ImportError) as error:
+        cause = str(error).splitlines()[0]
         raise UsageError(
-            f"The device {name!r} cannot be used: {str(error).splitlines()[0]}"
+            f"The device {name!r} cannot be used: "
+            + ("give cpu, cuda or cuda:N." if cause.startswith("Expected one of") else cause)
         ) from None
     return device
 

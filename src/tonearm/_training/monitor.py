@@ -11,7 +11,7 @@ from tonearm._dataset.dataset import Dataset
 from tonearm._errors import printable
 from tonearm._loading.loader import Loader
 from tonearm._recipes.op import Op
-from tonearm._recipes.twin import for_showing
+from tonearm._recipes.plan import for_showing
 from tonearm._training.results import EpochResult
 
 _PICTURES = 8

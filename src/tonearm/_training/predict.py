@@ -15,9 +15,8 @@ from tonearm._errors import TonearmError, UsageError
 from tonearm._loading.loader import Loader
 from tonearm._recipes.plan import Plan
 from tonearm._recipes.text import Recipe
-from tonearm._training.csv_files import csv_file, output_path
+from tonearm._training.csv_files import as_texts, csv_file, filename_field, output_path
 from tonearm._training.data import Data, DataOptions
-from tonearm._training.evaluate import as_texts, filename_field
 from tonearm._training.loose_files import as_dataset, image_files
 from tonearm._training.metrics import log_softmax
 from tonearm._training.reading import open_for, recipe_for
@@ -48,6 +47,8 @@ def predict(
     With several splits and no `split`, that is the test split. docs/training.md describes each
     keyword.
     """
+    if "label" in data_options:
+        raise TypeError("predict() reads no labels, and takes no keyword 'label'")
     _checks.whole_number("top", top, 1)
     csv_path = output_path(predictions, "--predictions")
     if probabilities and not csv_path:

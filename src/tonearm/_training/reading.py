@@ -1,15 +1,18 @@
 """Reading other data as a run read its own."""
 
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from tonearm import ops
 from tonearm._dataset.dataset import Dataset
-from tonearm._errors import listing, warn
+from tonearm._errors import TonearmError, listing, warn
 from tonearm._recipes.op import Op
 from tonearm._training.data import Data, DataOptions, open_split
+from tonearm._training.run_folder import Run
 from tonearm._training.scorer import Scorer
 
 
@@ -33,23 +36,59 @@ def open_for(
     **others: Any,
 ) -> Dataset:
     """What a run was told about its records holds for others that have the same features."""
-    dataset = open_split(data, split, preferred, options, channels=scorer.channels, **others)
-    learned = scorer.run.reading if scorer.run else {}
-    carried: dict[str, Any] = {}
-    if learned.get("label") in dataset._records.forms and "label" not in others:
-        carried["label"] = learned["label"]
-    if (
-        learned.get("pixel_order") == "HWC-BGR"
-        and dataset._pixels.raw
-        and dataset._pixels.key == learned["image"]
-    ):
-        carried["pixel_order"] = "HWC-BGR"
-    carried = {name: value for name, value in carried.items() if not options.get(name)}
-    if not carried or isinstance(data, Dataset):
-        return dataset
-    arguments = listing(f"{name}={value!r}" for name, value in carried.items())
-    warn(f"Reading with {arguments}, as the run did.")
-    return open_split(data, split, preferred, options, channels=scorer.channels, **others | carried)
+    opened = partial(
+        open_split, data, split, preferred, options, channels=scorer.channels, **others
+    )
+    if scorer.run is None or isinstance(data, Dataset):
+        return opened()
+    learned = {
+        name: value
+        for name, value in scorer.run.reading.items()
+        if not options.get(name) and name not in others
+    }
+    try:
+        dataset = opened()
+    except TonearmError as error:
+        # These records need telling too, and what the run was told may fit them.
+        with suppress(TonearmError):
+            return _announced(opened(**learned), learned)
+        raise error from None
+    carried = _carried_over(learned, dataset, scorer.run)
+    return _announced(opened(**carried), carried) if carried else dataset
+
+
+def _carried_over(learned: dict[str, Any], dataset: Dataset, run: Run) -> dict[str, Any]:
+    keys, found = dataset._records.forms, arguments_of(dataset)
+    carried = {"label": learned["label"]} if learned.get("label") in keys else {}
+    of_pixels = {name: value for name, value in learned.items() if name != "label"}
+    if learned.get("image") in keys and learned["image"] != found["image"]:
+        return carried | of_pixels
+    if not dataset._pixels.raw or found["image"] != run.reading["image"]:
+        return carried
+    usual = {"dtype": "uint8", "pixel_order": "HWC"} | found
+    differing = {
+        name: value
+        for name, value in of_pixels.items()
+        if name in usual and not np.array_equal(value, usual[name])
+    }
+    # Nothing in the pixels shows BGR. Any other difference may be these records' own.
+    if dataset._fingerprint() == run.validation_data or differing == {"pixel_order": "HWC-BGR"}:
+        return carried | differing
+    if differing:
+        warn(
+            f"The run read its pixels with {_spelled(differing)}, and these look otherwise. "
+            "If they are stored in the same way, pass that."
+        )
+    return carried
+
+
+def _announced(dataset: Dataset, arguments: dict[str, Any]) -> Dataset:
+    warn(f"Reading with {_spelled(arguments)}, as the run did.")
+    return dataset
+
+
+def _spelled(arguments: dict[str, Any]) -> str:
+    return listing(f"{name}={value!r}" for name, value in arguments.items())
 
 
 def recipe_for(scorer: Scorer, data: Dataset) -> list[Op]:

@@ -17,7 +17,7 @@ from tonearm._errors import printable
 from tonearm._files import replacing
 from tonearm._loading.loader import Loader
 from tonearm._training import charts
-from tonearm._training.evaluate import as_texts, filename_field
+from tonearm._training.csv_files import as_texts, filename_field
 from tonearm._training.metrics import Scores
 from tonearm._training.results import EvalResult
 from tonearm._training.scorer import Scorer

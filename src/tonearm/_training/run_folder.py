@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from tonearm._checks import from_stored
 from tonearm._errors import TonearmError, printable
 from tonearm._files import replacing
 from tonearm._records.faults import unreadable
@@ -30,6 +31,7 @@ class Run:
     history: list[EpochResult] = field(default_factory=list)
     # Dataset's arguments for the training records.
     reading: dict[str, Any] = field(default_factory=dict)
+    image_was_given: bool = False
     float_pixels: bool = False
     # A hash of the validation records, so that a resumed run compares like with like.
     validation_data: str | None = None
@@ -53,12 +55,13 @@ class Run:
                     f"{printable(path)} has version {version!r}, and this tonearm reads {VERSION}. "
                     "Upgrade tonearm."
                 )
-            stored["settings"] = Settings(**stored["settings"])
-            stored["history"] = [EpochResult(**epoch) for epoch in stored["history"]]
-            return cls(**stored)
+            stored["settings"] = from_stored(Settings, stored["settings"])
+            stored["history"] = [from_stored(EpochResult, epoch) for epoch in stored["history"]]
+            return from_stored(cls, stored)
         except FileNotFoundError:
             raise TonearmError(
-                f"{printable(folder)} is not a run: it has no {DESCRIPTION}."
+                f"{printable(folder)} is not a run: it has no {DESCRIPTION}. Give the folder "
+                "that `train --out` wrote. In `tonearm predict`, it comes before the pictures."
             ) from None
         except OSError as error:
             raise unreadable(path, error) from None

@@ -40,6 +40,7 @@ class Request:
     checkpoint_seconds: float
     cache: Any
     team: Team
+    image_was_given: bool
 
 
 def run_training(
@@ -146,7 +147,9 @@ def _new_run(
     label = data._records.label
     offset = label.offset if label else 0
     run = Run(settings, shape, data._channels, data.num_classes, data.classes, offset, None)
-    return replace(run, reading=arguments_of(data), float_pixels=has_float_pixels(data)), recipe
+    run.reading, run.image_was_given = arguments_of(data), request.image_was_given
+    run.float_pixels = has_float_pixels(data)
+    return run, recipe
 
 
 def _input_shape(data: Dataset, recipe: list[Op] | str) -> list[int]:
@@ -169,7 +172,7 @@ def _continued(earlier: Run, request: Request, data: Dataset) -> Run:
     if (label and label.offset != earlier.label_offset) or data.num_classes != earlier.num_classes:
         raise UsageError("The run was started with other classes or another --label-offset.")
     # Through JSON, as the run's own has been.
-    if earlier.reading not in ({}, json.loads(json.dumps(arguments_of(data)))):
+    if earlier.reading != json.loads(json.dumps(arguments_of(data))):
         raise UsageError(f"The run read its records with {earlier.reading}. Pass the same.")
     if request.size and request.size != earlier.input_shape[0]:
         raise UsageError(

@@ -104,7 +104,7 @@ def joined_team(distributed: bool, device: str | None) -> Iterator[Team]:
                 f"WORLD_SIZE is above 1, but the ranks cannot meet ({error}). Start them with "
                 "torchrun, or pass --no-distributed."
             ) from None
-    group = torch.distributed.new_group(backend="gloo")
+    group: Any = torch.distributed.new_group(backend="gloo")
     try:
         yield Team(group)
         # Older PyTorch can deadlock if a group ends while it is still dropping a message.

@@ -46,7 +46,7 @@ def train(
     label_smoothing: float | None = None,
     balanced: bool | None = None,
     seed: int | None = None,
-    shuffle: Literal["full", "blocks"] | None = None,
+    shuffle: Literal[True, "full", "blocks"] | None = None,
     cache: Literal["memory", "disk"] | None = None,
     label_offset: int | None = None,
     device: str | None = None,
@@ -82,7 +82,7 @@ def train(
             "label_smoothing": label_smoothing,
             "balanced": balanced,
             "seed": seed,
-            "shuffle": shuffle,
+            "shuffle": "full" if shuffle is True else shuffle,
         }
     )
     if size is not None and recipe is not None:
@@ -121,6 +121,7 @@ def train(
             interval,
             cache,
             team,
+            bool(data_options.get("image")),
         )
         run = run_training(folder, earlier, training, held_out, request)
     settings, last = run.settings, run.history[-1]
@@ -149,8 +150,8 @@ def _prepare(data: Dataset, cache: str | None, team: Team) -> Dataset:
 
 
 def _same_reading(run: Run) -> dict[str, object]:
-    """The picture's key is found afresh, since it may differ between splits."""
-    return {name: value for name, value in run.reading.items() if name != "image"}
+    """A key that was not given is found afresh, since it may differ between splits."""
+    return {n: value for n, value in run.reading.items() if n != "image" or run.image_was_given}
 
 
 @contextmanager
