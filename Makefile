@@ -87,10 +87,12 @@ test-install: wheel
 
 # With the oldest release of each dependency that pyproject.toml allows.
 test-lowest: .venv/group-release
-	uv venv --quiet --clear --python $(PYTHON) .venvs/lowest
-	uv pip install --quiet --python .venvs/lowest --resolution lowest-direct '.[train,onnx,ray,s3,http]'
-	uv pip install --quiet --python .venvs/lowest --group test-basic
-	.venvs/lowest/bin/python -m pytest -q -n auto --maxprocesses 8 --dist loadgroup
+	# Twice, since the extras need a newer NumPy than the core does.
+	for wanted in . '.[train,onnx,ray,s3,http]'; do \
+	    uv venv --quiet --clear --python $(PYTHON) .venvs/lowest && \
+	    uv pip install --quiet --python .venvs/lowest --resolution lowest-direct "$$wanted" && \
+	    uv pip install --quiet --python .venvs/lowest --group test-basic && \
+	    .venvs/lowest/bin/python -m pytest -q -n auto --maxprocesses 8 --dist loadgroup || exit; done
 
 lint: .venv/built .venv/group-lint
 	$(BIN)/ruff format --check

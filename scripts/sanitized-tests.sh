@@ -24,5 +24,5 @@ PYTHON
 # The excluded tests cap memory or fork, which the sanitizers cannot work under.
 PYTHONPATH=$build ASAN_OPTIONS=detect_leaks=0 TSAN_OPTIONS="halt_on_error=1" \
   LD_PRELOAD="$(c++ -print-file-name=$runtime) $(c++ -print-file-name=libstdc++.so)" \
-  python -m pytest -q --capture=sys -k "not capped and not fork and not jax and not torch and not device" \
+  setarch -R python -m pytest -q --capture=sys -k "not capped and not fork and not jax and not torch and not device" \
   "${tests[@]}" "${@:2}"

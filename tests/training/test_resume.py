@@ -48,7 +48,7 @@ def ctrl_c():
         ("tiny_dropout_net", {"optimizer": "adam", "schedule": "staircase", "size": 16}),
     ],
 )
-@pytest.mark.parametrize(("method", "call"), [("step", 10), ("_step", 7), ("_validate", 0)])
+@pytest.mark.parametrize(("method", "call"), [("step", 10), ("step", 7), ("_validate", 0)])
 def test_after_ctrl_c(tints, tmp_path, monkeypatch, model, options, method, call):
     tonearm.train(tints, model, tmp_path / "whole", epochs=2, **options)
     break_at(monkeypatch, Stepper if method == "step" else Trainer, method, call, ctrl_c)

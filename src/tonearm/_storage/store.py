@@ -110,7 +110,11 @@ class Store:
         # A listing may have any number of pages.
         if self._client.async_impl and (method != "ls" or self.is_web):
             keywords["timeout"] = PATIENCE_SECONDS + expected_bytes / _SLOWEST_BYTES_A_SECOND
-        return getattr(self._client, method)(self._root + key, **keywords)
+        reply = getattr(self._client, method)(self._root + key, **keywords)
+        # With older aiohttp, that is what a request that has timed out gives.
+        if reply is None and method != "rm_file":
+            raise TimeoutError
+        return reply
 
     def _ask(self, request: Callable[[], T]) -> T:
         for attempt in attempts(FIRST_PAUSE_SECONDS):
