@@ -62,7 +62,7 @@ fuzz: $(FUZZ_TARGETS:%=fuzz-%)
 fuzz-%: fuzzers
 	mkdir -p build/corpus/$* tests/native/found/$*
 	build/fuzz/$* build/corpus/$* build/seeds/$* -max_total_time=$(FUZZ_SECONDS) -timeout=5 \
-	    -max_len=20000 -verbosity=0 -print_final_stats=1 -artifact_prefix=tests/native/found/$*/
+	    -max_len=4096 -verbosity=0 -print_final_stats=1 -artifact_prefix=tests/native/found/$*/
 fuzzers: build/seeds
 	scripts/system-packages.sh --apt clang libclang-rt-dev
 	$(call native_tests,fuzz,-DCMAKE_CXX_COMPILER=clang++ -DTONEARM_LIBFUZZER=ON \

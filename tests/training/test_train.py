@@ -235,5 +235,7 @@ def test_validation_data_with_fewer_classes_is_matched_by_name(tints, tmp_path, 
 def test_todays_augmentations_train_and_validation_leaves_them_out(tmp_path, ending):
     data = pack_tinted(tmp_path / "set")
     recipe = f"vertical_flip | rotate(10) | normalize | {ending}"
-    result = tonearm.train(data, "softmax", tmp_path / "run", recipe=recipe, cache="memory")
+    result = tonearm.train(
+        data, "softmax", tmp_path / "run", recipe=recipe, cache="memory", cache_bytes="50 kB"
+    )
     assert (result.eval_recipe, result.top1) == ("normalize", 1)

@@ -26,12 +26,17 @@ def bench(
         str | None, typer.Option(help="full, blocks or none. By default, as train would.")
     ] = None,
     cache: options.Cache = None,
+    cache_bytes: options.CacheBytes = None,
     **flags: Any,
 ) -> None:
     """Measure how fast your records load, where the time goes, and what would help."""
     from tonearm._audit.bench import bench
 
-    choices: dict[str, Any] = {"threads": flags["threads"], "cache": cache}
+    choices: dict[str, Any] = {
+        "threads": flags["threads"],
+        "cache": cache,
+        "cache_bytes": cache_bytes,
+    }
     if shuffle is not None:
         orders = {"full": True, "blocks": "blocks", "none": False}
         choices["shuffle"] = orders[_checks.one_of("--shuffle", shuffle, orders)]

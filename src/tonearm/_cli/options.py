@@ -21,6 +21,9 @@ Data = Annotated[
 Cache = Annotated[
     str | None, typer.Option(help="memory keeps decoded pixels, and disk fetched records.")
 ]
+CacheBytes = Annotated[
+    str | None, typer.Option(help="The most that --cache may hold, such as 20GB.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
 

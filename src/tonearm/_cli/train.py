@@ -72,6 +72,7 @@ def train(
         typer.Option(help="full, or blocks for long reads from a bucket or a slow disk."),
     ] = None,
     cache: options.Cache = None,
+    cache_bytes: options.CacheBytes = None,
     checkpoint_seconds: Annotated[
         float, typer.Option(help="Save this often, and after each epoch.")
     ] = 60,

@@ -38,7 +38,8 @@ class Request:
     device: str | None
     threads: int | None
     checkpoint_seconds: float
-    cache: Any
+    # The loaders' arguments for it.
+    caching: dict[str, Any]
     team: Team
     image_was_given: bool
 
@@ -89,7 +90,7 @@ def run_training(
             device,
             request.threads,
             request.checkpoint_seconds,
-            request.cache,
+            request.caching,
             team,
         )
         trainer = Trainer(run, model, setup)

@@ -48,6 +48,7 @@ def train(
     seed: int | None = None,
     shuffle: Literal[True, "full", "blocks"] | None = None,
     cache: Literal["memory", "disk"] | None = None,
+    cache_bytes: int | str | None = None,
     label_offset: int | None = None,
     device: str | None = None,
     threads: int | None = None,
@@ -90,6 +91,7 @@ def train(
             "--size is for the default recipe. A recipe of your own sets the size itself."
         )
     interval = _checks.real_number("checkpoint_seconds", checkpoint_seconds, 0)
+    budget = None if cache_bytes is None else _checks.byte_count("cache_bytes", cache_bytes)
     require_extra("train")
     from tonearm._training.start import Request, run_training
 
@@ -107,9 +109,13 @@ def train(
             chosen = {name: value for name, value in data_options.items() if value is not None}
             data_options = cast(DataOptions, _same_reading(earlier) | chosen)
         training = open_split(data, split, ["train"], data_options, label_offset=offset)
-        _prepare(training, cache, team)
+        _prepare(training, cache, budget, team)
         held_out = _open_validation(
-            data, validation, training, data_options, lambda found: _prepare(found, cache, team)
+            data,
+            validation,
+            training,
+            data_options,
+            lambda found: _prepare(found, cache, budget, team),
         )
         request = Request(
             given,
@@ -119,7 +125,7 @@ def train(
             team.device(device),
             threads,
             interval,
-            cache,
+            {"cache": cache, "cache_bytes": budget},
             team,
             bool(data_options.get("image")),
         )
@@ -141,10 +147,10 @@ def train(
     )
 
 
-def _prepare(data: Dataset, cache: str | None, team: Team) -> Dataset:
+def _prepare(data: Dataset, cache: str | None, budget: int | None, team: Team) -> Dataset:
     """Reading the labels takes a pass over the records, which may as well fill the cache."""
     if cache == "disk":
-        data._records.table.mirror(None)
+        data._records.table.mirror(budget)
     team.read_labels(data)
     return data
 

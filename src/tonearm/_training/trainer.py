@@ -50,7 +50,8 @@ class Setup:
     device: torch.device
     threads: int | None
     checkpoint_seconds: float
-    cache: Any
+    # The loaders' arguments for it.
+    caching: dict[str, Any]
     team: Team
 
 
@@ -74,7 +75,7 @@ class Trainer:
             framework="torch",
             device=setup.device,
             threads=setup.threads,
-            cache=setup.cache,
+            **setup.caching,
             order=balanced_order(setup.data.labels, settings.seed) if settings.balanced else None,
         )
         # A step is the same on any number of ranks, so that a run can go on with another.
@@ -265,5 +266,5 @@ def _validation_loader(setup: Setup, settings: Settings) -> Loader | None:
         device=setup.device,
         threads=setup.threads,
         world_size=1,
-        cache=setup.cache,
+        **setup.caching,
     )

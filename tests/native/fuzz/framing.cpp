@@ -1,5 +1,6 @@
 // A shard. Its index must account for every byte, whatever they are.
 #include "records/framing.hpp"
+#include "records/crc32c.hpp"
 #include "records/scan.hpp"
 #include "target.hpp"
 
@@ -21,7 +22,20 @@ struct InMemory final : Source {
   bool remote;
 };
 
-void examine(Bytes input) {
+// A fuzzer cannot forge a checksum, so it asks for a length's by writing "sum!" in its place.
+std::vector<uint8_t> with_checksums(Bytes input) {
+  std::vector<uint8_t> shard(input.begin(), input.end());
+  const std::string_view text = as_text(input);
+  for (size_t at = text.find("sum!", 8); at != text.npos; at = text.find("sum!", at + 4)) {
+    const uint32_t checksum = masked_crc32c({&shard[at - 8], 8});
+    std::memcpy(&shard[at], &checksum, sizeof checksum);
+  }
+  return shard;
+}
+
+void examine(Bytes given) {
+  const std::vector<uint8_t> shard = with_checksums(given);
+  const Bytes input = shard;
   for (const bool check_payloads : {false, true}) {
     const ShardIndex index = scan_shard(InMemory(input, input.size() % 2), check_payloads, [] {});
     require(index.offsets.size() == index.checksums.size() + 1);

@@ -36,7 +36,8 @@ def field(number: int, value: bytes) -> bytes:
 
 
 def framing() -> Iterator[bytes]:
-    frames = [encode_record({"a": bytes(size)}) for size in (0, 5, 40, 9000)]
+    frames = [encode_record({"a": bytes(size)}) for size in (0, 5, 40, 90)]
+    yield b"".join(frame[:8] + b"sum!" + frame[12:] for frame in frames)
     yield from (b"".join(frames[:3]), b"".join(frames[::-1]), frames[1][:-3] + frames[2])
     yield encode_record({"nested": frames[0] + frames[1]}) + frames[0]
 
