@@ -129,7 +129,7 @@ def test_one_jpegs_tables_are_not_lent_to_the_next(tmp_path):
         (png_file(4, 4, 0, bytes(10)), "PNG cannot be decoded"),
         (png_file(1, 1, 0, b"\x09\x00"), "PNG cannot be decoded"),
     ],
-    ids=["empty", "html", "short scan", "huge", "short rows", "bad filter"],
+    ids=["empty", "html", "avif", "short scan", "huge", "short rows", "bad filter"],
 )
 def test_a_bad_image_says_what_is_wrong(tmp_path, bad, problem):
     with pytest.raises(tonearm.RecordError, match=f"record 1 .*{problem}"):
