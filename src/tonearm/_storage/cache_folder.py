@@ -71,6 +71,8 @@ class Lease:
         path = cache_folder() / f"{os.urandom(16).hex()}.lease"
         with suppress(OSError):
             path.parent.mkdir(parents=True, exist_ok=True)
+            # This clears away those of killed processes.
+            leased_names()
             descriptor = os.open(path, os.O_WRONLY | os.O_CREAT, 0o644)
             weakref.finalize(self, _end_lease, descriptor, path, os.getpid())
             fcntl.flock(descriptor, fcntl.LOCK_EX)
