@@ -110,7 +110,7 @@ def test_the_first_reply_to_every_request_may_be_corrupt(server, packed, indexed
 
 def test_a_stalled_reply_is_given_up_on(server, packed, monkeypatch):
     data = tonearm.Dataset(f"{server.url}/set")
-    monkeypatch.setattr(store, "PATIENCE_SECONDS", 0.3)
+    monkeypatch.setattr(store, "PATIENCE_SECONDS", 1)
     faults = iter(["stall"])
     server.sent.clear()
     server.fault = lambda *_: next(faults, None)

@@ -74,12 +74,17 @@ def _carried_over(learned: dict[str, Any], dataset: Dataset, run: Run) -> dict[s
     # Nothing in the pixels shows BGR. Any other difference may be these records' own.
     if dataset._fingerprint() == run.validation_data or differing == {"pixel_order": "HWC-BGR"}:
         return carried | differing
-    if differing:
+    if differing and _stored_bytes(usual | differing) == _stored_bytes(usual):
         warn(
             f"The run read its pixels with {_spelled(differing)}, and these look otherwise. "
             "If they are stored in the same way, pass that."
         )
     return carried
+
+
+def _stored_bytes(arguments: dict[str, Any]) -> int:
+    """Of a picture, or with no shape, of a value."""
+    return int(np.prod(arguments.get("shape", 1)) * np.dtype(arguments["dtype"]).itemsize)
 
 
 def _announced(dataset: Dataset, arguments: dict[str, Any]) -> Dataset:
