@@ -16,7 +16,7 @@ std::optional<Facts> Examiner::examine(Bytes encoded) {
   const Facts facts{jpeg.size(), exif_orientation(jpeg.exif())};
   // An eighth of the size still takes every coefficient from the file, which is where damage shows.
   const Size eighth{(facts.size.height + 7) / 8, (facts.size.width + 7) / 8};
-  jpeg.decode(Rect::whole(eighth), 3, false, 8, pixels_);
+  jpeg.decode(Rect::whole(eighth), 3, false, 8, pixels_, scan_.if_it_pays(encoded));
   return facts;
 }
 

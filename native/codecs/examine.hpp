@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include "codecs/jpeg_scan.hpp"
 #include "codecs/png.hpp"
 
 namespace tonearm {
@@ -18,6 +19,7 @@ public:
   std::optional<Facts> examine(Bytes encoded);
 
 private:
+  JpegScan scan_;
   PngDecoder png_;
   Buffer pixels_;
 };

@@ -8,6 +8,14 @@
 namespace tonearm {
 namespace {
 
+// libjpeg calls its stages through tables of functions, but does not publish the tables' layout.
+// This one starts alike in 2.1 and 3. A later major version keeps its own decoder until checked.
+constexpr bool entropy_decoder_is_known = LIBJPEG_TURBO_VERSION_NUMBER < 4'000'000;
+struct EntropyDecoder {
+  void (*start_pass)(j_decompress_ptr);
+  boolean (*decode_mcu)(j_decompress_ptr, JBLOCKROW *);
+};
+
 bool has_end_marker(Bytes encoded) {
   while (!encoded.empty() && encoded.back() == 0)
     encoded = encoded.first(encoded.size() - 1);
@@ -101,7 +109,8 @@ Bytes Jpeg::exif() const {
   return {};
 }
 
-Image Jpeg::decode(Rect window, int channels, bool fast_dct, int reduction, Buffer &buffer) {
+Image Jpeg::decode(Rect window, int channels, bool fast_dct, int reduction, Buffer &buffer,
+                   JpegScan *scan) {
   const bool cmyk = handle_.num_components == 4;
   handle_.out_color_space = cmyk ? JCS_CMYK : channels == 1 ? JCS_GRAYSCALE : JCS_RGB;
   handle_.dct_method = fast_dct ? JDCT_IFAST : JDCT_ISLOW;
@@ -109,8 +118,13 @@ Image Jpeg::decode(Rect window, int channels, bool fast_dct, int reduction, Buff
   handle_.scale_denom = reduction;
 
   const Rect decoded = start(window);
+  const bool is_ours = scan && read_through(*scan, decoded.left, reduction);
+  if (decoded.top > 0)
+    guarded([&] { jpeg_skip_scanlines(&handle_, decoded.top); });
   Image image = Image::in(buffer, {decoded.size(), handle_.output_components});
   read_rows(image);
+  if (is_ours && scan->failed())
+    return Jpeg(encoded_).decode(window, channels, fast_dct, reduction, buffer, nullptr);
   if (cmyk)
     cmyk_to_rgb(image);
   return image.part(window.relative_to(decoded));
@@ -128,12 +142,20 @@ Rect Jpeg::start(Rect window) {
   const int margin = handle_.max_h_samp_factor > 1 ? 4 * handle_.max_h_samp_factor : 0;
   JDIMENSION left = std::max(window.left - margin, 0);
   JDIMENSION width = std::min(window.right() + margin, whole.width) - left;
-  guarded([&] {
-    jpeg_crop_scanline(&handle_, &left, &width);
-    if (window.top > 0)
-      jpeg_skip_scanlines(&handle_, window.top);
-  });
+  guarded([&] { jpeg_crop_scanline(&handle_, &left, &width); });
   return {window.top, int(left), window.height, int(width)};
+}
+
+bool Jpeg::read_through(JpegScan &scan, int left, int reduction) {
+  if (!entropy_decoder_is_known || !scan.open(handle_, left, reduction))
+    return false;
+  scan_ = &scan;
+  reinterpret_cast<EntropyDecoder *>(handle_.entropy)->decode_mcu =
+      [](j_decompress_ptr handle, JBLOCKROW *blocks) -> boolean {
+    static_cast<Jpeg *>(handle->client_data)->scan_->read(blocks);
+    return TRUE;
+  };
+  return true;
 }
 
 void Jpeg::read_rows(const Image &into) {

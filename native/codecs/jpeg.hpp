@@ -2,11 +2,9 @@
 #pragma once
 
 #include <csetjmp>
-#include <cstdio>
-
-#include <jpeglib.h>
 
 #include "base/image.hpp"
+#include "codecs/jpeg_scan.hpp"
 
 namespace tonearm {
 
@@ -28,12 +26,15 @@ public:
 
   // Call once. `window` is measured after each side is divided by `reduction` (1, 2, 4 or 8) and
   // rounded up. There are `channels` (1 or 3) in the result, except that CMYK gives three.
-  Image decode(Rect window, int channels, bool fast_dct, int reduction, Buffer &buffer);
+  // Without `scan`, libjpeg reads the coefficients itself, and the result is the same.
+  Image decode(Rect window, int channels, bool fast_dct, int reduction, Buffer &buffer,
+               JpegScan *scan);
 
 private:
   template <typename Call> void guarded(Call call);
   void read_header();
   Rect start(Rect window);
+  bool read_through(JpegScan &scan, int left, int reduction);
   void read_rows(const Image &into);
   void cmyk_to_rgb(Image &image) const;
 
@@ -43,6 +44,7 @@ private:
 
   Bytes encoded_;
   Size size_;
+  JpegScan *scan_ = nullptr;
   jpeg_decompress_struct handle_{};
   jpeg_error_mgr errors_{};
   jpeg_progress_mgr progress_{};

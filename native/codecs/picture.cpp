@@ -71,8 +71,8 @@ Image Picture::read(Rect window, int reduction) {
 Image Picture::decode_jpeg(Rect window, int reduction, Buffers &buffers) {
   if (!jpeg_)
     jpeg_.emplace(jpeg_bytes_);
-  const Image decoded =
-      jpeg_->decode(window, options_.channels, options_.fast_dct, reduction, buffers.decoded);
+  const Image decoded = jpeg_->decode(window, options_.channels, options_.fast_dct, reduction,
+                                      buffers.decoded, scan_.if_it_pays(jpeg_bytes_));
   jpeg_.reset();
   return with_channels(decoded, options_.channels, buffers.converted);
 }

@@ -50,6 +50,7 @@ private:
   Size size_;
   Bytes jpeg_bytes_;
   std::optional<Jpeg> jpeg_;
+  JpegScan scan_;
   PngDecoder png_;
   // The pixels of `held_area_`.
   std::optional<Image> held_;

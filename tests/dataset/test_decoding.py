@@ -39,6 +39,46 @@ def test_pixels_are_pillows(tmp_path, data):
     np.testing.assert_array_equal(dataset_of(tmp_path, [data])[0][0], pillow_pixels(data))
 
 
+@given(
+    size=st.tuples(st.integers(60, 150), st.integers(60, 150)),
+    corner=st.tuples(st.integers(0, 39), st.integers(0, 39)),
+    channels=st.sampled_from([1, 3]),
+    options=st.fixed_dictionaries(
+        {
+            # At 100, blocks are full and so have no end marker, and the codes are long.
+            "quality": st.sampled_from([30, 75, 95, 100]),
+            "subsampling": st.integers(0, 2),
+            "optimize": st.booleans(),
+            "restart_marker_blocks": st.sampled_from([0, 0, 1, 7]),
+        }
+    ),
+)
+def test_blocks_that_are_passed_over_leave_pillows_pixels(
+    tmp_path, size, corner, channels, options
+):
+    # The comment makes the file long enough for the core to read its coefficients itself.
+    jpeg = encode(textured(*size, channels), comment=b"." * 2048, **options)
+    data, expected, (top, left) = dataset_of(tmp_path, [jpeg]), pillow_pixels(jpeg), corner
+    np.testing.assert_array_equal(data[0][0], expected)
+    (window,) = images_of(data, f"crop(21, top={top}, left={left})")
+    np.testing.assert_array_equal(window, expected[top : top + 21, left : left + 21])
+
+
+@pytest.mark.parametrize("restarts", [0, 3])
+def test_a_spoilt_scan_gives_pillows_pixels_or_an_error(tmp_path, restarts):
+    sound, rng = encode(textured(96, 96), restart_marker_blocks=restarts), np.random.default_rng(0)
+    places = rng.integers(sound.index(b"\xff\xda") + 14, len(sound) - 8, 90)
+    spoilers = [b"\x00", b"\x55\xaa", b"\xff\x00" * 4, b"\xff\xff\x00", b"\xff\xd1"] * 18
+    files = [sound[:at] + new + sound[at + 1 :] for at, new in zip(places, spoilers, strict=True)]
+    data, refused = dataset_of(tmp_path, files), 0
+    for record, file in enumerate(files):
+        try:
+            np.testing.assert_array_equal(data[record][0], pillow_pixels(file))
+        except tonearm.RecordError:
+            refused += 1
+    assert 10 < refused < 80
+
+
 def test_cmyk_is_within_a_level_of_pillow(tmp_path):
     data = encode(Image.frombytes("CMYK", (53, 37), textured(37, 53, 4).tobytes()))
     np.testing.assert_allclose(

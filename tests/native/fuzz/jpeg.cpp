@@ -1,7 +1,23 @@
-// Five bytes that choose a window and the options, then a JPEG.
+// Five bytes that choose a window and the options, then a JPEG. Our reading of its
+// coefficients must have the same outcome as libjpeg's.
 #include "target.hpp"
 
 namespace tonearm {
+
+// Every pixel, or else what was wrong.
+std::string outcome(Bytes encoded, Rect window, int options, int reduction, JpegScan *scan) {
+  try {
+    Buffer buffer;
+    const Image image =
+        Jpeg(encoded).decode(window, options & 1 ? 1 : 3, options & 2, reduction, buffer, scan);
+    std::string pixels;
+    for (int y = 0; y < image.size.height; ++y)
+      pixels += as_text({image.row(y), image.row_bytes()});
+    return pixels;
+  } catch (const BadRecord &error) {
+    return error.what();
+  }
+}
 
 void examine(Bytes input) {
   if (input.size() < 6)
@@ -16,6 +32,11 @@ void examine(Bytes input) {
   const int top = input[0] * height / 256, left = input[1] * width / 256;
   const Rect window{top, left, input[2] * (height - top) / 256 + 1,
                     input[3] * (width - left) / 256 + 1};
+  if (picture.may_reduce()) {
+    static JpegScan scan;
+    require(outcome(input.subspan(5), window, options, reduction, &scan) ==
+            outcome(input.subspan(5), window, options, reduction, nullptr));
+  }
   const Image pixels = picture.read(window, reduction);
   require(pixels.size == window.size());
   sum_of(pixels);

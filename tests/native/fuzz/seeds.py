@@ -83,8 +83,10 @@ def jpeg() -> Iterator[bytes]:
     ways = itertools.product(("RGB", "L", "CMYK"), (0, 1, 2), (False, True))
     for n, (mode, subsampling, progressive) in enumerate(ways):
         options = {"subsampling": subsampling, "progressive": progressive, "exif": turned(n % 9)}
-        file = saved(mode, "JPEG", quality=20, restart_marker_blocks=n % 3, **options)
-        yield bytes([200, 130, 90, 99, n * 7 % 32]) + file
+        for quality in (20, 98):
+            options |= {"quality": quality, "optimize": n % 4 == 0}
+            file = saved(mode, "JPEG", restart_marker_blocks=n % 5, **options)
+            yield bytes([200, 130, 90, 99, (n * 7 + quality) % 32]) + file
 
 
 if __name__ == "__main__":
