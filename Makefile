@@ -7,8 +7,8 @@ BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
 PIP := $(BIN)/python -m pip
 PYTEST := $(BIN)/python -m pytest -q
-NATIVE := $(wildcard native/*/*.?pp)
-ALL_CPP := $(NATIVE) $(wildcard tests/native/*.cpp tests/native/fuzz/*.?pp benchmarks/*.cpp)
+NATIVE := $(shell find native -name '*.?pp')
+ALL_CPP := $(shell find native tests/native benchmarks -name '*.?pp')
 FUZZ_TARGETS := framing example tensor png jpeg
 SANITIZE := -O1 -g1 -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS
 

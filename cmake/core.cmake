@@ -2,8 +2,8 @@
 option(TONEARM_LIBDEFLATE "Inflate PNG data with libdeflate if it is installed" ON)
 include(${CMAKE_CURRENT_LIST_DIR}/codecs.cmake)
 
-file(GLOB core_sources CONFIGURE_DEPENDS ${native}/*/*.cpp)
-list(FILTER core_sources EXCLUDE REGEX "/bindings/[^/]*$")
-list(REMOVE_ITEM core_sources ${pixel_sources})
+file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS ${native}/*.cpp)
+file(GLOB_RECURSE binding_sources CONFIGURE_DEPENDS ${native}/bindings/*.cpp)
+list(REMOVE_ITEM core_sources ${pixel_sources} ${binding_sources})
 add_library(core STATIC ${core_sources})
 target_link_libraries(core PUBLIC pixels codecs)

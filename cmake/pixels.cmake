@@ -1,6 +1,6 @@
 # The target `pixels`: the part of the core that needs no library.
 set(native ${CMAKE_CURRENT_LIST_DIR}/../native)
-file(GLOB pixel_sources CONFIGURE_DEPENDS ${native}/base/*.cpp ${native}/kernels/*.cpp ${native}/recipes/*.cpp)
+file(GLOB_RECURSE pixel_sources CONFIGURE_DEPENDS ${native}/base/*.cpp ${native}/kernels/*.cpp ${native}/recipes/*.cpp)
 list(REMOVE_ITEM pixel_sources ${native}/recipes/plan.cpp)
 list(APPEND pixel_sources ${native}/codecs/exif.cpp ${native}/records/crc32c.cpp)
 

@@ -1,7 +1,7 @@
 #include "base/cpu.hpp"
 #include "bindings/common.hpp"
-#include "codecs/jpeg.hpp"
-#include "codecs/png.hpp"
+#include "codecs/jpeg/jpeg.hpp"
+#include "codecs/png/png.hpp"
 
 using namespace tonearm;
 

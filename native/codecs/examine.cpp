@@ -1,7 +1,7 @@
 #include "codecs/examine.hpp"
 
 #include "codecs/exif.hpp"
-#include "codecs/jpeg.hpp"
+#include "codecs/jpeg/jpeg.hpp"
 
 namespace tonearm {
 

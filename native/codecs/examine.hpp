@@ -3,8 +3,8 @@
 
 #include <optional>
 
-#include "codecs/jpeg_scan.hpp"
-#include "codecs/png.hpp"
+#include "codecs/jpeg/jpeg_scan.hpp"
+#include "codecs/png/png.hpp"
 
 namespace tonearm {
 

@@ -4,8 +4,8 @@
 #include <optional>
 
 #include "base/host.hpp"
-#include "codecs/jpeg.hpp"
-#include "codecs/png.hpp"
+#include "codecs/jpeg/jpeg.hpp"
+#include "codecs/png/png.hpp"
 #include "codecs/raw.hpp"
 
 namespace tonearm {

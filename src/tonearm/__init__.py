@@ -14,8 +14,7 @@ if TYPE_CHECKING:
     from tonearm._packing.pack import pack
     from tonearm._packing.result import PackResult
     from tonearm._records.writer import Writer
-    from tonearm._training.evaluate import evaluate
-    from tonearm._training.predict import predict
+    from tonearm._training.fit.train import train
     from tonearm._training.results import (
         ClassResult,
         EpochResult,
@@ -24,7 +23,8 @@ if TYPE_CHECKING:
         PredictResult,
         TrainResult,
     )
-    from tonearm._training.train import train
+    from tonearm._training.score.evaluate import evaluate
+    from tonearm._training.score.predict import predict
 
 __version__ = "0.1.0"
 
@@ -61,9 +61,9 @@ _LAZY = {
     "read_examples": "tonearm._dataset.examples",
     "pack": "tonearm._packing.pack",
     "PackResult": "tonearm._packing.result",
-    "train": "tonearm._training.train",
-    "evaluate": "tonearm._training.evaluate",
-    "predict": "tonearm._training.predict",
+    "train": "tonearm._training.fit.train",
+    "evaluate": "tonearm._training.score.evaluate",
+    "predict": "tonearm._training.score.predict",
     **dict.fromkeys(
         ("TrainResult", "EpochResult", "EvalResult", "ClassResult", "PredictResult", "Prediction"),
         "tonearm._training.results",

@@ -8,7 +8,7 @@ import pytest
 
 import tonearm
 from support.packing import class_folders, labels_by_file, make_images, names_by_file, snapshot
-from tonearm._packing import shards
+from tonearm._packing.write import shards
 
 
 def test_files_are_stored_untouched_in_slims_layout(src, out):

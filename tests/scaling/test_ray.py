@@ -12,7 +12,7 @@ from support.packing import class_folders, snapshot
 from support.records import damage_record, small_rows, write_records
 from support.training import pack_tinted
 from tonearm import ops
-from tonearm._packing import on_ray
+from tonearm._packing.write import on_ray
 from tonearm._ray import private_ray
 
 pytest.importorskip("ray.data")

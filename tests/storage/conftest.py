@@ -3,14 +3,14 @@ import pytest
 import tonearm
 from support.pictures import encode, textured
 from support.web import Server
-from tonearm._records import fetching
+from tonearm._records.fetch import fetcher
 from tonearm._storage import store
 
 
 @pytest.fixture(autouse=True)
 def _quick_retries(monkeypatch, cache):
     monkeypatch.setattr(store, "FIRST_PAUSE_SECONDS", 0.001)
-    monkeypatch.setattr(fetching, "_FIRST_PAUSE_SECONDS", 0.001)
+    monkeypatch.setattr(fetcher, "_FIRST_PAUSE_SECONDS", 0.001)
 
 
 @pytest.fixture(scope="session")

@@ -11,7 +11,7 @@ from support.cli import tonearm_command
 from support.packing import snapshot
 from support.records import damage_record, small_rows, write_records
 from support.training import pack_tinted
-from tonearm._records import indexing
+from tonearm._records.index import indexing
 from tonearm._storage.remote_path import RemotePath
 
 

@@ -14,9 +14,9 @@ from support.pictures import encode, textured
 from support.records import damage_record, dataset_of, picture_row, write_records
 from support.shared import golden
 from support.training import CLASSES, onnx_classifier, tinted, write_labelled
-from tonearm._training.imagenet import imagenet_classes
 from tonearm._training.metrics import Scores
-from tonearm._training.preprocessing import timm_recipe
+from tonearm._training.models.imagenet import imagenet_classes
+from tonearm._training.models.preprocessing import timm_recipe
 
 pytest.importorskip("onnxruntime")
 

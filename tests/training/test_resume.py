@@ -11,9 +11,10 @@ import tonearm
 from support.batches import run_python
 from support.cli import tonearm_command
 from support.training import pack_tinted
-from tonearm._training import checkpoints, models
-from tonearm._training.stepper import Stepper
-from tonearm._training.trainer import Trainer
+from tonearm._training.fit import checkpoints
+from tonearm._training.fit.stepper import Stepper
+from tonearm._training.fit.trainer import Trainer
+from tonearm._training.models import networks
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
@@ -154,7 +155,7 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(tmp_path):
     result = run_python(
         """
         import resource, sys, tonearm
-        from tonearm._training import start
+        from tonearm._training.fit import start
         resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
         try:
             tonearm.train(sys.argv[1], "softmax", sys.argv[2], epochs=2, resume=True)
@@ -173,7 +174,7 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(tmp_path):
 
 def test_the_convnets_weights_keep_their_names():
     """Every saved run depends on them."""
-    shapes = {n: tuple(p.shape) for n, p in models.convnet(3, 7).named_parameters() if p.ndim > 1}
+    shapes = {n: tuple(p.shape) for n, p in networks.convnet(3, 7).named_parameters() if p.ndim > 1}
     assert shapes == {
         "0.weight": (32, 3, 3, 3),
         "4.weight": (64, 32, 3, 3),

@@ -17,7 +17,7 @@ from support.training import CLASSES, pack_tinted, tinted, write_labelled
 from tonearm import ops
 from tonearm._recipes.text import to_ops, to_text
 from tonearm._recipes.twin import deterministic_twin
-from tonearm._training.sampling import balanced_order
+from tonearm._training.fit.sampling import balanced_order
 from tonearm._training.settings import complete
 
 

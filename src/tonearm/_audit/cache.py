@@ -6,7 +6,7 @@ from datetime import datetime
 from rich.filesize import decimal
 
 from tonearm._errors import printable
-from tonearm._records.cache import read_entry
+from tonearm._records.index.cache_entry import read_entry
 from tonearm._storage.cache_folder import Holding, cache_folder, cache_limit, holdings, leased_names
 
 

@@ -17,7 +17,7 @@ from tonearm._audit.new_folder import new_folder, require_unused
 from tonearm._audit.problems import Problem
 from tonearm._dataset.dataset import Dataset
 from tonearm._dataset.formats import format_of
-from tonearm._dataset.sources import Located, shards_by_split
+from tonearm._dataset.locate.sources import Located, shards_by_split
 from tonearm._errors import RecordError, printable
 from tonearm._records.features import Example, stored_filename
 

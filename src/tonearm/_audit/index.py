@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
-from tonearm._dataset.sources import Located, select_shards, shards_by_split
+from tonearm._dataset.locate.sources import Located, select_shards, shards_by_split
 from tonearm._errors import TonearmError, UsageError, printable
 from tonearm._progress import progress_bar
 from tonearm._records.compression import compression_of, read_head
-from tonearm._records.indexing import index_shards
-from tonearm._records.kept_index import keep_index
+from tonearm._records.index.indexing import index_shards
+from tonearm._records.index.kept_index import keep_index
 from tonearm._records.table import RecordTable
 from tonearm._storage.remote_path import RemotePath
 

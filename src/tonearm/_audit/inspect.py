@@ -14,7 +14,7 @@ from tonearm._audit.decoding import for_each_record
 from tonearm._audit.opening import Opened, noting, open_splits, spread
 from tonearm._dataset.dataset import Dataset
 from tonearm._dataset.formats import format_of
-from tonearm._dataset.sources import Located
+from tonearm._dataset.locate.sources import Located
 from tonearm._errors import RecordError, TonearmError
 from tonearm._records.foreign import other_payload
 from tonearm._storage.places import facts_of

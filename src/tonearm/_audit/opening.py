@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tonearm._dataset.dataset import Dataset
+from tonearm._dataset.locate.sources import Source, select_shards, shards_by_split
 from tonearm._dataset.sample import scattered
-from tonearm._dataset.sources import Source, select_shards, shards_by_split
 from tonearm._errors import TonearmError, TonearmWarning
-from tonearm._records.indexing import index_shards
+from tonearm._records.index.indexing import index_shards
 from tonearm._records.table import RecordTable
 
 

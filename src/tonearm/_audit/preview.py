@@ -13,9 +13,9 @@ from PIL import Image, ImageDraw, ImageFont
 
 from tonearm._audit.opening import spread
 from tonearm._dataset.dataset import Dataset
-from tonearm._dataset.infer_raw import UnclearPixels
+from tonearm._dataset.infer.raw import UnclearPixels
+from tonearm._dataset.locate.sources import Located, shards_by_split
 from tonearm._dataset.notebook import viewable
-from tonearm._dataset.sources import Located, shards_by_split
 from tonearm._errors import RecordError, TonearmError, UsageError, printable
 from tonearm._files import replacing
 from tonearm._loading.loader import Loader

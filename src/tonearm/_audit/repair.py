@@ -13,10 +13,10 @@ from tonearm._audit.new_folder import new_folder, require_unused
 from tonearm._audit.opening import Opened, open_splits
 from tonearm._audit.problems import Problem
 from tonearm._audit.verify import damaged_records
-from tonearm._dataset.finding import as_path, is_folder
+from tonearm._dataset.classes.side_files import describing_files
 from tonearm._dataset.formats import format_of
-from tonearm._dataset.side_files import describing_files
-from tonearm._dataset.sources import Located, select_shards
+from tonearm._dataset.locate.finding import as_path, is_folder
+from tonearm._dataset.locate.sources import Located, select_shards
 from tonearm._errors import RecordError, TonearmError, printable, warn
 from tonearm._files import replacing
 from tonearm._progress import progress_bar

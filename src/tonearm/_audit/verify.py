@@ -15,7 +15,7 @@ from tonearm._audit.problems import Problem
 from tonearm._dataset.columns import scan_columns
 from tonearm._dataset.dataset import Dataset
 from tonearm._dataset.labels import MISSING
-from tonearm._dataset.sources import Source
+from tonearm._dataset.locate.sources import Source
 from tonearm._errors import RecordError, TonearmError, listing
 from tonearm._progress import progress_bar
 from tonearm._records.table import RecordTable

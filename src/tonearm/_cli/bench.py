@@ -8,7 +8,7 @@ import tonearm
 from tonearm import _checks
 from tonearm._cli import options
 from tonearm._cli.terminal import print_result, working
-from tonearm._dataset.sources import shards_by_split
+from tonearm._dataset.locate.sources import shards_by_split
 
 
 @options.sharing("threads", "split", "skip_bad", *options.PIXELS, *options.LABELS)

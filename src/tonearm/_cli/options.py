@@ -10,8 +10,8 @@ import typer
 
 import tonearm
 from tonearm._cli.terminal import print_result
-from tonearm._dataset.sources import Located, locate
-from tonearm._training.team import follows_a_leader
+from tonearm._dataset.locate.sources import Located, locate
+from tonearm._training.process_group import follows_a_leader
 
 Command: TypeAlias = Callable[..., None]
 

@@ -11,9 +11,9 @@ import numpy as np
 from tonearm import _native
 from tonearm._cpus import usable_cpus
 from tonearm._dataset.sample import Sample
-from tonearm._records.crew import Crew
 from tonearm._records.features import Numbers, Values, key_bytes
 from tonearm._records.table import RecordTable
+from tonearm._records.worker_pool import Crew
 
 Column: TypeAlias = np.ndarray | list[Any]
 

@@ -11,18 +11,18 @@ import numpy as np
 import numpy.typing as npt
 
 from tonearm import _checks, _native
-from tonearm._dataset.agreement import require_agreement
-from tonearm._dataset.classes import Classes
+from tonearm._dataset.classes.classes import Classes
+from tonearm._dataset.classes.names_file import MOST_CLASSES
 from tonearm._dataset.columns import plain_plan, scan_columns
 from tonearm._dataset.failures import bad_slots
 from tonearm._dataset.formats import Decoder
-from tonearm._dataset.infer_pixels import infer_pixels
+from tonearm._dataset.infer.agreement import require_agreement
+from tonearm._dataset.infer.picture import infer_pixels
 from tonearm._dataset.labels import MISSING
-from tonearm._dataset.names_file import MOST_CLASSES
+from tonearm._dataset.locate.sources import Source, locate, select_shards
 from tonearm._dataset.pixels import PixelHints
 from tonearm._dataset.records import LabelHints, SplitRecords, open_table, require_records
 from tonearm._dataset.sample import Sample, require_key
-from tonearm._dataset.sources import Source, locate, select_shards
 from tonearm._errors import RecordError, TonearmError, UsageError, listing
 from tonearm._records.features import Numbers, key_bytes
 

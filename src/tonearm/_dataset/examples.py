@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from tonearm._dataset.sources import Source, locate, select_shards
+from tonearm._dataset.locate.sources import Source, locate, select_shards
 from tonearm._records.stream import stream_examples
 from tonearm._storage.places import StorageOptions
 

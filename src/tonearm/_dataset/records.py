@@ -8,15 +8,15 @@ import numpy as np
 
 from tonearm._dataset.columns import ColumnForm, scan_columns
 from tonearm._dataset.failures import bad_slots
-from tonearm._dataset.infer_label import infer_label
+from tonearm._dataset.infer.label import infer_label
 from tonearm._dataset.labels import MISSING, LabelFeature, class_name
+from tonearm._dataset.locate.series import warn_of_empty
 from tonearm._dataset.sample import Sample, require_key
-from tonearm._dataset.series import warn_of_empty
 from tonearm._errors import TonearmError, listing, printable
 from tonearm._records.compression import read_head, starts_with_record
 from tonearm._records.features import Numbers
 from tonearm._records.foreign import LFS_ADVICE, is_lfs_pointer, other_payload
-from tonearm._records.indexing import index_shards
+from tonearm._records.index.indexing import index_shards
 from tonearm._records.table import RecordTable
 from tonearm._storage.places import AnyPath
 

@@ -13,8 +13,8 @@ from tonearm._limits import limits
 from tonearm._loading.assembly import Assembler
 from tonearm._loading.batching import Batching, Step
 from tonearm._loading.order import EpochOrder
+from tonearm._loading.prefetcher import Supply, needs_supply
 from tonearm._loading.read_ahead import ReadAhead
-from tonearm._loading.supply import Supply, needs_supply
 from tonearm._records.table import RecordTable
 
 _USUAL_CACHE_BYTES = 2_000_000_000

@@ -10,8 +10,8 @@ from tonearm import _native
 from tonearm._loading.batching import Step
 from tonearm._loading.hooks import Hooks
 from tonearm._loading.order import Draw, EpochOrder
-from tonearm._loading.supply import Delivery, Supply
-from tonearm._records.crew import Crew
+from tonearm._loading.prefetcher import Delivery, Supply
+from tonearm._records.worker_pool import Crew
 
 _MOST_BYTES = 64 << 20
 # With fewer, threads would idle each time a batch ends.

@@ -5,7 +5,7 @@ import zlib
 import numpy as np
 
 from tonearm import _native
-from tonearm._dataset.splits import UNNAMED
+from tonearm._dataset.locate.splits import UNNAMED
 from tonearm._errors import UsageError, listing
 from tonearm._packing.items import Part
 from tonearm._records.features import Numbers

@@ -10,19 +10,19 @@ import numpy.typing as npt
 
 from tonearm import _checks
 from tonearm._cpus import usable_cpus
+from tonearm._dataset.classes.names_file import read_names
 from tonearm._dataset.dataset import checked_classes
-from tonearm._dataset.finding import shards_among
-from tonearm._dataset.names_file import read_names
-from tonearm._dataset.sources import PathLike
-from tonearm._dataset.splits import canonical
+from tonearm._dataset.locate.finding import shards_among
+from tonearm._dataset.locate.sources import PathLike
+from tonearm._dataset.locate.splits import canonical
 from tonearm._errors import TonearmError, UsageError, listing, printable, warn
 from tonearm._packing.arrange import arrange
-from tonearm._packing.layouts import LAYOUTS
 from tonearm._packing.numbering import tidy
 from tonearm._packing.output import open_output
 from tonearm._packing.packer import Packer, Settings
 from tonearm._packing.result import PackResult
-from tonearm._packing.sources import SourceOptions, collect
+from tonearm._packing.sources.collect import SourceOptions, collect
+from tonearm._packing.write.layouts import LAYOUTS
 from tonearm._ray import import_ray
 from tonearm._storage.places import AnyPath, Locator, StorageOptions, is_url, local_path
 from tonearm._storage.remote_path import RemotePath

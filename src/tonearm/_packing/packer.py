@@ -8,14 +8,14 @@ from itertools import islice
 from typing import TypeAlias
 
 from tonearm._errors import TonearmError
-from tonearm._packing.convert import Converter
 from tonearm._packing.items import Collection, Part
-from tonearm._packing.layouts import RecordMaker
-from tonearm._packing.on_ray import write_on_ray
 from tonearm._packing.output import Output
-from tonearm._packing.records import Framer, Tally
 from tonearm._packing.result import PackResult, describe_bad
-from tonearm._packing.shards import ShardWriter, estimate_count
+from tonearm._packing.write.convert import Converter
+from tonearm._packing.write.layouts import RecordMaker
+from tonearm._packing.write.on_ray import write_on_ray
+from tonearm._packing.write.records import Framer, Tally
+from tonearm._packing.write.shards import ShardWriter, estimate_count
 from tonearm._progress import progress_bar
 from tonearm._records.features import key_bytes
 from tonearm._records.manifest import Manifest, ShardEntry

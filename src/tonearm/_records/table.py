@@ -15,13 +15,13 @@ import numpy as np
 from tonearm import _native
 from tonearm._errors import RecordError
 from tonearm._limits import limits
-from tonearm._records.cache import distrust
 from tonearm._records.compression import HEADER_BYTES
 from tonearm._records.faults import SKIP_ADVICE, Place
 from tonearm._records.features import Example, Numbers, stored_filename
-from tonearm._records.fetching import Fetched, Fetcher, whole_batch
-from tonearm._records.index_file import Index
-from tonearm._records.mirrors import reserve_mirrors
+from tonearm._records.fetch.fetcher import Fetched, Fetcher, whole_batch
+from tonearm._records.fetch.mirrors import reserve_mirrors
+from tonearm._records.index.cache_entry import distrust
+from tonearm._records.index.index_file import Index
 from tonearm._records.shard import Shard
 from tonearm._storage.cache_folder import Lease
 

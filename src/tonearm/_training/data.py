@@ -8,7 +8,7 @@ import numpy.typing as npt
 
 from tonearm._dataset.dataset import Dataset
 from tonearm._dataset.labels import MISSING
-from tonearm._dataset.sources import Source, locate, shards_by_split
+from tonearm._dataset.locate.sources import Source, locate, shards_by_split
 from tonearm._errors import TonearmError, UsageError
 from tonearm._records.features import Numbers
 from tonearm._storage.places import StorageOptions

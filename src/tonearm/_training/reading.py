@@ -12,8 +12,8 @@ from tonearm._dataset.dataset import Dataset
 from tonearm._errors import TonearmError, listing, warn
 from tonearm._recipes.op import Op
 from tonearm._training.data import Data, DataOptions, open_split
+from tonearm._training.models.scorer import Scorer
 from tonearm._training.run_folder import Run
-from tonearm._training.scorer import Scorer
 
 
 def arguments_of(data: Dataset) -> dict[str, Any]:

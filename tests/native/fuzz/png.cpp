@@ -1,5 +1,5 @@
 // A PNG, whose checksums are mended first so that changes reach the decoders.
-#include "codecs/inflate.hpp"
+#include "codecs/png/inflate.hpp"
 #include "target.hpp"
 
 namespace tonearm {

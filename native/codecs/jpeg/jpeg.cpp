@@ -1,0 +1,191 @@
+#include "codecs/jpeg/jpeg.hpp"
+
+#include <jerror.h>
+
+#define QUOTED(text) #text
+#define QUOTED_VALUE(macro) QUOTED(macro)
+
+namespace tonearm {
+namespace {
+
+// libjpeg calls its stages through tables of functions, but does not publish the tables' layout.
+// This one starts alike in 2.1 and 3. A later major version keeps its own decoder until checked.
+constexpr bool entropy_decoder_is_known = LIBJPEG_TURBO_VERSION_NUMBER < 4'000'000;
+struct EntropyDecoder {
+  void (*start_pass)(j_decompress_ptr);
+  boolean (*decode_mcu)(j_decompress_ptr, JBLOCKROW *);
+};
+
+bool has_end_marker(Bytes encoded) {
+  while (!encoded.empty() && encoded.back() == 0)
+    encoded = encoded.first(encoded.size() - 1);
+  return as_text(encoded).ends_with("\xFF\xD9");
+}
+
+// Counted beforehand, since decoding as far as the limit would take seconds on a large picture.
+int64_t scans_from_here(Bytes rest) {
+  int64_t scans = 1;
+  const std::string_view text = as_text(rest);
+  for (size_t at = text.find('\xFF');
+       at != text.npos && at + 1 < text.size() && rest[at + 1] != JPEG_EOI;
+       at = text.find('\xFF', at + 1))
+    scans += rest[at + 1] == 0xDA;
+  return scans;
+}
+
+Jpeg &owner(j_common_ptr handle) { return *static_cast<Jpeg *>(handle->client_data); }
+
+} // namespace
+
+std::string jpeg_library() { return "libjpeg-turbo " QUOTED_VALUE(LIBJPEG_TURBO_VERSION); }
+
+// libjpeg reports errors by longjmp, so `call` must own nothing that has a destructor.
+template <typename Call> void Jpeg::guarded(Call call) {
+  if (setjmp(escape_)) {
+    // That is no fault of the record's, and must not get it skipped.
+    if (errors_.msg_code == JERR_OUT_OF_MEMORY)
+      throw std::bad_alloc();
+    throw BadRecord(std::string("the JPEG cannot be decoded (") + problem_ + ")");
+  }
+  call();
+}
+
+void Jpeg::on_error(j_common_ptr handle) {
+  handle->err->format_message(handle, owner(handle).problem_);
+  std::longjmp(owner(handle).escape_, 1);
+}
+
+// After these warnings libjpeg makes pixels up. The others are about harmless oddities.
+void Jpeg::on_message(j_common_ptr handle, int level) {
+  const int code = handle->err->msg_code;
+  if (level < 0 && (code == JWRN_JPEG_EOF || code == JWRN_HIT_MARKER || code == JWRN_MUST_RESYNC))
+    on_error(handle);
+}
+
+void Jpeg::on_progress(j_common_ptr handle) {
+  Jpeg &self = owner(handle);
+  if (self.handle_.input_scan_number > limits::jpeg_scans) {
+    std::snprintf(self.problem_, sizeof self.problem_, "it is %s",
+                  limits::over_jpeg_scans().c_str());
+    std::longjmp(self.escape_, 1);
+  }
+}
+
+Jpeg::Jpeg(Bytes encoded) : encoded_(encoded) {
+  handle_.err = jpeg_std_error(&errors_);
+  errors_.error_exit = on_error;
+  errors_.emit_message = on_message;
+  progress_.progress_monitor = on_progress;
+  handle_.client_data = this;
+  try {
+    read_header();
+  } catch (...) {
+    jpeg_destroy_decompress(&handle_);
+    throw;
+  }
+}
+
+Jpeg::~Jpeg() { jpeg_destroy_decompress(&handle_); }
+
+void Jpeg::read_header() {
+  guarded([&] {
+    jpeg_create_decompress(&handle_);
+    handle_.progress = &progress_;
+    jpeg_mem_src(&handle_, encoded_.data(), encoded_.size());
+    jpeg_save_markers(&handle_, JPEG_APP0 + 1, 0xFFFF);
+    jpeg_read_header(&handle_, TRUE);
+  });
+  size_ = checked_size(handle_.image_height, handle_.image_width);
+  const Bytes rest(handle_.src->next_input_byte, handle_.src->bytes_in_buffer);
+  if (jpeg_has_multiple_scans(&handle_) && scans_from_here(rest) > limits::jpeg_scans)
+    throw BadRecord("the JPEG is " + limits::over_jpeg_scans());
+}
+
+Bytes Jpeg::exif() const {
+  constexpr std::string_view prefix("Exif\0\0", 6);
+  for (auto marker = handle_.marker_list; marker; marker = marker->next)
+    if (const Bytes block(marker->data, marker->data_length); as_text(block).starts_with(prefix))
+      return block.subspan(prefix.size());
+  return {};
+}
+
+Image Jpeg::decode(Rect window, int channels, bool fast_dct, int reduction, Buffer &buffer,
+                   JpegScan *scan) {
+  const bool cmyk = handle_.num_components == 4;
+  handle_.out_color_space = cmyk ? JCS_CMYK : channels == 1 ? JCS_GRAYSCALE : JCS_RGB;
+  handle_.dct_method = fast_dct ? JDCT_IFAST : JDCT_ISLOW;
+  handle_.scale_num = 1;
+  handle_.scale_denom = reduction;
+
+  const Rect decoded = start(window);
+  const bool is_ours = scan && read_through(*scan, decoded.left, reduction);
+  if (decoded.top > 0)
+    guarded([&] { jpeg_skip_scanlines(&handle_, decoded.top); });
+  Image image = Image::in(buffer, {decoded.size(), handle_.output_components});
+  read_rows(image);
+  if (is_ours && scan->failed())
+    return Jpeg(encoded_).decode(window, channels, fast_dct, reduction, buffer, nullptr);
+  if (cmyk)
+    cmyk_to_rgb(image);
+  return image.part(window.relative_to(decoded));
+}
+
+// Returns the area that the coming rows cover, which contains `window`.
+Rect Jpeg::start(Rect window) {
+  guarded([&] { jpeg_start_decompress(&handle_); });
+  const Rect whole{0, 0, int(handle_.output_height), int(handle_.output_width)};
+  // A window that stops above the cut would hide a truncated file.
+  if (window == whole || !has_end_marker(encoded_))
+    return whole;
+
+  // libjpeg blends chroma with its neighbours, except at the sides of what it decodes.
+  const int margin = handle_.max_h_samp_factor > 1 ? 4 * handle_.max_h_samp_factor : 0;
+  JDIMENSION left = std::max(window.left - margin, 0);
+  JDIMENSION width = std::min(window.right() + margin, whole.width) - left;
+  guarded([&] { jpeg_crop_scanline(&handle_, &left, &width); });
+  return {window.top, int(left), window.height, int(width)};
+}
+
+bool Jpeg::read_through(JpegScan &scan, int left, int reduction) {
+  if (!entropy_decoder_is_known || !scan.open(handle_, left, reduction))
+    return false;
+  scan_ = &scan;
+  reinterpret_cast<EntropyDecoder *>(handle_.entropy)->decode_mcu =
+      [](j_decompress_ptr handle, JBLOCKROW *blocks) -> boolean {
+    static_cast<Jpeg *>(handle->client_data)->scan_->read(blocks);
+    return TRUE;
+  };
+  return true;
+}
+
+void Jpeg::read_rows(const Image &into) {
+  guarded([&] {
+    constexpr int most = 16;
+    JSAMPROW rows[most];
+    for (int y = 0; y < into.size.height;) {
+      const int count = std::min(most, into.size.height - y);
+      for (int i = 0; i < count; ++i)
+        rows[i] = into.row(y + i);
+      const JDIMENSION read = jpeg_read_scanlines(&handle_, rows, count);
+      if (read == 0)
+        ERREXIT(&handle_, JERR_INPUT_EOF);
+      y += int(read);
+    }
+  });
+}
+
+// TensorFlow's formula. Adobe's programs store the inks inverted, and say so with a marker.
+void Jpeg::cmyk_to_rgb(Image &image) const {
+  const int invert = handle_.saw_Adobe_marker ? 0 : 255;
+  for (int y = 0; y < image.size.height; ++y) {
+    uint8_t *row = image.row(y);
+    for (int x = 0; x < image.size.width; ++x) {
+      const int black = row[4 * x + 3] ^ invert;
+      for (int c = 0; c < 3; ++c)
+        row[3 * x + c] = uint8_t((row[4 * x + c] ^ invert) * black / 255);
+    }
+  }
+  image.channels = 3;
+}
+
+} // namespace tonearm

@@ -1,0 +1,55 @@
+// JPEG through libjpeg-turbo, decoding no more of the picture than is asked for.
+#pragma once
+
+#include <csetjmp>
+
+#include "base/image.hpp"
+#include "codecs/jpeg/jpeg_scan.hpp"
+
+namespace tonearm {
+
+inline bool is_jpeg(Bytes bytes) { return as_text(bytes).starts_with("\xFF\xD8\xFF"); }
+
+std::string jpeg_library();
+
+// Good for one picture. A reused libjpeg handle would lend one file's tables to the next.
+class Jpeg {
+public:
+  // Reads the header.
+  explicit Jpeg(Bytes encoded);
+  Jpeg(const Jpeg &) = delete;
+  ~Jpeg();
+
+  Size size() const { return size_; }
+  // The EXIF block's TIFF structure, or nothing.
+  Bytes exif() const;
+
+  // Call once. `window` is measured after each side is divided by `reduction` (1, 2, 4 or 8) and
+  // rounded up. There are `channels` (1 or 3) in the result, except that CMYK gives three.
+  // Without `scan`, libjpeg reads the coefficients itself, and the result is the same.
+  Image decode(Rect window, int channels, bool fast_dct, int reduction, Buffer &buffer,
+               JpegScan *scan);
+
+private:
+  template <typename Call> void guarded(Call call);
+  void read_header();
+  Rect start(Rect window);
+  bool read_through(JpegScan &scan, int left, int reduction);
+  void read_rows(const Image &into);
+  void cmyk_to_rgb(Image &image) const;
+
+  [[noreturn]] static void on_error(j_common_ptr handle);
+  static void on_message(j_common_ptr handle, int level);
+  static void on_progress(j_common_ptr handle);
+
+  Bytes encoded_;
+  Size size_;
+  JpegScan *scan_ = nullptr;
+  jpeg_decompress_struct handle_{};
+  jpeg_error_mgr errors_{};
+  jpeg_progress_mgr progress_{};
+  std::jmp_buf escape_;
+  char problem_[JMSG_LENGTH_MAX] = {};
+};
+
+} // namespace tonearm

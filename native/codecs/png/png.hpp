@@ -1,0 +1,37 @@
+// PNG as TensorFlow reads it: palettes expand, 16 bits keep their high byte, gamma is ignored.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "base/image.hpp"
+#include "codecs/png/inflate.hpp"
+
+namespace tonearm {
+
+inline bool is_png(Bytes bytes) { return as_text(bytes).starts_with("\x89PNG\r\n\x1A\n"); }
+
+std::string png_library();
+
+// Any PNG, as 8-bit gray or RGB, with alpha last if it has one.
+Image decode_with_libpng(Bytes encoded, Buffer &buffer);
+
+class PngDecoder {
+public:
+  // The same pixels as decode_with_libpng, without its set-up cost for plain 8-bit files.
+  Image decode(Bytes encoded, Buffer &buffer);
+  // The last picture's EXIF block, or nothing.
+  Bytes exif() const { return exif_; }
+
+private:
+  bool find_chunks(Bytes encoded);
+  std::optional<Image> decode_plain(Buffer &buffer);
+  Bytes joined_data();
+
+  Bytes header_, exif_;
+  std::vector<Bytes> data_;
+  Buffer joined_, filtered_;
+  std::optional<Inflater> inflater_;
+};
+
+} // namespace tonearm

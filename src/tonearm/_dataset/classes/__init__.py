@@ -1,0 +1,1 @@
+"""Class names, from the records and from the files beside them."""

@@ -1,0 +1,76 @@
+"""Fetching an epoch's records ahead of the threads that decode them."""
+
+from collections import OrderedDict
+from dataclasses import dataclass
+
+import numpy as np
+
+from tonearm import _native
+from tonearm._loading.order import Draw, EpochOrder
+from tonearm._records.features import Numbers
+from tonearm._records.fetch.fetcher import Fetched, Parcel
+from tonearm._records.table import RecordTable
+
+
+@dataclass(frozen=True)
+class Delivery:
+    """What one batch waits for."""
+
+    frames: list[_native.Frames]
+    # Which of those holds each record.
+    holders: Numbers
+    # The rest came for earlier batches, which are waited for first.
+    parcels: list[Parcel]
+
+    @property
+    def new_bytes(self) -> int:
+        return sum(parcel.frames.size() for parcel in self.parcels)
+
+    def has_arrived(self) -> bool:
+        return all(parcel.has_arrived() for parcel in self.parcels)
+
+    def wait(self) -> Fetched:
+        for parcel in self.parcels:
+            parcel.wait()
+        return self.frames, self.holders
+
+
+def needs_supply(table: RecordTable, order: EpochOrder) -> bool:
+    return not table.is_local or order.shuffle == "blocks"
+
+
+class Supply:
+    def __init__(
+        self, table: RecordTable, order: EpochOrder, world_size: int, job: _native.Job
+    ) -> None:
+        self._uncached = job.uncached
+        self._fetcher = table.fetcher()
+        self._order = order
+        # In order, ranks would each fetch the others' records too. A stream has to anyway.
+        in_long_reads = order.shuffle is False and (world_size == 1 or table.is_streamed)
+        self._by_blocks = order.shuffle == "blocks" or in_long_reads
+        # A block for each of this rank's lanes, and for lanes that it shares with its neighbours.
+        lanes = len(_native.LANE_OF) // world_size if order.shuffle else 0
+        self._most_blocks = lanes + lanes // 4 + 8 if order.shuffle else 2
+        self._blocks: OrderedDict[int, _native.Frames] = OrderedDict()
+
+    def send_for(self, draw: Draw) -> Delivery:
+        if not self._by_blocks:
+            parcel = self._fetcher.send_for(
+                self._uncached(draw.records), scattered=self._order.shuffle is True
+            )
+            return Delivery([parcel.frames], np.zeros_like(draw.records), [parcel])
+        distinct, holders = np.unique(draw.places // self._order.block_length, return_inverse=True)
+        numbers, blocks, parcels = distinct.tolist(), self._blocks, []
+        for number in numbers:
+            if number in blocks:
+                blocks.move_to_end(number)
+            else:
+                parcels.append(self._fetcher.send_for(self._uncached(self._order.block(number))))
+                blocks[number] = parcels[-1].frames
+        while len(blocks) > max(self._most_blocks, len(numbers)):
+            blocks.popitem(last=False)
+        return Delivery([blocks[number] for number in numbers], holders, parcels)
+
+    def close(self) -> None:
+        self._fetcher.close()

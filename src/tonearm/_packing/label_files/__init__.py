@@ -1,0 +1,1 @@
+"""Reading CSV, text and JSON label files, and matching their rows to images."""

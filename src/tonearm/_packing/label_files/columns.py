@@ -1,0 +1,217 @@
+"""Working out which of a label file's columns hold the file, the label and the split."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+from tonearm._dataset.locate.splits import split_named_in
+from tonearm._errors import TonearmError, UsageError, listing, printable, warn
+from tonearm._packing.files import IMAGE_SUFFIXES, suffix_of
+from tonearm._packing.label_files.matching import Matcher
+from tonearm._packing.label_files.tables import Row, Table, readings
+
+_FILE_HEADING = re.compile(r"(image|img|file|photo|picture)?s?(file)?(name|path|id)?")
+_LABEL_HEADING = re.compile(r"(label|class|category|target|breed|species)(s|es|id|name)?")
+_SPLIT_HEADING = re.compile(r"split|(data|sub)?set|partition|usage")
+# Where pandas writes its index.
+_ROW_NUMBERS = ("", "unnamed0", "index")
+
+
+@dataclass(frozen=True)
+class LabelTable:
+    path: Path
+    row_word: str
+    rows: list[Row]
+    # For each row, the images that it could mean.
+    matches: list[list[int]]
+    file: int
+    label: int
+    split: int | None
+
+    def where(self, row: Row) -> str:
+        return f"{printable(self.path)}, {self.row_word} {row.line}"
+
+
+@dataclass(frozen=True)
+class _Reading:
+    table: Table
+    matches: dict[int, list[list[int]]]
+
+    def images_named(self, column: int) -> int:
+        """Counts each image once, since a column of labels such as 1 and 2 names a few too."""
+        return len({found[0] for found in self.matches[column] if found})
+
+    def strength(self) -> int:
+        return max(map(self.images_named, self.matches), default=0)
+
+
+def read_label_table(
+    path: Path, matcher: Matcher, file_column: str | int | None, label_column: str | int | None
+) -> LabelTable | None:
+    """None if no row names any of the images."""
+    reading = _best_reading(path, matcher)
+    if reading is None:
+        return None
+    table = reading.table
+    strongest = max(reading.matches, key=reading.images_named)
+    start, header = _find_start(table, reading.matches[strongest], strongest)
+    rows = [row for row in table.rows[start:] if row.cells != header]
+    kept = [row.cells != header for row in table.rows[start:]]
+    columns = _Columns(path, header, rows)
+
+    file = columns.chosen("--file-column", file_column)
+    if file is None:
+        file = columns.file(reading, columns.chosen("--label-column", label_column))
+    matches = [m for m, keep in zip(reading.matches[file][start:], kept, strict=True) if keep]
+    used = [row for row, found in zip(rows, matches, strict=True) if found]
+    if not used:
+        return None
+    label = columns.chosen("--label-column", label_column)
+    split = columns.split(used, {file, label})
+    if label is None:
+        label = columns.label(used, {file, split}, table.row_word)
+    if label == file:
+        raise UsageError("--file-column and --label-column must be different columns.")
+    return LabelTable(path, table.row_word, rows, matches, file, label, split)
+
+
+def _best_reading(path: Path, matcher: Matcher) -> _Reading | None:
+    best = None
+    for table in readings(path):
+        width = max((len(row.cells) for row in table.rows), default=0)
+        matches = {
+            c: matcher.column([row.cell(c) for row in table.rows]) for c in range(min(width, 64))
+        }
+        reading = _Reading(table, matches)
+        if width > 1 and reading.strength() > (best.strength() if best else 0):
+            best = reading
+        if best and best.strength() >= len(best.table.rows) - 1 > 1:
+            break
+    return best
+
+
+def _look(cell: str) -> tuple[bool, bool, bool]:
+    return suffix_of(cell) in IMAGE_SUFFIXES, cell.isdigit(), any(c.isdigit() for c in cell)
+
+
+def _plain(heading: str) -> str:
+    return re.sub(r"[\W_]", "", heading.casefold())
+
+
+def _find_start(
+    table: Table, matches: list[list[int]], column: int
+) -> tuple[int, list[str] | None]:
+    """Where the data begins, and its header. Rows above that are titles."""
+    if table.header is not None:
+        return 0, table.header
+    first = next(number for number, found in enumerate(matches) if found)
+    looks = {
+        _look(row.cell(column)) for row, found in zip(table.rows, matches, strict=True) if found
+    }
+    # A row just above may be data too, whose image is absent. Then it looks like the others.
+    while first > 0:
+        above = table.rows[first - 1]
+        cell = above.cell(column)
+        if len(above.cells) < 2 or _FILE_HEADING.fullmatch(_plain(cell)):
+            break
+        if _look(cell) not in looks and not _look(cell)[0]:
+            break
+        first -= 1
+    above_cells = table.rows[first - 1].cells if first else []
+    return first, above_cells if len(above_cells) > 1 else None
+
+
+class _Columns:
+    def __init__(self, path: Path, header: list[str] | None, rows: list[Row]) -> None:
+        self._path = path
+        self._header = header
+        self._rows = rows
+        self._width = max(len(row.cells) for row in rows)
+
+    def _heading(self, column: int) -> str:
+        return self._header[column] if self._header and column < len(self._header) else ""
+
+    def _describe(self, columns: list[int]) -> str:
+        return listing(
+            f"{self._heading(c) or c + 1} (such as {self._rows[0].cell(c)!r:.30})" for c in columns
+        )
+
+    def chosen(self, flag: str, choice: str | int | None) -> int | None:
+        if choice is None:
+            return None
+        everything = list(range(self._width))
+        named = [c for c in everything if self._heading(c).casefold() == str(choice).casefold()]
+        if len(named) == 1 and not isinstance(choice, int):
+            return named[0]
+        if str(choice).isdecimal() and 1 <= int(choice) <= self._width:
+            return int(choice) - 1
+        raise UsageError(
+            f"{flag} takes a heading, or a number from 1. {printable(self._path)} has no single "
+            f"column {choice!r}, only: {self._describe(everything)}."
+        )
+
+    def only(self, columns: list[int], usual: re.Pattern[str], what: str, flag: str) -> int:
+        if len(columns) > 1 and self._header:
+            columns = [
+                c for c in columns if _plain(self._heading(c)) not in _ROW_NUMBERS
+            ] or columns
+        named = [
+            c for c in columns if self._heading(c) and usual.fullmatch(_plain(self._heading(c)))
+        ]
+        for candidates in (columns, named):
+            if len(candidates) == 1:
+                return candidates[0]
+        raise UsageError(
+            f"In {printable(self._path)}, the {what} could be in any of these columns: "
+            f"{self._describe(columns)}. Choose with {flag}. (--file-column and --label-column "
+            "take a heading, or a number from 1.)"
+        )
+
+    def file(self, reading: _Reading, label: int | None) -> int:
+        counts = {c: reading.images_named(c) for c in reading.matches if c != label}
+        headed = [
+            c
+            for c in counts
+            if self._heading(c) and _FILE_HEADING.fullmatch(_plain(self._heading(c)))
+        ]
+        rivals = [c for c, n in counts.items() if 2 * n > reading.strength() or (n and c in headed)]
+        # Row numbers match numbered files only by chance, however many of them do.
+        if named := [c for c in rivals if any(_look(row.cell(c))[0] for row in self._rows[:9])]:
+            rivals = named
+        elif headed and all(_plain(self._heading(c)) in _ROW_NUMBERS for c in rivals):
+            rivals = headed
+        return self.only(rivals or list(counts), _FILE_HEADING, "file name", "--file-column")
+
+    def split(self, used: list[Row], taken: set[int | None]) -> int | None:
+        free = [column for column in range(self._width) if column not in taken]
+        # Unless the label has been chosen, it needs one of these.
+        for column in free if len(free) > 1 or None not in taken else []:
+            heading = _plain(self._heading(column))
+            counts = Counter(row.cell(column) for row in used)
+            splits = {cell: split_named_in(cell) for cell in counts}
+            mostly_splits = 2 * sum(n for cell, n in counts.items() if splits[cell]) > len(used)
+            several = len(set(splits.values()) - {""}) > 1 and not _LABEL_HEADING.fullmatch(heading)
+            if mostly_splits and (several or _SPLIT_HEADING.fullmatch(heading)):
+                return column
+            if _SPLIT_HEADING.fullmatch(heading) or re.fullmatch(r"is(val|train|test)\w*", heading):
+                warn(
+                    f"{printable(self._path)}: the column {self._heading(column)!r} is ignored. To "
+                    "assign splits, its cells must be train, val or test."
+                )
+        return None
+
+    def label(self, used: list[Row], taken: set[int | None], row_word: str) -> int:
+        usual = Counter(len(row.cells) for row in used).most_common(1)[0][0]
+        width = len(self._header) if self._header else max(usual, 2)
+        for row in used:
+            if len(row.cells) > width:
+                raise TonearmError(
+                    f"{printable(self._path)}, {row_word} {row.line} has {len(row.cells)} cells "
+                    f"where {width} are expected: {listing(row.cells)}. Quote a label that holds "
+                    "the separator, or choose with --label-column."
+                )
+        filled = [c for c in range(width) if c not in taken and any(row.cell(c) for row in used)]
+        if not filled:
+            raise TonearmError(f"{printable(self._path)} names the images but gives no labels.")
+        return self.only(filled, _LABEL_HEADING, "label", "--label-column")

@@ -1,0 +1,1 @@
+"""The kinds of source that `pack` reads, one a module."""

@@ -1,0 +1,122 @@
+"""Recognising what kind of source the user gave."""
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tonearm._dataset.dataset import Dataset
+from tonearm._dataset.locate.finding import as_path, shards_among
+from tonearm._dataset.locate.packed import packed_entries
+from tonearm._dataset.locate.sources import locate
+from tonearm._errors import TonearmError, UsageError, listing, printable
+from tonearm._packing.files import IMAGE_SUFFIXES, Listing, list_files, suffix_of
+from tonearm._packing.items import Collection
+from tonearm._packing.output import Output
+from tonearm._packing.sources.binary import from_binary_files
+from tonearm._packing.sources.folders import from_folders
+from tonearm._packing.sources.from_label_files import from_label_files
+from tonearm._packing.sources.from_python import from_pairs
+from tonearm._packing.sources.from_records import from_records
+from tonearm._storage.places import StorageOptions
+
+_ARCHIVES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.xz", ".tar.bz2", ".7z")
+
+
+@dataclass(frozen=True)
+class SourceOptions:
+    label_files: list[Path]
+    file_column: str | int | None
+    label_column: str | int | None
+    no_label: bool
+    classes: Mapping[int, str] | None
+    split: str | None
+    # Arguments for Dataset, when the source is records.
+    record_options: Mapping[str, Any]
+    storage_options: StorageOptions
+
+
+def collect(source: Any, options: SourceOptions, output: Output) -> Collection:
+    is_path = isinstance(source, str | os.PathLike)
+    is_paths = isinstance(source, list | tuple) and all(
+        isinstance(s, str | os.PathLike) for s in source
+    )
+    if not is_path and not (is_paths and source):
+        if not isinstance(source, Iterable) and not hasattr(source, "__getitem__"):
+            raise UsageError(
+                f"source must be a path or an iterable of (image, label), not {source!r}."
+            )
+        _refuse_unused(options, "an iterable")
+        classes = options.classes
+        if isinstance(source, Dataset) and source.classes and not classes:
+            classes = dict(enumerate(source.classes))
+        return from_pairs(source, classes, output.scratch)
+
+    items = locate(source, options.storage_options)
+    path = as_path(items[0]) if is_path else None
+    path = path if isinstance(path, Path) else None
+    # A bucket holds none of a local source.
+    out = output.folder if isinstance(output.folder, Path) else output.scratch
+    files = None
+    if path and path.is_dir():
+        if path.resolve() == out.resolve():
+            raise UsageError("The output must be another folder than the source.")
+        files = list_files(path, out)
+        is_inside = out.resolve().is_relative_to(path.resolve())
+        if is_inside and list_files(out, out).images:
+            raise UsageError("The output folder holds some of the source's images. Choose another.")
+        others = [path / name for name in files.others]
+    else:
+        others = [path] if path and path.is_file() else []
+        if others and others[0].name.lower().endswith(_ARCHIVES):
+            raise TonearmError(
+                f"{printable(source)} is an archive. Unpack it, and give the folder."
+            )
+
+    if is_paths and any(suffix_of(str(item)) in IMAGE_SUFFIXES for item in source):
+        raise UsageError("Give each image with its label, as a pair of (path, label).")
+    records = shards_among(others)
+    if files and files.images and (options.label_files or not _are_the_data(records, files)):
+        return _from_images(files, options)
+    if not records and (binary := from_binary_files(others, output.scratch)):
+        _refuse_unused(options, binary.kind)
+        binary.classes = dict(options.classes or binary.classes)
+        return binary
+    if files and not records:
+        seen = f"It holds {listing(files.others, 5)}." if files.others else "It is empty."
+        raise TonearmError(
+            f"{printable(source)} has no images, TFRecords, MNIST files or CIFAR batches. {seen}"
+        )
+    _refuse_unused(options, "TFRecords", records=True)
+    record_options = {**options.record_options, **({"label": False} if options.no_label else {})}
+    collection = from_records(items, options.split, options.classes, record_options, output.folder)
+    collection.images_without_label = files.images if files else []
+    return collection
+
+
+def _are_the_data(records: list[Path], files: Listing) -> bool:
+    """Not if they are an earlier pack in a subfolder, or lie beside folders of pictures."""
+    packed = packed_entries(records)
+    unpacked = [path for path in records if path not in packed or path.parent == files.root]
+    return bool(unpacked) and len({name.rpartition("/")[0] for name in files.images} - {""}) <= 1
+
+
+def _from_images(files: Listing, options: SourceOptions) -> Collection:
+    if options.record_options:
+        flag = next(iter(options.record_options)).replace("_", "-")
+        hint = " A file of labels is given as --labels." * (flag == "label")
+        raise UsageError(f"--{flag} describes existing TFRecords, but the source is images.{hint}")
+    if options.label_files:
+        return from_label_files(
+            files, options.label_files, options.file_column, options.label_column, options.classes
+        )
+    return from_folders(files, options.classes, labelled=not options.no_label)
+
+
+def _refuse_unused(options: SourceOptions, kind: str, *, records: bool = False) -> None:
+    given: dict[str, object] = {"labels": options.label_files}
+    if not records:
+        given |= {"no_label": options.no_label, **dict.fromkeys(options.record_options, True)}
+    for name in (name for name, value in given.items() if value):
+        raise UsageError(f"--{name.replace('_', '-')} does not apply when the source is {kind}.")

@@ -1,0 +1,1 @@
+"""From labelled images to records, and from records to shards."""

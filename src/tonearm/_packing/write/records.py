@@ -1,0 +1,94 @@
+"""Making a split's records on several threads, in an order that does not depend on them."""
+
+from collections import Counter, deque
+from collections.abc import Callable, Generator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from tonearm._dataset.labels import MISSING
+from tonearm._limits import limits
+from tonearm._packing.items import Item, Part
+from tonearm._packing.write.convert import Converter
+from tonearm._packing.write.layouts import RecordMaker
+
+_TASK_BYTES = 1 << 20
+_MOST_IN_A_TASK = 256
+
+
+class Made(NamedTuple):
+    """A framed record, or with no frame, what is wrong with the item."""
+
+    frame: bytes
+    changes: tuple[str, ...] = ()
+    problem: str = ""
+
+
+@dataclass
+class Tally:
+    counts: Counter[str] = field(default_factory=Counter)
+    # The problem with each image that was left out.
+    bad: dict[str, str] = field(default_factory=dict)
+
+    def add(self, other: "Tally") -> None:
+        self.counts.update(other.counts)
+        self.bad |= other.bad
+
+
+@dataclass(frozen=True)
+class Framer:
+    converter: Converter
+    maker: RecordMaker
+    threads: int
+    skip_bad: bool
+
+    def frames(
+        self, part: Part, tally: Tally, advance: Callable[[int], None] | None = None
+    ) -> Generator[bytes, None, None]:
+        """One for each item, and empty for one that is left out."""
+        limits()
+        tally.counts["unlabelled"] += int((part.labels == MISSING).sum())
+        with closing(_make_records(part, self.converter, self.maker, self.threads)) as made:
+            for index, (frame, changes, problem) in enumerate(made):
+                if problem:
+                    tally.bad[part.describe(index)] = problem
+                    tally.counts["unlabelled"] -= int(part.labels[index] == MISSING)
+                if changes:
+                    tally.counts.update(changes)
+                if advance:
+                    advance(1)
+                # Once the pack is bound to fail, the rest is only checked, to list all that is bad.
+                yield b"" if tally.bad and not self.skip_bad else frame
+
+
+def _make_records(
+    part: Part, converter: Converter, maker: RecordMaker, threads: int
+) -> Generator[Made, None, None]:
+    def task(start: int, stop: int) -> tuple[list[Made], int]:
+        items = part.items.load(part.positions[start:stop].tolist())
+        labels = part.labels[start:stop].tolist()
+        made, weight = [], 1
+        for item, stored, label in zip(items, converter.convert(items), labels, strict=True):
+            if isinstance(stored, str):
+                made.append(Made(b"", problem=stored))
+                continue
+            assert isinstance(item, Item)
+            made.append(Made(maker.frame(item, stored, label), stored.changes))
+            weight += max(len(made[-1].frame), len(item.picture))
+        return made, weight
+
+    pool = ThreadPoolExecutor(threads, "tonearm-pack")
+    pending: deque[Future[tuple[list[Made], int]]] = deque()
+    start, length = 0, 1
+    try:
+        while pending or start < len(part):
+            while start < len(part) and len(pending) < 3 * threads:
+                pending.append(pool.submit(task, start, start + length))
+                start += length
+            made, weight = pending.popleft().result()
+            # Tasks grow gradually, so that a few small files do not invite hundreds of large ones.
+            length = max(1, min(_TASK_BYTES * len(made) // weight, 2 * length, _MOST_IN_A_TASK))
+            yield from made
+    finally:
+        pool.shutdown(cancel_futures=True)

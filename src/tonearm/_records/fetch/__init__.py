@@ -1,0 +1,1 @@
+"""Fetching records that the native core cannot read from a local file."""

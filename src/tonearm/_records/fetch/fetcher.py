@@ -1,0 +1,116 @@
+"""Bringing records into memory by long reads or range requests, many at once."""
+
+import threading
+import zlib
+from collections.abc import Sequence
+from concurrent.futures import Future
+from typing import TypeAlias
+
+import numpy as np
+
+from tonearm import _native
+from tonearm._errors import TonearmError, printable
+from tonearm._records.faults import unreadable
+from tonearm._records.features import Numbers
+from tonearm._records.fetch.mirrors import write_to_mirror
+from tonearm._records.shard import Shard
+from tonearm._storage.daemon_pool import DaemonPool
+from tonearm._storage.store import REQUESTS_AT_ONCE, attempts
+
+# Records in memory, and which of these holds each record of a batch.
+Fetched: TypeAlias = tuple[Sequence[_native.Frames], Numbers]
+
+# Short, since real damage is waited for too, in every epoch.
+_FIRST_PAUSE_SECONDS = 0.004
+_LOCAL_THREADS = 4
+# Reading through this much costs less than another seek or request.
+_LONGEST_GAP = 128 << 10
+
+
+class Parcel:
+    """Records on their way."""
+
+    def __init__(self, frames: _native.Frames, requests: Future[list[Future[None]]]) -> None:
+        self.frames = frames
+        self._requests = requests
+        self._arrived = False
+
+    def has_arrived(self) -> bool:
+        """Never so for one that has failed: that is for `wait` to say, when its turn comes."""
+        if not self._arrived and self._requests.done() and not self._requests.exception():
+            self._arrived = all(r.done() and not r.exception() for r in self._requests.result())
+        return self._arrived
+
+    def wait(self) -> _native.Frames:
+        for request in () if self._arrived else self._requests.result():
+            request.result()
+        return self.frames
+
+
+def whole_batch(frames: _native.Frames, count: int) -> Fetched:
+    return [frames], np.zeros(count, np.int64)
+
+
+class Fetcher:
+    """`mirrored` reads and fills the disk cache."""
+
+    def __init__(self, table: _native.Table, shards: Sequence[Shard], mirrored: bool) -> None:
+        self._table = table
+        self._shards = shards
+        self._mirrored = mirrored
+        self._closed = threading.Event()
+        self._disk = DaemonPool(_LOCAL_THREADS, "tonearm-read")
+        self._network = DaemonPool(REQUESTS_AT_ONCE, "tonearm-fetch")
+
+    def send_for(self, records: Numbers, *, scattered: bool = False) -> Parcel:
+        """Reading through the gaps between `scattered` records would fetch the whole set."""
+        frames = _native.Frames(self._table, records, 0 if scattered else _LONGEST_GAP)
+
+        def begin() -> list[Future[None]]:
+            return [self._network.submit(self._fetch, frames, *run) for run in self._runs(frames)]
+
+        return Parcel(frames, self._disk.submit(begin))
+
+    def fetch_here(self, records: Numbers) -> _native.Frames:
+        frames = _native.Frames(self._table, records, 0)
+        for run in self._runs(frames):
+            self._fetch(frames, *run)
+        return frames
+
+    def close(self) -> None:
+        """Does not wait for replies that are under way."""
+        self._closed.set()
+        for pool in (self._disk, self._network):
+            pool.shutdown(wait=False)
+
+    def _runs(self, frames: _native.Frames) -> list[tuple[int, int, int]]:
+        frames.read_files(self._mirrored)
+        return [run for run in frames.missing_runs() if not self._shards[run[0]].is_local]
+
+    def _fetch(self, frames: _native.Frames, number: int, start: int, stop: int) -> None:
+        shard, replies = self._shards[number], []
+        for _ in attempts(_FIRST_PAUSE_SECONDS):
+            try:
+                content = shard.read(start, stop)
+            except OSError as error:
+                _require_unchanged(shard)
+                raise unreadable(shard.path, error) from None
+            is_sound = frames.take(number, start, stop, content)
+            if is_sound and self._mirrored:
+                write_to_mirror(shard.local_path, start, content)
+            if is_sound or self._closed.is_set():
+                return
+            replies.append(zlib.crc32(content))
+        _require_unchanged(shard)
+        # What is wrong in the same way twice is wrong in the store, and stays with its record.
+        if len(set(replies)) == len(replies):
+            raise TonearmError(f"{printable(shard.path)} cannot be read: every reply was corrupt.")
+
+
+def _require_unchanged(shard: Shard) -> None:
+    """Or its records would seem damaged, and might be skipped."""
+    if shard.has_changed():
+        raise TonearmError(
+            f"{printable(shard.path)} has been changed, replaced or deleted since it was opened. "
+            "Open the dataset again."
+        )

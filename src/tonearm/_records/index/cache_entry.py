@@ -1,0 +1,93 @@
+"""One shard's entry in the cache folder: its index, and what else reading it needs.
+
+Entries are published by rename. One that fails any check is a miss.
+"""
+
+import hashlib
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from tonearm._files import replacing
+from tonearm._records.compression import Compression
+from tonearm._records.index.index_file import Index, decode_index, encode_index
+from tonearm._records.shard import Access, Shard
+from tonearm._storage.cache_folder import Room, cache_folder
+from tonearm._storage.places import AnyPath, facts_of
+
+_COMPANIONS = {"copy": ".records", "stream": ".points"}
+
+
+def entry_name(shard: AnyPath) -> str:
+    address = str(shard.resolve()) + getattr(shard, "query", "")
+    return hashlib.blake2b(os.fsencode(address), digest_size=16).hexdigest()
+
+
+def read_entry(entry: Path) -> tuple[Index, dict[str, Any]] | None:
+    try:
+        return decode_index(entry.with_suffix(".index").read_bytes())
+    except OSError:
+        return None
+
+
+def distrust(entry: Path) -> None:
+    """The index is kept as one that proved wrong, so that its twin in `.tonearm/` is not used."""
+    if held := read_entry(entry):
+        with suppress(OSError), replacing(entry.with_suffix(".index"), durable=False) as file:
+            file.write(encode_index(held[0], held[1] | {"facts": None}))
+
+
+class Entry:
+    """For the shard as it is now."""
+
+    def __init__(self, path: AnyPath, name: str) -> None:
+        self.path = path
+        self.facts = facts_of(path)
+        self.base = cache_folder() / name
+        # What the index was before the shard changed, if the cache knows.
+        self.outdated: Index | None = None
+
+    def shard(self, access: Access, compression: Compression | None = None) -> Shard:
+        return Shard(self.path, access, compression, self.base, self.facts)
+
+    def load(self) -> tuple[Shard, Index] | None:
+        held = read_entry(self.base)
+        if held is None:
+            return None
+        index, notes = held
+        if notes.get("facts") != list(self.facts):
+            self.outdated = index
+            return None
+        shard = self.shard(notes["access"], notes["compression"])
+        # With no version, only checksums can show a change, and a copy is never asked for them.
+        if shard.access == "copy" and not self.facts.version:
+            return None
+        try:
+            if notes["companion"] != self._companion_stamp(shard):
+                return None
+        except OSError:
+            return None
+        with suppress(OSError):
+            os.utime(self.base.with_suffix(".index"))
+        return shard, index
+
+    def save(self, shard: Shard, index: Index, room: Room) -> None:
+        notes = {
+            "shard": str(self.path),
+            "facts": self.facts,
+            "access": shard.access,
+            "compression": shard.compression,
+            "companion": self._companion_stamp(shard),
+        }
+        encoded = encode_index(index, notes)
+        # Other entries make way if they can. An index is small, and is kept even if they cannot.
+        room.claim(len(encoded))
+        with replacing(self.base.with_suffix(".index"), durable=False) as file:
+            file.write(encoded)
+
+    def _companion_stamp(self, shard: Shard) -> list[int] | None:
+        if shard.access not in _COMPANIONS:
+            return None
+        status = self.base.with_suffix(_COMPANIONS[shard.access]).stat()
+        return [status.st_size, status.st_mtime_ns]

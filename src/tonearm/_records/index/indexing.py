@@ -1,0 +1,145 @@
+"""Getting the index of each shard: from the cache, from `.tonearm/`, or by reading the shard."""
+
+import threading
+from collections.abc import Iterator, Sequence
+from concurrent.futures import CancelledError
+from contextlib import suppress
+from functools import cached_property
+
+from tonearm import _native
+from tonearm._cpus import usable_cpus
+from tonearm._errors import TonearmError, printable, warn
+from tonearm._limits import limits
+from tonearm._records.compression import Compression, compression_of, read_head
+from tonearm._records.faults import unreadable
+from tonearm._records.index.cache_entry import Entry, entry_name, read_entry
+from tonearm._records.index.index_file import Index
+from tonearm._records.index.kept_index import kept_index
+from tonearm._records.index.scanning import NoRoom, scan_copy, scan_plain, scan_stream
+from tonearm._records.shard import Shard
+from tonearm._storage.cache_folder import Room, cache_folder, turn
+from tonearm._storage.daemon_pool import DaemonPool
+from tonearm._storage.places import AnyPath, facts_of
+from tonearm._storage.remote_path import RemotePath
+
+_MOST_THREADS = 16
+# Less is downloaded before anyone would wonder about the wait.
+_BYTES_WORTH_A_WARNING = 1 << 30
+
+
+def index_shards(
+    paths: Sequence[AnyPath], *, afresh: bool = False
+) -> Iterator[tuple[Shard, Index]]:
+    """In order. Those that are not in the cache are read in parallel, by one process each."""
+    indexer = _Indexer(paths, afresh)
+    is_remote = any(isinstance(path, RemotePath) for path in paths)
+    # More threads than CPUs, since on a cold disk they mostly wait.
+    threads = _MOST_THREADS if is_remote else min(2 * usable_cpus(), _MOST_THREADS)
+    pool = DaemonPool(threads, "tonearm-index")
+    try:
+        yield from pool.map(indexer.obtain, paths)
+    finally:
+        indexer.abandoned.set()
+        pool.shutdown(wait=not is_remote)
+    if indexer.cache_error:
+        warn(
+            f"The index cannot be saved in {cache_folder()} ({indexer.cache_error.strerror}), so "
+            "it will be rebuilt each time. Set TONEARM_CACHE_DIR to a writable folder."
+        )
+
+
+class _Indexer:
+    def __init__(self, paths: Sequence[AnyPath], afresh: bool) -> None:
+        limits()
+        self.abandoned = threading.Event()
+        self.cache_error: OSError | None = None
+        self._names = {path: entry_name(path) for path in paths}
+        self._afresh = afresh
+        self._room = Room(self._names.values())
+        self._first_download = threading.Lock()
+
+    def obtain(self, path: AnyPath) -> tuple[Shard, Index]:
+        try:
+            entry = Entry(path, self._names[path])
+            if found := self._cached(entry):
+                return found
+            with turn(self._names[path], self._checkpoint):
+                return self._cached(entry) or self._build_and_save(entry)
+        except OSError as error:
+            raise unreadable(path, error) from None
+        except (_native.BadRecord, _native.Refusal) as error:
+            raise TonearmError(f"{printable(path)}: {error}.") from None
+
+    def _cached(self, entry: Entry) -> tuple[Shard, Index] | None:
+        found = None if self._afresh else entry.load()
+        # The user may have made room since, to be able to shuffle.
+        return None if found and found[0].access == "stream" and self._would_fit_inflated else found
+
+    def _build_and_save(self, entry: Entry) -> tuple[Shard, Index]:
+        shard, index = self._build(entry)
+        # Damage is not remembered, in case the storage was only having a bad moment.
+        if not index.damage:
+            try:
+                entry.save(shard, index, self._room)
+            except OSError as error:
+                self.cache_error = error
+        return shard, index
+
+    def _build(self, entry: Entry) -> tuple[Shard, Index]:
+        path = entry.path
+        remote = path if isinstance(path, RemotePath) else None
+        # Asked first, since its reply also shows whether a web server honours ranges.
+        head = read_head(path) if remote and remote.store.is_web else None
+        needs_copy = bool(remote and remote.store.ignores_ranges)
+        if not needs_copy and not self._afresh and (index := kept_index(path, entry.outdated)):
+            return entry.shard("remote" if remote else "file"), index
+        compression = compression_of(read_head(path) if head is None else head)
+        if compression or needs_copy:
+            return self._through_cache(entry, compression)
+        if remote and not self._afresh and self._set_bytes > _BYTES_WORTH_A_WARNING:
+            self._warn_of_download(path)
+        return scan_plain(entry, self._checkpoint)
+
+    def _through_cache(self, entry: Entry, compression: Compression | None) -> tuple[Shard, Index]:
+        try:
+            if self._set_bytes <= self._room.capacity:
+                with suppress(NoRoom):
+                    return scan_copy(entry, compression, self._room, self._checkpoint)
+            if compression:
+                return scan_stream(entry, compression, self._checkpoint)
+            cause = f"the set has {self._set_bytes / 1e6:,.1f} MB, and there is no room for that"
+        except OSError as error:
+            # A store's failures name no file.
+            if isinstance(entry.path, RemotePath) and not error.filename:
+                raise
+            cause = str(error.strerror)
+        reason = "is compressed" if compression else "is on a server that ignores range requests"
+        raise TonearmError(
+            f"{printable(entry.path)} {reason}, so random access needs files in {cache_folder()}, "
+            f"which cannot be written: {cause}.\nSet TONEARM_CACHE_DIR to a writable folder with "
+            "room, raise TONEARM_CACHE_LIMIT, or read the file in order with read_examples."
+        )
+
+    def _warn_of_download(self, path: AnyPath) -> None:
+        if self._first_download.acquire(blocking=False):
+            warn(
+                f"{printable(path)} has no current index, so it is being downloaded to make one. "
+                "`tonearm index` saves other machines that wait."
+            )
+
+    @cached_property
+    def _would_fit_inflated(self) -> bool:
+        entries = (read_entry(cache_folder() / name) for name in self._names.values())
+        needed = sum(
+            int(held[0].offsets[-1]) for held in entries if held and held[1]["compression"]
+        )
+        # With a margin for indexes and access points, or every open would try in vain.
+        return needed * 1.05 + 40_000 * len(self._names) <= self._room.capacity
+
+    @cached_property
+    def _set_bytes(self) -> int:
+        return sum(facts_of(path).size for path in self._names)
+
+    def _checkpoint(self) -> None:
+        if self.abandoned.is_set():
+            raise CancelledError

@@ -1,0 +1,228 @@
+"""From what the user asked for to a run and its model, new or resumed."""
+
+import json
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from tonearm._dataset.dataset import Dataset
+from tonearm._errors import TonearmError, UsageError, listing
+from tonearm._loading.loader import Loader
+from tonearm._recipes.op import Op
+from tonearm._recipes.text import to_ops, to_text
+from tonearm._recipes.twin import deterministic_twin
+from tonearm._records.features import Numbers
+from tonearm._training.data import name_of, usable_labels
+from tonearm._training.fit.monitor import say_table
+from tonearm._training.fit.stepper import seed_torch
+from tonearm._training.fit.trainer import Setup, Trainer
+from tonearm._training.models import networks
+from tonearm._training.models.preprocessing import training_recipe
+from tonearm._training.process_group import Team
+from tonearm._training.reading import arguments_of, has_float_pixels
+from tonearm._training.run_folder import CHECKPOINT, Run
+from tonearm._training.settings import complete
+
+
+@dataclass(frozen=True)
+class Request:
+    # The settings that were given.
+    given: dict[str, Any]
+    recipe: list[Op] | None
+    size: int | None
+    weights: Path | None
+    device: str | None
+    threads: int | None
+    checkpoint_seconds: float
+    # The loaders' arguments for it.
+    caching: dict[str, Any]
+    team: Team
+    image_was_given: bool
+
+
+def run_training(
+    folder: Path, earlier: Run | None, data: Dataset, validation: Dataset | None, request: Request
+) -> Run:
+    device = networks.choose_device(request.device)
+    name = request.given["model"]
+    config = None if name in networks.OWN_MODELS else networks.timm_config(name)
+    usable_labels(data)
+    usable_labels(data, data.num_classes)
+    renumbering = None if validation is None else _renumbering(validation, data)
+
+    team = request.team
+    can_resume = team.from_leader(lambda: earlier is not None and (folder / CHECKPOINT).exists())
+    if earlier and earlier.history and not can_resume:
+        raise UsageError(f"The run has no {CHECKPOINT}, so it cannot go on. Choose another --out.")
+    if earlier:
+        run = _continued(earlier, request, data)
+        recipe = request.recipe if request.recipe is not None else to_ops(run.settings.recipe)
+    else:
+        run, recipe = _new_run(data, config, request)
+    if team.size > 1 and run.settings.batch_size < 2 * team.size:
+        raise UsageError(
+            f"The {team.size} ranks share each batch of {run.settings.batch_size}, and each needs "
+            "at least two images. Use fewer ranks, or start with a larger --batch-size."
+        )
+    fingerprint = None if validation is None else validation._fingerprint()
+    if run.validation_data not in (None, fingerprint):
+        raise UsageError("The run was validated on other data. Give the same --validation again.")
+    run.validation_data = fingerprint
+    run.validation_split = None if validation is None else validation._split or "validation"
+
+    # The caller's own random state is left as it was.
+    with torch.random.fork_rng([device] if device.type == "cuda" else []):
+        seed_torch(run.settings.seed, device)
+        if can_resume:
+            model = networks.build_model(name, run.input_shape, run.num_classes)
+        else:
+            model = _first_model(run, request.weights)
+        setup = Setup(
+            folder,
+            data,
+            validation,
+            renumbering,
+            recipe,
+            device,
+            request.threads,
+            request.checkpoint_seconds,
+            request.caching,
+            team,
+        )
+        trainer = Trainer(run, model, setup)
+        trainer.try_shapes(run.input_shape, _input_shape(data, run.settings.eval_recipe))
+        if team.leads:
+            _announce(run, model, setup)
+        if can_resume:
+            trainer.resume()
+        elif team.leads:
+            # At once, so that a run killed in its first minute still knows how it began.
+            run.save(folder)
+            trainer.save()
+        trainer.train()
+    return run
+
+
+def _renumbering(validation: Dataset, data: Dataset) -> Numbers | None:
+    """The training label for each validation label, if the two number their names differently."""
+    ours, theirs = data.classes or [], validation.classes or []
+    pairs = enumerate(zip(ours, theirs, strict=False))
+    if all(a == b or str(label) in (a, b) for label, (a, b) in pairs):
+        usable_labels(validation, data.num_classes)
+        return None
+    numbers = {name: label for label, name in enumerate(ours)}
+    present = set(usable_labels(validation, len(theirs)).tolist()) - {-1}
+    if unknown := sorted({theirs[label] for label in present} - numbers.keys()):
+        raise TonearmError(f"The training data lacks these validation classes: {listing(unknown)}.")
+    return np.array([numbers.get(name, -1) for name in theirs], np.int64)
+
+
+def _new_run(
+    data: Dataset, config: dict[str, Any] | None, request: Request
+) -> tuple[Run, list[Op]]:
+    given = dict(request.given)
+    has_weights = bool(config and (config["has_weights"] or request.weights))
+    if (given.setdefault("pretrained", has_weights) or request.weights) and not has_weights:
+        raise UsageError(
+            f"{given['model']} has no pretrained weights. Only timm's models take them."
+        )
+    if request.weights and not given["pretrained"]:
+        raise UsageError("--weights and --no-pretrained contradict each other.")
+    recipe = request.recipe
+    if recipe is None:
+        recipe = training_recipe(given["model"], config, data._some_pictures(), request.size)
+    given["recipe"] = to_text(recipe)
+    if "eval_recipe" not in given:
+        given["eval_recipe"] = to_text(deterministic_twin(recipe))
+
+    shape, eval_shape = (_input_shape(data, text) for text in (recipe, given["eval_recipe"]))
+    if given["model"] == "softmax" and shape != eval_shape:
+        raise UsageError(f"The two recipes must give one shape, not {shape} and {eval_shape}.")
+    if not data._records.table.is_local:
+        given.setdefault("shuffle", "blocks")
+    settings = complete(given, len(data), torch.Size(shape).numel())
+    label = data._records.label
+    offset = label.offset if label else 0
+    run = Run(settings, shape, data._channels, data.num_classes, data.classes, offset, None)
+    run.reading, run.image_was_given = arguments_of(data), request.image_was_given
+    run.float_pixels = has_float_pixels(data)
+    return run, recipe
+
+
+def _input_shape(data: Dataset, recipe: list[Op] | str) -> list[int]:
+    """A batch from all over the data, so that sizes which differ are found now."""
+    few = data._some(16)
+    ((images,),) = Loader(few, len(few), recipe, fields=("image",), framework="torch", world_size=1)
+    return list((images.permute(0, 2, 3, 1) if images.ndim == 4 else images).shape[1:])
+
+
+def _continued(earlier: Run, request: Request, data: Dataset) -> Run:
+    for name, value in request.given.items():
+        had = getattr(earlier.settings, name)
+        value = min(value, len(data)) if name == "batch_size" else value
+        if value != had and not (name == "epochs" and value >= len(earlier.history)):
+            raise UsageError(
+                f"The run has --{name.replace('_', '-')} {had!r}, and cannot resume with "
+                f"{value!r}. Leave the flag out, or start a new run."
+            )
+    label = data._records.label
+    if (label and label.offset != earlier.label_offset) or data.num_classes != earlier.num_classes:
+        raise UsageError("The run was started with other classes or another --label-offset.")
+    # Through JSON, as the run's own has been.
+    if earlier.reading != json.loads(json.dumps(arguments_of(data))):
+        raise UsageError(f"The run read its records with {earlier.reading}. Pass the same.")
+    if request.size and request.size != earlier.input_shape[0]:
+        raise UsageError(
+            f"The run has --size {earlier.input_shape[0]}, and cannot resume with another."
+        )
+    epochs = request.given.get("epochs", earlier.settings.epochs)
+    return replace(earlier, settings=replace(earlier.settings, epochs=epochs))
+
+
+def _first_model(run: Run, weights: Path | None) -> nn.Module:
+    settings = run.settings
+    downloads = settings.pretrained and weights is None
+    model = networks.build_model(
+        settings.model, run.input_shape, run.num_classes, pretrained=downloads
+    )
+    if weights:
+        networks.load_weights(model, networks.read_weights(weights)[0], weights, head=False)
+    if settings.pretrained:
+        networks.renew_head(model)
+    return model
+
+
+def _announce(run: Run, model: nn.Module, setup: Setup) -> None:
+    settings, held_out = run.settings, setup.validation
+    classes = f"{run.num_classes:,} classes" + (
+        f": {listing(run.classes, 6)}" if run.classes else ""
+    )
+    trained = sum(parameter.numel() for parameter in model.parameters() if parameter.requires_grad)
+    start = (
+        "pretrained" if settings.pretrained else "from scratch"
+    ) + ", head only" * settings.freeze
+    validation = "none: there is no validation or test split with labels"
+    if held_out is not None:
+        validation = f"{name_of(held_out)}, {len(held_out):,} records: {settings.eval_recipe}"
+    batches = f"{'class-balanced ' * settings.balanced}batches of {settings.batch_size}"
+    batches += ", shuffled by blocks" * (settings.shuffle == "blocks")
+    ranks = f", {setup.team.size} ranks" * (setup.team.size > 1)
+    smoothing = f"; label smoothing {settings.label_smoothing:g}" * bool(settings.label_smoothing)
+    precision = networks.mixed_precision(setup.device)
+    say_table(
+        {
+            "data": f"{name_of(setup.data)}, {len(setup.data):,} records in {classes}",
+            "model": f"{settings.model}, {start}; {trained:,} weights to train",
+            "recipe": settings.recipe or "none",
+            "size": " × ".join(map(str, run.input_shape)),
+            "validation": validation,
+            "optimizer": settings.describe_optimizer(),
+            "epochs": f"{settings.epochs}, in {batches}; seed {settings.seed}{smoothing}",
+            "device": f"{setup.device}{ranks}"
+            + f", mixed precision in {precision}" * bool(precision),
+        }
+    )

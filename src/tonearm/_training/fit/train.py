@@ -1,0 +1,222 @@
+"""`tonearm.train`."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Literal, Unpack, cast
+
+from tonearm import _checks
+from tonearm._dataset.dataset import Dataset
+from tonearm._dataset.locate.sources import PathLike, locate, shards_by_split
+from tonearm._errors import TonearmError, UsageError, printable
+from tonearm._files import exclusive
+from tonearm._recipes.text import Recipe, to_ops, to_text
+from tonearm._storage.places import local_path
+from tonearm._training.data import HELD_OUT, Data, DataOptions, open_split
+from tonearm._training.extras import require_extra
+from tonearm._training.process_group import Team, joined_team
+from tonearm._training.results import TrainResult
+from tonearm._training.run_folder import DESCRIPTION, Run
+from tonearm._training.settings import checked
+
+
+def train(
+    data: Data,
+    model: str,
+    out: PathLike,
+    *,
+    split: str | None = None,
+    validation: Data | None = None,
+    recipe: Recipe = None,
+    eval_recipe: Recipe = None,
+    size: int | None = None,
+    pretrained: bool | None = None,
+    weights: PathLike | None = None,
+    freeze: bool | None = None,
+    epochs: int | None = None,
+    batch_size: int | None = None,
+    optimizer: Literal["sgd", "adam", "adamw"] | None = None,
+    lr: float | None = None,
+    momentum: float | None = None,
+    weight_decay: float | None = None,
+    schedule: Literal["constant", "cosine", "staircase"] | None = None,
+    decay_rate: float | None = None,
+    decay_epochs: float | None = None,
+    label_smoothing: float | None = None,
+    balanced: bool | None = None,
+    seed: int | None = None,
+    shuffle: Literal[True, "full", "blocks"] | None = None,
+    cache: Literal["memory", "disk"] | None = None,
+    cache_bytes: int | str | None = None,
+    label_offset: int | None = None,
+    device: str | None = None,
+    threads: int | None = None,
+    checkpoint_seconds: float = 60,
+    resume: bool = False,
+    distributed: bool = True,
+    **data_options: Unpack[DataOptions],
+) -> TrainResult:
+    """Train "softmax", "convnet" or a timm model on `data`, into the run folder `out`.
+
+    `data` is a Dataset or what a Dataset opens. What is left as None is chosen for the data and the
+    model, or on resuming is taken from the run. docs/training.md describes each keyword.
+    """
+    given = checked(
+        {
+            "model": str(model),
+            "recipe": None if recipe is None else to_text(to_ops(recipe)),
+            "eval_recipe": None
+            if eval_recipe is None
+            else to_text(to_ops(to_text(to_ops(eval_recipe)))),
+            "pretrained": pretrained,
+            "freeze": freeze,
+            "epochs": epochs,
+            "batch_size": batch_size,
+            "optimizer": optimizer,
+            "lr": lr,
+            "momentum": momentum,
+            "weight_decay": weight_decay,
+            "schedule": schedule,
+            "decay_rate": decay_rate,
+            "decay_epochs": decay_epochs,
+            "label_smoothing": label_smoothing,
+            "balanced": balanced,
+            "seed": seed,
+            "shuffle": "full" if shuffle is True else shuffle,
+        }
+    )
+    if size is not None and recipe is not None:
+        raise UsageError(
+            "--size is for the default recipe. A recipe of your own sets the size itself."
+        )
+    interval = _checks.real_number("checkpoint_seconds", checkpoint_seconds, 0)
+    budget = None if cache_bytes is None else _checks.byte_count("cache_bytes", cache_bytes)
+    require_extra("train")
+    from tonearm._training.fit.start import Request, run_training
+
+    folder = local_path(out, "--out")
+    if not isinstance(data, Dataset):
+        data = locate(data, data_options.get("storage_options"))
+    with joined_team(distributed, device) as team, ExitStack() as stack:
+        earlier = team.from_leader(lambda: stack.enter_context(_run_folder(folder, resume)))
+        offset = (
+            label_offset if label_offset is not None else earlier.label_offset if earlier else 0
+        )
+        if label_offset and isinstance(data, Dataset):
+            raise UsageError("label_offset applies to a path. Give it to the Dataset instead.")
+        if earlier and not isinstance(data, Dataset):
+            chosen = {name: value for name, value in data_options.items() if value is not None}
+            data_options = cast(DataOptions, _same_reading(earlier) | chosen)
+        training = open_split(data, split, ["train"], data_options, label_offset=offset)
+        _prepare(training, cache, budget, team)
+        held_out = _open_validation(
+            data,
+            validation,
+            training,
+            data_options,
+            lambda found: _prepare(found, cache, budget, team),
+        )
+        request = Request(
+            given,
+            None if recipe is None else to_ops(recipe),
+            None if size is None else _checks.whole_number("size", size, 1, 4096),
+            None if weights is None else Path(weights).expanduser(),
+            team.device(device),
+            threads,
+            interval,
+            {"cache": cache, "cache_bytes": budget},
+            team,
+            bool(data_options.get("image")),
+        )
+        run = run_training(folder, earlier, training, held_out, request)
+    settings, last = run.settings, run.history[-1]
+    return TrainResult(
+        str(folder),
+        settings.model,
+        settings.recipe,
+        settings.eval_recipe,
+        len(run.history),
+        run.validation_split,
+        last.top1,
+        last.top3,
+        last.loss,
+        run.best.epoch,
+        run.best.top1,
+        run.history,
+    )
+
+
+def _prepare(data: Dataset, cache: str | None, budget: int | None, team: Team) -> Dataset:
+    """Reading the labels takes a pass over the records, which may as well fill the cache."""
+    if cache == "disk":
+        data._records.table.mirror(budget)
+    team.read_labels(data)
+    return data
+
+
+def _same_reading(run: Run) -> dict[str, object]:
+    """A key that was not given is found afresh, since it may differ between splits."""
+    return {n: value for n, value in run.reading.items() if n != "image" or run.image_was_given}
+
+
+@contextmanager
+def _run_folder(folder: Path, resume: bool) -> Iterator[Run | None]:
+    """Gives the run that is to be resumed, if there is one."""
+    if folder.exists() and not folder.is_dir():
+        raise UsageError(f"{printable(folder)} is a file. A run needs a folder.")
+    is_new = not folder.exists()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with exclusive(folder, f"Another run is writing to {printable(folder)}."):
+            has_run = (folder / DESCRIPTION).exists()
+            if has_run and not resume:
+                raise UsageError(
+                    f"{printable(folder)} holds a run. Add --resume, or choose another --out."
+                )
+            if not has_run and any(not name.startswith(".") for name in os.listdir(folder)):
+                raise UsageError(
+                    f"{printable(folder)} holds other files. Choose a new or empty folder."
+                )
+            for name in ("*.safetensors", DESCRIPTION):
+                for abandoned in folder.glob(f".{name}.*.tmp"):
+                    abandoned.unlink()
+            yield Run.load(folder) if has_run else None
+    except OSError as error:
+        raise TonearmError(
+            f"The run in {printable(folder)} cannot be written: {error.strerror or error}. "
+            "Its last checkpoint, if it has one, is whole."
+        ) from error
+    finally:
+        if is_new and folder.is_dir() and not os.listdir(folder):
+            folder.rmdir()
+
+
+def _open_validation(
+    data: Data,
+    validation: Data | None,
+    training: Dataset,
+    options: DataOptions,
+    prepare: Callable[[Dataset], Dataset],
+) -> Dataset | None:
+    """The validation split, or else the test split, if it has labels."""
+    if isinstance(validation, Dataset):
+        return prepare(validation)
+    label = training._records.label
+    same: dict[str, object] = {
+        "label_offset": label.offset if label else 0,
+        "channels": training._channels,
+    }
+    if label and label.form == "name" and not label.offset:
+        same["classes"] = training.classes
+    if validation is not None:
+        return prepare(open_split(validation, None, HELD_OUT, options, **same))
+    if isinstance(data, Dataset):
+        return None
+    present = shards_by_split(data)
+    for name in HELD_OUT:
+        if name in present and name != training._split:
+            candidate = prepare(open_split(data, name, [], options, **same))
+            if (candidate.labels >= 0).any():
+                return candidate
+    return None

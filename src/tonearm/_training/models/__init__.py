@@ -1,0 +1,1 @@
+"""Building and opening models, whatever their source."""

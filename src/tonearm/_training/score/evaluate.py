@@ -1,0 +1,131 @@
+"""`tonearm.evaluate`."""
+
+from itertools import chain
+from typing import Unpack
+
+import numpy as np
+
+from tonearm import _checks
+from tonearm._dataset.locate.sources import PathLike
+from tonearm._errors import TonearmError, warn
+from tonearm._loading.loader import Loader
+from tonearm._recipes.text import Recipe
+from tonearm._training.data import HELD_OUT, Data, DataOptions
+from tonearm._training.extras import require_extra
+from tonearm._training.metrics import Scores
+from tonearm._training.models.scorer import Scorer, open_model
+from tonearm._training.process_group import joined_team
+from tonearm._training.reading import open_for, recipe_for
+from tonearm._training.results import ClassResult, EvalResult
+from tonearm._training.score.csv_files import as_texts, csv_file, filename_field, output_path
+from tonearm._training.score.label_matching import match_labels
+
+
+def evaluate(
+    data: Data,
+    model: PathLike,
+    *,
+    split: str | None = None,
+    weights: PathLike | None = None,
+    recipe: Recipe = None,
+    label_offset: int | None = None,
+    limit: int | None = None,
+    predictions: PathLike | None = None,
+    report: PathLike | None = None,
+    batch_size: int = 64,
+    device: str | None = None,
+    threads: int | None = None,
+    distributed: bool = True,
+    **data_options: Unpack[DataOptions],
+) -> EvalResult:
+    """Score each record of `data` once with a run folder, a timm model or an ONNX file.
+
+    With several splits and no `split`, that is the validation split, or else the test split.
+    docs/training.md describes each keyword.
+    """
+    if label_offset is not None:
+        _checks.whole_number("label_offset", label_offset, -(2**31), 2**31)
+    if limit is not None:
+        _checks.whole_number("limit", limit, 1)
+    csv_path, report_path = (
+        output_path(predictions, "--predictions"),
+        output_path(report, "--report"),
+    )
+    if report_path:
+        require_extra("report")
+    _checks.whole_number("batch_size", batch_size, 1)
+    with joined_team(distributed, device) as team:
+        scorer = open_model(model, weights, recipe, team.device(device))
+        whole = open_for(scorer, data, split, HELD_OUT, data_options)
+        team.read_labels(whole)
+        # All the labels have a say, even those beyond the limit.
+        matching = match_labels(whole, scorer, label_offset)
+        dataset = whole.subset(range(min(limit, len(whole)))) if limit else whole
+        fields = ("image", "index", "label", *(filename_field(dataset) if csv_path else ()))
+        steps = recipe_for(scorer, whole)
+        mine = team.share(dataset, batch_size)
+        loader = Loader(mine, batch_size, steps, fields=fields, threads=threads, world_size=1)
+
+        def score_share() -> tuple[list[Scores], list[str], list[int]]:
+            parts, filenames = [], []
+            for logits, indices, labels, *names in scorer.score(loader, team.leads):
+                parts.append(Scores.of(logits, matching(labels), indices))
+                filenames += as_texts(names[0]) if names else [""] * len(indices)
+            return parts, filenames, loader.skipped
+
+        shares = zip(*team.gather(score_share), strict=True)
+        parts, filenames, skipped = (list(chain.from_iterable(lists)) for lists in shares)
+    if not parts:
+        raise TonearmError("No record could be scored.")
+    scores = Scores.join(parts)
+    _warn_of_better_offset(scores)
+
+    result = EvalResult(
+        len(scores.index),
+        scores.top(1),
+        scores.top(3),
+        scores.top(5),
+        float(scores.loss.mean()),
+        dataset._split,
+        scorer.description,
+        loader.recipe,
+        matching.description,
+        _per_class(scores, scorer),
+        skipped,
+    )
+    if csv_path and team.leads:
+        columns = (scores.label.tolist(), scores.prediction.tolist(), scores.confidence.tolist())
+        with csv_file(
+            csv_path, ("index", "filename", "label", "prediction", "confidence")
+        ) as write:
+            for row in zip(scores.index.tolist(), filenames, *columns, strict=True):
+                write(row)
+    if report_path and team.leads:
+        from tonearm._training.report.page import write_report
+
+        write_report(report_path, result, scores, scorer, dataset)
+    return result
+
+
+def _per_class(scores: Scores, scorer: Scorer) -> list[ClassResult]:
+    counts = np.bincount(scores.label)
+    hits = np.bincount(scores.label, scores.prediction == scores.label)
+    return [
+        ClassResult(
+            label, scorer.name_of(label), int(counts[label]), float(hits[label] / counts[label])
+        )
+        for label in np.flatnonzero(counts).tolist()
+    ]
+
+
+def _warn_of_better_offset(scores: Scores) -> None:
+    right = int(np.count_nonzero(scores.prediction == scores.label))
+    for shift, word in ((1, "higher"), (-1, "lower")):
+        shifted = scores.prediction == scores.label - shift
+        hits, count = np.count_nonzero(shifted), len(shifted)
+        # A model that always says one class is right about one label, at any offset.
+        if hits > max(2 * right, 0.2 * count) and len(np.unique(scores.label[shifted])) > 1:
+            warn(
+                f"Top-1 is {right / count:.1%}, but would be {hits / count:.1%} with a "
+                f"--label-offset that is one {word}. The labels probably count from another start."
+            )

@@ -1,0 +1,80 @@
+"""Image files as a Dataset, so that they take exactly the path that records do."""
+
+import glob
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from tonearm import _native
+from tonearm._dataset.dataset import Dataset
+from tonearm._dataset.formats import Decoder, format_of
+from tonearm._dataset.locate.finding import shards_among
+from tonearm._dataset.locate.sources import locate
+from tonearm._errors import TonearmError, UsageError, printable, warn
+from tonearm._packing.files import IMAGE_SUFFIXES, list_files, suffix_of
+from tonearm._records.compression import read_head
+from tonearm._records.writer import Writer
+from tonearm._training.data import Data
+
+
+def image_files(data: Data) -> list[str]:
+    """Empty if `data` is records."""
+    if isinstance(data, Dataset):
+        return []
+    items = locate(data)
+    found = [_images_in(item) if isinstance(item, str) else [] for item in items]
+    if any(found) and not all(found):
+        other = items[[bool(files) for files in found].index(False)]
+        raise UsageError(f"{printable(other)} is not an image, as the other inputs are.")
+    return [file for files in found for file in files]
+
+
+def _images_in(item: str) -> list[str]:
+    if os.path.isdir(item):
+        listing = list_files(Path(item), Path(item))
+        holds_records = shards_among([listing.root / name for name in listing.others])
+        return [] if holds_records else [os.path.join(item, name) for name in listing.images]
+    if os.path.isfile(item):
+        return [item] * (
+            suffix_of(item) in IMAGE_SUFFIXES or format_of(read_head(Path(item))) is not None
+        )
+    matches = sorted(glob.glob(item, recursive=True)) or [item]
+    return [match for match in matches if suffix_of(match) in IMAGE_SUFFIXES]
+
+
+@contextmanager
+def as_dataset(files: list[str], channels: int, skip_bad: bool) -> Iterator[Dataset]:
+    with tempfile.TemporaryDirectory() as folder:
+        path, written = Path(folder, "images"), 0
+        with Writer(path) as writer:
+            for file in files:
+                try:
+                    content = _whole_image(file)
+                except _native.BadRecord as error:
+                    if not skip_bad:
+                        raise TonearmError(
+                            f"{printable(file)}: {error}. Pass --skip-bad to leave it out."
+                        ) from None
+                    warn(f"Skipped {printable(file)}: {error}.")
+                    continue
+                writer.write({"image/encoded": content, "image/filename": os.fsencode(file)})
+                written += 1
+        if not written:
+            raise TonearmError("None of the images can be decoded.")
+        dataset = Dataset(path, label=False, channels=channels)  # type: ignore[arg-type]
+        dataset._records.table.shards[0].entry.with_suffix(".index").unlink(missing_ok=True)
+        yield dataset
+
+
+def _whole_image(file: str) -> bytes:
+    """Checked here, where an error can name the user's file rather than our temporary one."""
+    (content,) = _native.read_files([os.fsencode(file)])
+    (facts,) = [content] if isinstance(content, str) else _native.examine([content])
+    if isinstance(facts, str):
+        raise _native.BadRecord(facts)
+    assert isinstance(content, bytes)
+    if facts is None:
+        _native.decode(content, False, Decoder())
+    return content

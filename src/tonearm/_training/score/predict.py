@@ -1,0 +1,108 @@
+"""`tonearm.predict`."""
+
+from collections.abc import Iterable
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
+from itertools import chain
+from typing import Any, Unpack
+
+import numpy as np
+
+from tonearm import _checks, ops
+from tonearm._dataset.locate.sources import PathLike
+from tonearm._errors import TonearmError, UsageError
+from tonearm._loading.loader import Loader
+from tonearm._recipes.plan import Plan
+from tonearm._recipes.text import Recipe
+from tonearm._training.data import Data, DataOptions
+from tonearm._training.metrics import log_softmax
+from tonearm._training.models.scorer import open_model
+from tonearm._training.process_group import joined_team
+from tonearm._training.reading import open_for, recipe_for
+from tonearm._training.results import Prediction, PredictResult
+from tonearm._training.score.csv_files import as_texts, csv_file, filename_field, output_path
+from tonearm._training.score.loose_files import as_dataset, image_files
+
+
+def predict(
+    data: Data,
+    model: PathLike,
+    *,
+    split: str | None = None,
+    weights: PathLike | None = None,
+    recipe: Recipe = None,
+    top: int = 3,
+    predictions: PathLike | None = None,
+    id: str | None = None,
+    probabilities: bool = False,
+    batch_size: int = 64,
+    device: str | None = None,
+    threads: int | None = None,
+    distributed: bool = True,
+    **data_options: Unpack[DataOptions],
+) -> PredictResult:
+    """The likeliest classes for image files, folders of them, or records, labelled or not.
+
+    With several splits and no `split`, that is the test split. docs/training.md describes each
+    keyword.
+    """
+    if "label" in data_options:
+        raise TypeError("predict() reads no labels, and takes no keyword 'label'")
+    _checks.whole_number("top", top, 1)
+    csv_path = output_path(predictions, "--predictions")
+    if probabilities and not csv_path:
+        raise UsageError("--probabilities adds columns to a CSV file. Name it with --predictions.")
+    files = image_files(data)
+    _checks.whole_number("batch_size", batch_size, 1)
+    with joined_team(distributed, device) as team, ExitStack() as cleanup:
+        scorer = open_model(model, weights, recipe, team.device(device))
+        if files:
+            dataset = cleanup.enter_context(
+                as_dataset(files, scorer.channels, data_options.get("skip_bad", False))
+            )
+            steps = recipe_for(scorer, dataset)
+            # Upright, as `pack` would have stored them.
+            steps = [
+                replace(Plan(steps).decode, exif=True),
+                *(op for op in steps if not isinstance(op, ops.Decode)),
+            ]
+        else:
+            dataset = open_for(scorer, data, split, ["test"], data_options, label=False)
+            steps = recipe_for(scorer, dataset)
+        id_field = (f"feature:{id}",) if id else filename_field(dataset)
+        fields = ("image", "index", *id_field)
+        mine = team.share(dataset, batch_size)
+        loader = Loader(mine, batch_size, steps, fields=fields, threads=threads, world_size=1)
+        scored: Iterable[tuple[Any, ...]] = scorer.score(loader, team.leads)
+        if team.size > 1:
+            scored = chain.from_iterable(team.gather(partial(list, scored)))
+
+        write = None
+        if csv_path and team.leads:
+            every_class = map(scorer.name_of, range(scorer.outputs))
+            columns = every_class if probabilities else ("prediction", "class", "confidence")
+            write = cleanup.enter_context(
+                csv_file(csv_path, [id or ("filename" if id_field else "index"), *columns])
+            )
+        results = []
+        for logits, indices, *ids in scored:
+            chances = np.exp(log_softmax(logits))
+            for index, key, row in zip(
+                indices.tolist(), as_texts(ids[0] if ids else indices), chances, strict=True
+            ):
+                best = np.argsort(-row, kind="stable")[:top].tolist()
+                names = [scorer.name_of(label) for label in best]
+                results.append(
+                    Prediction(index, key or str(index), best, names, row[best].tolist())
+                )
+                if write:
+                    write(
+                        [key, *row.tolist()]
+                        if probabilities
+                        else [key, best[0], names[0], row[best[0]]]
+                    )
+        if not results:
+            raise TonearmError("No record could be scored.")
+        skipped = list(chain.from_iterable(team.gather(lambda: loader.skipped)))
+    return PredictResult(len(results), scorer.description, loader.recipe, results, skipped)
