@@ -27,9 +27,11 @@ ROOT = Path(__file__).parents[1]
 PINNED = ROOT / "tests" / "fixtures" / "surface.json"
 REFERENCE = ROOT / "scripts" / "reference.py"
 JSON_RESULTS = {
-    *("Inspection", "SplitFacts", "Verification", "Problem", "Repair", "Preview", "Extraction"),
+    *("Inspection", "SplitSummary", "Verification", "Problem", "Repair", "Preview", "Extraction"),
     *("Indexing", "CacheListing", "CachedSet", "Clearing", "Benchmark"),
 }
+# A result's class is private, and may have been renamed since its keys were pinned.
+PINNED_AS = {"SplitSummary": "SplitFacts"}
 
 
 def arguments(function):
@@ -77,7 +79,8 @@ def surface():
     for module in pkgutil.iter_modules(_audit.__path__):
         for name, kind in vars(importlib.import_module(f"tonearm._audit.{module.name}")).items():
             if name in JSON_RESULTS:
-                found[f"--json {name}"] = [field.name for field in dataclasses.fields(kind)]
+                keys = [field.name for field in dataclasses.fields(kind)]
+                found[f"--json {PINNED_AS.get(name, name)}"] = keys
     return found
 
 

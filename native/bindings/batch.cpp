@@ -1,25 +1,25 @@
 #include "loading/batch.hpp"
-#include "bindings/python_host.hpp"
+#include "bindings/hook_callbacks.hpp"
 #include "loading/mixing.hpp"
 
 namespace tonearm {
 namespace {
 
-nb::object stack_array(const Stack &stack, size_t count, bool planar) {
-  if (!stack.memory())
+nb::object buffer_array(const BatchBuffer &buffer, size_t count, bool planar) {
+  if (!buffer.memory())
     return nb::none();
-  const Shape one = stack.shape();
+  const Shape one = buffer.shape();
   const size_t height = one.size.height, width = one.size.width, channels = one.channels;
-  return image_array(stack.memory(), one.depth,
+  return image_array(buffer.memory(), one.depth,
                      planar ? std::array{count, channels, height, width}
                             : std::array{count, height, width, channels});
 }
 
 // The first good slot and the first that differs from it, whichever thread came first.
 nb::object find_misfit(const Batch &batch, size_t view) {
-  const Stack &stack = batch.stacks.at(view);
+  const BatchBuffer &buffer = batch.buffers.at(view);
   const auto describe_slot = [&](size_t slot) {
-    const Shape shape = stack.shape_of(slot);
+    const Shape shape = buffer.shape_of(slot);
     return nb::make_tuple(batch.slots[slot].record,
                           describe(shape.size) + "x" + std::to_string(shape.channels) +
                               (shape.depth == Depth::uint8 ? " uint8" : " floats"));
@@ -29,28 +29,28 @@ nb::object find_misfit(const Batch &batch, size_t view) {
     if (batch.slots[slot].error)
       continue;
     first = first.value_or(slot);
-    if (stack.shape_of(slot) != stack.shape_of(*first))
+    if (buffer.shape_of(slot) != buffer.shape_of(*first))
       return nb::make_tuple(describe_slot(*first), describe_slot(slot));
   }
   return nb::none();
 }
 
 // An array if every slot holds one integer, as labels nearly always do.
-nb::object single_ints(const std::vector<Cell> &cells) {
+nb::object single_ints(const std::vector<FeatureValue> &features) {
   std::vector<int64_t> values;
-  values.reserve(cells.size());
-  for (const Cell &cell : cells) {
-    if (!cell.single_int())
+  values.reserve(features.size());
+  for (const FeatureValue &feature : features) {
+    if (!feature.single_int())
       return nb::none();
-    values.push_back(*cell.single_int());
+    values.push_back(*feature.single_int());
   }
   return to_numpy(std::move(values));
 }
 
-nb::list cell_values(const std::vector<Cell> &cells) {
+nb::list feature_values(const std::vector<FeatureValue> &features) {
   nb::list rows;
-  for (const Cell &cell : cells) {
-    Cell::Values values = cell.values();
+  for (const FeatureValue &feature : features) {
+    FeatureValue::Values values = feature.values();
     nb::list strings;
     for (const std::string &value : values.strings)
       strings.append(to_python(as_bytes(value)));
@@ -91,18 +91,18 @@ void bind_batch(nb::module_ &module) {
 
   nb::class_<Batch>(module, "Batch")
       .def("images",
-           [](const Batch &batch, size_t stack, bool planar) {
-             return stack_array(batch.stacks.at(stack), batch.slots.size(), planar);
+           [](const Batch &batch, size_t buffer, bool planar) {
+             return buffer_array(batch.buffers.at(buffer), batch.slots.size(), planar);
            })
       .def("single_ints",
            [](const Batch &batch, size_t column) { return single_ints(batch.columns.at(column)); })
-      .def("cells",
-           [](const Batch &batch, size_t column) { return cell_values(batch.columns.at(column)); })
+      .def("feature_values", [](const Batch &batch,
+                                size_t column) { return feature_values(batch.columns.at(column)); })
       .def("image_bytes",
            [](const Batch &batch) {
              size_t total = 0;
-             for (const Stack &stack : batch.stacks)
-               total += batch.slots.size() * stack.shape().bytes();
+             for (const BatchBuffer &buffer : batch.buffers)
+               total += batch.slots.size() * buffer.shape().bytes();
              return total;
            })
       .def("misfit", find_misfit)

@@ -1,5 +1,5 @@
 #include "base/random.hpp"
-#include "bindings/python_host.hpp"
+#include "bindings/hook_callbacks.hpp"
 #include "loading/queue.hpp"
 #include "loading/worker.hpp"
 
@@ -38,9 +38,9 @@ std::shared_ptr<Batch> new_batch(const Job &job, const Vector<int64_t> &records,
 std::shared_ptr<Batch> run_here(const Job &job, const Vector<int64_t> &records, nb::handle hooks,
                                 const Fetched &fetched) {
   const auto batch = new_batch(job, records, 0, 0, std::nullopt, fetched);
-  PythonHost host(hooks);
+  HookCallbacks callbacks(hooks);
   const WithoutGil unlocked;
-  Worker worker(job, nullptr, host);
+  Worker worker(job, nullptr, callbacks);
   for (size_t slot = 0; slot < batch->slots.size(); ++slot)
     worker.fill(*batch, slot);
   return batch;
@@ -128,9 +128,9 @@ void bind_queue(nb::module_ &module) {
       .def(
           "work",
           [](Queue &queue, nb::handle hooks) {
-            PythonHost host(hooks);
+            HookCallbacks callbacks(hooks);
             const WithoutGil unlocked;
-            queue.work(host);
+            queue.work(callbacks);
           },
           "hooks"_a.none())
       .def("close", &Queue::close);

@@ -1,5 +1,5 @@
 // Work on many loose files in one call, since giving up the GIL for each costs more than the work.
-#include "bindings/python_host.hpp"
+#include "bindings/hook_callbacks.hpp"
 #include "codecs/examine.hpp"
 #include "codecs/picture.hpp"
 #include "records/file.hpp"
@@ -50,17 +50,17 @@ nb::list examine(const std::vector<nb::bytes> &files) {
   Examiner examiner;
   return for_each_unlocked(
       files, [&](Bytes encoded) { return examiner.examine(encoded); },
-      [](std::optional<Facts> facts) -> nb::object {
-        if (!facts)
+      [](std::optional<ImageInfo> info) -> nb::object {
+        if (!info)
           return nb::none();
-        return nb::make_tuple(facts->size.height, facts->size.width, facts->orientation);
+        return nb::make_tuple(info->size.height, info->size.width, info->orientation);
       });
 }
 
 nb::object decode(const nb::bytes &file, bool exif, nb::handle hooks) {
   const Bytes encoded = view(file);
-  PythonHost host(hooks);
-  Picture picture({.exif = exif}, host);
+  HookCallbacks callbacks(hooks);
+  Picture picture({.exif = exif}, callbacks);
   {
     const WithoutGil unlocked;
     picture.open_encoded(encoded);

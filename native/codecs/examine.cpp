@@ -5,19 +5,19 @@
 
 namespace tonearm {
 
-std::optional<Facts> Examiner::examine(Bytes encoded) {
+std::optional<ImageInfo> Examiner::examine(Bytes encoded) {
   if (is_png(encoded)) {
     const Size size = png_.decode(encoded, pixels_).size;
-    return Facts{size, exif_orientation(png_.exif())};
+    return ImageInfo{size, exif_orientation(png_.exif())};
   }
   if (!is_jpeg(encoded))
     return std::nullopt;
   Jpeg jpeg(encoded);
-  const Facts facts{jpeg.size(), exif_orientation(jpeg.exif())};
+  const ImageInfo info{jpeg.size(), exif_orientation(jpeg.exif())};
   // An eighth of the size still takes every coefficient from the file, which is where damage shows.
-  const Size eighth{(facts.size.height + 7) / 8, (facts.size.width + 7) / 8};
+  const Size eighth{(info.size.height + 7) / 8, (info.size.width + 7) / 8};
   jpeg.decode(Rect::whole(eighth), 3, false, 8, pixels_, scan_.if_it_pays(encoded));
-  return facts;
+  return info;
 }
 
 } // namespace tonearm

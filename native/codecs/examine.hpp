@@ -1,4 +1,4 @@
-// Proof that an image file is whole, and the facts that a record states about it.
+// Proof that an image file is whole, and the info that a record states about it.
 #pragma once
 
 #include <optional>
@@ -8,7 +8,7 @@
 
 namespace tonearm {
 
-struct Facts {
+struct ImageInfo {
   Size size;
   int orientation;
 };
@@ -16,7 +16,7 @@ struct Facts {
 class Examiner {
 public:
   // Nothing for formats other than JPEG and PNG. Throws BadRecord for a damaged file.
-  std::optional<Facts> examine(Bytes encoded);
+  std::optional<ImageInfo> examine(Bytes encoded);
 
 private:
   JpegScan scan_;

@@ -27,7 +27,7 @@ void Picture::open_encoded(Bytes encoded) {
     const Image decoded = png_.decode(encoded, for_held_.decoded);
     keep(decoded, options_.exif ? exif_orientation(png_.exif()) : upright);
   } else {
-    keep(host_.decode(encoded, options_.exif, for_held_.decoded), upright);
+    keep(callbacks_.decode(encoded, options_.exif, for_held_.decoded), upright);
   }
 }
 

@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "base/host.hpp"
+#include "base/python_callbacks.hpp"
 #include "codecs/jpeg/jpeg.hpp"
 #include "codecs/png/png.hpp"
 #include "codecs/raw.hpp"
@@ -18,7 +18,8 @@ struct DecodeOptions {
 // A thread opens one picture after another in the same object, to reuse its memory.
 class Picture {
 public:
-  Picture(DecodeOptions options, Host &host) : options_(options), host_(host) {}
+  Picture(DecodeOptions options, PythonCallbacks &callbacks)
+      : options_(options), callbacks_(callbacks) {}
 
   // The content decides the format. A JPEG is not decoded until it is read.
   void open_encoded(Bytes encoded);
@@ -46,7 +47,7 @@ private:
   Image decode_jpeg(Rect window, int reduction, Buffers &buffers);
 
   const DecodeOptions options_;
-  Host &host_;
+  PythonCallbacks &callbacks_;
   Size size_;
   Bytes jpeg_bytes_;
   std::optional<Jpeg> jpeg_;

@@ -1,4 +1,4 @@
-// The inner loops. Each vector kernel gives the same bits as its portable twin.
+// The inner loops. Each vector kernel gives the same bits as its portable version.
 #pragma once
 
 #include <array>

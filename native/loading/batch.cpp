@@ -5,11 +5,11 @@ namespace tonearm {
 Batch::Batch(const Job &job, std::vector<Slot> new_slots) : slots(std::move(new_slots)) {
   for (size_t column = 0; column < job.column_keys.size(); ++column)
     columns.emplace_back(slots.size());
-  for (size_t stack = 0; stack < job.views.size() + job.display.has_value(); ++stack)
-    stacks.emplace_back(slots.size());
+  for (size_t buffer = 0; buffer < job.views.size() + job.display.has_value(); ++buffer)
+    buffers.emplace_back(slots.size());
 }
 
-uint8_t *Stack::place(size_t slot, Shape shape, BlockPool &pool) {
+uint8_t *BatchBuffer::slot_memory(size_t slot, Shape shape, BlockPool &pool) {
   shapes_[slot] = shape;
   if (!ready_.load(std::memory_order_acquire)) {
     const std::lock_guard lock(mutex_);

@@ -42,12 +42,12 @@ struct Job {
 };
 
 // Images side by side. Their shape is not known until the first is ready.
-class Stack {
+class BatchBuffer {
 public:
-  explicit Stack(size_t slots) : shapes_(slots) {}
+  explicit BatchBuffer(size_t slots) : shapes_(slots) {}
 
-  // Null if the stack has another shape, which shape_of() then shows.
-  uint8_t *place(size_t slot, Shape shape, BlockPool &pool);
+  // Null if the buffer has another shape, which shape_of() then shows.
+  uint8_t *slot_memory(size_t slot, Shape shape, BlockPool &pool);
 
   Shape shape() const { return shape_; }
   Shape shape_of(size_t slot) const { return shapes_[slot]; }
@@ -76,9 +76,9 @@ struct Batch {
 
   std::vector<Slot> slots;
   std::vector<std::shared_ptr<Frames>> fetched;
-  std::vector<std::vector<Cell>> columns;
+  std::vector<std::vector<FeatureValue>> columns;
   // One for each view, then the display's.
-  std::deque<Stack> stacks;
+  std::deque<BatchBuffer> buffers;
 };
 
 } // namespace tonearm

@@ -23,10 +23,10 @@ bool PixelCache::has_room(Shape shape) {
   return false;
 }
 
-void PixelCache::keep(int64_t record, const Image &image, std::vector<Cell> cells) {
+void PixelCache::keep(int64_t record, const Image &image, std::vector<FeatureValue> features) {
   uint64_t cost = cost_of(image);
-  for (const Cell &cell : cells)
-    cost += cell.bytes();
+  for (const FeatureValue &feature : features)
+    cost += feature.bytes();
   if ((used_ += cost) > budget_) {
     used_ -= cost;
     overflowed_ = true;
@@ -35,7 +35,7 @@ void PixelCache::keep(int64_t record, const Image &image, std::vector<Cell> cell
   auto kept = std::make_unique<Kept>();
   kept->memory.reset(new uint8_t[image.bytes() + Buffer::slack]);
   kept->image = Image::packed(image, kept->memory.get());
-  kept->cells = std::move(cells);
+  kept->features = std::move(features);
   copy_pixels(image, kept->image);
   if (const Kept *absent = nullptr; kept_[record].compare_exchange_strong(absent, kept.get()))
     (void)kept.release();

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "base/image.hpp"
-#include "loading/cell.hpp"
+#include "loading/feature_value.hpp"
 
 namespace tonearm {
 
@@ -15,7 +15,7 @@ class PixelCache {
 public:
   struct Kept {
     Image image;
-    std::vector<Cell> cells;
+    std::vector<FeatureValue> features;
     std::unique_ptr<uint8_t[]> memory;
   };
 
@@ -29,7 +29,7 @@ public:
   }
   // Asked before a whole picture is decoded only to be kept.
   bool has_room(Shape shape);
-  void keep(int64_t record, const Image &image, std::vector<Cell> cells);
+  void keep(int64_t record, const Image &image, std::vector<FeatureValue> features);
 
   uint64_t used() const { return used_; }
   bool has_overflowed() const { return overflowed_; }

@@ -81,12 +81,12 @@ std::vector<int64_t> Queue::records_to_advise() {
   return records;
 }
 
-void Queue::work(Host &host) {
+void Queue::work(PythonCallbacks &callbacks) {
   // Threads that share a descriptor contend for its reference count on every read.
   std::optional<OpenFiles> own_files;
   if (job_.table.shards().size() * threads_ <= few_files)
     own_files.emplace(job_.table);
-  Worker worker(job_, own_files ? &*own_files : &files_, host);
+  Worker worker(job_, own_files ? &*own_files : &files_, callbacks);
   std::unique_lock lock(shared_->mutex);
   while (!closed_) {
     // A deque's elements stay where they are, and this one stays until its run is counted.

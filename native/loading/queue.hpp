@@ -20,7 +20,7 @@ public:
   void submit(std::shared_ptr<Batch> batch);
   // The oldest batch, or null if it is not finished in time.
   std::shared_ptr<Batch> take(std::chrono::milliseconds patience);
-  void work(Host &host);
+  void work(PythonCallbacks &callbacks);
   // Each thread leaves work() after the record that it is on.
   void close();
 

@@ -14,19 +14,19 @@ void require_within_limit(Shape shape, size_t count, uint64_t &total) {
 
 } // namespace
 
-Worker::Worker(const Job &job, OpenFiles *files, Host &host)
+Worker::Worker(const Job &job, OpenFiles *files, PythonCallbacks &callbacks)
     : job_(job), reader_(job.table, files),
-      picture_(job.views.empty() ? DecodeOptions{} : job.views[0].plan.decode, host) {
+      picture_(job.views.empty() ? DecodeOptions{} : job.views[0].plan.decode, callbacks) {
   for (const View &view : job.views)
-    renderers_.emplace_back(view.plan, host);
+    renderers_.emplace_back(view.plan, callbacks);
 }
 
 void Worker::fill(Batch &batch, size_t slot) {
   lap(nullptr);
   try {
     if (const auto *kept = job_.cache ? job_.cache->find(batch.slots[slot].record) : nullptr) {
-      for (size_t column = 0; column < kept->cells.size(); ++column)
-        batch.columns[column][slot] = kept->cells[column];
+      for (size_t column = 0; column < kept->features.size(); ++column)
+        batch.columns[column][slot] = kept->features[column];
       picture_.open_decoded(kept->image);
     } else {
       read(batch, slot);
@@ -47,18 +47,18 @@ void Worker::read(Batch &batch, size_t slot) {
   example_.parse(sample.frames ? sample.frames->payload(sample.record)
                                : reader_.read(sample.record));
   for (size_t column = 0; column < job_.column_keys.size(); ++column)
-    batch.columns[column][slot] = Cell(example_.get(job_.column_keys[column]));
+    batch.columns[column][slot] = FeatureValue(example_.get(job_.column_keys[column]));
   lap(&Timers::reading);
 }
 
 void Worker::keep_picture(const Batch &batch, size_t slot) {
   if (!job_.cache->has_room({picture_.size(), job_.views[0].plan.decode.channels}))
     return;
-  std::vector<Cell> cells;
+  std::vector<FeatureValue> features;
   for (const auto &column : batch.columns)
-    cells.push_back(column[slot]);
+    features.push_back(column[slot]);
   try {
-    job_.cache->keep(batch.slots[slot].record, picture_.whole(), std::move(cells));
+    job_.cache->keep(batch.slots[slot].record, picture_.whole(), std::move(features));
   } catch (const BadRecord &) {
     // With no cache, damage that lies outside the recipe's window would have done no harm.
     open_picture(*job_.layout, example_, picture_, scratch_);
@@ -83,11 +83,12 @@ void Worker::render(Batch &batch, size_t slot) {
   else if (shared)
     picture_.hold(*shared);
 
-  const auto write = [&](Canvas &canvas, const View &view, Stack &stack, std::optional<Depth> as) {
+  const auto write = [&](Canvas &canvas, const View &view, BatchBuffer &buffer,
+                         std::optional<Depth> as) {
     Shape shape = canvas.shape();
     shape.depth = as.value_or(shape.depth);
     require_within_limit(shape, batch.slots.size(), actual_bytes);
-    if (uint8_t *out = stack.place(slot, shape, *view.pool))
+    if (uint8_t *out = buffer.slot_memory(slot, shape, *view.pool))
       canvas.write(out, shape.depth, view.planar);
     lap(&Timers::transforming);
   };
@@ -96,11 +97,11 @@ void Worker::render(Batch &batch, size_t slot) {
     const Image pixels = picture_.read(need.window, need.reduction);
     lap(&Timers::decoding);
     const View &view = job_.views[number];
-    write(renderers_[number].render(pixels), view, batch.stacks[number], view.plan.cast);
+    write(renderers_[number].render(pixels), view, batch.buffers[number], view.plan.cast);
   }
   if (job_.display)
-    write(renderers_[0].display(picture_.whole(), batch.stacks[0].shape_of(slot).size),
-          *job_.display, batch.stacks.back(), Depth::uint8);
+    write(renderers_[0].display(picture_.whole(), batch.buffers[0].shape_of(slot).size),
+          *job_.display, batch.buffers.back(), Depth::uint8);
 }
 
 void Worker::lap(std::atomic<int64_t> Timers::*timer) {

@@ -7,7 +7,7 @@ namespace tonearm {
 
 class Worker {
 public:
-  Worker(const Job &job, OpenFiles *files, Host &host);
+  Worker(const Job &job, OpenFiles *files, PythonCallbacks &callbacks);
 
   // A failure is left in the slot.
   void fill(Batch &batch, size_t slot);

@@ -67,7 +67,7 @@ Canvas &Renderer::render(const Image &needed) {
     const Image given = canvas_.settle();
     const uint64_t seed = hash_of(sample_key_, user_function_stream, run);
     const Image returned =
-        host_.apply(plan_.first_function + int(run - 1), given, seed, canvas_.spare());
+        callbacks_.apply(plan_.first_function + int(run - 1), given, seed, canvas_.spare());
     draw(run, returned.size);
     run_on_whole(returned);
   }

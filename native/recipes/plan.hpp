@@ -10,7 +10,7 @@ struct Plan {
   // The native ops, split wherever a user's function comes between them.
   std::vector<std::vector<Op>> runs{1};
   DecodeOptions decode;
-  // The number that the host knows this plan's first function by.
+  // The number by which Python knows this plan's first function.
   int first_function = 0;
   std::optional<Depth> cast;
   Method display_method = Method::bilinear;
@@ -21,7 +21,7 @@ struct Plan {
 // One thread's means of running a plan. Each result is valid until the next call.
 class Renderer {
 public:
-  Renderer(const Plan &plan, Host &host) : plan_(plan), host_(host) {}
+  Renderer(const Plan &plan, PythonCallbacks &callbacks) : plan_(plan), callbacks_(callbacks) {}
 
   // The part of the picture that the recipe reads. See Jpeg::decode for `reduction`.
   struct Need {
@@ -44,7 +44,7 @@ private:
   void run_on_whole(const Image &image);
 
   const Plan &plan_;
-  Host &host_;
+  PythonCallbacks &callbacks_;
   uint64_t sample_key_ = 0;
   Need need_;
   Steps steps_;

@@ -29,7 +29,7 @@ void Table::add(std::string path, bool is_local, ShardIndex index) {
   shards_.push_back({std::move(path), is_local, std::move(index)});
 }
 
-Table::Place Table::locate(int64_t record) const {
+Table::Location Table::locate(int64_t record) const {
   if (record < 0 || record >= size())
     throw std::out_of_range("there is no record " + std::to_string(record));
   const size_t shard = std::upper_bound(ends_.begin(), ends_.end(), record) - ends_.begin();
@@ -44,18 +44,18 @@ void Table::prefetch(int64_t record) const {
   __builtin_prefetch(&shards_[shard].index.checksums[position]);
 }
 
-const std::string *Table::known_damage(Place place) const {
-  const auto &damage = shards_[place.shard].index.damage;
-  const auto known = damage.find(place.position);
+const std::string *Table::known_damage(Location location) const {
+  const auto &damage = shards_[location.shard].index.damage;
+  const auto known = damage.find(location.position);
   return known == damage.end() ? nullptr : &known->second;
 }
 
-Bytes Table::checked_payload(Place place, Bytes frame) const {
-  const ShardIndex &index = shards_[place.shard].index;
-  if (frame.size() < index.offsets[place.position + 1] - index.offsets[place.position])
+Bytes Table::checked_payload(Location location, Bytes frame) const {
+  const ShardIndex &index = shards_[location.shard].index;
+  if (frame.size() < index.offsets[location.position + 1] - index.offsets[location.position])
     throw BadRecord("the file has been cut short since it was opened");
   const Bytes payload = unframe(frame);
-  if (load<uint32_t>(frame.last(footer_bytes).data()) != index.checksums[place.position])
+  if (load<uint32_t>(frame.last(footer_bytes).data()) != index.checksums[location.position])
     throw BadRecord("the file has changed since it was opened");
   return payload;
 }
@@ -94,22 +94,22 @@ const File &RecordReader::file(size_t shard) {
 }
 
 Bytes RecordReader::read(int64_t record) {
-  const Table::Place place = table_.locate(record);
-  if (const std::string *damage = table_.known_damage(place))
+  const Table::Location location = table_.locate(record);
+  if (const std::string *damage = table_.known_damage(location))
     throw BadRecord(*damage);
   try {
-    return read_once(place);
+    return read_once(location);
   } catch (const BadRecord &) {
     // Flaky storage often gets it right the second time.
-    return read_once(place);
+    return read_once(location);
   }
 }
 
-Bytes RecordReader::read_once(Table::Place place) {
-  const uint64_t *offsets = &table_.shards()[place.shard].index.offsets[place.position];
+Bytes RecordReader::read_once(Table::Location location) {
+  const uint64_t *offsets = &table_.shards()[location.shard].index.offsets[location.position];
   if (offsets[1] - offsets[0] > limits::record_bytes + framing_bytes)
     throw BadRecord("the record is " + limits::over_record_bytes());
-  return table_.checked_payload(place, read_range(place.shard, offsets[0], offsets[1]));
+  return table_.checked_payload(location, read_range(location.shard, offsets[0], offsets[1]));
 }
 
 void RecordReader::will_need(int64_t record) {

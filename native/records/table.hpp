@@ -18,7 +18,7 @@ public:
     bool is_local;
     ShardIndex index;
   };
-  struct Place {
+  struct Location {
     size_t shard, position;
   };
 
@@ -27,13 +27,13 @@ public:
   uint64_t bytes() const { return bytes_; }
   const std::vector<Shard> &shards() const { return shards_; }
   int64_t first_record(size_t shard) const { return shard ? ends_[shard - 1] : 0; }
-  Place locate(int64_t record) const;
+  Location locate(int64_t record) const;
   // Under a shuffle, each look at the index would otherwise wait for main memory.
   void prefetch(int64_t record) const;
   // Null if the scan found none.
-  const std::string *known_damage(Place place) const;
+  const std::string *known_damage(Location location) const;
   // Throws BadRecord unless `frame` is sound, and is the record that was indexed there.
-  Bytes checked_payload(Place place, Bytes frame) const;
+  Bytes checked_payload(Location location, Bytes frame) const;
 
 private:
   std::vector<Shard> shards_;
@@ -72,7 +72,7 @@ public:
 
 private:
   const File &file(size_t shard);
-  Bytes read_once(Table::Place place);
+  Bytes read_once(Table::Location location);
 
   const Table &table_;
   OpenFiles *shared_;

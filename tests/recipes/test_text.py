@@ -8,10 +8,10 @@ from support.batches import drawn_steps, images_of
 from support.pictures import textured
 from support.records import dataset_of
 from tonearm import ops
+from tonearm._recipes.eval_recipe import eval_recipe_of
 from tonearm._recipes.plan import Plan
 from tonearm._recipes.presets import PRESETS
 from tonearm._recipes.text import to_ops, to_text
-from tonearm._recipes.twin import deterministic_twin
 
 
 def test_text_and_objects_are_one_recipe():
@@ -141,4 +141,4 @@ def test_one_kind_of_warp_leaves_anothers_draws_alone():
     ],
 )
 def test_validation_keeps_only_augmentations_with_no_chance_in_them(recipe, is_kept):
-    assert deterministic_twin(to_ops(recipe)) == to_ops(recipe) * is_kept
+    assert eval_recipe_of(to_ops(recipe)) == to_ops(recipe) * is_kept

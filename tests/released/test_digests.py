@@ -17,9 +17,9 @@ from support.packing import snapshot
 from support.records import write_records
 from tonearm import ops
 from tonearm._loading import order
+from tonearm._recipes.eval_recipe import eval_recipe_of
 from tonearm._recipes.presets import PRESETS
 from tonearm._recipes.text import OPS, to_ops, to_text
-from tonearm._recipes.twin import deterministic_twin
 from tonearm._training.fit.sampling import balanced_order
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -146,7 +146,7 @@ def test_recipes(pictures, recipe):
 
 @pytest.mark.parametrize("recipe", RECIPES + BATCH_RECIPES)
 def test_eval_recipes(recipe):
-    check(f"eval form of {recipe}", to_text(deterministic_twin(to_ops(recipe))))
+    check(f"eval form of {recipe}", to_text(eval_recipe_of(to_ops(recipe))))
 
 
 @pytest.mark.parametrize("recipe", ["random_resized_crop(16) | rand_augment", "cifar_train"])

@@ -15,8 +15,8 @@ from support.records import damage_record, picture_row, write_records
 from support.shared import golden
 from support.training import CLASSES, pack_tinted, tinted, write_labelled
 from tonearm import ops
+from tonearm._recipes.eval_recipe import eval_recipe_of
 from tonearm._recipes.text import to_ops, to_text
-from tonearm._recipes.twin import deterministic_twin
 from tonearm._training.fit.sampling import balanced_order
 from tonearm._training.settings import complete
 
@@ -67,7 +67,7 @@ def test_tensorboard_has_scalars_and_pictures(run):
 
 
 @pytest.mark.parametrize(
-    ("recipe", "twin"),
+    ("recipe", "expected"),
     [
         ("imagenet_train", "imagenet_eval"),
         ("vgg_train", "vgg_eval"),
@@ -81,8 +81,8 @@ def test_tensorboard_has_scalars_and_pictures(run):
         ("flip(1) | brightness(10, 30) | pad_crop", "flip(1) | brightness(20.0, 20.0)"),
     ],
 )
-def test_the_deterministic_twin(recipe, twin):
-    assert to_text(deterministic_twin(to_ops(recipe))) == to_text(to_ops(twin))
+def test_the_eval_recipe(recipe, expected):
+    assert to_text(eval_recipe_of(to_ops(recipe))) == to_text(to_ops(expected))
 
 
 def test_a_users_function_needs_an_evaluation_recipe(tints, out):

@@ -7,7 +7,13 @@ from rich.filesize import decimal
 
 from tonearm._errors import printable
 from tonearm._records.index.cache_entry import read_entry
-from tonearm._storage.cache_folder import Holding, cache_folder, cache_limit, holdings, leased_names
+from tonearm._storage.cache_folder import (
+    CachedFiles,
+    cache_folder,
+    cache_limit,
+    cached_files,
+    leased_names,
+)
 
 
 @dataclass(frozen=True)
@@ -47,16 +53,16 @@ class Clearing:
 
 
 def list_cache() -> CacheListing:
-    by_source: dict[str, list[Holding]] = {}
-    for name, holding in holdings().items():
+    by_source: dict[str, list[CachedFiles]] = {}
+    for name, entry in cached_files().items():
         held = read_entry(cache_folder() / name)
         source = str(held[1].get("shard", "")).rpartition("/")[0] if held else ""
-        by_source.setdefault(source or "unfinished or damaged", []).append(holding)
+        by_source.setdefault(source or "unfinished or damaged", []).append(entry)
     sets = [
         CachedSet(
             source,
             len(group),
-            sum(holding.bytes for holding in group),
+            sum(entry.bytes for entry in group),
             datetime.fromtimestamp(max(h.last_used for h in group)).isoformat(timespec="seconds"),
         )
         for source, group in sorted(by_source.items())
@@ -66,10 +72,10 @@ def list_cache() -> CacheListing:
 
 def clear_cache() -> Clearing:
     leased, freed, in_use = leased_names(), 0, 0
-    for name, holding in holdings().items():
+    for name, entry in cached_files().items():
         if name in leased:
-            in_use += holding.bytes
+            in_use += entry.bytes
         else:
-            holding.delete()
-            freed += holding.bytes
+            entry.delete()
+            freed += entry.bytes
     return Clearing(freed, in_use)

@@ -28,7 +28,7 @@ def for_each_record(
             return record, error.with_traceback(None)
 
     def task(start: int) -> list[tuple[int, T | RecordError]]:
-        with table.holding(records := range(start, min(start + _RECORDS_A_TASK, count))):
+        with table.prefetched(records := range(start, min(start + _RECORDS_A_TASK, count))):
             return list(map(attempt, records))
 
     count = len(table)

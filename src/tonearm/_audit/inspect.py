@@ -17,7 +17,7 @@ from tonearm._dataset.formats import format_of
 from tonearm._dataset.locate.sources import Located
 from tonearm._errors import RecordError, TonearmError
 from tonearm._records.foreign import other_payload
-from tonearm._storage.places import facts_of
+from tonearm._storage.places import file_info
 
 _SAMPLE = 64
 _MOST_BYTES_SAMPLED = 16 << 20
@@ -27,7 +27,7 @@ _MOST_RECORDS_FOR_LABELS = 200_000
 
 
 @dataclass
-class SplitFacts:
+class SplitSummary:
     records: int
     shards: int
     bytes: int
@@ -52,7 +52,7 @@ class SplitFacts:
 class Inspection:
     splits: dict[str, int]
     classes: list[str] | None
-    details: dict[str, SplitFacts]
+    details: dict[str, SplitSummary]
 
 
 def inspect(
@@ -64,46 +64,46 @@ def inspect(
         table = opened.table
         if len(table) and len(table.damage) == len(table) and opened.refusal:
             raise opened.refusal
-        size = sum(facts_of(shard.path).size for shard in table.shards)
-        facts = SplitFacts(
+        size = sum(file_info(shard.path).size for shard in table.shards)
+        summary = SplitSummary(
             len(table), len(table.shards), size, len(table.damage), notes=opened.notes
         )
         chosen = spread(
             len(table),
             max(min(_SAMPLE, _MOST_BYTES_SAMPLED * len(table) // max(table.bytes, 1)), 3),
         )
-        with table.holding(chosen):
-            _describe_features(opened, chosen, facts)
+        with table.prefetched(chosen):
+            _describe_features(opened, chosen, summary)
         arguments = [repr(str(source[0]) if len(source) == 1 else list(map(str, source)))]
         arguments += [f"split={opened.split!r}"] * (len(splits) > 1 or bool(split))
         if opened.dataset is None:
-            facts.notes.insert(0, str(opened.refusal))
-            facts.python = f"tonearm.read_examples({', '.join(arguments)})"
+            summary.notes.insert(0, str(opened.refusal))
+            summary.python = f"tonearm.read_examples({', '.join(arguments)})"
         else:
-            with noting(facts.notes):
-                with table.holding(chosen):
-                    _describe_pictures(opened.dataset, chosen, facts)
-                classes = _count_labels(opened.dataset, facts)
+            with noting(summary.notes):
+                with table.prefetched(chosen):
+                    _describe_pictures(opened.dataset, chosen, summary)
+                classes = _count_labels(opened.dataset, summary)
                 result.classes = result.classes or classes
                 if stats:
-                    facts.mean, facts.std = _channel_statistics(opened.dataset)
+                    summary.mean, summary.std = _channel_statistics(opened.dataset)
             given = {
                 **opened.dataset._pixels.arguments(),
                 **{n: v for n, v in options.items() if v is not None},
             }
             given |= {"on_error": "skip"} if table.damage else {}
             arguments += [f"{name}={value!r}" for name, value in given.items()]
-            facts.python = f"tonearm.Dataset({', '.join(arguments)})"
-        result.splits[opened.name], result.details[opened.name] = len(table), facts
+            summary.python = f"tonearm.Dataset({', '.join(arguments)})"
+        result.splits[opened.name], result.details[opened.name] = len(table), summary
     return result
 
 
-def _describe_features(opened: Opened, records: list[int], facts: SplitFacts) -> None:
+def _describe_features(opened: Opened, records: list[int], summary: SplitSummary) -> None:
     seen: defaultdict[str, list[Any]] = defaultdict(list)
     for record in records:
         with suppress(_native.BadRecord):
             payload = opened.table.read(record)
-            facts.sampled += 1
+            summary.sampled += 1
             if other_payload(payload):
                 seen["payload"].append([payload])
                 continue
@@ -111,7 +111,7 @@ def _describe_features(opened: Opened, records: list[int], facts: SplitFacts) ->
                 seen[key].append(values)
             for key, steps in _native.parse_feature_lists(payload).items():
                 seen[f"{key} (a sequence; first step)"] += steps[:1]
-    facts.features = {key: _describe_values(seen[key], facts.sampled) for key in sorted(seen)}
+    summary.features = {key: _describe_values(seen[key], summary.sampled) for key in sorted(seen)}
 
 
 def _span(numbers: list[Any], form: str) -> str:
@@ -140,13 +140,13 @@ def _describe_values(seen: list[Any], sampled: int) -> str:
     return description + f"; in {len(filled)} of {sampled}" * (len(filled) < sampled)
 
 
-def _describe_pictures(dataset: Dataset, records: list[int], facts: SplitFacts) -> None:
+def _describe_pictures(dataset: Dataset, records: list[int], summary: SplitSummary) -> None:
     from PIL import Image
 
     pixels, label = dataset._pixels, dataset._records.label
-    facts.image = f"{pixels.key}: {pixels.describe()}"
+    summary.image = f"{pixels.key}: {pixels.describe()}"
     if label and label.key in dataset._records.forms:
-        facts.label = f"{label.key}: {label.describe()}"
+        summary.label = f"{label.key}: {label.describe()}"
     formats: Counter[str] = Counter()
     sizes: Counter[tuple[int, ...]] = Counter()
     for record in records:
@@ -161,27 +161,27 @@ def _describe_pictures(dataset: Dataset, records: list[int], facts: SplitFacts) 
             formats["raw" if file is None else str(format_of(file))] += 1
         except (RecordError, OSError, SyntaxError, ValueError, Image.DecompressionBombError):
             formats["unreadable"] += 1
-    facts.formats = dict(formats.most_common())
-    facts.sizes = {f"{height}x{width}": count for (height, width), count in sizes.most_common()}
+    summary.formats = dict(formats.most_common())
+    summary.sizes = {f"{height}x{width}": count for (height, width), count in sizes.most_common()}
 
 
-def _count_labels(dataset: Dataset, facts: SplitFacts) -> list[str] | None:
+def _count_labels(dataset: Dataset, summary: SplitSummary) -> list[str] | None:
     table = dataset._records.table
     most_bytes = _MOST_BYTES_FOR_LABELS if table.is_local else _MOST_BYTES_SAMPLED
     affordable = min(most_bytes * len(table) // max(table.bytes, 1), _MOST_RECORDS_FOR_LABELS)
     try:
-        if facts.label:
+        if summary.label:
             counted = (
                 dataset
                 if affordable >= len(table)
                 else dataset.subset(spread(len(table), affordable // 4 + 1))
             )
             labels, counts = np.unique(counted.labels, return_counts=True)
-            facts.histogram = dict(zip(labels.tolist(), counts.tolist(), strict=True))
-            facts.labels_counted = len(counted)
+            summary.histogram = dict(zip(labels.tolist(), counts.tolist(), strict=True))
+            summary.labels_counted = len(counted)
         return dataset._classes.names_at_hand(whole=affordable >= len(table))
     except TonearmError as error:
-        facts.notes.append(str(error))
+        summary.notes.append(str(error))
         return None
 
 

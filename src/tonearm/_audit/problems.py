@@ -18,8 +18,10 @@ class Problem:
 
     @classmethod
     def at(cls, table: RecordTable, record: int, kind: str, problem: str) -> "Problem":
-        place = table.place(record)
-        return cls(kind, str(place.shard), place.record, place.offset, place.filename, problem)
+        location = table.location(record)
+        return cls(
+            kind, str(location.shard), location.record, location.offset, location.filename, problem
+        )
 
     @property
     def where(self) -> str:

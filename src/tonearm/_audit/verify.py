@@ -97,8 +97,8 @@ def _check_pictures(
         digest = hashlib.sha256(repr(image.shape).encode())
         digest.update(image.data)
         file = dataset._pixels.file_in(table.example(record))
-        facts = _native.examine([file])[0] if file and b"xif" in file[:70_000].lower() else None
-        return digest.digest()[:16], isinstance(facts, tuple) and facts[2] != 1
+        info = _native.examine([file])[0] if file and b"xif" in file[:70_000].lower() else None
+        return digest.digest()[:16], isinstance(info, tuple) and info[2] != 1
 
     for record, outcome in for_each_record(f"Decoding {opened.name}", table, fingerprint):
         if isinstance(outcome, RecordError):
@@ -109,21 +109,21 @@ def _check_pictures(
         turned += [record] * outcome[1]
         home, first = seen.setdefault(outcome[0], (opened, record))
         if home is not opened or first != record:
-            twin = Problem.at(home.table, first, "", "").where
+            original = Problem.at(home.table, first, "", "").where
             if home is opened:
-                yield Problem.at(table, record, "duplicate", f"it is a duplicate of {twin}")
+                yield Problem.at(table, record, "duplicate", f"it is a duplicate of {original}")
             else:
                 yield Problem.at(
                     table,
                     record,
                     "leak",
-                    f"the same picture is in the {home.name} split, at {twin}",
+                    f"the same picture is in the {home.name} split, at {original}",
                 )
     if turned:
         opened.notes.append(
             f"{len(turned):,} pictures in {opened.name} have an EXIF rotation, which is "
             "ignored unless the recipe begins with decode(exif=True). "
-            f"The first is {table.place(turned[0])}."
+            f"The first is {table.location(turned[0])}."
         )
 
 

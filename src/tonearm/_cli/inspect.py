@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 from rich.filesize import decimal
 
-from tonearm._audit.inspect import Inspection, SplitFacts
+from tonearm._audit.inspect import Inspection, SplitSummary
 from tonearm._audit.inspect import inspect as inspect_records
 from tonearm._cli import options
 from tonearm._cli.terminal import print_json, working
@@ -32,41 +32,41 @@ def inspect(
         print_json(result)
         return
     sections = (
-        "\n".join(map(printable, _lines(name, facts, result)))
-        for name, facts in result.details.items()
+        "\n".join(map(printable, _lines(name, summary, result)))
+        for name, summary in result.details.items()
     )
     print("\n\n".join(sections))
 
 
-def _lines(name: str, facts: SplitFacts, whole: Inspection) -> Iterator[str]:
-    shards = f"{facts.shards:,} shard{'s' * (facts.shards != 1)}"
-    yield f"{name}: {facts.records:,} records in {shards}, {decimal(facts.bytes)}"
+def _lines(name: str, summary: SplitSummary, whole: Inspection) -> Iterator[str]:
+    shards = f"{summary.shards:,} shard{'s' * (summary.shards != 1)}"
+    yield f"{name}: {summary.records:,} records in {shards}, {decimal(summary.bytes)}"
     rows = {
-        "damaged": facts.damaged and f"{facts.damaged:,} records. `tonearm verify` lists them.",
-        "image": facts.image,
-        "label": facts.label,
-        "formats": listing(f"{format} ({count})" for format, count in facts.formats.items()),
-        "sizes": listing((f"{size} ({count})" for size, count in facts.sizes.items()), 4),
-        "mean": facts.mean and ", ".join(f"{value:.4f}" for value in facts.mean),
-        "std": facts.std and ", ".join(f"{value:.4f}" for value in facts.std),
+        "damaged": summary.damaged and f"{summary.damaged:,} records. `tonearm verify` lists them.",
+        "image": summary.image,
+        "label": summary.label,
+        "formats": listing(f"{format} ({count})" for format, count in summary.formats.items()),
+        "sizes": listing((f"{size} ({count})" for size, count in summary.sizes.items()), 4),
+        "mean": summary.mean and ", ".join(f"{value:.4f}" for value in summary.mean),
+        "std": summary.std and ", ".join(f"{value:.4f}" for value in summary.std),
     }
     yield from (f"  {heading:<9}{text}" for heading, text in rows.items() if text)
-    yield f"  features, in {facts.sampled:,} sampled records"
-    width = min(max(map(len, facts.features), default=0), 40)
-    yield from (f"    {key:<{width}}  {text}" for key, text in facts.features.items())
-    yield from _histogram(facts, whole.classes or [])
-    for note in facts.notes:
+    yield f"  features, in {summary.sampled:,} sampled records"
+    width = min(max(map(len, summary.features), default=0), 40)
+    yield from (f"    {key:<{width}}  {text}" for key, text in summary.features.items())
+    yield from _histogram(summary, whole.classes or [])
+    for note in summary.notes:
         first, *rest = note.split("\n")
         yield from (f"  note: {first}", *(f"    {line}" for line in rest))
-    yield f"  load with: {facts.python}"
+    yield f"  load with: {summary.python}"
 
 
-def _histogram(facts: SplitFacts, classes: list[str]) -> Iterator[str]:
-    counts = facts.histogram
+def _histogram(summary: SplitSummary, classes: list[str]) -> Iterator[str]:
+    counts = summary.histogram
     if not counts:
         return
-    sampled = f", in {facts.labels_counted:,} sampled records" * (
-        facts.labels_counted < facts.records
+    sampled = f", in {summary.labels_counted:,} sampled records" * (
+        summary.labels_counted < summary.records
     )
     yield f"  labels: {len(counts):,} different, from {min(counts)} to {max(counts)}{sampled}"
     shown = list(counts)

@@ -32,7 +32,7 @@ def train(
         str | None, typer.Option(help="Such as cifar_train. See `tonearm recipes`.")
     ] = None,
     eval_recipe: Annotated[
-        str | None, typer.Option(help="By default, the recipe's deterministic twin.")
+        str | None, typer.Option(help="By default, the recipe without its randomness.")
     ] = None,
     size: Annotated[
         int | None, typer.Option(help="The side of the default recipe's images.")

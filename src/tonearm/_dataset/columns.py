@@ -13,7 +13,7 @@ from tonearm._cpus import usable_cpus
 from tonearm._dataset.sample import Sample
 from tonearm._records.features import Numbers, Values, key_bytes
 from tonearm._records.table import RecordTable
-from tonearm._records.worker_pool import Crew
+from tonearm._records.worker_pool import WorkerPool
 
 Column: TypeAlias = np.ndarray | list[Any]
 
@@ -40,14 +40,14 @@ def scan_columns(
         for start in range(0, count, step)
     )
     pending: deque[Numbers] = deque()
-    with closing(Crew(job, usable_cpus())) as crew:
+    with closing(WorkerPool(job, usable_cpus())) as pool:
         for chunk, fetched in table.fetching(chunks):
             pending.append(chunk)
-            crew.submit(chunk, fetched=fetched)
+            pool.submit(chunk, fetched=fetched)
             if len(pending) > 2:
-                yield pending.popleft(), crew.take()
+                yield pending.popleft(), pool.take()
         while pending:
-            yield pending.popleft(), crew.take()
+            yield pending.popleft(), pool.take()
 
 
 @dataclass(frozen=True)
@@ -72,19 +72,19 @@ class ColumnForm:
         is_single_int = self == ColumnForm("int64")
         if is_single_int and (ints := batch.single_ints(column)) is not None:
             return ints if keep is None else ints[keep]
-        cells = batch.cells(column)
-        return self._gather(cells if keep is None else [cells[slot] for slot in keep])
+        stored = batch.feature_values(column)
+        return self._gather(stored if keep is None else [stored[slot] for slot in keep])
 
     def join(self, parts: list[Column]) -> Column:
         if parts and all(isinstance(part, np.ndarray) for part in parts):
             return np.concatenate(parts)
-        return self._gather([_as_cell(row) for part in parts for row in part])
+        return self._gather([_as_values(row) for part in parts for row in part])
 
-    def _gather(self, cells: list[Values]) -> Column:
+    def _gather(self, stored: list[Values]) -> Column:
         if self.dtype is None:
-            single = not self.ragged and all(isinstance(c, list) and len(c) <= 1 for c in cells)
-            return [cell[0] if len(cell) else None for cell in cells] if single else cells
-        rows = [cell if len(cell) else np.empty(0, self.dtype) for cell in cells]
+            single = not self.ragged and all(isinstance(c, list) and len(c) <= 1 for c in stored)
+            return [values[0] if len(values) else None for values in stored] if single else stored
+        rows = [values if len(values) else np.empty(0, self.dtype) for values in stored]
         if self.ragged or any(
             isinstance(row, list) or len(row) != self.width or row.dtype != self.dtype
             for row in rows
@@ -94,7 +94,7 @@ class ColumnForm:
         return stacked[:, 0] if self.width == 1 else stacked
 
 
-def _as_cell(row: Any) -> Values:
+def _as_values(row: Any) -> Values:
     if row is None or isinstance(row, bytes):
         return [] if row is None else [row]
     return row if isinstance(row, list) else np.atleast_1d(row)

@@ -195,7 +195,7 @@ class Dataset:
     def _some_pictures(self, count: int = 16) -> list[npt.NDArray[Any]]:
         """Bad records are passed over, unless there are no others."""
         few, pictures, failure = self._some(count), [], None
-        with self._records.table.holding(few._record_numbers(np.arange(len(few))).tolist()):
+        with self._records.table.prefetched(few._record_numbers(np.arange(len(few))).tolist()):
             for position in range(len(few)):
                 try:
                     pictures.append(few[position][0])

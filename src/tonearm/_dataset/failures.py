@@ -41,6 +41,6 @@ def _problem(table: RecordTable, batch: _native.Batch, slot: int, record: int) -
     except _native.Refusal as error:
         raise table.error(record, str(error), "") from None
     except Exception as error:
-        error.add_note(f"While loading {table.place(record)}")
+        error.add_note(f"While loading {table.location(record)}")
         raise
     raise AssertionError("a failed slot holds an error")

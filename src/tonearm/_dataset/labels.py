@@ -55,9 +55,9 @@ class LabelFeature:
             if self.offset:
                 stored -= np.where(self._means_missing(stored), 0, self.offset)
             return stored, {}
-        cells = batch.cells(column)
-        labels, problems = np.full(len(cells), MISSING, np.int64), {}
-        for slot, values in enumerate(cells):
+        stored_values = batch.feature_values(column)
+        labels, problems = np.full(len(stored_values), MISSING, np.int64), {}
+        for slot, values in enumerate(stored_values):
             try:
                 labels[slot] = self.number(values, numbering)
             except ValueError as error:

@@ -38,11 +38,11 @@ def open_table(shards: list[AnyPath], skip: bool) -> RecordTable:
     table = RecordTable(index_shards(shards))
     if table.damage and (not skip or len(table.damage) == len(table)):
         record = min(table.damage)
-        place = table.place(record)
+        location = table.location(record)
         advice = _OPEN_ADVICE
-        if is_lfs_pointer(read_head(place.shard)):
-            raise TonearmError(f"{printable(place.shard)}: {LFS_ADVICE}")
-        if place.record == 0 and not starts_with_record(read_head(place.shard)):
+        if is_lfs_pointer(read_head(location.shard)):
+            raise TonearmError(f"{printable(location.shard)}: {LFS_ADVICE}")
+        if location.record == 0 and not starts_with_record(read_head(location.shard)):
             advice = f"If this is a TFRecord file at all, its start is damaged. {advice}"
         raise table.error(record, table.damage[record], advice)
     warn_of_empty(shards, [len(table.records_of(n)) for n in range(len(shards))])
@@ -100,7 +100,9 @@ class SplitRecords:
         pairs: set[tuple[int, bytes]] = set()
         if self.label and self.label.form == "number" and self.text_key:
             for _, batch in scan_columns(self.table, [self.label.key, self.text_key], records):
-                rows = zip(self.label.read(batch, 0, {})[0].tolist(), batch.cells(1), strict=True)
+                rows = zip(
+                    self.label.read(batch, 0, {})[0].tolist(), batch.feature_values(1), strict=True
+                )
                 pairs.update((n, c[0]) for n, c in rows if isinstance(c, list) and len(c) == 1)
         return {(label, class_name(text)) for label, text in pairs if text and label >= 0}
 
@@ -109,7 +111,9 @@ class SplitRecords:
         if self.label and self.label.form == "name":
             for chunk, batch in scan_columns(self.table, [self.label.key], None):
                 bad_slots(self.table, batch, chunk, {}, skip=self.skip)
-                names.update(c[0] for c in batch.cells(0) if isinstance(c, list) and len(c) == 1)
+                names.update(
+                    c[0] for c in batch.feature_values(0) if isinstance(c, list) and len(c) == 1
+                )
         return {class_name(name) for name in names if name}
 
 

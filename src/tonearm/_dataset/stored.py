@@ -25,7 +25,7 @@ class Value(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Stored:
+class SampledFeature:
     key: str
     wrapping: str
     values: list[Value]
@@ -33,7 +33,7 @@ class Stored:
     count: int
 
     @classmethod
-    def of(cls, sample: Sample, key: str) -> "Stored":
+    def of(cls, sample: Sample, key: str) -> "SampledFeature":
         holders = [example for example in sample.examples if len(example.get(key, ()))]
         values = [
             Value(example, held[0])

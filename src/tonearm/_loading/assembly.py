@@ -82,9 +82,9 @@ class Assembler:
         keep = np.delete(np.arange(len(records)), bad) if bad else None
 
         values, own = {}, 1.0
-        for stack, (name, view) in enumerate(self._views.items()):
-            self._require_one_size(batch, stack)
-            images = batch.images(stack, view.planar)
+        for buffer, (name, view) in enumerate(self._views.items()):
+            self._require_one_size(batch, buffer)
+            images = batch.images(buffer, view.planar)
             images = view.or_empty(None if images is None else _kept(images, keep))
             if view.mixes and len(images):
                 repeat = 0 if draw.occurrences is None else int(draw.occurrences[0])
@@ -110,8 +110,8 @@ class Assembler:
         displays = first.empty.astype(np.uint8) if displays is None else _kept(displays, keep)
         return self.framework.images(displays, first.planar, None)
 
-    def _require_one_size(self, batch: _native.Batch, stack: int) -> None:
-        if misfit := batch.misfit(stack):
+    def _require_one_size(self, batch: _native.Batch, buffer: int) -> None:
+        if misfit := batch.misfit(buffer):
             (first, first_shape), (other, other_shape) = misfit
             raise self._dataset._records.table.error(
                 other,

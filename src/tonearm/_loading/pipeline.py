@@ -13,7 +13,7 @@ from tonearm._limits import limits
 from tonearm._loading.assembly import Assembler
 from tonearm._loading.batching import Batching, Step
 from tonearm._loading.order import EpochOrder
-from tonearm._loading.prefetcher import Supply, needs_supply
+from tonearm._loading.prefetcher import Prefetcher, needs_prefetcher
 from tonearm._loading.read_ahead import ReadAhead
 from tonearm._records.table import RecordTable
 
@@ -71,13 +71,13 @@ class Pipeline:
                 f"The memory cache is full at {_USUAL_CACHE_BYTES / 1e9:g} GB, so other pictures "
                 "are decoded every epoch. cache_bytes sets its size."
             )
-        supply = None
-        if needs_supply(self._table, order):
-            supply = partial(Supply, self._table, order, batching.world_size, job)
+        prefetcher = None
+        if needs_prefetcher(self._table, order):
+            prefetcher = partial(Prefetcher, self._table, order, batching.world_size, job)
         steps, hooks = batching.steps(begin, end), self.assembler.hooks()
         self.assembler.framework.begin()
         with closing(
-            ReadAhead(job, hooks, self.threads, order, steps, supply, self._note_wait)
+            ReadAhead(job, hooks, self.threads, order, steps, prefetcher, self._note_wait)
         ) as ahead:
             made = iter(partial(self._make_next, ahead, order), None)
             # No local holds a batch, so its memory is free as soon as the user drops it.

@@ -8,38 +8,38 @@ import numpy as np
 from tonearm import _native
 from tonearm._loading.order import Draw, EpochOrder
 from tonearm._records.features import Numbers
-from tonearm._records.fetch.fetcher import Fetched, Parcel
+from tonearm._records.fetch.fetcher import Fetched, PendingRead
 from tonearm._records.table import RecordTable
 
 
 @dataclass(frozen=True)
-class Delivery:
+class BatchReads:
     """What one batch waits for."""
 
     frames: list[_native.Frames]
     # Which of those holds each record.
     holders: Numbers
     # The rest came for earlier batches, which are waited for first.
-    parcels: list[Parcel]
+    reads: list[PendingRead]
 
     @property
     def new_bytes(self) -> int:
-        return sum(parcel.frames.size() for parcel in self.parcels)
+        return sum(read.frames.size() for read in self.reads)
 
-    def has_arrived(self) -> bool:
-        return all(parcel.has_arrived() for parcel in self.parcels)
+    def is_done(self) -> bool:
+        return all(read.is_done() for read in self.reads)
 
     def wait(self) -> Fetched:
-        for parcel in self.parcels:
-            parcel.wait()
+        for read in self.reads:
+            read.wait()
         return self.frames, self.holders
 
 
-def needs_supply(table: RecordTable, order: EpochOrder) -> bool:
+def needs_prefetcher(table: RecordTable, order: EpochOrder) -> bool:
     return not table.is_local or order.shuffle == "blocks"
 
 
-class Supply:
+class Prefetcher:
     def __init__(
         self, table: RecordTable, order: EpochOrder, world_size: int, job: _native.Job
     ) -> None:
@@ -54,23 +54,23 @@ class Supply:
         self._most_blocks = lanes + lanes // 4 + 8 if order.shuffle else 2
         self._blocks: OrderedDict[int, _native.Frames] = OrderedDict()
 
-    def send_for(self, draw: Draw) -> Delivery:
+    def request(self, draw: Draw) -> BatchReads:
         if not self._by_blocks:
-            parcel = self._fetcher.send_for(
+            read = self._fetcher.request(
                 self._uncached(draw.records), scattered=self._order.shuffle is True
             )
-            return Delivery([parcel.frames], np.zeros_like(draw.records), [parcel])
+            return BatchReads([read.frames], np.zeros_like(draw.records), [read])
         distinct, holders = np.unique(draw.places // self._order.block_length, return_inverse=True)
-        numbers, blocks, parcels = distinct.tolist(), self._blocks, []
+        numbers, blocks, reads = distinct.tolist(), self._blocks, []
         for number in numbers:
             if number in blocks:
                 blocks.move_to_end(number)
             else:
-                parcels.append(self._fetcher.send_for(self._uncached(self._order.block(number))))
-                blocks[number] = parcels[-1].frames
+                reads.append(self._fetcher.request(self._uncached(self._order.block(number))))
+                blocks[number] = reads[-1].frames
         while len(blocks) > max(self._most_blocks, len(numbers)):
             blocks.popitem(last=False)
-        return Delivery([blocks[number] for number in numbers], holders, parcels)
+        return BatchReads([blocks[number] for number in numbers], holders, reads)
 
     def close(self) -> None:
         self._fetcher.close()

@@ -10,8 +10,8 @@ from tonearm import _native
 from tonearm._loading.batching import Step
 from tonearm._loading.hooks import Hooks
 from tonearm._loading.order import Draw, EpochOrder
-from tonearm._loading.prefetcher import Delivery, Supply
-from tonearm._records.worker_pool import Crew
+from tonearm._loading.prefetcher import BatchReads, Prefetcher
+from tonearm._records.worker_pool import WorkerPool
 
 _MOST_BYTES = 64 << 20
 # With fewer, threads would idle each time a batch ends.
@@ -27,11 +27,11 @@ _MOST_BATCHES_FETCHED = 128
 class _Upcoming:
     step: Step
     draw: Draw
-    delivery: Delivery | None = None
+    reads: BatchReads | None = None
 
 
 class ReadAhead:
-    """True while batches remain. `supply` is for records that the threads cannot read unaided."""
+    """True while batches remain. `prefetcher` fetches what the threads cannot read from a file."""
 
     def __init__(
         self,
@@ -40,7 +40,7 @@ class ReadAhead:
         threads: int,
         order: EpochOrder,
         steps: Iterator[Step],
-        supply: Callable[[], Supply] | None,
+        prefetcher: Callable[[], Prefetcher] | None,
         note_wait: Callable[[float], None],
     ) -> None:
         self._note_wait = note_wait
@@ -49,9 +49,9 @@ class ReadAhead:
         self._threads = threads
         self._order = order
         self._steps = steps
-        self._new_supply = supply
-        self._crew: Crew | None = None
-        self._supply: Supply | None = None
+        self._new_prefetcher = prefetcher
+        self._pool: WorkerPool | None = None
+        self._prefetcher: Prefetcher | None = None
         self._depth = _FEWEST_BATCHES
         # Batches move from the second of these to the first.
         self._submitted: deque[_Upcoming] = deque()
@@ -63,56 +63,56 @@ class ReadAhead:
         return bool(self._submitted or self._waiting)
 
     def take(self) -> tuple[Step, Draw, _native.Batch]:
-        crew = self._crew
-        if crew is None or crew.lost_in_fork:
-            crew = self._start()
-        self._feed(crew, insist=True)
-        batch = crew.take()
+        pool = self._pool
+        if pool is None or pool.lost_in_fork:
+            pool = self._start()
+        self._feed(pool, insist=True)
+        batch = pool.take()
         done = self._submitted.popleft()
 
         records = done.draw.records
         wanted = max(_USUAL_BATCHES, _RECORDS_PER_THREAD * self._threads // max(len(records), 1))
         self._depth = max(_FEWEST_BATCHES, min(wanted, _MOST_BYTES // max(batch.image_bytes(), 1)))
-        self._feed(crew, insist=False)
+        self._feed(pool, insist=False)
         if not self:
             self.close()
         return done.step, done.draw, batch
 
     def close(self) -> None:
-        if self._crew is not None:
-            if self._supply and not self._crew.lost_in_fork:
-                self._supply.close()
-            self._crew.close()
+        if self._pool is not None:
+            if self._prefetcher and not self._pool.lost_in_fork:
+                self._prefetcher.close()
+            self._pool.close()
             # A traceback can keep this object alive, and must not keep the files open.
-            self._crew = self._supply = None
+            self._pool = self._prefetcher = None
             self._submitted.clear()
             self._waiting.clear()
 
-    def _start(self) -> Crew:
-        self._crew = Crew(self._job, self._threads, self._hooks)
-        self._supply = self._new_supply() if self._new_supply else None
+    def _start(self) -> WorkerPool:
+        self._pool = WorkerPool(self._job, self._threads, self._hooks)
+        self._prefetcher = self._new_prefetcher() if self._new_prefetcher else None
         planned = [*self._submitted, *self._waiting]
         self._submitted, self._waiting, self._bytes_waiting = deque(), deque(), 0
         self._steps = itertools.chain([upcoming.step for upcoming in planned], self._steps)
-        return self._crew
+        return self._pool
 
-    def _feed(self, crew: Crew, *, insist: bool) -> None:
+    def _feed(self, pool: WorkerPool, *, insist: bool) -> None:
         """`insist` waits for the next batch's records if the threads have nothing else."""
         while True:
-            while self._supply and self._may_fetch_more() and self._plan_another():
+            while self._prefetcher and self._may_fetch_more() and self._plan_another():
                 pass
             if len(self._submitted) >= self._depth or not (self._waiting or self._plan_another()):
                 return
             upcoming, fetched = self._waiting[0], None
-            if delivery := upcoming.delivery:
-                if not (insist and not self._submitted) and not delivery.has_arrived():
+            if reads := upcoming.reads:
+                if not (insist and not self._submitted) and not reads.is_done():
                     return
                 began = time.perf_counter()
-                fetched = delivery.wait()
+                fetched = reads.wait()
                 self._note_wait(time.perf_counter() - began)
-                self._bytes_waiting -= delivery.new_bytes
+                self._bytes_waiting -= reads.new_bytes
             _, records, occurrences = upcoming.draw
-            crew.submit(records, self._order.seed, self._order.epoch, occurrences, fetched)
+            pool.submit(records, self._order.seed, self._order.epoch, occurrences, fetched)
             self._submitted.append(self._waiting.popleft())
 
     def _may_fetch_more(self) -> bool:
@@ -125,8 +125,8 @@ class ReadAhead:
         if step is None:
             return False
         upcoming = _Upcoming(step, self._order.share(*step[:4]))
-        if self._supply:
-            upcoming.delivery = self._supply.send_for(upcoming.draw)
-            self._bytes_waiting += upcoming.delivery.new_bytes
+        if self._prefetcher:
+            upcoming.reads = self._prefetcher.request(upcoming.draw)
+            self._bytes_waiting += upcoming.reads.new_bytes
         self._waiting.append(upcoming)
         return True

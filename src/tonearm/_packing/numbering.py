@@ -59,7 +59,7 @@ def number_labels(
     elif 2 * len(integers) > len(written):
         warn("Most class folders are numbers, but not all, so they are renumbered in sorted order.")
     names = sorted(written)
-    _warn_of_twins(names)
+    _warn_of_near_duplicates(names)
     return {name: number for number, name in enumerate(names)}, dict(enumerate(names))
 
 
@@ -95,8 +95,10 @@ def _refuse_broken_numbers(
         )
 
 
-def _warn_of_twins(names: list[str]) -> None:
+def _warn_of_near_duplicates(names: list[str]) -> None:
     plain = [unicodedata.normalize("NFKC", name).casefold().strip(".*'\"") for name in names]
     counts = Counter(plain)
-    if twins := [name for name, key in zip(names, plain, strict=True) if counts[key] > 1]:
-        warn(f"These labels are nearly the same, but count as separate classes: {listing(twins)}.")
+    if similar := [name for name, key in zip(names, plain, strict=True) if counts[key] > 1]:
+        warn(
+            f"These labels are nearly the same, but count as separate classes: {listing(similar)}."
+        )

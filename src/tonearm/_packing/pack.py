@@ -19,7 +19,7 @@ from tonearm._errors import TonearmError, UsageError, listing, printable, warn
 from tonearm._packing.arrange import arrange
 from tonearm._packing.numbering import tidy
 from tonearm._packing.output import open_output
-from tonearm._packing.packer import Packer, Settings
+from tonearm._packing.packer import Packer, PackSettings
 from tonearm._packing.result import PackResult
 from tonearm._packing.sources.collect import SourceOptions, collect
 from tonearm._packing.write.layouts import LAYOUTS
@@ -66,7 +66,7 @@ def pack(
     """
     if label is False:
         label, no_label = None, True
-    settings = Settings(
+    settings = PackSettings(
         _checks.one_of("layout", layout, LAYOUTS),
         None if max_side is None else _checks.whole_number("max_side", max_side, 1),
         None if quality is None else _checks.whole_number("quality", quality, 1, 100),

@@ -14,7 +14,7 @@ from tonearm._packing.result import PackResult, describe_bad
 from tonearm._packing.write.convert import Converter
 from tonearm._packing.write.layouts import RecordMaker
 from tonearm._packing.write.on_ray import write_on_ray
-from tonearm._packing.write.records import Framer, Tally
+from tonearm._packing.write.records import Framer, PackTally
 from tonearm._packing.write.shards import ShardWriter, estimate_count
 from tonearm._progress import progress_bar
 from tonearm._records.features import key_bytes
@@ -26,7 +26,7 @@ _Advance: TypeAlias = Callable[[int], None]
 
 
 @dataclass(frozen=True)
-class Settings:
+class PackSettings:
     layout: str
     max_side: int | None
     quality: int | None
@@ -39,7 +39,7 @@ class Settings:
 
 
 class Packer:
-    def __init__(self, collection: Collection, settings: Settings, output: Output) -> None:
+    def __init__(self, collection: Collection, settings: PackSettings, output: Output) -> None:
         self._collection = collection
         self._settings = settings
         self._output = output
@@ -48,7 +48,7 @@ class Packer:
         maker = RecordMaker(settings.layout, collection.classes)
         self._framer = Framer(converter, maker, settings.threads, settings.skip_bad)
         self._writer = ShardWriter(output.staging, settings.gzip, settings.index)
-        self._tally = Tally()
+        self._tally = PackTally()
 
     def run(self, parts: Mapping[str, Part]) -> PackResult:
         settings, classes = self._settings, self._collection.classes
@@ -78,7 +78,7 @@ class Packer:
     def _write_on_ray(self, parts: Mapping[str, Part], advance: _Advance) -> list[ShardEntry]:
         counts = {}
         for split, part in parts.items():
-            with closing(self._framer.frames(part, Tally())) as made:
+            with closing(self._framer.frames(part, PackTally())) as made:
                 counts[split] = self._shard_count(made, len(part))[0]
         return write_on_ray(parts, counts, self._framer, self._writer, self._tally, advance)
 

@@ -63,7 +63,7 @@ def read_inflated(
     """Short if the stream turns out to be damaged."""
     position, offset, window = _point_before(points, start)
     pieces = []
-    # Room for most stretches in one request.
+    # CacheBudget for most stretches in one request.
     buffering = min(stop - position, 8 << 20) + _WINDOW_BYTES
     with path.open("rb", buffering) as file, suppress(zlib.error, BrokenStream):
         file.seek(offset)

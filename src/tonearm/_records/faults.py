@@ -9,7 +9,7 @@ SKIP_ADVICE = 'Run `tonearm verify` to list all the damage, or pass on_error="sk
 
 
 @dataclass(frozen=True)
-class Place:
+class RecordLocation:
     """Where a record lies. `index` is its number among the records of all shards."""
 
     shard: AnyPath

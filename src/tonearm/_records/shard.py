@@ -7,9 +7,9 @@ from typing import Literal, TypeAlias
 
 from tonearm._records.access_points import read_inflated
 from tonearm._records.compression import Compression
-from tonearm._storage.places import AnyPath, facts_of, read_range
+from tonearm._storage.places import AnyPath, file_info, read_range
 from tonearm._storage.remote_path import RemotePath
-from tonearm._storage.store import Facts
+from tonearm._storage.store import FileInfo
 
 Access: TypeAlias = Literal["file", "copy", "remote", "stream"]
 
@@ -30,7 +30,7 @@ class Shard:
     # Its entry in the cache, with no suffix.
     entry: Path
     # As it was when it was indexed.
-    facts: Facts
+    info: FileInfo
 
     @property
     def is_local(self) -> bool:
@@ -49,7 +49,7 @@ class Shard:
         with suppress(OSError):
             if isinstance(self.path, RemotePath):
                 return self.access != "copy" and self.path.has_changed()
-            return self.access != "copy" and facts_of(self.path) != self.facts
+            return self.access != "copy" and file_info(self.path) != self.info
         return False
 
     def read(self, start: int, stop: int) -> bytes:

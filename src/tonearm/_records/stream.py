@@ -13,7 +13,7 @@ from tonearm._records.compression import (
     plain_chunks,
     read_head,
 )
-from tonearm._records.faults import Place, unreadable
+from tonearm._records.faults import RecordLocation, unreadable
 from tonearm._records.foreign import LFS_ADVICE, is_lfs_pointer, other_payload
 from tonearm._storage.places import AnyPath
 
@@ -38,8 +38,8 @@ def stream_examples(path: AnyPath) -> Iterator[dict[str, Any]]:
                     yield _native.parse_example(payload) | _native.parse_feature_lists(payload)
                 record, offset = record + 1, offset + len(frame)
     except (_native.BadRecord, _native.Refusal, BrokenStream) as error:
-        place = Place(path, record, offset, inflated=compression is not None)
-        raise place.error(str(error), "The records before this one are sound.") from None
+        location = RecordLocation(path, record, offset, inflated=compression is not None)
+        raise location.error(str(error), "The records before this one are sound.") from None
     except OSError as error:
         raise unreadable(path, error) from None
 

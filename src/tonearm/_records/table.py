@@ -16,7 +16,7 @@ from tonearm import _native
 from tonearm._errors import RecordError
 from tonearm._limits import limits
 from tonearm._records.compression import HEADER_BYTES
-from tonearm._records.faults import SKIP_ADVICE, Place
+from tonearm._records.faults import SKIP_ADVICE, RecordLocation
 from tonearm._records.features import Example, Numbers, stored_filename
 from tonearm._records.fetch.fetcher import Fetched, Fetcher, whole_batch
 from tonearm._records.fetch.mirrors import reserve_mirrors
@@ -104,11 +104,11 @@ class RecordTable:
         return whole_batch(frames, len(records))
 
     @contextmanager
-    def holding(self, records: Sequence[int]) -> Iterator[None]:
+    def prefetched(self, records: Sequence[int]) -> Iterator[None]:
         """Fetches these together, for a thread that will then read them one by one."""
         if not self.is_local:
             with closing(self.fetcher()) as fetcher:
-                frames = fetcher.send_for(np.array(records, np.int64), scattered=True).wait()
+                frames = fetcher.request(np.array(records, np.int64), scattered=True).wait()
             self._held.records = set(records), frames
         try:
             yield
@@ -121,13 +121,11 @@ class RecordTable:
             yield from ((chunk, None) for chunk in chunks)
             return
         with closing(self.fetcher()) as fetcher:
-            sent = (
-                (c, fetcher.send_for(c, scattered=bool(np.ptp(c) > 4 * len(c)))) for c in chunks
-            )
+            sent = ((c, fetcher.request(c, scattered=bool(np.ptp(c) > 4 * len(c)))) for c in chunks)
             coming = deque(itertools.islice(sent, _CHUNKS_AHEAD))
             while coming:
-                chunk, parcel = coming.popleft()
-                yield chunk, whole_batch(parcel.wait(), len(chunk))
+                chunk, read = coming.popleft()
+                yield chunk, whole_batch(read.wait(), len(chunk))
                 coming.extend(itertools.islice(sent, 1))
 
     def read(self, record: int) -> bytes:
@@ -144,7 +142,7 @@ class RecordTable:
                 frames = (
                     None
                     if self.is_local
-                    else fetcher.send_for(np.array(some), scattered=True).wait()
+                    else fetcher.request(np.array(some), scattered=True).wait()
                 )
                 for record in some:
                     payload = None
@@ -163,11 +161,13 @@ class RecordTable:
         except _native.Refusal as error:
             raise self.error(record, str(error), "") from None
 
-    def place(self, record: int) -> Place:
+    def location(self, record: int) -> RecordLocation:
         number, position, start, end = self.native.locate(record)
         shard = self.shards[number]
         name = _unchecked_filename(shard, start, end)
-        return Place(shard.path, position, start, shard.compression is not None, name, record)
+        return RecordLocation(
+            shard.path, position, start, shard.compression is not None, name, record
+        )
 
     def error(self, record: int, problem: str, advice: str = SKIP_ADVICE) -> RecordError:
         shard = self.shards[self.native.locate(record)[0]]
@@ -180,7 +180,7 @@ class RecordTable:
             if shard.access == "remote":
                 problem = "the shard has changed since its index was made"
                 advice = "Open the dataset again. `tonearm index` renews the index for others."
-        return self.place(record).error(problem, advice)
+        return self.location(record).error(problem, advice)
 
     def require_unchanged(self, record: int, problem: str) -> None:
         """Or the sound records of a new shard would be skipped as damage."""

@@ -13,10 +13,10 @@ from tonearm._records.fetch.fetcher import Fetched
 # Python handles Ctrl-C only between native calls.
 _WAIT_MILLISECONDS = 50
 
-_at_work: "weakref.WeakSet[Crew]" = weakref.WeakSet()
+_at_work: "weakref.WeakSet[WorkerPool]" = weakref.WeakSet()
 
 
-class Crew:
+class WorkerPool:
     """`hooks` is what the native core calls for the work that only Python can do."""
 
     def __init__(self, job: _native.Job, threads: int, hooks: object = None) -> None:
@@ -37,7 +37,7 @@ class Crew:
 
     @property
     def lost_in_fork(self) -> bool:
-        """A forked child has the crew but not its threads."""
+        """A forked child has the pool but not its threads."""
         return os.getpid() != self._process
 
     def submit(
@@ -60,12 +60,12 @@ class Crew:
     def close(self) -> None:
         self._queue.close()
         for thread in self._threads:
-            # The garbage collector can close a crew from one of its own threads.
+            # The garbage collector can close a pool from one of its own threads.
             if thread.is_alive() and thread is not threading.current_thread():
                 thread.join()
 
 
 @atexit.register
 def _close_all() -> None:
-    for crew in list(_at_work):
-        crew.close()
+    for pool in list(_at_work):
+        pool.close()

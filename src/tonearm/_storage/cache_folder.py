@@ -41,7 +41,7 @@ def cache_limit() -> int:
 
 
 @dataclass
-class Holding:
+class CachedFiles:
     files: list[Path] = field(default_factory=list)
     bytes: int = 0
     last_used: float = 0
@@ -51,16 +51,16 @@ class Holding:
             path.unlink(missing_ok=True)
 
 
-def holdings() -> dict[str, Holding]:
-    found: defaultdict[str, Holding] = defaultdict(Holding)
+def cached_files() -> dict[str, CachedFiles]:
+    found: defaultdict[str, CachedFiles] = defaultdict(CachedFiles)
     with suppress(FileNotFoundError), os.scandir(cache_folder()) as entries:
         for entry in entries:
             if ours := _OURS.fullmatch(entry.name):
                 with suppress(FileNotFoundError):
-                    status, holding = entry.stat(), found[ours[1]]
-                    holding.files.append(Path(entry.path))
-                    holding.bytes += status.st_size
-                    holding.last_used = max(holding.last_used, status.st_mtime)
+                    status, cached = entry.stat(), found[ours[1]]
+                    cached.files.append(Path(entry.path))
+                    cached.bytes += status.st_size
+                    cached.last_used = max(cached.last_used, status.st_mtime)
     return dict(found)
 
 
@@ -99,7 +99,7 @@ def leased_names() -> set[str]:
     return names
 
 
-class Room:
+class CacheBudget:
     """Hands out space within the bound. The entries in `keep` are never evicted for it."""
 
     def __init__(self, keep: Iterable[str]) -> None:
@@ -112,7 +112,7 @@ class Room:
     def capacity(self) -> int:
         """What the entries in `keep` could take, if all others that may go had gone."""
         cache_folder().mkdir(parents=True, exist_ok=True)
-        held = holdings()
+        held = cached_files()
         staying = sum(held[name].bytes for name in held.keys() & leased_names() - self._keep)
         return min(self.limit, _free_on_disk() + sum(h.bytes for h in held.values())) - staying
 
@@ -129,16 +129,16 @@ class Room:
     def make(self, size: int) -> int:
         """Evicts what it must, and gives the bytes that are then free, which may be fewer."""
         cache_folder().mkdir(parents=True, exist_ok=True)
-        held = holdings()
-        used = sum(holding.bytes for holding in held.values())
+        held = cached_files()
+        used = sum(entry.bytes for entry in held.values())
         free = min(self.limit - used, _free_on_disk())
         if free < size:
             spare = held.keys() - self._keep - leased_names()
-            for holding in sorted(map(held.__getitem__, spare), key=lambda h: h.last_used):
+            for entry in sorted(map(held.__getitem__, spare), key=lambda h: h.last_used):
                 if free >= size:
                     break
-                holding.delete()
-                free += holding.bytes
+                entry.delete()
+                free += entry.bytes
         return max(free, 0)
 
 

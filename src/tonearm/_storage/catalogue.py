@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import PurePosixPath
 
 from tonearm._storage.daemon_pool import DaemonPool
-from tonearm._storage.store import REQUESTS_AT_ONCE, Facts, Store
+from tonearm._storage.store import REQUESTS_AT_ONCE, FileInfo, Store
 
 
 class Catalogue:
@@ -13,17 +13,17 @@ class Catalogue:
         self.store = store
         # Short stretches, by key, start and stop.
         self.agreed: dict[tuple[str, int, int], bytes] = {}
-        self._files: dict[str, Facts | None] = {}
-        self._folders: dict[str, dict[str, Facts | None]] = {}
+        self._files: dict[str, FileInfo | None] = {}
+        self._folders: dict[str, dict[str, FileInfo | None]] = {}
 
-    def facts(self, key: str) -> Facts | None:
+    def info(self, key: str) -> FileInfo | None:
         """None unless it is a file."""
         if key not in self._files:
             path = PurePosixPath(key)
             siblings = None if self.store.is_web else self._folders.get(str(path.parent))
             try:
                 self._files[key] = (
-                    self.store.facts(key) if siblings is None else siblings.get(path.name)
+                    self.store.info(key) if siblings is None else siblings.get(path.name)
                 )
             except FileNotFoundError:
                 self._files[key] = None
@@ -34,7 +34,7 @@ class Catalogue:
         if self.store.is_web:
             pool = DaemonPool(REQUESTS_AT_ONCE, "tonearm-ask")
             with suppress(OSError):
-                list(pool.map(self.facts, keys))
+                list(pool.map(self.info, keys))
 
     def names(self, key: str) -> list[str]:
         """Those of folders end in a slash."""

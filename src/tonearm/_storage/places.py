@@ -14,7 +14,7 @@ from tonearm._errors import UsageError, printable
 from tonearm._files import replacing
 from tonearm._storage.catalogue import Catalogue
 from tonearm._storage.remote_path import RemotePath
-from tonearm._storage.store import Facts, Store
+from tonearm._storage.store import FileInfo, Store
 
 AnyPath: TypeAlias = Path | RemotePath
 StorageOptions: TypeAlias = Mapping[str, Any] | None
@@ -56,12 +56,12 @@ def local_path(path: str | os.PathLike[str], what: str) -> Path:
     return Path(path).expanduser()
 
 
-def facts_of(path: AnyPath) -> Facts:
+def file_info(path: AnyPath) -> FileInfo:
     if isinstance(path, RemotePath):
-        return path.facts
+        return path.info
     status = path.stat()
     # The change time also catches a rewrite that restores the modification time.
-    return Facts(status.st_size, f"{status.st_mtime_ns} {status.st_ctime_ns}")
+    return FileInfo(status.st_size, f"{status.st_mtime_ns} {status.st_ctime_ns}")
 
 
 def read_range(path: AnyPath, start: int, stop: int) -> bytes:

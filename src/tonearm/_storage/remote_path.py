@@ -12,7 +12,7 @@ from typing import Any, BinaryIO, Self, cast
 from urllib.parse import unquote
 
 from tonearm._storage.catalogue import Catalogue
-from tonearm._storage.store import ATTEMPTS, Facts, Store
+from tonearm._storage.store import ATTEMPTS, FileInfo, Store
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class RemotePath:
         return self
 
     def is_file(self) -> bool:
-        return bool(self.name) and self.catalogue.facts(self._address) is not None
+        return bool(self.name) and self.catalogue.info(self._address) is not None
 
     def is_dir(self) -> bool:
         return not self.is_file() and bool(self.names())
@@ -103,21 +103,21 @@ class RemotePath:
                         yield from (self / name).glob(rest, unlisted)
 
     @property
-    def facts(self) -> Facts:
+    def info(self) -> FileInfo:
         """As they were when first asked for."""
-        facts = self.catalogue.facts(self._address)
-        if facts is None:
+        info = self.catalogue.info(self._address)
+        if info is None:
             raise FileNotFoundError(errno.ENOENT, "there is no such object")
-        return facts
+        return info
 
     def has_changed(self) -> bool:
         try:
-            return self.store.facts(self._address) != self.facts
+            return self.store.info(self._address) != self.info
         except FileNotFoundError:
             return True
 
     def read_range(self, start: int, stop: int) -> bytes:
-        size = self.facts.size
+        size = self.info.size
         return self.store.read(self._address, start, min(stop, size), size)
 
     def agreed_range(self, start: int, stop: int) -> bytes:
@@ -133,14 +133,14 @@ class RemotePath:
         return known[request]
 
     def read_bytes(self) -> bytes:
-        return self.agreed_range(0, self.facts.size)
+        return self.agreed_range(0, self.info.size)
 
     def read_text(self, encoding: str) -> str:
         return io.TextIOWrapper(io.BytesIO(self.read_bytes()), encoding).read()
 
     def open(self, mode: str, buffering: int = 8 << 20) -> BinaryIO:
         """Only for reading."""
-        whole = max(self.facts.size, 1)
+        whole = max(self.info.size, 1)
         size = whole if self.store.ignores_ranges else min(buffering, whole)
         return cast(BinaryIO, io.BufferedReader(_Reader(self), size))
 
@@ -178,7 +178,7 @@ class _Reader(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self._position = offset + (0, self._position, self._path.facts.size)[whence]
+        self._position = offset + (0, self._position, self._path.info.size)[whence]
         return self._position
 
     def readinto(self, buffer: Any) -> int:

@@ -26,7 +26,7 @@ _EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs", "http": "http", "
 _VERSION_KEYS = ("ETag", "generation", "etag", "Last-Modified", "LastModified", "mtime", "created")
 
 
-class Facts(NamedTuple):
+class FileInfo(NamedTuple):
     size: int
     version: str
 
@@ -58,21 +58,21 @@ class Store:
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_clients": {}}
 
-    def facts(self, key: str) -> Facts | None:
+    def info(self, key: str) -> FileInfo | None:
         """None for a folder, which on the web is any page."""
         info = self._ask(lambda: self._call("info", key))
         if info["type"] != "file" or (self.is_web and info.get("mimetype") == "text/html"):
             return None
         if info.get("size") is None:
             raise OSError(errno.EIO, "the server does not give its size")
-        return _facts(info)
+        return _file_info(info)
 
-    def listing(self, key: str) -> dict[str, Facts | None]:
-        """Names of folders end in a slash. A web page's links come with no facts."""
+    def listing(self, key: str) -> dict[str, FileInfo | None]:
+        """Names of folders end in a slash. A web page's links come with no size or version."""
         folder = key.rstrip("/") + "/"
         entries = self._ask(lambda: self._call("ls", folder, detail=True))
         prefix = self._client._strip_protocol(self._root + folder).rstrip("/") + "/"
-        found: dict[str, Facts | None] = {}
+        found: dict[str, FileInfo | None] = {}
         for entry in entries:
             name = entry["name"].removeprefix(prefix).removeprefix("./").rstrip("/")
             is_link = self.is_web and any(mark in name for mark in "?#:")
@@ -80,7 +80,7 @@ class Store:
                 if entry["type"] == "directory":
                     found[name + "/"] = None
                 elif not is_link:
-                    found[name] = None if self.is_web else _facts(entry)
+                    found[name] = None if self.is_web else _file_info(entry)
         return found
 
     def read(self, key: str, start: int, stop: int, size: int) -> bytes:
@@ -164,8 +164,8 @@ class Store:
             raise UsageError(f"{printable(self.shown)} cannot be opened: {error}.") from None
 
 
-def _facts(info: Mapping[str, Any]) -> Facts:
-    return Facts(int(info["size"]), next((str(info[k]) for k in _VERSION_KEYS if k in info), ""))
+def _file_info(info: Mapping[str, Any]) -> FileInfo:
+    return FileInfo(int(info["size"]), next((str(info[k]) for k in _VERSION_KEYS if k in info), ""))
 
 
 def _explained(error: BaseException) -> tuple[OSError, bool]:

@@ -12,7 +12,7 @@ from tonearm._errors import TonearmError, UsageError
 T = TypeVar("T")
 
 
-class Team:
+class ProcessGroup:
     """`group` carries small messages on the CPU, whatever the model runs on."""
 
     def __init__(self, group: Any = None) -> None:
@@ -86,12 +86,12 @@ def follows_a_leader() -> bool:
 
 
 @contextmanager
-def joined_team(distributed: bool, device: str | None) -> Iterator[Team]:
+def joined_group(distributed: bool, device: str | None) -> Iterator[ProcessGroup]:
     """Uses the caller's process group if there is one, and leaves it as it was."""
     imported = sys.modules.get("torch.distributed")
     has_group = bool(imported and imported.is_available() and imported.is_initialized())
     if not distributed or not (has_group or _launched_size() > 1):
-        yield Team()
+        yield ProcessGroup()
         return
     import torch.distributed
 
@@ -106,7 +106,7 @@ def joined_team(distributed: bool, device: str | None) -> Iterator[Team]:
             ) from None
     group: Any = torch.distributed.new_group(backend="gloo")
     try:
-        yield Team(group)
+        yield ProcessGroup(group)
         # Older PyTorch can deadlock if a group ends while it is still dropping a message.
         torch.distributed.barrier(group)
     except RuntimeError as error:

@@ -25,8 +25,8 @@ void examine(Bytes input) {
                       {Number(choice % 10), PixelOrder(choice / 10 % 3)},
                       {{{"h"}, {"w"}, {"c"}}},
                       Wrapping(choice / 30 % 3)};
-  NoHost host;
-  Picture picture({choice < 128 ? 3 : 1}, host);
+  NoCallbacks callbacks;
+  Picture picture({choice < 128 ? 3 : 1}, callbacks);
   example.parse(payload);
   open_picture(layout, example, picture, scratch);
   sum_of(picture.whole());

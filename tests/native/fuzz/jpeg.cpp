@@ -23,8 +23,8 @@ void examine(Bytes input) {
   if (input.size() < 6)
     return;
   const int options = input[4];
-  NoHost host;
-  Picture picture({options & 1 ? 1 : 3, bool(options & 2), bool(options & 4), true}, host);
+  NoCallbacks callbacks;
+  Picture picture({options & 1 ? 1 : 3, bool(options & 2), bool(options & 4), true}, callbacks);
   picture.open_encoded(input.subspan(5));
   const int reduction = picture.may_reduce() ? 1 << (options >> 3 & 3) : 1;
   const int height = (picture.size().height + reduction - 1) / reduction;

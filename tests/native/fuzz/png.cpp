@@ -14,8 +14,8 @@ void examine(Bytes input) {
     std::memcpy(&file[at + 8 + length], &checksum, sizeof checksum);
     at += length + 12;
   }
-  NoHost host;
-  Picture picture({file.size() % 2 ? 3 : 1, false, true}, host);
+  NoCallbacks callbacks;
+  Picture picture({file.size() % 2 ? 3 : 1, false, true}, callbacks);
   picture.open_encoded(file);
   sum_of(picture.whole());
 }

@@ -25,7 +25,7 @@ inline uint64_t sum_of(const Image &image) {
   return kept;
 }
 
-struct NoHost final : Host {
+struct NoCallbacks final : PythonCallbacks {
   Image decode(Bytes, bool, Buffer &) override { throw BadRecord("another format"); }
   Image apply(int, const Image &, uint64_t, Buffer &) override { throw Refusal("no function"); }
 };

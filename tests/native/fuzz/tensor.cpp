@@ -16,8 +16,8 @@ void examine(Bytes input) {
   const std::string payload = builder.finish() + std::string(Buffer::slack, 0);
   Example example;
   example.parse(as_bytes(payload).first(payload.size() - Buffer::slack));
-  NoHost host;
-  Picture picture({}, host);
+  NoCallbacks callbacks;
+  Picture picture({}, callbacks);
   const Layout layout{"image",         "", true, {Number::uint8, PixelOrder(input.size() % 3)}, {},
                       Wrapping::tensor};
   open_picture(layout, example, picture, scratch);

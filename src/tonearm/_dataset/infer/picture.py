@@ -6,7 +6,7 @@ from dataclasses import replace
 from tonearm._dataset.infer.raw import content_reading, has_shape, settle_raw, stated_extents
 from tonearm._dataset.pixels import Extent, PixelHints, Pixels
 from tonearm._dataset.sample import Sample
-from tonearm._dataset.stored import Stored
+from tonearm._dataset.stored import SampledFeature
 from tonearm._errors import TonearmError, UsageError, listing
 
 _USUAL_KEYS = ("image/encoded", "image", "image_raw", "img_raw", "img", "raw_image", "image_bytes")
@@ -19,7 +19,7 @@ _OTHER_TOOLS = "`tonearm inspect` and read_examples show what the records hold."
 
 def infer_pixels(sample: Sample, hints: PixelHints, *, packed: bool) -> Pixels:
     """`packed` says that tonearm wrote the records, so their pixel order is known."""
-    stored = Stored.of(sample, hints.key) if hints.key else _find_picture(sample, hints)
+    stored = SampledFeature.of(sample, hints.key) if hints.key else _find_picture(sample, hints)
     key = stored.key
     if not stored.values:
         raise TonearmError(f"The records have {key!r}, but it is empty: they hold no pictures.")
@@ -43,8 +43,8 @@ def infer_pixels(sample: Sample, hints: PixelHints, *, packed: bool) -> Pixels:
     return replace(settle_raw(sample, stored, hints), format_key=format_key)
 
 
-def _find_picture(sample: Sample, hints: PixelHints) -> Stored:
-    features = {key: Stored.of(sample, key) for key in sample.keys}
+def _find_picture(sample: Sample, hints: PixelHints) -> SampledFeature:
+    features = {key: SampledFeature.of(sample, key) for key in sample.keys}
     extents, _ = stated_extents(sample, hints)
     usual = features.get(sample.named(*_USUAL_KEYS) or "")
     encoded = [stored for stored in features.values() if stored.is_encoded]
@@ -72,7 +72,7 @@ def _find_picture(sample: Sample, hints: PixelHints) -> Stored:
     return choices[0]
 
 
-def _could_be_picture(stored: Stored, extents: tuple[Extent, ...]) -> bool:
+def _could_be_picture(stored: SampledFeature, extents: tuple[Extent, ...]) -> bool:
     if not has_shape(stored, extents):
         return content_reading(stored, stored.values[0].dtype) is not None
     first = stored.values[0]
@@ -80,11 +80,13 @@ def _could_be_picture(stored: Stored, extents: tuple[Extent, ...]) -> bool:
     return len(first.dimensions) > 1 or (area > 0 and len(first.data) % area == 0)
 
 
-def _holds_paths(stored: Stored) -> bool:
+def _holds_paths(stored: SampledFeature) -> bool:
     return stored.is_text and all(_PATH.search(value.data) for value in stored.values)
 
 
-def _what_else(sample: Sample, features: dict[str, Stored], raw: list[Stored]) -> str:
+def _what_else(
+    sample: Sample, features: dict[str, SampledFeature], raw: list[SampledFeature]
+) -> str:
     if sample.has_sequences:
         return "These records are tf.train.SequenceExample, not single pictures."
     for stored in features.values():

@@ -10,7 +10,7 @@ from tonearm._dataset.infer import evidence
 from tonearm._dataset.infer.evidence import Reading
 from tonearm._dataset.pixels import Extent, PixelHints, Pixels
 from tonearm._dataset.sample import Sample
-from tonearm._dataset.stored import Stored, Value
+from tonearm._dataset.stored import SampledFeature, Value
 from tonearm._errors import UsageError, warn
 
 _PREFIX = r"((image|img|im|input|train|val|test)[/_])?"
@@ -56,11 +56,11 @@ def _is_channels_first(dimensions: tuple[int, ...], hints: PixelHints) -> bool:
     return dimensions[2] not in _CHANNELS or hints.order == "CHW"
 
 
-def has_shape(stored: Stored, extents: tuple[Extent, ...]) -> bool:
+def has_shape(stored: SampledFeature, extents: tuple[Extent, ...]) -> bool:
     return len(stored.values[0].dimensions) > 1 or all(e.key or e.fixed for e in extents[:2])
 
 
-def settle_raw(sample: Sample, stored: Stored, hints: PixelHints) -> Pixels:
+def settle_raw(sample: Sample, stored: SampledFeature, hints: PixelHints) -> Pixels:
     extents, stated_order = stated_extents(sample, hints)
     pixels = Pixels(stored.key, True, extents=extents, wrapping=stored.wrapping)
     first = stored.values[0]
@@ -164,7 +164,7 @@ def _require_one_type(
         )
 
 
-def content_reading(stored: Stored, dtype: str | None) -> Reading | None:
+def content_reading(stored: SampledFeature, dtype: str | None) -> Reading | None:
     data = _of_usual_length(stored)
     if dtype:
         return (
@@ -179,12 +179,12 @@ def content_reading(stored: Stored, dtype: str | None) -> Reading | None:
     return evidence.clear_reading(data, dtypes[0]) if len(dtypes) == 1 else None
 
 
-def _of_usual_length(stored: Stored) -> list[bytes]:
+def _of_usual_length(stored: SampledFeature) -> list[bytes]:
     length = Counter(len(value.data) for value in stored.values).most_common(1)[0][0]
     return [value.data for value in stored.values if len(value.data) == length]
 
 
-def _without_shape(stored: Stored, dtype: str | None, order: str | None) -> Reading:
+def _without_shape(stored: SampledFeature, dtype: str | None, order: str | None) -> Reading:
     data = _of_usual_length(stored)
     if 4 * len(data) < 3 * len(stored.values):
         raise UsageError(

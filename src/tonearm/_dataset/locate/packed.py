@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from tonearm._errors import printable, warn
 from tonearm._records.manifest import OWN_FOLDER, READY, ShardEntry, final_place, read_manifest
-from tonearm._storage.places import AnyPath, facts_of
+from tonearm._storage.places import AnyPath, file_info
 
 
 def packed_entries(shards: Iterable[AnyPath]) -> dict[AnyPath, ShardEntry]:
@@ -23,7 +23,7 @@ def warn_of_changes(shards: list[AnyPath], found: list[AnyPath], whole_folder: b
     for shard in shards:
         entry = entries.get(final_place(shard))
         with suppress(OSError):
-            if entry and (size := facts_of(shard).size) != entry.bytes:
+            if entry and (size := file_info(shard).size) != entry.bytes:
                 warn(f"{printable(shard)} has {size:,} bytes, but was packed with {entry.bytes:,}.")
     if whole_folder and (absent := entries.keys() - set(map(final_place, found))):
         more = f", with {len(absent) - 1:,} more" * (len(absent) > 1)

@@ -9,7 +9,7 @@ from tonearm._dataset.locate.splits import split_named_in
 from tonearm._errors import TonearmError, UsageError, listing, printable, warn
 from tonearm._packing.files import IMAGE_SUFFIXES, suffix_of
 from tonearm._packing.label_files.matching import Matcher
-from tonearm._packing.label_files.tables import Row, Table, readings
+from tonearm._packing.label_files.tables import Row, Sheet, readings
 
 _FILE_HEADING = re.compile(r"(image|img|file|photo|picture)?s?(file)?(name|path|id)?")
 _LABEL_HEADING = re.compile(r"(label|class|category|target|breed|species)(s|es|id|name)?")
@@ -35,7 +35,7 @@ class LabelTable:
 
 @dataclass(frozen=True)
 class _Reading:
-    table: Table
+    table: Sheet
     matches: dict[int, list[list[int]]]
 
     def images_named(self, column: int) -> int:
@@ -100,7 +100,7 @@ def _plain(heading: str) -> str:
 
 
 def _find_start(
-    table: Table, matches: list[list[int]], column: int
+    table: Sheet, matches: list[list[int]], column: int
 ) -> tuple[int, list[str] | None]:
     """Where the data begins, and its header. Rows above that are titles."""
     if table.header is not None:

@@ -25,14 +25,14 @@ class Row(NamedTuple):
         return self.cells[column] if column < len(self.cells) else ""
 
 
-class Table(NamedTuple):
+class Sheet(NamedTuple):
     rows: list[Row]
     # Known beforehand only for JSON.
     header: list[str] | None = None
     row_word: str = "line"
 
 
-def readings(path: Path) -> Iterator[Table]:
+def readings(path: Path) -> Iterator[Sheet]:
     """One for each separator that the file holds. Matching the images decides among them."""
     text = read_text(path)
     if not text.strip():
@@ -42,9 +42,9 @@ def readings(path: Path) -> Iterator[Table]:
         return
     for separator in "\t,;|":
         if separator in text:
-            yield Table(_separated(text, separator, path))
+            yield Sheet(_separated(text, separator, path))
     lines = enumerate(text.split("\n"), 1)
-    yield Table([Row(number, _words(line.strip())) for number, line in lines if line.strip()])
+    yield Sheet([Row(number, _words(line.strip())) for number, line in lines if line.strip()])
 
 
 def _separated(text: str, separator: str, path: Path) -> list[Row]:
@@ -79,7 +79,7 @@ def _words(line: str) -> list[str]:
     return list(match.groups()) if match else line.split()
 
 
-def _from_json(text: str, path: Path) -> Table:
+def _from_json(text: str, path: Path) -> Sheet:
     try:
         if path.suffix.lower() == ".jsonl":
             stored = [json.loads(line) for line in text.split("\n") if line.strip()]
@@ -99,7 +99,7 @@ def _from_json(text: str, path: Path) -> Table:
         Row(number, [_json_cell(entry.get(key)) for key in header])
         for number, entry in enumerate(stored, 1)
     ]
-    return Table(rows, header, "object")
+    return Sheet(rows, header, "object")
 
 
 def _json_cell(value: Any) -> str:

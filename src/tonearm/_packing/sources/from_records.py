@@ -34,11 +34,11 @@ class _RecordItems:
         self._moved = () if self._label and self._label.is_main else _LABEL_KEYS
 
     def load(self, positions: Sequence[int]) -> list[Item | str]:
-        with self._table.holding(positions):
+        with self._table.prefetched(positions):
             return [self._item(position) for position in positions]
 
     def describe(self, position: int) -> str:
-        return str(self._table.place(position))
+        return str(self._table.location(position))
 
     def _item(self, record: int) -> Item | str:
         try:

@@ -21,7 +21,7 @@ _LONGEST_JPEG_SIDE = 65_500
 _PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16", "I;16B")
 
 
-class Stored(NamedTuple):
+class StoredImage(NamedTuple):
     data: bytes
     # "jpeg", "png" or "raw".
     format: str
@@ -43,11 +43,11 @@ class Converter:
     quality: int | None
     turn_upright: bool
 
-    def convert(self, items: Sequence[Item | str]) -> list[Stored | str]:
+    def convert(self, items: Sequence[Item | str]) -> list[StoredImage | str]:
         """Decodes every file, and gives what is wrong with any that is not whole."""
         files = [i.picture for i in items if isinstance(i, Item) and isinstance(i.picture, bytes)]
         examined = iter(_native.examine(files))
-        results: list[Stored | str] = []
+        results: list[StoredImage | str] = []
         for item in items:
             try:
                 if isinstance(item, str):
@@ -60,14 +60,14 @@ class Converter:
                 results.append(str(error))
         return results
 
-    def _from_file(self, data: bytes, facts: tuple[int, int, int] | str | None) -> Stored:
-        if isinstance(facts, str):
-            raise _Unusable(facts)
-        if facts is None:
+    def _from_file(self, data: bytes, info: tuple[int, int, int] | str | None) -> StoredImage:
+        if isinstance(info, str):
+            raise _Unusable(info)
+        if info is None:
             return self._from_other_format(data)
-        height, width, orientation = facts
+        height, width, orientation = info
         is_jpeg = data[0] == 0xFF
-        original = Stored(data, "jpeg" if is_jpeg else "png", height, width)
+        original = StoredImage(data, "jpeg" if is_jpeg else "png", height, width)
         turned = ("turned_upright",) if orientation != 1 and self.turn_upright else ()
         must_change = self.raw or turned or self._too_large(height, width)
         if not must_change and self.quality is None:
@@ -77,7 +77,7 @@ class Converter:
             return stored
         return stored._replace(changes=("shrunk",)) if len(stored.data) < len(data) else original
 
-    def _from_other_format(self, data: bytes) -> Stored:
+    def _from_other_format(self, data: bytes) -> StoredImage:
         pixels = self._decode(data)
         if pixels.dtype != np.uint8:
             raise _Unusable("its pixels are 32-bit numbers, which no layout stores without loss")
@@ -93,7 +93,7 @@ class Converter:
             # Straight from Pillow, to keep the alpha and the 16 bits that loading would drop.
             upright = ImageOps.exif_transpose(image) if turned else image
             exact = upright if upright.mode in _PNG_MODES else Image.fromarray(pixels)
-            return Stored(_encode(exact, "PNG"), "png", exact.height, exact.width, 3, changes)
+            return StoredImage(_encode(exact, "PNG"), "png", exact.height, exact.width, 3, changes)
 
     def _decode(self, data: bytes) -> npt.NDArray[np.uint8]:
         """RGB as a loader gives it, and then alpha if there is any to keep."""
@@ -111,7 +111,7 @@ class Converter:
 
     def _from_pixels(
         self, pixels: npt.NDArray[np.uint8], changes: tuple[str, ...], *, from_jpeg: bool = False
-    ) -> Stored:
+    ) -> StoredImage:
         shrunk = self._too_large(*pixels.shape[:2])
         quality = self.quality
         if quality is None and from_jpeg:
@@ -125,14 +125,14 @@ class Converter:
             pixels, changes = self._shrink(pixels), (*changes, "shrunk")
         height, width, channels = pixels.shape
         if self.raw:
-            return Stored(pixels.tobytes(), "raw", height, width, channels, changes)
+            return StoredImage(pixels.tobytes(), "raw", height, width, channels, changes)
         if quality is None or max(height, width) > _LONGEST_JPEG_SIDE:
-            return Stored(
+            return StoredImage(
                 _encode(_to_pillow(pixels), "PNG"), "png", height, width, channels, changes
             )
         subsampling = "4:4:4" if quality > _BEST_SUBSAMPLED_QUALITY else "4:2:0"
         data = _encode(_to_pillow(pixels), "JPEG", quality=quality, subsampling=subsampling)
-        return Stored(data, "jpeg", height, width, channels, changes)
+        return StoredImage(data, "jpeg", height, width, channels, changes)
 
     def _shrink(self, pixels: npt.NDArray[np.uint8]) -> npt.NDArray[np.uint8]:
         image = _to_pillow(pixels)

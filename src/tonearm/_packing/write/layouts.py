@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from tonearm import _native
 from tonearm._packing.items import Item
-from tonearm._packing.write.convert import Stored
+from tonearm._packing.write.convert import StoredImage
 from tonearm._records.features import Values, key_bytes
 
 LAYOUTS = ("slim", "raw", "scene")
@@ -23,7 +23,7 @@ class RecordMaker:
         self._names = {label: key_bytes(name) for label, name in classes.items()}
         self._synsets = bool(classes) and all(map(_SYNSET.fullmatch, classes.values()))
 
-    def frame(self, item: Item, stored: Stored, label: int) -> bytes:
+    def frame(self, item: Item, stored: StoredImage, label: int) -> bytes:
         features: dict[bytes, Values | bytes | int] = {}
         if not self._raw_keys:
             name = self._names.get(label, b"")

@@ -6,7 +6,7 @@ from typing import Any
 
 from tonearm._errors import TonearmError, printable
 from tonearm._packing.items import Items, Part
-from tonearm._packing.write.records import Framer, Tally
+from tonearm._packing.write.records import Framer, PackTally
 from tonearm._packing.write.shards import ShardWriter
 from tonearm._ray import running_ray
 from tonearm._records.features import Numbers
@@ -19,7 +19,7 @@ def write_on_ray(
     counts: Mapping[str, int],
     framer: Framer,
     writer: ShardWriter,
-    tally: Tally,
+    tally: PackTally,
     advance: Callable[[int], None],
 ) -> list[ShardEntry]:
     with running_ray() as ray:
@@ -66,7 +66,7 @@ def _write_shard(
     labels: Numbers,
     split: str,
     name: str,
-) -> tuple[ShardEntry, Tally]:
+) -> tuple[ShardEntry, PackTally]:
     framer, writer = shared
-    tally = Tally()
+    tally = PackTally()
     return writer.write(split, name, framer.frames(Part(items, positions, labels), tally)), tally

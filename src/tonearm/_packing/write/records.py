@@ -26,12 +26,12 @@ class Made(NamedTuple):
 
 
 @dataclass
-class Tally:
+class PackTally:
     counts: Counter[str] = field(default_factory=Counter)
     # The problem with each image that was left out.
     bad: dict[str, str] = field(default_factory=dict)
 
-    def add(self, other: "Tally") -> None:
+    def add(self, other: "PackTally") -> None:
         self.counts.update(other.counts)
         self.bad |= other.bad
 
@@ -44,7 +44,7 @@ class Framer:
     skip_bad: bool
 
     def frames(
-        self, part: Part, tally: Tally, advance: Callable[[int], None] | None = None
+        self, part: Part, tally: PackTally, advance: Callable[[int], None] | None = None
     ) -> Generator[bytes, None, None]:
         """One for each item, and empty for one that is left out."""
         limits()

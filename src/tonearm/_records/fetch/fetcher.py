@@ -27,22 +27,22 @@ _LOCAL_THREADS = 4
 _LONGEST_GAP = 128 << 10
 
 
-class Parcel:
-    """Records on their way."""
+class PendingRead:
+    """Records that are being read or fetched."""
 
     def __init__(self, frames: _native.Frames, requests: Future[list[Future[None]]]) -> None:
         self.frames = frames
         self._requests = requests
-        self._arrived = False
+        self._done = False
 
-    def has_arrived(self) -> bool:
+    def is_done(self) -> bool:
         """Never so for one that has failed: that is for `wait` to say, when its turn comes."""
-        if not self._arrived and self._requests.done() and not self._requests.exception():
-            self._arrived = all(r.done() and not r.exception() for r in self._requests.result())
-        return self._arrived
+        if not self._done and self._requests.done() and not self._requests.exception():
+            self._done = all(r.done() and not r.exception() for r in self._requests.result())
+        return self._done
 
     def wait(self) -> _native.Frames:
-        for request in () if self._arrived else self._requests.result():
+        for request in () if self._done else self._requests.result():
             request.result()
         return self.frames
 
@@ -62,14 +62,14 @@ class Fetcher:
         self._disk = DaemonPool(_LOCAL_THREADS, "tonearm-read")
         self._network = DaemonPool(REQUESTS_AT_ONCE, "tonearm-fetch")
 
-    def send_for(self, records: Numbers, *, scattered: bool = False) -> Parcel:
+    def request(self, records: Numbers, *, scattered: bool = False) -> PendingRead:
         """Reading through the gaps between `scattered` records would fetch the whole set."""
         frames = _native.Frames(self._table, records, 0 if scattered else _LONGEST_GAP)
 
         def begin() -> list[Future[None]]:
             return [self._network.submit(self._fetch, frames, *run) for run in self._runs(frames)]
 
-        return Parcel(frames, self._disk.submit(begin))
+        return PendingRead(frames, self._disk.submit(begin))
 
     def fetch_here(self, records: Numbers) -> _native.Frames:
         frames = _native.Frames(self._table, records, 0)

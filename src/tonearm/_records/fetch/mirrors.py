@@ -10,19 +10,19 @@ from contextlib import suppress
 from pathlib import Path
 
 from tonearm._errors import warn
-from tonearm._storage.cache_folder import Room, cache_folder, turn
+from tonearm._storage.cache_folder import CacheBudget, cache_folder, turn
 
 
 def reserve_mirrors(sizes: Mapping[Path, int], budget: int | None) -> None:
     """What does not fit is never cached: evicting one part for another would miss every epoch."""
     wanted = sum(sizes.values())
-    room = Room(path.stem for path in sizes)
+    cache = CacheBudget(path.stem for path in sizes)
     try:
         with turn("mirrors", lambda: None):
             had = {path: path.stat().st_size for path in sizes if path.exists()}
             allowed = wanted if budget is None else min(wanted, budget)
             reserved = sum(had.values())
-            left = granted = min(allowed, reserved + room.make(allowed - reserved))
+            left = granted = min(allowed, reserved + cache.make(allowed - reserved))
             for path, size in sizes.items():
                 share = min(size, left)
                 left -= share

@@ -13,8 +13,8 @@ from tonearm._files import replacing
 from tonearm._records.compression import Compression
 from tonearm._records.index.index_file import Index, decode_index, encode_index
 from tonearm._records.shard import Access, Shard
-from tonearm._storage.cache_folder import Room, cache_folder
-from tonearm._storage.places import AnyPath, facts_of
+from tonearm._storage.cache_folder import CacheBudget, cache_folder
+from tonearm._storage.places import AnyPath, file_info
 
 _COMPANIONS = {"copy": ".records", "stream": ".points"}
 
@@ -32,7 +32,7 @@ def read_entry(entry: Path) -> tuple[Index, dict[str, Any]] | None:
 
 
 def distrust(entry: Path) -> None:
-    """The index is kept as one that proved wrong, so that its twin in `.tonearm/` is not used."""
+    """The index is kept as one that proved wrong, so the same one in `.tonearm/` is not used."""
     if held := read_entry(entry):
         with suppress(OSError), replacing(entry.with_suffix(".index"), durable=False) as file:
             file.write(encode_index(held[0], held[1] | {"facts": None}))
@@ -43,25 +43,25 @@ class Entry:
 
     def __init__(self, path: AnyPath, name: str) -> None:
         self.path = path
-        self.facts = facts_of(path)
+        self.info = file_info(path)
         self.base = cache_folder() / name
         # What the index was before the shard changed, if the cache knows.
         self.outdated: Index | None = None
 
     def shard(self, access: Access, compression: Compression | None = None) -> Shard:
-        return Shard(self.path, access, compression, self.base, self.facts)
+        return Shard(self.path, access, compression, self.base, self.info)
 
     def load(self) -> tuple[Shard, Index] | None:
         held = read_entry(self.base)
         if held is None:
             return None
         index, notes = held
-        if notes.get("facts") != list(self.facts):
+        if notes.get("facts") != list(self.info):
             self.outdated = index
             return None
         shard = self.shard(notes["access"], notes["compression"])
         # With no version, only checksums can show a change, and a copy is never asked for them.
-        if shard.access == "copy" and not self.facts.version:
+        if shard.access == "copy" and not self.info.version:
             return None
         try:
             if notes["companion"] != self._companion_stamp(shard):
@@ -72,17 +72,17 @@ class Entry:
             os.utime(self.base.with_suffix(".index"))
         return shard, index
 
-    def save(self, shard: Shard, index: Index, room: Room) -> None:
+    def save(self, shard: Shard, index: Index, budget: CacheBudget) -> None:
         notes = {
             "shard": str(self.path),
-            "facts": self.facts,
+            "facts": self.info,
             "access": shard.access,
             "compression": shard.compression,
             "companion": self._companion_stamp(shard),
         }
         encoded = encode_index(index, notes)
         # Other entries make way if they can. An index is small, and is kept even if they cannot.
-        room.claim(len(encoded))
+        budget.claim(len(encoded))
         with replacing(self.base.with_suffix(".index"), durable=False) as file:
             file.write(encoded)
 

@@ -15,11 +15,11 @@ from tonearm._records.faults import unreadable
 from tonearm._records.index.cache_entry import Entry, entry_name, read_entry
 from tonearm._records.index.index_file import Index
 from tonearm._records.index.kept_index import kept_index
-from tonearm._records.index.scanning import NoRoom, scan_copy, scan_plain, scan_stream
+from tonearm._records.index.scanning import CacheFull, scan_copy, scan_plain, scan_stream
 from tonearm._records.shard import Shard
-from tonearm._storage.cache_folder import Room, cache_folder, turn
+from tonearm._storage.cache_folder import CacheBudget, cache_folder, turn
 from tonearm._storage.daemon_pool import DaemonPool
-from tonearm._storage.places import AnyPath, facts_of
+from tonearm._storage.places import AnyPath, file_info
 from tonearm._storage.remote_path import RemotePath
 
 _MOST_THREADS = 16
@@ -55,7 +55,7 @@ class _Indexer:
         self.cache_error: OSError | None = None
         self._names = {path: entry_name(path) for path in paths}
         self._afresh = afresh
-        self._room = Room(self._names.values())
+        self._budget = CacheBudget(self._names.values())
         self._first_download = threading.Lock()
 
     def obtain(self, path: AnyPath) -> tuple[Shard, Index]:
@@ -80,7 +80,7 @@ class _Indexer:
         # Damage is not remembered, in case the storage was only having a bad moment.
         if not index.damage:
             try:
-                entry.save(shard, index, self._room)
+                entry.save(shard, index, self._budget)
             except OSError as error:
                 self.cache_error = error
         return shard, index
@@ -102,9 +102,9 @@ class _Indexer:
 
     def _through_cache(self, entry: Entry, compression: Compression | None) -> tuple[Shard, Index]:
         try:
-            if self._set_bytes <= self._room.capacity:
-                with suppress(NoRoom):
-                    return scan_copy(entry, compression, self._room, self._checkpoint)
+            if self._set_bytes <= self._budget.capacity:
+                with suppress(CacheFull):
+                    return scan_copy(entry, compression, self._budget, self._checkpoint)
             if compression:
                 return scan_stream(entry, compression, self._checkpoint)
             cause = f"the set has {self._set_bytes / 1e6:,.1f} MB, and there is no room for that"
@@ -134,11 +134,11 @@ class _Indexer:
             int(held[0].offsets[-1]) for held in entries if held and held[1]["compression"]
         )
         # With a margin for indexes and access points, or every open would try in vain.
-        return needed * 1.05 + 40_000 * len(self._names) <= self._room.capacity
+        return needed * 1.05 + 40_000 * len(self._names) <= self._budget.capacity
 
     @cached_property
     def _set_bytes(self) -> int:
-        return sum(facts_of(path).size for path in self._names)
+        return sum(file_info(path).size for path in self._names)
 
     def _checkpoint(self) -> None:
         if self.abandoned.is_set():

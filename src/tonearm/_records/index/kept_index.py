@@ -9,7 +9,7 @@ import numpy as np
 
 from tonearm._records.index.index_file import Index, decode_index, encode_index
 from tonearm._records.manifest import OWN_FOLDER
-from tonearm._storage.places import AnyPath, facts_of, publishing, read_range
+from tonearm._storage.places import AnyPath, file_info, publishing, read_range
 from tonearm._storage.remote_path import RemotePath
 
 _FRAMING_BYTES = 16
@@ -23,7 +23,7 @@ def kept_name(shard_name: str) -> str:
 
 def keep_index(shard: AnyPath, index: Index, *, stamped: bool) -> None:
     """`stamped` ties it to this very file, at the price of bytes that differ between copies."""
-    notes = {"place": _place(shard), "version": facts_of(shard).version} if stamped else {}
+    notes = {"place": _place(shard), "version": file_info(shard).version} if stamped else {}
     with publishing(shard.parent / kept_name(shard.name)) as file:
         file.write(encode_index(index, notes))
 
@@ -31,11 +31,11 @@ def keep_index(shard: AnyPath, index: Index, *, stamped: bool) -> None:
 def kept_index(shard: AnyPath, outdated: Index | None) -> Index | None:
     """None if there is none that can be trusted. Each record is checked against it when read."""
     held = _read(shard.parent / kept_name(shard.name))
-    facts = facts_of(shard)
-    if held is None or not _tiles(held[0], facts.size) or (outdated and outdated.equals(held[0])):
+    info = file_info(shard)
+    if held is None or not _tiles(held[0], info.size) or (outdated and outdated.equals(held[0])):
         return None
     index, notes = held
-    if facts.version and notes.get("version") == facts.version:
+    if info.version and notes.get("version") == info.version:
         return index
     # A local file is cheap to scan. A remote one has a new version if it is only a copy.
     if isinstance(shard, RemotePath) and notes.get("place") != _place(shard):
@@ -46,7 +46,7 @@ def kept_index(shard: AnyPath, outdated: Index | None) -> Index | None:
 def _read(path: AnyPath) -> tuple[Index, dict[str, Any]] | None:
     with suppress(OSError):
         for _ in range(_ATTEMPTS if isinstance(path, RemotePath) else 1):
-            if held := decode_index(read_range(path, 0, facts_of(path).size)):
+            if held := decode_index(read_range(path, 0, file_info(path).size)):
                 return held
     return None
 

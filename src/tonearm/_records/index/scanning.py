@@ -15,7 +15,7 @@ from tonearm._records.compression import BrokenStream, Compression, plain_chunks
 from tonearm._records.index.cache_entry import Entry
 from tonearm._records.index.index_file import Index
 from tonearm._records.shard import Shard
-from tonearm._storage.cache_folder import Room, cache_folder
+from tonearm._storage.cache_folder import CacheBudget, cache_folder
 from tonearm._storage.remote_path import RemotePath
 from tonearm._storage.store import ATTEMPTS
 
@@ -26,7 +26,7 @@ _WINDOW_BYTES = 8 << 20
 _RETRY_BYTES = 64 << 10
 
 
-class NoRoom(Exception):
+class CacheFull(Exception):
     pass
 
 
@@ -60,20 +60,20 @@ class _Window:
 def scan_plain(entry: Entry, checkpoint: Checkpoint) -> tuple[Shard, Index]:
     if isinstance(entry.path, RemotePath):
         shard = entry.shard("remote")
-        window = _Window(shard, entry.facts.size, checkpoint)
+        window = _Window(shard, entry.info.size, checkpoint)
         return shard, Index(*_native.scan(window, False, checkpoint))
     return entry.shard("file"), Index(*_native.scan(os.fsencode(entry.path), False, checkpoint))
 
 
 def scan_copy(
-    entry: Entry, compression: Compression | None, room: Room, checkpoint: Checkpoint
+    entry: Entry, compression: Compression | None, budget: CacheBudget, checkpoint: Checkpoint
 ) -> tuple[Shard, Index]:
-    """Raises NoRoom if a plain copy does not fit in the cache."""
+    """Raises CacheFull if a plain copy does not fit in the cache."""
     shard = entry.shard("copy", compression)
     earlier = None
     # A download is tried again until it is sound, or shows the same damage as before.
     for _ in range(ATTEMPTS if isinstance(entry.path, RemotePath) else 1):
-        broken = _copy_into_cache(shard, room, checkpoint)
+        broken = _copy_into_cache(shard, budget, checkpoint)
         # With every payload checked now, a later failure can only be the copy's fault.
         index = Index(*_native.scan(os.fsencode(shard.local_path), True, checkpoint))
         index = _with_break(index, broken) if broken else index
@@ -103,7 +103,9 @@ def scan_stream(
     )
 
 
-def _copy_into_cache(shard: Shard, room: Room, checkpoint: Checkpoint) -> BrokenStream | None:
+def _copy_into_cache(
+    shard: Shard, budget: CacheBudget, checkpoint: Checkpoint
+) -> BrokenStream | None:
     breaks: list[BrokenStream] = []
     shard.local_path.parent.mkdir(parents=True, exist_ok=True)
     with shard.path.open("rb") as source, replacing(shard.local_path, durable=False) as copy:
@@ -113,8 +115,8 @@ def _copy_into_cache(shard: Shard, room: Room, checkpoint: Checkpoint) -> Broken
             else plain_chunks(source, None)
         ):
             checkpoint()
-            if not room.claim(len(chunk)):
-                raise NoRoom
+            if not budget.claim(len(chunk)):
+                raise CacheFull
             copy.write(chunk)
     return breaks[-1] if breaks else None
 

@@ -19,7 +19,7 @@ from tonearm._training.run_folder import VERSION
 
 
 @dataclass
-class Tally:
+class EpochTotals:
     """Sums over the epoch so far."""
 
     images: int = 0
@@ -33,7 +33,7 @@ class Tally:
 @dataclass
 class Progress:
     step: int = 0
-    tally: Tally = field(default_factory=Tally)
+    tally: EpochTotals = field(default_factory=EpochTotals)
     history: list[EpochResult] = field(default_factory=list)
     loader: dict[str, Any] = field(default_factory=dict)
     scaler: dict[str, Any] = field(default_factory=dict)
@@ -71,7 +71,7 @@ def load_checkpoint(path: Path, model: nn.Module, optimizer: torch.optim.Optimiz
         stored = json.loads(metadata["tonearm"])
         if stored.pop("version") != VERSION:
             raise ValueError("its version is not the run's")
-        stored["tally"] = from_stored(Tally, stored["tally"])
+        stored["tally"] = from_stored(EpochTotals, stored["tally"])
         stored["history"] = [from_stored(EpochResult, epoch) for epoch in stored["history"]]
         progress = from_stored(Progress, stored)
         for key, tensor in tensors.items():

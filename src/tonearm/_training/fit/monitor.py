@@ -26,7 +26,7 @@ def say_table(rows: Mapping[str, str]) -> None:
         say(f"{heading:<11}{text}")
 
 
-class Board:
+class TensorBoardLog:
     def __init__(self, folder: Path, step: int) -> None:
         # Hides what a killed run logged after its last checkpoint.
         self._writer = SummaryWriter(

@@ -12,9 +12,9 @@ from torch import nn
 from tonearm._dataset.dataset import Dataset
 from tonearm._errors import TonearmError, UsageError, listing
 from tonearm._loading.loader import Loader
+from tonearm._recipes.eval_recipe import eval_recipe_of
 from tonearm._recipes.op import Op
 from tonearm._recipes.text import to_ops, to_text
-from tonearm._recipes.twin import deterministic_twin
 from tonearm._records.features import Numbers
 from tonearm._training.data import name_of, usable_labels
 from tonearm._training.fit.monitor import say_table
@@ -22,7 +22,7 @@ from tonearm._training.fit.stepper import seed_torch
 from tonearm._training.fit.trainer import Setup, Trainer
 from tonearm._training.models import networks
 from tonearm._training.models.preprocessing import training_recipe
-from tonearm._training.process_group import Team
+from tonearm._training.process_group import ProcessGroup
 from tonearm._training.reading import arguments_of, has_float_pixels
 from tonearm._training.run_folder import CHECKPOINT, Run
 from tonearm._training.settings import complete
@@ -40,7 +40,7 @@ class Request:
     checkpoint_seconds: float
     # The loaders' arguments for it.
     caching: dict[str, Any]
-    team: Team
+    group: ProcessGroup
     image_was_given: bool
 
 
@@ -54,8 +54,8 @@ def run_training(
     usable_labels(data, data.num_classes)
     renumbering = None if validation is None else _renumbering(validation, data)
 
-    team = request.team
-    can_resume = team.from_leader(lambda: earlier is not None and (folder / CHECKPOINT).exists())
+    group = request.group
+    can_resume = group.from_leader(lambda: earlier is not None and (folder / CHECKPOINT).exists())
     if earlier and earlier.history and not can_resume:
         raise UsageError(f"The run has no {CHECKPOINT}, so it cannot go on. Choose another --out.")
     if earlier:
@@ -63,9 +63,9 @@ def run_training(
         recipe = request.recipe if request.recipe is not None else to_ops(run.settings.recipe)
     else:
         run, recipe = _new_run(data, config, request)
-    if team.size > 1 and run.settings.batch_size < 2 * team.size:
+    if group.size > 1 and run.settings.batch_size < 2 * group.size:
         raise UsageError(
-            f"The {team.size} ranks share each batch of {run.settings.batch_size}, and each needs "
+            f"The {group.size} ranks share each batch of {run.settings.batch_size}, and each needs "
             "at least two images. Use fewer ranks, or start with a larger --batch-size."
         )
     fingerprint = None if validation is None else validation._fingerprint()
@@ -91,15 +91,15 @@ def run_training(
             request.threads,
             request.checkpoint_seconds,
             request.caching,
-            team,
+            group,
         )
         trainer = Trainer(run, model, setup)
         trainer.try_shapes(run.input_shape, _input_shape(data, run.settings.eval_recipe))
-        if team.leads:
+        if group.leads:
             _announce(run, model, setup)
         if can_resume:
             trainer.resume()
-        elif team.leads:
+        elif group.leads:
             # At once, so that a run killed in its first minute still knows how it began.
             run.save(folder)
             trainer.save()
@@ -137,7 +137,7 @@ def _new_run(
         recipe = training_recipe(given["model"], config, data._some_pictures(), request.size)
     given["recipe"] = to_text(recipe)
     if "eval_recipe" not in given:
-        given["eval_recipe"] = to_text(deterministic_twin(recipe))
+        given["eval_recipe"] = to_text(eval_recipe_of(recipe))
 
     shape, eval_shape = (_input_shape(data, text) for text in (recipe, given["eval_recipe"]))
     if given["model"] == "softmax" and shape != eval_shape:
@@ -210,7 +210,7 @@ def _announce(run: Run, model: nn.Module, setup: Setup) -> None:
         validation = f"{name_of(held_out)}, {len(held_out):,} records: {settings.eval_recipe}"
     batches = f"{'class-balanced ' * settings.balanced}batches of {settings.batch_size}"
     batches += ", shuffled by blocks" * (settings.shuffle == "blocks")
-    ranks = f", {setup.team.size} ranks" * (setup.team.size > 1)
+    ranks = f", {setup.group.size} ranks" * (setup.group.size > 1)
     smoothing = f"; label smoothing {settings.label_smoothing:g}" * bool(settings.label_smoothing)
     precision = networks.mixed_precision(setup.device)
     say_table(

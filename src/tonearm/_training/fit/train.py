@@ -15,7 +15,7 @@ from tonearm._recipes.text import Recipe, to_ops, to_text
 from tonearm._storage.places import local_path
 from tonearm._training.data import HELD_OUT, Data, DataOptions, open_split
 from tonearm._training.extras import require_extra
-from tonearm._training.process_group import Team, joined_team
+from tonearm._training.process_group import ProcessGroup, joined_group
 from tonearm._training.results import TrainResult
 from tonearm._training.run_folder import DESCRIPTION, Run
 from tonearm._training.settings import checked
@@ -98,8 +98,8 @@ def train(
     folder = local_path(out, "--out")
     if not isinstance(data, Dataset):
         data = locate(data, data_options.get("storage_options"))
-    with joined_team(distributed, device) as team, ExitStack() as stack:
-        earlier = team.from_leader(lambda: stack.enter_context(_run_folder(folder, resume)))
+    with joined_group(distributed, device) as group, ExitStack() as stack:
+        earlier = group.from_leader(lambda: stack.enter_context(_run_folder(folder, resume)))
         offset = (
             label_offset if label_offset is not None else earlier.label_offset if earlier else 0
         )
@@ -109,24 +109,24 @@ def train(
             chosen = {name: value for name, value in data_options.items() if value is not None}
             data_options = cast(DataOptions, _same_reading(earlier) | chosen)
         training = open_split(data, split, ["train"], data_options, label_offset=offset)
-        _prepare(training, cache, budget, team)
+        _prepare(training, cache, budget, group)
         held_out = _open_validation(
             data,
             validation,
             training,
             data_options,
-            lambda found: _prepare(found, cache, budget, team),
+            lambda found: _prepare(found, cache, budget, group),
         )
         request = Request(
             given,
             None if recipe is None else to_ops(recipe),
             None if size is None else _checks.whole_number("size", size, 1, 4096),
             None if weights is None else Path(weights).expanduser(),
-            team.device(device),
+            group.device(device),
             threads,
             interval,
             {"cache": cache, "cache_bytes": budget},
-            team,
+            group,
             bool(data_options.get("image")),
         )
         run = run_training(folder, earlier, training, held_out, request)
@@ -147,11 +147,11 @@ def train(
     )
 
 
-def _prepare(data: Dataset, cache: str | None, budget: int | None, team: Team) -> Dataset:
+def _prepare(data: Dataset, cache: str | None, budget: int | None, group: ProcessGroup) -> Dataset:
     """Reading the labels takes a pass over the records, which may as well fill the cache."""
     if cache == "disk":
         data._records.table.mirror(budget)
-    team.read_labels(data)
+    group.read_labels(data)
     return data
 
 

@@ -22,14 +22,14 @@ from tonearm._progress import progress_bar
 from tonearm._recipes.op import Op
 from tonearm._records.features import Numbers
 from tonearm._training.fit import checkpoints
-from tonearm._training.fit.checkpoints import Progress, Tally
+from tonearm._training.fit.checkpoints import EpochTotals, Progress
 from tonearm._training.fit.interrupts import deferred_interrupt
-from tonearm._training.fit.monitor import Board, say
+from tonearm._training.fit.monitor import TensorBoardLog, say
 from tonearm._training.fit.sampling import balanced_order
 from tonearm._training.fit.stepper import Stepper
 from tonearm._training.metrics import Scores
 from tonearm._training.models.networks import to_input
-from tonearm._training.process_group import Team
+from tonearm._training.process_group import ProcessGroup
 from tonearm._training.results import EpochResult
 from tonearm._training.run_folder import BEST, CHECKPOINT, LAST, Run
 from tonearm._training.settings import Settings
@@ -52,7 +52,7 @@ class Setup:
     checkpoint_seconds: float
     # The loaders' arguments for it.
     caching: dict[str, Any]
-    team: Team
+    group: ProcessGroup
 
 
 class Trainer:
@@ -60,8 +60,8 @@ class Trainer:
         self._run = run
         self._setup = setup
         self._settings = settings = run.settings
-        self._team = setup.team
-        self._stepper = Stepper(model, settings, setup.device, setup.team)
+        self._group = setup.group
+        self._stepper = Stepper(model, settings, setup.device, setup.group)
         self._model = self._stepper.model
         self._loader = Loader(
             setup.data,
@@ -79,7 +79,7 @@ class Trainer:
             order=balanced_order(setup.data.labels, settings.seed) if settings.balanced else None,
         )
         # A step is the same on any number of ranks, so that a run can go on with another.
-        self._loader._divide_batches(setup.team.rank, setup.team.size)
+        self._loader._divide_batches(setup.group.rank, setup.group.size)
         self._steps_per_epoch = len(self._loader)
         self._validation = _validation_loader(setup, settings)
         self._progress = Progress()
@@ -115,31 +115,33 @@ class Trainer:
         progress, setup, epochs = self._progress, self._setup, self._settings.epochs
         self._run.history = progress.history
         with deferred_interrupt() as self._interrupted, ExitStack() as stack:
-            board = None
-            if self._team.leads:
-                board = stack.enter_context(closing(Board(setup.folder, progress.step)))
+            log = None
+            if self._group.leads:
+                log = stack.enter_context(closing(TensorBoardLog(setup.folder, progress.step)))
             while (epoch := len(progress.history)) < epochs:
                 heading = f"epoch {epoch + 1}/{epochs}"
                 # A run that was stopped while it validated has no steps left in this epoch.
                 if remaining := (epoch + 1) * self._steps_per_epoch - progress.step:
-                    if board and remaining == self._steps_per_epoch:
-                        board.pictures(
+                    if log and remaining == self._steps_per_epoch:
+                        log.pictures(
                             progress.step + 1, setup.data, setup.recipe, self._settings.seed, epoch
                         )
-                    with progress_bar(heading, self._steps_per_epoch, bool(board)) as advance:
+                    with progress_bar(heading, self._steps_per_epoch, bool(log)) as advance:
                         advance(self._steps_per_epoch - remaining)
-                        self._train_epoch(epoch, board, advance)
-                result = self._team.from_leader(partial(self._summary, epoch, self._validate()))
+                        self._train_epoch(epoch, log, advance)
+                result = self._group.from_leader(partial(self._summary, epoch, self._validate()))
                 progress.history.append(result)
-                progress.tally = Tally()
+                progress.tally = EpochTotals()
                 self._say(f"{heading}  {result}")
-                if board:
-                    board.epoch(progress.step, result)
+                if log:
+                    log.epoch(progress.step, result)
                     if self._run.best is result:
                         checkpoints.save_tensors(setup.folder / BEST, self._model.state_dict())
                 self.save()
 
-    def _train_epoch(self, epoch: int, board: Board | None, advance: Callable[..., None]) -> None:
+    def _train_epoch(
+        self, epoch: int, log: TensorBoardLog | None, advance: Callable[..., None]
+    ) -> None:
         progress, tally = self._progress, self._progress.tally
         self._stepper.set_training(True)
         began = time.perf_counter()
@@ -148,30 +150,32 @@ class Trainer:
             rate = self._settings.rate_at(progress.step, self._steps_per_epoch)
             # Skipped records can leave too few. The ranks must agree on that, and on stopping.
             is_short = len(labels) < min(2, self._settings.batch_size)
-            count, short, stopping = self._team.sum(
+            count, short, stopping = self._group.sum(
                 [len(labels), is_short, self._interrupted.is_set()]
             )
             if not short:
                 loss, top1, top3 = self._stepper.step(images, labels, count, progress.step, rate)
                 if not math.isfinite(loss):
-                    self._require_finite(self._setup.data, images, indices, self._team)
+                    self._require_finite(self._setup.data, images, indices, self._group)
                 tally.images += int(count)
                 tally.loss += loss * count
                 tally.top1 += top1
                 tally.top3 += top3
-                if board and progress.step % _STEPS_BETWEEN_SCALARS == 0:
+                if log and progress.step % _STEPS_BETWEEN_SCALARS == 0:
                     values = {"loss": loss, "top1": top1 / count, "top3": top3 / count, "lr": rate}
-                    board.scalars(progress.step + 1, {f"train/{n}": v for n, v in values.items()})
+                    log.scalars(progress.step + 1, {f"train/{n}": v for n, v in values.items()})
             progress.step += 1
             tally.seconds += time.perf_counter() - began
             advance(1, str(self._summary(epoch, None)))
-            if stopping or (self._team.size == 1 and self._interrupted.is_set()):
+            if stopping or (self._group.size == 1 and self._interrupted.is_set()):
                 self._stop()
             if time.monotonic() - self._saved_at >= self._setup.checkpoint_seconds:
                 self.save()
             began = time.perf_counter()
 
-    def _require_finite(self, data: Dataset, images: Any, indices: Any, team: Team) -> None:
+    def _require_finite(
+        self, data: Dataset, images: Any, indices: Any, group: ProcessGroup
+    ) -> None:
         """Raises for what made the model's output not finite."""
 
         def check_pixels() -> None:
@@ -179,7 +183,7 @@ class Trainer:
                 problem = "its pixels are not all finite, and so neither is the loss"
                 raise data._records.table.error(int(unsound[0]), problem, "")
 
-        team.gather(check_pixels)
+        group.gather(check_pixels)
         raise TonearmError(
             f"The loss is not finite at step {self._progress.step + 1:,}, so the weights have "
             f"diverged. Start again with an --lr below {self._settings.lr:g}, and check that the "
@@ -190,7 +194,7 @@ class Trainer:
         if self._validation is None:
             return None
         self._stepper.share_statistics()
-        shares = self._team.gather(partial(self._score, self._validation))
+        shares = self._group.gather(partial(self._score, self._validation))
         if None in shares:
             self._stop()
         parts = [part for share in shares for part in share or []]
@@ -200,12 +204,12 @@ class Trainer:
         """None if the run was asked to stop."""
         self._stepper.set_training(False)
         parts = []
-        with progress_bar("validating", len(loader), self._team.leads) as advance:
+        with progress_bar("validating", len(loader), self._group.leads) as advance:
             for images, labels, indices in loader:
                 if len(labels):
                     logits = self._stepper.logits(images).cpu().numpy()
                     if not np.isfinite(logits).all():
-                        self._require_finite(loader.dataset, images, indices, Team())
+                        self._require_finite(loader.dataset, images, indices, ProcessGroup())
                     labels = labels.cpu().numpy()
                     if self._setup.renumbering is not None:
                         labels = self._setup.renumbering[labels]
@@ -232,18 +236,18 @@ class Trainer:
         )
 
     def _say(self, line: str) -> None:
-        if self._team.leads:
+        if self._group.leads:
             say(line)
 
     def _stop(self) -> None:
         # The others wait, since torchrun ends every rank once one has left.
-        self._team.gather(self.save)
+        self._group.gather(self.save)
         self._say(f"Stopped after step {self._progress.step:,}. Add --resume to go on.")
         raise KeyboardInterrupt
 
     def save(self) -> None:
         """The checkpoint goes last: resuming from the one before writes the others again."""
-        if not self._team.leads:
+        if not self._group.leads:
             return
         folder, progress, stepper = self._setup.folder, self._progress, self._stepper
         progress.loader, progress.scaler = self._loader.state_dict(), stepper.scaler.state_dict()
@@ -256,9 +260,9 @@ class Trainer:
 def _validation_loader(setup: Setup, settings: Settings) -> Loader | None:
     if setup.validation is None:
         return None
-    batch_size = max(settings.batch_size // setup.team.size, 1)
+    batch_size = max(settings.batch_size // setup.group.size, 1)
     return Loader(
-        setup.team.share(setup.validation, batch_size),
+        setup.group.share(setup.validation, batch_size),
         batch_size,
         settings.eval_recipe,
         fields=("image", "label", "index"),

@@ -14,7 +14,7 @@ from tonearm._training.data import HELD_OUT, Data, DataOptions
 from tonearm._training.extras import require_extra
 from tonearm._training.metrics import Scores
 from tonearm._training.models.scorer import Scorer, open_model
-from tonearm._training.process_group import joined_team
+from tonearm._training.process_group import joined_group
 from tonearm._training.reading import open_for, recipe_for
 from tonearm._training.results import ClassResult, EvalResult
 from tonearm._training.score.csv_files import as_texts, csv_file, filename_field, output_path
@@ -54,26 +54,26 @@ def evaluate(
     if report_path:
         require_extra("report")
     _checks.whole_number("batch_size", batch_size, 1)
-    with joined_team(distributed, device) as team:
-        scorer = open_model(model, weights, recipe, team.device(device))
+    with joined_group(distributed, device) as group:
+        scorer = open_model(model, weights, recipe, group.device(device))
         whole = open_for(scorer, data, split, HELD_OUT, data_options)
-        team.read_labels(whole)
+        group.read_labels(whole)
         # All the labels have a say, even those beyond the limit.
         matching = match_labels(whole, scorer, label_offset)
         dataset = whole.subset(range(min(limit, len(whole)))) if limit else whole
         fields = ("image", "index", "label", *(filename_field(dataset) if csv_path else ()))
         steps = recipe_for(scorer, whole)
-        mine = team.share(dataset, batch_size)
+        mine = group.share(dataset, batch_size)
         loader = Loader(mine, batch_size, steps, fields=fields, threads=threads, world_size=1)
 
         def score_share() -> tuple[list[Scores], list[str], list[int]]:
             parts, filenames = [], []
-            for logits, indices, labels, *names in scorer.score(loader, team.leads):
+            for logits, indices, labels, *names in scorer.score(loader, group.leads):
                 parts.append(Scores.of(logits, matching(labels), indices))
                 filenames += as_texts(names[0]) if names else [""] * len(indices)
             return parts, filenames, loader.skipped
 
-        shares = zip(*team.gather(score_share), strict=True)
+        shares = zip(*group.gather(score_share), strict=True)
         parts, filenames, skipped = (list(chain.from_iterable(lists)) for lists in shares)
     if not parts:
         raise TonearmError("No record could be scored.")
@@ -93,14 +93,14 @@ def evaluate(
         _per_class(scores, scorer),
         skipped,
     )
-    if csv_path and team.leads:
+    if csv_path and group.leads:
         columns = (scores.label.tolist(), scores.prediction.tolist(), scores.confidence.tolist())
         with csv_file(
             csv_path, ("index", "filename", "label", "prediction", "confidence")
         ) as write:
             for row in zip(scores.index.tolist(), filenames, *columns, strict=True):
                 write(row)
-    if report_path and team.leads:
+    if report_path and group.leads:
         from tonearm._training.report.page import write_report
 
         write_report(report_path, result, scores, scorer, dataset)

@@ -71,10 +71,10 @@ def as_dataset(files: list[str], channels: int, skip_bad: bool) -> Iterator[Data
 def _whole_image(file: str) -> bytes:
     """Checked here, where an error can name the user's file rather than our temporary one."""
     (content,) = _native.read_files([os.fsencode(file)])
-    (facts,) = [content] if isinstance(content, str) else _native.examine([content])
-    if isinstance(facts, str):
-        raise _native.BadRecord(facts)
+    (info,) = [content] if isinstance(content, str) else _native.examine([content])
+    if isinstance(info, str):
+        raise _native.BadRecord(info)
     assert isinstance(content, bytes)
-    if facts is None:
+    if info is None:
         _native.decode(content, False, Decoder())
     return content

@@ -18,7 +18,7 @@ from tonearm._recipes.text import Recipe
 from tonearm._training.data import Data, DataOptions
 from tonearm._training.metrics import log_softmax
 from tonearm._training.models.scorer import open_model
-from tonearm._training.process_group import joined_team
+from tonearm._training.process_group import joined_group
 from tonearm._training.reading import open_for, recipe_for
 from tonearm._training.results import Prediction, PredictResult
 from tonearm._training.score.csv_files import as_texts, csv_file, filename_field, output_path
@@ -55,8 +55,8 @@ def predict(
         raise UsageError("--probabilities adds columns to a CSV file. Name it with --predictions.")
     files = image_files(data)
     _checks.whole_number("batch_size", batch_size, 1)
-    with joined_team(distributed, device) as team, ExitStack() as cleanup:
-        scorer = open_model(model, weights, recipe, team.device(device))
+    with joined_group(distributed, device) as group, ExitStack() as cleanup:
+        scorer = open_model(model, weights, recipe, group.device(device))
         if files:
             dataset = cleanup.enter_context(
                 as_dataset(files, scorer.channels, data_options.get("skip_bad", False))
@@ -72,14 +72,14 @@ def predict(
             steps = recipe_for(scorer, dataset)
         id_field = (f"feature:{id}",) if id else filename_field(dataset)
         fields = ("image", "index", *id_field)
-        mine = team.share(dataset, batch_size)
+        mine = group.share(dataset, batch_size)
         loader = Loader(mine, batch_size, steps, fields=fields, threads=threads, world_size=1)
-        scored: Iterable[tuple[Any, ...]] = scorer.score(loader, team.leads)
-        if team.size > 1:
-            scored = chain.from_iterable(team.gather(partial(list, scored)))
+        scored: Iterable[tuple[Any, ...]] = scorer.score(loader, group.leads)
+        if group.size > 1:
+            scored = chain.from_iterable(group.gather(partial(list, scored)))
 
         write = None
-        if csv_path and team.leads:
+        if csv_path and group.leads:
             every_class = map(scorer.name_of, range(scorer.outputs))
             columns = every_class if probabilities else ("prediction", "class", "confidence")
             write = cleanup.enter_context(
@@ -104,5 +104,5 @@ def predict(
                     )
         if not results:
             raise TonearmError("No record could be scored.")
-        skipped = list(chain.from_iterable(team.gather(lambda: loader.skipped)))
+        skipped = list(chain.from_iterable(group.gather(lambda: loader.skipped)))
     return PredictResult(len(results), scorer.description, loader.recipe, results, skipped)

@@ -1,7 +1,7 @@
 // Calls back into Python from a thread that has let go of the GIL.
 #pragma once
 
-#include "base/host.hpp"
+#include "base/python_callbacks.hpp"
 #include "bindings/common.hpp"
 
 namespace tonearm {
@@ -28,9 +28,9 @@ inline nb::object copy_out(const Image &image) {
   return image_array(memory, image.depth, shape);
 }
 
-class PythonHost final : public Host {
+class HookCallbacks final : public PythonCallbacks {
 public:
-  explicit PythonHost(nb::handle hooks) : hooks_(hooks) {}
+  explicit HookCallbacks(nb::handle hooks) : hooks_(hooks) {}
 
   Image decode(Bytes encoded, bool exif, Buffer &buffer) override {
     const WithGil locked;

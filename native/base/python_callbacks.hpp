@@ -5,7 +5,7 @@
 
 namespace tonearm {
 
-class Host {
+class PythonCallbacks {
 public:
   // Decodes a format that has no native decoder into `buffer`, or throws BadRecord.
   virtual Image decode(Bytes encoded, bool exif, Buffer &buffer) = 0;
@@ -13,7 +13,7 @@ public:
   virtual Image apply(int function, const Image &image, uint64_t seed, Buffer &buffer) = 0;
 
 protected:
-  ~Host() = default;
+  ~PythonCallbacks() = default;
 };
 
 } // namespace tonearm

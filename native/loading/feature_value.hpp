@@ -8,7 +8,7 @@
 
 namespace tonearm {
 
-class Cell {
+class FeatureValue {
 public:
   struct Values {
     Kind kind = Kind::none;
@@ -17,8 +17,8 @@ public:
     std::vector<int64_t> ints;
   };
 
-  Cell() = default;
-  explicit Cell(const Feature &feature) {
+  FeatureValue() = default;
+  explicit FeatureValue(const Feature &feature) {
     if (feature.ints.size() == 1) {
       single_int_ = feature.ints[0];
       return;
@@ -35,7 +35,7 @@ public:
     return single_int_ ? Values{Kind::ints, {}, {}, {*single_int_}} : others_ ? *others_ : Values{};
   }
   size_t bytes() const {
-    size_t total = sizeof(Cell);
+    size_t total = sizeof(FeatureValue);
     if (others_) {
       total += sizeof(Values) + 4 * others_->floats.size() + 8 * others_->ints.size();
       for (const std::string &value : others_->strings)

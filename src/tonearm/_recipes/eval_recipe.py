@@ -14,7 +14,7 @@ from tonearm._recipes.op import Op, pair
 _CENTRAL_SHARE = 0.875
 
 
-def deterministic_twin(recipe: Sequence[Op]) -> list[Op]:
+def eval_recipe_of(recipe: Sequence[Op]) -> list[Op]:
     follows_tensorflow = any(str(getattr(op, "method", "")).startswith("tf") for op in recipe)
     return [twin for op in recipe for twin in _twin(op, follows_tensorflow)]
 
