@@ -90,9 +90,10 @@ inline std::string describe(Size size) { return describe(size.height, size.width
 // Call before allocating for a size that a record states.
 inline Size checked_size(int64_t height, int64_t width) {
   if (height <= 0 || width <= 0)
-    throw BadRecord("the image's size is given as " + describe(height, width));
+    throw BadRecord(FailureKind::schema, "the image's size is given as " + describe(height, width));
   if (height > limits::image_pixels / width)
-    throw BadRecord("the image is " + describe(height, width) + ", " + limits::over_image_pixels());
+    throw BadRecord(FailureKind::over_limit,
+                    "the image is " + describe(height, width) + ", " + limits::over_image_pixels());
   return {int(height), int(width)};
 }
 

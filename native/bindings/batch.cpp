@@ -63,15 +63,15 @@ nb::list feature_values(const std::vector<FeatureValue> &features) {
 
 using Images = nb::ndarray<nb::ndim<4>, nb::c_contig>;
 
-Shape shape_of(const Images &images, int depth, bool planar) {
+Shape shape_of(const Images &images, Depth depth, bool planar) {
   const auto side = [&](int axis) { return int(images.shape(axis)); };
-  const Shape shape{{side(1 + planar), side(2 + planar)}, side(planar ? 1 : 3), Depth(depth & 3)};
+  const Shape shape{{side(1 + planar), side(2 + planar)}, side(planar ? 1 : 3), depth};
   if (shape.bytes() * images.shape(0) != images.nbytes())
     throw std::invalid_argument("the images have another depth");
   return shape;
 }
 
-void swap_boxes(const Images &images, int depth, bool planar, std::array<int, 4> box) {
+void swap_boxes(const Images &images, Depth depth, bool planar, std::array<int, 4> box) {
   const Shape shape = shape_of(images, depth, planar);
   const Rect inside = Rect{box[0], box[1], box[2], box[3]}.overlap(Rect::whole(shape.size));
   const WithoutGil unlocked;
@@ -82,7 +82,7 @@ void swap_boxes(const Images &images, int depth, bool planar, std::array<int, 4>
 } // namespace
 
 void bind_batch(nb::module_ &module) {
-  module.def("mix_up", [](const Images &images, int depth, float own) {
+  module.def("mix_up", [](const Images &images, Depth depth, float own) {
     const WithoutGil unlocked;
     mix_up(static_cast<uint8_t *>(images.data()), images.shape(0), shape_of(images, depth, false),
            own);
@@ -117,7 +117,8 @@ void bind_batch(nb::module_ &module) {
       .def("raise_failure", [](Batch &batch, size_t slot) {
         // The traceback will lead back to this batch, and the collector cannot see through it.
         if (const auto error = std::exchange(batch.slots.at(slot).error, nullptr)) {
-          batch.slots[slot].error = std::make_exception_ptr(Refusal("it has already failed"));
+          batch.slots[slot].error =
+              std::make_exception_ptr(Refusal(FailureKind::misfit, "it has already failed"));
           std::rethrow_exception(error);
         }
       });

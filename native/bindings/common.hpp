@@ -48,6 +48,7 @@ template <typename T> nb::object to_numpy(std::vector<T> values) {
   return nb::cast(nb::ndarray<nb::numpy, T>(data, {size}, owner_of(std::move(held))));
 }
 
+void bind_enums(nb::module_ &module);
 void bind_records(nb::module_ &module);
 void bind_fetching(nb::module_ &module);
 void bind_recipes(nb::module_ &module);

@@ -36,7 +36,7 @@ public:
     const WithGil locked;
     const nb::object result = hooks_.attr("decode")(to_python(encoded), exif);
     if (nb::isinstance<nb::str>(result))
-      throw BadRecord(nb::cast<std::string>(result));
+      throw BadRecord(FailureKind::image, nb::cast<std::string>(result));
     return copy_in(result, buffer);
   }
 
@@ -46,7 +46,8 @@ public:
     try {
       return copy_in(hooks_.attr("apply")(function, copy_out(image), seed), buffer);
     } catch (const BadRecord &error) {
-      throw Refusal(std::string("after the recipe's function, ") + error.what());
+      throw Refusal(FailureKind::misfit,
+                    std::string("after the recipe's function, ") + error.what());
     }
   }
 

@@ -57,13 +57,11 @@ void bind_job(nb::module_ &module) {
       .def(
           "__init__",
           [](Layout *self, const nb::bytes &image_key, const nb::bytes &format_key, bool raw,
-             int number, int order, const std::array<ExtentTuple, 3> &extents, int wrapping) {
-            new (self) Layout{to_string(image_key),
-                              to_string(format_key),
-                              raw,
-                              {Number(number), PixelOrder(order)},
-                              {}};
-            self->wrapping = Wrapping(wrapping);
+             Number number, PixelOrder order, const std::array<ExtentTuple, 3> &extents,
+             Wrapping wrapping) {
+            new (self)
+                Layout{to_string(image_key), to_string(format_key), raw, {number, order}, {}};
+            self->wrapping = wrapping;
             for (size_t i = 0; i < extents.size(); ++i) {
               const auto &[key, position, fixed] = extents[i];
               self->extents[i] = {to_string(key), position, fixed};
@@ -141,8 +139,7 @@ void bind_queue(nb::module_ &module) {
 void bind_loading(nb::module_ &module) {
   module.def("parse_tensor", [](const nb::bytes &message) {
     const auto [number, dimensions, content] = parse_tensor(view(message));
-    return nb::make_tuple(number ? nb::cast(int(*number)) : nb::none(), dimensions,
-                          to_python(content));
+    return nb::make_tuple(number, dimensions, to_python(content));
   });
   bind_job(module);
   bind_queue(module);

@@ -8,8 +8,6 @@ using namespace tonearm;
 NB_MODULE(_native, module) {
   // A loader that is still alive at exit is not a leak worth telling its user about.
   nb::set_leak_warnings(false);
-  nb::exception<BadRecord>(module, "BadRecord");
-  nb::exception<Refusal>(module, "Refusal");
 
   module.def("set_limits", [](uint64_t record, int64_t pixels, int64_t scans, uint64_t batch) {
     limits::record_bytes = record;
@@ -23,6 +21,7 @@ NB_MODULE(_native, module) {
            cpu::describe();
   });
 
+  bind_enums(module);
   bind_records(module);
   bind_fetching(module);
   bind_recipes(module);

@@ -34,7 +34,7 @@ std::vector<uint8_t> read_whole(Bytes path) {
   const File file{std::string(as_text(path))};
   const uint64_t size = file.size();
   if (size > limits::record_bytes)
-    throw BadRecord("the file is " + limits::over_record_bytes());
+    throw BadRecord(FailureKind::over_limit, "the file is " + limits::over_record_bytes());
   std::vector<uint8_t> content(size);
   content.resize(file.read(0, content).size());
   return content;

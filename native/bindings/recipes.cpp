@@ -66,7 +66,7 @@ void bind_recipes(nb::module_ &module) {
           "__init__",
           [](Plan *self, const std::vector<std::vector<Instruction>> &runs, int channels,
              bool fast_dct, bool exif, bool reduce, int display_method, bool fused,
-             int first_function, std::optional<int> cast) {
+             int first_function, std::optional<Depth> cast) {
             Plan plan{{},
                       {channels, fast_dct, exif, reduce},
                       first_function,
@@ -74,7 +74,7 @@ void bind_recipes(nb::module_ &module) {
                       Method(display_method),
                       fused};
             if (cast)
-              plan.cast = Depth(*cast);
+              plan.cast = *cast;
             for (const auto &run : runs)
               plan.runs.push_back(to_ops(run));
             new (self) Plan(std::move(plan));

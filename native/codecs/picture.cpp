@@ -14,7 +14,7 @@ void Picture::close() {
 void Picture::open_encoded(Bytes encoded) {
   close();
   if (encoded.empty())
-    throw BadRecord("the image is empty");
+    throw BadRecord(FailureKind::image, "the image is empty");
   if (is_jpeg(encoded)) {
     jpeg_bytes_ = encoded;
     size_ = jpeg_.emplace(encoded).size();

@@ -10,13 +10,14 @@ Shape checked_shape(size_t byte_count, Size size, int64_t stated_channels) {
   const size_t plane_bytes = size_t(size.height) * size.width * sizeof(Stored);
   const int64_t channels = int64_t(byte_count / plane_bytes);
   if (byte_count % plane_bytes != 0 || (stated_channels != 0 && stated_channels != channels))
-    throw BadRecord("the image has " + std::to_string(byte_count) + " bytes, which is not " +
-                    describe(size) +
-                    (stated_channels ? "x" + std::to_string(stated_channels) : "") + " values of " +
-                    std::to_string(8 * sizeof(Stored)) + " bits");
+    throw BadRecord(FailureKind::schema,
+                    "the image has " + std::to_string(byte_count) + " bytes, which is not " +
+                        describe(size) +
+                        (stated_channels ? "x" + std::to_string(stated_channels) : "") +
+                        " values of " + std::to_string(8 * sizeof(Stored)) + " bits");
   if (channels != 1 && channels != 3 && channels != 4)
-    throw BadRecord("the image has " + std::to_string(channels) +
-                    " channels, where gray, RGB and RGBA have 1, 3 and 4");
+    throw BadRecord(FailureKind::schema, "the image has " + std::to_string(channels) +
+                                             " channels, where gray, RGB and RGBA have 1, 3 and 4");
   return {size, int(channels), std::is_same_v<Stored, uint8_t> ? Depth::uint8 : Depth::float32};
 }
 

@@ -49,7 +49,8 @@ std::optional<Number> number_of(uint64_t data_type) {
   case 22:
     return Number::uint32;
   default:
-    throw BadRecord("the tensor's type, number " + std::to_string(data_type) + ", is not read");
+    throw BadRecord(FailureKind::schema,
+                    "the tensor's type, number " + std::to_string(data_type) + ", is not read");
   }
 }
 
@@ -71,7 +72,7 @@ Bytes decode_base64(Bytes text, Buffer &buffer) {
   for (const uint8_t character : text) {
     const uint8_t sextet = sextets[character];
     if (sextet == foreign)
-      throw BadRecord("the image is not base64, as the others are");
+      throw BadRecord(FailureKind::schema, "the image is not base64, as the others are");
     if (sextet == ignored)
       continue;
     bits = bits << 6 | sextet;
@@ -97,7 +98,7 @@ Tensor parse_tensor(Bytes message) {
         tensor.content = field.value;
     });
   } catch (const BadRecord &) {
-    throw BadRecord("the value is not a serialized tensor, as the others are");
+    throw BadRecord(FailureKind::schema, "the value is not a serialized tensor, as the others are");
   }
   tensor.number = number_of(data_type);
   return tensor;

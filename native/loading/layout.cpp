@@ -24,7 +24,7 @@ std::optional<Extents> extents_of(std::span<const int64_t> dimensions, PixelOrde
   while (dimensions.size() > 3 && dimensions[0] == 1)
     dimensions = dimensions.subspan(1);
   if (dimensions.size() > 3)
-    throw BadRecord("its tensor holds several images");
+    throw BadRecord(FailureKind::schema, "its tensor holds several images");
   if (dimensions.size() < 2)
     return std::nullopt;
   if (dimensions.size() == 2)
@@ -44,10 +44,10 @@ template <typename T> Bytes copy_numbers(const std::vector<T> &values, Buffer &b
 void open_picture(const Layout &layout, Example &example, Picture &picture, Buffer &scratch) {
   const Feature &feature = example.get(layout.image_key);
   if (feature.count() == 0)
-    throw BadRecord("it has no image under '" + layout.image_key + "'");
+    throw BadRecord(FailureKind::schema, "it has no image under '" + layout.image_key + "'");
   if (feature.strings.size() > 1)
-    throw BadRecord("it has " + std::to_string(feature.count()) + " images under '" +
-                    layout.image_key + "'");
+    throw BadRecord(FailureKind::schema, "it has " + std::to_string(feature.count()) +
+                                             " images under '" + layout.image_key + "'");
 
   RawFormat format = layout.raw_format;
   std::optional<Extents> extents;
@@ -76,7 +76,7 @@ void open_picture(const Layout &layout, Example &example, Picture &picture, Buff
                read_extent(layout.extents[2], example)};
   const auto [height, width, channels] = *extents;
   if (height == 0 || width == 0)
-    throw BadRecord("it holds raw pixels but no height and width");
+    throw BadRecord(FailureKind::schema, "it holds raw pixels but no height and width");
   picture.open_raw(pixels, format, checked_size(height, width), channels);
 }
 

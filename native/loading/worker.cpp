@@ -8,8 +8,9 @@ namespace {
 // `total` runs over the views.
 void require_within_limit(Shape shape, size_t count, uint64_t &total) {
   if ((total += shape.bytes() * count) > limits::batch_bytes)
-    throw Refusal("a batch of " + std::to_string(count) + " images of " + describe(shape.size) +
-                  " is " + limits::over_batch_bytes());
+    throw Refusal(FailureKind::over_limit, "a batch of " + std::to_string(count) + " images of " +
+                                               describe(shape.size) + " is " +
+                                               limits::over_batch_bytes());
 }
 
 } // namespace

@@ -105,9 +105,10 @@ void Canvas::apply(step::Mirror, const Stage &) {
 
 void Canvas::apply(const step::Affine &affine, const Stage &) {
   if (affine.channels != 0 && affine.channels != pixels_.channels)
-    throw Refusal("normalize has values for " + std::to_string(affine.channels) +
-                  " channels where the image has " + std::to_string(pixels_.channels) +
-                  ". Give it one mean and std for each channel, such as normalize(0.5, 0.25)");
+    throw Refusal(FailureKind::misfit,
+                  "normalize has values for " + std::to_string(affine.channels) +
+                      " channels where the image has " + std::to_string(pixels_.channels) +
+                      ". Give it one mean and std for each channel, such as normalize(0.5, 0.25)");
   tone().then(affine);
 }
 
@@ -121,8 +122,8 @@ void Canvas::apply(step::Standardize, const Stage &) {
 
 bool Canvas::has_colour() const {
   if (pixels_.channels != 1 && pixels_.channels != 3)
-    throw Refusal("the colour ops need RGB or gray, but the image has " +
-                  std::to_string(pixels_.channels) + " channels");
+    throw Refusal(FailureKind::misfit, "the colour ops need RGB or gray, but the image has " +
+                                           std::to_string(pixels_.channels) + " channels");
   return pixels_.channels == 3;
 }
 
@@ -148,7 +149,8 @@ void Canvas::apply(step::Orient orient, const Stage &) {
 void Canvas::apply(step::Enhance change, const Stage &) {
   has_colour();
   if (shape().depth != Depth::uint8)
-    throw Refusal("color_jitter, grayscale, solarize, rand_augment and trivial_augment need uint8 "
+    throw Refusal(FailureKind::misfit,
+                  "color_jitter, grayscale, solarize, rand_augment and trivial_augment need uint8 "
                   "pixels, and these are floats");
   const Image result = Image::in(spare(), pixels_);
   enhance(pixels_, change, result);

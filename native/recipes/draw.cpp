@@ -21,8 +21,9 @@ BoxLimits box_limits(const Op &op) {
 }
 
 Refusal too_small(Size size, Size wanted) {
-  return Refusal("the image is " + describe(size) + " where the recipe crops " + describe(wanted) +
-                 " from it. Resize before the crop, or use crop_or_pad");
+  return Refusal(FailureKind::schema, "the image is " + describe(size) +
+                                          " where the recipe crops " + describe(wanted) +
+                                          " from it. Resize before the crop, or use crop_or_pad");
 }
 
 Step crop(const Op &op, Size size, Random &) {
@@ -86,7 +87,8 @@ Step resize_shorter(const Op &op, Size size, Random &random) {
                               ? double(wanted) * side / shorter
                               : std::nearbyint(float(side) * (float(wanted) / float(shorter)));
     if (result > double(limits::image_pixels))
-      throw Refusal("the image is " + describe(size) + ", too long to resize by its shorter side");
+      throw Refusal(FailureKind::schema,
+                    "the image is " + describe(size) + ", too long to resize by its shorter side");
     return int(result);
   };
   return step::Resize{{scaled(size.height), scaled(size.width)}, method};

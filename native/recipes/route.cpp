@@ -26,8 +26,8 @@ Rect source_of(const Step &step, Size input, Rect wanted) {
 
 void require_within_limit(Size size) {
   if (int64_t(size.height) * size.width > limits::image_pixels)
-    throw Refusal("the recipe makes a " + describe(size) + " image, " +
-                  limits::over_image_pixels());
+    throw Refusal(FailureKind::misfit, "the recipe makes a " + describe(size) + " image, " +
+                                           limits::over_image_pixels());
 }
 
 int divide_up(int value, int divisor) { return (value + divisor - 1) / divisor; }

@@ -36,7 +36,7 @@ public:
     do {
       status = ::inflate(&stream_, Z_BLOCK);
       if (status != Z_OK && status != Z_STREAM_END && status != Z_BUF_ERROR)
-        throw BadRecord("the compressed stream is damaged");
+        throw BadRecord(FailureKind::framing, "the compressed stream is damaged");
       at_boundary =
           status == Z_OK &&
           (stream_.data_type & (between_blocks | in_last_block | spare_bits)) == between_blocks;

@@ -20,7 +20,7 @@ File::File(const std::string &path) {
     descriptor_ = ::open(path.c_str(), O_RDONLY | O_CLOEXEC);
   while (descriptor_ < 0 && errno == EINTR);
   if (descriptor_ < 0)
-    throw Refusal("the file cannot be opened (" + last_error() + ")");
+    throw Refusal(FailureKind::file_access, "the file cannot be opened (" + last_error() + ")");
 #ifdef O_NOATIME
   // Saves a look at the clock on every read. Only the file's owner may ask for it.
   ::fcntl(descriptor_, F_SETFL, O_NOATIME);
@@ -32,7 +32,8 @@ File::~File() { ::close(descriptor_); }
 uint64_t File::size() const {
   struct stat status;
   if (::fstat(descriptor_, &status) != 0)
-    throw Refusal("the file's size cannot be read (" + last_error() + ")");
+    throw Refusal(FailureKind::file_access,
+                  "the file's size cannot be read (" + last_error() + ")");
   return uint64_t(status.st_size);
 }
 
@@ -52,7 +53,7 @@ Bytes File::read(uint64_t offset, std::span<uint8_t> into) const {
     if (count > 0)
       filled += size_t(count);
     else if (errno != EINTR)
-      throw BadRecord("the file cannot be read (" + last_error() + ")");
+      throw BadRecord(FailureKind::file_access, "the file cannot be read (" + last_error() + ")");
   }
   return into.first(filled);
 }

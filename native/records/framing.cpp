@@ -21,12 +21,12 @@ std::optional<uint64_t> stated_length(Bytes bytes) {
 Bytes unframe(Bytes frame) {
   const auto length = stated_length(frame);
   if (!length)
-    throw BadRecord("the checksum of the record's length does not match");
+    throw BadRecord(FailureKind::framing, "the checksum of the record's length does not match");
   if (frame.size() < framing_bytes || *length != frame.size() - framing_bytes)
-    throw BadRecord("the file has changed since it was opened");
+    throw BadRecord(FailureKind::shard_changed, "the file has changed since it was opened");
   const Bytes payload = frame.subspan(header_bytes, *length);
   if (masked_crc32c(payload) != load<uint32_t>(frame.last(footer_bytes).data()))
-    throw BadRecord("the checksum does not match");
+    throw BadRecord(FailureKind::checksum, "the checksum does not match");
   return payload;
 }
 

@@ -53,10 +53,10 @@ const std::string *Table::known_damage(Location location) const {
 Bytes Table::checked_payload(Location location, Bytes frame) const {
   const ShardIndex &index = shards_[location.shard].index;
   if (frame.size() < index.offsets[location.position + 1] - index.offsets[location.position])
-    throw BadRecord("the file has been cut short since it was opened");
+    throw BadRecord(FailureKind::shard_changed, "the file has been cut short since it was opened");
   const Bytes payload = unframe(frame);
   if (load<uint32_t>(frame.last(footer_bytes).data()) != index.checksums[location.position])
-    throw BadRecord("the file has changed since it was opened");
+    throw BadRecord(FailureKind::shard_changed, "the file has changed since it was opened");
   return payload;
 }
 
@@ -96,7 +96,7 @@ const File &RecordReader::file(size_t shard) {
 Bytes RecordReader::read(int64_t record) {
   const Table::Location location = table_.locate(record);
   if (const std::string *damage = table_.known_damage(location))
-    throw BadRecord(*damage);
+    throw BadRecord(FailureKind::framing, *damage);
   try {
     return read_once(location);
   } catch (const BadRecord &) {
@@ -108,7 +108,7 @@ Bytes RecordReader::read(int64_t record) {
 Bytes RecordReader::read_once(Table::Location location) {
   const uint64_t *offsets = &table_.shards()[location.shard].index.offsets[location.position];
   if (offsets[1] - offsets[0] > limits::record_bytes + framing_bytes)
-    throw BadRecord("the record is " + limits::over_record_bytes());
+    throw BadRecord(FailureKind::over_limit, "the record is " + limits::over_record_bytes());
   return table_.checked_payload(location, read_range(location.shard, offsets[0], offsets[1]));
 }
 

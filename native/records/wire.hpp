@@ -9,7 +9,7 @@ namespace tonearm::wire {
 enum Type { varint = 0, fixed64 = 1, delimited = 2, group_start = 3, group_end = 4, fixed32 = 5 };
 
 [[noreturn]] inline void malformed() {
-  throw BadRecord("the payload is not a well-formed tf.train.Example");
+  throw BadRecord(FailureKind::not_an_example, "the payload is not a well-formed tf.train.Example");
 }
 
 inline uint64_t take_varint(Bytes &rest) {

@@ -1,9 +1,13 @@
 """The errors and warnings that users see."""
 
 import difflib
-import sys
+import inspect
 import warnings
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from tonearm._failures import Failure
 
 
 class TonearmError(Exception):
@@ -23,8 +27,7 @@ class RecordError(TonearmError):
 
     __module__ = "tonearm"
 
-    # The cause alone, for lists that say where in their own way.
-    _problem = ""
+    _failure: "Failure"
 
     # The defaults let PyTorch rebuild the error from its message when a worker raises it.
     def __init__(
@@ -48,12 +51,16 @@ class TonearmWarning(UserWarning):
     __module__ = "tonearm"
 
 
-def warn(message: str) -> None:
+class LeftOutWarning(TonearmWarning):
+    """A pack left images out. The command hides this one, since its summary lists them."""
+
+
+def warn(message: str, kind: type[TonearmWarning] = TonearmWarning) -> None:
     """Warn, pointing at the user's line rather than ours."""
-    level, frame = 1, sys._getframe()
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith("tonearm."):
+    level, frame = 1, inspect.currentframe()
+    while frame and frame.f_back and frame.f_globals.get("__name__", "").startswith("tonearm."):
         level, frame = level + 1, frame.f_back
-    warnings.warn(message, TonearmWarning, stacklevel=level)
+    warnings.warn(message, kind, stacklevel=level)
 
 
 def printable(text: object) -> str:

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from support.batches import portable_code
 from support.shared import golden
 from tonearm import _native
+from tonearm._failures import BadRecord
 
 
 def bitwise_crc32c(data):
@@ -93,7 +94,7 @@ def test_protobuf_rules(payload, values):
     ],
 )
 def test_malformed_payloads_are_refused(payload):
-    with pytest.raises(_native.BadRecord):
+    with pytest.raises(BadRecord):
         _native.parse_example(payload)
 
 
@@ -102,7 +103,7 @@ def test_any_bytes_parse_or_are_refused(noise, position):
     sound = example(SEVEN, field(1, field(1, b"xyz")))
     try:
         features = _native.parse_example(sound[:position] + noise + sound[position:])
-    except _native.BadRecord:
+    except BadRecord:
         return
     assert all(isinstance(values, list | np.ndarray) for values in features.values())
 
@@ -113,5 +114,5 @@ def test_wire_forms_agree_with_the_protobuf_library():
         if "protobuf" in case:
             assert parsed(payload) == case["protobuf"].tolist(), name
         else:
-            with pytest.raises(_native.BadRecord):
+            with pytest.raises(BadRecord):
                 parsed(payload)

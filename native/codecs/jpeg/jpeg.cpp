@@ -45,7 +45,8 @@ template <typename Call> void Jpeg::guarded(Call call) {
     // That is no fault of the record's, and must not get it skipped.
     if (errors_.msg_code == JERR_OUT_OF_MEMORY)
       throw std::bad_alloc();
-    throw BadRecord(std::string("the JPEG cannot be decoded (") + problem_ + ")");
+    throw BadRecord(FailureKind::image,
+                    std::string("the JPEG cannot be decoded (") + problem_ + ")");
   }
   call();
 }
@@ -98,7 +99,7 @@ void Jpeg::read_header() {
   size_ = checked_size(handle_.image_height, handle_.image_width);
   const Bytes rest(handle_.src->next_input_byte, handle_.src->bytes_in_buffer);
   if (jpeg_has_multiple_scans(&handle_) && scans_from_here(rest) > limits::jpeg_scans)
-    throw BadRecord("the JPEG is " + limits::over_jpeg_scans());
+    throw BadRecord(FailureKind::over_limit, "the JPEG is " + limits::over_jpeg_scans());
 }
 
 Bytes Jpeg::exif() const {

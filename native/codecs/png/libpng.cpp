@@ -48,7 +48,8 @@ private:
   // libpng reports errors by longjmp, so `call` must own nothing that has a destructor.
   template <typename Call> [[gnu::noinline]] void guarded(Call call) {
     if (setjmp(png_jmpbuf(handle_)))
-      throw BadRecord(std::string("the PNG cannot be decoded (") + problem_ + ")");
+      throw BadRecord(FailureKind::image,
+                      std::string("the PNG cannot be decoded (") + problem_ + ")");
     call();
   }
 

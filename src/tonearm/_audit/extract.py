@@ -19,6 +19,7 @@ from tonearm._dataset.dataset import Dataset
 from tonearm._dataset.formats import format_of
 from tonearm._dataset.locate.sources import Located, shards_by_split
 from tonearm._errors import RecordError, printable
+from tonearm._records.faults import failure_of
 from tonearm._records.features import Example, stored_filename
 
 _SUFFIXES = {"JPEG": ("jpg", "jpeg", "jpe", "jfif"), "TIFF": ("tif", "tiff")}
@@ -88,7 +89,7 @@ def _extract_split(
         if isinstance(outcome, RecordError):
             if not skip_bad:
                 raise outcome
-            problems.append(Problem.at(table, record, "damage", outcome._problem))
+            problems.append(Problem.at(table, record, "damage", failure_of(outcome).problem))
             continue
         stem, suffix, content = outcome
         path = names.claim(folders.get(int(labels[record]), home), stem, suffix)

@@ -35,11 +35,8 @@ def index(source: Located, split: str | None) -> Indexing:
         for shard, found in index_shards(plain, afresh=True):
             advance(1)
             if found.damage:
-                first = min(found.damage)
                 advice = "Damaged shards got no index. `tonearm repair` writes a clean copy."
-                damage.append(
-                    RecordTable([(shard, found)]).error(first, found.damage[first], advice)
-                )
+                damage.append(RecordTable([(shard, found)]).damage_error(advice))
                 continue
             try:
                 keep_index(shard.path, found, stamped=True)

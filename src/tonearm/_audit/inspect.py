@@ -16,6 +16,8 @@ from tonearm._dataset.dataset import Dataset
 from tonearm._dataset.formats import format_of
 from tonearm._dataset.locate.sources import Located
 from tonearm._errors import RecordError, TonearmError
+from tonearm._failures import BadRecord
+from tonearm._options import spelling
 from tonearm._records.foreign import other_payload
 from tonearm._storage.places import file_info
 
@@ -58,7 +60,9 @@ class Inspection:
 def inspect(
     source: Located, split: str | None, options: Mapping[str, Any], stats: bool
 ) -> Inspection:
-    splits = open_splits(source, split, options)
+    # The notes stand beside a line of Python.
+    with spelling(flags=False):
+        splits = open_splits(source, split, options)
     result = Inspection({}, None, {})
     for opened in splits:
         table = opened.table
@@ -80,7 +84,7 @@ def inspect(
             summary.notes.insert(0, str(opened.refusal))
             summary.python = f"tonearm.read_examples({', '.join(arguments)})"
         else:
-            with noting(summary.notes):
+            with noting(summary.notes), spelling(flags=False):
                 with table.prefetched(chosen):
                     _describe_pictures(opened.dataset, chosen, summary)
                 classes = _count_labels(opened.dataset, summary)
@@ -101,7 +105,7 @@ def inspect(
 def _describe_features(opened: Opened, records: list[int], summary: SplitSummary) -> None:
     seen: defaultdict[str, list[Any]] = defaultdict(list)
     for record in records:
-        with suppress(_native.BadRecord):
+        with suppress(BadRecord):
             payload = opened.table.read(record)
             summary.sampled += 1
             if other_payload(payload):

@@ -19,6 +19,7 @@ from tonearm._dataset.notebook import viewable
 from tonearm._errors import RecordError, TonearmError, UsageError, printable
 from tonearm._files import replacing
 from tonearm._loading.loader import Loader
+from tonearm._options import spelling
 from tonearm._recipes.plan import Plan, for_showing
 from tonearm._recipes.text import to_ops
 from tonearm._storage.places import local_path
@@ -113,7 +114,8 @@ def _compare_readings(
             for record, caption in zip(records, captions, strict=False)
         ]
     _save_sheet(out, tiles, len(records))
-    return Preview(str(out), records, list(map(str, unclear.readings)))
+    with spelling(flags=False):
+        return Preview(str(out), records, list(map(str, unclear.readings)))
 
 
 def _font() -> ImageFont.FreeTypeFont | ImageFont.ImageFont:

@@ -18,9 +18,11 @@ from tonearm._dataset.formats import format_of
 from tonearm._dataset.locate.finding import as_path, is_folder
 from tonearm._dataset.locate.sources import Located, select_shards
 from tonearm._errors import RecordError, TonearmError, printable, warn
+from tonearm._failures import Failure
 from tonearm._files import replacing
 from tonearm._progress import progress_bar
 from tonearm._records.compression import WINDOW_BITS
+from tonearm._records.faults import failure_of
 from tonearm._records.table import RecordTable
 from tonearm._storage.places import common_folder, parts_below
 
@@ -98,7 +100,7 @@ def _losses(opened: Opened) -> dict[int, Problem]:
             # A record that is only unlike the others is not damaged.
             file = dataset._pixels.file_in(table.example(record))
             if file is not None and (not file or format_of(file)):
-                lost[record] = Problem.at(table, record, "image", outcome._problem)
+                lost[record] = Problem.at(table, record, "image", failure_of(outcome).problem)
             else:
                 unusual += 1
     if unusual:
@@ -126,9 +128,7 @@ def _copy_shard(table: RecordTable, number: int, lost: Mapping[int, Problem], ta
                 continue
             try:
                 frame = _native.frame(table.read(record) if payload is None else payload)
-            except (_native.BadRecord, _native.Refusal) as error:
-                raise table.error(
-                    record, str(error), "It was sound a moment ago. Try again."
-                ) from None
+            except Failure as error:
+                raise table.error(record, error, "It was sound a moment ago. Try again.") from None
             file.write(deflater.compress(frame) if deflater else frame)
         file.write(deflater.flush() if deflater else b"")

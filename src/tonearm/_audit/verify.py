@@ -17,7 +17,9 @@ from tonearm._dataset.dataset import Dataset
 from tonearm._dataset.labels import MISSING
 from tonearm._dataset.locate.sources import Source
 from tonearm._errors import RecordError, TonearmError, listing
+from tonearm._failures import BadRecord, Refusal
 from tonearm._progress import progress_bar
+from tonearm._records.faults import failure_of
 from tonearm._records.table import RecordTable
 
 
@@ -76,10 +78,10 @@ def damaged_records(table: RecordTable) -> Iterator[tuple[int, str]]:
             for record in records[batch.failed_slots()].tolist():
                 try:
                     table.read(record)
-                except _native.BadRecord as error:
+                except BadRecord as error:
                     yield record, str(error)
-                except _native.Refusal as error:
-                    raise table.error(record, str(error), "") from None
+                except Refusal as error:
+                    raise table.error(record, error) from None
             advance(len(records))
 
 
@@ -103,7 +105,7 @@ def _check_pictures(
     for record, outcome in for_each_record(f"Decoding {opened.name}", table, fingerprint):
         if isinstance(outcome, RecordError):
             if record not in damage:
-                yield Problem.at(table, record, "image", outcome._problem)
+                yield Problem.at(table, record, "image", failure_of(outcome).problem)
             continue
         result.decoded += 1
         turned += [record] * outcome[1]
@@ -135,7 +137,7 @@ def _check_labels(
     faults: dict[int, str] = {}
     for records, batch in scan_columns(table, [label.key], None) if label else []:
         labels[records], problems = dataset._labels_of(batch, len(records))
-        faults |= {int(records[slot]): text for slot, text in problems.items()}
+        faults |= {int(records[slot]): str(bad) for slot, bad in problems.items()}
         faults |= dict.fromkeys(records[batch.failed_slots()].tolist(), "")
     yield from (Problem.at(table, record, "label", text) for record, text in faults.items() if text)
     if (labels == MISSING).all():

@@ -12,6 +12,7 @@ import tonearm
 from tonearm import _native
 from tonearm._cli import audit, bench, demo, evaluate, inspect, pack, recipes, storage, train
 from tonearm._cli.terminal import show_problem, show_warning
+from tonearm._options import spelling
 
 app = typer.Typer(
     help=tonearm.__doc__,
@@ -69,7 +70,8 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        app(prog_name="tonearm")
+        with spelling(flags=True):
+            app(prog_name="tonearm")
     except (tonearm.TonearmError, OSError) as error:
         show_problem(error)
         sys.exit(2 if isinstance(error, tonearm.UsageError) else 1)

@@ -8,6 +8,7 @@ import typer
 
 import tonearm
 from tonearm._cli import options
+from tonearm._errors import LeftOutWarning
 
 _COLUMN = "The label file's column of {}: a heading, or a number from 1."
 
@@ -58,5 +59,5 @@ def pack(
 ) -> None:
     """Write labelled images as shuffled TFRecord shards that any reader accepts."""
     # The summary says it in full.
-    warnings.filterwarnings("ignore", "Left out ", tonearm.TonearmWarning)
+    warnings.simplefilter("ignore", LeftOutWarning)
     options.call(tonearm.pack, locals())

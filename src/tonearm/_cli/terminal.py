@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import re
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
@@ -14,18 +13,6 @@ from tonearm._errors import printable
 
 stderr = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
-# The library's messages advise Python arguments, which here are flags.
-_FLAGS = {
-    r'on_error="skip"': "--skip-bad",
-    r'shuffle="blocks"': "--shuffle blocks",
-    r"label=False": "--no-label",
-    r"shape=\(height, width, channels\)": "--shape H,W,C",
-    r'\b(recipe|pixel_order)=(?=")': lambda match: f"--{match[1].replace('_', '-')} ",
-    r"shape=\((\d+), (\d+), (\d+)\), ": r"--shape \1,\2,\3 ",
-    r'dtype="(\w+)",?': r"--dtype \1",
-    r"\b(split|image|label|shape|dtype)=(?=[ .,]|$)": r"--\1",
-}
-
 
 def show_problem(error: Exception) -> None:
     _show("error", "bold red", str(error))
@@ -36,8 +23,6 @@ def show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
 
 
 def _show(kind: str, style: str, message: str) -> None:
-    for pattern, flag in _FLAGS.items():
-        message = re.sub(pattern, flag, message)  # type: ignore[call-overload]
     lines = "\n".join(map(printable, message.split("\n")))
     stderr.print(Text.assemble((f"{kind}: ", style), lines))
 

@@ -11,10 +11,10 @@ import numpy as np
 import numpy.typing as npt
 
 from tonearm import _checks, _native
+from tonearm._dataset.bad_records import OnError, bad_slots
 from tonearm._dataset.classes.classes import Classes
 from tonearm._dataset.classes.names_file import MOST_CLASSES
 from tonearm._dataset.columns import plain_plan, scan_columns
-from tonearm._dataset.failures import bad_slots
 from tonearm._dataset.formats import Decoder
 from tonearm._dataset.infer.agreement import require_agreement
 from tonearm._dataset.infer.picture import infer_pixels
@@ -24,6 +24,7 @@ from tonearm._dataset.pixels import PixelHints
 from tonearm._dataset.records import LabelHints, SplitRecords, open_table, require_records
 from tonearm._dataset.sample import Sample, require_key
 from tonearm._errors import RecordError, TonearmError, UsageError, listing
+from tonearm._failures import BadRecord
 from tonearm._records.features import Numbers, key_bytes
 
 ON_ERROR = ("raise", "skip")
@@ -116,7 +117,7 @@ class Dataset:
         batch = self._single.run(records, Decoder(), self._records.table.fetched(records))
         labels, problems = self._labels_of(batch, 1)
         advice = "Run `tonearm verify` to list all the damage."
-        bad_slots(self._records.table, batch, records, problems, skip=False, advice=advice)
+        bad_slots(self._records.table, batch, records, problems, OnError.RAISE, advice)
         images = batch.images(0, False)
         assert images is not None
         return images[0], int(labels[0])
@@ -169,7 +170,9 @@ class Dataset:
         form, table = self._records.form(key), self._records.table
         parts = []
         for chunk, batch in scan_columns(table, [key], self._numbers):
-            bad_slots(table, batch, chunk, {}, skip=self._records.skip)
+            bad_slots(
+                table, batch, chunk, {}, OnError.SKIP if self._records.skip else OnError.RAISE
+            )
             parts.append(form.read(batch, 0))
         return form.join(parts)
 
@@ -243,7 +246,7 @@ class Dataset:
         table, keys = self._records.table.native, [key_bytes(key) for key in columns]
         return _native.Job(table, layout, views, keys, planar_display, cache_bytes, timed)
 
-    def _labels_of(self, batch: _native.Batch, count: int) -> tuple[Numbers, dict[int, str]]:
+    def _labels_of(self, batch: _native.Batch, count: int) -> tuple[Numbers, dict[int, BadRecord]]:
         """The label is the batch's first column."""
         if self._records.label is None:
             return np.full(count, MISSING, np.int64), {}

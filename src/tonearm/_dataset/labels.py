@@ -9,13 +9,13 @@ import numpy as np
 
 from tonearm import _native
 from tonearm._dataset.stored import Value, from_tensor
+from tonearm._failures import BadRecord, FailureKind
 from tonearm._records.features import Numbers, Values, key_bytes
 
 MISSING = -1
 # A larger number in bytes is more likely some other type, misread.
 MOST_PACKED = 1 << 20
 
-LABEL_ADVICE = "Correct classes= or label=, or pass label=False to read the pictures alone."
 
 _DIGITS = re.compile(rb"\s*-?\d{1,18}(\.0{1,2})?\s*")
 
@@ -45,7 +45,7 @@ class LabelFeature:
 
     def read(
         self, batch: _native.Batch, column: int, numbering: Mapping[str, int]
-    ) -> tuple[Numbers, dict[int, str]]:
+    ) -> tuple[Numbers, dict[int, BadRecord]]:
         """A label for each slot, and the problem with each slot that has no usable one."""
         if (
             self.form == "number"
@@ -61,7 +61,8 @@ class LabelFeature:
             try:
                 labels[slot] = self.number(values, numbering)
             except ValueError as error:
-                problems[slot] = f"its label under {self.key!r} {error}"
+                problem = f"its label under {self.key!r} {error}"
+                problems[slot] = BadRecord(FailureKind.LABEL, problem)
         return labels, problems
 
     def number(self, values: Values, numbering: Mapping[str, int]) -> int:

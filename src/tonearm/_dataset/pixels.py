@@ -10,15 +10,12 @@ import numpy as np
 
 from tonearm import _checks, _native
 from tonearm._errors import UsageError
+from tonearm._failures import BadRecord
 from tonearm._limits import limits
+from tonearm._options import option
 from tonearm._records.features import Example, key_bytes
 
-# In the order of the native core's enums.
-DTYPES = (
-    *("uint8", "int8", "uint16", "int16", "uint32", "int32", "int64"),
-    *("float32", "float64", "float16"),
-)
-WRAPPINGS = ("none", "base64", "tensor")
+DTYPES = tuple(_native.Number.__members__)
 ORDERS = ("HWC", "CHW", "HWC-BGR")
 
 
@@ -51,7 +48,7 @@ class Pixels:
         marked_raw = isinstance(mark, list) and mark in ([b"raw"], [b"RAW"])
         if self.raw or marked_raw or not isinstance(stored, list) or len(stored) != 1:
             return None
-        with suppress(binascii.Error, _native.BadRecord):
+        with suppress(binascii.Error, BadRecord):
             if self.wrapping == "base64":
                 return base64.b64decode(stored[0] + b"==", b"-_")
             return _native.parse_tensor(stored[0])[2] if self.wrapping == "tensor" else stored[0]
@@ -84,10 +81,10 @@ class Pixels:
             key_bytes(self.key),
             key_bytes(self.format_key),
             self.raw,
-            DTYPES.index(self.dtype),
-            ORDERS.index(self.order),
+            _native.Number[self.dtype],
+            _native.PixelOrder[self.order.replace("-", "_")],
             [(key_bytes(key), position, fixed) for key, position, fixed in self.extents],
-            WRAPPINGS.index(self.wrapping),
+            _native.Wrapping[self.wrapping],
         )
 
 
@@ -118,7 +115,8 @@ def _checked_shape(shape: Any) -> tuple[int, int, int]:
     if channels not in (1, 3, 4):
         raise UsageError(
             f"shape is (height, width, channels) with 1, 3 or 4 channels, not {tuple(shape)}. "
-            'For pixels stored channel by channel, keep that order and add pixel_order="CHW".'
+            "For pixels stored channel by channel, keep that order and add "
+            f"{option('pixel_order', 'CHW')}."
         )
     return height, width, channels
 

@@ -6,23 +6,20 @@ from typing import Literal
 
 import numpy as np
 
+from tonearm._dataset.bad_records import OnError, bad_slots
 from tonearm._dataset.columns import ColumnForm, scan_columns
-from tonearm._dataset.failures import bad_slots
 from tonearm._dataset.infer.label import infer_label
 from tonearm._dataset.labels import MISSING, LabelFeature, class_name
 from tonearm._dataset.locate.series import warn_of_empty
 from tonearm._dataset.sample import Sample, require_key
 from tonearm._errors import TonearmError, listing, printable
+from tonearm._options import option
 from tonearm._records.compression import read_head, starts_with_record
 from tonearm._records.features import Numbers
 from tonearm._records.foreign import LFS_ADVICE, is_lfs_pointer, other_payload
 from tonearm._records.index.indexing import index_shards
 from tonearm._records.table import RecordTable
 from tonearm._storage.places import AnyPath
-
-_OPEN_ADVICE = (
-    'Run `tonearm repair` for a clean copy, or open it with on_error="skip" to read past it.'
-)
 
 
 @dataclass(frozen=True)
@@ -37,14 +34,16 @@ class LabelHints:
 def open_table(shards: list[AnyPath], skip: bool) -> RecordTable:
     table = RecordTable(index_shards(shards))
     if table.damage and (not skip or len(table.damage) == len(table)):
-        record = min(table.damage)
-        location = table.location(record)
-        advice = _OPEN_ADVICE
+        location = table.location(min(table.damage))
+        advice = (
+            f"Run `tonearm repair` for a clean copy, or open it with {option('on_error', 'skip')} "
+            "to read past it."
+        )
         if is_lfs_pointer(read_head(location.shard)):
             raise TonearmError(f"{printable(location.shard)}: {LFS_ADVICE}")
         if location.record == 0 and not starts_with_record(read_head(location.shard)):
             advice = f"If this is a TFRecord file at all, its start is damaged. {advice}"
-        raise table.error(record, table.damage[record], advice)
+        raise table.damage_error(advice)
     warn_of_empty(shards, [len(table.records_of(n)) for n in range(len(shards))])
     return table
 
@@ -83,7 +82,9 @@ class SplitRecords:
         done = 0
         for chunk, batch in scan_columns(self.table, [self.label.key], records):
             labels[done : done + len(chunk)], problems = self.label.read(batch, 0, numbering)
-            bad_slots(self.table, batch, chunk, problems, skip=self.skip)
+            bad_slots(
+                self.table, batch, chunk, problems, OnError.SKIP if self.skip else OnError.RAISE
+            )
             done += len(chunk)
         return labels
 
@@ -110,7 +111,9 @@ class SplitRecords:
         names: set[bytes] = set()
         if self.label and self.label.form == "name":
             for chunk, batch in scan_columns(self.table, [self.label.key], None):
-                bad_slots(self.table, batch, chunk, {}, skip=self.skip)
+                bad_slots(
+                    self.table, batch, chunk, {}, OnError.SKIP if self.skip else OnError.RAISE
+                )
                 names.update(
                     c[0] for c in batch.feature_values(0) if isinstance(c, list) and len(c) == 1
                 )

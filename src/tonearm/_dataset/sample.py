@@ -7,6 +7,7 @@ import numpy as np
 
 from tonearm import _native
 from tonearm._errors import RecordError, UsageError, suggestion
+from tonearm._failures import Failure
 from tonearm._records.features import Example, Values
 from tonearm._records.table import RecordTable
 
@@ -47,7 +48,7 @@ class Sample:
             if size > _MOST_BYTES and len(self.examples) >= 3:
                 break
         self.has_sequences = False
-        with suppress(_native.BadRecord, _native.Refusal):
+        with suppress(Failure):
             self.has_sequences = bool(_native.parse_feature_lists(table.read(0)))
         self.keys = sorted({key for example in self.examples for key in example})
 

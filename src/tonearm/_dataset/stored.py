@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from tonearm import _native
 from tonearm._dataset.formats import format_of
-from tonearm._dataset.pixels import DTYPES
 from tonearm._dataset.sample import Sample
+from tonearm._failures import BadRecord
 from tonearm._records.features import Example
 
 _BASE64 = re.compile(rb"[A-Za-z0-9+/_\r\n-]{60,}={0,2}\s*")
@@ -77,11 +77,11 @@ def from_tensor(value: Value) -> Value | None:
         return None
     try:
         number, dimensions, content = _native.parse_tensor(value.data)
-    except _native.BadRecord:
+    except BadRecord:
         return None
     while len(dimensions) > 3 and dimensions[0] == 1:
         dimensions = dimensions[1:]
-    dtype = None if number is None else DTYPES[number]
+    dtype = None if number is None else number.name
     return Value(value.example, content, dtype, tuple(dimensions)) if content else None
 
 

@@ -7,15 +7,17 @@ import numpy as np
 import numpy.typing as npt
 
 from tonearm import _native
+from tonearm._dataset.bad_records import OnError, bad_slots
 from tonearm._dataset.dataset import Dataset
-from tonearm._dataset.failures import bad_slots
 from tonearm._dataset.labels import MISSING
 from tonearm._errors import UsageError, suggestion, warn
+from tonearm._failures import FailureKind, Refusal
 from tonearm._loading.frameworks import NumPy
 from tonearm._loading.hooks import Hooks
 from tonearm._loading.mixing import mix_images
 from tonearm._loading.order import Draw, EpochOrder
 from tonearm._loading.views import FEATURE, RESERVED_FIELDS, View
+from tonearm._options import option
 from tonearm._recipes.plan import Plan
 from tonearm._records.features import Numbers
 
@@ -78,7 +80,13 @@ class Assembler:
         labels, problems = (
             self._dataset._labels_of(batch, len(records)) if wants_label else (records, {})
         )
-        bad = bad_slots(self._dataset._records.table, batch, records, problems, skip=self.skip)
+        bad = bad_slots(
+            self._dataset._records.table,
+            batch,
+            records,
+            problems,
+            OnError.SKIP if self.skip else OnError.RAISE,
+        )
         keep = np.delete(np.arange(len(records)), bad) if bad else None
 
         values, own = {}, 1.0
@@ -115,10 +123,13 @@ class Assembler:
             (first, first_shape), (other, other_shape) = misfit
             raise self._dataset._records.table.error(
                 other,
-                f"the image is {other_shape}, but the one at index {first} is {first_shape}",
+                Refusal(
+                    FailureKind.MISFIT,
+                    f"the image is {other_shape}, but the one at index {first} is {first_shape}",
+                ),
                 "The images of a batch need one size. End the recipe with a resize or a crop "
                 "(after any quarter_turns), "
-                'as in recipe="resize(224)" or recipe="imagenet_eval".',
+                f"as in {option('recipe', 'resize(224)')} or {option('recipe', 'imagenet_eval')}.",
             )
 
     def _encode(self, labels: Numbers, own: float) -> npt.NDArray[Any]:

@@ -17,6 +17,7 @@ from tonearm._loading.pipeline import Pipeline
 from tonearm._loading.ranks import check_ranks, resolve_ranks, share_of_cpus
 from tonearm._loading.state import LARGEST_COUNT, State
 from tonearm._loading.views import plans_of
+from tonearm._options import option
 from tonearm._recipes.text import Recipe
 from tonearm._storage.cache_folder import cache_folder
 
@@ -220,6 +221,6 @@ def _checked_shuffle(shuffle: object, dataset: Dataset) -> Shuffle:
         raise UsageError(
             f"These shards are compressed, and a full shuffle needs an inflated copy of about "
             f"{table.bytes / 1e6:,.1f} MB, for which {cache_folder()} has no room. Pass "
-            'shuffle="blocks", raise TONEARM_CACHE_LIMIT, or set TONEARM_CACHE_DIR.'
+            f"{option('shuffle', 'blocks')}, raise TONEARM_CACHE_LIMIT, or set TONEARM_CACHE_DIR."
         )
     return bool(shuffle)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy.typing as npt
 
 from tonearm import _native, ops
-from tonearm._recipes.finishing import DEPTHS, Mix
+from tonearm._recipes.finishing import Mix
 
 
 def mix_images(images: npt.NDArray[Any], planar: bool, mixes: Sequence[Mix], key: int) -> float:
@@ -18,7 +18,7 @@ def mix_images(images: npt.NDArray[Any], planar: bool, mixes: Sequence[Mix], key
         return 1
     (mix,) = chance.choices(mixes, [mix.p for mix in mixes])
     own = chance.betavariate(mix.alpha, mix.alpha)
-    depth = DEPTHS.index("bfloat16" if images.dtype == "uint16" else images.dtype.name)
+    depth = _native.Depth["bfloat16" if images.dtype == "uint16" else images.dtype.name]
     if isinstance(mix, ops.Mixup):
         _native.mix_up(images, depth, own)
         return own

@@ -15,7 +15,7 @@ from tonearm._dataset.dataset import checked_classes
 from tonearm._dataset.locate.finding import shards_among
 from tonearm._dataset.locate.sources import PathLike
 from tonearm._dataset.locate.splits import canonical
-from tonearm._errors import TonearmError, UsageError, listing, printable, warn
+from tonearm._errors import LeftOutWarning, TonearmError, UsageError, listing, printable, warn
 from tonearm._packing.arrange import arrange
 from tonearm._packing.numbering import tidy
 from tonearm._packing.output import open_output
@@ -168,7 +168,10 @@ def _given_classes(classes: PathLike | Iterable[str] | None) -> dict[int, str] |
 def _warn_of_losses(result: PackResult, folder: AnyPath) -> None:
     """A caller who drops the result must still hear of these."""
     if left_out := [*result.bad, *result.images_without_label]:
-        warn(f"Left out {len(left_out):,} bad or unlabelled images: {listing(left_out, 3)}.")
+        warn(
+            f"Left out {len(left_out):,} bad or unlabelled images: {listing(left_out, 3)}.",
+            LeftOutWarning,
+        )
     ours = set(result.shards)
     beside: list[AnyPath] = sorted(path for path in folder.glob("[!.]*") if path.name not in ours)
     if strangers := shards_among(beside):

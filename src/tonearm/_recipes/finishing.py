@@ -3,11 +3,8 @@
 from dataclasses import KW_ONLY, dataclass
 from typing import Literal
 
-from tonearm import _checks
+from tonearm import _checks, _native
 from tonearm._recipes.op import Op
-
-# In the order of the native core's enum.
-DEPTHS = ("uint8", "float32", "float16", "bfloat16")
 
 
 @dataclass(frozen=True)
@@ -41,7 +38,7 @@ class Cast(Op):
     dtype: Literal["uint8", "float16", "bfloat16", "float32"]
 
     def __post_init__(self) -> None:
-        _checks.one_of(self._name("dtype"), self.dtype, DEPTHS)
+        _checks.one_of(self._name("dtype"), self.dtype, _native.Depth.__members__)
 
     def __str__(self) -> str:
         return f"cast({self.dtype!r})"

@@ -13,7 +13,7 @@ from tonearm import _native, ops
 from tonearm._errors import UsageError
 from tonearm._recipes.augment import Augmentation, OnBytes
 from tonearm._recipes.colour import Jitter
-from tonearm._recipes.finishing import DEPTHS, Mix
+from tonearm._recipes.finishing import Mix
 from tonearm._recipes.geometry import SizedOp
 from tonearm._recipes.lowering import Instruction, augmentation_instruction, geometry_instructions
 from tonearm._recipes.op import METHODS, Op, pair, text_name
@@ -61,7 +61,7 @@ class Plan:
             display_method=METHODS.index(self._display_method),
             fused=fused,
             first_function=first_function,
-            cast=None if self.cast is None else DEPTHS.index(self.cast),
+            cast=None if self.cast is None else _native.Depth[self.cast],
         )
 
     def without_final_tone(self, channels: int) -> "tuple[Plan, npt.NDArray[np.float32]] | None":

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from tonearm import _native
+from tonearm._failures import BadRecord, FailureKind
 from tonearm._records.compression import (
     COMPRESSED_CHUNK_BYTES,
     WINDOW_BITS,
@@ -53,7 +54,7 @@ def write_points(
                 out.write(_POINT.pack(size, source.tell() - len(chunk) + used, window))
                 due = size + SPACING
     if not ended:
-        raise _native.BadRecord(f"the {compression.upper()} stream is cut short")
+        raise BadRecord(FailureKind.FRAMING, f"the {compression.upper()} stream is cut short")
     return size
 
 

@@ -4,9 +4,10 @@ import re
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import BinaryIO, Literal, TypeAlias
+from typing import Any, BinaryIO, Literal, TypeAlias
 
 from tonearm import _native
+from tonearm._failures import BadRecord, FailureKind, Refusal
 from tonearm._limits import limits
 from tonearm._records.faults import unreadable
 from tonearm._storage.places import AnyPath, read_range
@@ -24,13 +25,16 @@ _BYTES_BEFORE_JUDGING = 64_000_000
 _HEAD_BYTES = 4096
 
 
-class BrokenStream(Exception):
+class BrokenStream(BadRecord):
     """Raised after all the data before the break has been given."""
 
     def __init__(self, problem: str, *, complete: bool = False) -> None:
-        super().__init__(problem)
+        super().__init__(FailureKind.FRAMING, problem)
         self.complete = complete
         self.is_last = True
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return BrokenStream, (self.problem,), vars(self)
 
 
 def read_head(path: AnyPath) -> bytes:
@@ -91,7 +95,9 @@ def plain_chunks(
 
 def require_sane_inflation(inflated: int, compressed: int) -> None:
     if inflated > _BYTES_BEFORE_JUDGING and inflated > (most := limits()).inflation * compressed:
-        raise _native.Refusal(f"it inflates to {most.over('inflation', 'times its size')}")
+        raise Refusal(
+            FailureKind.OVER_LIMIT, f"it inflates to {most.over('inflation', 'times its size')}"
+        )
 
 
 def salvaged_chunks(
@@ -129,14 +135,17 @@ def _inflate(inflater: "zlib._Decompress", data: bytes, compression: str) -> Ite
         except zlib.error as error:
             yield _salvage(before, data)
             cause = str(error).rpartition(": ")[2]
-            raise BrokenStream(
-                f"the {compression.upper()} stream is damaged ({cause})",
-                complete=cause in ("incorrect data check", "incorrect length check"),
-            ) from None
+            problem = f"the {compression.upper()} stream is damaged ({cause})"
+            raise BrokenStream(problem, complete=failed_in_trailer(error)) from None
         yield piece
         data = inflater.unconsumed_tail
         if not data and len(piece) < _CHUNK_BYTES:
             return
+
+
+def failed_in_trailer(error: zlib.error) -> bool:
+    """Whether all the data came out before the fault. zlib says so only in words."""
+    return str(error).endswith(("incorrect data check", "incorrect length check"))
 
 
 def _salvage(inflater: "zlib._Decompress", data: bytes) -> bytes:

@@ -1,11 +1,16 @@
 """Wording of the errors about a file or one of its records."""
 
+import copy
 from dataclasses import dataclass
 
 from tonearm._errors import RecordError, TonearmError, printable
+from tonearm._failures import Failure
+from tonearm._options import option
 from tonearm._storage.places import AnyPath
 
-SKIP_ADVICE = 'Run `tonearm verify` to list all the damage, or pass on_error="skip".'
+
+def skip_advice() -> str:
+    return f"Run `tonearm verify` to list all the damage, or pass {option('on_error', 'skip')}."
 
 
 @dataclass(frozen=True)
@@ -27,11 +32,17 @@ class RecordLocation:
             details.append(f"index {self.index} in the dataset")
         return printable(f"{self.shard}: record {self.record} ({', '.join(details)})")
 
-    def error(self, problem: str, advice: str = "") -> RecordError:
-        message = f"{self}: {printable(problem)}.\n{advice}".strip()
+    def error(self, failure: Failure, advice: str = "") -> RecordError:
+        message = f"{self}: {printable(failure)}.\n{advice}".strip()
         error = RecordError(message, str(self.shard), self.record, self.offset, self.filename)
-        error._problem = problem
+        # A copy, since the original's traceback would keep a whole batch alive.
+        error._failure = copy.copy(failure)
         return error
+
+
+def failure_of(error: RecordError) -> Failure:
+    """The cause alone, for code that decides by its kind or says where in its own way."""
+    return error._failure
 
 
 def unreadable(path: AnyPath | str, error: OSError) -> TonearmError:

@@ -1,6 +1,7 @@
 """Recognising files and payloads that are not what was expected, to say so plainly."""
 
 from tonearm import _native
+from tonearm._failures import BadRecord
 
 LFS_ADVICE = "It is a Git LFS pointer, not the data. Run `git lfs pull` to fetch the real file."
 
@@ -18,7 +19,7 @@ def other_payload(payload: bytes) -> str | None:
             or len(payload) <= 4
         ):
             return None
-    except _native.BadRecord:
+    except BadRecord:
         # It begins as an Example does, so it is a broken one.
         if payload.startswith(b"\x0a"):
             return None

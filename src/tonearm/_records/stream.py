@@ -5,10 +5,10 @@ from typing import Any
 
 from tonearm import _native
 from tonearm._errors import TonearmError, printable, warn
+from tonearm._failures import BadRecord, Failure, FailureKind
 from tonearm._limits import limits
 from tonearm._records.compression import (
     HEADER_BYTES,
-    BrokenStream,
     compression_of,
     plain_chunks,
     read_head,
@@ -37,9 +37,9 @@ def stream_examples(path: AnyPath) -> Iterator[dict[str, Any]]:
                 else:
                     yield _native.parse_example(payload) | _native.parse_feature_lists(payload)
                 record, offset = record + 1, offset + len(frame)
-    except (_native.BadRecord, _native.Refusal, BrokenStream) as error:
+    except Failure as failure:
         location = RecordLocation(path, record, offset, inflated=compression is not None)
-        raise location.error(str(error), "The records before this one are sound.") from None
+        raise location.error(failure, "The records before this one are sound.") from None
     except OSError as error:
         raise unreadable(path, error) from None
 
@@ -51,13 +51,16 @@ def _frames(chunks: Iterator[bytes]) -> Iterator[bytes]:
         while len(held) >= HEADER_BYTES:
             length = _native.stated_length(bytes(held[:HEADER_BYTES]))
             if length is None:
-                raise _native.BadRecord("the checksum of the record's length does not match")
+                raise BadRecord(
+                    FailureKind.FRAMING, "the checksum of the record's length does not match"
+                )
             if length > most.record_bytes:
-                raise _native.BadRecord(f"the record is {most.over('record_bytes', 'bytes')}")
+                problem = f"the record is {most.over('record_bytes', 'bytes')}"
+                raise BadRecord(FailureKind.OVER_LIMIT, problem)
             if len(held) < length + _FRAMING_BYTES:
                 break
             yield bytes(held[: length + _FRAMING_BYTES])
             del held[: length + _FRAMING_BYTES]
     if held:
         part = "record's header" if len(held) < HEADER_BYTES else "record"
-        raise _native.BadRecord(f"the file ends inside the {part}")
+        raise BadRecord(FailureKind.FRAMING, f"the file ends inside the {part}")

@@ -14,9 +14,10 @@ import numpy as np
 
 from tonearm import _native
 from tonearm._errors import RecordError
+from tonearm._failures import BadRecord, Failure, FailureKind, Refusal
 from tonearm._limits import limits
 from tonearm._records.compression import HEADER_BYTES
-from tonearm._records.faults import SKIP_ADVICE, RecordLocation
+from tonearm._records.faults import RecordLocation, skip_advice
 from tonearm._records.features import Example, Numbers, stored_filename
 from tonearm._records.fetch.fetcher import Fetched, Fetcher, whole_batch
 from tonearm._records.fetch.mirrors import reserve_mirrors
@@ -30,8 +31,6 @@ _FOOTER_BYTES = 4
 _MOST_BYTES_FOR_A_NAME = 64 << 20
 _MOST_BYTES_TO_FETCH_UNASKED = 1 << 20
 _CHUNKS_AHEAD = 8
-_IN_THE_PAYLOAD = "the checksum does not match"
-_CHANGED = "since it was opened"
 
 
 class RecordTable:
@@ -146,52 +145,61 @@ class RecordTable:
                 )
                 for record in some:
                     payload = None
-                    with suppress(_native.BadRecord, _native.Refusal):
+                    with suppress(Failure):
                         payload = frames.payload(record) if frames else self.native.read(record)
                     yield payload
 
     def example(
-        self, record: int, advice: str = SKIP_ADVICE, payload: bytes | None = None
+        self, record: int, advice: str | None = None, payload: bytes | None = None
     ) -> Example:
         """`payload` is the record's own, if it has been read already."""
         try:
             return _native.parse_example(self.read(record) if payload is None else payload)
-        except _native.BadRecord as error:
-            raise self.error(record, str(error), advice) from None
-        except _native.Refusal as error:
-            raise self.error(record, str(error), "") from None
+        except BadRecord as failure:
+            raise self.error(record, failure, advice) from None
+        except Refusal as failure:
+            raise self.error(record, failure) from None
 
     def location(self, record: int) -> RecordLocation:
         number, position, start, end = self.native.locate(record)
         shard = self.shards[number]
-        name = _unchecked_filename(shard, start, end)
-        return RecordLocation(
-            shard.path, position, start, shard.compression is not None, name, record
-        )
+        name, inflated = _unchecked_filename(shard, start, end), shard.compression is not None
+        return RecordLocation(shard.path, position, start, inflated, name, record)
 
-    def error(self, record: int, problem: str, advice: str = SKIP_ADVICE) -> RecordError:
+    def error(self, record: int, failure: Failure, advice: str | None = None) -> RecordError:
+        """By default, the advice for a bad record is how to skip it, and a refusal has none."""
+        if advice is None:
+            advice = skip_advice() if isinstance(failure, BadRecord) else ""
         shard = self.shards[self.native.locate(record)[0]]
         if shard.access == "copy" and record not in self.damage and not self.is_intact(record):
             distrust(shard.entry)
             advice = "The fault is in the cache's own copy. Open the dataset again to renew it."
-        elif problem.endswith(_CHANGED):
+        elif failure.kind is FailureKind.SHARD_CHANGED:
             distrust(shard.entry)
             advice = advice and "Open the dataset again."
             if shard.access == "remote":
-                problem = "the shard has changed since its index was made"
+                failure = BadRecord(failure.kind, "the shard has changed since its index was made")
                 advice = "Open the dataset again. `tonearm index` renews the index for others."
-        return self.location(record).error(problem, advice)
+        return self.location(record).error(failure, advice)
 
-    def require_unchanged(self, record: int, problem: str) -> None:
+    def damage_error(self, advice: str) -> RecordError:
+        """For the first record whose framing is broken."""
+        record = min(self.damage)
+        return self.error(record, BadRecord(FailureKind.FRAMING, self.damage[record]), advice)
+
+    def require_unchanged(self, record: int, failure: Failure) -> None:
         """Or the sound records of a new shard would be skipped as damage."""
         shard = self.shards[self.native.locate(record)[0]]
-        if problem.endswith(_CHANGED):
-            raise self.error(record, problem)
-        if shard.access == "file" and problem != _IN_THE_PAYLOAD and shard.has_changed():
-            raise self.error(record, f"the file has changed {_CHANGED}")
+        if failure.kind is FailureKind.SHARD_CHANGED:
+            raise self.error(record, failure)
+        # A frame that is where the index says, with a wrong payload, is only damaged.
+        is_in_place = failure.kind is FailureKind.CHECKSUM
+        if shard.access == "file" and not is_in_place and shard.has_changed():
+            problem = "the file has changed since it was opened"
+            raise self.error(record, BadRecord(FailureKind.SHARD_CHANGED, problem))
 
     def is_intact(self, record: int) -> bool:
-        with suppress(_native.BadRecord, _native.Refusal):
+        with suppress(Failure):
             self.read(record)
             return True
         return False
@@ -200,7 +208,7 @@ class RecordTable:
 def _unchecked_filename(shard: Shard, start: int, end: int) -> str | None:
     """Damage usually lands in the pixels, and leaves the name readable."""
     if 0 < end - start - HEADER_BYTES - _FOOTER_BYTES <= _MOST_BYTES_FOR_A_NAME:
-        with suppress(OSError, _native.BadRecord):
+        with suppress(OSError, BadRecord):
             payload = shard.read(start + HEADER_BYTES, end - _FOOTER_BYTES)
             return stored_filename(_native.parse_example(payload))
     return None

@@ -10,6 +10,8 @@ from tonearm._dataset.dataset import Dataset
 from tonearm._dataset.labels import MISSING
 from tonearm._dataset.locate.sources import Source, locate, shards_by_split
 from tonearm._errors import TonearmError, UsageError
+from tonearm._failures import FailureKind, Refusal
+from tonearm._options import option
 from tonearm._records.features import Numbers
 from tonearm._storage.places import StorageOptions
 
@@ -61,20 +63,22 @@ def usable_labels(dataset: Dataset, class_count: int | None = None) -> Numbers:
     if len(labels) == 0 or (labels == MISSING).all():
         raise TonearmError(
             f"No record in {name_of(dataset)} has a label. If they are under another key, choose "
-            "it with label=. If they are in a file, pack the pictures again with --labels. "
-            "Unlabelled records are for `tonearm predict`."
+            f"it with {option('label')}. If they are in a file, pack the pictures again with "
+            "--labels. Unlabelled records are for `tonearm predict`."
         )
     limit = np.inf if class_count is None else class_count
     odd = np.flatnonzero((labels < 0) | (labels >= limit)).astype(np.int64)
     for record, label in zip(dataset._record_numbers(odd).tolist(), labels[odd], strict=True):
         if label != MISSING:
             bounds = "negative" if label < 0 else f"outside the {class_count} classes"
-            raise table.error(record, f"its label, {label}, is {bounds}", "Check --label-offset.")
+            stray = Refusal(FailureKind.LABEL, f"its label, {label}, is {bounds}")
+            raise table.error(record, stray, "Check --label-offset.")
         if not dataset._records.skip or table.is_intact(record):
             count = np.count_nonzero(labels == MISSING)
+            problem = f"it has no label, which is so for {count:,} of {len(labels):,} records"
             raise table.error(
                 record,
-                f"it has no label, which is so for {count:,} of {len(labels):,} records",
+                Refusal(FailureKind.LABEL, problem),
                 "Check --label-offset, or from Python use data.subset(data.labels >= 0).",
             )
     return labels

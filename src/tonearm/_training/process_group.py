@@ -110,7 +110,7 @@ def joined_group(distributed: bool, device: str | None) -> Iterator[ProcessGroup
         # Older PyTorch can deadlock if a group ends while it is still dropping a message.
         torch.distributed.barrier(group)
     except RuntimeError as error:
-        if not isinstance(error, torch.distributed.DistError) and "gloo" not in str(error).lower():
+        if not is_from_a_collective(error):
             raise
         raise TonearmError(
             "Another rank has stopped. A run goes on from its last checkpoint with --resume, on "
@@ -118,6 +118,13 @@ def joined_group(distributed: bool, device: str | None) -> Iterator[ProcessGroup
         ) from error
     finally:
         torch.distributed.destroy_process_group(group if has_group else None)
+
+
+def is_from_a_collective(error: RuntimeError) -> bool:
+    """Gloo raises a plain RuntimeError when a peer has gone, so only the words can tell."""
+    import torch.distributed
+
+    return isinstance(error, torch.distributed.DistError) or "gloo" in str(error).lower()
 
 
 def _launched_size() -> int:

@@ -26,8 +26,12 @@ inline uint64_t sum_of(const Image &image) {
 }
 
 struct NoCallbacks final : PythonCallbacks {
-  Image decode(Bytes, bool, Buffer &) override { throw BadRecord("another format"); }
-  Image apply(int, const Image &, uint64_t, Buffer &) override { throw Refusal("no function"); }
+  Image decode(Bytes, bool, Buffer &) override {
+    throw BadRecord(FailureKind::image, "another format");
+  }
+  Image apply(int, const Image &, uint64_t, Buffer &) override {
+    throw Refusal(FailureKind::image, "no function");
+  }
 };
 
 } // namespace tonearm

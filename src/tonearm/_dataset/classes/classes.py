@@ -13,6 +13,7 @@ from tonearm._dataset.locate.sources import Selection
 from tonearm._dataset.records import LabelHints, SplitRecords, open_table
 from tonearm._dataset.sample import Sample
 from tonearm._errors import TonearmError, UsageError, printable, warn
+from tonearm._options import option
 from tonearm._records.features import Numbers
 from tonearm._storage.places import AnyPath
 
@@ -135,7 +136,7 @@ class Classes:
         if count > MOST_CLASSES:
             raise TonearmError(
                 f"The largest label is {count - 1:,}, over the limit of {MOST_CLASSES:,} classes. "
-                "Choose the right feature with label=."
+                f"Choose the right feature with {option('label')}."
             )
         return max(count, 0)
 

@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tonearm._options import options
+
 _MOST_VALUES = 400_000
 _MOST_ASPECT = 8
 
@@ -18,8 +20,9 @@ class Reading(NamedTuple):
     order: str
 
     def __str__(self) -> str:
-        order = f', pixel_order="{self.order}"' * (self.shape[2] > 1)
-        return f'shape={self.shape}, dtype="{self.dtype}"{order}'
+        if self.shape[2] == 1:
+            return options(shape=self.shape, dtype=self.dtype)
+        return options(shape=self.shape, dtype=self.dtype, pixel_order=self.order)
 
 
 def item_size(data: Sequence[bytes]) -> int:

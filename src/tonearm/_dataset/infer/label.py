@@ -10,6 +10,7 @@ from tonearm._dataset.labels import MOST_PACKED, LabelFeature, class_name, is_on
 from tonearm._dataset.sample import Sample
 from tonearm._dataset.stored import Value, from_tensor
 from tonearm._errors import UsageError, listing, warn
+from tonearm._options import option
 
 _SLIM_KEY = "image/class/label"
 _USUAL_KEYS = (
@@ -48,7 +49,7 @@ def infer_label(
             warn(f"{key!r} holds -1 and 1, and -1 means no label. label_offset=-1 keeps both.")
         return _with_text_form(label, strings, classes)
 
-    advice = f'Pass label=False, and read it with fields=("image", "feature:{key}").'
+    advice = f'Pass {option("label", False)}, and read it with fields=("image", "feature:{key}").'
     if chosen:
         raise UsageError(f"Feature {key!r} {problem}. {advice}")
     warn(f"Feature {key!r} {problem}, and every label is -1. {advice}")
@@ -115,7 +116,7 @@ def _label_key(sample: Sample) -> str:
         if other := next((k for k in others for example in lacking if k in example), None):
             raise UsageError(
                 f"Some records have a label under {usual!r} and others under {other!r}. "
-                "Open those shards separately, or choose with label=."
+                f"Open those shards separately, or choose with {option('label')}."
             )
         return usual
     numbers = [key for key in sample.keys if sample.is_single(key) and sample.holds_ints(key)]
@@ -125,14 +126,14 @@ def _label_key(sample: Sample) -> str:
     if len(likely) > 1:
         raise UsageError(
             f"Several features could be the label: {listing(likely)}. "
-            "Choose with label=, or pass label=False."
+            f"Choose with {option('label')}, or pass {option('label', False)}."
         )
     if likely:
         return likely[0]
     if unknown := [key for key in numbers if not _NOT_A_LABEL.search(key)]:
         warn(
             f"No label was found, so every label is -1. If it is one of {listing(unknown)}, choose "
-            "it with label=. Otherwise pass label=False."
+            f"it with {option('label')}. Otherwise pass {option('label', False)}."
         )
     # Labels that are too rare to be in the sample are still read.
     return _SLIM_KEY if "image/encoded" in sample.keys else "label"

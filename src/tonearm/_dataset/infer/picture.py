@@ -8,6 +8,7 @@ from tonearm._dataset.pixels import Extent, PixelHints, Pixels
 from tonearm._dataset.sample import Sample
 from tonearm._dataset.stored import SampledFeature
 from tonearm._errors import TonearmError, UsageError, listing
+from tonearm._options import option
 
 _USUAL_KEYS = ("image/encoded", "image", "image_raw", "img_raw", "img", "raw_image", "image_bytes")
 _HINT = re.compile(r"image|img|pixel|photo|picture", re.IGNORECASE)
@@ -66,7 +67,7 @@ def _find_picture(sample: Sample, hints: PixelHints) -> SampledFeature:
         choices = [s for s in choices if not _NOT_THE_PICTURE.search(s.key)] or choices
     if len(choices) > 1 and all(stored.count == 1 for stored in choices):
         keys = listing(stored.key for stored in choices)
-        raise UsageError(f"Several features hold images: {keys}. Choose with image=.")
+        raise UsageError(f"Several features hold images: {keys}. Choose with {option('image')}.")
     if not choices:
         raise TonearmError(f"{_what_else(sample, features, raw)} {_OTHER_TOOLS}")
     return choices[0]
@@ -99,6 +100,6 @@ def _what_else(
     if raw:
         return (
             f"No image was found. If {' or '.join(repr(stored.key) for stored in raw[:3])} "
-            "holds raw pixels, name it with image= and give its shape=."
+            f"holds raw pixels, name it with {option('image')} and give its {option('shape')}."
         )
     return f"These records are a table of numbers or text, with no image: {listing(sample.keys)}."

@@ -12,6 +12,7 @@ from tonearm._dataset.pixels import Extent, PixelHints, Pixels
 from tonearm._dataset.sample import Sample
 from tonearm._dataset.stored import SampledFeature, Value
 from tonearm._errors import UsageError, warn
+from tonearm._options import option
 
 _PREFIX = r"((image|img|im|input|train|val|test)[/_])?"
 _EXTENT_NAMES = (
@@ -102,19 +103,19 @@ def _with_known_shape(
     if not sizes:
         raise UsageError(
             f"Feature {pixels.key!r} has {len(values[0].data):,} bytes, which is not its shape in "
-            f"{dtype or 'any type'}. Pass the right shape= and dtype=."
+            f"{dtype or 'any type'}. Pass the right {option('shape')} and {option('dtype')}."
         )
     fitting = [entry for entry, width in zip(shaped, widths, strict=True) if width == usual]
-    decided = []
+    decided = {}
     if dtype is None:
         data = [value.data for value, *_ in fitting]
-        options = [name for size in sizes for name in evidence.plausible_dtypes(data, size)]
+        dtypes = [name for size in sizes for name in evidence.plausible_dtypes(data, size)]
         if len(sizes) > 1 and (size := evidence.item_size(data)) > 1:
             # Alpha makes bytes look like wide numbers, but not like plausible ones.
-            options = [name for name in options if np.dtype(name).itemsize == size] or options
-        if len(options) != 1:
+            dtypes = [name for name in dtypes if np.dtype(name).itemsize == size] or options
+        if len(dtypes) != 1:
             _, height, width, channels = fitting[0]
-            names = options or [
+            names = dtypes or [
                 f"{kind}{8 * size}" for size in sizes if size > 1 for kind in ("float", "int")
             ]
             raise _unclear(
@@ -129,8 +130,9 @@ def _with_known_shape(
                     for n in names
                 ],
             )
-        dtype = options[0]
-        decided += [f'dtype="{dtype}"'] * (usual not in (1, 3))
+        dtype = dtypes[0]
+        if usual not in (1, 3):
+            decided["dtype"] = dtype
     arrays = [np.frombuffer(value.data, dtype).reshape(h, w, -1) for value, h, w, _ in fitting]
     if order is None:
         _require_one_type(pixels.key, shaped, widths, dtype)
@@ -141,11 +143,11 @@ def _with_known_shape(
             pixels = replace(pixels, extents=(columns, rows, depth))
         elif evidence.is_planar(arrays):
             order = "CHW"
-            decided.append('pixel_order="CHW"')
+            decided["pixel_order"] = order
         elif 3 * sum(evidence.is_planar([array]) for array in arrays) > len(arrays) > 8:
             warn(f"Some pixels under {pixels.key!r} look to be CHW. Open each shard on its own.")
     if decided:
-        _announce(pixels.key, ", ".join(decided))
+        _announce(pixels.key, options(**decided))
     return replace(pixels, dtype=dtype, order=order or "HWC")
 
 
@@ -189,7 +191,8 @@ def _without_shape(stored: SampledFeature, dtype: str | None, order: str | None)
     if 4 * len(data) < 3 * len(stored.values):
         raise UsageError(
             f"Feature {stored.key!r} holds raw values of several lengths, and no feature gives "
-            "their shape. If each file has one size, open one at a time, with shape= if need be."
+            "their shape. If each file has one size, open one at a time, with "
+            f"{option('shape')} if need be."
         )
     reading = content_reading(stored, dtype)
     # CIFAR's own layout is the convention for this length, unless the content shows another.
@@ -234,7 +237,7 @@ def _unclear(key: str, what: str, readings: list[Reading]) -> UnclearPixels:
     choice = f"Pass one of these, which `tonearm preview` draws side by side:{listed}"
     error = UnclearPixels(
         f"Feature {key!r} holds raw pixels whose {what} the records do not settle. "
-        + (choice if readings else "Pass shape=(height, width, channels) and dtype=.")
+        + (choice if readings else f"Pass {option('shape', tuple('HWC'))} and {option('dtype')}.")
     )
     error.key, error.readings = key, tuple(readings)
     return error

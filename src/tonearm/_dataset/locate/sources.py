@@ -10,6 +10,7 @@ from tonearm._dataset.locate.packed import packed_entries, warn_of_changes
 from tonearm._dataset.locate.series import warn_of_copies, warn_of_gaps
 from tonearm._dataset.locate.splits import UNNAMED, canonical, group_by_split, without_split_words
 from tonearm._errors import UsageError, listing, printable
+from tonearm._options import option
 from tonearm._records.compression import read_head
 from tonearm._records.faults import unreadable
 from tonearm._records.manifest import final_place
@@ -65,7 +66,7 @@ def select_shards(source: Source, split: str | None) -> Selection:
             if len(groups) > 1:
                 raise UsageError(
                     f"{printable(item)} holds several splits: {_describe(groups)}. "
-                    "Choose one with split=, or list the files that you mean."
+                    f"Choose one with {option('split')}, or list the files that you mean."
                 )
         shards = [shard for groups, _ in found for group in groups.values() for shard in group]
         others = []

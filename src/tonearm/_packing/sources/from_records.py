@@ -14,6 +14,7 @@ from tonearm._dataset.locate.sources import Source, shards_by_split
 from tonearm._errors import RecordError, TonearmError, TonearmWarning, UsageError, printable
 from tonearm._packing.items import Collection, Item, Part
 from tonearm._packing.numbering import number_labels
+from tonearm._records.faults import failure_of
 from tonearm._records.features import Example, stored_filename
 from tonearm._storage.places import AnyPath
 
@@ -49,7 +50,7 @@ class _RecordItems:
                     example.get(self._label.key, []), self._dataset._classes.numbering
                 )
         except RecordError as error:
-            return error._problem
+            return failure_of(error).problem
         except ValueError as error:
             return f"its label {error}"
         others = {

@@ -11,6 +11,7 @@ from PIL import Image, ImageOps
 
 from tonearm import _native
 from tonearm._dataset.formats import Decoder, format_of
+from tonearm._failures import BadRecord
 from tonearm._packing.items import Item
 
 _SHRUNK_QUALITY = 90
@@ -56,7 +57,7 @@ class Converter:
                     results.append(self._from_file(item.picture, next(examined)))
                 else:
                     results.append(self._from_pixels(item.picture, ()))
-            except (_native.BadRecord, _Unusable) as error:
+            except (BadRecord, _Unusable) as error:
                 results.append(str(error))
         return results
 

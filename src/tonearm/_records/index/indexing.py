@@ -6,9 +6,9 @@ from concurrent.futures import CancelledError
 from contextlib import suppress
 from functools import cached_property
 
-from tonearm import _native
 from tonearm._cpus import usable_cpus
 from tonearm._errors import TonearmError, printable, warn
+from tonearm._failures import Failure
 from tonearm._limits import limits
 from tonearm._records.compression import Compression, compression_of, read_head
 from tonearm._records.faults import unreadable
@@ -67,7 +67,7 @@ class _Indexer:
                 return self._cached(entry) or self._build_and_save(entry)
         except OSError as error:
             raise unreadable(path, error) from None
-        except (_native.BadRecord, _native.Refusal) as error:
+        except Failure as error:
             raise TonearmError(f"{printable(path)}: {error}.") from None
 
     def _cached(self, entry: Entry) -> tuple[Shard, Index] | None:

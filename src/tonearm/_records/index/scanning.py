@@ -9,6 +9,7 @@ import numpy as np
 
 from tonearm import _native
 from tonearm._errors import TonearmError, printable
+from tonearm._failures import BadRecord
 from tonearm._files import replacing
 from tonearm._records.access_points import write_points
 from tonearm._records.compression import BrokenStream, Compression, plain_chunks, salvaged_chunks
@@ -95,7 +96,7 @@ def scan_stream(
             ):
                 size = write_points(source, compression, points, checkpoint)
             return shard, Index(*_native.scan(_Window(shard, size, checkpoint), False, checkpoint))
-        except _native.BadRecord as error:
+        except BadRecord as error:
             problem = error
     raise TonearmError(
         f"{printable(entry.path)}: {problem}. Salvaging it needs an inflated copy, and there is no "

@@ -17,6 +17,7 @@ from torch import nn
 
 from tonearm._dataset.dataset import Dataset
 from tonearm._errors import TonearmError, UsageError
+from tonearm._failures import FailureKind, Refusal
 from tonearm._loading.loader import Loader
 from tonearm._progress import progress_bar
 from tonearm._recipes.op import Op
@@ -181,7 +182,9 @@ class Trainer:
         def check_pixels() -> None:
             if len(unsound := indices[~images.flatten(1).isfinite().all(1)]):
                 problem = "its pixels are not all finite, and so neither is the loss"
-                raise data._records.table.error(int(unsound[0]), problem, "")
+                raise data._records.table.error(
+                    int(unsound[0]), Refusal(FailureKind.MISFIT, problem)
+                )
 
         group.gather(check_pixels)
         raise TonearmError(

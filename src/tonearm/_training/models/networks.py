@@ -135,15 +135,15 @@ def load_weights(
 def choose_device(name: str | None) -> torch.device:
     try:
         device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
+    except RuntimeError:
+        raise UsageError(f"The device {name!r} cannot be used: give cpu, cuda or cuda:N.") from None
+    try:
         torch.empty(1, device=device)
         if device.type == "cuda" and device.index is not None:
             torch.cuda.set_device(device)
     except (RuntimeError, AssertionError, ImportError) as error:
         cause = str(error).splitlines()[0]
-        raise UsageError(
-            f"The device {name!r} cannot be used: "
-            + ("give cpu, cuda or cuda:N." if cause.startswith("Expected one of") else cause)
-        ) from None
+        raise UsageError(f"The device {name!r} cannot be used: {cause}") from None
     return device
 
 

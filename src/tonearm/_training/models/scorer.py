@@ -10,6 +10,7 @@ import numpy.typing as npt
 
 from tonearm._dataset.locate.sources import PathLike
 from tonearm._errors import UsageError, printable
+from tonearm._failures import FailureKind, Refusal
 from tonearm._loading.loader import Loader
 from tonearm._progress import progress_bar
 from tonearm._recipes.op import Op
@@ -46,7 +47,7 @@ class Scorer:
                     continue
                 logits = self.logits(images)
                 if not (sound := np.isfinite(logits).all(axis=1)).all():
-                    problem = "the model's output for it is not finite"
+                    problem = Refusal(FailureKind.MISFIT, "the model's output for it is not finite")
                     table = loader.dataset._records.table
                     raise table.error(
                         int(indices[sound.argmin()]), problem, "Check the weights and the recipe."

@@ -13,6 +13,7 @@ from tonearm._dataset.formats import Decoder, format_of
 from tonearm._dataset.locate.finding import shards_among
 from tonearm._dataset.locate.sources import locate
 from tonearm._errors import TonearmError, UsageError, printable, warn
+from tonearm._failures import BadRecord, FailureKind
 from tonearm._packing.files import IMAGE_SUFFIXES, list_files, suffix_of
 from tonearm._records.compression import read_head
 from tonearm._records.writer import Writer
@@ -52,7 +53,7 @@ def as_dataset(files: list[str], channels: int, skip_bad: bool) -> Iterator[Data
             for file in files:
                 try:
                     content = _whole_image(file)
-                except _native.BadRecord as error:
+                except BadRecord as error:
                     if not skip_bad:
                         raise TonearmError(
                             f"{printable(file)}: {error}. Pass --skip-bad to leave it out."
@@ -73,7 +74,7 @@ def _whole_image(file: str) -> bytes:
     (content,) = _native.read_files([os.fsencode(file)])
     (info,) = [content] if isinstance(content, str) else _native.examine([content])
     if isinstance(info, str):
-        raise _native.BadRecord(info)
+        raise BadRecord(FailureKind.IMAGE, info)
     assert isinstance(content, bytes)
     if info is None:
         _native.decode(content, False, Decoder())

@@ -1,0 +1,72 @@
+"""Turning the failed slots of a batch into errors, or into warnings when skipping."""
+
+from collections.abc import Mapping
+from enum import Enum
+
+from tonearm import _native
+from tonearm._errors import warn
+from tonearm._failures import BadRecord, FailureKind, Refusal
+from tonearm._options import option
+from tonearm._records.features import Numbers
+from tonearm._records.table import RecordTable
+
+
+class OnError(Enum):
+    RAISE = "raise"
+    SKIP = "skip"
+    # For tools that list the bad records themselves.
+    SKIP_QUIETLY = "skip quietly"
+
+    @property
+    def skips(self) -> bool:
+        return self is not OnError.RAISE
+
+
+def bad_slots(
+    table: RecordTable,
+    batch: _native.Batch,
+    records: Numbers,
+    rejected: Mapping[int, BadRecord],
+    on_error: OnError,
+    advice: str | None = None,
+) -> list[int]:
+    """The slots that the native core failed, or that Python `rejected` afterwards.
+
+    Raises for the first of them unless `on_error` skips. Only a bad record is ever skipped.
+    """
+    failed = set(batch.failed_slots())
+    bad = sorted(failed | rejected.keys())
+    for slot in bad:
+        record = int(records[slot])
+        failure = _native_failure(table, batch, slot, record) if slot in failed else rejected[slot]
+        if on_error is OnError.RAISE:
+            is_label = failure.kind is FailureKind.LABEL
+            raise table.error(record, failure, _label_advice() if is_label else advice)
+        if on_error is OnError.SKIP:
+            warn(f"Skipped {table.error(record, failure, '')}")
+    return bad
+
+
+def _label_advice() -> str:
+    return (
+        f"Correct classes= or {option('label')}, or pass {option('label', False)} to read the "
+        "pictures alone."
+    )
+
+
+def _native_failure(table: RecordTable, batch: _native.Batch, slot: int, record: int) -> BadRecord:
+    try:
+        batch.raise_failure(slot)
+    except BadRecord as failure:
+        table.require_unchanged(record, failure)
+        return failure.with_traceback(None)
+    except MemoryError:
+        no_memory = Refusal(FailureKind.OUT_OF_MEMORY, "there is not enough memory to load it")
+        advice = "Use a smaller batch or size, or fewer threads."
+        raise table.error(record, no_memory, advice) from None
+    except Refusal as refusal:
+        raise table.error(record, refusal) from None
+    except Exception as error:
+        error.add_note(f"While loading {table.location(record)}")
+        raise
+    raise AssertionError("a failed slot holds an error")

@@ -1,0 +1,26 @@
+"""What is wrong with one record, before it is known where that record lies.
+
+The native core raises these. They never reach a user: `RecordTable.error` makes a RecordError.
+"""
+
+from tonearm._native import FailureKind as FailureKind
+
+
+class Failure(Exception):
+    """Code decides by `kind`, never by the words of `problem`."""
+
+    def __init__(self, kind: FailureKind, problem: str) -> None:
+        super().__init__(kind, problem)
+        self.kind = kind
+        self.problem = problem
+
+    def __str__(self) -> str:
+        return self.problem
+
+
+class BadRecord(Failure):
+    """The record itself is damaged, so on_error="skip" may leave it out."""
+
+
+class Refusal(Failure):
+    """The record may be sound, but the request cannot be met. Skipping would hide the mistake."""

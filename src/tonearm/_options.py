@@ -1,0 +1,50 @@
+"""How advice names an option: as an argument in Python, and as a flag on the command line."""
+
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+# Arguments that become one flag when they have this value.
+_SWITCHES: dict[tuple[str, object], str] = {
+    ("on_error", "skip"): "--skip-bad",
+    ("label", False): "--no-label",
+}
+_NO_VALUE = object()
+
+# For the whole process, since worker threads give advice too.
+_uses_flags = False
+
+
+@contextmanager
+def spelling(*, flags: bool) -> Iterator[None]:
+    global _uses_flags
+    before, _uses_flags = _uses_flags, flags
+    try:
+        yield
+    finally:
+        _uses_flags = before
+
+
+def option(name: str, value: object = _NO_VALUE) -> str:
+    """`option("split")` is `split=` or `--split`, and `option("split", "val")` adds the value."""
+    if not _uses_flags:
+        return f"{name}=" if value is _NO_VALUE else f"{name}={_as_literal(value)}"
+    flag = "--" + name.replace("_", "-")
+    if value is _NO_VALUE:
+        return flag
+    return _SWITCHES.get((name, value)) or f"{flag} {shlex.quote(_as_word(value))}"
+
+
+def options(**values: object) -> str:
+    separator = " " if _uses_flags else ", "
+    return separator.join(option(name, value) for name, value in values.items())
+
+
+def _as_literal(value: object) -> str:
+    if isinstance(value, tuple):
+        return f"({', '.join(map(str, value))})"
+    return f'"{value}"' if isinstance(value, str) else str(value)
+
+
+def _as_word(value: object) -> str:
+    return ",".join(map(str, value)) if isinstance(value, tuple) else str(value)
