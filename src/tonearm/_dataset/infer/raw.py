@@ -12,7 +12,7 @@ from tonearm._dataset.pixels import Extent, PixelHints, Pixels
 from tonearm._dataset.sample import Sample
 from tonearm._dataset.stored import SampledFeature, Value
 from tonearm._errors import UsageError, warn
-from tonearm._options import option
+from tonearm._options import option, options
 
 _PREFIX = r"((image|img|im|input|train|val|test)[/_])?"
 _EXTENT_NAMES = (
@@ -112,7 +112,7 @@ def _with_known_shape(
         dtypes = [name for size in sizes for name in evidence.plausible_dtypes(data, size)]
         if len(sizes) > 1 and (size := evidence.item_size(data)) > 1:
             # Alpha makes bytes look like wide numbers, but not like plausible ones.
-            dtypes = [name for name in dtypes if np.dtype(name).itemsize == size] or options
+            dtypes = [name for name in dtypes if np.dtype(name).itemsize == size] or dtypes
         if len(dtypes) != 1:
             _, height, width, channels = fitting[0]
             names = dtypes or [
