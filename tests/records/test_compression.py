@@ -8,8 +8,9 @@ import pytest
 import tonearm
 from support.batches import assert_same_batches
 from support.pictures import textured
-from support.records import picture_row, small_rows, write_records
+from support.records import flipped, picture_row, small_rows, write_records
 from tonearm._records import access_points
+from tonearm._records.compression import failed_in_trailer
 from tonearm._records.writer import encode_record
 
 FIRST, SECOND = (b"".join(map(encode_record, small_rows(4, first))) for first in (0, 4))
@@ -48,6 +49,28 @@ def test_a_stream_that_inflates_to_many_chunks_is_read_whole(tmp_path):
     rows = [{"a": bytes(700_000), "n": n} for n in range(9)]
     read = tonearm.read_examples(write_records(tmp_path / "a.gz", rows))
     assert [(len(row["a"][0]), row["n"][0]) for row in read] == [(700_000, n) for n in range(9)]
+
+
+@pytest.mark.parametrize(
+    ("compress", "position", "is_in_trailer"),
+    [
+        pytest.param(gzip.compress, -8, True, id="gzip checksum"),
+        pytest.param(gzip.compress, -4, True, id="gzip length"),
+        pytest.param(zlib.compress, -4, True, id="zlib checksum"),
+        pytest.param(gzip.compress, 2, False, id="gzip header"),
+        pytest.param(zlib.compress, 1, False, id="zlib header"),
+        pytest.param(gzip.compress, 11, False, id="gzip block length"),
+        pytest.param(zlib.compress, 3, False, id="zlib block length"),
+    ],
+)
+def test_zlibs_own_errors_show_whether_only_the_trailer_is_damaged(
+    compress, position, is_in_trailer
+):
+    stored = compress(FIRST, 0)
+    with pytest.raises(zlib.error) as caught:
+        # These window bits take either header.
+        zlib.decompressobj(47).decompress(flipped(stored, position % len(stored)))
+    assert failed_in_trailer(caught.value) == is_in_trailer
 
 
 @pytest.fixture
@@ -99,7 +122,7 @@ def test_a_set_that_only_outgrows_the_cache_when_inflated_is_streamed(tmp_path, 
     usage = shutil.disk_usage(cache)._replace(free=100_000)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
     assert tonearm.Dataset(path).labels.tolist() == [0] * 20_000
-    assert {path.suffix for path in cache.iterdir()} <= {".index", ".points", ".lease"}
+    assert {path.suffix for path in cache.iterdir()} - {".lease"} == {".index", ".points"}
 
 
 def test_a_cut_stream_with_no_room_to_salvage_it_says_so(tmp_path, no_room):
