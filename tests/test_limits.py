@@ -105,9 +105,9 @@ def test_each_can_be_moved(tmp_path, monkeypatch, variable, low, high, picture, 
     path = holding(picture)(tmp_path / "a.tfrecord")
     monkeypatch.setenv(f"TONEARM_MAX_{variable}", high)
     assert len(list(tonearm.Loader(tonearm.Dataset(path), 1, recipe))) == 1
-    for value in (low, "many"):
+    for value, message in [(low, "over the limit.*TONEARM_MAX_{}"), ("many", "{} must be")]:
         monkeypatch.setenv(f"TONEARM_MAX_{variable}", value)
-        with pytest.raises(tonearm.TonearmError, match=f"TONEARM_MAX_{variable}"):
+        with pytest.raises(tonearm.TonearmError, match=message.format(variable)):
             list(tonearm.Loader(tonearm.Dataset(path), 1, recipe))
 
 

@@ -44,6 +44,7 @@ def test_inspect_describes_every_split_and_its_line_of_python_runs(tmp_path):
     np.testing.assert_array_equal(eval(validation["python"])[0][0], pictures[0])
     printed = tonearm_command("inspect", tmp_path).stdout
     assert "\x1b" not in printed
+    assert r"\x1b[31mdog" in printed
     assert "Judging by their content" in printed
 
 
@@ -183,7 +184,8 @@ def test_stored_names_never_leave_the_folder_or_overwrite_one_another(tmp_path):
 
 def test_extract_writes_raw_pixels_as_png_and_stops_at_damage(tmp_path):
     damage_record(write_records(tmp_path / "a", small_rows(3)), 1)
-    tonearm_command("extract", tmp_path / "a", tmp_path / "out", status=1)
+    refused = tonearm_command("extract", tmp_path / "a", tmp_path / "out", status=1)
+    assert "record 1" in refused.stderr
     assert [path.name for path in tmp_path.iterdir()] == ["a"]
     assert len(as_json("extract", tmp_path / "a", tmp_path / "out", "--skip-bad")["skipped"]) == 1
     np.testing.assert_array_equal(Image.open(tmp_path / "out/2/small2.png"), textured(6, 7, seed=2))
@@ -213,8 +215,10 @@ def test_extract_keeps_the_alpha_of_raw_pixels(tmp_path):
 
 def test_a_preview_shows_jitter_through_normalising(photo_folder, tmp_path):
     sheets = []
-    for ending in ("", " | normalize"):
-        recipe = f"resize(40) | color_jitter((0.3, 0.3)){ending}"
+    for ending in ("color_jitter((0.3, 0.3))", "color_jitter((0.3, 0.3)) | normalize", "normalize"):
+        recipe = f"resize(40) | {ending}"
         tonearm_command("preview", photo_folder, "--recipe", recipe, "--out", tmp_path / "a.png")
         sheets.append(np.asarray(Image.open(tmp_path / "a.png")))
-    np.testing.assert_array_equal(*sheets)
+    jittered, normalised, plain = sheets
+    np.testing.assert_array_equal(normalised, jittered)
+    assert normalised.mean() < plain.mean() - 10

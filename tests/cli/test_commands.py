@@ -6,9 +6,7 @@ import pytest
 import tonearm
 from support.cli import tonearm_command
 from support.packing import class_folders
-from support.pictures import encode, textured
-from support.records import damage_record, picture_row, small_rows, write_records
-from tonearm._audit.bench import _remedies
+from support.records import damage_record, small_rows, write_records
 
 
 def test_the_demo_does_the_whole_job_and_never_overwrites(tmp_path):
@@ -27,13 +25,6 @@ def test_recipes_lists_and_spells_out():
     assert tonearm_command("recipes", "imagenet_train").stdout == f"{spelled}\n"
 
 
-def test_bench_reports_what_it_ran(photo_folder):
-    flags = ["--recipe=resize(8)", "--batch-size=5", "--threads=3", "--seconds=0.1", "--json"]
-    result = json.loads(tonearm_command("bench", photo_folder, *flags).stdout)
-    assert (result["batch_shape"], result["threads"], result["records"]) == ([5, 8, 8, 3], 3, 45)
-    assert result["images_per_second"] == pytest.approx(result["images"] / result["seconds"])
-
-
 def test_bad_data_exits_1_and_advises_a_flag_that_works(tmp_path):
     damage_record(write_records(tmp_path / "[bold]a.tfrecord", small_rows(3)), 1)
     refused = tonearm_command("bench", tmp_path, status=1)
@@ -47,10 +38,18 @@ def test_bad_data_exits_1_and_advises_a_flag_that_works(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "flags", [["--recipe", "flpi"], ["--split", "test"], ["--shape", "wide"], ["--no-such-flag"]]
+    ("flags", "message"),
+    [
+        (["--recipe", "flpi"], "Did you mean 'flip'"),
+        (["--split", "test"], "no split 'test'"),
+        (["--shape", "wide"], "'wide'"),
+        (["--no-such-flag"], "No such option"),
+    ],
 )
-def test_a_wrong_call_exits_2(photo_folder, flags):
-    assert tonearm_command("bench", photo_folder, *flags, status=2).stdout == ""
+def test_a_wrong_call_exits_2(photo_folder, flags, message):
+    refused = tonearm_command("bench", photo_folder, *flags, status=2)
+    assert refused.stdout == ""
+    assert message in refused.stderr
 
 
 def test_the_version_is_the_packages():
@@ -70,24 +69,6 @@ def test_pack_prints_a_summary_or_json(tmp_path):
     assert "--overwrite" in tonearm_command("pack", src, tmp_path / "out", status=2).stderr
     printed = tonearm_command("pack", src, tmp_path / "out", *flags, "--overwrite", "--json").stdout
     assert sum(json.loads(printed)["splits"].values()) == 12
-
-
-def test_bench_splits_the_time_and_suggests_what_fits_the_records(tmp_path):
-    write_records(tmp_path / "a.tfrecord", [picture_row(encode(textured(900, 1200)))] * 8)
-    flags = ["--recipe=resize(32)", "--seconds=0.2", "--json"]
-    result = json.loads(tonearm_command("bench", tmp_path, *flags).stdout)
-    assert sum(result["shares"].values()) == pytest.approx(1)
-    assert min(result["shares"].values()) >= 0
-    assert result["shares"][result["bottleneck"]] == max(result["shares"].values())
-
-    data = tonearm.Dataset(tmp_path)
-    loader, pictures = tonearm.Loader(data, 8, "resize(32)", shuffle=True), [data[0][0]]
-    advice = {part: " ".join(_remedies(part, loader, pictures)) for part in result["shares"]}
-    assert all(word in advice["decode"] for word in ("--max-side 48", "reduce=True", "32 MB"))
-    assert "blocks" in advice["read"]
-    assert "reduce" not in advice["read"] + advice["transform"]
-    reduced = tonearm.Loader(data, 8, "decode(reduce=True) | resize(32)")
-    assert "memory" not in " ".join(_remedies("decode", reduced, pictures))
 
 
 def test_a_newcomers_first_steps(tmp_path):

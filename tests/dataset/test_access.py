@@ -52,9 +52,9 @@ def test_a_mistyped_key_gives_the_nearest(photos, photo_folder):
 
 
 def test_subsets_nest_and_keep_the_parents_classes(photos):
-    subset = photos.subset(range(10, 30)).subset([5, 0, 5])
-    assert (len(subset), subset.labels.tolist(), subset.num_classes) == (3, [0, 0, 0], 5)
-    assert subset.column("weight").tolist() == [7.5, 5, 7.5]
+    subset = photos.subset(range(10, 30)).subset([6, 0, 6])
+    assert (len(subset), subset.labels.tolist(), subset.num_classes) == (3, [1, 0, 1], 5)
+    assert subset.column("weight").tolist() == [8, 5, 8]
     np.testing.assert_array_equal(subset[1][0], photos[10][0])
     assert photos.subset(photos.labels == 3).labels.tolist() == [3] * 9
     assert list(tonearm.Loader(photos.subset([]), 4)) == []
@@ -79,5 +79,5 @@ def test_with_skipping_a_bad_record_keeps_its_place_and_still_raises(tmp_path):
     data = tonearm.Dataset(path, on_error="skip")
     with pytest.warns(tonearm.TonearmWarning, match="record 1"):
         assert data.labels.tolist() == [0, -1, 2]
-    with pytest.raises(tonearm.RecordError):
+    with pytest.raises(tonearm.RecordError, match=r"record 1 .*checksum"):
         data[1]

@@ -141,7 +141,7 @@ def test_a_cut_image_is_an_error_even_if_the_crop_lies_above_the_cut(tmp_path, o
     cuts = [whole[: int(len(whole) * share)] for share in (0.002, 0.05, 0.5, 0.98)]
     data = dataset_of(tmp_path, [whole] * 5 + cuts, on_error="skip")
     loader = tonearm.Loader(data, 9, "crop(8)")
-    with pytest.warns(tonearm.TonearmWarning):
+    with pytest.warns(tonearm.TonearmWarning, match="Skipped"):
         list(loader)
     assert loader.skipped == [5, 6, 7, 8]
 

@@ -240,10 +240,13 @@ def test_a_notebook_shows_pictures_and_names_as_text(tmp_path):
 
 @pytest.mark.filterwarnings("ignore::tonearm.TonearmWarning")
 def test_other_peoples_sets_read_as_tensorflow_reads_them():
-    for description in sorted(shared("data/wild").glob("*/expected.json")):
+    descriptions = sorted(shared("data/wild").glob("*/expected.json"))
+    assert descriptions
+    for description in descriptions:
         expected = json.loads(description.read_text())
         for name, facts in expected["files"].items():
             if not facts.get("first_images") or "rlds" in description.parent.name:
+                assert (description.parent / name).is_file()
                 with pytest.raises(tonearm.TonearmError):
                     tonearm.Dataset(description.parent / name)
                 continue

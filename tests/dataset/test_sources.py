@@ -112,7 +112,11 @@ def test_a_dataset_outlives_a_change_of_directory(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     ("name", "message"),
-    [("absent", "no file or folder"), ("", "no TFRecord files"), ("notes.txt", "TFRecord file")],
+    [
+        ("absent", "no file or folder"),
+        ("", "no TFRecord files"),
+        ("notes.txt", "If this is a TFRecord file"),
+    ],
 )
 def test_sources_without_records(tmp_path, name, message):
     (tmp_path / "notes.txt").write_text("These are some words, and no records.")

@@ -75,6 +75,7 @@ def test_every_batch_of_a_sorted_set_holds_most_classes(data):
 def test_ranks_read_little_more_than_their_share(data, reads, batch_size, world_size):
     ranks = [loader(data, batch_size, rank=r, world_size=world_size) for r in range(world_size)]
     assert sorted(index for rank in ranks for index in indices_of(rank)) == list(range(COUNT))
+    assert len(set(reads)) > 500
     # A lane begins and ends inside a block, which its neighbour reads too.
     assert len(reads) <= (len(set(reads)) + 128) * 1.15
 

@@ -1,6 +1,7 @@
 """What goes wrong around a loader gives the right result or a clear error."""
 
 import os
+import re
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -47,9 +48,8 @@ def test_a_shard_that_changes_is_never_misread_or_skipped(tmp_path, harm, on_err
         two_epochs()
 
 
-@pytest.mark.parametrize("name", ["a.tfrecord", "a.tfrecord.gz"])
-def test_a_full_cache_folder_costs_only_the_cache_or_is_named(tmp_path, cache, name):
-    result = run_python(
+def read_with_a_full_disk(path):
+    return run_python(
         """
         import resource, sys, tonearm
         resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
@@ -58,10 +58,21 @@ def test_a_full_cache_folder_costs_only_the_cache_or_is_named(tmp_path, cache, n
         except tonearm.TonearmError as error:
             print(error)
         """,
-        write_records(tmp_path / name, small_rows(50)),
+        path,
     )
-    assert "TONEARM_CACHE_DIR" in result.stdout + result.stderr
-    assert result.stdout == "50\n" or name.endswith(".gz")
+
+
+def test_a_full_cache_folder_costs_a_plain_set_only_its_cached_index(tmp_path, cache):
+    result = read_with_a_full_disk(write_records(tmp_path / "a.tfrecord", small_rows(50)))
+    assert result.stdout == "50\n"
+    assert re.search("TonearmWarning: .*File too large.*TONEARM_CACHE_DIR", result.stderr)
+    assert list(cache.iterdir()) == []
+
+
+def test_a_full_cache_folder_is_named_when_a_set_cannot_be_inflated_into_it(tmp_path, cache):
+    result = read_with_a_full_disk(write_records(tmp_path / "a.tfrecord.gz", small_rows(50)))
+    assert re.search(r"(?s)a\.tfrecord\.gz.*File too large.*TONEARM_CACHE_DIR", result.stdout)
+    assert result.stderr == ""
     assert list(cache.iterdir()) == []
 
 

@@ -100,8 +100,8 @@ def test_state_from_another_fold_or_order_is_refused(photos):
     [
         ({"version": 2}, "Upgrade"),
         ({"shuffle": False}, "shuffle=False"),
-        ({"delivered": 46}, "delivered"),
-        ({"epoch": "1"}, "epoch"),
+        ({"delivered": 46}, "delivered must be from 0 to 45"),
+        ({"epoch": "1"}, "epoch must be a whole number"),
     ],
 )
 def test_a_state_that_cannot_be_followed_is_refused(photos, change, message):

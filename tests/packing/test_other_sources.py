@@ -44,7 +44,7 @@ def test_mnist_files(src, out, suffixes, layout):
     [
         (idx(np.ones((3, 2, 2), np.uint8))[:-1], idx(np.ones(3, np.uint8)), "should hold 12 bytes"),
         (idx(np.ones((3, 2, 2), np.uint8)), idx(np.ones(2, np.uint8)), "3 images.*2 labels"),
-        (gzip.compress(idx(np.ones((3, 2, 2), np.uint8)))[:-9], b"", "damaged"),
+        (gzip.compress(idx(np.ones((3, 2, 2), np.uint8)))[:-9], b"", "ubyte is damaged"),
         (b"<html>", b"", "not an idx file"),
     ],
     ids=["cut", "counts", "cut gzip", "html"],
@@ -117,7 +117,7 @@ def test_damaged_records_are_all_listed(src, out):
     path.write_bytes(path.read_bytes()[:-5])
     with pytest.raises(tonearm.TonearmError, match=r"(?s)record 1 .*checksum.*record 5 .*ends"):
         tonearm.pack(src, out)
-    with pytest.warns(tonearm.TonearmWarning):
+    with pytest.warns(tonearm.TonearmWarning, match="Left out 2"):
         tonearm.pack(src, out, skip_bad=True)
     assert sorted(tonearm.Dataset(out).labels) == [0, 2, 3, 4]
 
@@ -154,7 +154,7 @@ def test_arrays_zipped_with_numpy_labels(out):
     [
         ([(np.zeros((4, 4, 3)), 0)], "float64"),
         ([(np.zeros((3, 8, 8), np.uint8), 0)], r"\(3, 8, 8\)"),
-        ([(textured(4, 4), 0.5)], "label"),
+        ([(textured(4, 4), 0.5)], "label.*0.5"),
         ([textured(4, 4)], r"\(image, label\)"),
         ([], "no images"),
     ],

@@ -19,11 +19,19 @@ from tonearm._records.writer import encode_record
 PICTURES = [textured(5, 6, seed=n) for n in range(8)]
 PLAIN = b"".join(encode_record(picture_row(encode(p, "PNG"), n)) for n, p in enumerate(PICTURES))
 OFFSETS = record_offsets(PLAIN)
+MEMBERS = [gzip.compress(PLAIN[a:b], mtime=0) for a, b in pairwise(OFFSETS)]
 FORMS = {
     "plain": PLAIN,
     "gzip": gzip.compress(PLAIN, mtime=0),
     "zlib": zlib.compress(PLAIN),
-    "members": b"".join(gzip.compress(PLAIN[a:b], mtime=0) for a, b in pairwise(OFFSETS)),
+    "members": b"".join(MEMBERS),
+}
+# For each length at which a cut leaves a sound shard, how many records are left.
+RECORDS_BEFORE = {
+    "plain": {offset: count for count, offset in enumerate(OFFSETS)},
+    "gzip": {0: 0},
+    "zlib": {0: 0},
+    "members": {len(b"".join(MEMBERS[:count])): count for count in range(8)},
 }
 
 
@@ -54,20 +62,30 @@ def labels_read(path, on_error, shuffle=False):
     return labels
 
 
+def labels_streamed(path):
+    return [row["image/class/label"][0] for row in tonearm.read_examples(path)]
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_each_form_is_read_whole_when_it_is_sound(tmp_path, form):
+    """Otherwise an error for every input would pass the next test."""
+    (path := tmp_path / "a.tfrecord").write_bytes(FORMS[form])
+    assert labels_read(path, "raise") == labels_streamed(path) == list(range(8))
+    assert sorted(labels_read(path, "skip", "blocks")) == list(range(8))
+
+
 @pytest.mark.parametrize("form", FORMS)
 @settings(max_examples=250)
 @given(st.data())
 def test_cut_and_flipped_bytes_give_the_right_data_or_an_error(tmp_path, form, data):
     content, lost = data.draw(damaged(FORMS[form]))
     (path := tmp_path / "a.tfrecord").write_bytes(content)
+    # Nothing marks the end of a shard, so one that is cut between records is only shorter.
+    expected = list(range(RECORDS_BEFORE[form].get(len(content), 8)))
     with suppress(tonearm.TonearmError):
-        labels = labels_read(path, "raise")
-        # Nothing marks the end of a shard, so one that is cut between records is only shorter.
-        is_cut = len(content) < len(FORMS[form]) and form in ("plain", "members")
-        assert labels == list(range(len(labels) if is_cut else 8))
+        assert labels_read(path, "raise") == expected
     with suppress(tonearm.TonearmError):
-        rows = [row["image/class/label"][0] for row in tonearm.read_examples(path)]
-        assert rows == list(range(len(rows)))
+        assert labels_streamed(path) == expected
 
     survivors = []
     with warnings.catch_warnings(action="ignore"), suppress(tonearm.TonearmError):

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from support.batches import portable_code
 from support.shared import golden
 from tonearm import _native
-from tonearm._failures import BadRecord
+from tonearm._failures import BadRecord, FailureKind
 
 
 def bitwise_crc32c(data):
@@ -94,18 +94,22 @@ def test_protobuf_rules(payload, values):
     ],
 )
 def test_malformed_payloads_are_refused(payload):
-    with pytest.raises(BadRecord):
+    with pytest.raises(BadRecord) as caught:
         _native.parse_example(payload)
+    assert caught.value.kind is FailureKind.NOT_AN_EXAMPLE
 
 
 @given(st.binary(max_size=40), st.integers(0, 20))
-def test_any_bytes_parse_or_are_refused(noise, position):
+def test_any_bytes_are_refused_or_leave_a_later_feature_as_it_is(noise, position):
     sound = example(SEVEN, field(1, field(1, b"xyz")))
+    noisy = sound[:position] + noise + sound[position:]
+    # In a field that is not known, they are never looked at.
+    assert parsed(field(9, noisy) + sound) == [b"xyz"]
     try:
-        features = _native.parse_example(sound[:position] + noise + sound[position:])
+        parsed(noisy)
     except BadRecord:
         return
-    assert all(isinstance(values, list | np.ndarray) for values in features.values())
+    assert parsed(noisy + example(SEVEN)) == [7]
 
 
 def test_wire_forms_agree_with_the_protobuf_library():

@@ -26,6 +26,9 @@ def test_the_cache_is_listed_and_cleared_except_for_what_is_in_use(tmp_path, cac
     busy = tonearm.Dataset(write_records(tmp_path / "busy/a.gz", small_rows(5)))
     listed = cache_command("list")
     assert [Path(one["source"]).name for one in listed["sets"]] == ["busy", "idle"]
+    # Each holds at least its inflated copy.
+    inflated = write_records(tmp_path / "plain", small_rows(5)).stat().st_size
+    assert min(one["bytes"] for one in listed["sets"]) > inflated
     assert cache_command("clear") == {
         "freed": listed["sets"][1]["bytes"],
         "in_use": listed["sets"][0]["bytes"],

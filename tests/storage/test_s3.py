@@ -125,7 +125,8 @@ def test_training_and_evaluation_take_a_url(s3, options, tmp_path):
         remote.loss
         == tonearm.train(local, "softmax", tmp_path / "b", epochs=2, shuffle="blocks").loss
     )
-    assert tonearm.evaluate(url, tmp_path / "a", storage_options=options).top1 == remote.top1
+    scored = tonearm.evaluate(url, tmp_path / "a", weights="last", storage_options=options)
+    assert scored.loss == pytest.approx(remote.loss, rel=1e-4)
     assert tonearm.predict(url, tmp_path / "a", split="val", storage_options=options).count == 30
 
 

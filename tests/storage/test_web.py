@@ -1,9 +1,9 @@
 """Reading over HTTP, from a server that fails in every way."""
 
+import collections
 import itertools
 import os
 import pickle
-import random
 import shutil
 
 import numpy as np
@@ -92,11 +92,13 @@ def test_failed_replies_are_fetched_again(server, tmp_path, pairs, fault, kind):
     tonearm.pack(pairs[:120], tmp_path / "set", shards=2, gzip=kind == "compressed")
     if kind == "inherited":
         shutil.rmtree(tmp_path / "set/.tonearm")
-    chance = random.Random(0)
-    server.fault = lambda *_: fault if chance.random() < 0.12 else None
+    # Every other reply to the same request fails, however few requests there are.
+    turns = collections.defaultdict(lambda: itertools.cycle([fault, None]))
+    server.fault = lambda *request: next(turns[request])
     remote = tonearm.Dataset(f"{server.url}/set")
     assert remote.classes == ["a", "b", "c"]
     assert_same_batches(*(loader(s, shuffle=True) for s in (remote, tmp_path / "set")))
+    assert fault in server.faults_served
 
 
 @pytest.mark.parametrize("indexed", [True, False])
@@ -116,6 +118,7 @@ def test_a_stalled_reply_is_given_up_on(server, packed, monkeypatch):
     server.fault = lambda *_: next(faults, None)
     assert data[0][0].shape == (48, 48, 3)
     assert len(server.sent) >= 2
+    assert server.sent[1] == server.sent[0]
 
 
 @pytest.mark.parametrize("on_error", ["raise", "skip"])

@@ -24,6 +24,8 @@ class Server(ThreadingHTTPServer):
         self.delay = 0
         # The path and the length of each reply that held part of a file.
         self.sent = []
+        # Each fault that spoilt a reply.
+        self.faults_served = []
         self.most_at_once = self._at_once = 0
         self._lock = threading.Lock()
 
@@ -64,6 +66,7 @@ class _Handler(BaseHTTPRequestHandler):
         asked = re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))
         fault = server.fault(address.path, asked and int(asked[1]))
         if isinstance(fault, int):
+            server.faults_served.append(fault)
             return self._reply(fault)
         if address.query != server.signature:
             return self._reply(403)
@@ -91,6 +94,8 @@ class _Handler(BaseHTTPRequestHandler):
             file.seek(start)
             body = file.read(stop - start)
         self.server.sent.append((path.name, len(body)))
+        if fault:
+            self.server.faults_served.append(fault)
         if fault in ("stall", "hang"):
             time.sleep(3 if fault == "stall" else 1000)
         if fault == "corrupt":

@@ -72,7 +72,8 @@ def test_the_three_commands(tints, files, out):
     scored = json.loads(
         tonearm_command("eval", tints, "--model", out, "--weights", "last", "--json").stdout
     )
-    assert (scored["count"], scored["top1"], scored["top5"]) == (30, trained["top1"], 1)
+    assert (scored["count"], scored["top1"]) == (30, trained["top1"])
+    assert scored["loss"] == pytest.approx(trained["loss"], rel=1e-4)
     assert "r.jpg: red " in tonearm_command("predict", out, *files).stdout
 
 

@@ -1,5 +1,6 @@
 import collections
 import json
+import re
 import shutil
 
 import numpy as np
@@ -29,14 +30,9 @@ def test_defaults_learn_and_are_printed(tints, out, capsys, model, optimizer):
     assert result.history[-1].train_loss < result.history[0].train_loss
     printed = capsys.readouterr()
     assert printed.out == ""
-    for part in (
-        result.recipe,
-        "the validation split, 30",
-        optimizer or "adamw",
-        "cosine",
-        "waiting",
-    ):
+    for part in (result.recipe, "the validation split, 30", "cosine", "waiting"):
         assert part in printed.err
+    assert re.search(rf"\b{optimizer or 'adamw'}\b", printed.err)
 
 
 def test_a_run_folder_is_json_and_safetensors(run):
@@ -51,6 +47,7 @@ def test_the_saved_weights_score_what_training_reported(tints, out):
     result = tonearm.train(
         tints, "softmax", out, epochs=4, lr=3, schedule="constant", recipe="crop(1) | unit"
     )
+    assert result.best_epoch < 4, "the best weights must not also be the last"
     last, best = (tonearm.evaluate(tints, out, weights=which) for which in ("last", None))
     assert (last.top1, last.loss) == pytest.approx((result.top1, result.loss), rel=1e-4)
     assert best.loss == pytest.approx(result.history[result.best_epoch - 1].loss, rel=1e-4)
@@ -108,7 +105,8 @@ def test_folds_of_a_dataset(tints, out):
     result = tonearm.train(
         data.subset(range(60)), "softmax", out, validation=data.subset(range(60, 90))
     )
-    assert result.top1 == tonearm.evaluate(data.subset(range(60, 90)), out, weights="last").top1
+    scored = tonearm.evaluate(data.subset(range(60, 90)), out, weights="last")
+    assert result.loss == pytest.approx(scored.loss, rel=1e-4)
 
 
 def test_the_staircase_is_tensorflows():
@@ -149,7 +147,10 @@ def test_fine_tuning_gets_a_new_head_and_may_freeze_the_rest(tints, tmp_path, ou
     end = safetensors.torch.load_file(out / "last.safetensors")
     changed = {name for name in start if not torch.equal(start[name], end[name])}
     assert end["fc.weight"].shape[0] == 3
-    assert changed == {"fc.weight", "fc.bias"} if freeze else "bn1.running_mean" in changed
+    if freeze:
+        assert changed == {"fc.weight", "fc.bias"}
+    else:
+        assert {"conv1.0.weight", "bn1.running_mean"} <= changed
 
 
 @pytest.mark.parametrize(
