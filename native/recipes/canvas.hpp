@@ -3,51 +3,52 @@
 
 #include <optional>
 
-#include "recipes/colour.hpp"
-#include "recipes/resize.hpp"
-#include "recipes/route.hpp"
+#include "recipes/resizer.hpp"
+#include "recipes/tone.hpp"
 
 namespace tonearm {
 
-// Crops are views and tone changes are put off, so most recipes end in a single pass from bytes
+// Crops are views and tone changes are deferred, so most recipes end in a single pass from bytes
 // to the batch's floats. The source's pixels are never written to.
 class Canvas {
 public:
   // `pixels` are the part `area` of the source.
   void begin(const Image &pixels, Rect area);
-  void run(const Stage &stage);
+  // Drops the pixels outside `area`, without copying.
+  void narrow_to(Rect area);
 
-  // Applies whatever has been put off.
+  // The pixels without the deferred tone change.
+  const Image &pixels() const { return pixels_; }
+  // The statistics of pixels().
+  const Moments &moments() { return moments_ ? *moments_ : moments_.emplace(measure(pixels_)); }
+  // The deferred tone change, to which a step may add.
+  Tone &tone() { return tone_ ? *tone_ : tone_.emplace(); }
+  // Applies the deferred tone change, and returns the pixels for reading.
   const Image &settle();
-  // Scratch that does not hold the current pixels.
-  Buffer &spare() { return buffers_[next_buffer_ ^= 1]; }
+  // Like settle(), but the pixels may be changed in place.
+  const Image &own_pixels();
+  // Like own_pixels(), but bytes become floats.
+  const Image &own_floats();
 
+  // A buffer for a step's result. It does not hold the current pixels.
+  Buffer &spare() { return buffers_[next_buffer_ ^= 1]; }
+  // Takes a step's result, which lies in the last spare(), as the current pixels.
+  void replace(const Image &pixels);
+  // A step that moves pixels says with this which part of its output the canvas now holds.
+  void set_area(Rect area) { area_ = area; }
+  // Working memory for the length of one step.
+  Buffer &scratch() { return scratch_; }
+  Resizer &resizer() { return resizer_; }
+
+  void require_gray_or_rgb() const;
+  // True for RGB and false for gray. Any other image is refused.
+  bool has_colour() const;
+  // The shape once the deferred tone change is applied.
   Shape shape() const;
   // `planar` puts each channel's pixels together (C×H×W).
   void write(uint8_t *out, Depth depth, bool planar);
 
 private:
-  void apply(const step::Crop &crop, const Stage &stage);
-  void apply(const step::Resize &resize, const Stage &stage);
-  void apply(step::Mirror, const Stage &);
-  void apply(const step::Affine &affine, const Stage &);
-  void apply(step::Contrast contrast, const Stage &);
-  void apply(step::Standardize, const Stage &);
-  void apply(step::Saturation saturation, const Stage &);
-  void apply(step::Hue hue, const Stage &);
-  void apply(step::Clip limits, const Stage &);
-  void apply(step::Orient orient, const Stage &);
-  void apply(step::Enhance change, const Stage &);
-  void apply(const step::Warp &change, const Stage &);
-  void apply(step::Blur change, const Stage &);
-  void apply(const step::Erase &change, const Stage &);
-
-  void narrow_to(Rect area);
-  void replace(const Image &pixels);
-  Tone &tone() { return tone_ ? *tone_ : tone_.emplace(); }
-  const Moments &moments() { return moments_ ? *moments_ : moments_.emplace(measure(pixels_)); }
-  const Image &own_floats();
-  bool has_colour() const;
   void convert(const Image &from, const std::optional<Tone> &tone, const Image &to);
 
   Image pixels_;

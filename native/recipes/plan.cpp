@@ -37,7 +37,7 @@ void Renderer::draw(size_t run, Size size) {
 
 void Renderer::run_stages() {
   for (const Stage &stage : stages_) {
-    canvas_.run(stage);
+    stage.run(canvas_);
     if (!plan_.fused)
       canvas_.settle();
   }
@@ -55,7 +55,7 @@ Renderer::Need Renderer::prepare(const Picture &picture, uint64_t sample_key) {
   draw(0, size);
   need_.reduction = picture.may_reduce() ? reduce_source(steps_, size) : 1;
   need_.window = find_route(steps_, size, plan_.fused, stages_);
-  need_.size = stages_.empty() ? size : stages_.back().wanted.size();
+  need_.size = stages_.empty() ? size : stages_.back().regions.wanted.size();
   return need_;
 }
 

@@ -2,13 +2,14 @@
 #pragma once
 
 #include "codecs/picture.hpp"
-#include "recipes/canvas.hpp"
+#include "recipes/instruction.hpp"
+#include "recipes/route.hpp"
 
 namespace tonearm {
 
 struct Plan {
-  // The native ops, split wherever a user's function comes between them.
-  std::vector<std::vector<Op>> runs{1};
+  // The instructions, split wherever a user's function comes between them.
+  std::vector<std::vector<Instruction>> runs{1};
   DecodeOptions decode;
   // The number by which Python knows this plan's first function.
   int first_function = 0;
@@ -18,7 +19,7 @@ struct Plan {
   bool fused = true;
 };
 
-// One thread's means of running a plan. Each result is valid until the next call.
+// Runs a plan on one thread. Each result is valid until the next call.
 class Renderer {
 public:
   Renderer(const Plan &plan, PythonCallbacks &callbacks) : plan_(plan), callbacks_(callbacks) {}
@@ -27,7 +28,7 @@ public:
   struct Need {
     Rect window;
     int reduction = 1;
-    // Of the result, or of what the first user function is given.
+    // The size of the result, or of what the first user function is given.
     Size size;
   };
 

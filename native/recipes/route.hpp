@@ -7,10 +7,9 @@ namespace tonearm {
 
 struct Stage {
   Step step;
-  // The whole picture that the step is defined on, the part of it that is read, and the part of
-  // the step's output that later steps need.
-  Size input;
-  Rect from, wanted;
+  Regions regions;
+
+  void run(Canvas &canvas) const;
 };
 
 // Fills `stages`, and returns the part of the source that they need: all of it unless `narrow`.

@@ -104,15 +104,27 @@ class BoundaryFinder:
     def __init__(self, window_bits: int, /) -> None: ...
     def inflate(self, data: bytes, start: int, /) -> tuple[bytes, int, bool, bool]: ...
 
+class Method(Enum):
+    bilinear = ...
+    bicubic = ...
+    tf1 = ...
+    tf2 = ...
+
+class Sampling(Enum):
+    nearest = ...
+    bilinear = ...
+
+_Argument: TypeAlias = float | Sequence[float] | Method | Sampling
+
 class Plan:
     def __init__(
         self,
-        runs: Sequence[Sequence[tuple[str, Sequence[float], float, int]]],
+        runs: Sequence[Sequence[tuple[str, dict[str, _Argument], float, int]]],
         channels: int,
         fast_dct: bool,
         exif: bool,
         reduce: bool,
-        display_method: int,
+        display_method: Method,
         fused: bool,
         first_function: int = 0,
         cast: Depth | None = None,

@@ -3,7 +3,7 @@
 
 #include "base/cpu.hpp"
 #include "base/random.hpp"
-#include "recipes/canvas.hpp"
+#include "recipes/route.hpp"
 #include "records/crc32c.hpp"
 
 using namespace tonearm;
@@ -70,7 +70,7 @@ uint32_t render(uint64_t seed) {
   Canvas canvas;
   canvas.begin(picture.part(window), window);
   for (const Stage &stage : stages)
-    canvas.run(stage);
+    stage.run(canvas);
   Shape shape = canvas.shape();
   shape.depth = Depth(random.integer(0, 3));
   std::vector<uint8_t> out(shape.bytes());

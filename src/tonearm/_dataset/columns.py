@@ -11,6 +11,7 @@ import numpy as np
 from tonearm import _native
 from tonearm._cpus import usable_cpus
 from tonearm._dataset.sample import Sample
+from tonearm._recipes.plan import Plan
 from tonearm._records.features import Numbers, Values, key_bytes
 from tonearm._records.table import RecordTable
 from tonearm._records.worker_pool import WorkerPool
@@ -23,7 +24,7 @@ _CHUNK_BYTES_FETCHED = 8 << 20
 
 def plain_plan(channels: int) -> _native.Plan:
     """The plan that leaves pixels as they are stored."""
-    return _native.Plan([[]], channels, False, False, False, display_method=0, fused=True)
+    return Plan(None).native(channels)
 
 
 def scan_columns(

@@ -3,20 +3,27 @@
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal, TypeAlias
 
-from tonearm import _checks
+from tonearm import _checks, _native
 from tonearm._errors import UsageError
-from tonearm._recipes.op import Op, is_sequence
+from tonearm._recipes.builder import Argument, PlanBuilder
+from tonearm._recipes.op import Op, is_sequence, pair
 
-# One number is the most that an amount strays from neutral. A pair is its lowest and highest.
+# One number is an amount's largest distance from neutral. A pair is its lowest and highest.
 Spread: TypeAlias = float | tuple[float, float]
 Fill: TypeAlias = float | tuple[float, ...]
 Sampling: TypeAlias = Literal["nearest", "bilinear"]
 
 _MOST_FACTOR = 1000
+# ImageNet's mean colour.
+_TIMM_FILL = (124, 116, 104)
 
 
-@dataclass(frozen=True)
+# The three base classes are not dataclasses, so that each op sets the order of its own fields.
 class Augmentation(Op):
+    """An op that is applied with probability `p`, and left out of evaluation if it is random."""
+
+    p: float
+
     def __post_init__(self) -> None:
         self._keep(p=self._real("p", 0, 1))
 
@@ -25,10 +32,61 @@ class Augmentation(Op):
             return self._interval(argument, least, most)
         return self._real(argument, 0, most)
 
+    def _is_random(self) -> bool:
+        """Whether the op draws any of its parameters."""
+        return True
 
-@dataclass(frozen=True)
+    def _eval_form(self, follows_tensorflow: bool) -> list[Op]:
+        return [self] if self.p == 1 and not self._is_random() else []
+
+
 class OnBytes(Augmentation):
-    """One that needs uint8 pixels."""
+    """An augmentation that needs uint8 pixels."""
+
+    def _require_bytes(self, plan: PlanBuilder) -> None:
+        if plan.makes_floats and not plan.follows_function:
+            raise UsageError(
+                f"{self} needs uint8 pixels, so it must come before normalize, the other ops that "
+                "make floats, and TensorFlow's resizes."
+            )
+        plan.check_source(self._refuse_stored_floats)
+
+    def _refuse_stored_floats(self, channels: int, floats: bool) -> None:
+        if floats:
+            raise UsageError(
+                f"{self} needs uint8 pixels, and these are stored as floats. Put an ops.Apply "
+                "before it that turns them into levels."
+            )
+
+
+class Warping(Augmentation):
+    """An augmentation that samples by `method`, and puts `fill` where it uncovers the image."""
+
+    method: Sampling
+    fill: Fill | None
+
+    def _check_warping(self, fill_is_optional: bool = False) -> None:
+        _checks.one_of(self._name("method"), self.method, ("nearest", "bilinear"))
+        if self.fill is None and fill_is_optional:
+            return
+        fills: Any = self.fill if is_sequence(self.fill) else [self.fill]
+        if not 1 <= len(fills) <= 4:
+            raise UsageError(f"{self._name('fill')} must be one number, or one for each channel.")
+        numbers = tuple(_checks.real_number(self._name("fill"), fill) for fill in fills)
+        self._keep(fill=numbers if is_sequence(self.fill) else numbers[0])
+
+    def _warp_style(self, plan: PlanBuilder, default_fill: Fill = 0) -> dict[str, Argument]:
+        """Return the arguments that every warp takes, and have the fill's length checked."""
+        plan.check_source(self._check_fill_length)
+        fill = default_fill if self.fill is None else self.fill
+        return {
+            "method": _native.Sampling[self.method],
+            "fill": fill if isinstance(fill, tuple) else (fill,),
+        }
+
+    def _check_fill_length(self, channels: int, floats: bool) -> None:
+        if isinstance(self.fill, tuple) and len(self.fill) not in (1, channels):
+            raise UsageError(f"{self} needs one fill, or one for each of {channels} channels.")
 
 
 def bounds(spread: Spread, neutral: float = 0) -> tuple[float, float]:
@@ -38,15 +96,8 @@ def bounds(spread: Spread, neutral: float = 0) -> tuple[float, float]:
     return max(neutral - spread, 0) if neutral else -spread, neutral + spread
 
 
-def _check_warping(op: Any) -> None:
-    _checks.one_of(op._name("method"), op.method, ("nearest", "bilinear"))
-    if op.fill is None and isinstance(op, RandAugment):
-        return
-    fills = op.fill if is_sequence(op.fill) else [op.fill]
-    if not 1 <= len(fills) <= 4:
-        raise UsageError(f"{op._name('fill')} must be one number, or one for each channel.")
-    numbers = tuple(_checks.real_number(op._name("fill"), fill) for fill in fills)
-    op._keep(fill=numbers if is_sequence(op.fill) else numbers[0])
+def _any_varies(*intervals: tuple[float, float]) -> bool:
+    return any(low != high for low, high in intervals)
 
 
 @dataclass(frozen=True)
@@ -54,6 +105,12 @@ class VerticalFlip(Augmentation):
     """Mirror top and bottom."""
 
     p: float = 0.5
+
+    def _lower(self, plan: PlanBuilder) -> None:
+        plan.emit("vertical_flip", {}, stream_key="VerticalFlip", p=self.p)
+
+    def _is_random(self) -> bool:
+        return False
 
 
 @dataclass(frozen=True)
@@ -69,9 +126,21 @@ class QuarterTurns(Augmentation):
         if self.turns is not None:
             self._keep(turns=_checks.whole_number(self._name("turns"), self.turns, 0, 3))
 
+    def _lower(self, plan: PlanBuilder) -> None:
+        turns = (0, 3) if self.turns is None else (self.turns, self.turns)
+        plan.emit("quarter_turns", {"turns": turns}, stream_key="QuarterTurns", p=self.p)
+        if plan.size is None or self.turns in (0, 2):
+            return
+        height, width = plan.size
+        always_turns = self.turns is not None and self.p == 1
+        plan.size = (width, height) if height == width or always_turns else None
+
+    def _is_random(self) -> bool:
+        return self.turns is None
+
 
 @dataclass(frozen=True)
-class Rotate(Augmentation):
+class Rotate(Warping):
     """Turn anticlockwise about the centre by a random angle, keeping the size."""
 
     degrees: Spread
@@ -83,11 +152,24 @@ class Rotate(Augmentation):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._keep(degrees=self._spread("degrees", -360, 360))
-        _check_warping(self)
+        self._check_warping()
+
+    def _lower(self, plan: PlanBuilder) -> None:
+        low, high = bounds(self.degrees)
+        intervals = {
+            # The native warp turns clockwise.
+            "degrees": (-high, -low),
+            "scale": (1, 1),
+            **dict.fromkeys(("shift_x", "shift_y", "shear_x", "shear_y"), (0, 0)),
+        }
+        plan.emit("warp", {**intervals, **self._warp_style(plan)}, stream_key="Rotate", p=self.p)
+
+    def _is_random(self) -> bool:
+        return _any_varies(bounds(self.degrees))
 
 
 @dataclass(frozen=True)
-class Affine(Augmentation):
+class Affine(Warping):
     """Shear, turn clockwise, scale and shift at random, as torchvision's RandomAffine does.
 
     `translate` is the largest shift, as fractions of the width and the height. `shear` and
@@ -118,7 +200,26 @@ class Affine(Augmentation):
             shear=self._spread("shear", -89, 89),
             shear_y=self._spread("shear_y", -89, 89),
         )
-        _check_warping(self)
+        self._check_warping()
+
+    def _intervals(self) -> dict[str, tuple[float, float]]:
+        across, down = pair(self.translate)
+        return {
+            "degrees": bounds(self.degrees),
+            "shift_x": bounds(across),
+            "shift_y": bounds(down),
+            "scale": self.scale,
+            "shear_x": bounds(self.shear),
+            "shear_y": bounds(self.shear_y),
+        }
+
+    def _lower(self, plan: PlanBuilder) -> None:
+        plan.emit(
+            "warp", {**self._intervals(), **self._warp_style(plan)}, stream_key="Affine", p=self.p
+        )
+
+    def _is_random(self) -> bool:
+        return _any_varies(*self._intervals().values())
 
 
 @dataclass(frozen=True)
@@ -138,6 +239,17 @@ class GaussianBlur(Augmentation):
         check = self._interval if is_sequence(self.sigma) else self._real
         self._keep(kernel_size=size, sigma=check("sigma", 1e-3, 1e3))
 
+    def _lower(self, plan: PlanBuilder) -> None:
+        plan.emit(
+            "gaussian_blur",
+            {"kernel_size": self.kernel_size, "sigma": pair(self.sigma)},
+            stream_key="GaussianBlur",
+            p=self.p,
+        )
+
+    def _is_random(self) -> bool:
+        return _any_varies(pair(self.sigma))
+
 
 @dataclass(frozen=True)
 class RandomErasing(Augmentation):
@@ -155,6 +267,20 @@ class RandomErasing(Augmentation):
             _checks.one_of(self._name("value"), self.value, ("random",))
         else:
             self._keep(value=self._real("value"))
+
+    def _lower(self, plan: PlanBuilder) -> None:
+        value = 0 if self.value == "random" else self.value
+        plan.emit(
+            "random_erasing",
+            {
+                "scale": self.scale,
+                "ratio": self.ratio,
+                "value": value,
+                "noise": self.value == "random",
+            },
+            stream_key="RandomErasing",
+            p=self.p,
+        )
 
 
 @dataclass(frozen=True)
@@ -174,12 +300,34 @@ class ColorJitter(OnBytes):
         self._keep(**{name: self._spread(name, 0, _MOST_FACTOR) for name in factors})
         self._keep(hue=self._spread("hue", -0.5, 0.5))
 
+    def _intervals(self) -> dict[str, tuple[float, float]]:
+        return {
+            "brightness": bounds(self.brightness, 1),
+            "contrast": bounds(self.contrast, 1),
+            "saturation": bounds(self.saturation, 1),
+            "hue": bounds(self.hue),
+        }
+
+    def _lower(self, plan: PlanBuilder) -> None:
+        self._require_bytes(plan)
+        plan.emit("color_jitter", {**self._intervals()}, stream_key="ColorJitter", p=self.p)
+
+    def _is_random(self) -> bool:
+        return _any_varies(*self._intervals().values())
+
 
 @dataclass(frozen=True)
 class Grayscale(OnBytes):
     """Take the colour out, keeping the channels."""
 
     p: float = 1
+
+    def _lower(self, plan: PlanBuilder) -> None:
+        self._require_bytes(plan)
+        plan.emit("grayscale", {}, stream_key="Grayscale", p=self.p)
+
+    def _is_random(self) -> bool:
+        return False
 
 
 @dataclass(frozen=True)
@@ -198,9 +346,16 @@ class Solarize(OnBytes):
                 f"{self} has a threshold, from 0 to 256. A probability is given as p=."
             )
 
+    def _lower(self, plan: PlanBuilder) -> None:
+        self._require_bytes(plan)
+        plan.emit("solarize", {"threshold": self.threshold}, stream_key="Solarize", p=self.p)
+
+    def _is_random(self) -> bool:
+        return False
+
 
 @dataclass(frozen=True)
-class RandAugment(OnBytes):
+class RandAugment(OnBytes, Warping):
     """Apply `num_ops` randomly chosen ops at one `magnitude`.
 
     The "timm" policy is its rand-m9-mstd0.5-inc1, with magnitudes up to 10. "torchvision" has
@@ -224,12 +379,23 @@ class RandAugment(OnBytes):
             magnitude=self._real("magnitude", 0, 10 if self.policy == "timm" else 30),
         )
         if self.magnitude_std is not None:
-            self._keep(magnitude_std=self._real("magnitude_std", 0, 100 * (self.policy == "timm")))
-        _check_warping(self)
+            most = 100 if self.policy == "timm" else 0
+            self._keep(magnitude_std=self._real("magnitude_std", 0, most))
+        self._check_warping(fill_is_optional=True)
+
+    def _lower(self, plan: PlanBuilder) -> None:
+        self._require_bytes(plan)
+        arguments: dict[str, Argument] = {"num_ops": self.num_ops, "magnitude": self.magnitude}
+        if self.policy == "timm":
+            arguments["magnitude_std"] = 0.5 if self.magnitude_std is None else self.magnitude_std
+            arguments |= self._warp_style(plan, _TIMM_FILL)
+        else:
+            arguments |= self._warp_style(plan)
+        plan.emit(f"{self.policy}_rand_augment", arguments, stream_key="RandAugment", p=self.p)
 
 
 @dataclass(frozen=True)
-class TrivialAugment(OnBytes):
+class TrivialAugment(OnBytes, Warping):
     """Apply one randomly chosen op at a random strength, as TrivialAugmentWide does."""
 
     _: KW_ONLY
@@ -239,4 +405,8 @@ class TrivialAugment(OnBytes):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        _check_warping(self)
+        self._check_warping()
+
+    def _lower(self, plan: PlanBuilder) -> None:
+        self._require_bytes(plan)
+        plan.emit("trivial_augment", self._warp_style(plan), stream_key="TrivialAugment", p=self.p)

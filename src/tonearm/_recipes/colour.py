@@ -1,11 +1,13 @@
 """Ops that change pixel values. All give floats, and only `Clip` clips."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import ClassVar, TypeAlias
 
 from tonearm import _checks
 from tonearm._errors import UsageError
-from tonearm._recipes.op import Op, is_sequence
+from tonearm._recipes.builder import PlanBuilder
+from tonearm._recipes.op import Op, ValueOp, is_sequence
 
 PerChannel: TypeAlias = float | tuple[float, ...]
 
@@ -14,8 +16,8 @@ IMAGENET_STD = (0.229, 0.224, 0.225)
 
 
 @dataclass(frozen=True)
-class Jitter(Op):
-    """An amount is drawn from [low, high). One number is the most that it strays from neutral."""
+class Jitter(ValueOp):
+    """An amount is drawn from [low, high). One number is its largest distance from neutral."""
 
     low: float
     high: float | None = None
@@ -35,10 +37,19 @@ class Jitter(Op):
             return self._neutral - self.low, self._neutral + self.low
         return self.low, self.high
 
+    def _eval_form(self, follows_tensorflow: bool) -> list[Op]:
+        middle = sum(self._bounds()) / 2
+        if abs(middle - self._neutral) <= 1e-9:
+            return []
+        return [replace(self, low=middle, high=middle)]
+
 
 @dataclass(frozen=True)
 class Brightness(Jitter):
     """Add a random amount, on the image's current scale: `brightness(63)` is within ±63."""
+
+    def _lower(self, plan: PlanBuilder) -> None:
+        plan.emit("brightness", {"amount": self._bounds()}, stream_key="brightness")
 
 
 @dataclass(frozen=True)
@@ -48,6 +59,9 @@ class Contrast(Jitter):
     _neutral = 1
     _least = 0
 
+    def _lower(self, plan: PlanBuilder) -> None:
+        plan.emit("contrast", {"amount": self._bounds()}, stream_key="contrast")
+
 
 @dataclass(frozen=True)
 class Saturation(Jitter):
@@ -56,14 +70,37 @@ class Saturation(Jitter):
     _neutral = 1
     _least = 0
 
+    def _lower(self, plan: PlanBuilder) -> None:
+        plan.emit("saturation", {"amount": self._bounds()}, stream_key="saturation")
+
 
 @dataclass(frozen=True)
 class Hue(Jitter):
     """Turn the hue by a random fraction of the colour wheel."""
 
+    def _lower(self, plan: PlanBuilder) -> None:
+        plan.emit("hue", {"amount": self._bounds()}, stream_key="hue")
+
+
+def _known_range(op: Op, plan: PlanBuilder, remedy: str) -> tuple[float, float]:
+    if plan.value_range is None:
+        raise UsageError(
+            f"After normalize or standardize the values have no set range, so {op} needs {remedy}."
+        )
+    return plan.value_range
+
 
 @dataclass(frozen=True)
-class Clip(Op):
+class Rescaling(ValueOp):
+    """An op that scales and shifts the values by fixed numbers, as a device can do later."""
+
+    def _rescale(self, plan: PlanBuilder, scale: Sequence[float], shift: Sequence[float]) -> None:
+        plan.emit("scale_and_shift", {"scale": scale, "shift": shift}, stream_key="affine")
+        plan.rescalings.append((scale, shift))
+
+
+@dataclass(frozen=True)
+class Clip(ValueOp):
     """Hold values within [low, high], by default the image's current range."""
 
     low: float | None = None
@@ -75,9 +112,18 @@ class Clip(Op):
         if self.high is not None:
             self._keep(high=self._real("high", -1e30 if self.low is None else self.low))
 
+    def _lower(self, plan: PlanBuilder) -> None:
+        if self.low is None and self.high is None:
+            low, high = _known_range(self, plan, "low and high")
+        else:
+            black, white = plan.value_range or (-3e38, 3e38)
+            low = black if self.low is None else self.low
+            high = white if self.high is None else self.high
+        plan.emit("clip", {"low": low, "high": high}, stream_key="clip")
+
 
 @dataclass(frozen=True)
-class ValueRange(Op):
+class ValueRange(Rescaling):
     """Map black to `low` and white to `high`.
 
     They start as 0 and 255. `source` says where they are now, for pixels stored on another scale.
@@ -94,9 +140,15 @@ class ValueRange(Op):
         if self.low >= self.high or (self.source and self.source[0] == self.source[1]):
             raise UsageError(f"{self} needs ranges whose low end is below their high end.")
 
+    def _lower(self, plan: PlanBuilder) -> None:
+        black, white = self.source or _known_range(self, plan, "source=(low, high)")
+        scale = (self.high - self.low) / (white - black)
+        self._rescale(plan, [scale], [self.low - black * scale])
+        plan.value_range = self.low, self.high
+
 
 @dataclass(frozen=True)
-class Normalize(Op):
+class Normalize(Rescaling):
     """Subtract `mean` and divide by `std`, ImageNet's by default.
 
     Both are given on a scale on which white is `white`, whatever the image's current range is.
@@ -134,7 +186,22 @@ class Normalize(Op):
             deviations * len(means) if len(deviations) == 1 else deviations,
         )
 
+    def _lower(self, plan: PlanBuilder) -> None:
+        black, white = plan.value_range or (0, self.white)
+        scale = self.white / (white - black)
+        means, deviations = self._channels()
+        shifts = [
+            -(black * scale + mean) / std for mean, std in zip(means, deviations, strict=True)
+        ]
+        self._rescale(plan, [scale / std for std in deviations], shifts)
+        plan.value_range = None
+
 
 @dataclass(frozen=True)
-class Standardize(Op):
+class Standardize(ValueOp):
     """Give each image a mean of 0 and a deviation of 1, as per_image_standardization does."""
+
+    def _lower(self, plan: PlanBuilder) -> None:
+        plan.emit("standardize", {}, stream_key="standardize")
+        plan.rescalings.append(None)
+        plan.value_range = None

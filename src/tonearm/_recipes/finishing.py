@@ -4,11 +4,13 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Literal
 
 from tonearm import _checks, _native
-from tonearm._recipes.op import Op
+from tonearm._errors import UsageError
+from tonearm._recipes.builder import PlanBuilder
+from tonearm._recipes.op import Op, OutputOp
 
 
 @dataclass(frozen=True)
-class Mix(Op):
+class Mix(OutputOp):
     """The share of each image is drawn for each batch, from Beta(alpha, alpha)."""
 
     alpha: float = 1
@@ -18,12 +20,22 @@ class Mix(Op):
     def __post_init__(self) -> None:
         self._keep(alpha=self._real("alpha", 1e-3, 1e3), p=self._real("p", 0, 1))
 
+    def _lower(self, plan: PlanBuilder) -> None:
+        plan.has_ended = True
+
+    def _eval_form(self, follows_tensorflow: bool) -> list[Op]:
+        return []
+
 
 @dataclass(frozen=True)
 class Mixup(Mix):
     """Blend each image of a batch with another, and their labels likewise."""
 
     alpha: float = 0.2
+
+    def _lower(self, plan: PlanBuilder) -> None:
+        super()._lower(plan)
+        plan.blends_images = True
 
 
 @dataclass(frozen=True)
@@ -32,7 +44,7 @@ class Cutmix(Mix):
 
 
 @dataclass(frozen=True)
-class Cast(Op):
+class Cast(OutputOp):
     """Give the images as "uint8", "float16", "bfloat16" or "float32"."""
 
     dtype: Literal["uint8", "float16", "bfloat16", "float32"]
@@ -42,3 +54,12 @@ class Cast(Op):
 
     def __str__(self) -> str:
         return f"cast({self.dtype!r})"
+
+    def _lower(self, plan: PlanBuilder) -> None:
+        if self.dtype == "uint8" and plan.value_range != (0, 255):
+            raise UsageError(f"{self} needs values from 0 to 255. Leave out the normalisation.")
+        plan.cast = self.dtype
+        plan.has_ended = True
+
+    def _eval_form(self, follows_tensorflow: bool) -> list[Op]:
+        return []

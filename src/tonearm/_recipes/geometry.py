@@ -1,9 +1,22 @@
 """Ops that choose, move and resize pixels. Every `size` is an int or (height, width)."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 
+from tonearm import _native
 from tonearm._errors import UsageError
+from tonearm._recipes.builder import Argument, PlanBuilder
 from tonearm._recipes.op import Method, Op, Size, pair
+
+# The share of each side that evaluation keeps in place of a random box.
+_CENTRAL_SHARE = 0.875
+
+
+def _resize_with(method: str, plan: PlanBuilder) -> _native.Method:
+    """Record the effects of resizing by `method`, and return its native form."""
+    plan.display_method = _native.Method[method]
+    if method in ("tf1", "tf2"):
+        plan.makes_floats = True
+    return plan.display_method
 
 
 @dataclass(frozen=True)
@@ -28,20 +41,41 @@ class Crop(SizedOp):
     def __post_init__(self) -> None:
         self._keep(size=self._size(), top=self._whole("top", 0), left=self._whole("left", 0))
 
+    def _lower(self, plan: PlanBuilder) -> None:
+        plan.emit(
+            "crop", {"size": pair(self.size), "top": self.top, "left": self.left}, stream_key="crop"
+        )
+        plan.size = pair(self.size)
+
 
 @dataclass(frozen=True)
 class RandomCrop(SizedOp):
     """Keep a window of `size`, anywhere in the image."""
+
+    def _lower(self, plan: PlanBuilder) -> None:
+        plan.emit("pad_crop", {"size": pair(self.size), "padding": 0}, stream_key="pad_crop")
+        plan.size = pair(self.size)
+
+    def _eval_form(self, follows_tensorflow: bool) -> list[Op]:
+        return [CropOrPad(self.size) if follows_tensorflow else CenterCrop(self.size)]
 
 
 @dataclass(frozen=True)
 class CenterCrop(SizedOp):
     """Keep the middle, as torchvision does: half pixels round to even, and small images pad."""
 
+    def _lower(self, plan: PlanBuilder) -> None:
+        plan.emit("center_crop", {"size": pair(self.size)}, stream_key="center_crop")
+        plan.size = pair(self.size)
+
 
 @dataclass(frozen=True)
 class CropOrPad(SizedOp):
     """Keep the middle or pad with zeros, as TensorFlow does: the odd pixel goes last."""
+
+    def _lower(self, plan: PlanBuilder) -> None:
+        plan.emit("crop_or_pad", {"size": pair(self.size)}, stream_key="crop_or_pad")
+        plan.size = pair(self.size)
 
 
 @dataclass(frozen=True)
@@ -52,6 +86,10 @@ class CentralCrop(Op):
 
     def __post_init__(self) -> None:
         self._keep(fraction=self._real("fraction", 1e-6, 1))
+
+    def _lower(self, plan: PlanBuilder) -> None:
+        plan.emit("central_crop", {"fraction": self.fraction}, stream_key="central_crop")
+        plan.size = None
 
 
 @dataclass(frozen=True)
@@ -64,6 +102,15 @@ class PadCrop(Op):
     def __post_init__(self) -> None:
         size = None if self.size is None else self._size()
         self._keep(size=size, padding=self._whole("padding", 0))
+
+    def _lower(self, plan: PlanBuilder) -> None:
+        arguments: dict[str, Argument] = {"padding": self.padding}
+        if self.size is not None:
+            arguments["size"] = plan.size = pair(self.size)
+        plan.emit("pad_crop", arguments, stream_key="pad_crop")
+
+    def _eval_form(self, follows_tensorflow: bool) -> list[Op]:
+        return [] if self.size is None else [CropOrPad(self.size)]
 
 
 @dataclass(frozen=True)
@@ -80,6 +127,17 @@ class DistortedBox(Op):
             ratio=self._interval("ratio", 1e-3, 1e3),
             min_covered=self._real("min_covered", 0, 1),
         )
+
+    def _lower(self, plan: PlanBuilder) -> None:
+        plan.emit(
+            "distorted_crop",
+            {"scale": self.scale, "ratio": self.ratio, "min_covered": self.min_covered},
+            stream_key="distorted_crop",
+        )
+        plan.size = None
+
+    def _eval_form(self, follows_tensorflow: bool) -> list[Op]:
+        return [CentralCrop(_CENTRAL_SHARE)]
 
 
 @dataclass(frozen=True)
@@ -98,6 +156,20 @@ class RandomResizedCrop(SizedOp):
             method=self._method(),
         )
 
+    def _lower(self, plan: PlanBuilder) -> None:
+        plan.emit(
+            "random_area_crop",
+            {"scale": self.scale, "ratio": self.ratio},
+            stream_key="random_area_crop",
+        )
+        method = _resize_with(self.method, plan)
+        plan.emit("resize", {"size": pair(self.size), "method": method}, stream_key="resize")
+        plan.size = pair(self.size)
+
+    def _eval_form(self, follows_tensorflow: bool) -> list[Op]:
+        side = round(max(pair(self.size)) / _CENTRAL_SHARE)
+        return [ResizeShorter(side, self.method), CenterCrop(self.size)]
+
 
 @dataclass(frozen=True)
 class Resize(SizedOp):
@@ -111,6 +183,11 @@ class Resize(SizedOp):
 
     def __post_init__(self) -> None:
         self._keep(size=self._size(), method=self._method())
+
+    def _lower(self, plan: PlanBuilder) -> None:
+        method = _resize_with(self.method, plan)
+        plan.emit("resize", {"size": pair(self.size), "method": method}, stream_key="resize")
+        plan.size = pair(self.size)
 
 
 @dataclass(frozen=True)
@@ -126,6 +203,18 @@ class ResizeShorter(Op):
         if low > high:
             raise UsageError(f"{self._name('side')} must be (low, high), not {self.side}.")
 
+    def _lower(self, plan: PlanBuilder) -> None:
+        method = _resize_with(self.method, plan)
+        plan.emit(
+            "resize_shorter",
+            {"side": pair(self.side), "method": method},
+            stream_key="resize_shorter",
+        )
+        plan.size = None
+
+    def _eval_form(self, follows_tensorflow: bool) -> list[Op]:
+        return [replace(self, side=pair(self.side)[0])]
+
 
 @dataclass(frozen=True)
 class Flip(Op):
@@ -135,3 +224,9 @@ class Flip(Op):
 
     def __post_init__(self) -> None:
         self._keep(p=self._real("p", 0, 1))
+
+    def _lower(self, plan: PlanBuilder) -> None:
+        plan.emit("flip", {}, stream_key="flip", p=self.p)
+
+    def _eval_form(self, follows_tensorflow: bool) -> list[Op]:
+        return [self] if self.p == 1 else []

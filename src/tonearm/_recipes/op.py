@@ -1,4 +1,4 @@
-"""What all ops share: a name, a text form, and checked arguments."""
+"""What all ops share: a name, a text form, checked arguments, and the methods they override."""
 
 import dataclasses
 import re
@@ -6,15 +6,14 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from tonearm import _checks
+from tonearm import _checks, _native
 from tonearm._errors import UsageError
 from tonearm._limits import limits
+from tonearm._recipes.builder import PlanBuilder
 
 Size: TypeAlias = int | tuple[int, int]
 Method: TypeAlias = Literal["bilinear", "bicubic", "tf1", "tf2"]
 
-# In the order of the native core's enum.
-METHODS = ("bilinear", "bicubic", "tf1", "tf2")
 LONGEST_SIDE = 65_536
 
 
@@ -27,12 +26,20 @@ class Op:
         by_position = True
         for number, field in enumerate(dataclasses.fields(self)):
             value = getattr(self, field.name)
-            # Beyond two, and for words, a name reads better than a position.
+            # Words, switches and arguments after the second read better with their names.
             needs_name = field.kw_only or number >= 2 or isinstance(value, str | bool)
             by_position &= value != field.default and not needs_name
             if value != field.default:
                 arguments.append(repr(value) if by_position else f"{field.name}={value!r}")
         return text_name(type(self)) + (f"({', '.join(arguments)})" if arguments else "")
+
+    def _lower(self, plan: PlanBuilder) -> None:
+        """Emit the native instructions, and record the effect on the size, range and type."""
+        raise UsageError(f"{type(self).__name__} is not one of tonearm's ops. Use ops.Apply.")
+
+    def _eval_form(self, follows_tensorflow: bool) -> "list[Op]":
+        """The ops that give the same size and scale of values with no randomness."""
+        return [self]
 
     def _keep(self, **checked: Any) -> None:
         for name, value in checked.items():
@@ -55,7 +62,7 @@ class Op:
                 f"{self._name('method')} cannot be {method}. A height and a width go in a pair of "
                 f"their own, as in resize((224, 224))."
             )
-        return _checks.one_of(self._name("method"), method, METHODS)
+        return _checks.one_of(self._name("method"), method, tuple(_native.Method.__members__))
 
     def _size(self, argument: str = "size") -> Size:
         name, value = self._name(argument), getattr(self, argument)
@@ -72,6 +79,31 @@ class Op:
             raise UsageError(f"{name} must be a pair (low, high), not {value!r}.")
         low = _checks.real_number(name, value[0], least, most)
         return low, _checks.real_number(f"the high end of {name}", value[1], low, most)
+
+
+@dataclasses.dataclass(frozen=True)
+class ValueOp(Op):
+    """An op that changes only the values, and so may also come after flatten. It gives floats."""
+
+
+@dataclasses.dataclass(frozen=True)
+class OutputOp(Op):
+    """An op that arranges the finished images: it flattens, mixes or casts them."""
+
+
+def lower(op: Op, plan: PlanBuilder) -> None:
+    """Check that the op may come next, and add it to the plan."""
+    if plan.has_ended and not isinstance(op, OutputOp):
+        raise UsageError(f"{op} must come before mixup, cutmix and cast, which end a recipe.")
+    if plan.flatten and not isinstance(op, ValueOp | OutputOp):
+        raise UsageError(f"{op} needs an image, so it must come before flatten.")
+    op._lower(plan)
+    if isinstance(op, ValueOp):
+        plan.makes_floats = True
+
+
+def eval_form(op: Op, follows_tensorflow: bool) -> list[Op]:
+    return op._eval_form(follows_tensorflow)
 
 
 def text_name(kind: type[Op]) -> str:

@@ -2,24 +2,45 @@
 
 from collections.abc import Callable
 
-from tonearm import ops
 from tonearm._errors import UsageError
+from tonearm._recipes.colour import (
+    Brightness,
+    Clip,
+    Contrast,
+    Normalize,
+    Saturation,
+    Standardize,
+    ValueRange,
+)
+from tonearm._recipes.geometry import (
+    CenterCrop,
+    CentralCrop,
+    CropOrPad,
+    DistortedBox,
+    Flip,
+    PadCrop,
+    RandomCrop,
+    RandomResizedCrop,
+    Resize,
+    ResizeShorter,
+)
 from tonearm._recipes.op import Op, Size, pair
+from tonearm._recipes.special import Decode
 
 _VGG_MEAN = (123.68, 116.78, 103.94)
 _VGG_SIDES = (256, 512)
-_CIFAR_JITTER = (ops.Flip(), ops.Brightness(63), ops.Contrast(0.2, 1.8), ops.Standardize())
-_TENSORFLOW_PIXELS = ops.Decode(dct="fast")
+_CIFAR_JITTER = (Flip(), Brightness(63), Contrast(0.2, 1.8), Standardize())
+_TENSORFLOW_PIXELS = Decode(dct="fast")
 
 
 def scene(size: Size = 120) -> list[Op]:
     """Standardise at full size, then resize as TensorFlow 1 did."""
-    return [ops.Standardize(), ops.Resize(size, "tf1")]
+    return [Standardize(), Resize(size, "tf1")]
 
 
 def cifar_raw() -> list[Op]:
     """Values from -0.5 to 0.5."""
-    return [ops.ValueRange(-0.5, 0.5)]
+    return [ValueRange(-0.5, 0.5)]
 
 
 def cifar_raw_train() -> list[Op]:
@@ -29,64 +50,64 @@ def cifar_raw_train() -> list[Op]:
 
 def cifar_eval(size: Size = 32) -> list[Op]:
     """TF-Slim's cifarnet preprocessing for evaluation."""
-    return [ops.CropOrPad(size), ops.Standardize()]
+    return [CropOrPad(size), Standardize()]
 
 
 def cifar_train(size: Size = 32) -> list[Op]:
     """TF-Slim's cifarnet preprocessing for training."""
-    return [ops.PadCrop(size), *_CIFAR_JITTER]
+    return [PadCrop(size), *_CIFAR_JITTER]
 
 
 def inception_eval(size: Size = 299) -> list[Op]:
     """TF-Slim's Inception preprocessing for evaluation."""
-    return [_TENSORFLOW_PIXELS, ops.CentralCrop(), ops.Resize(size, "tf1"), ops.ValueRange(-1, 1)]
+    return [_TENSORFLOW_PIXELS, CentralCrop(), Resize(size, "tf1"), ValueRange(-1, 1)]
 
 
 def inception_train(size: Size = 299) -> list[Op]:
     """TF-Slim's Inception preprocessing for training, in its default fast mode."""
     return [
         _TENSORFLOW_PIXELS,
-        ops.DistortedBox(),
-        ops.Resize(size, "tf1"),
-        ops.Flip(),
-        ops.Brightness(32),
-        ops.Saturation(0.5, 1.5),
-        ops.Clip(),
-        ops.ValueRange(-1, 1),
+        DistortedBox(),
+        Resize(size, "tf1"),
+        Flip(),
+        Brightness(32),
+        Saturation(0.5, 1.5),
+        Clip(),
+        ValueRange(-1, 1),
     ]
 
 
 def vgg_eval(size: Size = 224, side: int = 256) -> list[Op]:
     """TF-Slim's VGG preprocessing for evaluation."""
-    crop = ops.CropOrPad(size)
-    resize = _covering(crop.size, ops.ResizeShorter(side, "tf1"))
-    return [_TENSORFLOW_PIXELS, resize, crop, ops.Normalize(_VGG_MEAN, 1, white=255)]
+    crop = CropOrPad(size)
+    resize = _covering(crop.size, ResizeShorter(side, "tf1"))
+    return [_TENSORFLOW_PIXELS, resize, crop, Normalize(_VGG_MEAN, 1, white=255)]
 
 
 def vgg_train(size: Size = 224) -> list[Op]:
     """TF-Slim's VGG preprocessing for training."""
-    crop = ops.RandomCrop(size)
-    resize = _covering(crop.size, ops.ResizeShorter(_VGG_SIDES, "tf1"))
-    return [_TENSORFLOW_PIXELS, resize, crop, ops.Flip(), ops.Normalize(_VGG_MEAN, 1, white=255)]
+    crop = RandomCrop(size)
+    resize = _covering(crop.size, ResizeShorter(_VGG_SIDES, "tf1"))
+    return [_TENSORFLOW_PIXELS, resize, crop, Flip(), Normalize(_VGG_MEAN, 1, white=255)]
 
 
 def imagenet_eval(size: Size = 224, side: int = 256) -> list[Op]:
     """torchvision's Resize, CenterCrop and Normalize."""
-    crop = ops.CenterCrop(size)
-    return [_covering(crop.size, ops.ResizeShorter(side)), crop, ops.Normalize()]
+    crop = CenterCrop(size)
+    return [_covering(crop.size, ResizeShorter(side)), crop, Normalize()]
 
 
 def imagenet_train(size: Size = 224) -> list[Op]:
     """torchvision's RandomResizedCrop, RandomHorizontalFlip and Normalize."""
-    return [ops.RandomResizedCrop(size), ops.Flip(), ops.Normalize()]
+    return [RandomResizedCrop(size), Flip(), Normalize()]
 
 
 def unit() -> list[Op]:
     """Values from 0 to 1."""
-    return [ops.ValueRange(0, 1)]
+    return [ValueRange(0, 1)]
 
 
-def _covering(size: Size, resize: ops.ResizeShorter) -> Op:
+def _covering(size: Size, resize: ResizeShorter) -> Op:
     side = min(pair(resize.side))
     if max(pair(size)) > side:
         raise UsageError(

@@ -9,7 +9,8 @@ import numpy.typing as npt
 
 from tonearm import _checks
 from tonearm._errors import UsageError
-from tonearm._recipes.op import Op
+from tonearm._recipes.builder import PlanBuilder
+from tonearm._recipes.op import Op, OutputOp
 
 
 @dataclass(frozen=True)
@@ -32,10 +33,16 @@ class Decode(Op):
             reduce=_checks.switch(self._name("reduce"), self.reduce),
         )
 
+    def _lower(self, plan: PlanBuilder) -> None:
+        """Emit nothing: the plan passes these options to the decoder."""
+
 
 @dataclass(frozen=True)
-class Flatten(Op):
+class Flatten(OutputOp):
     """Give each image as one vector, in H, W, C order."""
+
+    def _lower(self, plan: PlanBuilder) -> None:
+        plan.flatten = True
 
 
 @dataclass(frozen=True)
@@ -55,3 +62,13 @@ class Apply(Op):
 
     def __str__(self) -> str:
         return f"apply({getattr(self.fn, '__qualname__', type(self.fn).__name__)})"
+
+    def _lower(self, plan: PlanBuilder) -> None:
+        plan.runs.append([])
+        plan.size = None
+
+    def _eval_form(self, follows_tensorflow: bool) -> list[Op]:
+        raise UsageError(
+            f"What {self} does to the values cannot be known or stored. Pass eval_recipe= with "
+            "native ops that give validation images on the same scale."
+        )

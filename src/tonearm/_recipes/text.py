@@ -3,11 +3,12 @@
 import ast
 import inspect
 from collections.abc import Callable, Iterator, Sequence
+from types import ModuleType
 from typing import Any, TypeAlias
 
-from tonearm import ops
 from tonearm._errors import UsageError, suggestion
 from tonearm._limits import limits
+from tonearm._recipes import augment, colour, finishing, geometry, special
 from tonearm._recipes.op import Op, text_name
 from tonearm._recipes.presets import PRESETS
 
@@ -16,11 +17,22 @@ Recipe: TypeAlias = str | Op | Sequence["Recipe"] | None
 _CHARACTERS_AN_OP = 100
 _EXAMPLE = "A recipe looks like: random_resized_crop(224) | flip | normalize"
 
-OPS: dict[str, type[Op]] = {
-    text_name(kind): kind
-    for kind in (getattr(ops, name) for name in ops.__all__)
-    if kind not in (Op, ops.Apply)
-}
+
+def _ops_in(*modules: ModuleType) -> dict[str, type[Op]]:
+    """The modules' ops by their text names. A class that others derive from is only a base."""
+    kinds = {
+        kind
+        for module in modules
+        for _, kind in inspect.getmembers(module, inspect.isclass)
+        if issubclass(kind, Op)
+    }
+    bases = {base for kind in kinds for base in kind.__mro__[1:]}
+    # Text cannot hold a function.
+    writable = kinds - bases - {special.Apply}
+    return {text_name(kind): kind for kind in sorted(writable, key=text_name)}
+
+
+OPS = _ops_in(augment, colour, finishing, geometry, special)
 
 
 def to_text(recipe: Sequence[Op]) -> str:
@@ -38,11 +50,11 @@ def to_ops(recipe: Recipe) -> list[Op]:
     result: list[Op] = []
     most = limits()
     for op, from_preset in _expand(recipe):
-        if not isinstance(op, ops.Decode):
+        if not isinstance(op, special.Decode):
             result.append(op)
         elif result and not from_preset:
             raise UsageError("decode must be the recipe's first op.")
-        elif not result or not isinstance(result[0], ops.Decode):
+        elif not result or not isinstance(result[0], special.Decode):
             result.insert(0, op)
         if len(result) > most.recipe_ops:
             raise UsageError(f"The recipe is {most.over('recipe_ops', 'ops')}.")

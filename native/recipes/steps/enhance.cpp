@@ -1,4 +1,4 @@
-#include "recipes/enhance.hpp"
+#include "recipes/steps/enhance.hpp"
 
 #include <cmath>
 #include <functional>
@@ -138,13 +138,7 @@ void sharpen(const Image &from, float factor, const Image &to) {
   }
 }
 
-} // namespace
-
-bool needs_whole(Kind kind) {
-  return kind == Kind::contrast || kind == Kind::sharpness || kind == Kind::autocontrast ||
-         kind == Kind::equalize;
-}
-
+// `from` holds gray or RGB bytes, and `to` has the same shape.
 void enhance(const Image &from, step::Enhance change, const Image &to) {
   const double amount = change.amount;
   const auto alike = [&](auto formula) {
@@ -173,6 +167,19 @@ void enhance(const Image &from, step::Enhance change, const Image &to) {
   case Kind::equalize:
     return by_histogram(from, equalized, to);
   }
+}
+
+} // namespace
+
+void step::Enhance::apply(Canvas &canvas, const Regions &) const {
+  canvas.require_gray_or_rgb();
+  if (canvas.shape().depth != Depth::uint8)
+    throw Refusal(FailureKind::misfit,
+                  "color_jitter, grayscale, solarize, rand_augment and trivial_augment need uint8 "
+                  "pixels, and these are floats");
+  const Image result = Image::in(canvas.spare(), canvas.pixels());
+  enhance(canvas.pixels(), *this, result);
+  canvas.replace(result);
 }
 
 } // namespace tonearm

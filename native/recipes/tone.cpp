@@ -1,19 +1,12 @@
-#include "recipes/colour.hpp"
+#include "recipes/tone.hpp"
 
 #include <cmath>
 
 #include "kernels/kernels.hpp"
+#include "recipes/pixel_values.hpp"
 
 namespace tonearm {
 namespace {
-
-// Packed rows go as one run, which matters for small images.
-template <typename T, typename Visit> void for_each_run(const Image &image, Visit visit) {
-  if (image.is_packed())
-    return visit(std::span(image.row<T>(0), image.row_values() * image.size.height), 0);
-  for (int y = 0; y < image.size.height; ++y)
-    visit(std::span(image.row<T>(y), image.row_values()), y);
-}
 
 template <typename Visit> void for_each_float(const Image &image, Visit visit) {
   for_each_run<const float>(image, [&](std::span<const float> run, int) {
@@ -49,10 +42,10 @@ Moments measure(const Image &image) {
   return moments;
 }
 
-void Tone::then(const step::Affine &affine) {
+void Tone::then(const PerChannel &scale, const PerChannel &shift) {
   for (int c = 0; c < max_channels; ++c) {
-    scale_[c] *= affine.scale[c];
-    shift_[c] = shift_[c] * affine.scale[c] + affine.shift[c];
+    scale_[c] *= scale[c];
+    shift_[c] = shift_[c] * scale[c] + shift[c];
   }
 }
 
@@ -104,37 +97,6 @@ void Tone::apply(const Image &from, const Image &to) const {
     for_each_run<const float>(from, [&](std::span<const float> run, int y) {
       kernels().affine_floats(run, pattern, to.row<float>(y));
     });
-}
-
-void saturate(const Image &rgb, float factor) {
-  for_each_run<float>(rgb, [&](std::span<float> run, int) { kernels().saturate(run, factor); });
-}
-
-void turn_hue(const Image &rgb, float turn) {
-  const float sixths = 6 * (turn - std::floor(turn));
-  for_each_run<float>(rgb, [&](std::span<float> run, int) {
-    for (size_t i = 0; i < run.size(); i += 3) {
-      const float r = run[i], g = run[i + 1], b = run[i + 2];
-      const float value = std::max({r, g, b}), chroma = value - std::min({r, g, b});
-      if (chroma == 0)
-        continue;
-      const float hue = value == r   ? (g - b) / chroma
-                        : value == g ? 2 + (b - r) / chroma
-                                     : 4 + (r - g) / chroma;
-      for (int c = 0; c < 3; ++c) {
-        float phase = hue + sixths + float(5 - 2 * c);
-        phase -= phase >= 12 ? 12.0f : phase >= 6 ? 6.0f : 0.0f;
-        run[i + c] = value - chroma * std::clamp(std::min(phase, 4 - phase), 0.0f, 1.0f);
-      }
-    }
-  });
-}
-
-void clip(const Image &image, float low, float high) {
-  for_each_run<float>(image, [low, high](std::span<float> run, int) {
-    for (float &value : run)
-      value = std::min(std::max(value, low), high);
-  });
 }
 
 } // namespace tonearm

@@ -1,4 +1,4 @@
-#include "recipes/resize.hpp"
+#include "recipes/resizer.hpp"
 
 #include <cmath>
 #include <utility>
@@ -50,9 +50,9 @@ Range inputs_of(Axis axis) {
   return {inputs_of(axis, axis.begin).begin, inputs_of(axis, axis.begin + axis.count - 1).end};
 }
 
-std::pair<Axis, Axis> axes(const step::Resize &resize, Size input, Rect wanted) {
-  return {{resize.method, input.height, resize.size.height, wanted.top, wanted.height},
-          {resize.method, input.width, resize.size.width, wanted.left, wanted.width}};
+std::pair<Axis, Axis> axes(const Resizing &resize, Rect wanted) {
+  return {{resize.method, resize.input.height, resize.output.height, wanted.top, wanted.height},
+          {resize.method, resize.input.width, resize.output.width, wanted.left, wanted.width}};
 }
 
 int round_up(int value, int multiple) { return (value + multiple - 1) / multiple * multiple; }
@@ -67,15 +67,14 @@ void lerp_floats_across(const float *row, int channels, std::span<const Lerp> le
 
 } // namespace
 
-Rect resize_source(const step::Resize &resize, Size input, Rect wanted) {
-  const auto [down, across] = axes(resize, input, wanted);
+Rect resize_source(const Resizing &resize, Rect wanted) {
+  const auto [down, across] = axes(resize, wanted);
   const Range rows = inputs_of(down), columns = inputs_of(across);
   return {rows.begin, columns.begin, rows.end - rows.begin, columns.end - columns.begin};
 }
 
-Image Resizer::run(const Image &source, const step::Resize &resize, Size input, Rect wanted,
-                   Buffer &out) {
-  const auto [down, across] = axes(resize, input, wanted);
+Image Resizer::run(const Image &source, const Resizing &resize, Rect wanted, Buffer &out) {
+  const auto [down, across] = axes(resize, wanted);
   const bool antialiased = is_antialiased(resize.method);
   const Image result =
       Image::in(out, {wanted.size(), source.channels, antialiased ? source.depth : Depth::float32});

@@ -1,19 +1,30 @@
 // Resizing of any part of a picture, with the pixels that resizing all of it would give.
 #pragma once
 
+#include "base/image.hpp"
 #include "kernels/kernels.hpp"
-#include "recipes/steps.hpp"
 
 namespace tonearm {
 
+// The first two are Pillow's antialiased filters, and the others TensorFlow's two bilinears.
+enum class Method { bilinear, bicubic, tf1, tf2 };
+
+inline bool is_antialiased(Method method) { return method <= Method::bicubic; }
+
+// The sizes are those of the whole picture.
+struct Resizing {
+  Size input, output;
+  Method method;
+};
+
 // The part of the input that `wanted`, a part of the output, depends on.
-Rect resize_source(const step::Resize &resize, Size input, Rect wanted);
+Rect resize_source(const Resizing &resize, Rect wanted);
 
 class Resizer {
 public:
   // `source` holds the pixels of resize_source(). Pillow's filters keep uint8, and
   // TensorFlow's give float32.
-  Image run(const Image &source, const step::Resize &resize, Size input, Rect wanted, Buffer &out);
+  Image run(const Image &source, const Resizing &resize, Rect wanted, Buffer &out);
 
   // One axis of the job: outputs [begin, begin + count) of `outputs`, from `inputs`.
   struct Axis {

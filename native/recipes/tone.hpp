@@ -1,9 +1,13 @@
-// Operations on pixel values, with TensorFlow's meaning: floats are never clipped unasked.
+// The scale and shift that a run of tone changes comes to.
 #pragma once
 
-#include "recipes/steps.hpp"
+#include <array>
+
+#include "base/image.hpp"
 
 namespace tonearm {
+
+using PerChannel = std::array<double, max_channels>;
 
 struct Moments {
   PerChannel mean{}, variance{};
@@ -15,7 +19,7 @@ Moments measure(const Image &image);
 // all of this form, so any run of them costs one pass over the pixels.
 class Tone {
 public:
-  void then(const step::Affine &affine);
+  void then(const PerChannel &scale, const PerChannel &shift);
   // `before` describes the pixels as they are before this Tone is applied.
   void then_contrast(double factor, const Moments &before);
   void then_standardize(const Moments &before, int channels, size_t value_count);
@@ -27,10 +31,5 @@ public:
 private:
   PerChannel scale_{1, 1, 1, 1}, shift_{};
 };
-
-// These change floats in place.
-void saturate(const Image &rgb, float factor);
-void turn_hue(const Image &rgb, float turn);
-void clip(const Image &image, float low, float high);
 
 } // namespace tonearm

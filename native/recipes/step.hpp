@@ -1,0 +1,49 @@
+// What every step provides. A step is one change to a picture, with nothing left to chance.
+#pragma once
+
+#include <concepts>
+#include <tuple>
+
+#include "recipes/arguments.hpp"
+#include "recipes/canvas.hpp"
+
+namespace tonearm {
+
+// The parts of the picture on which a step works, for one sample.
+struct Regions {
+  // The size of the whole picture that the step is defined on.
+  Size input;
+  // The part of the input that is read, and the part of the output that later steps need.
+  Rect from, wanted;
+};
+
+// A step's name and parameters, with which tests repeat it through an oracle.
+using Description = std::pair<std::string, std::vector<double>>;
+
+template <typename... Values> Description description(const char *name, Values... values) {
+  return {name, {double(values)...}};
+}
+
+// A step's file specialises this with `List`, a tuple of the instructions that the file defines.
+template <typename T> struct InstructionsOf;
+
+template <typename T>
+concept IsStep = requires(const T step, Size input, Rect wanted, Canvas &canvas, Regions regions) {
+  { step.size_after(input) } -> std::same_as<Size>;
+  // The part of the input on which `wanted`, a part of the output, depends.
+  { step.source_window(input, wanted) } -> std::same_as<Rect>;
+  // Whether the step has the same effect on a JPEG that was decoded at a reduced size.
+  { step.allows_reduction(input) } -> std::same_as<bool>;
+  // The canvas holds `regions.from`, and must be left holding at least `regions.wanted`.
+  step.apply(canvas, regions);
+  { step.describe() } -> std::same_as<Description>;
+  typename InstructionsOf<T>::List;
+};
+
+inline void require_within_limit(Size size) {
+  if (int64_t(size.height) * size.width > limits::image_pixels)
+    throw Refusal(FailureKind::misfit, "the recipe makes a " + describe(size) + " image, " +
+                                           limits::over_image_pixels());
+}
+
+} // namespace tonearm

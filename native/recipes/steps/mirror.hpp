@@ -1,0 +1,54 @@
+// Swaps left and right.
+#pragma once
+
+#include "recipes/step.hpp"
+
+namespace tonearm {
+
+namespace step {
+
+inline void mirror_floats(const float *row, int width, int channels, float *out) {
+  for (int x = width - 1; x >= 0; --x)
+    for (int c = 0; c < channels; ++c)
+      *out++ = row[x * channels + c];
+}
+
+struct Mirror {
+  Size size_after(Size input) const { return input; }
+  Rect source_window(Size input, Rect wanted) const {
+    return {wanted.top, input.width - wanted.right(), wanted.height, wanted.width};
+  }
+  bool allows_reduction(Size) const { return true; }
+  void apply(Canvas &canvas, const Regions &regions) const {
+    const Image source = canvas.pixels(), mirrored = Image::in(canvas.spare(), source);
+    const auto mirror_bytes = kernels().mirror_bytes;
+    const int width = source.size.width;
+    for (int y = 0; y < source.size.height; ++y)
+      if (source.depth == Depth::uint8)
+        mirror_bytes(source.row(y), width, source.channels, mirrored.row(y));
+      else
+        mirror_floats(source.row<float>(y), width, source.channels, mirrored.row<float>(y));
+    canvas.replace(mirrored);
+    canvas.set_area(regions.wanted);
+  }
+  Description describe() const { return description("mirror"); }
+};
+
+} // namespace step
+
+namespace instruction {
+
+struct Flip {
+  static constexpr auto name = "flip";
+
+  explicit Flip(Arguments &) {}
+  void draw(Size, Random &, auto &steps) const { steps.push_back(step::Mirror{}); }
+};
+
+} // namespace instruction
+
+template <> struct InstructionsOf<step::Mirror> {
+  using List = std::tuple<instruction::Flip>;
+};
+
+} // namespace tonearm
