@@ -63,6 +63,10 @@ def warn(message: str, kind: type[TonearmWarning] = TonearmWarning) -> None:
     warnings.warn(message, kind, stacklevel=level)
 
 
+def unreadable(path: object, error: OSError) -> TonearmError:
+    return TonearmError(f"{printable(path)} cannot be read: {error.strerror or error}.")
+
+
 def printable(text: object) -> str:
     """Spell out control characters, so that a stored name cannot drive the terminal."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))

@@ -7,8 +7,8 @@ import tonearm
 from support.batches import assert_same_batches
 from support.pictures import encode, textured
 from support.records import damage_record, dataset_of, small_rows, write_records
+from tonearm import _image_formats as formats
 from tonearm import ops
-from tonearm._dataset import formats
 from tonearm._loading import pipeline
 
 SIMCLR = "random_resized_crop(24) | flip | color_jitter(0.8, 0.8, 0.8, 0.2, p=0.8) | gaussian_blur"

@@ -11,8 +11,8 @@ import numpy.typing as npt
 
 from tonearm._cpus import usable_cpus
 from tonearm._dataset.dataset import Dataset
-from tonearm._dataset.formats import format_of
 from tonearm._errors import RecordError
+from tonearm._image_formats import format_of
 from tonearm._loading.loader import Loader
 from tonearm._loading.timing import Timing, time_parts
 

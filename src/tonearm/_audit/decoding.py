@@ -1,12 +1,12 @@
 """Decoding every record of a dataset on its own, on all CPUs."""
 
-from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
 from typing import TypeVar
 
 from tonearm._cpus import usable_cpus
 from tonearm._errors import RecordError
+from tonearm._parallel import ordered_map
 from tonearm._progress import progress_bar
 from tonearm._records.table import RecordTable
 
@@ -32,19 +32,12 @@ def for_each_record(
             return list(map(attempt, records))
 
     count = len(table)
-    threads = usable_cpus() + _THREADS_THAT_WAIT * (not table.is_local)
-    pool = ThreadPoolExecutor(threads, "tonearm-audit")
-    pending: deque[Future[list[tuple[int, T | RecordError]]]] = deque()
-    starts = iter(range(0, count, _RECORDS_A_TASK))
-    try:
-        with progress_bar(what, count) as advance:
-            while True:
-                while len(pending) < 2 * threads and (start := next(starts, None)) is not None:
-                    pending.append(pool.submit(task, start))
-                if not pending:
-                    return
-                results = pending.popleft().result()
-                advance(len(results))
-                yield from results
-    finally:
-        pool.shutdown(cancel_futures=True)
+    threads = usable_cpus() if table.is_local else usable_cpus() + _THREADS_THAT_WAIT
+    starts = range(0, count, _RECORDS_A_TASK)
+    with (
+        progress_bar(what, count) as advance,
+        closing(ordered_map(task, starts, threads, "tonearm-audit", ahead=2 * threads)) as tasks,
+    ):
+        for results in tasks:
+            advance(len(results))
+            yield from results

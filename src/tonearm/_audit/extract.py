@@ -16,14 +16,11 @@ from tonearm._audit.decoding import for_each_record
 from tonearm._audit.new_folder import new_folder, require_unused
 from tonearm._audit.problems import Problem
 from tonearm._dataset.dataset import Dataset
-from tonearm._dataset.formats import format_of
 from tonearm._dataset.locate.sources import Located, shards_by_split
 from tonearm._errors import RecordError, printable
+from tonearm._image_formats import SUFFIXES, format_of, format_of_suffix, suffix_of
 from tonearm._records.faults import failure_of
 from tonearm._records.features import Example, stored_filename
-
-_SUFFIXES = {"JPEG": ("jpg", "jpeg", "jpe", "jfif"), "TIFF": ("tif", "tiff")}
-_IMAGE_SUFFIX = re.compile(r"\.(jpe?g|jpe|jfif|png|gif|bmp|webp|tiff?)$", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -118,9 +115,11 @@ def _as_file(dataset: Dataset, record: int) -> tuple[str, str, bytes]:
         format = "PNG" if (levels == pixels).all() else "NPY"
         Image.fromarray(levels).save(out, "PNG") if format == "PNG" else np.save(out, pixels)
         content = out.getvalue()
-    stem, fitting = _IMAGE_SUFFIX.sub("", name), _SUFFIXES.get(format, (format.lower(),))
-    given = name[len(stem) :]
-    return stem, given if given[1:].lower() in fitting else f".{fitting[0]}", content
+    named = format_of_suffix(suffix_of(name))
+    stem = name.rpartition(".")[0] if named else name
+    if named == format:
+        return stem, name[len(stem) :], content
+    return stem, ".npy" if format == "NPY" else f".{SUFFIXES[format][0]}", content
 
 
 def _with_alpha(dataset: Dataset, example: Example, rgb: np.ndarray) -> np.ndarray:

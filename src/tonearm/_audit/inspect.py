@@ -13,10 +13,10 @@ from tonearm import _native
 from tonearm._audit.decoding import for_each_record
 from tonearm._audit.opening import Opened, noting, open_splits, spread
 from tonearm._dataset.dataset import Dataset
-from tonearm._dataset.formats import format_of
 from tonearm._dataset.locate.sources import Located
 from tonearm._errors import RecordError, TonearmError
 from tonearm._failures import BadRecord
+from tonearm._image_formats import format_of
 from tonearm._options import spelling
 from tonearm._records.foreign import other_payload
 from tonearm._storage.places import file_info

@@ -14,12 +14,12 @@ from tonearm._audit.opening import Opened, open_splits
 from tonearm._audit.problems import Problem
 from tonearm._audit.verify import damaged_records
 from tonearm._dataset.classes.side_files import describing_files
-from tonearm._dataset.formats import format_of
 from tonearm._dataset.locate.finding import as_path, is_folder
 from tonearm._dataset.locate.sources import Located, select_shards
 from tonearm._errors import RecordError, TonearmError, printable, warn
 from tonearm._failures import Failure
 from tonearm._files import replacing
+from tonearm._image_formats import format_of
 from tonearm._progress import progress_bar
 from tonearm._records.compression import WINDOW_BITS
 from tonearm._records.faults import failure_of

@@ -15,7 +15,6 @@ from tonearm._dataset.bad_records import OnError, bad_slots
 from tonearm._dataset.classes.classes import Classes
 from tonearm._dataset.classes.names_file import MOST_CLASSES
 from tonearm._dataset.columns import plain_plan, scan_columns
-from tonearm._dataset.formats import Decoder
 from tonearm._dataset.infer.agreement import require_agreement
 from tonearm._dataset.infer.picture import infer_pixels
 from tonearm._dataset.labels import MISSING
@@ -25,6 +24,7 @@ from tonearm._dataset.records import LabelHints, SplitRecords, open_table, requi
 from tonearm._dataset.sample import Sample, require_key
 from tonearm._errors import RecordError, TonearmError, UsageError, listing
 from tonearm._failures import BadRecord
+from tonearm._image_formats import Decoder
 from tonearm._records.features import Numbers, key_bytes
 
 ON_ERROR = ("raise", "skip")

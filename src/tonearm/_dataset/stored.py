@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from tonearm import _native
-from tonearm._dataset.formats import format_of
 from tonearm._dataset.sample import Sample
 from tonearm._failures import BadRecord
+from tonearm._image_formats import format_of
 from tonearm._records.features import Example
 
 _BASE64 = re.compile(rb"[A-Za-z0-9+/_\r\n-]{60,}={0,2}\s*")

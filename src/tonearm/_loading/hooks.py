@@ -7,8 +7,8 @@ import numpy as np
 import numpy.typing as npt
 
 from tonearm import ops
-from tonearm._dataset.formats import Decoder
 from tonearm._errors import UsageError
+from tonearm._image_formats import Decoder
 
 
 class Hooks(Decoder):

@@ -1,8 +1,8 @@
 """From the steps of an epoch to finished batches: fetch, decode, assemble, send."""
 
+import itertools
 import os
 from collections.abc import Generator, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
 from typing import Any, NamedTuple
@@ -15,6 +15,7 @@ from tonearm._loading.batching import Batching, Step
 from tonearm._loading.order import EpochOrder
 from tonearm._loading.prefetcher import Prefetcher, needs_prefetcher
 from tonearm._loading.read_ahead import ReadAhead
+from tonearm._parallel import ordered_map
 from tonearm._records.table import RecordTable
 
 _USUAL_CACHE_BYTES = 2_000_000_000
@@ -111,10 +112,11 @@ class Pipeline:
 def _one_ahead(items: Iterator[_Made]) -> Generator[_Made, None, None]:
     """A thread makes the next item while the caller uses this one."""
     process = os.getpid()
-    with ThreadPoolExecutor(1, "tonearm-send") as pool:
-        coming = pool.submit(next, items, None)
-        while (item := coming.result()) is not None:
-            coming = pool.submit(next, items, None)
+    made = ordered_map(lambda _: next(items, None), itertools.count(), 1, "tonearm-send", ahead=1)
+    with closing(made):
+        for item in made:
+            if item is None:
+                return
             yield item
             if os.getpid() != process:
                 raise TonearmError("This iterator cannot go on after a fork. Begin a new one.")

@@ -6,15 +6,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tonearm import _native
-from tonearm._dataset.formats import format_of
+from tonearm._image_formats import IMAGE_SUFFIXES, format_of, suffix_of
 from tonearm._packing.items import Item
 from tonearm._records.compression import read_head
-from tonearm._records.faults import unreadable
+from tonearm._storage.walk import leads_to_folder, walk
 
-# The second group cannot be decoded. They count as images so that they are reported, not dropped.
-IMAGE_SUFFIXES = frozenset(
-    ("jpg", "jpeg", "jpe", "jfif", "png", "gif", "bmp", "webp", "tif", "tiff")
-) | frozenset(("heic", "heif", "avif", "jxl", "jp2", "ppm", "pgm", "pbm", "dng", "cr2", "nef"))
 _TEXT_SUFFIXES = frozenset(("txt", "csv", "tsv", "json", "xml", "md"))
 _LITTER = frozenset(
     ("thumbs.db", "ehthumbs.db", "desktop.ini", "__macosx", "@eadir", "icon\r", "lost+found")
@@ -31,38 +27,20 @@ class Listing:
     empty_folders: list[str] = field(default_factory=list)
 
 
-def suffix_of(name: str) -> str:
-    stem, _, suffix = name.rpartition(".")
-    return suffix.lower() if stem else ""
-
-
 def list_files(root: Path, leave_out: Path) -> Listing:
+    """A folder that two links lead to is listed under both, since each may be a class."""
     listing = Listing(root)
-    _list_into(listing, "", {os.path.realpath(leave_out)})
+    for folder, entries in walk(root, repeats=True, ignored=_LITTER, leave_out=leave_out):
+        prefix = "".join(f"{part}/" for part in folder.relative_to(root).parts)
+        entries = [e for e in entries if not e.name.startswith(".")]
+        if prefix and not entries:
+            listing.empty_folders.append(prefix)
+        for entry in entries:
+            if not leads_to_folder(entry):
+                (listing.images if _is_image(entry) else listing.others).append(prefix + entry.name)
     listing.images.sort()
     listing.others.sort()
     return listing
-
-
-def _list_into(listing: Listing, prefix: str, barred: set[str]) -> None:
-    folder = listing.root / prefix
-    real = os.path.realpath(folder)
-    # A link may lead anywhere but back up to a folder that we are in.
-    if prefix and real in barred:
-        return
-    try:
-        with os.scandir(folder) as scanned:
-            entries = list(scanned)
-    except OSError as error:
-        raise unreadable(folder, error) from None
-    entries = [e for e in entries if not e.name.startswith(".") and e.name.lower() not in _LITTER]
-    if prefix and not entries:
-        listing.empty_folders.append(prefix)
-    for entry in entries:
-        if entry.is_dir():
-            _list_into(listing, f"{prefix}{entry.name}/", barred | {real})
-        else:
-            (listing.images if _is_image(entry) else listing.others).append(prefix + entry.name)
 
 
 def _is_image(entry: os.DirEntry[str]) -> bool:

@@ -7,12 +7,12 @@ the upload of its manifest. Readers follow it from then on while its files move 
 import os
 import tempfile
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from tonearm._errors import TonearmError, UsageError, listing, printable
 from tonearm._files import exclusive
+from tonearm._parallel import ordered_map
 from tonearm._records.manifest import MANIFEST, OWN_FOLDER, READY, Manifest, read_manifest
 from tonearm._storage.places import AnyPath, move, publishing, remove_tree
 from tonearm._storage.remote_path import RemotePath
@@ -51,18 +51,16 @@ class Output:
             _sync_folder(self.staging)
             move(self.staging, self._ready)
             _sync_folder(self._own)
-        self._move_in()
+        self.move_in()
 
-    def _move_in(self) -> None:
+    def move_in(self) -> None:
         """Safe to repeat after stopping at any point."""
         if arriving := read_manifest(self._ready):
             leaving = read_manifest(self._own)
             for name in set(leaving.files if leaving else []) - set(arriving.files):
                 (self.folder / name).unlink(missing_ok=True)
-            with ThreadPoolExecutor(
-                1 if isinstance(self.folder, Path) else _COPIES_AT_ONCE
-            ) as pool:
-                list(pool.map(self._move_one, arriving.files))
+            threads = 1 if isinstance(self.folder, Path) else _COPIES_AT_ONCE
+            list(ordered_map(self._move_one, arriving.files, threads, "tonearm-move"))
             _sync_folder(self.folder)
             move(self._ready / MANIFEST, self._own / MANIFEST)
         remove_tree(self._ready)
@@ -71,12 +69,12 @@ class Output:
         if (self._ready / name).is_file():
             move(self._ready / name, self.folder / name)
 
-    def _tidy(self) -> None:
+    def tidy(self) -> None:
         # In a bucket, the set is staged where it will wait, and may be the current one by now.
         if self.staging != self._ready or not read_manifest(self._ready):
             remove_tree(self.staging)
 
-    def _require_unused(self) -> None:
+    def require_unused(self) -> None:
         present = sorted({path.name for path in self.folder.iterdir()} - _LITTER)
         if present or (self._ready / MANIFEST).is_file():
             held = listing(present, 3) or "a packed set"
@@ -94,15 +92,15 @@ def open_output(folder: AnyPath, overwrite: bool) -> Iterator[Output]:
         raise UsageError(f"{printable(folder)} is a file. The output must be a folder.")
     opened = _local(folder, overwrite) if isinstance(folder, Path) else _remote(folder, overwrite)
     with opened as output:
-        output._move_in()
-        output._tidy()
+        output.move_in()
+        output.tidy()
         try:
             if isinstance(output.staging, Path):
                 (output.staging / OWN_FOLDER).mkdir(parents=True)
             yield output
         finally:
             with suppress(OSError, TonearmError):
-                output._tidy()
+                output.tidy()
 
 
 @contextmanager
@@ -111,7 +109,7 @@ def _local(folder: Path, overwrite: bool) -> Iterator[Output]:
     own = folder.absolute() / OWN_FOLDER
     output = Output(folder, own / "staging", own / "scratch")
     if folder.exists() and not overwrite:
-        output._require_unused()
+        output.require_unused()
     created = [path for path in (own, folder, *folder.parents) if not path.exists()]
     try:
         own.mkdir(parents=True, exist_ok=True)
@@ -134,7 +132,7 @@ def _remote(folder: RemotePath, overwrite: bool) -> Iterator[Output]:
     with tempfile.TemporaryDirectory(prefix="tonearm-") as scratch:
         output = Output(folder, folder / READY, Path(scratch))
         if not overwrite:
-            output._require_unused()
+            output.require_unused()
         yield output
 
 

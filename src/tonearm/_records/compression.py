@@ -7,9 +7,9 @@ from contextlib import suppress
 from typing import Any, BinaryIO, Literal, TypeAlias
 
 from tonearm import _native
+from tonearm._errors import unreadable
 from tonearm._failures import BadRecord, FailureKind, Refusal
 from tonearm._limits import limits
-from tonearm._records.faults import unreadable
 from tonearm._storage.places import AnyPath, read_range
 from tonearm._storage.remote_path import RemotePath
 

@@ -3,7 +3,7 @@
 import copy
 from dataclasses import dataclass
 
-from tonearm._errors import RecordError, TonearmError, printable
+from tonearm._errors import RecordError, printable
 from tonearm._failures import Failure
 from tonearm._options import option
 from tonearm._storage.places import AnyPath
@@ -43,7 +43,3 @@ class RecordLocation:
 def failure_of(error: RecordError) -> Failure:
     """The cause alone, for code that decides by its kind or says where in its own way."""
     return error._failure
-
-
-def unreadable(path: AnyPath | str, error: OSError) -> TonearmError:
-    return TonearmError(f"{printable(path)} cannot be read: {error.strerror or error}.")

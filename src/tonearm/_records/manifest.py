@@ -5,8 +5,7 @@ from dataclasses import asdict, dataclass
 from pathlib import PurePosixPath
 
 from tonearm._checks import from_stored
-from tonearm._errors import TonearmError, printable
-from tonearm._records.faults import unreadable
+from tonearm._errors import TonearmError, printable, unreadable
 from tonearm._storage.places import AnyPath
 from tonearm._storage.remote_path import RemotePath
 

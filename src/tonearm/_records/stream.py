@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from tonearm import _native
-from tonearm._errors import TonearmError, printable, warn
+from tonearm._errors import TonearmError, printable, unreadable, warn
 from tonearm._failures import BadRecord, Failure, FailureKind
 from tonearm._limits import limits
 from tonearm._records.compression import (
@@ -13,7 +13,7 @@ from tonearm._records.compression import (
     plain_chunks,
     read_head,
 )
-from tonearm._records.faults import RecordLocation, unreadable
+from tonearm._records.faults import RecordLocation
 from tonearm._records.foreign import LFS_ADVICE, is_lfs_pointer, other_payload
 from tonearm._storage.places import AnyPath
 

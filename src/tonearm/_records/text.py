@@ -1,7 +1,6 @@
 """The text files that come with data."""
 
-from tonearm._errors import TonearmError, printable
-from tonearm._records.faults import unreadable
+from tonearm._errors import TonearmError, printable, unreadable
 from tonearm._storage.places import AnyPath
 
 

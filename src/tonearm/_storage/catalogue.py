@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import PurePosixPath
 
-from tonearm._storage.daemon_pool import DaemonPool
+from tonearm._parallel import ordered_map
 from tonearm._storage.store import REQUESTS_AT_ONCE, FileInfo, Store
 
 
@@ -32,9 +32,8 @@ class Catalogue:
     def learn(self, keys: Iterable[str]) -> None:
         """Asks about many at once. A failure is met again when that one is needed."""
         if self.store.is_web:
-            pool = DaemonPool(REQUESTS_AT_ONCE, "tonearm-ask")
             with suppress(OSError):
-                list(pool.map(self.info, keys))
+                list(ordered_map(self.info, keys, REQUESTS_AT_ONCE, "tonearm-ask", wait=False))
 
     def names(self, key: str) -> list[str]:
         """Those of folders end in a slash."""

@@ -71,7 +71,8 @@ class Store:
         """Names of folders end in a slash. A web page's links come with no size or version."""
         folder = key.rstrip("/") + "/"
         entries = self._ask(lambda: self._call("ls", folder, detail=True))
-        prefix = self._client._strip_protocol(self._root + folder).rstrip("/") + "/"
+        fsspec_path = self._client._strip_protocol(self._root + folder)
+        prefix = fsspec_path.rstrip("/") + "/"
         found: dict[str, FileInfo | None] = {}
         for entry in entries:
             name = entry["name"].removeprefix(prefix).removeprefix("./").rstrip("/")

@@ -6,9 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from tonearm._checks import from_stored
-from tonearm._errors import TonearmError, printable
+from tonearm._errors import TonearmError, printable, unreadable
 from tonearm._files import replacing
-from tonearm._records.faults import unreadable
 from tonearm._training.results import EpochResult
 from tonearm._training.settings import Settings
 

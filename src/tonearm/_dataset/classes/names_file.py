@@ -4,6 +4,7 @@ import itertools
 import re
 
 from tonearm._errors import TonearmError, printable
+from tonearm._image_formats import IMAGE_SUFFIXES
 from tonearm._records.text import read_text
 from tonearm._storage.places import AnyPath
 
@@ -12,7 +13,7 @@ MOST_CLASSES = 10_000_000
 _NUMBERED = re.compile(r"(?P<id>\d{1,9})(?P<gap>\s*[:,;\t]\s*|\s+)(?P<name>.*)")
 _NUMBER_LAST = re.compile(r"(?P<name>.*?)\s*[:,;\t]\s*(?P<id>\d{1,9})")
 _TITLE = re.compile(r"#.+|.+:|(class|label|category)?[ _]?(classes|labels?|names?)|class", re.I)
-_IMAGE_FILE = re.compile(r"\.(jpe?g|png|bmp)\b", re.IGNORECASE)
+_IMAGE_FILE = re.compile(rf"\.({'|'.join(IMAGE_SUFFIXES)})\b", re.IGNORECASE)
 _ADVICE = "Correct the file, or pass classes=."
 
 

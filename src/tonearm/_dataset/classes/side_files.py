@@ -7,8 +7,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from tonearm._dataset.classes.names_file import MOST_CLASSES, read_names
-from tonearm._errors import TonearmError, printable
-from tonearm._records.faults import unreadable
+from tonearm._errors import TonearmError, printable, unreadable
 from tonearm._records.text import read_text
 from tonearm._storage.places import AnyPath
 from tonearm._storage.remote_path import RemotePath

@@ -8,12 +8,12 @@ from tonearm._dataset.pixels import Extent, PixelHints, Pixels
 from tonearm._dataset.sample import Sample
 from tonearm._dataset.stored import SampledFeature
 from tonearm._errors import TonearmError, UsageError, listing
+from tonearm._image_formats import has_image_suffix
 from tonearm._options import option
 
 _USUAL_KEYS = ("image/encoded", "image", "image_raw", "img_raw", "img", "raw_image", "image_bytes")
 _HINT = re.compile(r"image|img|pixel|photo|picture", re.IGNORECASE)
 _NOT_THE_PICTURE = re.compile(r"mask|label|segment|depth|bbox|embed|thumb", re.IGNORECASE)
-_PATH = re.compile(rb"\.(jpe?g|png|gif|bmp|webp|tiff?)\s*$", re.IGNORECASE)
 _FEWEST_BYTES = 16
 _OTHER_TOOLS = "`tonearm inspect` and read_examples show what the records hold."
 
@@ -82,7 +82,8 @@ def _could_be_picture(stored: SampledFeature, extents: tuple[Extent, ...]) -> bo
 
 
 def _holds_paths(stored: SampledFeature) -> bool:
-    return stored.is_text and all(_PATH.search(value.data) for value in stored.values)
+    texts = (value.data.decode(errors="replace").strip() for value in stored.values)
+    return stored.is_text and all(map(has_image_suffix, texts))
 
 
 def _what_else(

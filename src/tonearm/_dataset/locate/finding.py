@@ -9,12 +9,13 @@ from typing import TypeVar
 
 from tonearm._dataset.locate.splits import without_split_words
 from tonearm._errors import TonearmError, listing, printable
+from tonearm._image_formats import has_image_suffix, suffix_of
 from tonearm._records.compression import read_head, starts_with_record
-from tonearm._records.faults import unreadable
 from tonearm._records.foreign import LFS_ADVICE, is_lfs_pointer
 from tonearm._records.manifest import OWN_FOLDER, files_in_transit, final_place, read_manifest
 from tonearm._storage.places import AnyPath, common_folder
 from tonearm._storage.remote_path import RemotePath
+from tonearm._storage.walk import leads_to_folder, walk
 
 P = TypeVar("P", bound=AnyPath)
 
@@ -23,8 +24,6 @@ _SHARD_NAME = re.compile(
     rf"(\.(tf_?records?|tfrecs?|tfr|records?)(-\d+)?|\d+-of-\d+){_COMPRESSED}$", re.IGNORECASE
 )
 _TENSORBOARD = "events.out.tfevents."
-# Opening each of a million loose pictures would take minutes, and none of these is a shard.
-_OTHER_SUFFIXES = {".jpg", ".jpeg", ".png", ".gif", ".bmp", ".webp", ".tif", ".tiff", ".json"}
 # A web server follows its links for us, so a loop shows only as depth.
 _DEEPEST_REMOTE_FOLDER = 32
 
@@ -64,7 +63,7 @@ def find_shards(item: str | RemotePath) -> tuple[list[AnyPath], AnyPath]:
         files = [file for match in matches for file in _walk(match)]
         root = common_folder(match.parent for match in matches)
     if isinstance(item, RemotePath):
-        worth_asking = (file for file in files if file.suffix.lower() not in _OTHER_SUFFIXES)
+        worth_asking = (file for file in files if _may_be_shard(file))
         item.catalogue.learn(str(f.key) for f in worth_asking if isinstance(f, RemotePath))
     shards = shards_among(sorted(set(files), key=lambda file: final_place(file).parts))
     # Event files are records too, and are read where there is nothing else.
@@ -74,7 +73,7 @@ def find_shards(item: str | RemotePath) -> tuple[list[AnyPath], AnyPath]:
             if file.is_file() and is_lfs_pointer(read_head(file)):
                 raise TonearmError(f"{printable(file)}: {LFS_ADVICE}")
         seen = f"It holds {listing((file.name for file in files), 5)}." if files else "It is empty."
-        if any(file.suffix.lower() in _OTHER_SUFFIXES - {".json"} for file in files):
+        if any(has_image_suffix(file.name) for file in files):
             seen += " `tonearm pack` turns pictures into records."
         if not files and (path / OWN_FOLDER).exists():
             seen = "A pack into it has not finished."
@@ -105,19 +104,9 @@ def _walk(top: AnyPath) -> Iterator[AnyPath]:
 
 
 def _walk_local(top: Path) -> Iterator[AnyPath]:
-    def refuse(error: OSError) -> None:
-        if Path(error.filename).name != "lost+found":
-            raise unreadable(Path(error.filename), error)
-
-    visited = set()
-    for folder, subfolders, names in os.walk(top, onerror=refuse, followlinks=True):
-        if (real := os.path.realpath(folder)) in visited:
-            subfolders.clear()
-            continue
-        visited.add(real)
-        is_packed = OWN_FOLDER in subfolders
-        subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
-        yield from _files_of(Path(folder), names, is_packed)
+    for folder, entries in walk(top, repeats=False):
+        names = [entry.name for entry in entries if not leads_to_folder(entry)]
+        yield from _files_of(folder, names, any(entry.name == OWN_FOLDER for entry in entries))
 
 
 def _walk_remote(folder: RemotePath, depth: int) -> Iterator[AnyPath]:
@@ -163,8 +152,13 @@ def _starts_with_a_length(file: AnyPath) -> bool:
     return file.is_file() and read_head(file)[3:8].count(0) >= 3
 
 
+def _may_be_shard(file: AnyPath) -> bool:
+    """Opening each of a million loose pictures would take minutes."""
+    return not has_image_suffix(file.name) and suffix_of(file.name) != "json"
+
+
 def _holds_records(file: AnyPath) -> bool:
-    if file.suffix.lower() in _OTHER_SUFFIXES or not file.is_file():
+    if not _may_be_shard(file) or not file.is_file():
         return False
     return starts_with_record(read_head(file))
 

@@ -9,10 +9,9 @@ from tonearm._dataset.locate.finding import find_shards, is_file, is_folder
 from tonearm._dataset.locate.packed import packed_entries, warn_of_changes
 from tonearm._dataset.locate.series import warn_of_copies, warn_of_gaps
 from tonearm._dataset.locate.splits import UNNAMED, canonical, group_by_split, without_split_words
-from tonearm._errors import UsageError, listing, printable
+from tonearm._errors import UsageError, listing, printable, unreadable
 from tonearm._options import option
 from tonearm._records.compression import read_head
-from tonearm._records.faults import unreadable
 from tonearm._records.manifest import final_place
 from tonearm._storage.places import AnyPath, Locator, StorageOptions, parts_below
 from tonearm._storage.remote_path import RemotePath

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tonearm._dataset.locate.splits import split_named_in
 from tonearm._errors import TonearmError, UsageError, listing, printable, warn
-from tonearm._packing.files import IMAGE_SUFFIXES, suffix_of
+from tonearm._image_formats import has_image_suffix
 from tonearm._packing.label_files.matching import Matcher
 from tonearm._packing.label_files.tables import Row, Sheet, readings
 
@@ -92,7 +92,7 @@ def _best_reading(path: Path, matcher: Matcher) -> _Reading | None:
 
 
 def _look(cell: str) -> tuple[bool, bool, bool]:
-    return suffix_of(cell) in IMAGE_SUFFIXES, cell.isdigit(), any(c.isdigit() for c in cell)
+    return has_image_suffix(cell), cell.isdigit(), any(c.isdigit() for c in cell)
 
 
 def _plain(heading: str) -> str:

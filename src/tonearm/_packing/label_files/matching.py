@@ -5,9 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from tonearm._packing.files import IMAGE_SUFFIXES, Listing, suffix_of
-
-_SAME_FORMAT = {"jpeg": "jpg", "jpe": "jpg", "jfif": "jpg", "tiff": "tif"}
+from tonearm._image_formats import format_of_suffix, has_image_suffix
+from tonearm._packing.files import Listing
 
 
 class _Name(NamedTuple):
@@ -19,7 +18,7 @@ class _Name(NamedTuple):
     def parse(cls, text: str) -> "_Name":
         *folders, base = unicodedata.normalize("NFC", text).replace("\\", "/").split("/")
         stem, suffix = base, ""
-        if suffix_of(base) in IMAGE_SUFFIXES:
+        if has_image_suffix(base):
             stem, _, suffix = base.rpartition(".")
         elif base.endswith(".0") and base[:-2].isdigit():
             # An id that passed through a column of floats.
@@ -33,7 +32,7 @@ class _Name(NamedTuple):
 
     @property
     def format(self) -> str:
-        return _SAME_FORMAT.get(self.suffix.lower(), self.suffix.lower())
+        return format_of_suffix(self.suffix) or self.suffix.lower()
 
 
 class Matcher:

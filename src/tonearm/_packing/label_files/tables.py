@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tonearm._errors import TonearmError, printable
-from tonearm._packing.files import IMAGE_SUFFIXES
+from tonearm._image_formats import IMAGE_SUFFIXES
 from tonearm._records.text import read_text
 
 _FILE_FIRST = re.compile(rf"(.*?\.(?:{'|'.join(IMAGE_SUFFIXES)}))\s+(.*)", re.IGNORECASE)

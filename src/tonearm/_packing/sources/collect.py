@@ -11,7 +11,8 @@ from tonearm._dataset.locate.finding import as_path, shards_among
 from tonearm._dataset.locate.packed import packed_entries
 from tonearm._dataset.locate.sources import locate
 from tonearm._errors import TonearmError, UsageError, listing, printable
-from tonearm._packing.files import IMAGE_SUFFIXES, Listing, list_files, suffix_of
+from tonearm._image_formats import has_image_suffix
+from tonearm._packing.files import Listing, list_files
 from tonearm._packing.items import Collection
 from tonearm._packing.output import Output
 from tonearm._packing.sources.binary import from_binary_files
@@ -74,7 +75,7 @@ def collect(source: Any, options: SourceOptions, output: Output) -> Collection:
                 f"{printable(source)} is an archive. Unpack it, and give the folder."
             )
 
-    if is_paths and any(suffix_of(str(item)) in IMAGE_SUFFIXES for item in source):
+    if is_paths and any(has_image_suffix(str(item)) for item in source):
         raise UsageError("Give each image with its label, as a pair of (path, label).")
     records = shards_among(others)
     if files and files.images and (options.label_files or not _are_the_data(records, files)):

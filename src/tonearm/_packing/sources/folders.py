@@ -9,7 +9,8 @@ import numpy as np
 from tonearm._dataset.labels import MISSING
 from tonearm._dataset.locate.splits import UNNAMED, exact_split, split_named_in
 from tonearm._errors import TonearmError, UsageError, listing, printable
-from tonearm._packing.files import FileItems, Listing, suffix_of
+from tonearm._image_formats import suffix_of
+from tonearm._packing.files import FileItems, Listing
 from tonearm._packing.items import Collection, Part
 from tonearm._packing.numbering import number_labels, tidy
 

@@ -10,8 +10,8 @@ import numpy.typing as npt
 from PIL import Image, ImageOps
 
 from tonearm import _native
-from tonearm._dataset.formats import Decoder, format_of
 from tonearm._failures import BadRecord
+from tonearm._image_formats import Decoder, format_of
 from tonearm._packing.items import Item
 
 _SHRUNK_QUALITY = 90

@@ -1,8 +1,7 @@
 """Making a split's records on several threads, in an order that does not depend on them."""
 
-from collections import Counter, deque
-from collections.abc import Callable, Generator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections import Counter
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -12,6 +11,7 @@ from tonearm._limits import limits
 from tonearm._packing.items import Item, Part
 from tonearm._packing.write.convert import Converter
 from tonearm._packing.write.layouts import RecordMaker
+from tonearm._parallel import ordered_map
 
 _TASK_BYTES = 1 << 20
 _MOST_IN_A_TASK = 256
@@ -65,9 +65,9 @@ class Framer:
 def _make_records(
     part: Part, converter: Converter, maker: RecordMaker, threads: int
 ) -> Generator[Made, None, None]:
-    def task(start: int, stop: int) -> tuple[list[Made], int]:
-        items = part.items.load(part.positions[start:stop].tolist())
-        labels = part.labels[start:stop].tolist()
+    def task(share: slice) -> tuple[list[Made], int]:
+        items = part.items.load(part.positions[share].tolist())
+        labels = part.labels[share].tolist()
         made, weight = [], 1
         for item, stored, label in zip(items, converter.convert(items), labels, strict=True):
             if isinstance(stored, str):
@@ -78,17 +78,16 @@ def _make_records(
             weight += max(len(made[-1].frame), len(item.picture))
         return made, weight
 
-    pool = ThreadPoolExecutor(threads, "tonearm-pack")
-    pending: deque[Future[tuple[list[Made], int]]] = deque()
-    start, length = 0, 1
-    try:
-        while pending or start < len(part):
-            while start < len(part) and len(pending) < 3 * threads:
-                pending.append(pool.submit(task, start, start + length))
-                start += length
-            made, weight = pending.popleft().result()
+    def shares() -> Iterator[slice]:
+        start = 0
+        while start < len(part):
+            share = slice(start, start + length)
+            yield share
+            start = share.stop
+
+    length = 1
+    with closing(ordered_map(task, shares(), threads, "tonearm-pack", ahead=3 * threads)) as tasks:
+        for made, weight in tasks:
             # Tasks grow gradually, so that a few small files do not invite hundreds of large ones.
             length = max(1, min(_TASK_BYTES * len(made) // weight, 2 * length, _MOST_IN_A_TASK))
             yield from made
-    finally:
-        pool.shutdown(cancel_futures=True)

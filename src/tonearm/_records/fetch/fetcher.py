@@ -9,12 +9,11 @@ from typing import TypeAlias
 import numpy as np
 
 from tonearm import _native
-from tonearm._errors import TonearmError, printable
-from tonearm._records.faults import unreadable
+from tonearm._errors import TonearmError, printable, unreadable
+from tonearm._parallel import DaemonPool
 from tonearm._records.features import Numbers
 from tonearm._records.fetch.mirrors import write_to_mirror
 from tonearm._records.shard import Shard
-from tonearm._storage.daemon_pool import DaemonPool
 from tonearm._storage.store import REQUESTS_AT_ONCE, attempts
 
 # Records in memory, and which of these holds each record of a batch.

@@ -7,18 +7,17 @@ from contextlib import suppress
 from functools import cached_property
 
 from tonearm._cpus import usable_cpus
-from tonearm._errors import TonearmError, printable, warn
+from tonearm._errors import TonearmError, printable, unreadable, warn
 from tonearm._failures import Failure
 from tonearm._limits import limits
+from tonearm._parallel import ordered_map
 from tonearm._records.compression import Compression, compression_of, read_head
-from tonearm._records.faults import unreadable
 from tonearm._records.index.cache_entry import Entry, entry_name, read_entry
 from tonearm._records.index.index_file import Index
 from tonearm._records.index.kept_index import kept_index
 from tonearm._records.index.scanning import CacheFull, scan_copy, scan_plain, scan_stream
 from tonearm._records.shard import Shard
 from tonearm._storage.cache_folder import CacheBudget, cache_folder, turn
-from tonearm._storage.daemon_pool import DaemonPool
 from tonearm._storage.places import AnyPath, file_info
 from tonearm._storage.remote_path import RemotePath
 
@@ -35,12 +34,14 @@ def index_shards(
     is_remote = any(isinstance(path, RemotePath) for path in paths)
     # More threads than CPUs, since on a cold disk they mostly wait.
     threads = _MOST_THREADS if is_remote else min(2 * usable_cpus(), _MOST_THREADS)
-    pool = DaemonPool(threads, "tonearm-index")
-    try:
-        yield from pool.map(indexer.obtain, paths)
-    finally:
-        indexer.abandoned.set()
-        pool.shutdown(wait=not is_remote)
+    yield from ordered_map(
+        indexer.obtain,
+        paths,
+        threads,
+        "tonearm-index",
+        stopping=indexer.abandoned,
+        wait=not is_remote,
+    )
     if indexer.cache_error:
         warn(
             f"The index cannot be saved in {cache_folder()} ({indexer.cache_error.strerror}), so "

@@ -9,12 +9,12 @@ from pathlib import Path
 
 from tonearm import _native
 from tonearm._dataset.dataset import Dataset
-from tonearm._dataset.formats import Decoder, format_of
 from tonearm._dataset.locate.finding import shards_among
 from tonearm._dataset.locate.sources import locate
 from tonearm._errors import TonearmError, UsageError, printable, warn
 from tonearm._failures import BadRecord, FailureKind
-from tonearm._packing.files import IMAGE_SUFFIXES, list_files, suffix_of
+from tonearm._image_formats import Decoder, format_of, has_image_suffix
+from tonearm._packing.files import list_files
 from tonearm._records.compression import read_head
 from tonearm._records.writer import Writer
 from tonearm._training.data import Data
@@ -38,11 +38,9 @@ def _images_in(item: str) -> list[str]:
         holds_records = shards_among([listing.root / name for name in listing.others])
         return [] if holds_records else [os.path.join(item, name) for name in listing.images]
     if os.path.isfile(item):
-        return [item] * (
-            suffix_of(item) in IMAGE_SUFFIXES or format_of(read_head(Path(item))) is not None
-        )
+        return [item] * (has_image_suffix(item) or format_of(read_head(Path(item))) is not None)
     matches = sorted(glob.glob(item, recursive=True)) or [item]
-    return [match for match in matches if suffix_of(match) in IMAGE_SUFFIXES]
+    return [match for match in matches if has_image_suffix(match)]
 
 
 @contextmanager

@@ -1,16 +1,51 @@
-"""Threads for requests. Python would wait at exit for a ThreadPoolExecutor's stalled ones."""
+"""Running Python functions on threads."""
 
+import itertools
 import queue
 import threading
 import weakref
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Executor, Future
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
+T = TypeVar("T")
+R = TypeVar("R")
 _Tasks: TypeAlias = "queue.SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None]"
 
 
+def ordered_map(
+    function: Callable[[T], R],
+    items: Iterable[T],
+    threads: int,
+    name: str,
+    *,
+    ahead: int | None = None,
+    stopping: threading.Event | None = None,
+    wait: bool = True,
+) -> Generator[R, None, None]:
+    """Yield `function(item)` in order, with up to `ahead` calls submitted (by default, all).
+
+    When the generator ends or is closed, calls that have not begun are dropped and `stopping` is
+    set. Calls that are running are then waited for, unless `wait` is false.
+    """
+    pool = DaemonPool(threads, name)
+    submitted = (pool.submit(function, item) for item in items)
+    try:
+        pending = deque(itertools.islice(submitted, ahead))
+        while pending:
+            result = pending.popleft().result()
+            pending.extend(itertools.islice(submitted, 1))
+            yield result
+    finally:
+        if stopping:
+            stopping.set()
+        pool.shutdown(wait)
+
+
 class DaemonPool(Executor):
+    """Python would wait at exit for a ThreadPoolExecutor's stalled requests, but not for these."""
+
     def __init__(self, most_threads: int, name: str) -> None:
         self._most_threads = most_threads
         self._name = name

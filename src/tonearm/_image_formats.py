@@ -1,4 +1,4 @@
-"""Image file formats: knowing them by content, and decoding those that the core does not."""
+"""Image file formats: knowing them by content or name, and decoding those that the core does not."""
 
 import io
 import re
@@ -19,6 +19,34 @@ _SIGNATURES = {
     "TIFF": rb"II[*+]\0|MM\0[*+]",
 }
 _PATTERNS = {name: re.compile(pattern, re.DOTALL) for name, pattern in _SIGNATURES.items()}
+
+# The usual suffix comes first.
+SUFFIXES = {
+    "JPEG": ("jpg", "jpeg", "jpe", "jfif"),
+    "PNG": ("png",),
+    "GIF": ("gif",),
+    "BMP": ("bmp",),
+    "WEBP": ("webp",),
+    "TIFF": ("tif", "tiff"),
+}
+_FORMATS = {suffix: name for name, suffixes in SUFFIXES.items() for suffix in suffixes}
+# These cannot be decoded. They count as images so that they are reported, not passed over.
+_UNREAD = ("heic", "heif", "avif", "jxl", "jp2", "ppm", "pgm", "pbm", "dng", "cr2", "nef")
+IMAGE_SUFFIXES = (*_FORMATS, *_UNREAD)
+
+
+def suffix_of(name: str) -> str:
+    """In lower case, without its dot."""
+    stem, _, suffix = name.rpartition(".")
+    return suffix.lower() if stem else ""
+
+
+def has_image_suffix(name: str) -> bool:
+    return suffix_of(name) in IMAGE_SUFFIXES
+
+
+def format_of_suffix(suffix: str) -> str | None:
+    return _FORMATS.get(suffix.lower())
 
 
 def format_of(data: bytes) -> str | None:
