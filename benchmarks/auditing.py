@@ -10,6 +10,7 @@ from workloads import DATA, describe_machine, last_line, prepare_records, python
 
 import tonearm
 from tonearm._audit.verify import verify
+from tonearm._dataset.read_options import ReadOptions
 
 ROUNDS = 3
 # In batches, which is several times faster than a Python loop over single records.
@@ -39,7 +40,9 @@ def report(file: str, copies: int) -> None:
             (
                 float(last_line(python_with("tensorflow"), "-c", ITERATE, *shards)),
                 unindexed_seconds(lambda: len(tonearm.Dataset(folder))),
-                unindexed_seconds(lambda: verify(folder, None, {}, None, checksums_only=True)),
+                unindexed_seconds(
+                    lambda: verify(folder, None, ReadOptions(), None, checksums_only=True)
+                ),
             )
             for _ in range(ROUNDS)
         ]

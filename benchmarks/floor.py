@@ -15,6 +15,7 @@ from workloads import DATA, WORKLOADS, describe_machine, last_line, prepare_reco
 
 import tonearm
 from tonearm import _native
+from tonearm._dataset.dataset import split_of
 from tonearm._recipes.plan import Plan
 
 CODECS = {
@@ -39,7 +40,7 @@ def window(recipe: str, jpeg: bytes, record: int) -> list[int]:
 
 def tasks(name: str, data: tonearm.Dataset) -> str:
     """A line for each record, in the first epoch's order: its bytes, and its window."""
-    workload, table, lines = WORKLOADS[name], data._records.table, []
+    workload, table, lines = WORKLOADS[name], split_of(data).table, []
     content = (DATA / workload.file).read_bytes()
     ((records,),) = tonearm.Loader(data, len(data), shuffle=workload.shuffle, fields=("index",))
     for record in records.tolist():

@@ -16,7 +16,7 @@ from workloads import (
 )
 
 import tonearm
-from tonearm._loading.timing import time_loader
+from tonearm._audit.timing import time_loader
 
 # DALI goes before PyTorch, whose script reads the index that DALI's writes.
 PEERS = {

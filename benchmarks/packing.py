@@ -13,7 +13,7 @@ from PIL import Image
 from workloads import DATA, SHARED, cifar_folders, describe_machine, last_line, python_with
 
 import tonearm
-from tonearm._loading.timing import time_loader
+from tonearm._audit.timing import time_loader
 
 ROUNDS = 5
 PHOTOS = SHARED / "data" / "imagenet-sample"

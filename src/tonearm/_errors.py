@@ -72,6 +72,11 @@ def printable(text: object) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
 
 
+def counted(count: int, noun: str) -> str:
+    """Such as "1 shard" or "2 shards"."""
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
 def listing(items: Iterable[object], most: int = 12) -> str:
     names = [printable(item) for item in items]
     more = f" and {len(names) - most:,} more" if len(names) > most else ""

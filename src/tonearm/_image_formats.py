@@ -1,4 +1,4 @@
-"""Image file formats: knowing them by content or name, and decoding those that the core does not."""
+"""Image file formats: telling them apart, and decoding those that the core does not."""
 
 import io
 import re

@@ -43,7 +43,7 @@ def private_ray(**options: Any) -> Iterator[Any]:
     from unittest.mock import patch
 
     ray = import_ray()
-    constants = ray._private.ray_constants
+    constants = ray._private.ray_constants  # noqa: SLF001 (Ray has no public switch)
     with _home_without_lookups() as home, ExitStack() as stack:
         stack.callback(ray.shutdown)
         # Ray reads this switch on import, and with it on, swaps 127.0.0.1 for an outside address.

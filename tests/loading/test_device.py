@@ -6,9 +6,9 @@ import pytest
 
 import tonearm
 from support.records import damage_record, small_rows, write_records
-from tonearm._loading.frameworks import Torch
 
 torch = pytest.importorskip("torch")
+Torch = pytest.importorskip("tonearm._loading.frameworks.tensors").Torch
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 
 

@@ -169,7 +169,7 @@ class TestMemoryCache:
         plain = tonearm.Loader(photos, 8, recipe, **options)
         for _ in range(3):
             assert_same_batches(cached, plain)
-        assert cached._pipeline.job.cache_use()[0] <= (10**6 if budget is None else budget)
+        assert cached._runner.pipeline.job.cache_use()[0] <= (10**6 if budget is None else budget)
 
     @pytest.mark.parametrize(("budget", "again"), [("1 MB", 0), (65_000, 10)])
     def test_later_epochs_decode_only_what_did_not_fit(self, bitmaps, decodes, budget, again):

@@ -8,7 +8,7 @@ import pytest
 from support.batches import images_of
 from support.pictures import encode, textured
 from support.records import dataset_of
-from tonearm._training.models.scorer import open_model
+from tonearm._training.models.opening import open_model
 
 pytest.importorskip("onnxruntime")
 

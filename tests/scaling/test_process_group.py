@@ -22,7 +22,7 @@ for (indices,) in loader:
     seen.append(indices.tolist())
     states.append(loader.state_dict())
 with open(f"{sys.argv[2]}/{dist.get_rank()}.json", "w") as file:
-    json.dump([seen, states, loader._pipeline.threads], file)
+    json.dump([seen, states, loader._runner.pipeline.threads], file)
 dist.barrier()
 dist.destroy_process_group()
 """
@@ -38,7 +38,7 @@ def test_ranks_share_the_epoch_the_state_and_the_cpus(photos, photo_folder, tmp_
     assert sorted(index for batch in first + second for index in batch) == list(range(45))
     assert states == same_states
     alone = tonearm.Loader(photos, 45, shuffle=True, fields=("index",))
-    assert threads == max(alone._pipeline.threads // 2, 1)
+    assert threads == max(alone._runner.pipeline.threads // 2, 1)
     alone.load_state_dict(states[1])
     ((rest,),) = alone
     assert sorted(rest) == sorted(index for batch in first[2:] + second[2:] for index in batch)

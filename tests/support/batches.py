@@ -9,6 +9,7 @@ import numpy as np
 
 import tonearm
 from tonearm import _native
+from tonearm._dataset.dataset import split_of
 from tonearm._loading.hooks import Hooks
 from tonearm._recipes.plan import Plan
 
@@ -33,7 +34,8 @@ def assert_same_batches(actual, expected):
 def op_by_op(dataset, recipe, record=0):
     """The first epoch's image, from a whole decode and with nothing fused."""
     plan = Plan(recipe)
-    job = dataset._job([(plan.native(dataset._channels, fused=False), 0, False)], [])
+    split = split_of(dataset)
+    job = split.job([(plan.native(split.options.channels, fused=False), 0, False)], [])
     batch = job.run(np.array([record]), Hooks(plan.functions))
     batch.raise_failure(0)
     return batch.images(0, False)[0]

@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
+from tonearm._audit.timing import Timing, time_parts
 from tonearm._cpus import usable_cpus
-from tonearm._dataset.dataset import Dataset
+from tonearm._dataset.reader import some_pictures
+from tonearm._dataset.split import Split
 from tonearm._errors import RecordError
 from tonearm._image_formats import format_of
-from tonearm._loading.loader import Loader
-from tonearm._loading.timing import Timing, time_parts
+from tonearm._loading.spec import LoaderSpec
+from tonearm._loading.views import plans_of
 
 _SMALL_SIDE = 64
 # What a random crop can make use of, as a multiple of the side that it is resized to.
@@ -42,23 +44,23 @@ class Benchmark(Timing):
             ),
             ("time", shares),
             ("bottleneck", self.bottleneck),
-            *(("try" * (number == 0), text) for number, text in enumerate(self.remedies)),
+            *(("try" if number == 0 else "", text) for number, text in enumerate(self.remedies)),
         ]
         lines = (f"  {heading:<13}{text}" for heading, text in rows)
         return "\n".join([f"{self.images_per_second:,.0f} images a second", *lines])
 
 
 def bench(
-    dataset: Dataset, recipe: str | None, batch_size: int, seconds: float, **options: Any
+    split: Split, recipe: str | None, batch_size: int, seconds: float, **options: Any
 ) -> Benchmark:
-    """`options` are the loader's."""
-    pictures = dataset._some_pictures()
+    """`options` are further members of the LoaderSpec."""
+    pictures = some_pictures(split)
     chosen = _usual_recipe(pictures) if recipe is None else recipe
-    options.setdefault("shuffle", True if dataset._records.table.is_local else "blocks")
-    loader = Loader(dataset, batch_size, chosen, world_size=1, **options)
-    timing, shares = time_parts(loader, seconds)
+    options.setdefault("shuffle", True if split.table.is_local else "blocks")
+    spec = LoaderSpec(split, batch_size, plans_of(chosen), ("image", "label"), **options)
+    timing, shares = time_parts(spec, seconds)
     bottleneck = max(shares, key=shares.__getitem__)
-    remedies = list(_remedies(bottleneck, loader, pictures))
+    remedies = list(_remedies(bottleneck, spec, timing.threads, pictures))
     return Benchmark(**vars(timing), shares=shares, bottleneck=bottleneck, remedies=remedies)
 
 
@@ -69,9 +71,11 @@ def _usual_recipe(pictures: list[npt.NDArray[Any]]) -> str:
     return "imagenet_train"
 
 
-def _remedies(bottleneck: str, loader: Loader, pictures: list[npt.NDArray[Any]]) -> Iterator[str]:
-    dataset, plan = loader.dataset, loader._plans["image"]
-    table = dataset._records.table
+def _remedies(
+    bottleneck: str, spec: LoaderSpec, threads: int, pictures: list[npt.NDArray[Any]]
+) -> Iterator[str]:
+    split, plan = spec.split, spec.plans["image"]
+    table = split.table
     if bottleneck == "idle":
         yield "A larger batch: the threads fill these faster than Python hands them over."
         return
@@ -81,29 +85,27 @@ def _remedies(bottleneck: str, loader: Loader, pictures: list[npt.NDArray[Any]])
         if longest > useful * 1.25:
             yield f"`tonearm pack --max-side {useful}`: a typical longer side is {longest:,}."
         is_large = longest > 3 * useful and bottleneck == "decode"
-        if is_large and not plan.decode.reduce and _holds_jpeg(dataset):
+        if is_large and not plan.decode.reduce and _holds_jpeg(split):
             yield "Or decode(reduce=True) at the recipe's start, which changes pixels slightly."
-    decoded = np.mean([picture.nbytes for picture in pictures]) * len(dataset)
-    may_cache = loader._pipeline.memory_budget is None and not plan.decode.reduce
+    decoded = np.mean([picture.nbytes for picture in pictures]) * len(split)
+    may_cache = spec.cache != "memory" and not plan.decode.reduce
     if bottleneck != "transform" and may_cache and decoded < _MOST_BYTES_WORTH_CACHING:
         room = f'cache_bytes="{math.ceil(decoded * 1.2 / 1e6)} MB"'
         yield f'cache="memory" with {room}, if there is room for the decoded pictures.'
     if bottleneck == "read":
-        if loader._shuffle is True:
+        if spec.shuffle is True:
             yield 'shuffle="blocks", if the records are not in memory: long reads replace seeks.'
         if not table.is_local and not table.is_mirrored:
             yield 'cache="disk", so that only the first epoch is fetched.'
     if bottleneck == "transform" and plan.makes_floats and plan.cast is None:
         yield "cast('float16') at the end of the recipe, or normalising on the GPU, to write less."
-    if loader._pipeline.threads < usable_cpus():
-        yield f"More threads: this uses {loader._pipeline.threads} of {usable_cpus()} CPUs."
+    if threads < usable_cpus():
+        yield f"More threads: this uses {threads} of {usable_cpus()} CPUs."
     elif bottleneck != "read":
         yield "More CPUs: the speed grows with them."
 
 
-def _holds_jpeg(dataset: Dataset) -> bool:
+def _holds_jpeg(split: Split) -> bool:
     with suppress(RecordError):
-        return (
-            format_of(dataset._pixels.file_in(dataset._records.table.example(0)) or b"") == "JPEG"
-        )
+        return format_of(split.schema.pixels.file_in(split.table.example(0)) or b"") == "JPEG"
     return False

@@ -4,10 +4,9 @@ import io
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -15,8 +14,10 @@ from PIL import Image
 from tonearm._audit.decoding import for_each_record
 from tonearm._audit.new_folder import new_folder, require_unused
 from tonearm._audit.problems import Problem
-from tonearm._dataset.dataset import Dataset
 from tonearm._dataset.locate.sources import Located, shards_by_split
+from tonearm._dataset.read_options import ReadOptions
+from tonearm._dataset.reader import SampleReader
+from tonearm._dataset.split import Split, open_split
 from tonearm._errors import RecordError, printable
 from tonearm._image_formats import SUFFIXES, format_of, format_of_suffix, suffix_of
 from tonearm._records.faults import failure_of
@@ -53,38 +54,33 @@ class _Names:
         return folder / (stem + suffix)
 
 
-def extract(
-    source: Located, out: Path, split: str | None, options: Mapping[str, Any], skip_bad: bool
-) -> Extraction:
+def extract(source: Located, out: Path, chosen: str | None, options: ReadOptions) -> Extraction:
     require_unused(out)
-    present = [split] if split else list(shards_by_split(source))
-    datasets = [
-        Dataset(source, name, on_error="skip" if skip_bad else "raise", **options)
-        for name in present
-    ]
+    present = [chosen] if chosen else list(shards_by_split(source))
+    splits = [open_split(source, name, options) for name in present]
     counts, skipped, names = {}, [], _Names()
     with new_folder(out) as staging:
-        for dataset in datasets:
-            title = dataset._split or "all"
-            home = names.claim(staging, title) if len(datasets) > 1 else staging
-            counts[title], problems = _extract_split(dataset, home, names, skip_bad)
+        for split in splits:
+            title = split.name or "all"
+            home = names.claim(staging, title) if len(splits) > 1 else staging
+            counts[title], problems = _extract_split(split, home, names)
             skipped += problems
     return Extraction(str(out), counts, skipped)
 
 
-def _extract_split(
-    dataset: Dataset, home: Path, names: _Names, skip_bad: bool
-) -> tuple[int, list[Problem]]:
-    table, classes, labels = dataset._records.table, dataset.classes or [], dataset.labels
+def _extract_split(split: Split, home: Path, names: _Names) -> tuple[int, list[Problem]]:
+    table, classes, labels = split.table, split.classes.names or [], split.read_labels()
     # In label order, so that classes whose names collide get the same folders in every split.
     folders = {
         n: names.claim(home, classes[n] if n < len(classes) else str(n))
         for n in sorted({*range(len(classes)), *labels[labels >= 0].tolist()})
     }
     problems = []
-    for record, outcome in for_each_record("Extracting", table, lambda r: _as_file(dataset, r)):
+    for record, outcome in for_each_record(
+        "Extracting", table, partial(_as_file, split, SampleReader(split))
+    ):
         if isinstance(outcome, RecordError):
-            if not skip_bad:
+            if not split.options.on_error.skips:
                 raise outcome
             problems.append(Problem.at(table, record, "damage", failure_of(outcome).problem))
             continue
@@ -93,17 +89,17 @@ def _extract_split(
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("xb") as file:
             file.write(content)
-    return len(dataset) - len(problems), problems
+    return len(split) - len(problems), problems
 
 
-def _as_file(dataset: Dataset, record: int) -> tuple[str, str, bytes]:
+def _as_file(split: Split, reader: SampleReader, record: int) -> tuple[str, str, bytes]:
     """A stem, a suffix that is true to the content, and the content."""
-    example = dataset._records.table.example(record)
+    example = split.table.example(record)
     name = re.split(r"[/\\]", stored_filename(example) or "")[-1] or f"{record:08d}"
-    content = dataset._pixels.file_in(example)
+    content = split.schema.pixels.file_in(example)
     if content is None or not (format := format_of(content)):
-        pixels, out = dataset[record][0], io.BytesIO()
-        pixels = _with_alpha(dataset, example, pixels)
+        pixels, out = reader.picture(record), io.BytesIO()
+        pixels = _with_alpha(split, example, pixels)
         pixels = (
             pixels[:, :, 0]
             if pixels.shape[2] < 4 and (pixels == pixels[:, :, :1]).all()
@@ -122,11 +118,11 @@ def _as_file(dataset: Dataset, record: int) -> tuple[str, str, bytes]:
     return stem, ".npy" if format == "NPY" else f".{SUFFIXES[format][0]}", content
 
 
-def _with_alpha(dataset: Dataset, example: Example, rgb: np.ndarray) -> np.ndarray:
+def _with_alpha(split: Split, example: Example, rgb: np.ndarray) -> np.ndarray:
     """Loading drops the fourth channel of raw pixels, and extracting must not."""
-    stored, plane = example[dataset._pixels.key][0], rgb[:, :, 0].size
-    is_plain = dataset._pixels.wrapping == "none" and rgb.dtype == np.uint8
+    stored, plane = example[split.schema.pixels.key][0], rgb[:, :, 0].size
+    is_plain = split.schema.pixels.wrapping == "none" and rgb.dtype == np.uint8
     if not (is_plain and isinstance(stored, bytes) and len(stored) == 4 * plane):
         return rgb
-    alpha = stored[3 * plane :] if dataset._pixels.order == "CHW" else stored[3::4]
+    alpha = stored[3 * plane :] if split.schema.pixels.order == "CHW" else stored[3::4]
     return np.dstack([rgb, np.frombuffer(alpha, np.uint8).reshape(rgb.shape[:2])])

@@ -2,7 +2,6 @@
 
 import io
 from collections import Counter, defaultdict
-from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,8 +11,10 @@ import numpy as np
 from tonearm import _native
 from tonearm._audit.decoding import for_each_record
 from tonearm._audit.opening import Opened, noting, open_splits, spread
-from tonearm._dataset.dataset import Dataset
 from tonearm._dataset.locate.sources import Located
+from tonearm._dataset.read_options import ReadOptions
+from tonearm._dataset.reader import SampleReader
+from tonearm._dataset.split import Split
 from tonearm._errors import RecordError, TonearmError
 from tonearm._failures import BadRecord
 from tonearm._image_formats import format_of
@@ -57,9 +58,7 @@ class Inspection:
     details: dict[str, SplitSummary]
 
 
-def inspect(
-    source: Located, split: str | None, options: Mapping[str, Any], stats: bool
-) -> Inspection:
+def inspect(source: Located, split: str | None, options: ReadOptions, stats: bool) -> Inspection:
     # The notes stand beside a line of Python.
     with spelling(flags=False):
         splits = open_splits(source, split, options)
@@ -79,22 +78,20 @@ def inspect(
         with table.prefetched(chosen):
             _describe_features(opened, chosen, summary)
         arguments = [repr(str(source[0]) if len(source) == 1 else list(map(str, source)))]
-        arguments += [f"split={opened.split!r}"] * (len(splits) > 1 or bool(split))
-        if opened.dataset is None:
+        if len(splits) > 1 or split:
+            arguments.append(f"split={opened.split_name!r}")
+        if opened.split is None:
             summary.notes.insert(0, str(opened.refusal))
             summary.python = f"tonearm.read_examples({', '.join(arguments)})"
         else:
             with noting(summary.notes), spelling(flags=False):
                 with table.prefetched(chosen):
-                    _describe_pictures(opened.dataset, chosen, summary)
-                classes = _count_labels(opened.dataset, summary)
+                    _describe_pictures(opened.split, chosen, summary)
+                classes = _count_labels(opened.split, summary)
                 result.classes = result.classes or classes
                 if stats:
-                    summary.mean, summary.std = _channel_statistics(opened.dataset)
-            given = {
-                **opened.dataset._pixels.arguments(),
-                **{n: v for n, v in options.items() if v is not None},
-            }
+                    summary.mean, summary.std = _channel_statistics(opened.split)
+            given = opened.split.schema.pixels.arguments() | options.stated()
             given |= {"on_error": "skip"} if table.damage else {}
             arguments += [f"{name}={value!r}" for name, value in given.items()]
             summary.python = f"tonearm.Dataset({', '.join(arguments)})"
@@ -144,20 +141,21 @@ def _describe_values(seen: list[Any], sampled: int) -> str:
     return description + f"; in {len(filled)} of {sampled}" * (len(filled) < sampled)
 
 
-def _describe_pictures(dataset: Dataset, records: list[int], summary: SplitSummary) -> None:
+def _describe_pictures(split: Split, records: list[int], summary: SplitSummary) -> None:
     from PIL import Image
 
-    pixels, label = dataset._pixels, dataset._records.label
+    pixels, label = split.schema.pixels, split.schema.label
     summary.image = f"{pixels.key}: {pixels.describe()}"
-    if label and label.key in dataset._records.forms:
+    if label and label.key in split.schema.features:
         summary.label = f"{label.key}: {label.describe()}"
     formats: Counter[str] = Counter()
     sizes: Counter[tuple[int, ...]] = Counter()
+    reader = SampleReader(split)
     for record in records:
         try:
-            file = pixels.file_in(dataset._records.table.example(record))
+            file = pixels.file_in(split.table.example(record))
             if file is None:
-                sizes[dataset[record][0].shape[:2]] += 1
+                sizes[reader.picture(record).shape[:2]] += 1
             else:
                 # Only the header is read.
                 with Image.open(io.BytesIO(file), formats=[format_of(file) or "JPEG"]) as image:
@@ -169,31 +167,30 @@ def _describe_pictures(dataset: Dataset, records: list[int], summary: SplitSumma
     summary.sizes = {f"{height}x{width}": count for (height, width), count in sizes.most_common()}
 
 
-def _count_labels(dataset: Dataset, summary: SplitSummary) -> list[str] | None:
-    table = dataset._records.table
+def _count_labels(split: Split, summary: SplitSummary) -> list[str] | None:
+    table = split.table
     most_bytes = _MOST_BYTES_FOR_LABELS if table.is_local else _MOST_BYTES_SAMPLED
     affordable = min(most_bytes * len(table) // max(table.bytes, 1), _MOST_RECORDS_FOR_LABELS)
     try:
         if summary.label:
-            counted = (
-                dataset
-                if affordable >= len(table)
-                else dataset.subset(spread(len(table), affordable // 4 + 1))
-            )
-            labels, counts = np.unique(counted.labels, return_counts=True)
+            counted = split
+            if affordable < len(table):
+                counted = split.subset(spread(len(table), affordable // 4 + 1))
+            labels, counts = np.unique(counted.read_labels(), return_counts=True)
             summary.histogram = dict(zip(labels.tolist(), counts.tolist(), strict=True))
             summary.labels_counted = len(counted)
-        return dataset._classes.names_at_hand(whole=affordable >= len(table))
+        return split.classes.names_at_hand(whole=affordable >= len(table))
     except TonearmError as error:
         summary.notes.append(str(error))
         return None
 
 
-def _channel_statistics(dataset: Dataset) -> tuple[list[float], list[float]]:
+def _channel_statistics(split: Split) -> tuple[list[float], list[float]]:
     """Over every pixel. For bytes, as fractions of 255, which is what `normalize` takes."""
+    reader = SampleReader(split)
 
     def sums(record: int) -> np.ndarray:
-        image = dataset[record][0]
+        image = reader.picture(record)
         planes = np.ascontiguousarray(image.reshape(-1, image.shape[2]).T, np.float64)
         planes /= 255 if image.dtype == np.uint8 else 1
         return np.stack(
@@ -204,7 +201,7 @@ def _channel_statistics(dataset: Dataset) -> tuple[list[float], list[float]]:
             ]
         )
 
-    results = (result for _, result in for_each_record("Measuring", dataset._records.table, sums))
+    results = (result for _, result in for_each_record("Measuring", split.table, sums))
     count, total, squares = sum(
         (r for r in results if not isinstance(r, RecordError)), np.zeros((3, 1))
     )

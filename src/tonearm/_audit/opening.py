@@ -1,14 +1,15 @@
 """Opening each split as far as it will open."""
 
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
 
-from tonearm._dataset.dataset import Dataset
+from tonearm._dataset.bad_records import OnError
 from tonearm._dataset.locate.sources import Source, select_shards, shards_by_split
+from tonearm._dataset.read_options import ReadOptions
 from tonearm._dataset.sample import scattered
+from tonearm._dataset.split import Split, open_split
 from tonearm._errors import TonearmError, TonearmWarning
 from tonearm._records.index.indexing import index_shards
 from tonearm._records.table import RecordTable
@@ -16,43 +17,42 @@ from tonearm._records.table import RecordTable
 
 @dataclass
 class Opened:
-    """Records that are no image set still have a table. `refusal` then says why."""
+    """Records that are no image set still have a table, but no `split`. `refusal` says why."""
 
-    split: str
+    # Empty where the source names none.
+    split_name: str
     table: RecordTable
-    dataset: Dataset | None = None
+    split: Split | None = None
     refusal: TonearmError | None = None
     notes: list[str] = field(default_factory=list)
 
     @property
     def name(self) -> str:
-        return self.split or "all"
+        return self.split_name or "all"
 
 
 @contextmanager
 def noting(notes: list[str]) -> Iterator[None]:
-    """Collects warnings. Those about single records are left to the tool's own list."""
+    """Collects warnings, each once."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", TonearmWarning)
         try:
             yield
         finally:
             texts = dict.fromkeys(str(warning.message) for warning in caught)
-            notes += [
-                text for text in texts if not text.startswith("Skipped ") and text not in notes
-            ]
+            notes += [text for text in texts if text not in notes]
 
 
-def open_splits(source: Source, split: str | None, options: Mapping[str, Any]) -> list[Opened]:
+def open_splits(source: Source, chosen: str | None, options: ReadOptions) -> list[Opened]:
+    """Bad records cause no warning, since each tool lists them in its own way."""
+    options = replace(options, on_error=OnError.SKIP_QUIETLY)
     opened = []
-    for name in [split] if split else shards_by_split(source):
+    for name in [chosen] if chosen else shards_by_split(source):
         notes: list[str] = []
         with noting(notes):
             try:
-                dataset = Dataset(source, name, on_error="skip", **options)
-                opened.append(
-                    Opened(dataset._split or "", dataset._records.table, dataset, None, notes)
-                )
+                split = open_split(source, name, options)
+                opened.append(Opened(split.name or "", split.table, split, None, notes))
             except TonearmError as error:
                 selection = select_shards(source, name)
                 table = RecordTable(index_shards(selection.shards))

@@ -1,9 +1,8 @@
 """A contact sheet of a set's pictures."""
 
 import math
-from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +11,18 @@ import numpy.typing as npt
 from PIL import Image, ImageDraw, ImageFont
 
 from tonearm._audit.opening import spread
-from tonearm._dataset.dataset import Dataset
+from tonearm._dataset.bad_records import OnError
 from tonearm._dataset.infer.raw import UnclearPixels
 from tonearm._dataset.locate.sources import Located, shards_by_split
 from tonearm._dataset.notebook import viewable
+from tonearm._dataset.read_options import ReadOptions
+from tonearm._dataset.reader import SampleReader
+from tonearm._dataset.split import open_split
 from tonearm._errors import RecordError, TonearmError, UsageError, printable
 from tonearm._files import replacing
-from tonearm._loading.loader import Loader
+from tonearm._loading.epochs import EpochRunner
+from tonearm._loading.spec import LoaderSpec
+from tonearm._loading.views import plans_of
 from tonearm._options import spelling
 from tonearm._recipes.plan import Plan, for_showing
 from tonearm._recipes.text import to_ops
@@ -50,34 +54,35 @@ class Preview:
 def preview(
     source: Located,
     out: Path,
-    split: str | None,
-    options: Mapping[str, Any],
+    name: str | None,
+    options: ReadOptions,
     recipe: str | None,
     count: int,
 ) -> Preview:
     if local_path(out, "--out").suffix.lower() != ".png":
         raise UsageError("--out must be the name of a .png file.")
     present = shards_by_split(source)
-    split = split or ("train" if "train" in present else next(iter(present)))
+    name = name or ("train" if "train" in present else next(iter(present)))
+    options = replace(options, on_error=OnError.SKIP)
     try:
-        dataset = Dataset(source, split, on_error="skip", **options)
+        split = open_split(source, name, options)
     except UnclearPixels as unclear:
         if not unclear.readings:
             raise
-        return _compare_readings(source, out, split, {**options, "image": unclear.key}, unclear)
+        return _compare_readings(source, out, name, replace(options, image=unclear.key), unclear)
 
     steps = for_showing(to_ops(recipe))
-    tiles, records = [], []
-    for record in spread(len(dataset), count):
+    reader, tiles, records = SampleReader(split), [], []
+    for record in spread(len(split), count):
         with suppress(RecordError):
-            image, label = dataset[record]
-            tiles.append((image, dataset._caption(label)))
+            image, label = reader.read(record)
+            tiles.append((image, split.classes.caption(label)))
             records.append(record)
     if not tiles:
         raise TonearmError("None of the pictures tried can be decoded. Run `tonearm verify`.")
     if recipe is not None:
-        scaling = Plan(steps).scaling(dataset._channels)
-        after = Loader(dataset.subset(records), 1, steps, fields=("image",), world_size=1)
+        scaling = Plan(steps).scaling(split.options.channels)
+        after = EpochRunner(LoaderSpec(split.subset(records), 1, plans_of(steps), ("image",)))
         tiles = [
             tile
             for before, (batch,) in zip(tiles, after, strict=True)
@@ -96,13 +101,13 @@ def _as_levels(after: npt.NDArray[Any], before: npt.NDArray[Any], scaling: Any) 
 
 
 def _compare_readings(
-    source: Located, out: Path, split: str, options: Mapping[str, Any], unclear: UnclearPixels
+    source: Located, out: Path, name: str, options: ReadOptions, unclear: UnclearPixels
 ) -> Preview:
     tiles = []
     for number, (shape, dtype, order) in enumerate(unclear.readings, 1):
-        reading = {"shape": shape, "dtype": dtype, "pixel_order": order, "label": False}
-        dataset = Dataset(source, split, on_error="skip", **{**options, **reading})
-        records = spread(len(dataset), _PICTURES_A_READING)
+        reading = replace(options, shape=shape, dtype=dtype, pixel_order=order, label=False)
+        split = open_split(source, name, reading)
+        records = spread(len(split), _PICTURES_A_READING)
         captions = [
             f"{number}. {'x'.join(map(str, shape))} {dtype}",
             order if shape[2] > 1 else "",
@@ -110,7 +115,7 @@ def _compare_readings(
             "",
         ]
         tiles += [
-            (dataset[record][0], caption)
+            (SampleReader(split).picture(record), caption)
             for record, caption in zip(records, captions, strict=False)
         ]
     _save_sheet(out, tiles, len(records))

@@ -3,9 +3,8 @@
 import zlib
 from collections.abc import Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from tonearm import _native
 from tonearm._audit.decoding import for_each_record
@@ -16,6 +15,8 @@ from tonearm._audit.verify import damaged_records
 from tonearm._dataset.classes.side_files import describing_files
 from tonearm._dataset.locate.finding import as_path, is_folder
 from tonearm._dataset.locate.sources import Located, select_shards
+from tonearm._dataset.read_options import ReadOptions
+from tonearm._dataset.reader import SampleReader
 from tonearm._errors import RecordError, TonearmError, printable, warn
 from tonearm._failures import Failure
 from tonearm._files import replacing
@@ -40,9 +41,9 @@ class Repair:
         )
 
 
-def repair(source: Located, out: Path, split: str | None, options: Mapping[str, Any]) -> Repair:
+def repair(source: Located, out: Path, split: str | None, options: ReadOptions) -> Repair:
     require_unused(out)
-    splits = open_splits(source, split, {**options, "label": False})
+    splits = open_splits(source, split, replace(options, label=False))
     losses = [_losses(opened) for opened in splits]
     kept = sum(len(opened.table) - len(lost) for opened, lost in zip(splits, losses, strict=True))
     if not kept:
@@ -71,7 +72,7 @@ def repair(source: Located, out: Path, split: str | None, options: Mapping[str, 
                 )
                 advance(1)
         # The nearest last, so that its files win.
-        above = select_shards(source, splits[0].split).folders[::-1]
+        above = select_shards(source, splits[0].split_name).folders[::-1]
         for home in (
             [] if is_file else dict.fromkeys([*above, root, *(path.parent for path in paths)])
         ):
@@ -83,22 +84,22 @@ def repair(source: Located, out: Path, split: str | None, options: Mapping[str, 
 
 
 def _losses(opened: Opened) -> dict[int, Problem]:
-    table, dataset = opened.table, opened.dataset
+    table, split = opened.table, opened.split
     lost = {
         r: Problem.at(table, r, "damage", _with_extent(table, r, text))
         for r, text in damaged_records(table)
     }
-    if dataset is None:
+    if split is None:
         if len(lost) < len(table):
             warn(f"Only the checksums of {opened.name} were checked. {opened.refusal}")
         return lost
-    unusual = 0
+    unusual, reader = 0, SampleReader(split)
     for record, outcome in for_each_record(
-        f"Decoding {opened.name}", table, lambda r: dataset[r][1]
+        f"Decoding {opened.name}", table, lambda r: reader.read(r)[1]
     ):
         if isinstance(outcome, RecordError) and record not in lost:
             # A record that is only unlike the others is not damaged.
-            file = dataset._pixels.file_in(table.example(record))
+            file = split.schema.pixels.file_in(table.example(record))
             if file is not None and (not file or format_of(file)):
                 lost[record] = Problem.at(table, record, "image", failure_of(outcome).problem)
             else:

@@ -4,7 +4,6 @@ import hashlib
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
@@ -13,9 +12,11 @@ from tonearm._audit.decoding import for_each_record
 from tonearm._audit.opening import Opened, noting, open_splits
 from tonearm._audit.problems import Problem
 from tonearm._dataset.columns import scan_columns
-from tonearm._dataset.dataset import Dataset
 from tonearm._dataset.labels import MISSING
 from tonearm._dataset.locate.sources import Source
+from tonearm._dataset.read_options import ReadOptions
+from tonearm._dataset.reader import SampleReader
+from tonearm._dataset.split import Split
 from tonearm._errors import RecordError, TonearmError, listing
 from tonearm._failures import BadRecord, Refusal
 from tonearm._progress import progress_bar
@@ -45,7 +46,7 @@ class Verification:
 def verify(
     source: Source,
     split: str | None,
-    options: Mapping[str, Any],
+    options: ReadOptions,
     num_classes: int | None,
     checksums_only: bool,
 ) -> Verification:
@@ -58,10 +59,10 @@ def verify(
         problems = [
             Problem.at(opened.table, record, "damage", text) for record, text in damage.items()
         ]
-        if opened.dataset is not None and not checksums_only:
+        if opened.split is not None and not checksums_only:
             with noting(opened.notes):
-                problems += _check_pictures(opened, opened.dataset, damage, seen, result)
-                problems += _check_labels(opened, opened.dataset, damage, num_classes)
+                problems += _check_pictures(opened, opened.split, damage, seen, result)
+                problems += _check_labels(opened, opened.split, damage, num_classes)
         elif not checksums_only:
             opened.notes.append(
                 f"Only the checksums of {opened.name} were checked. {opened.refusal}"
@@ -87,18 +88,18 @@ def damaged_records(table: RecordTable) -> Iterator[tuple[int, str]]:
 
 def _check_pictures(
     opened: Opened,
-    dataset: Dataset,
+    split: Split,
     damage: Mapping[int, str],
     seen: dict[bytes, tuple[Opened, int]],
     result: Verification,
 ) -> Iterator[Problem]:
-    table, pictures, turned = opened.table, dataset._without_labels(), []
+    table, reader, turned = opened.table, SampleReader(split.without_label()), []
 
     def fingerprint(record: int) -> tuple[bytes, bool]:
-        image = pictures[record][0]
+        image = reader.picture(record)
         digest = hashlib.sha256(repr(image.shape).encode())
         digest.update(image.data)
-        file = dataset._pixels.file_in(table.example(record))
+        file = split.schema.pixels.file_in(table.example(record))
         info = _native.examine([file])[0] if file and b"xif" in file[:70_000].lower() else None
         return digest.digest()[:16], isinstance(info, tuple) and info[2] != 1
 
@@ -108,7 +109,8 @@ def _check_pictures(
                 yield Problem.at(table, record, "image", failure_of(outcome).problem)
             continue
         result.decoded += 1
-        turned += [record] * outcome[1]
+        if outcome[1]:
+            turned.append(record)
         home, first = seen.setdefault(outcome[0], (opened, record))
         if home is not opened or first != record:
             original = Problem.at(home.table, first, "", "").where
@@ -130,13 +132,13 @@ def _check_pictures(
 
 
 def _check_labels(
-    opened: Opened, dataset: Dataset, damage: Mapping[int, str], num_classes: int | None
+    opened: Opened, split: Split, damage: Mapping[int, str], num_classes: int | None
 ) -> Iterator[Problem]:
-    table, label = opened.table, dataset._records.label
+    table, label = opened.table, split.schema.label
     labels = np.full(len(table), MISSING)
     faults: dict[int, str] = {}
     for records, batch in scan_columns(table, [label.key], None) if label else []:
-        labels[records], problems = dataset._labels_of(batch, len(records))
+        labels[records], problems = split.labels_in(batch, 0, len(records))
         faults |= {int(records[slot]): str(bad) for slot, bad in problems.items()}
         faults |= dict.fromkeys(records[batch.failed_slots()].tolist(), "")
     yield from (Problem.at(table, record, "label", text) for record, text in faults.items() if text)
@@ -146,7 +148,7 @@ def _check_labels(
 
     allowed = np.arange(num_classes) if num_classes else None
     with suppress(TonearmError):
-        allowed = dataset._classes.declared_labels(labels) if allowed is None else allowed
+        allowed = split.classes.declared_labels(labels) if allowed is None else allowed
     in_range = labels >= 0 if allowed is None else np.isin(labels, allowed)
     for record in np.flatnonzero(~in_range).tolist():
         if record not in damage and record not in faults:

@@ -28,7 +28,7 @@ def verify(
     result = verify.verify(
         options.source(data, flags),
         flags["split"],
-        options.dataset_arguments(flags),
+        options.read_options(flags),
         num_classes,
         checksums_only,
     )
@@ -49,7 +49,7 @@ def repair(
 
     print_result(
         repair.repair(
-            options.source(data, flags), out, flags["split"], options.dataset_arguments(flags)
+            options.source(data, flags), out, flags["split"], options.read_options(flags)
         ),
         flags["json"],
     )
@@ -68,7 +68,7 @@ def preview(
     """Draw a contact sheet, or the ways in which unclear raw pixels could be read."""
     from tonearm._audit import preview
 
-    arguments = options.dataset_arguments(flags)
+    arguments = options.read_options(flags)
     print_result(
         preview.preview(options.source(data, flags), out, flags["split"], arguments, recipe, count),
         flags["json"],
@@ -84,10 +84,8 @@ def extract(
     """Write the images back into class folders, with their original bytes."""
     from tonearm._audit import extract
 
-    arguments = options.dataset_arguments(flags)
+    arguments = options.read_options(flags)
     print_result(
-        extract.extract(
-            options.source(data, flags), out, flags["split"], arguments, flags["skip_bad"]
-        ),
+        extract.extract(options.source(data, flags), out, flags["split"], arguments),
         flags["json"],
     )

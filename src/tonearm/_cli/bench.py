@@ -4,11 +4,12 @@ from typing import Annotated, Any
 
 import typer
 
-import tonearm
 from tonearm import _checks
 from tonearm._cli import options
 from tonearm._cli.terminal import print_result, working
 from tonearm._dataset.locate.sources import shards_by_split
+from tonearm._dataset.split import open_split
+from tonearm._loading.spec import checked_cache_bytes
 
 
 @options.sharing("threads", "split", "skip_bad", *options.PIXELS, *options.LABELS)
@@ -35,19 +36,15 @@ def bench(
     choices: dict[str, Any] = {
         "threads": flags["threads"],
         "cache": cache,
-        "cache_bytes": cache_bytes,
+        "cache_bytes": checked_cache_bytes(cache_bytes),
     }
     if shuffle is not None:
         orders = {"full": True, "blocks": "blocks", "none": False}
         choices["shuffle"] = orders[_checks.one_of("--shuffle", shuffle, orders)]
     with working("Opening the records"):
         source = options.source(data, flags)
-        dataset = tonearm.Dataset(
-            source,
-            flags["split"] or ("train" if "train" in shards_by_split(source) else None),
-            on_error="skip" if flags["skip_bad"] else "raise",
-            **options.dataset_arguments(flags),
-        )
+        name = flags["split"] or ("train" if "train" in shards_by_split(source) else None)
+        split = open_split(source, name, options.read_options(flags))
     with working("Loading"):
-        result = bench(dataset, recipe, batch_size, seconds, **choices)
+        result = bench(split, recipe, batch_size, seconds, **choices)
     print_result(result, flags["json"])

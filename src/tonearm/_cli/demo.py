@@ -14,11 +14,11 @@ import numpy as np
 import typer
 
 import tonearm
+from tonearm._audit.timing import time_loader
 from tonearm._cli import options
 from tonearm._cli.drawings import CLASSES, draw_picture
 from tonearm._cli.terminal import print_json, working
 from tonearm._errors import printable
-from tonearm._loading.timing import time_loader
 from tonearm._training.extras import missing_extra
 
 _PICTURES = 1000

@@ -25,7 +25,7 @@ def inspect(
     **flags: Any,
 ) -> None:
     """Show what the records hold, and the line of Python that loads them."""
-    arguments = options.dataset_arguments(flags)
+    arguments = options.read_options(flags)
     with nullcontext() if stats else working("Reading"):
         result = inspect_records(options.source(data, flags), flags["split"], arguments, stats)
     if flags["json"]:

@@ -10,7 +10,9 @@ import typer
 
 import tonearm
 from tonearm._cli.terminal import print_result
+from tonearm._dataset.bad_records import OnError
 from tonearm._dataset.locate.sources import Located, locate
+from tonearm._dataset.read_options import ReadOptions
 from tonearm._training.process_group import follows_a_leader
 
 Command: TypeAlias = Callable[..., None]
@@ -97,11 +99,15 @@ def source(data: list[str], flags: Mapping[str, Any]) -> Located:
     return locate(data, _parse_storage_options(flags["storage_options"]))
 
 
-def dataset_arguments(flags: Mapping[str, Any]) -> dict[str, Any]:
-    """Dataset's keywords, from a command's flags."""
-    label = False if flags.get("no_label") else flags.get("label")
-    given = {name: flags[name] for name in ("image", "dtype", "pixel_order")}
-    return {**given, "label": label, "shape": _parse_shape(flags["shape"])}
+def read_options(flags: Mapping[str, Any]) -> ReadOptions:
+    return ReadOptions.checked(
+        image=flags["image"],
+        label=False if flags.get("no_label") else flags.get("label"),
+        shape=_parse_shape(flags["shape"]),
+        dtype=flags["dtype"],
+        pixel_order=flags["pixel_order"],
+        on_error=OnError.SKIP if flags.get("skip_bad") else OnError.RAISE,
+    )
 
 
 def _parse_shape(text: str | None) -> tuple[int, ...] | None:

@@ -11,7 +11,6 @@ import numpy as np
 from tonearm import _native
 from tonearm._cpus import usable_cpus
 from tonearm._dataset.sample import Sample
-from tonearm._recipes.plan import Plan
 from tonearm._records.features import Numbers, Values, key_bytes
 from tonearm._records.table import RecordTable
 from tonearm._records.worker_pool import WorkerPool
@@ -20,11 +19,6 @@ Column: TypeAlias = np.ndarray | list[Any]
 
 _CHUNK_RECORDS = 4096
 _CHUNK_BYTES_FETCHED = 8 << 20
-
-
-def plain_plan(channels: int) -> _native.Plan:
-    """The plan that leaves pixels as they are stored."""
-    return Plan(None).native(channels)
 
 
 def scan_columns(

@@ -13,6 +13,7 @@ from tonearm._failures import BadRecord, FailureKind
 from tonearm._records.features import Numbers, Values, key_bytes
 
 MISSING = -1
+MOST_CLASSES = 10_000_000
 # A larger number in bytes is more likely some other type, misread.
 MOST_PACKED = 1 << 20
 

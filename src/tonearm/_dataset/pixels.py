@@ -8,11 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tonearm import _checks, _native
-from tonearm._errors import UsageError
+from tonearm import _native
 from tonearm._failures import BadRecord
-from tonearm._limits import limits
-from tonearm._options import option
 from tonearm._records.features import Example, key_bytes
 
 DTYPES = tuple(_native.Number.__members__)
@@ -86,44 +83,3 @@ class Pixels:
             [(key_bytes(key), position, fixed) for key, position, fixed in self.extents],
             _native.Wrapping[self.wrapping],
         )
-
-
-@dataclass(frozen=True)
-class PixelHints:
-    """What the user said about the pictures."""
-
-    key: str | None
-    shape: tuple[int, int, int] | None
-    dtype: str | None
-    order: str | None
-
-    @classmethod
-    def checked(cls, key: str | None, shape: Any, dtype: Any, order: Any) -> "PixelHints":
-        return cls(
-            key,
-            None if shape is None else _checked_shape(shape),
-            None if dtype is None else _checks.one_of("dtype", _dtype_name(dtype), DTYPES),
-            None if order is None else _checks.one_of("pixel_order", str(order).upper(), ORDERS),
-        )
-
-
-def _checked_shape(shape: Any) -> tuple[int, int, int]:
-    if np.ndim(shape) != 1 or len(shape) not in (2, 3):
-        raise UsageError(f"shape must be (height, width, channels), not {shape!r}.")
-    most = limits().image_pixels
-    height, width, channels = (_checks.whole_number("shape", n, 1, most) for n in [*shape, 1][:3])
-    if channels not in (1, 3, 4):
-        raise UsageError(
-            f"shape is (height, width, channels) with 1, 3 or 4 channels, not {tuple(shape)}. "
-            "For pixels stored channel by channel, keep that order and add "
-            f"{option('pixel_order', 'CHW')}."
-        )
-    return height, width, channels
-
-
-def _dtype_name(dtype: Any) -> str:
-    try:
-        parsed = np.dtype(dtype)
-    except TypeError:
-        return str(dtype)
-    return str(parsed)

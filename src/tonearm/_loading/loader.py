@@ -1,27 +1,20 @@
-"""The Loader: epochs of batches, and the position within them."""
+"""The Loader: the public face of an EpochRunner."""
 
-import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing
-from functools import partial
 from typing import Any, Literal
 
 from tonearm import _checks
-from tonearm._dataset.dataset import ON_ERROR, Dataset
-from tonearm._errors import UsageError, warn
-from tonearm._loading.assembly import Assembler
-from tonearm._loading.batching import Batching, Step
-from tonearm._loading.frameworks import choose_framework
-from tonearm._loading.order import EpochOrder, Shuffle
-from tonearm._loading.pipeline import Pipeline
-from tonearm._loading.ranks import check_ranks, resolve_ranks, share_of_cpus
-from tonearm._loading.state import LARGEST_COUNT, State
+from tonearm._dataset.dataset import Dataset, split_of
+from tonearm._dataset.read_options import checked_on_error
+from tonearm._errors import UsageError
+from tonearm._loading.epochs import EpochRunner
+from tonearm._loading.frameworks.choice import choose_framework
+from tonearm._loading.ranks import check_ranks
+from tonearm._loading.spec import LoaderSpec, Shuffle, checked_cache_bytes
+from tonearm._loading.state import LARGEST_COUNT
 from tonearm._loading.views import plans_of
-from tonearm._options import option
 from tonearm._recipes.text import Recipe
-from tonearm._storage.cache_folder import cache_folder
 
-_MOST_THREADS = 1024
 _USUAL_FIELDS = ("image", "label")
 
 
@@ -79,40 +72,28 @@ class Loader:
         if order is not None and not callable(order):
             raise UsageError("order must be a function that takes the epoch and gives positions.")
         check_ranks(rank, world_size)
-        skip = dataset._records.skip
-        if on_error is not None:
-            skip = _checks.one_of("on_error", on_error, ON_ERROR) == "skip"
-
-        self._dataset = dataset
-        self._batch_size = _checks.whole_number("batch_size", batch_size, 1)
-        self._drop_last = _checks.switch("drop_last", drop_last)
-        self._shuffle = _checked_shuffle(shuffle, dataset)
-        self._seed = _checks.seed(seed)
-        self._ranks = rank, world_size
-        self._order = order
-        self._plans = plans = plans_of(recipe)
-        if cache == "memory" and any(plan.decode.reduce for plan in plans.values()):
-            raise UsageError(
-                'cache="memory" keeps whole pictures, and decode(reduce=True) never makes them. '
-                "Choose one, or shrink the pictures with `tonearm pack --max-side`."
-            )
-        assembler = Assembler(
-            dataset,
+        plans = plans_of(recipe)
+        spec = LoaderSpec(
+            split_of(dataset),
+            _checks.whole_number("batch_size", batch_size, 1),
             plans,
-            (*plans, "label") if fields is _USUAL_FIELDS else fields,
+            (*plans, "label") if fields is _USUAL_FIELDS else _checked_fields(fields),
             choose_framework(framework, device),
+            shuffle=_checked_shuffle(shuffle),
+            seed=_checks.seed(seed),
+            drop_last=_checks.switch("drop_last", drop_last),
             one_hot=_checks.switch("one_hot", one_hot),
             channels_last=_checks.switch("channels_last", channels_last),
-            skip=skip,
+            threads=threads,
+            rank=rank,
+            world_size=world_size,
+            order=order,
+            on_error=None if on_error is None else checked_on_error(on_error),
+            cache=cache,
+            cache_bytes=checked_cache_bytes(cache_bytes),
         )
-        threads = share_of_cpus() if threads is None else threads
-        threads = _checks.whole_number("threads", threads, 1, _MOST_THREADS)
-        self._pipeline = Pipeline(dataset._records.table, assembler, threads, cache, cache_bytes)
-        self._batching: Batching | None = None
-        self._latest_order: EpochOrder | None = None
-        # Both are (epoch, records delivered). They differ once an epoch is under way: a saved
-        # state goes on with that epoch, but a new iterator begins the next.
-        self._position = self._next_start = (0, 0)
+        self._dataset = dataset
+        self._runner = EpochRunner(spec)
 
     @property
     def dataset(self) -> Dataset:
@@ -120,107 +101,51 @@ class Loader:
 
     @property
     def batch_size(self) -> int:
-        return self._batch_size
+        return self._runner.spec.batch_size
 
     @property
     def recipe(self) -> str:
         """The recipe as text, with its presets spelled out. Views get a line each."""
-        if list(self._plans) == ["image"]:
-            return str(self._plans["image"])
-        return "\n".join(f"{name}: {plan}" for name, plan in self._plans.items())
+        return self._runner.spec.recipe
 
     @property
     def skipped(self) -> list[int]:
         """The number of each record that was left out, once, in the order they were met."""
-        return list(self._pipeline.skipped)
+        return self._runner.skipped
 
     def __len__(self) -> int:
         """The batches in a full epoch."""
-        count = len(self._epoch_order(self._position[0]) if self._order else self._dataset)
-        return self._resolved_batching().step_count(count)
+        return len(self._runner)
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the next iterator's epoch. A loaded position in that epoch is kept."""
-        epoch = _checks.whole_number("epoch", epoch, 0, LARGEST_COUNT - 1)
-        self._move_to(self._next_start if self._next_start[0] == epoch else (epoch, 0))
+        self._runner.set_epoch(_checks.whole_number("epoch", epoch, 0, LARGEST_COUNT - 1))
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last batch that was delivered, as a JSON-able dict."""
-        epoch, delivered = self._position
-        order = self._epoch_order(epoch).checksum if delivered else None
-        records, data = len(self._dataset), self._dataset._fingerprint()
-        return State(epoch, delivered, self._seed, self._shuffle, records, data, order).to_dict()
+        return self._runner.state_dict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Have the next iterator go on from a saved position, with the seed that it had."""
-        saved = State.from_dict(state)
-        saved.require_same_data(len(self._dataset), self._dataset._fingerprint(), self._shuffle)
-        if saved.delivered:
-            order = self._epoch_order(saved.epoch)
-            if saved.order != order.checksum:
-                raise UsageError(
-                    f"The state was saved with another order for epoch {saved.epoch}. "
-                    "Pass the same order function, and make it depend on the epoch alone."
-                )
-            _checks.whole_number("The state's delivered", saved.delivered, 0, len(order))
-        self._seed = _checks.seed(saved.seed)
-        self._move_to((saved.epoch, saved.delivered))
+        self._runner.load_state_dict(state)
 
     def __iter__(self) -> Iterator[tuple[Any, ...]]:
-        # A generator, so nothing happens before the first next(), and dropping it stops the work.
-        batching = self._resolved_batching()
-        epoch, delivered = self._next_start
-        order = self._epoch_order(epoch)
-        if delivered and not batching.step_count(len(order) - delivered):
-            # With larger batches than the saved run had, only the dropped end may be left.
-            epoch, delivered = epoch + 1, 0
-            order = self._epoch_order(epoch)
-        self._move_to((epoch, delivered))
-        self._next_start = epoch + 1, 0
-        if len(order) and not batching.step_count(len(order)):
-            warn(f"drop_last leaves no batch, since the epoch has only {len(order):,} records.")
-
-        with closing(self._pipeline.batches(order, batching, delivered, len(order))) as batches:
-            yield from itertools.starmap(partial(self._deliver, epoch), batches)
-
-    def _deliver(self, epoch: int, step: Step, values: tuple[Any, ...]) -> tuple[Any, ...]:
-        self._position = (epoch + 1, 0) if step.last else (epoch, step.reached)
-        return values
-
-    def _divide_batches(self, rank: int, world_size: int) -> None:
-        """Makes `batch_size` that of all ranks together, which need not divide it evenly."""
-        self._batching = Batching(self._batch_size, self._drop_last, rank, world_size)
-
-    def _move_to(self, position: tuple[int, int]) -> None:
-        self._position = self._next_start = position
-
-    def _resolved_batching(self) -> Batching:
-        if self._batching is None:
-            rank, size = resolve_ranks(*self._ranks)
-            self._batching = Batching(self._batch_size * size, self._drop_last, rank, size)
-        return self._batching
-
-    def _epoch_order(self, epoch: int) -> EpochOrder:
-        latest = self._latest_order
-        if latest is None or (latest.epoch, latest.seed) != (epoch, self._seed):
-            positions = None
-            if self._order is not None:
-                positions = _checks.positions("order", self._order(epoch), len(self._dataset))
-            latest = EpochOrder(self._dataset, positions, self._shuffle, self._seed, epoch)
-        self._latest_order = latest
-        return latest
+        return iter(self._runner)
 
 
-def _checked_shuffle(shuffle: object, dataset: Dataset) -> Shuffle:
-    if isinstance(shuffle, str):
-        if shuffle != "blocks":
-            raise UsageError(f'shuffle must be True, False or "blocks", not {shuffle!r}.')
-        return "blocks"
-    table = dataset._records.table
-    if _checks.switch("shuffle", shuffle) and table.is_streamed:
-        raise UsageError(
-            f"These shards are compressed, and a full shuffle needs an inflated copy of about "
-            f"{table.bytes / 1e6:,.1f} MB, for which {cache_folder()} has no room. Pass "
-            f"{option('shuffle', 'blocks')}, raise TONEARM_CACHE_LIMIT, or set TONEARM_CACHE_DIR."
-        )
-    return bool(shuffle)
+def runner_of(loader: Loader) -> EpochRunner:
+    return loader._runner  # noqa: SLF001 (the one way in, kept off Loader's public face)
+
+
+def _checked_fields(fields: Sequence[str]) -> tuple[str, ...]:
+    if not isinstance(fields, list | tuple) or not fields:
+        raise UsageError(f'fields must be a tuple such as ("image", "label"), not {fields!r}.')
+    return tuple(fields)
+
+
+def _checked_shuffle(shuffle: object) -> Shuffle:
+    if not isinstance(shuffle, str):
+        return _checks.switch("shuffle", shuffle)
+    if shuffle != "blocks":
+        raise UsageError(f'shuffle must be True, False or "blocks", not {shuffle!r}.')
+    return "blocks"

@@ -1,15 +1,14 @@
 """Which records an epoch holds, and in what order."""
 
 import hashlib
-from typing import Literal, NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
 from tonearm import _native
-from tonearm._dataset.dataset import Dataset
+from tonearm._dataset.split import Split
+from tonearm._loading.spec import Shuffle
 from tonearm._records.features import Numbers
-
-Shuffle: TypeAlias = bool | Literal["blocks"]
 
 # Saved state depends on this.
 _BLOCK_BYTES = 2 << 20
@@ -27,20 +26,20 @@ class EpochOrder:
     """A pure function of its arguments. `positions` is what the user's `order` gave."""
 
     def __init__(
-        self, dataset: Dataset, positions: Numbers | None, shuffle: Shuffle, seed: int, epoch: int
+        self, split: Split, positions: Numbers | None, shuffle: Shuffle, seed: int, epoch: int
     ) -> None:
         self.seed = seed
         self.epoch = epoch
         self.shuffle = shuffle
-        self._listed = dataset._numbers if positions is None else dataset._record_numbers(positions)
+        self._listed = split.records if positions is None else split.records_at(positions)
         if shuffle == "blocks" and self._listed is not None:
             self._listed = np.sort(self._listed)
-        self._count = len(dataset) if positions is None else len(positions)
+        self._count = len(split) if positions is None else len(positions)
         self._occurrences = None if self._listed is None else _occurrences(self._listed)
         self.checksum = None
         if positions is not None:
             self.checksum = hashlib.blake2b(positions.data, digest_size=8).hexdigest()
-        table = dataset._records.table
+        table = split.table
         # Odd, so that the lanes of a set with a round size do not all change blocks together.
         self.block_length = _BLOCK_BYTES * len(table) // max(table.bytes, 1) | 1
 

@@ -7,16 +7,17 @@ from contextlib import closing
 from functools import partial
 from typing import Any, NamedTuple
 
-from tonearm import _checks, _native
-from tonearm._errors import TonearmError, UsageError, warn
+from tonearm import _native
+from tonearm._errors import TonearmError, warn
 from tonearm._limits import limits
 from tonearm._loading.assembly import Assembler
 from tonearm._loading.batching import Batching, Step
 from tonearm._loading.order import EpochOrder
 from tonearm._loading.prefetcher import Prefetcher, needs_prefetcher
+from tonearm._loading.ranks import share_of_cpus
 from tonearm._loading.read_ahead import ReadAhead
+from tonearm._loading.spec import LoaderSpec
 from tonearm._parallel import ordered_map
-from tonearm._records.table import RecordTable
 
 _USUAL_CACHE_BYTES = 2_000_000_000
 
@@ -29,29 +30,16 @@ class _Made(NamedTuple):
 
 
 class Pipeline:
-    def __init__(
-        self,
-        table: RecordTable,
-        assembler: Assembler,
-        threads: int,
-        cache: str | None,
-        cache_bytes: int | str | None,
-    ) -> None:
-        if cache is not None:
-            _checks.one_of("cache", cache, ("memory", "disk"))
-        elif cache_bytes is not None:
-            raise UsageError("cache_bytes bounds a cache. Choose one with cache=.")
-        budget = None if cache_bytes is None else _checks.byte_count("cache_bytes", cache_bytes)
-        if cache == "disk":
-            table.mirror(budget)
-        self.memory_budget = None
-        if cache == "memory":
-            self.memory_budget = _USUAL_CACHE_BYTES if budget is None else min(budget, 2**63)
-        self._warns_of_full_cache = cache == "memory" and budget is None
-        self._table = table
-        self.assembler = assembler
-        self.threads = threads
-        self.timed = False
+    def __init__(self, spec: LoaderSpec) -> None:
+        self._spec = spec
+        self._table = spec.split.table
+        self._assembler = Assembler(spec)
+        self.threads = share_of_cpus() if spec.threads is None else int(spec.threads)
+        self._memory_budget = None
+        if spec.cache == "memory":
+            given = spec.cache_bytes
+            self._memory_budget = _USUAL_CACHE_BYTES if given is None else min(given, 2**63)
+        self._warns_of_full_cache = spec.cache == "memory" and spec.cache_bytes is None
         self._seconds_starved = 0.0
         self.job: _native.Job | None = None
         # A set that keeps its order.
@@ -63,9 +51,9 @@ class Pipeline:
     def batches(
         self, order: EpochOrder, batching: Batching, begin: int, end: int
     ) -> Generator[tuple[Step, tuple[Any, ...]], None, None]:
-        """This rank's, of [begin, end) of the order."""
+        """Yield this rank's batches for positions `begin` to `end` of the epoch."""
         limits()
-        job = self.job = self.job or self.assembler.job(self.memory_budget, self.timed)
+        job = self.job = self.job or self._assembler.job(self._memory_budget)
         if self._warns_of_full_cache and job.cache_use()[1]:
             self._warns_of_full_cache = False
             warn(
@@ -75,14 +63,14 @@ class Pipeline:
         prefetcher = None
         if needs_prefetcher(self._table, order):
             prefetcher = partial(Prefetcher, self._table, order, batching.world_size, job)
-        steps, hooks = batching.steps(begin, end), self.assembler.hooks()
-        self.assembler.framework.begin()
+        steps, hooks = batching.steps(begin, end), self._assembler.hooks()
+        self._spec.framework.begin()
         with closing(
             ReadAhead(job, hooks, self.threads, order, steps, prefetcher, self._note_wait)
         ) as ahead:
             made = iter(partial(self._make_next, ahead, order), None)
             # No local holds a batch, so its memory is free as soon as the user drops it.
-            if self.assembler.framework.is_remote_device or self.assembler.mixes:
+            if self._spec.framework.is_remote_device or self._assembler.mixes:
                 with closing(_one_ahead(made)) as early:
                     yield from map(self._received, early)
             else:
@@ -100,11 +88,11 @@ class Pipeline:
         if not ahead:
             return None
         step, draw, batch = ahead.take()
-        with self.assembler.framework.sending() as sent:
-            return _Made(step, *self.assembler.assemble(batch, draw, order), sent)
+        with self._spec.framework.sending() as sent:
+            return _Made(step, *self._assembler.assemble(batch, draw, order), sent)
 
     def _received(self, made: _Made) -> tuple[Step, tuple[Any, ...]]:
-        self.assembler.framework.receive(made.values, made.sent)
+        self._spec.framework.receive(made.values, made.sent)
         self.skipped |= dict.fromkeys(made.skipped)
         return made.step, made.values
 

@@ -1,7 +1,7 @@
 """An epoch of a loader as a Ray Dataset."""
 
-import copy
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -10,8 +10,9 @@ import numpy as np
 
 from tonearm import _checks
 from tonearm._errors import UsageError
-from tonearm._loading.frameworks import NumPy
-from tonearm._loading.loader import Loader
+from tonearm._loading.epochs import EpochRunner
+from tonearm._loading.frameworks.arrays import NumPy
+from tonearm._loading.loader import Loader, runner_of
 from tonearm._ray import import_ray
 
 
@@ -24,7 +25,8 @@ def to_ray(loader: Loader, epoch: int = 0, *, tasks: int | None = None) -> Any:
     """
     if not isinstance(loader, Loader):
         raise UsageError(f"to_ray needs a tonearm.Loader, not {type(loader).__name__}.")
-    if type(loader._pipeline.assembler.framework) is not NumPy:
+    spec = runner_of(loader).spec
+    if not isinstance(spec.framework, NumPy):
         raise UsageError('Ray holds NumPy arrays, so the loader needs framework="numpy".')
     ray = import_ray()
     from ray.data import Datasource, ReadTask, read_datasource
@@ -33,11 +35,9 @@ def to_ray(loader: Loader, epoch: int = 0, *, tasks: int | None = None) -> Any:
     epoch = _checks.whole_number("epoch", epoch, 0)
     tasks = None if tasks is None else _checks.whole_number("tasks", tasks, 1)
     # Each task has one CPU, and Ray shares the rows among any ranks itself.
-    alone = copy.copy(loader)
-    alone._pipeline = copy.copy(loader._pipeline)
-    alone._pipeline.threads, alone._ranks, alone._batching = 1, (0, 1), None
-    count = len(alone._epoch_order(epoch))
-    batches = alone._resolved_batching().step_count(count)
+    alone = EpochRunner(replace(spec, threads=1, rank=0, world_size=1))
+    count = len(alone.order_of(epoch))
+    batches = alone.batching.step_count(count)
     count = min(count, batches * loader.batch_size)
     shared = ray.put(alone)
 
@@ -53,7 +53,7 @@ def to_ray(loader: Loader, epoch: int = 0, *, tasks: int | None = None) -> Any:
                     partial(_read, shared, epoch, begin, end),
                     # Ray would report this count without reading, so it must be sure.
                     BlockMetadata(
-                        num_rows=None if loader._pipeline.assembler.skip else end - begin,
+                        num_rows=None if spec.error_policy.skips else end - begin,
                         size_bytes=None,
                         input_files=None,
                         exec_stats=None,
@@ -68,11 +68,10 @@ def to_ray(loader: Loader, epoch: int = 0, *, tasks: int | None = None) -> Any:
 def _read(shared: Any, epoch: int, begin: int, end: int) -> Iterator[Any]:
     from ray.data.block import BlockAccessor
 
-    loader: Loader = import_ray().get(shared)
-    order, batching = loader._epoch_order(epoch), loader._resolved_batching()
-    for _, batch in loader._pipeline.batches(order, batching, begin, end):
+    runner: EpochRunner = import_ray().get(shared)
+    for _, batch in runner.pipeline.batches(runner.order_of(epoch), runner.batching, begin, end):
         if len(batch[0]):
-            columns = zip(loader._pipeline.assembler.fields, map(_column, batch), strict=True)
+            columns = zip(runner.spec.fields, map(_column, batch), strict=True)
             yield BlockAccessor.batch_to_block(dict(columns))
 
 

@@ -7,14 +7,14 @@ import numpy as np
 import numpy.typing as npt
 
 from tonearm import _native, ops
-from tonearm._dataset.dataset import Dataset
 from tonearm._errors import UsageError
-from tonearm._loading.frameworks import NumPy
+from tonearm._loading.spec import LoaderSpec
 from tonearm._recipes.plan import Plan
 from tonearm._recipes.text import Recipe
 
-RESERVED_FIELDS = ("label", "index", "display")
-FEATURE = "feature:"
+# A view that is named like any later field keeps its name, and hides that field.
+_RESERVED_NAMES = ("label", "index", "display")
+FEATURE_PREFIX = "feature:"
 _MOST_VIEWS = 64
 
 
@@ -25,7 +25,7 @@ def plans_of(recipe: Recipe | Mapping[str, Recipe]) -> dict[str, Plan]:
     if not 1 <= len(recipe) <= _MOST_VIEWS:
         raise UsageError(f"A dict of recipes must have from 1 to {_MOST_VIEWS} views.")
     for name in recipe:
-        if not isinstance(name, str) or name in RESERVED_FIELDS or name.startswith(FEATURE):
+        if not isinstance(name, str) or name in _RESERVED_NAMES or name.startswith(FEATURE_PREFIX):
             raise UsageError(f"A view cannot be called {name!r}. Choose another name.")
     plans = {name: Plan(one) for name, one in recipe.items()}
     if len({plan.decode for plan in plans.values()}) > 1:
@@ -36,26 +36,25 @@ def plans_of(recipe: Recipe | Mapping[str, Recipe]) -> dict[str, Plan]:
 
 
 class View:
-    """`number` is its place among the recipes, and keys its random draws."""
-
-    def __init__(
-        self, plan: Plan, number: int, dataset: Dataset, framework: NumPy, channels_last: bool
-    ) -> None:
-        plan.require_fit(dataset._channels, dataset._pixels.dtype != "uint8")
-        self._number = number
+    def __init__(self, spec: LoaderSpec, name: str) -> None:
+        plan, framework = spec.plans[name], spec.framework
+        stored_floats = spec.split.schema.pixels.dtype != "uint8"
+        plan.require_fit(spec.split.options.channels, stored_floats)
+        # Its place among the recipes keys its random draws.
+        self._number = list(spec.plans).index(name)
         self._framework = framework
-        self._channels = dataset._channels
+        self._channels = spec.split.options.channels
         self._cast = plan.cast
         self.mixes = plan.mixes
-        self.planar = not channels_last and not plan.flatten
-        if plan.cast == "bfloat16":
-            framework.require_bfloat16()
+        self.planar = not spec.channels_last and not plan.flatten
+        if plan.cast:
+            framework.require_dtype(plan.cast)
         # What is left for the device to do.
         self._tone: npt.NDArray[np.float32] | None = None
         if framework.is_remote_device and (parts := plan.without_final_tone(self._channels)):
             plan, self._tone = parts
         self._plan = plan
-        floats = plan.makes_floats or dataset._pixels.dtype != "uint8"
+        floats = plan.makes_floats or stored_floats
         dtype = {None: "float32" if floats else "uint8", "bfloat16": "uint16"}.get(plan.cast)
         size = plan.size or (0, 0)
         shape = (self._channels, *size) if self.planar else (*size, self._channels)

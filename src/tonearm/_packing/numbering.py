@@ -6,8 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from decimal import Decimal
 
-from tonearm._dataset.classes.names_file import MOST_CLASSES
-from tonearm._dataset.labels import MISSING
+from tonearm._dataset.labels import MISSING, MOST_CLASSES
 from tonearm._errors import TonearmError, listing, warn
 
 _NUMBER = re.compile(r"[+-]?[0-9]{1,18}([.,][0-9]{1,30})?([eE][+-][0-9]{1,2})?")

@@ -11,10 +11,10 @@ import numpy.typing as npt
 from tonearm import _checks
 from tonearm._cpus import usable_cpus
 from tonearm._dataset.classes.names_file import read_names
-from tonearm._dataset.dataset import checked_classes
 from tonearm._dataset.locate.finding import shards_among
 from tonearm._dataset.locate.sources import PathLike
 from tonearm._dataset.locate.splits import canonical
+from tonearm._dataset.read_options import ReadOptions, checked_classes
 from tonearm._errors import LeftOutWarning, TonearmError, UsageError, listing, printable, warn
 from tonearm._packing.arrange import arrange
 from tonearm._packing.numbering import tidy
@@ -90,13 +90,6 @@ def pack(
     ):
         if wrong:
             raise UsageError(message)
-    described = {
-        "image": image,
-        "label": label,
-        "shape": shape,
-        "dtype": dtype,
-        "pixel_order": pixel_order,
-    }
     options = SourceOptions(
         [
             _local(path)
@@ -107,7 +100,9 @@ def pack(
         _checks.switch("no_label", no_label),
         _given_classes(classes),
         _checked_split(split),
-        {name: value for name, value in described.items() if value is not None},
+        ReadOptions.checked(
+            image=image, label=label, shape=shape, dtype=dtype, pixel_order=pixel_order
+        ),
         storage_options,
     )
 

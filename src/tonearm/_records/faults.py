@@ -36,10 +36,10 @@ class RecordLocation:
         message = f"{self}: {printable(failure)}.\n{advice}".strip()
         error = RecordError(message, str(self.shard), self.record, self.offset, self.filename)
         # A copy, since the original's traceback would keep a whole batch alive.
-        error._failure = copy.copy(failure)
+        error._failure = copy.copy(failure)  # noqa: SLF001 (kept off RecordError's public face)
         return error
 
 
 def failure_of(error: RecordError) -> Failure:
     """The cause alone, for code that decides by its kind or says where in its own way."""
-    return error._failure
+    return error._failure  # noqa: SLF001 (kept off RecordError's public face)

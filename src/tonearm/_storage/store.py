@@ -71,7 +71,7 @@ class Store:
         """Names of folders end in a slash. A web page's links come with no size or version."""
         folder = key.rstrip("/") + "/"
         entries = self._ask(lambda: self._call("ls", folder, detail=True))
-        fsspec_path = self._client._strip_protocol(self._root + folder)
+        fsspec_path = self._client._strip_protocol(self._root + folder)  # noqa: SLF001 (fsspec's API)
         prefix = fsspec_path.rstrip("/") + "/"
         found: dict[str, FileInfo | None] = {}
         for entry in entries:

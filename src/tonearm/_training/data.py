@@ -1,19 +1,24 @@
 """Opening the splits that training and evaluation use."""
 
 from collections.abc import Sequence
-from typing import Any, Literal, TypeAlias, TypedDict
+from dataclasses import dataclass
+from typing import Literal, TypeAlias, TypedDict
 
 import numpy as np
 import numpy.typing as npt
 
-from tonearm._dataset.dataset import Dataset
+from tonearm._dataset.bad_records import OnError
+from tonearm._dataset.dataset import Dataset, split_of
 from tonearm._dataset.labels import MISSING
-from tonearm._dataset.locate.sources import Source, locate, shards_by_split
+from tonearm._dataset.locate.sources import Located, Source, locate, shards_by_split
+from tonearm._dataset.read_options import ReadOptions
+from tonearm._dataset.split import Split, open_split
 from tonearm._errors import TonearmError, UsageError
 from tonearm._failures import FailureKind, Refusal
 from tonearm._options import option
 from tonearm._records.features import Numbers
 from tonearm._storage.places import StorageOptions
+from tonearm._training.process_group import ProcessGroup
 
 Data: TypeAlias = Source | Dataset
 
@@ -33,47 +38,71 @@ class DataOptions(TypedDict, total=False):
     storage_options: StorageOptions
 
 
-def open_split(
-    data: Data, split: str | None, preferred: Sequence[str], options: DataOptions, **others: Any
-) -> Dataset:
-    """With no `split`, a source that has several gives the first of `preferred` that it has."""
-    if unknown := options.keys() - DataOptions.__annotations__.keys():
+@dataclass(frozen=True)
+class LabelledSplit:
+    """A split with every label, which takes a pass over its records to read."""
+
+    split: Split
+    labels: Numbers
+
+
+def read_options_of(given: DataOptions) -> ReadOptions:
+    if unknown := given.keys() - DataOptions.__annotations__.keys():
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+    stated = {n: value for n, value in given.items() if n not in ("skip_bad", "storage_options")}
+    on_error = OnError.SKIP if given.get("skip_bad") else OnError.RAISE
+    return ReadOptions.checked(**stated, on_error=on_error)
+
+
+def located(data: Data, split: str | None, given: DataOptions) -> Dataset | Located:
+    """A Dataset is open already, so options for opening it would be ignored."""
+    if not isinstance(data, Dataset):
+        return locate(data, given.get("storage_options"))
+    for name, value in {"split": split, **given}.items():
+        if value and name != "storage_options":
+            raise UsageError(f"{name} applies to a path. Give it to the Dataset instead.")
+    return data
+
+
+def open_data(
+    data: Dataset | Located, name: str | None, preferred: Sequence[str], options: ReadOptions
+) -> Split:
+    """With no `name`, a source that has several splits gives the first that is `preferred`."""
     if isinstance(data, Dataset):
-        given = [name for name, value in {"split": split, **options}.items() if value]
-        given = [name for name in given if name != "storage_options"]
-        if given:
-            raise UsageError(f"{given[0]} applies to a path. Give it to the Dataset instead.")
-        return data
-    data = locate(data, options.get("storage_options"))
-    if split is None and len(present := shards_by_split(data)) > 1:
-        split = next((name for name in preferred if name in present), None)
-    arguments: dict[str, Any] = {**options, **others}
-    arguments["on_error"] = "skip" if arguments.pop("skip_bad", False) else "raise"
-    return Dataset(data, split, **arguments)
+        return split_of(data)
+    if name is None and len(present := shards_by_split(data)) > 1:
+        name = next((one for one in preferred if one in present), None)
+    return open_split(data, name, options)
 
 
-def name_of(dataset: Dataset) -> str:
-    return f"the {dataset._split} split" if dataset._split else "the data"
+def with_labels(data: Dataset | Located, split: Split, group: ProcessGroup) -> LabelledSplit:
+    """Each rank reads a part of the labels. A Dataset may have them already."""
+    if isinstance(data, Dataset) and group.size == 1:
+        return LabelledSplit(split, data.labels)
+    return LabelledSplit(split, np.concatenate(group.gather(group.share(split, 1).read_labels)))
 
 
-def usable_labels(dataset: Dataset, class_count: int | None = None) -> Numbers:
+def name_of(split: Split) -> str:
+    return f"the {split.name} split" if split.name else "the data"
+
+
+def usable_labels(data: LabelledSplit, class_count: int | None = None) -> Numbers:
     """Every label, once each is known to be there. Only a record to be skipped may have none."""
-    labels, table = dataset.labels, dataset._records.table
+    split, labels, table = data.split, data.labels, data.split.table
     if len(labels) == 0 or (labels == MISSING).all():
         raise TonearmError(
-            f"No record in {name_of(dataset)} has a label. If they are under another key, choose "
+            f"No record in {name_of(split)} has a label. If they are under another key, choose "
             f"it with {option('label')}. If they are in a file, pack the pictures again with "
             "--labels. Unlabelled records are for `tonearm predict`."
         )
     limit = np.inf if class_count is None else class_count
     odd = np.flatnonzero((labels < 0) | (labels >= limit)).astype(np.int64)
-    for record, label in zip(dataset._record_numbers(odd).tolist(), labels[odd], strict=True):
+    for record, label in zip(split.records_at(odd).tolist(), labels[odd], strict=True):
         if label != MISSING:
             bounds = "negative" if label < 0 else f"outside the {class_count} classes"
             stray = Refusal(FailureKind.LABEL, f"its label, {label}, is {bounds}")
             raise table.error(record, stray, "Check --label-offset.")
-        if not dataset._records.skip or table.is_intact(record):
+        if not split.options.on_error.skips or table.is_intact(record):
             count = np.count_nonzero(labels == MISSING)
             problem = f"it has no label, which is so for {count:,} of {len(labels):,} records"
             raise table.error(

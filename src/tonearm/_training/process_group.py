@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
-from tonearm._dataset.dataset import Dataset
+from tonearm._dataset.split import Split
 from tonearm._errors import TonearmError, UsageError
 
 T = TypeVar("T")
@@ -53,20 +53,13 @@ class ProcessGroup:
         torch.distributed.all_reduce(totals, group=self._group)
         return totals.tolist()
 
-    def share(self, data: Dataset, batch_size: int) -> Dataset:
+    def share(self, data: Split, batch_size: int) -> Split:
         """Whole batches, the same that one process would form, so that results round the same."""
         if self.size == 1:
             return data
         batches = -(-len(data) // batch_size)
         start, stop = (batches * n // self.size * batch_size for n in (self.rank, self.rank + 1))
         return data.subset(range(min(start, len(data)), min(stop, len(data))))
-
-    def read_labels(self, data: Dataset) -> None:
-        """Each rank reads a part, since it takes a pass over the records."""
-        if self.size > 1:
-            import numpy as np
-
-            data._labels = np.concatenate(self.gather(lambda: self.share(data, 1).labels))
 
     def device(self, name: str | None) -> str | None:
         """Each rank takes the GPU that has its number on this machine."""

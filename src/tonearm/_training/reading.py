@@ -2,68 +2,69 @@
 
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from tonearm import ops
 from tonearm._dataset.dataset import Dataset
+from tonearm._dataset.locate.sources import Located
+from tonearm._dataset.read_options import ReadOptions
+from tonearm._dataset.reader import some_pictures
+from tonearm._dataset.split import Split
 from tonearm._errors import TonearmError, listing, warn
 from tonearm._recipes.op import Op
-from tonearm._training.data import Data, DataOptions, open_split
+from tonearm._training.data import open_data
 from tonearm._training.models.scorer import Scorer
 from tonearm._training.run_folder import Run
 
 
-def arguments_of(data: Dataset) -> dict[str, Any]:
+def arguments_of(split: Split) -> dict[str, Any]:
     """Those that the records themselves could not have settled."""
-    label = data._records.label
+    pixels, label = split.schema.pixels, split.schema.label
     chosen = {"label": label.key} if label and not label.is_main else {}
-    return {"image": data._pixels.key, **data._pixels.arguments(), **chosen}
+    return {"image": pixels.key, **pixels.arguments(), **chosen}
 
 
-def has_float_pixels(data: Dataset) -> bool:
-    return bool(data._some_pictures(4)[0].dtype != np.uint8)
+def has_float_pixels(split: Split) -> bool:
+    return bool(some_pictures(split, 4)[0].dtype != np.uint8)
 
 
 def open_for(
     scorer: Scorer,
-    data: Data,
-    split: str | None,
+    data: Dataset | Located,
+    name: str | None,
     preferred: list[str],
-    options: DataOptions,
-    **others: Any,
-) -> Dataset:
+    options: ReadOptions,
+) -> Split:
     """What a run was told about its records holds for others that have the same features."""
-    opened = partial(
-        open_split, data, split, preferred, options, channels=scorer.channels, **others
-    )
+
+    def opened(**learned: Any) -> Split:
+        return open_data(
+            data, name, preferred, options.updated(channels=scorer.channels, **learned)
+        )
+
     if scorer.run is None or isinstance(data, Dataset):
         return opened()
-    learned = {
-        name: value
-        for name, value in scorer.run.reading.items()
-        if not options.get(name) and name not in others
-    }
+    learned = {n: value for n, value in scorer.run.reading.items() if n not in options.stated()}
     try:
-        dataset = opened()
+        split = opened()
     except TonearmError as error:
         # These records need telling too, and what the run was told may fit them.
         with suppress(TonearmError):
             return _announced(opened(**learned), learned)
         raise error from None
-    carried = _carried_over(learned, dataset, scorer.run)
-    return _announced(opened(**carried), carried) if carried else dataset
+    carried = _carried_over(learned, split, scorer.run)
+    return _announced(opened(**carried), carried) if carried else split
 
 
-def _carried_over(learned: dict[str, Any], dataset: Dataset, run: Run) -> dict[str, Any]:
-    keys, found = dataset._records.forms, arguments_of(dataset)
+def _carried_over(learned: dict[str, Any], split: Split, run: Run) -> dict[str, Any]:
+    keys, found = split.schema.features, arguments_of(split)
     carried = {"label": learned["label"]} if learned.get("label") in keys else {}
     of_pixels = {name: value for name, value in learned.items() if name != "label"}
     if learned.get("image") in keys and learned["image"] != found["image"]:
         return carried | of_pixels
-    if not dataset._pixels.raw or found["image"] != run.reading["image"]:
+    if not split.schema.pixels.raw or found["image"] != run.reading["image"]:
         return carried
     usual = {"dtype": "uint8", "pixel_order": "HWC"} | found
     differing = {
@@ -72,7 +73,7 @@ def _carried_over(learned: dict[str, Any], dataset: Dataset, run: Run) -> dict[s
         if name in usual and not np.array_equal(value, usual[name])
     }
     # Nothing in the pixels shows BGR. Any other difference may be these records' own.
-    if dataset._fingerprint() == run.validation_data or differing == {"pixel_order": "HWC-BGR"}:
+    if split.fingerprint == run.validation_data or differing == {"pixel_order": "HWC-BGR"}:
         return carried | differing
     if differing and _stored_bytes(usual | differing) == _stored_bytes(usual):
         warn(
@@ -87,16 +88,16 @@ def _stored_bytes(arguments: dict[str, Any]) -> int:
     return int(np.prod(arguments.get("shape", 1)) * np.dtype(arguments["dtype"]).itemsize)
 
 
-def _announced(dataset: Dataset, arguments: dict[str, Any]) -> Dataset:
+def _announced(split: Split, arguments: dict[str, Any]) -> Split:
     warn(f"Reading with {_spelled(arguments)}, as the run did.")
-    return dataset
+    return split
 
 
 def _spelled(arguments: dict[str, Any]) -> str:
     return listing(f"{name}={value!r}" for name, value in arguments.items())
 
 
-def recipe_for(scorer: Scorer, data: Dataset) -> list[Op]:
+def recipe_for(scorer: Scorer, data: Split) -> list[Op]:
     """A run's recipe may expect floats on a scale of their own, where this data has bytes."""
     if scorer.run is None or scorer.run.float_pixels == has_float_pixels(data):
         return scorer.recipe

@@ -6,11 +6,14 @@ from functools import cached_property
 
 import numpy as np
 
-from tonearm._dataset.classes.names_file import MOST_CLASSES, is_per_record
+from tonearm._dataset.classes.names_file import is_per_record
 from tonearm._dataset.classes.side_files import Declared, declared_classes
-from tonearm._dataset.labels import MISSING, numbering_of_digits
+from tonearm._dataset.infer.label import infer_label
+from tonearm._dataset.label_column import LabelColumn
+from tonearm._dataset.labels import MISSING, MOST_CLASSES, numbering_of_digits
 from tonearm._dataset.locate.sources import Selection
-from tonearm._dataset.records import LabelHints, SplitRecords, open_table
+from tonearm._dataset.opening import open_table
+from tonearm._dataset.read_options import ReadOptions
 from tonearm._dataset.sample import Sample
 from tonearm._errors import TonearmError, UsageError, printable, warn
 from tonearm._options import option
@@ -25,16 +28,17 @@ class Classes:
     """Everything is found on first use, since some of it takes a pass over all the records."""
 
     def __init__(
-        self, records: SplitRecords, selection: Selection, hints: LabelHints, count: int | None
+        self, column: LabelColumn, sample: Sample, selection: Selection, options: ReadOptions
     ) -> None:
-        self._records = records
+        self._column = column
+        self._sampled = sample.values(column.label.key) if column.label else []
         self._selection = selection
-        self._hints = hints
-        self._given_count = count
+        self._options = options
+        self._given_count = options.num_classes
         self._check_arguments()
 
     def _check_arguments(self) -> None:
-        names, offset = self._hints.classes, self._hints.offset
+        names, offset = self._options.classes, self._options.label_offset
         if names and self._given_count is not None and self._given_count < len(names):
             raise UsageError(f"num_classes is {self._given_count}, below the {len(names)} classes.")
         labels = self._sampled_labels()
@@ -50,9 +54,9 @@ class Classes:
 
     @cached_property
     def names(self) -> list[str] | None:
-        label = self._records.label
-        if self._hints.classes is not None or label is None:
-            return self._hints.classes
+        label = self._column.label
+        if self._options.classes is not None or label is None:
+            return self._options.classes
         if self._texts_are_names:
             return sorted(self._texts)
         declared = self._declared
@@ -67,6 +71,17 @@ class Classes:
         stored = self._declared.names if self._declared else None
         return _as_list(stored) if isinstance(stored, dict) and stored else None
 
+    def quick_names(self) -> list[str]:
+        """The names, if they can be had without a long wait."""
+        is_small = self._column.table.is_quick_to_read(_MOST_BYTES_TO_CHECK_NAMES)
+        return self.names_at_hand(whole=is_small) or []
+
+    def caption(self, label: int) -> str:
+        if label == MISSING:
+            return "no label"
+        names = self.quick_names()
+        return names[label] if 0 <= label < len(names) else str(label)
+
     def declared_labels(self, labels: Numbers) -> Numbers | None:
         """The labels that the side files allow, if those files fit most of `labels`."""
         declared = self._declared
@@ -80,12 +95,12 @@ class Classes:
 
     @property
     def _texts_are_names(self) -> bool:
-        label = self._records.label
+        label = self._column.label
         return label is not None and label.form == "name" and self._digits is None
 
     @cached_property
     def _declared(self) -> Declared | None:
-        label = self._records.label
+        label = self._column.label
         declared = declared_classes(self._selection.folders, label.key) if label else None
         # A general names file is for the usual label, not for a second one.
         if declared and label and not label.is_main and label.key not in declared.path.name:
@@ -93,7 +108,7 @@ class Classes:
         return declared
 
     def _from_records(self) -> list[str] | None:
-        if not self._records.text_key:
+        if not self._column.text_key:
             return None
         pairs = set().union(*(split.read_named_labels(None) for split in self._all_splits()))
         names = dict(pairs)
@@ -109,10 +124,10 @@ class Classes:
     @cached_property
     def numbering(self) -> dict[str, int]:
         """Of labels that are stored as text."""
-        label = self._records.label
+        label = self._column.label
         if label is None or label.form == "number":
             return {}
-        if self._hints.classes is None and self._digits is not None:
+        if self._options.classes is None and self._digits is not None:
             return self._digits
         return {name: number for number, name in enumerate(self.names or [])}
 
@@ -122,7 +137,7 @@ class Classes:
 
     @cached_property
     def _digits(self) -> dict[str, int] | None:
-        return numbering_of_digits(self._texts, self._hints.offset)
+        return numbering_of_digits(self._texts, self._options.label_offset)
 
     @cached_property
     def count(self) -> int:
@@ -131,7 +146,7 @@ class Classes:
         if self.names is not None:
             return len(self.names)
         count = max(self._distinct_labels, default=MISSING) + 1
-        if self._declared and self._declared.total and not self._hints.offset:
+        if self._declared and self._declared.total and not self._options.label_offset:
             count = max(count, self._declared.total)
         if count > MOST_CLASSES:
             raise TonearmError(
@@ -142,32 +157,33 @@ class Classes:
 
     @property
     def _own_labels(self) -> set[int]:
-        return set(self._records.readable_labels(self.numbering).tolist()) - {MISSING}
+        return set(self._column.readable_labels(self.numbering).tolist()) - {MISSING}
 
     @cached_property
     def _distinct_labels(self) -> set[int]:
         found = (split.read_labels(None, self.numbering) for split in self._all_splits())
         return {label for labels in found for label in set(labels.tolist())} - {MISSING}
 
-    def _all_splits(self) -> Iterator[SplitRecords]:
-        yield self._records
-        for shards in self._selection.others if self._records.label else []:
-            table = open_table(shards, self._records.skip)
-            yield SplitRecords(table, Sample(table), self._hints, self._records.skip)
+    def _all_splits(self) -> Iterator[LabelColumn]:
+        yield self._column
+        for shards in self._selection.others if self._column.label else []:
+            table = open_table(shards, on_error := self._options.on_error)
+            sample = Sample(table)
+            yield LabelColumn.of(table, sample, infer_label(sample, self._options), on_error)
 
     def _sampled_labels(self) -> set[int]:
         labels = set()
-        for values in self._records.sampled_labels:
+        for values in self._sampled:
             with suppress(ValueError):
-                labels.add(self._records.label.number(values, {}) if self._records.label else 0)
+                labels.add(self._column.label.number(values, {}) if self._column.label else 0)
         return labels - {MISSING}
 
     def _from_file(self, declared: Declared) -> list[str] | None:
         path, listed, _ = declared
-        offset, table = self._hints.offset, self._records.table
+        offset, table = self._options.label_offset, self._column.table
         if is_per_record(list(listed.values()) if isinstance(listed, dict) else listed):
             return _ignored(path, "it lists records rather than classes")
-        named = self._records.read_named_labels(np.arange(0, len(table), len(table) // 64 + 1))
+        named = self._column.read_named_labels(np.arange(0, len(table), len(table) // 64 + 1))
         stored = listed if isinstance(listed, dict) else self._numbered(listed, path, named)
         if not stored:
             return None
@@ -187,7 +203,7 @@ class Classes:
         self, names: list[str], path: AnyPath, named: set[tuple[int, str]]
     ) -> dict[int, str]:
         """Bare names count from 0 or from 1, and only the labels can tell which."""
-        offset = self._hints.offset
+        offset = self._options.label_offset
         for start in (0, 1):
             numbered = dict(enumerate(names, start))
             if named and all(numbered.get(label + offset) == text for label, text in named):

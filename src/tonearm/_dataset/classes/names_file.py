@@ -3,12 +3,11 @@
 import itertools
 import re
 
+from tonearm._dataset.labels import MOST_CLASSES
 from tonearm._errors import TonearmError, printable
 from tonearm._image_formats import IMAGE_SUFFIXES
 from tonearm._records.text import read_text
 from tonearm._storage.places import AnyPath
-
-MOST_CLASSES = 10_000_000
 
 _NUMBERED = re.compile(r"(?P<id>\d{1,9})(?P<gap>\s*[:,;\t]\s*|\s+)(?P<name>.*)")
 _NUMBER_LAST = re.compile(r"(?P<name>.*?)\s*[:,;\t]\s*(?P<id>\d{1,9})")

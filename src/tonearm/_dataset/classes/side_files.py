@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from tonearm._dataset.classes.names_file import MOST_CLASSES, read_names
+from tonearm._dataset.classes.names_file import read_names
+from tonearm._dataset.labels import MOST_CLASSES
 from tonearm._errors import TonearmError, printable, unreadable
 from tonearm._records.text import read_text
 from tonearm._storage.places import AnyPath

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from tonearm._dataset.labels import MOST_PACKED, LabelFeature, class_name, is_one_hot, is_whole
+from tonearm._dataset.read_options import ReadOptions
 from tonearm._dataset.sample import Sample
 from tonearm._dataset.stored import Value, from_tensor
 from tonearm._errors import UsageError, listing, warn
@@ -22,9 +23,10 @@ _ABOUT_LABELS = re.compile(r"^(original/|(n|num|is|has)_)|_count$", re.IGNORECAS
 _NOT_A_LABEL = re.compile(r"(^|[/_])([hwc]|height|width|depth|channels?|rows|cols|id|index)$", re.I)
 
 
-def infer_label(
-    sample: Sample, chosen: str | None, offset: int, classes: list[str] | None
-) -> LabelFeature | None:
+def infer_label(sample: Sample, stated: ReadOptions) -> LabelFeature | None:
+    if stated.label is False:
+        return None
+    chosen, offset, classes = stated.label, stated.label_offset, stated.classes
     key = chosen or _label_key(sample)
     label = LabelFeature(key, "number", offset, _usual_key(sample) in (None, key))
     found, strings = sample.values(key), [text for text in sample.strings(key) if text]

@@ -4,7 +4,8 @@ import re
 from dataclasses import replace
 
 from tonearm._dataset.infer.raw import content_reading, has_shape, settle_raw, stated_extents
-from tonearm._dataset.pixels import Extent, PixelHints, Pixels
+from tonearm._dataset.pixels import Extent, Pixels
+from tonearm._dataset.read_options import ReadOptions
 from tonearm._dataset.sample import Sample
 from tonearm._dataset.stored import SampledFeature
 from tonearm._errors import TonearmError, UsageError, listing
@@ -18,9 +19,11 @@ _FEWEST_BYTES = 16
 _OTHER_TOOLS = "`tonearm inspect` and read_examples show what the records hold."
 
 
-def infer_pixels(sample: Sample, hints: PixelHints, *, packed: bool) -> Pixels:
+def infer_pixels(sample: Sample, stated: ReadOptions, *, packed: bool) -> Pixels:
     """`packed` says that tonearm wrote the records, so their pixel order is known."""
-    stored = SampledFeature.of(sample, hints.key) if hints.key else _find_picture(sample, hints)
+    stored = (
+        SampledFeature.of(sample, stated.image) if stated.image else _find_picture(sample, stated)
+    )
     key = stored.key
     if not stored.values:
         raise TonearmError(f"The records have {key!r}, but it is empty: they hold no pictures.")
@@ -32,21 +35,21 @@ def infer_pixels(sample: Sample, hints: PixelHints, *, packed: bool) -> Pixels:
     format_key = sample.named("image/format") or ""
     marks = {mark.lower() for mark in sample.strings(format_key)}
     if stored.is_encoded or (key == "image/encoded" and marks - {b"raw", b""}):
-        if b"raw" not in marks and (hints.shape or hints.dtype or hints.order):
+        if b"raw" not in marks and (stated.shape or stated.dtype or stated.pixel_order):
             raise UsageError(
                 f"shape, dtype and pixel_order describe raw pixels, but {key!r} holds image files."
             )
-        extents, _ = stated_extents(sample, hints)
-        dtype, order = hints.dtype or "uint8", hints.order or "HWC"
+        extents, _ = stated_extents(sample, stated)
+        dtype, order = stated.dtype or "uint8", stated.pixel_order or "HWC"
         return Pixels(key, False, format_key, extents, dtype, order, stored.wrapping)
     if packed:
-        hints = replace(hints, order=hints.order or "HWC")
-    return replace(settle_raw(sample, stored, hints), format_key=format_key)
+        stated = replace(stated, pixel_order=stated.pixel_order or "HWC")
+    return replace(settle_raw(sample, stored, stated), format_key=format_key)
 
 
-def _find_picture(sample: Sample, hints: PixelHints) -> SampledFeature:
+def _find_picture(sample: Sample, stated: ReadOptions) -> SampledFeature:
     features = {key: SampledFeature.of(sample, key) for key in sample.keys}
-    extents, _ = stated_extents(sample, hints)
+    extents, _ = stated_extents(sample, stated)
     usual = features.get(sample.named(*_USUAL_KEYS) or "")
     encoded = [stored for stored in features.values() if stored.is_encoded]
     if usual and not _holds_paths(usual) and (usual.is_encoded or not usual.is_text or not encoded):

@@ -8,7 +8,8 @@ import numpy as np
 
 from tonearm._dataset.infer import evidence
 from tonearm._dataset.infer.evidence import Reading
-from tonearm._dataset.pixels import Extent, PixelHints, Pixels
+from tonearm._dataset.pixels import Extent, Pixels
+from tonearm._dataset.read_options import ReadOptions
 from tonearm._dataset.sample import Sample
 from tonearm._dataset.stored import SampledFeature, Value
 from tonearm._errors import UsageError, warn
@@ -33,17 +34,17 @@ class UnclearPixels(UsageError):
     readings: tuple[Reading, ...] = ()
 
 
-def stated_extents(sample: Sample, hints: PixelHints) -> tuple[tuple[Extent, ...], str | None]:
+def stated_extents(sample: Sample, stated: ReadOptions) -> tuple[tuple[Extent, ...], str | None]:
     """Where the shape is given, and the pixel order if that follows from it."""
-    if hints.shape:
-        return tuple(Extent(fixed=length) for length in hints.shape), None
+    if stated.shape:
+        return tuple(Extent(fixed=length) for length in stated.shape), None
     numbers = [key for key in sample.keys if sample.holds_ints(key)]
     single = [key for key in numbers if sample.is_single(key)]
     keys = [next(filter(pattern.fullmatch, single), "") for pattern in _EXTENT_NAMES]
     if not (keys[0] and keys[1]):
         for key in filter(_SHAPE_NAME.fullmatch, numbers):
             if len(listed := sample.values(key)[0]) in (2, 3):
-                planar = _is_channels_first(tuple(map(int, listed)), hints)
+                planar = _is_channels_first(tuple(map(int, listed)), stated)
                 positions = (1, 2, 0) if planar else (0, 1, 2)
                 return tuple(
                     Extent(key, position) for position in positions
@@ -51,22 +52,22 @@ def stated_extents(sample: Sample, hints: PixelHints) -> tuple[tuple[Extent, ...
     return tuple(map(Extent, keys)), None
 
 
-def _is_channels_first(dimensions: tuple[int, ...], hints: PixelHints) -> bool:
+def _is_channels_first(dimensions: tuple[int, ...], stated: ReadOptions) -> bool:
     if len(dimensions) != 3 or dimensions[0] not in _CHANNELS:
         return False
-    return dimensions[2] not in _CHANNELS or hints.order == "CHW"
+    return dimensions[2] not in _CHANNELS or stated.pixel_order == "CHW"
 
 
 def has_shape(stored: SampledFeature, extents: tuple[Extent, ...]) -> bool:
     return len(stored.values[0].dimensions) > 1 or all(e.key or e.fixed for e in extents[:2])
 
 
-def settle_raw(sample: Sample, stored: SampledFeature, hints: PixelHints) -> Pixels:
-    extents, stated_order = stated_extents(sample, hints)
+def settle_raw(sample: Sample, stored: SampledFeature, stated: ReadOptions) -> Pixels:
+    extents, stated_order = stated_extents(sample, stated)
     pixels = Pixels(stored.key, True, extents=extents, wrapping=stored.wrapping)
     first = stored.values[0]
-    dtype = first.dtype or hints.dtype
-    if first.dtype and hints.dtype not in (None, first.dtype) and stored.wrapping == "tensor":
+    dtype = first.dtype or stated.dtype
+    if first.dtype and stated.dtype not in (None, first.dtype) and stored.wrapping == "tensor":
         raise UsageError(f"The tensors under {stored.key!r} say that they are {first.dtype}.")
     if len(first.dimensions) > 1:
         if len(first.dimensions) > 3 or (
@@ -76,13 +77,13 @@ def settle_raw(sample: Sample, stored: SampledFeature, hints: PixelHints) -> Pix
                 f"The tensors under {stored.key!r} have the shape {first.dimensions}, which is not "
                 "one gray or colour picture. read_examples reads any records."
             )
-        planar = _is_channels_first(first.dimensions, hints)
+        planar = _is_channels_first(first.dimensions, stated)
         return replace(
-            pixels, dtype=dtype or "uint8", order="CHW" if planar else hints.order or "HWC"
+            pixels, dtype=dtype or "uint8", order="CHW" if planar else stated.pixel_order or "HWC"
         )
     if has_shape(stored, extents):
-        return _with_known_shape(pixels, stored.values, dtype, hints.order or stated_order)
-    reading = _without_shape(stored, dtype, hints.order)
+        return _with_known_shape(pixels, stored.values, dtype, stated.pixel_order or stated_order)
+    reading = _without_shape(stored, dtype, stated.pixel_order)
     fixed = tuple(Extent(fixed=length) for length in reading.shape)
     return replace(pixels, extents=fixed, dtype=reading.dtype, order=reading.order)
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ from tonearm._dataset.dataset import Dataset
 from tonearm._dataset.locate.finding import as_path, shards_among
 from tonearm._dataset.locate.packed import packed_entries
 from tonearm._dataset.locate.sources import locate
+from tonearm._dataset.read_options import ReadOptions
 from tonearm._errors import TonearmError, UsageError, listing, printable
 from tonearm._image_formats import has_image_suffix
 from tonearm._packing.files import Listing, list_files
@@ -33,8 +34,8 @@ class SourceOptions:
     no_label: bool
     classes: Mapping[int, str] | None
     split: str | None
-    # Arguments for Dataset, when the source is records.
-    record_options: Mapping[str, Any]
+    # For a source that is records.
+    reading: ReadOptions
     storage_options: StorageOptions
 
 
@@ -90,8 +91,8 @@ def collect(source: Any, options: SourceOptions, output: Output) -> Collection:
             f"{printable(source)} has no images, TFRecords, MNIST files or CIFAR batches. {seen}"
         )
     _refuse_unused(options, "TFRecords", records=True)
-    record_options = {**options.record_options, **({"label": False} if options.no_label else {})}
-    collection = from_records(items, options.split, options.classes, record_options, output.folder)
+    reading = replace(options.reading, label=False) if options.no_label else options.reading
+    collection = from_records(items, options.split, options.classes, reading, output.folder)
     collection.images_without_label = files.images if files else []
     return collection
 
@@ -104,9 +105,9 @@ def _are_the_data(records: list[Path], files: Listing) -> bool:
 
 
 def _from_images(files: Listing, options: SourceOptions) -> Collection:
-    if options.record_options:
-        flag = next(iter(options.record_options)).replace("_", "-")
-        hint = " A file of labels is given as --labels." * (flag == "label")
+    if options.reading.stated():
+        flag = next(iter(options.reading.stated())).replace("_", "-")
+        hint = " A file of labels is given as --labels." if flag == "label" else ""
         raise UsageError(f"--{flag} describes existing TFRecords, but the source is images.{hint}")
     if options.label_files:
         return from_label_files(
@@ -118,6 +119,6 @@ def _from_images(files: Listing, options: SourceOptions) -> Collection:
 def _refuse_unused(options: SourceOptions, kind: str, *, records: bool = False) -> None:
     given: dict[str, object] = {"labels": options.label_files}
     if not records:
-        given |= {"no_label": options.no_label, **dict.fromkeys(options.record_options, True)}
+        given |= {"no_label": options.no_label, **dict.fromkeys(options.reading.stated(), True)}
     for name in (name for name, value in given.items() if value):
         raise UsageError(f"--{name.replace('_', '-')} does not apply when the source is {kind}.")

@@ -1,6 +1,5 @@
 """Existing TFRecords as a source."""
 
-import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -8,10 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from tonearm._dataset.dataset import Dataset
+from tonearm._dataset.bad_records import OnError
 from tonearm._dataset.labels import MISSING
 from tonearm._dataset.locate.sources import Source, shards_by_split
-from tonearm._errors import RecordError, TonearmError, TonearmWarning, UsageError, printable
+from tonearm._dataset.read_options import ReadOptions
+from tonearm._dataset.reader import SampleReader
+from tonearm._dataset.split import Split, open_split
+from tonearm._errors import RecordError, TonearmError, UsageError, printable
 from tonearm._packing.items import Collection, Item, Part
 from tonearm._packing.numbering import number_labels
 from tonearm._records.faults import failure_of
@@ -22,11 +24,12 @@ _LABEL_KEYS = ("label", "image/class/label", "image/class/text", "image/class/sy
 
 
 class _RecordItems:
-    def __init__(self, dataset: Dataset) -> None:
-        self._dataset = dataset
-        self._table = dataset._records.table
-        self._pixels = pixels = dataset._pixels
-        self._label = dataset._records.label
+    def __init__(self, split: Split) -> None:
+        self._split = split
+        self._reader = SampleReader(split)
+        self._table = split.table
+        self._pixels = pixels = split.schema.pixels
+        self._label = split.schema.label
         # The new layout states these afresh.
         self._replaced = {pixels.key, pixels.format_key, *(extent.key for extent in pixels.extents)}
         self._replaced -= set() if pixels.raw else {"image/channels"}
@@ -46,9 +49,7 @@ class _RecordItems:
             example = self._table.example(record)
             picture = self._picture(record, example)
             if self._label:
-                self._label.number(
-                    example.get(self._label.key, []), self._dataset._classes.numbering
-                )
+                self._label.number(example.get(self._label.key, []), self._split.classes.numbering)
         except RecordError as error:
             return failure_of(error).problem
         except ValueError as error:
@@ -63,7 +64,7 @@ class _RecordItems:
     def _picture(self, record: int, example: Example) -> Any:
         if (file := self._pixels.file_in(example)) is not None:
             return file
-        image = self._dataset[record][0]
+        image = self._reader.picture(record)
         with np.errstate(invalid="ignore"):
             levels = image.astype(np.uint8, copy=False)
         if levels is not image and not np.array_equal(levels, image):
@@ -82,9 +83,9 @@ class _RecordItems:
 
 def from_records(
     source: Source,
-    split: str | None,
+    chosen: str | None,
     classes: Mapping[int, str] | None,
-    options: Mapping[str, Any],
+    options: ReadOptions,
     out: AnyPath,
 ) -> Collection:
     present = shards_by_split(source)
@@ -95,13 +96,11 @@ def from_records(
             )
     parts = {}
     known: dict[int, str] = {}
-    for name in [split] if split in present else present:
+    for name in [chosen] if chosen in present else present:
         # Damage is not passed over: each bad record is met again, and listed, when it is loaded.
-        dataset = Dataset(source, name, on_error="skip", **options)
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Skipped ", TonearmWarning)
-            known |= dict(enumerate(dataset.classes or []))
-            parts[name] = Part.whole(_RecordItems(dataset), dataset.labels)
+        split = open_split(source, name, replace(options, on_error=OnError.SKIP_QUIETLY))
+        known |= dict(enumerate(split.classes.names or []))
+        parts[name] = Part.whole(_RecordItems(split), split.read_labels())
     if classes:
         parts = {name: _renumbered(part, known, classes) for name, part in parts.items()}
     return Collection("TFRecords", parts, dict(classes or known), turn_upright=False)

@@ -7,9 +7,11 @@ from pathlib import Path
 import numpy as np
 from torch.utils.tensorboard import SummaryWriter
 
-from tonearm._dataset.dataset import Dataset
+from tonearm._dataset.split import Split
 from tonearm._errors import printable
-from tonearm._loading.loader import Loader
+from tonearm._loading.epochs import EpochRunner
+from tonearm._loading.spec import LoaderSpec
+from tonearm._loading.views import plans_of
 from tonearm._recipes.op import Op
 from tonearm._recipes.plan import for_showing
 from tonearm._training.results import EpochResult
@@ -51,17 +53,10 @@ class TensorBoardLog:
         self.scalars(step, held_out | speed)
         self._writer.flush()
 
-    def pictures(self, step: int, data: Dataset, recipe: list[Op], seed: int, epoch: int) -> None:
+    def pictures(self, step: int, data: Split, recipe: list[Op], seed: int, epoch: int) -> None:
         """A few records as they are stored, and as this epoch's draws leave them."""
-        few = data._some(_PICTURES)
-        loader = Loader(
-            few,
-            _PICTURES,
-            for_showing(recipe),
-            seed=seed,
-            fields=("display", "image"),
-            world_size=1,
-        )
+        few, plans = data.evenly_spaced(_PICTURES), plans_of(for_showing(recipe))
+        loader = EpochRunner(LoaderSpec(few, _PICTURES, plans, ("display", "image"), seed=seed))
         loader.set_epoch(epoch)
         for before, after in loader:
             if len(after):

@@ -9,14 +9,18 @@ import numpy as np
 import torch
 from torch import nn
 
-from tonearm._dataset.dataset import Dataset
+from tonearm._dataset.reader import some_pictures
+from tonearm._dataset.split import Split
 from tonearm._errors import TonearmError, UsageError, listing
-from tonearm._loading.loader import Loader
+from tonearm._loading.epochs import EpochRunner
+from tonearm._loading.frameworks.choice import choose_framework
+from tonearm._loading.spec import LoaderSpec
+from tonearm._loading.views import plans_of
 from tonearm._recipes.eval_recipe import eval_recipe_of
 from tonearm._recipes.op import Op
 from tonearm._recipes.text import to_ops, to_text
 from tonearm._records.features import Numbers
-from tonearm._training.data import name_of, usable_labels
+from tonearm._training.data import LabelledSplit, name_of, usable_labels
 from tonearm._training.fit.monitor import say_table
 from tonearm._training.fit.stepper import seed_torch
 from tonearm._training.fit.trainer import Setup, Trainer
@@ -38,21 +42,26 @@ class Request:
     device: str | None
     threads: int | None
     checkpoint_seconds: float
-    # The loaders' arguments for it.
-    caching: dict[str, Any]
+    cache: str | None
+    cache_bytes: int | None
     group: ProcessGroup
     image_was_given: bool
 
 
 def run_training(
-    folder: Path, earlier: Run | None, data: Dataset, validation: Dataset | None, request: Request
+    folder: Path,
+    earlier: Run | None,
+    training: LabelledSplit,
+    held_out: LabelledSplit | None,
+    request: Request,
 ) -> Run:
+    data, validation = training.split, held_out.split if held_out else None
     device = networks.choose_device(request.device)
     name = request.given["model"]
     config = None if name in networks.OWN_MODELS else networks.timm_config(name)
-    usable_labels(data)
-    usable_labels(data, data.num_classes)
-    renumbering = None if validation is None else _renumbering(validation, data)
+    usable_labels(training)
+    usable_labels(training, data.classes.count)
+    renumbering = _renumbering(held_out, data) if held_out else None
 
     group = request.group
     can_resume = group.from_leader(lambda: earlier is not None and (folder / CHECKPOINT).exists())
@@ -68,11 +77,11 @@ def run_training(
             f"The {group.size} ranks share each batch of {run.settings.batch_size}, and each needs "
             "at least two images. Use fewer ranks, or start with a larger --batch-size."
         )
-    fingerprint = None if validation is None else validation._fingerprint()
+    fingerprint = None if validation is None else validation.fingerprint
     if run.validation_data not in (None, fingerprint):
         raise UsageError("The run was validated on other data. Give the same --validation again.")
     run.validation_data = fingerprint
-    run.validation_split = None if validation is None else validation._split or "validation"
+    run.validation_split = None if validation is None else validation.name or "validation"
 
     # The caller's own random state is left as it was.
     with torch.random.fork_rng([device] if device.type == "cuda" else []):
@@ -83,14 +92,15 @@ def run_training(
             model = _first_model(run, request.weights)
         setup = Setup(
             folder,
-            data,
+            training,
             validation,
             renumbering,
             recipe,
             device,
             request.threads,
             request.checkpoint_seconds,
-            request.caching,
+            request.cache,
+            request.cache_bytes,
             group,
         )
         trainer = Trainer(run, model, setup)
@@ -107,12 +117,12 @@ def run_training(
     return run
 
 
-def _renumbering(validation: Dataset, data: Dataset) -> Numbers | None:
+def _renumbering(validation: LabelledSplit, data: Split) -> Numbers | None:
     """The training label for each validation label, if the two number their names differently."""
-    ours, theirs = data.classes or [], validation.classes or []
+    ours, theirs = data.classes.names or [], validation.split.classes.names or []
     pairs = enumerate(zip(ours, theirs, strict=False))
     if all(a == b or str(label) in (a, b) for label, (a, b) in pairs):
-        usable_labels(validation, data.num_classes)
+        usable_labels(validation, data.classes.count)
         return None
     numbers = {name: label for label, name in enumerate(ours)}
     present = set(usable_labels(validation, len(theirs)).tolist()) - {-1}
@@ -121,9 +131,7 @@ def _renumbering(validation: Dataset, data: Dataset) -> Numbers | None:
     return np.array([numbers.get(name, -1) for name in theirs], np.int64)
 
 
-def _new_run(
-    data: Dataset, config: dict[str, Any] | None, request: Request
-) -> tuple[Run, list[Op]]:
+def _new_run(data: Split, config: dict[str, Any] | None, request: Request) -> tuple[Run, list[Op]]:
     given = dict(request.given)
     has_weights = bool(config and (config["has_weights"] or request.weights))
     if (given.setdefault("pretrained", has_weights) or request.weights) and not has_weights:
@@ -134,7 +142,7 @@ def _new_run(
         raise UsageError("--weights and --no-pretrained contradict each other.")
     recipe = request.recipe
     if recipe is None:
-        recipe = training_recipe(given["model"], config, data._some_pictures(), request.size)
+        recipe = training_recipe(given["model"], config, some_pictures(data), request.size)
     given["recipe"] = to_text(recipe)
     if "eval_recipe" not in given:
         given["eval_recipe"] = to_text(eval_recipe_of(recipe))
@@ -142,25 +150,28 @@ def _new_run(
     shape, eval_shape = (_input_shape(data, text) for text in (recipe, given["eval_recipe"]))
     if given["model"] == "softmax" and shape != eval_shape:
         raise UsageError(f"The two recipes must give one shape, not {shape} and {eval_shape}.")
-    if not data._records.table.is_local:
+    if not data.table.is_local:
         given.setdefault("shuffle", "blocks")
     settings = complete(given, len(data), torch.Size(shape).numel())
-    label = data._records.label
+    label = data.schema.label
     offset = label.offset if label else 0
-    run = Run(settings, shape, data._channels, data.num_classes, data.classes, offset, None)
+    run = Run(
+        settings, shape, data.options.channels, data.classes.count, data.classes.names, offset, None
+    )
     run.reading, run.image_was_given = arguments_of(data), request.image_was_given
     run.float_pixels = has_float_pixels(data)
     return run, recipe
 
 
-def _input_shape(data: Dataset, recipe: list[Op] | str) -> list[int]:
+def _input_shape(data: Split, recipe: list[Op] | str) -> list[int]:
     """A batch from all over the data, so that sizes which differ are found now."""
-    few = data._some(16)
-    ((images,),) = Loader(few, len(few), recipe, fields=("image",), framework="torch", world_size=1)
+    few = data.evenly_spaced(16)
+    spec = LoaderSpec(few, len(few), plans_of(recipe), ("image",), choose_framework("torch", None))
+    ((images,),) = EpochRunner(spec)
     return list((images.permute(0, 2, 3, 1) if images.ndim == 4 else images).shape[1:])
 
 
-def _continued(earlier: Run, request: Request, data: Dataset) -> Run:
+def _continued(earlier: Run, request: Request, data: Split) -> Run:
     for name, value in request.given.items():
         had = getattr(earlier.settings, name)
         value = min(value, len(data)) if name == "batch_size" else value
@@ -169,8 +180,10 @@ def _continued(earlier: Run, request: Request, data: Dataset) -> Run:
                 f"The run has --{name.replace('_', '-')} {had!r}, and cannot resume with "
                 f"{value!r}. Leave the flag out, or start a new run."
             )
-    label = data._records.label
-    if (label and label.offset != earlier.label_offset) or data.num_classes != earlier.num_classes:
+    label = data.schema.label
+    if (
+        label and label.offset != earlier.label_offset
+    ) or data.classes.count != earlier.num_classes:
         raise UsageError("The run was started with other classes or another --label-offset.")
     # Through JSON, as the run's own has been.
     if earlier.reading != json.loads(json.dumps(arguments_of(data))):
@@ -197,7 +210,7 @@ def _first_model(run: Run, weights: Path | None) -> nn.Module:
 
 
 def _announce(run: Run, model: nn.Module, setup: Setup) -> None:
-    settings, held_out = run.settings, setup.validation
+    settings, data, held_out = run.settings, setup.data.split, setup.validation
     classes = f"{run.num_classes:,} classes" + (
         f": {listing(run.classes, 6)}" if run.classes else ""
     )
@@ -215,7 +228,7 @@ def _announce(run: Run, model: nn.Module, setup: Setup) -> None:
     precision = networks.mixed_precision(setup.device)
     say_table(
         {
-            "data": f"{name_of(setup.data)}, {len(setup.data):,} records in {classes}",
+            "data": f"{name_of(data)}, {len(data):,} records in {classes}",
             "model": f"{settings.model}, {start}; {trained:,} weights to train",
             "recipe": settings.recipe or "none",
             "size": " × ".join(map(str, run.input_shape)),

@@ -4,18 +4,30 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Literal, Unpack, cast
+from typing import Literal, Unpack
 
 from tonearm import _checks
 from tonearm._dataset.dataset import Dataset
-from tonearm._dataset.locate.sources import PathLike, locate, shards_by_split
+from tonearm._dataset.locate.sources import Located, PathLike, shards_by_split
+from tonearm._dataset.read_options import ReadOptions
+from tonearm._dataset.split import Split
 from tonearm._errors import TonearmError, UsageError, printable
 from tonearm._files import exclusive
+from tonearm._loading.spec import checked_cache_bytes
 from tonearm._recipes.text import Recipe, to_ops, to_text
 from tonearm._storage.places import local_path
-from tonearm._training.data import HELD_OUT, Data, DataOptions, open_split
+from tonearm._training.data import (
+    HELD_OUT,
+    Data,
+    DataOptions,
+    LabelledSplit,
+    located,
+    open_data,
+    read_options_of,
+    with_labels,
+)
 from tonearm._training.extras import require_extra
-from tonearm._training.process_group import ProcessGroup, joined_group
+from tonearm._training.process_group import joined_group
 from tonearm._training.results import TrainResult
 from tonearm._training.run_folder import DESCRIPTION, Run
 from tonearm._training.settings import checked
@@ -91,13 +103,12 @@ def train(
             "--size is for the default recipe. A recipe of your own sets the size itself."
         )
     interval = _checks.real_number("checkpoint_seconds", checkpoint_seconds, 0)
-    budget = None if cache_bytes is None else _checks.byte_count("cache_bytes", cache_bytes)
+    budget = checked_cache_bytes(cache_bytes)
     require_extra("train")
     from tonearm._training.fit.start import Request, run_training
 
     folder = local_path(out, "--out")
-    if not isinstance(data, Dataset):
-        data = locate(data, data_options.get("storage_options"))
+    options, source = read_options_of(data_options), located(data, split, data_options)
     with joined_group(distributed, device) as group, ExitStack() as stack:
         earlier = group.from_leader(lambda: stack.enter_context(_run_folder(folder, resume)))
         offset = (
@@ -106,17 +117,26 @@ def train(
         if label_offset and isinstance(data, Dataset):
             raise UsageError("label_offset applies to a path. Give it to the Dataset instead.")
         if earlier and not isinstance(data, Dataset):
-            chosen = {name: value for name, value in data_options.items() if value is not None}
-            data_options = cast(DataOptions, _same_reading(earlier) | chosen)
-        training = open_split(data, split, ["train"], data_options, label_offset=offset)
-        _prepare(training, cache, budget, group)
-        held_out = _open_validation(
-            data,
-            validation,
-            training,
-            data_options,
-            lambda found: _prepare(found, cache, budget, group),
-        )
+            options = options.updated(**_same_reading(earlier) | options.stated())
+        options = options.updated(label_offset=offset)
+
+        def open_labelled(
+            data: Dataset | Located, name: str | None, preferred: list[str], options: ReadOptions
+        ) -> LabelledSplit:
+            opened = open_data(data, name, preferred, options)
+            # Reading the labels takes a pass over the records, which may as well fill the cache.
+            if cache == "disk":
+                opened.table.mirror(budget)
+            return with_labels(data, opened, group)
+
+        training = open_labelled(source, split, ["train"], options)
+        alike = _read_alike(training.split, options)
+        if validation is None:
+            held_out = _find_validation(source, training.split, alike, open_labelled)
+        elif isinstance(validation, Dataset):
+            held_out = open_labelled(validation, None, [], alike)
+        else:
+            held_out = open_labelled(located(validation, None, data_options), None, HELD_OUT, alike)
         request = Request(
             given,
             None if recipe is None else to_ops(recipe),
@@ -125,9 +145,10 @@ def train(
             group.device(device),
             threads,
             interval,
-            {"cache": cache, "cache_bytes": budget},
+            cache,
+            budget,
             group,
-            bool(data_options.get("image")),
+            bool(options.image),
         )
         run = run_training(folder, earlier, training, held_out, request)
     settings, last = run.settings, run.history[-1]
@@ -145,14 +166,6 @@ def train(
         run.best.top1,
         run.history,
     )
-
-
-def _prepare(data: Dataset, cache: str | None, budget: int | None, group: ProcessGroup) -> Dataset:
-    """Reading the labels takes a pass over the records, which may as well fill the cache."""
-    if cache == "disk":
-        data._records.table.mirror(budget)
-    group.read_labels(data)
-    return data
 
 
 def _same_reading(run: Run) -> dict[str, object]:
@@ -192,31 +205,30 @@ def _run_folder(folder: Path, resume: bool) -> Iterator[Run | None]:
             folder.rmdir()
 
 
-def _open_validation(
-    data: Data,
-    validation: Data | None,
-    training: Dataset,
-    options: DataOptions,
-    prepare: Callable[[Dataset], Dataset],
-) -> Dataset | None:
+def _read_alike(training: Split, options: ReadOptions) -> ReadOptions:
+    """Options under which validation records get the training records' channels and numbering."""
+    label = training.schema.label
+    has_text_labels = label is not None and label.form == "name" and not label.offset
+    return options.updated(
+        label_offset=label.offset if label else 0,
+        channels=training.options.channels,
+        classes=training.classes.names if has_text_labels else None,
+    )
+
+
+def _find_validation(
+    source: Dataset | Located,
+    training: Split,
+    options: ReadOptions,
+    open_labelled: Callable[[Located, str, list[str], ReadOptions], LabelledSplit],
+) -> LabelledSplit | None:
     """The validation split, or else the test split, if it has labels."""
-    if isinstance(validation, Dataset):
-        return prepare(validation)
-    label = training._records.label
-    same: dict[str, object] = {
-        "label_offset": label.offset if label else 0,
-        "channels": training._channels,
-    }
-    if label and label.form == "name" and not label.offset:
-        same["classes"] = training.classes
-    if validation is not None:
-        return prepare(open_split(validation, None, HELD_OUT, options, **same))
-    if isinstance(data, Dataset):
+    if isinstance(source, Dataset):
         return None
-    present = shards_by_split(data)
+    present = shards_by_split(source)
     for name in HELD_OUT:
-        if name in present and name != training._split:
-            candidate = prepare(open_split(data, name, [], options, **same))
+        if name in present and name != training.name:
+            candidate = open_labelled(source, name, [], options)
             if (candidate.labels >= 0).any():
                 return candidate
     return None

@@ -15,13 +15,17 @@ import numpy as np
 import torch
 from torch import nn
 
-from tonearm._dataset.dataset import Dataset
+from tonearm._dataset.split import Split
 from tonearm._errors import TonearmError, UsageError
 from tonearm._failures import FailureKind, Refusal
-from tonearm._loading.loader import Loader
+from tonearm._loading.epochs import EpochRunner
+from tonearm._loading.frameworks.choice import choose_framework
+from tonearm._loading.spec import LoaderSpec
+from tonearm._loading.views import plans_of
 from tonearm._progress import progress_bar
 from tonearm._recipes.op import Op
 from tonearm._records.features import Numbers
+from tonearm._training.data import LabelledSplit
 from tonearm._training.fit import checkpoints
 from tonearm._training.fit.checkpoints import EpochTotals, Progress
 from tonearm._training.fit.interrupts import deferred_interrupt
@@ -36,6 +40,7 @@ from tonearm._training.run_folder import BEST, CHECKPOINT, LAST, Run
 from tonearm._training.settings import Settings
 
 _STEPS_BETWEEN_SCALARS = 20
+_FIELDS = ("image", "label", "index")
 
 
 @dataclass(frozen=True)
@@ -43,16 +48,16 @@ class Setup:
     """What a run needs that is not stored in its folder."""
 
     folder: Path
-    data: Dataset
-    validation: Dataset | None
+    data: LabelledSplit
+    validation: Split | None
     # The training label for each validation label, where they differ.
     renumbering: Numbers | None
     recipe: list[Op]
     device: torch.device
     threads: int | None
     checkpoint_seconds: float
-    # The loaders' arguments for it.
-    caching: dict[str, Any]
+    cache: str | None
+    cache_bytes: int | None
     group: ProcessGroup
 
 
@@ -64,23 +69,26 @@ class Trainer:
         self._group = setup.group
         self._stepper = Stepper(model, settings, setup.device, setup.group)
         self._model = self._stepper.model
-        self._loader = Loader(
-            setup.data,
+        spec = LoaderSpec(
+            setup.data.split,
             settings.batch_size,
-            setup.recipe,
+            plans_of(setup.recipe),
+            _FIELDS,
+            choose_framework("torch", setup.device),
             shuffle="blocks" if settings.shuffle == "blocks" else True,
             seed=settings.seed,
             # A last batch of one or two would upset batch normalisation.
             drop_last=True,
-            fields=("image", "label", "index"),
-            framework="torch",
-            device=setup.device,
             threads=setup.threads,
-            **setup.caching,
+            cache=setup.cache,
+            cache_bytes=setup.cache_bytes,
             order=balanced_order(setup.data.labels, settings.seed) if settings.balanced else None,
+            rank=setup.group.rank,
+            world_size=setup.group.size,
+            # A step is the same on any number of ranks, so that a run can go on with another.
+            is_global_batch=True,
         )
-        # A step is the same on any number of ranks, so that a run can go on with another.
-        self._loader._divide_batches(setup.group.rank, setup.group.size)
+        self._loader = EpochRunner(spec)
         self._steps_per_epoch = len(self._loader)
         self._validation = _validation_loader(setup, settings)
         self._progress = Progress()
@@ -125,7 +133,11 @@ class Trainer:
                 if remaining := (epoch + 1) * self._steps_per_epoch - progress.step:
                     if log and remaining == self._steps_per_epoch:
                         log.pictures(
-                            progress.step + 1, setup.data, setup.recipe, self._settings.seed, epoch
+                            progress.step + 1,
+                            setup.data.split,
+                            setup.recipe,
+                            self._settings.seed,
+                            epoch,
                         )
                     with progress_bar(heading, self._steps_per_epoch, bool(log)) as advance:
                         advance(self._steps_per_epoch - remaining)
@@ -157,7 +169,7 @@ class Trainer:
             if not short:
                 loss, top1, top3 = self._stepper.step(images, labels, count, progress.step, rate)
                 if not math.isfinite(loss):
-                    self._require_finite(self._setup.data, images, indices, self._group)
+                    self._require_finite(self._setup.data.split, images, indices, self._group)
                 tally.images += int(count)
                 tally.loss += loss * count
                 tally.top1 += top1
@@ -174,17 +186,13 @@ class Trainer:
                 self.save()
             began = time.perf_counter()
 
-    def _require_finite(
-        self, data: Dataset, images: Any, indices: Any, group: ProcessGroup
-    ) -> None:
+    def _require_finite(self, data: Split, images: Any, indices: Any, group: ProcessGroup) -> None:
         """Raises for what made the model's output not finite."""
 
         def check_pixels() -> None:
             if len(unsound := indices[~images.flatten(1).isfinite().all(1)]):
                 problem = "its pixels are not all finite, and so neither is the loss"
-                raise data._records.table.error(
-                    int(unsound[0]), Refusal(FailureKind.MISFIT, problem)
-                )
+                raise data.table.error(int(unsound[0]), Refusal(FailureKind.MISFIT, problem))
 
         group.gather(check_pixels)
         raise TonearmError(
@@ -203,7 +211,7 @@ class Trainer:
         parts = [part for share in shares for part in share or []]
         return Scores.join(parts) if parts else None
 
-    def _score(self, loader: Loader) -> list[Scores] | None:
+    def _score(self, loader: EpochRunner) -> list[Scores] | None:
         """None if the run was asked to stop."""
         self._stepper.set_training(False)
         parts = []
@@ -212,7 +220,7 @@ class Trainer:
                 if len(labels):
                     logits = self._stepper.logits(images).cpu().numpy()
                     if not np.isfinite(logits).all():
-                        self._require_finite(loader.dataset, images, indices, ProcessGroup())
+                        self._require_finite(loader.spec.split, images, indices, ProcessGroup())
                     labels = labels.cpu().numpy()
                     if self._setup.renumbering is not None:
                         labels = self._setup.renumbering[labels]
@@ -260,18 +268,18 @@ class Trainer:
         self._saved_at = time.monotonic()
 
 
-def _validation_loader(setup: Setup, settings: Settings) -> Loader | None:
+def _validation_loader(setup: Setup, settings: Settings) -> EpochRunner | None:
     if setup.validation is None:
         return None
     batch_size = max(settings.batch_size // setup.group.size, 1)
-    return Loader(
+    spec = LoaderSpec(
         setup.group.share(setup.validation, batch_size),
         batch_size,
-        settings.eval_recipe,
-        fields=("image", "label", "index"),
-        framework="torch",
-        device=setup.device,
+        plans_of(settings.eval_recipe),
+        _FIELDS,
+        choose_framework("torch", setup.device),
         threads=setup.threads,
-        world_size=1,
-        **setup.caching,
+        cache=setup.cache,
+        cache_bytes=setup.cache_bytes,
     )
+    return EpochRunner(spec)

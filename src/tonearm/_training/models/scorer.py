@@ -1,21 +1,16 @@
 """A model that is ready to score batches, wherever it came from."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 
-from tonearm._dataset.locate.sources import PathLike
-from tonearm._errors import UsageError, printable
 from tonearm._failures import FailureKind, Refusal
-from tonearm._loading.loader import Loader
+from tonearm._loading.epochs import EpochRunner
 from tonearm._progress import progress_bar
 from tonearm._recipes.op import Op
-from tonearm._recipes.text import Recipe, to_ops
-from tonearm._training.extras import require_extra
 from tonearm._training.metrics import Floats
 from tonearm._training.run_folder import Run
 
@@ -38,7 +33,7 @@ class Scorer:
             return str(label + (self.run.label_offset if self.run else 0))
         return self.names[label].partition(",")[0] if self.synsets else self.names[label]
 
-    def score(self, loader: Loader, shown: bool) -> Iterator[tuple[Any, ...]]:
+    def score(self, loader: EpochRunner, shown: bool) -> Iterator[tuple[Any, ...]]:
         """Each batch, with logits in place of its images. Its second field is the index."""
         with progress_bar("Scoring", len(loader), shown) as advance:
             for images, indices, *others in loader:
@@ -48,34 +43,8 @@ class Scorer:
                 logits = self.logits(images)
                 if not (sound := np.isfinite(logits).all(axis=1)).all():
                     problem = Refusal(FailureKind.MISFIT, "the model's output for it is not finite")
-                    table = loader.dataset._records.table
+                    table = loader.spec.split.table
                     raise table.error(
                         int(indices[sound.argmin()]), problem, "Check the weights and the recipe."
                     )
                 yield logits, indices, *others
-
-
-def open_model(
-    model: PathLike, weights: PathLike | None, recipe: Recipe, device: str | None
-) -> Scorer:
-    path = Path(model).expanduser()
-    given = None if recipe is None else to_ops(recipe)
-    if path.suffix.lower() == ".onnx" and not path.is_dir():
-        require_extra("onnx")
-        from tonearm._training.models.onnx_model import open_onnx
-
-        if weights is not None:
-            raise UsageError("An ONNX file holds its own weights, so --weights does not apply.")
-        return open_onnx(path, given, device)
-    if path.is_file():
-        raise UsageError(
-            f"{printable(path)} is not an ONNX file. Give a run's folder, or a timm model's name "
-            "with the file as --weights."
-        )
-    require_extra("train")
-    from tonearm._training.models import torch_model
-
-    if path.is_dir():
-        scorer = torch_model.open_run(path, weights, device)
-        return scorer if given is None else replace(scorer, recipe=given)
-    return torch_model.open_timm(str(model), weights, given, device)

@@ -1,8 +1,8 @@
 """An evaluation as one self-contained HTML page."""
 
 import base64
-import copy
 import io
+from dataclasses import replace
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -12,15 +12,17 @@ import numpy as np
 from PIL import Image
 
 from tonearm import ops
-from tonearm._dataset.dataset import Dataset
+from tonearm._dataset.split import Split
 from tonearm._errors import printable
 from tonearm._files import replacing
-from tonearm._loading.loader import Loader
+from tonearm._loading.epochs import EpochRunner
+from tonearm._loading.spec import LoaderSpec
+from tonearm._loading.views import plans_of
+from tonearm._training.csv_files import as_texts, filename_field
 from tonearm._training.metrics import Scores
 from tonearm._training.models.scorer import Scorer
 from tonearm._training.report import charts
 from tonearm._training.results import EvalResult
-from tonearm._training.score.csv_files import as_texts, filename_field
 
 _MOST_CLASSES_IN_A_TABLE = 24
 _MISTAKES = 24
@@ -29,7 +31,7 @@ _PICTURE_SIDE = 160
 
 
 def write_report(
-    path: Path, result: EvalResult, scores: Scores, scorer: Scorer, data: Dataset
+    path: Path, result: EvalResult, scores: Scores, scorer: Scorer, data: Split
 ) -> None:
     cells, counts = np.unique(np.c_[scores.label, scores.prediction], axis=0, return_counts=True)
     shares = counts / np.bincount(scores.label)[cells[:, 0]]
@@ -68,16 +70,15 @@ def write_report(
         file.write(page.encode(errors="backslashreplace"))
 
 
-def _mistakes(scores: Scores, data: Dataset) -> list[dict[str, Any]]:
+def _mistakes(scores: Scores, data: Split) -> list[dict[str, Any]]:
     wrong = np.flatnonzero(scores.prediction != scores.label)
     worst = wrong[np.argsort(-scores.confidence[wrong], kind="stable")[:_MISTAKES]]
-    chosen = copy.copy(data)
-    chosen._numbers = scores.index[worst]
+    chosen = replace(data, records=scores.index[worst])
     fields = ("display", *filename_field(data))
     recipe = ops.Resize(_PICTURE_SIDE, "bicubic")
     mistakes = []
     for entry, (pictures, *names) in zip(
-        worst, Loader(chosen, 1, recipe, fields=fields, world_size=1), strict=True
+        worst, EpochRunner(LoaderSpec(chosen, 1, plans_of(recipe), fields)), strict=True
     ):
         jpeg = io.BytesIO()
         Image.fromarray(pictures[0].squeeze()).save(jpeg, "JPEG", quality=85)

@@ -8,16 +8,26 @@ import numpy as np
 from tonearm import _checks
 from tonearm._dataset.locate.sources import PathLike
 from tonearm._errors import TonearmError, warn
-from tonearm._loading.loader import Loader
+from tonearm._loading.epochs import EpochRunner
+from tonearm._loading.spec import LoaderSpec
+from tonearm._loading.views import plans_of
 from tonearm._recipes.text import Recipe
-from tonearm._training.data import HELD_OUT, Data, DataOptions
+from tonearm._training.csv_files import as_texts, csv_file, filename_field, output_path
+from tonearm._training.data import (
+    HELD_OUT,
+    Data,
+    DataOptions,
+    located,
+    read_options_of,
+    with_labels,
+)
 from tonearm._training.extras import require_extra
 from tonearm._training.metrics import Scores
-from tonearm._training.models.scorer import Scorer, open_model
+from tonearm._training.models.opening import open_model
+from tonearm._training.models.scorer import Scorer
 from tonearm._training.process_group import joined_group
 from tonearm._training.reading import open_for, recipe_for
 from tonearm._training.results import ClassResult, EvalResult
-from tonearm._training.score.csv_files import as_texts, csv_file, filename_field, output_path
 from tonearm._training.score.label_matching import match_labels
 
 
@@ -56,15 +66,17 @@ def evaluate(
     _checks.whole_number("batch_size", batch_size, 1)
     with joined_group(distributed, device) as group:
         scorer = open_model(model, weights, recipe, group.device(device))
-        whole = open_for(scorer, data, split, HELD_OUT, data_options)
-        group.read_labels(whole)
+        options, source = read_options_of(data_options), located(data, split, data_options)
+        whole = open_for(scorer, source, split, HELD_OUT, options)
         # All the labels have a say, even those beyond the limit.
-        matching = match_labels(whole, scorer, label_offset)
-        dataset = whole.subset(range(min(limit, len(whole)))) if limit else whole
-        fields = ("image", "index", "label", *(filename_field(dataset) if csv_path else ()))
+        matching = match_labels(with_labels(source, whole, group), scorer, label_offset)
+        scored = whole.subset(range(min(limit, len(whole)))) if limit else whole
+        fields = ("image", "index", "label", *(filename_field(scored) if csv_path else ()))
         steps = recipe_for(scorer, whole)
-        mine = group.share(dataset, batch_size)
-        loader = Loader(mine, batch_size, steps, fields=fields, threads=threads, world_size=1)
+        mine = group.share(scored, batch_size)
+        loader = EpochRunner(
+            LoaderSpec(mine, int(batch_size), plans_of(steps), fields, threads=threads)
+        )
 
         def score_share() -> tuple[list[Scores], list[str], list[int]]:
             parts, filenames = [], []
@@ -86,9 +98,9 @@ def evaluate(
         scores.top(3),
         scores.top(5),
         float(scores.loss.mean()),
-        dataset._split,
+        scored.name,
         scorer.description,
-        loader.recipe,
+        loader.spec.recipe,
         matching.description,
         _per_class(scores, scorer),
         skipped,
@@ -103,7 +115,7 @@ def evaluate(
     if report_path and group.leads:
         from tonearm._training.report.page import write_report
 
-        write_report(report_path, result, scores, scorer, dataset)
+        write_report(report_path, result, scores, scorer, scored)
     return result
 
 

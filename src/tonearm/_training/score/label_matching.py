@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tonearm._dataset.dataset import Dataset
+from tonearm._dataset.split import Split
 from tonearm._errors import UsageError, listing, warn
 from tonearm._records.features import Numbers
-from tonearm._training.data import usable_labels
+from tonearm._training.data import LabelledSplit, usable_labels
 from tonearm._training.models.scorer import Scorer
 
 _SYNSET = re.compile(r"n[0-9]{8}")
@@ -18,7 +18,7 @@ _ASK = "Pass --label-offset: the model's output is the stored label less that."
 
 
 @dataclass(frozen=True)
-class Matching:
+class LabelMatching:
     labels: Numbers
     outputs: Numbers
     description: str
@@ -27,19 +27,20 @@ class Matching:
         return self.outputs[np.searchsorted(self.labels, labels)]
 
 
-def match_labels(data: Dataset, scorer: Scorer, offset: int | None) -> Matching:
+def match_labels(data: LabelledSplit, scorer: Scorer, offset: int | None) -> LabelMatching:
     """`offset` is what the user said to subtract from `data`'s labels."""
     labels, first = np.unique(usable_labels(data), return_index=True)
     labels, first = labels[labels >= 0], first[labels >= 0]
-    already = data._records.label.offset if data._records.label else 0
+    split, label = data.split, data.split.schema.label
+    already = label.offset if label else 0
     if offset is not None or already:
         return _by_offset(labels, offset or 0, already, scorer, "as given")
 
-    if scorer.run and scorer.names and data.classes == scorer.names:
+    if scorer.run and scorer.names and split.classes.names == scorer.names:
         return _by_offset(labels, 0, 0, scorer, "since the class names are the run's")
     refusal = None
     unknown: list[str] = []
-    for names, kind in _names_in_records(data, labels, first) if scorer.names else []:
+    for names, kind in _names_in_records(split, labels, first) if scorer.names else []:
         try:
             if matching := _by_name(labels, names, kind, scorer):
                 return matching
@@ -68,7 +69,9 @@ def match_labels(data: Dataset, scorer: Scorer, offset: int | None) -> Matching:
     )
 
 
-def _by_offset(labels: Numbers, offset: int, already: int, scorer: Scorer, reason: str) -> Matching:
+def _by_offset(
+    labels: Numbers, offset: int, already: int, scorer: Scorer, reason: str
+) -> LabelMatching:
     outputs, total = labels - offset, offset + already
     if outputs[0] < 0 or outputs[-1] >= scorer.outputs:
         raise UsageError(
@@ -76,20 +79,20 @@ def _by_offset(labels: Numbers, offset: int, already: int, scorer: Scorer, reaso
             f"less {total} does not fit the model's {scorer.outputs:,} outputs. {_ASK}"
         )
     change = f"less {total}" if total > 0 else f"plus {-total}" if total else "used as they are"
-    return Matching(labels, outputs, f"stored labels {change} (offset {total}), {reason}")
+    return LabelMatching(labels, outputs, f"stored labels {change} (offset {total}), {reason}")
 
 
 def _names_in_records(
-    data: Dataset, labels: Numbers, first: Numbers
+    split: Split, labels: Numbers, first: Numbers
 ) -> Iterator[tuple[list[str], str]]:
     """Each list of a name for every label, and what kind of name it is."""
-    is_main = data._records.label is not None and data._records.label.is_main
+    is_main = split.schema.label is not None and split.schema.label.is_main
     for key, kind in (("image/class/synset", "synset"), ("image/class/text", "class name")):
-        if is_main and key in data._records.forms:
-            values = list(data.subset(first).column(key))
+        if is_main and key in split.schema.features:
+            values = list(split.subset(first).read_column(key))
             if all(isinstance(value, bytes) and value for value in values):
                 yield [value.decode(errors="replace") for value in values], kind
-    if (classes := data.classes) and labels[-1] < len(classes):
+    if (classes := split.classes.names) and labels[-1] < len(classes):
         yield [classes[label] for label in labels], "class name"
 
 
@@ -98,7 +101,7 @@ def _plain(name: str) -> str:
     return synset[0] if synset else " ".join(name.replace("_", " ").casefold().split())
 
 
-def _by_name(labels: Numbers, names: list[str], kind: str, scorer: Scorer) -> Matching | None:
+def _by_name(labels: Numbers, names: list[str], kind: str, scorer: Scorer) -> LabelMatching | None:
     """None if the names say nothing."""
     assert scorer.names is not None
     exact, whole, partial = (defaultdict[str, set[int]](set) for _ in range(3))
@@ -139,4 +142,4 @@ def _by_name(labels: Numbers, names: list[str], kind: str, scorer: Scorer) -> Ma
         )
     kind = "synset" if all(map(_SYNSET.match, names)) else kind
     effect = f"offset {min(offsets)}" if len(offsets) == 1 else "renumbered"
-    return Matching(labels, outputs, f"{len(labels):,} classes matched by {kind} ({effect})")
+    return LabelMatching(labels, outputs, f"{len(labels):,} classes matched by {kind} ({effect})")

@@ -1,4 +1,4 @@
-"""Image files as a Dataset, so that they take exactly the path that records do."""
+"""Image files as records, so that they take exactly the path that records do."""
 
 import glob
 import os
@@ -11,6 +11,8 @@ from tonearm import _native
 from tonearm._dataset.dataset import Dataset
 from tonearm._dataset.locate.finding import shards_among
 from tonearm._dataset.locate.sources import locate
+from tonearm._dataset.read_options import ReadOptions
+from tonearm._dataset.split import Split, open_split
 from tonearm._errors import TonearmError, UsageError, printable, warn
 from tonearm._failures import BadRecord, FailureKind
 from tonearm._image_formats import Decoder, format_of, has_image_suffix
@@ -38,13 +40,14 @@ def _images_in(item: str) -> list[str]:
         holds_records = shards_among([listing.root / name for name in listing.others])
         return [] if holds_records else [os.path.join(item, name) for name in listing.images]
     if os.path.isfile(item):
-        return [item] * (has_image_suffix(item) or format_of(read_head(Path(item))) is not None)
+        is_image = has_image_suffix(item) or format_of(read_head(Path(item))) is not None
+        return [item] if is_image else []
     matches = sorted(glob.glob(item, recursive=True)) or [item]
     return [match for match in matches if has_image_suffix(match)]
 
 
 @contextmanager
-def as_dataset(files: list[str], channels: int, skip_bad: bool) -> Iterator[Dataset]:
+def as_split(files: list[str], channels: int, skip_bad: bool) -> Iterator[Split]:
     with tempfile.TemporaryDirectory() as folder:
         path, written = Path(folder, "images"), 0
         with Writer(path) as writer:
@@ -62,9 +65,9 @@ def as_dataset(files: list[str], channels: int, skip_bad: bool) -> Iterator[Data
                 written += 1
         if not written:
             raise TonearmError("None of the images can be decoded.")
-        dataset = Dataset(path, label=False, channels=channels)  # type: ignore[arg-type]
-        dataset._records.table.shards[0].entry.with_suffix(".index").unlink(missing_ok=True)
-        yield dataset
+        split = open_split(path, None, ReadOptions.checked(label=False, channels=channels))
+        split.table.shards[0].entry.with_suffix(".index").unlink(missing_ok=True)
+        yield split
 
 
 def _whole_image(file: str) -> bytes:

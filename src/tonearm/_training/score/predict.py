@@ -12,17 +12,19 @@ import numpy as np
 from tonearm import _checks, ops
 from tonearm._dataset.locate.sources import PathLike
 from tonearm._errors import TonearmError, UsageError
-from tonearm._loading.loader import Loader
+from tonearm._loading.epochs import EpochRunner
+from tonearm._loading.spec import LoaderSpec
+from tonearm._loading.views import plans_of
 from tonearm._recipes.plan import Plan
 from tonearm._recipes.text import Recipe
-from tonearm._training.data import Data, DataOptions
+from tonearm._training.csv_files import as_texts, csv_file, filename_field, output_path
+from tonearm._training.data import Data, DataOptions, located, read_options_of
 from tonearm._training.metrics import log_softmax
-from tonearm._training.models.scorer import open_model
+from tonearm._training.models.opening import open_model
 from tonearm._training.process_group import joined_group
 from tonearm._training.reading import open_for, recipe_for
 from tonearm._training.results import Prediction, PredictResult
-from tonearm._training.score.csv_files import as_texts, csv_file, filename_field, output_path
-from tonearm._training.score.loose_files import as_dataset, image_files
+from tonearm._training.score.loose_files import as_split, image_files
 
 
 def predict(
@@ -58,22 +60,25 @@ def predict(
     with joined_group(distributed, device) as group, ExitStack() as cleanup:
         scorer = open_model(model, weights, recipe, group.device(device))
         if files:
-            dataset = cleanup.enter_context(
-                as_dataset(files, scorer.channels, data_options.get("skip_bad", False))
+            records = cleanup.enter_context(
+                as_split(files, scorer.channels, data_options.get("skip_bad", False))
             )
-            steps = recipe_for(scorer, dataset)
+            steps = recipe_for(scorer, records)
             # Upright, as `pack` would have stored them.
             steps = [
                 replace(Plan(steps).decode, exif=True),
                 *(op for op in steps if not isinstance(op, ops.Decode)),
             ]
         else:
-            dataset = open_for(scorer, data, split, ["test"], data_options, label=False)
-            steps = recipe_for(scorer, dataset)
-        id_field = (f"feature:{id}",) if id else filename_field(dataset)
+            options = replace(read_options_of(data_options), label=False)
+            records = open_for(scorer, located(data, split, data_options), split, ["test"], options)
+            steps = recipe_for(scorer, records)
+        id_field = (f"feature:{id}",) if id else filename_field(records)
         fields = ("image", "index", *id_field)
-        mine = group.share(dataset, batch_size)
-        loader = Loader(mine, batch_size, steps, fields=fields, threads=threads, world_size=1)
+        mine = group.share(records, batch_size)
+        loader = EpochRunner(
+            LoaderSpec(mine, int(batch_size), plans_of(steps), fields, threads=threads)
+        )
         scored: Iterable[tuple[Any, ...]] = scorer.score(loader, group.leads)
         if group.size > 1:
             scored = chain.from_iterable(group.gather(partial(list, scored)))
@@ -105,4 +110,4 @@ def predict(
         if not results:
             raise TonearmError("No record could be scored.")
         skipped = list(chain.from_iterable(group.gather(lambda: loader.skipped)))
-    return PredictResult(len(results), scorer.description, loader.recipe, results, skipped)
+    return PredictResult(len(results), scorer.description, loader.spec.recipe, results, skipped)

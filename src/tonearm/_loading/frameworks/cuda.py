@@ -8,13 +8,11 @@ import numpy.typing as npt
 import torch
 
 from tonearm._errors import UsageError
-from tonearm._loading.frameworks import Torch
+from tonearm._loading.frameworks.tensors import Torch
 
 
 class Cuda(Torch):
     """PyTorch's allocators know which streams use a block, and reuse it only once they are done."""
-
-    is_remote_device = True
 
     def __init__(self, device: Any) -> None:
         super().__init__(device)
@@ -24,6 +22,10 @@ class Cuda(Torch):
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_stream": None}
+
+    @property
+    def is_remote_device(self) -> bool:
+        return True
 
     def begin(self) -> None:
         # Here, since the current device is the calling thread's, and may be set after __init__.

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from tonearm._dataset.dataset import Dataset
 from tonearm._dataset.locate.sources import PathLike
+from tonearm._dataset.split import Split
 from tonearm._errors import TonearmError, UsageError, printable
 from tonearm._files import replacing
 from tonearm._records.features import FILENAME_KEYS
@@ -64,8 +64,8 @@ def _cell(value: object) -> str:
     return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
 
 
-def filename_field(dataset: Dataset) -> tuple[str, ...]:
-    return tuple(f"feature:{key}" for key in FILENAME_KEYS if key in dataset._records.forms)[:1]
+def filename_field(split: Split) -> tuple[str, ...]:
+    return tuple(f"feature:{key}" for key in FILENAME_KEYS if key in split.schema.features)[:1]
 
 
 def as_texts(column: Any) -> list[str]:

@@ -1,0 +1,61 @@
+"""Reading single records in the calling thread, with their pixels as they are stored."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from tonearm import _native
+from tonearm._dataset.bad_records import OnError, bad_slots
+from tonearm._dataset.split import Split
+from tonearm._errors import TonearmError
+from tonearm._image_formats import Decoder
+from tonearm._recipes.plan import Plan
+
+_ADVICE = "Run `tonearm verify` to list all the damage."
+
+
+class SampleReader:
+    """Safe to use from several threads."""
+
+    def __init__(self, split: Split) -> None:
+        self._split = split
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return SampleReader, (self._split,)
+
+    @cached_property
+    def _job(self) -> _native.Job:
+        label = self._split.schema.label
+        plan = Plan(None).native(self._split.options.channels)
+        return self._split.job([(plan, 0, False)], [label.key] if label else [])
+
+    def read(self, record: int) -> tuple[npt.NDArray[Any], int]:
+        """The H×W×C picture and the label. A bad record raises, whatever `on_error` is."""
+        table, records = self._split.table, np.array([record], np.int64)
+        batch = self._job.run(records, Decoder(), table.fetched(records))
+        labels, rejected = self._split.labels_in(batch, 0, 1)
+        bad_slots(table, batch, records, rejected, OnError.RAISE, _ADVICE)
+        images = batch.images(0, False)
+        assert images is not None
+        return images[0], int(labels[0])
+
+    def picture(self, record: int) -> npt.NDArray[Any]:
+        return self.read(record)[0]
+
+
+def some_pictures(split: Split, count: int = 16) -> list[npt.NDArray[Any]]:
+    """From all over the split. Bad records are passed over, unless there are no others."""
+    few = split.evenly_spaced(count)
+    records, reader = few.records_at(range(len(few))).tolist(), SampleReader(split)
+    pictures, failure = [], None
+    with split.table.prefetched(records):
+        for record in records:
+            try:
+                pictures.append(reader.picture(record))
+            except TonearmError as error:
+                failure = failure or error
+    if failure and not pictures:
+        raise failure
+    return pictures

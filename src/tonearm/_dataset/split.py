@@ -1,0 +1,136 @@
+"""The value under a Dataset, which loading, auditing, packing and training all take."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import numpy.typing as npt
+
+from tonearm import _native
+from tonearm._dataset.bad_records import bad_slots
+from tonearm._dataset.classes.classes import Classes
+from tonearm._dataset.columns import Column, ColumnForm, scan_columns
+from tonearm._dataset.infer.agreement import require_agreement
+from tonearm._dataset.infer.label import infer_label
+from tonearm._dataset.infer.picture import infer_pixels
+from tonearm._dataset.label_column import LabelColumn
+from tonearm._dataset.labels import MISSING, LabelFeature
+from tonearm._dataset.locate.sources import Source, select_shards
+from tonearm._dataset.opening import open_table, require_records
+from tonearm._dataset.pixels import Pixels
+from tonearm._dataset.read_options import ReadOptions
+from tonearm._dataset.sample import Sample, require_key
+from tonearm._failures import BadRecord
+from tonearm._records.features import Numbers, key_bytes
+from tonearm._records.table import RecordTable
+
+
+@dataclass(frozen=True)
+class Schema:
+    """What the records hold, as it was stated or inferred."""
+
+    pixels: Pixels
+    label: LabelFeature | None
+    # The form of each feature that the sample had.
+    features: Mapping[str, ColumnForm]
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    """Some or all of the records of one split.
+
+    A record's number counts through `table`. A position counts through this split's own records.
+    """
+
+    name: str | None
+    table: RecordTable
+    schema: Schema
+    classes: Classes
+    options: ReadOptions
+    # The record number at each position, unless the two are the same.
+    records: Numbers | None = None
+
+    def __len__(self) -> int:
+        return len(self.table) if self.records is None else len(self.records)
+
+    def records_at(self, positions: npt.ArrayLike) -> Numbers:
+        listed = np.asarray(positions, np.int64)
+        return listed if self.records is None else self.records[listed]
+
+    def subset(self, positions: npt.ArrayLike) -> "Split":
+        return replace(self, records=self.records_at(positions))
+
+    def evenly_spaced(self, most: int) -> "Split":
+        return self.subset(range(0, len(self), len(self) // most + 1))
+
+    def without_label(self) -> "Split":
+        """The same pictures, none of which a bad label can then hide."""
+        return replace(self, schema=replace(self.schema, label=None))
+
+    @property
+    def fingerprint(self) -> str:
+        """Saved loader state and run folders hold this."""
+        digest = hashlib.blake2b(self.table.fingerprint.encode(), digest_size=8)
+        if self.records is not None:
+            digest.update(self.records.data)
+        return digest.hexdigest()
+
+    def form_of(self, key: str) -> ColumnForm:
+        """Raises if the records have no such feature."""
+        features = self.schema.features
+        return features.get(require_key(self.table, key, list(features)), ColumnForm())
+
+    def read_column(self, key: str) -> Column:
+        form, parts = self.form_of(key), []
+        for chunk, batch in scan_columns(self.table, [key], self.records):
+            bad_slots(self.table, batch, chunk, {}, self.options.on_error)
+            parts.append(form.read(batch, 0))
+        return form.join(parts)
+
+    def read_labels(self) -> Numbers:
+        column = LabelColumn(self.table, self.schema.label, self.options.on_error)
+        return column.read_labels(self.records, self.classes.numbering)
+
+    def labels_in(
+        self, batch: _native.Batch, column: int, count: int
+    ) -> tuple[Numbers, dict[int, BadRecord]]:
+        """A label for each of a batch's `count` slots, and what is wrong where there is none."""
+        if self.schema.label is None:
+            return np.full(count, MISSING, np.int64), {}
+        return self.schema.label.read(batch, column, self.classes.numbering)
+
+    def job(
+        self,
+        views: Sequence[tuple[_native.Plan, int, bool]],
+        columns: Sequence[str],
+        planar_display: bool | None = None,
+        cache_bytes: int | None = None,
+        timed: bool = False,
+    ) -> _native.Job:
+        """Each view is a plan, its number, and whether its images are planar."""
+        layout = self.schema.pixels.native() if views else None
+        keys = [key_bytes(key) for key in columns]
+        return _native.Job(
+            self.table.native, layout, views, keys, planar_display, cache_bytes, timed
+        )
+
+
+def open_split(source: Source, name: str | None, options: ReadOptions) -> Split:
+    """Index the shards of one split, and infer from a sample what `options` leaves open."""
+    selection = select_shards(source, name)
+    table = open_table(selection.shards, options.on_error)
+    require_records(table)
+    sample = Sample(table)
+    for key in (options.image, options.label):
+        if key is not None and key is not False:
+            require_key(table, key, sample.keys)
+
+    pixels = infer_pixels(sample, options, packed=selection.is_packed)
+    require_agreement(table, pixels)
+    label = infer_label(sample, options)
+    schema = Schema(pixels, label, {key: ColumnForm.of(sample, key) for key in sample.keys})
+    column = LabelColumn.of(table, sample, label, options.on_error)
+    return Split(
+        selection.split, table, schema, Classes(column, sample, selection, options), options
+    )

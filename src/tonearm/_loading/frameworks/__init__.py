@@ -1,0 +1,1 @@
+"""Handing NumPy arrays over to the user's framework."""
