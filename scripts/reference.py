@@ -57,7 +57,7 @@ def commands(group: Any, prefix: str = "tonearm") -> Iterator[tuple[str, Any]]:
 
 def flag(parameter: Any) -> str:
     if parameter.param_type_name == "argument":
-        return parameter.name.upper() + "..." * (parameter.nargs < 0)
+        return parameter.name.upper() + ("..." if parameter.nargs < 0 else "")
     value = "" if parameter.is_flag else f" {parameter.metavar or parameter.name.upper()}"
     return " / ".join([*parameter.opts, *parameter.secondary_opts]) + value
 
@@ -74,7 +74,9 @@ def python_section() -> Iterator[str]:
         else:
             call = textwrap.fill(signature(name, thing), 100, subsequent_indent="    ")
             listed = members(thing) if inspect.isclass(thing) else ()
-            lines = "".join(f"\n- `{member}`{f': {text}' * bool(text)}" for member, text in listed)
+            lines = "".join(
+                f"\n- `{member}`: {text}" if text else f"\n- `{member}`" for member, text in listed
+            )
             yield f"### {name}\n\n```\n{call}\n```\n\n{summary(thing)}\n{lines}".strip()
 
 
@@ -82,7 +84,8 @@ def recipe_section() -> Iterator[str]:
     ops = {name: getattr(tonearm.ops, name) for name in tonearm.ops.__all__ if name != "Op"}
     for title, things in (("tonearm.ops", ops), ("Presets", PRESETS)):
         yield f"## {title}"
-        yield from ["Each is an `Op`, which is only a type to annotate with."] * (things is ops)
+        if things is ops:
+            yield "Each is an `Op`, which is only a type to annotate with."
         yield "\n".join(f"- `{signature(name, thing)}`" for name, thing in things.items())
 
 
@@ -97,9 +100,9 @@ def command_section() -> Iterator[str]:
         rows, repeated = [], []
         for parameter in command.params:
             default = parameter.default
-            text = (parameter.help or "") + f" Default: {default}." * (
-                default is not None and not isinstance(default, bool) and not parameter.required
-            )
+            text = parameter.help or ""
+            if default is not None and not isinstance(default, bool) and not parameter.required:
+                text += f" Default: {default}."
             row = f"| `{flag(parameter)}` | {text} |"
             if row in shown and parameter.param_type_name == "option":
                 repeated.append(f"`{parameter.opts[0]}`")
@@ -107,10 +110,10 @@ def command_section() -> Iterator[str]:
                 rows.append(row)
             shown.add(row)
         yield f"### {name}\n\n{command.help}"
-        yield from ["\n".join(["| Argument | Meaning |", "|---|---|", *rows])] * bool(rows)
-        yield from [
-            textwrap.fill(f"As above: {', '.join(repeated)}.", 100, break_on_hyphens=False)
-        ] * bool(repeated)
+        if rows:
+            yield "\n".join(["| Argument | Meaning |", "|---|---|", *rows])
+        if repeated:
+            yield textwrap.fill(f"As above: {', '.join(repeated)}.", 100, break_on_hyphens=False)
 
 
 if __name__ == "__main__":

@@ -9,9 +9,12 @@ from support.pictures import encode, textured
 from support.records import picture_row, write_records
 
 ROOT = Path(__file__).parents[1]
+# Their Python goes into the source.
+FOR_CONTRIBUTORS = ("architecture.md", "adding-an-op.md")
 SNIPPETS = {
     page.name: snippets
     for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    if page.name not in FOR_CONTRIBUTORS
     if (snippets := re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
 }
 

@@ -46,7 +46,9 @@ def arguments(function):
             )
         elif parameter.name != "self":
             yield (
-                f"{place}: " * (parameter.kind != parameter.KEYWORD_ONLY) + parameter.name + default
+                (f"{place}: " if parameter.kind != parameter.KEYWORD_ONLY else "")
+                + parameter.name
+                + default
             )
 
 
@@ -68,7 +70,7 @@ def surface():
         found[name] = [
             f"{place}: {p.name}"
             if p.param_type_name == "argument"
-            else flag + " VALUE" * (not p.is_flag)
+            else flag + (" VALUE" if not p.is_flag else "")
             for place, p in enumerate(command.params)
             for flag in [*p.opts, *p.secondary_opts]
         ]

@@ -73,7 +73,7 @@ void bind_job(nb::module_ &module) {
       .def(
           "__init__",
           [](Job *self, const Table &table, std::optional<Layout> layout,
-             const std::vector<std::tuple<Plan, uint64_t, bool>> &views,
+             const std::vector<std::tuple<RenderPlan, uint64_t, bool>> &views,
              const std::vector<nb::bytes> &columns, std::optional<bool> planar_display,
              std::optional<uint64_t> cache_bytes, bool timed) {
             if (layout.has_value() == views.empty())

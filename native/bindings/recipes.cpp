@@ -17,7 +17,7 @@ std::vector<Instruction> parse_run(const std::vector<GivenInstruction> &run) {
 }
 
 // Lets the drawing of parameters be tested apart from applying them.
-std::vector<Description> draw(const Plan &plan, int height, int width, uint64_t sample_key) {
+std::vector<Description> draw(const RenderPlan &plan, int height, int width, uint64_t sample_key) {
   std::vector<Step> steps;
   draw_steps(plan.runs.at(0), {height, width}, sample_key, steps);
   std::vector<Description> result;
@@ -39,19 +39,19 @@ void bind_recipes(nb::module_ &module) {
       .value("nearest", Sampling::nearest)
       .value("bilinear", Sampling::bilinear);
 
-  nb::class_<Plan>(module, "Plan")
+  nb::class_<RenderPlan>(module, "RenderPlan")
       .def(
           "__init__",
-          [](Plan *self, const std::vector<std::vector<GivenInstruction>> &runs, int channels,
+          [](RenderPlan *self, const std::vector<std::vector<GivenInstruction>> &runs, int channels,
              bool fast_dct, bool exif, bool reduce, Method display_method, bool fused,
              int first_function, std::optional<Depth> cast) {
-            Plan plan{{},   {channels, fast_dct, exif, reduce}, first_function, {}, display_method,
-                      fused};
+            RenderPlan plan{
+                {}, {channels, fast_dct, exif, reduce}, first_function, {}, display_method, fused};
             if (cast)
               plan.cast = *cast;
             for (const auto &run : runs)
               plan.runs.push_back(parse_run(run));
-            new (self) Plan(std::move(plan));
+            new (self) RenderPlan(std::move(plan));
           },
           "runs"_a, "channels"_a, "fast_dct"_a, "exif"_a, "reduce"_a, "display_method"_a, "fused"_a,
           "first_function"_a = 0, "cast"_a = nb::none())

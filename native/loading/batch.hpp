@@ -16,7 +16,7 @@ namespace tonearm {
 
 // One recipe's images.
 struct View {
-  Plan plan;
+  RenderPlan plan;
   // Keeps this view's random draws apart from the others'.
   uint64_t number = 0;
   bool planar = false;

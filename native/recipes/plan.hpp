@@ -7,7 +7,7 @@
 
 namespace tonearm {
 
-struct Plan {
+struct RenderPlan {
   // The instructions, split wherever a user's function comes between them.
   std::vector<std::vector<Instruction>> runs{1};
   DecodeOptions decode;
@@ -22,7 +22,8 @@ struct Plan {
 // Runs a plan on one thread. Each result is valid until the next call.
 class Renderer {
 public:
-  Renderer(const Plan &plan, PythonCallbacks &callbacks) : plan_(plan), callbacks_(callbacks) {}
+  Renderer(const RenderPlan &plan, PythonCallbacks &callbacks)
+      : plan_(plan), callbacks_(callbacks) {}
 
   // The part of the picture that the recipe reads. See Jpeg::decode for `reduction`.
   struct Need {
@@ -44,7 +45,7 @@ private:
   void run_stages();
   void run_on_whole(const Image &image);
 
-  const Plan &plan_;
+  const RenderPlan &plan_;
   PythonCallbacks &callbacks_;
   uint64_t sample_key_ = 0;
   Need need_;

@@ -116,7 +116,7 @@ class Sampling(Enum):
 
 _Argument: TypeAlias = float | Sequence[float] | Method | Sampling
 
-class Plan:
+class RenderPlan:
     def __init__(
         self,
         runs: Sequence[Sequence[tuple[str, dict[str, _Argument], float, int]]],
@@ -157,7 +157,7 @@ class Job:
         self,
         table: Table,
         layout: Layout | None,
-        views: Sequence[tuple[Plan, int, bool]],
+        views: Sequence[tuple[RenderPlan, int, bool]],
         columns: Sequence[bytes],
         planar_display: bool | None = None,
         cache_bytes: int | None = None,

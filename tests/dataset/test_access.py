@@ -41,7 +41,9 @@ def test_a_column_longer_than_a_chunk_with_one_gap(tmp_path):
     rows = (row | {"label": n, "gappy": [] if n == 9001 else n} for n in range(13_000))
     data = tonearm.Dataset(write_records(tmp_path / "a", rows))
     np.testing.assert_array_equal(data.labels, np.arange(13_000))
-    assert [v.tolist() for v in data.column("gappy")] == [[n] * (n != 9001) for n in range(13_000)]
+    assert [v.tolist() for v in data.column("gappy")] == [
+        ([n] if n != 9001 else []) for n in range(13_000)
+    ]
 
 
 def test_a_mistyped_key_gives_the_nearest(photos, photo_folder):

@@ -169,7 +169,9 @@ class TestMemoryCache:
         plain = tonearm.Loader(photos, 8, recipe, **options)
         for _ in range(3):
             assert_same_batches(cached, plain)
-        assert cached._runner.pipeline.job.cache_use()[0] <= (10**6 if budget is None else budget)
+        used = cached._runner.pipeline.job.cache_use()[0]
+        assert (used > 0) == (budget != 0)
+        assert used <= (10**6 if budget is None else budget)
 
     @pytest.mark.parametrize(("budget", "again"), [("1 MB", 0), (65_000, 10)])
     def test_later_epochs_decode_only_what_did_not_fit(self, bitmaps, decodes, budget, again):
@@ -188,6 +190,6 @@ class TestMemoryCache:
     def test_damage_below_the_window_stays_harmless(self, tmp_path):
         jpeg = encode(textured(200, 200))
         data = dataset_of(tmp_path, [jpeg[: len(jpeg) // 2] + b"\xff\xd9"])
-        assert_same_batches(
-            *(tonearm.Loader(data, 1, "crop(9)", cache=c) for c in ("memory", None))
-        )
+        cached, plain = (tonearm.Loader(data, 1, "crop(9)", cache=c) for c in ("memory", None))
+        for _ in range(2):
+            assert_same_batches(cached, plain)

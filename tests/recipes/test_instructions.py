@@ -15,7 +15,7 @@ BILINEAR = _native.Method.bilinear
 
 
 def native_plan(*instructions):
-    return _native.Plan([instructions], 3, False, False, False, BILINEAR, True)
+    return _native.RenderPlan([instructions], 3, False, False, False, BILINEAR, True)
 
 
 def test_text_names_exactly_the_exported_ops():

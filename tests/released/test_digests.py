@@ -135,7 +135,7 @@ def pictures():
 
 
 def test_every_op_and_preset_is_pinned():
-    used = set(re.findall(r"\w+", " ".join(RECIPES + BATCH_RECIPES)))
+    used = set(re.findall(r"\| (\w+)", " | ".join(["", *RECIPES, *BATCH_RECIPES])))
     assert {*OPS, *PRESETS} - used == set()
 
 

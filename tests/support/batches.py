@@ -25,7 +25,7 @@ def indices_of(loader):
 
 def assert_same_batches(actual, expected):
     actual, expected = list(actual), list(expected)
-    assert len(actual) == len(expected)
+    assert len(actual) == len(expected) > 0
     for left, right in zip(actual, expected, strict=True):
         for one, other in zip(left, right, strict=True):
             np.testing.assert_array_equal(one, other, strict=True)

@@ -17,6 +17,7 @@ from tonearm._errors import RecordError
 from tonearm._image_formats import format_of
 from tonearm._loading.spec import LoaderSpec
 from tonearm._loading.views import plans_of
+from tonearm._options import option
 
 _SMALL_SIDE = 64
 # What a random crop can make use of, as a multiple of the side that it is resized to.
@@ -90,13 +91,13 @@ def _remedies(
     decoded = np.mean([picture.nbytes for picture in pictures]) * len(split)
     may_cache = spec.cache != "memory" and not plan.decode.reduce
     if bottleneck != "transform" and may_cache and decoded < _MOST_BYTES_WORTH_CACHING:
-        room = f'cache_bytes="{math.ceil(decoded * 1.2 / 1e6)} MB"'
-        yield f'cache="memory" with {room}, if there is room for the decoded pictures.'
+        room = option("cache_bytes", f"{math.ceil(decoded * 1.2 / 1e6)} MB")
+        yield f"{option('cache', 'memory')} with {room}, if there is room for the decoded pictures."
     if bottleneck == "read":
         if spec.shuffle is True:
-            yield 'shuffle="blocks", if the records are not in memory: long reads replace seeks.'
+            yield f"{option('shuffle', 'blocks')}, if the records are not in memory. It seeks less."
         if not table.is_local and not table.is_mirrored:
-            yield 'cache="disk", so that only the first epoch is fetched.'
+            yield f"{option('cache', 'disk')}, so that only the first epoch is fetched."
     if bottleneck == "transform" and plan.makes_floats and plan.cast is None:
         yield "cast('float16') at the end of the recipe, or normalising on the GPU, to write less."
     if threads < usable_cpus():

@@ -5,7 +5,7 @@ from datetime import datetime
 
 from rich.filesize import decimal
 
-from tonearm._errors import printable
+from tonearm._errors import counted, printable
 from tonearm._records.index.cache_entry import read_entry
 from tonearm._storage.cache_folder import (
     CachedFiles,
@@ -35,7 +35,7 @@ class CacheListing:
     def __str__(self) -> str:
         rows = [
             f"{decimal(one.bytes):>10}  {one.last_used[:10]}  {printable(one.source)} "
-            f"({one.shards:,} shard{'s' * (one.shards != 1)})"
+            f"({counted(one.shards, 'shard')})"
             for one in self.sets
         ]
         total = f"{decimal(self.bytes)} of at most {decimal(self.limit)}"
@@ -48,7 +48,9 @@ class Clearing:
     in_use: int
 
     def __str__(self) -> str:
-        kept = f" Running programs are reading another {decimal(self.in_use)}." * bool(self.in_use)
+        kept = (
+            f" Running programs are reading another {decimal(self.in_use)}." if self.in_use else ""
+        )
         return f"Freed {decimal(self.freed)}.{kept}"
 
 

@@ -32,7 +32,7 @@ class Extraction:
 
     def __str__(self) -> str:
         counts = ", ".join(f"{count:,} {name}" for name, count in self.splits.items())
-        skipped = f" Left out {len(self.skipped):,}." * bool(self.skipped)
+        skipped = f" Left out {len(self.skipped):,}." if self.skipped else ""
         total = sum(self.splits.values())
         summary = f"Wrote {total:,} images to {printable(self.out)} ({counts}).{skipped}"
         return "\n".join([*map(str, self.skipped), summary])

@@ -20,7 +20,7 @@ class Indexing:
     compressed: int
 
     def __str__(self) -> str:
-        left = f" {self.compressed:,} compressed shards cannot have one." * bool(self.compressed)
+        left = f" {self.compressed:,} compressed shards cannot have one." if self.compressed else ""
         return f"Kept an index of {self.records:,} records for {self.shards:,} shards.{left}"
 
 

@@ -125,7 +125,7 @@ def _describe_values(seen: list[Any], sampled: int) -> str:
     if not filled:
         return "empty"
     counts = [len(values) for values in filled]
-    count = f" × {_span(counts, ',')}" * (max(counts) > 1)
+    count = f" × {_span(counts, ',')}" if max(counts) > 1 else ""
     if isinstance(filled[0], list):
         first = filled[0][0]
         text = first[:60].decode(errors="replace")
@@ -138,7 +138,9 @@ def _describe_values(seen: list[Any], sampled: int) -> str:
         numbers = np.concatenate([values for values in filled if not isinstance(values, list)])
         form = "d" if numbers.dtype == np.int64 else ".4g"
         description = f"{numbers.dtype}{count}, {_span([numbers.min(), numbers.max()], form)}"
-    return description + f"; in {len(filled)} of {sampled}" * (len(filled) < sampled)
+    if len(filled) < sampled:
+        description += f"; in {len(filled)} of {sampled}"
+    return description
 
 
 def _describe_pictures(split: Split, records: list[int], summary: SplitSummary) -> None:

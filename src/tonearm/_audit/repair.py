@@ -115,7 +115,7 @@ def _with_extent(table: RecordTable, record: int, problem: str) -> str:
     if record not in table.damage:
         return problem
     shard, _, start, end = table.native.locate(record)
-    rest = ", and the rest of that stream" * bool(table.shards[shard].compression)
+    rest = ", and the rest of that stream" if table.shards[shard].compression else ""
     return f"{problem}. Lost here: {end - start:,} bytes{rest}, which may have held several records"
 
 

@@ -17,7 +17,7 @@ from tonearm._dataset.locate.sources import Source
 from tonearm._dataset.read_options import ReadOptions
 from tonearm._dataset.reader import SampleReader
 from tonearm._dataset.split import Split
-from tonearm._errors import RecordError, TonearmError, listing
+from tonearm._errors import RecordError, TonearmError, counted, listing
 from tonearm._failures import BadRecord, Refusal
 from tonearm._progress import progress_bar
 from tonearm._records.faults import failure_of
@@ -33,7 +33,7 @@ class Verification:
 
     def __str__(self) -> str:
         count = len(self.problems)
-        verdict = f"{count:,} problem{'s' * (count > 1)}" if count else "no problems"
+        verdict = counted(count, "problem") if count else "no problems"
         lines = [
             *map(str, self.problems),
             f"Checked {self.records:,} records and decoded {self.decoded:,}: {verdict}.",

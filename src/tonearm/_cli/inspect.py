@@ -11,7 +11,7 @@ from tonearm._audit.inspect import Inspection, SplitSummary
 from tonearm._audit.inspect import inspect as inspect_records
 from tonearm._cli import options
 from tonearm._cli.terminal import print_json, working
-from tonearm._errors import listing, printable
+from tonearm._errors import counted, listing, printable
 
 _MOST_CLASSES_SHOWN = 20
 
@@ -39,7 +39,7 @@ def inspect(
 
 
 def _lines(name: str, summary: SplitSummary, whole: Inspection) -> Iterator[str]:
-    shards = f"{summary.shards:,} shard{'s' * (summary.shards != 1)}"
+    shards = counted(summary.shards, "shard")
     yield f"{name}: {summary.records:,} records in {shards}, {decimal(summary.bytes)}"
     rows = {
         "damaged": summary.damaged and f"{summary.damaged:,} records. `tonearm verify` lists them.",
@@ -65,9 +65,9 @@ def _histogram(summary: SplitSummary, classes: list[str]) -> Iterator[str]:
     counts = summary.histogram
     if not counts:
         return
-    sampled = f", in {summary.labels_counted:,} sampled records" * (
-        summary.labels_counted < summary.records
-    )
+    sampled = ""
+    if summary.labels_counted < summary.records:
+        sampled = f", in {summary.labels_counted:,} sampled records"
     yield f"  labels: {len(counts):,} different, from {min(counts)} to {max(counts)}{sampled}"
     shown = list(counts)
     if len(shown) > _MOST_CLASSES_SHOWN:
@@ -75,6 +75,8 @@ def _histogram(summary: SplitSummary, classes: list[str]) -> Iterator[str]:
         shown = by_count[:5] + by_count[-5:]
         yield "    the five commonest and the five rarest:"
     for label in shown:
-        name = classes[label] if 0 <= label < len(classes) else "none" * (label == -1)
+        name = "none" if label == -1 else ""
+        if 0 <= label < len(classes):
+            name = classes[label]
         bar = "#" * round(24 * counts[label] / max(counts.values()))
         yield f"    {label:>5} {name:<22.22} {counts[label]:>8,} {bar}"

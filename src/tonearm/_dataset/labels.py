@@ -34,7 +34,7 @@ class LabelFeature:
 
     def describe(self) -> str:
         form = "text" if self.form == "name" else "one-hot rows" if self.one_hot else "numbers"
-        return form + f", stored as {self.packing} bytes" * bool(self.packing)
+        return f"{form}, stored as {self.packing} bytes" if self.packing else form
 
     def unpack(self, data: bytes) -> np.ndarray:
         if self.packing != "tensor":

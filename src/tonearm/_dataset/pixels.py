@@ -69,9 +69,8 @@ class Pixels:
         if not self.raw:
             return f"image files{wrapped}"
         keys = ", ".join(dict.fromkeys(extent.key for extent in self.extents if extent.key))
-        return f"raw {self.dtype}, {self.order}{wrapped}" + f", with its shape in {keys}" * bool(
-            keys
-        )
+        form = f"raw {self.dtype}, {self.order}{wrapped}"
+        return f"{form}, with its shape in {keys}" if keys else form
 
     def native(self) -> _native.Layout:
         return _native.Layout(

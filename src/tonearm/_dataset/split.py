@@ -102,7 +102,7 @@ class Split:
 
     def job(
         self,
-        views: Sequence[tuple[_native.Plan, int, bool]],
+        views: Sequence[tuple[_native.RenderPlan, int, bool]],
         columns: Sequence[str],
         planar_display: bool | None = None,
         cache_bytes: int | None = None,

@@ -8,9 +8,9 @@ from tonearm import _native
 from tonearm._dataset.bad_records import bad_slots
 from tonearm._failures import BadRecord, FailureKind, Refusal
 from tonearm._loading.fields.field import FilledBatch
+from tonearm._loading.fields.mixing import mix_images
 from tonearm._loading.fields.names import field_named
 from tonearm._loading.hooks import Hooks
-from tonearm._loading.mixing import mix_images
 from tonearm._loading.order import Draw, EpochOrder
 from tonearm._loading.spec import LoaderSpec
 from tonearm._loading.views import View

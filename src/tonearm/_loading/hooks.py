@@ -20,7 +20,9 @@ class Hooks(Decoder):
         returned = op.fn(image, np.random.default_rng(seed))
         array = np.asarray(returned)
         if array.dtype.kind not in "biuf":
-            hint = ' For albumentations, return its ["image"].' * isinstance(returned, dict)
+            hint = (
+                ' For albumentations, return its ["image"].' if isinstance(returned, dict) else ""
+            )
             raise UsageError(f"{op} must return an image, not {type(returned).__name__}.{hint}")
         if array.ndim == 2:
             array = array[:, :, None]

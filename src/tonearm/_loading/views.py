@@ -65,7 +65,7 @@ class View:
     def functions(self) -> Sequence[ops.Apply]:
         return self._plan.functions
 
-    def native(self, first_function: int) -> tuple[_native.Plan, int, bool]:
+    def native(self, first_function: int) -> tuple[_native.RenderPlan, int, bool]:
         plan = self._plan.native(self._channels, first_function=first_function)
         return plan, self._number, self.planar
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import TypeAlias
 
-from tonearm._errors import TonearmError
+from tonearm._errors import TonearmError, counted
 from tonearm._packing.items import Collection, Part
 from tonearm._packing.output import Output
 from tonearm._packing.result import PackResult, describe_bad
@@ -95,8 +95,7 @@ class Packer:
         advice = "" if self._settings.skip_bad else "\nMend or remove these, or pass --skip-bad."
         listed = "".join(f"\n  {line}" for line in describe_bad(self._tally.bad))
         raise TonearmError(
-            f"Nothing was written, since {count:,} image{'s' * (count > 1)} cannot be used:"
-            f"{listed}{advice}"
+            f"Nothing was written, since {counted(count, 'image')} cannot be used:{listed}{advice}"
         )
 
     def _result(self, shards: list[ShardEntry]) -> PackResult:

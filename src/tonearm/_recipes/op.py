@@ -97,13 +97,13 @@ def lower(op: Op, plan: PlanBuilder) -> None:
         raise UsageError(f"{op} must come before mixup, cutmix and cast, which end a recipe.")
     if plan.flatten and not isinstance(op, ValueOp | OutputOp):
         raise UsageError(f"{op} needs an image, so it must come before flatten.")
-    op._lower(plan)
+    op._lower(plan)  # noqa: SLF001 (kept off the ops' public face)
     if isinstance(op, ValueOp):
         plan.makes_floats = True
 
 
 def eval_form(op: Op, follows_tensorflow: bool) -> list[Op]:
-    return op._eval_form(follows_tensorflow)
+    return op._eval_form(follows_tensorflow)  # noqa: SLF001 (kept off the ops' public face)
 
 
 def text_name(kind: type[Op]) -> str:

@@ -40,8 +40,10 @@ class Plan:
     def __str__(self) -> str:
         return to_text(self.ops)
 
-    def native(self, channels: int, *, fused: bool = True, first_function: int = 0) -> _native.Plan:
-        return _native.Plan(
+    def native(
+        self, channels: int, *, fused: bool = True, first_function: int = 0
+    ) -> _native.RenderPlan:
+        return _native.RenderPlan(
             self._built.runs,
             channels,
             fast_dct=self.decode.dct == "fast",

@@ -38,11 +38,14 @@ class Catalogue:
     def names(self, key: str) -> list[str]:
         """Those of folders end in a slash."""
         if key not in self._folders:
-            # Web servers refuse to list folders whose files they serve.
-            absent = (FileNotFoundError, PermissionError)[: 1 + self.store.is_web]
             try:
                 self._folders[key] = self.store.listing(key)
-            except absent:
+            except FileNotFoundError:
+                self._folders[key] = {}
+            except PermissionError:
+                # Web servers refuse to list folders whose files they serve.
+                if not self.store.is_web:
+                    raise
                 self._folders[key] = {}
         return sorted(self._folders[key])
 

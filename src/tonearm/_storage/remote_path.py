@@ -154,8 +154,11 @@ class RemotePath:
         self.unlink(missing_ok=True)
 
     def unlink(self, missing_ok: bool) -> None:
-        with suppress(*[FileNotFoundError] * missing_ok):
+        try:
             self.store.delete(str(self.key))
+        except FileNotFoundError:
+            if not missing_ok:
+                raise
         self.catalogue.forget()
 
     @property

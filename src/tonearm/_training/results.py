@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from tonearm._errors import printable
+from tonearm._errors import counted, printable
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class TrainResult:
     history: list[EpochResult]
 
     def __str__(self) -> str:
-        length = f"{self.epochs} epoch{'s' * (self.epochs > 1)}"
+        length = counted(self.epochs, "epoch")
         text = f"Trained {self.model} for {length} into {printable(self.out)}"
         if self.top1 is None:
             return f"{text}, with no validation."
@@ -88,11 +88,11 @@ class EvalResult:
 
     def __str__(self) -> str:
         where = f" of the {self.split} split" if self.split else ""
+        skipped = f"; {len(self.skipped):,} skipped" if self.skipped else ""
         lines = [
             f"top-1 {self.top1:.2%}  top-3 {self.top3:.2%}  top-5 {self.top5:.2%}  "
             f"loss {self.loss:.4f}",
-            f"  records  {self.count:,}{where}"
-            + f"; {len(self.skipped):,} skipped" * bool(self.skipped),
+            f"  records  {self.count:,}{where}{skipped}",
             f"  model    {self.model}",
             f"  recipe   {self.recipe}",
             f"  labels   {self.label_matching}",

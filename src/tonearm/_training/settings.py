@@ -56,9 +56,9 @@ class Settings:
             "cosine": "cosine decay after a short warm-up",
             "staircase": f"times {self.decay_rate:g} every {self.decay_epochs:g} epochs",
         }[self.schedule]
-        momentum = f", momentum {self.momentum:g}" * (self.optimizer == "sgd")
+        momentum = f", momentum {self.momentum:g}" if self.optimizer == "sgd" else ""
         decay = f"weight decay {self.weight_decay:g}"
-        head = f" ({self.lr * self.head_boost:.3g} for the head)" * (self.head_boost != 1)
+        head = f" ({self.lr * self.head_boost:.3g} for the head)" if self.head_boost != 1 else ""
         return f"{self.optimizer} at {self.lr:.3g}{head}, {schedule}{momentum}, {decay}"
 
 

@@ -60,7 +60,7 @@ def plausible_dtypes(data: Sequence[bytes], size: int) -> list[str]:
             _steps(bits.view(kind).astype(float)[None], 1) for kind in (np.int16, np.uint16)
         )
         integers = ["int16"] if bits.max() < 0x8000 or 1.5 * signed < unsigned else ["uint16"]
-        return ["float16"] * bool(could_be_float) + integers
+        return ["float16", *integers] if could_be_float else integers
     with np.errstate(invalid="ignore"):
         floats = np.abs(np.frombuffer(joined, f"<f{size}").astype(float))
     floats = floats[floats != 0]
@@ -187,7 +187,9 @@ def likely_readings(data: Sequence[bytes], dtypes: Sequence[str]) -> list[Readin
             step = channels if order == "HWC" else 1
             for width in [] if spare else _widths(pixels):
                 roughness = (_steps(rows, step) + _steps(rows, width * step)) / spread
-                cost = roughness + 0.2 * abs(np.log(pixels / width**2)) + 0.3 * (channels == 4)
+                cost = roughness + 0.2 * abs(np.log(pixels / width**2))
+                if channels == 4:
+                    cost += 0.3
                 ranked.append((cost, Reading((pixels // width, width, channels), dtype, order)))
         best += sorted(ranked)[: max(8 // len(dtypes), 3)]
     return [reading for _, reading in sorted(best)]

@@ -26,5 +26,5 @@ def warn_of_changes(shards: list[AnyPath], found: list[AnyPath], whole_folder: b
             if entry and (size := file_info(shard).size) != entry.bytes:
                 warn(f"{printable(shard)} has {size:,} bytes, but was packed with {entry.bytes:,}.")
     if whole_folder and (absent := entries.keys() - set(map(final_place, found))):
-        more = f", with {len(absent) - 1:,} more" * (len(absent) > 1)
+        more = f", with {len(absent) - 1:,} more" if len(absent) > 1 else ""
         warn(f"{printable(min(absent))} was packed with this set and is missing{more}.")

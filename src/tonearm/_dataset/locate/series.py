@@ -37,7 +37,7 @@ def warn_of_empty(shards: Sequence[AnyPath], counts: Sequence[int]) -> None:
     """Writers spread records evenly, so among full shards an empty one has been lost."""
     empty = [s for s, n in zip(shards, counts, strict=True) if not n and _SERIES.fullmatch(s.name)]
     if empty and max(counts) > 1:
-        more = f", like {len(empty) - 1:,} more" * (len(empty) > 1)
+        more = f", like {len(empty) - 1:,} more" if len(empty) > 1 else ""
         warn(f"{printable(empty[0])} is empty{more}. If a copy failed, its records are missing.")
 
 

@@ -84,11 +84,12 @@ class Converter:
             raise _Unusable("its pixels are 32-bit numbers, which no layout stores without loss")
         with Image.open(io.BytesIO(data), formats=[format_of(data) or ""]) as image:
             turned = self.turn_upright and image.getexif().get(0x0112, 1) in range(2, 9)
-            changes = (
-                *("converted",) * (not self.raw),
-                *("turned_upright",) * turned,
-                *("first_frame_only",) * getattr(image, "is_animated", False),
-            )
+            applies = {
+                "converted": not self.raw,
+                "turned_upright": turned,
+                "first_frame_only": getattr(image, "is_animated", False),
+            }
+            changes = tuple(change for change, happens in applies.items() if happens)
             if self.raw or self.quality or self._too_large(*pixels.shape[:2]):
                 return self._from_pixels(pixels, changes)
             # Straight from Pillow, to keep the alpha and the 16 bits that loading would drop.

@@ -32,13 +32,17 @@ class ShardWriter:
         count = min(count, total)
         share, extra = divmod(total, count)
         starts = [number * share + min(number, extra) for number in range(count + 1)]
+        suffix = "tfrecord.gz" if self.gzip else "tfrecord"
         return {
-            f"{split}-{number:05d}-of-{count:05d}.tfrecord{'.gz' * self.gzip}": range(start, stop)
+            f"{split}-{number:05d}-of-{count:05d}.{suffix}": range(start, stop)
             for number, (start, stop) in enumerate(itertools.pairwise(starts))
         }
 
     def side_files(self, name: str) -> list[str]:
-        return [kept_name(name)] * (not self.gzip) + [_dali_name(name)] * self.dali_index
+        names = [] if self.gzip else [kept_name(name)]
+        if self.dali_index:
+            names.append(_dali_name(name))
+        return names
 
     def write(self, split: str, name: str, frames: Iterable[bytes]) -> ShardEntry:
         deflater = zlib.compressobj(wbits=WINDOW_BITS["gzip"]) if self.gzip else None

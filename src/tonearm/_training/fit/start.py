@@ -215,17 +215,25 @@ def _announce(run: Run, model: nn.Module, setup: Setup) -> None:
         f": {listing(run.classes, 6)}" if run.classes else ""
     )
     trained = sum(parameter.numel() for parameter in model.parameters() if parameter.requires_grad)
-    start = (
-        "pretrained" if settings.pretrained else "from scratch"
-    ) + ", head only" * settings.freeze
+    start = "pretrained" if settings.pretrained else "from scratch"
+    if settings.freeze:
+        start += ", head only"
     validation = "none: there is no validation or test split with labels"
     if held_out is not None:
         validation = f"{name_of(held_out)}, {len(held_out):,} records: {settings.eval_recipe}"
-    batches = f"{'class-balanced ' * settings.balanced}batches of {settings.batch_size}"
-    batches += ", shuffled by blocks" * (settings.shuffle == "blocks")
-    ranks = f", {setup.group.size} ranks" * (setup.group.size > 1)
-    smoothing = f"; label smoothing {settings.label_smoothing:g}" * bool(settings.label_smoothing)
-    precision = networks.mixed_precision(setup.device)
+    batches = f"batches of {settings.batch_size}"
+    if settings.balanced:
+        batches = f"class-balanced {batches}"
+    if settings.shuffle == "blocks":
+        batches += ", shuffled by blocks"
+    device = str(setup.device)
+    if setup.group.size > 1:
+        device += f", {setup.group.size} ranks"
+    if precision := networks.mixed_precision(setup.device):
+        device += f", mixed precision in {precision}"
+    smoothing = (
+        f"; label smoothing {settings.label_smoothing:g}" if settings.label_smoothing else ""
+    )
     say_table(
         {
             "data": f"{name_of(data)}, {len(data):,} records in {classes}",
@@ -235,7 +243,6 @@ def _announce(run: Run, model: nn.Module, setup: Setup) -> None:
             "validation": validation,
             "optimizer": settings.describe_optimizer(),
             "epochs": f"{settings.epochs}, in {batches}; seed {settings.seed}{smoothing}",
-            "device": f"{setup.device}{ranks}"
-            + f", mixed precision in {precision}" * bool(precision),
+            "device": device,
         }
     )

@@ -88,7 +88,7 @@ def _optimizer(model: nn.Module, settings: Settings) -> torch.optim.Optimizer:
         {
             "params": [p for p in parameters if (p.ndim > 1) == decays],
             # Biases and normalisation scales are not decayed.
-            "weight_decay": settings.weight_decay * decays,
+            "weight_decay": settings.weight_decay if decays else 0.0,
             "boost": boost,
         }
         for parameters, boost in ((rest, 1), (head, settings.head_boost))

@@ -17,5 +17,5 @@ def imagenet_classes(outputs: int) -> tuple[list[str], list[str]] | None:
     except FileNotFoundError:
         return None
     lemmas = dict(line.split("\t") for line in lines)
-    background = ["background"] * (outputs - 1000)
+    background = ["background"] if outputs == 1001 else []
     return background + synsets, background + [lemmas[synset] for synset in synsets]

@@ -38,7 +38,8 @@ def convnet(channels: int, classes: int) -> nn.Module:
     widths, pools = (channels, 32, 64, 128, 128, 256), (True, True, False, True, False)
     for (before, after), pool in zip(itertools.pairwise(widths), pools, strict=True):
         layers.append(nn.Conv2d(before, after, 3, padding=1, bias=False))
-        layers += [nn.MaxPool2d(2, ceil_mode=True)] * pool
+        if pool:
+            layers.append(nn.MaxPool2d(2, ceil_mode=True))
         layers += [nn.BatchNorm2d(after), nn.ReLU(inplace=True)]
     return nn.Sequential(
         *layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(widths[-1], classes)
@@ -81,8 +82,10 @@ def build_model(
     # The hub's client has errors of its own for each way in which a download fails.
     except Exception as error:
         cause = printable(str(error).strip().partition("\n")[0])
-        advice = " Give a local file with --weights, or train with --no-pretrained." * pretrained
-        raise TonearmError(f"{name} cannot be set up: {cause}.{advice}") from error
+        message = f"{name} cannot be set up: {cause}."
+        if pretrained:
+            message += " Give a local file with --weights, or train with --no-pretrained."
+        raise TonearmError(message) from error
 
 
 def head_of(model: Any) -> nn.Module:

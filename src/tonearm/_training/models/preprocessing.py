@@ -27,7 +27,7 @@ def training_recipe(
     shapes = {picture.shape[:2] for picture in pictures}
     is_small = len(shapes) == 1 and max(pictures[0].shape[:2]) <= _SMALL_SIDE
     # Gray pictures are mostly digits, letters and scans, which a mirror would falsify.
-    flip = [ops.Flip()] * any((p != p[:, :, :1]).any() for p in pictures)
+    flip = [ops.Flip()] if any((p != p[:, :, :1]).any() for p in pictures) else []
     tone = [*_stored_range(pictures), _normalize(config, pictures[0].shape[2])]
     if config:
         target = size or _as_size(*config["input_size"][1:])
