@@ -35,7 +35,7 @@ class SampleReader:
         """The H×W×C picture and the label. A bad record raises, whatever `on_error` is."""
         table, records = self._split.table, np.array([record], np.int64)
         batch = self._job.run(records, Decoder(), table.fetched(records))
-        labels, rejected = self._split.labels_in(batch, 0, 1)
+        labels, rejected = self._split.labels_in(batch, 0, records)
         bad_slots(table, batch, records, rejected, OnError.RAISE, _ADVICE)
         images = batch.images(0, False)
         assert images is not None

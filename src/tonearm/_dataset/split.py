@@ -93,11 +93,11 @@ class Split:
         return column.read_labels(self.records, self.classes.numbering)
 
     def labels_in(
-        self, batch: _native.Batch, column: int, count: int
+        self, batch: _native.Batch, column: int, records: Numbers
     ) -> tuple[Numbers, dict[int, BadRecord]]:
-        """A label for each of a batch's `count` slots, and what is wrong where there is none."""
+        """A label for each of a batch's `records`, and what is wrong where there is none."""
         if self.schema.label is None:
-            return np.full(count, MISSING, np.int64), {}
+            return np.full(len(records), MISSING, np.int64), {}
         return self.schema.label.read(batch, column, self.classes.numbering)
 
     def job(

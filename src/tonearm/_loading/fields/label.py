@@ -23,7 +23,7 @@ class LabelField(Field):
 
     def parse(self, batch: FilledBatch) -> Parsed:
         column = batch.columns.get(self._key, 0)
-        return Parsed(*self.spec.split.labels_in(batch.native, column, len(batch.records)))
+        return Parsed(*self.spec.split.labels_in(batch.native, column, batch.records))
 
     def build(self, batch: FilledBatch, parsed: Numbers) -> Any:
         labels = batch.kept(parsed)
