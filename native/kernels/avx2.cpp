@@ -2,6 +2,7 @@
 #ifdef __x86_64__
 
 #include <immintrin.h>
+#include <utility>
 
 #include "kernels/kernels.hpp"
 
@@ -199,25 +200,71 @@ AVX2 void sum_bytes(Bytes values, int channels, ChannelSums &sums) {
 
 AVX2 void saturate(std::span<float> rgb, float factor) { saturate_pixels(rgb, factor); }
 
-// Each pixel waits for its left neighbour, so only its channels can share a vector.
-AVX2 void unfilter_paeth(Bytes filtered, const uint8_t *above_row, int channels, uint8_t *out) {
-  if (channels < 3)
-    return portable_kernels.unfilter_paeth(filtered, above_row, channels, out);
-  __m128i left = _mm_setzero_si128(), corner = left;
-  for (size_t i = 0; i < filtered.size(); i += channels) {
-    const __m128i above = _mm_cvtepu8_epi16(load_pixel(above_row + i));
-    const __m128i rise = _mm_sub_epi16(above, corner), run = _mm_sub_epi16(left, corner);
-    const __m128i left_gap = _mm_abs_epi16(rise), above_gap = _mm_abs_epi16(run);
-    const __m128i corner_gap = _mm_abs_epi16(_mm_add_epi16(rise, run));
-    const __m128i runner_up =
-        _mm_blendv_epi8(above, corner, _mm_cmpgt_epi16(above_gap, corner_gap));
-    const __m128i left_loses = _mm_cmpgt_epi16(left_gap, _mm_min_epi16(above_gap, corner_gap));
-    left = _mm_add_epi8(_mm_blendv_epi8(left, runner_up, left_loses),
-                        _mm_cvtepu8_epi16(load_pixel(&filtered[i])));
+// Undoes the Paeth filter for one pixel in each half of a vector, and moves on.
+struct PaethPair {
+  __m128i left, corner;
+
+  // The nearest of the three neighbours follows from where the corner lies beside the other two.
+  AVX2 __m128i next(__m128i filtered, __m128i above) {
+    const __m128i tripled = _mm_add_epi16(_mm_add_epi16(corner, corner), corner);
+    const __m128i pivot = _mm_sub_epi16(_mm_sub_epi16(tripled, above), left);
+    const __m128i low = _mm_min_epi16(left, above), high = _mm_max_epi16(left, above);
+    const __m128i unless_high = _mm_blendv_epi8(low, corner, _mm_cmpgt_epi16(high, pivot));
+    left = _mm_add_epi8(_mm_blendv_epi8(high, unless_high, _mm_cmpgt_epi16(pivot, low)), filtered);
     corner = above;
-    const int32_t pixel = _mm_cvtsi128_si32(_mm_packus_epi16(left, left));
-    std::memcpy(out + i, &pixel, sizeof pixel);
+    return _mm_packus_epi16(left, left);
   }
+};
+
+AVX2 __m128i widen_pixel(const uint8_t *at) { return _mm_cvtepu8_epi16(load_pixel(at)); }
+void store_pixel(uint8_t *at, int32_t pixel) { std::memcpy(at, &pixel, sizeof pixel); }
+
+AVX2 void unfilter_paeth_row(Bytes filtered, const uint8_t *above, int channels, uint8_t *out) {
+  PaethPair pair{};
+  for (size_t i = 0; i < filtered.size(); i += channels)
+    store_pixel(out + i,
+                _mm_cvtsi128_si32(pair.next(widen_pixel(&filtered[i]), widen_pixel(above + i))));
+}
+
+// Each pixel waits for its left neighbour, so the row below follows two pixels behind.
+AVX2 void unfilter_paeth_two_rows(const Image &filtered, const uint8_t *above, const Image &out) {
+  const size_t step = out.channels, lag = 2 * step, size = out.row_bytes();
+  const uint8_t *upper = filtered.row(0), *lower = filtered.row(1);
+  uint8_t *upper_out = out.row(0), *lower_out = out.row(1);
+  PaethPair pair{};
+  __m128i earlier = pair.left;
+  const auto next = [&](__m128i first, __m128i second, __m128i over_first) AVX2 {
+    const __m128i over = _mm_unpacklo_epi64(over_first, std::exchange(earlier, pair.left));
+    return pair.next(_mm_cvtepu8_epi16(_mm_unpacklo_epi32(first, second)), over);
+  };
+  const __m128i none = _mm_setzero_si128();
+  size_t i = 0;
+  for (; i < lag; i += step)
+    store_pixel(upper_out + i,
+                _mm_cvtsi128_si32(next(load_pixel(upper + i), none, widen_pixel(above + i))));
+  // The upper row's last store spills onto the lower row's first byte.
+  const uint8_t first_below = uint8_t(lower[0] + upper_out[0]);
+  for (; i < size; i += step) {
+    const __m128i both =
+        next(load_pixel(upper + i), load_pixel(lower + i - lag), widen_pixel(above + i));
+    store_pixel(upper_out + i, _mm_cvtsi128_si32(both));
+    store_pixel(lower_out + i - lag, _mm_extract_epi32(both, 1));
+  }
+  for (; i < size + lag; i += step)
+    store_pixel(lower_out + i - lag,
+                _mm_extract_epi32(next(none, load_pixel(lower + i - lag), none), 1));
+  lower_out[0] = first_below;
+}
+
+AVX2 void unfilter_paeth(const Image &filtered, const uint8_t *above, const Image &out) {
+  const auto [height, width] = out.size;
+  if (out.channels < 3 || width < 2)
+    return portable_kernels.unfilter_paeth(filtered, above, out);
+  int y = 0;
+  for (; y + 1 < height; above = out.row(y + 1), y += 2)
+    unfilter_paeth_two_rows(filtered.part({y, 0, 2, width}), above, out.part({y, 0, 2, width}));
+  if (y < height)
+    unfilter_paeth_row({filtered.row(y), out.row_bytes()}, above, out.channels, out.row(y));
 }
 
 AVX2 void narrow(std::span<const float> values, Depth depth, uint8_t *out) {

@@ -48,8 +48,8 @@ struct Kernels {
   void (*affine_floats)(std::span<const float> values, const AffinePattern &pattern, float *out);
   void (*sum_bytes)(Bytes values, int channels, ChannelSums &sums);
   void (*saturate)(std::span<float> rgb, float factor);
-  // Undoes PNG's Paeth filter. `filtered` and `above` lie in Buffers.
-  void (*unfilter_paeth)(Bytes filtered, const uint8_t *above, int channels, uint8_t *out);
+  // Undoes PNG's Paeth filter on some rows. The byte after the last of `out` may be written.
+  void (*unfilter_paeth)(const Image &filtered, const uint8_t *above, const Image &out);
   // To any depth but float32.
   void (*narrow)(std::span<const float> values, Depth depth, uint8_t *out);
 };

@@ -102,15 +102,20 @@ int paeth_prediction(int left, int above, int corner) {
   return left_gap <= std::min(above_gap, corner_gap) ? left : runner_up;
 }
 
-void unfilter_paeth(Bytes filtered, const uint8_t *above, int channel_count, uint8_t *out) {
-  with_channels(channel_count, [&](auto channels) {
-    std::array<uint8_t, channels> left{}, corner{};
-    for (size_t i = 0; i < filtered.size(); i += channels)
-      for (int c = 0; c < channels; ++c) {
-        left[c] = uint8_t(filtered[i + c] + paeth_prediction(left[c], above[i + c], corner[c]));
-        corner[c] = above[i + c];
-        out[i + c] = left[c];
-      }
+void unfilter_paeth(const Image &filtered, const uint8_t *above, const Image &out) {
+  with_channels(out.channels, [&](auto channels) {
+    const size_t size = out.row_bytes();
+    for (int y = 0; y < out.size.height; above = out.row(y++)) {
+      const uint8_t *in = filtered.row(y);
+      uint8_t *row = out.row(y);
+      std::array<uint8_t, channels> left{}, corner{};
+      for (size_t i = 0; i < size; i += channels)
+        for (int c = 0; c < channels; ++c) {
+          left[c] = uint8_t(in[i + c] + paeth_prediction(left[c], above[i + c], corner[c]));
+          corner[c] = above[i + c];
+          row[i + c] = left[c];
+        }
+    }
   });
 }
 

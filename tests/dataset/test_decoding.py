@@ -110,7 +110,9 @@ def png_file(width, height, colour_type, rows, chunk_bytes=50):
 def test_every_png_filter_in_both_kernels(tmp_path, width, height, colour_type, seed):
     rng = np.random.default_rng(seed)
     row_bytes = width * {0: 1, 2: 3, 4: 2, 6: 4}[colour_type]
-    rows = b"".join(bytes([rng.integers(5)]) + rng.bytes(row_bytes) for _ in range(height))
+    # Half are Paeth's, since runs of those are undone together.
+    filters = rng.integers(8, size=height).clip(max=4)
+    rows = b"".join(bytes([kind]) + rng.bytes(row_bytes) for kind in filters)
     png = png_file(width, height, colour_type, rows)
     data = dataset_of(tmp_path, [png])
     np.testing.assert_array_equal(data[0][0], pillow_pixels(png))

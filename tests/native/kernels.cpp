@@ -86,10 +86,10 @@ uint64_t digest() {
   Random random(0);
   Buffer rows, out;
   for (int channels = 1; channels <= max_channels; ++channels) {
-    const Image two = noise(rows, {{2, 999}, channels}, random);
-    uint8_t *unfiltered = out.reserve(two.row_bytes());
-    kernels().unfilter_paeth({two.row(1), two.row_bytes()}, two.row(0), channels, unfiltered);
-    hash = extend_hash(hash, crc32c({unfiltered, two.row_bytes()}));
+    const Image all = noise(rows, {{6, 999}, channels}, random);
+    const Image filtered = all.part({1, 0, 5, 999}), unfiltered = Image::in(out, filtered);
+    kernels().unfilter_paeth(filtered, all.row(0), unfiltered);
+    hash = extend_hash(hash, crc32c({unfiltered.data, unfiltered.bytes()}));
   }
   return hash;
 }

@@ -6,6 +6,7 @@ namespace tonearm {
 namespace {
 
 constexpr size_t signature_bytes = 8, chunk_overhead = 12, header_chunk_bytes = 13;
+constexpr uint8_t paeth_filter = 4;
 
 // Zero for palettes and for what is not a colour type.
 int channels_of(uint8_t colour_type) {
@@ -36,9 +37,6 @@ bool unfilter_row(uint8_t filter, Bytes filtered, const uint8_t *above, uint8_t 
     return true;
   case 3:
     unfilter_with<channels>(filtered, above, out, [](int left, int up) { return (left + up) / 2; });
-    return true;
-  case 4:
-    kernels().unfilter_paeth(filtered, above, channels, out);
     return true;
   default:
     return false;
@@ -102,10 +100,20 @@ std::optional<Image> PngDecoder::decode_plain(Buffer &buffer) {
   constexpr decltype(&unfilter_row<1>) unfilter[] = {unfilter_row<1>, unfilter_row<2>,
                                                      unfilter_row<3>, unfilter_row<4>};
   const Image image = Image::in(buffer, shape);
-  for (int y = 0; y < size.height; ++y, filtered += row_bytes + 1)
-    if (!unfilter[shape.channels - 1](filtered[0], {filtered + 1, row_bytes},
-                                      y ? image.row(y - 1) : zeros, image.row(y)))
+  const Image rows{shape, filtered + 1, row_bytes + 1};
+  const auto filter_of = [&](int y) { return rows.row(y)[-1]; };
+  for (int y = 0; y < size.height;) {
+    const uint8_t *above = y ? image.row(y - 1) : zeros;
+    Rect run{y, 0, 0, size.width};
+    while (run.bottom() < size.height && filter_of(run.bottom()) == paeth_filter)
+      ++run.height;
+    if (run.height)
+      kernels().unfilter_paeth(rows.part(run), above, image.part(run));
+    else if (!unfilter[shape.channels - 1](filter_of(y), {rows.row(y), row_bytes}, above,
+                                           image.row(y)))
       return std::nullopt;
+    y += std::max(run.height, 1);
+  }
   return image;
 }
 
