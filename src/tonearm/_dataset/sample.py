@@ -1,11 +1,13 @@
 """A few records from all over a dataset, from which its schema is worked out."""
 
-from collections.abc import Iterator
+from bisect import bisect
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 import numpy as np
 
 from tonearm import _native
+from tonearm._dataset.shard_kinds import representative_shards
 from tonearm._errors import RecordError, UsageError, suggestion
 from tonearm._failures import Failure
 from tonearm._records.features import Example, Values
@@ -25,32 +27,84 @@ def scattered(count: int, most: int) -> list[int]:
     return list(dict.fromkeys(int(step * 0.6180339887498949 % 1 * count) for step in range(most)))
 
 
-def _spread(table: RecordTable, count: int) -> Iterator[Example]:
+def _readable(
+    table: RecordTable, records: list[int]
+) -> Iterator[tuple[int, Example | RecordError]]:
+    for record, payload in zip(records, table.payloads(records), strict=True):
+        try:
+            yield record, table.example(record, "No readable record was found.", payload)
+        except RecordError as error:
+            yield record, error
+
+
+def _spread(table: RecordTable, count: int) -> Iterator[tuple[int, Example]]:
     """Any prefix covers the set evenly. A bad record is left for its own read to report."""
     records = scattered(len(table), count)
     errors = []
-    for record, payload in zip(records, table.payloads(records), strict=True):
-        try:
-            yield table.example(record, "No readable record was found.", payload)
-        except RecordError as error:
-            errors.append(error)
+    for record, found in _readable(table, records):
+        if isinstance(found, RecordError):
+            errors.append(found)
+        else:
+            yield record, found
     if errors and len(errors) == len(records):
         raise errors[0]
 
 
 class Sample:
+    """`examples` is an even spread, and then one record of each kind that the spread missed.
+
+    So it decides by majority as the whole set would, and still shows a small shard's keys.
+    """
+
     def __init__(self, table: RecordTable) -> None:
-        self.examples: list[Example] = []
+        self.table = table
+        self._read: dict[int, Example] = {}
         size = 0
-        for example in _spread(table, _RECORDS):
-            self.examples.append(example)
+        for record, example in _spread(table, _RECORDS):
+            self._read[record] = example
             size += sum(map(_size, example.values()))
-            if size > _MOST_BYTES and len(self.examples) >= 3:
+            if size > _MOST_BYTES and len(self._read) >= 3:
                 break
+        self.examples = list(self._read.values())
+        self._cover_shards()
         self.has_sequences = False
         with suppress(Failure):
             self.has_sequences = bool(_native.parse_feature_lists(table.read(0)))
         self.keys = sorted({key for example in self.examples for key in example})
+
+    @property
+    def by_shard(self) -> dict[int, list[Example]]:
+        """Every record that has been read, under its shard's number."""
+        found: dict[int, list[Example]] = {}
+        for record in sorted(self._read):
+            found.setdefault(bisect(self.table.starts, record) - 1, []).append(self._read[record])
+        return found
+
+    def read_more(self, shards: Iterable[int], count: int) -> None:
+        """Adds to `by_shard` until it has `count` records of each of these, where it can."""
+        held, wanted = self.by_shard, []
+        for shard in shards:
+            records = self.table.records_of(shard)
+            chosen = [records[position] for position in scattered(len(records), count)]
+            unread = [record for record in chosen if record not in self._read]
+            wanted += unread[: max(count - len(held.get(shard, ())), 0)]
+        for record, found in _readable(self.table, wanted):
+            if not isinstance(found, RecordError):
+                self._read[record] = found
+
+    def _cover_shards(self) -> None:
+        shards = representative_shards(self.table)
+        self.read_more(shards, 1)
+        # A shard's first record may be its only bad one.
+        self.read_more(sorted(set(shards) - self.by_shard.keys()), 3)
+        traits = [_traits(example) for example in self.examples]
+        seen = set().union(*traits)
+        common = {key for key, *_ in seen if all(key in example for example in self.examples)}
+        for example in list(self._read.values())[len(self.examples) :]:
+            if not (_traits(example) <= seen and common <= example.keys()):
+                self.examples.append(example)
+                seen |= _traits(example)
+                common &= example.keys()
 
     def values(self, key: str) -> list[Values]:
         """From the records that have any."""
@@ -73,6 +127,21 @@ class Sample:
         return next((n if n in self.keys else by_lower[n] for n in names if n in by_lower), None)
 
 
+def _traits(example: Example) -> set[tuple[str, str, bool]]:
+    """Each key, with its type and whether it has several values."""
+    return {(key, _type_of(values), len(values) > 1) for key, values in example.items()}
+
+
+def _type_of(values: Values) -> str:
+    if len(values) == 0:
+        return "empty"
+    if isinstance(values, list):
+        return "bytes"
+    return (
+        "fraction" if len(values) == 1 and not float(values[0]).is_integer() else values.dtype.name
+    )
+
+
 def _size(values: Values) -> int:
     return sum(map(len, values)) if isinstance(values, list) else values.nbytes
 
@@ -80,6 +149,7 @@ def _size(values: Values) -> int:
 def require_key(table: RecordTable, key: object, known: list[str]) -> str:
     if not isinstance(key, str):
         raise UsageError(f"A feature's key must be text, not {key!r}.")
-    if key not in known and not any(key in found for found in _spread(table, _RECORDS_FOR_A_KEY)):
+    others = (example for _, example in _spread(table, _RECORDS_FOR_A_KEY))
+    if key not in known and not any(key in example for example in others):
         raise UsageError(f"The records have no feature {key!r}. {suggestion(key, known)}")
     return key
