@@ -142,3 +142,14 @@ def test_one_kind_of_warp_leaves_anothers_draws_alone():
 )
 def test_validation_keeps_only_augmentations_with_no_chance_in_them(recipe, is_kept):
     assert eval_recipe_of(to_ops(recipe)) == to_ops(recipe) * is_kept
+
+
+@pytest.mark.parametrize("size", [(64, 256), (256, 64), (60, 64), 64])
+def test_the_eval_form_of_a_resized_crop_sees_most_of_a_picture_of_its_shape(tmp_path, size):
+    height, width = size if isinstance(size, tuple) else (size, size)
+    rows, columns = np.indices((height, width), np.uint8)
+    data = dataset_of(tmp_path, [np.dstack([rows, columns, rows])])
+    (image,) = images_of(data, eval_recipe_of([ops.RandomResizedCrop(size)]))
+    assert image.shape[:2] == (height, width)
+    seen = (int(np.ptp(image[..., 0])) + 1) * (int(np.ptp(image[..., 1])) + 1)
+    assert 0.72 < seen / (height * width) < 0.82

@@ -52,7 +52,7 @@ struct Crop {
 namespace instruction {
 
 inline Refusal too_small(Size size, Size wanted) {
-  return Refusal(FailureKind::schema, "the image is " + describe(size) +
+  return Refusal(FailureKind::misfit, "the image is " + describe(size) +
                                           " where the recipe crops " + describe(wanted) +
                                           " from it. Resize before the crop, or use crop_or_pad");
 }

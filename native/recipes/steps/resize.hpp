@@ -69,7 +69,7 @@ struct ResizeShorter {
                                 ? double(wanted) * side / shorter
                                 : std::nearbyint(float(side) * (float(wanted) / float(shorter)));
       if (result > double(limits::image_pixels))
-        throw Refusal(FailureKind::schema, "the image is " + describe(size) +
+        throw Refusal(FailureKind::misfit, "the image is " + describe(size) +
                                                ", too long to resize by its shorter side");
       return int(result);
     };

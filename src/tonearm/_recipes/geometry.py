@@ -167,7 +167,11 @@ class RandomResizedCrop(SizedOp):
         plan.size = pair(self.size)
 
     def _eval_form(self, follows_tensorflow: bool) -> list[Op]:
-        side = round(max(pair(self.size)) / _CENTRAL_SHARE)
+        height, width = pair(self.size)
+        if height != width:
+            # Cropping this shape out of a larger resize would keep only a strip of the picture.
+            return [CentralCrop(_CENTRAL_SHARE), Resize(self.size, self.method)]
+        side = round(height / _CENTRAL_SHARE)
         return [ResizeShorter(side, self.method), CenterCrop(self.size)]
 
 
