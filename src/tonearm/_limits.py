@@ -15,6 +15,9 @@ class Limits(NamedTuple):
     inflation: int = 500
     recipe_ops: int = 100
     batch_bytes: int = 8 << 30
+    # In one record. The most crowded picture of LVIS has fewer than 1,000 objects.
+    objects: int = 10_000
+    masks: int = 2_000
 
     def over(self, name: str, unit: str) -> str:
         return f"over the limit of {getattr(self, name):,} {unit} ({_variable(name)})"
