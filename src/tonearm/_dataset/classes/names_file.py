@@ -1,6 +1,5 @@
 """Reading class names from a labels.txt."""
 
-import itertools
 import re
 
 from tonearm._dataset.labels import MOST_CLASSES
@@ -11,7 +10,16 @@ from tonearm._storage.places import AnyPath
 
 _NUMBERED = re.compile(r"(?P<id>\d{1,9})(?P<gap>\s*[:,;\t]\s*|\s+)(?P<name>.*)")
 _NUMBER_LAST = re.compile(r"(?P<name>.*?)\s*[:,;\t]\s*(?P<id>\d{1,9})")
-_TITLE = re.compile(r"#.+|.+:|(class|label|category)?[ _]?(classes|labels?|names?)|class", re.I)
+_MARKED_TITLE = re.compile(r"#.+|//.+|.+:")
+_RULE = re.compile(r"[-=_*~]{3,}")
+_COUNT = re.compile(r"(\d{1,9}) (classes|labels|categories|names)", re.IGNORECASE)
+_PLURALS = {"classes", "labels", "names", "categories"}
+_HEADING_WORDS = re.compile(
+    r"(class|label|name|category|classes|labels|names|categories|species|description|target"
+    r"|list|of|the|all|display|object|text|id){1,4}"
+)
+# Alone, each of these is as likely to be a class.
+_WEAK_WORDS = {"list", "of", "the", "all", "display", "object", "text", "id", "target"}
 _IMAGE_FILE = re.compile(rf"\.({'|'.join(IMAGE_SUFFIXES)})\b", re.IGNORECASE)
 _ADVICE = "Correct the file, or pass classes=."
 
@@ -21,6 +29,7 @@ def read_names(path: AnyPath) -> dict[int, str] | list[str]:
     text = read_text(path)
     stripped = enumerate((line.strip() for line in text.split("\n")), 1)
     lines = [(number, line) for number, line in stripped if line.strip(",;\t ")]
+    lines = _below_marked_heading(lines)
     matches = [_NUMBERED.fullmatch(line) for _, line in lines]
     if 2 * sum(map(bool, matches)) < len(lines) and not any(_is_slim(line) for _, line in lines):
         matches = [_NUMBER_LAST.fullmatch(line) for _, line in lines]
@@ -50,6 +59,29 @@ def is_per_record(names: list[str]) -> bool:
     return 2 * len(set(names)) <= len(names) or any(map(_IMAGE_FILE.search, names))
 
 
+def _below_marked_heading(lines: list[tuple[int, str]]) -> list[tuple[int, str]]:
+    """Drops a heading that is underlined or counts the classes, whatever else it looks like."""
+    if len(lines) > 3 and _RULE.fullmatch(lines[0][1]) and _RULE.fullmatch(lines[2][1]):
+        return lines[3:]
+    if len(lines) > 2 and _RULE.fullmatch(lines[1][1]) and not _NUMBERED.fullmatch(lines[0][1]):
+        return lines[2:]
+    count = _COUNT.fullmatch(lines[0][1]) if lines else None
+    return lines[1:] if count and int(count[1]) == len(lines) - 1 else lines
+
+
+def _is_heading(line: str, below: list[str]) -> bool:
+    if _MARKED_TITLE.fullmatch(line):
+        return True
+    words = re.findall(r"[^\W_]+", line.lower())
+    joined = "".join(words)
+    is_plain = _HEADING_WORDS.fullmatch(joined) and not set(words) <= _WEAK_WORDS
+    # "Flower classes" is a heading, but not in a list that goes on with "yoga classes".
+    plurals = _PLURALS.intersection(words) if not is_plain else set()
+    return bool(is_plain) or any(
+        not any(plural in name.lower() for name in below) for plural in plurals
+    )
+
+
 def _are_quantities(matches: list[re.Match[str] | None]) -> bool:
     """In "2 bedrooms" and "3 bedrooms", the number is part of the name."""
     names = [match["name"] for match in matches if match and match["gap"] == " "]
@@ -61,7 +93,13 @@ def _bare_names(lines: list[tuple[int, str]]) -> dict[int, str] | list[str]:
     numbers = [number for number, _ in lines]
     set_apart = len(lines) > 2 and numbers[1] - numbers[0] > numbers[2] - numbers[1]
     names = [line for _, line in lines[set_apart:]]
-    names = list(itertools.dropwhile(_TITLE.fullmatch, names))
+    names = [name for name in names if not name.startswith("# ")]
+    while names and _MARKED_TITLE.fullmatch(names[0]):
+        del names[0]
+    # A title may stand above a column's heading.
+    for _ in range(2):
+        if names and _is_heading(names[0], names[1:]):
+            del names[0]
     if names[:1] == [str(len(names) - 1)] and not names[-1].isdigit():
         return names[1:]
     # "cat 1" and "dog 0" give their ids, but "class 0" and "class 1" are whole names.

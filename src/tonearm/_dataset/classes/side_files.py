@@ -1,15 +1,21 @@
 """Class names in the files that lie beside shards."""
 
-import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import NamedTuple
 
+from tonearm._dataset.classes.label_map import label_map_names
 from tonearm._dataset.classes.names_file import read_names
-from tonearm._dataset.labels import MOST_CLASSES
-from tonearm._errors import TonearmError, printable, unreadable
-from tonearm._records.text import read_text
+from tonearm._dataset.classes.tfds_features import (
+    comparable,
+    described_classes,
+    feature_of_labels_file,
+    read_labels_file,
+)
+from tonearm._dataset.locate.tfds import SHARD_NAME
+from tonearm._errors import unreadable
 from tonearm._storage.places import AnyPath
 from tonearm._storage.remote_path import RemotePath
 
@@ -17,11 +23,10 @@ _NAMES_FILE = re.compile(
     r"(.*labels?|classes|class_names|label_names)\.txt|.*\.names", re.IGNORECASE
 )
 _LABEL_MAP = re.compile(r".*label_?map.*\.(pbtxt|txt)", re.IGNORECASE)
+_TFDS_DESCRIPTIONS = ("features.json", "dataset_info.json")
 _DESCRIBES_CLASSES = re.compile(
     rf"{_NAMES_FILE.pattern}|{_LABEL_MAP.pattern}|(features|dataset_info)\.json", re.IGNORECASE
 )
-_ITEM = re.compile(r"""item\s*\{((?:"[^"]*"|'[^']*'|[^}"'])*)\}""")
-_FIELD = re.compile(r"""(\w+)\s*:\s*(?:"([^"]*)"|'([^']*)'|(\d{1,7}))""")
 
 
 class Declared(NamedTuple):
@@ -30,8 +35,27 @@ class Declared(NamedTuple):
     names: dict[int, str] | list[str]
     total: int | None = None
 
+    def is_for(self, key: str) -> bool:
+        """Whether the file is about this very feature, rather than about labels in general."""
+        name = self.path.name
+        return name.lower() in _TFDS_DESCRIPTIONS or comparable(key) in comparable(name)
+
 
 def describing_files(folder: AnyPath) -> list[AnyPath]:
+    return _describing(_listed(folder))
+
+
+def declared_classes(
+    folders: Sequence[AnyPath], key: str, features: Collection[str] = ()
+) -> Declared | None:
+    """`key` is the label's feature. A file that is named for another of `features` is not its."""
+    for folder in folders:
+        if declared := _declared_in(_listed(folder), key, features):
+            return declared
+    return None
+
+
+def _listed(folder: AnyPath) -> list[AnyPath]:
     try:
         files: list[AnyPath] = [*folder.glob("[!.]*")]
         # A web server may list nothing, and still have the usual one.
@@ -40,62 +64,50 @@ def describing_files(folder: AnyPath) -> list[AnyPath]:
                 files = [path for path in [folder / "labels.txt"] if path.is_file()]
     except OSError as error:
         raise unreadable(folder, error) from None
-    return sorted(path for path in files if _DESCRIBES_CLASSES.fullmatch(path.name))
+    return files
 
 
-def declared_classes(folders: Sequence[AnyPath], key: str) -> Declared | None:
-    """`key` is the label's feature."""
-    for folder in folders:
-        files = describing_files(folder)
-        by_name = {path.name.lower(): path for path in files}
-        if path := by_name.get("labels.txt"):
-            return Declared(path, read_names(path))
-        # TensorFlow Datasets always counts from 0.
-        if path := by_name.get(f"{key.replace('/', '-').lower()}.labels.txt"):
-            return Declared(path, dict(enumerate(read_text(path).strip().split("\n"))))
-        if described := _from_tfds(by_name, key):
-            return described
-        maps = [path for path in files if _LABEL_MAP.fullmatch(path.name)]
-        if len(maps) == 1 and (names := _from_label_map(maps[0])):
-            return Declared(maps[0], names)
-        lists = [path for path in files if _NAMES_FILE.fullmatch(path.name)]
-        if len(lists) == 1:
-            return Declared(lists[0], read_names(lists[0]))
-    return None
+def _describing(files: list[AnyPath]) -> list[AnyPath]:
+    named = (path for path in files if _DESCRIBES_CLASSES.fullmatch(path.name))
+    # Reading a pipe would wait for ever.
+    return sorted(path for path in named if not (isinstance(path, Path) and path.is_fifo()))
 
 
-def _from_label_map(path: AnyPath) -> dict[int, str]:
-    names = {}
-    for item in _ITEM.findall(read_text(path)):
-        fields = {name: "".join(values) for name, *values in _FIELD.findall(item)}
-        if fields.get("id", "").isdecimal() and (
-            name := fields.get("display_name", fields.get("name"))
-        ):
-            names[int(fields["id"])] = name
-    return names
+def _declared_in(listed: list[AnyPath], key: str, features: Collection[str]) -> Declared | None:
+    files = _describing(listed)
+    by_name = {path.name.lower(): path for path in files}
+    by_feature = {feature_of_labels_file(path.name): path for path in files}
+    own = by_feature.get(comparable(key))
+    has_several_features = len(by_feature.keys() - {None}) > 1
+    if (path := by_name.get("labels.txt")) and not (own and has_several_features):
+        return Declared(path, read_names(path))
+    if own:
+        return Declared(own, read_labels_file(own))
+    descriptions = [by_name[name] for name in _TFDS_DESCRIPTIONS if name in by_name]
+    for path in descriptions:
+        described = described_classes(path, key)
+        if isinstance(described, list):
+            return Declared(path, dict(enumerate(described)))
+        if described:
+            return Declared(path, {}, described)
+    maps = [path for path in files if _LABEL_MAP.fullmatch(path.name)]
+    if len(maps) == 1 and (names := label_map_names(maps[0])):
+        return Declared(maps[0], names)
+    is_tfds = bool(descriptions) or any(SHARD_NAME.fullmatch(path.name) for path in listed)
+    lists = [
+        path
+        for path in files
+        if _NAMES_FILE.fullmatch(path.name)
+        and not _is_for_another_feature(path.name, key, features, is_tfds)
+    ]
+    return Declared(lists[0], read_names(lists[0])) if len(lists) == 1 else None
 
 
-def _from_tfds(files: dict[str, AnyPath], key: str) -> Declared | None:
-    for path in filter(None, map(files.get, ("features.json", "dataset_info.json"))):
-        try:
-            for feature in _under(json.loads(read_text(path)), key.rpartition("/")[2]):
-                names = next(_under(feature, "names"), None)
-                if isinstance(names, list) and names and all(isinstance(n, str) for n in names):
-                    return Declared(path, dict(enumerate(names)))
-                for count in (*_under(feature, "numClasses"), *_under(feature, "num_classes")):
-                    if str(count).isdecimal() and int(count) <= MOST_CLASSES:
-                        return Declared(path, {}, int(count))
-        except (ValueError, RecursionError) as error:
-            raise TonearmError(
-                f"{printable(path)} is not valid JSON: {error}. Mend it, or pass classes=."
-            ) from None
-    return None
-
-
-def _under(tree: Any, name: str) -> Iterator[Any]:
-    """Every value with that name, at any depth. The nesting differs between versions."""
-    if isinstance(tree, dict):
-        if name in tree:
-            yield tree[name]
-        for value in tree.values():
-            yield from _under(value, name)
+def _is_for_another_feature(name: str, key: str, features: Collection[str], is_tfds: bool) -> bool:
+    """Outside TFDS, the first part of flowers.labels.txt may be the set's own name."""
+    feature = feature_of_labels_file(name)
+    if feature is None:
+        return False
+    if is_tfds or feature in map(comparable, features):
+        return True
+    return feature.endswith("label") and not comparable(key).endswith(f"/{feature}")
