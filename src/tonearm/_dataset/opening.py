@@ -1,17 +1,19 @@
 """Indexing a split's shards, and refusing those that hold no usable records."""
 
 from tonearm._dataset.bad_records import OnError
+from tonearm._dataset.locate.links import require_plain_files
 from tonearm._dataset.locate.series import warn_of_empty
 from tonearm._errors import TonearmError, listing, printable
 from tonearm._options import option
 from tonearm._records.compression import read_head, starts_with_record
-from tonearm._records.foreign import LFS_ADVICE, is_lfs_pointer, other_payload
+from tonearm._records.foreign import LFS_ADVICE, is_lfs_pointer, other_payload, refuse_other_format
 from tonearm._records.index.indexing import index_shards
 from tonearm._records.table import RecordTable
 from tonearm._storage.places import AnyPath
 
 
 def open_table(shards: list[AnyPath], on_error: OnError) -> RecordTable:
+    require_plain_files(shards)
     table = RecordTable(index_shards(shards))
     if table.damage and (not on_error.skips or len(table.damage) == len(table)):
         location = table.location(min(table.damage))
@@ -22,6 +24,7 @@ def open_table(shards: list[AnyPath], on_error: OnError) -> RecordTable:
         if is_lfs_pointer(read_head(location.shard)):
             raise TonearmError(f"{printable(location.shard)}: {LFS_ADVICE}")
         if location.record == 0 and not starts_with_record(read_head(location.shard)):
+            refuse_other_format(location.shard)
             advice = f"If this is a TFRecord file at all, its start is damaged. {advice}"
         raise table.damage_error(advice)
     warn_of_empty(shards, [len(table.records_of(n)) for n in range(len(shards))])

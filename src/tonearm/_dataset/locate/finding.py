@@ -3,26 +3,35 @@
 import glob
 import os
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from tonearm._dataset.locate.splits import without_split_words
+from tonearm._dataset.locate.links import require_plain_files, warn_of_broken_links
+from tonearm._dataset.locate.patterns import local_matches, remote_matches
+from tonearm._dataset.locate.splits import split_named_in, splits_of_folders, without_split_words
+from tonearm._dataset.locate.tfds import is_unfinished
 from tonearm._errors import TonearmError, listing, printable
 from tonearm._image_formats import has_image_suffix, suffix_of
 from tonearm._records.compression import read_head, starts_with_record
-from tonearm._records.foreign import LFS_ADVICE, is_lfs_pointer
+from tonearm._records.foreign import (
+    LFS_ADVICE,
+    is_lfs_pointer,
+    is_named_as_other_format,
+    other_format,
+    refuse_other_format,
+)
 from tonearm._records.manifest import OWN_FOLDER, files_in_transit, final_place, read_manifest
-from tonearm._storage.places import AnyPath, common_folder
+from tonearm._storage.places import AnyPath, common_folder, parts_below
 from tonearm._storage.remote_path import RemotePath
 from tonearm._storage.walk import leads_to_folder, walk
 
 P = TypeVar("P", bound=AnyPath)
 
 _COMPRESSED = r"(\.(gz|gzip|zlib|zz|z))?"
-_SHARD_NAME = re.compile(
-    rf"(\.(tf_?records?|tfrecs?|tfr|records?)(-\d+)?|\d+-of-\d+){_COMPRESSED}$", re.IGNORECASE
-)
+_RECORDS_SUFFIX = r"\.(tf_?records?|tfrecs?|tfr|records?)"
+_SHARD_NAME = re.compile(rf"({_RECORDS_SUFFIX}(-\d+)?|\d+-of-\d+){_COMPRESSED}$", re.IGNORECASE)
 _TENSORBOARD = "events.out.tfevents."
 # A web server follows its links for us, so a loop shows only as depth.
 _DEEPEST_REMOTE_FOLDER = 32
@@ -55,13 +64,16 @@ def find_shards(item: str | RemotePath) -> tuple[list[AnyPath], AnyPath]:
     """The shards, and the folder that they were found under."""
     path = as_path(item)
     if is_file(item):
+        if is_named_as_other_format(path.name):
+            refuse_other_format(path)
         return [path], path.parent
     if is_folder(item):
-        files, root = list(_walk(path)), path
+        found, top, root = list(_walk(path)), path, path
     else:
-        matches = _matches(item)
-        files = [file for match in matches for file in _walk(match)]
+        top, matches = _matches(item)
+        found = [file for match in matches for file in _walk(match)]
         root = common_folder(match.parent for match in matches)
+    files = [file for file in found if not is_unfinished(parts_below(file, top) or ())]
     if isinstance(item, RemotePath):
         worth_asking = (file for file in files if _may_be_shard(file))
         item.catalogue.learn(str(f.key) for f in worth_asking if isinstance(f, RemotePath))
@@ -69,43 +81,65 @@ def find_shards(item: str | RemotePath) -> tuple[list[AnyPath], AnyPath]:
     # Event files are records too, and are read where there is nothing else.
     shards = shards or sorted(file for file in files if file.name.startswith(_TENSORBOARD))
     if not shards:
-        for file in files[:50]:
-            if file.is_file() and is_lfs_pointer(read_head(file)):
-                raise TonearmError(f"{printable(file)}: {LFS_ADVICE}")
+        _refuse_lookalikes(files)
         seen = f"It holds {listing((file.name for file in files), 5)}." if files else "It is empty."
         if any(has_image_suffix(file.name) for file in files):
             seen += " `tonearm pack` turns pictures into records."
         if not files and (path / OWN_FOLDER).exists():
             seen = "A pack into it has not finished."
+        if len(files) < len(found):
+            seen = "TensorFlow Datasets has not finished writing it: its files are incomplete."
         raise TonearmError(f"{printable(item)}: no TFRecord files were found. {seen}")
+    warn_of_broken_links(sorted(set(files) - set(shards), key=str))
     return shards, root
 
 
-def _matches(item: str | RemotePath) -> list[AnyPath]:
-    matches: list[AnyPath] = []
-    hint = ""
+def _refuse_lookalikes(files: list[AnyPath]) -> None:
+    """Says what the files are that a user may have taken for shards."""
+    likely = sorted(file for file in files if _SHARD_NAME.search(file.name))
+    for file in [*likely, *files][:50]:
+        if file.is_file() and is_lfs_pointer(read_head(file)):
+            raise TonearmError(f"{printable(file)}: {LFS_ADVICE}")
+        if _may_be_shard(file):
+            refuse_other_format(file)
+
+
+def _matches(item: str | RemotePath) -> tuple[AnyPath, list[AnyPath]]:
+    """The folder that a glob's wildcards start from, and what they match."""
+    top: AnyPath
     if isinstance(item, str):
-        matches += map(as_path, glob.glob(item, recursive=True))
-    elif glob.has_magic(str(item.key)):
-        top = next(folder for folder in item.parents if not glob.has_magic(str(folder.key)))
-        matches += top.glob(str(item.key.relative_to(top.key)), _packed_names)
+        if os.path.lexists(item):
+            require_plain_files([Path(item)])
+        top, matches = local_matches(item)
+    else:
+        top, matches = remote_matches(item, _packed_names)
+    if matches:
+        return top, matches
+    hint = ""
+    if "[" in "".join(parts_below(as_path(item), top) or ()):
+        hint += " Its brackets were read as a pattern. Write [[] to match a [ itself."
     if isinstance(item, RemotePath) and item.store.is_web:
-        hint = " If the server does not list its folders, give the address of each shard."
-    if not matches:
-        raise TonearmError(f"{printable(item)}: no file or folder has that name.{hint}")
-    return matches
+        hint += " If the server does not list its folders, give the address of each shard."
+    raise TonearmError(f"{printable(item)}: no file or folder has that name.{hint}")
 
 
 def _walk(top: AnyPath) -> Iterator[AnyPath]:
     if isinstance(top, RemotePath):
         yield from [top] if is_file(top) else _walk_remote(top, 0)
     else:
-        yield from _walk_local(top) if top.is_dir() else [top]
+        yield from _walk_local(top) if os.path.isdir(top) else [top]
 
 
 def _walk_local(top: Path) -> Iterator[AnyPath]:
-    for folder, entries in walk(top, repeats=False):
+    """A link may give a folder a split's name, so a folder counts once for each split."""
+    seen = set()
+    for folder, entries in walk(top, repeats=splits_of_folders):
         names = [entry.name for entry in entries if not leads_to_folder(entry)]
+        real = os.path.realpath(folder)
+        # Files that name their own splits gain nothing from another name for their folder.
+        if real in seen and len(set(filter(None, map(split_named_in, names)))) > 1:
+            continue
+        seen.add(real)
         yield from _files_of(folder, names, any(entry.name == OWN_FOLDER for entry in entries))
 
 
@@ -135,6 +169,7 @@ def _files_of(folder: AnyPath, names: list[str], is_packed: bool) -> Iterator[An
 def shards_among(files: Sequence[P]) -> list[P]:
     """Content finds shards under any name. Names find the damaged ones, which must not vanish."""
     files = [file for file in files if not file.name.startswith(_TENSORBOARD)]
+    files = _without_other_formats(files)
     sure = {file for file in files if _SHARD_NAME.search(file.name) or _holds_records(file)}
     families = {_family(file) for file in sure}
     suffixes = {file.suffix for file in sure}
@@ -143,8 +178,25 @@ def shards_among(files: Sequence[P]) -> list[P]:
         for file in files
         if file in sure
         or _family(file) in families
-        or (file.suffix in suffixes and _starts_with_a_length(file))
+        or (file.suffix in suffixes and _starts_with_a_length(file) and not other_format(file))
     ]
+
+
+def _without_other_formats(files: list[P]) -> list[P]:
+    """Other formats number their files as shards do. One sound member vouches for its family."""
+    families: defaultdict[str, list[P]] = defaultdict(list)
+    for file in files:
+        if _SHARD_NAME.search(file.name):
+            families[_family(file)].append(file)
+    foreign: set[P] = set()
+    for family, members in families.items():
+        # Most sets are one family or say what they are, and so cost no read here.
+        is_doubtful = is_named_as_other_format(members[0].name) or (
+            len(families) > 1 and not re.search(_RECORDS_SUFFIX, family, re.IGNORECASE)
+        )
+        if is_doubtful and not any(map(_holds_records, members)):
+            foreign.update(filter(other_format, members))
+    return [file for file in files if file not in foreign]
 
 
 def _starts_with_a_length(file: AnyPath) -> bool:

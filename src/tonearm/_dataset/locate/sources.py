@@ -3,15 +3,19 @@
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TypeAlias
 
 from tonearm._dataset.locate.finding import find_shards, is_file, is_folder
+from tonearm._dataset.locate.links import require_plain_files, warn_of_repeats, without_repeats
 from tonearm._dataset.locate.packed import packed_entries, warn_of_changes
 from tonearm._dataset.locate.series import warn_of_copies, warn_of_gaps
 from tonearm._dataset.locate.splits import UNNAMED, canonical, group_by_split, without_split_words
+from tonearm._dataset.locate.versions import require_one_version
 from tonearm._errors import UsageError, listing, printable, unreadable
 from tonearm._options import option
 from tonearm._records.compression import read_head
+from tonearm._records.foreign import refuse_other_format
 from tonearm._records.manifest import final_place
 from tonearm._storage.places import AnyPath, Locator, StorageOptions, parts_below
 from tonearm._storage.remote_path import RemotePath
@@ -80,6 +84,14 @@ def select_shards(source: Source, split: str | None) -> Selection:
         shards = merged.pop(split)
         others = list(merged.values())
 
+    require_plain_files(shards)
+    if isinstance(shards[0], Path):
+        refuse_other_format(shards[0])
+    for groups, _ in found:
+        for name, group in groups.items():
+            if split in (None, name):
+                require_one_version(group)
+    warn_of_repeats(shards)
     whole_folder = any(map(is_folder, items))
     if not all(map(is_file, items)):
         warn_of_gaps([final_place(shard) for shard in shards], whole_folder)
@@ -105,11 +117,16 @@ def _expand(item: str | RemotePath) -> tuple[_Groups, AnyPath]:
         shards, root = find_shards(item)
     except OSError as error:
         raise unreadable(item, error) from None
-    groups = group_by_split(shards, root)
+    groups = without_repeats(group_by_split(shards, root))
     # An empty file of discards, say, is no split.
-    if len(groups) > 1 and not any(read_head(shard) for shard in groups.get(UNNAMED, [])):
+    if len(groups) > 1 and all(map(_is_empty, groups.get(UNNAMED, []))):
         groups.pop(UNNAMED, None)
     return groups, root
+
+
+def _is_empty(shard: AnyPath) -> bool:
+    require_plain_files([shard])
+    return not read_head(shard)
 
 
 def _describe(groups: _Groups) -> str:

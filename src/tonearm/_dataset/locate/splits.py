@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from tonearm._dataset.locate.packed import packed_entries
+from tonearm._dataset.locate.tfds import SHARD_NAME, edition_in
 from tonearm._errors import UsageError, printable
 from tonearm._records.manifest import final_place
 from tonearm._storage.places import AnyPath, parts_below
@@ -24,10 +25,15 @@ _SYNONYMS = {
     "test": "test",
     "testing": "test",
 }
-# TensorFlow Datasets allows any split name, and puts it here.
-_TFDS_NAME = re.compile(r"\w+-([A-Za-z]\w*)\.tfrecord-\d+-of-\d+")
-_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
-_RUN_TOGETHER = re.compile(r"train|test|val", re.IGNORECASE)
+# Accented letters belong to their word, so that "médiéval" does not end in a word "val".
+_LOWER, _UPPER = "a-zß-öø-ž\u0300-\u036f", "A-ZÀ-ÖØ-Þ"
+_WORD = re.compile(rf"[{_UPPER}]?[{_LOWER}]+|[{_UPPER}]+(?![{_LOWER}])")
+# What often stands beside a split's word with no separator.
+_COMPANIONS = re.compile(
+    r"((image|img|pic|picture|photo|data|dataset|set|split|shard|part|batch|file|example|sample"
+    r"|record|tfrecord|tf|label|feature|my|new|all|full|mini|small|aug"
+    r"|cifar|mnist|imagenet|coco|voc|svhn)s?){0,2}"
+)
 
 
 def canonical(split: str) -> str:
@@ -43,8 +49,10 @@ def exact_split(word: str) -> str:
 
 
 def _split_words(name: str) -> list[str]:
-    if tfds := _TFDS_NAME.fullmatch(name):
-        return [canonical(tfds[1])]
+    # TensorFlow Datasets allows any name for a split. Those with hyphens need more evidence.
+    tfds = SHARD_NAME.fullmatch(name)
+    if tfds and re.fullmatch(r"[A-Za-z]\w*", tfds["split"]):
+        return [canonical(tfds["split"])]
     return list(filter(None, map(exact_split, _WORD.findall(name))))
 
 
@@ -53,19 +61,82 @@ def split_named_in(name: str) -> str:
     return "_".join(dict.fromkeys(_split_words(name)))
 
 
-def _splits_of_names(names: Sequence[str]) -> list[str]:
-    """For the files of one folder."""
+def splits_of_folders(names: Sequence[str]) -> tuple[str, str]:
+    """Of nested folders, the innermost that is called after a split, and that mentions one."""
+    exact = next(filter(None, map(exact_split, reversed(names))), UNNAMED)
+    return exact, next(filter(None, map(split_named_in, reversed(names))), UNNAMED)
+
+
+def _splits_of_names(folder: AnyPath, names: Sequence[str]) -> list[str]:
     words = [_split_words(name) for name in names]
     # A word that they all begin with is the dataset's own name, as in train_stations_val.
     while all(len(found) > 1 and found[0] == words[0][0] for found in words):
         words = [found[1:] for found in words]
     splits = ["_".join(dict.fromkeys(found)) for found in words]
-    # "cifartest" alone may be an accident of spelling, but not beside "cifartrain".
-    hidden = [_RUN_TOGETHER.search(name) for name in names]
-    guesses = [
-        s or (canonical(h[0]) if h else UNNAMED) for s, h in zip(splits, hidden, strict=True)
-    ]
+    stated = _tfds_splits(folder, names)
+    splits = [stated.get(name, split) for name, split in zip(names, splits, strict=True)]
+    if all(splits):
+        return splits
+    guesses = [s or guess for s, guess in zip(splits, _run_together(folder, names), strict=True)]
     return guesses if len(set(guesses) - {UNNAMED}) > 1 else splits
+
+
+def _tfds_splits(folder: AnyPath, names: Sequence[str]) -> dict[str, str]:
+    """In pets-train-small the split is train-small if TFDS wrote it, but my-pets-train is train."""
+    matches = list(filter(None, map(SHARD_NAME.fullmatch, names)))
+    splits: defaultdict[str, set[str]] = defaultdict(set)
+    for match in matches:
+        splits[match["dataset"]].add(match["split"])
+    if all(split.isalpha() for found in splits.values() for split in found):
+        return {}
+    is_described = edition_in(folder) is not None
+    sure = {name for name, found in splits.items() if is_described or _are_variants(found)}
+    return {match[0]: canonical(match["split"]) for match in matches if match["dataset"] in sure}
+
+
+def _are_variants(splits: set[str]) -> bool:
+    """Such are train and train-small, or test-easy and test-hard, but not train-1 and train-2."""
+    if any(map(exact_split, splits)):
+        return True
+    stems = {re.sub(r"\d+", "", split) for split in splits}
+    firsts = list(filter(None, (exact_split(stem.partition("-")[0]) for stem in stems)))
+    return len(set(firsts)) < len(firsts)
+
+
+def _run_together(folder: AnyPath, names: Sequence[str]) -> list[str]:
+    """The split that each name has inside a longer word, if the rest of that word bears it out.
+
+    "cifartest" is a test split beside "cifartrain" or "cifar_train". "contest" is not one.
+    """
+    words = {name: tuple(word.lower() for word in _WORD.findall(name)) for name in names}
+    readings = {found: _readings(found) for found in set(words.values())}
+    splits_beside: defaultdict[tuple[str, str], set[str]] = defaultdict(set)
+    for found in readings.values():
+        for split, before, after in found:
+            splits_beside[before, after].add(split)
+    known = {word for found in readings if any(map(exact_split, found)) for word in found}
+    known = {word for word in [*known, folder.name.lower()] if len(word) > 2}
+
+    def is_borne_out(before: str, after: str) -> bool:
+        return len(splits_beside[before, after]) > 1 or all(
+            rest in known or _COMPANIONS.fullmatch(rest) for rest in (before, after)
+        )
+
+    return [
+        next((split for split, *rest in readings[words[name]] if is_borne_out(*rest)), UNNAMED)
+        for name in names
+    ]
+
+
+def _readings(words: Sequence[str]) -> list[tuple[str, str, str]]:
+    """Each split whose word is inside one of these, longest first, with the letters around it."""
+    return [
+        (_SYNONYMS[inner], word[: match.start()], word[match.end() :])
+        for inner in sorted(_SYNONYMS, key=len, reverse=True)
+        for word in words
+        if inner in word and not exact_split(word)
+        for match in re.finditer(inner, word)
+    ]
 
 
 def group_by_split(shards: Sequence[AnyPath], root: AnyPath) -> dict[str, list[AnyPath]]:
@@ -73,15 +144,15 @@ def group_by_split(shards: Sequence[AnyPath], root: AnyPath) -> dict[str, list[A
     by_folder: defaultdict[AnyPath, list[AnyPath]] = defaultdict(list)
     for shard in map(final_place, shards):
         by_folder[shard.parent].append(shard)
-    above = {folder: (parts_below(folder, root) or ())[::-1] for folder in by_folder}
-    exact = {f: next(filter(None, map(exact_split, parts)), UNNAMED) for f, parts in above.items()}
+    above = {folder: splits_of_folders(parts_below(folder, root) or ()) for folder in by_folder}
+    exact = {folder: splits[0] for folder, splits in above.items()}
     packed = packed_entries(shards)
 
     split_of = {}
     for folder, members in by_folder.items():
-        named = _splits_of_names([shard.name for shard in members])
+        named = _splits_of_names(folder, [shard.name for shard in members])
         named = [packed[s].split if s in packed else n for s, n in zip(members, named, strict=True)]
-        fallback = next(filter(None, map(split_named_in, above[folder])), exact_split(root.name))
+        fallback = above[folder][1] or exact_split(root.name)
         for shard, split in zip(members, named, strict=True):
             # A script run once for each split often gives every file the same prefix.
             if exact[folder] and (len(set(named)) == 1 or not split):
