@@ -104,7 +104,8 @@ def test_text_labels_are_numbered_over_all_records_of_all_splits(tmp_path):
 
 @pytest.mark.parametrize(("odd", "problem"), [([1, 2], "2 values"), (0.5, "not a whole number")])
 def test_a_label_that_is_not_one_number_is_an_error(tmp_path, odd, problem):
-    data = tonearm.Dataset(write_labels(tmp_path / "a", [0, odd, 1]))
+    with pytest.warns(tonearm.TonearmWarning, match=f"record 1 .*{problem}"):
+        data = tonearm.Dataset(write_labels(tmp_path / "a", [0, odd, 1]))
     with pytest.raises(tonearm.RecordError, match=f"record 1 .*{problem}"):
         data.labels  # noqa: B018
 

@@ -49,8 +49,9 @@ def bad_slots(
 
 def _label_advice() -> str:
     return (
-        f"Correct classes= or {option('label')}, or pass {option('label', False)} to read the "
-        "pictures alone."
+        f"Correct classes=, {option('label')} or {option('label_offset')}, or pass "
+        f"{option('on_error', 'skip')} to leave such records out. For several labels or a "
+        f'fraction, pass {option("label", False)} and read the field "feature:KEY".'
     )
 
 

@@ -1,10 +1,10 @@
 """Reading a feature of many records without decoding any picture."""
 
-from collections import deque
-from collections.abc import Iterator
+from collections import Counter, deque
+from collections.abc import Hashable, Iterator
 from contextlib import closing
-from dataclasses import dataclass
-from typing import Any, TypeAlias
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -19,6 +19,9 @@ Column: TypeAlias = np.ndarray | list[Any]
 
 _CHUNK_RECORDS = 4096
 _CHUNK_BYTES_FETCHED = 8 << 20
+# Within these limits, a pass over one feature is too short to notice.
+MOST_BYTES_TO_SURVEY = 64 << 20
+MOST_RECORDS_TO_SURVEY = 50_000
 
 
 def scan_columns(
@@ -45,6 +48,42 @@ def scan_columns(
             yield pending.popleft(), pool.take()
 
 
+def is_cheap_to_survey(table: RecordTable) -> bool:
+    is_small = table.bytes <= MOST_BYTES_TO_SURVEY and len(table) <= MOST_RECORDS_TO_SURVEY
+    return is_small and table.is_local and not table.is_streamed
+
+
+class DistinctValue(NamedTuple):
+    values: Values
+    first_record: int
+    records: int
+
+
+def survey_column(table: RecordTable, key: str) -> list[DistinctValue]:
+    """Each different value of a feature in the table's sound records, in the order first met."""
+    firsts: dict[Hashable, tuple[Values, int]] = {}
+    counts: Counter[Hashable] = Counter()
+    for chunk, batch in scan_columns(table, [key], None):
+        for slot, values, count in _counted_values(batch):
+            is_text = isinstance(values, list)
+            identity = tuple(values) if is_text else (values.dtype.kind, values.tobytes())  # type: ignore[union-attr]
+            if identity not in firsts:
+                firsts[identity] = values, int(chunk[slot])
+            counts[identity] += count
+    found = (DistinctValue(*first, counts[identity]) for identity, first in firsts.items())
+    return sorted(found, key=lambda value: value.first_record)
+
+
+def _counted_values(batch: _native.Batch) -> Iterator[tuple[int, Values, int]]:
+    """Slots, each with its values and the number of slots that it stands for."""
+    failed = set(batch.failed_slots())
+    if not failed and (ints := batch.single_ints(0)) is not None:
+        numbers, slots, counts = np.unique(ints, return_index=True, return_counts=True)
+        return zip(slots.tolist(), numbers[:, None], counts.tolist(), strict=True)
+    rows = enumerate(batch.feature_values(0))
+    return ((slot, values, 1) for slot, values in rows if slot not in failed)
+
+
 @dataclass(frozen=True)
 class ColumnForm:
     """What a feature looks like in the sample. It keeps the type the same from batch to batch."""
@@ -56,11 +95,28 @@ class ColumnForm:
     @classmethod
     def of(cls, sample: Sample, key: str) -> "ColumnForm":
         found = sample.values(key)
-        widths = {len(values) for values in found}
-        if not found or isinstance(found[0], list):
-            return cls(None, ragged=max(widths, default=1) > 1)
-        ragged = len(widths) > 1 or len(found) < len(sample.examples)
-        return cls(found[0].dtype.name, ragged, len(found[0]))
+        form = cls()
+        if found and not isinstance(found[0], list):
+            form = cls(found[0].dtype.name, False, len(found[0]))
+        fits = all(form.fits(example.get(key, [])) for example in sample.examples)
+        return replace(form, ragged=not fits)
+
+    def fits(self, values: Values) -> bool:
+        """Whether a record with these values leaves the type of its batch as it is."""
+        if self.ragged:
+            return True
+        if isinstance(values, list):
+            return self.dtype is None and len(values) <= 1
+        return self.dtype is not None and len(values) == self.width and values.dtype == self.dtype
+
+    def checked(self, table: RecordTable, key: str, records: Numbers | None) -> "ColumnForm":
+        """Ragged if a record does not fit, as far as a cheap pass can show."""
+        if self.ragged or not is_cheap_to_survey(table):
+            return self
+        for _, batch in scan_columns(table, [key], records):
+            if not all(self.fits(values) for _, values, _ in _counted_values(batch)):
+                return replace(self, ragged=True)
+        return self
 
     def read(self, batch: _native.Batch, column: int, keep: Numbers | None = None) -> Column:
         """`keep` lists the slots that are wanted, if not all."""

@@ -1,7 +1,7 @@
 """How a label's stored values become a number."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
@@ -9,8 +9,10 @@ import numpy as np
 
 from tonearm import _native
 from tonearm._dataset.stored import Value, from_tensor
+from tonearm._errors import listing
 from tonearm._failures import BadRecord, FailureKind
-from tonearm._records.features import Numbers, Values, key_bytes
+from tonearm._options import option
+from tonearm._records.features import Numbers, Values
 
 MISSING = -1
 MOST_CLASSES = 10_000_000
@@ -19,6 +21,16 @@ MOST_PACKED = 1 << 20
 
 
 _DIGITS = re.compile(rb"\s*-?\d{1,18}(\.0{1,2})?\s*")
+_PLACEHOLDER = re.compile(
+    rb"[\s<(\[#_]*(n[/.]?a\.?|nan|nat|null|nil|none|unk|unknown|undefined|unlabell?ed|missing|tbd"
+    rb"|not[ _]available|no[ _]label|\\N|[-?.*]*)[\s>)\]_]*",
+    re.IGNORECASE,
+)
+_LONGEST_PLACEHOLDER = 20
+
+
+class NegativeLabel(ValueError):
+    """The offset is larger than a stored label."""
 
 
 @dataclass(frozen=True)
@@ -28,9 +40,16 @@ class LabelFeature:
     offset: int
     # False where another feature is the usual label, which is then the one that names refer to.
     is_main: bool = True
-    one_hot: bool = False
+    # The length of each row, where labels are one-hot rows.
+    one_hot_width: int | None = None
     # For numbers that are stored as bytes: their NumPy type, or "tensor".
     packing: str | None = None
+    # A feature that the sample showed to hold the name of each number.
+    text_key: str | None = None
+
+    @property
+    def one_hot(self) -> bool:
+        return self.one_hot_width is not None
 
     def describe(self) -> str:
         form = "text" if self.form == "name" else "one-hot rows" if self.one_hot else "numbers"
@@ -48,14 +67,12 @@ class LabelFeature:
         self, batch: _native.Batch, column: int, numbering: Mapping[str, int]
     ) -> tuple[Numbers, dict[int, BadRecord]]:
         """A label for each slot, and the problem with each slot that has no usable one."""
-        if (
-            self.form == "number"
-            and not self.one_hot
-            and (stored := batch.single_ints(column)) is not None
-        ):
-            if self.offset:
-                stored -= np.where(self._means_missing(stored), 0, self.offset)
-            return stored, {}
+        is_plain = self.form == "number" and self.one_hot_width is None
+        if is_plain and (stored := batch.single_ints(column)) is not None:
+            if not self.offset:
+                return stored, {}
+            if not self._turns_negative(stored).any():
+                return stored - np.where(self._means_missing(stored), 0, self.offset), {}
         stored_values = batch.feature_values(column)
         labels, problems = np.full(len(stored_values), MISSING, np.int64), {}
         for slot, values in enumerate(stored_values):
@@ -72,9 +89,9 @@ class LabelFeature:
         if self.packing and isinstance(values, list) and len(values) == 1:
             values = self.unpack(values[0])
         if self.one_hot:
-            if not is_one_hot(row := np.asarray(values)):
-                raise ValueError("is not a one-hot row")
-            return int(row.argmax()) - self.offset if row.any() else MISSING
+            if len(values) != self.one_hot_width or not is_one_hot(row := np.asarray(values)):
+                raise ValueError(f"is not a one-hot row of {self.one_hot_width}, as the others are")
+            return self.less_offset(int(row.argmax())) if row.any() else MISSING
         if len(values) != 1:
             raise ValueError(f"has {len(values)} values")
         value = values[0]
@@ -84,11 +101,25 @@ class LabelFeature:
                 raise ValueError(f"is {name!r}, which is not one of the classes")
             return numbering.get(name, MISSING)
         if not is_whole(value):
+            if isinstance(value, bytes) and is_placeholder(value):
+                return MISSING
             raise ValueError(f"is {value!s:.40}, which is not a whole number")
         stored = int(value.partition(b".")[0] if isinstance(value, bytes) else value)
         if self.packing and abs(stored) >= MOST_PACKED:
             raise ValueError(f"is not a class number in {self.packing}, as the others are")
-        return MISSING if self._means_missing(stored) else stored - self.offset
+        return self.less_offset(stored)
+
+    def less_offset(self, stored: int) -> int:
+        if self._means_missing(stored):
+            return MISSING
+        if self.offset > 0 and stored < self.offset:
+            raise NegativeLabel(
+                f"is {stored}, which {option('label_offset', self.offset)} makes negative"
+            )
+        return stored - self.offset
+
+    def _turns_negative(self, stored: Numbers) -> np.ndarray:
+        return np.asarray((stored < self.offset) & (stored != MISSING) & (self.offset > 0))
 
     def _means_missing(self, stored: Numbers | int) -> np.ndarray | bool:
         # Only a negative offset makes a class of -1, as for labels of -1 and +1.
@@ -111,9 +142,14 @@ def is_whole(value: bytes | np.number) -> bool:
     )
 
 
-def numbering_of_digits(texts: set[str], offset: int) -> dict[str, int] | None:
-    """None unless every text is a whole number."""
-    if not all(is_whole(key_bytes(text)) for text in texts):
-        return None
-    numbers = LabelFeature("", "number", offset)
-    return {text: numbers.number([key_bytes(text)], {}) for text in texts}
+def is_placeholder(text: bytes) -> bool:
+    """Whether this is what a table holds where a number is missing, such as NA or ?."""
+    return len(text) <= _LONGEST_PLACEHOLDER and _PLACEHOLDER.fullmatch(text) is not None
+
+
+def placeholder_warning(key: str, placeholders: Iterable[str]) -> str:
+    return (
+        f"The labels under {key!r} are numbers, except for {listing(map(repr, placeholders))}. "
+        "Those records have no label, which is -1. If every value names a class, list them all "
+        "in classes=."
+    )

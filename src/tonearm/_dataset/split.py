@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import numpy.typing as npt
@@ -13,14 +14,16 @@ from tonearm._dataset.classes.classes import Classes
 from tonearm._dataset.columns import Column, ColumnForm, scan_columns
 from tonearm._dataset.infer.agreement import require_agreement
 from tonearm._dataset.infer.label import infer_label
+from tonearm._dataset.infer.label_check import checked_on_all_records
 from tonearm._dataset.infer.picture import infer_pixels
 from tonearm._dataset.label_column import LabelColumn
-from tonearm._dataset.labels import MISSING, LabelFeature
+from tonearm._dataset.labels import LabelFeature
 from tonearm._dataset.locate.sources import Source, select_shards
 from tonearm._dataset.opening import open_table, require_records
 from tonearm._dataset.pixels import Pixels
 from tonearm._dataset.read_options import ReadOptions
 from tonearm._dataset.sample import Sample, require_key
+from tonearm._errors import warn
 from tonearm._failures import BadRecord
 from tonearm._records.features import Numbers, key_bytes
 from tonearm._records.table import RecordTable
@@ -89,16 +92,19 @@ class Split:
         return form.join(parts)
 
     def read_labels(self) -> Numbers:
-        column = LabelColumn(self.table, self.schema.label, self.options.on_error)
-        return column.read_labels(self.records, self.classes.numbering)
+        return self._label_column.read_labels(self.records, self.classes.numbering)
+
+    @cached_property
+    def _label_column(self) -> LabelColumn:
+        label, maps = self.schema.label, self.classes.label_maps
+        return LabelColumn(self.table, label, self.options.on_error, label_maps=maps)
 
     def labels_in(
         self, batch: _native.Batch, column: int, records: Numbers
     ) -> tuple[Numbers, dict[int, BadRecord]]:
         """A label for each of a batch's `records`, and what is wrong where there is none."""
-        if self.schema.label is None:
-            return np.full(len(records), MISSING, np.int64), {}
-        return self.schema.label.read(batch, column, self.classes.numbering)
+        numbering = self.classes.numbering if self.schema.label else {}
+        return self._label_column.labels_in(batch, column, records, numbering)
 
     def job(
         self,
@@ -128,7 +134,12 @@ def open_split(source: Source, name: str | None, options: ReadOptions) -> Split:
 
     pixels = infer_pixels(sample, options, packed=selection.is_packed)
     require_agreement(table, pixels)
-    label = infer_label(sample, options)
+    inferred = checked_on_all_records(infer_label(sample, options), table, sample, options)
+    label = inferred.feature
+    if inferred.no_label:
+        warn(inferred.no_label.message)
+    for doubt in inferred.doubts:
+        warn(doubt)
     schema = Schema(pixels, label, {key: ColumnForm.of(sample, key) for key in sample.keys})
     column = LabelColumn.of(table, sample, label, options.on_error)
     return Split(

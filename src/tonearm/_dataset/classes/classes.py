@@ -6,26 +6,40 @@ from functools import cached_property
 
 import numpy as np
 
-from tonearm._dataset.classes.names_file import is_per_record
-from tonearm._dataset.classes.side_files import Declared, declared_classes
+from tonearm._dataset.classes.file_names import (
+    LabelEvidence,
+    as_list,
+    fitted_names,
+)
+from tonearm._dataset.classes.folder_files import FolderFiles
+from tonearm._dataset.classes.joining import NamedShard, find_conflict
+from tonearm._dataset.classes.shard_names import ShardNames
+from tonearm._dataset.classes.side_files import Declared
+from tonearm._dataset.classes.text_labels import is_listed_in, names_of_texts, numbering_of_digits
 from tonearm._dataset.infer.label import infer_label
 from tonearm._dataset.label_column import LabelColumn
-from tonearm._dataset.labels import MISSING, MOST_CLASSES, numbering_of_digits
+from tonearm._dataset.label_maps import LabelMaps
+from tonearm._dataset.labels import MISSING, MOST_CLASSES, is_whole
 from tonearm._dataset.locate.sources import Selection
 from tonearm._dataset.opening import open_table
 from tonearm._dataset.read_options import ReadOptions
-from tonearm._dataset.sample import Sample
-from tonearm._errors import TonearmError, UsageError, printable, warn
+from tonearm._dataset.sample import Sample, scattered
+from tonearm._errors import TonearmError, UsageError, warn
 from tonearm._options import option
-from tonearm._records.features import Numbers
-from tonearm._storage.places import AnyPath
+from tonearm._records.features import Numbers, key_bytes
 
 # Beyond this, a pass over every record would be too long a wait for the names.
 _MOST_BYTES_TO_CHECK_NAMES = 1 << 30
+# Enough records to meet every class of a large set, as a rule.
+_RECORDS_A_CLASS = 4
 
 
 class Classes:
-    """Everything is found on first use, since some of it takes a pass over all the records."""
+    """Most is found on first use, since some of it takes a pass over all the records.
+
+    Only whether the shards number their classes alike is settled at once, since every label
+    depends on it.
+    """
 
     def __init__(
         self, column: LabelColumn, sample: Sample, selection: Selection, options: ReadOptions
@@ -35,18 +49,39 @@ class Classes:
         self._selection = selection
         self._options = options
         self._given_count = options.num_classes
+        self._files = FolderFiles(selection, column.label) if column.label else None
+        # The caller's, or those of several sets together.
+        self._stated_names = options.classes
+        # For shards that number their classes differently.
+        self.label_maps: LabelMaps | None = None
+        self._is_joined = False
+        self._join_shards(sample)
         self._check_arguments()
 
+    def _join_shards(self, sample: Sample) -> None:
+        label, files = self._column.label, self._files
+        if label is None or files is None or not self._sampled:
+            return
+        # Names need no joining. Digits do, if their folders give them different names.
+        digits: dict[str, int] | None = {}
+        if label.form == "name":
+            has_digits = any(map(is_whole, sample.strings(label.key)))
+            if not (has_digits and len(files.folders) > 1 and len(files.distinct) > 1):
+                return
+            digits = self._digits if self._options.classes is None else None
+        if digits is None:
+            return
+        shard_names = ShardNames(self._column, self._selection, files, digits)
+        if joined := shard_names.join(sample, self._options.classes):
+            self._stated_names, self.label_maps = joined.names, joined.label_maps
+            self._is_joined = True
+
     def _check_arguments(self) -> None:
-        names, offset = self._options.classes, self._options.label_offset
+        names = self._stated_names
         if names and self._given_count is not None and self._given_count < len(names):
             raise UsageError(f"num_classes is {self._given_count}, below the {len(names)} classes.")
         labels = self._sampled_labels()
-        if labels and offset > 0 and min(labels) < MISSING:
-            raise UsageError(
-                f"label_offset={offset} makes the label {min(labels) + offset} negative."
-            )
-        if labels and names and max(labels) >= len(names):
+        if labels and names and not self.label_maps and max(labels) >= len(names):
             raise UsageError(
                 f"There is a label {max(labels)}, but classes names only 0 to {len(names) - 1}. "
                 "If the stored labels count from 1, pass label_offset=1."
@@ -55,21 +90,22 @@ class Classes:
     @cached_property
     def names(self) -> list[str] | None:
         label = self._column.label
-        if self._options.classes is not None or label is None:
-            return self._options.classes
+        if self._stated_names is not None or label is None:
+            return self._stated_names
         if self._texts_are_names:
-            return sorted(self._texts)
+            return names_of_texts(self._texts, label, self._files_for_texts())
         declared = self._declared
-        return (
-            self._from_file(declared) if declared and declared.names else None
-        ) or self._from_records()
+        from_file = (
+            fitted_names(declared, self._evidence()) if declared and declared.names else None
+        )
+        return from_file or self._from_records()
 
     def names_at_hand(self, *, whole: bool) -> list[str] | None:
         """Unless `whole`, only names that need no pass over the records."""
-        if whole or "names" in vars(self):
+        if whole or self._is_joined or "names" in vars(self):
             return self.names
         stored = self._declared.names if self._declared else None
-        return _as_list(stored) if isinstance(stored, dict) and stored else None
+        return as_list(stored) if isinstance(stored, dict) and stored else None
 
     def quick_names(self) -> list[str]:
         """The names, if they can be had without a long wait."""
@@ -84,6 +120,8 @@ class Classes:
 
     def declared_labels(self, labels: Numbers) -> Numbers | None:
         """The labels that the side files allow, if those files fit most of `labels`."""
+        if self._is_joined:
+            return np.arange(len(self._stated_names or []))
         declared = self._declared
         if declared is None or self._texts_are_names:
             return None
@@ -100,18 +138,66 @@ class Classes:
 
     @cached_property
     def _declared(self) -> Declared | None:
-        label = self._column.label
-        declared = declared_classes(self._selection.folders, label.key) if label else None
-        # A general names file is for the usual label, not for a second one.
-        if declared and label and not label.is_main and label.key not in declared.path.name:
-            return declared if declared.path.suffix == ".json" else None
-        return declared
+        return self._files.nearest() if self._files else None
+
+    def _files_for_texts(self) -> list[Declared]:
+        """Text labels need no names file, so one that cannot be read is only a warning."""
+        assert self._files is not None
+        try:
+            self._files.nearest()
+        except TonearmError as error:
+            warn(f"{error} Until then, the classes are numbered in sorted order.")
+        return self._files.distinct
+
+    def _evidence(self) -> LabelEvidence:
+        table, sampled = self._column.table, self._sampled_labels()
+        is_small = table.is_quick_to_read(_MOST_BYTES_TO_CHECK_NAMES)
+        return LabelEvidence(
+            self._options.label_offset,
+            sampled,
+            self._column.read_named_labels(np.arange(0, len(table), len(table) // 64 + 1)),
+            own_labels=lambda: self._own_labels if is_small else sampled,
+            all_labels=lambda: self._distinct_labels,
+            is_largest=self._is_largest,
+        )
+
+    def _is_largest(self, label: int) -> bool:
+        """Reads every record of every split only once cheaper looks have found no larger label."""
+        table, seen = self._column.table, self._sampled_labels()
+        if max(seen, default=MISSING) > label:
+            return False
+        if table.is_quick_to_read(_MOST_BYTES_TO_CHECK_NAMES):
+            if max(self._own_labels, default=MISSING) > label:
+                return False
+        else:
+            if table.is_local:
+                records = np.sort(scattered(len(table), _RECORDS_A_CLASS * (label + 2)))
+                seen.update(self._column.readable_labels(self.numbering, records).tolist())
+            if max(seen, default=MISSING) != label:
+                return False
+        with suppress(TonearmError):
+            found = (split.readable_labels(self.numbering) for split in self._all_splits())
+            return label == max(int(labels.max(initial=MISSING)) for labels in found)
+        return False
 
     def _from_records(self) -> list[str] | None:
-        if not self._column.text_key:
+        if not (text_key := self._column.text_key):
             return None
-        pairs = set().union(*(split.read_named_labels(None) for split in self._all_splits()))
+        shards = []
+        for split in self._all_splits():
+            by_number: dict[int, set[tuple[int, str]]] = {}
+            for number, label, text in split.read_named_labels_by_shard(None):
+                by_number.setdefault(number, set()).add((label, text))
+            shards += [(split.table.shards[n].path, by_number[n]) for n in sorted(by_number)]
+        pairs = set().union(*(some for _, some in shards))
         names = dict(pairs)
+        if all(len(dict(some)) == len(some) for _, some in shards) and (
+            conflict := find_conflict(NamedShard(path, dict(some)) for path, some in shards)
+        ):
+            warn(
+                f"{conflict}. The labels keep their stored numbers, which are not the same classes "
+                f"everywhere. To number them by name, pass {option('label', text_key)}."
+            )
         # Two texts for one label are no names. Nor is the label's own number.
         if (
             len(names) < len(pairs)
@@ -119,7 +205,7 @@ class Classes:
             or all(n.isdigit() for n in names.values())
         ):
             return None
-        return _as_list(names, max(self._distinct_labels) + 1)
+        return as_list(names, max(self._distinct_labels) + 1)
 
     @cached_property
     def numbering(self) -> dict[str, int]:
@@ -137,7 +223,14 @@ class Classes:
 
     @cached_property
     def _digits(self) -> dict[str, int] | None:
-        return numbering_of_digits(self._texts, self._options.label_offset)
+        label, files = self._column.label, self._files
+        assert label is not None
+        assert files is not None
+        # A names file that has "unknown" beside the digits makes classes of them all.
+        has_words = not all(is_whole(key_bytes(text)) for text in self._texts)
+        if has_words and any(is_listed_in(self._texts, file) for file in files.distinct):
+            return None
+        return numbering_of_digits(self._texts, label)
 
     @cached_property
     def count(self) -> int:
@@ -155,7 +248,7 @@ class Classes:
             )
         return max(count, 0)
 
-    @property
+    @cached_property
     def _own_labels(self) -> set[int]:
         return set(self._column.readable_labels(self.numbering).tolist()) - {MISSING}
 
@@ -169,7 +262,8 @@ class Classes:
         for shards in self._selection.others if self._column.label else []:
             table = open_table(shards, on_error := self._options.on_error)
             sample = Sample(table)
-            yield LabelColumn.of(table, sample, infer_label(sample, self._options), on_error)
+            label = infer_label(sample, self._options).feature
+            yield LabelColumn.of(table, sample, label, on_error)
 
     def _sampled_labels(self) -> set[int]:
         labels = set()
@@ -177,58 +271,3 @@ class Classes:
             with suppress(ValueError):
                 labels.add(self._column.label.number(values, {}) if self._column.label else 0)
         return labels - {MISSING}
-
-    def _from_file(self, declared: Declared) -> list[str] | None:
-        path, listed, _ = declared
-        offset, table = self._options.label_offset, self._column.table
-        if is_per_record(list(listed.values()) if isinstance(listed, dict) else listed):
-            return _ignored(path, "it lists records rather than classes")
-        named = self._column.read_named_labels(np.arange(0, len(table), len(table) // 64 + 1))
-        stored = listed if isinstance(listed, dict) else self._numbered(listed, path, named)
-        if not stored:
-            return None
-        is_small = table.is_quick_to_read(_MOST_BYTES_TO_CHECK_NAMES)
-        labels = self._own_labels if is_small else self._sampled_labels()
-        names = {label - offset: name for label, name in stored.items()}
-        # The file may already count as the labels do once the offset is taken off.
-        names = stored if labels - names.keys() and labels <= stored.keys() else names
-        if strays := labels - names.keys():
-            return _ignored(path, f"it has no name for the stored label {min(strays) + offset}")
-        for label, text in sorted(named):
-            if names.get(label) != text and text in names.values():
-                return _ignored(path, f"the records call label {label + offset} {text!r:.40}")
-        return _as_list(names)
-
-    def _numbered(
-        self, names: list[str], path: AnyPath, named: set[tuple[int, str]]
-    ) -> dict[int, str]:
-        """Bare names count from 0 or from 1, and only the labels can tell which."""
-        offset = self._options.label_offset
-        for start in (0, 1):
-            numbered = dict(enumerate(names, start))
-            if named and all(numbered.get(label + offset) == text for label, text in named):
-                return numbered
-        if (
-            not names
-            or names[0].lower().strip("_") == "background"
-            or -offset in self._sampled_labels()
-        ):
-            return dict(enumerate(names))
-        stored = {label + offset for label in self._distinct_labels}
-        if 0 in stored or len(names) in stored or offset == 1:
-            return dict(enumerate(names, 0 if 0 in stored else 1))
-        warn(
-            f"{printable(path)} is ignored, since the labels do not show whether its names count "
-            "from 0 or from 1. Write its lines as id:name, or pass classes=."
-        )
-        return {}
-
-
-def _ignored(path: AnyPath, reason: str) -> list[str] | None:
-    warn(f"{printable(path)} is ignored, since {reason}. Pass classes= to give other names.")
-    return None
-
-
-def _as_list(names: dict[int, str], count: int = 0) -> list[str]:
-    """A label with no name of its own is called by its number."""
-    return [names.get(label, str(label)) for label in range(max(max(names) + 1, count))]

@@ -1,73 +1,208 @@
 """Working out from a sample which feature is the label, and in what form."""
 
-import re
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from enum import Enum
 
 import numpy as np
 
-from tonearm._dataset.labels import MOST_PACKED, LabelFeature, class_name, is_one_hot, is_whole
+from tonearm._dataset.infer import label_keys
+from tonearm._dataset.labels import (
+    MOST_PACKED,
+    LabelFeature,
+    class_name,
+    is_one_hot,
+    is_placeholder,
+    is_whole,
+)
 from tonearm._dataset.read_options import ReadOptions
 from tonearm._dataset.sample import Sample
 from tonearm._dataset.stored import Value, from_tensor
-from tonearm._errors import UsageError, listing, warn
+from tonearm._errors import UsageError, listing
 from tonearm._options import option
 
-_SLIM_KEY = "image/class/label"
-_USUAL_KEYS = (
-    *(_SLIM_KEY, "label", "labels", "image/label", "label_id", "class", "class_id"),
-    *("image/class/id", "target", "category", "y", "image/object/class/label"),
-)
-_HINT = re.compile(r"label|class|categor|target|species|breed", re.IGNORECASE)
-_ABOUT_LABELS = re.compile(r"^(original/|(n|num|is|has)_)|_count$", re.IGNORECASE)
-_NOT_A_LABEL = re.compile(r"(^|[/_])([hwc]|height|width|depth|channels?|rows|cols|id|index)$", re.I)
+
+class NoLabelReason(Enum):
+    NOT_FOUND = "is not named as a label is"
+    SEVERAL_VALUES = "has several values in a record, so it is not one label"
+    FRACTIONS = "holds fractions, so it is not a class"
+    OTHER_BYTES = "holds bytes that are not one number, name or one-hot row"
 
 
-def infer_label(sample: Sample, stated: ReadOptions) -> LabelFeature | None:
+@dataclass(frozen=True)
+class NoLabel:
+    """Why every label is -1. `keys` are the features that came closest to being the label."""
+
+    reason: NoLabelReason
+    keys: tuple[str, ...]
+
+    @property
+    def message(self) -> str:
+        if self.reason is NoLabelReason.NOT_FOUND:
+            return (
+                f"No label was found, so every label is -1. If it is one of {listing(self.keys)}, "
+                f"choose it with {option('label')}. Otherwise pass {option('label', False)}."
+            )
+        return f"{self._problem}, and every label is -1. {feature_advice(self.keys[0])}"
+
+    def refusal(self) -> UsageError:
+        return UsageError(f"{self._problem}. {feature_advice(self.keys[0])}")
+
+    @property
+    def _problem(self) -> str:
+        return f"Feature {self.keys[0]!r} {self.reason.value}"
+
+
+@dataclass(frozen=True)
+class InferredLabel:
+    """Inference warns of nothing itself. Its caller chooses what to pass on to the user."""
+
+    feature: LabelFeature | None
+    no_label: NoLabel | None = None
+    doubts: tuple[str, ...] = ()
+
+
+def feature_advice(key: str) -> str:
+    return f'Pass {option("label", False)}, and read it with fields=("image", "feature:{key}").'
+
+
+def mixed_forms_error(key: str, example: str) -> UsageError:
+    return UsageError(
+        f"The labels under {key!r} are not all of one form: {example}. Open those shards "
+        f"separately, or pass {option('label', False)}."
+    )
+
+
+def infer_label(sample: Sample, stated: ReadOptions) -> InferredLabel:
     if stated.label is False:
-        return None
-    chosen, offset, classes = stated.label, stated.label_offset, stated.classes
-    key = chosen or _label_key(sample)
-    label = LabelFeature(key, "number", offset, _usual_key(sample) in (None, key))
-    found, strings = sample.values(key), [text for text in sample.strings(key) if text]
-    is_list = bool(found) and sum(len(values) > 1 for values in found) >= min(len(found), 2)
-    if strings and not is_list and not all(class_name(text).isprintable() for text in strings):
-        if packed := _packed_form(label, strings):
-            if len(set(strings)) == 1 and len(strings[0]) > 1 and packed.packing != "tensor":
-                warn(
-                    f"The sampled labels under {key!r} are all the same bytes, which are read as "
-                    f"{packed.describe()}. Open the files of all classes together to be sure."
-                )
-            return packed
-        problem = "holds bytes that are not one number, name or one-hot row"
-    elif is_list:
-        if not strings and _are_one_hot([np.asarray(values) for values in found]):
-            return replace(label, one_hot=True)
-        problem = "has several values in a record, so it is not one label"
-    elif not strings and found and 2 * sum(is_whole(values[0]) for values in found) < len(found):
-        problem = "holds fractions, so it is not a class"
-    else:
-        if not offset and not strings and {float(values[0]) for values in found} == {-1, 1}:
-            warn(f"{key!r} holds -1 and 1, and -1 means no label. label_offset=-1 keeps both.")
-        return _with_text_form(label, strings, classes)
+        return InferredLabel(None)
+    if stated.label:
+        is_main = label_keys.usual_key(sample) in (None, stated.label)
+        inferred = _in_its_form(stated.label, sample, stated, is_main)
+        if inferred.no_label:
+            raise inferred.no_label.refusal()
+        return inferred
+    inferred = _best_candidate(sample, stated)
+    if inferred.feature and inferred.feature.key in sample.keys:
+        inferred = replace(inferred, feature=_number_with_name(inferred.feature, sample, stated))
+    return inferred
 
-    advice = f'Pass {option("label", False)}, and read it with fields=("image", "feature:{key}").'
-    if chosen:
-        raise UsageError(f"Feature {key!r} {problem}. {advice}")
-    warn(f"Feature {key!r} {problem}, and every label is -1. {advice}")
-    return None
+
+def _best_candidate(sample: Sample, stated: ReadOptions) -> InferredLabel:
+    if usual := label_keys.usual_key(sample):
+        label_keys.require_one_key(usual, sample.examples)
+        return _in_its_form(usual, sample, stated)
+    if not (likely := label_keys.likely_keys(sample)):
+        others = label_keys.other_candidates(sample)
+        # Labels that are too rare to be in the sample are still read.
+        key = label_keys.SLIM_KEY if "image/encoded" in sample.keys else "label"
+        no_label = NoLabel(NoLabelReason.NOT_FOUND, tuple(others)) if others else None
+        return InferredLabel(LabelFeature(key, "number", stated.label_offset), no_label)
+    candidates = [_in_its_form(key, sample, stated) for key in likely]
+    usable = {found.feature.key: found for found in candidates if found.feature}
+    if len(usable) > 1:
+        raise UsageError(
+            f"Several features could be the label: {listing(usable)}. "
+            f"Choose with {option('label')}, or pass {option('label', False)}."
+        )
+    if not usable:
+        return candidates[0]
+    key, inferred = usable.popitem()
+    label_keys.require_one_key(key, sample.examples)
+    if rivals := label_keys.rivals_of(key, sample):
+        doubt = (
+            f"{key!r} is taken as the label, but it could also be {listing(rivals)}. "
+            f"Choose with {option('label')}."
+        )
+        return replace(inferred, doubts=(*inferred.doubts, doubt))
+    return inferred
+
+
+def _number_with_name(label: LabelFeature, sample: Sample, stated: ReadOptions) -> LabelFeature:
+    """A number beside its name is one label. The number counts, unless `classes` has the names."""
+    if label.packing or label.one_hot:
+        return label
+    if label.form == "number":
+        return replace(label, text_key=label_keys.text_beside(label.key, sample))
+    names = set(map(class_name, sample.strings(label.key)))
+    number_key = label_keys.number_beside(label.key, sample)
+    if number_key is None or names <= set(stated.classes or ()):
+        return label
+    return replace(label, key=number_key, form="number", text_key=label.key)
+
+
+def _in_its_form(
+    key: str, sample: Sample, stated: ReadOptions, is_main: bool = True
+) -> InferredLabel:
+    label = LabelFeature(key, "number", stated.label_offset, is_main)
+    found, strings = sample.values(key), [text for text in sample.strings(key) if text]
+    if found and sum(len(values) > 1 for values in found) >= min(len(found), 2):
+        if strings or label_keys.is_per_object(key, sample):
+            return without_label(NoLabelReason.SEVERAL_VALUES, key)
+        return _from_rows(label, [np.asarray(values) for values in found])
+    if not all(class_name(text).isprintable() for text in strings):
+        return _from_bytes(label, strings)
+    if strings:
+        return InferredLabel(_with_text_form(label, strings, sample, stated))
+    numbers = [values[0] for values in found if not isinstance(values, list)]
+    if 2 * sum(map(is_whole, numbers)) < len(numbers):
+        return without_label(NoLabelReason.FRACTIONS, key)
+    if not label.offset and set(map(float, numbers)) == {-1, 1}:
+        doubt = f"{key!r} holds -1 and 1, and -1 means no label. label_offset=-1 keeps both."
+        return InferredLabel(label, doubts=(doubt,))
+    return InferredLabel(label)
+
+
+def without_label(reason: NoLabelReason, key: str) -> InferredLabel:
+    return InferredLabel(None, NoLabel(reason, (key,)))
+
+
+def _from_rows(label: LabelFeature, rows: list[np.ndarray]) -> InferredLabel:
+    if _are_one_hot(rows):
+        return InferredLabel(replace(label, one_hot_width=len(rows[0])))
+    # A list of ids has no id twice, as a one-hot row of three or more has.
+    long = [row for row in rows if len(row) > 1]
+    if all(len(row) > 2 and is_one_hot(row) and row.any() for row in long):
+        lengths = listing(sorted({len(row) for row in rows}))
+        raise mixed_forms_error(label.key, f"some are one-hot rows, and the lengths are {lengths}")
+    return without_label(NoLabelReason.SEVERAL_VALUES, label.key)
+
+
+def _from_bytes(label: LabelFeature, strings: list[bytes]) -> InferredLabel:
+    packed = _packed_form(label, strings)
+    if packed is None:
+        return without_label(NoLabelReason.OTHER_BYTES, label.key)
+    if len(set(strings)) == 1 and len(strings[0]) > 1 and packed.packing != "tensor":
+        doubt = (
+            f"The sampled labels under {label.key!r} are all the same bytes, which are read as "
+            f"{packed.describe()}. Open the files of all classes together to be sure."
+        )
+        return InferredLabel(packed, doubts=(doubt,))
+    return InferredLabel(packed)
 
 
 def _with_text_form(
-    label: LabelFeature, strings: list[bytes], classes: list[str] | None
+    label: LabelFeature, strings: list[bytes], sample: Sample, stated: ReadOptions
 ) -> LabelFeature:
-    digits = all(map(is_whole, strings))
-    listed = classes is not None and all(class_name(text) in classes for text in strings)
-    if label.offset and not digits:
-        raise UsageError(f"label_offset is for numbers, but {label.key!r} holds class names.")
+    names = [text for text in strings if not is_whole(text) and not is_placeholder(text)]
+    if number_count := sum(not isinstance(values, list) for values in sample.values(label.key)):
+        if len(names) > 1 and number_count > 1 and not stated.on_error.skips:
+            example = f"some are numbers, and others names such as {class_name(names[0])!r:.40}"
+            raise mixed_forms_error(label.key, example)
+        if number_count >= len(names):
+            return label
+    if label.offset and names:
+        if not stated.label and label_keys.number_beside(label.key, sample):
+            return replace(label, form="name")
+        raise UsageError(
+            f"label_offset is for numbers, but {label.key!r} holds class names, such as "
+            f"{class_name(names[0])!r:.40}."
+        )
     # With no classes given, only all the records of all splits can show that text is digits.
-    is_number = not strings or (digits and classes is not None and not listed)
-    return label if is_number else replace(label, form="name")
+    if stated.classes is None or names:
+        return replace(label, form="name")
+    unlisted = set(map(class_name, strings)) - set(stated.classes)
+    return label if unlisted and any(map(is_whole, strings)) else replace(label, form="name")
 
 
 def _are_one_hot(rows: list[np.ndarray]) -> bool:
@@ -87,7 +222,7 @@ def _packed_form(label: LabelFeature, strings: list[bytes]) -> LabelFeature | No
     )
     for one_hot in (True, False):
         for packing in packings:
-            candidate = replace(label, packing=packing, one_hot=one_hot)
+            candidate = replace(label, packing=packing)
             with suppress(ValueError):
                 rows = [candidate.unpack(text) for text in strings]
                 # The number 1 in four bytes is also a one-hot row, but always the same one.
@@ -96,46 +231,9 @@ def _packed_form(label: LabelFeature, strings: list[bytes]) -> LabelFeature | No
                     and _are_one_hot(rows)
                     and (is_tensor or any(row[1:].any() for row in rows))
                 ):
-                    return candidate
+                    return replace(candidate, one_hot_width=len(rows[0]))
                 if not one_hot and all(
                     len(r) == 1 and is_whole(r[0]) and -1 <= r[0] < MOST_PACKED for r in rows
                 ):
                     return candidate
     return None
-
-
-def _usual_key(sample: Sample) -> str | None:
-    # Beside a number called x, y is a coordinate.
-    x = sample.named("x")
-    is_point = x is not None and sample.is_single(x) and not sample.strings(x)
-    return sample.named(*(key for key in _USUAL_KEYS if not (key == "y" and is_point)))
-
-
-def _label_key(sample: Sample) -> str:
-    if usual := _usual_key(sample):
-        lacking = [example for example in sample.examples if usual not in example]
-        others = _USUAL_KEYS[:-1]
-        if other := next((k for k in others for example in lacking if k in example), None):
-            raise UsageError(
-                f"Some records have a label under {usual!r} and others under {other!r}. "
-                f"Open those shards separately, or choose with {option('label')}."
-            )
-        return usual
-    numbers = [key for key in sample.keys if sample.is_single(key) and sample.holds_ints(key)]
-    likely = [k for k in sample.keys if _HINT.search(k) and not _ABOUT_LABELS.search(k)]
-    # A number beside its name is one label, not two.
-    likely = [key for key in likely if key in numbers] or likely
-    if len(likely) > 1:
-        raise UsageError(
-            f"Several features could be the label: {listing(likely)}. "
-            f"Choose with {option('label')}, or pass {option('label', False)}."
-        )
-    if likely:
-        return likely[0]
-    if unknown := [key for key in numbers if not _NOT_A_LABEL.search(key)]:
-        warn(
-            f"No label was found, so every label is -1. If it is one of {listing(unknown)}, choose "
-            f"it with {option('label')}. Otherwise pass {option('label', False)}."
-        )
-    # Labels that are too rare to be in the sample are still read.
-    return _SLIM_KEY if "image/encoded" in sample.keys else "label"

@@ -1,0 +1,103 @@
+"""Testing the inferred label on every record, where a pass over the labels is cheap."""
+
+from dataclasses import replace
+
+from tonearm._dataset.columns import DistinctValue, is_cheap_to_survey, survey_column
+from tonearm._dataset.infer import label_keys
+from tonearm._dataset.infer.label import (
+    InferredLabel,
+    NoLabelReason,
+    feature_advice,
+    mixed_forms_error,
+    without_label,
+)
+from tonearm._dataset.labels import (
+    LabelFeature,
+    NegativeLabel,
+    class_name,
+    is_placeholder,
+    placeholder_warning,
+)
+from tonearm._dataset.read_options import ReadOptions
+from tonearm._dataset.sample import Sample
+from tonearm._errors import UsageError
+from tonearm._options import option
+from tonearm._records.features import Values
+from tonearm._records.table import RecordTable
+
+# Below this share of the records, those that are not one label are taken for mistakes.
+_MOST_STRAYS = 0.01
+
+
+def checked_on_all_records(
+    inferred: InferredLabel, table: RecordTable, sample: Sample, stated: ReadOptions
+) -> InferredLabel:
+    """In a larger set, what the sample missed is an error when its record is read."""
+    label = inferred.feature
+    if label is None:
+        return inferred
+    is_surveyed = is_cheap_to_survey(table)
+    found = survey_column(table, label.key) if is_surveyed else []
+    seen = [value.values for value in found] if is_surveyed else sample.values(label.key)
+
+    if not stated.label:
+        if any(len(values) > 1 for values in seen) and _is_per_object(label, sample):
+            return without_label(NoLabelReason.SEVERAL_VALUES, label.key)
+        if label.key in sample.keys:
+            lacking = [table.example(one.first_record) for one in found if len(one.values) == 0]
+            label_keys.require_one_key(label.key, [*sample.examples, *lacking])
+    # This also refuses an offset that is too large.
+    problems = [_problem(label, values) for values in seen]
+    if placeholders := _placeholders(label, seen):
+        doubt = placeholder_warning(label.key, placeholders)
+        inferred = replace(inferred, doubts=(*inferred.doubts, doubt))
+    # Whoever skips bad records is told of each one as it is read.
+    if not is_surveyed or stated.on_error.skips or not any(problems):
+        return inferred
+
+    strays = [value for value, problem in zip(found, problems, strict=True) if problem]
+    count = sum(stray.records for stray in strays)
+    first = f"{table.location(strays[0].first_record)} {next(filter(None, problems))}"
+    if not stated.label and count > max(1, _MOST_STRAYS * len(table)):
+        if reason := _reason(label, strays[0]):
+            return without_label(reason, label.key)
+        raise mixed_forms_error(label.key, f"that of {first}")
+    doubt = (
+        f"{label.key!r} is not one label in {count:,} of {len(table):,} records, and reading those "
+        f"is an error. That of {first}. {feature_advice(label.key)} Or leave those records out "
+        f"with {option('on_error', 'skip')}."
+    )
+    return replace(inferred, doubts=(*inferred.doubts, doubt))
+
+
+def _is_per_object(label: LabelFeature, sample: Sample) -> bool:
+    return not label.one_hot and label_keys.is_per_object(label.key, sample)
+
+
+def _problem(label: LabelFeature, values: Values) -> str | None:
+    if label.form == "name" and len(values) == 1:
+        # Which names are classes is not known yet.
+        return None if isinstance(values, list) else "is a number, where the others are text"
+    try:
+        label.number(values, {})
+    except NegativeLabel as error:
+        raise UsageError(f"A label under {label.key!r} {error}.") from None
+    except ValueError as error:
+        return str(error)
+    return None
+
+
+def _placeholders(label: LabelFeature, seen: list[Values]) -> list[str]:
+    if label.form != "number" or label.packing:
+        return []
+    texts = {values[0] for values in seen if isinstance(values, list) and len(values) == 1}
+    return sorted(class_name(text) for text in texts if text and is_placeholder(text))
+
+
+def _reason(label: LabelFeature, stray: DistinctValue) -> NoLabelReason | None:
+    """None if the stray value may be a label in another form."""
+    values = stray.values
+    if len(values) > 1:
+        return NoLabelReason.SEVERAL_VALUES
+    is_plain = label.form == "number" and not label.one_hot
+    return NoLabelReason.FRACTIONS if is_plain and not isinstance(values, list) else None
