@@ -34,7 +34,7 @@ public:
 
   Image decode(Bytes encoded, bool exif, Buffer &buffer) override {
     const WithGil locked;
-    const nb::object result = hooks_.attr("decode")(to_python(encoded), exif);
+    const nb::object result = call("decode", nb::make_tuple(to_python(encoded), exif));
     if (nb::isinstance<nb::str>(result))
       throw BadRecord(FailureKind::image, nb::cast<std::string>(result));
     return copy_in(result, buffer);
@@ -44,7 +44,7 @@ public:
   Image apply(int function, const Image &image, uint64_t seed, Buffer &buffer) override {
     const WithGil locked;
     try {
-      return copy_in(hooks_.attr("apply")(function, copy_out(image), seed), buffer);
+      return copy_in(call("apply", nb::make_tuple(function, copy_out(image), seed)), buffer);
     } catch (const BadRecord &error) {
       throw Refusal(FailureKind::misfit,
                     std::string("after the recipe's function, ") + error.what());
@@ -52,6 +52,16 @@ public:
   }
 
 private:
+  // Python code lets go of the GIL and takes it back, perhaps after the interpreter began to exit.
+  nb::object call(const char *name, const nb::tuple &arguments) {
+    const nb::object method = hooks_.attr(name);
+    PyObject *result = nullptr;
+    take_gil_or_park([&] { result = PyObject_CallObject(method.ptr(), arguments.ptr()); });
+    if (!result)
+      throw nb::python_error();
+    return nb::steal(result);
+  }
+
   static Image copy_in(nb::handle result, Buffer &buffer) {
     const auto array = nb::cast<nb::ndarray<nb::ro, nb::ndim<3>, nb::c_contig>>(result, false);
     const bool bytes = array.dtype() == nb::dtype<uint8_t>();

@@ -50,7 +50,8 @@ std::shared_ptr<Batch> Queue::take(std::chrono::milliseconds patience) {
   std::unique_lock lock(shared_->mutex);
   auto &tickets = shared_->tickets;
   const auto ready = [&] { return !tickets.empty() && tickets[0].finished == tickets[0].size(); };
-  if (!shared_->has_finished.wait_for(lock, patience, ready))
+  shared_->has_finished.wait_for(lock, patience, [&] { return ready() || closed_; });
+  if (!ready())
     return nullptr;
   auto batch = std::move(tickets[0].batch);
   tickets.pop_front();
@@ -124,6 +125,7 @@ void Queue::close() {
     const std::lock_guard lock(shared_->mutex);
     closed_ = true;
   }
+  shared_->has_finished.notify_all();
   shared_->has_work.notify_all();
 }
 

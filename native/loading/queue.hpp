@@ -18,7 +18,7 @@ public:
 
   const Job &job() const { return job_; }
   void submit(std::shared_ptr<Batch> batch);
-  // The oldest batch, or null if it is not finished in time.
+  // The oldest batch, or null if it is not finished in time or before the queue closes.
   std::shared_ptr<Batch> take(std::chrono::milliseconds patience);
   void work(PythonCallbacks &callbacks);
   // Each thread leaves work() after the record that it is on.

@@ -50,7 +50,7 @@ class DaemonPool(Executor):
         self._most_threads = most_threads
         self._name = name
         self._tasks: _Tasks = queue.SimpleQueue()
-        self._threads: list[threading.Thread] = []
+        self.threads: list[threading.Thread] = []
         self._closed = threading.Event()
         self._lock = threading.Lock()
         weakref.finalize(self, self._tasks.put, None)
@@ -59,23 +59,27 @@ class DaemonPool(Executor):
         future: Future[Any] = Future()
         self._tasks.put((future, lambda: function(*arguments)))
         with self._lock:
-            if len(self._threads) < self._most_threads and not self._closed.is_set():
+            if self._closed.is_set():
+                future.cancel()
+            elif len(self.threads) < self._most_threads:
                 work = (self._tasks, self._closed)
-                self._threads.append(threading.Thread(None, _work, self._name, work, daemon=True))
-                self._threads[-1].start()
+                self.threads.append(threading.Thread(None, _work, self._name, work, daemon=True))
+                self.threads[-1].start()
         return future
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = True) -> None:
-        """What has not begun is always dropped."""
+        """What has not begun is always cancelled."""
         self._closed.set()
         self._tasks.put(None)
-        for thread in self._threads if wait else ():
+        for thread in self.threads if wait else ():
             thread.join()
 
 
 def _work(tasks: _Tasks, closed: threading.Event) -> None:
-    while (task := tasks.get()) and not closed.is_set():
+    while task := tasks.get():
         future, call = task
+        if closed.is_set():
+            future.cancel()
         if future.set_running_or_notify_cancel():
             try:
                 future.set_result(call())

@@ -1,7 +1,11 @@
 """However a loop ends, nothing is left running or open."""
 
+import gc
 import os
+import signal
 import threading
+import time
+import weakref
 
 import pytest
 
@@ -67,6 +71,106 @@ except KeyboardInterrupt:
     assert (result.stdout, result.stderr) == ("True 1 0\n", "")
 
 
+@pytest.mark.parametrize("ending", ["unit", "unit | mixup"])
+@pytest.mark.parametrize("stuck", ["threading.Event().wait()", "while True: time.sleep(0.0001)"])
+def test_one_ctrl_c_ends_a_program_whose_function_never_returns(photo_folder, stuck, ending):
+    code = f"""
+signal.signal(signal.SIGINT, signal.default_int_handler)
+first = threading.Lock()
+def never_returns(image, rng):
+    if first.acquire(blocking=False):
+        os.kill(os.getpid(), signal.SIGINT)
+    {stuck}
+list(tonearm.Loader(data, 8, ["resize(8)", tonearm.ops.Apply(never_returns), {ending!r}]))
+"""
+    result = run_python(PRELUDE + code, photo_folder)
+    assert result.returncode == -signal.SIGINT
+    assert result.stderr.count("Traceback") == 1
+    assert result.stderr.endswith("KeyboardInterrupt\n")
+
+
+def test_a_function_that_wakes_while_the_interpreter_exits_does_not_abort_it(photo_folder):
+    code = """
+class SlowToGo:
+    def __del__(self, sleep=time.sleep):
+        sleep(0.1)
+sys.modules["slow_to_go"] = SlowToGo()
+calls = iter(range(100))
+def stubborn(image, rng):
+    while next(calls, 1):
+        try:
+            while True:
+                time.sleep(0.001)
+        except BaseException:
+            pass
+    return image
+batches = iter(tonearm.Loader(data, 1, tonearm.ops.Apply(stubborn), threads=1))
+next(batches)
+"""
+    result = run_python(PRELUDE + code, photo_folder)
+    assert (result.returncode, result.stderr) == (0, "")
+
+
+@pytest.mark.parametrize("ending", ["unit", "unit | mixup"])
+def test_a_loop_ends_without_a_blocked_function_whose_thread_ends_later(photos, ending):
+    calls, blocked, release = iter(range(100)), threading.Event(), threading.Event()
+
+    def block_in_second_batch(image, rng):
+        if next(calls) == 2:
+            blocked.set()
+            release.wait()
+        return image
+
+    before = set(threading.enumerate())
+    recipe = ["resize(8)", ops.Apply(block_in_second_batch), ending]
+    for _ in tonearm.Loader(photos, 2, recipe, threads=1):
+        blocked.wait()
+        break
+    (left,) = set(threading.enumerate()) - before
+    release.set()
+    left.join()
+    assert next(calls) == 3
+
+
+@pytest.mark.parametrize("ending", ["unit", "unit | mixup"])
+@pytest.mark.parametrize("fails", [False, True])
+def test_an_object_that_owns_its_iterator_and_its_function_is_collected(photos, ending, fails):
+    class Trial:
+        def __init__(self):
+            self.calls = iter(range(100))
+            recipe = ["resize(8)", ops.Apply(self.augment), ending]
+            self.batches = iter(tonearm.Loader(photos, 2, recipe, threads=1))
+            next(self.batches)
+
+        def augment(self, image, rng):
+            # In a batch that is read ahead, and never delivered.
+            if next(self.calls) >= 2 and fails:
+                raise KeyError(self)
+            return image
+
+    idle = resources()
+    trial = weakref.ref(Trial())
+    # The object is in use for as long as a thread is reading ahead with its method.
+    for _ in range(100):
+        gc.collect()
+        if trial() is None and resources() == idle:
+            break
+        time.sleep(0.02)
+    assert (trial(), resources()) == (None, idle)
+
+
+def test_a_thread_loads_after_the_main_thread_has_ended(photo_folder):
+    code = """
+def work():
+    threading.main_thread().join()
+    for recipe, shuffle in [("resize(8)", False), ("resize(8) | unit | mixup", "blocks")]:
+        print(sum(len(labels) for _, labels in tonearm.Loader(data, 4, recipe, shuffle=shuffle)))
+threading.Thread(target=work).start()
+"""
+    result = run_python(PRELUDE + code, photo_folder)
+    assert (result.stdout, result.stderr) == ("45\n45\n", "")
+
+
 @pytest.mark.parametrize("recipe", ["'imagenet_train(300)'", "['resize(8)', slow]"])
 @pytest.mark.parametrize(("ending", "status"), [("", 0), ("sys.exit(3)", 3)])
 def test_the_interpreter_exits_cleanly_in_mid_epoch(photo_folder, recipe, ending, status):
@@ -75,11 +179,19 @@ def test_the_interpreter_exits_cleanly_in_mid_epoch(photo_folder, recipe, ending
     assert (result.returncode, result.stderr) == (status, "")
 
 
-def test_the_interpreter_exits_cleanly_while_a_daemon_thread_reads(photo_folder):
-    code = """
+@pytest.mark.parametrize(
+    "work",
+    [
+        "data[1]",
+        "list(tonearm.Loader(data, 45, ['resize(8)', slow]))",
+        "list(tonearm.Loader(data, 45, ['resize(8)', slow, 'unit | mixup']))",
+    ],
+)
+def test_the_interpreter_exits_cleanly_while_a_daemon_thread_reads(photo_folder, work):
+    code = f"""
 def read():
     while True:
-        data[1]
+        {work}
 threading.Thread(target=read, daemon=True).start()
 time.sleep(0.1)
 """

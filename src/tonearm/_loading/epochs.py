@@ -4,12 +4,13 @@ import itertools
 from collections.abc import Iterator, Mapping
 from contextlib import closing
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 from tonearm import _checks
 from tonearm._errors import UsageError, warn
 from tonearm._loading.batching import Batching, Step
+from tonearm._loading.hooks import escaped_stop
 from tonearm._loading.order import EpochOrder
 from tonearm._loading.pipeline import Pipeline
 from tonearm._loading.ranks import resolve_ranks
@@ -34,8 +35,14 @@ class EpochRunner:
     def skipped(self) -> list[int]:
         return list(self.pipeline.skipped)
 
-    @cached_property
+    @property
+    def position(self) -> tuple[int, int]:
+        """The epoch, and how many of its records have been delivered."""
+        return self._position
+
+    @property
     def batching(self) -> Batching:
+        """Found afresh each time, since a process group may start after the loader is made."""
         spec = self.spec
         rank, size = resolve_ranks(spec.rank, spec.world_size)
         step_size = spec.batch_size if spec.is_global_batch else spec.batch_size * size
@@ -46,7 +53,10 @@ class EpochRunner:
         if latest is None or (latest.epoch, latest.seed) != (epoch, spec.seed):
             positions = None
             if spec.order is not None:
-                positions = _checks.positions("order", spec.order(epoch), len(spec.split))
+                try:
+                    positions = _checks.positions("order", spec.order(epoch), len(spec.split))
+                except StopIteration as error:
+                    raise escaped_stop("order", error) from error
             latest = EpochOrder(spec.split, positions, spec.shuffle, spec.seed, epoch)
         self._latest_order = latest
         return latest
@@ -56,7 +66,7 @@ class EpochRunner:
         return self.batching.step_count(count)
 
     def set_epoch(self, epoch: int) -> None:
-        self._move_to(self._next_start if self._next_start[0] == epoch else (epoch, 0))
+        self.move_to(self._next_start if self._next_start[0] == epoch else (epoch, 0))
 
     def state_dict(self) -> dict[str, Any]:
         spec, (epoch, delivered) = self.spec, self._position
@@ -76,7 +86,7 @@ class EpochRunner:
                 )
             _checks.whole_number("The state's delivered", saved.delivered, 0, len(order))
         self.spec = replace(self.spec, seed=_checks.seed(saved.seed))
-        self._move_to((saved.epoch, saved.delivered))
+        self.move_to((saved.epoch, saved.delivered))
 
     def __iter__(self) -> Iterator[tuple[Any, ...]]:
         # A generator, so nothing happens before the first next(), and dropping it stops the work.
@@ -87,7 +97,7 @@ class EpochRunner:
             # With larger batches than the saved run had, only the dropped end may be left.
             epoch, delivered = epoch + 1, 0
             order = self.order_of(epoch)
-        self._move_to((epoch, delivered))
+        self.move_to((epoch, delivered))
         self._next_start = epoch + 1, 0
         if len(order) and not batching.step_count(len(order)):
             warn(f"drop_last leaves no batch, since the epoch has only {len(order):,} records.")
@@ -99,5 +109,5 @@ class EpochRunner:
         self._position = (epoch + 1, 0) if step.last else (epoch, step.reached)
         return values
 
-    def _move_to(self, position: tuple[int, int]) -> None:
+    def move_to(self, position: tuple[int, int]) -> None:
         self._position = self._next_start = position

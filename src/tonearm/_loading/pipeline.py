@@ -1,23 +1,22 @@
 """From the steps of an epoch to finished batches: fetch, decode, assemble, send."""
 
-import itertools
-import os
-from collections.abc import Generator, Iterator
+from collections.abc import Generator
 from contextlib import closing
 from functools import partial
 from typing import Any, NamedTuple
 
 from tonearm import _native
-from tonearm._errors import TonearmError, warn
+from tonearm._errors import warn
 from tonearm._limits import limits
 from tonearm._loading.assembly import Assembler
 from tonearm._loading.batching import Batching, Step
+from tonearm._loading.hooks import FunctionError, WeakHooks
+from tonearm._loading.one_ahead import OneAhead
 from tonearm._loading.order import EpochOrder
 from tonearm._loading.prefetcher import Prefetcher, needs_prefetcher
 from tonearm._loading.ranks import share_of_cpus
 from tonearm._loading.read_ahead import ReadAhead
 from tonearm._loading.spec import LoaderSpec
-from tonearm._parallel import ordered_map
 
 _USUAL_CACHE_BYTES = 2_000_000_000
 
@@ -65,16 +64,24 @@ class Pipeline:
             prefetcher = partial(Prefetcher, self._table, order, batching.world_size, job)
         steps, hooks = batching.steps(begin, end), self._assembler.hooks()
         self._spec.framework.begin()
-        with closing(
-            ReadAhead(job, hooks, self.threads, order, steps, prefetcher, self._note_wait)
-        ) as ahead:
-            made = iter(partial(self._make_next, ahead, order), None)
+        ahead = ReadAhead(
+            job, WeakHooks(hooks), self.threads, order, steps, prefetcher, self._note_wait
+        )
+        make = partial(self._make_next, ahead, order)
+        try:
             # No local holds a batch, so its memory is free as soon as the user drops it.
             if self._spec.framework.is_remote_device or self._assembler.mixes:
-                with closing(_one_ahead(made)) as early:
+                with closing(OneAhead(make, ahead.stop)) as early:
                     yield from map(self._received, early)
             else:
-                yield from map(self._received, made)
+                yield from map(self._received, iter(make, None))
+            return
+        except FunctionError as stand_in:
+            error = hooks.original_of(stand_in)
+        finally:
+            ahead.close()
+        # Outside the handler, so that it keeps its own context.
+        raise error
 
     def seconds_spent(self) -> list[float]:
         """By all threads so far, on reading, decoding and transforming, if `timed`."""
@@ -95,16 +102,3 @@ class Pipeline:
         self._spec.framework.receive(made.values, made.sent)
         self.skipped |= dict.fromkeys(made.skipped)
         return made.step, made.values
-
-
-def _one_ahead(items: Iterator[_Made]) -> Generator[_Made, None, None]:
-    """A thread makes the next item while the caller uses this one."""
-    process = os.getpid()
-    made = ordered_map(lambda _: next(items, None), itertools.count(), 1, "tonearm-send", ahead=1)
-    with closing(made):
-        for item in made:
-            if item is None:
-                return
-            yield item
-            if os.getpid() != process:
-                raise TonearmError("This iterator cannot go on after a fork. Begin a new one.")

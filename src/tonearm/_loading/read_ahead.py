@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from tonearm import _native
 from tonearm._loading.batching import Step
-from tonearm._loading.hooks import Hooks
+from tonearm._loading.hooks import WeakHooks
 from tonearm._loading.order import Draw, EpochOrder
 from tonearm._loading.prefetcher import BatchReads, Prefetcher
 from tonearm._records.worker_pool import WorkerPool
@@ -36,7 +36,7 @@ class ReadAhead:
     def __init__(
         self,
         job: _native.Job,
-        hooks: Hooks,
+        hooks: WeakHooks,
         threads: int,
         order: EpochOrder,
         steps: Iterator[Step],
@@ -52,6 +52,7 @@ class ReadAhead:
         self._new_prefetcher = prefetcher
         self._pool: WorkerPool | None = None
         self._prefetcher: Prefetcher | None = None
+        self._is_stopped = False
         self._depth = _FEWEST_BATCHES
         # Batches move from the second of these to the first.
         self._submitted: deque[_Upcoming] = deque()
@@ -78,11 +79,17 @@ class ReadAhead:
             self.close()
         return done.step, done.draw, batch
 
+    def stop(self) -> None:
+        """Make a `take` on another thread raise, rather than wait for its batch."""
+        self._is_stopped = True
+        if pool := self._pool:
+            pool.stop()
+
     def close(self) -> None:
-        if self._pool is not None:
-            if self._prefetcher and not self._pool.lost_in_fork:
+        if pool := self._pool:
+            if self._prefetcher and not pool.lost_in_fork:
                 self._prefetcher.close()
-            self._pool.close()
+            pool.close()
             # A traceback can keep this object alive, and must not keep the files open.
             self._pool = self._prefetcher = None
             self._submitted.clear()
@@ -90,6 +97,8 @@ class ReadAhead:
 
     def _start(self) -> WorkerPool:
         self._pool = WorkerPool(self._job, self._threads, self._hooks)
+        if self._is_stopped:
+            self._pool.stop()
         self._prefetcher = self._new_prefetcher() if self._new_prefetcher else None
         planned = [*self._submitted, *self._waiting]
         self._submitted, self._waiting, self._bytes_waiting = deque(), deque(), 0

@@ -1,19 +1,15 @@
-"""Threads that fill batches in the native core, and never outlive their work."""
+"""Threads that fill batches in the native core, and end with their work."""
 
-import atexit
 import os
 import threading
-import weakref
 
 from tonearm import _native
-from tonearm._errors import TonearmError
 from tonearm._records.features import Numbers
 from tonearm._records.fetch.fetcher import Fetched
+from tonearm._shutdown import close_at_exit, join_briefly, stopped_error
 
 # Python handles Ctrl-C only between native calls.
 _WAIT_MILLISECONDS = 50
-
-_at_work: "weakref.WeakSet[WorkerPool]" = weakref.WeakSet()
 
 
 class WorkerPool:
@@ -27,7 +23,8 @@ class WorkerPool:
             threading.Thread(target=self._queue.work, args=[hooks], name="tonearm", daemon=True)
             for _ in range(threads)
         ]
-        _at_work.add(self)
+        self._is_stopped = False
+        close_at_exit(self)
         try:
             for thread in self._threads:
                 thread.start()
@@ -53,19 +50,16 @@ class WorkerPool:
     def take(self) -> _native.Batch:
         """The oldest batch that was submitted, once it is finished."""
         while (batch := self._queue.take(_WAIT_MILLISECONDS)) is None:
-            if not all(thread.is_alive() for thread in self._threads):
-                raise TonearmError("The loader's threads have stopped.")
+            if self._is_stopped or not all(thread.is_alive() for thread in self._threads):
+                raise stopped_error()
         return batch
 
-    def close(self) -> None:
+    def stop(self) -> None:
+        """Tell the threads to end, and make a `take` that is waiting raise. Any thread may call."""
+        self._is_stopped = True
         self._queue.close()
-        for thread in self._threads:
-            # The garbage collector can close a pool from one of its own threads.
-            if thread.is_alive() and thread is not threading.current_thread():
-                thread.join()
 
-
-@atexit.register
-def _close_all() -> None:
-    for pool in list(_at_work):
-        pool.close()
+    def close(self) -> None:
+        self.stop()
+        threads, self._threads = self._threads, []
+        join_briefly(threads)
