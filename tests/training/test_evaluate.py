@@ -139,7 +139,7 @@ def test_a_name_that_imagenet_uses_twice_follows_the_others(tmp_path):
 
 def test_a_run_matches_a_set_with_fewer_classes_by_name(run, tmp_path):
     tonearm.pack([(tinted(n, n), CLASSES[n]) for n in (1, 2)], tmp_path / "two")
-    result = tonearm.evaluate(tmp_path / "two", run)
+    result = tonearm.evaluate(tmp_path / "two", run, split="train")
     assert (result.top1, [entry.label for entry in result.per_class]) == (1, [1, 2])
     tonearm.pack(
         [(tinted(n, n), name) for n, name in enumerate(["blue", "pink"])], tmp_path / "odd"

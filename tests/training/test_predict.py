@@ -40,7 +40,7 @@ def test_a_loose_photo_gets_the_pixels_that_evaluation_gives_it(run, tmp_path):
     (prediction,) = tonearm.predict(path, run).predictions
     chance = prediction.probabilities[prediction.classes.index("blue")]
     assert -np.log(chance) == pytest.approx(
-        tonearm.evaluate(tmp_path / "packed", run).loss, rel=1e-6
+        tonearm.evaluate(tmp_path / "packed", run, split="train").loss, rel=1e-6
     )
 
 

@@ -46,7 +46,10 @@ def ctrl_c():
         ("convnet", {}),
         ("convnet", {"optimizer": "sgd", "balanced": True, "label_smoothing": 0.1}),
         # It has dropout.
-        ("tiny_dropout_net", {"optimizer": "adam", "schedule": "staircase", "size": 16}),
+        (
+            "tiny_dropout_net",
+            {"optimizer": "adam", "schedule": "staircase", "size": 16, "pretrained": False},
+        ),
     ],
 )
 @pytest.mark.parametrize(("method", "call"), [("step", 10), ("step", 7), ("_validate", 0)])
@@ -122,7 +125,8 @@ def test_a_version_1_run_evaluates_and_resumes(out):
     data = FIXTURES / "run-v1-data"
     shutil.copytree(FIXTURES / "run-v1", out)
     (first,) = json.loads((out / "run.json").read_text())["history"]
-    assert tonearm.evaluate(data, out).loss == pytest.approx(first["loss"], rel=1e-4)
+    with pytest.warns(tonearm.TonearmWarning, match="unfinished"):
+        assert tonearm.evaluate(data, out).loss == pytest.approx(first["loss"], rel=1e-4)
     result = tonearm.train(data, "softmax", out, resume=True)
     unbroken = tonearm.train(data, "softmax", out.with_name("whole"), **vars_of(out))
     assert result.loss == pytest.approx(unbroken.loss, rel=1e-4)
@@ -191,7 +195,8 @@ def test_keys_that_a_later_release_adds_are_passed_over(out):
     for part in (stored, stored["settings"], stored["history"][0]):
         part["later"] = 1
     (out / "run.json").write_text(json.dumps(stored))
-    assert tonearm.evaluate(FIXTURES / "run-v1-data", out).top1 == stored["history"][0]["top1"]
+    with pytest.warns(tonearm.TonearmWarning, match="unfinished"):
+        assert tonearm.evaluate(FIXTURES / "run-v1-data", out).top1 == stored["history"][0]["top1"]
 
 
 def test_the_command_resumes_without_being_told_the_model(out):

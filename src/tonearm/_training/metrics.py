@@ -53,3 +53,30 @@ class Scores:
     def top(self, k: int) -> float:
         """Top-1 takes the first maximum. Beyond it a tie is a hit, as in TensorFlow's in_top_k."""
         return float(np.mean(self.prediction == self.label if k == 1 else self.rank < k))
+
+
+class ScoresBuffer:
+    """Room for every record's scores, taken all at once.
+
+    Small arrays kept from each batch would pin the freed logits between them in the heap, and
+    memory would grow by a row of logits for each record.
+    """
+
+    def __init__(self, records: int) -> None:
+        self._records = records
+        self._columns: list[npt.NDArray[Any]] = []
+        self._filled = 0
+
+    def append(self, scores: Scores) -> None:
+        values = vars(scores).values()
+        if not self._columns:
+            self._columns = [np.empty(self._records, column.dtype) for column in values]
+        start, self._filled = self._filled, self._filled + len(scores.index)
+        for column, part in zip(self._columns, values, strict=True):
+            column[start : self._filled] = part
+
+    def parts(self) -> list[Scores]:
+        """For `Scores.join`. It is empty if nothing was scored."""
+        if not self._filled:
+            return []
+        return [Scores(*(column[: self._filled] for column in self._columns))]

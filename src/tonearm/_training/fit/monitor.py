@@ -1,14 +1,18 @@
 """What a run shows while it goes: lines and a bar on stderr, and TensorBoard events."""
 
 import sys
+import time
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from torch.utils.tensorboard import SummaryWriter
+from tensorboard.compat.proto.event_pb2 import Event, SessionLog  # type: ignore[import-untyped]
+from torch.utils.tensorboard import summary
 
+from tonearm import _native
 from tonearm._dataset.split import Split
-from tonearm._errors import printable
+from tonearm._errors import TonearmError, printable
 from tonearm._loading.epochs import EpochRunner
 from tonearm._loading.spec import LoaderSpec
 from tonearm._loading.views import plans_of
@@ -29,19 +33,22 @@ def say_table(rows: Mapping[str, str]) -> None:
 
 
 class TensorBoardLog:
-    def __init__(self, folder: Path, step: int) -> None:
-        # Hides what a killed run logged after its last checkpoint.
-        self._writer = SummaryWriter(
-            str(folder / "tensorboard"), purge_step=step + 1, flush_secs=20
-        )
+    """An event file, written from the caller's thread.
 
-    def close(self) -> None:
-        self._writer.close()
+    PyTorch's SummaryWriter has a thread of its own, which prints a traceback if a write fails.
+    """
+
+    def __init__(self, folder: Path, step: int) -> None:
+        # TensorBoard reads the files in the order of their names.
+        self._path = folder / "tensorboard" / f"events.out.tfevents.{time.time():.6f}"
+        self._write(file_version="brain.Event:2")
+        # Hides what a killed run logged after its last checkpoint.
+        self._write(step=step + 1, session_log=SessionLog(status=SessionLog.START))
 
     def scalars(self, step: int, values: Mapping[str, float | None]) -> None:
         for tag, value in values.items():
             if value is not None:
-                self._writer.add_scalar(tag, value, step)
+                self._write(step=step, summary=summary.scalar(tag, value))  # type: ignore[no-untyped-call]
 
     def epoch(self, step: int, result: EpochResult) -> None:
         held_out = {
@@ -51,7 +58,6 @@ class TensorBoardLog:
             f"speed/{name}": getattr(result, name) for name in ("images_per_second", "data_wait")
         }
         self.scalars(step, held_out | speed)
-        self._writer.flush()
 
     def pictures(self, step: int, data: Split, recipe: list[Op], seed: int, epoch: int) -> None:
         """A few records as they are stored, and as this epoch's draws leave them."""
@@ -64,4 +70,17 @@ class TensorBoardLog:
                 values -= values.min(axis=(1, 2, 3), keepdims=True)
                 values /= np.maximum(values.max(axis=(1, 2, 3), keepdims=True), 1e-9)
                 for tag, images in (("before", before), ("after", values)):
-                    self._writer.add_images(f"augmentation/{tag}", images, step, dataformats="NHWC")
+                    grid = summary.image(f"augmentation/{tag}", images, dataformats="NHWC")  # type: ignore[no-untyped-call]
+                    self._write(step=step, summary=grid)
+
+    def _write(self, **fields: Any) -> None:
+        event = Event(wall_time=time.time(), **fields)
+        try:
+            self._path.parent.mkdir(exist_ok=True)
+            with self._path.open("ab") as file:
+                file.write(_native.frame(event.SerializeToString()))
+        except OSError as error:
+            raise TonearmError(
+                f"{printable(self._path)} cannot be written: {error.strerror or error}. "
+                "The run can go on from its last checkpoint with --resume."
+            ) from error

@@ -1,6 +1,7 @@
 """From what the user asked for to a run and its model, new or resumed."""
 
 import json
+import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ from torch import nn
 
 from tonearm._dataset.reader import some_pictures
 from tonearm._dataset.split import Split
-from tonearm._errors import TonearmError, UsageError, listing
+from tonearm._errors import TonearmError, UsageError, listing, printable, warn
 from tonearm._loading.epochs import EpochRunner
 from tonearm._loading.frameworks.choice import choose_framework
 from tonearm._loading.spec import LoaderSpec
@@ -28,7 +29,7 @@ from tonearm._training.models import networks
 from tonearm._training.models.preprocessing import training_recipe
 from tonearm._training.process_group import ProcessGroup
 from tonearm._training.reading import arguments_of, has_float_pixels
-from tonearm._training.run_folder import CHECKPOINT, Run
+from tonearm._training.run_folder import CHECKPOINT, DESCRIPTION, Run
 from tonearm._training.settings import complete
 
 
@@ -58,7 +59,7 @@ def run_training(
     data, validation = training.split, held_out.split if held_out else None
     device = networks.choose_device(request.device)
     name = request.given["model"]
-    config = None if name in networks.OWN_MODELS else networks.timm_config(name)
+    config = _config_of(name)
     usable_labels(training)
     usable_labels(training, data.classes.count)
     renumbering = _renumbering(held_out, data) if held_out else None
@@ -117,6 +118,21 @@ def run_training(
     return run
 
 
+def _config_of(model: str) -> dict[str, Any] | None:
+    """None unless the model is timm's."""
+    if model in networks.OWN_MODELS:
+        return None
+    try:
+        return networks.timm_config(model)
+    except UsageError:
+        if not os.path.exists(os.path.join(model, DESCRIPTION)):
+            raise
+    raise UsageError(
+        f"{printable(model)} is a run, and --model takes a model's name. To go on with the run, "
+        "give it as --out with --resume. To start a timm model from its weights, use --weights."
+    )
+
+
 def _renumbering(validation: LabelledSplit, data: Split) -> Numbers | None:
     """The training label for each validation label, if the two number their names differently."""
     ours, theirs = data.classes.names or [], validation.split.classes.names or []
@@ -134,6 +150,11 @@ def _renumbering(validation: LabelledSplit, data: Split) -> Numbers | None:
 def _new_run(data: Split, config: dict[str, Any] | None, request: Request) -> tuple[Run, list[Op]]:
     given = dict(request.given)
     has_weights = bool(config and (config["has_weights"] or request.weights))
+    if config and not has_weights and "pretrained" not in given and request.group.leads:
+        warn(
+            f"timm has no pretrained weights for {given['model']}, so it is trained from scratch. "
+            "Give some with --weights, or pass --no-pretrained."
+        )
     if (given.setdefault("pretrained", has_weights) or request.weights) and not has_weights:
         raise UsageError(
             f"{given['model']} has no pretrained weights. Only timm's models take them."
@@ -174,6 +195,8 @@ def _input_shape(data: Split, recipe: list[Op] | str) -> list[int]:
 def _continued(earlier: Run, request: Request, data: Split) -> Run:
     for name, value in request.given.items():
         had = getattr(earlier.settings, name)
+        if name == "model" and networks.current_name(value) == networks.current_name(had):
+            continue
         value = min(value, len(data)) if name == "batch_size" else value
         if value != had and not (name == "epochs" and value >= len(earlier.history)):
             raise UsageError(

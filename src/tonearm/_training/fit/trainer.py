@@ -2,14 +2,12 @@
 
 import copy
 import math
-import threading
 import time
-from collections.abc import Callable
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 import torch
@@ -28,16 +26,18 @@ from tonearm._records.features import Numbers
 from tonearm._training.data import LabelledSplit
 from tonearm._training.fit import checkpoints
 from tonearm._training.fit.checkpoints import EpochTotals, Progress
-from tonearm._training.fit.interrupts import deferred_interrupt
+from tonearm._training.fit.interrupts import Interrupt, deferred_interrupt
 from tonearm._training.fit.monitor import TensorBoardLog, say
 from tonearm._training.fit.sampling import balanced_order
 from tonearm._training.fit.stepper import Stepper
-from tonearm._training.metrics import Scores
+from tonearm._training.metrics import Scores, ScoresBuffer
 from tonearm._training.models.networks import to_input
 from tonearm._training.process_group import ProcessGroup
 from tonearm._training.results import EpochResult
 from tonearm._training.run_folder import BEST, CHECKPOINT, LAST, Run
 from tonearm._training.settings import Settings
+
+T = TypeVar("T")
 
 _STEPS_BETWEEN_SCALARS = 20
 _FIELDS = ("image", "label", "index")
@@ -93,7 +93,7 @@ class Trainer:
         self._validation = _validation_loader(setup, settings)
         self._progress = Progress()
         self._saved_at = time.monotonic()
-        self._interrupted = threading.Event()
+        self._interrupt = Interrupt()
 
     def try_shapes(self, training: list[int], validation: list[int]) -> None:
         """So that a model which cannot take its input fails before anything is written."""
@@ -123,22 +123,15 @@ class Trainer:
     def train(self) -> None:
         progress, setup, epochs = self._progress, self._setup, self._settings.epochs
         self._run.history = progress.history
-        with deferred_interrupt() as self._interrupted, ExitStack() as stack:
-            log = None
-            if self._group.leads:
-                log = stack.enter_context(closing(TensorBoardLog(setup.folder, progress.step)))
+        with deferred_interrupt() as self._interrupt:
+            log = TensorBoardLog(setup.folder, progress.step) if self._group.leads else None
             while (epoch := len(progress.history)) < epochs:
                 heading = f"epoch {epoch + 1}/{epochs}"
                 # A run that was stopped while it validated has no steps left in this epoch.
                 if remaining := (epoch + 1) * self._steps_per_epoch - progress.step:
                     if log and remaining == self._steps_per_epoch:
-                        log.pictures(
-                            progress.step + 1,
-                            setup.data.split,
-                            setup.recipe,
-                            self._settings.seed,
-                            epoch,
-                        )
+                        shown = (setup.data.split, setup.recipe, self._settings.seed, epoch)
+                        self._wait_for_data(partial(log.pictures, progress.step + 1, *shown))
                     with progress_bar(heading, self._steps_per_epoch, bool(log)) as advance:
                         advance(self._steps_per_epoch - remaining)
                         self._train_epoch(epoch, log, advance)
@@ -158,13 +151,13 @@ class Trainer:
         progress, tally = self._progress, self._progress.tally
         self._stepper.set_training(True)
         began = time.perf_counter()
-        for images, labels, indices in self._loader:
+        for images, labels, indices in self._batches():
             tally.waiting += time.perf_counter() - began
             rate = self._settings.rate_at(progress.step, self._steps_per_epoch)
             # Skipped records can leave too few. The ranks must agree on that, and on stopping.
             is_short = len(labels) < min(2, self._settings.batch_size)
             count, short, stopping = self._group.sum(
-                [len(labels), is_short, self._interrupted.is_set()]
+                [len(labels), is_short, self._interrupt.is_asked]
             )
             if not short:
                 loss, top1, top3 = self._stepper.step(images, labels, count, progress.step, rate)
@@ -180,11 +173,27 @@ class Trainer:
             progress.step += 1
             tally.seconds += time.perf_counter() - began
             advance(1, str(self._summary(epoch, None)))
-            if stopping or (self._group.size == 1 and self._interrupted.is_set()):
+            if stopping or (self._group.size == 1 and self._interrupt.is_asked):
                 self._stop()
             if time.monotonic() - self._saved_at >= self._setup.checkpoint_seconds:
                 self.save()
             began = time.perf_counter()
+
+    def _batches(self) -> Iterator[tuple[Any, ...]]:
+        return iter(partial(self._wait_for_data, partial(next, iter(self._loader), None)), None)
+
+    def _wait_for_data(self, load: Callable[[], T]) -> T:
+        """Data may never come, so Ctrl-C ends the wait. Several ranks can only stop together."""
+        if self._group.size > 1:
+            return load()
+        position = self._loader.position
+        try:
+            with self._interrupt.allowed():
+                return load()
+        except KeyboardInterrupt:
+            # A batch may have been delivered just before the signal, and was not trained on.
+            self._loader.move_to(position)
+        self._stop()
 
     def _require_finite(self, data: Split, images: Any, indices: Any, group: ProcessGroup) -> None:
         """Raises for what made the model's output not finite."""
@@ -214,7 +223,7 @@ class Trainer:
     def _score(self, loader: EpochRunner) -> list[Scores] | None:
         """None if the run was asked to stop."""
         self._stepper.set_training(False)
-        parts = []
+        scores = ScoresBuffer(len(loader.spec.split))
         with progress_bar("validating", len(loader), self._group.leads) as advance:
             for images, labels, indices in loader:
                 if len(labels):
@@ -224,11 +233,11 @@ class Trainer:
                     labels = labels.cpu().numpy()
                     if self._setup.renumbering is not None:
                         labels = self._setup.renumbering[labels]
-                    parts.append(Scores.of(logits, labels, indices.cpu().numpy()))
+                    scores.append(Scores.of(logits, labels, indices.cpu().numpy()))
                 advance(1)
-                if self._interrupted.is_set():
+                if self._interrupt.is_asked:
                     return None
-        return parts
+        return scores.parts()
 
     def _summary(self, epoch: int, scores: Scores | None) -> EpochResult:
         tally = self._progress.tally
@@ -250,7 +259,7 @@ class Trainer:
         if self._group.leads:
             say(line)
 
-    def _stop(self) -> None:
+    def _stop(self) -> NoReturn:
         # The others wait, since torchrun ends every rank once one has left.
         self._group.gather(self.save)
         self._say(f"Stopped after step {self._progress.step:,}. Add --resume to go on.")

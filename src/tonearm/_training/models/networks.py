@@ -46,12 +46,26 @@ def convnet(channels: int, classes: int) -> nn.Module:
     )
 
 
+def current_name(name: str) -> str:
+    """What timm now calls a model. It keeps weights and preprocessing only under that name."""
+    if name in OWN_MODELS:
+        return name
+    import timm
+
+    architecture, _, tag = name.partition(".")
+    current = timm.models.get_deprecated_models().get(architecture, name)
+    if current is None:
+        raise UsageError(f"timm has removed {architecture!r}, and has nothing in its place.")
+    return f"{current.partition('.')[0]}.{tag}" if tag else current
+
+
 def timm_config(name: str) -> dict[str, Any]:
     import timm
 
     if not timm.is_model(name) or ":" in name:
         known = suggestion(name, [*OWN_MODELS, *timm.list_models()], most=5)
         raise UsageError(f"There is no run folder, ONNX file or model called {name!r}. {known}")
+    name = current_name(name)
     try:
         config = timm.get_pretrained_cfg(name) or timm.models.PretrainedCfg()
     except RuntimeError:
@@ -77,7 +91,7 @@ def build_model(
     options: dict[str, Any] = {"img_size": tuple(shape[:2])} if resized else {}
     try:
         return timm.create_model(
-            name, pretrained, num_classes=classes, in_chans=shape[2], **options
+            current_name(name), pretrained, num_classes=classes, in_chans=shape[2], **options
         )
     # The hub's client has errors of its own for each way in which a download fails.
     except Exception as error:

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from tonearm._dataset.locate.sources import PathLike
-from tonearm._errors import UsageError
+from tonearm._errors import TonearmError, UsageError, counted, printable, warn
 from tonearm._recipes.op import Op
 from tonearm._recipes.plan import Plan
 from tonearm._recipes.text import to_ops
@@ -24,6 +24,8 @@ def open_run(folder: Path, weights: PathLike | None, device: str | None) -> Scor
     run = Run.load(folder)
     which = weights or ("best" if (folder / BEST).exists() else "last")
     path = {"best": folder / BEST, "last": folder / LAST}.get(str(which), Path(which).expanduser())
+    if path.parent == folder and len(run.history) < run.settings.epochs:
+        _report_unfinished(run, path)
     model = _blank(run.settings.model, run.input_shape, run.num_classes)
     networks.load_weights(model, networks.read_weights(path)[0], path)
     return Scorer(
@@ -35,6 +37,19 @@ def open_run(folder: Path, weights: PathLike | None, device: str | None) -> Scor
         run.classes,
         run=run,
     )
+
+
+def _report_unfinished(run: Run, weights: Path) -> None:
+    state = (
+        f"The run in {printable(weights.parent)} is unfinished: it has done {len(run.history):,} "
+        f"of {counted(run.settings.epochs, 'epoch')}"
+    )
+    advice = "If it has stopped, `tonearm train` with --resume finishes it."
+    if not weights.exists():
+        raise TonearmError(f"{state}, and has no {printable(weights.name)} yet. {advice}")
+    if not run.history:
+        state += ", so its weights may be untrained"
+    warn(f"{state}. {advice}")
 
 
 def open_timm(

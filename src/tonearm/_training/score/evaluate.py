@@ -1,16 +1,21 @@
 """`tonearm.evaluate`."""
 
+import os
+import re
 from itertools import chain
+from pathlib import PurePath
 from typing import Unpack
 
 import numpy as np
 
 from tonearm import _checks
-from tonearm._dataset.locate.sources import PathLike
+from tonearm._dataset.dataset import Dataset
+from tonearm._dataset.locate.sources import Located, PathLike
 from tonearm._errors import TonearmError, warn
 from tonearm._loading.epochs import EpochRunner
 from tonearm._loading.spec import LoaderSpec
 from tonearm._loading.views import plans_of
+from tonearm._options import option
 from tonearm._recipes.text import Recipe
 from tonearm._training.csv_files import as_texts, csv_file, filename_field, output_path
 from tonearm._training.data import (
@@ -22,7 +27,7 @@ from tonearm._training.data import (
     with_labels,
 )
 from tonearm._training.extras import require_extra
-from tonearm._training.metrics import Scores
+from tonearm._training.metrics import Scores, ScoresBuffer
 from tonearm._training.models.opening import open_model
 from tonearm._training.models.scorer import Scorer
 from tonearm._training.process_group import joined_group
@@ -68,6 +73,12 @@ def evaluate(
         scorer = open_model(model, weights, recipe, group.device(device))
         options, source = read_options_of(data_options), located(data, split, data_options)
         whole = open_for(scorer, source, split, HELD_OUT, options)
+        if split is None and whole.name == "train" and not _names_training_data(source):
+            warn(
+                "The data has no validation or test split, so its train split is scored. A model "
+                "that was trained on it scores higher than it would on new pictures. "
+                f"Pass {option('split', 'train')} if that is what you mean."
+            )
         # All the labels have a say, even those beyond the limit.
         matching = match_labels(with_labels(source, whole, group), scorer, label_offset)
         scored = whole.subset(range(min(limit, len(whole)))) if limit else whole
@@ -79,11 +90,11 @@ def evaluate(
         )
 
         def score_share() -> tuple[list[Scores], list[str], list[int]]:
-            parts, filenames = [], []
+            scores, filenames = ScoresBuffer(len(mine)), []
             for logits, indices, labels, *names in scorer.score(loader, group.leads):
-                parts.append(Scores.of(logits, matching(labels), indices))
+                scores.append(Scores.of(logits, matching(labels), indices))
                 filenames += as_texts(names[0]) if names else [""] * len(indices)
-            return parts, filenames, loader.skipped
+            return scores.parts(), filenames, loader.skipped
 
         shares = zip(*group.gather(score_share), strict=True)
         parts, filenames, skipped = (list(chain.from_iterable(lists)) for lists in shares)
@@ -117,6 +128,17 @@ def evaluate(
 
         write_report(report_path, result, scores, scorer, scored)
     return result
+
+
+def _names_training_data(source: Dataset | Located) -> bool:
+    """Whether the caller chose the split, as with `data/train` or `data/train-*`."""
+    if isinstance(source, Dataset):
+        return True
+    return all(
+        os.path.isfile(str(item))
+        or {"train", "training"} & set(re.split("[^a-z]+", PurePath(str(item)).name.lower()))
+        for item in source
+    )
 
 
 def _per_class(scores: Scores, scorer: Scorer) -> list[ClassResult]:

@@ -1,11 +1,14 @@
 """Image files as records, so that they take exactly the path that records do."""
 
 import glob
+import io
 import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+import numpy as np
 
 from tonearm import _native
 from tonearm._dataset.dataset import Dataset
@@ -26,12 +29,31 @@ def image_files(data: Data) -> list[str]:
     """Empty if `data` is records."""
     if isinstance(data, Dataset):
         return []
+    for item in data if isinstance(data, list | tuple) else [data]:
+        if _is_in_memory(item):
+            raise UsageError(
+                f"predict takes the paths of image files, a folder, a glob or records, not a "
+                f"picture in memory ({type(item).__name__}). Save it to a file, or pack such "
+                "pictures with tonearm.pack, and give the path."
+            )
     items = locate(data)
     found = [_images_in(item) if isinstance(item, str) else [] for item in items]
     if any(found) and not all(found):
         other = items[[bool(files) for files in found].index(False)]
         raise UsageError(f"{printable(other)} is not an image, as the other inputs are.")
     return [file for files in found for file in files]
+
+
+def _is_in_memory(item: object) -> bool:
+    """Whether this is a file's content, an open file, an array, a tensor or a Pillow image."""
+    if isinstance(item, bytes):
+        # A path can be bytes too.
+        return b"\0" in item or (format_of(item) is not None and not os.path.exists(item))
+    if isinstance(item, np.ndarray):
+        return item.dtype.kind in "biuf"
+    return isinstance(item, bytearray | memoryview | io.IOBase) or any(
+        hasattr(item, name) for name in ("__dlpack__", "getpixel")
+    )
 
 
 def _images_in(item: str) -> list[str]:

@@ -1,11 +1,11 @@
 """`tonearm.predict`."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from itertools import chain
-from typing import Any, Unpack
+from typing import NamedTuple, Unpack
 
 import numpy as np
 
@@ -19,12 +19,20 @@ from tonearm._recipes.plan import Plan
 from tonearm._recipes.text import Recipe
 from tonearm._training.csv_files import as_texts, csv_file, filename_field, output_path
 from tonearm._training.data import Data, DataOptions, located, read_options_of
-from tonearm._training.metrics import log_softmax
+from tonearm._training.metrics import Floats, log_softmax
 from tonearm._training.models.opening import open_model
+from tonearm._training.models.scorer import Scorer
 from tonearm._training.process_group import joined_group
 from tonearm._training.reading import open_for, recipe_for
 from tonearm._training.results import Prediction, PredictResult
 from tonearm._training.score.loose_files import as_split, image_files
+
+
+class _Row(NamedTuple):
+    key: str
+    prediction: Prediction
+    # Of every class, and only if they are to be written, since ranks hold all their rows at once.
+    chances: Floats | None
 
 
 def predict(
@@ -79,9 +87,9 @@ def predict(
         loader = EpochRunner(
             LoaderSpec(mine, int(batch_size), plans_of(steps), fields, threads=threads)
         )
-        scored: Iterable[tuple[Any, ...]] = scorer.score(loader, group.leads)
+        rows: Iterable[_Row] = _rows(scorer, loader, group.leads, top, probabilities)
         if group.size > 1:
-            scored = chain.from_iterable(group.gather(partial(list, scored)))
+            rows = chain.from_iterable(group.gather(partial(list, rows)))
 
         write = None
         if csv_path and group.leads:
@@ -91,23 +99,26 @@ def predict(
                 csv_file(csv_path, [id or ("filename" if id_field else "index"), *columns])
             )
         results = []
-        for logits, indices, *ids in scored:
-            chances = np.exp(log_softmax(logits))
-            for index, key, row in zip(
-                indices.tolist(), as_texts(ids[0] if ids else indices), chances, strict=True
-            ):
-                best = np.argsort(-row, kind="stable")[:top].tolist()
-                names = [scorer.name_of(label) for label in best]
-                results.append(
-                    Prediction(index, key or str(index), best, names, row[best].tolist())
-                )
-                if write:
-                    write(
-                        [key, *row.tolist()]
-                        if probabilities
-                        else [key, best[0], names[0], row[best[0]]]
-                    )
+        for key, prediction, chances in rows:
+            results.append(prediction)
+            if write and chances is not None:
+                write([key, *chances.tolist()])
+            elif write:
+                label, name = prediction.labels[0], prediction.classes[0]
+                write([key, label, name, prediction.probabilities[0]])
         if not results:
             raise TonearmError("No record could be scored.")
         skipped = list(chain.from_iterable(group.gather(lambda: loader.skipped)))
     return PredictResult(len(results), scorer.description, loader.spec.recipe, results, skipped)
+
+
+def _rows(
+    scorer: Scorer, loader: EpochRunner, shown: bool, top: int, probabilities: bool
+) -> Iterator[_Row]:
+    for logits, indices, *ids in scorer.score(loader, shown):
+        keys, chances = as_texts(ids[0] if ids else indices), np.exp(log_softmax(logits))
+        for index, key, row in zip(indices.tolist(), keys, chances, strict=True):
+            best = np.argsort(-row, kind="stable")[:top].tolist()
+            names = [scorer.name_of(label) for label in best]
+            prediction = Prediction(index, key or str(index), best, names, row[best].tolist())
+            yield _Row(key, prediction, row if probabilities else None)
