@@ -19,9 +19,9 @@ Column: TypeAlias = np.ndarray | list[Any]
 
 _CHUNK_RECORDS = 4096
 _CHUNK_BYTES_FETCHED = 8 << 20
-# Within these limits, a pass over one feature is too short to notice.
+# Within these limits, a pass over one feature takes tens of milliseconds.
 MOST_BYTES_TO_SURVEY = 64 << 20
-MOST_RECORDS_TO_SURVEY = 50_000
+MOST_RECORDS_TO_SURVEY = 20_000
 
 
 def scan_columns(
