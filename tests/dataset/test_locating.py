@@ -181,6 +181,13 @@ def test_a_link_hides_no_split(tmp_path):
         assert [labels(source, split) for split in ("train", "val", "test")] == [[0], [1], [1]]
 
 
+def test_a_link_that_puts_training_records_in_another_split_is_a_warning(tmp_path):
+    make(tmp_path, "train/a.tfrecord", "val/a.tfrecord")
+    (tmp_path / "val" / "source").symlink_to("../train")
+    with pytest.warns(tonearm.TonearmWarning, match="validation split holds training records"):
+        tonearm.Dataset(tmp_path, "val")
+
+
 def test_links_to_a_folder_whose_files_name_their_splits(tmp_path):
     make(tmp_path, "all/train.tfrecord", "all/val.tfrecord")
     for link in ("train", "val"):

@@ -81,8 +81,8 @@ def find_shards(item: str | RemotePath) -> tuple[list[AnyPath], AnyPath]:
     # Event files are records too, and are read where there is nothing else.
     shards = shards or sorted(file for file in files if file.name.startswith(_TENSORBOARD))
     if not shards:
-        _refuse_lookalikes(files)
         seen = f"It holds {listing((file.name for file in files), 5)}." if files else "It is empty."
+        seen = _lookalike_among(files) or seen
         if any(has_image_suffix(file.name) for file in files):
             seen += " `tonearm pack` turns pictures into records."
         if not files and (path / OWN_FOLDER).exists():
@@ -94,14 +94,15 @@ def find_shards(item: str | RemotePath) -> tuple[list[AnyPath], AnyPath]:
     return shards, root
 
 
-def _refuse_lookalikes(files: list[AnyPath]) -> None:
-    """Says what the files are that a user may have taken for shards."""
+def _lookalike_among(files: list[AnyPath]) -> str | None:
+    """Says what a file is that a user may have taken for a shard."""
     likely = sorted(file for file in files if _SHARD_NAME.search(file.name))
     for file in [*likely, *files][:50]:
         if file.is_file() and is_lfs_pointer(read_head(file)):
             raise TonearmError(f"{printable(file)}: {LFS_ADVICE}")
-        if _may_be_shard(file):
-            refuse_other_format(file)
+        if _may_be_shard(file) and (description := other_format(file)):
+            return f"{printable(file.name)} is {description}, not a TFRecord file."
+    return None
 
 
 def _matches(item: str | RemotePath) -> tuple[AnyPath, list[AnyPath]]:

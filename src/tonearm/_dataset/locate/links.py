@@ -53,6 +53,7 @@ def without_repeats(groups: dict[str, list[AnyPath]]) -> dict[str, list[AnyPath]
     identity = {shard: _identity(shard) for group in groups.values() for shard in group}
     if len(set(identity.values())) == len(identity):
         return groups
+    _warn_of_overlap(groups, identity)
     named = {identity[shard] for name in groups.keys() - {UNNAMED} for shard in groups[name]}
     kept = {}
     for name, group in groups.items():
@@ -67,6 +68,18 @@ def without_repeats(groups: dict[str, list[AnyPath]]) -> dict[str, list[AnyPath]
                 if (first := best.get(identity[shard])) and _is_counted(shard, first)
             ]
     return kept
+
+
+def _warn_of_overlap(groups: dict[str, list[AnyPath]], identity: dict[AnyPath, Hashable]) -> None:
+    training = {identity[shard]: shard for shard in groups.get("train", [])}
+    for name in ("validation", "dev", "eval", "test"):
+        for shard in groups.get(name, []):
+            if identity[shard] in training:
+                warn(
+                    f"{printable(shard)} and {printable(training[identity[shard]])} are one file, "
+                    f"so the {name} split holds training records. Remove the link."
+                )
+                return
 
 
 def warn_of_repeats(shards: Sequence[AnyPath]) -> None:
