@@ -217,4 +217,4 @@ def _holds_records(file: AnyPath) -> bool:
 
 
 def _family(file: AnyPath) -> str:
-    return re.sub(r"\d+", "0", without_split_words(file.name))
+    return without_split_words(re.sub(r"\d+", "0", file.name))

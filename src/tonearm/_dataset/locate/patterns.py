@@ -57,9 +57,11 @@ def _expand(path: Path, parts: tuple[str, ...]) -> Iterator[Path]:
         for folder, _ in walk(path, repeats=splits_of_folders, skip_unreadable=True):
             yield from _expand(folder, rest)
     else:
-        for name in sorted(glob.glob(first, root_dir=path)):
-            if rest or not _leads_back(path / name):
-                yield from _expand(path / name, rest)
+        for match in (path / name for name in sorted(glob.glob(first, root_dir=path))):
+            if rest:
+                yield from _expand(match, rest)
+            elif not _leads_back(match):
+                yield match
 
 
 def _leads_back(path: Path) -> bool:

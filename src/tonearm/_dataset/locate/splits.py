@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import lru_cache
 
 from tonearm._dataset.locate.packed import packed_entries
 from tonearm._dataset.locate.tfds import SHARD_NAME, edition_in
@@ -40,10 +41,12 @@ def canonical(split: str) -> str:
     return _SYNONYMS.get(split.lower(), split.lower())
 
 
+@lru_cache(maxsize=1024)
 def without_split_words(name: str) -> str:
     return _WORD.sub(lambda word: "" if exact_split(word[0]) else word[0], name)
 
 
+@lru_cache(maxsize=1024)
 def exact_split(word: str) -> str:
     return _SYNONYMS.get(re.sub(r"[ _-]?(set|data)$", "", word.lower()), UNNAMED)
 
