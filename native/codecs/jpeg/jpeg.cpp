@@ -1,5 +1,7 @@
 #include "codecs/jpeg/jpeg.hpp"
 
+#include "codecs/jpeg/damage.hpp"
+
 #include <jerror.h>
 
 #define QUOTED(text) #text
@@ -33,6 +35,24 @@ int64_t scans_from_here(Bytes rest) {
   return scans;
 }
 
+// Averages each square of `side` pixels, in place.
+void shrink(Image &image, int side) {
+  const Size size{(image.size.height + side - 1) / side, (image.size.width + side - 1) / side};
+  for (int y = 0; y < size.height; ++y)
+    for (int x = 0; x < size.width; ++x) {
+      const Rect square = Rect{y * side, x * side, side, side}.overlap(Rect::whole(image.size));
+      const int count = square.height * square.width;
+      for (int c = 0; c < image.channels; ++c) {
+        int sum = count / 2;
+        for (int row = square.top; row < square.bottom(); ++row)
+          for (int column = square.left; column < square.right(); ++column)
+            sum += image.row(row)[column * image.channels + c];
+        image.row(y)[x * image.channels + c] = uint8_t(sum / count);
+      }
+    }
+  image = image.part(Rect::whole(size));
+}
+
 Jpeg &owner(j_common_ptr handle) { return *static_cast<Jpeg *>(handle->client_data); }
 
 } // namespace
@@ -45,21 +65,21 @@ template <typename Call> void Jpeg::guarded(Call call) {
     // That is no fault of the record's, and must not get it skipped.
     if (errors_.msg_code == JERR_OUT_OF_MEMORY)
       throw std::bad_alloc();
-    throw BadRecord(FailureKind::image,
-                    std::string("the JPEG cannot be decoded (") + problem_ + ")");
+    throw undecodable_jpeg(problem_kind_, problem_);
   }
   call();
 }
 
 void Jpeg::on_error(j_common_ptr handle) {
-  handle->err->format_message(handle, owner(handle).problem_);
-  std::longjmp(owner(handle).escape_, 1);
+  Jpeg &self = owner(handle);
+  handle->err->format_message(handle, self.problem_);
+  self.problem_kind_ = kind_of_error(self.handle_);
+  std::longjmp(self.escape_, 1);
 }
 
-// After these warnings libjpeg makes pixels up. The others are about harmless oddities.
 void Jpeg::on_message(j_common_ptr handle, int level) {
-  const int code = handle->err->msg_code;
-  if (level < 0 && (code == JWRN_JPEG_EOF || code == JWRN_HIT_MARKER || code == JWRN_MUST_RESYNC))
+  const Jpeg &self = owner(handle);
+  if (level < 0 && warning_means_damage(self.handle_, self.encoded_))
     on_error(handle);
 }
 
@@ -68,8 +88,21 @@ void Jpeg::on_progress(j_common_ptr handle) {
   if (self.handle_.input_scan_number > limits::jpeg_scans) {
     std::snprintf(self.problem_, sizeof self.problem_, "it is %s",
                   limits::over_jpeg_scans().c_str());
+    self.problem_kind_ = FailureKind::over_limit;
     std::longjmp(self.escape_, 1);
   }
+}
+
+// With 512 bytes a block at hand, libjpeg-turbo takes a path that reads a bad Huffman code as zero,
+// with no warning. So it is given less at a time.
+boolean Jpeg::on_empty_input(j_decompress_ptr handle) {
+  Bytes &withheld = static_cast<Jpeg *>(handle->client_data)->withheld_;
+  if (withheld.empty())
+    ERREXIT(handle, JWRN_JPEG_EOF);
+  handle->src->next_input_byte = withheld.data();
+  handle->src->bytes_in_buffer = std::min<size_t>(withheld.size(), 511);
+  withheld = withheld.subspan(handle->src->bytes_in_buffer);
+  return TRUE;
 }
 
 Jpeg::Jpeg(Bytes encoded) : encoded_(encoded) {
@@ -97,8 +130,10 @@ void Jpeg::read_header() {
     jpeg_read_header(&handle_, TRUE);
   });
   size_ = checked_size(handle_.image_height, handle_.image_width);
-  const Bytes rest(handle_.src->next_input_byte, handle_.src->bytes_in_buffer);
-  if (jpeg_has_multiple_scans(&handle_) && scans_from_here(rest) > limits::jpeg_scans)
+  scan_data_ = withheld_ = {handle_.src->next_input_byte, handle_.src->bytes_in_buffer};
+  handle_.src->bytes_in_buffer = 0;
+  handle_.src->fill_input_buffer = on_empty_input;
+  if (jpeg_has_multiple_scans(&handle_) && scans_from_here(scan_data_) > limits::jpeg_scans)
     throw BadRecord(FailureKind::over_limit, "the JPEG is " + limits::over_jpeg_scans());
 }
 
@@ -113,30 +148,38 @@ Bytes Jpeg::exif() const {
 Image Jpeg::decode(Rect window, int channels, bool fast_dct, int reduction, Buffer &buffer,
                    JpegScan *scan) {
   const bool cmyk = handle_.num_components == 4;
-  handle_.out_color_space = cmyk ? JCS_CMYK : channels == 1 ? JCS_GRAYSCALE : JCS_RGB;
+  // libjpeg neither converts nor reduces a lossless picture.
+  const bool lossless = is_lossless(handle_);
+  const bool gray = (lossless ? handle_.num_components : channels) == 1;
+  handle_.out_color_space = cmyk ? JCS_CMYK : gray ? JCS_GRAYSCALE : JCS_RGB;
   handle_.dct_method = fast_dct ? JDCT_IFAST : JDCT_ISLOW;
   handle_.scale_num = 1;
-  handle_.scale_denom = reduction;
+  handle_.scale_denom = lossless ? 1 : reduction;
 
-  const Rect decoded = start(window);
+  const Rect decoded = start(window, reduction);
   const bool is_ours = scan && read_through(*scan, decoded.left, reduction);
   if (decoded.top > 0)
     guarded([&] { jpeg_skip_scanlines(&handle_, decoded.top); });
   Image image = Image::in(buffer, {decoded.size(), handle_.output_components});
   read_rows(image);
-  if (is_ours && scan->failed())
+  if (is_ours && scan->fault() == JpegScan::Fault::ran_out)
     return Jpeg(encoded_).decode(window, channels, fast_dct, reduction, buffer, nullptr);
+  if (is_ours)
+    require_no_damage(*scan);
+  else if (stopped_short_of_marker())
+    check_what_is_left();
   if (cmyk)
     cmyk_to_rgb(image);
+  if (lossless && reduction > 1)
+    shrink(image, reduction);
   return image.part(window.relative_to(decoded));
 }
 
 // Returns the area that the coming rows cover, which contains `window`.
-Rect Jpeg::start(Rect window) {
+Rect Jpeg::start(Rect window, int reduction) {
   guarded([&] { jpeg_start_decompress(&handle_); });
   const Rect whole{0, 0, int(handle_.output_height), int(handle_.output_width)};
-  // A window that stops above the cut would hide a truncated file.
-  if (window == whole || !has_end_marker(encoded_))
+  if (window == whole || !can_crop(reduction))
     return whole;
 
   // libjpeg blends chroma with its neighbours, except at the sides of what it decodes.
@@ -147,8 +190,46 @@ Rect Jpeg::start(Rect window) {
   return {window.top, int(left), window.height, int(width)};
 }
 
+bool Jpeg::can_crop(int reduction) const {
+  // Before 3.0, libjpeg-turbo misjudges the width of cropped and reduced 4x2 or 2x4 chroma.
+  if (reduction > 1 && handle_.max_h_samp_factor * handle_.max_v_samp_factor > 4)
+    return false;
+  // A window that stops above the cut would hide a truncated file.
+  return !is_lossless(handle_) && has_end_marker(encoded_);
+}
+
+Bytes Jpeg::unread() const {
+  return encoded_.last(handle_.src->bytes_in_buffer + withheld_.size());
+}
+
+// Whether libjpeg has read a lone scan's last row without coming to the end of its data.
+bool Jpeg::stopped_short_of_marker() {
+  const bool is_at_end = handle_.input_iMCU_row == handle_.total_iMCU_rows;
+  return is_at_end && !jpeg_has_multiple_scans(&handle_) && handle_.unread_marker == 0 &&
+         !before_marker(unread()).empty();
+}
+
+// Tells stray bytes after the last row from the data that a lost decoder leaves over.
+void Jpeg::check_what_is_left() {
+  if (!handle_.arith_code && !is_lossless(handle_))
+    return Jpeg(encoded_).check_scan();
+  if (is_scan_data(before_marker(unread())))
+    throw undecodable_jpeg(FailureKind::image, data_left_over);
+}
+
+// Call in place of decode().
+void Jpeg::check_scan() {
+  guarded([&] { jpeg_start_decompress(&handle_); });
+  JpegScan scan;
+  if (!scan.open(handle_, scan_data_, 0, 1))
+    return;
+  for (uint32_t mcu = 0; mcu < handle_.MCUs_per_row * handle_.MCU_rows_in_scan; ++mcu)
+    scan.read(nullptr);
+  require_no_damage(scan);
+}
+
 bool Jpeg::read_through(JpegScan &scan, int left, int reduction) {
-  if (!entropy_decoder_is_known || !scan.open(handle_, left, reduction))
+  if (!entropy_decoder_is_known || !scan.open(handle_, scan_data_, left, reduction))
     return false;
   scan_ = &scan;
   reinterpret_cast<EntropyDecoder *>(handle_.entropy)->decode_mcu =

@@ -25,30 +25,40 @@ public:
   Bytes exif() const;
 
   // Call once. `window` is measured after each side is divided by `reduction` (1, 2, 4 or 8) and
-  // rounded up. There are `channels` (1 or 3) in the result, except that CMYK gives three.
-  // Without `scan`, libjpeg reads the coefficients itself, and the result is the same.
+  // rounded up. There are `channels` (1 or 3) in the result, except that CMYK gives three, and a
+  // lossless JPEG its own. Without `scan`, libjpeg reads the coefficients itself: the pixels are
+  // the same, but less damage is found. Throws BadRecord for any that is.
   Image decode(Rect window, int channels, bool fast_dct, int reduction, Buffer &buffer,
                JpegScan *scan);
 
 private:
   template <typename Call> void guarded(Call call);
   void read_header();
-  Rect start(Rect window);
+  Rect start(Rect window, int reduction);
+  bool can_crop(int reduction) const;
   bool read_through(JpegScan &scan, int left, int reduction);
+  Bytes unread() const;
+  bool stopped_short_of_marker();
+  void check_what_is_left();
+  void check_scan();
   void read_rows(const Image &into);
   void cmyk_to_rgb(Image &image) const;
 
   [[noreturn]] static void on_error(j_common_ptr handle);
   static void on_message(j_common_ptr handle, int level);
   static void on_progress(j_common_ptr handle);
+  static boolean on_empty_input(j_decompress_ptr handle);
 
   Bytes encoded_;
+  // All that follows the first scan's header, and the part of it that libjpeg has yet to be given.
+  Bytes scan_data_, withheld_;
   Size size_;
   JpegScan *scan_ = nullptr;
   jpeg_decompress_struct handle_{};
   jpeg_error_mgr errors_{};
   jpeg_progress_mgr progress_{};
   std::jmp_buf escape_;
+  FailureKind problem_kind_ = FailureKind::image;
   char problem_[JMSG_LENGTH_MAX] = {};
 };
 

@@ -1,6 +1,7 @@
 #include "codecs/jpeg/jpeg_scan.hpp"
 
 #include <algorithm>
+#include <functional>
 
 namespace tonearm {
 namespace {
@@ -50,16 +51,19 @@ class BlockReader {
 public:
   explicit BlockReader(BitReader bits) : bits(bits) {}
 
-  int16_t read_difference(const HuffmanCode &dc) { return take(dc).value; }
+  [[gnu::always_inline]] int16_t read_difference(const HuffmanCode &dc) { return take(dc).value; }
 
   void read_ac(const HuffmanCode &ac, JCOEF *block) {
-    for (size_t at = 0; at < last_coefficient;) {
-      const Coefficient next = take(ac);
+    size_t at = 0;
+    Coefficient next;
+    do {
+      next = take(ac);
       block[zigzag[at += next.advance]] = next.value;
-    }
+    } while (at < last_coefficient);
+    check_place(next, at);
   }
 
-  void skip_ac(const HuffmanCode &ac) {
+  [[gnu::always_inline]] void skip_ac(const HuffmanCode &ac) {
     for (uint32_t at = 0; at < last_coefficient;) {
       const uint32_t leap = ac.leap(bits.coming()), reached = at + leap / 64;
       // A full block has no end marker, and a leap knows nothing of where it is.
@@ -69,19 +73,26 @@ public:
         bits.drop(leap % 64);
         at = reached;
       } else {
-        at += take(ac).advance;
+        const Coefficient next = take(ac);
+        check_place(next, at += next.advance);
       }
     }
   }
 
   BitReader bits;
-  bool met_unknown_code = false;
+  JpegScan::Fault fault = JpegScan::Fault::none;
 
 private:
   struct Coefficient {
     uint32_t advance;
     int16_t value;
   };
+
+  // Zeros past the end of a block do no harm.
+  void check_place(Coefficient coefficient, size_t at) {
+    if (coefficient.value != 0 && at > last_coefficient) [[unlikely]]
+      fault = JpegScan::Fault::overfull_block;
+  }
 
   [[gnu::always_inline]] Coefficient take(const HuffmanCode &code) {
     // Looking up before the refill lets the two overlap.
@@ -90,7 +101,7 @@ private:
     if (!symbol) [[unlikely]] {
       symbol = code.long_symbol(bits.coming());
       if (!symbol) {
-        met_unknown_code = true;
+        fault = JpegScan::Fault::unknown_code;
         return {HuffmanCode::block_size, 0};
       }
     }
@@ -100,13 +111,18 @@ private:
   }
 };
 
+// An encoder fills the last byte of its data with ones.
+bool is_filled_with_ones(const uint8_t *data, size_t position) {
+  const unsigned rest = (1u << -position % 8) - 1;
+  return (data[position / 8] & rest) == rest;
+}
+
 } // namespace
 
-bool JpegScan::open(jpeg_decompress_struct &handle, int left, int reduction) {
-  const bool is_sequential = handle.Ss == 0 && handle.Se == last_coefficient &&
-                             !handle.progressive_mode && !jpeg_has_multiple_scans(&handle);
-  if (!is_sequential || handle.arith_code || !choose_codes(handle) ||
-      !unstuff({handle.src->next_input_byte, handle.src->bytes_in_buffer}))
+bool JpegScan::open(jpeg_decompress_struct &handle, Bytes data, int left, int reduction) {
+  const bool is_sequential =
+      !handle.progressive_mode && !is_lossless(handle) && !jpeg_has_multiple_scans(&handle);
+  if (!is_sequential || handle.arith_code || !choose_codes(handle) || !unstuff(data))
     return false;
 
   const int blocks_across = handle.comps_in_scan == 1 ? 1 : handle.max_h_samp_factor;
@@ -117,7 +133,8 @@ bool JpegScan::open(jpeg_decompress_struct &handle, int left, int reduction) {
   interval_mcus_ = handle.restart_interval ? handle.restart_interval : UINT32_MAX;
   column_ = 0;
   interval_ = 0;
-  failed_ = false;
+  mcus_after_interval_ = columns_ * handle.MCU_rows_in_scan;
+  fault_ = Fault::none;
   begin_interval();
   return true;
 }
@@ -168,16 +185,49 @@ bool JpegScan::unstuff(Bytes data) {
 
 void JpegScan::begin_interval() {
   position_ = interval_ ? 8 * interval_ends_[interval_ - 1] : 0;
-  mcus_left_ = interval_mcus_;
+  mcus_left_ = std::min(interval_mcus_, mcus_after_interval_);
+  mcus_after_interval_ -= mcus_left_;
   last_dc_.fill(0);
 }
 
+// Call after an interval's last MCU. A decoder that lost its place soon falls back into step, so
+// what it leaves over is whole MCUs that end where the data does. Stray bytes are not.
+bool JpegScan::are_blocks_left_over() const {
+  const size_t end = interval_ends_[interval_];
+  const Bytes rest = Bytes(data_, end).subspan((position_ + 7) / 8);
+  // A few stray bytes can read as a block by chance, and so can a run of one value.
+  constexpr size_t few = 8;
+  if (is_filled_with_ones(data_, position_) && rest.size() < few)
+    return false;
+  if (std::ranges::adjacent_find(rest, std::not_equal_to()) == rest.end())
+    return false;
+
+  uint32_t mcus = 0;
+  size_t position = position_;
+  for (; position + 8 <= 8 * end; ++mcus) {
+    BlockReader reader({data_, position});
+    for (const Block &block : blocks_) {
+      reader.read_difference(*block.dc);
+      reader.skip_ac(*block.ac);
+    }
+    position = reader.bits.position(data_);
+    if (reader.fault != Fault::none || position > 8 * end)
+      return false;
+  }
+  // Some cameras write more rows than the header states. In a narrow picture, that is mere chance.
+  constexpr uint32_t wide = 16;
+  const bool are_spare_rows = mcus_after_interval_ == 0 && columns_ >= wide && mcus % columns_ == 0;
+  return is_filled_with_ones(data_, position) && !are_spare_rows;
+}
+
 void JpegScan::read(JBLOCKROW *blocks) {
-  if (failed_)
+  if (fault_ != Fault::none)
     return;
   if (mcus_left_ == 0) {
-    if ((failed_ = ++interval_ == interval_ends_.size()))
+    if (++interval_ == interval_ends_.size()) {
+      fault_ = Fault::ran_out;
       return;
+    }
     begin_interval();
   }
   --mcus_left_;
@@ -196,7 +246,9 @@ void JpegScan::read(JBLOCKROW *blocks) {
     }
   }
   position_ = reader.bits.position(data_);
-  failed_ = reader.met_unknown_code || position_ > 8 * interval_ends_[interval_];
+  fault_ = position_ > 8 * interval_ends_[interval_] ? Fault::ran_out : reader.fault;
+  if (mcus_left_ == 0 && fault_ == Fault::none && are_blocks_left_over())
+    fault_ = Fault::blocks_left_over;
 }
 
 } // namespace tonearm

@@ -1,5 +1,6 @@
 // The rarer PNGs: palettes, interlacing, and depths other than eight bits.
 #include <cstdio>
+#include <cstdlib>
 #include <png.h>
 
 #include "codecs/png/png.hpp"
@@ -10,7 +11,8 @@ namespace {
 class Reader {
 public:
   explicit Reader(Bytes encoded) : unread_(encoded) {
-    handle_ = png_create_read_struct(PNG_LIBPNG_VER_STRING, this, on_error, on_warning);
+    handle_ = png_create_read_struct_2(PNG_LIBPNG_VER_STRING, this, on_error, on_warning, this,
+                                       on_allocate, nullptr);
     info_ = handle_ ? png_create_info_struct(handle_) : nullptr;
   }
   Reader(const Reader &) = delete;
@@ -47,9 +49,13 @@ public:
 private:
   // libpng reports errors by longjmp, so `call` must own nothing that has a destructor.
   template <typename Call> [[gnu::noinline]] void guarded(Call call) {
-    if (setjmp(png_jmpbuf(handle_)))
+    if (setjmp(png_jmpbuf(handle_))) {
+      // That is no fault of the record's, and must not get it skipped.
+      if (lacked_memory_)
+        throw std::bad_alloc();
       throw BadRecord(FailureKind::image,
                       std::string("the PNG cannot be decoded (") + problem_ + ")");
+    }
     call();
   }
 
@@ -60,6 +66,13 @@ private:
   }
 
   static void on_warning(png_structp, png_const_charp) {}
+
+  static png_voidp on_allocate(png_structp handle, png_alloc_size_t bytes) {
+    void *memory = std::malloc(bytes);
+    if (!memory)
+      static_cast<Reader *>(png_get_mem_ptr(handle))->lacked_memory_ = true;
+    return memory;
+  }
 
   static void on_read(png_structp handle, png_bytep into, size_t count) {
     Bytes &unread = static_cast<Reader *>(png_get_io_ptr(handle))->unread_;
@@ -73,6 +86,7 @@ private:
   png_structp handle_ = nullptr;
   png_infop info_ = nullptr;
   int passes_ = 1;
+  bool lacked_memory_ = false;
   char problem_[200] = {};
 };
 

@@ -1,11 +1,13 @@
 // Five bytes that choose a window and the options, then a JPEG. Our reading of its
-// coefficients must have the same outcome as libjpeg's.
+// coefficients must give libjpeg's pixels, or else find damage.
+#include "codecs/examine.hpp"
 #include "target.hpp"
 
 namespace tonearm {
 
-// Every pixel, or else what was wrong.
-std::string outcome(Bytes encoded, Rect window, int options, int reduction, JpegScan *scan) {
+// Every pixel, or nothing for a bad file.
+std::optional<std::string> outcome(Bytes encoded, Rect window, int options, int reduction,
+                                   JpegScan *scan) {
   try {
     Buffer buffer;
     const Image image =
@@ -14,8 +16,17 @@ std::string outcome(Bytes encoded, Rect window, int options, int reduction, Jpeg
     for (int y = 0; y < image.size.height; ++y)
       pixels += as_text({image.row(y), image.row_bytes()});
     return pixels;
-  } catch (const BadRecord &error) {
-    return error.what();
+  } catch (const BadRecord &) {
+    return std::nullopt;
+  }
+}
+
+bool is_refused(Bytes encoded) {
+  try {
+    Examiner().examine(encoded);
+    return false;
+  } catch (const BadRecord &) {
+    return true;
   }
 }
 
@@ -34,8 +45,12 @@ void examine(Bytes input) {
                     input[3] * (width - left) / 256 + 1};
   if (picture.may_reduce()) {
     static JpegScan scan;
-    require(outcome(input.subspan(5), window, options, reduction, &scan) ==
-            outcome(input.subspan(5), window, options, reduction, nullptr));
+    const auto ours = outcome(input.subspan(5), window, options, reduction, &scan);
+    const auto libjpegs = outcome(input.subspan(5), window, options, reduction, nullptr);
+    require(!ours || !libjpegs || ours == libjpegs);
+    // What `pack` accepts must load, whatever the window.
+    if (!ours)
+      require(is_refused(input.subspan(5)));
   }
   const Image pixels = picture.read(window, reduction);
   require(pixels.size == window.size());
