@@ -3,7 +3,8 @@
 import difflib
 import inspect
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -65,6 +66,19 @@ def warn(message: str, kind: type[TonearmWarning] = TonearmWarning) -> None:
 
 def unreadable(path: object, error: OSError) -> TonearmError:
     return TonearmError(f"{printable(path)} cannot be read: {error.strerror or error}.")
+
+
+def unwritable(output: object, error: OSError) -> TonearmError:
+    return TonearmError(f"{printable(output)} cannot be written: {error.strerror or error}.")
+
+
+@contextmanager
+def writing(output: object) -> Iterator[None]:
+    """A failed write names no file, or a temporary one. This names the one that was asked for."""
+    try:
+        yield
+    except OSError as error:
+        raise unwritable(output, error) from error
 
 
 def printable(text: object) -> str:

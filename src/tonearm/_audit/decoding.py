@@ -6,8 +6,10 @@ from typing import TypeVar
 
 from tonearm._cpus import usable_cpus
 from tonearm._errors import RecordError
+from tonearm._failures import Failure, FailureKind, Refusal
 from tonearm._parallel import ordered_map
 from tonearm._progress import progress_bar
+from tonearm._records.faults import failure_of
 from tonearm._records.table import RecordTable
 
 T = TypeVar("T")
@@ -16,16 +18,26 @@ _RECORDS_A_TASK = 32
 _THREADS_THAT_WAIT = 12
 
 
+def _concerns_the_shard(failure: Failure) -> bool:
+    cannot_open = isinstance(failure, Refusal) and failure.kind is FailureKind.FILE_ACCESS
+    return cannot_open or failure.kind is FailureKind.SHARD_CHANGED
+
+
 def for_each_record(
     what: str, table: RecordTable, work: Callable[[int], T]
 ) -> Iterator[tuple[int, T | RecordError]]:
-    """In order. A record's error takes the place of its result."""
+    """In order. A record's error takes the place of its result, unless the shard is at fault."""
 
     def attempt(record: int) -> tuple[int, T | RecordError]:
         try:
             return record, work(record)
         except RecordError as error:
+            if _concerns_the_shard(failure_of(error)):
+                raise
             return record, error.with_traceback(None)
+        except MemoryError:
+            failure = Refusal(FailureKind.OUT_OF_MEMORY, "there is not enough memory to load it")
+            return record, table.error(record, failure)
 
     def task(start: int) -> list[tuple[int, T | RecordError]]:
         with table.prefetched(records := range(start, min(start + _RECORDS_A_TASK, count))):

@@ -4,24 +4,28 @@ import io
 import re
 import unicodedata
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
+from tonearm import _native
 from tonearm._audit.decoding import for_each_record
 from tonearm._audit.new_folder import new_folder, require_unused
-from tonearm._audit.problems import Problem
+from tonearm._audit.problems import Problem, is_damage
 from tonearm._dataset.locate.sources import Located, shards_by_split
 from tonearm._dataset.read_options import ReadOptions
 from tonearm._dataset.reader import SampleReader
 from tonearm._dataset.split import Split, open_split
-from tonearm._errors import RecordError, printable
+from tonearm._errors import RecordError, printable, writing
+from tonearm._failures import Failure
 from tonearm._image_formats import SUFFIXES, format_of, format_of_suffix, suffix_of
+from tonearm._options import option
 from tonearm._records.faults import failure_of
 from tonearm._records.features import Example, stored_filename
+from tonearm._records.table import RecordTable
 
 
 @dataclass(frozen=True)
@@ -63,12 +67,12 @@ def extract(source: Located, out: Path, chosen: str | None, options: ReadOptions
         for split in splits:
             title = split.name or "all"
             home = names.claim(staging, title) if len(splits) > 1 else staging
-            counts[title], problems = _extract_split(split, home, names)
+            counts[title], problems = _extract_split(split, home, names, out)
             skipped += problems
     return Extraction(str(out), counts, skipped)
 
 
-def _extract_split(split: Split, home: Path, names: _Names) -> tuple[int, list[Problem]]:
+def _extract_split(split: Split, home: Path, names: _Names, out: Path) -> tuple[int, list[Problem]]:
     table, classes, labels = split.table, split.classes.names or [], split.read_labels()
     # In label order, so that classes whose names collide get the same folders in every split.
     folders = {
@@ -80,16 +84,35 @@ def _extract_split(split: Split, home: Path, names: _Names) -> tuple[int, list[P
         "Extracting", table, partial(_as_file, split, SampleReader(split))
     ):
         if isinstance(outcome, RecordError):
+            failure = failure_of(outcome)
             if not split.options.on_error.skips:
-                raise outcome
-            problems.append(Problem.at(table, record, "damage", failure_of(outcome).problem))
+                advice = f"With {option('on_error', 'skip')}, it is written out as a record."
+                raise outcome if is_damage(failure) else table.error(record, failure, advice)
+            problem = Problem.of(table, record, failure, "damage")
+            if not is_damage(failure):
+                path = names.claim(home, f"{record:08d}", ".tfrecord")
+                _write(path, _as_record(table, record), out)
+                problem = replace(problem, problem=f"{failure}. It is kept whole in {path.name}")
+            problems.append(problem)
             continue
         stem, suffix, content = outcome
-        path = names.claim(folders.get(int(labels[record]), home), stem, suffix)
+        _write(names.claim(folders.get(int(labels[record]), home), stem, suffix), content, out)
+    return len(split) - len(problems), problems
+
+
+def _write(path: Path, content: bytes, out: Path) -> None:
+    with writing(out):
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("xb") as file:
             file.write(content)
-    return len(split) - len(problems), problems
+
+
+def _as_record(table: RecordTable, record: int) -> bytes:
+    """For a sound record that cannot be made into an image file."""
+    try:
+        return _native.frame(table.read(record))
+    except Failure as failure:
+        raise table.error(record, failure, "It may be sound, so nothing was written.") from None
 
 
 def _as_file(split: Split, reader: SampleReader, record: int) -> tuple[str, str, bytes]:

@@ -1,19 +1,44 @@
 """An output folder that appears whole or not at all, and never over anything."""
 
 import os
+import re
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from tonearm._errors import UsageError, printable
+from tonearm._errors import UsageError, listing, printable, writing
+from tonearm._files import exclusive
+from tonearm._records.manifest import OWN_FOLDER
 from tonearm._storage.places import local_path
+
+# The names that `new_folder` and `replacing` write under, which a kill leaves behind.
+_TEMPORARY = re.compile(r"\..*\.[0-9a-f]{12}\.tmp", re.DOTALL)
+
+
+def is_unused(path: Path) -> bool:
+    return not os.path.lexists(path) or (path.is_dir() and not _contents(path))
+
+
+def _contents(folder: Path) -> list[str]:
+    return sorted(entry.name for entry in folder.iterdir() if not _is_temporary(entry))
+
+
+def _is_temporary(entry: Path) -> bool:
+    if entry.name == OWN_FOLDER and entry.is_dir():
+        # All that a killed pack leaves, until its set is finished.
+        return set(os.listdir(entry)) <= {"staging", "scratch"}
+    return _TEMPORARY.fullmatch(entry.name) is not None
 
 
 def require_unused(path: Path) -> None:
     local_path(path, "The output")
-    if os.path.lexists(path) and (not path.is_dir() or any(path.iterdir())):
-        raise UsageError(f"{printable(path)} already exists. Give a new name, or an empty folder.")
+    if not is_unused(path):
+        # They are named, since they may all be hidden.
+        held = f", and holds {listing(_contents(path), 3)}" if path.is_dir() else ""
+        raise UsageError(
+            f"{printable(path)} already exists{held}. Give a new name, or an empty folder."
+        )
 
 
 @contextmanager
@@ -22,13 +47,27 @@ def new_folder(path: Path) -> Iterator[Path]:
     # An empty folder may be a mount point or someone's working directory, so it is filled in place.
     holder = path if path.exists() else path.absolute().parent
     staging = holder / f".{path.absolute().name[:100]}.{os.urandom(6).hex()}.tmp"
-    staging.mkdir(parents=True)
-    try:
+    with ExitStack() as stack:
+        with writing(path):
+            if holder == path:
+                refusal = f"Another command is writing to {printable(path)}."
+                stack.enter_context(exclusive(path, refusal))
+                require_unused(path)
+                _remove_abandoned(path)
+            staging.mkdir(parents=True)
+        stack.callback(shutil.rmtree, staging, ignore_errors=True)
         yield staging
-        if holder == path:
-            for entry in staging.iterdir():
-                entry.rename(path / entry.name)
-        else:
-            staging.rename(path)
-    finally:
-        shutil.rmtree(staging, ignore_errors=True)
+        with writing(path):
+            if holder == path:
+                for entry in staging.iterdir():
+                    entry.rename(path / entry.name)
+            else:
+                staging.rename(path)
+
+
+def _remove_abandoned(folder: Path) -> None:
+    """Only this folder's own staging: the lock says nothing of another output's."""
+    own = f".{folder.absolute().name[:100]}."
+    for entry in folder.iterdir():
+        if entry.name.startswith(own) and _TEMPORARY.fullmatch(entry.name):
+            shutil.rmtree(entry, ignore_errors=True)

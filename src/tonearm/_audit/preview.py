@@ -18,7 +18,7 @@ from tonearm._dataset.notebook import viewable
 from tonearm._dataset.read_options import ReadOptions
 from tonearm._dataset.reader import SampleReader
 from tonearm._dataset.split import open_split
-from tonearm._errors import RecordError, TonearmError, UsageError, printable
+from tonearm._errors import RecordError, TonearmError, UsageError, printable, writing
 from tonearm._files import replacing
 from tonearm._loading.epochs import EpochRunner
 from tonearm._loading.spec import LoaderSpec
@@ -145,6 +145,7 @@ def _save_sheet(out: Path, tiles: list[Tile], columns: int) -> None:
         while pen.textlength(text, font) > _SIDE:
             text = f"{text[:-4]}..."
         pen.text((x, y + _SIDE + 3), text, "black", font)
-    out.parent.mkdir(parents=True, exist_ok=True)
-    with replacing(out) as file:
-        sheet.save(file, "PNG")
+    with writing(out):
+        out.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(out) as file:
+            sheet.save(file, "PNG")

@@ -3,12 +3,27 @@
 from dataclasses import dataclass
 
 from tonearm._errors import printable
+from tonearm._failures import BadRecord, Failure, FailureKind
 from tonearm._records.table import RecordTable
+
+# Any other failure leaves open whether the record is sound.
+_DAMAGE = (
+    FailureKind.FRAMING,
+    FailureKind.CHECKSUM,
+    FailureKind.FILE_ACCESS,
+    FailureKind.NOT_AN_EXAMPLE,
+    FailureKind.IMAGE,
+)
+
+
+def is_damage(failure: Failure) -> bool:
+    return isinstance(failure, BadRecord) and failure.kind in _DAMAGE
 
 
 @dataclass(frozen=True)
 class Problem:
-    # "damage", "image", "label", "duplicate" or "leak".
+    # "damage", "image", "label", "duplicate", "leak", or, for what may be sound, "schema"
+    # or "unchecked".
     kind: str
     shard: str
     record: int
@@ -22,6 +37,14 @@ class Problem:
         return cls(
             kind, str(location.shard), location.record, location.offset, location.filename, problem
         )
+
+    @classmethod
+    def of(cls, table: RecordTable, record: int, failure: Failure, damage_kind: str) -> "Problem":
+        """Its kind is `damage_kind` only if the failure shows that the record is damaged."""
+        if is_damage(failure):
+            return cls.at(table, record, damage_kind, failure.problem)
+        kind = "schema" if failure.kind is FailureKind.SCHEMA else "unchecked"
+        return cls.at(table, record, kind, failure.problem)
 
     @property
     def where(self) -> str:

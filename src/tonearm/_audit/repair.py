@@ -10,22 +10,24 @@ from tonearm import _native
 from tonearm._audit.decoding import for_each_record
 from tonearm._audit.new_folder import new_folder, require_unused
 from tonearm._audit.opening import Opened, open_splits
-from tonearm._audit.problems import Problem
+from tonearm._audit.pictures import checked_picture
+from tonearm._audit.problems import Problem, is_damage
 from tonearm._audit.verify import damaged_records
 from tonearm._dataset.classes.side_files import describing_files
 from tonearm._dataset.locate.finding import as_path, is_folder
 from tonearm._dataset.locate.sources import Located, select_shards
 from tonearm._dataset.read_options import ReadOptions
 from tonearm._dataset.reader import SampleReader
-from tonearm._errors import RecordError, TonearmError, printable, warn
-from tonearm._failures import Failure
+from tonearm._dataset.split import Split
+from tonearm._errors import RecordError, TonearmError, counted, printable, unreadable, warn, writing
+from tonearm._failures import Failure, FailureKind
 from tonearm._files import replacing
 from tonearm._image_formats import format_of
 from tonearm._progress import progress_bar
 from tonearm._records.compression import WINDOW_BITS
 from tonearm._records.faults import failure_of
 from tonearm._records.table import RecordTable
-from tonearm._storage.places import common_folder, parts_below
+from tonearm._storage.places import AnyPath, common_folder, parts_below
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,7 @@ def repair(source: Located, out: Path, split: str | None, options: ReadOptions) 
     )
     with ExitStack() as stack:
         folder = out.parent if is_file else stack.enter_context(new_folder(out))
+        stack.enter_context(writing(out))
         advance = stack.enter_context(progress_bar("Copying", len(paths)))
         for opened, lost in zip(splits, losses, strict=True):
             for number, shard in enumerate(opened.table.shards):
@@ -79,36 +82,58 @@ def repair(source: Located, out: Path, split: str | None, options: ReadOptions) 
             for path in describing_files(home):
                 if path.is_file():
                     place = folder.joinpath(*parts_below(path, root) or [path.name])
-                    place.write_bytes(path.read_bytes())
+                    place.write_bytes(_side_file(path))
     return Repair(str(out), kept, [lost[record] for lost in losses for record in sorted(lost)])
+
+
+def _side_file(path: AnyPath) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise unreadable(path, error) from None
 
 
 def _losses(opened: Opened) -> dict[int, Problem]:
     table, split = opened.table, opened.split
-    lost = {
-        r: Problem.at(table, r, "damage", _with_extent(table, r, text))
-        for r, text in damaged_records(table)
-    }
+    lost: dict[int, Problem] = {}
+    for record, fault in damaged_records(table):
+        if not is_damage(fault):
+            raise table.error(record, fault, "It may be sound, so nothing was written.")
+        lost[record] = Problem.at(table, record, "damage", _with_extent(table, record, str(fault)))
     if split is None:
         if len(lost) < len(table):
             warn(f"Only the checksums of {opened.name} were checked. {opened.refusal}")
         return lost
-    unusual, reader = 0, SampleReader(split)
+    unusual, unchecked, reader = 0, [], SampleReader(split)
     for record, outcome in for_each_record(
-        f"Decoding {opened.name}", table, lambda r: reader.read(r)[1]
+        f"Decoding {opened.name}", table, lambda r: checked_picture(split, reader, r)[1]
     ):
-        if isinstance(outcome, RecordError) and record not in lost:
-            # A record that is only unlike the others is not damaged.
-            file = split.schema.pixels.file_in(table.example(record))
-            if file is not None and (not file or format_of(file)):
-                lost[record] = Problem.at(table, record, "image", failure_of(outcome).problem)
-            else:
-                unusual += 1
+        if not isinstance(outcome, RecordError) or record in lost:
+            continue
+        failure = failure_of(outcome)
+        if failure.kind is FailureKind.SCHEMA or _is_in_unknown_format(split, record, failure):
+            unusual += 1
+        elif is_damage(failure):
+            lost[record] = Problem.of(table, record, failure, "image")
+        else:
+            unchecked.append(Problem.of(table, record, failure, "image"))
+    if unchecked:
+        warn(
+            f"Kept {counted(len(unchecked), 'record')} that could not be checked. "
+            f"The first is {unchecked[0]}"
+        )
     if unusual:
         warn(
             f"{unusual:,} sound records are unlike the others, and were kept. See `tonearm verify`."
         )
     return lost
+
+
+def _is_in_unknown_format(split: Split, record: int, failure: Failure) -> bool:
+    if failure.kind is not FailureKind.IMAGE:
+        return False
+    file = split.schema.pixels.file_in(split.table.example(record))
+    return file is None or (len(file) > 0 and format_of(file) is None)
 
 
 def _with_extent(table: RecordTable, record: int, problem: str) -> str:

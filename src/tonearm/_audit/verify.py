@@ -1,15 +1,15 @@
 """Reading and decoding everything, to list every problem."""
 
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from tonearm import _native
 from tonearm._audit.decoding import for_each_record
 from tonearm._audit.opening import Opened, noting, open_splits
+from tonearm._audit.pictures import UPRIGHT, checked_picture
 from tonearm._audit.problems import Problem
 from tonearm._dataset.columns import scan_columns
 from tonearm._dataset.labels import MISSING
@@ -18,10 +18,14 @@ from tonearm._dataset.read_options import ReadOptions
 from tonearm._dataset.reader import SampleReader
 from tonearm._dataset.split import Split
 from tonearm._errors import RecordError, TonearmError, counted, listing
-from tonearm._failures import BadRecord, Refusal
+from tonearm._failures import BadRecord, FailureKind, Refusal
+from tonearm._limits import limits
 from tonearm._progress import progress_bar
 from tonearm._records.faults import failure_of
 from tonearm._records.table import RecordTable
+
+_FRAMING_BYTES = 16
+_LONGEST_EXAMPLE_BYTES = (1 << 31) - 1
 
 
 @dataclass
@@ -57,56 +61,89 @@ def verify(
         result.records += len(opened.table)
         damage = dict(damaged_records(opened.table))
         problems = [
-            Problem.at(opened.table, record, "damage", text) for record, text in damage.items()
+            Problem.of(opened.table, record, failure, "damage")
+            for record, failure in damage.items()
         ]
         if opened.split is not None and not checksums_only:
             with noting(opened.notes):
                 problems += _check_pictures(opened, opened.split, damage, seen, result)
                 problems += _check_labels(opened, opened.split, damage, num_classes)
+                _check_class_names(opened, opened.split)
         elif not checksums_only:
             opened.notes.append(
                 f"Only the checksums of {opened.name} were checked. {opened.refusal}"
             )
+            problems += _not_decoded(opened, damage)
         result.problems += sorted(problems, key=lambda problem: (problem.shard, problem.record))
         result.warnings += [note for note in opened.notes if note not in result.warnings]
     return result
 
 
-def damaged_records(table: RecordTable) -> Iterator[tuple[int, str]]:
-    """Those whose framing or checksum is wrong, whatever their payloads are."""
+def damaged_records(table: RecordTable) -> Iterator[tuple[int, BadRecord]]:
+    """Those whose framing or checksum is wrong, and those too large for it to be checked."""
     with progress_bar("Checking checksums", len(table)) as advance:
         for records, batch in scan_columns(table, [], None):
             for record in records[batch.failed_slots()].tolist():
                 try:
                     table.read(record)
                 except BadRecord as error:
-                    yield record, str(error)
+                    table.require_unchanged(record, error)
+                    yield record, _over_limit(table, record) or error.with_traceback(None)
                 except Refusal as error:
                     raise table.error(record, error) from None
             advance(len(records))
 
 
+def _over_limit(table: RecordTable, record: int) -> BadRecord | None:
+    """The index marks a record over the limit as it marks damage, so only its length tells."""
+    *_, start, end = table.native.locate(record)
+    most = limits()
+    if not most.record_bytes < end - start - _FRAMING_BYTES <= _LONGEST_EXAMPLE_BYTES:
+        return None
+    return BadRecord(FailureKind.OVER_LIMIT, f"the record is {most.over('record_bytes', 'bytes')}")
+
+
+def _not_decoded(opened: Opened, damage: Container[int]) -> Iterator[Problem]:
+    """One problem for a whole split, at its first sound record."""
+    first = next((record for record in range(len(opened.table)) if record not in damage), None)
+    if first is not None:
+        problem = (
+            f"neither this nor any other record of {opened.name} could be decoded. "
+            "If checksums are enough, pass --checksums-only"
+        )
+        yield Problem.at(opened.table, first, "unchecked", problem)
+
+
+def _check_class_names(opened: Opened, split: Split) -> None:
+    """Reading the names warns where a names file does not fit, or the splits disagree."""
+    try:
+        _ = split.classes.names
+    except RecordError:
+        # The records' problems are listed one by one.
+        pass
+    except TonearmError as error:
+        opened.notes.append(str(error))
+
+
 def _check_pictures(
     opened: Opened,
     split: Split,
-    damage: Mapping[int, str],
+    damage: Container[int],
     seen: dict[bytes, tuple[Opened, int]],
     result: Verification,
 ) -> Iterator[Problem]:
     table, reader, turned = opened.table, SampleReader(split.without_label()), []
 
     def fingerprint(record: int) -> tuple[bytes, bool]:
-        image = reader.picture(record)
+        image, orientation = checked_picture(split, reader, record)
         digest = hashlib.sha256(repr(image.shape).encode())
         digest.update(image.data)
-        file = split.schema.pixels.file_in(table.example(record))
-        info = _native.examine([file])[0] if file and b"xif" in file[:70_000].lower() else None
-        return digest.digest()[:16], isinstance(info, tuple) and info[2] != 1
+        return digest.digest()[:16], orientation != UPRIGHT
 
     for record, outcome in for_each_record(f"Decoding {opened.name}", table, fingerprint):
         if isinstance(outcome, RecordError):
             if record not in damage:
-                yield Problem.at(table, record, "image", failure_of(outcome).problem)
+                yield Problem.of(table, record, failure_of(outcome), "image")
             continue
         result.decoded += 1
         if outcome[1]:
@@ -132,7 +169,7 @@ def _check_pictures(
 
 
 def _check_labels(
-    opened: Opened, split: Split, damage: Mapping[int, str], num_classes: int | None
+    opened: Opened, split: Split, damage: Container[int], num_classes: int | None
 ) -> Iterator[Problem]:
     table, label = opened.table, split.schema.label
     labels = np.full(len(table), MISSING)

@@ -1,6 +1,5 @@
 """The `tonearm` command. Exit 0 is success, 1 a problem with the data, and 2 a wrong call."""
 
-import io
 import sys
 import warnings
 from collections.abc import Callable
@@ -11,6 +10,7 @@ import typer
 import tonearm
 from tonearm import _native
 from tonearm._cli import audit, bench, demo, evaluate, inspect, pack, recipes, storage, train
+from tonearm._cli.stdout import guard_stdout
 from tonearm._cli.terminal import show_problem, show_warning
 from tonearm._options import spelling
 
@@ -67,11 +67,13 @@ def _options(
 
 def main() -> None:
     warnings.showwarning = show_warning
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+    guard_stdout()
     try:
         with spelling(flags=True):
             app(prog_name="tonearm")
     except (tonearm.TonearmError, OSError) as error:
         show_problem(error)
         sys.exit(2 if isinstance(error, tonearm.UsageError) else 1)
+    except MemoryError:
+        show_problem(tonearm.TonearmError("There is not enough memory."))
+        sys.exit(1)

@@ -7,6 +7,7 @@ import typer
 
 from tonearm._cli import options
 from tonearm._cli.terminal import print_result, show_warning
+from tonearm._errors import TonearmError
 
 Out = Annotated[Path, typer.Argument(help="A new or empty folder.")]
 
@@ -35,6 +36,8 @@ def verify(
     for warning in result.warnings:
         show_warning(warning)
     print_result(result, flags["json"])
+    if not (result.problems or result.decoded or checksums_only):
+        raise TonearmError("There is no record to decode.")
     raise typer.Exit(bool(result.problems))
 
 

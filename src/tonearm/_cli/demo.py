@@ -14,6 +14,7 @@ import numpy as np
 import typer
 
 import tonearm
+from tonearm._audit.new_folder import is_unused
 from tonearm._audit.timing import time_loader
 from tonearm._cli import options
 from tonearm._cli.drawings import CLASSES, draw_picture
@@ -32,7 +33,7 @@ def demo(
 ) -> None:
     """Draw pictures, pack them, train a net, evaluate it and write a report, all offline."""
     folder = folder or Path(tempfile.mkdtemp(prefix="tonearm-demo-"))
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+    if not is_unused(folder):
         raise tonearm.UsageError(f"{folder} is in use. Give a new or empty folder.")
     with redirect_stdout(sys.stderr) if json else nullcontext():
         results = _run_demo(folder)

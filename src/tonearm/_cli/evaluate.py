@@ -1,5 +1,6 @@
 """`tonearm eval` and `tonearm predict`."""
 
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -7,6 +8,7 @@ import typer
 
 import tonearm
 from tonearm._cli import options
+from tonearm._errors import writing
 
 _MODEL = "A run's folder, a timm name, or an ONNX file."
 
@@ -16,6 +18,11 @@ Weights = Annotated[
 Recipe = Annotated[str | None, typer.Option(help="By default, the model's own. ONNX needs one.")]
 Predictions = Annotated[Path | None, typer.Option(help="Write a CSV file with a row an image.")]
 BatchSize = Annotated[int, typer.Option(min=1, help="Images in a batch.")]
+
+
+def _naming(*outputs: Path | None) -> AbstractContextManager[None]:
+    given = [str(path) for path in outputs if path]
+    return writing(" or ".join(given)) if given else nullcontext()
 
 
 @options.sharing(
@@ -40,7 +47,8 @@ def evaluate(
     **flags: Any,
 ) -> None:
     """Score each record once: by default the validation split, or else the test split."""
-    options.call(tonearm.evaluate, locals())
+    with _naming(predictions, report):
+        options.call(tonearm.evaluate, locals())
 
 
 @options.sharing("split", "device", "threads", "skip_bad", "distributed", *options.PIXELS)
@@ -62,4 +70,7 @@ def predict(
 ) -> None:
     """Name the likeliest classes of each image."""
     summary = (lambda result: f"Wrote {result.count:,} predictions.") if predictions else str
-    options.call(tonearm.predict, {n: v for n, v in locals().items() if n != "summary"}, summary)
+    with _naming(predictions):
+        options.call(
+            tonearm.predict, {n: v for n, v in locals().items() if n != "summary"}, summary
+        )

@@ -1,0 +1,57 @@
+"""Decoding one record as strictly as `pack` decodes a file."""
+
+import io
+from typing import Any
+
+import numpy.typing as npt
+from PIL import Image
+
+from tonearm import _native
+from tonearm._dataset.reader import SampleReader
+from tonearm._dataset.split import Split
+from tonearm._errors import RecordError
+from tonearm._failures import BadRecord, FailureKind
+from tonearm._image_formats import format_of
+from tonearm._limits import limits
+from tonearm._records.faults import failure_of
+
+UPRIGHT = 1
+
+# A reader leaves the smallest JPEGs to libjpeg, which finds less damage than `examine` does.
+_SMALL_FILE_BYTES = 8192
+
+
+def checked_picture(
+    split: Split, reader: SampleReader, record: int
+) -> tuple[npt.NDArray[Any], int]:
+    """The pixels as stored, and the EXIF orientation."""
+    table = split.table
+    file = split.schema.pixels.file_in(table.example(record)) or b""
+    try:
+        pixels = reader.picture(record)
+    except RecordError as error:
+        failure = failure_of(error)
+        if failure.kind is FailureKind.IMAGE and _is_too_large_for_pillow(file):
+            raise table.error(record, BadRecord(FailureKind.OVER_LIMIT, failure.problem)) from None
+        raise
+    if len(file) >= _SMALL_FILE_BYTES and b"xif" not in file[:70_000].lower():
+        return pixels, UPRIGHT
+    (info,) = _native.examine([file])
+    if isinstance(info, str):
+        raise table.error(record, BadRecord(FailureKind.IMAGE, info))
+    return pixels, info[2] if info else UPRIGHT
+
+
+def _is_too_large_for_pillow(file: bytes) -> bool:
+    """Whatever goes wrong in Pillow's formats reaches the core as a bad image."""
+    name = format_of(file)
+    if name is None or name in ("JPEG", "PNG"):
+        return False
+    try:
+        with Image.open(io.BytesIO(file), formats=[name]) as opened:
+            return opened.width * opened.height > limits().image_pixels
+    except Image.DecompressionBombError:
+        return True
+    # Pillow's plugins raise nearly every kind of error for a damaged file.
+    except Exception:
+        return False
