@@ -34,7 +34,7 @@ HuffmanCode::Symbol HuffmanCode::symbol(uint32_t code, int length, bool positive
   const uint32_t zeros = value >> 4, size = value & 15;
   const bool ends_block = is_ac_ && size == 0 && zeros != 15;
   const uint32_t lowest = positive ? 0 : (1u << size) - 1;
-  return {length + size, ends_block ? block_size : zeros + 1, -(code << size) - lowest};
+  return {length + size, ends_block ? end_advance : zeros + 1, -(code << size) - lowest};
 }
 
 HuffmanCode::Symbol HuffmanCode::long_symbol(uint64_t coming) const {
@@ -51,7 +51,7 @@ void HuffmanCode::build_leaps() {
     for (int length = 1; length <= width; ++length)
       for (uint32_t code = first_code_[length]; code < end_code_[length]; ++code) {
         const Symbol first = symbol(code, length, true);
-        const bool is_last = first.advance() == block_size;
+        const bool is_last = first.advance() == end_advance;
         const auto leap = Leap((is_last ? leap_ends_block : first.advance()) * 64 + first.bits());
         const size_t left = size_t{1} << (is_last ? 0 : std::max(width - int(first.bits()), 0));
         const Leap *const rest = &leaps_[left];

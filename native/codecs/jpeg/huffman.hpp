@@ -12,6 +12,8 @@ class HuffmanCode {
 public:
   static constexpr int index_bits = 11;
   static constexpr int block_size = 64;
+  // The advance of a block's end marker, which is further than any run of zeros can overshoot.
+  static constexpr uint32_t end_advance = 2 * block_size;
 
   // A code, with the number that follows it. One word, so that decoding is one load.
   class Symbol {
@@ -22,7 +24,7 @@ public:
 
     explicit operator bool() const { return word_ != 0; }
     uint32_t bits() const { return word_ & 63; }
-    // How far along the block the coefficient lies. The end of a block is 64 and has the value 0.
+    // How far along the block the coefficient lies. The end of a block has the value 0.
     uint32_t advance() const { return word_ >> 8 & 255; }
     // `coming` starts with this symbol. Adding the bias removes the code and applies the sign.
     int16_t value(uint64_t coming) const {

@@ -12,7 +12,7 @@ constexpr size_t overrun_bytes = D_MAX_BLOCKS_IN_MCU * HuffmanCode::block_size *
 
 // Where each coefficient of the zigzag lies. As in libjpeg, a run past the end lands on the last.
 constexpr auto zigzag = [] {
-  std::array<uint8_t, 2 * HuffmanCode::block_size> places{};
+  std::array<uint8_t, HuffmanCode::block_size + HuffmanCode::end_advance> places{};
   places.fill(last_coefficient);
   for (int diagonal = 0, next = 0; diagonal < 15; ++diagonal)
     for (int i = std::max(diagonal - 7, 0); i <= std::min(diagonal, 7); ++i)
@@ -55,12 +55,11 @@ public:
 
   void read_ac(const HuffmanCode &ac, JCOEF *block) {
     size_t at = 0;
-    Coefficient next;
-    do {
-      next = take(ac);
+    while (at < last_coefficient) {
+      const Coefficient next = take(ac);
       block[zigzag[at += next.advance]] = next.value;
-    } while (at < last_coefficient);
-    check_place(next, at);
+    }
+    check_place(at, block[last_coefficient]);
   }
 
   [[gnu::always_inline]] void skip_ac(const HuffmanCode &ac) {
@@ -74,7 +73,7 @@ public:
         at = reached;
       } else {
         const Coefficient next = take(ac);
-        check_place(next, at += next.advance);
+        check_place(at += next.advance, next.value);
       }
     }
   }
@@ -89,9 +88,10 @@ private:
   };
 
   // Zeros past the end of a block do no harm.
-  void check_place(Coefficient coefficient, size_t at) {
-    if (coefficient.value != 0 && at > last_coefficient) [[unlikely]]
-      fault = JpegScan::Fault::overfull_block;
+  void check_place(size_t at, int16_t value) {
+    if (at > last_coefficient && at < HuffmanCode::end_advance) [[unlikely]]
+      if (value != 0)
+        fault = JpegScan::Fault::overfull_block;
   }
 
   [[gnu::always_inline]] Coefficient take(const HuffmanCode &code) {
@@ -102,7 +102,7 @@ private:
       symbol = code.long_symbol(bits.coming());
       if (!symbol) {
         fault = JpegScan::Fault::unknown_code;
-        return {HuffmanCode::block_size, 0};
+        return {HuffmanCode::end_advance, 0};
       }
     }
     const int16_t value = symbol.value(bits.coming());
@@ -192,7 +192,7 @@ void JpegScan::begin_interval() {
 
 // Call after an interval's last MCU. A decoder that lost its place soon falls back into step, so
 // what it leaves over is whole MCUs that end where the data does. Stray bytes are not.
-bool JpegScan::are_blocks_left_over() const {
+[[gnu::noinline]] bool JpegScan::are_blocks_left_over() const {
   const size_t end = interval_ends_[interval_];
   const Bytes rest = Bytes(data_, end).subspan((position_ + 7) / 8);
   // A few stray bytes can read as a block by chance, and so can a run of one value.
