@@ -4,11 +4,13 @@ import errno
 import fcntl
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from tonearm._errors import TonearmError
+
+_WRITE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
 
 
 @contextmanager
@@ -16,17 +18,31 @@ def replacing(path: Path, *, durable: bool = True, buffering: int = -1) -> Itera
     """Write under a hidden name, and rename to `path` if the block succeeds.
 
     `durable` waits for the disk, so that a power cut cannot leave an empty file in place.
+    An OSError from writing names `path`.
     """
-    temporary = path.with_name(f".{path.name[:100]}.{os.urandom(6).hex()}.tmp")
+    if os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path):
+        raise OSError(errno.EINVAL, "it is a pipe or a device, not a file", str(path))
+    # In bytes, which is what a file system limits.
+    start = os.fsencode(path.name)[:100].decode(errors="ignore")
+    temporary = path.parent / f".{start}.{os.urandom(6).hex()}.tmp"
+    in_block = False
     try:
         with temporary.open("xb", buffering) as file:
+            in_block = True
             yield file
+            in_block = False
             file.flush()
             if durable:
                 os.fsync(file.fileno())
         temporary.replace(path)
+    except OSError as error:
+        # The block may also fail in reading something else.
+        if in_block and (error.filename or error.errno not in _WRITE_ERRORS):
+            raise
+        raise OSError(error.errno, error.strerror, str(path)) from None
     finally:
-        temporary.unlink(missing_ok=True)
+        with suppress(OSError):
+            temporary.unlink()
 
 
 @contextmanager

@@ -9,8 +9,15 @@ from tonearm._storage import store
 
 @pytest.fixture(autouse=True)
 def _quick_retries(monkeypatch, cache):
-    monkeypatch.setattr(store, "FIRST_PAUSE_SECONDS", 0.001)
+    monkeypatch.setattr(store, "FIRST_PAUSE_SECONDS", 0.0002)
     monkeypatch.setattr(fetcher, "_FIRST_PAUSE_SECONDS", 0.001)
+
+
+@pytest.fixture(autouse=True)
+def _no_proxy(monkeypatch):
+    for name in ("http_proxy", "https_proxy", "no_proxy"):
+        monkeypatch.delenv(name, raising=False)
+        monkeypatch.delenv(name.upper(), raising=False)
 
 
 @pytest.fixture(scope="session")

@@ -22,6 +22,11 @@ class Server(ThreadingHTTPServer):
         self.lists_folders = self.takes_ranges = self.gives_versions = True
         self.signature = ""
         self.delay = 0
+        # Headers that every reply gets, and those that only a file's reply gets.
+        self.headers, self.file_headers = {}, {}
+        # What each request asked for, byte for byte.
+        self.targets = []
+        self.redirects = {}
         # The path and the length of each reply that held part of a file.
         self.sent = []
         # Each fault that spoilt a reply.
@@ -61,7 +66,10 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         server, address = self.server, urlsplit(self.path)
+        server.targets.append(self.path)
         server.linger()
+        if address.path in server.redirects:
+            return self._reply(302, b"", {"Location": server.redirects[address.path]})
         path = server.folder / unquote(address.path).strip("/")
         asked = re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))
         fault = server.fault(address.path, asked and int(asked[1]))
@@ -83,7 +91,7 @@ class _Handler(BaseHTTPRequestHandler):
     def _send_file(self, path, asked, fault):
         status = path.stat()
         start, stop = (int(asked[1]), int(asked[2]) + 1) if asked else (0, status.st_size)
-        headers = {"Content-Type": "application/octet-stream"}
+        headers = {"Content-Type": "application/octet-stream"} | self.server.file_headers
         if self.server.gives_versions:
             headers["ETag"] = str(status.st_mtime_ns)
         if self.command == "HEAD":
@@ -111,8 +119,10 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _reply(self, status, body=b"", headers=None, length=None):
         self.send_response(status)
-        for name, value in {**(headers or {}), "Content-Length": length or len(body)}.items():
-            self.send_header(name, value)
+        stated = {"Content-Length": length or len(body)} | self.server.headers | (headers or {})
+        for name, value in stated.items():
+            if value is not None:
+                self.send_header(name, value)
         self.end_headers()
         if self.command != "HEAD":
             self.wfile.write(body)

@@ -12,8 +12,9 @@ from tonearm._storage.cache_folder import (
     cache_folder,
     cache_limit,
     cached_files,
-    leased_names,
+    shown_cache_folder,
 )
+from tonearm._storage.cache_locks import eviction_lock, leased_names
 
 
 @dataclass(frozen=True)
@@ -69,15 +70,17 @@ def list_cache() -> CacheListing:
         )
         for source, group in sorted(by_source.items())
     ]
-    return CacheListing(str(cache_folder()), sum(one.bytes for one in sets), cache_limit(), sets)
+    return CacheListing(shown_cache_folder(), sum(one.bytes for one in sets), cache_limit(), sets)
 
 
 def clear_cache() -> Clearing:
-    leased, freed, in_use = leased_names(), 0, 0
-    for name, entry in cached_files().items():
-        if name in leased:
-            in_use += entry.bytes
-        else:
-            entry.delete()
-            freed += entry.bytes
+    freed = in_use = 0
+    with eviction_lock():
+        leased = leased_names()
+        for name, entry in cached_files().items():
+            if name in leased:
+                in_use += entry.bytes
+            else:
+                entry.delete()
+                freed += entry.bytes
     return Clearing(freed, in_use)

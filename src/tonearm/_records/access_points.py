@@ -64,7 +64,7 @@ def read_inflated(
     """Short if the stream turns out to be damaged."""
     position, offset, window = _point_before(points, start)
     pieces = []
-    # CacheBudget for most stretches in one request.
+    # Room for most stretches in one request.
     buffering = min(stop - position, 8 << 20) + _WINDOW_BYTES
     with path.open("rb", buffering) as file, suppress(zlib.error, BrokenStream):
         file.seek(offset)

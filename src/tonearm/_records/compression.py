@@ -21,7 +21,7 @@ _CHUNK_BYTES = 1 << 20
 # Small, so that how far the file has been read shows a bomb early.
 COMPRESSED_CHUNK_BYTES = 64 << 10
 _BYTES_BEFORE_JUDGING = 64_000_000
-# CacheBudget for a GZIP header with a long name, and the first block's code tables.
+# Room for a GZIP header with a long name, and the first block's code tables.
 _HEAD_BYTES = 4096
 
 

@@ -1,12 +1,19 @@
 """Wording of the errors about a file or one of its records."""
 
 import copy
+import errno
 from dataclasses import dataclass
 
 from tonearm._errors import RecordError, printable
 from tonearm._failures import Failure
 from tonearm._options import option
 from tonearm._storage.places import AnyPath
+
+DESCRIPTOR_ADVICE = "The process has run out of file descriptors. Raise the limit with `ulimit -n`."
+
+
+def lacks_descriptors(error: OSError | None) -> bool:
+    return error is not None and error.errno in (errno.EMFILE, errno.ENFILE)
 
 
 def skip_advice() -> str:

@@ -1,12 +1,13 @@
 """A shard, and the way to its plain bytes."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, TypeAlias
 
 from tonearm._records.access_points import read_inflated
 from tonearm._records.compression import Compression
+from tonearm._storage.cache_locks import Lease
 from tonearm._storage.places import AnyPath, file_info, read_range
 from tonearm._storage.remote_path import RemotePath
 from tonearm._storage.store import FileInfo
@@ -31,6 +32,8 @@ class Shard:
     entry: Path
     # As it was when it was indexed.
     info: FileInfo
+    # Keeps the entry in the cache. A plain local file needs none.
+    lease: Lease | None = field(default=None, compare=False, repr=False)
 
     @property
     def is_local(self) -> bool:

@@ -17,14 +17,18 @@ from tonearm._errors import RecordError
 from tonearm._failures import BadRecord, Failure, FailureKind, Refusal
 from tonearm._limits import limits
 from tonearm._records.compression import HEADER_BYTES
-from tonearm._records.faults import RecordLocation, skip_advice
+from tonearm._records.faults import (
+    DESCRIPTOR_ADVICE,
+    RecordLocation,
+    lacks_descriptors,
+    skip_advice,
+)
 from tonearm._records.features import Example, Numbers, stored_filename
 from tonearm._records.fetch.fetcher import Fetched, Fetcher, whole_batch
 from tonearm._records.fetch.mirrors import reserve_mirrors
 from tonearm._records.index.cache_entry import distrust
 from tonearm._records.index.index_file import Index
 from tonearm._records.shard import Shard
-from tonearm._storage.cache_folder import Lease
 
 _FOOTER_BYTES = 4
 # A damaged stretch can be any size, and is not worth reading for a file name.
@@ -54,8 +58,6 @@ class RecordTable:
         self.is_streamed = any(shard.access == "stream" for shard in self.shards)
         self.is_mirrored = mirrored
         self._held = threading.local()
-        cached = [shard.entry.name for shard in self.shards if shard.access != "file"]
-        self._lease = Lease(cached) if cached else None
 
     def __len__(self) -> int:
         return len(self.native)
@@ -171,7 +173,9 @@ class RecordTable:
         if advice is None:
             advice = skip_advice() if isinstance(failure, BadRecord) else ""
         shard = self.shards[self.native.locate(record)[0]]
-        if shard.access == "copy" and record not in self.damage and not self.is_intact(record):
+        if failure.kind is FailureKind.FILE_ACCESS and lacks_descriptors(_opening_error(shard)):
+            advice = DESCRIPTOR_ADVICE
+        elif shard.access == "copy" and self._is_spoilt_in_copy(record, shard):
             distrust(shard.entry)
             advice = "The fault is in the cache's own copy. Open the dataset again to renew it."
         elif failure.kind is FailureKind.SHARD_CHANGED:
@@ -181,6 +185,17 @@ class RecordTable:
                 failure = BadRecord(failure.kind, "the shard has changed since its index was made")
                 advice = "Open the dataset again. `tonearm index` renews the index for others."
         return self.location(record).error(failure, advice)
+
+    def _is_spoilt_in_copy(self, record: int, shard: Shard) -> bool:
+        if record in self.damage:
+            return False
+        try:
+            self.read(record)
+        except BadRecord:
+            return True
+        except Refusal:
+            return not os.access(shard.local_path, os.R_OK)
+        return False
 
     def damage_error(self, advice: str) -> RecordError:
         """For the first record whose framing is broken."""
@@ -203,6 +218,15 @@ class RecordTable:
             self.read(record)
             return True
         return False
+
+
+def _opening_error(shard: Shard) -> OSError | None:
+    """The native core gives the cause only in words."""
+    try:
+        os.close(os.open(shard.local_path, os.O_RDONLY | os.O_NONBLOCK))
+    except OSError as error:
+        return error
+    return None
 
 
 def _unchecked_filename(shard: Shard, start: int, end: int) -> str | None:

@@ -40,15 +40,16 @@ class Writer:
         *,
         compression: Literal["gzip", "zlib", "none"] | None = None,
     ) -> None:
-        self._path = local_path(path, "A Writer's file").resolve()
+        self._path = local_path(path, "A Writer's file")
         chosen = compression or _BY_SUFFIX.get(Path(path).suffix.lower(), "none")
         _checks.one_of("compression", chosen, [*WINDOW_BITS, "none"])
-        if self._path.is_dir():
+        if os.path.isdir(self._path):
             raise UsageError(f"{printable(self._path)} is a folder. Give the name of a file.")
         self._deflater = None if chosen == "none" else zlib.compressobj(wbits=WINDOW_BITS[chosen])
         self._lock = threading.Lock()
         self._closing = ExitStack()
         try:
+            self._path = Path(os.path.realpath(self._path))
             self._path.parent.mkdir(parents=True, exist_ok=True)
             self._file = self._closing.enter_context(replacing(self._path))
         except OSError as error:

@@ -1,5 +1,6 @@
 """Local and remote paths alike."""
 
+import errno
 import os
 import re
 import shutil
@@ -15,11 +16,12 @@ from tonearm._files import replacing
 from tonearm._storage.catalogue import Catalogue
 from tonearm._storage.remote_path import RemotePath
 from tonearm._storage.store import FileInfo, Store
+from tonearm._storage.urls import without_secrets
 
 AnyPath: TypeAlias = Path | RemotePath
 StorageOptions: TypeAlias = Mapping[str, Any] | None
 
-_URL = re.compile(r"([A-Za-z][\w+.-]*)://([^/]*)(.*)", re.DOTALL)
+_URL = re.compile(r"([A-Za-z][\w+.-]*)://([^/?]*)(.*)", re.DOTALL)
 
 
 def is_url(text: object) -> bool:
@@ -38,10 +40,10 @@ class Locator:
     def __call__(self, text: str) -> str | RemotePath:
         url = _URL.fullmatch(text)
         if url is None:
-            return os.path.expanduser(text)
+            return _expand_home(text)
         protocol, host, key = url[1].lower(), url[2], url[3]
         if protocol == "file":
-            return unquote(key)
+            return _expand_home(unquote(key))
         root = f"{protocol}://{host}"
         catalogue = self._catalogues.setdefault(root, Catalogue(Store(root, self._options)))
         key, mark, query = key.partition("?") if catalogue.store.is_web else (key, "", "")
@@ -51,9 +53,29 @@ class Locator:
 
 def local_path(path: str | os.PathLike[str], what: str) -> Path:
     """For what is only ever on a local disk. pathlib would take a URL for a folder's name."""
-    if re.match(r"(s3a?|gc?s|https?):/", os.fspath(path)) or is_url(path):
-        raise UsageError(f"{what} must be a local path, not {printable(path)}.")
-    return Path(path).expanduser()
+    text = os.fspath(path)
+    if re.match(r"(s3a?|gc?s|https?):/", text) or is_url(text):
+        raise UsageError(f"{what} must be a local path, not {printable(without_secrets(text))}.")
+    expanded = Path(_expand_home(text))
+    try:
+        expanded.stat()
+    except OSError as error:
+        # pathlib would raise for these at the first look, and not always an OSError.
+        if error.errno == errno.ELOOP:
+            raise UsageError(f"{printable(text)} leads through a loop of links.") from None
+        if error.errno == errno.ENAMETOOLONG:
+            raise UsageError(f"{printable(text)} is too long for a path.") from None
+    return expanded
+
+
+def _expand_home(text: str) -> str:
+    """As in a shell, `~name` is an ordinary name unless there is such a user."""
+    if "\0" in text:
+        raise UsageError(f"{printable(text)} holds a zero byte, which no path can.")
+    expanded = os.path.expanduser(text)
+    if expanded.partition("/")[0] == "~":
+        raise UsageError(f"{printable(text)} begins with ~, and this user has no home folder.")
+    return expanded
 
 
 def file_info(path: AnyPath) -> FileInfo:

@@ -12,7 +12,9 @@ from typing import Any, BinaryIO, Self, cast
 from urllib.parse import unquote
 
 from tonearm._storage.catalogue import Catalogue
+from tonearm._storage.content_encoding import gunzipped
 from tonearm._storage.store import ATTEMPTS, FileInfo, Store
+from tonearm._storage.urls import unsigned_query
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,11 @@ class RemotePath:
     @property
     def store(self) -> Store:
         return self.catalogue.store
+
+    @property
+    def identity(self) -> str:
+        """The same for one object, however its address is signed."""
+        return f"{self}{unsigned_query(self.name, self.query)}"
 
     @property
     def name(self) -> str:
@@ -133,7 +140,8 @@ class RemotePath:
         return known[request]
 
     def read_bytes(self) -> bytes:
-        return self.agreed_range(0, self.info.size)
+        content = self.agreed_range(0, self.info.size)
+        return gunzipped(content) if self._address in self.store.gzip_encoded else content
 
     def read_text(self, encoding: str) -> str:
         return io.TextIOWrapper(io.BytesIO(self.read_bytes()), encoding).read()

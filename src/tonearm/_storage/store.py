@@ -5,16 +5,26 @@ import os
 import random
 import time
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
 
 from tonearm._errors import UsageError, printable
+from tonearm._storage.content_encoding import encoding_problem, is_gzipped_twice
+from tonearm._storage.store_errors import Diagnosis, LastingError, diagnose
+from tonearm._storage.urls import has_shard_name, without_secrets
+from tonearm._storage.watchdog import Watchdog
 
 T = TypeVar("T")
 
 REQUESTS_AT_ONCE = 32
 ATTEMPTS = 8
 _FEWEST_ATTEMPTS = 3
-FIRST_PAUSE_SECONDS = 0.05
+# For a host that has never answered, whose name is more likely mistyped.
+_ATTEMPTS_TO_REACH = 5
+FIRST_PAUSE_SECONDS = 0.1
+# Multiples of the first, which add up to about a minute.
+_PAUSES = (1, 3, 9, 27, 80, 200, 300)
+_LONGEST_RETRY_AFTER_SECONDS = 120
 PATIENCE_SECONDS = 30
 # A long reply gets more time, as if it came at this rate.
 _SLOWEST_BYTES_A_SECOND = 50_000
@@ -23,7 +33,16 @@ _MOST_SECONDS_OF_RETRIES = 120
 
 _EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs", "http": "http", "https": "http"}
 # Each client has its own name for what changes when an object is written.
-_VERSION_KEYS = ("ETag", "generation", "etag", "Last-Modified", "LastModified", "mtime", "created")
+_VERSION_KEYS = (
+    "ETag",
+    "generation",
+    "etag",
+    "Last-Modified",
+    "LastModified",
+    "blob_id",
+    "mtime",
+    "created",
+)
 
 
 class FileInfo(NamedTuple):
@@ -38,39 +57,65 @@ def attempts(first_pause: float) -> Iterator[int]:
         if attempt:
             if attempt >= _FEWEST_ATTEMPTS and time.monotonic() > deadline:
                 return
-            time.sleep(first_pause * 2 ** (attempt - 1) * random.SystemRandom().uniform(0.5, 1.5))
+            time.sleep(first_pause * 2 ** (attempt - 1) * _jitter())
         yield attempt
+
+
+def _jitter() -> float:
+    return random.SystemRandom().uniform(0.5, 1.5)
 
 
 class Store:
     """`root` is a URL with no path. Each `key` begins with a slash."""
 
     def __init__(self, root: str, options: Mapping[str, Any]) -> None:
-        self.protocol, _, host = root.partition("://")
+        self.protocol = root.partition("://")[0]
         self.is_web = self.protocol in ("http", "https")
-        # Without any password, so that it can be shown.
-        self.shown = f"{self.protocol}://{host.rpartition('@')[2]}"
+        self.shown = without_secrets(root)
         self._root = root
         self._options = dict(options)
         self._clients: dict[int, Any] = {}
+        self._watchdogs: dict[int, Watchdog] = {}
+        self._has_answered = False
+        # When a server asks one request to wait, all do.
+        self._busy_until = 0.0
         self.ignores_ranges: bool | None = None
+        # The keys that are served with `Content-Encoding: gzip`.
+        self.gzip_encoded: set[str] = set()
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_clients": {}}
+        return self.__dict__ | {"_clients": {}, "_watchdogs": {}, "_busy_until": 0.0}
 
     def info(self, key: str) -> FileInfo | None:
         """None for a folder, which on the web is any page."""
-        info = self._ask(lambda: self._call("info", key))
-        if info["type"] != "file" or (self.is_web and info.get("mimetype") == "text/html"):
-            return None
-        if info.get("size") is None:
-            raise OSError(errno.EIO, "the server does not give its size")
-        return _file_info(info)
+        try:
+            info = self._ask(key, lambda: self._call("info", key))
+        except OSError as error:
+            # Credentials for `set/` do not cover `set`. And a refused HEAD has no body that could
+            # name its cause, such as an expired token, while a refused listing has.
+            is_refused = error.errno in (errno.EACCES, errno.EINVAL)
+            if is_refused and not self.is_web and self._is_folder(key):
+                return None
+            raise
+        path, _, query = key.partition("?")
+        if info["type"] == "page" and (query or has_shard_name(path)) and not self._is_folder(path):
+            raise LastingError(
+                "the server sends a web page (text/html) in its place, perhaps to ask for a "
+                "login. Give the address of the file itself"
+            )
+        if info.get("is_gzipped"):
+            self.gzip_encoded.add(key)
+        return _file_info(info) if info["type"] == "file" else None
+
+    def _is_folder(self, key: str) -> bool:
+        with suppress(FileNotFoundError, PermissionError):
+            return bool(self.listing(key))
+        return False
 
     def listing(self, key: str) -> dict[str, FileInfo | None]:
         """Names of folders end in a slash. A web page's links come with no size or version."""
         folder = key.rstrip("/") + "/"
-        entries = self._ask(lambda: self._call("ls", folder, detail=True))
+        entries = self._ask(folder, lambda: self._call("ls", folder, detail=True))
         fsspec_path = self._client._strip_protocol(self._root + folder)  # noqa: SLF001 (fsspec's API)
         prefix = fsspec_path.rstrip("/") + "/"
         found: dict[str, FileInfo | None] = {}
@@ -87,25 +132,36 @@ class Store:
     def read(self, key: str, start: int, stop: int, size: int) -> bytes:
         """Exactly those bytes of an object that has `size`."""
 
+        is_encoded = key in self.gzip_encoded
+        options: dict[str, Any] = {"decode": not is_encoded} if self.is_web else {}
+        if self.protocol == "hf":
+            # Its client would read 5 MB ahead of each range.
+            options["cache_type"] = "none"
+
         def request() -> bytes:
             expected = size if self.ignores_ranges else stop - start
-            reply: bytes = self._call("cat_file", key, expected, start=start, end=stop)
-            if len(reply) not in (stop - start, size):
+            reply: bytes = self._call("cat_file", key, expected, start=start, end=stop, **options)
+            is_whole = len(reply) in (stop - start, size)
+            if is_encoded and (not is_whole or (start == 0 and is_gzipped_twice(reply))):
+                raise LastingError(encoding_problem("gzip"))
+            if not is_whole:
                 raise OSError(errno.EIO, f"{len(reply):,} of {stop - start:,} bytes came")
             if stop - start < size:
                 self.ignores_ranges = len(reply) == size
             return reply[start:stop] if len(reply) == size else reply
 
-        return self._ask(request) if start < stop else b""
+        return self._ask(key, request) if start < stop else b""
 
     def upload(self, local: str, key: str) -> None:
-        self._ask(lambda: self._client.put_file(local, self._root + key))
+        self._ask(key, lambda: self._client.put_file(local, self._root + key), is_long=True)
 
     def copy(self, key: str, target: str) -> None:
-        self._ask(lambda: self._client.cp_file(self._root + key, self._root + target))
+        self._ask(
+            key, lambda: self._client.cp_file(self._root + key, self._root + target), is_long=True
+        )
 
     def delete(self, key: str) -> None:
-        self._ask(lambda: self._call("rm_file", key))
+        self._ask(key, lambda: self._call("rm_file", key))
 
     def _call(self, method: str, key: str, expected_bytes: int = 0, **keywords: Any) -> Any:
         # A listing may have any number of pages.
@@ -117,19 +173,44 @@ class Store:
             raise TimeoutError
         return reply
 
-    def _ask(self, request: Callable[[], T]) -> T:
-        for attempt in attempts(FIRST_PAUSE_SECONDS):
-            try:
-                return request()
-            except UsageError:
-                raise
-            # Clients share no base class for their errors.
-            except Exception as error:
-                failure, may_pass = _explained(error)
-                if not may_pass:
-                    raise failure from None
-                failure.strerror = f"{failure.strerror}, in {attempt + 1} attempts"
-        raise failure
+    def _ask(self, key: str, request: Callable[[], T], *, is_long: bool = False) -> T:
+        if (process := os.getpid()) not in self._watchdogs:
+            self._watchdogs.setdefault(process, Watchdog())
+        path, _, query = key.partition("?")
+        deadline = time.monotonic() + _MOST_SECONDS_OF_RETRIES
+        delay = None if is_long else "the reply is slow, or has stalled"
+        with self._watchdogs[process].watching(self.shown + path, delay) as watched:
+            for attempt in range(1, ATTEMPTS + 1):
+                if (wait := self._busy_until - time.monotonic()) > 0:
+                    watched.delay = "the server has asked for a pause (Retry-After)"
+                    time.sleep(wait)
+                try:
+                    reply = request()
+                except UsageError:
+                    raise
+                except Exception as error:
+                    found = diagnose(error, is_web=self.is_web, is_signed=bool(query))
+                else:
+                    self._has_answered = True
+                    return reply
+                if not found.may_pass:
+                    raise found.error
+                watched.delay = found.error.strerror
+                self._pause_all(found)
+                is_absent = found.is_unreachable and not self._has_answered
+                is_late = attempt >= _FEWEST_ATTEMPTS and time.monotonic() > deadline
+                if is_late or attempt >= (_ATTEMPTS_TO_REACH if is_absent else ATTEMPTS):
+                    break
+                time.sleep(FIRST_PAUSE_SECONDS * _PAUSES[attempt - 1] * _jitter())
+        raise OSError(errno.EIO, f"{found.error.strerror}, in {attempt} attempts")
+
+    def _pause_all(self, found: Diagnosis) -> None:
+        if found.retry_after > _LONGEST_RETRY_AFTER_SECONDS:
+            raise LastingError(
+                f"{found.error.strerror}, and asks for a pause of {found.retry_after:,.0f} s "
+                f"(Retry-After). tonearm waits for at most {_LONGEST_RETRY_AFTER_SECONDS} s"
+            )
+        self._busy_until = max(self._busy_until, time.monotonic() + found.retry_after)
 
     @property
     def _client(self) -> Any:
@@ -148,15 +229,15 @@ class Store:
             options["config_kwargs"] = pool | configured | self._options.get("config_kwargs", {})
         try:
             if self.is_web:
-                import aiohttp
+                from tonearm._storage.web_client import WebClient, session_options
 
-                idle = aiohttp.ClientTimeout(
-                    sock_connect=PATIENCE_SECONDS, sock_read=PATIENCE_SECONDS
-                )
-                options["client_kwargs"] = {"timeout": idle} | self._options.get(
-                    "client_kwargs", {}
-                )
-            return fsspec.filesystem(self.protocol, **options)
+                chosen = self._options.get("client_kwargs", {})
+                options["client_kwargs"] = session_options(PATIENCE_SECONDS) | chosen
+                return WebClient(**options)
+            kind = fsspec.get_filesystem_class(self.protocol)
+            # Such as the account in abfs://container@account.dfs.core.windows.net.
+            in_url = kind._get_kwargs_from_urls(self._root)  # noqa: SLF001 (fsspec's API)
+            return kind(**in_url | options)
         except ImportError as error:
             extra = _EXTRAS.get(self.protocol)
             remedy = f"pip install 'tonearm[{extra}]'" if extra else error
@@ -166,26 +247,7 @@ class Store:
 
 
 def _file_info(info: Mapping[str, Any]) -> FileInfo:
-    return FileInfo(int(info["size"]), next((str(info[k]) for k in _VERSION_KEYS if k in info), ""))
-
-
-def _explained(error: BaseException) -> tuple[OSError, bool]:
-    """An error that holds no signed URL, and whether another attempt might go better."""
-    # fsspec reports every failure to describe a web address as a missing file.
-    if isinstance(error, FileNotFoundError) and "aiohttp" in type(error.__cause__).__module__:
-        error = error.__cause__ or error
-    status = getattr(error, "status", None) or getattr(error, "code", None)
-    kind = type(error).__name__
-    if isinstance(error, FileNotFoundError) or status == 404:
-        return FileNotFoundError(errno.ENOENT, "there is no such object or bucket"), False
-    if isinstance(error, PermissionError) or status in (401, 403) or "Credential" in kind:
-        cause = f"HTTP {status}" if status else error
-        advice = "Check the credentials, or for a public bucket, the storage option anon"
-        return PermissionError(errno.EACCES, f"access is refused ({cause}). {advice}"), False
-    if isinstance(status, int):
-        may_pass = status in (408, 429) or not 400 <= status < 500
-        return OSError(errno.EIO, f"the server answered HTTP {status}"), may_pass
-    if isinstance(error, TypeError):
-        raise UsageError(f"A storage option is wrong: {error}.")
-    text = getattr(error, "strerror", None) or str(error).partition("?")[0] or "no reply came"
-    return OSError(errno.EIO, text.rstrip(".")), getattr(error, "errno", None) != errno.EINVAL
+    if info.get("size") is None:
+        raise LastingError("the server does not give its size")
+    version = next((info[key] for key in _VERSION_KEYS if info.get(key) is not None), "")
+    return FileInfo(int(info["size"]), str(version))

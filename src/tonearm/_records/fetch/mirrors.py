@@ -10,7 +10,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from tonearm._errors import warn
-from tonearm._storage.cache_folder import CacheBudget, cache_folder, turn
+from tonearm._storage.cache_budget import CacheBudget
+from tonearm._storage.cache_folder import shown_cache_folder
+from tonearm._storage.cache_locks import turn
 
 
 def reserve_mirrors(sizes: Mapping[Path, int], budget: int | None) -> None:
@@ -31,7 +33,7 @@ def reserve_mirrors(sizes: Mapping[Path, int], budget: int | None) -> None:
                     path.touch()
                     os.truncate(path, share)
     except OSError as error:
-        warn(f"Nothing can be cached in {cache_folder()}: {error.strerror}.")
+        warn(f"Nothing can be cached in {shown_cache_folder()}: {error.strerror}.")
         return
     if granted < allowed:
         warn(

@@ -5,6 +5,7 @@ Entries are published by rename. One that fails any check is a miss.
 
 import hashlib
 import os
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -13,14 +14,17 @@ from tonearm._files import replacing
 from tonearm._records.compression import Compression
 from tonearm._records.index.index_file import Index, decode_index, encode_index
 from tonearm._records.shard import Access, Shard
-from tonearm._storage.cache_folder import CacheBudget, cache_folder
+from tonearm._storage.cache_budget import CacheBudget
+from tonearm._storage.cache_folder import cache_folder
+from tonearm._storage.cache_locks import Lease
 from tonearm._storage.places import AnyPath, file_info
+from tonearm._storage.remote_path import RemotePath
 
 _COMPANIONS = {"copy": ".records", "stream": ".points"}
 
 
 def entry_name(shard: AnyPath) -> str:
-    address = str(shard.resolve()) + getattr(shard, "query", "")
+    address = shard.identity if isinstance(shard, RemotePath) else os.path.realpath(shard)
     return hashlib.blake2b(os.fsencode(address), digest_size=16).hexdigest()
 
 
@@ -41,15 +45,18 @@ def distrust(entry: Path) -> None:
 class Entry:
     """For the shard as it is now."""
 
-    def __init__(self, path: AnyPath, name: str) -> None:
+    def __init__(self, path: AnyPath, name: str, take_lease: Callable[[], Lease]) -> None:
         self.path = path
+        self._take_lease = take_lease
         self.info = file_info(path)
         self.base = cache_folder() / name
         # What the index was before the shard changed, if the cache knows.
         self.outdated: Index | None = None
 
     def shard(self, access: Access, compression: Compression | None = None) -> Shard:
-        return Shard(self.path, access, compression, self.base, self.info)
+        """Call this before making or checking the entry's other files, since it leases them."""
+        lease = None if access == "file" else self._take_lease()
+        return Shard(self.path, access, compression, self.base, self.info, lease)
 
     def load(self) -> tuple[Shard, Index] | None:
         held = read_entry(self.base)

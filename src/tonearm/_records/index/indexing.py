@@ -12,12 +12,15 @@ from tonearm._failures import Failure
 from tonearm._limits import limits
 from tonearm._parallel import ordered_map
 from tonearm._records.compression import Compression, compression_of, read_head
+from tonearm._records.faults import DESCRIPTOR_ADVICE, lacks_descriptors
 from tonearm._records.index.cache_entry import Entry, entry_name, read_entry
 from tonearm._records.index.index_file import Index
 from tonearm._records.index.kept_index import kept_index
 from tonearm._records.index.scanning import CacheFull, scan_copy, scan_plain, scan_stream
 from tonearm._records.shard import Shard
-from tonearm._storage.cache_folder import CacheBudget, cache_folder, turn
+from tonearm._storage.cache_budget import CacheBudget
+from tonearm._storage.cache_folder import cache_folder, shown_cache_folder
+from tonearm._storage.cache_locks import Lease, turn
 from tonearm._storage.places import AnyPath, file_info
 from tonearm._storage.remote_path import RemotePath
 
@@ -42,10 +45,11 @@ def index_shards(
         stopping=indexer.abandoned,
         wait=not is_remote,
     )
-    if indexer.cache_error:
+    if error := indexer.cache_error:
+        advice = "Set TONEARM_CACHE_DIR to a writable folder."
         warn(
-            f"The index cannot be saved in {cache_folder()} ({indexer.cache_error.strerror}), so "
-            "it will be rebuilt each time. Set TONEARM_CACHE_DIR to a writable folder."
+            f"The index cannot be saved in {shown_cache_folder()} ({error.strerror}), so it will "
+            f"be rebuilt each time. {DESCRIPTOR_ADVICE if lacks_descriptors(error) else advice}"
         )
 
 
@@ -58,18 +62,28 @@ class _Indexer:
         self._afresh = afresh
         self._budget = CacheBudget(self._names.values())
         self._first_download = threading.Lock()
+        self._leasing = threading.Lock()
+        self._lease: Lease | None = None
 
     def obtain(self, path: AnyPath) -> tuple[Shard, Index]:
         try:
-            entry = Entry(path, self._names[path])
+            entry = Entry(path, self._names[path], self._take_lease)
             if found := self._cached(entry):
                 return found
             with turn(self._names[path], self._checkpoint):
                 return self._cached(entry) or self._build_and_save(entry)
         except OSError as error:
+            if lacks_descriptors(error):
+                raise TonearmError(f"{unreadable(path, error)}\n{DESCRIPTOR_ADVICE}") from None
             raise unreadable(path, error) from None
         except Failure as error:
             raise TonearmError(f"{printable(path)}: {error}.") from None
+
+    def _take_lease(self) -> Lease:
+        """One for the whole set, made when the first shard turns out to need it."""
+        with self._leasing:
+            self._lease = self._lease or Lease(self._names.values())
+            return self._lease
 
     def _cached(self, entry: Entry) -> tuple[Shard, Index] | None:
         found = None if self._afresh else entry.load()
@@ -111,14 +125,16 @@ class _Indexer:
             cause = f"the set has {self._set_bytes / 1e6:,.1f} MB, and there is no room for that"
         except OSError as error:
             # A store's failures name no file.
-            if isinstance(entry.path, RemotePath) and not error.filename:
+            is_from_store = isinstance(entry.path, RemotePath) and not error.filename
+            if is_from_store or lacks_descriptors(error):
                 raise
             cause = str(error.strerror)
         reason = "is compressed" if compression else "is on a server that ignores range requests"
         raise TonearmError(
-            f"{printable(entry.path)} {reason}, so random access needs files in {cache_folder()}, "
-            f"which cannot be written: {cause}.\nSet TONEARM_CACHE_DIR to a writable folder with "
-            "room, raise TONEARM_CACHE_LIMIT, or read the file in order with read_examples."
+            f"{printable(entry.path)} {reason}, so random access needs files in "
+            f"{shown_cache_folder()}, which cannot be written: {cause}.\n"
+            "Set TONEARM_CACHE_DIR to a writable folder with room, "
+            "raise TONEARM_CACHE_LIMIT, or read the file in order with read_examples."
         )
 
     def _warn_of_download(self, path: AnyPath) -> None:

@@ -16,7 +16,8 @@ from tonearm._records.compression import BrokenStream, Compression, plain_chunks
 from tonearm._records.index.cache_entry import Entry
 from tonearm._records.index.index_file import Index
 from tonearm._records.shard import Shard
-from tonearm._storage.cache_folder import CacheBudget, cache_folder
+from tonearm._storage.cache_budget import CacheBudget
+from tonearm._storage.cache_folder import make_cache_folder, shown_cache_folder
 from tonearm._storage.remote_path import RemotePath
 from tonearm._storage.store import ATTEMPTS
 
@@ -100,7 +101,8 @@ def scan_stream(
             problem = error
     raise TonearmError(
         f"{printable(entry.path)}: {problem}. Salvaging it needs an inflated copy, and there is no "
-        f"room for one in {cache_folder()}. Raise TONEARM_CACHE_LIMIT, or set TONEARM_CACHE_DIR."
+        f"room for one in {shown_cache_folder()}. Raise TONEARM_CACHE_LIMIT, or set "
+        "TONEARM_CACHE_DIR."
     )
 
 
@@ -108,7 +110,7 @@ def _copy_into_cache(
     shard: Shard, budget: CacheBudget, checkpoint: Checkpoint
 ) -> BrokenStream | None:
     breaks: list[BrokenStream] = []
-    shard.local_path.parent.mkdir(parents=True, exist_ok=True)
+    make_cache_folder()
     with shard.path.open("rb") as source, replacing(shard.local_path, durable=False) as copy:
         for chunk in (
             salvaged_chunks(source, shard.compression, breaks)

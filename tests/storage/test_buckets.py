@@ -1,0 +1,222 @@
+"""What the stores' clients do, against loopback servers and stand-ins."""
+
+import hashlib
+import json
+import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qs, unquote, urlsplit
+
+import fsspec
+import pytest
+from fsspec.implementations.local import LocalFileSystem
+
+import tonearm
+from support.records import small_rows, write_records
+
+
+@contextmanager
+def serving(answer):
+    """`answer(method, path, query)` gives a status and a body. Yields the URL and the replies."""
+    replies = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def log_message(self, *_):
+            pass
+
+        def do_GET(self):
+            address = urlsplit(self.path)
+            status, body = answer(self.command, unquote(address.path), parse_qs(address.query))
+            if status == 200 and (asked := self.headers.get("Range")):
+                first, last = map(int, asked.removeprefix("bytes=").split("-"))
+                status, body = 206, body[first : last + 1]
+            replies.append((status, len(body)))
+            self.send_response(status)
+            self.send_header("Content-Length", len(body))
+            self.send_header("ETag", '"1"')
+            self.end_headers()
+            if self.command != "HEAD":
+                self.wfile.write(body)
+
+        do_HEAD = do_GET
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}", replies
+        finally:
+            server.shutdown()
+
+
+@pytest.fixture
+def content(tmp_path):
+    return write_records(tmp_path / "set/a.tfrecord", small_rows(60)).read_bytes()
+
+
+def s3_error(status, code):
+    return status, f"<Error><Code>{code}</Code><Message>No.</Message></Error>".encode()
+
+
+def s3_limited_to(prefix, content):
+    key = f"{prefix}a.tfrecord"
+
+    def answer(method, path, query):
+        asked = query.get("prefix", [path.removeprefix("/bucket").lstrip("/")])[0]
+        if not asked.startswith(prefix):
+            return s3_error(403, "AccessDenied")
+        if "list-type" not in query:
+            return (200, content) if asked == key else s3_error(404, "NoSuchKey")
+        entry = f'<Contents><Key>{key}</Key><Size>{len(content)}</Size><ETag>"1"</ETag></Contents>'
+        return (
+            200,
+            f"<ListBucketResult>{entry if asked == prefix else ''}</ListBucketResult>".encode(),
+        )
+
+    return answer
+
+
+def open_s3(endpoint, path):
+    pytest.importorskip("s3fs")
+    options = {"endpoint_url": endpoint, "key": "1234", "secret": "dummy"}
+    return tonearm.Dataset(f"s3://bucket/{path}", storage_options=options)
+
+
+@pytest.mark.parametrize("prefix", ["team/set/", "team/train/"])
+def test_credentials_need_to_cover_only_the_sets_prefix(content, prefix):
+    with serving(s3_limited_to(prefix, content)) as (endpoint, _):
+        for path in (prefix, f"{prefix}*.tfrecord", f"{prefix}a.tfrecord"):
+            data = open_s3(endpoint, path)
+            assert (data.labels.tolist(), data.classes) == (list(range(60)), None)
+        with pytest.raises(tonearm.TonearmError, match="access is refused"):
+            open_s3(endpoint, "other/set")
+
+
+@pytest.mark.parametrize("path", ["set", "set/a.tfrecord", "set/*.tfrecord"])
+def test_an_expired_token_is_named(path):
+    with (
+        serving(lambda *_: s3_error(400, "ExpiredToken")) as (endpoint, _),
+        pytest.raises(tonearm.TonearmError, match="token has expired"),
+    ):
+        open_s3(endpoint, path)
+
+
+def test_an_archived_object_is_named(content):
+    usual = s3_limited_to("set/", content)
+
+    def answer(method, path, query):
+        if method == "GET" and path.endswith(".tfrecord"):
+            return s3_error(403, "InvalidObjectState")
+        return usual(method, path, query)
+
+    with (
+        serving(answer) as (endpoint, _),
+        pytest.raises(tonearm.TonearmError, match=r"a\.tfrecord .*archived"),
+    ):
+        open_s3(endpoint, "set")
+
+
+def hub(files):
+    def answer(method, path, query):
+        if "/resolve/main/" in path:
+            return 200, files[path.rpartition("/")[2]]
+        if path.endswith("/tree/main"):
+            listed = [
+                {"type": "file", "path": n, "size": len(b), "oid": hashlib.sha1(b).hexdigest()}
+                for n, b in files.items()
+            ]
+            return 200, json.dumps(listed).encode()
+        return (200, b'{"id": "me/set"}') if path == "/api/datasets/me/set" else (404, b"{}")
+
+    return answer
+
+
+@pytest.fixture
+def open_hub(monkeypatch):
+    constants = pytest.importorskip("huggingface_hub.constants")
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+    return lambda endpoint: tonearm.Dataset(
+        "hf://datasets/me/set", storage_options={"endpoint": endpoint, "token": False}
+    )
+
+
+def test_a_small_read_from_the_hub_fetches_only_its_record(open_hub, content):
+    with serving(hub({"a.tfrecord": content})) as (endpoint, replies):
+        data = open_hub(endpoint)
+        replies.clear()
+        assert data[1][1] == 1
+    assert 0 < sum(length for _, length in replies) < len(content) / 20
+
+
+def test_a_file_on_the_hub_has_a_version(open_hub, tmp_path):
+    shard, files = tmp_path / "a.tfrecord", {}
+    with serving(hub(files)) as (endpoint, _):
+        for rows in (small_rows(60), small_rows(60)[::-1]):
+            files[shard.name] = write_records(shard, rows).read_bytes()
+            assert open_hub(endpoint).labels.tolist() == [row["label"] for row in rows]
+
+
+@pytest.fixture
+def register(monkeypatch):
+    """Puts a stand-in in the place of a protocol's client."""
+    real = fsspec.get_filesystem_class
+    return lambda protocol, kind: monkeypatch.setattr(
+        fsspec, "get_filesystem_class", lambda name: kind if name == protocol else real(name)
+    )
+
+
+class AzureError(Exception):
+    def __init__(self, status_code, error_code):
+        self.status_code, self.error_code = status_code, error_code
+
+
+@pytest.mark.parametrize(
+    ("error", "words"),
+    [
+        (OSError("Forbidden: b/bucket/o\nNo storage.objects.get access."), "access is refused"),
+        (AzureError(403, "AuthorizationFailure"), "access is refused"),
+        (AzureError(409, "BlobArchived"), "archived"),
+        (ValueError("Bucket is requester pays."), "requester pays"),
+    ],
+)
+def test_a_lasting_refusal_is_named_and_not_retried(register, error, words):
+    asked = []
+
+    class Refusing(fsspec.AbstractFileSystem):
+        def ls(self, path, **_):
+            raise error
+
+        def info(self, path, **_):
+            asked.append(path)
+            raise error
+
+    register("gs", Refusing)
+    with pytest.raises(tonearm.TonearmError, match=words):
+        tonearm.Dataset("gs://bucket/set")
+    assert len(asked) == 1
+
+
+def test_an_azure_address_keeps_its_container_and_account(register, tmp_path, cache):
+    class Azure(LocalFileSystem):
+        """As in adlfs, the account is an option, and the container begins the path."""
+
+        def __init__(self, account_name, **options):
+            assert account_name == "account"
+            super().__init__(**options)
+
+        @staticmethod
+        def _get_kwargs_from_urls(url):
+            return {"account_name": urlsplit(url).hostname.partition(".")[0]}
+
+        @classmethod
+        def _strip_protocol(cls, path):
+            url = urlsplit(str(path))
+            return f"{tmp_path}/{url.username}{url.path}".rstrip("/") if url.scheme else str(path)
+
+    register("abfs", Azure)
+    for container, count in (("one", 3), ("two", 5)):
+        write_records(tmp_path / container / "set/a.tfrecord", small_rows(count))
+        url = f"abfs://{container}@account.dfs.core.windows.net/set"
+        assert tonearm.Dataset(url).labels.tolist() == list(range(count))
+    assert len(list(cache.glob("*.index"))) == 2
+    with pytest.raises(tonearm.TonearmError, match="abfs://two@account"):
+        tonearm.Dataset(f"{url}/absent")
