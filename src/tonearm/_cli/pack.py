@@ -11,6 +11,7 @@ from tonearm._cli import options
 from tonearm._errors import LeftOutWarning
 
 _COLUMN = "The label file's column of {}: a heading, or a number from 1."
+_ONE_HOT = " For one-hot columns, their headings with commas between."
 
 
 @options.sharing("skip_bad", "threads", *options.PIXELS, *options.LABELS)
@@ -24,7 +25,9 @@ def pack(
         typer.Option(help="A CSV, TSV, text or JSON file of names and labels. May be repeated."),
     ] = None,
     file_column: Annotated[str | None, typer.Option(help=_COLUMN.format("file names"))] = None,
-    label_column: Annotated[str | None, typer.Option(help=_COLUMN.format("labels"))] = None,
+    label_column: Annotated[
+        str | None, typer.Option(help=_COLUMN.format("labels") + _ONE_HOT)
+    ] = None,
     classes: Annotated[
         Path | None, typer.Option(help="A file of class names: id:name lines, or a name a line.")
     ] = None,

@@ -21,7 +21,7 @@ def arrange(
                 "--val-fraction makes a validation split from a training split, but the source "
                 f"has: {listing(parts)}. --split train packs only one part, as training."
             )
-        held_out = _stratified(parts["train"].labels, val_fraction, seed)
+        held_out = _held_out(parts["train"], val_fraction, seed)
         parts |= {
             "train": parts["train"].take(~held_out),
             "validation": parts["train"].take(held_out),
@@ -49,6 +49,13 @@ def _named(parts: dict[str, Part], split: str | None) -> dict[str, Part]:
 
 def _order(count: int, seed: int, purpose: str) -> Numbers:
     return _native.shuffled(count, seed, zlib.crc32(purpose.encode()), 0, count)
+
+
+def _held_out(part: Part, fraction: float, seed: int) -> np.ndarray:
+    """The repeats of an item stay together, or it would be validated on after being trained on."""
+    first = np.sort(np.unique(part.positions, return_index=True)[1])
+    chosen = first[_stratified(part.labels[first], fraction, seed)]
+    return np.isin(part.positions, part.positions[chosen])
 
 
 def _stratified(labels: Numbers, fraction: float, seed: int) -> np.ndarray:

@@ -45,9 +45,12 @@ def list_files(root: Path, leave_out: Path) -> Listing:
 
 def _is_image(entry: os.DirEntry[str]) -> bool:
     suffix = suffix_of(entry.name)
+    if entry.is_symlink() and not os.path.exists(entry.path):
+        # A link that dangles, or leads in a circle, is a lost image.
+        return suffix in IMAGE_SUFFIXES
     if not entry.is_file():
-        # A dangling link is a lost image. Opening a pipe would wait for ever.
-        return suffix in IMAGE_SUFFIXES and not os.path.exists(entry.path)
+        # Opening a pipe would wait for ever.
+        return False
     if suffix in IMAGE_SUFFIXES:
         return True
     return suffix not in _TEXT_SUFFIXES and format_of(read_head(Path(entry.path))) is not None

@@ -1,6 +1,6 @@
 """What every source of labelled images boils down to."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
@@ -16,6 +16,17 @@ class Item(NamedTuple):
     picture: bytes | npt.NDArray[np.uint8]
     filename: bytes = b""
     features: Example | None = None
+
+
+def set_aside(features: Example, keys: Container[str]) -> Example:
+    """Moves the features with these keys under `original/`, without replacing any that is there."""
+    result = {key: values for key, values in features.items() if key not in keys}
+    for key in sorted(features.keys() - result.keys()):
+        free = f"original/{key}"
+        while free in result:
+            free = f"original/{free}"
+        result[free] = features[key]
+    return result
 
 
 class Items(Protocol):

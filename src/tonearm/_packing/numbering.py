@@ -8,11 +8,11 @@ from decimal import Decimal
 
 from tonearm._dataset.labels import MISSING, MOST_CLASSES
 from tonearm._errors import TonearmError, listing, warn
+from tonearm._packing import strays
+from tonearm._packing.names_file import name_problem
 
 _NUMBER = re.compile(r"[+-]?[0-9]{1,18}([.,][0-9]{1,30})?([eE][+-][0-9]{1,2})?")
 _MAYBE_THOUSANDS = re.compile(r"[1-9][0-9]{0,2}[.,][0-9]{3}")
-_GAPS = {"-1", "#N/A", "N/A", "n/a", "NaN", "nan", "NULL", "null", "#REF!", "#VALUE!"}
-_AS_NAMES = "If these are names, list them in a file and pass it as --classes."
 
 
 def tidy(label: str) -> str:
@@ -40,26 +40,102 @@ def number_labels(
     Integers keep their values, and names are numbered in sorted order unless `given` numbers them.
     `where` says where a label was first seen.
     """
+    for label in written:
+        if problem := name_problem(label):
+            raise TonearmError(
+                f"{where(label)}: the label {label!r:.60} cannot be used: {problem}."
+            )
     by_name = {tidy(name): number for number, name in (given or {}).items()}
     integers = {label: value for label in written if (value := whole_value(label)) is not None}
     if given and written.keys() <= by_name.keys():
+        _require_one_number_each(written, given, where)
         return by_name, dict(given)
     if len(integers) == len(written) and not (may_mix and _collide(integers)):
+        _refuse_pairs_read_as_decimals(integers, where)
         return integers, _names_of_integers(integers, given, where)
     if given:
         stray = min(written.keys() - by_name.keys())
         raise TonearmError(f"{where(stray)}: the label {stray!r} is not one of the classes given.")
-    if not may_mix:
-        _refuse_broken_numbers(written, integers, where)
-        for gap in written.keys() & _GAPS:
-            raise TonearmError(
-                f"{where(gap)}: {gap!r} looks like a missing label. Leave it empty. {_AS_NAMES}"
-            )
-    elif 2 * len(integers) > len(written):
-        warn("Most class folders are numbers, but not all, so they are renumbered in sorted order.")
     names = sorted(written)
+    if may_mix:
+        _check_folder_names(names, integers, where)
+    else:
+        _check_written_names(written, integers, where)
     _warn_of_near_duplicates(names)
     return {name: number for number, name in enumerate(names)}, dict(enumerate(names))
+
+
+def _require_one_number_each(
+    written: Counter[str], given: Mapping[int, str], where: Callable[[str], str]
+) -> None:
+    for name, count in Counter(map(tidy, given.values())).items():
+        if count > 1 and name in written:
+            raise TonearmError(
+                f"{where(name)}: {count} of the classes given are called {name!r}. Rename them."
+            )
+
+
+def _refuse_pairs_read_as_decimals(integers: dict[str, int], where: Callable[[str], str]) -> None:
+    """Beside a plain 3, "2,0" is the labels 2 and 0, not a number with a decimal comma."""
+    with_comma = [label for label in integers if "," in label]
+    if with_comma and len(with_comma) < len(integers):
+        raise strays.several_labels(with_comma[0], where(with_comma[0]))
+
+
+def _check_written_names(
+    written: Counter[str], integers: dict[str, int], where: Callable[[str], str]
+) -> None:
+    words = [label for label in written if label not in integers]
+    if not all(map(_NUMBER.fullmatch, words)) or any(map(str.isdigit, integers)):
+        strays.check_one_label_each(written, where)
+    _refuse_broken_numbers(written, integers, where)
+    among_numbers = bool(integers) and all(map(strays.is_placeholder, words))
+    for gap in words if among_numbers else filter(strays.is_gap, written):
+        raise TonearmError(
+            f"{where(gap)}: {gap!r} looks like a missing label. Leave it empty. "
+            f"{strays.names_advice()}"
+        )
+    if len(integers) >= len(words) and _moves_numbers(sorted(written), integers):
+        _warn_of_renumbering(words[0], where)
+    else:
+        _warn_of_placeholders(strays.doubtful_among(written), where)
+
+
+def _check_folder_names(
+    names: list[str], integers: dict[str, int], where: Callable[[str], str]
+) -> None:
+    words = [name for name in names if name not in integers]
+    among_numbers = bool(integers and words) and all(map(strays.is_placeholder, words))
+    if among_numbers and _moves_numbers(names, integers):
+        raise TonearmError(
+            f"{where(words[0])}: {words[0]!r} looks like a folder of images with no label, and as "
+            f"a class it would renumber the others. Move it away. {strays.names_advice()}"
+        )
+    if among_numbers:
+        _warn_of_placeholders(words, where)
+    elif len(integers) >= len(words) and _moves_numbers(names, integers):
+        _warn_of_renumbering((words or names)[0], where)
+    else:
+        _warn_of_placeholders([*filter(strays.is_gap, names), *strays.doubtful_among(names)], where)
+
+
+def _moves_numbers(names: list[str], integers: dict[str, int]) -> bool:
+    return any(integers.get(name, number) != number for number, name in enumerate(names))
+
+
+def _warn_of_renumbering(stray: str, where: Callable[[str], str]) -> None:
+    warn(
+        f"{where(stray)}: because of {stray!r}, the classes that are numbers count as names, and "
+        f"are renumbered in sorted order. {strays.names_advice()}"
+    )
+
+
+def _warn_of_placeholders(found: list[str], where: Callable[[str], str]) -> None:
+    if found:
+        warn(
+            f"{where(found[0])}: {found[0]!r} may stand for a missing label, but counts as a "
+            f"class. {strays.names_advice()}"
+        )
 
 
 def _collide(integers: dict[str, int]) -> bool:
@@ -73,7 +149,7 @@ def _names_of_integers(
         if not MISSING <= number < MOST_CLASSES:
             raise TonearmError(
                 f"{where(label)}: the label {number} is not from 0 to {MOST_CLASSES - 1:,}, or -1 "
-                f"for none. {_AS_NAMES}"
+                f"for none. {strays.names_advice()}"
             )
         if given and number != MISSING and number not in given:
             raise TonearmError(f"{where(label)}: the classes given have no name for {number}.")
@@ -90,7 +166,7 @@ def _refuse_broken_numbers(
         raise TonearmError(
             f"{where(stray)}: the labels are mostly numbers, but {stray!r} is not plainly a whole "
             "number. "
-            f"Correct it. {_AS_NAMES}"
+            f"Correct it. {strays.names_advice()}"
         )
 
 

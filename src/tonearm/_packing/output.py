@@ -5,6 +5,7 @@ the upload of its manifest. Readers follow it from then on while its files move 
 """
 
 import os
+import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -18,6 +19,8 @@ from tonearm._storage.places import AnyPath, move, publishing, remove_tree
 from tonearm._storage.remote_path import RemotePath
 
 _LITTER = {OWN_FOLDER, ".DS_Store", "lost+found"}
+# What `replacing` leaves when its process is killed.
+_TEMPORARY = re.compile(r"\..+\.[0-9a-f]{12}\.tmp", re.DOTALL)
 _COPIES_AT_ONCE = 16
 
 
@@ -75,7 +78,8 @@ class Output:
             remove_tree(self.staging)
 
     def require_unused(self) -> None:
-        present = sorted({path.name for path in self.folder.iterdir()} - _LITTER)
+        names = {path.name for path in self.folder.iterdir()} - _LITTER
+        present = sorted(name for name in names if not _TEMPORARY.fullmatch(name))
         if present or (self._ready / MANIFEST).is_file():
             held = listing(present, 3) or "a packed set"
             raise UsageError(

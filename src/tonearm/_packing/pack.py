@@ -11,6 +11,7 @@ import numpy.typing as npt
 from tonearm import _checks
 from tonearm._cpus import usable_cpus
 from tonearm._dataset.classes.names_file import read_names
+from tonearm._dataset.dataset import Dataset
 from tonearm._dataset.locate.finding import shards_among
 from tonearm._dataset.locate.sources import PathLike
 from tonearm._dataset.locate.splits import canonical
@@ -61,8 +62,8 @@ def pack(
 ) -> PackResult:
     """Write labelled images to the folder `out` as shuffled TFRecord shards.
 
-    `source` is a folder of images, of MNIST or CIFAR files, or of TFRecords, or any iterable of
-    (image, label). The keywords are the flags of `tonearm pack`, which docs/packing.md describes.
+    `source` is a folder of images, of MNIST or CIFAR files, or of TFRecords, a Dataset, or any
+    iterable of (image, label). The keywords are the flags of `tonearm pack`: see docs/packing.md.
     """
     if label is False:
         label, no_label = None, True
@@ -113,8 +114,13 @@ def pack(
             parts = {name: part for name, part in collection.parts.items() if len(part)}
             if not parts:
                 raise TonearmError("The source has no images.")
-            parts = arrange(parts, options.split, val_fraction, seed)
+            name = options.split
+            if isinstance(source, Dataset) and val_fraction and name is None:
+                name = "train"
+            parts = arrange(parts, name, val_fraction, seed)
             result = Packer(collection, settings, output).run(parts)
+    except MemoryError:
+        raise TonearmError(f"Packing into {printable(folder)} ran out of memory.") from None
     except OSError as error:
         where = f" ({printable(error.filename)})" if error.filename else ""
         raise TonearmError(

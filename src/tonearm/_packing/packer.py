@@ -7,21 +7,20 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import TypeAlias
 
-from tonearm._errors import TonearmError, counted
+from tonearm._errors import TonearmError, counted, warn
 from tonearm._packing.items import Collection, Part
+from tonearm._packing.names_file import NAMES_FILE, names_text
 from tonearm._packing.output import Output
 from tonearm._packing.result import PackResult, describe_bad
-from tonearm._packing.write.convert import Converter
+from tonearm._packing.write.convert import REDUCED, Converter
 from tonearm._packing.write.layouts import RecordMaker
 from tonearm._packing.write.on_ray import write_on_ray
 from tonearm._packing.write.records import Framer, PackTally
 from tonearm._packing.write.shards import ShardWriter, estimate_count
 from tonearm._progress import progress_bar
-from tonearm._records.features import key_bytes
 from tonearm._records.manifest import Manifest, ShardEntry
 from tonearm._storage.places import publishing
 
-_NAMES_FILE = "labels.txt"
 _Advance: TypeAlias = Callable[[int], None]
 
 
@@ -43,6 +42,7 @@ class Packer:
         self._collection = collection
         self._settings = settings
         self._output = output
+        self._names_text = names_text(collection.classes)
         raw = settings.layout != "slim"
         converter = Converter(raw, settings.max_side, settings.quality, collection.turn_upright)
         maker = RecordMaker(settings.layout, collection.classes)
@@ -52,7 +52,7 @@ class Packer:
 
     def run(self, parts: Mapping[str, Part]) -> PackResult:
         settings, classes = self._settings, self._collection.classes
-        side_files = [_NAMES_FILE] if classes else []
+        side_files = [NAMES_FILE] if classes else []
         self._output.require_free(side_files)
         with progress_bar("Packing", sum(map(len, parts.values()))) as advance:
             shards = (self._write_on_ray if settings.ray else self._write_here)(parts, advance)
@@ -60,10 +60,15 @@ class Packer:
         self._require_good(shards)
 
         if classes:
-            with publishing(self._output.staging / _NAMES_FILE) as file:
-                file.writelines(key_bytes(f"{n}:{name}\n") for n, name in sorted(classes.items()))
+            with publishing(self._output.staging / NAMES_FILE) as file:
+                file.write(self._names_text)
         side_files += [name for shard in shards for name in self._writer.side_files(shard.name)]
         self._output.publish(Manifest(settings.layout, shards, side_files))
+        if reduced := self._tally.counts.pop(REDUCED, 0):
+            warn(
+                f"16-bit values were cut to 8, or a fourth band was dropped, in "
+                f"{counted(reduced, 'image')}. The slim layout keeps both, when it does not shrink."
+            )
         return self._result(shards)
 
     def _write_here(self, parts: Mapping[str, Part], advance: _Advance) -> list[ShardEntry]:

@@ -5,10 +5,12 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-from tonearm._dataset.locate.splits import split_named_in
+from tonearm._dataset.locate.splits import exact_split, split_named_in
 from tonearm._errors import TonearmError, UsageError, listing, printable, warn
 from tonearm._image_formats import has_image_suffix
+from tonearm._options import option
 from tonearm._packing.label_files.matching import Matcher
+from tonearm._packing.label_files.one_hot import holds_flags, marked
 from tonearm._packing.label_files.tables import Row, Sheet, readings
 
 _FILE_HEADING = re.compile(r"(image|img|file|photo|picture)?s?(file)?(name|path|id)?")
@@ -26,11 +28,25 @@ class LabelTable:
     # For each row, the images that it could mean.
     matches: list[list[int]]
     file: int
-    label: int
+    # The label's column, or the class that each one-hot column stands for.
+    label: int | dict[int, str]
     split: int | None
 
     def where(self, row: Row) -> str:
         return f"{printable(self.path)}, {self.row_word} {row.line}"
+
+    def label_in(self, row: Row) -> str:
+        if isinstance(self.label, int):
+            return row.cell(self.label)
+        names = [self.label[column] for column in marked(row, self.label)]
+        if len(names) == 1 or not any(map(row.cell, self.label)):
+            return "".join(names)
+        problem = f"has several labels ({listing(names, 4)})" if names else "marks none of them"
+        raise TonearmError(
+            f"{self.where(row)}: the columns {listing(self.label.values(), 4)} look one-hot, but "
+            f"this row {problem}. An image has exactly one label. To use one column as the label, "
+            f"choose it with {option('label_column')}."
+        )
 
 
 @dataclass(frozen=True)
@@ -61,16 +77,22 @@ def read_label_table(
     columns = _Columns(path, header, rows)
 
     file = columns.chosen("--file-column", file_column)
+    one_hot = columns.several_chosen(label_column)
+    chosen = None if one_hot else columns.chosen("--label-column", label_column)
     if file is None:
-        file = columns.file(reading, columns.chosen("--label-column", label_column))
+        file = columns.file(reading, chosen)
     matches = [m for m, keep in zip(reading.matches[file][start:], kept, strict=True) if keep]
     used = [row for row, found in zip(rows, matches, strict=True) if found]
     if not used:
         return None
-    label = columns.chosen("--label-column", label_column)
-    split = columns.split(used, {file, label})
-    if label is None:
+    split = columns.split(used, {file, chosen})
+    label: int | dict[int, str]
+    if one_hot:
+        label = columns.one_hot(used, one_hot)
+    elif chosen is None:
         label = columns.label(used, {file, split}, table.row_word)
+    else:
+        label = chosen
     if label == file:
         raise UsageError("--file-column and --label-column must be different columns.")
     return LabelTable(path, table.row_word, rows, matches, file, label, split)
@@ -127,7 +149,7 @@ class _Columns:
         self._path = path
         self._header = header
         self._rows = rows
-        self._width = max(len(row.cells) for row in rows)
+        self._width = max(len(header or []), *(len(row.cells) for row in rows))
 
     def _heading(self, column: int) -> str:
         return self._header[column] if self._header and column < len(self._header) else ""
@@ -150,6 +172,28 @@ class _Columns:
             f"{flag} takes a heading, or a number from 1. {printable(self._path)} has no single "
             f"column {choice!r}, only: {self._describe(everything)}."
         )
+
+    def several_chosen(self, choice: str | int | None) -> list[int]:
+        """The columns of a choice such as "cat,dog". Empty for any other choice."""
+        headings = {self._heading(column).casefold(): column for column in range(self._width)}
+        wanted = [heading.strip() for heading in str(choice).casefold().split(",")]
+        if str(choice).casefold() in headings or not all(w and w in headings for w in wanted):
+            return []
+        return [headings[heading] for heading in wanted] if len(wanted) > 1 else []
+
+    def one_hot(self, used: list[Row], columns: list[int]) -> dict[int, str]:
+        names = {column: self._heading(column) for column in columns}
+        if len(set(names.values()) - {""}) < len(columns):
+            raise TonearmError(
+                f"The columns of {printable(self._path)} look one-hot. Give it a header with a "
+                f"different class for each, or choose one column with {option('label_column')}."
+            )
+        if others := [column for column in columns if not holds_flags(used, column)]:
+            raise UsageError(
+                f"In {printable(self._path)}, one-hot columns must hold only 0 and 1, unlike "
+                f"{self._describe(others)}."
+            )
+        return names
 
     def only(self, columns: list[int], usual: re.Pattern[str], what: str, flag: str) -> int:
         if len(columns) > 1 and self._header:
@@ -191,7 +235,9 @@ class _Columns:
             counts = Counter(row.cell(column) for row in used)
             splits = {cell: split_named_in(cell) for cell in counts}
             mostly_splits = 2 * sum(n for cell, n in counts.items() if splits[cell]) > len(used)
-            several = len(set(splits.values()) - {""}) > 1 and not _LABEL_HEADING.fullmatch(heading)
+            # With no heading to say so, "train station" and "blood test" are not splits.
+            exact = {exact_split(cell) for cell in counts} - {""}
+            several = len(exact) > 1 and not _LABEL_HEADING.fullmatch(heading)
             if mostly_splits and (several or _SPLIT_HEADING.fullmatch(heading)):
                 return column
             if _SPLIT_HEADING.fullmatch(heading) or re.fullmatch(r"is(val|train|test)\w*", heading):
@@ -201,7 +247,7 @@ class _Columns:
                 )
         return None
 
-    def label(self, used: list[Row], taken: set[int | None], row_word: str) -> int:
+    def label(self, used: list[Row], taken: set[int | None], row_word: str) -> int | dict[int, str]:
         usual = Counter(len(row.cells) for row in used).most_common(1)[0][0]
         width = len(self._header) if self._header else max(usual, 2)
         for row in used:
@@ -214,4 +260,26 @@ class _Columns:
         filled = [c for c in range(width) if c not in taken and any(row.cell(c) for row in used)]
         if not filled:
             raise TonearmError(f"{printable(self._path)} names the images but gives no labels.")
+        if flags := self._one_hot_columns(
+            used, [c for c in range(width) if c not in taken], filled
+        ):
+            return self.one_hot(used, flags)
         return self.only(filled, _LABEL_HEADING, "label", "--label-column")
+
+    def _one_hot_columns(self, used: list[Row], free: list[int], filled: list[int]) -> list[int]:
+        if self._header:
+            free = [c for c in free if _plain(self._heading(c)) not in _ROW_NUMBERS]
+        if any(_LABEL_HEADING.fullmatch(_plain(self._heading(c))) for c in filled):
+            return []
+        flags = [column for column in free if holds_flags(used, column)]
+        if len(set(flags) & set(filled)) < 2:
+            return []
+        others = [column for column in free if column not in flags]
+        if others and all(len(marked(row, flags)) == 1 for row in used):
+            choice = option("label_column", ",".join(map(self._heading, flags)))
+            raise UsageError(
+                f"In {printable(self._path)}, the label could be in one-hot columns, or in "
+                f"{self._describe(others)}. Choose a column with {option('label_column')}, or the "
+                f"one-hot ones with {printable(choice)}."
+            )
+        return [] if others else flags

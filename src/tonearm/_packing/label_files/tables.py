@@ -80,14 +80,27 @@ def _words(line: str) -> list[str]:
 
 
 def _from_json(text: str, path: Path) -> Sheet:
+    def to_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        """JSON's own rule is that a key's last value silently wins."""
+        found: dict[str, Any] = {}
+        for key, value in pairs:
+            if key in found and found[key] != value:
+                raise TonearmError(
+                    f"{printable(path)} gives the key {key!r:.60} twice in one object, as "
+                    f"{found[key]!r:.40} and as {value!r:.40}. Keep one of them."
+                )
+            found[key] = value
+        return found
+
+    decode = json.JSONDecoder(object_pairs_hook=to_object).decode
     try:
         if path.suffix.lower() == ".jsonl":
-            stored = [json.loads(line) for line in text.split("\n") if line.strip()]
+            stored = [decode(line) for line in text.split("\n") if line.strip()]
         else:
-            stored = json.loads(text)
+            stored = decode(text)
     except (ValueError, RecursionError) as error:
         raise TonearmError(f"{printable(path)} is not valid JSON: {error}.") from None
-    if isinstance(stored, dict) and not any(isinstance(v, dict | list) for v in stored.values()):
+    if isinstance(stored, dict) and all(map(_could_be_labels, stored.values())):
         stored = [{"file": name, "label": label} for name, label in stored.items()]
     if not isinstance(stored, list) or not all(isinstance(entry, dict) for entry in stored):
         raise TonearmError(
@@ -100,6 +113,11 @@ def _from_json(text: str, path: Path) -> Sheet:
         for number, entry in enumerate(stored, 1)
     ]
     return Sheet(rows, header, "object")
+
+
+def _could_be_labels(value: Any) -> bool:
+    values = value if isinstance(value, list) else [value]
+    return not any(isinstance(one, dict | list) for one in values)
 
 
 def _json_cell(value: Any) -> str:

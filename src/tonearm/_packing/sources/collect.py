@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from tonearm._dataset.dataset import Dataset
+from tonearm._dataset.dataset import Dataset, split_of
 from tonearm._dataset.locate.finding import as_path, shards_among
 from tonearm._dataset.locate.packed import packed_entries
 from tonearm._dataset.locate.sources import locate
@@ -20,7 +20,7 @@ from tonearm._packing.sources.binary import from_binary_files
 from tonearm._packing.sources.folders import from_folders
 from tonearm._packing.sources.from_label_files import from_label_files
 from tonearm._packing.sources.from_python import from_pairs
-from tonearm._packing.sources.from_records import from_records
+from tonearm._packing.sources.from_records import from_records, from_split
 from tonearm._storage.places import StorageOptions
 
 _ARCHIVES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.xz", ".tar.bz2", ".7z")
@@ -44,6 +44,10 @@ def collect(source: Any, options: SourceOptions, output: Output) -> Collection:
     is_paths = isinstance(source, list | tuple) and all(
         isinstance(s, str | os.PathLike) for s in source
     )
+    if isinstance(source, Dataset) and _yields_its_records(source):
+        _refuse_unused(replace(options, no_label=False), "a Dataset")
+        split = split_of(source).without_label() if options.no_label else split_of(source)
+        return from_split(split, options.classes, output.folder)
     if not is_path and not (is_paths and source):
         if not isinstance(source, Iterable) and not hasattr(source, "__getitem__"):
             raise UsageError(
@@ -62,7 +66,7 @@ def collect(source: Any, options: SourceOptions, output: Output) -> Collection:
     out = output.folder if isinstance(output.folder, Path) else output.scratch
     files = None
     if path and path.is_dir():
-        if path.resolve() == out.resolve():
+        if os.path.realpath(path) == os.path.realpath(out):
             raise UsageError("The output must be another folder than the source.")
         files = list_files(path, out)
         is_inside = out.resolve().is_relative_to(path.resolve())
@@ -95,6 +99,12 @@ def collect(source: Any, options: SourceOptions, output: Output) -> Collection:
     collection = from_records(items, options.split, options.classes, reading, output.folder)
     collection.images_without_label = files.images if files else []
     return collection
+
+
+def _yields_its_records(dataset: Dataset) -> bool:
+    """A subclass may change the pictures or the labels, and is then packed as what it yields."""
+    kind = type(dataset)
+    return kind.__getitem__ is Dataset.__getitem__ and kind.__iter__ is Dataset.__iter__
 
 
 def _are_the_data(records: list[Path], files: Listing) -> bool:

@@ -1,5 +1,6 @@
 """Images whose labels are in files of their own. Rows find images by name, never by position."""
 
+import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
@@ -16,11 +17,13 @@ from tonearm._packing.items import Collection, Part
 from tonearm._packing.label_files.columns import LabelTable, read_label_table
 from tonearm._packing.label_files.matching import Matcher
 from tonearm._packing.label_files.tables import Row
-from tonearm._packing.numbering import number_labels, tidy
+from tonearm._packing.numbering import number_labels, tidy, whole_value
 from tonearm._packing.sources.folders import by_split, unused
 
 # As in the solution files of Kaggle's ImageNet.
 _SYNSET_AND_BOXES = re.compile(r"(n[0-9]{8})( [0-9]+){4}")
+# How pandas writes a list that holds one label.
+_LIST_OF_ONE = re.compile(r"""\[ *(?:(-?[0-9]+)|'([^']+)'|"([^"]+)") *\]""")
 
 
 class _Claim(NamedTuple):
@@ -44,6 +47,7 @@ def from_label_files(
     folder_of = {position: split for split, positions in folders.items() for position in positions}
     claims: dict[int, _Claim] = {}
     without_image: list[str] = []
+    headings: list[str] = []
     for path in paths:
         # trainLabels.csv must not label test/1.png, though train/1.png has the same name.
         named = exact_split(split_named_in(path.stem))
@@ -61,14 +65,19 @@ def from_label_files(
                 f"No row of {printable(path)} gives a label and the name of an image in "
                 f"{printable(files.root)}, such as {listing(files.images, 2)}."
             )
+        if isinstance(table.label, dict):
+            headings += map(tidy, table.label.values())
         for row, found in zip(table.rows, table.matches, strict=True):
             if not found:
                 without_image.append(row.cell(table.file) or table.where(row))
-            elif row.cell(table.label):
+            elif label := _label_of(table, row):
                 position = _the_image(files, table, row, found, folder_of)
                 split = _split_of_row(table, row) or named or folder_of.get(position, UNNAMED)
-                _claim(claims, position, _Claim(_label_of(table, row), split, table, row))
+                _claim(claims, position, _Claim(label, split, table, row))
 
+    if not classes and any(whole_value(heading) is None for heading in headings):
+        # A label is then the place of the 1 in its row, as the file's other readers take it.
+        classes = dict(enumerate(dict.fromkeys(headings)))
     first_seen = {claim.label: claim for claim in reversed(claims.values())}
     written = Counter(claim.label for claim in claims.values())
     numbers, names = number_labels(written, classes, lambda label: first_seen[label].where())
@@ -85,14 +94,16 @@ def from_label_files(
         split: Part(items, np.fromiter(found, np.int64), np.fromiter(found.values(), np.int64))
         for split, found in labels.items()
     }
-    read = {path.resolve() for path in paths}
+    read = {os.path.realpath(path) for path in paths}
     return Collection(
         "images and a label file",
         parts,
         names,
         rows_without_image=without_image,
         images_without_label=unused(files, parts),
-        other_files=[name for name in files.others if (files.root / name).resolve() not in read],
+        other_files=[
+            name for name in files.others if os.path.realpath(files.root / name) not in read
+        ],
     )
 
 
@@ -121,10 +132,14 @@ def _the_image(
 
 
 def _label_of(table: LabelTable, row: Row) -> str:
-    label = row.cell(table.label)
+    label = table.label_in(row)
     if "\n" in label:
         cause = "it is not one value" if table.row_word == "object" else "a quote spans lines"
         raise TonearmError(f"{table.where(row)}: the label {label!r:.40} cannot be used: {cause}.")
+    if listed := _LIST_OF_ONE.fullmatch(label):
+        return tidy("".join(listed.groups("")))
+    if label == "[]":
+        return ""
     boxed = _SYNSET_AND_BOXES.match(label)
     return boxed[1] if boxed else tidy(label)
 

@@ -14,7 +14,7 @@ from PIL import Image, ImageOps
 from tonearm import _native
 from tonearm._dataset.labels import MISSING
 from tonearm._dataset.locate.splits import UNNAMED
-from tonearm._errors import UsageError
+from tonearm._errors import TonearmError, UsageError
 from tonearm._packing.items import Collection, Item, Part
 from tonearm._packing.numbering import number_labels, tidy
 from tonearm._progress import progress_bar
@@ -63,7 +63,13 @@ def from_pairs(
         for number, pair in enumerate(pairs):
             if not isinstance(pair, tuple | list) or len(pair) != 2:
                 raise UsageError(f"Item {number} must be (image, label), not {pair!r:.60}.")
-            offsets.append(offsets[-1] + spool.write(encode_record(_describe(pair[0], number))))
+            try:
+                frame = encode_record(_describe(pair[0], number))
+            except MemoryError:
+                raise TonearmError(
+                    f"Item {number}: there is not enough memory to pack this image."
+                ) from None
+            offsets.append(offsets[-1] + spool.write(frame))
             kinds.append(distinct.setdefault(_label_text(pair[1], number), len(distinct)))
             advance(1)
 

@@ -1,26 +1,30 @@
 """Existing TFRecords as a source."""
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
+import base64
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from tonearm import _native
 from tonearm._dataset.bad_records import OnError
-from tonearm._dataset.labels import MISSING
 from tonearm._dataset.locate.sources import Source, shards_by_split
+from tonearm._dataset.locate.splits import UNNAMED
 from tonearm._dataset.read_options import ReadOptions
 from tonearm._dataset.reader import SampleReader
 from tonearm._dataset.split import Split, open_split
 from tonearm._errors import RecordError, TonearmError, UsageError, printable
-from tonearm._packing.items import Collection, Item, Part
-from tonearm._packing.numbering import number_labels
+from tonearm._failures import Refusal
+from tonearm._packing.items import Collection, Item, Part, set_aside
+from tonearm._packing.numbering import tidy
+from tonearm._packing.sources.joining import join_by_name, renumbered
 from tonearm._records.faults import failure_of
 from tonearm._records.features import Example, stored_filename
 from tonearm._storage.places import AnyPath
 
-_LABEL_KEYS = ("label", "image/class/label", "image/class/text", "image/class/synset")
+_NUMBER_KEYS = ("label", "image/class/label")
+_LABEL_KEYS = (*_NUMBER_KEYS, "image/class/text", "image/class/synset")
 
 
 class _RecordItems:
@@ -31,9 +35,14 @@ class _RecordItems:
         self._pixels = pixels = split.schema.pixels
         self._label = split.schema.label
         # The new layout states these afresh.
-        self._replaced = {pixels.key, pixels.format_key, *(extent.key for extent in pixels.extents)}
-        self._replaced -= set() if pixels.raw else {"image/channels"}
-        self._replaced |= {self._label.key} if self._label else set()
+        self._replaced = {pixels.key}
+        if pixels.key == "image/encoded" or "image/encoded" not in split.schema.features:
+            self._replaced.add(pixels.format_key)
+        if pixels.raw:
+            self._replaced |= {extent.key for extent in pixels.extents}
+        # Under any other key the label may mean more, as the class of a record's one object does.
+        if self._label and self._label.key in _NUMBER_KEYS:
+            self._replaced.add(self._label.key)
         # These describe another label than the one chosen, so they are kept under other keys.
         self._moved = () if self._label and self._label.is_main else _LABEL_KEYS
 
@@ -51,20 +60,19 @@ class _RecordItems:
             if self._label:
                 self._label.number(example.get(self._label.key, []), self._split.classes.numbering)
         except RecordError as error:
+            if isinstance(failure_of(error), Refusal):
+                raise
             return failure_of(error).problem
         except ValueError as error:
             return f"its label {error}"
-        others = {
-            f"original/{key}" if key in self._moved else key: values
-            for key, values in example.items()
-            if key not in self._replaced
-        }
+        others = {key: values for key, values in example.items() if key not in self._replaced}
+        others = set_aside(others, self._moved)
         return Item(picture, (stored_filename(example) or "").encode(), others)
 
     def _picture(self, record: int, example: Example) -> Any:
         if (file := self._pixels.file_in(example)) is not None:
             return file
-        image = self._reader.picture(record)
+        image = self._with_stored_bands(self._reader.picture(record), example)
         with np.errstate(invalid="ignore"):
             levels = image.astype(np.uint8, copy=False)
         if levels is not image and not np.array_equal(levels, image):
@@ -72,13 +80,27 @@ class _RecordItems:
                 f"{self.describe(record)} holds values other than whole levels from 0 to 255, "
                 "which no layout stores."
             )
+        return levels
+
+    def _with_stored_bands(self, rgb: np.ndarray, example: Example) -> np.ndarray:
+        """A reader gives three bands, whether one, three or four are stored."""
+        values, area = self._raw_values(example), rgb[:, :, 0].size
+        if len(values) == 4 * area:
+            fourth = values[3 * area :] if self._pixels.order == "CHW" else values[3::4]
+            return np.dstack([rgb, fourth.reshape(rgb.shape[:2])])
+        return rgb[:, :, :1] if len(values) < 2 * area else rgb
+
+    def _raw_values(self, example: Example) -> np.ndarray:
         held = example[self._pixels.key]
-        value_count = (
-            len(held[0]) // np.dtype(self._pixels.dtype).itemsize
-            if isinstance(held, list)
-            else len(held)
-        )
-        return levels[:, :, :1] if value_count < 2 * levels[:, :, 0].size else levels
+        if not isinstance(held, list):
+            return held
+        data = held[0]
+        if self._pixels.wrapping == "tensor":
+            data = _native.parse_tensor(data)[2]
+        elif self._pixels.wrapping == "base64":
+            data = base64.b64decode(data + b"==", b"-_")
+        dtype = np.dtype(self._pixels.dtype)
+        return np.frombuffer(data, dtype, len(data) // dtype.itemsize)
 
 
 def from_records(
@@ -89,30 +111,50 @@ def from_records(
     out: AnyPath,
 ) -> Collection:
     present = shards_by_split(source)
-    for shard in (shard for shards in present.values() for shard in shards):
+    _require_elsewhere(out, (shard for shards in present.values() for shard in shards))
+    # Damage is not passed over: each bad record is met again, and listed, when it is loaded.
+    options = replace(options, on_error=OnError.SKIP_QUIETLY)
+    names = [chosen] if chosen in present else list(present)
+    return _from_splits({name: open_split(source, name, options) for name in names}, classes)
+
+
+def from_split(split: Split, classes: Mapping[int, str] | None, out: AnyPath) -> Collection:
+    """For a Dataset, which may be any selection of its shards' records."""
+    _require_elsewhere(out, (shard.path for shard in split.table.shards))
+    options = replace(split.options, on_error=OnError.SKIP_QUIETLY, channels=3)
+    own = {tidy(name) for name in split.classes.names or []}
+    # Classes that share no name with the Dataset's own can only be new names for its numbers.
+    renames = bool(classes) and own.isdisjoint((classes or {}).values())
+    splits = {split.name or UNNAMED: replace(split, options=options)}
+    return _from_splits(splits, classes, use_names=not renames)
+
+
+def _require_elsewhere(out: AnyPath, shards: Iterable[AnyPath]) -> None:
+    for shard in shards:
         if shard.resolve().parent == out.resolve():
             raise UsageError(
                 f"The output folder holds {printable(shard)}, which is part of the source."
             )
-    parts = {}
-    known: dict[int, str] = {}
-    for name in [chosen] if chosen in present else present:
-        # Damage is not passed over: each bad record is met again, and listed, when it is loaded.
-        split = open_split(source, name, replace(options, on_error=OnError.SKIP_QUIETLY))
-        known |= dict(enumerate(split.classes.names or []))
-        parts[name] = Part.whole(_RecordItems(split), split.read_labels())
+
+
+def _from_splits(
+    splits: Mapping[str, Split], classes: Mapping[int, str] | None, *, use_names: bool = True
+) -> Collection:
+    parts, names = {}, {}
+    for name, split in splits.items():
+        records = split.records_at(np.arange(len(split)))
+        parts[name] = Part(_RecordItems(split), records, split.read_labels())
+        stored = split.classes.names if split.schema.label and use_names else None
+        names[name] = [_on_one_line(text) or str(n) for n, text in enumerate(stored or [])]
     if classes:
-        parts = {name: _renumbered(part, known, classes) for name, part in parts.items()}
-    return Collection("TFRecords", parts, dict(classes or known), turn_upright=False)
+        parts = {
+            name: renumbered(part, dict(enumerate(names[name])), classes)
+            for name, part in parts.items()
+        }
+    else:
+        parts, classes = join_by_name(parts, names)
+    return Collection("TFRecords", parts, dict(classes), turn_upright=False)
 
 
-def _renumbered(part: Part, known: Mapping[int, str], classes: Mapping[int, str]) -> Part:
-    """Labels that have names follow them to their new numbers. Bare numbers stay."""
-    labels, inverse = np.unique(part.labels, return_inverse=True)
-    names = [known.get(label, str(label)) for label in labels.tolist()]
-    numbers, _ = number_labels(
-        Counter(n for n in names if n != "-1"), classes, lambda _: "The records"
-    )
-    return replace(
-        part, labels=np.array([numbers.get(n, MISSING) for n in names], np.int64)[inverse]
-    )
+def _on_one_line(name: str) -> str:
+    return " ".join(name.strip().splitlines())

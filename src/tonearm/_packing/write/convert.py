@@ -7,12 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 import numpy.typing as npt
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, PngImagePlugin
 
 from tonearm import _native
 from tonearm._failures import BadRecord
 from tonearm._image_formats import Decoder, format_of
 from tonearm._packing.items import Item
+
+# The change of a picture that lost bits or a band.
+REDUCED = "reduced"
 
 _SHRUNK_QUALITY = 90
 _TURNED_QUALITY = 95
@@ -31,6 +34,8 @@ class StoredImage(NamedTuple):
     channels: int = 3
     # Names of the counts in the summary that this picture adds to.
     changes: tuple[str, ...] = ()
+    # The height and width that it had, if it was resized.
+    resized_from: tuple[int, int] | None = None
 
 
 class _Unusable(Exception):
@@ -73,10 +78,14 @@ class Converter:
         must_change = self.raw or turned or self._too_large(height, width)
         if not must_change and self.quality is None:
             return original
-        stored = self._from_pixels(self._decode(data), turned, from_jpeg=is_jpeg)
+        # The bit depth is at a fixed place in a PNG's header.
+        reduced = (REDUCED,) if not is_jpeg and data[24] == 16 else ()
+        stored = self._from_pixels(self._decode(data), turned + reduced, from_jpeg=is_jpeg)
         if must_change:
             return stored
-        return stored._replace(changes=("shrunk",)) if len(stored.data) < len(data) else original
+        if len(stored.data) >= len(data):
+            return original
+        return stored._replace(changes=("shrunk", *reduced))
 
     def _from_other_format(self, data: bytes) -> StoredImage:
         pixels = self._decode(data)
@@ -91,7 +100,8 @@ class Converter:
             }
             changes = tuple(change for change, happens in applies.items() if happens)
             if self.raw or self.quality or self._too_large(*pixels.shape[:2]):
-                return self._from_pixels(pixels, changes)
+                reduced = (REDUCED,) if image.mode.startswith("I;16") else ()
+                return self._from_pixels(pixels, changes + reduced)
             # Straight from Pillow, to keep the alpha and the 16 bits that loading would drop.
             upright = ImageOps.exif_transpose(image) if turned else image
             exact = upright if upright.mode in _PNG_MODES else Image.fromarray(pixels)
@@ -101,7 +111,7 @@ class Converter:
         """RGB as a loader gives it, and then alpha if there is any to keep."""
         pixels = _native.decode(data, self.turn_upright, Decoder())
         if not self.raw and (format := format_of(data)) not in (None, "JPEG"):
-            with Image.open(io.BytesIO(data), formats=[str(format)]) as image:
+            with _opened(data, str(format)) as image:
                 if image.has_transparency_data:
                     upright = ImageOps.exif_transpose(image) if self.turn_upright else image
                     alpha = np.asarray(upright.convert("RGBA").getchannel("A"))
@@ -118,7 +128,10 @@ class Converter:
         quality = self.quality
         if quality is None and from_jpeg:
             quality = _SHRUNK_QUALITY if shrunk else _TURNED_QUALITY
+        resized_from = (pixels.shape[0], pixels.shape[1]) if shrunk else None
         if self.raw:
+            if pixels.shape[2] == 4 and pixels[:, :, 3].min() < 255:
+                changes = (*changes, REDUCED)
             pixels = pixels[:, :, :3]
         elif pixels.shape[2] == 4:
             # JPEG has no alpha.
@@ -127,14 +140,22 @@ class Converter:
             pixels, changes = self._shrink(pixels), (*changes, "shrunk")
         height, width, channels = pixels.shape
         if self.raw:
-            return StoredImage(pixels.tobytes(), "raw", height, width, channels, changes)
+            return StoredImage(
+                pixels.tobytes(), "raw", height, width, channels, changes, resized_from
+            )
         if quality is None or max(height, width) > _LONGEST_JPEG_SIDE:
             return StoredImage(
-                _encode(_to_pillow(pixels), "PNG"), "png", height, width, channels, changes
+                _encode(_to_pillow(pixels), "PNG"),
+                "png",
+                height,
+                width,
+                channels,
+                changes,
+                resized_from,
             )
         subsampling = "4:4:4" if quality > _BEST_SUBSAMPLED_QUALITY else "4:2:0"
         data = _encode(_to_pillow(pixels), "JPEG", quality=quality, subsampling=subsampling)
-        return StoredImage(data, "jpeg", height, width, channels, changes)
+        return StoredImage(data, "jpeg", height, width, channels, changes, resized_from)
 
     def _shrink(self, pixels: npt.NDArray[np.uint8]) -> npt.NDArray[np.uint8]:
         image = _to_pillow(pixels)
@@ -145,6 +166,13 @@ class Converter:
         return np.dstack(
             [np.asarray(b.resize((width, height), Image.Resampling.LANCZOS)) for b in bands]
         )
+
+
+def _opened(data: bytes, format: str) -> Image.Image:
+    """A PNG has passed tonearm's own limit on pixels, and Image.open would apply a lower one."""
+    if format == "PNG":
+        return PngImagePlugin.PngImageFile(io.BytesIO(data))
+    return Image.open(io.BytesIO(data), formats=[format])
 
 
 def _to_pillow(pixels: npt.NDArray[np.uint8]) -> Image.Image:

@@ -4,46 +4,82 @@ import re
 from collections.abc import Mapping
 
 from tonearm import _native
-from tonearm._packing.items import Item
+from tonearm._packing.items import Item, set_aside
+from tonearm._packing.write.annotations import Resize, resize_annotations
 from tonearm._packing.write.convert import StoredImage
-from tonearm._records.features import Values, key_bytes
+from tonearm._records.features import Example, Values, key_bytes
 
 LAYOUTS = ("slim", "raw", "scene")
 
 _RAW_KEYS = {
-    "raw": (b"image_raw", b"height", b"width", b"depth", b"label"),
-    "scene": (b"image", b"h", b"w", b"c", b"label"),
+    "raw": ("image_raw", "height", "width", "depth", "label"),
+    "scene": ("image", "h", "w", "c", "label"),
 }
 _SYNSET = re.compile(r"n[0-9]{8}")
+# Keys that a reader could take for the size of raw pixels, or prefer to a raw layout's own.
+_EXTENT_KEY = re.compile(
+    r"((image|img|im|input|train|val|test)[/_])?(?:(?P<height>height|h|(num_|n_?)?rows)"
+    r"|(?P<width>width|w|(num_|n_?)?col(umn)?s)|(?P<channels>(num_|n_?)?channels?|depth|c|bands))",
+    re.IGNORECASE,
+)
+_PREFERRED_KEYS = ("image/encoded", "image", "image/format", "image/class/label")
+_CLASS_TEXT_KEYS = ("image/class/text", "class_name", "label_name", "label_text")
 
 
 class RecordMaker:
     def __init__(self, layout: str, classes: Mapping[int, str]) -> None:
         self._raw_keys = _RAW_KEYS.get(layout)
         self._names = {label: key_bytes(name) for label, name in classes.items()}
+        self._all_names = set(self._names.values())
         self._synsets = bool(classes) and all(map(_SYNSET.fullmatch, classes.values()))
 
     def frame(self, item: Item, stored: StoredImage, label: int) -> bytes:
-        features: dict[bytes, Values | bytes | int] = {}
-        if not self._raw_keys:
-            name = self._names.get(label, b"")
-            features = {b"image/class/text": name, b"image/filename": item.filename}
-            if self._synsets:
-                features[b"image/class/synset"] = name
-        # What a source's records already say about themselves is kept as it is.
-        if item.features:
-            features |= {key_bytes(key): values for key, values in item.features.items()}
+        features: dict[str, Values | bytes | int] = {}
+        own: dict[str, bytes | int]
         if self._raw_keys:
-            # It describes an image file, and would contradict the channels of the raw pixels.
-            features.pop(b"image/channels", None)
             values = (stored.data, stored.height, stored.width, stored.channels, label)
-            features.update(zip(self._raw_keys, values, strict=True))
+            own = dict(zip(self._raw_keys, values, strict=True))
         else:
-            features |= {
-                b"image/encoded": stored.data,
-                b"image/format": stored.format.encode(),
-                b"image/height": stored.height,
-                b"image/width": stored.width,
-                b"image/class/label": label,
+            name = self._names.get(label, b"")
+            features = {"image/class/text": name, "image/filename": item.filename}
+            if self._synsets:
+                features["image/class/synset"] = name
+            own = {
+                "image/encoded": stored.data,
+                "image/format": stored.format.encode(),
+                "image/height": stored.height,
+                "image/width": stored.width,
+                "image/class/label": label,
             }
-        return _native.frame(_native.build_example(sorted(features.items())))
+        # What a source's records already say about themselves is kept.
+        if item.features:
+            features |= self._kept(item.features, own, stored, label)
+        pairs = sorted((key_bytes(key), values) for key, values in (features | own).items())
+        return _native.frame(_native.build_example(pairs))
+
+    def _kept(
+        self, features: Example, own: Mapping[str, bytes | int], stored: StoredImage, label: int
+    ) -> Example:
+        if stored.resized_from:
+            resize = Resize(stored.resized_from, (stored.height, stored.width))
+            features = resize_annotations(features, resize)
+        kept, in_the_way = {}, set()
+        for key, values in features.items():
+            extent = _EXTENT_KEY.fullmatch(key) if self._raw_keys else None
+            restated = getattr(stored, str(extent.lastgroup)) if extent else own.get(key)
+            if restated is not None and len(values) == 1 and values[0] == restated:
+                continue
+            # It describes an image file, and would contradict the channels of the raw pixels.
+            if self._raw_keys and key == "image/channels":
+                continue
+            kept[key] = values
+            is_preferred = self._raw_keys and key.lower() in _PREFERRED_KEYS
+            if key in own or extent or is_preferred or self._names_another(key, values, label):
+                in_the_way.add(key)
+        return set_aside(kept, in_the_way) if in_the_way else kept
+
+    def _names_another(self, key: str, values: Values, label: int) -> bool:
+        """Class text that the set's names contradict would make a reader distrust them."""
+        if key not in _CLASS_TEXT_KEYS or len(values) != 1 or label not in self._names:
+            return False
+        return values[0] in self._all_names and values[0] != self._names[label]

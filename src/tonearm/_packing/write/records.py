@@ -7,8 +7,11 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tonearm._dataset.labels import MISSING
+from tonearm._errors import TonearmError, printable
 from tonearm._limits import limits
+from tonearm._options import option
 from tonearm._packing.items import Item, Part
+from tonearm._packing.write.annotations import CannotResize
 from tonearm._packing.write.convert import Converter
 from tonearm._packing.write.layouts import RecordMaker
 from tonearm._parallel import ordered_map
@@ -65,23 +68,44 @@ class Framer:
 def _make_records(
     part: Part, converter: Converter, maker: RecordMaker, threads: int
 ) -> Generator[Made, None, None]:
-    def task(share: slice) -> tuple[list[Made], int]:
-        items = part.items.load(part.positions[share].tolist())
-        labels = part.labels[share].tolist()
+    def task(share: range) -> tuple[list[Made], int]:
+        try:
+            return make(share)
+        except MemoryError:
+            if len(share) == 1:
+                raise TonearmError(
+                    f"{part.describe(share[0])}: there is not enough memory to pack this image. "
+                    f"Free some, or pack fewer at once with {option('threads', 1)}."
+                ) from None
+        # One at a time, they either fit or show which does not.
+        singles = [task(range(index, index + 1)) for index in share]
+        return [made[0] for made, _ in singles], sum(weight for _, weight in singles)
+
+    def make(share: range) -> tuple[list[Made], int]:
+        items = part.items.load(part.positions[share.start : share.stop].tolist())
+        labels = part.labels[share.start : share.stop].tolist()
         made, weight = [], 1
-        for item, stored, label in zip(items, converter.convert(items), labels, strict=True):
+        for index, item, stored, label in zip(
+            share, items, converter.convert(items), labels, strict=True
+        ):
             if isinstance(stored, str):
                 made.append(Made(b"", problem=stored))
                 continue
             assert isinstance(item, Item)
-            made.append(Made(maker.frame(item, stored, label), stored.changes))
+            try:
+                made.append(Made(maker.frame(item, stored, label), stored.changes))
+            except CannotResize as error:
+                raise TonearmError(
+                    f"{part.describe(index)}: {printable(error)}, so it cannot be shrunk with the "
+                    f"picture. Pack these records without {option('max_side')}."
+                ) from None
             weight += max(len(made[-1].frame), len(item.picture))
         return made, weight
 
-    def shares() -> Iterator[slice]:
+    def shares() -> Iterator[range]:
         start = 0
         while start < len(part):
-            share = slice(start, start + length)
+            share = range(start, min(start + length, len(part)))
             yield share
             start = share.stop
 

@@ -1,0 +1,184 @@
+"""Labels that are no class, one-hot columns, and the matching of rows to images."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+import tonearm
+from support.packing import labels_by_file, make_images, names_by_file
+from support.pictures import textured
+from tonearm._packing.files import Listing
+from tonearm._packing.label_files import matching
+
+
+def pack_text(src, out, text, count, name="labels.csv", **options):
+    make_images(src, *(f"p{n}.png" for n in range(count)))
+    (path := src.parent / name).write_text(text)
+    return tonearm.pack(src, out, labels=path, **options)
+
+
+def from_file(src, out, labels, **options):
+    text = "file,label\n" + "".join(f'p{n}.png,"{label}"\n' for n, label in enumerate(labels))
+    return pack_text(src, out, text, len(labels), **options)
+
+
+def from_pairs(src, out, labels, **options):
+    return tonearm.pack([(textured(6, 6), label) for label in labels], out, **options)
+
+
+def from_folders(src, out, labels, **options):
+    make_images(src, *(f"{label}/p{n}.png" for n, label in enumerate(labels)))
+    return tonearm.pack(src, out, **options)
+
+
+@pytest.mark.parametrize("pack", [from_file, from_pairs, from_folders])
+@pytest.mark.parametrize("gap", ["NA", "<NA>", "unknown", "UNK", "?", "-", "None"])
+def test_a_placeholder_never_renumbers_numbers(src, out, pack, gap):
+    with pytest.raises(tonearm.TonearmError) as caught:
+        pack(src, out, [2, gap, gap, 10, gap, gap])
+    assert repr(gap) in str(caught.value)
+    assert not out.exists()
+
+
+@pytest.mark.parametrize("pack", [from_file, from_pairs])
+@pytest.mark.parametrize("gap", ["NA", "<NA>", "N/a", "#DIV/0!", "\\N"])
+def test_a_gap_among_names_is_refused_unless_it_is_a_given_class(src, out, pack, gap):
+    with pytest.raises(tonearm.TonearmError, match=r"(line 4|Item 2): .*missing label"):
+        pack(src, out, ["cat", "dog", gap])
+    assert pack(src, out, ["cat", "dog", gap], classes=["cat", "dog", gap]).classes[2] == gap
+
+
+@pytest.mark.parametrize("pack", [from_file, from_pairs, from_folders])
+@pytest.mark.parametrize(
+    "labels", [["cat", "dog", "?"], ["cat", "None"], [1, 10, "other", "other", "other"]]
+)
+def test_a_doubtful_class_is_named(src, out, pack, labels):
+    with pytest.warns(tonearm.TonearmWarning) as caught:
+        pack(src, out, labels)
+    assert repr(labels[-1]) in str(caught[0].message)
+
+
+@pytest.mark.parametrize("pack", [from_file, from_folders])
+@pytest.mark.parametrize(
+    "labels",
+    [
+        ["cat", "dog", "unknown", "none"],
+        ["ka", "na", "Na2"],
+        ["+", "-", "=", "?", "x", "7"],
+        ["0-9", "10-19", "20-29"],
+        ["tench, Tinca tinca", "missile", "projectile, missile", "sea lion", "lion"],
+        ["red apple", "red pear", "green apple", "green pear"],
+    ],
+)
+def test_real_names_pass_without_a_word(src, out, pack, labels):
+    assert pack(src, out, labels).classes == sorted(labels)
+
+
+@pytest.mark.parametrize("pack", [from_file, from_pairs])
+@pytest.mark.parametrize(
+    "labels",
+    [
+        ["16 0", "7 1 2", "0 2"],
+        ["1", "5", "0|2"],
+        ["1", "3;4", "3;4"],
+        ["1", "5", "2,0"],
+        ["[1, 2]", "[3, 4]"],
+        ["['cat', 'dog']", "['emu', 'cat']"],
+        ["cat", "dog", "cat, dog"],
+        ["scab", "rust", "rot", "scab rust", "rust rot"],
+    ],
+)
+def test_several_labels_in_a_cell_are_refused(src, out, pack, labels):
+    with pytest.raises(tonearm.TonearmError, match="several labels"):
+        pack(src, out, labels)
+
+
+@pytest.mark.parametrize(
+    "labels", [["cat|dog", "emu"], ["haze primary", "clear primary water", "clear water", "haze"]]
+)
+def test_what_may_be_several_labels_is_a_warning(src, out, labels):
+    with pytest.warns(tonearm.TonearmWarning, match="several labels"):
+        from_file(src, out, labels)
+
+
+def test_a_list_of_one_label_is_that_label(src, out):
+    from_file(src, out, ["[10]", "[2]"])
+    assert labels_by_file(out) == {"p0.png": 10, "p1.png": 2}
+
+
+@pytest.mark.parametrize(
+    "text",
+    ['{"p0": "cat", "p1": "dog", "p0": "dog"}', '[{"file": "p0", "label": 1, "label": 2}]'],
+)
+def test_a_json_key_with_two_values_is_refused(src, out, text):
+    with pytest.raises(tonearm.TonearmError, match="twice"):
+        pack_text(src, out, text, 2, "labels.json")
+
+
+@pytest.mark.parametrize("label", ["c\0at", "c\ud800t", "caf\udce9"])
+def test_a_name_that_labels_txt_cannot_hold_is_refused(src, out, label):
+    with pytest.raises(tonearm.TonearmError, match="object 1: the label"):
+        pack_text(src, out, json.dumps({"p0": label, "p1": "dog"}), 2, "labels.json")
+    with pytest.raises(tonearm.TonearmError, match="Class 0"):
+        from_pairs(src, out, [0, 1], classes=[label, "dog"])
+    assert not out.exists()
+
+
+@pytest.mark.parametrize("layout", ["slim", "raw"])
+@pytest.mark.parametrize(
+    "names",
+    [["#a", "1:b", ":c", "d,", "e\x1b[0m", "\ufefff", "3 g"], ["label", "name"], ["7", "3"]],
+)
+def test_odd_names_read_back_the_same(src, out, layout, names):
+    from_pairs(src, out, names, classes=names, layout=layout)
+    assert tonearm.Dataset(out).classes == names
+
+
+def one_hot(no="0", yes="1", separator=","):
+    rows = [["image", "MEL", "NV", "BCC", "UNK"]]
+    rows += [[f"p{n}", *(yes if c == n % 3 else no for c in range(4))] for n in range(6)]
+    return "".join(separator.join(row) + "\n" for row in rows)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [one_hot(), one_hot("0.0", "1.0", ", "), one_hot("False", "True", "\t"), one_hot("", "1", ";")],
+)
+def test_one_hot_columns_are_classes_in_the_order_of_their_headings(src, out, text):
+    assert pack_text(src, out, text, 6).classes == ["MEL", "NV", "BCC", "UNK"]
+    assert labels_by_file(out) == {f"p{n}.png": n % 3 for n in range(6)}
+
+
+@pytest.mark.parametrize(("row", "message"), [("1,1,0,0", "several"), ("0,0,0,0", "none")])
+def test_a_row_that_is_not_one_hot_is_refused(src, out, row, message):
+    with pytest.raises(tonearm.TonearmError, match=f"line 8: .*one-hot.*{message}"):
+        pack_text(src, out, one_hot() + f"p6,{row}\n", 7)
+
+
+def test_one_hot_columns_beside_others_are_chosen_by_their_headings(src, out):
+    text = "image,age,cat,dog\np0,31,0,1\np1,7,1,0\n"
+    with pytest.raises(tonearm.UsageError, match=r'one-hot.*label_column="cat,dog"'):
+        pack_text(src, out, text, 2)
+    pack_text(src, out, text, 2, label_column="cat,dog")
+    assert names_by_file(out) == {"p0.png": "dog", "p1.png": "cat"}
+
+
+def test_a_column_of_words_that_hold_a_splits_name_assigns_no_split(src, out):
+    text = "file,label,note\np0,a,train station\np1,b,blood test\n"
+    assert pack_text(src, out, text, 2).splits == {"train": 2}
+
+
+def test_matching_looks_at_few_images_for_each_row(monkeypatch):
+    looked_at, near = [], matching._Namesakes.near
+
+    def counting(self, folders):
+        looked_at.extend(found := near(self, folders))
+        return found
+
+    monkeypatch.setattr(matching._Namesakes, "near", counting)
+    names = [f"case{n}/scans/1.png" for n in range(300)]
+    matcher = matching.Matcher(Listing(Path("/data"), names), range(300))
+    assert matcher.column([f"data/{name}" for name in names]) == [[n] for n in range(300)]
+    assert matcher.column(["1"] * 300)[0] == list(range(300))
+    assert len(looked_at) == 600
