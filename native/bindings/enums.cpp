@@ -2,6 +2,7 @@
 #include "base/image.hpp"
 #include "bindings/common.hpp"
 #include "codecs/wrapping.hpp"
+#include "loading/findings.hpp"
 
 namespace tonearm {
 namespace {
@@ -39,6 +40,10 @@ void bind_enums(nb::module_ &module) {
       .value("OUT_OF_MEMORY", FailureKind::out_of_memory)
       .value("MISFIT", FailureKind::misfit);
   nb::register_exception_translator(translate_failure);
+  nb::enum_<Finding>(module, "Finding")
+      .value("WIDE_SAMPLES", Finding::wide_samples)
+      .value("FOURTH_BAND", Finding::fourth_band)
+      .value("UNIT_FLOATS", Finding::unit_floats);
 
   // These members have the names that users write, so that Python can look them up.
   nb::enum_<Depth>(module, "Depth")

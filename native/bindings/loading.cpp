@@ -52,23 +52,48 @@ nb::object uncached(const Job &job, const Vector<int64_t> &records) {
   return to_numpy(std::move(wanted));
 }
 
-void bind_job(nb::module_ &module) {
+// Whether it is an image file. Throws what loading would, short of decoding.
+bool holds_file(const Layout &layout, const nb::bytes &payload) {
+  Example example;
+  Buffer scratch;
+  example.parse(view(payload));
+  return std::holds_alternative<Bytes>(find_picture(layout, example, scratch));
+}
+
+void bind_layout(nb::module_ &module) {
+  using Advice = std::optional<std::string>;
+  nb::class_<Guesses>(module, "Guesses")
+      .def(nb::init<Advice, Advice, Advice, Advice, size_t>(), "shape"_a.none(), "type"_a.none(),
+           "sign"_a.none(), "order"_a.none(), "pixel_bytes"_a);
+
   nb::class_<Layout>(module, "Layout")
       .def(
           "__init__",
           [](Layout *self, const nb::bytes &image_key, const nb::bytes &format_key, bool raw,
              Number number, PixelOrder order, const std::array<ExtentTuple, 3> &extents,
-             Wrapping wrapping) {
-            new (self)
-                Layout{to_string(image_key), to_string(format_key), raw, {number, order}, {}};
+             Wrapping wrapping, bool as_floats, const Guesses &guesses,
+             const std::vector<std::tuple<int64_t, int64_t, Layout>> &exceptions) {
+            new (self) Layout{
+                to_string(image_key), to_string(format_key), raw, {number, order, as_floats}, {}};
             self->wrapping = wrapping;
+            self->guesses = guesses;
             for (size_t i = 0; i < extents.size(); ++i) {
               const auto &[key, position, fixed] = extents[i];
               self->extents[i] = {to_string(key), position, fixed};
             }
+            for (auto [begin, end, layout] : exceptions) {
+              layout.findings = self->findings;
+              self->exceptions.push_back({begin, end, std::make_shared<Layout>(layout)});
+            }
           },
-          "image_key"_a, "format_key"_a, "raw"_a, "number"_a, "order"_a, "extents"_a, "wrapping"_a);
+          "image_key"_a, "format_key"_a, "raw"_a, "number"_a, "order"_a, "extents"_a, "wrapping"_a,
+          "as_floats"_a, "guesses"_a, "exceptions"_a)
+      .def("has_found",
+           [](const Layout &layout, Finding finding) { return layout.findings->has(finding); })
+      .def("holds_file", holds_file);
+}
 
+void bind_job(nb::module_ &module) {
   nb::class_<Job>(module, "Job")
       .def(
           "__init__",
@@ -141,6 +166,7 @@ void bind_loading(nb::module_ &module) {
     const auto [number, dimensions, content] = parse_tensor(view(message));
     return nb::make_tuple(number, dimensions, to_python(content));
   });
+  bind_layout(module);
   bind_job(module);
   bind_queue(module);
 }

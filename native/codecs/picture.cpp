@@ -31,9 +31,9 @@ void Picture::open_encoded(Bytes encoded) {
   }
 }
 
-void Picture::open_raw(Bytes bytes, RawFormat format, Size size, int64_t channels) {
+void Picture::open_raw(const RawPicture &raw) {
   close();
-  keep(read_raw(bytes, format, size, channels, for_held_.decoded), upright);
+  keep(read_raw(raw, for_held_.decoded), upright);
 }
 
 void Picture::open_decoded(const Image &whole) {

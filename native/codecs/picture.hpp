@@ -23,11 +23,12 @@ public:
 
   // The content decides the format. A JPEG is not decoded until it is read.
   void open_encoded(Bytes encoded);
-  void open_raw(Bytes bytes, RawFormat format, Size size, int64_t channels);
+  void open_raw(const RawPicture &raw);
   // `whole` is what whole() once gave, and stays where it is.
   void open_decoded(const Image &whole);
 
   Size size() const { return size_; }
+  bool has_floats() const { return held_ && held_->depth == Depth::float32; }
   bool may_reduce() const { return options_.reduce && !jpeg_bytes_.empty(); }
 
   // Stays valid until the next picture is opened, and serves later calls to read().

@@ -1,35 +1,19 @@
 #include "codecs/raw.hpp"
 
-#include "base/halves.hpp"
-
 namespace tonearm {
 namespace {
 
-template <typename Stored>
-Shape checked_shape(size_t byte_count, Size size, int64_t stated_channels) {
-  const size_t plane_bytes = size_t(size.height) * size.width * sizeof(Stored);
-  const int64_t channels = int64_t(byte_count / plane_bytes);
-  if (byte_count % plane_bytes != 0 || (stated_channels != 0 && stated_channels != channels))
-    throw BadRecord(FailureKind::schema,
-                    "the image has " + std::to_string(byte_count) + " bytes, which is not " +
-                        describe(size) +
-                        (stated_channels ? "x" + std::to_string(stated_channels) : "") +
-                        " values of " + std::to_string(8 * sizeof(Stored)) + " bits");
-  if (channels != 1 && channels != 3 && channels != 4)
-    throw BadRecord(FailureKind::schema, "the image has " + std::to_string(channels) +
-                                             " channels, where gray, RGB and RGBA have 1, 3 and 4");
-  return {size, int(channels), std::is_same_v<Stored, uint8_t> ? Depth::uint8 : Depth::float32};
-}
-
-template <typename Stored>
-Image read_as(Bytes bytes, PixelOrder order, Size size, int64_t channels, Buffer &buffer) {
-  using Value = std::conditional_t<std::is_same_v<Stored, uint8_t>, uint8_t, float>;
-  const Shape shape = checked_shape<Stored>(bytes.size(), size, channels);
+template <typename Stored, typename Value>
+Image read_as(const RawPicture &picture, Buffer &buffer) {
+  const Bytes bytes = picture.bytes;
+  const PixelOrder order = picture.format.order;
+  const Shape shape{picture.size, checked_channels(picture),
+                    std::is_same_v<Value, uint8_t> ? Depth::uint8 : Depth::float32};
   if (shape.depth == Depth::uint8 && (order == PixelOrder::hwc || shape.channels == 1))
     return Image::packed(shape, const_cast<uint8_t *>(bytes.data()));
 
   const Image image = Image::in(buffer, shape);
-  const size_t pixels = size_t(size.height) * size.width;
+  const size_t pixels = size_t(shape.size.height) * shape.size.width;
   const bool planar = order == PixelOrder::chw;
   const size_t step = (planar ? 1 : shape.channels) * sizeof(Stored);
   for (int c = 0; c < shape.channels; ++c) {
@@ -44,12 +28,28 @@ Image read_as(Bytes bytes, PixelOrder order, Size size, int64_t channels, Buffer
 
 } // namespace
 
-Image read_raw(Bytes bytes, RawFormat format, Size size, int64_t channels, Buffer &buffer) {
-  // In the order of Number.
-  constexpr decltype(&read_as<uint8_t>) readers[] = {
-      read_as<uint8_t>, read_as<int8_t>,  read_as<uint16_t>, read_as<int16_t>, read_as<uint32_t>,
-      read_as<int32_t>, read_as<int64_t>, read_as<float>,    read_as<double>,  read_as<Half>};
-  return readers[int(format.number)](bytes, format.order, size, channels, buffer);
+int checked_channels(const RawPicture &picture) {
+  const size_t byte_count = picture.bytes.size(), value_bytes = bytes_of(picture.format.number);
+  const size_t plane_bytes = size_t(picture.size.height) * picture.size.width * value_bytes;
+  const int64_t channels = int64_t(byte_count / plane_bytes), stated = picture.channels;
+  if (channels == 0 || byte_count % plane_bytes != 0 || (stated != 0 && stated != channels))
+    throw BadRecord(FailureKind::schema,
+                    "the image has " + std::to_string(byte_count) + " bytes, which is not " +
+                        describe(picture.size) + (stated ? "x" + std::to_string(stated) : "") +
+                        " values of " + std::to_string(8 * value_bytes) + " bits");
+  if (channels != 1 && channels != 3 && channels != 4)
+    throw Refusal(FailureKind::schema,
+                  "the image has " + std::to_string(channels) +
+                      " bands, and only gray, RGB and RGBA, with 1, 3 and 4, are read as pictures");
+  return int(channels);
+}
+
+Image read_raw(const RawPicture &picture, Buffer &buffer) {
+  if (picture.format.number == Number::uint8 && !picture.format.as_floats)
+    return read_as<uint8_t, uint8_t>(picture, buffer);
+  return with_type(picture.format.number, [&]<typename Stored>(Stored) {
+    return read_as<Stored, float>(picture, buffer);
+  });
 }
 
 } // namespace tonearm

@@ -1,5 +1,10 @@
 #include "loading/layout.hpp"
 
+#include <cmath>
+
+#include "codecs/raw_evidence.hpp"
+#include "codecs/signatures.hpp"
+
 namespace tonearm {
 namespace {
 
@@ -39,9 +44,46 @@ template <typename T> Bytes copy_numbers(const std::vector<T> &values, Buffer &b
   return {static_cast<uint8_t *>(std::memcpy(buffer.reserve(size), values.data(), size)), size};
 }
 
+bool has_length_of(const Extents &extents, size_t length, size_t value_bytes) {
+  const auto [height, width, channels] = extents;
+  const double plane = double(height) * double(width) * double(value_bytes);
+  if (height <= 0 || width <= 0)
+    return false;
+  if (channels != 0)
+    return plane * double(channels) == double(length);
+  return plane == double(length) || 3 * plane == double(length) || 4 * plane == double(length);
+}
+
+// Among image files, a damaged one may have a tiny picture's length by chance.
+bool could_be_raw(const Extents &extents, size_t length, bool is_among_files) {
+  constexpr double least_pixels = 64;
+  if (is_among_files && double(extents[0]) * double(extents[1]) < least_pixels)
+    return false;
+  return std::ranges::any_of(std::array{1, 2, 4, 8}, [&](size_t value_bytes) {
+    return has_length_of(extents, length, value_bytes);
+  });
+}
+
+// Whether there are fractions and no value beyond 1. Other pictures end this at once.
+bool holds_unit_floats(const Image &image) {
+  bool has_fraction = false;
+  for (int y = 0; y < image.size.height; ++y)
+    for (const float value : std::span(image.row<float>(y), image.row_values())) {
+      if (std::abs(value) > 1.001f)
+        return false;
+      has_fraction |= std::abs(value) > 0.02f && std::abs(value) < 0.98f;
+    }
+  return has_fraction;
+}
+
 } // namespace
 
-void open_picture(const Layout &layout, Example &example, Picture &picture, Buffer &scratch) {
+const Layout &Layout::of(int64_t record) const {
+  const auto found = std::ranges::upper_bound(exceptions, record, {}, &Exception::end);
+  return found != exceptions.end() && found->begin <= record ? *found->layout : *this;
+}
+
+StoredPicture find_picture(const Layout &layout, Example &example, Buffer &scratch) {
   const Feature &feature = example.get(layout.image_key);
   if (feature.count() == 0)
     throw BadRecord(FailureKind::schema, "it has no image under '" + layout.image_key + "'");
@@ -52,6 +94,7 @@ void open_picture(const Layout &layout, Example &example, Picture &picture, Buff
   RawFormat format = layout.raw_format;
   std::optional<Extents> extents;
   Bytes pixels;
+  bool tensor_has_type = false;
   if (feature.kind == Kind::floats) {
     pixels = copy_numbers(feature.floats, scratch);
     format.number = Number::float32;
@@ -61,6 +104,7 @@ void open_picture(const Layout &layout, Example &example, Picture &picture, Buff
   } else if (layout.wrapping == Wrapping::tensor) {
     const Tensor tensor = parse_tensor(feature.strings[0]);
     pixels = tensor.content;
+    tensor_has_type = tensor.number.has_value();
     format.number = tensor.number.value_or(format.number);
     extents = extents_of(tensor.dimensions, format.order);
   } else {
@@ -68,16 +112,45 @@ void open_picture(const Layout &layout, Example &example, Picture &picture, Buff
     if (layout.wrapping == Wrapping::base64)
       pixels = decode_base64(pixels, scratch);
   }
-  if (feature.kind == Kind::bytes && !layout.raw && !is_marked_raw(layout, example))
-    return picture.open_encoded(pixels);
 
-  if (!extents)
-    extents = {read_extent(layout.extents[0], example), read_extent(layout.extents[1], example),
-               read_extent(layout.extents[2], example)};
+  // The content decides between a file and raw pixels. What is expected only settles a doubt.
+  const bool is_bytes = feature.kind == Kind::bytes, is_typed = !is_bytes || tensor_has_type;
+  const bool expects_file = is_bytes && !layout.raw && !is_marked_raw(layout, example);
+  const bool may_be_file = is_bytes && has_file_signature(pixels);
+  if (may_be_file && (expects_file || is_surely_file(pixels)))
+    return pixels;
+
+  const Extents stated{read_extent(layout.extents[0], example),
+                       read_extent(layout.extents[1], example),
+                       read_extent(layout.extents[2], example)};
+  // A shape that the caller gave beats a tensor's own.
+  const bool is_given = layout.extents[0].fixed != 0;
+  if (!extents || (is_given && has_length_of(stated, pixels.size(), bytes_of(format.number))))
+    extents = stated;
+  if ((may_be_file || expects_file) && !could_be_raw(*extents, pixels.size(), expects_file))
+    return pixels;
+
   const auto [height, width, channels] = *extents;
   if (height == 0 || width == 0)
     throw BadRecord(FailureKind::schema, "it holds raw pixels but no height and width");
-  picture.open_raw(pixels, format, checked_size(height, width), channels);
+  return checked_against(layout.guesses, {pixels, format, checked_size(height, width), channels},
+                         is_typed);
+}
+
+void open_picture(const Layout &layout, Example &example, Picture &picture, Buffer &scratch) {
+  const StoredPicture stored = find_picture(layout, example, scratch);
+  Findings &findings = *layout.findings;
+  if (const auto *raw = std::get_if<RawPicture>(&stored)) {
+    picture.open_raw(*raw);
+    findings.look_for(Finding::fourth_band, [&] { return has_varied_fourth_band(*raw); });
+  } else {
+    const Bytes file = std::get<Bytes>(stored);
+    picture.open_encoded(file);
+    findings.look_for(Finding::wide_samples,
+                      [&] { return !picture.has_floats() && has_wide_samples(file); });
+  }
+  findings.look_for(Finding::unit_floats,
+                    [&] { return picture.has_floats() && holds_unit_floats(picture.whole()); });
 }
 
 } // namespace tonearm

@@ -1,8 +1,13 @@
 // Where a record keeps its picture, and in what form.
 #pragma once
 
+#include <memory>
+#include <variant>
+
 #include "codecs/picture.hpp"
 #include "codecs/wrapping.hpp"
+#include "loading/findings.hpp"
+#include "loading/guesses.hpp"
 #include "records/example.hpp"
 
 namespace tonearm {
@@ -15,16 +20,32 @@ struct Layout {
     int64_t fixed = 0;
   };
 
+  // The records from `begin` to `end`, whose shard has a layout of its own.
+  struct Exception {
+    int64_t begin, end;
+    std::shared_ptr<const Layout> layout;
+  };
+
+  const Layout &of(int64_t record) const;
+
   std::string image_key;
-  // A record whose value under this key is "raw" holds raw pixels, whatever the others hold.
+  // A record whose value under this key is "raw" is expected to hold raw pixels.
   std::string format_key;
   bool raw = false;
   RawFormat raw_format;
   std::array<Extent, 3> extents;
   Wrapping wrapping = Wrapping::none;
+  Guesses guesses{};
+  std::shared_ptr<Findings> findings = std::make_shared<Findings>();
+  // In the order of their records.
+  std::vector<Exception> exceptions{};
 };
 
+// An image file, or raw pixels.
+using StoredPicture = std::variant<Bytes, RawPicture>;
+
 // `scratch` receives pixels that are stored as a list or as base64.
+StoredPicture find_picture(const Layout &layout, Example &example, Buffer &scratch);
 void open_picture(const Layout &layout, Example &example, Picture &picture, Buffer &scratch);
 
 } // namespace tonearm

@@ -33,7 +33,7 @@ void Worker::fill(Batch &batch, size_t slot) {
       read(batch, slot);
       if (!job_.layout)
         return;
-      open_picture(*job_.layout, example_, picture_, scratch_);
+      open_picture(job_.layout->of(batch.slots[slot].record), example_, picture_, scratch_);
       if (job_.cache)
         keep_picture(batch, slot);
     }
@@ -62,7 +62,7 @@ void Worker::keep_picture(const Batch &batch, size_t slot) {
     job_.cache->keep(batch.slots[slot].record, picture_.whole(), std::move(features));
   } catch (const BadRecord &) {
     // With no cache, damage that lies outside the recipe's window would have done no harm.
-    open_picture(*job_.layout, example_, picture_, scratch_);
+    open_picture(job_.layout->of(batch.slots[slot].record), example_, picture_, scratch_);
   }
 }
 

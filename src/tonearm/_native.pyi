@@ -131,6 +131,21 @@ class RenderPlan:
     ) -> None: ...
     def draw(self, height: int, width: int, key: int, /) -> list[tuple[str, list[float]]]: ...
 
+class Finding(Enum):
+    WIDE_SAMPLES = ...
+    FOURTH_BAND = ...
+    UNIT_FLOATS = ...
+
+class Guesses:
+    def __init__(
+        self,
+        shape: str | None,
+        type: str | None,
+        sign: str | None,
+        order: str | None,
+        pixel_bytes: int,
+    ) -> None: ...
+
 class Layout:
     def __init__(
         self,
@@ -141,7 +156,12 @@ class Layout:
         order: PixelOrder,
         extents: Sequence[tuple[bytes, int, int]],
         wrapping: Wrapping,
+        as_floats: bool,
+        guesses: Guesses,
+        exceptions: Sequence[tuple[int, int, Layout]],
     ) -> None: ...
+    def has_found(self, finding: Finding, /) -> bool: ...
+    def holds_file(self, payload: bytes, /) -> bool: ...
 
 class Batch:
     def images(self, buffer: int, planar: bool, /) -> NDArray[Any] | None: ...

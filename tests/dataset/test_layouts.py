@@ -120,8 +120,11 @@ def test_raw_pixels_as_the_user_describes_them(tmp_path, dtype, order):
 def test_raw_channels_become_rgb_or_gray(tmp_path):
     gray, rgba = textured(5, 7, 1), textured(5, 7, 4)
     path = write_records(tmp_path / "a", map(picture_row, [gray, rgba]))
-    assert_holds(tonearm.Dataset(path), [gray.repeat(3, axis=2), rgba[..., :3]])
-    assert_holds(tonearm.Dataset(path, channels=1), [gray, pillow_pixels(encode(rgba, "PNG"), "L")])
+    with pytest.warns(tonearm.TonearmWarning, match="fourth band"):
+        assert_holds(tonearm.Dataset(path), [gray.repeat(3, axis=2), rgba[..., :3]])
+    luma = pillow_pixels(encode(rgba, "PNG"), "L")
+    with pytest.warns(tonearm.TonearmWarning, match="fourth band"):
+        assert_holds(tonearm.Dataset(path, channels=1), [gray, luma])
 
 
 @pytest.mark.parametrize(

@@ -3,13 +3,18 @@
 import base64
 import binascii
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tonearm import _native
-from tonearm._failures import BadRecord
+from tonearm._dataset.losses import Losses
+from tonearm._errors import counted
+from tonearm._failures import Failure
+from tonearm._image_formats import format_of
+from tonearm._options import option
 from tonearm._records.features import Example, key_bytes
 
 DTYPES = tuple(_native.Number.__members__)
@@ -30,6 +35,35 @@ class Extent(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Guesses:
+    """The parts of a raw layout that were only inferred. Each record is tested against them."""
+
+    shape: bool = False
+    dtype: bool = False
+    # No sampled 16-bit value differed between int16 and uint16.
+    sign: bool = False
+    order: bool = False
+    # What the records that the type was judged from had.
+    pixel_bytes: int = 0
+
+    def native(self) -> _native.Guesses:
+        def advice(name: str) -> str:
+            return (
+                f"If the records are all stored alike, pass {option(name)}. Otherwise keep each "
+                "kind in shards of its own, and open them separately"
+            )
+
+        sign = f"Pass {option('dtype', 'uint16')} or {option('dtype', 'int16')}"
+        return _native.Guesses(
+            advice("shape") if self.shape else None,
+            advice("dtype") if self.dtype else None,
+            sign if self.sign else None,
+            advice("pixel_order") if self.order else None,
+            self.pixel_bytes,
+        )
+
+
+@dataclass(frozen=True)
 class Pixels:
     key: str
     raw: bool = False
@@ -38,22 +72,50 @@ class Pixels:
     dtype: str = "uint8"
     order: str = "HWC"
     wrapping: str = "none"
+    guesses: Guesses = Guesses()
+    # The records of each shard whose raw pixels have another layout, in order.
+    exceptions: tuple[tuple[range, "Pixels"], ...] = ()
+    # Whether bytes become float32, to match the pictures of other shards.
+    as_floats: bool = False
+    # Whether a fourth raw band is known to be transparency.
+    has_alpha: bool = False
+    # The least and greatest of the sampled values, if they are floats.
+    float_range: tuple[float, float] | None = None
+
+    @property
+    def gives_floats(self) -> bool:
+        return self.as_floats or self.dtype != "uint8"
+
+    def at(self, record: int) -> "Pixels":
+        """The layout of that record's shard."""
+        return next((own for records, own in self.exceptions if record in records), self)
+
+    def holds_file(self, example: Example) -> bool:
+        """Raises the BadRecord or Refusal that loading would, short of decoding."""
+        keys = {self.key, self.format_key, *(extent.key for extent in self.extents)}
+        features = [(key_bytes(key), example[key]) for key in keys & example.keys()]
+        return self._layout.holds_file(_native.build_example(features))
 
     def file_in(self, example: Example) -> bytes | None:
         """The image file that a record holds. None for raw pixels, and for what cannot be read."""
-        stored, mark = example.get(self.key, []), example.get(self.format_key, [])
-        marked_raw = isinstance(mark, list) and mark in ([b"raw"], [b"RAW"])
-        if self.raw or marked_raw or not isinstance(stored, list) or len(stored) != 1:
+        stored = example.get(self.key, [])
+        if not isinstance(stored, list) or len(stored) != 1:
             return None
-        with suppress(binascii.Error, BadRecord):
+        with suppress(binascii.Error, Failure):
+            content = stored[0]
             if self.wrapping == "base64":
-                return base64.b64decode(stored[0] + b"==", b"-_")
-            return _native.parse_tensor(stored[0])[2] if self.wrapping == "tensor" else stored[0]
+                content = base64.b64decode(content + b"==", b"-_")
+            elif self.wrapping == "tensor":
+                content = _native.parse_tensor(content)[2]
+            mark = example.get(self.format_key)
+            expects_raw = self.raw or (isinstance(mark, list) and mark in ([b"raw"], [b"RAW"]))
+            if (format_of(content) and not expects_raw) or self.holds_file(example):
+                return content
         return None
 
     def arguments(self) -> dict[str, Any]:
         """What was judged from the content, as the arguments that would confirm it."""
-        if not self.raw or self.wrapping == "tensor":
+        if not self.raw or self.wrapping == "tensor" or self.exceptions:
             return {}
         shape = tuple(extent.fixed for extent in self.extents)
         chosen = {
@@ -70,9 +132,25 @@ class Pixels:
             return f"image files{wrapped}"
         keys = ", ".join(dict.fromkeys(extent.key for extent in self.extents if extent.key))
         form = f"raw {self.dtype}, {self.order}{wrapped}"
-        return f"{form}, with its shape in {keys}" if keys else form
+        if keys:
+            form += f", with its shape in {keys}"
+        if self.exceptions:
+            form += f", except in {counted(len(self.exceptions), 'shard')}"
+        return form
 
     def native(self) -> _native.Layout:
+        return self._layout
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {item.name: getattr(self, item.name) for item in fields(self)}
+
+    @cached_property
+    def losses(self) -> Losses:
+        """What reading has lost so far. Every reader of these records shares it."""
+        return Losses(self._layout, self.key, self.has_alpha)
+
+    @cached_property
+    def _layout(self) -> _native.Layout:
         return _native.Layout(
             key_bytes(self.key),
             key_bytes(self.format_key),
@@ -81,4 +159,7 @@ class Pixels:
             _native.PixelOrder[self.order.replace("-", "_")],
             [(key_bytes(key), position, fixed) for key, position, fixed in self.extents],
             _native.Wrapping[self.wrapping],
+            self.as_floats,
+            self.guesses.native(),
+            [(records.start, records.stop, own.native()) for records, own in self.exceptions],
         )

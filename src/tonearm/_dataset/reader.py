@@ -37,6 +37,7 @@ class SampleReader:
         batch = self._job.run(records, Decoder(), table.fetched(records))
         labels, rejected = self._split.labels_in(batch, 0, records)
         bad_slots(table, batch, records, rejected, OnError.RAISE, _ADVICE)
+        self._split.schema.pixels.losses.warn_of_cut_values()
         images = batch.images(0, False)
         assert images is not None
         return images[0], int(labels[0])

@@ -3,11 +3,11 @@
 import base64
 import binascii
 import re
+from collections import Counter
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from tonearm import _native
-from tonearm._dataset.sample import Sample
 from tonearm._failures import BadRecord
 from tonearm._image_formats import format_of
 from tonearm._records.features import Example
@@ -33,8 +33,8 @@ class SampledFeature:
     count: int
 
     @classmethod
-    def of(cls, sample: Sample, key: str) -> "SampledFeature":
-        holders = [example for example in sample.examples if len(example.get(key, ()))]
+    def of(cls, examples: list[Example], key: str) -> "SampledFeature":
+        holders = [example for example in examples if len(example.get(key, ()))]
         values = [
             Value(example, held[0])
             if isinstance(held, list)
@@ -42,7 +42,8 @@ class SampledFeature:
             for example, held in ((example, example[key]) for example in holders)
         ]
         values = [value for value in values if value.data]
-        counts = sorted(len(held) if isinstance(held, list) else 1 for held in sample.values(key))
+        held = (example[key] for example in holders)
+        counts = sorted(len(strings) if isinstance(strings, list) else 1 for strings in held)
         usual_count = counts[len(counts) // 2] if counts else 1
         for wrapping, unwrap in (("tensor", from_tensor), ("base64", _from_base64)):
             inner = [
@@ -57,6 +58,11 @@ class SampledFeature:
         """By majority, so that one damaged file does not make the rest count as raw pixels."""
         files = sum(format_of(value.data) is not None for value in self.values if not value.dtype)
         return 0 < files >= len(self.values) / 2
+
+    @property
+    def of_usual_length(self) -> list[bytes]:
+        length = Counter(len(value.data) for value in self.values).most_common(1)[0][0]
+        return [value.data for value in self.values if len(value.data) == length]
 
     @property
     def is_text(self) -> bool:

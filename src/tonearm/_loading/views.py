@@ -35,10 +35,26 @@ def plans_of(recipe: Recipe | Mapping[str, Recipe]) -> dict[str, Plan]:
     return plans
 
 
+def _takes_white_as_255(plan: Plan) -> bool:
+    """Whether the first op that minds the scale of the stored values takes it to be 0 to 255."""
+    for op in plan.ops:
+        if isinstance(op, ops.ValueRange):
+            return op.source is None
+        if isinstance(op, ops.Normalize):
+            return True
+        if isinstance(op, ops.Standardize | ops.Apply):
+            return False
+    return plan.cast == "uint8"
+
+
 class View:
     def __init__(self, spec: LoaderSpec, name: str) -> None:
         plan, framework = spec.plans[name], spec.framework
-        stored_floats = spec.split.schema.pixels.dtype != "uint8"
+        self._pixels = spec.split.schema.pixels
+        stored_floats = self._pixels.gives_floats
+        # The views of one loader share a warning.
+        self._recipes = tuple(map(str, spec.plans.values()))
+        self._takes_white_as_255 = _takes_white_as_255(plan)
         plan.require_fit(spec.split.options.channels, stored_floats)
         # Its place among the recipes keys its random draws.
         self._number = list(spec.plans).index(name)
@@ -78,6 +94,9 @@ class View:
         return self.empty if images is None else images
 
     def hand_over(self, images: npt.NDArray[Any]) -> Any:
+        self._pixels.losses.warn_of_cut_values()
+        if self._takes_white_as_255:
+            self._pixels.losses.warn_of_unit_floats(self._recipes, self._pixels.float_range)
         if self._plan.flatten:
             value = self._framework.array(images.reshape(len(images), np.prod(images.shape[1:])))
         else:

@@ -2,7 +2,12 @@
 
 from contextlib import suppress
 
+from tonearm._dataset.infer.extents import stated_shape
+from tonearm._dataset.infer.shapeless import content_reading
 from tonearm._dataset.pixels import Pixels
+from tonearm._dataset.read_options import ReadOptions
+from tonearm._dataset.sample import Sample
+from tonearm._dataset.stored import SampledFeature
 from tonearm._errors import RecordError, UsageError, listing, printable, warn
 from tonearm._records.features import Example
 from tonearm._records.table import RecordTable
@@ -11,28 +16,65 @@ _MOST_SHARDS = 24
 _RECORDS_A_SHARD = 4
 
 
+def require_same_key(sample: Sample, key: str) -> None:
+    def lacking() -> list[int]:
+        return [n for n, found in sample.by_shard.items() if all(key not in e for e in found)]
+
+    if len(sample.table.shards) == 1:
+        return
+    sample.read_more(lacking()[:_MOST_SHARDS], _RECORDS_A_SHARD)
+    if shards := lacking():
+        shard = shards[0]
+        path, keys = sample.table.shards[shard].path, listing(sample.by_shard[shard][0])
+        raise UsageError(
+            f"The shards disagree: {printable(path)} has no {key!r}, as others do, "
+            f"but {keys or 'nothing'}. Use a glob for one kind."
+        )
+
+
+def require_files_throughout(sample: Sample, files: SampledFeature) -> None:
+    """Or the sound records of a shard in another form would be called damaged image files."""
+    for shard, examples in sample.by_shard.items():
+        own = SampledFeature.of(examples, files.key)
+        if not own.values or (own.is_encoded and own.wrapping == files.wrapping):
+            continue
+        sample.read_more([shard], 4 * _RECORDS_A_SHARD)
+        own = SampledFeature.of(sample.by_shard[shard], files.key)
+        if own.wrapping != files.wrapping and (own.is_encoded or own.wrapping == "tensor"):
+            form = "wraps its pictures in another way"
+        elif _holds_shapeless_pixels(own):
+            form = "holds raw pixels, where others hold image files"
+        else:
+            continue
+        path = printable(sample.table.shards[shard].path)
+        raise UsageError(f"The shards disagree: {path} {form}. Use a glob for one kind.")
+
+
+def _holds_shapeless_pixels(stored: SampledFeature) -> bool:
+    examples = [value.example for value in stored.values]
+    if stored.is_encoded or stated_shape(examples, stored.key, ReadOptions()).is_known:
+        return False
+    return content_reading(stored, stored.values[0].dtype) is not None
+
+
 def require_agreement(table: RecordTable, pixels: Pixels) -> None:
+    """Warns where the shards may be one set at several resolutions."""
     filled = [n for n in range(len(table.shards)) if table.records_of(n)]
+    if len(filled) < 2 or not (pixels.raw and pixels.extents[0].key):
+        return
     shapes: dict[tuple[int, ...], str] = {}
-    is_fixed = pixels.raw and bool(pixels.extents[0].key)
-    for number in filled[:: len(filled) // _MOST_SHARDS + 1] if len(filled) > 1 else []:
-        path, records = table.shards[number].path, table.records_of(number)
+    for number in filled[:: len(filled) // _MOST_SHARDS + 1]:
+        records = table.records_of(number)
         examples: list[Example] = []
         for record in records[:: len(records) // _RECORDS_A_SHARD or 1]:
             with suppress(RecordError):
                 examples.append(table.example(record))
-            if examples and not is_fixed and pixels.key in examples[-1]:
-                break
-        if examples and not any(pixels.key in example for example in examples):
-            raise UsageError(
-                f"The shards disagree: {printable(path)} has no {pixels.key!r}, as others do, "
-                f"but {listing(examples[0]) or 'nothing'}. Use a glob for one kind."
-            )
-        found = {tuple(extent.of(example) for extent in pixels.extents) for example in examples}
-        is_fixed &= len(found) == 1 and len(examples) >= _RECORDS_A_SHARD
-        if is_fixed:
-            shapes.setdefault(found.pop(), path.name)
-    if is_fixed and len(shapes) > 1:
+        extents = pixels.at(records[0]).extents
+        found = {tuple(extent.of(example) for extent in extents) for example in examples}
+        if len(found) != 1 or len(examples) < _RECORDS_A_SHARD:
+            return
+        shapes.setdefault(found.pop(), table.shards[number].path.name)
+    if len(shapes) > 1:
         sizes = listing(f"{h}x{w} in {name}" for (h, w, _), name in shapes.items())
         warn(
             f"Each shard has one size of its own: {sizes}. If they are the same pictures at "

@@ -1,17 +1,25 @@
-"""What raw bytes show of their type and shape. Each judgement is None unless its margin is clear.
+"""What raw pixels show of their shape and order. Each judgement is None unless its margin is clear.
 
 Neighbouring pixels are alike, but only when the bytes are read the right way.
 """
 
+import math
 from collections.abc import Sequence
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
 from tonearm._options import options
 
-_MOST_VALUES = 400_000
-_MOST_ASPECT = 8
+_MOST_VALUES = 1_500_000
+_VALUES_COMPARED = 150_000
+_USUAL_ASPECT = 8
+_LEAST_SIDE = 4
+# How much more alike the pixel below must be than those beside it, to mark a row's length.
+_CLEAR_DIP = 1.08
+_FAINT_DIP = 1.02
+_MOST_CANDIDATES = 12
 
 
 class Reading(NamedTuple):
@@ -25,64 +33,18 @@ class Reading(NamedTuple):
         return options(shape=self.shape, dtype=self.dtype, pixel_order=self.order)
 
 
-def item_size(data: Sequence[bytes]) -> int:
-    """A wide number's top byte is unlike its others. Bytes of uint8 are all of a kind."""
-    joined = np.frombuffer(b"".join(d[: 1 << 16] for d in data if len(d) % 2 == 0), np.uint8)
-    for size in (8, 4, 2):
-        if not len(joined) or any(len(d) % size for d in data):
-            continue
-        items = joined.reshape(-1, size)
-        items = items[items.any(axis=1)]
-        top, middle = items[:, -1], items[:, size // 2 - 1]
-        counts = [np.bincount(lane // 4, minlength=64) for lane in (top, middle)]
-        apart = np.abs(counts[0] - counts[1]).sum() / max(2 * len(items), 1)
-        steps = [np.abs(np.diff(lane.astype(np.int16))).sum() for lane in (top, middle)]
-        if apart > 0.6 or 3 * steps[0] < steps[1]:
-            return size
-        # Small integers: every byte above the lowest two is zero.
-        if size > 2 and len(items) and not items[:, 2:].any():
-            return size
-    return 1
-
-
-def plausible_dtypes(data: Sequence[bytes], size: int) -> list[str]:
-    """The types of that size under which the values could be a picture's."""
-    if size == 1:
-        return ["uint8"]
-    joined = b"".join(d[: 1 << 16] for d in data)
-    if size == 2:
-        bits = np.frombuffer(joined, np.uint16)
-        magnitudes = bits[bits != 0] & 0x7FFF
-        could_be_float = (
-            magnitudes.size and np.mean((magnitudes > 0x1000) & (magnitudes <= 0x5C00)) > 0.98
-        )
-        signed, unsigned = (
-            _steps(bits.view(kind).astype(float)[None], 1) for kind in (np.int16, np.uint16)
-        )
-        integers = ["int16"] if bits.max() < 0x8000 or 1.5 * signed < unsigned else ["uint16"]
-        return ["float16", *integers] if could_be_float else integers
-    with np.errstate(invalid="ignore"):
-        floats = np.abs(np.frombuffer(joined, f"<f{size}").astype(float))
-    floats = floats[floats != 0]
-    could_be = {
-        f"float{8 * size}": floats.size and np.mean((floats > 1e-9) & (floats < 1e6)) > 0.97,
-        f"int{8 * size}": np.abs(np.frombuffer(joined, f"<i{size}").astype(float)).max() < 1 << 17,
-    }
-    return [dtype for dtype, fits in could_be.items() if fits]
-
-
 def as_rows(data: Sequence[bytes], dtype: str) -> np.ndarray:
     """One row of finite floats for each of a few equally long pictures."""
     length = len(data[0]) // np.dtype(dtype).itemsize
     chosen = data[: max(_MOST_VALUES // max(length, 1), 2)]
     with np.errstate(invalid="ignore", over="ignore"):
         rows = np.stack([np.frombuffer(d, dtype) for d in chosen]).astype(np.float32)
-    return np.clip(np.nan_to_num(rows), -1e9, 1e9)
+    return np.clip(np.nan_to_num(rows, copy=False), -1e9, 1e9, out=rows)
 
 
 def _steps(rows: np.ndarray, lag: int) -> float:
     """How much values differ from those `lag` further on. The root keeps edges from ruling it."""
-    span = min(rows.shape[1] - lag, _MOST_VALUES // len(rows))
+    span = min(rows.shape[1] - lag, _VALUES_COMPARED // len(rows))
     if span <= 0 or lag <= 0:
         return np.inf
     start = (rows.shape[1] - lag - span) // 2
@@ -91,20 +53,161 @@ def _steps(rows: np.ndarray, lag: int) -> float:
     )
 
 
-def _is_interleaved(rows: np.ndarray, channels: int) -> bool:
-    if rows.shape[1] % channels:
-        return False
-    within = np.sqrt(np.abs(np.diff(rows[:, : channels * 50_000], axis=1)))
-    by_phase = [within[:, phase::channels].mean() ** 2 for phase in range(channels)]
-    repeats = _steps(rows, channels) < 0.95 * _steps(rows, channels - 1)
-    return bool(repeats or max(by_phase) > 1.5 * min(by_phase))
+class Texture:
+    """Equally long pictures, as flat rows of values of one type."""
 
+    def __init__(self, data: Sequence[bytes], dtype: str) -> None:
+        self.dtype = dtype
+        self._rows = rows = as_rows(data, dtype)
+        self._length = rows.shape[1]
+        self._steps = cache(lambda lag: _steps(rows, lag))
 
-def _alternates(rows: np.ndarray, channels: int) -> bool:
-    """Odd and even pixels that differ in kind are halves of wider numbers, or two channels."""
-    pairs = rows[:, : rows.shape[1] // (2 * channels) * 2 * channels].reshape(-1, 2, channels)
-    gap = np.abs(np.diff(pairs.mean(axis=0, dtype=float), axis=0)).max()
-    return bool(gap > 0.05 * rows.std() or _steps(rows, 2 * channels) < _steps(rows, channels))
+    @property
+    def is_ramp(self) -> bool:
+        return _is_ramp(self._rows[0])
+
+    def clear_reading(self, channels: int | None = None) -> Reading | None:
+        if self.is_ramp:
+            return None
+        channels = channels or self._channels()
+        width = self._clear_width(channels)
+        if width is None or self._has_more_bands(channels, width):
+            return None
+        if channels == 1 and width % 3 == 0 and self._has_gray_triples(margin=1):
+            return None
+        height = self._length // channels // width
+        planes = self._planes(width) if channels == 1 else 1
+        if planes == 3:
+            return Reading((height // 3, width, 3), self.dtype, "CHW")
+        return Reading((height, width, channels), self.dtype, "HWC") if planes == 1 else None
+
+    def speaks_against(self, reading: Reading) -> bool:
+        """Whether they show any sign of another layout. Noise and drawn patterns show none."""
+        _, width, channels = reading.shape
+        pixel = 1 if reading.order == "CHW" else channels
+        found = self._channels()
+        dips = [w for w in self._widths(found) if self._dip(w, found) > _FAINT_DIP]
+        best = min(dips, key=lambda w: self._steps(w * found), default=None)
+        if best is None or self.is_ramp or self._is_pattern(best, found):
+            return False
+        return (best, found) != (width, pixel) or (pixel == 1 and self._planes(width) == 1)
+
+    def ranked_readings(self) -> list[tuple[float, Reading]]:
+        """With the cost of each: the smoothest and squarest are the cheapest."""
+        spread = max(self._steps(self._length // 2 + 1), 1e-30)
+        found, ranked = self._channels(), []
+        for channels, order in ((3, "HWC"), (1, "HWC"), (3, "CHW"), (4, "HWC"), (4, "CHW")):
+            pixel = channels if order == "HWC" else 1
+            for width in self._widths(channels):
+                height = self._length // channels // width
+                cost = (self._steps(pixel) + self._steps(width * pixel)) / spread
+                cost += 0.05 * abs(math.log(height / width)) + 0.2 * (channels == 4 and found != 4)
+                cost += 0.1 * (pixel != found)
+                # A picture that is smooth along its rows shows their length only from afar.
+                dip = max(self._dip(width, pixel, shift) for shift in (2, max(width // 8, 2)))
+                cost -= min(10 * max(dip - 1, 0), 1.5)
+                ranked.append((cost, Reading((height, width, channels), self.dtype, order)))
+        return sorted(ranked)
+
+    def _widths(self, channels: int) -> list[int]:
+        pixels, spare = divmod(self._length, channels)
+        sides = [n for n in range(_LEAST_SIDE, math.isqrt(pixels) + 1) if pixels % n == 0]
+        return [] if spare else sorted({*sides, *(pixels // side for side in sides)})
+
+    def _dip(self, width: int, pixel: int, shift: int = 2) -> float:
+        beside = min(self._steps(lag * pixel) for lag in (width - shift, width + shift))
+        return beside / max(self._steps(width * pixel), 1e-30)
+
+    def _is_pattern(self, width: int, pixel: int) -> bool:
+        """A drawn pattern repeats almost exactly at many widths that are not its own."""
+        return self._steps(width * pixel) <= 0.1 * self._steps(pixel)
+
+    def _channels(self) -> int:
+        """How many are interleaved."""
+        steps = self._steps
+        if self._length % 4 == 0 and steps(4) < 0.7 * min(steps(2), steps(3)):
+            return 4
+        if self._length % 3 or self._length < 12:
+            return 1
+        if steps(3) < 0.95 * steps(2):
+            # In a narrow gray picture, the third value on may be nearly the one below.
+            return 3 if steps(3) < 0.95 * steps(4) or steps(3) < steps(1) else 1
+        return 3 if self._has_gray_triples(margin=1.6) else 1
+
+    def _has_gray_triples(self, margin: float) -> bool:
+        """In colourless RGB, two steps in three are small, at nearly every place in the picture."""
+        by_place = np.sqrt(np.abs(np.diff(self._rows[:, :150_001], axis=1))).mean(axis=0) ** 2
+        triples = by_place[: len(by_place) // 3 * 3].reshape(-1, 3)
+        triples = triples[triples.any(axis=1)]
+        if not len(triples):
+            return False
+        # The jump from a row's end to the next row's start is too rare to sway a count.
+        return bool(np.mean(triples[:, 2] > margin * triples[:, :2].max(axis=1)) > 0.7)
+
+    def _clear_width(self, channels: int) -> int | None:
+        """The width at which the pixel below is most alike."""
+        steps = {width: self._steps(width * channels) for width in self._widths(channels)}
+        smoothest = sorted(steps, key=steps.__getitem__)
+        best = next((w for w in smoothest if self._dip(w, channels) > _FAINT_DIP), None)
+        if best is None or self._dip(best, channels) <= _CLEAR_DIP:
+            return None
+        pixels = self._length // channels
+        narrowest = math.sqrt(pixels / (_USUAL_ASPECT * (3 if channels == 1 else 1)))
+        for width in smoothest:
+            # Two rows down is nearly as alike, so a multiple need only be a little worse.
+            is_close = steps[width] <= steps[best] * (1.3 if width % best else 1.08)
+            if width == best or not is_close:
+                continue
+            # A very short row is smooth only because it does not reach far to the side.
+            if width >= narrowest or self._dip(width, channels) > _FAINT_DIP:
+                return None
+        return None if self._is_pattern(best, channels) else best
+
+    def _has_more_bands(self, channels: int, width: int) -> bool:
+        """Pixels that differ in kind by turns are parts of wider numbers, or further bands."""
+        rows, pair = self._rows, 2 * channels
+        pairs = rows[:, : self._length // pair * pair].reshape(-1, 2, channels)
+        gap = np.abs(np.diff(pairs.mean(axis=0, dtype=float), axis=0)).max()
+        # The columns of a narrow picture differ of themselves.
+        if gap > max(0.05, 1.5 / width) * rows.std():
+            return True
+        periods = [n for n in range(2, 17) if n == 2 or (width % n == 0 and 4 * n <= width)]
+        steps = self._steps
+        return any(
+            steps(n * channels) < min(steps(channels), steps((n - 1) * channels))
+            or steps(n * channels) < 0.85 * steps((n - 1) * channels)
+            for n in periods
+        )
+
+    def _planes(self, width: int) -> int | None:
+        """How many channels lie one above the other in what looks like a tall gray picture."""
+        height = self._length // width
+        images = self._rows.reshape(len(self._rows), height, width)
+        images = images[: max(_VALUES_COMPARED * 4 // self._length, 2)]
+        edges = np.diff(images, axis=2)
+        down = np.abs(np.diff(images, axis=1)).mean(axis=(0, 2))
+
+        def likeness(shift: int) -> float:
+            above, below = edges[:, :-shift], edges[:, shift:]
+            norms = [np.sum(part * part, dtype=float) for part in (above, below)]
+            return float(
+                np.sum(above * below, dtype=float) / max(math.sqrt(math.prod(norms)), 1e-30)
+            )
+
+        verdicts: dict[int, bool | None] = {}
+        for count in (n for n in range(2, 14) if height % n == 0 and height >= 3 * n):
+            plane = height // count
+            # Upright lines make any two rows alike. Planes are alike only at their own distance.
+            repeat = likeness(plane) - max(likeness(plane * 2 // 3), 0)
+            seams = np.arange(plane - 1, height - 1, plane)
+            seam = (down[seams] / np.maximum((down[seams - 1] + down[seams + 1]) / 2, 1e-30)).min()
+            if repeat > 0.5 or (seam > 2.2 and plane > 8):
+                verdicts[count] = True
+            elif repeat > 0.25 or (seam > 1.4 and count == 3) or seam > 2.2:
+                verdicts[count] = None
+        if not verdicts:
+            return 1
+        return max(verdicts) if verdicts[max(verdicts)] else None
 
 
 def _is_ramp(values: np.ndarray) -> bool:
@@ -114,84 +217,12 @@ def _is_ramp(values: np.ndarray) -> bool:
     return bool(rises.size and rises[0] != 0 and np.mean(rises == rises[0]) > 0.9)
 
 
-def _widths(pixels: int, tallest: int = _MOST_ASPECT) -> list[int]:
-    low, high = int((pixels / tallest) ** 0.5), int((pixels * _MOST_ASPECT) ** 0.5)
-    return [width for width in range(max(low, 4), high + 1) if pixels % width == 0]
-
-
-def _clear_width(rows: np.ndarray, channels: int) -> int | None:
-    """The width at which the pixel below is most alike."""
-    pixels = rows.shape[1] // channels
-    widths = _widths(pixels, _MOST_ASPECT * (3 if channels == 1 else 1))
-    steps = {width: _steps(rows, width * channels) for width in widths}
-    if not steps:
-        return None
-    best = min(steps, key=steps.__getitem__)
-    # Two rows down is nearly as alike, so a multiple need only be a little worse.
-    beats = all(
-        s > steps[best] * (1.3 if w % best else 1.08) for w, s in steps.items() if w != best
-    )
-    beside = min(_steps(rows, (best + shift) * channels) for shift in (-2, 2))
-    # A drawn pattern repeats almost exactly at many widths that are not its own.
-    is_pattern = steps[best] < 0.1 * _steps(rows, channels)
-    return best if beats and beside > 1.08 * steps[best] and not is_pattern else None
-
-
-def _holds_planes(rows: np.ndarray, width: int) -> bool | None:
-    """Whether a tall gray picture is really three channels, one above the other."""
-    height = rows.shape[1] // width
-    if height % 3 or height < 9:
-        return False
-    images = rows.reshape(len(rows), height, width)
-    edges = np.diff(images, axis=2).reshape(len(rows), 3, -1).astype(float)
-    likeness = (edges[:, 0] * edges[:, 1]).sum() / max(
-        np.sqrt((edges[:, :2] ** 2).sum(axis=(0, 2)).prod()), 1e-30
-    )
-    down = np.abs(np.diff(images, axis=1)).mean(axis=(0, 2))
-    seams = np.array([height // 3 - 1, 2 * height // 3 - 1])
-    seam = down[seams].mean() / max(down[np.r_[seams - 1, seams + 1]].mean(), 1e-30)
-    if likeness > 0.5 or seam > 2.2:
-        return True
-    return False if likeness < 0.25 and seam < 1.4 else None
-
-
-def clear_reading(data: Sequence[bytes], dtype: str, channels: int | None = None) -> Reading | None:
-    rows = as_rows(data, dtype)
-    if channels is None:
-        has_alpha = rows.shape[1] % 4 == 0 and _steps(rows, 4) < 0.7 * min(
-            _steps(rows, 2), _steps(rows, 3)
-        )
-        channels = 4 if has_alpha else 3 if _is_interleaved(rows, 3) else 1
-    width = _clear_width(rows, channels)
-    if width is None or _alternates(rows, channels) or _is_ramp(rows[0]):
-        return None
-    height = rows.shape[1] // channels // width
-    planar = channels == 1 and _holds_planes(rows, width)
-    if planar is None:
-        return None
-    return (
-        Reading((height // 3, width, 3), dtype, "CHW")
-        if planar
-        else Reading((height, width, channels), dtype, "HWC")
-    )
-
-
 def likely_readings(data: Sequence[bytes], dtypes: Sequence[str]) -> list[Reading]:
-    """The smoothest and squarest few of each type, the best first."""
+    """The best few of each type. The first type is the likeliest, and has the most."""
     best = []
-    for dtype in dtypes:
-        rows, ranked = as_rows(data, dtype), []
-        spread = max(_steps(rows, rows.shape[1] // 2 + 1), 1e-30)
-        for channels, order in ((3, "HWC"), (1, "HWC"), (3, "CHW"), (4, "HWC")):
-            pixels, spare = divmod(rows.shape[1], channels)
-            step = channels if order == "HWC" else 1
-            for width in [] if spare else _widths(pixels):
-                roughness = (_steps(rows, step) + _steps(rows, width * step)) / spread
-                cost = roughness + 0.2 * abs(np.log(pixels / width**2))
-                if channels == 4:
-                    cost += 0.3
-                ranked.append((cost, Reading((pixels // width, width, channels), dtype, order)))
-        best += sorted(ranked)[: max(8 // len(dtypes), 3)]
+    for number, dtype in enumerate(dtypes):
+        count = max(_MOST_CANDIDATES - 3 * (len(dtypes) - 1), 6) if number == 0 else 3
+        best += Texture(data, dtype).ranked_readings()[:count]
     return [reading for _, reading in sorted(best)]
 
 

@@ -1,244 +1,259 @@
-"""Settling the shape, type and order of raw pixels."""
+"""Settling the shape, type and order of raw pixels that are all stored alike."""
 
-import re
 from collections import Counter
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from tonearm._dataset.infer import evidence
+from tonearm._dataset.infer import evidence, value_types
 from tonearm._dataset.infer.evidence import Reading
-from tonearm._dataset.pixels import Extent, Pixels
+from tonearm._dataset.infer.extents import CHANNELS, StatedShape, is_channels_first, stated_shape
+from tonearm._dataset.infer.shapeless import CIFAR, content_reading, judged_reading, unclear
+from tonearm._dataset.infer.shapeless import UnclearPixels as UnclearPixels
+from tonearm._dataset.losses import unread_bands
+from tonearm._dataset.pixels import Extent, Guesses, Pixels
 from tonearm._dataset.read_options import ReadOptions
-from tonearm._dataset.sample import Sample
 from tonearm._dataset.stored import SampledFeature, Value
-from tonearm._errors import UsageError, warn
+from tonearm._errors import UsageError
 from tonearm._options import option, options
 
-_PREFIX = r"((image|img|im|input|train|val|test)[/_])?"
-_EXTENT_NAMES = (
-    re.compile(rf"{_PREFIX}(height|h|(num_|n_?)?rows)", re.IGNORECASE),
-    re.compile(rf"{_PREFIX}(width|w|(num_|n_?)?col(umn)?s)", re.IGNORECASE),
-    re.compile(rf"{_PREFIX}((num_|n_?)?channels?|depth|c|bands)", re.IGNORECASE),
-)
-_SHAPE_NAME = re.compile(r"(.*[/_])?(shape|size|dims|dimensions)", re.IGNORECASE)
-_CHANNELS = (1, 3, 4)
-_CIFAR = Reading((32, 32, 3), "uint8", "HWC")
-_CIFAR_BYTES = 32 * 32 * 3
+_VALUE_BYTES = (1, 2, 4, 8)
+# Shorter features are names and labels, which have no shape to lend.
+_FEWEST_PICTURE_BYTES = 64
 
 
-class UnclearPixels(UsageError):
-    """Carries the readings that fit, so that `preview` can draw them."""
-
-    key = ""
-    readings: tuple[Reading, ...] = ()
+class Settled(NamedTuple):
+    pixels: Pixels
+    warnings: tuple[str, ...] = ()
 
 
-def stated_extents(sample: Sample, stated: ReadOptions) -> tuple[tuple[Extent, ...], str | None]:
-    """Where the shape is given, and the pixel order if that follows from it."""
-    if stated.shape:
-        return tuple(Extent(fixed=length) for length in stated.shape), None
-    numbers = [key for key in sample.keys if sample.holds_ints(key)]
-    single = [key for key in numbers if sample.is_single(key)]
-    keys = [next(filter(pattern.fullmatch, single), "") for pattern in _EXTENT_NAMES]
-    if not (keys[0] and keys[1]):
-        for key in filter(_SHAPE_NAME.fullmatch, numbers):
-            if len(listed := sample.values(key)[0]) in (2, 3):
-                planar = _is_channels_first(tuple(map(int, listed)), stated)
-                positions = (1, 2, 0) if planar else (0, 1, 2)
-                return tuple(
-                    Extent(key, position) for position in positions
-                ), "CHW" if planar else None
-    return tuple(map(Extent, keys)), None
+class _Shaped(NamedTuple):
+    data: bytes
+    height: int
+    width: int
+    # Zero where the record does not say.
+    channels: int
+
+    @property
+    def pixel_bytes(self) -> float:
+        return len(self.data) / (self.height * self.width)
+
+    @property
+    def unit_bytes(self) -> float:
+        """The bytes for each value where the channels are given, and else for each pixel."""
+        return self.pixel_bytes / (self.channels or 1)
 
 
-def _is_channels_first(dimensions: tuple[int, ...], stated: ReadOptions) -> bool:
-    if len(dimensions) != 3 or dimensions[0] not in _CHANNELS:
-        return False
-    return dimensions[2] not in _CHANNELS or stated.pixel_order == "CHW"
-
-
-def has_shape(stored: SampledFeature, extents: tuple[Extent, ...]) -> bool:
-    return len(stored.values[0].dimensions) > 1 or all(e.key or e.fixed for e in extents[:2])
-
-
-def settle_raw(sample: Sample, stored: SampledFeature, stated: ReadOptions) -> Pixels:
-    extents, stated_order = stated_extents(sample, stated)
-    pixels = Pixels(stored.key, True, extents=extents, wrapping=stored.wrapping)
+def settle_raw(stored: SampledFeature, stated: ReadOptions) -> Settled:
     first = stored.values[0]
-    dtype = first.dtype or stated.dtype
     if first.dtype and stated.dtype not in (None, first.dtype) and stored.wrapping == "tensor":
         raise UsageError(f"The tensors under {stored.key!r} say that they are {first.dtype}.")
+    dtype = first.dtype or stated.dtype
+    shape = stated_shape([value.example for value in stored.values], stored.key, stated)
+    pixels = Pixels(stored.key, True, extents=shape.extents, wrapping=stored.wrapping)
+    warnings: tuple[str, ...] = ()
     if len(first.dimensions) > 1:
-        if len(first.dimensions) > 3 or (
-            len(first.dimensions) == 3 and not {*first.dimensions[::2]} & {*_CHANNELS}
-        ):
-            raise UsageError(
-                f"The tensors under {stored.key!r} have the shape {first.dimensions}, which is not "
-                "one gray or colour picture. read_examples reads any records."
-            )
-        planar = _is_channels_first(first.dimensions, stated)
-        return replace(
-            pixels, dtype=dtype or "uint8", order="CHW" if planar else stated.pixel_order or "HWC"
+        pixels = _as_tensors(pixels, first, stated)
+    elif shape.is_known and not _is_another_pictures(shape, stored, dtype):
+        order = stated.pixel_order or shape.order
+        pixels, warnings = _with_known_shape(pixels, stored.values, dtype, order)
+    else:
+        pixels, warnings = _without_shape(pixels, stored, dtype, stated.pixel_order)
+    return Settled(replace(pixels, float_range=_float_range(stored, pixels.dtype)), warnings)
+
+
+def _as_tensors(pixels: Pixels, first: Value, stated: ReadOptions) -> Pixels:
+    dimensions = first.dimensions
+    if len(dimensions) > 3:
+        raise UsageError(
+            f"The tensors under {pixels.key!r} have the shape {dimensions}, which is not "
+            "one gray or colour picture. read_examples reads any records."
         )
-    if has_shape(stored, extents):
-        return _with_known_shape(pixels, stored.values, dtype, stated.pixel_order or stated_order)
-    reading = _without_shape(stored, dtype, stated.pixel_order)
-    fixed = tuple(Extent(fixed=length) for length in reading.shape)
-    return replace(pixels, extents=fixed, dtype=reading.dtype, order=reading.order)
+    if len(dimensions) == 3 and not {*dimensions[::2]} & {*CHANNELS} and not stated.shape:
+        raise unread_bands(pixels.key, f"the shape {dimensions}, so {min(dimensions[::2])} bands")
+    order = "CHW" if is_channels_first(dimensions, stated) else stated.pixel_order or "HWC"
+    return replace(pixels, dtype=first.dtype or stated.dtype or "uint8", order=order)
+
+
+def _shaped(values: list[Value], extents: tuple[Extent, ...]) -> list[_Shaped]:
+    shaped = (_Shaped(v.data, *(extent.of(v.example) for extent in extents)) for v in values)
+    return [entry for entry in shaped if min(entry.height, entry.width) > 0 and entry.channels >= 0]
+
+
+def _usual(shaped: list[_Shaped]) -> list[_Shaped]:
+    """Those that are stored as most are."""
+    forms = [(entry.unit_bytes, entry.channels in (0, *CHANNELS)) for entry in shaped]
+    usual = Counter(forms).most_common(1)[0][0] if forms else None
+    return [entry for entry, form in zip(shaped, forms, strict=True) if form == usual]
+
+
+def _fitting_sizes(entry: _Shaped, dtype: str | None) -> list[int]:
+    counts = (1,) if entry.channels else CHANNELS
+    sizes = (np.dtype(dtype).itemsize,) if dtype else _VALUE_BYTES
+    return [size for size in sizes if entry.unit_bytes / size in counts]
+
+
+def _is_another_pictures(shape: StatedShape, stored: SampledFeature, dtype: str | None) -> bool:
+    """Whether the record holds a second picture, and this one's content does not fit the shape."""
+    first = stored.values[0]
+    lengths = (
+        len(values[0]) if isinstance(values, list) else len(values)
+        for key, values in first.example.items()
+        if key != stored.key and len(values)
+    )
+    fitting = _usual(_shaped(stored.values, shape.extents))
+    if shape.is_own or not fitting or all(length < _FEWEST_PICTURE_BYTES for length in lengths):
+        return False
+    entry, data = fitting[0], [entry.data for entry in fitting]
+    if reading := content_reading(stored, dtype):
+        # A judgement from one or two pictures of a size is too weak to overturn what is stated.
+        is_of_one_size = 2 * len(stored.of_usual_length) > len(stored.values)
+        return is_of_one_size and {*reading.shape[:2]} != {entry.height, entry.width}
+    size = np.dtype(dtype).itemsize if dtype else value_types.item_size(data)
+    return entry.pixel_bytes % size != 0 or entry.unit_bytes % size != 0
 
 
 def _with_known_shape(
     pixels: Pixels, values: list[Value], dtype: str | None, order: str | None
-) -> Pixels:
-    rows, columns, depth = pixels.extents
-    shaped = [(v, rows.of(v.example), columns.of(v.example), depth.of(v.example)) for v in values]
-    shaped = [entry for entry in shaped if min(entry[1:3]) > 0]
-    # The bytes for each pixel, or for each value where the channels are given.
-    widths = [len(value.data) / (h * w * (c or 1)) for value, h, w, c in shaped]
-    usual = Counter(widths).most_common(1)[0][0] if widths else 0
-    counts = (1,) if shaped and shaped[0][3] else _CHANNELS
-    sizes = [size for size in (1, 2, 4, 8) if usual / size in counts]
-    if dtype:
-        sizes = [size for size in sizes if size == np.dtype(dtype).itemsize]
-    if not sizes:
-        raise UsageError(
-            f"Feature {pixels.key!r} has {len(values[0].data):,} bytes, which is not its shape in "
-            f"{dtype or 'any type'}. Pass the right {option('shape')} and {option('dtype')}."
-        )
-    fitting = [entry for entry, width in zip(shaped, widths, strict=True) if width == usual]
-    decided = {}
+) -> Settled:
+    shaped = _shaped(values, pixels.extents)
+    fitting = _usual(shaped)
+    if not fitting or not _fitting_sizes(fitting[0], dtype):
+        raise _wrong_length(pixels.key, values, fitting, dtype)
+    if fitting[0].channels not in (0, *CHANNELS):
+        raise unread_bands(pixels.key, f"{fitting[0].channels} bands")
+    guesses = Guesses(
+        dtype=dtype is None, order=order is None, pixel_bytes=int(fitting[0].pixel_bytes)
+    )
+    decided, warnings = {}, []
     if dtype is None:
-        data = [value.data for value, *_ in fitting]
-        dtypes = [name for size in sizes for name in evidence.plausible_dtypes(data, size)]
-        if len(sizes) > 1 and (size := evidence.item_size(data)) > 1:
-            # Alpha makes bytes look like wide numbers, but not like plausible ones.
-            dtypes = [name for name in dtypes if np.dtype(name).itemsize == size] or dtypes
-        if len(dtypes) != 1:
-            _, height, width, channels = fitting[0]
-            names = dtypes or [
-                f"{kind}{8 * size}" for size in sizes if size > 1 for kind in ("float", "int")
-            ]
-            raise _unclear(
-                pixels.key,
-                "type",
-                [
-                    Reading(
-                        (height, width, channels or int(usual) // np.dtype(n).itemsize),
-                        n,
-                        order or "HWC",
-                    )
-                    for n in names
-                ],
-            )
-        dtype = dtypes[0]
-        if usual not in (1, 3):
+        dtype = _judged_dtype(pixels.key, fitting, order)
+        _require_one_type(pixels.key, shaped, dtype)
+        guesses = replace(guesses, sign=_is_sign_open(dtype, [entry.data for entry in fitting]))
+        if dtype != "uint8" or fitting[0].unit_bytes not in (1, 3):
             decided["dtype"] = dtype
-    arrays = [np.frombuffer(value.data, dtype).reshape(h, w, -1) for value, h, w, _ in fitting]
     if order is None:
-        _require_one_type(pixels.key, shaped, widths, dtype)
-        if pixels.extents[0].key and evidence.has_sides_swapped(arrays):
-            warn(
+        arrays = [np.frombuffer(e.data, dtype).reshape(e.height, e.width, -1) for e in fitting]
+        rows, columns, depth = pixels.extents
+        if rows.key and evidence.has_sides_swapped(arrays):
+            warnings.append(
                 f"The height and width of {pixels.key!r} look swapped, and are read the other way."
             )
             pixels = replace(pixels, extents=(columns, rows, depth))
         elif evidence.is_planar(arrays):
-            order = "CHW"
-            decided["pixel_order"] = order
-        elif 3 * sum(evidence.is_planar([array]) for array in arrays) > len(arrays) > 8:
-            warn(f"Some pixels under {pixels.key!r} look to be CHW. Open each shard on its own.")
+            order = decided["pixel_order"] = "CHW"
     if decided:
-        _announce(pixels.key, options(**decided))
-    return replace(pixels, dtype=dtype, order=order or "HWC")
+        warnings.append(_announcement(pixels.key, options(**decided), guesses))
+    return Settled(
+        replace(pixels, dtype=dtype, order=order or "HWC", guesses=guesses), tuple(warnings)
+    )
 
 
-def _require_one_type(
-    key: str, shaped: list[tuple[Value, int, int, int]], widths: list[float], dtype: str
-) -> None:
-    """Four bytes a pixel may be RGBA in one shard and gray float32 in another."""
-    data = [value.data for (value, *_), width in zip(shaped, widths, strict=True) if width == 4]
+def _wrong_length(
+    key: str, values: list[Value], fitting: list[_Shaped], dtype: str | None
+) -> UsageError:
+    if fitting and not fitting[0].channels and fitting[0].pixel_bytes.is_integer():
+        size = (
+            np.dtype(dtype).itemsize if dtype else value_types.item_size([e.data for e in fitting])
+        )
+        if fitting[0].pixel_bytes % size == 0:
+            return _bands_by_length(key, fitting[0], size)
+    return UsageError(
+        f"Feature {key!r} has {len(values[0].data):,} bytes, which is not its shape in "
+        f"{dtype or 'any type'}. Pass the right {option('shape')} and {option('dtype')}."
+    )
+
+
+def _bands_by_length(key: str, entry: _Shaped, size: int) -> UsageError:
+    count = int(entry.pixel_bytes) // size
+    error = unread_bands(key, f"{count} bands of {8 * size} bits, to judge by their bytes")
+    return UsageError(f"{error} If that is wrong, pass {option('shape')} and {option('dtype')}.")
+
+
+def _judged_dtype(key: str, fitting: list[_Shaped], order: str | None) -> str:
+    first, data = fitting[0], [entry.data for entry in fitting]
+    sizes = _fitting_sizes(first, None)
+    dtypes = [name for size in sizes for name in value_types.plausible_dtypes(data, size)]
+    if not first.channels and first.pixel_bytes not in (1, 3):
+        size = value_types.item_size(data)
+        # Alpha makes bytes look like wide numbers, but not like plausible ones.
+        if size > 1 and size in sizes:
+            dtypes = [name for name in dtypes if np.dtype(name).itemsize == size] or dtypes
+        elif size > 1 and first.pixel_bytes % size == 0:
+            if value_types.plausible_dtypes(data, size):
+                raise _bands_by_length(key, first, size)
+        elif 1 not in sizes and value_types.holds_byte_pairs(data, int(first.pixel_bytes)):
+            raise _bands_by_length(key, first, 1)
+    if len(dtypes) == 1:
+        return dtypes[0]
+    wide = [f"{kind}{8 * size}" for size in sizes if size > 1 for kind in ("float", "int")]
+    readings = [
+        Reading(
+            (first.height, first.width, int(first.pixel_bytes) // np.dtype(name).itemsize),
+            name,
+            order or "HWC",
+        )
+        for name in dtypes or wide
+    ]
+    raise unclear(key, "type", readings)
+
+
+def _require_one_type(key: str, shaped: list[_Shaped], dtype: str) -> None:
+    """Four bytes a pixel may be RGBA in one record and gray float32 in another."""
+    data = [entry.data for entry in shaped if entry.unit_bytes == 4]
     if (
         dtype == "uint8"
         and 0 < len(data) < len(shaped)
-        and "float32" in evidence.plausible_dtypes(data, 4)
+        and "float32" in value_types.plausible_dtypes(data, 4)
     ):
         raise UsageError(
-            f"Some pixels under {key!r} are uint8 and others float32. Open each shard on its own."
+            f"Some pixels under {key!r} are uint8 and others float32. Keep each type in shards of "
+            "its own."
         )
 
 
-def content_reading(stored: SampledFeature, dtype: str | None) -> Reading | None:
-    data = _of_usual_length(stored)
-    if dtype:
+def _without_shape(
+    pixels: Pixels, stored: SampledFeature, dtype: str | None, order: str | None
+) -> Settled:
+    reading = judged_reading(stored, dtype, order)
+    guesses = Guesses(
+        shape=True,
+        dtype=dtype is None,
+        sign=dtype is None and _is_sign_open(reading.dtype, stored.of_usual_length),
+        order=order is None,
+        pixel_bytes=reading.shape[2] * np.dtype(reading.dtype).itemsize,
+    )
+    fixed = tuple(Extent(fixed=length) for length in reading.shape)
+    pixels = replace(
+        pixels, extents=fixed, dtype=reading.dtype, order=reading.order, guesses=guesses
+    )
+    if reading == CIFAR._replace(order=order or "HWC"):
+        return Settled(pixels)
+    return Settled(pixels, (_announcement(stored.key, str(reading), guesses),))
+
+
+def _is_sign_open(dtype: str, data: list[bytes]) -> bool:
+    return dtype == "int16" and not value_types.shows_sign(data)
+
+
+def _float_range(stored: SampledFeature, dtype: str) -> tuple[float, float] | None:
+    if np.dtype(dtype).kind != "f":
+        return None
+    size = np.dtype(dtype).itemsize
+    arrays = [np.frombuffer(value.data, dtype, len(value.data) // size) for value in stored.values]
+    # These two pass over NaN.
+    lows = [np.fmin.reduce(array, initial=np.inf) for array in arrays]
+    highs = [np.fmax.reduce(array, initial=-np.inf) for array in arrays]
+    return float(min(lows)), float(max(highs))
+
+
+def _announcement(key: str, arguments: str, guesses: Guesses) -> str:
+    judged = f"Judging by their content, the raw pixels under {key!r} are read with {arguments}."
+    if guesses.sign:
         return (
-            evidence.clear_reading(data, dtype)
-            if len(data[0]) % np.dtype(dtype).itemsize == 0
-            else None
+            f"{judged} No sampled value shows whether they are signed, so a record in which that "
+            f"matters is refused until you pass {option('dtype', 'uint16')} or "
+            f"{option('dtype', 'int16')}."
         )
-    size = evidence.item_size(data)
-    dtypes = evidence.plausible_dtypes(data, size)
-    if size == 4 and not dtypes:
-        return evidence.clear_reading(data, "uint8", channels=4)
-    return evidence.clear_reading(data, dtypes[0]) if len(dtypes) == 1 else None
-
-
-def _of_usual_length(stored: SampledFeature) -> list[bytes]:
-    length = Counter(len(value.data) for value in stored.values).most_common(1)[0][0]
-    return [value.data for value in stored.values if len(value.data) == length]
-
-
-def _without_shape(stored: SampledFeature, dtype: str | None, order: str | None) -> Reading:
-    data = _of_usual_length(stored)
-    if 4 * len(data) < 3 * len(stored.values):
-        raise UsageError(
-            f"Feature {stored.key!r} holds raw values of several lengths, and no feature gives "
-            "their shape. If each file has one size, open one at a time, with "
-            f"{option('shape')} if need be."
-        )
-    reading = content_reading(stored, dtype)
-    # CIFAR's own layout is the convention for this length, unless the content shows another.
-    is_square = reading is None or reading.shape == _CIFAR.shape
-    if len(data[0]) == _CIFAR_BYTES and dtype in (None, "uint8") and is_square:
-        arrays = [np.frombuffer(picture, np.uint8).reshape(_CIFAR.shape) for picture in data]
-        if order is None and evidence.is_planar(arrays):
-            reading = _CIFAR._replace(order="CHW")
-        elif order or reading == _CIFAR or (reading is None and evidence.item_size(data) == 1):
-            return _CIFAR._replace(order=order or "HWC")
-        elif reading is None and stored.key == "image_raw":
-            reading = _CIFAR
-    if reading is None:
-        wide = [
-            n
-            for size in (4, 2, 8)
-            if len(data[0]) % size == 0
-            for n in evidence.plausible_dtypes(data, size)
-        ]
-        size = evidence.item_size(data)
-        dtypes = (
-            [dtype]
-            if dtype
-            else sorted(["uint8", *wide], key=lambda n: np.dtype(n).itemsize != size)
-        )
-        fitting = [name for name in dtypes if len(data[0]) % np.dtype(name).itemsize == 0]
-        raise _unclear(stored.key, "shape", evidence.likely_readings(data, fitting))
-    reading = reading._replace(order=order or reading.order)
-    _announce(stored.key, str(reading))
-    return reading
-
-
-def _announce(key: str, arguments: str) -> None:
-    warn(
-        f"Judging by their content, the raw pixels under {key!r} are read with {arguments}. "
-        "Pass that to confirm it, or look with `tonearm preview`."
-    )
-
-
-def _unclear(key: str, what: str, readings: list[Reading]) -> UnclearPixels:
-    listed = "".join(f"\n  {reading}" for reading in readings)
-    choice = f"Pass one of these, which `tonearm preview` draws side by side:{listed}"
-    error = UnclearPixels(
-        f"Feature {key!r} holds raw pixels whose {what} the records do not settle. "
-        + (choice if readings else f"Pass {option('shape', tuple('HWC'))} and {option('dtype')}.")
-    )
-    error.key, error.readings = key, tuple(readings)
-    return error
+    return f"{judged} Pass that to confirm it, or look with `tonearm preview`."

@@ -1,0 +1,172 @@
+"""Choosing the feature that holds the picture. Names are only hints."""
+
+import math
+import re
+
+import numpy as np
+
+from tonearm._dataset.infer.extents import stated_shape, words_of
+from tonearm._dataset.infer.shapeless import content_reading
+from tonearm._dataset.read_options import ReadOptions
+from tonearm._dataset.sample import Sample
+from tonearm._dataset.stored import SampledFeature, Value
+from tonearm._errors import TonearmError, UsageError, listing
+from tonearm._image_formats import Decoder, has_image_suffix
+from tonearm._options import option
+
+OTHER_TOOLS = "`tonearm inspect` and read_examples show what the records hold."
+_USUAL_KEYS = ("image/encoded", "image", "image_raw", "img_raw", "img", "raw_image", "image_bytes")
+_HINT = re.compile(r"image|img|pixel|photo|picture", re.IGNORECASE)
+_SIDE_WORD = re.compile(
+    r"(?!un)\w*(mask|label|bbox)(e?s|maps?|ids?|img|image)?|segs?|segment\w*|depth(map)?s?"
+    r"|embed\w*|thumb\w*|annot\w*|previews?|icons?"
+)
+_FEWEST_BYTES = 16
+# A picture with no more levels than this is taken for a map of classes.
+_MOST_MASK_LEVELS = 32
+_RECORDS_COMPARED = 4
+
+
+def find_picture(sample: Sample, stated: ReadOptions) -> SampledFeature:
+    features = {key: SampledFeature.of(sample.examples, key) for key in sample.keys}
+    encoded = [stored for stored in features.values() if stored.is_encoded]
+    raw = [
+        stored
+        for stored in features.values()
+        if stored.values
+        and not stored.is_encoded
+        and len(stored.values[0].data) >= 3 * _FEWEST_BYTES
+        and not stored.is_text
+    ]
+    hinted = [stored for stored in raw if _HINT.search(stored.key) and not _is_side(stored)]
+    usual = features.get(sample.named(*_USUAL_KEYS) or "")
+    if usual and _holds_pictures(usual, bool(encoded)):
+        if not usual.is_encoded:
+            return usual
+        choices = [usual, *(stored for stored in hinted if _outweighs(stored, usual, stated))]
+    elif files := [stored for stored in encoded if not _is_side(stored)]:
+        choices = _files_or_raw(files, [stored for stored in raw if not _is_side(stored)], stated)
+    else:
+        others = (stored for stored in raw if _could_be_picture(stored, stated))
+        larger = (s for s in raw if any(_outweighs(s, file, stated) for file in encoded))
+        choices = hinted or list(others) or list(larger) or encoded
+    if len(choices) > 1:
+        choices = [stored for stored in choices if not _is_side(stored)] or choices
+    if len(choices) > 1 and all(stored.count == 1 for stored in choices):
+        keys = listing(stored.key for stored in choices)
+        raise UsageError(f"Several features hold images: {keys}. Choose with {option('image')}.")
+    if not choices:
+        raise TonearmError(f"{_what_else(sample, features, raw)} {OTHER_TOOLS}")
+    return choices[0]
+
+
+def _holds_pictures(usual: SampledFeature, has_files: bool) -> bool:
+    """Whether a feature with a usual key holds more than a path, a name or a number."""
+    if _holds_paths(usual) or (has_files and not usual.is_encoded and usual.is_text):
+        return False
+    is_small = usual.values and len(usual.values[0].data) < _FEWEST_BYTES
+    return not (is_small and (has_files or usual.values[0].dtype))
+
+
+def _is_side(stored: SampledFeature) -> bool:
+    """Whether its name says that it goes with the picture, as a mask or a thumbnail does."""
+    return any(map(_SIDE_WORD.fullmatch, words_of(stored.key)))
+
+
+def _files_or_raw(
+    files: list[SampledFeature], raw: list[SampledFeature], stated: ReadOptions
+) -> list[SampledFeature]:
+    """Being an image file does not make a feature the picture: masks and thumbnails are too."""
+    larger = [stored for stored in raw if all(_outweighs(stored, file, stated) for file in files)]
+    if larger and (all(map(_is_mask, files)) or not any(_HINT.search(file.key) for file in files)):
+        is_named = all(_HINT.search(stored.key) for stored in larger)
+        return larger if is_named or all(map(_is_mask, files)) else files + larger
+    equals = [
+        stored
+        for stored in raw
+        if (_HINT.search(stored.key) or not any(_HINT.search(file.key) for file in files))
+        and not stored.values[0].dtype
+        and _has_many_levels(stored)
+        and _could_be_picture(stored, stated)
+    ]
+    return files + (larger or equals)
+
+
+def _outweighs(raw: SampledFeature, file: SampledFeature, stated: ReadOptions) -> bool:
+    """Whether `file` may be the mask or the thumbnail of `raw`."""
+    pictures = _decoded(file)
+    if not pictures or not _has_many_levels(raw):
+        return False
+    file_pixels: int = max(picture.shape[0] * picture.shape[1] for picture in pictures)
+    firsts = raw.values[:_RECORDS_COMPARED]
+    if _is_mask(file):
+        return max(len(value.data) for value in firsts) >= file_pixels
+    areas = [_stated_area(raw, value, stated) for value in firsts]
+    if all(areas):
+        return max(areas) > file_pixels
+    if len(firsts[0].data) <= file_pixels:
+        return False
+    reading = content_reading(raw, firsts[0].dtype)
+    if reading is None:
+        return (
+            bool(_HINT.search(raw.key))
+            and not firsts[0].dtype
+            and len(firsts[0].data) > 4 * file_pixels
+        )
+    return reading.shape[0] * reading.shape[1] > file_pixels
+
+
+def _decoded(file: SampledFeature) -> list[np.ndarray]:
+    pictures = (Decoder().decode(value.data, False) for value in file.values[:_RECORDS_COMPARED])
+    return [picture for picture in pictures if isinstance(picture, np.ndarray)]
+
+
+def _is_mask(file: SampledFeature) -> bool:
+    pictures = _decoded(file)
+    return bool(pictures) and all(len(np.unique(p[..., 0])) <= _MOST_MASK_LEVELS for p in pictures)
+
+
+def _has_many_levels(raw: SampledFeature) -> bool:
+    levels = (
+        np.bincount(np.frombuffer(value.data, np.uint8)) for value in raw.values[:_RECORDS_COMPARED]
+    )
+    return any(np.count_nonzero(counts) > _MOST_MASK_LEVELS for counts in levels)
+
+
+def _stated_area(stored: SampledFeature, value: Value, stated: ReadOptions) -> int:
+    """The pixels that the record says this value has, or zero if it has no shape that fits."""
+    if len(value.dimensions) > 1:
+        return math.prod(sorted(value.dimensions)[-2:])
+    rows, columns, _ = stated_shape([value.example], stored.key, stated).extents
+    area = rows.of(value.example) * columns.of(value.example)
+    return area if area > 0 and len(value.data) % area == 0 else 0
+
+
+def _could_be_picture(stored: SampledFeature, stated: ReadOptions) -> bool:
+    first = stored.values[0]
+    return bool(_stated_area(stored, first, stated) or content_reading(stored, first.dtype))
+
+
+def _holds_paths(stored: SampledFeature) -> bool:
+    texts = (value.data.decode(errors="replace").strip() for value in stored.values)
+    return stored.is_text and all(map(has_image_suffix, texts))
+
+
+def _what_else(
+    sample: Sample, features: dict[str, SampledFeature], raw: list[SampledFeature]
+) -> str:
+    if sample.has_sequences:
+        return "These records are tf.train.SequenceExample, not single pictures."
+    for stored in features.values():
+        if _holds_paths(stored):
+            example = stored.values[0].data.decode(errors="replace")
+            return (
+                f"These records hold paths to images, such as {example!r:.80} under "
+                f"{stored.key!r}, and no pixels. `tonearm pack` makes records from the files."
+            )
+    if raw:
+        return (
+            f"No image was found. If {' or '.join(repr(stored.key) for stored in raw[:3])} "
+            f"holds raw pixels, name it with {option('image')} and give its {option('shape')}."
+        )
+    return f"These records are a table of numbers or text, with no image: {listing(sample.keys)}."

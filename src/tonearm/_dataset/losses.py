@@ -1,0 +1,61 @@
+"""What to tell the user when stored values do not reach the batch."""
+
+from collections.abc import Hashable
+
+from tonearm import _native
+from tonearm._errors import UsageError, warn
+
+_READ_WHOLE = "read_examples gives the stored bytes."
+
+
+def unread_bands(key: str, bands: str) -> UsageError:
+    """`bands` says how many there are."""
+    return UsageError(
+        f"The pictures under {key!r} have {bands}, and a Dataset reads only gray, RGB and RGBA, "
+        f"with 1, 3 and 4 channels. {_READ_WHOLE}"
+    )
+
+
+class Losses:
+    """Warns once of each kind of loss that the native core has met in any record."""
+
+    def __init__(self, layout: _native.Layout, key: str, has_alpha: bool) -> None:
+        self._layout = layout
+        self._key = key
+        self._flattening_recipes: set[Hashable] = set()
+        self._unsaid = {
+            _native.Finding.WIDE_SAMPLES: (
+                f"Some pictures under {key!r} are 16-bit PNG or TIFF files, and only the high 8 "
+                f"bits of each value are kept. {_READ_WHOLE}"
+            )
+        }
+        if not has_alpha:
+            self._unsaid[_native.Finding.FOURTH_BAND] = (
+                f"Some raw pictures under {key!r} have 4 channels. The fourth band is taken for "
+                f"alpha, and dropped. {_READ_WHOLE}"
+            )
+
+    def warn_of_cut_values(self) -> None:
+        for finding in tuple(self._unsaid):
+            if self._layout.has_found(finding) and (message := self._unsaid.pop(finding, None)):
+                warn(message)
+
+    def warn_of_unit_floats(self, recipe: Hashable, sampled: tuple[float, float] | None) -> None:
+        """For a `recipe` that takes white as 255. `sampled` is the range of the sample's floats."""
+        if recipe in self._flattening_recipes:
+            return
+        # Floats that were already normalised stay within a few deviations of zero.
+        if sampled and -4 <= sampled[0] < sampled[1] <= 4:
+            low, high = (0, 1) if sampled[0] > -0.1 and sampled[1] < 1.1 else sampled
+            found = f"The pixels under {self._key!r} are floats from {low:.3g} to {high:.3g}"
+        elif self._layout.has_found(_native.Finding.UNIT_FLOATS):
+            low, high = 0, 1
+            found = f"Some pictures under {self._key!r} are floats no greater than 1"
+        else:
+            return
+        self._flattening_recipes.add(recipe)
+        warn(
+            f"{found}, but the recipe takes white as 255, so they come out nearly black. Say where "
+            f"black and white are by beginning it with value_range(0, 255, source=({low:.3g}, "
+            f"{high:.3g}))."
+        )
