@@ -179,6 +179,7 @@ def test_a_bad_image_says_what_is_wrong(tmp_path, bad, problem):
 
 
 @pytest.mark.parametrize("name", ["decode_jpeg", "decode_png"])
+@pytest.mark.filterwarnings("ignore:.*16-bit PNG")
 def test_pixels_are_tensorflows(tmp_path, name):
     for case in golden(name).values():
         data = dataset_of(tmp_path, [case["encoded"].tobytes()])
@@ -186,6 +187,7 @@ def test_pixels_are_tensorflows(tmp_path, name):
         np.testing.assert_array_equal(data[0][0], case.get("output_accurate", case["output"]))
 
 
+@pytest.mark.filterwarnings("ignore:.*16-bit PNG")
 def test_other_peoples_image_files_give_tensorflows_pixels(tmp_path):
     folder = shared("data/image-formats")
     expected = {

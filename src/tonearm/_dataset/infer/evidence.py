@@ -153,6 +153,9 @@ class Texture:
             return None
         pixels = self._length // channels
         narrowest = math.sqrt(pixels / (_USUAL_ASPECT * (3 if channels == 1 else 1)))
+        # Dithering repeats every few pixels, as the rows of a very narrow picture would.
+        if best < int(narrowest):
+            return None
         for width in smoothest:
             # Two rows down is nearly as alike, so a multiple need only be a little worse.
             is_close = steps[width] <= steps[best] * (1.3 if width % best else 1.08)

@@ -20,7 +20,7 @@ from tonearm._options import option, options
 
 _VALUE_BYTES = (1, 2, 4, 8)
 # Shorter features are names and labels, which have no shape to lend.
-_FEWEST_PICTURE_BYTES = 64
+_FEWEST_PICTURE_BYTES = 192
 
 
 class Settled(NamedTuple):
