@@ -32,6 +32,7 @@ def test_other_formats_become_png_without_loss(out, format):
 
 
 @pytest.mark.parametrize("stored", [textured(9, 9, 4), textured(9, 9, 1)[..., 0] * np.uint16(251)])
+@pytest.mark.filterwarnings("ignore:.*16-bit PNG")
 def test_conversion_keeps_alpha_and_sixteen_bits(out, stored):
     _, row, _ = pack_one(out, encode(Image.fromarray(stored), "TIFF"))
     np.testing.assert_array_equal(opened(row), stored)
