@@ -156,6 +156,16 @@ def test_a_row_that_is_not_one_hot_is_refused(src, out, row, message):
         pack_text(src, out, one_hot() + f"p6,{row}\n", 7)
 
 
+def test_a_stray_cell_in_one_hot_columns_is_named(src, out):
+    with pytest.raises(tonearm.TonearmError, match="one-hot, but 'NV' holds 'NaN' in row 8"):
+        pack_text(src, out, one_hot() + "p6,0,NaN,0,0\n", 7)
+
+
+def test_names_that_a_reader_would_ignore_are_refused_where_the_records_keep_none(src, out):
+    with pytest.raises(tonearm.TonearmError, match="look like file names"):
+        from_pairs(src, out, ["a.jpg", "b.jpg"], layout="raw")
+
+
 def test_one_hot_columns_beside_others_are_chosen_by_their_headings(src, out):
     text = "image,age,cat,dog\np0,31,0,1\np1,7,1,0\n"
     with pytest.raises(tonearm.UsageError, match=r'one-hot.*label_column="cat,dog"'):

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 import tonearm
-from support.packing import class_folders, make_images, snapshot
+from support.packing import class_folders, make_images, names_by_file, snapshot
 from support.pictures import encode, textured
 from support.records import write_records
 from tonearm import _native
@@ -85,6 +85,14 @@ def test_splits_that_number_their_classes_differently_are_joined_by_name(src, ou
     for split in ("train", "val"):
         data = tonearm.Dataset(out, split)
         assert [data.classes[label].encode() for label in data.labels] == data.column("truth")
+
+
+def test_sets_that_number_their_classes_differently_are_joined_by_name(tmp_path, out):
+    tonearm.pack(make_images(tmp_path / "a", "cat/cat.jpg", "dog/dog.jpg"), tmp_path / "one")
+    tonearm.pack(make_images(tmp_path / "b", "dog/dog2.jpg", "emu/emu.jpg"), tmp_path / "two")
+    tonearm.pack([tmp_path / "one", tmp_path / "two"], out)
+    expected = {"cat.jpg": "cat", "dog.jpg": "dog", "dog2.jpg": "dog", "emu.jpg": "emu"}
+    assert names_by_file(out) == expected
 
 
 def test_a_lone_objects_class_is_kept(src, out):

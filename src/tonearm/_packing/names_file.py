@@ -2,7 +2,9 @@
 
 from collections.abc import Mapping
 
-from tonearm._errors import TonearmError
+from tonearm._dataset.classes.names_file import is_per_record
+from tonearm._errors import TonearmError, listing
+from tonearm._options import option
 
 NAMES_FILE = "labels.txt"
 
@@ -18,7 +20,14 @@ def name_problem(name: str) -> str | None:
     return None
 
 
-def names_text(classes: Mapping[int, str]) -> bytes:
+def names_text(classes: Mapping[int, str], *, only_copy: bool) -> bytes:
+    """`only_copy` says that the records themselves will hold no names."""
+    if only_copy and classes and is_per_record(list(classes.values())):
+        raise TonearmError(
+            f"The classes ({listing(classes.values(), 3)}) look like file names, or repeat, so a "
+            f"reader would ignore {NAMES_FILE}. Rename them, or pass {option('layout', 'slim')}, "
+            "which keeps each record's class with it."
+        )
     for number, name in classes.items():
         if problem := name_problem(name):
             raise TonearmError(

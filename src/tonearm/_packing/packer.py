@@ -42,8 +42,8 @@ class Packer:
         self._collection = collection
         self._settings = settings
         self._output = output
-        self._names_text = names_text(collection.classes)
         raw = settings.layout != "slim"
+        self._names_text = names_text(collection.classes, only_copy=raw)
         converter = Converter(raw, settings.max_side, settings.quality, collection.turn_upright)
         maker = RecordMaker(settings.layout, collection.classes)
         self._framer = Framer(converter, maker, settings.threads, settings.skip_bad)

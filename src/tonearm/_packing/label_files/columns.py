@@ -10,7 +10,7 @@ from tonearm._errors import TonearmError, UsageError, listing, printable, warn
 from tonearm._image_formats import has_image_suffix
 from tonearm._options import option
 from tonearm._packing.label_files.matching import Matcher
-from tonearm._packing.label_files.one_hot import holds_flags, marked
+from tonearm._packing.label_files.one_hot import holds_flags, marked, rare_non_flag
 from tonearm._packing.label_files.tables import Row, Sheet, readings
 
 _FILE_HEADING = re.compile(r"(image|img|file|photo|picture)?s?(file)?(name|path|id)?")
@@ -282,4 +282,11 @@ class _Columns:
                 f"{self._describe(others)}. Choose a column with {option('label_column')}, or the "
                 f"one-hot ones with {printable(choice)}."
             )
+        for column in others:
+            if row := rare_non_flag(used, column):
+                raise UsageError(
+                    f"The columns of {printable(self._path)} look one-hot, but "
+                    f"{self._heading(column) or column + 1!r} holds {row.cell(column)!r:.30} in "
+                    f"row {row.line}. Correct it, or choose a column with {option('label_column')}."
+                )
         return [] if others else flags

@@ -17,5 +17,13 @@ def holds_flags(rows: list[Row], column: int) -> bool:
     return all(_flag(cell) in (0, 1) for cell in {row.cell(column) for row in rows})
 
 
+def rare_non_flag(rows: list[Row], column: int) -> Row | None:
+    """The first row that spoils a column which otherwise holds zeros and ones."""
+    spoiled = [row for row in rows if _flag(row.cell(column)) is None]
+    flags = sum(_flag(row.cell(column)) in (0, 1) for row in rows)
+    is_rare = flags + len(spoiled) == len(rows) and flags > 2 * len(spoiled)
+    return spoiled[0] if spoiled and is_rare else None
+
+
 def marked(row: Row, columns: Iterable[int]) -> list[int]:
     return [column for column in columns if _flag(row.cell(column)) == 1]
