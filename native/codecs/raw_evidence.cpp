@@ -61,6 +61,9 @@ template <typename Stored> bool shows_planes(const Values<Stored> &values, size_
   const TripleSteps first = triple_steps(values, few_probes);
   if (!(first.mean < first.across && first.most < 3 * first.least))
     return false;
+  const TripleSteps more = triple_steps(values, some_probes);
+  if (!(more.mean < 0.8f * more.across && more.most < 2 * more.least))
+    return false;
   const TripleSteps all = triple_steps(values, many_probes);
   const size_t range = values.size() - 3 * width;
   return !all.is_ramp && all.mean < 0.7f * all.across && all.most < 1.5f * all.least &&
@@ -90,7 +93,8 @@ bool shows_width_besides(const Values<Stored> &values, size_t width, size_t pixe
            margin * std::min(values.steps(lag - 2 * pixel, range, probes),
                              values.steps(lag + 2 * pixel, range, probes));
   };
-  if (dips(row, some_probes, 0.9f) || dips(row, many_probes, 0.97f))
+  if (!(values.steps(row, range, some_probes) > 2 * values.steps(pixel, range, some_probes)) ||
+      dips(row, some_probes, 0.9f) || dips(row, many_probes, 0.97f))
     return false;
   const float expected = values.steps(row, range, many_probes);
   const size_t pixels = values.size() / pixel;
