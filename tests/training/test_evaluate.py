@@ -145,7 +145,7 @@ def test_a_run_matches_a_set_with_fewer_classes_by_name(run, tmp_path):
         [(tinted(n, n), name) for n, name in enumerate(["blue", "pink"])], tmp_path / "odd"
     )
     with pytest.raises(tonearm.UsageError, match="pink"):
-        tonearm.evaluate(tmp_path / "odd", run)
+        tonearm.evaluate(tmp_path / "odd", run, split="train")
 
 
 def test_a_run_remembers_its_label_offset(tmp_path, out):
