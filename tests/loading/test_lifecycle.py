@@ -79,7 +79,9 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 first = threading.Lock()
 def never_returns(image, rng):
     if first.acquire(blocking=False):
-        os.kill(os.getpid(), signal.SIGINT)
+        # The system may give the signal to any thread, such as this one.
+        time.sleep(0.1)
+        signal.raise_signal(signal.SIGINT)
     {stuck}
 list(tonearm.Loader(data, 8, ["resize(8)", tonearm.ops.Apply(never_returns), {ending!r}]))
 """
