@@ -76,7 +76,7 @@ class Texture:
         if channels == 1 and width % 3 == 0 and self._has_gray_triples(margin=1):
             return None
         # The strokes of gray text can repeat every three or four pixels, but touch at one.
-        is_nearest_next = self._steps(1) < self._steps(channels)
+        is_nearest_next = channels > 1 and 0.85 * self._steps(1) < self._steps(channels)
         if is_nearest_next and not self._has_gray_triples(margin=1):
             return None
         height = self._length // channels // width
