@@ -110,8 +110,19 @@ class Texture:
                 # A picture that is smooth along its rows shows their length only from afar.
                 dip = max(self._dip(width, pixel, shift) for shift in (2, max(width // 8, 2)))
                 cost -= min(10 * max(dip - 1, 0), 1.5)
+                if self._spans_several_rows(width, pixel):
+                    cost += 0.7
                 ranked.append((cost, Reading((height, width, channels), self.dtype, order)))
         return sorted(ranked)
+
+    def _spans_several_rows(self, width: int, pixel: int) -> bool:
+        parts = (width // count for count in range(2, 9) if width % count == 0)
+        return any(
+            self._steps(part * pixel) < self._steps(width * pixel)
+            and self._dip(part, pixel) > _CLEAR_DIP
+            for part in parts
+            if part >= 3 * _LEAST_SIDE
+        )
 
     def _widths(self, channels: int) -> list[int]:
         pixels, spare = divmod(self._length, channels)
