@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import tonearm
+from support.annotated import SCENES, scenes_of, write_labels, write_pictures
 from support.packing import class_folders, snapshot
 from support.records import damage_record, small_rows, write_records
 from support.training import pack_tinted
@@ -71,6 +72,17 @@ def test_batches_are_arrays_and_skipped_records_are_not_counted(ray, tmp_path):
 def test_a_pack_has_the_local_bytes(ray, tmp_path, options):
     sets = [pack_tinted(tmp_path / f"{on}", ray=on, **options) for on in (True, False)]
     assert snapshot(sets[0]) == snapshot(sets[1])
+
+
+def test_annotations_are_packed_and_doubted_as_they_are_locally(ray, tmp_path):
+    scenes = SCENES | {f"{n}.jpg": [("cat", 30, 20, 90, 55)] for n in range(3)}
+    pictures = write_pictures(tmp_path / "pictures", scenes)
+    labels = write_labels("coco", tmp_path, scenes)
+    for on in (True, False):
+        with pytest.warns(tonearm.TonearmWarning, match="well outside 3 of 6"):
+            result = tonearm.pack(pictures, tmp_path / f"{on}", labels=labels, shards=2, ray=on)
+        assert (result.objects, scenes_of(tmp_path / f"{on}")) == (7, scenes)
+    assert snapshot(tmp_path / "True") == snapshot(tmp_path / "False")
 
 
 def test_a_pack_survives_a_killed_worker_and_lists_what_is_bad(ray, tmp_path, monkeypatch):

@@ -22,7 +22,10 @@ def pack(
     out: Annotated[str, typer.Argument(help="The folder to write, or a URL in a bucket.")],
     labels: Annotated[
         list[Path] | None,
-        typer.Option(help="A CSV, TSV, text or JSON file of names and labels. May be repeated."),
+        typer.Option(
+            help="A CSV, TSV, text or JSON file of names and labels. Or annotations: COCO's JSON, "
+            "a CSV of boxes, or a folder of VOC's XML, YOLO's text files or masks. May be repeated."
+        ),
     ] = None,
     file_column: Annotated[str | None, typer.Option(help=_COLUMN.format("file names"))] = None,
     label_column: Annotated[

@@ -1,14 +1,27 @@
 """What every source of labelled images boils down to."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import Enum
 from typing import NamedTuple, Protocol
 
 import numpy as np
 import numpy.typing as npt
 
 from tonearm._errors import printable
+from tonearm._packing.geometry import Reshaping
 from tonearm._records.features import Example, Numbers
+
+
+class BadAnnotation(Exception):
+    """Says what is wrong. The picture then counts as a bad one."""
+
+
+class Annotated(NamedTuple):
+    features: Example
+    # What the picture shows of a mistake that runs through the set, and where.
+    signs: dict[Enum, str]
+    objects: int = 0
 
 
 class Item(NamedTuple):
@@ -16,6 +29,8 @@ class Item(NamedTuple):
     picture: bytes | npt.NDArray[np.uint8]
     filename: bytes = b""
     features: Example | None = None
+    # For a picture with annotations in place of a label. It is told what was done to the picture.
+    annotate: Callable[[Reshaping], Annotated] | None = None
 
 
 def set_aside(features: Example, keys: Container[str]) -> Example:
@@ -74,3 +89,7 @@ class Collection:
     rows_without_image: list[str] = field(default_factory=list)
     images_without_label: list[str] = field(default_factory=list)
     other_files: list[str] = field(default_factory=list)
+    # Whether the classes are those of objects, which a label map names.
+    has_objects: bool = False
+    # Judges the signs of all the annotated pictures, given their count, before they are published.
+    review: Callable[[Mapping[Enum, Sequence[str]], int], None] | None = None

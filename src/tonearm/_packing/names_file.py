@@ -1,4 +1,4 @@
-"""The labels.txt of a packed set."""
+"""The file that names a packed set's classes: labels.txt, or for objects, a label map."""
 
 from collections.abc import Mapping
 
@@ -7,6 +7,8 @@ from tonearm._errors import TonearmError, listing
 from tonearm._options import option
 
 NAMES_FILE = "labels.txt"
+LABEL_MAP_FILE = "label_map.pbtxt"
+BACKGROUND = "background"
 
 
 def name_problem(name: str) -> str | None:
@@ -28,9 +30,30 @@ def names_text(classes: Mapping[int, str], *, only_copy: bool) -> bytes:
             f"reader would ignore {NAMES_FILE}. Rename them, or pass {option('layout', 'slim')}, "
             "which keeps each record's class with it."
         )
+    _check_names(classes, NAMES_FILE)
+    return "".join(f"{number}:{name}\n" for number, name in sorted(classes.items())).encode()
+
+
+def label_map_text(classes: Mapping[int, str]) -> bytes:
+    """In the form that TensorFlow's Object Detection API reads."""
+    _check_names(classes, LABEL_MAP_FILE)
+    items = []
+    for number, name in sorted(classes.items()):
+        fields = [f"id: {number}", f"name: {_quoted(name)}"]
+        if number == 0 and name != BACKGROUND:
+            # The API refuses a map in which 0 has any other name.
+            fields[1:] = [f"name: {_quoted(BACKGROUND)}", f"display_name: {_quoted(name)}"]
+        items.append("item {\n" + "".join(f"  {field}\n" for field in fields) + "}\n")
+    return "".join(items).encode()
+
+
+def _quoted(name: str) -> str:
+    return '"' + name.replace("\\", "\\\\").replace('"', '\\"') + '"'
+
+
+def _check_names(classes: Mapping[int, str], file: str) -> None:
     for number, name in classes.items():
         if problem := name_problem(name):
             raise TonearmError(
-                f"Class {number} is called {name!r:.60}, which {NAMES_FILE} cannot hold: {problem}."
+                f"Class {number} is called {name!r:.60}, which {file} cannot hold: {problem}."
             )
-    return "".join(f"{number}:{name}\n" for number, name in sorted(classes.items())).encode()

@@ -17,6 +17,7 @@ from tonearm._dataset.locate.sources import PathLike
 from tonearm._dataset.locate.splits import canonical
 from tonearm._dataset.read_options import ReadOptions, checked_classes
 from tonearm._errors import LeftOutWarning, TonearmError, UsageError, listing, printable, warn
+from tonearm._packing.annotations.formats.class_files import is_yaml, read_yaml
 from tonearm._packing.arrange import arrange
 from tonearm._packing.numbering import tidy
 from tonearm._packing.output import open_output
@@ -64,6 +65,7 @@ def pack(
 
     `source` is a folder of images, of MNIST or CIFAR files, or of TFRecords, a Dataset, or any
     iterable of (image, label). The keywords are the flags of `tonearm pack`: see docs/packing.md.
+    `labels` may also hold boxes, masks and keypoints: see docs/packing-annotations.md.
     """
     if label is False:
         label, no_label = None, True
@@ -105,6 +107,8 @@ def pack(
             image=image, label=label, shape=shape, dtype=dtype, pixel_order=pixel_order
         ),
         storage_options,
+        settings.layout,
+        settings.skip_bad,
     )
 
     folder: AnyPath = _output_folder(out, storage_options)
@@ -152,11 +156,12 @@ def _checked_split(split: str | None) -> str | None:
 def _given_classes(classes: PathLike | Iterable[str] | None) -> dict[int, str] | None:
     if classes is None:
         return None
-    read = (
-        read_names(_local(classes))
-        if isinstance(classes, str | os.PathLike)
-        else checked_classes(classes)
-    )
+    read: dict[int, str] | Sequence[str] | None
+    if isinstance(classes, str | os.PathLike):
+        path = _local(classes)
+        read = read_yaml(path).names if is_yaml(path) else read_names(path)
+    else:
+        read = checked_classes(classes)
     names = {
         n: tidy(name)
         for n, name in (read.items() if isinstance(read, dict) else enumerate(read or []))

@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 from tonearm._errors import TonearmError, counted, warn
 from tonearm._packing.items import Collection, Part
-from tonearm._packing.names_file import NAMES_FILE, names_text
+from tonearm._packing.names_file import LABEL_MAP_FILE, NAMES_FILE, label_map_text, names_text
 from tonearm._packing.output import Output
 from tonearm._packing.result import PackResult, describe_bad
 from tonearm._packing.write.convert import REDUCED, Converter
@@ -43,7 +43,12 @@ class Packer:
         self._settings = settings
         self._output = output
         raw = settings.layout != "slim"
-        self._names_text = names_text(collection.classes, only_copy=raw)
+        if collection.has_objects:
+            self._names_file = LABEL_MAP_FILE
+            self._names_text = label_map_text(collection.classes)
+        else:
+            self._names_file = NAMES_FILE
+            self._names_text = names_text(collection.classes, only_copy=raw)
         converter = Converter(raw, settings.max_side, settings.quality, collection.turn_upright)
         maker = RecordMaker(settings.layout, collection.classes)
         self._framer = Framer(converter, maker, settings.threads, settings.skip_bad)
@@ -52,15 +57,17 @@ class Packer:
 
     def run(self, parts: Mapping[str, Part]) -> PackResult:
         settings, classes = self._settings, self._collection.classes
-        side_files = [NAMES_FILE] if classes else []
+        side_files = [self._names_file] if classes else []
         self._output.require_free(side_files)
         with progress_bar("Packing", sum(map(len, parts.values()))) as advance:
             shards = (self._write_on_ray if settings.ray else self._write_here)(parts, advance)
         self._tally.bad = dict(sorted(self._tally.bad.items()))
         self._require_good(shards)
+        if self._collection.review:
+            self._collection.review(self._tally.signs, sum(shard.records for shard in shards))
 
         if classes:
-            with publishing(self._output.staging / NAMES_FILE) as file:
+            with publishing(self._output.staging / self._names_file) as file:
                 file.write(self._names_text)
         side_files += [name for shard in shards for name in self._writer.side_files(shard.name)]
         self._output.publish(Manifest(settings.layout, shards, side_files))
@@ -109,12 +116,16 @@ class Packer:
         for shard in shards:
             splits[shard.split] += shard.records
         names = collection.classes
+        classes = [
+            names.get(label, "" if collection.has_objects else str(label))
+            for label in range(max(names, default=-1) + 1)
+        ]
         return PackResult(
             str(self._output.folder),
             collection.kind,
             self._settings.layout,
             dict(splits),
-            [names.get(label, str(label)) for label in range(max(names) + 1)] if names else None,
+            classes or None,
             [shard.name for shard in shards],
             sum(shard.bytes for shard in shards),
             **self._tally.counts,

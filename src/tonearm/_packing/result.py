@@ -16,7 +16,7 @@ class PackResult:
     layout: str
     # Records in each split.
     splits: dict[str, int]
-    # `classes[label]` is that label's name.
+    # `classes[label]` is that label's name. Among objects' classes, an unused number has "".
     classes: list[str] | None
     shards: list[str]
     bytes: int
@@ -31,11 +31,15 @@ class PackResult:
     images_without_label: list[str] = field(default_factory=list)
     rows_without_image: list[str] = field(default_factory=list)
     other_files: list[str] = field(default_factory=list)
+    # In all the records.
+    objects: int = 0
 
     def __str__(self) -> str:
         rows = [(split, f"{count:,}") for split, count in self.splits.items()]
-        if self.classes:
-            rows.append(("classes", f"{len(self.classes):,}: {listing(self.classes, 10)}"))
+        if self.objects:
+            rows.append(("objects", f"{self.objects:,}"))
+        if names := [name for name in self.classes or [] if name]:
+            rows.append(("classes", f"{len(names):,}: {listing(names, 10)}"))
         rows.append(
             ("shards", f"{len(self.shards):,} in the {self.layout} layout, {decimal(self.bytes)}")
         )

@@ -13,11 +13,14 @@ from tonearm._dataset.locate.sources import locate
 from tonearm._dataset.read_options import ReadOptions
 from tonearm._errors import TonearmError, UsageError, listing, printable
 from tonearm._image_formats import has_image_suffix
+from tonearm._options import option
+from tonearm._packing.annotations.recognise import AnnotationKind, recognise
 from tonearm._packing.files import Listing, list_files
 from tonearm._packing.items import Collection
 from tonearm._packing.output import Output
 from tonearm._packing.sources.binary import from_binary_files
 from tonearm._packing.sources.folders import from_folders
+from tonearm._packing.sources.from_annotations import from_annotations
 from tonearm._packing.sources.from_label_files import from_label_files
 from tonearm._packing.sources.from_python import from_pairs
 from tonearm._packing.sources.from_records import from_records, from_split
@@ -37,6 +40,8 @@ class SourceOptions:
     # For a source that is records.
     reading: ReadOptions
     storage_options: StorageOptions
+    layout: str
+    skip_bad: bool
 
 
 def collect(source: Any, options: SourceOptions, output: Output) -> Collection:
@@ -84,7 +89,7 @@ def collect(source: Any, options: SourceOptions, output: Output) -> Collection:
         raise UsageError("Give each image with its label, as a pair of (path, label).")
     records = shards_among(others)
     if files and files.images and (options.label_files or not _are_the_data(records, files)):
-        return _from_images(files, options)
+        return _from_images(files, options, out)
     if not records and (binary := from_binary_files(others, output.scratch)):
         _refuse_unused(options, binary.kind)
         binary.classes = dict(options.classes or binary.classes)
@@ -114,16 +119,26 @@ def _are_the_data(records: list[Path], files: Listing) -> bool:
     return bool(unpacked) and len({name.rpartition("/")[0] for name in files.images} - {""}) <= 1
 
 
-def _from_images(files: Listing, options: SourceOptions) -> Collection:
+def _from_images(files: Listing, options: SourceOptions, out: Path) -> Collection:
     if options.reading.stated():
         flag = next(iter(options.reading.stated())).replace("_", "-")
         hint = " A file of labels is given as --labels." if flag == "label" else ""
         raise UsageError(f"--{flag} describes existing TFRecords, but the source is images.{hint}")
-    if options.label_files:
+    if not options.label_files:
+        return from_folders(files, options.classes, labelled=not options.no_label)
+    given = recognise(options.label_files, files, out, tables_hold_boxes=not options.label_column)
+    if given.kind is AnnotationKind.WHOLE_PICTURE:
         return from_label_files(
             files, options.label_files, options.file_column, options.label_column, options.classes
         )
-    return from_folders(files, options.classes, labelled=not options.no_label)
+    for is_given, name in (
+        (options.layout != "slim", option("layout", options.layout)),
+        (options.label_column, option("label_column")),
+        (options.file_column and not given.tables, option("file_column")),
+    ):
+        if is_given:
+            raise UsageError(f"{name} does not apply to {given.kind.value}.")
+    return from_annotations(files, given, options.classes, options.file_column, options.skip_bad)
 
 
 def _refuse_unused(options: SourceOptions, kind: str, *, records: bool = False) -> None:

@@ -6,12 +6,12 @@ seems tied to the picture's size, but cannot be moved with certainty, is refused
 
 import io
 import re
-from dataclasses import dataclass
 
 import numpy as np
 from PIL import Image
 
 from tonearm._image_formats import format_of
+from tonearm._packing.geometry import Resize
 from tonearm._records.features import Example, Values
 
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
@@ -51,17 +51,6 @@ _SAVE_OPTIONS: dict[str, dict[str, int]] = {
 
 class CannotResize(Exception):
     """Says what a feature holds."""
-
-
-@dataclass(frozen=True)
-class Resize:
-    """Each size is a height and a width."""
-
-    before: tuple[int, int]
-    after: tuple[int, int]
-
-    def scale(self, axis: int) -> float:
-        return self.after[axis] / self.before[axis]
 
 
 def resize_annotations(features: Example, resize: Resize) -> Example:
@@ -120,15 +109,10 @@ def _resized_bytes(data: bytes, words: list[str], resize: Resize) -> bytes:
 
 
 def _resized_grid(values: np.ndarray, words: list[str], resize: Resize) -> np.ndarray:
-    """Takes the value at the nearest pixel centre, so that no new one is made up."""
     is_mask = _has(words, _MASK) or words[-1] in ("label", "labels", "target")
     if len(values) != resize.before[0] * resize.before[1] or not is_mask:
         raise CannotResize("raw values for each pixel, in an unknown order")
-    rows, columns = (
-        ((np.arange(after) + 0.5) * before / after).astype(np.int64)
-        for before, after in zip(resize.before, resize.after, strict=True)
-    )
-    return values.reshape(resize.before)[np.ix_(rows, columns)].ravel()
+    return resize.nearest(values.reshape(resize.before)).ravel()
 
 
 def _resized_file(data: bytes, format: str, words: list[str], resize: Resize) -> bytes:

@@ -12,6 +12,7 @@ from PIL import Image, ImageOps, PngImagePlugin
 from tonearm import _native
 from tonearm._failures import BadRecord
 from tonearm._image_formats import Decoder, format_of
+from tonearm._packing.geometry import Reshaping, Resize, Turn
 from tonearm._packing.items import Item
 
 # The change of a picture that lost bits or a band.
@@ -36,6 +37,15 @@ class StoredImage(NamedTuple):
     changes: tuple[str, ...] = ()
     # The height and width that it had, if it was resized.
     resized_from: tuple[int, int] | None = None
+    # The EXIF orientation that was applied.
+    orientation: int = 1
+
+    @property
+    def reshaping(self) -> Reshaping:
+        size = self.height, self.width
+        return Reshaping(
+            Turn.of_orientation(self.orientation), Resize(self.resized_from or size, size)
+        )
 
 
 class _Unusable(Exception):
@@ -82,7 +92,7 @@ class Converter:
         reduced = (REDUCED,) if not is_jpeg and data[24] == 16 else ()
         stored = self._from_pixels(self._decode(data), turned + reduced, from_jpeg=is_jpeg)
         if must_change:
-            return stored
+            return stored._replace(orientation=orientation if turned else 1)
         if len(stored.data) >= len(data):
             return original
         return stored._replace(changes=("shrunk", *reduced))
@@ -92,7 +102,8 @@ class Converter:
         if pixels.dtype != np.uint8:
             raise _Unusable("its pixels are 32-bit numbers, which no layout stores without loss")
         with Image.open(io.BytesIO(data), formats=[format_of(data) or ""]) as image:
-            turned = self.turn_upright and image.getexif().get(0x0112, 1) in range(2, 9)
+            orientation = image.getexif().get(0x0112, 1) if self.turn_upright else 1
+            turned = orientation in range(2, 9)
             applies = {
                 "converted": not self.raw,
                 "turned_upright": turned,
@@ -101,11 +112,22 @@ class Converter:
             changes = tuple(change for change, happens in applies.items() if happens)
             if self.raw or self.quality or self._too_large(*pixels.shape[:2]):
                 reduced = (REDUCED,) if image.mode.startswith("I;16") else ()
-                return self._from_pixels(pixels, changes + reduced)
+                return self._from_pixels(pixels, changes + reduced)._replace(
+                    orientation=orientation
+                )
             # Straight from Pillow, to keep the alpha and the 16 bits that loading would drop.
             upright = ImageOps.exif_transpose(image) if turned else image
             exact = upright if upright.mode in _PNG_MODES else Image.fromarray(pixels)
-            return StoredImage(_encode(exact, "PNG"), "png", exact.height, exact.width, 3, changes)
+            return StoredImage(
+                _encode(exact, "PNG"),
+                "png",
+                exact.height,
+                exact.width,
+                3,
+                changes,
+                None,
+                orientation,
+            )
 
     def _decode(self, data: bytes) -> npt.NDArray[np.uint8]:
         """RGB as a loader gives it, and then alpha if there is any to keep."""

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from tonearm import _native
 from tonearm._packing.items import Item, set_aside
-from tonearm._packing.write.annotations import Resize, resize_annotations
+from tonearm._packing.write.annotations import resize_annotations
 from tonearm._packing.write.convert import StoredImage
 from tonearm._records.features import Example, Values, key_bytes
 
@@ -26,6 +26,25 @@ _PREFERRED_KEYS = ("image/encoded", "image", "image/format", "image/class/label"
 _CLASS_TEXT_KEYS = ("image/class/text", "class_name", "label_name", "label_text")
 
 
+def frame_annotated(item: Item, stored: StoredImage, annotations: Example) -> bytes:
+    """The picture as a whole has no class, and so the record has no label."""
+    return _frame({**_picture_features(stored), "image/filename": item.filename, **annotations})
+
+
+def _picture_features(stored: StoredImage) -> dict[str, bytes | int]:
+    return {
+        "image/encoded": stored.data,
+        "image/format": stored.format.encode(),
+        "image/height": stored.height,
+        "image/width": stored.width,
+    }
+
+
+def _frame(features: Mapping[str, Values | bytes | int]) -> bytes:
+    pairs = sorted((key_bytes(key), values) for key, values in features.items())
+    return _native.frame(_native.build_example(pairs))
+
+
 class RecordMaker:
     def __init__(self, layout: str, classes: Mapping[int, str]) -> None:
         self._raw_keys = _RAW_KEYS.get(layout)
@@ -44,25 +63,17 @@ class RecordMaker:
             features = {"image/class/text": name, "image/filename": item.filename}
             if self._synsets:
                 features["image/class/synset"] = name
-            own = {
-                "image/encoded": stored.data,
-                "image/format": stored.format.encode(),
-                "image/height": stored.height,
-                "image/width": stored.width,
-                "image/class/label": label,
-            }
+            own = _picture_features(stored) | {"image/class/label": label}
         # What a source's records already say about themselves is kept.
         if item.features:
             features |= self._kept(item.features, own, stored, label)
-        pairs = sorted((key_bytes(key), values) for key, values in (features | own).items())
-        return _native.frame(_native.build_example(pairs))
+        return _frame(features | own)
 
     def _kept(
         self, features: Example, own: Mapping[str, bytes | int], stored: StoredImage, label: int
     ) -> Example:
         if stored.resized_from:
-            resize = Resize(stored.resized_from, (stored.height, stored.width))
-            features = resize_annotations(features, resize)
+            features = resize_annotations(features, stored.reshaping.resize)
         kept, in_the_way = {}, set()
         for key, values in features.items():
             extent = _EXTENT_KEY.fullmatch(key) if self._raw_keys else None

@@ -1,19 +1,20 @@
 """Making a split's records on several threads, in an order that does not depend on them."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
+from enum import Enum
 from typing import NamedTuple
 
 from tonearm._dataset.labels import MISSING
 from tonearm._errors import TonearmError, printable
 from tonearm._limits import limits
 from tonearm._options import option
-from tonearm._packing.items import Item, Part
+from tonearm._packing.items import BadAnnotation, Item, Part
 from tonearm._packing.write.annotations import CannotResize
-from tonearm._packing.write.convert import Converter
-from tonearm._packing.write.layouts import RecordMaker
+from tonearm._packing.write.convert import Converter, StoredImage
+from tonearm._packing.write.layouts import RecordMaker, frame_annotated
 from tonearm._parallel import ordered_map
 
 _TASK_BYTES = 1 << 20
@@ -26,6 +27,8 @@ class Made(NamedTuple):
     frame: bytes
     changes: tuple[str, ...] = ()
     problem: str = ""
+    objects: int = 0
+    signs: tuple[tuple[Enum, str], ...] = ()
 
 
 @dataclass
@@ -33,10 +36,14 @@ class PackTally:
     counts: Counter[str] = field(default_factory=Counter)
     # The problem with each image that was left out.
     bad: dict[str, str] = field(default_factory=dict)
+    # Where each sign of a mistake in the annotations was seen.
+    signs: defaultdict[Enum, list[str]] = field(default_factory=lambda: defaultdict(list))
 
     def add(self, other: "PackTally") -> None:
         self.counts.update(other.counts)
         self.bad |= other.bad
+        for sign, places in other.signs.items():
+            self.signs[sign] += places
 
 
 @dataclass(frozen=True)
@@ -53,16 +60,31 @@ class Framer:
         limits()
         tally.counts["unlabelled"] += int((part.labels == MISSING).sum())
         with closing(_make_records(part, self.converter, self.maker, self.threads)) as made:
-            for index, (frame, changes, problem) in enumerate(made):
+            for index, (frame, changes, problem, objects, signs) in enumerate(made):
                 if problem:
                     tally.bad[part.describe(index)] = problem
                     tally.counts["unlabelled"] -= int(part.labels[index] == MISSING)
                 if changes:
                     tally.counts.update(changes)
+                if objects:
+                    tally.counts["objects"] += objects
+                for sign, place in signs:
+                    tally.signs[sign].append(place)
                 if advance:
                     advance(1)
                 # Once the pack is bound to fail, the rest is only checked, to list all that is bad.
                 yield b"" if tally.bad and not self.skip_bad else frame
+
+
+def _make_record(item: Item, stored: StoredImage, label: int, maker: RecordMaker) -> Made:
+    if item.annotate is None:
+        return Made(maker.frame(item, stored, label), stored.changes)
+    try:
+        features, signs, objects = item.annotate(stored.reshaping)
+    except BadAnnotation as error:
+        return Made(b"", problem=str(error))
+    frame = frame_annotated(item, stored, features)
+    return Made(frame, stored.changes, objects=objects, signs=tuple(signs.items()))
 
 
 def _make_records(
@@ -93,7 +115,7 @@ def _make_records(
                 continue
             assert isinstance(item, Item)
             try:
-                made.append(Made(maker.frame(item, stored, label), stored.changes))
+                made.append(_make_record(item, stored, label, maker))
             except CannotResize as error:
                 raise TonearmError(
                     f"{part.describe(index)}: {printable(error)}, so it cannot be shrunk with the "

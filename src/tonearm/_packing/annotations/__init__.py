@@ -1,0 +1,1 @@
+"""Boxes, masks and keypoints: from annotation files to the features of a record."""
