@@ -77,3 +77,8 @@ def test_what_is_unclear_is_refused(src, out, text, cause):
 def test_choosing_a_label_column_labels_the_whole_picture(src, out):
     pack(src, out, CORNERS + "a.jpg,cat,8,4,40,20", label_column="class")
     assert names_by_file(out) == {"a.jpg": "cat"}
+
+
+def test_classes_that_are_nearly_the_same_are_warned_of(src, out):
+    with pytest.warns(tonearm.TonearmWarning, match="nearly the same.*CAT, cat"):
+        pack(src, out, CORNERS + "a.jpg,cat,8,4,40,20\na.jpg,CAT,8,4,40,20")

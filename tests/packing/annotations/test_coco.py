@@ -201,6 +201,17 @@ def test_a_file_that_contradicts_itself_or_the_pictures(src, out, content, cause
         pack(src, out, content)
 
 
+def test_cocos_own_folder_with_only_one_split_of_pictures(src, out):
+    folder = src.parent / "annotations"
+    write(folder / "instances_val2017.json", coco_of())
+    write(folder / "instances_train2017.json", coco_of({"z.jpg": SCENES["a.jpg"]}))
+    captions = [{"id": 1, "image_id": 70, "caption": "Two dogs."}]
+    write(folder / "captions_val2017.json", coco_of() | {"annotations": captions})
+    with pytest.warns(tonearm.TonearmWarning, match="None of the images.*instances_train2017"):
+        tonearm.pack(write_pictures(src), out, labels=folder)
+    assert scenes_of(out, "validation") == SCENES
+
+
 def test_real_coco_equals_pycocotools(out):
     root = shared("data/annotated/coco")
     coco = pytest.importorskip("pycocotools.coco")

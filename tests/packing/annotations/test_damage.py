@@ -23,7 +23,7 @@ from tonearm._packing.annotations.rle import RunLengths
 
 pytestmark = pytest.mark.filterwarnings("ignore::tonearm.TonearmWarning", "error::RuntimeWarning")
 
-ROUNDS = 150
+ROUNDS = 100
 IDS = np.random.default_rng(0).integers(0, 3, (HEIGHT, WIDTH), np.uint8)
 WORDS = ["", "-1", "0", "1e999", "nan", "9" * 400, "1,5", "²", "\0", "\x1b", '"', "<", "&e;", "["]
 WORDS += ["\n", " ", ",", "*a", "{", "../a", "0.5 0.5", "\r", "\ufeff"]

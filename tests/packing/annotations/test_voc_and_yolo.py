@@ -162,3 +162,17 @@ def test_yolo_has_no_backgrounds_in_a_folder_without_labels(src, out):
     with pytest.warns(tonearm.TonearmWarning, match=r"Left out 1.*test/a\.jpg"):
         assert tonearm.pack(src, out, labels=labels.parent).splits == {"train": 2}
     assert scenes_of(out) == {name: SCENES[name] for name in ("a.jpg", "c.jpg")}
+
+
+def test_a_file_finds_the_picture_with_the_closest_name_and_folders(src, out):
+    names = ["one/a.jpg", "one/A.jpg", "one/a_l.jpg", "one/b.jpg"]
+    scenes = {name: [("cat", 8 * n, 0, 32, 20)] for n, name in enumerate(names[:3])}
+    labels = write_labels("yolo", src.parent / "labels", scenes | {"two/b.jpg": SCENES["b.png"]})
+    result = tonearm.pack(write_pictures(src, names), out, labels=labels)
+    assert scenes_of(out) == {name[4:]: scenes.get(name, []) for name in names}
+    assert result.rows_without_image == ["two/b.txt"]
+
+
+def test_a_set_with_no_objects_at_all_is_warned_of(src, out):
+    with pytest.warns(tonearm.TonearmWarning, match="no picture of the set has an object"):
+        pack_one(src, out, "a.txt", "")

@@ -41,6 +41,10 @@ class ObjectSchema:
     @classmethod
     def of(cls, found: ObjectSet) -> "ObjectSchema":
         objects = [one for picture in found.pictures.values() for one in picture.objects]
+        if found.pictures and not objects and not any(p.problem for p in found.pictures.values()):
+            warn(
+                f"{next(iter(found.pictures.values())).where}: no picture of the set has an object."
+            )
         without_mask = [one for one in objects if one.mask is None]
         has_masks = len(without_mask) < len(objects)
         if has_masks and without_mask:

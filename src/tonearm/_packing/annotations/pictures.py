@@ -3,7 +3,6 @@
 import os
 import re
 import unicodedata
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -62,12 +61,22 @@ class _Address(NamedTuple):
         return cls(next(filter(None, reversed(splits)), outer_split), tuple(telling), stem)
 
     @property
-    def key(self) -> str:
+    def folded_stem(self) -> str:
         return self.stem.casefold()
 
     @property
-    def bare_key(self) -> str:
-        return _ENDING.sub("", self.key)
+    def bare_stem(self) -> str:
+        return _ENDING.sub("", self.folded_stem)
+
+    def keys(self, stem: str) -> list[object]:
+        """From the closest match to the loosest."""
+        return [(self.split, self.folders, stem), (self.folders, stem), stem]
+
+    def may_be(self, other: "_Address") -> bool:
+        """Either may lack folders, but labels/val/1.txt is never of images/train/1.jpg."""
+        folders = zip(reversed(self.folders), reversed(other.folders), strict=False)
+        splits = {self.split, other.split} - {UNNAMED}
+        return len(splits) < 2 and all(ours == theirs for ours, theirs in folders)
 
 
 def _split_of_folder(name: str) -> str:
@@ -111,35 +120,36 @@ class Pictures:
         return Matcher(self.files, range(len(self.files.images)))
 
     @cached_property
-    def _index(self) -> dict[object, list[int]]:
-        index = defaultdict(list)
+    def _indexes(self) -> list[dict[object, list[int]]]:
+        """One for each spelling of a stem."""
+        indexes: list[dict[object, list[int]]] = [{}, {}, {}]
         for position, address in enumerate(self._addresses):
-            for key in dict.fromkeys(self._keys(address)):
-                index[key].append(position)
-        return dict(index)
-
-    @staticmethod
-    def _keys(address: _Address) -> list[object]:
-        """From the closest match to the loosest."""
-        return [
-            key
-            for stem in (address.stem, address.key, address.bare_key)
-            for key in ((address.split, address.folders, stem), (address.folders, stem), stem)
-        ]
+            stems = address.stem, address.folded_stem, address.bare_stem
+            for index, stem in zip(indexes, stems, strict=True):
+                for key in address.keys(stem):
+                    index.setdefault(key, []).append(position)
+        return indexes
 
     def _namesakes(self, sidecar: Sidecar) -> list[int]:
-        keys = self._keys(self._address(*sidecar))
-        return next(filter(None, map(self._index.get, keys)), [])
+        address, (exact, folded, bare) = self._address(*sidecar), self._indexes
+        for index, stem in (
+            (exact, address.stem),
+            (folded, address.folded_stem),
+            (folded, address.bare_stem),
+            (bare, address.bare_stem),
+        ):
+            for key in address.keys(stem):
+                found = [p for p in index.get(key, []) if address.may_be(self._addresses[p])]
+                if found:
+                    return found
+        return []
 
     def has_namesake(self, sidecar: Sidecar) -> bool:
         return bool(self._namesakes(sidecar))
 
     def beside(self, sidecar: Sidecar) -> int | None:
-        """The picture with this file's name. labels/val/1.txt is never of images/train/1.jpg."""
-        split, found = self.split_of(sidecar), self._namesakes(sidecar)
-        if split:
-            found = [p for p in found if self._addresses[p].split in (split, UNNAMED)]
-        return self._only(found, sidecar.name, sidecar.where)
+        """The picture with this file's name."""
+        return self._only(self._namesakes(sidecar), sidecar.name, sidecar.where)
 
     def split_of(self, sidecar: Sidecar) -> str:
         return self._address(*sidecar).split

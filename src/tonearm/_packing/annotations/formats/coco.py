@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tonearm._dataset.labels import MOST_CLASSES
-from tonearm._errors import TonearmError, printable
+from tonearm._errors import TonearmError, printable, warn
 from tonearm._packing.annotations.objects import (
     LARGEST_COORDINATE,
     ClassNumbers,
@@ -73,6 +73,10 @@ def read_coco(files: Sequence[CocoFile], pictures: Pictures) -> ObjectSet:
     # The instances come first and so give the order, whichever file was named first.
     for file in sorted(files, key=lambda file: file.has_keypoints):
         reader.read(file)
+    if not reader.found:
+        raise TonearmError(reader.unmatched[0])
+    for message in reader.unmatched:
+        warn(message)
     numbers = {str(number): number for number in reader.names}
     return ObjectSet(reader.found, ClassNumbers(numbers, reader.names), reader.keypoint_names)
 
@@ -82,6 +86,8 @@ class _CocoReader:
         self.found: dict[int, PictureObjects] = {}
         self.names: dict[int, str] = {}
         self.keypoint_names: dict[int, list[str]] = {}
+        # A sentence for each file whose pictures are all absent.
+        self.unmatched: list[str] = []
         self._pictures = pictures
         # What earlier files gave, by the picture and the annotation's id.
         self._earlier: dict[tuple[int, object], SourceObject] = {}
@@ -170,7 +176,7 @@ class _CocoReader:
             except BadAnnotation as error:
                 picture.fail(where, error)
         if not listed:
-            raise TonearmError(
+            self.unmatched.append(
                 f"None of the images that {printable(file.path)} lists, such as {names[0]!r:.80}, "
                 f"is in {printable(self._pictures.files.root)}."
             )
