@@ -91,5 +91,7 @@ class Collection:
     other_files: list[str] = field(default_factory=list)
     # Whether the classes are those of objects, which a label map names.
     has_objects: bool = False
+    # The file that names the classes of the objects in existing records.
+    source_label_map: bytes | None = None
     # Judges the signs of all the annotated pictures, given their count, before they are published.
     review: Callable[[Mapping[Enum, Sequence[str]], int], None] | None = None

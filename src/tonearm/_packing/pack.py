@@ -10,6 +10,7 @@ import numpy.typing as npt
 
 from tonearm import _checks
 from tonearm._cpus import usable_cpus
+from tonearm._dataset.classes.label_map import label_map_names
 from tonearm._dataset.classes.names_file import read_names
 from tonearm._dataset.dataset import Dataset
 from tonearm._dataset.locate.finding import shards_among
@@ -157,11 +158,14 @@ def _given_classes(classes: PathLike | Iterable[str] | None) -> dict[int, str] |
     if classes is None:
         return None
     read: dict[int, str] | Sequence[str] | None
-    if isinstance(classes, str | os.PathLike):
-        path = _local(classes)
-        read = read_yaml(path).names if is_yaml(path) else read_names(path)
-    else:
+    if not isinstance(classes, str | os.PathLike):
         read = checked_classes(classes)
+    elif is_yaml(path := _local(classes)):
+        read = read_yaml(path).names
+    elif path.suffix.lower() == ".pbtxt":
+        read = label_map_names(path)
+    else:
+        read = read_names(path)
     names = {
         n: tidy(name)
         for n, name in (read.items() if isinstance(read, dict) else enumerate(read or []))

@@ -37,18 +37,24 @@ class PackSettings:
     ray: bool
 
 
+def _class_files(collection: Collection, raw: bool) -> dict[str, bytes]:
+    files = {}
+    if collection.classes and collection.has_objects:
+        files[LABEL_MAP_FILE] = label_map_text(collection.classes)
+    elif collection.classes:
+        files[NAMES_FILE] = names_text(collection.classes, only_copy=raw)
+    if collection.source_label_map:
+        files[LABEL_MAP_FILE] = collection.source_label_map
+    return files
+
+
 class Packer:
     def __init__(self, collection: Collection, settings: PackSettings, output: Output) -> None:
         self._collection = collection
         self._settings = settings
         self._output = output
         raw = settings.layout != "slim"
-        if collection.has_objects:
-            self._names_file = LABEL_MAP_FILE
-            self._names_text = label_map_text(collection.classes)
-        else:
-            self._names_file = NAMES_FILE
-            self._names_text = names_text(collection.classes, only_copy=raw)
+        self._class_files = _class_files(collection, raw)
         converter = Converter(raw, settings.max_side, settings.quality, collection.turn_upright)
         maker = RecordMaker(settings.layout, collection.classes)
         self._framer = Framer(converter, maker, settings.threads, settings.skip_bad)
@@ -56,8 +62,8 @@ class Packer:
         self._tally = PackTally()
 
     def run(self, parts: Mapping[str, Part]) -> PackResult:
-        settings, classes = self._settings, self._collection.classes
-        side_files = [self._names_file] if classes else []
+        settings = self._settings
+        side_files = list(self._class_files)
         self._output.require_free(side_files)
         with progress_bar("Packing", sum(map(len, parts.values()))) as advance:
             shards = (self._write_on_ray if settings.ray else self._write_here)(parts, advance)
@@ -66,9 +72,9 @@ class Packer:
         if self._collection.review:
             self._collection.review(self._tally.signs, sum(shard.records for shard in shards))
 
-        if classes:
-            with publishing(self._output.staging / self._names_file) as file:
-                file.write(self._names_text)
+        for name, content in self._class_files.items():
+            with publishing(self._output.staging / name) as file:
+                file.write(content)
         side_files += [name for shard in shards for name in self._writer.side_files(shard.name)]
         self._output.publish(Manifest(settings.layout, shards, side_files))
         if reduced := self._tally.counts.pop(REDUCED, 0):

@@ -195,6 +195,22 @@ def test_given_classes_are_numbered_from_one(kind, src, out, classes, labels):
     assert scenes_of(out) == SCENES
 
 
+@pytest.mark.parametrize("kind", ["voc", "yolo", "csv"])
+def test_a_packed_label_map_numbers_another_pack_alike(kind, src, out, tmp_path):
+    pack("coco", src, tmp_path / "first")
+    label_map = tmp_path / "first/label_map.pbtxt"
+    pack(kind, src, out, {"b.png": SCENES["b.png"], "a.jpg": [], "c.jpg": []}, classes=label_map)
+    assert records_by_file(out)["b.png"]["image/object/class/label"].tolist() == [3]
+    assert (out / label_map.name).read_bytes() == label_map.read_bytes()
+
+
+def test_packing_the_records_again_keeps_the_objects_and_their_label_map(src, out, tmp_path):
+    pack("coco", src, tmp_path / "first")
+    tonearm.pack(tmp_path / "first", out, no_label=True, shards=2)
+    assert scenes_of(out) == SCENES
+    assert (out / "label_map.pbtxt").read_text() == (tmp_path / "first/label_map.pbtxt").read_text()
+
+
 def test_what_cannot_be_combined_is_refused(src, out):
     with pytest.raises(tonearm.UsageError, match="layout"):
         pack("coco", src, out, layout="raw")

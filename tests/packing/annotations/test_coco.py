@@ -25,6 +25,8 @@ from support.shared import shared
 from tonearm._packing.annotations.polygons import fill_polygons
 from tonearm._packing.annotations.rle import RunLengths, decompress
 
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning:pycocotools.mask")
+
 TRIANGLE = [[10.2, 5.5, 38.7, 6.1, 20.4, 19.9]]
 
 

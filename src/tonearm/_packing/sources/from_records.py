@@ -9,6 +9,7 @@ import numpy as np
 
 from tonearm import _native
 from tonearm._dataset.bad_records import OnError
+from tonearm._dataset.classes.side_files import describing_files
 from tonearm._dataset.locate.sources import Source, shards_by_split
 from tonearm._dataset.locate.splits import UNNAMED
 from tonearm._dataset.read_options import ReadOptions
@@ -153,7 +154,23 @@ def _from_splits(
         }
     else:
         parts, classes = join_by_name(parts, names)
-    return Collection("TFRecords", parts, dict(classes), turn_upright=False)
+    label_map = _label_map_of_objects(splits.values())
+    return Collection(
+        "TFRecords", parts, dict(classes), turn_upright=False, source_label_map=label_map
+    )
+
+
+def _label_map_of_objects(splits: Iterable[Split]) -> bytes | None:
+    """Objects keep their numbers, so their label map stays true."""
+    folders = {
+        shard.path.parent
+        for split in splits
+        if any(key.startswith("image/object/class/") for key in split.schema.features)
+        for shard in split.table.shards
+    }
+    paths = [path for folder in folders for path in describing_files(folder)]
+    contents = {path.read_bytes() for path in paths if path.name.lower().endswith(".pbtxt")}
+    return contents.pop() if len(contents) == 1 else None
 
 
 def _on_one_line(name: str) -> str:
