@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import re
 import textwrap
 from collections.abc import Iterator
 from typing import Any
@@ -64,7 +65,7 @@ def flag(parameter: Any) -> str:
 
 def python_section() -> Iterator[str]:
     yield "## Python"
-    for name in sorted(set(tonearm.__all__) - {"ops"}):
+    for name in sorted(set(tonearm.__all__) - {"ops", "targets"}):
         thing = getattr(tonearm, name)
         if dataclasses.is_dataclass(thing):
             fields = ", ".join(f"`{field.name}`" for field in dataclasses.fields(thing))
@@ -78,6 +79,17 @@ def python_section() -> Iterator[str]:
                 f"\n- `{member}`: {text}" if text else f"\n- `{member}`" for member, text in listed
             )
             yield f"### {name}\n\n```\n{call}\n```\n\n{summary(thing)}\n{lines}".strip()
+
+
+def target_section() -> Iterator[str]:
+    yield "## tonearm.targets"
+    for name in tonearm.targets.__all__:
+        if name != "Target":
+            kind = getattr(tonearm.targets, name)
+            call = textwrap.fill(signature(name, kind), 100, subsequent_indent="    ")
+            arguments = inspect.getdoc(kind).partition("Args:\n")[2]
+            listed = re.sub(r"(?m)^(\w+):", r"- `\1`:", textwrap.dedent(arguments))
+            yield f"### {name}\n\n```\n{call}\n```\n\n{summary(kind)}\n\n{listed}"
 
 
 def recipe_section() -> Iterator[str]:
@@ -117,4 +129,5 @@ def command_section() -> Iterator[str]:
 
 
 if __name__ == "__main__":
-    print("\n\n".join([INTRODUCTION, *python_section(), *recipe_section(), *command_section()]))
+    sections = (python_section(), target_section(), recipe_section(), command_section())
+    print("\n\n".join([INTRODUCTION, *(part for section in sections for part in section)]))

@@ -55,7 +55,9 @@ def arguments(function):
 def surface():
     found = {name: list(arguments(preset)) for name, preset in PRESETS.items()}
     found |= {f"ops.{n}": list(arguments(getattr(tonearm.ops, n))) for n in tonearm.ops.__all__}
-    for name in set(tonearm.__all__) - {"ops"}:
+    for name in tonearm.targets.__all__:
+        found[f"targets.{name}"] = list(arguments(getattr(tonearm.targets, name)))
+    for name in set(tonearm.__all__) - {"ops", "targets"}:
         thing = getattr(tonearm, name)
         if dataclasses.is_dataclass(thing):
             found[name] = [field.name for field in dataclasses.fields(thing)]
@@ -100,7 +102,7 @@ def test_whatever_is_public_is_pinned():
 
 def test_no_other_module_looks_public():
     package = Path(tonearm.__file__).parent
-    assert {path.name for path in package.glob("[!_]*")} == {"ops.py", "py.typed"}
+    assert {path.name for path in package.glob("[!_]*")} == {"ops.py", "py.typed", "targets.py"}
 
 
 def test_the_reference_page_is_current():

@@ -20,6 +20,8 @@ enum class FailureKind {
   // The record is not of the form that the schema says.
   schema,
   label,
+  // A box, mask, point or other target cannot be read.
+  annotation,
   over_limit,
   out_of_memory,
   // The recipe or the model cannot take this picture.

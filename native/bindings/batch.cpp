@@ -61,6 +61,57 @@ nb::list feature_values(const std::vector<FeatureValue> &features) {
   return rows;
 }
 
+template <typename T> nb::object shaped(std::vector<T> values, const std::vector<size_t> &shape) {
+  values.reserve(1);
+  auto held = std::make_unique<std::vector<T>>(std::move(values));
+  T *data = held->data();
+  return nb::cast(
+      nb::ndarray<nb::numpy, T>(data, shape.size(), shape.data(), owner_of(std::move(held))));
+}
+
+nb::object sizes(const Batch &batch, size_t buffer) {
+  std::vector<int64_t> sides;
+  for (const auto [height, width] : batch.buffers.at(buffer).sizes())
+    sides.insert(sides.end(), {height, width});
+  return shaped(std::move(sides), {batch.slots.size(), 2});
+}
+
+nb::object transforms(const Batch &batch, size_t view) {
+  std::vector<float> values;
+  for (const TracedSample &sample : batch.traced.at(view)) {
+    const auto [a, b, c, d, e, f] = sample.transform;
+    for (const double value : {a, b, c, d, e, f, 0.0, 0.0, 1.0})
+      values.push_back(float(value));
+  }
+  return shaped(std::move(values), {batch.traced[view].size(), 3, 3});
+}
+
+nb::object pixels_of(const MovedTarget &target) {
+  if (!target.pixels)
+    return nb::none();
+  if (target.pixels_depth)
+    return image_array(target.pixels, *target.pixels_depth, target.pixels_shape);
+  const auto owner = owner_of(std::make_unique<std::shared_ptr<uint8_t>>(target.pixels));
+  return nb::cast(nb::ndarray<nb::numpy, int32_t>(target.pixels.get(), target.pixels_shape.size(),
+                                                  target.pixels_shape.data(), owner));
+}
+
+// For each slot, the members of its MovedTarget, or None if it failed.
+nb::list moved(const Batch &batch, size_t view, size_t number) {
+  nb::list slots;
+  for (size_t slot = 0; slot < batch.slots.size(); ++slot) {
+    if (batch.slots[slot].error) {
+      slots.append(nb::none());
+      continue;
+    }
+    const MovedTarget &target = batch.traced.at(view).at(slot).targets.at(number);
+    slots.append(nb::make_tuple(shaped(target.boxes, {target.kept.size(), 4}),
+                                to_numpy(target.kept), target.stored_count,
+                                shaped(target.points, target.points_shape), pixels_of(target)));
+  }
+  return slots;
+}
+
 using Images = nb::ndarray<nb::ndim<4>, nb::c_contig>;
 
 Shape shape_of(const Images &images, Depth depth, bool planar) {
@@ -103,8 +154,15 @@ void bind_batch(nb::module_ &module) {
              size_t total = 0;
              for (const BatchBuffer &buffer : batch.buffers)
                total += batch.slots.size() * buffer.shape().bytes();
+             for (const auto &view : batch.traced)
+               for (const TracedSample &sample : view)
+                 for (const MovedTarget &target : sample.targets)
+                   total += target.pixel_bytes;
              return total;
            })
+      .def("sizes", sizes)
+      .def("transforms", transforms)
+      .def("moved", moved)
       .def("misfit", find_misfit)
       .def("failed_slots",
            [](const Batch &batch) {

@@ -54,6 +54,7 @@ void bind_fetching(nb::module_ &module);
 void bind_recipes(nb::module_ &module);
 void bind_order(nb::module_ &module);
 void bind_batch(nb::module_ &module);
+void bind_targets(nb::module_ &module);
 void bind_loading(nb::module_ &module);
 void bind_packing(nb::module_ &module);
 

@@ -36,6 +36,7 @@ void bind_enums(nb::module_ &module) {
       .value("IMAGE", FailureKind::image)
       .value("SCHEMA", FailureKind::schema)
       .value("LABEL", FailureKind::label)
+      .value("ANNOTATION", FailureKind::annotation)
       .value("OVER_LIMIT", FailureKind::over_limit)
       .value("OUT_OF_MEMORY", FailureKind::out_of_memory)
       .value("MISFIT", FailureKind::misfit);

@@ -33,11 +33,16 @@ public:
   explicit HookCallbacks(nb::handle hooks) : hooks_(hooks) {}
 
   Image decode(Bytes encoded, bool exif, Buffer &buffer) override {
+    return decode_by("decode", encoded, exif, buffer);
+  }
+
+  int orientation(Bytes encoded) override {
     const WithGil locked;
-    const nb::object result = call("decode", nb::make_tuple(to_python(encoded), exif));
-    if (nb::isinstance<nb::str>(result))
-      throw BadRecord(FailureKind::image, nb::cast<std::string>(result));
-    return copy_in(result, buffer);
+    return nb::cast<int>(call("orientation", nb::make_tuple(to_python(encoded))));
+  }
+
+  Image decode_mask(Bytes encoded, bool with_colours, Buffer &buffer) override {
+    return decode_by("decode_mask", encoded, with_colours, buffer);
   }
 
   // The function gets a copy, since it may keep or change what it is given.
@@ -52,6 +57,14 @@ public:
   }
 
 private:
+  Image decode_by(const char *method, Bytes encoded, bool option, Buffer &buffer) {
+    const WithGil locked;
+    const nb::object result = call(method, nb::make_tuple(to_python(encoded), option));
+    if (nb::isinstance<nb::str>(result))
+      throw BadRecord(FailureKind::image, nb::cast<std::string>(result));
+    return copy_in(result, buffer);
+  }
+
   // Python code lets go of the GIL and takes it back, perhaps after the interpreter began to exit.
   nb::object call(const char *name, const nb::tuple &arguments) {
     const nb::object method = hooks_.attr(name);

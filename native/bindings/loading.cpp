@@ -1,3 +1,5 @@
+#include <nanobind/stl/variant.h>
+
 #include "base/random.hpp"
 #include "bindings/hook_callbacks.hpp"
 #include "loading/queue.hpp"
@@ -43,6 +45,8 @@ std::shared_ptr<Batch> run_here(const Job &job, const Vector<int64_t> &records, 
   Worker worker(job, nullptr, callbacks);
   for (size_t slot = 0; slot < batch->slots.size(); ++slot)
     worker.fill(*batch, slot);
+  for (size_t slot = 0; job.pad_multiple && slot < batch->slots.size(); ++slot)
+    worker.collate(*batch, slot);
   return batch;
 }
 
@@ -50,6 +54,21 @@ nb::object uncached(const Job &job, const Vector<int64_t> &records) {
   std::vector<int64_t> wanted = to_vector(records);
   std::erase_if(wanted, [&](int64_t record) { return job.cache && job.cache->find(record); });
   return to_numpy(std::move(wanted));
+}
+
+// `by_view` has the numbers of each view's targets, or nothing for a view that is not traced.
+void add_targets(Job &job, std::vector<TargetLayout> targets,
+                 const std::vector<std::optional<std::vector<size_t>>> &by_view) {
+  job.targets = std::move(targets);
+  for (size_t number = 0; number < by_view.size(); ++number) {
+    View &view = job.views.at(number);
+    view.is_traced = by_view[number].has_value();
+    view.targets = by_view[number].value_or(std::vector<size_t>());
+    if (view.is_traced && view.plan.runs.size() > 1)
+      throw std::invalid_argument("a user's function cannot be traced");
+    if (std::ranges::any_of(view.targets, [&](size_t n) { return n >= job.targets.size(); }))
+      throw std::out_of_range("there is no such target");
+  }
 }
 
 // Whether it is an image file. Throws what loading would, short of decoding.
@@ -117,6 +136,11 @@ void bind_job(nb::module_ &module) {
           },
           "table"_a, "layout"_a.none(), "views"_a, "columns"_a, "planar_display"_a = nb::none(),
           "cache_bytes"_a = nb::none(), "timed"_a = false, nb::keep_alive<1, 2>())
+      // These three complete a new job, before any work begins.
+      .def("add_targets", add_targets)
+      .def("draw_from_boxes",
+           [](Job &job, const ObjectsLayout &objects) { job.boxes_for_draws = objects.boxes; })
+      .def("pad_to_multiple", [](Job &job, int multiple) { job.pad_multiple = multiple; })
       .def("uncached", uncached)
       .def("cache_use",
            [](const Job &job) {

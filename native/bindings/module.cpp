@@ -28,5 +28,6 @@ NB_MODULE(_native, module) {
   bind_order(module);
   bind_batch(module);
   bind_loading(module);
+  bind_targets(module);
   bind_packing(module);
 }

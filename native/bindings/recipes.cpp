@@ -6,13 +6,15 @@
 namespace tonearm {
 namespace {
 
-// An instruction as Python gives it: its name, arguments, probability and stream.
-using GivenInstruction = std::tuple<std::string, Arguments::ByName, double, uint64_t>;
+// An instruction as Python gives it: its name, arguments, probability, stream and `is_for_pairs`.
+using GivenInstruction = std::tuple<std::string, Arguments::ByName, double, uint64_t, bool>;
 
 std::vector<Instruction> parse_run(const std::vector<GivenInstruction> &run) {
   std::vector<Instruction> instructions;
-  for (const auto &[name, arguments, probability, stream] : run)
+  for (const auto &[name, arguments, probability, stream, is_for_pairs] : run) {
     instructions.push_back(make_instruction(name, arguments, probability, stream));
+    instructions.back().is_for_pairs = is_for_pairs;
+  }
   return instructions;
 }
 
@@ -34,7 +36,8 @@ void bind_recipes(nb::module_ &module) {
       .value("bilinear", Method::bilinear)
       .value("bicubic", Method::bicubic)
       .value("tf1", Method::tf1)
-      .value("tf2", Method::tf2);
+      .value("tf2", Method::tf2)
+      .value("nearest", Method::nearest);
   nb::enum_<Sampling>(module, "Sampling")
       .value("nearest", Sampling::nearest)
       .value("bilinear", Sampling::bilinear);

@@ -28,10 +28,7 @@ int exif_orientation(Bytes tiff) {
 
 Image turn_upright(const Image &stored, int orientation, Buffer &buffer) {
   const auto [height, width] = stored.size;
-  const bool transposed = orientation >= 5;
-  const bool last_column_first = orientation == 2 || orientation == 3 || orientation >= 7;
-  const bool last_row_first =
-      orientation == 3 || orientation == 4 || orientation == 6 || orientation == 7;
+  const auto [transposed, last_column_first, last_row_first] = turning_of(orientation);
 
   const Image turned = Image::in(
       buffer, {transposed ? Size{width, height} : stored.size, stored.channels, stored.depth});

@@ -9,6 +9,7 @@ void Picture::close() {
   held_.reset();
   jpeg_.reset();
   jpeg_bytes_ = {};
+  orientation_ = upright;
 }
 
 void Picture::open_encoded(Bytes encoded) {
@@ -28,6 +29,8 @@ void Picture::open_encoded(Bytes encoded) {
     keep(decoded, options_.exif ? exif_orientation(png_.exif()) : upright);
   } else {
     keep(callbacks_.decode(encoded, options_.exif, for_held_.decoded), upright);
+    if (options_.exif)
+      orientation_ = callbacks_.orientation(encoded);
   }
 }
 
@@ -36,15 +39,17 @@ void Picture::open_raw(const RawPicture &raw) {
   keep(read_raw(raw, for_held_.decoded), upright);
 }
 
-void Picture::open_decoded(const Image &whole) {
+void Picture::open_decoded(const Image &whole, int orientation) {
   close();
   keep(whole, upright);
+  orientation_ = orientation;
 }
 
 void Picture::keep(const Image &decoded, int orientation) {
   held_ = with_channels(decoded, options_.channels, for_held_.converted);
   if (orientation != upright)
     held_ = turn_upright(*held_, orientation, turned_);
+  orientation_ = orientation;
   size_ = held_->size;
   held_area_ = Rect::whole(size_);
 }

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "base/python_callbacks.hpp"
+#include "codecs/exif.hpp"
 #include "codecs/jpeg/jpeg.hpp"
 #include "codecs/png/png.hpp"
 #include "codecs/raw.hpp"
@@ -25,9 +26,14 @@ public:
   void open_encoded(Bytes encoded);
   void open_raw(const RawPicture &raw);
   // `whole` is what whole() once gave, and stays where it is.
-  void open_decoded(const Image &whole);
+  void open_decoded(const Image &whole, int orientation);
 
   Size size() const { return size_; }
+  // The EXIF orientation by which it was turned upright, and its size before that.
+  int orientation() const { return orientation_; }
+  Size stored_size() const {
+    return turning_of(orientation_).transposed ? Size{size_.width, size_.height} : size_;
+  }
   bool has_floats() const { return held_ && held_->depth == Depth::float32; }
   bool may_reduce() const { return options_.reduce && !jpeg_bytes_.empty(); }
 
@@ -50,6 +56,7 @@ private:
   const DecodeOptions options_;
   PythonCallbacks &callbacks_;
   Size size_;
+  int orientation_ = upright;
   Bytes jpeg_bytes_;
   std::optional<Jpeg> jpeg_;
   JpegScan scan_;

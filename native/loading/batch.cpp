@@ -7,6 +7,11 @@ Batch::Batch(const Job &job, std::vector<Slot> new_slots) : slots(std::move(new_
     columns.emplace_back(slots.size());
   for (size_t buffer = 0; buffer < job.views.size() + job.display.has_value(); ++buffer)
     buffers.emplace_back(slots.size());
+  if (job.pad_multiple)
+    for (size_t buffer = 0; buffer < buffers.size(); ++buffer)
+      held.emplace_back(slots.size());
+  for (const View &view : job.views)
+    traced.emplace_back(view.is_traced ? slots.size() : 0);
 }
 
 uint8_t *BatchBuffer::slot_memory(size_t slot, Shape shape, BlockPool &pool) {

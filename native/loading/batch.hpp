@@ -11,6 +11,7 @@
 #include "loading/pixel_cache.hpp"
 #include "recipes/plan.hpp"
 #include "records/frames.hpp"
+#include "targets/movers.hpp"
 
 namespace tonearm {
 
@@ -21,6 +22,9 @@ struct View {
   uint64_t number = 0;
   bool planar = false;
   std::shared_ptr<BlockPool> pool = std::make_shared<BlockPool>();
+  // Whether each sample's geometry is recorded, and which of the job's targets then follow it.
+  bool is_traced = false;
+  std::vector<size_t> targets{};
 };
 
 // Nanoseconds that all threads together have spent on each part of the work.
@@ -39,15 +43,33 @@ struct Job {
   std::optional<View> display;
   std::shared_ptr<PixelCache> cache;
   std::shared_ptr<Timers> timers;
+  std::vector<TargetLayout> targets{};
+  // For recipes whose draws depend on where the objects are.
+  std::optional<BoxLayout> boxes_for_draws{};
+  // If not zero, a batch's images are padded to its largest, rounded up to a multiple of this.
+  int pad_multiple = 0;
+};
+
+// An image that waits for the rest of its batch, whose padded size is not yet known. Its last tone
+// change waits too, so that it is usually held as bytes.
+struct HeldImage {
+  Buffer memory;
+  Image pixels;
+  std::optional<Tone> tone;
+  Depth depth = Depth::uint8;
 };
 
 // Images side by side. Their shape is not known until the first is ready.
 class BatchBuffer {
 public:
-  explicit BatchBuffer(size_t slots) : shapes_(slots) {}
+  explicit BatchBuffer(size_t slots) : shapes_(slots), sizes_(slots) {}
 
   // Null if the buffer has another shape, which shape_of() then shows.
   uint8_t *slot_memory(size_t slot, Shape shape, BlockPool &pool);
+
+  // Each image's own size, whether or not the batch is padded.
+  void set_size(size_t slot, Size size) { sizes_[slot] = size; }
+  std::span<const Size> sizes() const { return sizes_; }
 
   Shape shape() const { return shape_; }
   Shape shape_of(size_t slot) const { return shapes_[slot]; }
@@ -58,6 +80,7 @@ private:
   std::atomic<bool> ready_{false};
   Shape shape_;
   std::vector<Shape> shapes_;
+  std::vector<Size> sizes_;
   std::shared_ptr<uint8_t> memory_;
 };
 
@@ -70,6 +93,12 @@ struct Slot {
   std::exception_ptr error;
 };
 
+struct TracedSample {
+  Matrix transform;
+  // In the order of the view's targets.
+  std::vector<MovedTarget> targets;
+};
+
 struct Batch {
   Batch(const Job &job, std::vector<Slot> new_slots);
   Batch(const Batch &) = delete;
@@ -79,6 +108,10 @@ struct Batch {
   std::vector<std::vector<FeatureValue>> columns;
   // One for each view, then the display's.
   std::deque<BatchBuffer> buffers;
+  // By buffer and slot, if the batch is padded.
+  std::vector<std::vector<HeldImage>> held;
+  // By view and slot. Empty for a view that is not traced.
+  std::vector<std::vector<TracedSample>> traced;
 };
 
 } // namespace tonearm

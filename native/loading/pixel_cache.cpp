@@ -23,9 +23,9 @@ bool PixelCache::has_room(Shape shape) {
   return false;
 }
 
-void PixelCache::keep(int64_t record, const Image &image, std::vector<FeatureValue> features) {
-  uint64_t cost = cost_of(image);
-  for (const FeatureValue &feature : features)
+void PixelCache::keep(int64_t record, const Image &image, Details details) {
+  uint64_t cost = cost_of(image) + details.example.size();
+  for (const FeatureValue &feature : details.features)
     cost += feature.bytes();
   if ((used_ += cost) > budget_) {
     used_ -= cost;
@@ -35,7 +35,7 @@ void PixelCache::keep(int64_t record, const Image &image, std::vector<FeatureVal
   auto kept = std::make_unique<Kept>();
   kept->memory.reset(new uint8_t[image.bytes() + Buffer::slack]);
   kept->image = Image::packed(image, kept->memory.get());
-  kept->features = std::move(features);
+  static_cast<Details &>(*kept) = std::move(details);
   copy_pixels(image, kept->image);
   if (const Kept *absent = nullptr; kept_[record].compare_exchange_strong(absent, kept.get()))
     (void)kept.release();

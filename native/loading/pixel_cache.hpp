@@ -13,9 +13,15 @@ namespace tonearm {
 // There is no lock, which a fork could leave held.
 class PixelCache {
 public:
-  struct Kept {
-    Image image;
+  // What later epochs need of a record besides its pixels.
+  struct Details {
     std::vector<FeatureValue> features;
+    int orientation = 1;
+    // For a job with targets, the record's Example without its picture.
+    std::string example;
+  };
+  struct Kept : Details {
+    Image image;
     std::unique_ptr<uint8_t[]> memory;
   };
 
@@ -29,7 +35,7 @@ public:
   }
   // Asked before a whole picture is decoded only to be kept.
   bool has_room(Shape shape);
-  void keep(int64_t record, const Image &image, std::vector<FeatureValue> features);
+  void keep(int64_t record, const Image &image, Details details);
 
   uint64_t used() const { return used_; }
   bool has_overflowed() const { return overflowed_; }

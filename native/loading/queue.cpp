@@ -41,7 +41,7 @@ void Queue::submit(std::shared_ptr<Batch> batch) {
   const size_t length = run_length(job_.table, batch->slots.size(), threads_);
   {
     const std::lock_guard lock(shared_->mutex);
-    shared_->tickets.push_back({std::move(batch), length});
+    shared_->tickets.push_back({std::move(batch), length, job_.pad_multiple ? 2u : 1u});
   }
   shared_->has_work.notify_all();
 }
@@ -60,9 +60,13 @@ std::shared_ptr<Batch> Queue::take(std::chrono::milliseconds patience) {
 }
 
 Queue::Ticket *Queue::open_ticket() {
-  for (size_t &i = shared_->first_open; i < shared_->tickets.size(); ++i)
-    if (Ticket &ticket = shared_->tickets[i]; ticket.claimed < ticket.size())
-      return &ticket;
+  auto &tickets = shared_->tickets;
+  size_t &first = shared_->first_open;
+  while (first < tickets.size() && tickets[first].claimed == tickets[first].size())
+    ++first;
+  for (size_t i = first; i < tickets.size(); ++i)
+    if (tickets[i].claimed < tickets[i].claimable())
+      return &tickets[i];
   return nullptr;
 }
 
@@ -97,23 +101,29 @@ void Queue::work(PythonCallbacks &callbacks) {
       continue;
     }
     const size_t begin = ticket->claimed;
-    const size_t end = ticket->claimed = std::min(begin + ticket->run_length, ticket->size());
+    const size_t end = ticket->claimed = std::min(begin + ticket->run_length, ticket->claimable());
+    const size_t slots = ticket->slots();
     const std::vector<int64_t> coming = begin == 0 ? records_to_advise() : std::vector<int64_t>();
     lock.unlock();
     for (const int64_t record : coming)
       worker.will_need(record);
-    for (size_t slot = begin; slot < end; ++slot)
+    for (size_t slot = begin; slot < std::min(end, slots); ++slot)
       job_.table.prefetch(ticket->batch->slots[slot].record);
     for (size_t slot = begin; slot < end; ++slot) {
       if (closed_)
         return;
-      worker.fill(*ticket->batch, slot);
+      if (slot < slots)
+        worker.fill(*ticket->batch, slot);
+      else
+        worker.collate(*ticket->batch, slot - slots);
     }
     lock.lock();
     if ((ticket->finished += end - begin) == ticket->size()) {
       lock.unlock();
       shared_->has_finished.notify_one();
       lock.lock();
+    } else if (ticket->finished == slots) {
+      shared_->has_work.notify_all();
     }
   }
 }

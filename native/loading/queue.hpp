@@ -27,10 +27,14 @@ public:
 private:
   struct Ticket {
     std::shared_ptr<Batch> batch;
-    size_t run_length, claimed = 0, finished = 0;
+    // A padded batch takes two passes over its slots: one to fill them, and one to collate them.
+    size_t run_length, passes, claimed = 0, finished = 0;
     bool advised = false;
 
-    size_t size() const { return batch->slots.size(); }
+    size_t slots() const { return batch->slots.size(); }
+    size_t size() const { return slots() * passes; }
+    // The end of the pass that is under way.
+    size_t claimable() const { return finished < slots() ? slots() : size(); }
   };
   struct Shared {
     std::mutex mutex;

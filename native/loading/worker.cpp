@@ -13,6 +13,30 @@ void require_within_limit(Shape shape, size_t count, uint64_t &total) {
                                                limits::over_batch_bytes());
 }
 
+std::string without_key(Example &example, std::string_view key) {
+  ExampleBuilder builder;
+  for (const Example::Entry &entry : example.entries())
+    if (entry.key != key)
+      builder.add(entry.key, example.get(entry));
+  return builder.finish();
+}
+
+void hold(const Canvas &canvas, Depth depth, HeldImage &held) {
+  held.pixels = Image::in(held.memory, canvas.pixels());
+  copy_pixels(canvas.pixels(), held.pixels);
+  held.tone = canvas.deferred_tone();
+  held.depth = depth;
+}
+
+// Failed slots have no size, so they add nothing.
+Size padded_size(std::span<const Size> sizes, int multiple) {
+  Size largest;
+  for (const auto [height, width] : sizes)
+    largest = {std::max(largest.height, height), std::max(largest.width, width)};
+  const auto rounded = [&](int side) { return (side + multiple - 1) / multiple * multiple; };
+  return {rounded(largest.height), rounded(largest.width)};
+}
+
 } // namespace
 
 Worker::Worker(const Job &job, OpenFiles *files, PythonCallbacks &callbacks)
@@ -20,15 +44,15 @@ Worker::Worker(const Job &job, OpenFiles *files, PythonCallbacks &callbacks)
       picture_(job.views.empty() ? DecodeOptions{} : job.views[0].plan.decode, callbacks) {
   for (const View &view : job.views)
     renderers_.emplace_back(view.plan, callbacks);
+  for (const TargetLayout &target : job.targets)
+    movers_.push_back(mover_for(target, job.views.at(0).plan.decode, callbacks));
 }
 
 void Worker::fill(Batch &batch, size_t slot) {
   lap(nullptr);
   try {
     if (const auto *kept = job_.cache ? job_.cache->find(batch.slots[slot].record) : nullptr) {
-      for (size_t column = 0; column < kept->features.size(); ++column)
-        batch.columns[column][slot] = kept->features[column];
-      picture_.open_decoded(kept->image);
+      open_kept(*kept, batch, slot);
     } else {
       read(batch, slot);
       if (!job_.layout)
@@ -37,8 +61,12 @@ void Worker::fill(Batch &batch, size_t slot) {
       if (job_.cache)
         keep_picture(batch, slot);
     }
+    if (reads_targets())
+      read_targets(batch.slots[slot].record);
     render(batch, slot);
   } catch (const std::exception &) {
+    for (BatchBuffer &buffer : batch.buffers)
+      buffer.set_size(slot, {});
     batch.slots[slot].error = std::current_exception();
   }
 }
@@ -55,15 +83,48 @@ void Worker::read(Batch &batch, size_t slot) {
 void Worker::keep_picture(const Batch &batch, size_t slot) {
   if (!job_.cache->has_room({picture_.size(), job_.views[0].plan.decode.channels}))
     return;
-  std::vector<FeatureValue> features;
+  PixelCache::Details details{{}, picture_.orientation(), {}};
   for (const auto &column : batch.columns)
-    features.push_back(column[slot]);
+    details.features.push_back(column[slot]);
+  if (reads_targets())
+    details.example = without_key(example_, job_.layout->of(batch.slots[slot].record).image_key);
   try {
-    job_.cache->keep(batch.slots[slot].record, picture_.whole(), std::move(features));
+    job_.cache->keep(batch.slots[slot].record, picture_.whole(), std::move(details));
   } catch (const BadRecord &) {
     // With no cache, damage that lies outside the recipe's window would have done no harm.
     open_picture(job_.layout->of(batch.slots[slot].record), example_, picture_, scratch_);
   }
+}
+
+void Worker::open_kept(const PixelCache::Kept &kept, Batch &batch, size_t slot) {
+  for (size_t column = 0; column < kept.features.size(); ++column)
+    batch.columns[column][slot] = kept.features[column];
+  picture_.open_decoded(kept.image, kept.orientation);
+  if (reads_targets()) {
+    // Kernels read raw pixels where they lie, which must be in a Buffer.
+    const size_t size = kept.example.size();
+    example_.parse(
+        {static_cast<uint8_t *>(std::memcpy(scratch_.reserve(size), kept.example.data(), size)),
+         size});
+  }
+}
+
+void Worker::read_targets(int64_t record) {
+  if (job_.boxes_for_draws)
+    boxes_for_draws_ =
+        read_boxes(*job_.boxes_for_draws, example_, picture_.stored_size(), target_scratch_);
+  for (const auto &mover : movers_)
+    mover->read(record, example_, picture_);
+  lap(&Timers::decoding);
+}
+
+void Worker::move_targets(size_t view, Batch &batch, size_t slot) {
+  geometry_.begin(picture_, renderers_[view], batch.slots.size());
+  TracedSample &sample = batch.traced[view][slot];
+  sample.transform = geometry_.trace().matrix();
+  for (const size_t target : job_.views[view].targets)
+    sample.targets.push_back(movers_[target]->move(geometry_));
+  lap(&Timers::transforming);
 }
 
 void Worker::render(Batch &batch, size_t slot) {
@@ -72,7 +133,7 @@ void Worker::render(Batch &batch, size_t slot) {
   uint64_t foreseen_bytes = 0, actual_bytes = 0;
   for (size_t view = 0; view < renderers_.size(); ++view) {
     const uint64_t key = extend_hash(batch.slots[slot].sample_key, job_.views[view].number);
-    const Renderer::Need need = renderers_[view].prepare(picture_, key);
+    const Renderer::Need need = renderers_[view].prepare(picture_, key, boxes_for_draws_);
     if (job_.views[view].plan.runs.size() == 1)
       require_within_limit({need.size, job_.views[view].plan.decode.channels}, batch.slots.size(),
                            foreseen_bytes);
@@ -84,12 +145,14 @@ void Worker::render(Batch &batch, size_t slot) {
   else if (shared)
     picture_.hold(*shared);
 
-  const auto write = [&](Canvas &canvas, const View &view, BatchBuffer &buffer,
-                         std::optional<Depth> as) {
+  const auto write = [&](Canvas &canvas, const View &view, size_t buffer, std::optional<Depth> as) {
     Shape shape = canvas.shape();
     shape.depth = as.value_or(shape.depth);
     require_within_limit(shape, batch.slots.size(), actual_bytes);
-    if (uint8_t *out = buffer.slot_memory(slot, shape, *view.pool))
+    batch.buffers[buffer].set_size(slot, shape.size);
+    if (job_.pad_multiple)
+      hold(canvas, shape.depth, batch.held[buffer][slot]);
+    else if (uint8_t *out = batch.buffers[buffer].slot_memory(slot, shape, *view.pool))
       canvas.write(out, shape.depth, view.planar);
     lap(&Timers::transforming);
   };
@@ -98,11 +161,38 @@ void Worker::render(Batch &batch, size_t slot) {
     const Image pixels = picture_.read(need.window, need.reduction);
     lap(&Timers::decoding);
     const View &view = job_.views[number];
-    write(renderers_[number].render(pixels), view, batch.buffers[number], view.plan.cast);
+    write(renderers_[number].render(pixels), view, number, view.plan.cast);
+    if (view.is_traced)
+      move_targets(number, batch, slot);
   }
   if (job_.display)
-    write(renderers_[0].display(picture_.whole(), batch.buffers[0].shape_of(slot).size),
-          *job_.display, batch.buffers.back(), Depth::uint8);
+    write(renderers_[0].display(picture_.whole(), batch.buffers[0].sizes()[slot]), *job_.display,
+          renderers_.size(), Depth::uint8);
+}
+
+void Worker::collate(Batch &batch, size_t slot) {
+  if (batch.slots[slot].error)
+    return;
+  lap(nullptr);
+  try {
+    uint64_t bytes = 0;
+    for (size_t number = 0; number < batch.buffers.size(); ++number) {
+      const View &view = number < job_.views.size() ? job_.views[number] : *job_.display;
+      BatchBuffer &buffer = batch.buffers[number];
+      const HeldImage held = std::move(batch.held[number][slot]);
+      const Shape shape{padded_size(buffer.sizes(), job_.pad_multiple), held.pixels.channels,
+                        held.depth};
+      require_within_limit(shape, batch.slots.size(), bytes);
+      collating_.begin(held.pixels, Rect::whole(held.pixels.size));
+      if (held.tone)
+        collating_.tone() = *held.tone;
+      if (uint8_t *out = buffer.slot_memory(slot, shape, *view.pool))
+        collating_.write(out, shape.size, shape.depth, view.planar);
+    }
+  } catch (const std::exception &) {
+    batch.slots[slot].error = std::current_exception();
+  }
+  lap(&Timers::transforming);
 }
 
 void Worker::lap(std::atomic<int64_t> Timers::*timer) {

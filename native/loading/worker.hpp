@@ -11,11 +11,17 @@ public:
 
   // A failure is left in the slot.
   void fill(Batch &batch, size_t slot);
+  // The second pass over a padded batch, once every slot has been filled.
+  void collate(Batch &batch, size_t slot);
   void will_need(int64_t record) { reader_.will_need(record); }
 
 private:
   void read(Batch &batch, size_t slot);
   void keep_picture(const Batch &batch, size_t slot);
+  void open_kept(const PixelCache::Kept &kept, Batch &batch, size_t slot);
+  bool reads_targets() const { return !movers_.empty() || job_.boxes_for_draws; }
+  void read_targets(int64_t record);
+  void move_targets(size_t view, Batch &batch, size_t slot);
   void render(Batch &batch, size_t slot);
   // Adds the time since the last lap to a timer, if the job has timers.
   void lap(std::atomic<int64_t> Timers::*timer);
@@ -26,6 +32,11 @@ private:
   Picture picture_;
   std::deque<Renderer> renderers_;
   Buffer scratch_;
+  std::vector<std::unique_ptr<TargetMover>> movers_;
+  SampleGeometry geometry_;
+  std::vector<Box> boxes_for_draws_;
+  Buffer target_scratch_;
+  Canvas collating_;
   std::chrono::steady_clock::time_point lap_began_;
 };
 

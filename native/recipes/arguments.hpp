@@ -58,6 +58,14 @@ public:
     const auto sides = numbers(name, 2, 2);
     return {int(sides[0]), int(sides[1])};
   }
+  // One value stands for every channel.
+  std::array<float, max_channels> colour(const std::string &name) {
+    const auto values = numbers(name, 1, max_channels);
+    std::array<float, max_channels> channels;
+    for (size_t c = 0; c < channels.size(); ++c)
+      channels[c] = float(values[std::min(c, values.size() - 1)]);
+    return channels;
+  }
 
   void require_all_taken() const {
     if (!values_.empty())

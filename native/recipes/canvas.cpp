@@ -13,6 +13,17 @@ template <typename T> void copy_channel(const Image &from, int channel, const Im
   }
 }
 
+// The part of a packed image that a picture of `size` takes. The rest is set to zero.
+Image corner_of(Shape padded, uint8_t *memory, Size size) {
+  const Image whole = Image::packed(padded, memory), corner = whole.part(Rect::whole(size));
+  if (size.width < padded.size.width)
+    for (int y = 0; y < size.height; ++y)
+      std::memset(whole.row(y) + corner.row_bytes(), 0, whole.stride - corner.row_bytes());
+  if (size.height < padded.size.height)
+    std::memset(whole.row(size.height), 0, (padded.size.height - size.height) * whole.stride);
+  return corner;
+}
+
 } // namespace
 
 void Canvas::begin(const Image &pixels, Rect area) {
@@ -80,16 +91,16 @@ Shape Canvas::shape() const {
   return {pixels_.size, pixels_.channels, tone_ ? Depth::float32 : pixels_.depth};
 }
 
-void Canvas::write(uint8_t *out, Depth depth, bool planar) {
+void Canvas::write(uint8_t *out, Size padded, Depth depth, bool planar) {
   if (!planar)
-    return convert(pixels_, tone_, Image::packed({pixels_.size, pixels_.channels, depth}, out));
-  const Shape plane_shape{pixels_.size, 1, depth};
+    return convert(pixels_, tone_, corner_of({padded, pixels_.channels, depth}, out, pixels_.size));
+  const Shape plane_shape{padded, 1, depth};
   const Image plane = Image::in(plane_, {pixels_.size, 1, pixels_.depth});
   for (int c = 0; c < pixels_.channels; ++c) {
     (pixels_.depth == Depth::uint8 ? copy_channel<uint8_t> : copy_channel<float>)(pixels_, c,
                                                                                   plane);
     convert(plane, tone_ ? std::optional(tone_->of_channel(c)) : std::nullopt,
-            Image::packed(plane_shape, out + c * plane_shape.bytes()));
+            corner_of(plane_shape, out + c * plane_shape.bytes(), pixels_.size));
   }
 }
 
@@ -99,7 +110,7 @@ void Canvas::convert(const Image &from, const std::optional<Tone> &tone, const I
   if (to.depth == Depth::float32)
     return tone.value_or(Tone()).apply(from, to);
   // A few rows at a time, so that the floats never leave the CPU's cache.
-  const int band = std::max(4096 / int(from.row_values()), 1);
+  const int band = to.is_packed() ? std::max(4096 / int(from.row_values()), 1) : 1;
   for (int y = 0; y < from.size.height; y += band) {
     const Rect rows{y, 0, std::min(band, from.size.height - y), from.size.width};
     const Image floats = Image::in(scratch_, {rows.size(), from.channels, Depth::float32});

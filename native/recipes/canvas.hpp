@@ -23,6 +23,7 @@ public:
   const Moments &moments() { return moments_ ? *moments_ : moments_.emplace(measure(pixels_)); }
   // The deferred tone change, to which a step may add.
   Tone &tone() { return tone_ ? *tone_ : tone_.emplace(); }
+  const std::optional<Tone> &deferred_tone() const { return tone_; }
   // Applies the deferred tone change, and returns the pixels for reading.
   const Image &settle();
   // Like settle(), but the pixels may be changed in place.
@@ -46,7 +47,9 @@ public:
   // The shape once the deferred tone change is applied.
   Shape shape() const;
   // `planar` puts each channel's pixels together (C×H×W).
-  void write(uint8_t *out, Depth depth, bool planar);
+  void write(uint8_t *out, Depth depth, bool planar) { write(out, pixels_.size, depth, planar); }
+  // Into the top left corner of an image of the size `padded`, whose other pixels become zero.
+  void write(uint8_t *out, Size padded, Depth depth, bool planar);
 
 private:
   void convert(const Image &from, const std::optional<Tone> &tone, const Image &to);

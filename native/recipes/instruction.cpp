@@ -5,13 +5,54 @@
 namespace tonearm {
 namespace {
 
-using Drawing = decltype(Instruction::draw);
-using Parsers = std::map<std::string_view, Drawing (*)(Arguments &)>;
+using Parsers = std::map<std::string_view, Instruction (*)(Arguments &)>;
 
-template <typename T> Drawing parse(Arguments &given) {
-  return [parsed = T(given)](Size size, Random &random, Steps &steps) {
-    parsed.draw(size, random, steps);
+template <typename T>
+concept LooksAtBoxes = requires(const T parsed, Random &random, Steps &steps) {
+  parsed.draw(Size(), random, steps, std::span<const Box>());
+};
+
+template <typename T> Instruction parse(Arguments &given) {
+  const auto draw = [parsed = T(given)](Size size, Random &random, Steps &steps,
+                                        [[maybe_unused]] std::span<const Box> boxes) {
+    if constexpr (LooksAtBoxes<T>)
+      parsed.draw(size, random, steps, boxes);
+    else
+      parsed.draw(size, random, steps);
   };
+  return {draw, 1, 0, LooksAtBoxes<T>};
+}
+
+std::vector<Box> boxes_after(std::span<const Step> steps, Size source, std::span<const Box> boxes) {
+  Trace trace;
+  trace.begin(source);
+  for (const Step &step : steps)
+    trace.add(step);
+  std::vector<Box> moved;
+  for (const MovedBox &one : trace.move(boxes))
+    moved.push_back(one.box);
+  return moved;
+}
+
+// Calls `on_step(instruction, step, input)` for each step as it is drawn.
+template <typename OnStep>
+void draw_each(std::span<const Instruction> instructions, Size source, uint64_t sample_key,
+               Steps &steps, std::span<const Box> boxes, OnStep on_step) {
+  Size size = source;
+  for (const Instruction &instruction : instructions) {
+    Random random(hash_of(sample_key, instruction.stream));
+    if (instruction.probability < 1 && random.uniform() >= instruction.probability)
+      continue;
+    size_t drawn = steps.size();
+    if (instruction.looks_at_boxes)
+      instruction.draw(size, random, steps, boxes_after(steps, source, boxes));
+    else
+      instruction.draw(size, random, steps, {});
+    for (; drawn < steps.size(); ++drawn) {
+      on_step(instruction, steps[drawn], size);
+      size = size_after(steps[drawn], size);
+    }
+  }
 }
 
 template <typename T> void add_parser(Parsers &parsers) {
@@ -40,21 +81,42 @@ Instruction make_instruction(const std::string &name, Arguments::ByName argument
   if (found == parsers.end())
     throw std::invalid_argument("there is no instruction named " + name);
   Arguments given(name, std::move(arguments));
-  Instruction made{found->second(given), probability, stream};
+  Instruction made = found->second(given);
+  made.probability = probability;
+  made.stream = stream;
   given.require_all_taken();
   return made;
 }
 
 void draw_steps(std::span<const Instruction> instructions, Size size, uint64_t sample_key,
-                Steps &steps) {
-  for (const Instruction &instruction : instructions) {
-    Random random(hash_of(sample_key, instruction.stream));
-    if (instruction.probability < 1 && random.uniform() >= instruction.probability)
-      continue;
-    size_t drawn = steps.size();
-    for (instruction.draw(size, random, steps); drawn < steps.size(); ++drawn)
-      size = size_after(steps[drawn], size);
-  }
+                Steps &steps, std::span<const Box> boxes) {
+  draw_each(instructions, size, sample_key, steps, boxes, [](auto &&...) {});
+}
+
+Steps draw_steps_for_pair(std::span<const Instruction> instructions, Size size, uint64_t sample_key,
+                          std::span<const Box> boxes, Size pair_size, bool with_values) {
+  PairScale scale{size, pair_size, double(pair_size.height) / size.height,
+                  double(pair_size.width) / size.width};
+  Steps drawn, steps;
+  const auto follow = [&](const Instruction &instruction, const Step &step, Size input) {
+    scale.picture = input;
+    const size_t first = steps.size();
+    std::visit(
+        [&]<typename T>(const T &known) {
+          if constexpr (T::is_geometric)
+            known.for_pair(scale, steps);
+          else if (instruction.is_for_pairs && with_values)
+            steps.push_back(known);
+        },
+        step);
+    for (size_t added = first; added < steps.size(); ++added)
+      scale.pair = size_after(steps[added], scale.pair);
+    if (const auto *orient = std::get_if<step::Orient>(&step))
+      if (turning_of(orient->orientation).transposed)
+        std::swap(scale.down, scale.across);
+  };
+  draw_each(instructions, size, sample_key, drawn, boxes, follow);
+  return steps;
 }
 
 } // namespace tonearm

@@ -3,24 +3,32 @@
 
 #include <functional>
 
-#include "recipes/steps.hpp"
+#include "recipes/trace.hpp"
 
 namespace tonearm {
 
 struct Instruction {
-  // Appends the steps for one picture of the given size.
-  std::function<void(Size, Random &, Steps &)> draw;
+  // Appends the steps for one picture of the given size. `boxes` are in its coordinates.
+  std::function<void(Size, Random &, Steps &, std::span<const Box> boxes)> draw;
   double probability;
   // Keeps this instruction's random draws apart from those of the others.
   uint64_t stream;
+  bool looks_at_boxes = false;
+  // Whether it changes the values of a paired picture as well.
+  bool is_for_pairs = false;
 };
 
 // Throws std::invalid_argument if the name is unknown, or the arguments are not those it takes.
 Instruction make_instruction(const std::string &name, Arguments::ByName arguments,
                              double probability, uint64_t stream);
 
-// Appends the steps that the instructions take for one sample.
+// Appends the steps that the instructions take for one sample, whose objects have these `boxes`.
 void draw_steps(std::span<const Instruction> instructions, Size size, uint64_t sample_key,
-                Steps &steps);
+                Steps &steps, std::span<const Box> boxes = {});
+
+// The same draws, as steps for a paired picture of `pair_size`. Of the steps that change values,
+// it takes those that are for pairs if `with_values`, and no others.
+Steps draw_steps_for_pair(std::span<const Instruction> instructions, Size size, uint64_t sample_key,
+                          std::span<const Box> boxes, Size pair_size, bool with_values);
 
 } // namespace tonearm

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "base/random.hpp"
+#include "codecs/exif.hpp"
 
 namespace tonearm {
 namespace {
@@ -28,11 +29,17 @@ step::Affine to_levels(const Image &floats) {
   return affine;
 }
 
+void begin_trace(const Picture &picture, Trace &trace) {
+  trace.begin(picture.stored_size());
+  if (picture.orientation() != upright)
+    trace.add(step::Orient{picture.orientation()});
+}
+
 } // namespace
 
 void Renderer::draw(size_t run, Size size) {
   steps_.clear();
-  draw_steps(plan_.runs[run], size, sample_key_, steps_);
+  draw_steps(plan_.runs[run], size, sample_key_, steps_, boxes_);
 }
 
 void Renderer::run_stages() {
@@ -49,14 +56,39 @@ void Renderer::run_on_whole(const Image &image) {
   run_stages();
 }
 
-Renderer::Need Renderer::prepare(const Picture &picture, uint64_t sample_key) {
+Renderer::Need Renderer::prepare(const Picture &picture, uint64_t sample_key,
+                                 std::span<const Box> boxes) {
   sample_key_ = sample_key;
+  boxes_.clear();
+  if (!boxes.empty()) {
+    Trace turning;
+    begin_trace(picture, turning);
+    for (const MovedBox &moved : turning.move(boxes))
+      boxes_.push_back(moved.box);
+  }
   Size size = picture.size();
   draw(0, size);
   need_.reduction = picture.may_reduce() ? reduce_source(steps_, size) : 1;
   need_.window = find_route(steps_, size, plan_.fused, stages_);
   need_.size = stages_.empty() ? size : stages_.back().regions.wanted.size();
   return need_;
+}
+
+void Renderer::trace(const Picture &picture, Trace &trace) const {
+  begin_trace(picture, trace);
+  if (need_.reduction > 1)
+    trace.add_reduction(need_.reduction);
+  for (const Step &step : steps_)
+    trace.add(step);
+}
+
+Steps Renderer::steps_for_pair(const Picture &picture, Size stored_pair, bool with_values) const {
+  const step::Orient turn{picture.orientation()};
+  Steps steps = draw_steps_for_pair(plan_.runs[0], picture.size(), sample_key_, boxes_,
+                                    turn.size_after(stored_pair), with_values);
+  if (turn.orientation != upright)
+    steps.insert(steps.begin(), turn);
+  return steps;
 }
 
 Canvas &Renderer::render(const Image &needed) {

@@ -33,9 +33,13 @@ public:
     Size size;
   };
 
-  // Draws the sample's steps, from the picture's size alone.
-  Need prepare(const Picture &picture, uint64_t sample_key);
+  // Draws the sample's steps, from the picture's size and its stored `boxes` alone.
+  Need prepare(const Picture &picture, uint64_t sample_key, std::span<const Box> boxes = {});
   Need need() const { return need_; }
+  // These two describe the prepared sample, of a plan that has no user function.
+  void trace(const Picture &picture, Trace &trace) const;
+  Steps steps_for_pair(const Picture &picture, Size stored_pair, bool with_values) const;
+  const RenderPlan &plan() const { return plan_; }
   Canvas &render(const Image &needed);
   // The whole picture at `size`, on the scale of bytes.
   Canvas &display(const Image &whole, Size size);
@@ -50,6 +54,8 @@ private:
   uint64_t sample_key_ = 0;
   Need need_;
   Steps steps_;
+  // Once the picture is upright.
+  std::vector<Box> boxes_;
   std::vector<Stage> stages_;
   Canvas canvas_;
 };

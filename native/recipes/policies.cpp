@@ -9,7 +9,7 @@ double either_sign(double amount, Random &random) {
   return random.uniform() < 0.5 ? -amount : amount;
 }
 
-step::Warp::Matrix anticlockwise(Size size, double degrees) {
+step::Warp::Coefficients anticlockwise(Size size, double degrees) {
   return inverse_of(size, -radians(degrees), 0, 0, 1, 0, 0);
 }
 

@@ -67,18 +67,42 @@ void lerp_floats_across(const float *row, int channels, std::span<const Lerp> le
 
 } // namespace
 
+static int nearest_input(const Resizer::Axis &axis, int output) {
+  return int((2 * int64_t(axis.begin + output) + 1) * axis.inputs / (2 * int64_t(axis.outputs)));
+}
+
+static void copy_nearest(const Image &source, Resizer::Axis down, Resizer::Axis across,
+                         const Image &result) {
+  const size_t pixel = source.pixel_bytes();
+  std::vector<size_t> offsets(across.count);
+  for (int x = 0; x < across.count; ++x)
+    offsets[x] = (nearest_input(across, x) - nearest_input(across, 0)) * pixel;
+  for (int y = 0; y < down.count; ++y) {
+    const uint8_t *in = source.row(nearest_input(down, y) - nearest_input(down, 0));
+    uint8_t *out = result.row(y);
+    for (const size_t offset : offsets)
+      out = std::copy_n(in + offset, pixel, out);
+  }
+}
+
 Rect resize_source(const Resizing &resize, Rect wanted) {
   const auto [down, across] = axes(resize, wanted);
+  if (resize.method == Method::nearest) {
+    const int top = nearest_input(down, 0), left = nearest_input(across, 0);
+    return {top, left, nearest_input(down, down.count - 1) + 1 - top,
+            nearest_input(across, across.count - 1) + 1 - left};
+  }
   const Range rows = inputs_of(down), columns = inputs_of(across);
   return {rows.begin, columns.begin, rows.end - rows.begin, columns.end - columns.begin};
 }
 
 Image Resizer::run(const Image &source, const Resizing &resize, Rect wanted, Buffer &out) {
   const auto [down, across] = axes(resize, wanted);
-  const bool antialiased = is_antialiased(resize.method);
-  const Image result =
-      Image::in(out, {wanted.size(), source.channels, antialiased ? source.depth : Depth::float32});
-  if (!antialiased)
+  const Depth depth = is_tensorflows(resize.method) ? Depth::float32 : source.depth;
+  const Image result = Image::in(out, {wanted.size(), source.channels, depth});
+  if (resize.method == Method::nearest)
+    copy_nearest(source, down, across, result);
+  else if (is_tensorflows(resize.method))
     interpolate(source, down, across, result);
   else if (source.depth == Depth::uint8)
     filter_bytes(source, down, across, result);

@@ -6,10 +6,11 @@
 
 namespace tonearm {
 
-// The first two are Pillow's antialiased filters, and the others TensorFlow's two bilinears.
-enum class Method { bilinear, bicubic, tf1, tf2 };
+// Pillow's two antialiased filters, TensorFlow's two bilinears, and the nearest pixel centre.
+enum class Method { bilinear, bicubic, tf1, tf2, nearest };
 
 inline bool is_antialiased(Method method) { return method <= Method::bicubic; }
+inline bool is_tensorflows(Method method) { return method == Method::tf1 || method == Method::tf2; }
 
 // The sizes are those of the whole picture.
 struct Resizing {
@@ -22,8 +23,8 @@ Rect resize_source(const Resizing &resize, Rect wanted);
 
 class Resizer {
 public:
-  // `source` holds the pixels of resize_source(). Pillow's filters keep uint8, and
-  // TensorFlow's give float32.
+  // `source` holds the pixels of resize_source(). TensorFlow's filters give float32, and the
+  // others keep the depth.
   Image run(const Image &source, const Resizing &resize, Rect wanted, Buffer &out);
 
   // One axis of the job: outputs [begin, begin + count) of `outputs`, from `inputs`.

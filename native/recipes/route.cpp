@@ -10,6 +10,9 @@ int divide_up(int value, int divisor) { return (value + divisor - 1) / divisor; 
 int largest_reduction(std::span<const Step> steps, Size size) {
   for (const Step &step : steps) {
     if (const auto *resize = std::get_if<step::Resize>(&step)) {
+      // Averaging blocks of pixels is what the nearest pixel is chosen to avoid.
+      if (resize->method == Method::nearest)
+        break;
       const int spare =
           std::min(size.height / resize->size.height, size.width / resize->size.width);
       return int(std::bit_floor(unsigned(std::clamp(spare, 1, 8))));

@@ -6,6 +6,7 @@
 
 #include "recipes/arguments.hpp"
 #include "recipes/canvas.hpp"
+#include "recipes/move.hpp"
 
 namespace tonearm {
 
@@ -27,6 +28,13 @@ template <typename... Values> Description description(const char *name, Values..
 // A step's file specialises this with `List`, a tuple of the instructions that the file defines.
 template <typename T> struct InstructionsOf;
 
+// A step that moves pixels says where they go, so that boxes, masks and points can follow. It also
+// has `for_pair(PairScale, steps)`, which appends the same step for a picture at another scale.
+template <typename T>
+concept SaysWhereItMoves = requires(const T step, Size input) {
+  { step.move(input) } -> std::same_as<Move>;
+};
+
 template <typename T>
 concept IsStep = requires(const T step, Size input, Rect wanted, Canvas &canvas, Regions regions) {
   { step.size_after(input) } -> std::same_as<Size>;
@@ -38,6 +46,7 @@ concept IsStep = requires(const T step, Size input, Rect wanted, Canvas &canvas,
   step.apply(canvas, regions);
   { step.describe() } -> std::same_as<Description>;
   typename InstructionsOf<T>::List;
+  requires T::is_geometric == SaysWhereItMoves<T>;
 };
 
 inline void require_within_limit(Size size) {

@@ -8,6 +8,7 @@
 #include "recipes/steps/erase.hpp"
 #include "recipes/steps/mirror.hpp"
 #include "recipes/steps/orient.hpp"
+#include "recipes/steps/pad.hpp"
 #include "recipes/steps/resize.hpp"
 #include "recipes/steps/tone_changes.hpp"
 #include "recipes/steps/warp.hpp"
@@ -18,11 +19,23 @@ template <IsStep... Kinds> using OneStepOf = std::variant<Kinds...>;
 
 using Step = OneStepOf<step::Crop, step::Resize, step::Mirror, step::Affine, step::Contrast,
                        step::Saturation, step::Hue, step::Clip, step::Standardize, step::Orient,
-                       step::Enhance, step::Warp, step::Blur, step::Erase>;
+                       step::Enhance, step::Warp, step::Blur, step::Erase, step::Pad>;
 using Steps = std::vector<Step>;
 
 inline Size size_after(const Step &step, Size input) {
   return std::visit([&](const auto &known) { return known.size_after(input); }, step);
+}
+
+// Nothing for a step that leaves every pixel where it is.
+inline std::optional<Move> move_of(const Step &step, Size input) {
+  return std::visit(
+      [&]<typename T>(const T &known) -> std::optional<Move> {
+        if constexpr (T::is_geometric)
+          return known.move(input);
+        else
+          return std::nullopt;
+      },
+      step);
 }
 
 } // namespace tonearm

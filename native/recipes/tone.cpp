@@ -90,13 +90,14 @@ void Tone::apply(const Image &from, const Image &to) const {
       pattern.shift[i] = float(shift_[c] + scale_[c] * centre);
     }
   }
-  if (from.depth == Depth::uint8)
-    for_each_run<const uint8_t>(
-        from, [&](Bytes run, int y) { kernels().affine_bytes(run, pattern, to.row<float>(y)); });
-  else
-    for_each_run<const float>(from, [&](std::span<const float> run, int y) {
-      kernels().affine_floats(run, pattern, to.row<float>(y));
-    });
+  // Packed rows go as one run, which matters for small images.
+  const int rows = from.is_packed() && to.is_packed() ? from.size.height : 1;
+  const size_t count = from.row_values() * rows;
+  for (int y = 0; y < from.size.height; y += rows)
+    if (from.depth == Depth::uint8)
+      kernels().affine_bytes({from.row(y), count}, pattern, to.row<float>(y));
+    else
+      kernels().affine_floats({from.row<float>(y), count}, pattern, to.row<float>(y));
 }
 
 } // namespace tonearm

@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from tonearm import ops
+from tonearm import ops, targets
 from tonearm._errors import RecordError, TonearmError, TonearmWarning, UsageError
 
 if TYPE_CHECKING:
@@ -48,6 +48,7 @@ __all__ = [
     "pack",
     "predict",
     "read_examples",
+    "targets",
     "to_ray",
     "train",
 ]

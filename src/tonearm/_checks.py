@@ -3,7 +3,7 @@
 import inspect
 import numbers
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, TypeVar
 
 import numpy as np
@@ -88,3 +88,13 @@ def _listed(name: str, values: Any) -> list[Any]:
     if not hasattr(values, "__iter__"):
         raise UsageError(f"{name} must be a sequence of whole numbers, not {values!r}.")
     return list(values)
+
+
+def class_names(classes: Iterable[str] | None) -> list[str] | None:
+    if classes is None:
+        return None
+    listed = isinstance(classes, Iterable) and not isinstance(classes, str | Mapping | set)
+    names = list(classes) if listed else []
+    if not names or not all(isinstance(name, str) for name in names):
+        raise UsageError(f"classes must be a list of names in label order, not {classes!r:.80}.")
+    return [str(name) for name in names]

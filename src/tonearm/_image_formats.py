@@ -2,6 +2,8 @@
 
 import io
 import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -58,26 +60,57 @@ class Decoder:
 
     def decode(self, data: bytes, exif: bool) -> npt.NDArray[Any] | str:
         """H×W×C pixels, or what is wrong with the image."""
-        name = format_of(data)
-        if name is None and data[4:8] == b"ftyp":
-            return "the image is HEIC or AVIF, which is not read. Convert it to JPEG or PNG"
-        if name is None:
-            return f"the image is in no known format (it begins with {data[:8].hex(' ')})"
-        try:
-            return _decode_with_pillow(data, name, exif)
-        except MemoryError:
-            raise
-        # Pillow's plugins raise nearly every kind of error for a damaged file.
-        except Exception as error:
-            return f"the {name} cannot be decoded ({error})"
+        return _decoded(data, lambda name: _decode_with_pillow(data, name, exif))
+
+    def decode_mask(self, data: bytes, with_colours: bool) -> npt.NDArray[Any] | str:
+        """The same, with every bit of each value. A palette is applied only `with_colours`."""
+        return _decoded(data, lambda name: _mask_with_pillow(data, name, with_colours))
+
+    def orientation(self, data: bytes) -> int:
+        """Of a file that `decode` has read. Pillow turns a TIFF upright in any case."""
+        with _opened(data, str(format_of(data))) as image:
+            stated = 1 if image.format == "TIFF" else image.getexif().get(0x0112, 1)
+        return int(stated) if stated in range(1, 9) else 1
+
+
+def _decoded(data: bytes, decode: Callable[[str], npt.NDArray[Any]]) -> npt.NDArray[Any] | str:
+    name = format_of(data)
+    if name is None and data[4:8] == b"ftyp":
+        return "the image is HEIC or AVIF, which is not read. Convert it to JPEG or PNG"
+    if name is None:
+        return f"the image is in no known format (it begins with {data[:8].hex(' ')})"
+    try:
+        return np.ascontiguousarray(np.atleast_3d(decode(name)))
+    except MemoryError:
+        raise
+    # Pillow's plugins raise nearly every kind of error for a damaged file.
+    except Exception as error:
+        return f"the {name} cannot be decoded ({error})"
+
+
+@contextmanager
+def _opened(data: bytes, name: str) -> Iterator[Any]:
+    from PIL import Image
+
+    with Image.open(io.BytesIO(data), formats=[name]) as image:
+        if image.width * image.height > (most := limits()).image_pixels:
+            raise ValueError(f"it is {most.over('image_pixels', 'pixels')}")
+        yield image
+
+
+def _mask_with_pillow(data: bytes, name: str, with_colours: bool) -> npt.NDArray[Any]:
+    with _opened(data, name) as image:
+        values = np.asarray(image.convert("RGB") if with_colours else image)
+    # Pillow's True is stored as 255, so it cannot simply be viewed as a byte.
+    if values.dtype == bool:
+        return np.where(values, np.uint8(1), np.uint8(0))
+    return values if values.dtype == np.uint8 else values.astype(np.float32)
 
 
 def _decode_with_pillow(data: bytes, name: str, exif: bool) -> npt.NDArray[Any]:
-    from PIL import Image, ImageOps
+    from PIL import ImageOps
 
-    with Image.open(io.BytesIO(data), formats=[name]) as opened:
-        if opened.width * opened.height > (most := limits()).image_pixels:
-            raise ValueError(f"it is {most.over('image_pixels', 'pixels')}")
+    with _opened(data, name) as opened:
         image = ImageOps.exif_transpose(opened) if exif else opened
         if image.mode.startswith("I;16"):
             # The high byte, as for PNG. Pillow's own conversion would clip.
@@ -86,4 +119,4 @@ def _decode_with_pillow(data: bytes, name: str, exif: bool) -> npt.NDArray[Any]:
             pixels = np.asarray(image, np.float32)
         else:
             pixels = np.asarray(image.convert("RGBA" if image.has_transparency_data else "RGB"))
-    return np.ascontiguousarray(np.atleast_3d(pixels))
+    return pixels

@@ -1,7 +1,7 @@
 """How advice names an option: as an argument in Python, and as a flag on the command line."""
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 # Arguments that become one flag when they have this value.
@@ -38,6 +38,14 @@ def option(name: str, value: object = _NO_VALUE) -> str:
 def options(**values: object) -> str:
     separator = " " if _uses_flags else ", "
     return separator.join(option(name, value) for name, value in values.items())
+
+
+def target_option(targets: Mapping[str, object]) -> str:
+    """`targets=` with these, or a `--target` for each."""
+    if _uses_flags:
+        return " ".join(f'--target "{name}={target!r}"' for name, target in targets.items())
+    listed = ", ".join(f'"{name}": targets.{target!r}' for name, target in targets.items())
+    return f"targets={{{listed}}}"
 
 
 def _as_literal(value: object) -> str:

@@ -23,6 +23,7 @@ from tonearm._recipes.colour import (
     Standardize,
     ValueRange,
 )
+from tonearm._recipes.detection import IouCrop, Letterbox, PadTo, ScaleJitter, ZoomOut
 from tonearm._recipes.finishing import Cast, Cutmix, Mixup
 from tonearm._recipes.geometry import (
     CenterCrop,
@@ -35,6 +36,7 @@ from tonearm._recipes.geometry import (
     RandomCrop,
     RandomResizedCrop,
     Resize,
+    ResizeLonger,
     ResizeShorter,
 )
 from tonearm._recipes.op import Op
@@ -60,22 +62,28 @@ __all__ = [
     "GaussianBlur",
     "Grayscale",
     "Hue",
+    "IouCrop",
+    "Letterbox",
     "Mixup",
     "Normalize",
     "Op",
     "PadCrop",
+    "PadTo",
     "QuarterTurns",
     "RandAugment",
     "RandomCrop",
     "RandomErasing",
     "RandomResizedCrop",
     "Resize",
+    "ResizeLonger",
     "ResizeShorter",
     "Rotate",
     "Saturation",
+    "ScaleJitter",
     "Solarize",
     "Standardize",
     "TrivialAugment",
     "ValueRange",
     "VerticalFlip",
+    "ZoomOut",
 ]

@@ -77,4 +77,4 @@ def test_arguments_may_come_in_any_order():
 )
 def test_a_wrong_instruction_is_refused_when_the_plan_is_built(name, arguments, problem):
     with pytest.raises(ValueError, match=problem):
-        native_plan((name, arguments, 1, 0))
+        native_plan((name, arguments, 1, 0, False))

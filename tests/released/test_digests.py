@@ -1,7 +1,7 @@
 """The same seed keeps giving the same batches.
 
-`fixtures/digests.json` holds what the first release gave for `fixtures/digests.tfrecord`. An entry
-changes only when a wrong result is corrected. A new op or preset adds one.
+`fixtures/digests.json` holds what each op gave for `fixtures/digests.tfrecord` when it was
+released. An entry changes only when a wrong result is corrected. A new op or preset adds one.
 """
 
 import hashlib
@@ -87,7 +87,20 @@ RECIPES = [
     "trivial_augment | trivial_augment(method='nearest', fill=(9, 8, 7))",
     "value_range(-1, 1, source=(10, 200)) | brightness(0.2) | clip",
     "vertical_flip | flip",
+    # Added since the first release.
+    "detection_train((30, 50), 60)",
+    "detection_eval(30, 40)",
+    "segmentation_train(32)",
+    "segmentation_eval(32)",
+    "ssd_eval(24)",
+    "letterbox((30, 40), fill=114)",
+    "pad_to(60, fill=(1, 2, 3))",
+    "resize_longer((20, 90), 'nearest')",
+    "scale_jitter(40)",
+    "zoom_out(fill=9)",
 ]
+# These need objects.
+OBJECT_RECIPES = ["ssd_train(24)", "iou_crop | rotate(20) | flip"]
 # These need batches of one size.
 BATCH_RECIPES = [
     "resize(16) | mixup",
@@ -135,7 +148,7 @@ def pictures():
 
 
 def test_every_op_and_preset_is_pinned():
-    used = set(re.findall(r"\| (\w+)", " | ".join(["", *RECIPES, *BATCH_RECIPES])))
+    used = set(re.findall(r"\| (\w+)", " | ".join(["", *RECIPES, *BATCH_RECIPES, *OBJECT_RECIPES])))
     assert {*OPS, *PRESETS} - used == set()
 
 
@@ -153,6 +166,18 @@ def test_eval_recipes(recipe):
 def test_gray(recipe):
     gray = tonearm.Dataset(FIXTURES / "digests.tfrecord", channels=1)
     check(f"gray {recipe}", two_epochs(gray, 5, recipe))
+
+
+@pytest.mark.parametrize("recipe", OBJECT_RECIPES)
+def test_targets(tmp_path, recipe):
+    boxes = {"boxes": [0.1, 0.2, 0.6, 0.7, 0.5, 0.4, 0.9, 1.0]}
+    rows = [example | boxes for example in tonearm.read_examples(FIXTURES / "digests.tfrecord")]
+    targets = {"objects": tonearm.targets.Objects("boxes", format="xyxy")}
+    data = tonearm.Dataset(write_records(tmp_path / "a.tfrecord", rows), targets=targets)
+    loader = tonearm.Loader(
+        data, 4, recipe, seed=SEED, fields=("image", "objects"), pad=8, max_objects=2
+    )
+    check(recipe, digest(a for images, objects in loader for a in (images, *objects.values())))
 
 
 @pytest.mark.parametrize("name", LOADERS)

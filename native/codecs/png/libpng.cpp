@@ -8,6 +8,17 @@
 namespace tonearm {
 namespace {
 
+// Each row begins with its big-endian 16-bit values, so they are widened from the last.
+void widen_in_place(const Image &image) {
+  for (int y = 0; y < image.size.height; ++y) {
+    uint8_t *row = image.row(y);
+    for (size_t i = image.row_values(); i-- > 0;) {
+      const float value = float(row[2 * i] << 8 | row[2 * i + 1]);
+      std::memcpy(row + i * sizeof value, &value, sizeof value);
+    }
+  }
+}
+
 class Reader {
 public:
   explicit Reader(Bytes encoded) : unread_(encoded) {
@@ -18,7 +29,7 @@ public:
   Reader(const Reader &) = delete;
   ~Reader() { png_destroy_read_struct(&handle_, &info_, nullptr); }
 
-  Image decode(Buffer &buffer) {
+  Image decode(Buffer &buffer, PngValues values) {
     if (!info_)
       throw std::bad_alloc();
     guarded([&] {
@@ -31,18 +42,25 @@ public:
     const Size size =
         checked_size(png_get_image_height(handle_, info_), png_get_image_width(handle_, info_));
     guarded([&] {
-      png_set_expand(handle_);
-      png_set_strip_16(handle_);
+      if (values == PngValues::levels) {
+        png_set_expand(handle_);
+        png_set_strip_16(handle_);
+      } else {
+        png_set_packing(handle_);
+      }
       passes_ = png_set_interlace_handling(handle_);
       png_read_update_info(handle_, info_);
     });
-    const Image image = Image::in(buffer, {size, png_get_channels(handle_, info_)});
+    const Depth depth = png_get_bit_depth(handle_, info_) == 16 ? Depth::float32 : Depth::uint8;
+    const Image image = Image::in(buffer, {size, png_get_channels(handle_, info_), depth});
     guarded([&] {
       for (int pass = 0; pass < passes_; ++pass)
         for (int y = 0; y < size.height; ++y)
           png_read_row(handle_, image.row(y), nullptr);
       png_read_end(handle_, nullptr);
     });
+    if (depth == Depth::float32)
+      widen_in_place(image);
     return image;
   }
 
@@ -94,6 +112,8 @@ private:
 
 std::string png_library() { return "libpng " PNG_LIBPNG_VER_STRING; }
 
-Image decode_with_libpng(Bytes encoded, Buffer &buffer) { return Reader(encoded).decode(buffer); }
+Image decode_with_libpng(Bytes encoded, Buffer &buffer, PngValues values) {
+  return Reader(encoded).decode(buffer, values);
+}
 
 } // namespace tonearm

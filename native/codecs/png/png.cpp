@@ -45,12 +45,12 @@ bool unfilter_row(uint8_t filter, Bytes filtered, const uint8_t *above, uint8_t 
 
 } // namespace
 
-Image PngDecoder::decode(Bytes encoded, Buffer &buffer) {
+Image PngDecoder::decode(Bytes encoded, Buffer &buffer, PngValues values) {
   if (find_chunks(encoded))
     if (const auto image = decode_plain(buffer))
       return *image;
   // libpng also judges, and words the error for, whatever looked wrong above.
-  return decode_with_libpng(encoded, buffer);
+  return decode_with_libpng(encoded, buffer, values);
 }
 
 // Whether the file is whole and holds nothing that libpng must see.

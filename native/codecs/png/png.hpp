@@ -13,13 +13,20 @@ inline bool is_png(Bytes bytes) { return as_text(bytes).starts_with("\x89PNG\r\n
 
 std::string png_library();
 
-// Any PNG, as 8-bit gray or RGB, with alpha last if it has one.
-Image decode_with_libpng(Bytes encoded, Buffer &buffer);
+enum class PngValues {
+  // 8-bit gray or RGB.
+  levels,
+  // The numbers in the file: a palette's indices, and 16 bits whole, as float32.
+  indices,
+};
+
+// Any PNG, with alpha last if it has one.
+Image decode_with_libpng(Bytes encoded, Buffer &buffer, PngValues values = PngValues::levels);
 
 class PngDecoder {
 public:
   // The same pixels as decode_with_libpng, without its set-up cost for plain 8-bit files.
-  Image decode(Bytes encoded, Buffer &buffer);
+  Image decode(Bytes encoded, Buffer &buffer, PngValues values = PngValues::levels);
   // The last picture's EXIF block, or nothing.
   Bytes exif() const { return exif_; }
 

@@ -11,6 +11,7 @@ struct Blur {
   int radius;
   double sigma;
 
+  static constexpr bool is_geometric = false;
   Size size_after(Size input) const { return input; }
   Rect source_window(Size input, Rect) const { return Rect::whole(input); }
   bool allows_reduction(Size) const { return false; }

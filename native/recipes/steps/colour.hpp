@@ -10,6 +10,7 @@ namespace step {
 struct Saturation {
   float factor;
 
+  static constexpr bool is_geometric = false;
   Size size_after(Size input) const { return input; }
   Rect source_window(Size, Rect wanted) const { return wanted; }
   bool allows_reduction(Size) const { return true; }
@@ -20,6 +21,7 @@ struct Saturation {
 struct Hue {
   float turn;
 
+  static constexpr bool is_geometric = false;
   Size size_after(Size input) const { return input; }
   Rect source_window(Size, Rect wanted) const { return wanted; }
   bool allows_reduction(Size) const { return true; }
@@ -30,6 +32,7 @@ struct Hue {
 struct Clip {
   float low, high;
 
+  static constexpr bool is_geometric = false;
   Size size_after(Size input) const { return input; }
   Rect source_window(Size, Rect wanted) const { return wanted; }
   bool allows_reduction(Size) const { return true; }

@@ -4,16 +4,27 @@
 #include <cmath>
 
 #include "recipes/boxes.hpp"
-#include "recipes/step.hpp"
+#include "recipes/steps/warp.hpp"
 
 namespace tonearm {
 
 namespace step {
 
+// The window of a paired picture. Where it falls between pixels, a shift is appended first.
+inline Rect window_for_pair(Rect window, const PairScale &scale, auto &steps) {
+  const Point corner = scale.to_pair()({double(window.left), double(window.top)});
+  const double left = std::floor(corner.x + 1e-6), top = std::floor(corner.y + 1e-6);
+  if (corner.x - left > 1e-6 || corner.y - top > 1e-6)
+    steps.push_back(Warp{{1, 0, corner.x - left, 0, 1, corner.y - top}, true, {}});
+  return Rect::whole(scale.of(window.size())).moved(int(top), int(left));
+}
+
 struct Crop {
   Rect window;
+  Border border = Border::crops;
 
   bool is_inside(Size input) const { return window.overlap(Rect::whole(input)) == window; }
+  static constexpr bool is_geometric = true;
   Size size_after(Size) const { return window.size(); }
   Rect source_window(Size input, Rect wanted) const {
     const Rect inside = wanted.moved(window.top, window.left).overlap(Rect::whole(input));
@@ -27,7 +38,8 @@ struct Crop {
     const int height = std::min(shrink(window.height), input.height);
     const int width = std::min(shrink(window.width), input.width);
     return {{std::min(shrink(window.top), input.height - height),
-             std::min(shrink(window.left), input.width - width), height, width}};
+             std::min(shrink(window.left), input.width - width), height, width},
+            border};
   }
   void apply(Canvas &canvas, const Regions &regions) const {
     const Rect kept = regions.wanted.moved(window.top, window.left), held = regions.from;
@@ -41,6 +53,10 @@ struct Crop {
       canvas.replace(padded);
     }
     canvas.set_area(regions.wanted);
+  }
+  Move move(Size) const { return Move::by(Matrix::shift(-window.left, -window.top), border); }
+  void for_pair(const PairScale &scale, auto &steps) const {
+    steps.push_back(Crop{window_for_pair(window, scale, steps)});
   }
   Description describe() const {
     return description("crop", window.top, window.left, window.height, window.width);
@@ -160,12 +176,53 @@ struct RandomAreaCrop {
   }
 };
 
+// SSD's crop, as torchvision draws it.
+struct IouCrop {
+  static constexpr auto name = "iou_crop";
+  Interval sides, aspects;
+  std::vector<double> least_overlaps;
+  int trials;
+
+  explicit IouCrop(Arguments &given)
+      : sides(given.interval("scale")), aspects(given.interval("ratio")),
+        least_overlaps(given.numbers("min_ious", 1, 100)), trials(given.integer("trials")) {}
+  void draw(Size size, Random &random, auto &steps, std::span<const Box> objects) const {
+    // torchvision goes on for ever if no overlap can be reached.
+    constexpr int most_rounds = 100;
+    for (int round = 0; round < most_rounds && !objects.empty(); ++round) {
+      const double least = least_overlaps[random.integer(0, int(least_overlaps.size()) - 1)];
+      if (least >= 1)
+        return;
+      for (int trial = 0; trial < trials; ++trial)
+        if (const auto window = attempt(size, random, objects, least))
+          return steps.push_back(step::Crop{*window, Border::crops_by_centre});
+    }
+  }
+
+private:
+  std::optional<Rect> attempt(Size size, Random &random, std::span<const Box> objects,
+                              double least) const {
+    const int width = int(size.width * sides.draw(random));
+    const int height = int(size.height * sides.draw(random));
+    if (!width || !height || width < aspects.low * height || width > aspects.high * height)
+      return std::nullopt;
+    const int left = int((size.width - width) * random.uniform());
+    const int top = int((size.height - height) * random.uniform());
+    const Rect window{top, left, height, width};
+    for (const Box &object : objects)
+      if (Box::of(window).surrounds(object.centre()) && object.iou(Box::of(window)) >= least)
+        return window;
+    return std::nullopt;
+  }
+};
+
 } // namespace instruction
 
 template <> struct InstructionsOf<step::Crop> {
-  using List = std::tuple<instruction::FixedCrop, instruction::PadCrop, instruction::CropOrPad,
-                          instruction::CenterCrop, instruction::CentralCrop,
-                          instruction::DistortedCrop, instruction::RandomAreaCrop>;
+  using List =
+      std::tuple<instruction::FixedCrop, instruction::PadCrop, instruction::CropOrPad,
+                 instruction::CenterCrop, instruction::CentralCrop, instruction::DistortedCrop,
+                 instruction::RandomAreaCrop, instruction::IouCrop>;
 };
 
 } // namespace tonearm

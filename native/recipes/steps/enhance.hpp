@@ -23,6 +23,7 @@ struct Enhance {
   Kind kind;
   double amount;
 
+  static constexpr bool is_geometric = false;
   Size size_after(Size input) const { return input; }
   Rect source_window(Size input, Rect wanted) const {
     const bool reads_other_pixels = kind == Kind::contrast || kind == Kind::sharpness ||

@@ -15,6 +15,7 @@ struct Erase {
   // The key of the noise that is used in place of `value`.
   std::optional<uint64_t> noise;
 
+  static constexpr bool is_geometric = false;
   Size size_after(Size input) const { return input; }
   Rect source_window(Size input, Rect) const { return Rect::whole(input); }
   bool allows_reduction(Size) const { return false; }

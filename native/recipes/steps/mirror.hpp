@@ -14,6 +14,7 @@ inline void mirror_floats(const float *row, int width, int channels, float *out)
 }
 
 struct Mirror {
+  static constexpr bool is_geometric = true;
   Size size_after(Size input) const { return input; }
   Rect source_window(Size input, Rect wanted) const {
     return {wanted.top, input.width - wanted.right(), wanted.height, wanted.width};
@@ -31,6 +32,8 @@ struct Mirror {
     canvas.replace(mirrored);
     canvas.set_area(regions.wanted);
   }
+  Move move(Size input) const { return Move::by({-1, 0, double(input.width)}, Border::same); }
+  void for_pair(const PairScale &, auto &steps) const { steps.push_back(*this); }
   Description describe() const { return description("mirror"); }
 };
 

@@ -11,6 +11,7 @@ namespace step {
 struct Orient {
   int orientation;
 
+  static constexpr bool is_geometric = true;
   Size size_after(Size input) const {
     return orientation >= 5 ? Size{input.width, input.height} : input;
   }
@@ -20,6 +21,18 @@ struct Orient {
     canvas.replace(turn_upright(canvas.pixels(), orientation, canvas.spare()));
     canvas.set_area(Rect::whole(canvas.pixels().size));
   }
+  Move move(Size input) const {
+    const auto [transposed, last_column_first, last_row_first] = turning_of(orientation);
+    Matrix forward;
+    if (last_column_first)
+      forward = forward.then({-1, 0, double(input.width)});
+    if (last_row_first)
+      forward = forward.then({1, 0, 0, 0, -1, double(input.height)});
+    if (transposed)
+      forward = forward.then({0, 1, 0, 1, 0, 0});
+    return Move::by(forward, Border::same);
+  }
+  void for_pair(const PairScale &, auto &steps) const { steps.push_back(*this); }
   Description describe() const { return description("orient", orientation); }
 };
 

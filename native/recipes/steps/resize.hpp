@@ -14,7 +14,8 @@ struct Resize {
   Method method;
 
   // TensorFlow's methods make floats even where the size stays the same.
-  bool changes(Size input) const { return size != input || !is_antialiased(method); }
+  bool changes(Size input) const { return size != input || is_tensorflows(method); }
+  static constexpr bool is_geometric = true;
   Size size_after(Size) const { return size; }
   Rect source_window(Size input, Rect wanted) const {
     const Rect source = resize_source({input, size, method}, wanted);
@@ -32,6 +33,17 @@ struct Resize {
                                         regions.wanted, canvas.spare()));
     canvas.set_area(regions.wanted);
   }
+  Move move(Size input) const {
+    Matrix backward =
+        Matrix::scale(double(input.width) / size.width, double(input.height) / size.height);
+    // TensorFlow 1 lines up the centres of the first pixels, and the others their corners.
+    if (method == Method::tf1)
+      backward = Matrix::shift(-0.5, -0.5).then(backward).then(Matrix::shift(0.5, 0.5));
+    return {backward.inverse(), backward, Border::same};
+  }
+  void for_pair(const PairScale &scale, auto &steps) const {
+    steps.push_back(Resize{scale.of(size), method});
+  }
   Description describe() const {
     return description("resize", size.height, size.width, int(method));
   }
@@ -40,6 +52,24 @@ struct Resize {
 } // namespace step
 
 namespace instruction {
+
+// Truncated, as torchvision does.
+inline Size scaled(Size size, double factor) {
+  if (std::max(size.height, size.width) * factor > double(limits::image_pixels))
+    throw Refusal(FailureKind::misfit, "the image is " + describe(size) + ", too long to enlarge");
+  return {std::max(int(size.height * factor), 1), std::max(int(size.width * factor), 1)};
+}
+
+inline double fitting_factor(Size size, Size within) {
+  return std::min(double(within.height) / size.height, double(within.width) / size.width);
+}
+
+// The largest size with the same aspect ratio that fits, to the nearest pixel.
+inline Size fitted(Size size, Size within) {
+  const double factor = fitting_factor(size, within);
+  const auto side = [&](int length) { return std::max(int(std::nearbyint(length * factor)), 1); };
+  return {side(size.height), side(size.width)};
+}
 
 struct FixedResize {
   static constexpr auto name = "resize";
@@ -58,14 +88,17 @@ struct ResizeShorter {
   static constexpr auto name = "resize_shorter";
   Interval sides;
   Method method;
+  // Zero for no bound.
+  int max_side;
 
   explicit ResizeShorter(Arguments &given)
-      : sides(given.interval("side")), method(given.take<Method>("method")) {}
+      : sides(given.interval("side")), method(given.take<Method>("method")),
+        max_side(given.has("max_side") ? given.integer("max_side") : 0) {}
   void draw(Size size, Random &random, auto &steps) const {
     const int wanted = sides.draw_integer(random);
     const int shorter = std::min(size.height, size.width);
-    const auto scaled = [&](int side) {
-      const double result = is_antialiased(method)
+    const auto resized = [&](int side) {
+      const double result = !is_tensorflows(method)
                                 ? double(wanted) * side / shorter
                                 : std::nearbyint(float(side) * (float(wanted) / float(shorter)));
       if (result > double(limits::image_pixels))
@@ -73,8 +106,43 @@ struct ResizeShorter {
                                                ", too long to resize by its shorter side");
       return int(result);
     };
-    const step::Resize resize{{scaled(size.height), scaled(size.width)}, method};
-    if (resize.changes(size))
+    Size output{resized(size.height), resized(size.width)};
+    if (const int64_t longer = std::max(output.height, output.width);
+        max_side && longer > max_side) {
+      const auto bounded = [&](int64_t side) { return std::max(int(max_side * side / longer), 1); };
+      output = {bounded(output.height), bounded(output.width)};
+    }
+    if (const step::Resize resize{output, method}; resize.changes(size))
+      steps.push_back(resize);
+  }
+};
+
+struct ResizeLonger {
+  static constexpr auto name = "resize_longer";
+  Interval sides;
+  Method method;
+
+  explicit ResizeLonger(Arguments &given)
+      : sides(given.interval("side")), method(given.take<Method>("method")) {}
+  void draw(Size size, Random &random, auto &steps) const {
+    const int side = sides.draw_integer(random);
+    if (const step::Resize resize{fitted(size, {side, side}), method}; resize.changes(size))
+      steps.push_back(resize);
+  }
+};
+
+struct ScaleJitter {
+  static constexpr auto name = "scale_jitter";
+  Size target;
+  Interval factors;
+  Method method;
+
+  explicit ScaleJitter(Arguments &given)
+      : target(given.size("size")), factors(given.interval("scale")),
+        method(given.take<Method>("method")) {}
+  void draw(Size size, Random &random, auto &steps) const {
+    const double factor = fitting_factor(size, target) * factors.draw(random);
+    if (const step::Resize resize{scaled(size, factor), method}; resize.changes(size))
       steps.push_back(resize);
   }
 };
@@ -82,7 +150,8 @@ struct ResizeShorter {
 } // namespace instruction
 
 template <> struct InstructionsOf<step::Resize> {
-  using List = std::tuple<instruction::FixedResize, instruction::ResizeShorter>;
+  using List = std::tuple<instruction::FixedResize, instruction::ResizeShorter,
+                          instruction::ResizeLonger, instruction::ScaleJitter>;
 };
 
 } // namespace tonearm

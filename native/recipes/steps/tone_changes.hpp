@@ -12,6 +12,7 @@ struct Affine {
   // How many channels the numbers are meant for, or zero if they suit any image.
   int channels = 0;
 
+  static constexpr bool is_geometric = false;
   Size size_after(Size input) const { return input; }
   Rect source_window(Size, Rect wanted) const { return wanted; }
   bool allows_reduction(Size) const { return true; }
@@ -32,6 +33,7 @@ struct Affine {
 struct Contrast {
   double factor;
 
+  static constexpr bool is_geometric = false;
   Size size_after(Size input) const { return input; }
   Rect source_window(Size input, Rect) const { return Rect::whole(input); }
   bool allows_reduction(Size) const { return true; }
@@ -43,6 +45,7 @@ struct Contrast {
 
 struct Standardize {
 
+  static constexpr bool is_geometric = false;
   Size size_after(Size input) const { return input; }
   Rect source_window(Size input, Rect) const { return Rect::whole(input); }
   bool allows_reduction(Size) const { return true; }

@@ -12,16 +12,27 @@ namespace step {
 
 // The pixel at (x, y) comes from (a x + b y + c, d x + e y + f).
 struct Warp {
-  using Matrix = std::array<double, 6>;
+  using Coefficients = std::array<double, 6>;
 
-  Matrix matrix;
+  Coefficients matrix;
   bool bilinear;
   std::array<float, max_channels> fill;
 
+  static constexpr bool is_geometric = true;
   Size size_after(Size input) const { return input; }
   Rect source_window(Size input, Rect) const { return Rect::whole(input); }
   bool allows_reduction(Size) const { return false; }
   void apply(Canvas &canvas, const Regions &) const;
+  Move move(Size) const {
+    const auto [a, b, c, d, e, f] = matrix;
+    const Matrix backward{a, b, c, d, e, f};
+    return {backward.inverse(), backward, Border::crops};
+  }
+  void for_pair(const PairScale &scale, auto &steps) const {
+    const auto [a, b, c, d, e, f] =
+        scale.to_pair().inverse().then(move(scale.picture).backward).then(scale.to_pair());
+    steps.push_back(Warp{{a, b, c, d, e, f}, bilinear, fill});
+  }
   Description describe() const {
     const auto [a, b, c, d, e, f] = matrix;
     return description("warp", a, b, c, d, e, f, bilinear, fill[0], fill[1], fill[2]);
@@ -35,8 +46,8 @@ namespace instruction {
 inline double radians(double degrees) { return degrees * std::numbers::pi / 180; }
 
 // Undoes torchvision's affine: shear, turn clockwise and scale about the centre, then shift.
-inline step::Warp::Matrix inverse_of(Size size, double turn, double shear_x, double shear_y,
-                                     double scale, double shift_x, double shift_y) {
+inline step::Warp::Coefficients inverse_of(Size size, double turn, double shear_x, double shear_y,
+                                           double scale, double shift_x, double shift_y) {
   const double cosine = std::cos(turn - shear_y) / std::cos(shear_y);
   const double sine = std::sin(turn - shear_y) / std::cos(shear_y);
   const double a = (std::cos(turn) - sine * std::tan(shear_x)) / scale, d = -sine / scale;
@@ -51,12 +62,9 @@ struct WarpStyle {
   Sampling sampling;
   std::array<float, max_channels> fill;
 
-  explicit WarpStyle(Arguments &given) : sampling(given.take<Sampling>("method")) {
-    const auto values = given.numbers("fill", 1, max_channels);
-    for (size_t c = 0; c < fill.size(); ++c)
-      fill[c] = float(values[std::min(c, values.size() - 1)]);
-  }
-  step::Warp warp(const step::Warp::Matrix &matrix) const {
+  explicit WarpStyle(Arguments &given)
+      : sampling(given.take<Sampling>("method")), fill(given.colour("fill")) {}
+  step::Warp warp(const step::Warp::Coefficients &matrix) const {
     return {matrix, sampling == Sampling::bilinear, fill};
   }
 };

@@ -40,14 +40,20 @@ def bad_slots(
         record = int(records[slot])
         failure = _native_failure(table, batch, slot, record) if slot in failed else rejected[slot]
         if on_error is OnError.RAISE:
-            is_label = failure.kind is FailureKind.LABEL
-            raise table.error(record, failure, _label_advice() if is_label else advice)
+            raise table.error(record, failure, _advice_for(failure.kind) or advice)
         if on_error is OnError.SKIP:
             warn(f"Skipped {table.error(record, failure, '')}")
     return bad
 
 
-def _label_advice() -> str:
+def _advice_for(kind: FailureKind) -> str | None:
+    if kind is FailureKind.ANNOTATION:
+        return (
+            "If the target is described wrongly, correct it in targets=. `tonearm verify` lists "
+            f"every bad annotation, and {option('on_error', 'skip')} leaves those records out."
+        )
+    if kind is not FailureKind.LABEL:
+        return None
     return (
         f"Correct classes=, {option('label')} or {option('label_offset')}, or pass "
         f"{option('on_error', 'skip')} to leave such records out. For several labels or a "

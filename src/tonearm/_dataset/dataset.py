@@ -14,8 +14,11 @@ from tonearm._dataset.locate.sources import Source, locate
 from tonearm._dataset.read_options import ReadOptions, checked_on_error
 from tonearm._dataset.reader import SampleReader
 from tonearm._dataset.split import Split, open_split
-from tonearm._errors import RecordError, counted, listing
+from tonearm._dataset.targets.binding import reader_of, targets_of
+from tonearm._dataset.targets.values import WholeSampleReader
+from tonearm._errors import RecordError, UsageError, counted, listing
 from tonearm._records.features import Numbers
+from tonearm.targets import Target
 
 
 class Dataset:
@@ -35,6 +38,7 @@ class Dataset:
         num_classes: The width of one-hot labels.
         on_error: "skip" opens damaged files, and has loaders leave out bad records.
         storage_options: For a URL, the options of its fsspec file system.
+        targets: Boxes, masks and others from `tonearm.targets`, by the name of each one's field.
 
     What is not given is worked out from the records.
     """
@@ -57,7 +61,10 @@ class Dataset:
         num_classes: int | None = None,
         on_error: Literal["raise", "skip"] = "raise",
         storage_options: Mapping[str, Any] | None = None,
+        targets: Mapping[str, Target] | None = None,
     ) -> None:
+        if channels is None or label_offset is None:
+            raise UsageError("channels and label_offset must be numbers, not None.")
         options = ReadOptions.checked(
             image=image,
             label=label,
@@ -69,12 +76,14 @@ class Dataset:
             classes=classes,
             num_classes=num_classes,
             on_error=checked_on_error(on_error),
+            targets=targets,
         )
         self._wrap(open_split(locate(source, storage_options), split, options))
 
     def _wrap(self, split: Split, labels: Numbers | None = None) -> None:
         self._split = split
         self._reader = SampleReader(split)
+        self._sample_reader = WholeSampleReader(split)
         self._labels = labels
 
     def __len__(self) -> int:
@@ -82,12 +91,19 @@ class Dataset:
 
     def __getitem__(self, position: SupportsIndex) -> tuple[npt.NDArray[Any], int]:
         """The H×W×C picture and the label. A bad record raises, whatever `on_error` is."""
+        return self._reader.read(self._record_at(position))
+
+    def sample(self, position: SupportsIndex) -> dict[str, Any]:
+        """A dict of "image", "label" and every target, untransformed."""
+        return self._sample_reader.read(self._record_at(position))
+
+    def _record_at(self, position: SupportsIndex) -> int:
         if not hasattr(position, "__index__") or np.ndim(position):  # type: ignore[arg-type]
             raise TypeError("A Dataset is indexed by one number. For several, use subset().")
         index = operator.index(position)
         if not -len(self) <= index < len(self):
             raise IndexError(f"There is no record {index} in a dataset of {len(self):,}.")
-        return self._reader.read(int(self._split.records_at(index % len(self))))
+        return int(self._split.records_at(index % len(self)))
 
     def __iter__(self) -> Iterator[tuple[npt.NDArray[Any], int]]:
         return (self[position] for position in range(len(self)))
@@ -125,9 +141,15 @@ class Dataset:
     def labels(self) -> npt.NDArray[np.int64]:
         """Every record's label, read without decoding. A missing one is -1."""
         if self._labels is None:
+            self._split.warn_about_label()
             self._labels = self._split.read_labels()
         self._labels.flags.writeable = False
         return self._labels
+
+    @property
+    def targets(self) -> dict[str, Target]:
+        """Each target by the name of its field, with all that was inferred about it."""
+        return {name: reader_of(self._split, name).described() for name in targets_of(self._split)}
 
     def column(self, key: str) -> npt.NDArray[Any] | list[Any]:
         """One feature of every record: an N or N×K array, or a list for bytes and ragged values."""

@@ -1,6 +1,6 @@
 """What a caller says about how records are to be read."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -13,6 +13,9 @@ from tonearm._dataset.pixels import DTYPES, ORDERS
 from tonearm._errors import UsageError
 from tonearm._limits import limits
 from tonearm._options import option
+from tonearm.targets import Target
+
+_OWN_FIELDS = ("image", "label", "index", "display", "size", "transform")
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,7 @@ class ReadOptions:
     classes: list[str] | None = None
     num_classes: int | None = None
     on_error: OnError = OnError.RAISE
+    targets: Mapping[str, Target] | None = None
 
     @classmethod
     def checked(cls, **arguments: Any) -> "ReadOptions":
@@ -54,14 +58,15 @@ def checked_on_error(value: object) -> OnError:
     return OnError(_checks.one_of("on_error", value, ("raise", "skip")))
 
 
-def checked_classes(classes: Iterable[str] | None) -> list[str] | None:
-    if classes is None:
-        return None
-    listed = isinstance(classes, Iterable) and not isinstance(classes, str | Mapping | set)
-    names = list(classes) if listed else []
-    if not names or not all(isinstance(name, str) for name in names):
-        raise UsageError(f"classes must be a list of names in label order, not {classes!r:.80}.")
-    return [str(name) for name in names]
+def _checked_targets(given: object) -> dict[str, Target]:
+    if not isinstance(given, Mapping) or not all(isinstance(t, Target) for t in given.values()):
+        raise UsageError(
+            f'targets must be a dict such as {{"mask": targets.Mask("key")}}, not {given!r:.80}.'
+        )
+    for name in given:
+        if not isinstance(name, str) or name in _OWN_FIELDS or not name or set(name) & set("/:"):
+            raise UsageError(f"A target cannot be called {name!r}. Choose another name.")
+    return dict(given)
 
 
 def _checked_shape(shape: Any) -> tuple[int, int, int]:
@@ -98,6 +103,7 @@ _CHECKS: dict[str, Callable[[Any], Any]] = {
     "pixel_order": lambda value: _checks.one_of("pixel_order", str(value).upper(), ORDERS),
     "channels": _checked_channels,
     "label_offset": lambda value: _checks.whole_number("label_offset", value, -(2**31), 2**31),
-    "classes": checked_classes,
+    "classes": _checks.class_names,
+    "targets": _checked_targets,
     "num_classes": lambda value: _checks.whole_number("num_classes", value, 1, MOST_CLASSES),
 }

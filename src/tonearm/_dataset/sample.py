@@ -1,7 +1,8 @@
 """A few records from all over a dataset, from which its schema is worked out."""
 
+import copy
 from bisect import bisect
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 
 import numpy as np
@@ -71,6 +72,15 @@ class Sample:
         with suppress(Failure):
             self.has_sequences = bool(_native.parse_feature_lists(table.read(0)))
         self.keys = sorted({key for example in self.examples for key in example})
+
+    def without(self, keys: Collection[str]) -> "Sample":
+        """As if the records lacked these features."""
+        if not keys:
+            return self
+        hidden = copy.copy(self)
+        hidden.keys = [key for key in self.keys if key not in keys]
+        hidden.examples = [{k: v for k, v in e.items() if k not in keys} for e in self.examples]
+        return hidden
 
     @property
     def by_shard(self) -> dict[int, list[Example]]:

@@ -2,8 +2,9 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import numpy.typing as npt
@@ -13,20 +14,22 @@ from tonearm._dataset.bad_records import bad_slots
 from tonearm._dataset.classes.classes import Classes
 from tonearm._dataset.columns import Column, ColumnForm, scan_columns
 from tonearm._dataset.infer.agreement import require_agreement
-from tonearm._dataset.infer.label import infer_label
+from tonearm._dataset.infer.label import InferredLabel, infer_label
 from tonearm._dataset.infer.label_check import checked_on_all_records
 from tonearm._dataset.infer.picture import infer_pixels
 from tonearm._dataset.label_column import LabelColumn
 from tonearm._dataset.labels import LabelFeature
-from tonearm._dataset.locate.sources import Source, select_shards
+from tonearm._dataset.locate.sources import Selection, Source, select_shards
 from tonearm._dataset.opening import open_table, require_records
 from tonearm._dataset.pixels import Pixels
 from tonearm._dataset.read_options import ReadOptions
 from tonearm._dataset.sample import Sample, require_key
+from tonearm._dataset.target_keys import is_for_targets, keys_in, taken_keys
 from tonearm._errors import warn
 from tonearm._failures import BadRecord
 from tonearm._records.features import Numbers, key_bytes
 from tonearm._records.table import RecordTable
+from tonearm.targets import Target
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,16 @@ class Schema:
     label: LabelFeature | None
     # The form of each feature that the sample had.
     features: Mapping[str, ColumnForm]
+    # Warnings about the label that wait until it is asked for.
+    label_warnings: tuple[str, ...] = ()
+
+
+@dataclass
+class FoundTargets:
+    """What has been inferred about a split's targets so far. Its subsets share it."""
+
+    targets: Mapping[str, Target] | None = None
+    readers: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +64,8 @@ class Split:
     schema: Schema
     classes: Classes
     options: ReadOptions
+    selection: Selection
+    found: FoundTargets = field(default_factory=FoundTargets)
     # The record number at each position, unless the two are the same.
     records: Numbers | None = None
 
@@ -91,6 +106,10 @@ class Split:
             parts.append(form.read(batch, 0))
         return form.join(parts)
 
+    def warn_about_label(self) -> None:
+        for warning in self.schema.label_warnings:
+            warn(warning)
+
     def read_labels(self) -> Numbers:
         return self._label_column.read_labels(self.records, self.classes.numbering)
 
@@ -128,20 +147,26 @@ def open_split(source: Source, name: str | None, options: ReadOptions) -> Split:
     table = open_table(selection.shards, options.on_error)
     require_records(table)
     sample = Sample(table)
-    for key in (options.image, options.label):
+    stated = options.targets or {}
+    for key in (options.image, options.label, *(k for t in stated.values() for k in keys_in(t))):
         if key is not None and key is not False:
             require_key(table, key, sample.keys)
+    features = {key: ColumnForm.of(sample, key) for key in sample.keys}
+    taken = taken_keys(stated) - {options.image, options.label}
+    sample = sample.without(taken)
 
     pixels = infer_pixels(sample, options, packed=selection.is_packed)
     require_agreement(table, pixels)
-    inferred = checked_on_all_records(infer_label(sample, options), table, sample, options)
-    label = inferred.feature
-    if inferred.no_label:
-        warn(inferred.no_label.message)
-    for doubt in inferred.doubts:
-        warn(doubt)
-    schema = Schema(pixels, label, {key: ColumnForm.of(sample, key) for key in sample.keys})
-    column = LabelColumn.of(table, sample, label, options.on_error)
-    return Split(
-        selection.split, table, schema, Classes(column, sample, selection, options), options
-    )
+    inferred = infer_label(sample, options)
+    if inferred.feature and inferred.feature.key in taken:
+        inferred = InferredLabel(None)
+    inferred = checked_on_all_records(inferred, table, sample, options)
+    warnings = (*([inferred.no_label.message] if inferred.no_label else []), *inferred.doubts)
+    if not is_for_targets(options.targets, features):
+        for warning in warnings:
+            warn(warning)
+        warnings = ()
+    schema = Schema(pixels, inferred.feature, features, warnings)
+    column = LabelColumn.of(table, sample, inferred.feature, options.on_error)
+    classes = Classes(column, sample, selection, options)
+    return Split(selection.split, table, schema, classes, options, selection)

@@ -6,6 +6,10 @@ import numpy as np
 
 from tonearm import _native
 from tonearm._dataset.bad_records import bad_slots
+from tonearm._dataset.split import Split
+from tonearm._dataset.targets.binding import reader_of, target_advice, targets_of
+from tonearm._dataset.targets.objects import ObjectsReader
+from tonearm._errors import UsageError
 from tonearm._failures import BadRecord, FailureKind, Refusal
 from tonearm._loading.fields.field import FilledBatch
 from tonearm._loading.fields.mixing import mix_images
@@ -15,6 +19,7 @@ from tonearm._loading.order import Draw, EpochOrder
 from tonearm._loading.spec import LoaderSpec
 from tonearm._loading.views import View
 from tonearm._options import option
+from tonearm.targets import Objects, Paired
 
 # In place of a view's number, in the key of a whole batch's draws.
 _MIXING_STREAM = 2**32
@@ -29,9 +34,26 @@ class Assembler:
         keys = dict.fromkeys(key for need in needs for key in need.features)
         self._columns = {key: column for column, key in enumerate(keys)}
         needed_views = {name for need in needs for name in need.views}
-        self._views = {name: View(spec, name) for name in spec.plans if name in needed_views}
+        self._targets: dict[str, list[str]] = {
+            view: [] for need in needs for view in need.transforms
+        }
+        for view, target in dict.fromkeys(pair for need in needs for pair in need.targets):
+            self._targets.setdefault(view, []).append(target)
+        self._views = {
+            name: View(spec, name, self._finishes_here(name))
+            for name in spec.plans
+            if name in needed_views
+        }
+        looks_at_objects = any(spec.plans[name].looks_at_objects for name in self._views)
+        self._objects_for_draws = _first_objects(spec.split) if looks_at_objects else None
         self._needs_display = any(need.display for need in needs)
         self.mixes = any(view.mixes for view in self._views.values())
+
+    def _finishes_here(self, view: str) -> bool:
+        """Whether a device cannot be left to normalise: padding must stay zero, and pairs alike."""
+        targets = targets_of(self._spec.split) if self._targets.get(view) else {}
+        has_pair = any(isinstance(targets[name], Paired) for name in self._targets.get(view, ()))
+        return self._spec.pad is not None or has_pair
 
     def hooks(self) -> Hooks:
         return Hooks([function for view in self._views.values() for function in view.functions])
@@ -43,14 +65,28 @@ class Assembler:
             functions += len(view.functions)
         planar_display = next(iter(self._views.values())).planar if self._needs_display else None
         columns = list(self._columns)
-        return self._spec.split.job(views, columns, planar_display, cache_bytes, self._spec.timed)
+        spec = self._spec
+        job = spec.split.job(views, columns, planar_display, cache_bytes, spec.timed)
+        if self._targets:
+            self._add_targets(job)
+        if self._objects_for_draws:
+            job.draw_from_boxes(self._objects_for_draws.native())
+        if spec.pad is not None:
+            job.pad_to_multiple(spec.pad)
+        return job
+
+    def _add_targets(self, job: _native.Job) -> None:
+        names = list(dict.fromkeys(name for wanted in self._targets.values() for name in wanted))
+        layouts: list[Any] = [reader_of(self._spec.split, name).native() for name in names]
+        numbers = {view: list(map(names.index, wanted)) for view, wanted in self._targets.items()}
+        job.add_targets(layouts, [numbers.get(view) for view in self._views])
 
     def assemble(
         self, native: _native.Batch, draw: Draw, order: EpochOrder
     ) -> tuple[tuple[Any, ...], list[int]]:
         """The user's batch, and the records that were left out of it."""
         spec, records = self._spec, draw.records
-        batch = FilledBatch(native, records, self._columns, self._views)
+        batch = FilledBatch(native, records, self._columns, self._views, self._targets)
         parsed = {}
         rejected: dict[int, BadRecord] = {}
         for name, field in self._fields.items():
@@ -82,8 +118,20 @@ class Assembler:
                 Refusal(FailureKind.MISFIT, problem),
                 "The images of a batch need one size. End the recipe with a resize or a crop "
                 "(after any quarter_turns), "
-                f"as in {option('recipe', 'resize(224)')} or {option('recipe', 'imagenet_eval')}.",
+                f"as in {option('recipe', 'resize(224)')} or {option('recipe', 'imagenet_eval')}, "
+                "or have the Loader pad them, with pad=1.",
             )
+
+
+def _first_objects(split: Split) -> ObjectsReader:
+    for name, target in targets_of(split).items():
+        if isinstance(target, Objects) and isinstance(
+            reader := reader_of(split, name), ObjectsReader
+        ):
+            return reader
+    raise UsageError(
+        f"iou_crop needs a dataset with an Objects target. {target_advice(split)}".strip()
+    )
 
 
 def _mixing_key(draw: Draw, order: EpochOrder) -> int:

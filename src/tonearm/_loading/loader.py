@@ -1,5 +1,6 @@
 """The Loader: the public face of an EpochRunner."""
 
+import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
@@ -7,12 +8,14 @@ from tonearm import _checks
 from tonearm._dataset.dataset import Dataset, split_of
 from tonearm._dataset.read_options import checked_on_error
 from tonearm._errors import UsageError
+from tonearm._limits import limits
 from tonearm._loading.epochs import EpochRunner
 from tonearm._loading.frameworks.choice import choose_framework
 from tonearm._loading.ranks import check_ranks
 from tonearm._loading.spec import LoaderSpec, Shuffle, checked_cache_bytes
 from tonearm._loading.state import LARGEST_COUNT
 from tonearm._loading.views import plans_of
+from tonearm._recipes.op import LONGEST_SIDE
 from tonearm._recipes.text import Recipe
 
 _USUAL_FIELDS = ("image", "label")
@@ -29,7 +32,8 @@ class Loader:
         shuffle: Whether each epoch has a new random order. "blocks" mixes long reads instead.
         seed: Decides the order and every random op.
         drop_last: Whether to leave out a last batch that is not full.
-        fields: What a batch holds, from "image", "label", "index", "display" and "feature:KEY".
+        fields: What a batch holds, from "image", "label", "index", "display", "size",
+            "transform", "feature:KEY" and the names of the dataset's targets.
         one_hot: Whether labels are float32 rows, `dataset.num_classes` wide.
         framework: "numpy" or "jax" for N×H×W×C arrays, or "torch" for N×C×H×W tensors.
         channels_last: False lays images out as contiguous N×C×H×W.
@@ -41,6 +45,8 @@ class Loader:
         on_error: "skip" leaves out bad records with a warning. By default, the dataset's.
         cache: "memory" keeps decoded pixels, and "disk" keeps fetched records.
         cache_bytes: The most that `cache` may hold, as a number or such as "20 GB".
+        pad: Pad a batch's images to its largest, rounded up to a multiple of this.
+        max_objects: Give objects as one dict of arrays that are padded to this many.
     """
 
     __module__ = "tonearm"
@@ -66,6 +72,8 @@ class Loader:
         on_error: Literal["raise", "skip"] | None = None,
         cache: Literal["memory", "disk"] | None = None,
         cache_bytes: int | str | None = None,
+        pad: int | None = None,
+        max_objects: int | None = None,
     ) -> None:
         if not isinstance(dataset, Dataset):
             raise UsageError(f"A Loader needs a tonearm.Dataset, not {type(dataset).__name__}.")
@@ -91,9 +99,19 @@ class Loader:
             on_error=None if on_error is None else checked_on_error(on_error),
             cache=cache,
             cache_bytes=checked_cache_bytes(cache_bytes),
+            pad=None if pad is None else _checks.whole_number("pad", pad, 1, LONGEST_SIDE),
+            max_objects=None
+            if max_objects is None
+            else _checks.whole_number("max_objects", max_objects, 1, limits().objects),
         )
         self._dataset = dataset
         self._runner = EpochRunner(spec)
+
+    def __copy__(self) -> "Loader":
+        """With a position of its own."""
+        copied = object.__new__(type(self))
+        vars(copied).update(vars(self), _runner=copy.copy(self._runner))
+        return copied
 
     @property
     def dataset(self) -> Dataset:

@@ -41,6 +41,8 @@ class LoaderSpec:
     on_error: OnError | None = None
     cache: str | None = None
     cache_bytes: int | None = None
+    pad: int | None = None
+    max_objects: int | None = None
     # Whether `batch_size` is that of all ranks together, which need not divide it evenly.
     is_global_batch: bool = False
     # Whether the threads count the time that each part of their work takes.

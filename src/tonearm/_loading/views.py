@@ -48,7 +48,7 @@ def _takes_white_as_255(plan: Plan) -> bool:
 
 
 class View:
-    def __init__(self, spec: LoaderSpec, name: str) -> None:
+    def __init__(self, spec: LoaderSpec, name: str, finishes_here: bool = False) -> None:
         plan, framework = spec.plans[name], spec.framework
         self._pixels = spec.split.schema.pixels
         stored_floats = self._pixels.gives_floats
@@ -67,7 +67,8 @@ class View:
             framework.require_dtype(plan.cast)
         # What is left for the device to do.
         self._tone: npt.NDArray[np.float32] | None = None
-        if framework.is_remote_device and (parts := plan.without_final_tone(self._channels)):
+        may_send_bytes = framework.is_remote_device and not finishes_here
+        if may_send_bytes and (parts := plan.without_final_tone(self._channels)):
             plan, self._tone = parts
         self._plan = plan
         floats = plan.makes_floats or stored_floats

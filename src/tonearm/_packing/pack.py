@@ -16,7 +16,7 @@ from tonearm._dataset.dataset import Dataset
 from tonearm._dataset.locate.finding import shards_among
 from tonearm._dataset.locate.sources import PathLike
 from tonearm._dataset.locate.splits import canonical
-from tonearm._dataset.read_options import ReadOptions, checked_classes
+from tonearm._dataset.read_options import ReadOptions
 from tonearm._errors import LeftOutWarning, TonearmError, UsageError, listing, printable, warn
 from tonearm._packing.annotations.formats.class_files import is_yaml, read_yaml
 from tonearm._packing.arrange import arrange
@@ -159,7 +159,7 @@ def _given_classes(classes: PathLike | Iterable[str] | None) -> dict[int, str] |
         return None
     read: dict[int, str] | Sequence[str] | None
     if not isinstance(classes, str | os.PathLike):
-        read = checked_classes(classes)
+        read = _checks.class_names(classes)
     elif is_yaml(path := _local(classes)):
         read = read_yaml(path).names
     elif path.suffix.lower() == ".pbtxt":

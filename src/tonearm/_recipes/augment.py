@@ -6,11 +6,10 @@ from typing import Any, Literal, TypeAlias
 from tonearm import _checks, _native
 from tonearm._errors import UsageError
 from tonearm._recipes.builder import Argument, PlanBuilder
-from tonearm._recipes.op import Op, is_sequence, pair
+from tonearm._recipes.op import Fill, Filling, Op, is_sequence, pair
 
 # One number is an amount's largest distance from neutral. A pair is its lowest and highest.
 Spread: TypeAlias = float | tuple[float, float]
-Fill: TypeAlias = float | tuple[float, ...]
 Sampling: TypeAlias = Literal["nearest", "bilinear"]
 
 _MOST_FACTOR = 1000
@@ -59,34 +58,19 @@ class OnBytes(Augmentation):
             )
 
 
-class Warping(Augmentation):
+class Warping(Augmentation, Filling):
     """An augmentation that samples by `method`, and puts `fill` where it uncovers the image."""
 
     method: Sampling
-    fill: Fill | None
 
     def _check_warping(self, fill_is_optional: bool = False) -> None:
         _checks.one_of(self._name("method"), self.method, ("nearest", "bilinear"))
-        if self.fill is None and fill_is_optional:
-            return
-        fills: Any = self.fill if is_sequence(self.fill) else [self.fill]
-        if not 1 <= len(fills) <= 4:
-            raise UsageError(f"{self._name('fill')} must be one number, or one for each channel.")
-        numbers = tuple(_checks.real_number(self._name("fill"), fill) for fill in fills)
-        self._keep(fill=numbers if is_sequence(self.fill) else numbers[0])
+        if self.fill is not None or not fill_is_optional:
+            self._check_fill()
 
     def _warp_style(self, plan: PlanBuilder, default_fill: Fill = 0) -> dict[str, Argument]:
-        """Return the arguments that every warp takes, and have the fill's length checked."""
-        plan.check_source(self._check_fill_length)
-        fill = default_fill if self.fill is None else self.fill
-        return {
-            "method": _native.Sampling[self.method],
-            "fill": fill if isinstance(fill, tuple) else (fill,),
-        }
-
-    def _check_fill_length(self, channels: int, floats: bool) -> None:
-        if isinstance(self.fill, tuple) and len(self.fill) not in (1, channels):
-            raise UsageError(f"{self} needs one fill, or one for each of {channels} channels.")
+        """Return the arguments that every warp takes."""
+        return {"method": _native.Sampling[self.method], "fill": self._fills(plan, default_fill)}
 
 
 def bounds(spread: Spread, neutral: float = 0) -> tuple[float, float]:

@@ -15,6 +15,7 @@ class Instruction(NamedTuple):
     arguments: dict[str, Argument]
     probability: float
     stream: int
+    is_for_pairs: bool
 
 
 class PlanBuilder:
@@ -38,6 +39,8 @@ class PlanBuilder:
         self.has_ended = False
         # Whether images are blended, which would round them if they were bytes.
         self.blends_images = False
+        # Whether a draw depends on where the objects are.
+        self.looks_at_objects = False
         self.source_checks: list[Callable[[int, bool], None]] = []
         self._stream_uses: Counter[str] = Counter()
 
@@ -46,16 +49,23 @@ class PlanBuilder:
         return len(self.runs) > 1
 
     def emit(
-        self, name: str, arguments: dict[str, Argument], *, stream_key: str, p: float = 1
+        self,
+        name: str,
+        arguments: dict[str, Argument],
+        *,
+        stream_key: str,
+        p: float = 1,
+        for_pairs: bool = False,
     ) -> None:
         """Add the native instruction `name`, which is applied with probability `p`.
 
         `stream_key` seeds its draws, so a released key must never change. Seeding by a key, and
         not by the place in the recipe, means that adding an op leaves the others' draws alone.
+        `for_pairs` has a change of values applied to a `Paired` target too.
         """
         stream = zlib.crc32(stream_key.encode()) << 32 | self._stream_uses[stream_key]
         self._stream_uses[stream_key] += 1
-        self.runs[-1].append(Instruction(name, arguments, p, stream))
+        self.runs[-1].append(Instruction(name, arguments, p, stream, for_pairs))
 
     def check_source(self, check: Callable[[int, bool], None]) -> None:
         """Have `check(channels, floats)` called once the stored pixels are known."""

@@ -95,7 +95,9 @@ class Rescaling(ValueOp):
     """An op that scales and shifts the values by fixed numbers, as a device can do later."""
 
     def _rescale(self, plan: PlanBuilder, scale: Sequence[float], shift: Sequence[float]) -> None:
-        plan.emit("scale_and_shift", {"scale": scale, "shift": shift}, stream_key="affine")
+        plan.emit(
+            "scale_and_shift", {"scale": scale, "shift": shift}, stream_key="affine", for_pairs=True
+        )
         plan.rescalings.append((scale, shift))
 
 
@@ -119,7 +121,7 @@ class Clip(ValueOp):
             black, white = plan.value_range or (-3e38, 3e38)
             low = black if self.low is None else self.low
             high = white if self.high is None else self.high
-        plan.emit("clip", {"low": low, "high": high}, stream_key="clip")
+        plan.emit("clip", {"low": low, "high": high}, stream_key="clip", for_pairs=True)
 
 
 @dataclass(frozen=True)
@@ -202,6 +204,6 @@ class Standardize(ValueOp):
     """Give each image a mean of 0 and a deviation of 1, as per_image_standardization does."""
 
     def _lower(self, plan: PlanBuilder) -> None:
-        plan.emit("standardize", {}, stream_key="standardize")
+        plan.emit("standardize", {}, stream_key="standardize", for_pairs=True)
         plan.rescalings.append(None)
         plan.value_range = None

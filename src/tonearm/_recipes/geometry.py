@@ -11,7 +11,7 @@ from tonearm._recipes.op import Method, Op, Size, pair
 _CENTRAL_SHARE = 0.875
 
 
-def _resize_with(method: str, plan: PlanBuilder) -> _native.Method:
+def resize_with(method: str, plan: PlanBuilder) -> _native.Method:
     """Record the effects of resizing by `method`, and return its native form."""
     plan.display_method = _native.Method[method]
     if method in ("tf1", "tf2"):
@@ -162,7 +162,7 @@ class RandomResizedCrop(SizedOp):
             {"scale": self.scale, "ratio": self.ratio},
             stream_key="random_area_crop",
         )
-        method = _resize_with(self.method, plan)
+        method = resize_with(self.method, plan)
         plan.emit("resize", {"size": pair(self.size), "method": method}, stream_key="resize")
         plan.size = pair(self.size)
 
@@ -180,7 +180,8 @@ class Resize(SizedOp):
     """Resize to `size`, ignoring the aspect ratio.
 
     "bilinear" and "bicubic" are Pillow's antialiased filters, and keep uint8. "tf1" and "tf2" are
-    TensorFlow's legacy and half-pixel bilinear, and give floats.
+    TensorFlow's legacy and half-pixel bilinear, and give floats. "nearest" copies the pixel with
+    the nearest centre.
     """
 
     method: Method = "bilinear"
@@ -189,14 +190,14 @@ class Resize(SizedOp):
         self._keep(size=self._size(), method=self._method())
 
     def _lower(self, plan: PlanBuilder) -> None:
-        method = _resize_with(self.method, plan)
+        method = resize_with(self.method, plan)
         plan.emit("resize", {"size": pair(self.size), "method": method}, stream_key="resize")
         plan.size = pair(self.size)
 
 
 @dataclass(frozen=True)
-class ResizeShorter(Op):
-    """Resize so that the shorter side is `side`, or is drawn from (low, high), both included."""
+class ResizeBySide(Op):
+    """An op that keeps the aspect ratio, and gives one side a length."""
 
     side: int | tuple[int, int]
     method: Method = "bilinear"
@@ -207,17 +208,42 @@ class ResizeShorter(Op):
         if low > high:
             raise UsageError(f"{self._name('side')} must be (low, high), not {self.side}.")
 
-    def _lower(self, plan: PlanBuilder) -> None:
-        method = _resize_with(self.method, plan)
-        plan.emit(
-            "resize_shorter",
-            {"side": pair(self.side), "method": method},
-            stream_key="resize_shorter",
-        )
+    def _arguments(self, plan: PlanBuilder) -> dict[str, Argument]:
         plan.size = None
+        return {"side": pair(self.side), "method": resize_with(self.method, plan)}
 
     def _eval_form(self, follows_tensorflow: bool) -> list[Op]:
         return [replace(self, side=pair(self.side)[0])]
+
+
+@dataclass(frozen=True)
+class ResizeShorter(ResizeBySide):
+    """Resize so that the shorter side is `side`, or is drawn from (low, high), both included.
+
+    If the longer side would then be over `max_side`, the image is made that long instead.
+    """
+
+    _: KW_ONLY
+    max_side: int | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.max_side is not None:
+            self._keep(max_side=self._whole("max_side", 1))
+
+    def _lower(self, plan: PlanBuilder) -> None:
+        arguments = self._arguments(plan)
+        if self.max_side is not None:
+            arguments["max_side"] = self.max_side
+        plan.emit("resize_shorter", arguments, stream_key="resize_shorter")
+
+
+@dataclass(frozen=True)
+class ResizeLonger(ResizeBySide):
+    """Resize so that the longer side is `side`, or is drawn from (low, high), both included."""
+
+    def _lower(self, plan: PlanBuilder) -> None:
+        plan.emit("resize_longer", self._arguments(plan), stream_key="resize_longer")
 
 
 @dataclass(frozen=True)

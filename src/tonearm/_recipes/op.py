@@ -12,7 +12,8 @@ from tonearm._limits import limits
 from tonearm._recipes.builder import PlanBuilder
 
 Size: TypeAlias = int | tuple[int, int]
-Method: TypeAlias = Literal["bilinear", "bicubic", "tf1", "tf2"]
+Method: TypeAlias = Literal["bilinear", "bicubic", "tf1", "tf2", "nearest"]
+Fill: TypeAlias = float | tuple[float, ...]
 
 LONGEST_SIDE = 65_536
 
@@ -89,6 +90,29 @@ class ValueOp(Op):
 @dataclasses.dataclass(frozen=True)
 class OutputOp(Op):
     """An op that arranges the finished images: it flattens, mixes or casts them."""
+
+
+class Filling(Op):
+    """An op that puts `fill`, on the image's current scale, where it has no pixel to show."""
+
+    fill: Fill | None
+
+    def _check_fill(self) -> None:
+        fills: Any = self.fill if is_sequence(self.fill) else [self.fill]
+        if not 1 <= len(fills) <= 4:
+            raise UsageError(f"{self._name('fill')} must be one number, or one for each channel.")
+        numbers = tuple(_checks.real_number(self._name("fill"), fill) for fill in fills)
+        self._keep(fill=numbers if is_sequence(self.fill) else numbers[0])
+
+    def _fills(self, plan: PlanBuilder, default: Fill = 0) -> tuple[float, ...]:
+        """Return the native argument, and have its length checked against the channels."""
+        plan.check_source(self._check_fill_length)
+        fill = default if self.fill is None else self.fill
+        return fill if isinstance(fill, tuple) else (fill,)
+
+    def _check_fill_length(self, channels: int, floats: bool) -> None:
+        if isinstance(self.fill, tuple) and len(self.fill) not in (1, channels):
+            raise UsageError(f"{self} needs one fill, or one for each of {channels} channels.")
 
 
 def lower(op: Op, plan: PlanBuilder) -> None:

@@ -34,6 +34,7 @@ class Plan:
         self.flatten = self._built.flatten
         self.cast = self._built.cast
         self.makes_floats = self._built.makes_floats
+        self.looks_at_objects = self._built.looks_at_objects
         # None if it depends on the image.
         self.size = self._built.size
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from tonearm._errors import UsageError
+from tonearm._recipes.augment import ColorJitter
 from tonearm._recipes.colour import (
     Brightness,
     Clip,
@@ -12,6 +13,7 @@ from tonearm._recipes.colour import (
     Standardize,
     ValueRange,
 )
+from tonearm._recipes.detection import IouCrop, PadTo, ScaleJitter, ZoomOut
 from tonearm._recipes.geometry import (
     CenterCrop,
     CentralCrop,
@@ -28,6 +30,8 @@ from tonearm._recipes.op import Op, Size, pair
 from tonearm._recipes.special import Decode
 
 _VGG_MEAN = (123.68, 116.78, 103.94)
+# ImageNet's mean gray.
+_SSD_FILL = 114
 _VGG_SIDES = (256, 512)
 _CIFAR_JITTER = (Flip(), Brightness(63), Contrast(0.2, 1.8), Standardize())
 _TENSORFLOW_PIXELS = Decode(dct="fast")
@@ -102,6 +106,37 @@ def imagenet_train(size: Size = 224) -> list[Op]:
     return [RandomResizedCrop(size), Flip(), Normalize()]
 
 
+def detection_train(side: int | tuple[int, int] = 800, max_side: int = 1333) -> list[Op]:
+    """Faster R-CNN's flip and resize, with values from 0 to 1. Sizes vary, so use `pad=`."""
+    return [Flip(), ResizeShorter(side, max_side=max_side), *unit()]
+
+
+def detection_eval(side: int = 800, max_side: int = 1333) -> list[Op]:
+    """detection_train without its flip."""
+    return [ResizeShorter(side, max_side=max_side), *unit()]
+
+
+def ssd_train(size: Size = 300) -> list[Op]:
+    """SSD's colour jitter, zoom out, IoU crop and flip, with values from 0 to 1."""
+    jitter = ColorJitter(0.125, 0.5, 0.5, 0.05, p=0.5)
+    return [jitter, ZoomOut(fill=_SSD_FILL), IouCrop(), Flip(), *ssd_eval(size)]
+
+
+def ssd_eval(size: Size = 300) -> list[Op]:
+    """A resize that ignores the aspect ratio, with values from 0 to 1."""
+    return [Resize(size), *unit()]
+
+
+def segmentation_train(size: Size = 512) -> list[Op]:
+    """A random scale from 0.5 to 2, padding, a random crop, a flip and Normalize."""
+    return [ScaleJitter(size, (0.5, 2)), PadTo(size), RandomCrop(size), Flip(), Normalize()]
+
+
+def segmentation_eval(size: Size = 512) -> list[Op]:
+    """The whole picture fitted within `size`, padded at the bottom and right, and normalised."""
+    return [ScaleJitter(size, (1, 1)), PadTo(size), Normalize()]
+
+
 def unit() -> list[Op]:
     """Values from 0 to 1."""
     return [ValueRange(0, 1)]
@@ -130,6 +165,12 @@ PRESETS: dict[str, Callable[..., list[Op]]] = {
         cifar_eval,
         cifar_raw_train,
         cifar_raw,
+        detection_train,
+        detection_eval,
+        ssd_train,
+        ssd_eval,
+        segmentation_train,
+        segmentation_eval,
         scene,
         unit,
     )

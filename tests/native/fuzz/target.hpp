@@ -26,6 +26,10 @@ inline uint64_t sum_of(const Image &image) {
 }
 
 struct NoCallbacks final : PythonCallbacks {
+  int orientation(Bytes) override { return 1; }
+  Image decode_mask(Bytes encoded, bool, Buffer &buffer) override {
+    return decode(encoded, false, buffer);
+  }
   Image decode(Bytes, bool, Buffer &) override {
     throw BadRecord(FailureKind::image, "another format");
   }

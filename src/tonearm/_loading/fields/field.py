@@ -2,7 +2,7 @@
 
 import dataclasses
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -25,6 +25,9 @@ class Needs:
     views: tuple[str, ...] = ()
     # Whether the whole picture is wanted too, at the first view's size.
     display: bool = False
+    # The views whose transforms are wanted, and the (view, target) pairs that must be moved.
+    transforms: tuple[str, ...] = ()
+    targets: tuple[tuple[str, str], ...] = ()
 
 
 @dataclass
@@ -36,6 +39,8 @@ class FilledBatch:
     # The native column of each feature that some field needs.
     columns: Mapping[str, int]
     views: Mapping[str, View]
+    # The targets that each traced view has moved, in the native job's order.
+    targets: Mapping[str, Sequence[str]]
     # The rest is known only once the bad records are, and so not in `Field.parse`.
     kept_slots: Numbers | None = None
     # Each view's images, mixed, and without the bad records'.
@@ -46,6 +51,16 @@ class FilledBatch:
     def feature(self, key: str) -> list[Values]:
         """For each slot: an array of numbers, a list of bytes, or `[]` if the record has none."""
         return self.native.feature_values(self.columns[key])
+
+    def buffer_of(self, view: str) -> int:
+        return list(self.views).index(view)
+
+    def moved(self, view: str, target: str) -> list[Any]:
+        return self.native.moved(self.buffer_of(view), self.targets[view].index(target))
+
+    def sizes(self, view: str) -> Any:
+        """The height and width of each image that is kept, before any padding of the batch."""
+        return self.kept(self.native.sizes(self.buffer_of(view)))
 
     def kept(self, rows: Any) -> Any:
         """An array or list with an entry for each slot, without those of the bad records."""

@@ -15,6 +15,7 @@ from tonearm._records.features import Numbers
 class LabelField(Field):
     def __init__(self, spec: LoaderSpec) -> None:
         super().__init__(spec)
+        spec.split.warn_about_label()
         label = spec.split.schema.label
         self._key = label.key if label else ""
         self.needs = Needs(features=(label.key,) if label else ())

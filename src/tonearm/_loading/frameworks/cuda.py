@@ -44,6 +44,14 @@ class Cuda(Torch):
     def receive(self, values: Sequence[Any], sent: Any) -> None:
         users = torch.cuda.current_stream(self._stream.device)
         users.wait_event(sent)
-        for value in values:
-            if isinstance(value, torch.Tensor):
-                value.record_stream(users)
+        for tensor in _tensors_in(values):
+            tensor.record_stream(users)
+
+
+def _tensors_in(value: Any) -> Iterator[torch.Tensor]:
+    """A batch is a tree: objects are lists of dicts of tensors."""
+    if isinstance(value, torch.Tensor):
+        yield value
+    elif isinstance(value, dict | list | tuple):
+        for part in value.values() if isinstance(value, dict) else value:
+            yield from _tensors_in(part)

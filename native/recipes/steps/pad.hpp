@@ -1,0 +1,112 @@
+// Puts the whole picture on a larger background. Unlike a crop, it never clips an object.
+#pragma once
+
+#include "recipes/pixel_values.hpp"
+#include "recipes/steps/crop.hpp"
+#include "recipes/steps/resize.hpp"
+
+namespace tonearm {
+
+namespace step {
+
+struct Pad {
+  // The background, in the picture's coordinates.
+  Rect window;
+  std::array<float, max_channels> fill;
+
+  static constexpr bool is_geometric = true;
+  Size size_after(Size) const { return window.size(); }
+  Rect source_window(Size input, Rect wanted) const {
+    return Crop{window}.source_window(input, wanted);
+  }
+  bool allows_reduction(Size) const { return false; }
+  void apply(Canvas &canvas, const Regions &regions) const {
+    const Rect kept = regions.wanted.moved(window.top, window.left), held = regions.from;
+    if (kept != held) {
+      const Image source = canvas.settle();
+      const Image padded = Image::in(canvas.spare(), {kept.size(), source.channels, source.depth});
+      source.depth == Depth::uint8 ? paint<uint8_t>(padded) : paint<float>(padded);
+      if (kept.overlap(held) == held)
+        copy_pixels(source, padded.part(held.relative_to(kept)));
+      canvas.replace(padded);
+    }
+    canvas.set_area(regions.wanted);
+  }
+  Move move(Size) const { return Move::by(Matrix::shift(-window.left, -window.top), Border::pads); }
+  void for_pair(const PairScale &scale, auto &steps) const {
+    steps.push_back(Pad{window_for_pair(window, scale, steps), fill});
+  }
+  Description describe() const {
+    return description("pad", window.top, window.left, window.height, window.width, fill[0],
+                       fill[1], fill[2]);
+  }
+
+private:
+  template <typename T> void paint(const Image &image) const {
+    T *first = image.row<T>(0);
+    for (size_t i = 0; i < image.row_values(); ++i)
+      first[i] = stored<T>(fill[i % image.channels], 0.5f);
+    for (int y = 1; y < image.size.height; ++y)
+      std::memcpy(image.row(y), first, image.row_bytes());
+  }
+};
+
+} // namespace step
+
+namespace instruction {
+
+struct PadTo {
+  static constexpr auto name = "pad_to";
+  Size least;
+  std::array<float, max_channels> fill;
+
+  explicit PadTo(Arguments &given) : least(given.size("size")), fill(given.colour("fill")) {}
+  void draw(Size size, Random &, auto &steps) const {
+    const Rect window = Rect::whole(size).joined(Rect::whole(least));
+    if (window.size() != size)
+      steps.push_back(step::Pad{window, fill});
+  }
+};
+
+struct Letterbox {
+  static constexpr auto name = "letterbox";
+  Size output;
+  Method method;
+  std::array<float, max_channels> fill;
+
+  explicit Letterbox(Arguments &given)
+      : output(given.size("size")), method(given.take<Method>("method")),
+        fill(given.colour("fill")) {}
+  void draw(Size size, Random &, auto &steps) const {
+    const step::Resize resize{fitted(size, output), method};
+    if (resize.changes(size))
+      steps.push_back(resize);
+    const auto [height, width] = resize.size;
+    const Rect window =
+        Rect::whole(output).moved((height - output.height) / 2, (width - output.width) / 2);
+    if (resize.size != output)
+      steps.push_back(step::Pad{window, fill});
+  }
+};
+
+struct ZoomOut {
+  static constexpr auto name = "zoom_out";
+  Interval sides;
+  std::array<float, max_channels> fill;
+
+  explicit ZoomOut(Arguments &given) : sides(given.interval("scale")), fill(given.colour("fill")) {}
+  void draw(Size size, Random &random, auto &steps) const {
+    const auto [height, width] = scaled(size, sides.draw(random));
+    const int left = int((width - size.width) * random.uniform());
+    const int top = int((height - size.height) * random.uniform());
+    steps.push_back(step::Pad{{-top, -left, height, width}, fill});
+  }
+};
+
+} // namespace instruction
+
+template <> struct InstructionsOf<step::Pad> {
+  using List = std::tuple<instruction::PadTo, instruction::Letterbox, instruction::ZoomOut>;
+};
+
+} // namespace tonearm

@@ -1,0 +1,247 @@
+#include "targets/movers.hpp"
+
+#include <limits>
+
+namespace tonearm {
+namespace {
+
+size_t area_of(Size size) { return size_t(size.height) * size.width; }
+
+// Visits the points of one owner, in their order in the output.
+template <typename Visit>
+void move_points(const PointLayout &layout, std::span<const Keypoint> stored, const Trace &trace,
+                 Visit visit) {
+  const bool swaps = !layout.mirrored.empty() && trace.matrix().determinant() < 0;
+  for (size_t i = 0; i < layout.count; ++i) {
+    const Keypoint &keypoint = stored[swaps ? layout.mirrored.at(i) : i];
+    visit(trace.move(keypoint.point), keypoint.visibility);
+  }
+}
+
+void require_at_most(size_t count, size_t most, const char *noun, const char *variable) {
+  if (count > most)
+    throw BadRecord(FailureKind::over_limit, "it has " + std::to_string(count) + " " + noun +
+                                                 ", over the limit of " + std::to_string(most) +
+                                                 " (TONEARM_MAX_" + variable + ")");
+}
+
+class ObjectsMover final : public TargetMover {
+public:
+  ObjectsMover(const ObjectsLayout &layout, PythonCallbacks &callbacks) : layout_(layout) {
+    if (layout.masks)
+      masks_.emplace(*layout.masks, callbacks);
+  }
+
+  void read(int64_t, Example &example, const Picture &picture) override {
+    const Size size = picture.stored_size();
+    boxes_ = read_boxes(layout_.boxes, example, size, scratch_);
+    require_at_most(boxes_.size(), layout_.most_objects, "objects", "OBJECTS");
+    if (layout_.keypoints)
+      keypoints_ = read_keypoints(*layout_.keypoints, boxes_.size(), example, size, scratch_);
+    if (masks_) {
+      require_at_most(boxes_.size(), layout_.most_masks, "masks", "MASKS");
+      masks_->find_instances(example, boxes_.size(), size);
+    }
+  }
+
+  MovedTarget move(SampleGeometry &geometry) override {
+    MovedTarget moved;
+    moved.stored_count = boxes_.size();
+    const bool may_drop = geometry.trace().has_crop();
+    for (const auto &[box, object, visible] : geometry.trace().move(boxes_)) {
+      const double shorter = std::min(box.x1 - box.x0, box.y1 - box.y0);
+      if (may_drop && (visible < layout_.min_visible || shorter < layout_.min_size))
+        continue;
+      moved.kept.push_back(object);
+      for (const double coordinate : {box.x0, box.y0, box.x1, box.y1})
+        moved.boxes.push_back(float(coordinate));
+    }
+    if (layout_.keypoints)
+      move_keypoints(geometry.trace(), moved);
+    if (masks_)
+      move_masks(geometry, moved);
+    return moved;
+  }
+
+private:
+  // As in COCO, a point with no label is at (0, 0), and one that is cut off has no visibility.
+  void move_keypoints(const Trace &trace, MovedTarget &moved) const {
+    const size_t count = layout_.keypoints->count;
+    moved.points_shape = {moved.kept.size(), count, 3};
+    for (const int64_t object : moved.kept)
+      move_points(*layout_.keypoints, std::span(keypoints_).subspan(object * count), trace,
+                  [&](MovedPoint point, float visibility) {
+                    const auto [x, y] = visibility > 0 ? point.point : Point{0, 0};
+                    for (const float value :
+                         {float(x), float(y), point.is_visible ? visibility : 0})
+                      moved.points.push_back(value);
+                  });
+  }
+
+  void move_masks(SampleGeometry &geometry, MovedTarget &moved) {
+    const Size size = geometry.trace().size();
+    moved.pixels_shape = {moved.kept.size(), size_t(size.height), size_t(size.width)};
+    geometry.allocate(moved, moved.kept.size() * area_of(size));
+    uint8_t *out = moved.pixels.get();
+    for (const int64_t object : moved.kept) {
+      geometry.pixel_map().gather<uint8_t>(masks_->instance(size_t(object)), 0, out);
+      out += area_of(size);
+    }
+  }
+
+  const ObjectsLayout &layout_;
+  std::vector<Box> boxes_;
+  std::vector<Keypoint> keypoints_;
+  std::optional<MaskReader> masks_;
+  Buffer scratch_;
+};
+
+class MaskMover final : public TargetMover {
+public:
+  MaskMover(const MaskLayout &layout, PythonCallbacks &callbacks)
+      : layout_(layout), reader_(layout, callbacks) {}
+
+  void read(int64_t, Example &example, const Picture &picture) override {
+    ids_ = reader_.class_ids(example, picture.stored_size());
+  }
+
+  MovedTarget move(SampleGeometry &geometry) override {
+    return layout_.wide ? move_as<int32_t>(geometry) : move_as<uint8_t>(geometry);
+  }
+
+private:
+  template <typename Id> MovedTarget move_as(SampleGeometry &geometry) const {
+    const Size size = geometry.trace().size();
+    MovedTarget moved;
+    moved.pixels_shape = {size_t(size.height), size_t(size.width)};
+    if (layout_.wide)
+      moved.pixels_depth.reset();
+    geometry.allocate(moved, area_of(size) * sizeof(Id));
+    geometry.pixel_map().gather(reinterpret_cast<const Id *>(ids_), Id(layout_.ignore),
+                                reinterpret_cast<Id *>(moved.pixels.get()));
+    return moved;
+  }
+
+  const MaskLayout &layout_;
+  MaskReader reader_;
+  const uint8_t *ids_ = nullptr;
+};
+
+class PointsMover final : public TargetMover {
+public:
+  explicit PointsMover(const PointLayout &layout) : layout_(layout) {}
+
+  void read(int64_t, Example &example, const Picture &picture) override {
+    keypoints_ = read_keypoints(layout_, 1, example, picture.stored_size(), scratch_);
+  }
+
+  MovedTarget move(SampleGeometry &geometry) override {
+    MovedTarget moved;
+    moved.points_shape = {layout_.count, 2};
+    move_points(layout_, keypoints_, geometry.trace(), [&](MovedPoint point, float visibility) {
+      for (const double value : {point.point.x, point.point.y})
+        moved.points.push_back(visibility > 0 ? float(value)
+                                              : std::numeric_limits<float>::quiet_NaN());
+    });
+    return moved;
+  }
+
+private:
+  const PointLayout &layout_;
+  std::vector<Keypoint> keypoints_;
+  Buffer scratch_;
+};
+
+class PairMover final : public TargetMover {
+public:
+  // The pair is turned as the picture is, whatever its own file says.
+  PairMover(const PairLayout &layout, const DecodeOptions &decode, PythonCallbacks &callbacks)
+      : layout_(layout), pair_({layout.channels, decode.fast_dct}, callbacks) {}
+
+  void read(int64_t record, Example &example, const Picture &) override {
+    about_the_pair([&] { open_picture(layout_.layout.of(record), example, pair_, scratch_); });
+  }
+
+  MovedTarget move(SampleGeometry &geometry) override {
+    const Renderer &renderer = geometry.renderer();
+    const Steps steps =
+        renderer.steps_for_pair(geometry.picture(), pair_.size(), layout_.with_values);
+    const Rect window = find_route(steps, pair_.size(), true, stages_);
+    about_the_pair([&] { canvas_.begin(pair_.read(window), window); });
+    for (const Stage &stage : stages_)
+      stage.run(canvas_);
+
+    Shape shape = canvas_.shape();
+    if (layout_.with_values)
+      shape.depth = renderer.plan().cast.value_or(shape.depth);
+    MovedTarget moved;
+    moved.pixels_shape = {size_t(shape.size.height), size_t(shape.size.width),
+                          size_t(shape.channels)};
+    moved.pixels_depth = shape.depth;
+    geometry.allocate(moved, shape.bytes());
+    canvas_.write(moved.pixels.get(), shape.depth, false);
+    return moved;
+  }
+
+private:
+  // Or the message would seem to be about the picture.
+  template <typename Work> void about_the_pair(Work work) const {
+    try {
+      work();
+    } catch (const BadRecord &failure) {
+      throw BadRecord(FailureKind::annotation,
+                      "its paired picture cannot be read: " + std::string(failure.what()));
+    }
+  }
+
+  const PairLayout &layout_;
+  Picture pair_;
+  Canvas canvas_;
+  std::vector<Stage> stages_;
+  Buffer scratch_;
+};
+
+} // namespace
+
+void SampleGeometry::begin(const Picture &picture, const Renderer &renderer, size_t batch_size) {
+  picture_ = &picture;
+  renderer_ = &renderer;
+  batch_size_ = batch_size;
+  renderer.trace(picture, trace_);
+  has_pixel_map_ = false;
+}
+
+const PixelMap &SampleGeometry::pixel_map() {
+  if (!has_pixel_map_)
+    pixel_map_.build(trace_);
+  has_pixel_map_ = true;
+  return pixel_map_;
+}
+
+void SampleGeometry::allocate(MovedTarget &target, size_t bytes) const {
+  if (bytes > limits::batch_bytes / batch_size_)
+    throw Refusal(FailureKind::over_limit, "a batch of " + std::to_string(batch_size_) +
+                                               " targets of " + std::to_string(bytes) +
+                                               " bytes is " + limits::over_batch_bytes());
+  target.pixels.reset(new uint8_t[bytes + Buffer::slack], std::default_delete<uint8_t[]>());
+  target.pixel_bytes = bytes;
+}
+
+std::unique_ptr<TargetMover> mover_for(const TargetLayout &layout, const DecodeOptions &decode,
+                                       PythonCallbacks &callbacks) {
+  struct Maker {
+    using Made = std::unique_ptr<TargetMover>;
+    const DecodeOptions &decode;
+    PythonCallbacks &callbacks;
+
+    Made operator()(const ObjectsLayout &l) { return std::make_unique<ObjectsMover>(l, callbacks); }
+    Made operator()(const MaskLayout &l) { return std::make_unique<MaskMover>(l, callbacks); }
+    Made operator()(const PointLayout &l) { return std::make_unique<PointsMover>(l); }
+    Made operator()(const PairLayout &l) {
+      return std::make_unique<PairMover>(l, decode, callbacks);
+    }
+  };
+  return std::visit(Maker{decode, callbacks}, layout);
+}
+
+} // namespace tonearm

@@ -1,0 +1,83 @@
+// Each kind of target: how it is stored, and how it follows its picture through a recipe.
+#pragma once
+
+#include <variant>
+
+#include "loading/layout.hpp"
+#include "recipes/plan.hpp"
+#include "targets/boxes.hpp"
+#include "targets/masks.hpp"
+#include "targets/pixel_map.hpp"
+
+namespace tonearm {
+
+struct ObjectsLayout {
+  BoxLayout boxes;
+  std::optional<MaskLayout> masks;
+  std::optional<PointLayout> keypoints;
+  // After a crop, an object is dropped if less of its box is left, or a side is shorter.
+  double min_visible = 0, min_size = 0;
+  size_t most_objects = 0, most_masks = 0;
+};
+
+struct PairLayout {
+  Layout layout;
+  int channels = 3;
+  // Whether it takes the recipe's fixed changes of value.
+  bool with_values = true;
+};
+
+using TargetLayout = std::variant<ObjectsLayout, MaskLayout, PointLayout, PairLayout>;
+
+// One target of one sample, in output pixels. Each kind fills some of it.
+struct MovedTarget {
+  // Rows of x0, y0, x1 and y1.
+  std::vector<float> boxes;
+  // Which of the record's `stored_count` objects are left.
+  std::vector<int64_t> kept;
+  size_t stored_count = 0;
+  std::vector<float> points;
+  std::vector<size_t> points_shape{0};
+  std::shared_ptr<uint8_t> pixels;
+  size_t pixel_bytes = 0;
+  std::vector<size_t> pixels_shape;
+  // Nothing for a wide mask's int32.
+  std::optional<Depth> pixels_depth = Depth::uint8;
+};
+
+// The geometry of the sample in hand, for one view.
+class SampleGeometry {
+public:
+  void begin(const Picture &picture, const Renderer &renderer, size_t batch_size);
+
+  const Picture &picture() const { return *picture_; }
+  const Renderer &renderer() const { return *renderer_; }
+  const Trace &trace() const { return trace_; }
+  const PixelMap &pixel_map();
+  // Gives a target memory for its pixels. It is refused if a batch of such samples would be over
+  // the limit.
+  void allocate(MovedTarget &target, size_t bytes) const;
+
+private:
+  const Picture *picture_ = nullptr;
+  const Renderer *renderer_ = nullptr;
+  size_t batch_size_ = 1;
+  Trace trace_;
+  PixelMap pixel_map_;
+  bool has_pixel_map_ = false;
+};
+
+// One thread's worker on one target.
+class TargetMover {
+public:
+  virtual ~TargetMover() = default;
+  // Once for each record, whose bytes must then stay where they are.
+  virtual void read(int64_t record, Example &example, const Picture &picture) = 0;
+  // Once for each view.
+  virtual MovedTarget move(SampleGeometry &geometry) = 0;
+};
+
+std::unique_ptr<TargetMover> mover_for(const TargetLayout &layout, const DecodeOptions &decode,
+                                       PythonCallbacks &callbacks);
+
+} // namespace tonearm

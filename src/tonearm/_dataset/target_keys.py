@@ -1,0 +1,32 @@
+"""Which features belong to targets, and so are neither the picture nor its one label."""
+
+from collections.abc import Collection, Iterator, Mapping
+
+from tonearm.targets import Keypoints, Objects, Target
+
+_BOX_KEYS = ("image/object/bbox/xmin", "objects/bbox", "faces/bbox", "bobjects/bbox")
+
+
+def keys_in(target: Target) -> Iterator[str]:
+    """Every feature that the target reads."""
+    named: list[object] = [getattr(target, "key", None), getattr(target, "visibility", None)]
+    if isinstance(target, Objects):
+        named += [target.boxes, target.labels, target.masks, *(target.features or {}).values()]
+        if isinstance(target.keypoints, Keypoints):
+            yield from keys_in(target.keypoints)
+    for keys in named:
+        if isinstance(keys, str):
+            yield keys
+        elif isinstance(keys, tuple):
+            yield from keys
+
+
+def taken_keys(targets: Mapping[str, Target]) -> set[str]:
+    """An object's class is not among them, since a record's only object gives it its label."""
+    keys = {key for target in targets.values() for key in keys_in(target)}
+    return keys - {target.labels for target in targets.values() if isinstance(target, Objects)}
+
+
+def is_for_targets(targets: Mapping[str, Target] | None, keys: Collection[str]) -> bool:
+    """Whether the records are meant for their targets, so that one label may never be asked for."""
+    return bool(targets) or any(key in keys for key in _BOX_KEYS)

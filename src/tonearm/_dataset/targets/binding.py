@@ -1,0 +1,55 @@
+"""From a target's name to its reader. Nothing is inferred about a target until it is asked for."""
+
+from collections.abc import Mapping
+
+from tonearm import targets
+from tonearm._dataset.split import Split
+from tonearm._dataset.targets.finding import suggested_targets, usual_targets
+from tonearm._dataset.targets.keypoints import KeypointsReader
+from tonearm._dataset.targets.masks import ClassMaskReader
+from tonearm._dataset.targets.objects import ObjectsReader
+from tonearm._dataset.targets.pairs import PairReader
+from tonearm._dataset.targets.reader import TargetReader
+from tonearm._dataset.targets.rows import ValuesReader, multi_label_reader
+from tonearm._errors import UsageError
+from tonearm._options import target_option
+
+
+def targets_of(split: Split) -> Mapping[str, targets.Target]:
+    """Those that the caller stated, or else those of the usual layouts."""
+    if split.options.targets is not None:
+        return split.options.targets
+    if split.found.targets is None:
+        split.found.targets = usual_targets(split)
+    return split.found.targets
+
+
+def reader_of(split: Split, name: str) -> TargetReader:
+    readers = split.found.readers
+    if name not in readers:
+        readers[name] = _bind(targets_of(split)[name], split)
+    reader: TargetReader = readers[name]
+    return reader
+
+
+def _bind(target: targets.Target, split: Split) -> TargetReader:
+    match target:
+        case targets.Objects():
+            return ObjectsReader(target, split)
+        case targets.Mask():
+            return ClassMaskReader(target, split)
+        case targets.Keypoints():
+            return KeypointsReader(target, split)
+        case targets.Paired():
+            return PairReader(target, split)
+        case targets.MultiLabel():
+            return multi_label_reader(target, split)
+        case targets.Values():
+            return ValuesReader(target, split)
+    raise UsageError(f"{type(target).__name__} is not one of tonearm's targets.")
+
+
+def target_advice(split: Split) -> str:
+    """A sentence on the targets that these records may hold, or nothing."""
+    suggested = suggested_targets(split)
+    return f"The records may hold targets: {target_option(suggested)}" if suggested else ""

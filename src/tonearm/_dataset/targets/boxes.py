@@ -1,0 +1,106 @@
+"""Working out the order and the units of a set's boxes."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from tonearm._dataset.split import Split
+from tonearm._dataset.targets.evidence import NumberForm, are_fractions, picture_sizes, records_with
+from tonearm._dataset.targets.reader import keys_of
+from tonearm._errors import UsageError, warn
+from tonearm.targets import Objects
+
+_FORMATS = ("xyxy", "yxyx", "xywh", "cxcywh")
+# What the ends of four keys say, for each format.
+_KEY_ENDINGS = {
+    "xyxy": ("xmin|minx|x1|left", "ymin|miny|y1|top", "xmax|maxx|x2|right", "ymax|maxy|y2|bottom"),
+    "xywh": ("xmin|minx|left", "ymin|miny|top", "w|width", "h|height"),
+    "cxcywh": ("cx|xc|xcenter|centerx", "cy|yc|ycenter|centery", "w|width", "h|height"),
+}
+# A box may reach outside the picture by this share of a side, and still count as fitting it.
+_SLACK = 0.05
+
+
+def settle_boxes(spec: Objects, split: Split) -> tuple[Objects, NumberForm]:
+    """`spec` with its format and units, which the sampled boxes must fit."""
+    spec = _with_format_from_keys(spec)
+    keys = keys_of(spec.boxes)
+    examples = records_with(split, keys[0])
+    form = NumberForm.of(keys[0], list(examples.values()), spec.dtype)
+    rows = {record: form.rows(example, keys, 4) for record, example in examples.items()}
+    fractions = are_fractions(list(rows.values()))
+    if spec.normalized is None:
+        spec = replace(spec, normalized=fractions)
+    elif rows and spec.normalized != fractions:
+        units = "fractions" if fractions else "pixels"
+        raise UsageError(
+            f"The boxes under {keys[0]!r} are in {units}. Pass normalized={fractions}."
+        )
+
+    sizes = dict.fromkeys(rows, (1, 1)) if fractions else picture_sizes(split, list(rows))
+    misfits = {name: _misfits(rows, sizes, name) for name in _FORMATS}
+    if spec.format is None:
+        return _with_fitting_format(spec, misfits), form
+    swapped = {"xyxy": "yxyx", "yxyx": "xyxy"}.get(spec.format)
+    if swapped and misfits[swapped] == 0 and misfits[spec.format] > max(len(rows) // 4, 1):
+        raise UsageError(
+            f"The boxes under {keys[0]!r} fit their pictures only with x and y swapped. "
+            f"If they are stored so, pass {replace(spec, format=swapped)!r}."  # type: ignore[arg-type]
+        )
+    return spec, form
+
+
+def _with_format_from_keys(spec: Objects) -> Objects:
+    if spec.format is not None or isinstance(spec.boxes, str):
+        return spec
+    for name, endings in _KEY_ENDINGS.items():
+        found = [[key for key in spec.boxes if _ends_with(key, ending)] for ending in endings]
+        if all(len(keys) == 1 for keys in found):
+            return replace(spec, boxes=tuple(keys[0] for keys in found), format=name)  # type: ignore[arg-type]
+    return spec
+
+
+def _ends_with(key: str, ending: str) -> bool:
+    words = re.findall(r"[a-z]+\d*", key.lower())
+    tails = ("".join(words[-count:]) for count in (1, 2))
+    return any(re.fullmatch(f"({ending})s?", tail) for tail in tails)
+
+
+def _with_fitting_format(spec: Objects, misfits: Mapping[str, int]) -> Objects:
+    fitting = [name for name, count in misfits.items() if count == 0]
+    # A wrong format that is only a little worse may owe that to a few sloppy boxes.
+    if len(fitting) == 1 and sorted(misfits.values())[1] >= 3:
+        warn(
+            f"Judging by their values, the boxes under {keys_of(spec.boxes)[0]!r} are read with "
+            f'format="{fitting[0]}". Pass that to confirm it, or look with `tonearm preview`.'
+        )
+        return replace(spec, format=fitting[0])  # type: ignore[arg-type]
+    likely = sorted(_FORMATS, key=misfits.__getitem__)
+    listed = "".join(f"\n  {replace(spec, format=name)!r}" for name in likely)  # type: ignore[arg-type]
+    raise UsageError(
+        f"The records do not settle the order of the values under {keys_of(spec.boxes)[0]!r}. "
+        f"Pass one of these, and check it with `tonearm preview`:{listed}"
+    )
+
+
+def _misfits(
+    rows: Mapping[int, npt.NDArray[Any]], sizes: Mapping[int, tuple[int, int]], format: str
+) -> int:
+    """The records in which some box, read in this format, is inverted or outside the picture."""
+    count = 0
+    for record, (height, width) in sizes.items():
+        first, second = rows[record][:, :2], rows[record][:, 2:]
+        low, high = {
+            "xyxy": (first, second),
+            "yxyx": (first[:, ::-1], second[:, ::-1]),
+            "xywh": (first, first + second),
+            "cxcywh": (first - second / 2, first + second / 2),
+        }[format]
+        sides = np.array([width, height])
+        fits = (low <= high) & (low >= -_SLACK * sides) & (high <= (1 + _SLACK) * sides)
+        count += not fits.all()
+    return count

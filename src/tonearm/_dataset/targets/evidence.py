@@ -1,0 +1,116 @@
+"""The records from which a target's form is inferred. The core checks it on every other record."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from tonearm import _checks, _native
+from tonearm._dataset.pixels import DTYPES
+from tonearm._dataset.reader import SampleReader
+from tonearm._dataset.sample import scattered
+from tonearm._dataset.split import Split
+from tonearm._errors import RecordError, UsageError
+from tonearm._failures import BadRecord
+from tonearm._records.features import Example, Values, key_bytes
+
+_RECORDS = 24
+_RECORDS_SEARCHED = 2000
+# No fraction of a side is beyond this, and a set's pixel coordinates are never all within it.
+_LARGEST_FRACTION = 2
+
+
+def records_with(split: Split, key: str) -> dict[int, Example]:
+    """A few records from all over the split that have values under `key`."""
+    found: dict[int, Example] = {}
+    records = scattered(len(split.table), _RECORDS_SEARCHED)
+    for start in range(0, len(records), _RECORDS):
+        some = records[start : start + _RECORDS]
+        for record, payload in zip(some, split.table.payloads(some), strict=True):
+            with suppress(BadRecord):
+                example = _native.parse_example(payload or b"")
+                if len(example.get(key, ())):
+                    found[record] = example
+        if len(found) >= _RECORDS // 2:
+            break
+    return found
+
+
+def picture_sizes(split: Split, records: Sequence[int]) -> dict[int, tuple[int, int]]:
+    """The height and width of each of these that can be decoded."""
+    reader, sizes = SampleReader(split.without_label()), {}
+    with split.table.prefetched(records):
+        for record in records:
+            with suppress(RecordError):
+                height, width, _ = reader.picture(record).shape
+                sizes[record] = height, width
+    return sizes
+
+
+@dataclass(frozen=True)
+class NumberForm:
+    """How numbers are read where a feature holds them as bytes."""
+
+    is_tensor: bool = False
+    dtype: str = "float32"
+
+    @classmethod
+    def of(cls, key: str, examples: Sequence[Example], dtype: str | None) -> "NumberForm":
+        strings = [held[0] for example in examples if isinstance(held := example[key], list)]
+        if strings and all(map(is_tensor, strings)):
+            return cls(is_tensor=True)
+        if dtype is not None:
+            return cls(dtype=_checks.one_of("dtype", dtype, DTYPES))
+        if strings:
+            raise UsageError(
+                f"Feature {key!r} holds bytes. If they are numbers, give the target their type, "
+                'such as dtype="float32".'
+            )
+        return cls()
+
+    def numbers(self, values: Values) -> npt.NDArray[Any]:
+        """Raises ValueError for bytes that are not numbers of this form."""
+        if not isinstance(values, list):
+            return values
+        return np.concatenate([np.empty(0), *map(self._unpack, values)])
+
+    def _unpack(self, data: bytes) -> npt.NDArray[Any]:
+        if not self.is_tensor:
+            return np.frombuffer(data, self.dtype)
+        try:
+            number, _, content = _native.parse_tensor(data)
+        except BadRecord as failure:
+            raise ValueError(failure.problem) from None
+        if number is None:
+            raise ValueError("the tensor holds text")
+        return np.frombuffer(content, number.name)
+
+    def rows(self, example: Example, keys: Sequence[str], width: int) -> npt.NDArray[Any]:
+        """A sampled record's values in rows. A malformed one has none, and fails when read."""
+        try:
+            columns = [self.numbers(example.get(key, [])) for key in keys]
+            return np.stack(columns, axis=1).astype(float).reshape(-1, width)
+        except ValueError:
+            return np.empty((0, width))
+
+    def native(self, keys: Sequence[str], normalized: bool) -> _native.NumberSource:
+        wrapping = _native.Wrapping.tensor if self.is_tensor else _native.Wrapping.none
+        listed = [key_bytes(key) for key in keys]
+        return _native.NumberSource(listed, wrapping, _native.Number[self.dtype], normalized)
+
+
+def is_tensor(data: bytes) -> bool:
+    with suppress(BadRecord):
+        # A TensorProto begins with its type, and then its shape.
+        return data[:1] == b"\x08" and data[2:3] == b"\x12" and bool(_native.parse_tensor(data))
+    return False
+
+
+def are_fractions(coordinates: Sequence[npt.NDArray[Any]]) -> bool:
+    """By most records, so that one in other units fails alone. With none, as is usual, they are."""
+    known = [np.abs(rows[np.isfinite(rows)]) for rows in coordinates]
+    largest = [rows.max() for rows in known if rows.any()]
+    return not largest or bool(np.median(largest) <= _LARGEST_FRACTION)

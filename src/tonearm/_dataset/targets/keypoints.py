@@ -1,0 +1,107 @@
+"""Keypoints, of a whole picture or of each object."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from tonearm import _native
+from tonearm._dataset.split import Split
+from tonearm._dataset.targets.evidence import NumberForm, are_fractions, picture_sizes, records_with
+from tonearm._dataset.targets.reader import Moved, TargetReader, keys_of
+from tonearm._errors import UsageError
+from tonearm._records.features import Example, Values
+from tonearm.targets import Keypoints
+
+
+@dataclass(frozen=True)
+class PointSource:
+    """A `Keypoints` with nothing left to infer."""
+
+    spec: Keypoints
+    form: NumberForm
+
+    @classmethod
+    def of(cls, spec: Keypoints, split: Split, owners: Callable[[Example], int]) -> "PointSource":
+        """`owners(example)` is the number of a record's objects, or 1 for a picture's points."""
+        keys = keys_of(spec.key)
+        examples = records_with(split, keys[0])
+        form = NumberForm.of(keys[0], list(examples.values()), spec.dtype)
+        flat = {record: form.rows(e, keys, 1)[:, 0] for record, e in examples.items()}
+        if spec.visibility is None and len(keys) == 1 and _are_triples(list(flat.values())):
+            spec = replace(spec, visibility=True)
+        width = 3 if spec.visibility is True else 2
+        if spec.count is None:
+            each = Counter(
+                len(flat[r]) / width / n for r, e in examples.items() if (n := owners(e))
+            )
+            count = each.most_common(1)[0][0] if each else 0
+            if not count or count != math.floor(count):
+                raise UsageError(
+                    f"The values under {keys[0]!r} are not a whole number of points. If each has a "
+                    "third value, pass visibility=True."
+                )
+            spec = replace(spec, count=int(count))
+        if (last := max(map(max, spec.flip_pairs), default=0)) >= (spec.count or 0):
+            raise UsageError(f"flip_pairs names point {last}, but there are only {spec.count}.")
+        points = {r: v.reshape(-1, width)[:, :2] for r, v in flat.items() if len(v) % width == 0}
+        fractions = are_fractions(list(points.values()))
+        if spec.normalized is None:
+            spec = replace(spec, normalized=fractions)
+        if not fractions:
+            _require_order(spec, points, picture_sizes(split, list(points)))
+        return cls(spec, form)
+
+    def native(self) -> _native.PointLayout:
+        spec, keys = self.spec, keys_of(self.spec.key)
+        if isinstance(spec.visibility, str):
+            keys = (*keys, spec.visibility)
+        count = spec.count or 0
+        mirrored = list(range(count))
+        for left, right in spec.flip_pairs:
+            mirrored[left], mirrored[right] = right, left
+        return _native.PointLayout(
+            self.form.native(keys, bool(spec.normalized)),
+            count=count,
+            has_visibility=bool(spec.visibility),
+            y_first=spec.order == "yx",
+            mirrored=mirrored,
+        )
+
+
+def _are_triples(rows: list[Any]) -> bool:
+    """As in COCO, where the third value of each point is 0, 1 or 2."""
+    return bool(rows) and all(len(r) % 3 == 0 and np.isin(r[2::3], (0, 1, 2)).all() for r in rows)
+
+
+def _require_order(
+    spec: Keypoints, points: Mapping[int, Any], sizes: Mapping[int, tuple[int, int]]
+) -> None:
+    outside = {
+        order: sum((points[r] > 1.05 * np.array(size[::step])).any() for r, size in sizes.items())
+        for order, step in (("xy", -1), ("yx", 1))
+    }
+    other = "yx" if spec.order == "xy" else "xy"
+    if outside[other] == 0 and outside[spec.order] > max(len(sizes) // 4, 1):
+        raise UsageError(
+            f"The points under {keys_of(spec.key)[0]!r} fit their pictures only with x and y "
+            f'swapped. If they are stored so, pass order="{other}".'
+        )
+
+
+class KeypointsReader(TargetReader):
+    def __init__(self, spec: Keypoints, split: Split) -> None:
+        self._source = PointSource.of(spec, split, lambda example: 1)
+        self.count = self._source.spec.count or 0
+
+    def native(self) -> _native.PointLayout:
+        return self._source.native()
+
+    def read(self, moved: Moved, stored: Mapping[str, Values]) -> Any:
+        return moved.points
+
+    def described(self) -> Keypoints:
+        return self._source.spec

@@ -1,0 +1,132 @@
+"""Class masks, and how any mask is stored."""
+
+import io
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from tonearm import _checks, _native
+from tonearm._dataset.pixels import DTYPES
+from tonearm._dataset.split import Split
+from tonearm._dataset.targets.evidence import is_tensor, picture_sizes, records_with
+from tonearm._dataset.targets.names import declared_names
+from tonearm._dataset.targets.reader import Moved, TargetReader
+from tonearm._errors import UsageError
+from tonearm._image_formats import format_of
+from tonearm._records.features import Example, Values, key_bytes
+from tonearm.targets import Mask
+
+# Of raw values, by their size. A float's bits, read as an integer, are far too large for an id.
+_INTEGERS = {1: "uint8", 2: "uint16", 3: "uint8", 4: "int32", 8: "int64"}
+_FLOATS = {4: "float32", 8: "float64"}
+
+
+@dataclass(frozen=True)
+class MaskForm:
+    key: str
+    raw: bool = False
+    dtype: str = "uint8"
+    wrapping: str = "none"
+    # Whether the sampled masks need more than a byte for an id.
+    is_wide: bool = False
+
+    @classmethod
+    def of(cls, key: str, split: Split, dtype: str | None, masks_in: Any = None) -> "MaskForm":
+        """`masks_in(example)` is the number of a record's masks, if it may not be one."""
+        examples = records_with(split, key)
+        if dtype is not None:
+            _checks.one_of("dtype", dtype, DTYPES)
+        stored = [example[key] for example in examples.values()]
+        if not any(isinstance(values, list) for values in stored):
+            return cls(key, is_wide=any(map(_needs_width, stored)))
+        strings = [values[0] for values in stored if isinstance(values, list)]
+        if any(map(format_of, strings)):
+            return cls(key, is_wide=any(map(_is_deep_file, strings)))
+        if all(map(is_tensor, strings)):
+            tensors = [_native.parse_tensor(string) for string in strings]
+            arrays = [np.frombuffer(data, number.name) for number, _, data in tensors if number]
+            return cls(key, wrapping="tensor", is_wide=any(map(_needs_width, arrays)))
+        # The text of a PNG file in base64.
+        if all(string.startswith(b"iVBORw0KGg") for string in strings):
+            return cls(key, wrapping="base64")
+        dtype = dtype or _raw_dtype(key, examples, split, masks_in)
+        size = np.dtype(dtype).itemsize
+        arrays = [np.frombuffer(string, dtype, len(string) // size) for string in strings]
+        return cls(key, True, dtype, is_wide=size == 2 or any(map(_needs_width, arrays)))
+
+    def native(
+        self, colours: Mapping[int, int] | None = None, ignore: int = 0, wide: bool = False
+    ) -> _native.MaskLayout:
+        return _native.MaskLayout(
+            key_bytes(self.key),
+            raw=self.raw,
+            number=_native.Number[self.dtype],
+            wrapping=_native.Wrapping[self.wrapping],
+            colours=dict(colours or {}),
+            ignore=ignore,
+            wide=wide,
+        )
+
+
+def _needs_width(ids: Any) -> bool:
+    return bool(((ids < 0) | (ids > 255)).any())
+
+
+def _is_deep_file(data: bytes) -> bool:
+    from PIL import Image
+
+    try:
+        with Image.open(io.BytesIO(data), formats=[format_of(data) or "PNG"]) as image:
+            return image.mode.startswith(("I", "F"))
+    # A damaged mask is reported with its record, when it is read.
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError):
+        return False
+
+
+def _raw_dtype(key: str, examples: Mapping[int, Example], split: Split, masks_in: Any) -> str:
+    sizes, data = [], []
+    for record, (height, width) in picture_sizes(split, list(examples)[:8]).items():
+        content = b"".join(examples[record][key])
+        masks = max(masks_in(examples[record]), 1) if masks_in else 1
+        sizes.append(len(content) / (masks * height * width))
+        data.append(content)
+    size = max(sizes, key=sizes.count, default=0)
+    if size not in _INTEGERS:
+        raise UsageError(
+            f"Feature {key!r} holds neither an image file nor a raw value for each of the "
+            "picture's pixels. A picture of another size is read with Paired."
+        )
+    dtype = _INTEGERS[int(size)]
+    values = np.frombuffer(
+        b"".join(d for d, s in zip(data, sizes, strict=True) if s == size), dtype
+    )
+    return _FLOATS[int(size)] if size in _FLOATS and values.max() >= 1 << 24 else dtype
+
+
+class ClassMaskReader(TargetReader):
+    def __init__(self, spec: Mask, split: Split) -> None:
+        self._split = split
+        self._form = MaskForm.of(spec.key, split, spec.dtype)
+        table: Any = spec.colours or {}
+        self._colours = {
+            red << 16 | green << 8 | blue: n for (red, green, blue), n in table.items()
+        }
+        needs_width = _needs_width(np.array([spec.ignore, *self._colours.values()]))
+        if needs_width and spec.wide is False:
+            raise UsageError("With wide=False, `ignore` and the ids of colours must fit in uint8.")
+        wide = (needs_width or self._form.is_wide) if spec.wide is None else spec.wide
+        self._spec = replace(spec, wide=wide)
+        self.ignore = spec.ignore
+        self.dtype = np.int32 if wide else np.uint8
+
+    def native(self) -> _native.MaskLayout:
+        return self._form.native(self._colours, self.ignore, bool(self._spec.wide))
+
+    def read(self, moved: Moved, stored: Mapping[str, Values]) -> Any:
+        return moved.pixels
+
+    def described(self) -> Mask:
+        classes = self._spec.classes or declared_names(self._split, self._spec.key)
+        return replace(self._spec, classes=classes)

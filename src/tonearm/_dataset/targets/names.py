@@ -1,0 +1,154 @@
+"""The classes of a feature that holds several ids or names in a record."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from tonearm._dataset.classes.side_files import declared_classes
+from tonearm._dataset.columns import scan_columns
+from tonearm._dataset.labels import MOST_CLASSES, class_name
+from tonearm._dataset.opening import open_table
+from tonearm._dataset.split import Split
+from tonearm._dataset.targets.evidence import records_with
+from tonearm._dataset.targets.reader import bad_annotation
+from tonearm._errors import TonearmError, printable, warn
+from tonearm._records.features import Numbers, Values, key_bytes
+
+
+def declared_names(split: Split, key: str) -> list[str] | None:
+    """From a label map or a names file beside the shards. Bare names count from 0."""
+    declared = declared_classes(split.selection.folders, key, split.schema.features)
+    if declared is None or not declared.names:
+        return None
+    names = declared.names
+    return _as_list(names) if isinstance(names, dict) else list(names)
+
+
+class ClassList:
+    """Ids stay as they are stored. Names are numbered by the classes given, else by a file beside
+    the shards, else in sorted order over all the splits.
+    """
+
+    def __init__(self, split: Split, key: str, given: Sequence[str] | None) -> None:
+        self.key = key
+        self._split = split
+        self._given = None if given is None else list(given)
+        sampled = [example[key] for example in records_with(split, key).values()]
+        strings = [value for values in sampled if isinstance(values, list) for value in values]
+        is_listed = self._given is not None and any(class_name(s) in self._given for s in strings)
+        self.holds_names = is_listed or not all(string.isdigit() for string in strings)
+        self._numbering = {}
+        if self.holds_names:
+            self._numbering = {key_bytes(name): n for n, name in enumerate(self.names or [])}
+
+    def ids(self, values: Values) -> Numbers:
+        if not isinstance(values, list):
+            return self._whole_numbers(values)
+        ids = np.empty(len(values), np.int64)
+        for number, text in enumerate(values):
+            if text in self._numbering:
+                ids[number] = self._numbering[text]
+            elif not self.holds_names and text.isdigit() and len(text) < 10:
+                ids[number] = int(text)
+            else:
+                raise self._bad(
+                    number, f"is {class_name(text)!r:.60}, which is not one of the classes"
+                )
+        return ids
+
+    def _whole_numbers(self, values: np.ndarray) -> Numbers:
+        if self.holds_names and len(values):
+            raise self._bad(0, "is a number, where other records have names")
+        if values.dtype == np.int64:
+            return values
+        is_whole = (np.abs(values) < 1 << 31) & (values == np.floor(values))
+        if not is_whole.all():
+            number = int(is_whole.argmin())
+            raise self._bad(number, f"is {values[number]}, which is not a whole number")
+        return values.astype(np.int64)
+
+    def _bad(self, number: int, problem: str) -> Exception:
+        return bad_annotation(f"label {number} under {self.key!r} {problem}")
+
+    @cached_property
+    def names(self) -> list[str] | None:
+        """`names[id]` is that id's name. None where none are known."""
+        if self._given is not None:
+            return self._given
+        declared = declared_names(self._split, self.key)
+        if not self.holds_names:
+            return self._names_of_ids(declared)
+        stored = {
+            class_name(v)
+            for (values,) in self._rows(self.key)
+            if isinstance(values, list)
+            for v in values
+        }
+        if declared and not stored <= set(declared):
+            warn(
+                f"The names beside the shards are ignored for {self.key!r}, since they lack "
+                f"{printable(min(stored - set(declared)))!r}. Number them with classes=."
+            )
+        return declared if declared and stored <= set(declared) else sorted(stored)
+
+    @cached_property
+    def count(self) -> int:
+        if self.names is not None:
+            return len(self.names)
+        largest = max(
+            (max(map(int, values)) for (values,) in self._rows(self.key) if len(values)), default=-1
+        )
+        if largest >= MOST_CLASSES:
+            raise TonearmError(
+                f"The largest id under {self.key!r} is {largest:,}, over the limit of "
+                f"{MOST_CLASSES:,} classes."
+            )
+        return largest + 1
+
+    def _names_of_ids(self, declared: list[str] | None) -> list[str] | None:
+        text_key = self.key.removesuffix("label") + "text"
+        if text_key not in self._split.schema.features:
+            return declared
+        if declared:
+            sampled = records_with(self._split, text_key).values()
+            pairs = self._pairs((e.get(self.key, []), e[text_key]) for e in sampled)
+            # A label map may spell a name in its own way, but must not give it to another id.
+            if all(
+                n < len(declared) and (declared[n] == name or name not in declared)
+                for n, name in pairs
+            ):
+                return declared
+            warn(f"The names beside the shards are ignored, since {text_key!r} contradicts them.")
+        pairs = self._pairs(self._rows(self.key, text_key))
+        names = dict(pairs)
+        if len(names) < len(pairs):
+            label, name = min(pair for pair in pairs if names[pair[0]] != pair[1])
+            warn(
+                f"The records call label {label} under {self.key!r} both {name!r:.40} and "
+                f"{names[label]!r:.40}, so its classes have no names. Shards or splits may be "
+                "numbered differently. Read the names instead, with "
+                f"labels={text_key!r}."
+            )
+            return None
+        return _as_list(names) if names else None
+
+    def _pairs(self, rows: Iterator[tuple[Values, ...]]) -> set[tuple[int, str]]:
+        pairs: set[tuple[int, bytes]] = set()
+        for ids, texts in rows:
+            if not isinstance(ids, list) and isinstance(texts, list) and len(ids) == len(texts):
+                pairs.update(zip(ids.astype(np.int64).tolist(), texts, strict=True))
+        return {(n, class_name(text)) for n, text in pairs if text and 0 <= n < MOST_CLASSES}
+
+    def _rows(self, *keys: str) -> Iterator[tuple[Values, ...]]:
+        """These features of every record in every split. A loader reports the bad records."""
+        split = self._split
+        others = (open_table(shards, split.options.on_error) for shards in split.selection.others)
+        for table in (split.table, *others):
+            for _, batch in scan_columns(table, list(keys), None):
+                yield from zip(*map(batch.feature_values, range(len(keys))), strict=True)
+
+
+def _as_list(names: dict[int, str]) -> list[str]:
+    """An id with no name of its own is called by its number."""
+    return [names.get(number, str(number)) for number in range(max(names) + 1)]

@@ -1,0 +1,136 @@
+"""The padding, scaling and cropping ops of detection and segmentation recipes."""
+
+from dataclasses import KW_ONLY, dataclass, replace
+
+from tonearm import _checks
+from tonearm._errors import UsageError
+from tonearm._recipes.builder import Argument, PlanBuilder
+from tonearm._recipes.geometry import SizedOp, resize_with
+from tonearm._recipes.op import Fill, Filling, Method, Op, Size, is_sequence, pair
+
+
+@dataclass(frozen=True)
+class Letterbox(SizedOp, Filling):
+    """Resize to fit within `size`, keeping the aspect ratio, and pad both sides evenly."""
+
+    method: Method = "bilinear"
+    _: KW_ONLY
+    fill: Fill = 0
+
+    def __post_init__(self) -> None:
+        self._keep(size=self._size(), method=self._method())
+        self._check_fill()
+
+    def _lower(self, plan: PlanBuilder) -> None:
+        method = resize_with(self.method, plan)
+        plan.size = pair(self.size)
+        arguments: dict[str, Argument] = {"size": plan.size, "method": method}
+        plan.emit("letterbox", {**arguments, "fill": self._fills(plan)}, stream_key="letterbox")
+
+
+@dataclass(frozen=True)
+class PadTo(Filling):
+    """Pad at the bottom and the right to at least `size`. A longer side is left as it is."""
+
+    size: Size
+    _: KW_ONLY
+    fill: Fill = 0
+
+    def __post_init__(self) -> None:
+        self._keep(size=self._size())
+        self._check_fill()
+
+    def _lower(self, plan: PlanBuilder) -> None:
+        height, width = pair(self.size)
+        plan.emit(
+            "pad_to", {"size": (height, width), "fill": self._fills(plan)}, stream_key="pad_to"
+        )
+        if plan.size:
+            plan.size = max(plan.size[0], height), max(plan.size[1], width)
+
+
+@dataclass(frozen=True)
+class ScaleJitter(Op):
+    """Resize to fit within `size` times a random `scale`, as torchvision's ScaleJitter does."""
+
+    size: Size
+    scale: tuple[float, float] = (0.1, 2.0)
+    method: Method = "bilinear"
+
+    def __post_init__(self) -> None:
+        self._keep(
+            size=self._size(), scale=self._interval("scale", 1e-3, 1e3), method=self._method()
+        )
+
+    def _lower(self, plan: PlanBuilder) -> None:
+        method = resize_with(self.method, plan)
+        arguments: dict[str, Argument] = {"size": pair(self.size), "scale": self.scale}
+        plan.emit("scale_jitter", {**arguments, "method": method}, stream_key="scale_jitter")
+        plan.size = None
+
+    def _eval_form(self, follows_tensorflow: bool) -> list[Op]:
+        nearest_to_one = min(max(1, self.scale[0]), self.scale[1])
+        return [replace(self, scale=(nearest_to_one, nearest_to_one))]
+
+
+@dataclass(frozen=True)
+class ZoomOut(Filling):
+    """Put the image anywhere on a background whose sides are a random `scale` times its own."""
+
+    scale: tuple[float, float] = (1, 4)
+    _: KW_ONLY
+    fill: Fill = 0
+    p: float = 0.5
+
+    def __post_init__(self) -> None:
+        self._keep(scale=self._interval("scale", 1, 100), p=self._real("p", 0, 1))
+        self._check_fill()
+
+    def _lower(self, plan: PlanBuilder) -> None:
+        arguments: dict[str, Argument] = {"scale": self.scale, "fill": self._fills(plan)}
+        plan.emit("zoom_out", arguments, stream_key="zoom_out", p=self.p)
+        plan.size = None
+
+    def _eval_form(self, follows_tensorflow: bool) -> list[Op]:
+        return []
+
+
+@dataclass(frozen=True)
+class IouCrop(Op):
+    """Keep a random window that overlaps an object, as torchvision's RandomIoUCrop does.
+
+    `scale` bounds the share of each side. The least overlap is drawn from `min_ious`, where 1 means
+    no crop. Objects whose centres fall outside the window are dropped.
+    """
+
+    scale: tuple[float, float] = (0.3, 1)
+    ratio: tuple[float, float] = (0.5, 2)
+    min_ious: tuple[float, ...] = (0, 0.1, 0.3, 0.5, 0.7, 0.9, 1)
+    trials: int = 40
+
+    def __post_init__(self) -> None:
+        name = self._name("min_ious")
+        if not is_sequence(self.min_ious) or not 1 <= len(self.min_ious) <= 100:
+            raise UsageError(f"{name} must be a tuple of up to 100 numbers, not {self.min_ious!r}.")
+        self._keep(
+            scale=self._interval("scale", 0, 1),
+            ratio=self._interval("ratio", 1e-3, 1e3),
+            min_ious=tuple(_checks.real_number(name, iou, 0, 1) for iou in self.min_ious),
+            trials=_checks.whole_number(self._name("trials"), self.trials, 1, 1000),
+        )
+
+    def _lower(self, plan: PlanBuilder) -> None:
+        if plan.follows_function:
+            raise UsageError(f"{self} must come before ops.Apply, which the objects cannot follow.")
+        arguments: dict[str, Argument] = {
+            "scale": self.scale,
+            "ratio": self.ratio,
+            "min_ious": self.min_ious,
+            "trials": self.trials,
+        }
+        plan.emit("iou_crop", arguments, stream_key="iou_crop")
+        plan.looks_at_objects = True
+        plan.size = None
+
+    def _eval_form(self, follows_tensorflow: bool) -> list[Op]:
+        return []

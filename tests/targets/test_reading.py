@@ -1,0 +1,324 @@
+"""Each way of storing a target gives the values that were stored."""
+
+import base64
+import pickle
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import tonearm
+from support.pictures import encode, textured
+from support.records import write_records
+from support.scenes import BOX_KEYS, MASK_KEY, detection_row, opened, png, scene, scene_row
+from tonearm.targets import Keypoints, Mask, MultiLabel, Objects, Paired, Values
+
+PICTURE = textured(40, 60)
+FILE = encode(PICTURE, "PNG")
+BOXES = np.array([[3, 5, 50, 20], [30, 10, 58, 38]], np.float32)
+IDS = textured(40, 60, 1)[..., 0] // 40
+
+
+def test_the_detection_api_layout_needs_no_arguments(tmp_path):
+    (tmp_path / "label_map.pbtxt").write_text("item {id: 1 name: 'a'} item {id: 3 name: 'c'}")
+    data = opened(tmp_path, [scene_row(n, count=n % 4) for n in range(8)])
+    assert list(data.targets) == ["objects", "mask"]
+    assert data.targets["objects"].classes == ["0", "a", "2", "c"]
+    with pytest.warns(tonearm.TonearmWarning, match="every label is -1"):
+        assert data.labels.tolist() == [-1] * 8
+    for n in range(8):
+        picture, boxes = scene(n, count=n % 4)
+        sample = pickle.loads(pickle.dumps(data)).sample(n)
+        objects = sample["objects"]
+        np.testing.assert_array_equal(sample["image"], picture)
+        np.testing.assert_allclose(objects["boxes"], boxes, atol=1e-4)
+        assert objects["labels"].tolist() == list(range(1, n % 4 + 1))
+        assert objects["iscrowd"].tolist() == [0, 1, 0][: n % 4]
+        assert objects["masks"].shape == (n % 4, 48, 64)
+        assert (
+            objects["masks"].sum((1, 2)).tolist() == (boxes[:, 2:] - boxes[:, :2]).prod(1).tolist()
+        )
+        np.testing.assert_allclose(objects["keypoints"][:, 0, :2], boxes[:, :2] + 1, atol=1e-4)
+        assert [v.dtype.name for v in objects.values()] == [
+            "float32",
+            "int64",
+            "uint8",
+            "float32",
+            "int64",
+        ]
+
+
+def test_one_object_a_record_is_still_its_label(tmp_path):
+    data = opened(tmp_path, [detection_row(PICTURE, BOXES[:1], [n]) for n in (1, 2)])
+    assert data.labels.tolist() == [1, 2]
+    assert data.sample(1)["objects"]["labels"].tolist() == [2]
+
+
+def test_objects_are_found_where_few_records_have_any(tmp_path):
+    rows = (
+        [{"image/encoded": FILE}] * 150
+        + [detection_row(PICTURE, BOXES)]
+        + [{"image/encoded": FILE}] * 149
+    )
+    data = opened(tmp_path, rows)
+    assert [len(data.sample(n)["objects"]["boxes"]) for n in (0, 150)] == [0, 2]
+
+
+@pytest.mark.parametrize("normalized", [True, False])
+@pytest.mark.parametrize("keys", [1, 4])
+@pytest.mark.parametrize("format", ["xyxy", "yxyx", "xywh", "cxcywh"])
+def test_every_box_format(tmp_path, format, keys, normalized):
+    boxes = BOXES / [60, 40, 60, 40] if normalized else BOXES
+    low, high = boxes[:, :2], boxes[:, 2:]
+    halves = {
+        "xyxy": (low, high),
+        "yxyx": (low[:, ::-1], high[:, ::-1]),
+        "xywh": (low, high - low),
+        "cxcywh": ((low + high) / 2, high - low),
+    }
+    stored = np.hstack(halves[format])
+    features = {"b": stored} if keys == 1 else dict(zip("abcd", stored.T, strict=True))
+    targets = {"o": Objects(tuple(features), format=format)}
+    data = opened(tmp_path, [{"image": FILE, **features}] * 3, label=False, targets=targets)
+    assert data.targets["o"].normalized is normalized
+    np.testing.assert_allclose(data.sample(0)["o"]["boxes"], BOXES, atol=1e-4)
+
+
+def test_four_keys_say_their_own_order(tmp_path):
+    row = dict(zip(("x_min", "y_min", "x_max", "y_max"), BOXES.astype(int).T, strict=True))
+    targets = {"o": Objects(("x_min", "x_max", "y_min", "y_max"))}
+    data = opened(tmp_path, [{"image": FILE, **row}], label=False, targets=targets)
+    np.testing.assert_array_equal(data.sample(0)["o"]["boxes"], BOXES)
+
+
+def test_tfds_boxes_have_y_first(tmp_path):
+    stored = (BOXES / [60, 40, 60, 40])[:, [1, 0, 3, 2]]
+    row = {
+        "image": FILE,
+        "objects/bbox": stored,
+        "objects/label": [1, 0],
+        "objects/is_crowd": [0, 1],
+    }
+    (tmp_path / "objects-label.labels.txt").write_text("ant\nbee\n")
+    data = opened(tmp_path, [row] * 2)
+    objects = data.sample(0)["objects"]
+    np.testing.assert_allclose(objects["boxes"], BOXES, atol=1e-4)
+    assert objects["iscrowd"].tolist() == [0, 1]
+    assert data.targets["objects"].classes == ["ant", "bee"]
+
+
+def test_an_unclear_box_format_is_asked_for_and_the_offer_works(tmp_path):
+    rows = [{"image": FILE, "b": BOXES / [60, 40, 60, 40]}] * 9
+    data = opened(tmp_path, rows, label=False, targets={"o": Objects("b")})
+    assert data[0][0].shape == (40, 60, 3)
+    with pytest.raises(tonearm.UsageError, match="do not settle") as caught:
+        data.sample(0)
+    assert repr(Objects("b", format="xyxy", normalized=True)) in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("stated", "message"),
+    [
+        ({"format": "yxyx"}, "x and y swapped"),
+        ({"format": "xyxy", "normalized": True}, "in pixels"),
+    ],
+)
+def test_a_wrong_statement_about_boxes_is_refused(tmp_path, stated, message):
+    targets = {"o": Objects("b", **stated)}
+    data = opened(tmp_path, [{"image": FILE, "b": BOXES}] * 9, label=False, targets=targets)
+    with pytest.raises(tonearm.UsageError, match=message):
+        data.sample(0)
+
+
+def test_names_are_numbered_over_all_splits(tmp_path):
+    write_records(tmp_path / "train.tfrecord", [detection_row(PICTURE, BOXES, ["owl", "bee"])] * 2)
+    write_records(tmp_path / "test.tfrecord", [detection_row(PICTURE, BOXES, ["ant", "owl"])] * 2)
+    for split, labels in (("train", [2, 1]), ("test", [0, 2])):
+        data = tonearm.Dataset(tmp_path, split)
+        assert data.targets["objects"].classes == ["ant", "bee", "owl"]
+        assert data.sample(0)["objects"]["labels"].tolist() == labels
+
+
+def test_class_text_names_the_ids(tmp_path):
+    row = detection_row(PICTURE, BOXES, [3, 1]) | {"image/object/class/text": ["owl", "ant"]}
+    assert opened(tmp_path, [row] * 2).targets["objects"].classes == ["0", "ant", "2", "owl"]
+
+
+GOOD = scene_row(0)
+FAULTS = {
+    "unequal lengths": {BOX_KEYS[1]: [0.5]},
+    "2 values under 'image/object/class/label'": {"image/object/class/label": [1, 2]},
+    "object 1 .* inverted": {BOX_KEYS[0]: [0, 0.999, 0]},
+    "object 2 .* pass normalized=False": {BOX_KEYS[2]: [1.0, 1.0, 40.0]},
+    "object 0 .* is at .nan": {BOX_KEYS[2]: [np.nan, 1.0, 1.0]},
+    "3 boxes, and 1 masks": {"image/object/mask": GOOD["image/object/mask"][:1]},
+    "mask of object 1 .* is 40x60": {
+        "image/object/mask": [png(np.ones((48, 64), np.uint8)), png(IDS), b""]
+    },
+    "mask of object 0 .* cannot be read": {"image/object/mask": [png(IDS)[:50]] * 3},
+    "2 points": {"image/object/keypoint/x": [0.5] * 2, "image/object/keypoint/y": [0.5] * 2},
+}
+
+
+@pytest.mark.parametrize("message", FAULTS)
+def test_a_bad_annotation_names_its_record_and_stops_only_those_who_ask(tmp_path, message):
+    data = opened(tmp_path, [GOOD] * 200 + [GOOD | FAULTS[message]] + [GOOD] * 9).subset(
+        range(198, 203)
+    )
+    with pytest.raises(tonearm.RecordError, match=f"record 200 .*{message}"):
+        list(tonearm.Loader(data, 5, fields=("objects",)))
+    assert len(next(iter(tonearm.Loader(data, 5, fields=("image", "mask"))))[0]) == 5
+    loader = tonearm.Loader(data, 5, fields=("index", "objects", "mask"), on_error="skip")
+    with pytest.warns(tonearm.TonearmWarning, match="Skipped"):
+        ((index, objects, masks),) = loader
+    assert (index.tolist(), len(objects), len(masks)) == ([198, 199, 201, 202], 4, 4)
+
+
+def test_a_record_of_fractions_among_pixels_is_bad(tmp_path):
+    rows = [{"image": FILE, "b": BOXES}] * 9 + [{"image": FILE, "b": BOXES / 60}]
+    data = opened(tmp_path, rows, label=False, targets={"o": Objects("b", format="xyxy")})
+    with pytest.raises(tonearm.RecordError, match="pass normalized=True"):
+        data.sample(9)
+
+
+@pytest.mark.parametrize("variable", ["TONEARM_MAX_OBJECTS", "TONEARM_MAX_MASKS"])
+def test_limits(tmp_path, monkeypatch, variable):
+    monkeypatch.setenv(variable, "2")
+    with pytest.raises(tonearm.RecordError, match=variable):
+        opened(tmp_path, [GOOD] * 2).sample(0)
+
+
+def palette(format, **options):
+    image = Image.fromarray(IDS).convert("P")
+    image.putpalette(np.random.default_rng(0).integers(0, 256, 768, np.uint8).tobytes())
+    return encode(image, format, **options)
+
+
+DEEP = IDS.astype(np.uint16) * 10_000
+COLOURS = [(n * 30, 255 - n, 7) for n in range(7)]
+MASKS = {
+    "gray": (png(IDS), IDS, {}),
+    "gray as RGB": (encode(np.dstack([IDS] * 3), "PNG"), IDS, {}),
+    "one bit": (encode(Image.fromarray(IDS > 2), "PNG"), IDS > 2, {}),
+    "palette": (palette("PNG"), IDS, {}),
+    "palette of four bits": (palette("PNG", bits=4), IDS, {}),
+    "palette in a BMP": (palette("BMP"), IDS, {}),
+    "16 bits": (encode(Image.fromarray(DEEP), "PNG"), DEEP, {}),
+    "16 bits in a TIFF": (encode(Image.fromarray(DEEP), "TIFF"), DEEP, {}),
+    "base64": (base64.b64encode(png(IDS)), IDS, {}),
+    "colours": (encode(np.uint8(COLOURS)[IDS], "PNG"), IDS, {"colours": COLOURS}),
+    "raw": (IDS.tobytes(), IDS, {}),
+    "raw uint16": (DEEP.tobytes(), DEEP, {}),
+    "raw int64": (IDS.astype(np.int64).tobytes(), IDS, {}),
+    "raw float32": (IDS.astype(np.float32).tobytes(), IDS, {}),
+    "a list": (IDS.astype(int) - 1, IDS.astype(int) - 1, {}),
+}
+
+
+@pytest.mark.parametrize("form", MASKS)
+def test_masks_give_their_ids(tmp_path, form):
+    stored, expected, options = MASKS[form]
+    rows = [{"image/encoded": FILE, "m": stored}] * 2
+    mask = opened(tmp_path, rows, targets={"m": Mask("m", **options)}).sample(0)["m"]
+    np.testing.assert_array_equal(mask, expected)
+    assert mask.dtype == (np.uint8 if expected.min() >= 0 and expected.max() < 256 else np.int32)
+
+
+@pytest.mark.parametrize(
+    ("stored", "message"),
+    [
+        (MASKS["colours"][0], "is in colour"),
+        (MASKS["16 bits"][0], "wide=True"),
+        (png(IDS[:, 1:]), "is 40x59, but the picture is 40x60"),
+        ([], "0 masks"),
+    ],
+    ids=["colour", "16 bits", "size", "absent"],
+)
+def test_a_rare_mask_of_another_kind_is_not_misread(tmp_path, stored, message):
+    rows = [{"image/encoded": FILE, MASK_KEY: stored if n == 200 else png(IDS)} for n in range(300)]
+    with pytest.raises(tonearm.RecordError, match=message):
+        opened(tmp_path, rows).sample(200)
+
+
+POINTS = np.array([[10.5, 3], [55, 30.25], [20, 38]], np.float32)
+
+
+@pytest.mark.parametrize(
+    ("stored", "target"),
+    [
+        ({"p": POINTS}, Keypoints("p")),
+        ({"p": POINTS / [60, 40]}, Keypoints("p")),
+        ({"p": POINTS[:, ::-1]}, Keypoints("p", order="yx")),
+        ({"p": np.c_[POINTS, [2, 1, 2]]}, Keypoints("p")),
+        ({"p": POINTS.tobytes()}, Keypoints("p", dtype="float32")),
+        ({"u": POINTS[:, 0], "v": POINTS[:, 1]}, Keypoints(("u", "v"))),
+    ],
+)
+def test_keypoints(tmp_path, stored, target):
+    data = opened(tmp_path, [{"image": FILE, **stored}] * 3, targets={"p": target})
+    np.testing.assert_allclose(data.sample(0)["p"], POINTS, atol=1e-4)
+
+
+ROWS = [[1, 0, 1], [0, 0, 0], [0, 1, 0], [0, 1, 1]]
+
+
+@pytest.mark.parametrize(
+    ("stored", "key", "classes"),
+    [
+        ([{"label": np.flatnonzero(row)} for row in ROWS], "label", None),
+        ([{"label": row} for row in ROWS], "label", None),
+        (
+            [{"t": [n for n, on in zip("abc", r, strict=True) if on]} for r in ROWS],
+            "t",
+            list("abc"),
+        ),
+        ([dict(zip("cab", row, strict=True)) for row in ROWS], tuple("cab"), list("cab")),
+    ],
+)
+def test_multi_labels(tmp_path, stored, key, classes):
+    data = opened(
+        tmp_path, [{"image": FILE, **row} for row in stored], targets={"t": MultiLabel(key)}
+    )
+    ((rows,),) = tonearm.Loader(data, 4, fields=("t",))
+    np.testing.assert_array_equal(rows, np.float32(ROWS), strict=True)
+    assert data.targets["t"].classes == classes
+
+
+def test_values_stand_side_by_side(tmp_path):
+    rows = [{"image": FILE, "age": n, "pose": [n / 2, -1.0]} for n in range(4)]
+    data = opened(
+        tmp_path, [*rows, {"image": FILE, "age": 1}], targets={"v": Values(("age", "pose"))}
+    )
+    assert data.sample(3)["v"].tolist() == [3, 1.5, -1]
+    with pytest.raises(tonearm.RecordError, match="0 values under 'pose'"):
+        data.sample(4)
+
+
+def test_a_pair_under_the_labels_key_is_no_label(tmp_path):
+    rows = [{"image": FILE, "label": PICTURE[::2, ::2].tobytes()}] * 3
+    data = opened(
+        tmp_path, rows, targets={"small": Paired("label", shape=(20, 30, 3), pixel_order="HWC")}
+    )
+    sample = data.sample(0)
+    np.testing.assert_array_equal(sample["small"], PICTURE[::2, ::2])
+    assert sample["label"] == -1
+
+
+def test_an_unknown_field_offers_the_targets_that_may_be_there(tmp_path):
+    data = opened(tmp_path, [{"image": FILE, "face/landmarks": POINTS}], label=False)
+    with pytest.raises(tonearm.UsageError, match=r"targets.Keypoints\('face/landmarks'\)"):
+        tonearm.Loader(data, 1, fields=("keypoints",))
+
+
+@pytest.mark.parametrize(
+    ("targets", "message"),
+    [
+        ({"m": Mask("msak")}, "no feature 'msak'"),
+        ({"label": Mask(MASK_KEY)}, "cannot be called 'label'"),
+        ({"a/b": Mask(MASK_KEY)}, "cannot be called 'a/b'"),
+        ({"m": MASK_KEY}, "must be a dict"),
+    ],
+)
+def test_wrong_targets_are_refused_on_opening(tmp_path, targets, message):
+    with pytest.raises(tonearm.UsageError, match=message):
+        opened(tmp_path, [GOOD], targets=targets)
