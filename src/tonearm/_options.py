@@ -43,9 +43,20 @@ def options(**values: object) -> str:
 def target_option(targets: Mapping[str, object]) -> str:
     """`targets=` with these, or a `--target` for each."""
     if _uses_flags:
-        return " ".join(f'--target "{name}={target!r}"' for name, target in targets.items())
+        return " ".join(_target_flag(name, target) for name, target in targets.items())
     listed = ", ".join(f'"{name}": targets.{target!r}' for name, target in targets.items())
     return f"targets={{{listed}}}"
+
+
+def one_target(name: str, target: object) -> str:
+    """What to pass in place of the target that has this name."""
+    return _target_flag(name, target) if _uses_flags else repr(target)
+
+
+def _target_flag(name: str, target: object) -> str:
+    text = f"{name}={target!r}"
+    # Double quotes are easier to read around Python's single ones, but a shell acts on these.
+    return f"--target {shlex.quote(text)}" if set(text) & set('"$`\\!') else f'--target "{text}"'
 
 
 def _as_literal(value: object) -> str:

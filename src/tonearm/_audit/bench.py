@@ -20,6 +20,7 @@ from tonearm._loading.views import plans_of
 from tonearm._options import option
 
 _SMALL_SIDE = 64
+_DETECTORS_STRIDE = 32
 # What a random crop can make use of, as a multiple of the side that it is resized to.
 _USEFUL_SIDE = 1.5
 _MOST_BYTES_WORTH_CACHING = 16e9
@@ -58,7 +59,10 @@ def bench(
     pictures = some_pictures(split)
     chosen = _usual_recipe(pictures) if recipe is None else recipe
     options.setdefault("shuffle", True if split.table.is_local else "blocks")
-    spec = LoaderSpec(split, batch_size, plans_of(chosen), ("image", "label"), **options)
+    plans, fields = plans_of(chosen), ("image", *(split.options.targets or ["label"]))
+    if split.options.targets and plans["image"].size is None:
+        options["pad"] = _DETECTORS_STRIDE
+    spec = LoaderSpec(split, batch_size, plans, fields, **options)
     timing, shares = time_parts(spec, seconds)
     bottleneck = max(shares, key=shares.__getitem__)
     remedies = list(_remedies(bottleneck, spec, timing.threads, pictures))

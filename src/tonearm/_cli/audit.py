@@ -12,7 +12,7 @@ from tonearm._errors import TonearmError
 Out = Annotated[Path, typer.Argument(help="A new or empty folder.")]
 
 
-@options.sharing("split", *options.PIXELS, *options.LABELS)
+@options.sharing("split", "target", *options.PIXELS, *options.LABELS)
 def verify(
     data: options.Data,
     checksums_only: Annotated[
@@ -58,7 +58,7 @@ def repair(
     )
 
 
-@options.sharing("split", *options.PIXELS, *options.LABELS)
+@options.sharing("split", "target", *options.PIXELS, *options.LABELS)
 def preview(
     data: options.Data,
     out: Annotated[Path, typer.Option(help="The PNG file to write.")] = Path("preview.png"),

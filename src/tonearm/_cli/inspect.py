@@ -16,7 +16,7 @@ from tonearm._errors import counted, listing, printable
 _MOST_CLASSES_SHOWN = 20
 
 
-@options.sharing("split", *options.PIXELS, *options.LABELS)
+@options.sharing("split", "target", *options.PIXELS, *options.LABELS)
 def inspect(
     data: options.Data,
     stats: Annotated[

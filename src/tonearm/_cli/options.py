@@ -9,6 +9,7 @@ from typing import Annotated, Any, TypeAlias
 import typer
 
 import tonearm
+from tonearm._cli.target_text import parse_targets
 from tonearm._cli.terminal import print_result
 from tonearm._dataset.bad_records import OnError
 from tonearm._dataset.locate.sources import Located, locate
@@ -49,6 +50,11 @@ _SHARED = {
     "label": _value(str, "The label's feature.", metavar="KEY"),
     "no_label": _switch("--no-label", "Read no label."),
     "label_offset": _value(int, "Subtract this from each stored label."),
+    "target": _value(
+        list[str],
+        """A target, such as 'marks=Keypoints("label/marks")'. Repeat it for several.""",
+        metavar="NAME=TARGET",
+    ),
     "shape": _value(str, "The shape of raw pixels.", metavar="H,W,C"),
     "dtype": _value(str, "The type of raw pixels, such as float32."),
     "pixel_order": _value(str, "HWC, CHW or HWC-BGR, for raw pixels."),
@@ -106,6 +112,7 @@ def read_options(flags: Mapping[str, Any]) -> ReadOptions:
         shape=_parse_shape(flags["shape"]),
         dtype=flags["dtype"],
         pixel_order=flags["pixel_order"],
+        targets=parse_targets(flags.get("target")),
         on_error=OnError.SKIP if flags.get("skip_bad") else OnError.RAISE,
     )
 

@@ -12,6 +12,7 @@ from tonearm._dataset.split import Split
 from tonearm._dataset.targets.evidence import NumberForm, are_fractions, picture_sizes, records_with
 from tonearm._dataset.targets.reader import keys_of
 from tonearm._errors import UsageError, warn
+from tonearm._options import one_target
 from tonearm.targets import Objects
 
 _FORMATS = ("xyxy", "yxyx", "xywh", "cxcywh")
@@ -27,6 +28,8 @@ _SLACK = 0.05
 
 def settle_boxes(spec: Objects, split: Split) -> tuple[Objects, NumberForm]:
     """`spec` with its format and units, which the sampled boxes must fit."""
+    stated = split.options.targets or {}
+    field = next((name for name, target in stated.items() if target is spec), "objects")
     spec = _with_format_from_keys(spec)
     keys = keys_of(spec.boxes)
     examples = records_with(split, keys[0])
@@ -44,12 +47,12 @@ def settle_boxes(spec: Objects, split: Split) -> tuple[Objects, NumberForm]:
     sizes = dict.fromkeys(rows, (1, 1)) if fractions else picture_sizes(split, list(rows))
     misfits = {name: _misfits(rows, sizes, name) for name in _FORMATS}
     if spec.format is None:
-        return _with_fitting_format(spec, misfits), form
+        return _with_fitting_format(spec, misfits, field), form
     swapped = {"xyxy": "yxyx", "yxyx": "xyxy"}.get(spec.format)
     if swapped and misfits[swapped] == 0 and misfits[spec.format] > max(len(rows) // 4, 1):
         raise UsageError(
             f"The boxes under {keys[0]!r} fit their pictures only with x and y swapped. "
-            f"If they are stored so, pass {replace(spec, format=swapped)!r}."  # type: ignore[arg-type]
+            f"If they are stored so, pass {_in_format(field, spec, swapped)}"
         )
     return spec, form
 
@@ -70,7 +73,7 @@ def _ends_with(key: str, ending: str) -> bool:
     return any(re.fullmatch(f"({ending})s?", tail) for tail in tails)
 
 
-def _with_fitting_format(spec: Objects, misfits: Mapping[str, int]) -> Objects:
+def _with_fitting_format(spec: Objects, misfits: Mapping[str, int], field: str) -> Objects:
     fitting = [name for name, count in misfits.items() if count == 0]
     # A wrong format that is only a little worse may owe that to a few sloppy boxes.
     if len(fitting) == 1 and sorted(misfits.values())[1] >= 3:
@@ -80,11 +83,15 @@ def _with_fitting_format(spec: Objects, misfits: Mapping[str, int]) -> Objects:
         )
         return replace(spec, format=fitting[0])  # type: ignore[arg-type]
     likely = sorted(_FORMATS, key=misfits.__getitem__)
-    listed = "".join(f"\n  {replace(spec, format=name)!r}" for name in likely)  # type: ignore[arg-type]
+    listed = "".join(f"\n  {_in_format(field, spec, name)}" for name in likely)
     raise UsageError(
         f"The records do not settle the order of the values under {keys_of(spec.boxes)[0]!r}. "
         f"Pass one of these, and check it with `tonearm preview`:{listed}"
     )
+
+
+def _in_format(field: str, spec: Objects, format: Any) -> str:
+    return one_target(field, replace(spec, format=format))
 
 
 def _misfits(
