@@ -208,6 +208,12 @@ def _continued(earlier: Run, request: Request, data: Split) -> Run:
         label and label.offset != earlier.label_offset
     ) or data.classes.count != earlier.num_classes:
         raise UsageError("The run was started with other classes or another --label-offset.")
+    names, trained = data.classes.names or [], earlier.classes or []
+    if names != trained and sorted(names) == sorted(trained):
+        raise UsageError(
+            "The run numbered its classes in another order. Give a Dataset with "
+            f"classes= in that order: {listing(trained, 6)}."
+        )
     # Through JSON, as the run's own has been.
     if earlier.reading != json.loads(json.dumps(arguments_of(data))):
         raise UsageError(f"The run read its records with {earlier.reading}. Pass the same.")

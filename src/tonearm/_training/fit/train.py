@@ -130,6 +130,9 @@ def train(
             return with_labels(data, opened, group)
 
         training = open_labelled(source, split, ["train"], options)
+        if earlier and not isinstance(data, Dataset) and _is_renumbered(training.split, earlier):
+            options = options.updated(classes=earlier.classes)
+            training = open_labelled(source, split, ["train"], options)
         alike = _read_alike(training.split, options)
         if validation is None:
             held_out = _find_validation(source, training.split, alike, open_labelled)
@@ -166,6 +169,13 @@ def train(
         run.best.top1,
         run.history,
     )
+
+
+def _is_renumbered(training: Split, run: Run) -> bool:
+    """Whether records that name their classes now number them otherwise than the run did."""
+    label = training.schema.label
+    is_named = label is not None and (label.form == "name" or label.text_key is not None)
+    return is_named and bool(run.classes) and training.classes.names != run.classes
 
 
 def _same_reading(run: Run) -> dict[str, object]:
