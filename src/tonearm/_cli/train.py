@@ -7,6 +7,7 @@ import typer
 
 import tonearm
 from tonearm._cli import options
+from tonearm._storage.places import local_path
 from tonearm._training.run_folder import Run
 
 
@@ -86,5 +87,5 @@ def train(
     if model is None:
         if not resume:
             raise tonearm.UsageError("Choose a --model: softmax, convnet, or a timm name.")
-        model = Run.load(out.expanduser()).settings.model
+        model = Run.load(local_path(out, "--out")).settings.model
     options.call(tonearm.train, locals())

@@ -12,7 +12,7 @@ import numpy as np
 
 from tonearm._dataset.locate.sources import PathLike
 from tonearm._dataset.split import Split
-from tonearm._errors import TonearmError, UsageError, printable
+from tonearm._errors import UsageError, printable, unwritable, writing
 from tonearm._files import replacing
 from tonearm._records.features import FILENAME_KEYS
 from tonearm._storage.places import local_path
@@ -35,26 +35,32 @@ def output_path(path: PathLike | None, flag: str) -> Path | None:
             f"{flag} names the file to write, and {printable(chosen)} exists and is of another "
             f"kind. Give a name that ends in {_REPLACEABLE[flag][0]}."
         )
-    try:
+    with writing(chosen):
         chosen.parent.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise TonearmError(f"{printable(chosen)} cannot be written: {error.strerror}.") from None
     return chosen
 
 
 @contextmanager
 def csv_file(path: Path, header: Iterable[str]) -> Iterator[Callable[[Iterable[object]], None]]:
     """Gives a function that writes a row."""
-    with replacing(path) as file:
-        text = io.TextIOWrapper(file, "utf-8", "backslashreplace", newline="", write_through=True)
-        writer = csv.writer(text, lineterminator="\n")
+    try:
+        with replacing(path) as file:
+            text = io.TextIOWrapper(
+                file, "utf-8", "backslashreplace", newline="", write_through=True
+            )
+            writer = csv.writer(text, lineterminator="\n")
 
-        def write(row: Iterable[object]) -> None:
-            writer.writerow(map(_cell, row))
+            def write(row: Iterable[object]) -> None:
+                writer.writerow(map(_cell, row))
 
-        write(header)
-        yield write
-        text.detach()
+            write(header)
+            yield write
+            text.detach()
+    except OSError as error:
+        # The caller may be reading records meanwhile, and their failure is not this file's.
+        if error.filename != str(path):
+            raise
+        raise unwritable(path, error) from error
 
 
 def _cell(value: object) -> str:

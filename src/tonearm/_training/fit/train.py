@@ -144,7 +144,7 @@ def train(
             given,
             None if recipe is None else to_ops(recipe),
             None if size is None else _checks.whole_number("size", size, 1, 4096),
-            None if weights is None else Path(weights).expanduser(),
+            None if weights is None else local_path(weights, "--weights"),
             group.device(device),
             threads,
             interval,

@@ -1,5 +1,6 @@
 """Opening whatever a user names as a model. PyTorch is imported only where it is needed."""
 
+import os
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from tonearm._training.models.scorer import Scorer
 def open_model(
     model: PathLike, weights: PathLike | None, recipe: Recipe, device: str | None
 ) -> Scorer:
-    path = Path(model).expanduser()
+    path = Path(os.path.expanduser(model))
     given = None if recipe is None else to_ops(recipe)
     if path.suffix.lower() == ".onnx" and not path.is_dir():
         require_extra("onnx")

@@ -12,6 +12,7 @@ from tonearm._errors import TonearmError, UsageError, counted, printable, warn
 from tonearm._recipes.op import Op
 from tonearm._recipes.plan import Plan
 from tonearm._recipes.text import to_ops
+from tonearm._storage.places import local_path
 from tonearm._training.metrics import Floats
 from tonearm._training.models import networks
 from tonearm._training.models.imagenet import imagenet_classes
@@ -23,7 +24,9 @@ from tonearm._training.run_folder import BEST, LAST, Run
 def open_run(folder: Path, weights: PathLike | None, device: str | None) -> Scorer:
     run = Run.load(folder)
     which = weights or ("best" if (folder / BEST).exists() else "last")
-    path = {"best": folder / BEST, "last": folder / LAST}.get(str(which), Path(which).expanduser())
+    path = {"best": folder / BEST, "last": folder / LAST}.get(
+        str(which), local_path(which, "--weights")
+    )
     if path.parent == folder and len(run.history) < run.settings.epochs:
         _report_unfinished(run, path)
     model = _blank(run.settings.model, run.input_shape, run.num_classes)
@@ -66,7 +69,7 @@ def open_timm(
             raise UsageError(f"{name} has no pretrained classifier. Give one with --weights.")
         model = _blank(name, shape, outputs, pretrained=True)
     else:
-        path = Path(weights).expanduser()
+        path = local_path(weights, "--weights")
         tensors, head = networks.read_weights(path)[0], config["classifier"]
         head_weight = tensors.get(f"{head if isinstance(head, str) else head[0]}.weight")
         outputs = outputs if head_weight is None else len(head_weight)

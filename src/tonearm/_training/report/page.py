@@ -13,7 +13,7 @@ from PIL import Image
 
 from tonearm import ops
 from tonearm._dataset.split import Split
-from tonearm._errors import printable
+from tonearm._errors import printable, writing
 from tonearm._files import replacing
 from tonearm._loading.epochs import EpochRunner
 from tonearm._loading.spec import LoaderSpec
@@ -66,7 +66,7 @@ def write_report(
         )[:_CONFUSIONS],
         mistakes=_mistakes(scores, data),
     )
-    with replacing(path) as file:
+    with writing(path), replacing(path) as file:
         file.write(page.encode(errors="backslashreplace"))
 
 
