@@ -7,11 +7,23 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Executor, Future
+from contextlib import suppress
 from typing import Any, TypeAlias, TypeVar
 
 T = TypeVar("T")
 R = TypeVar("R")
 _Tasks: TypeAlias = "queue.SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None]"
+
+# A signal that another thread receives does not end a wait, and is handled only after it.
+_WAIT_SECONDS = 0.05
+
+
+def wait_for_result(future: Future[R]) -> R:
+    """As `future.result()`, but a Ctrl-C ends the wait whichever thread receives it."""
+    while not future.done():
+        with suppress(TimeoutError):
+            future.exception(_WAIT_SECONDS)
+    return future.result()
 
 
 def ordered_map(
@@ -34,7 +46,7 @@ def ordered_map(
     try:
         pending = deque(itertools.islice(submitted, ahead))
         while pending:
-            result = pending.popleft().result()
+            result = wait_for_result(pending.popleft())
             pending.extend(itertools.islice(submitted, 1))
             yield result
     finally:
@@ -72,7 +84,8 @@ class DaemonPool(Executor):
         self._closed.set()
         self._tasks.put(None)
         for thread in self.threads if wait else ():
-            thread.join()
+            while thread.is_alive():
+                thread.join(_WAIT_SECONDS)
 
 
 def _work(tasks: _Tasks, closed: threading.Event) -> None:

@@ -3,17 +3,13 @@
 import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import suppress
 from typing import Generic, TypeVar
 
 from tonearm._errors import TonearmError
-from tonearm._parallel import DaemonPool
+from tonearm._parallel import DaemonPool, wait_for_result
 from tonearm._shutdown import close_at_exit, join_briefly, stopped_error
 
 T = TypeVar("T")
-
-# A signal that another thread receives does not end a wait, and is handled only after it.
-_WAIT_SECONDS = 0.05
 
 
 class OneAhead(Generic[T]):
@@ -44,10 +40,7 @@ class OneAhead(Generic[T]):
 
     def _result(self, pending: Future[T | None]) -> T | None:
         try:
-            while not pending.done():
-                with suppress(TimeoutError):
-                    pending.exception(_WAIT_SECONDS)
-            return pending.result()
+            return wait_for_result(pending)
         except BaseException:
             # The program is exiting, and the call was cancelled or interrupted.
             if self._is_closed:

@@ -10,7 +10,7 @@ import numpy as np
 
 from tonearm import _native
 from tonearm._errors import TonearmError, printable, unreadable
-from tonearm._parallel import DaemonPool
+from tonearm._parallel import DaemonPool, wait_for_result
 from tonearm._records.features import Numbers
 from tonearm._records.fetch.mirrors import write_to_mirror
 from tonearm._records.shard import Shard
@@ -41,8 +41,8 @@ class PendingRead:
         return self._done
 
     def wait(self) -> _native.Frames:
-        for request in () if self._done else self._requests.result():
-            request.result()
+        for request in () if self._done else wait_for_result(self._requests):
+            wait_for_result(request)
         return self.frames
 
 
