@@ -192,3 +192,20 @@ def test_matching_looks_at_few_images_for_each_row(monkeypatch):
     assert matcher.column([f"data/{name}" for name in names]) == [[n] for n in range(300)]
     assert matcher.column(["1"] * 300)[0] == list(range(300))
     assert len(looked_at) == 600
+
+
+@pytest.mark.parametrize("pack", [from_file, from_pairs])
+def test_a_number_among_names_is_named(src, out, pack):
+    with pytest.warns(tonearm.TonearmWarning, match="'1' is a number among names"):
+        pack(src, out, ["cat", "dog", "1", "cat", "emu"])
+
+
+def test_class_folders_with_the_words_of_splits(src, out, tmp_path):
+    make_images(src, "bullet_train/old/1.png", "crash_test/old/2.png")
+    with pytest.warns(
+        tonearm.TonearmWarning, match="bullet_train, crash_test are taken for splits"
+    ):
+        tonearm.pack(src, tmp_path / "guessed")
+    (classes := tmp_path / "classes.txt").write_text("crash_test\nbullet_train")
+    assert tonearm.pack(src, out, classes=classes).splits == {"train": 2}
+    assert names_by_file(out) == {"1.png": "bullet_train", "2.png": "crash_test"}

@@ -9,6 +9,7 @@ import numpy as np
 
 from tonearm import _native
 from tonearm._dataset.stored import Value, from_tensor
+from tonearm._dataset.stray_labels import means_no_label
 from tonearm._errors import listing
 from tonearm._failures import BadRecord, FailureKind
 from tonearm._options import option
@@ -21,12 +22,6 @@ MOST_PACKED = 1 << 20
 
 
 _DIGITS = re.compile(rb"\s*-?\d{1,18}(\.0{1,2})?\s*")
-_PLACEHOLDER = re.compile(
-    rb"[\s<(\[#_]*(n[/.]?a\.?|nan|nat|null|nil|none|unk|unknown|undefined|unlabell?ed|missing|tbd"
-    rb"|not[ _]available|no[ _]label|\\N|[-?.*]*)[\s>)\]_]*",
-    re.IGNORECASE,
-)
-_LONGEST_PLACEHOLDER = 20
 
 
 class NegativeLabel(ValueError):
@@ -144,7 +139,7 @@ def is_whole(value: bytes | np.number) -> bool:
 
 def is_placeholder(text: bytes) -> bool:
     """Whether this is what a table holds where a number is missing, such as NA or ?."""
-    return len(text) <= _LONGEST_PLACEHOLDER and _PLACEHOLDER.fullmatch(text) is not None
+    return not is_whole(text) and means_no_label(class_name(text))
 
 
 def placeholder_warning(key: str, placeholders: Iterable[str]) -> str:

@@ -7,6 +7,12 @@ from collections.abc import Callable, Mapping
 from decimal import Decimal
 
 from tonearm._dataset.labels import MISSING, MOST_CLASSES
+from tonearm._dataset.stray_labels import (
+    doubtful_among,
+    is_gap,
+    means_no_label,
+    numbers_among_names,
+)
 from tonearm._errors import TonearmError, listing, warn
 from tonearm._packing import strays
 from tonearm._packing.names_file import name_problem
@@ -89,23 +95,28 @@ def _check_written_names(
     if not all(map(_NUMBER.fullmatch, words)) or any(map(str.isdigit, integers)):
         strays.check_one_label_each(written, where)
     _refuse_broken_numbers(written, integers, where)
-    among_numbers = bool(integers) and all(map(strays.is_placeholder, words))
-    for gap in words if among_numbers else filter(strays.is_gap, written):
+    among_numbers = bool(integers) and all(map(means_no_label, words))
+    for gap in words if among_numbers else filter(is_gap, written):
         raise TonearmError(
             f"{where(gap)}: {gap!r} looks like a missing label. Leave it empty. "
             f"{strays.names_advice()}"
         )
     if len(integers) >= len(words) and _moves_numbers(sorted(written), integers):
         _warn_of_renumbering(words[0], where)
+    elif numbers := numbers_among_names(written):
+        warn(
+            f"{where(numbers[0])}: {numbers[0]!r} is a number among names, and counts as a class "
+            f"of its own. {strays.names_advice()}"
+        )
     else:
-        _warn_of_placeholders(strays.doubtful_among(written), where)
+        _warn_of_placeholders(doubtful_among(written), where)
 
 
 def _check_folder_names(
     names: list[str], integers: dict[str, int], where: Callable[[str], str]
 ) -> None:
     words = [name for name in names if name not in integers]
-    among_numbers = bool(integers and words) and all(map(strays.is_placeholder, words))
+    among_numbers = bool(integers and words) and all(map(means_no_label, words))
     if among_numbers and _moves_numbers(names, integers):
         raise TonearmError(
             f"{where(words[0])}: {words[0]!r} looks like a folder of images with no label, and as "
@@ -116,7 +127,7 @@ def _check_folder_names(
     elif len(integers) >= len(words) and _moves_numbers(names, integers):
         _warn_of_renumbering((words or names)[0], where)
     else:
-        _warn_of_placeholders([*filter(strays.is_gap, names), *strays.doubtful_among(names)], where)
+        _warn_of_placeholders([*filter(is_gap, names), *doubtful_among(names)], where)
 
 
 def _moves_numbers(names: list[str], integers: dict[str, int]) -> bool:

@@ -24,7 +24,7 @@ from tonearm._dataset.locate.sources import Selection
 from tonearm._dataset.opening import open_table
 from tonearm._dataset.read_options import ReadOptions
 from tonearm._dataset.sample import Sample, scattered
-from tonearm._errors import TonearmError, UsageError, warn
+from tonearm._errors import TonearmError, UsageError, printable, warn
 from tonearm._options import option
 from tonearm._records.features import Numbers, key_bytes
 
@@ -32,6 +32,7 @@ from tonearm._records.features import Numbers, key_bytes
 _MOST_BYTES_TO_CHECK_NAMES = 1 << 30
 # Enough records to meet every class of a large set, as a rule.
 _RECORDS_A_CLASS = 4
+_RECORDS_TO_FIND_A_LABEL = 16
 
 
 class Classes:
@@ -49,7 +50,7 @@ class Classes:
         self._selection = selection
         self._options = options
         self._given_count = options.num_classes
-        self._files = FolderFiles(selection, column.label) if column.label else None
+        self._files = FolderFiles(selection, column.label, sample.keys) if column.label else None
         # The caller's, or those of several sets together.
         self._stated_names = options.classes
         # For shards that number their classes differently.
@@ -75,6 +76,8 @@ class Classes:
         if joined := shard_names.join(sample, self._options.classes):
             self._stated_names, self.label_maps = joined.names, joined.label_maps
             self._is_joined = True
+        elif self._options.classes is None and (doubt := shard_names.doubt(sample)):
+            warn(doubt)
 
     def _check_arguments(self) -> None:
         names = self._stated_names
@@ -93,7 +96,9 @@ class Classes:
         if self._stated_names is not None or label is None:
             return self._stated_names
         if self._texts_are_names:
-            return names_of_texts(self._texts, label, self._files_for_texts())
+            if not (files := self._files_for_texts()):
+                self._warn_of_split_with_numbers()
+            return names_of_texts(self._texts, label, files)
         declared = self._declared
         from_file = (
             fitted_names(declared, self._evidence()) if declared and declared.names else None
@@ -219,7 +224,25 @@ class Classes:
 
     @cached_property
     def _texts(self) -> set[str]:
-        return set().union(*(split.read_label_names() for split in self._all_splits()))
+        return set().union(*(split.read_label_names() for split in self._text_splits))
+
+    @cached_property
+    def _text_splits(self) -> list[LabelColumn]:
+        """Every split, opened once for labels that are stored as text."""
+        return list(self._all_splits())
+
+    def _warn_of_split_with_numbers(self) -> None:
+        for split in self._text_splits:
+            if split.label is None or split.label.form != "number":
+                continue
+            first = np.arange(min(len(split.table), _RECORDS_TO_FIND_A_LABEL))
+            if (split.readable_labels({}, first) != MISSING).any():
+                warn(
+                    f"These labels are names, and are numbered in sorted order, but those in "
+                    f"{printable(split.table.shards[0].path)} are numbers, which may count in "
+                    "another. Pass classes= in the order of those numbers."
+                )
+                return
 
     @cached_property
     def _digits(self) -> dict[str, int] | None:

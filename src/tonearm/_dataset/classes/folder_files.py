@@ -1,6 +1,7 @@
 """The names file of each folder that a source's shards lie in."""
 
 import re
+from collections.abc import Collection
 from contextlib import suppress
 from functools import cached_property
 
@@ -15,7 +16,10 @@ _TRAINING = re.compile(r"(?<![a-z])train(ing)?(?![a-z])", re.IGNORECASE)
 
 
 class FolderFiles:
-    def __init__(self, selection: Selection, label: LabelFeature) -> None:
+    def __init__(
+        self, selection: Selection, label: LabelFeature, features: Collection[str]
+    ) -> None:
+        self._features = list(features)
         self._selection = selection
         self._label = label
         self._found: dict[AnyPath, Declared | None] = {}
@@ -56,11 +60,10 @@ class FolderFiles:
         label = self._label
         for folder in folders:
             if folder not in self._found:
-                self._found[folder] = declared_classes([folder], label.key)
+                self._found[folder] = declared_classes([folder], label.key, self._features)
             if declared := self._found[folder]:
                 # A general names file is for the usual label, not for a second one.
-                is_general = label.key not in declared.path.name and declared.path.suffix != ".json"
-                return None if is_general and not label.is_main else declared
+                return declared if label.is_main or declared.is_for(label.key) else None
         return None
 
 

@@ -29,12 +29,38 @@ class Conflict:
         return f"Label {self.label} is {first}, but {second}"
 
 
-def is_same_name(first: str, second: str) -> bool:
+def plain_spelling(name: str) -> str:
     """Spellings of a word are one name. The letters "a" and "A" are two."""
-    if first == second:
-        return True
-    plain = {" ".join(name.replace("_", " ").casefold().split()) for name in (first, second)}
-    return len(first) > 1 and len(plain) == 1
+    plain = " ".join(name.replace("_", " ").casefold().split())
+    return plain if len(plain) > 1 else name
+
+
+def is_same_name(first: str, second: str) -> bool:
+    return first == second or plain_spelling(first) == plain_spelling(second)
+
+
+def in_one_spelling(shards: Sequence[NamedShard], given: Sequence[str]) -> list[NamedShard]:
+    """Each name as `given` spells it, or else as the first shard that has it does.
+
+    Spellings stay apart where one list has both, since they are then two classes.
+    """
+    spellings: dict[str, str] = {}
+    kept_apart = set()
+    for names in dict.fromkeys([tuple(given), *(tuple(s.names.values()) for s in shards)]):
+        own: dict[str, str] = {}
+        for name in names:
+            if own.setdefault(plain := plain_spelling(name), name) != name:
+                kept_apart.add(plain)
+        spellings = own | spellings
+
+    def respelled(name: str) -> str:
+        plain = plain_spelling(name)
+        return name if plain in kept_apart else spellings[plain]
+
+    return [
+        NamedShard(shard.path, {label: respelled(name) for label, name in shard.names.items()})
+        for shard in shards
+    ]
 
 
 def find_conflict(shards: Iterable[NamedShard]) -> Conflict | None:

@@ -1,15 +1,20 @@
 """Reading class names from a labels.txt."""
 
+import csv
 import re
+from contextlib import suppress
 
+from tonearm._dataset.classes.bracketed_names import bracketed_names, is_bracketed, unquoted
 from tonearm._dataset.labels import MOST_CLASSES
 from tonearm._errors import TonearmError, printable
 from tonearm._image_formats import IMAGE_SUFFIXES
 from tonearm._records.text import read_text
 from tonearm._storage.places import AnyPath
 
-_NUMBERED = re.compile(r"(?P<id>\d{1,9})(?P<gap>\s*[:,;\t]\s*|\s+)(?P<name>.*)")
-_NUMBER_LAST = re.compile(r"(?P<name>.*?)\s*[:,;\t]\s*(?P<id>\d{1,9})")
+_NUMBERED = re.compile(r"(?P<id>\d{1,9})(?P<gap>\s*[:,;\t=|]\s*|[.)]\s+|\s+-\s+|\s+)(?P<name>.*)")
+_NUMBER_LAST = re.compile(r"(?P<name>.*?)\s*[:,;\t=|]\s*(?P<id>\d{1,9})")
+_ID_COLUMN = re.compile(r"((class|label|category)[ _]?)?(id|index|idx)")
+_NAME_COLUMN = re.compile(r"((class|label|category|display)[ _]?)?name|class|label|category")
 _MARKED_TITLE = re.compile(r"#.+|//.+|.+:")
 _RULE = re.compile(r"[-=_*~]{3,}")
 _COUNT = re.compile(r"(\d{1,9}) (classes|labels|categories|names)", re.IGNORECASE)
@@ -27,9 +32,12 @@ _ADVICE = "Correct the file, or pass classes=."
 def read_names(path: AnyPath) -> dict[int, str] | list[str]:
     """A dict for `id:name` lines, and a list for a file of bare names."""
     text = read_text(path)
+    if is_bracketed(text):
+        return _names_in_brackets(text, path)
     stripped = enumerate((line.strip() for line in text.split("\n")), 1)
     lines = [(number, line) for number, line in stripped if line.strip(",;\t ")]
     lines = _below_marked_heading(lines)
+    lines = _id_and_name_columns(lines)
     matches = [_NUMBERED.fullmatch(line) for _, line in lines]
     if 2 * sum(map(bool, matches)) < len(lines) and not any(_is_slim(line) for _, line in lines):
         matches = [_NUMBER_LAST.fullmatch(line) for _, line in lines]
@@ -46,12 +54,41 @@ def read_names(path: AnyPath) -> dict[int, str] | list[str]:
         where = f"{printable(path)}, line {number}"
         if not match or not match["name"]:
             raise TonearmError(f"{where}: {line[:80]!r} is not of the form id:name. {_ADVICE}")
-        label = int(match["id"])
-        if label >= MOST_CLASSES:
-            raise TonearmError(f"{where}: the id is over the limit of {MOST_CLASSES:,}. {_ADVICE}")
-        if names.setdefault(label, match["name"]) != match["name"]:
-            raise TonearmError(f"{where}: id {label} already has another name. {_ADVICE}")
+        _add(names, int(match["id"]), unquoted(match["name"]), where)
     return names
+
+
+def _add(names: dict[int, str], label: int, name: str, where: str) -> None:
+    if label >= MOST_CLASSES:
+        raise TonearmError(f"{where}: the id is over the limit of {MOST_CLASSES:,}. {_ADVICE}")
+    if names.setdefault(label, name) != name:
+        raise TonearmError(f"{where}: id {label} already has another name. {_ADVICE}")
+
+
+def _names_in_brackets(text: str, path: AnyPath) -> dict[int, str] | list[str]:
+    entries = bracketed_names(text)
+    if entries is None:
+        raise TonearmError(
+            f"{printable(path)} is neither a list of names nor a dict of ids and names. {_ADVICE}"
+        )
+    names: dict[int, str] = {}
+    for entry in entries:
+        if isinstance(entry, tuple):
+            _add(names, *entry, printable(path))
+    return names or [entry for entry in entries if isinstance(entry, str)]
+
+
+def _id_and_name_columns(lines: list[tuple[int, str]]) -> list[tuple[int, str]]:
+    """Of a table with more columns, such as id,name,count, keeps the two that its header names."""
+    for separator in ",;\t" if lines else "":
+        header = [cell.strip('" ').lower() for cell in lines[0][1].split(separator)]
+        ids = [n for n, cell in enumerate(header) if _ID_COLUMN.fullmatch(cell)]
+        names = [n for n, cell in enumerate(header) if _NAME_COLUMN.fullmatch(cell)]
+        if len(header) > 2 and len(ids) == len(names) == 1:
+            with suppress(csv.Error, IndexError):
+                rows = [(n, next(csv.reader([line], delimiter=separator))) for n, line in lines[1:]]
+                return [(n, f"{row[ids[0]]}:{row[names[0]]}".strip()) for n, row in rows]
+    return lines
 
 
 def is_per_record(names: list[str]) -> bool:
@@ -100,6 +137,10 @@ def _bare_names(lines: list[tuple[int, str]]) -> dict[int, str] | list[str]:
     for _ in range(2):
         if names and _is_heading(names[0], names[1:]):
             del names[0]
+    # YAML and Markdown mark each item of a list.
+    if all(name.startswith(("- ", "* ")) for name in names):
+        names = [name[2:].strip() for name in names]
+    names = [unquoted(name) for name in names]
     if names[:1] == [str(len(names) - 1)] and not names[-1].isdigit():
         return names[1:]
     # "cat 1" and "dog 0" give their ids, but "class 0" and "class 1" are whole names.

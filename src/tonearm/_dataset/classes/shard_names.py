@@ -13,9 +13,11 @@ from tonearm._dataset.classes.joining import (
     Conflict,
     NamedShard,
     find_conflict,
+    in_one_spelling,
     is_same_name,
     joined_names,
     label_map,
+    plain_spelling,
 )
 from tonearm._dataset.classes.names_file import is_per_record
 from tonearm._dataset.columns import MOST_BYTES_TO_SURVEY, is_cheap_to_survey
@@ -25,6 +27,7 @@ from tonearm._dataset.labels import MISSING, MOST_CLASSES, class_name
 from tonearm._dataset.locate.sources import Selection
 from tonearm._dataset.sample import Sample
 from tonearm._errors import TonearmError, UsageError, listing, printable, warn
+from tonearm._options import option
 from tonearm._records.features import Numbers
 from tonearm._records.index.indexing import index_shards
 from tonearm._records.table import RecordTable
@@ -67,6 +70,7 @@ class ShardNames:
         if not (self._has_several_files or self._texts_differ(sample)):
             return None
         shards = sorted(self._named_shards(), key=lambda shard: training_first(shard.path))
+        shards = in_one_spelling(shards, given or [])
         by_path = {shard.path: shard for shard in shards}
         own = [by_path[path] for path in self._selection.shards]
         conflict = find_conflict(shards)
@@ -88,6 +92,40 @@ class ShardNames:
         names = given or joined_names(shards)
         maps = [label_map(shard, names) for shard in own]
         return JoinedClasses(names, LabelMaps(self._column.table.starts, maps))
+
+    def doubt(self, sample: Sample) -> str | None:
+        """A sign that the stored numbers are not the same classes everywhere, if not joined."""
+        text_key = self._column.text_key
+        if text_key is None:
+            return self._doubt_about_unnamed_folder(sample)
+        by_shard: dict[int, _Pairs] = {}
+        for shard, label, text in self._sampled_labels(sample):
+            if text and not text.isdigit():
+                by_shard.setdefault(shard, set()).add((label, text))
+        for shard, pairs in by_shard.items():
+            if _are_several_numberings(pairs):
+                return (
+                    f"In {printable(self._column.table.shards[shard].path)}, the same number under "
+                    f"{self._label.key!r} has different names under {text_key!r}, and the same "
+                    "name has different numbers. The labels keep their stored numbers. To number "
+                    f"them by name, pass {option('label', text_key)}."
+                )
+        return None
+
+    def _doubt_about_unnamed_folder(self, sample: Sample) -> str | None:
+        shards = self._column.table.shards
+        folders = {shards[shard].path.parent for shard, _, _ in self._sampled_labels(sample)}
+        if len(folders) < 2:
+            return None
+        files = {folder: self._files.of_folder(folder) for folder in sorted(folders, key=str)}
+        unnamed = [folder for folder, file in files.items() if file is None]
+        named = next(filter(None, files.values()), None)
+        if not unnamed or named is None:
+            return None
+        return (
+            f"{printable(unnamed[0])} has no names file, so its labels are taken to be numbered as "
+            f"in {printable(named.path)}. Put a labels.txt there, or pass classes= if they are."
+        )
 
     def _extended(
         self, own: list[NamedShard], names: list[str], sample: Sample
@@ -249,6 +287,13 @@ def _pairs_by_shard(column: LabelColumn, records: Numbers | None) -> list[_Pairs
 def _has_two_names(pairs: _Pairs) -> bool:
     names = dict(pairs)
     return not all(is_same_name(names[label], name) for label, name in pairs)
+
+
+def _are_several_numberings(pairs: _Pairs) -> bool:
+    """Captions have one label each, and text that is unrelated to the label has nearly all."""
+    labels, names = {label for label, _ in pairs}, {plain_spelling(name) for _, name in pairs}
+    count = len({(label, plain_spelling(name)) for label, name in pairs})
+    return max(len(labels), len(names)) < count <= 3 * min(len(labels), len(names))
 
 
 def _disagree(shards: Iterable[_Pairs]) -> bool:

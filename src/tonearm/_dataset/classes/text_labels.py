@@ -8,6 +8,7 @@ from tonearm._dataset.classes.file_names import (
     warn_ignored,
     warn_of_spare_name,
 )
+from tonearm._dataset.classes.joining import plain_spelling
 from tonearm._dataset.classes.side_files import Declared
 from tonearm._dataset.labels import (
     LabelFeature,
@@ -16,6 +17,7 @@ from tonearm._dataset.labels import (
     is_whole,
     placeholder_warning,
 )
+from tonearm._dataset.stray_labels import is_gap, numbers_among_names, plain_lists
 from tonearm._errors import UsageError, listing, warn
 from tonearm._records.features import key_bytes
 
@@ -51,7 +53,26 @@ def names_of_texts(texts: set[str], label: LabelFeature, files: Sequence[Declare
             f"{problem}. So all are taken as class names, and numbered in sorted order. Correct "
             "those records, or list the names in classes=."
         )
+    elif doubt := _doubt_about_names(sorted(texts)):
+        warn(
+            f"Under {label.key!r}, {doubt}. Each text counts as a class of its own. Correct those "
+            "records, or list the names in classes=."
+        )
     return sorted(texts)
+
+
+def _doubt_about_names(names: list[str]) -> str | None:
+    if gaps := [name for name in names if is_gap(name)]:
+        return f"{gaps[0]!r} looks like a missing label"
+    if several := next(plain_lists(names), None):
+        return f"{several!r:.60} looks like several labels"
+    if numbers := numbers_among_names(names):
+        return f"{numbers[0]!r} is a number among names"
+    spellings: dict[str, str] = {}
+    for name in names:
+        if (first := spellings.setdefault(plain_spelling(name), name)) != name:
+            return f"{first!r:.40} and {name!r:.40} look like one name"
+    return None
 
 
 def _in_order_of_files(texts: set[str], files: Sequence[Declared]) -> list[str] | None:

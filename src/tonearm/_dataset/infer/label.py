@@ -140,7 +140,7 @@ def _in_its_form(
         if strings or label_keys.is_per_object(key, sample):
             return without_label(NoLabelReason.SEVERAL_VALUES, key)
         return _from_rows(label, [np.asarray(values) for values in found])
-    if not all(class_name(text).isprintable() for text in strings):
+    if not all(map(_is_text, strings)):
         return _from_bytes(label, strings)
     if strings:
         return InferredLabel(_with_text_form(label, strings, sample, stated))
@@ -151,6 +151,11 @@ def _in_its_form(
         doubt = f"{key!r} holds -1 and 1, and -1 means no label. label_offset=-1 keeps both."
         return InferredLabel(label, doubts=(doubt,))
     return InferredLabel(label)
+
+
+def _is_text(stored: bytes) -> bool:
+    """A label that was read from a file may still have its line's end."""
+    return class_name(stored.rstrip(b"\r\n") or stored).isprintable()
 
 
 def without_label(reason: NoLabelReason, key: str) -> InferredLabel:

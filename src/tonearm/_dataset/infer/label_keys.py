@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from enum import IntEnum
+from itertools import chain
 
 from tonearm._dataset.labels import class_name, is_whole
 from tonearm._dataset.sample import Sample
@@ -35,7 +36,8 @@ _FACT_BEFORE = re.compile(r"n|nb|nr|num|number|no|count|total|max|min|is|has|use
 _FACT_AFTER = re.compile(
     r"(count|total|size|shape|dim|len|length|width|height|depth|channel|source|format|dtype"
     r"|weight|score|conf|confidence|prob|probability|quality|version|time|timestamp|date|path"
-    r"|file|filename|url|mask|map|offset|smoothing|annotator|author|by|freq|frequency)s?"
+    r"|file|filename|url|mask|map|offset|smoothing|annotator|author|by|freq|frequency"
+    r"|verified|valid|checked|reviewed|noise|flag|status|known|present|available|missing)s?"
 )
 _NOT_A_LABEL = re.compile(r"[hwc]|height|width|depth|channels?|rows|cols|id|index")
 _EDGE = re.compile(r"[xy]_?(min|max)s?$", re.IGNORECASE)
@@ -134,7 +136,21 @@ def text_beside(number_key: str, sample: Sample) -> str | None:
     if not _is_number(number_key, sample):
         return None
     texts = (key for key in _label_like(sample) if _is_text(key, sample))
-    return next((key for key in texts if _is_numbering(number_key, key, sample)), None)
+    naming = (
+        key
+        for key in texts
+        if _is_numbering(number_key, key, sample) or _is_numbering_by_shard(number_key, key, sample)
+    )
+    # A key such as "name" says too little, unless the shards give its values different numbers.
+    vague = (
+        key
+        for key in sample.keys
+        if _words(key) in (["name"], ["text"])
+        and _is_text(key, sample)
+        and _is_numbering_by_shard(number_key, key, sample)
+        and len(set(sample.strings(key))) < len(_pairs(number_key, key, sample.examples))
+    )
+    return next(chain(naming, vague), None)
 
 
 def is_per_object(key: str, sample: Sample) -> bool:
@@ -192,28 +208,42 @@ def _is_constant(key: str, sample: Sample) -> bool:
     )
 
 
-def _pairs(first: str, second: str, sample: Sample) -> set[tuple[object, object]]:
+def _pairs(first: str, second: str, examples: Iterable[Example]) -> set[tuple[object, object]]:
     """The first values of two features, or None for a record that lacks one."""
     return {
         (next(iter(example.get(first, ())), None), next(iter(example.get(second, ())), None))
-        for example in sample.examples
+        for example in examples
     }
 
 
 def _go_together(first: str, second: str, sample: Sample) -> bool:
-    pairs = _pairs(first, second, sample)
+    return _is_one_to_one(_pairs(first, second, sample.examples))
+
+
+def _is_one_to_one(pairs: set[tuple[object, object]]) -> bool:
     return len(pairs) == len({a for a, _ in pairs}) == len({b for _, b in pairs})
 
 
 def _is_numbering(number_key: str, text_key: str, sample: Sample) -> bool:
     if not _go_together(number_key, text_key, sample):
         return False
-    classes = len(_pairs(number_key, text_key, sample))
+    classes = len(_pairs(number_key, text_key, sample.examples))
     # With one class, or a class a record, any two features go together. Then the keys must tell.
     if 1 < classes < len(sample.examples):
         return True
     is_small = all(int(values[0]) < _MOST_LIKELY_CLASSES for values in sample.values(number_key))
     return is_small and _stem(number_key) == _stem(text_key)
+
+
+def _is_numbering_by_shard(number_key: str, text_key: str, sample: Sample) -> bool:
+    """Sets that number their classes differently agree only within each shard."""
+    is_shown = False
+    for examples in sample.by_shard.values():
+        pairs = _pairs(number_key, text_key, examples)
+        if not _is_one_to_one(pairs):
+            return False
+        is_shown = is_shown or 1 < len(pairs) <= len(examples) / 2
+    return is_shown
 
 
 def _stem(key: str) -> list[str]:

@@ -2,14 +2,15 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 
 import numpy as np
 
 from tonearm._dataset.labels import MISSING
-from tonearm._dataset.locate.splits import UNNAMED, exact_split, split_named_in
-from tonearm._errors import TonearmError, UsageError, listing, printable
+from tonearm._dataset.locate.splits import UNNAMED, exact_split, split_named_in, without_split_words
+from tonearm._errors import TonearmError, UsageError, listing, printable, warn
 from tonearm._image_formats import suffix_of
+from tonearm._options import option
 from tonearm._packing.files import FileItems, Listing
 from tonearm._packing.items import Collection, Part
 from tonearm._packing.numbering import number_labels, tidy
@@ -19,13 +20,18 @@ _LABEL_SUFFIXES = ("csv", "tsv", "json", "txt")
 _NOT_LABELS = ("readme", "license", "licence", "sample")
 
 
-def split_folders(files: Listing) -> dict[str, str]:
-    """The split of each path prefix. Every image has one of these prefixes, or is loose."""
+def split_folders(files: Listing, classes: Container[str] = ()) -> dict[str, str]:
+    """The split of each path prefix. Every image has one of these prefixes, or is loose.
+
+    Folders that all have the names of `classes` are no splits.
+    """
     folders = {name[: name.rfind("/") + 1] for name in files.images}
     prefix = ""
     while True:
         inner = {folder.removeprefix(prefix) for folder in folders}
         tops = sorted({folder.partition("/")[0] for folder in inner} - {""})
+        if all(tidy(top) in classes for top in tops):
+            break
         flat = {top for top in tops if f"{top}/" in inner}
         # Only a folder of folders can be called "seg_train". With pictures in it, it is a class.
         splits = [exact_split(_HOLDER.sub("", t)) if t in flat else split_named_in(t) for t in tops]
@@ -38,13 +44,30 @@ def split_folders(files: Listing) -> dict[str, str]:
         }:
             raise TonearmError(
                 f"{printable(files.root / prefix)} mixes split folders with others: "
-                f"{listing(tops)}. Move the others away, or pack one folder at a time."
+                f"{listing(tops)}. Move the others away, or pack one folder at a time. "
+                f"{_classes_advice()}"
             )
         # An archive often unpacks into one folder that holds the real tree.
         if len(tops) != 1 or flat or "" in inner:
             break
         prefix += f"{tops[0]}/"
     return {_unwrapped(prefix, folders): exact_split((files.root / prefix).name)}
+
+
+def _classes_advice() -> str:
+    return f"If they are classes, list them in a file and pass it as {option('classes')}."
+
+
+def _warn_of_unlike_splits(files: Listing, prefixes: Mapping[str, str]) -> None:
+    """seg_train and seg_test are splits of one set. bullet_train and crash_test may be classes."""
+    paths = [prefix.split("/") for prefix in prefixes]
+    tops = next((names for names in zip(*paths, strict=False) if len(set(names)) > 1), ())
+    rests = (re.sub(r"[\W\d_]", "", without_split_words(top)).lower() for top in tops)
+    if len({_HOLDER.sub("", rest) for rest in rests} - {""}) > 1:
+        warn(
+            f"In {printable(files.root)}, the folders {listing(tops)} are taken for splits, and "
+            f"the folders in them for classes. {_classes_advice()}"
+        )
 
 
 def _unwrapped(prefix: str, folders: set[str]) -> str:
@@ -58,9 +81,9 @@ def _unwrapped(prefix: str, folders: set[str]) -> str:
         prefix += f"{top}/"
 
 
-def by_split(files: Listing) -> dict[str, list[tuple[int, str]]]:
+def by_split(files: Listing, classes: Container[str] = ()) -> dict[str, list[tuple[int, str]]]:
     """Each split's images: their positions, and their paths from the split's folder."""
-    prefixes = split_folders(files)
+    prefixes = split_folders(files, classes)
     groups: defaultdict[str, list[tuple[int, str]]] = defaultdict(list)
     for prefix, split in prefixes.items():
         groups[split] += [
@@ -72,7 +95,10 @@ def by_split(files: Listing) -> dict[str, list[tuple[int, str]]]:
 
 
 def from_folders(files: Listing, classes: Mapping[int, str] | None, labelled: bool) -> Collection:
-    groups = by_split(files)
+    given = {tidy(name) for name in (classes or {}).values()}
+    groups = by_split(files, given)
+    if labelled and not given:
+        _warn_of_unlike_splits(files, split_folders(files))
     folder_of: dict[str, dict[int, str]] = {}
     for split, members in groups.items():
         paths = ((position, path.partition("/")) for position, path in members)
