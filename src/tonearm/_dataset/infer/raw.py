@@ -109,7 +109,9 @@ def _is_another_pictures(shape: StatedShape, stored: SampledFeature, dtype: str 
     if reading := content_reading(stored, dtype):
         # A judgement from one or two pictures of a size is too weak to overturn what is stated.
         is_of_one_size = 2 * len(stored.of_usual_length) > len(stored.values)
-        return is_of_one_size and {*reading.shape[:2]} != {entry.height, entry.width}
+        judged = (entry for entry in fitting if len(entry.data) == len(stored.of_usual_length[0]))
+        stated_sides = [{entry.height, entry.width} for entry in judged]
+        return is_of_one_size and {*reading.shape[:2]} not in stated_sides
     size = np.dtype(dtype).itemsize if dtype else value_types.item_size(data)
     return entry.pixel_bytes % size != 0 or entry.unit_bytes % size != 0
 
