@@ -1,6 +1,7 @@
 #include "targets/masks.hpp"
 
 #include <cmath>
+#include <sstream>
 
 #include "base/halves.hpp"
 
@@ -35,9 +36,29 @@ std::string describe_colour(uint32_t colour) {
          std::to_string(colour & 255) + ")";
 }
 
+// A scaled side may have been rounded either way.
+bool is_scaled(Size mask, Size picture, double scale) {
+  return std::abs(mask.height - picture.height * scale) < 1 &&
+         std::abs(mask.width - picture.width * scale) < 1;
+}
+
+std::string about_scale(Size mask, Size picture, double expected) {
+  std::ostringstream text;
+  const double found = double(mask.width) / picture.width;
+  if (expected != 1)
+    text << ", and masks are read at a scale of " << expected;
+  else if (is_scaled(mask, picture, found))
+    text << ". If every mask covers its picture at that scale, pass Mask(key, scale=" << found
+         << ") or Objects(..., mask_scale=" << found << ")";
+  return text.str();
+}
+
 } // namespace
 
-void MaskReader::take_feature(Example &example) {
+void MaskReader::take_feature(Example &example, Size picture) {
+  picture_ = picture;
+  const auto scaled = [&](int side) { return std::max(int(std::lround(side * layout_.scale)), 1); };
+  stored_size_ = {scaled(picture.height), scaled(picture.width)};
   const Feature &feature = example.get(layout_.key);
   stored_ = feature.strings;
   raw_ = layout_.raw || feature.kind != Kind::bytes;
@@ -55,11 +76,11 @@ void MaskReader::take_feature(Example &example) {
       raw_ = tensor.number.has_value();
       format_.number = tensor.number.value_or(format_.number);
       // The same number of values could otherwise be read with the wrong width.
-      const std::array<int64_t, 2> sides{picture_.height, picture_.width};
+      const std::array<int64_t, 2> sides{stored_size_.height, stored_size_.width};
       if (tensor.dimensions.size() > 1 && std::ranges::search(tensor.dimensions, sides).empty())
         throw BadRecord(FailureKind::annotation, "the tensor under '" + layout_.key +
-                                                     "' is not of the picture's size, " +
-                                                     describe(picture_));
+                                                     "' is not of the mask's size, " +
+                                                     describe(stored_size_));
     }
   }
 }
@@ -72,7 +93,7 @@ Image MaskReader::decode(Bytes stored, const std::string &what) {
       stored = decode_base64(stored, unwrapped_);
     const bool wants_colours = !layout_.colours.empty();
     if (raw_)
-      values = read_raw({stored, format_, picture_}, decoded_);
+      values = read_raw({stored, format_, stored_size_}, decoded_);
     else if (is_png(stored))
       values =
           png_.decode(stored, decoded_, wants_colours ? PngValues::levels : PngValues::indices);
@@ -81,10 +102,31 @@ Image MaskReader::decode(Bytes stored, const std::string &what) {
   } catch (const Failure &failure) {
     throw BadRecord(FailureKind::annotation, mask + " cannot be read: " + failure.what());
   }
-  if (values.size != picture_)
+  if (!is_scaled(values.size, picture_, layout_.scale))
     throw BadRecord(FailureKind::annotation, mask + " is " + describe(values.size) +
-                                                 ", but the picture is " + describe(picture_));
-  return values;
+                                                 ", but the picture is " + describe(picture_) +
+                                                 about_scale(values.size, picture_, layout_.scale));
+  return values.size == picture_ ? values : at_picture_size(values);
+}
+
+// Each of the picture's pixels takes the value under its centre.
+Image MaskReader::at_picture_size(const Image &values) {
+  const Image rescaled = Image::in(rescaled_, {picture_, values.channels, values.depth});
+  const size_t pixel = values.pixel_bytes();
+  uint8_t *out = rescaled.data;
+  const auto under = [](int64_t at, int64_t from, int64_t to) {
+    return (2 * at + 1) * from / (2 * to);
+  };
+  std::vector<size_t> offsets;
+  for (int x = 0; x < picture_.width; ++x)
+    for (size_t byte = 0; byte < pixel; ++byte)
+      offsets.push_back(under(x, values.size.width, picture_.width) * pixel + byte);
+  for (int y = 0; y < picture_.height; ++y) {
+    const uint8_t *row = values.row<uint8_t>(int(under(y, values.size.height, picture_.height)));
+    for (const size_t offset : offsets)
+      *out++ = row[offset];
+  }
+  return rescaled;
 }
 
 template <typename Id> const uint8_t *MaskReader::to_ids(const Image &values) {
@@ -121,8 +163,7 @@ template <typename Id> const uint8_t *MaskReader::to_ids(const Image &values) {
 }
 
 const uint8_t *MaskReader::class_ids(Example &example, Size picture) {
-  picture_ = picture;
-  take_feature(example);
+  take_feature(example, picture);
   if (stored_.size() != 1)
     throw BadRecord(FailureKind::annotation, "it has " + std::to_string(stored_.size()) +
                                                  " masks under '" + layout_.key + "', not one");
@@ -134,10 +175,9 @@ const uint8_t *MaskReader::class_ids(Example &example, Size picture) {
 }
 
 void MaskReader::find_instances(Example &example, size_t count, Size picture) {
-  picture_ = picture;
-  take_feature(example);
+  take_feature(example, picture);
   // One value may hold them all, one after another.
-  const size_t each = size_t(picture.height) * picture.width * bytes_of(format_.number);
+  const size_t each = size_t(stored_size_.height) * stored_size_.width * bytes_of(format_.number);
   if (raw_ && stored_.size() == 1 && stored_[0].size() % each == 0) {
     const Bytes all = stored_[0];
     stored_.clear();

@@ -21,6 +21,8 @@ struct MaskLayout {
   int32_t ignore = 255;
   // Whether ids are int32 rather than uint8.
   bool wide = false;
+  // The length of a mask's sides, as a multiple of the picture's.
+  double scale = 1;
 };
 
 // One thread's reader. Each result is valid until the next call.
@@ -38,19 +40,20 @@ public:
   const uint8_t *instance(size_t object);
 
 private:
-  void take_feature(Example &example);
+  void take_feature(Example &example, Size picture);
   Image decode(Bytes stored, const std::string &what);
+  Image at_picture_size(const Image &values);
   template <typename Id> const uint8_t *to_ids(const Image &values);
 
   const MaskLayout &layout_;
   PythonCallbacks &callbacks_;
-  Size picture_;
+  Size picture_, stored_size_;
   // A value for each mask, and how those values are stored.
   std::vector<Bytes> stored_;
   bool raw_ = false;
   RawFormat format_;
   PngDecoder png_;
-  Buffer numbers_, unwrapped_, decoded_, ids_;
+  Buffer numbers_, unwrapped_, decoded_, rescaled_, ids_;
 };
 
 } // namespace tonearm

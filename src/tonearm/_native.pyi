@@ -196,6 +196,7 @@ class MaskLayout:
         colours: dict[int, int],
         ignore: int,
         wide: bool,
+        scale: float,
     ) -> None: ...
 
 class ObjectsLayout:

@@ -47,6 +47,10 @@ class Target:
             raise UsageError(f"{self._name(argument)} takes {allowed} keys, not {len(keys)}.")
         self._keep(**{argument: keys[0] if len(keys) == 1 else keys})
 
+    def _check_scale(self, argument: str) -> None:
+        if (scale := getattr(self, argument)) is not None:
+            self._keep(**{argument: _checks.real_number(self._name(argument), scale, 1 / 64, 64)})
+
     def _check_switch(self, argument: str) -> None:
         if (value := getattr(self, argument)) is not None:
             self._keep(**{argument: _checks.switch(self._name(argument), value)})
@@ -118,6 +122,7 @@ class Objects(Target):
         min_visible: A crop drops an object when less than this share of its box is left.
         min_size: A recipe with a crop drops boxes that end up narrower or lower than this.
         dtype: The type of coordinates that are stored as bytes.
+        mask_scale: The length of a stored mask's sides, as a multiple of the picture's.
     """
 
     boxes: str | tuple[str, str, str, str]
@@ -132,6 +137,7 @@ class Objects(Target):
     min_visible: float = 0
     min_size: float = 0
     dtype: str | None = None
+    mask_scale: float | None = None
 
     def __post_init__(self) -> None:
         self._check_keys("boxes", (1, 4))
@@ -147,6 +153,7 @@ class Objects(Target):
             min_visible=_checks.real_number(self._name("min_visible"), self.min_visible, 0, 1),
             min_size=_checks.real_number(self._name("min_size"), self.min_size, 0),
         )
+        self._check_scale("mask_scale")
         if self.features is not None:
             self._check_features(self.features)
 
@@ -172,6 +179,7 @@ class Mask(Target):
         dtype: The type of raw values.
         wide: Whether ids are int32 rather than uint8.
         classes: `classes[id]` is that id's name.
+        scale: The length of a stored mask's sides, as a multiple of the picture's.
     """
 
     key: str
@@ -181,10 +189,12 @@ class Mask(Target):
     dtype: str | None = None
     wide: bool | None = None
     classes: Sequence[str] | None = None
+    scale: float | None = None
 
     def __post_init__(self) -> None:
         self._check_keys("key")
         self._check_switch("wide")
+        self._check_scale("scale")
         self._keep(
             ignore=_checks.whole_number(self._name("ignore"), self.ignore, -(2**31), 2**31 - 1),
             classes=_checks.class_names(self.classes),

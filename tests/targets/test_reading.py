@@ -10,7 +10,16 @@ from PIL import Image
 import tonearm
 from support.pictures import encode, textured
 from support.records import write_records
-from support.scenes import BOX_KEYS, MASK_KEY, detection_row, opened, png, scene, scene_row
+from support.scenes import (
+    BOX_KEYS,
+    MASK_KEY,
+    box_mask,
+    detection_row,
+    opened,
+    png,
+    scene,
+    scene_row,
+)
 from tonearm.targets import Keypoints, Mask, MultiLabel, Objects, Paired, Values
 
 PICTURE = textured(40, 60)
@@ -322,3 +331,49 @@ def test_an_unknown_field_offers_the_targets_that_may_be_there(tmp_path):
 def test_wrong_targets_are_refused_on_opening(tmp_path, targets, message):
     with pytest.raises(tonearm.UsageError, match=message):
         opened(tmp_path, [GOOD], targets=targets)
+
+
+def scaled_rows(scale, shift=0):
+    rows = [scene_row(n) for n in range(4)]
+    for n, row in enumerate(rows):
+        boxes = (scene(n)[1] * scale).astype(int)
+        masks = [np.roll(box_mask((48 * scale, 64 * scale), box), shift, 1) for box in boxes]
+        row["image/object/mask"] = [png(mask) for mask in masks]
+    return rows
+
+
+def test_masks_at_another_scale_are_read_where_they_lie_on_their_boxes(tmp_path):
+    with pytest.warns(tonearm.TonearmWarning, match="mask_scale=2"):
+        masks = opened(tmp_path, scaled_rows(2)).sample(1)["objects"]["masks"]
+    np.testing.assert_array_equal(masks, [box_mask((48, 64), box) for box in scene(1)[1]])
+
+
+def test_masks_at_another_scale_that_miss_their_boxes_are_refused(tmp_path):
+    with pytest.raises(tonearm.RecordError, match=r"96x128, but the picture is 48x64.*scale=2"):
+        opened(tmp_path, scaled_rows(2, shift=30)).sample(1)
+
+
+@pytest.mark.parametrize("encoded", [png, np.ndarray.tobytes])
+@pytest.mark.parametrize("scale", [0.5, 3])
+def test_a_class_mask_at_a_stated_scale_is_resized_as_pillow_does(tmp_path, encoded, scale):
+    stored = textured(int(40 * scale), int(60 * scale), 1)[..., 0] // 40
+    rows = [{"image/encoded": FILE, "m": encoded(stored)}] * 3
+    rows.append({"image/encoded": FILE, "m": encoded(IDS)})
+    data = opened(tmp_path, rows, targets={"m": Mask("m", scale=scale)})
+    expected = Image.fromarray(stored).resize((60, 40), Image.Resampling.NEAREST)
+    np.testing.assert_array_equal(data.sample(0)["m"], expected)
+    with pytest.raises(tonearm.RecordError, match="the mask under 'm'"):
+        data.sample(3)
+
+
+def test_raw_pictures_of_several_sizes_keep_their_shape_beside_a_raw_mask(tmp_path):
+    pictures = [textured(*size, seed=n) for n, size in enumerate([(56, 100), *[(75, 100)] * 2])]
+    rows = [
+        {"image_raw": picture.tobytes(), "mask_raw": (picture[..., 0] // 40).tobytes()}
+        | {"height": picture.shape[0], "width": picture.shape[1]}
+        for picture in pictures
+    ]
+    data = opened(tmp_path, rows)
+    for number, picture in enumerate(pictures):
+        np.testing.assert_array_equal(data.sample(number)["image"], picture)
+        np.testing.assert_array_equal(data.sample(number)["mask"], picture[..., 0] // 40)

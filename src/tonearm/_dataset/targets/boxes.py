@@ -94,19 +94,24 @@ def _in_format(field: str, spec: Objects, format: Any) -> str:
     return one_target(field, replace(spec, format=format))
 
 
+def corners(boxes: npt.NDArray[Any], format: str) -> tuple[npt.NDArray[Any], npt.NDArray[Any]]:
+    """The top left and the bottom right of each box, x first."""
+    first, second = boxes[:, :2], boxes[:, 2:]
+    return {
+        "xyxy": (first, second),
+        "yxyx": (first[:, ::-1], second[:, ::-1]),
+        "xywh": (first, first + second),
+        "cxcywh": (first - second / 2, first + second / 2),
+    }[format]
+
+
 def _misfits(
     rows: Mapping[int, npt.NDArray[Any]], sizes: Mapping[int, tuple[int, int]], format: str
 ) -> int:
     """The records in which some box, read in this format, is inverted or outside the picture."""
     count = 0
     for record, (height, width) in sizes.items():
-        first, second = rows[record][:, :2], rows[record][:, 2:]
-        low, high = {
-            "xyxy": (first, second),
-            "yxyx": (first[:, ::-1], second[:, ::-1]),
-            "xywh": (first, first + second),
-            "cxcywh": (first - second / 2, first + second / 2),
-        }[format]
+        low, high = corners(rows[record], format)
         sides = np.array([width, height])
         fits = (low <= high) & (low >= -_SLACK * sides) & (high <= (1 + _SLACK) * sides)
         count += not fits.all()

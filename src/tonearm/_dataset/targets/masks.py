@@ -33,7 +33,9 @@ class MaskForm:
     is_wide: bool = False
 
     @classmethod
-    def of(cls, key: str, split: Split, dtype: str | None, masks_in: Any = None) -> "MaskForm":
+    def of(
+        cls, key: str, split: Split, dtype: str | None, scale: float, masks_in: Any = None
+    ) -> "MaskForm":
         """`masks_in(example)` is the number of a record's masks, if it may not be one."""
         examples = records_with(split, key)
         if dtype is not None:
@@ -51,13 +53,17 @@ class MaskForm:
         # The text of a PNG file in base64.
         if all(string.startswith(b"iVBORw0KGg") for string in strings):
             return cls(key, wrapping="base64")
-        dtype = dtype or _raw_dtype(key, examples, split, masks_in)
+        dtype = dtype or _raw_dtype(key, examples, split, scale, masks_in)
         size = np.dtype(dtype).itemsize
         arrays = [np.frombuffer(string, dtype, len(string) // size) for string in strings]
         return cls(key, True, dtype, is_wide=size == 2 or any(map(_needs_width, arrays)))
 
     def native(
-        self, colours: Mapping[int, int] | None = None, ignore: int = 0, wide: bool = False
+        self,
+        scale: float,
+        colours: Mapping[int, int] | None = None,
+        ignore: int = 0,
+        wide: bool = False,
     ) -> _native.MaskLayout:
         return _native.MaskLayout(
             key_bytes(self.key),
@@ -67,6 +73,7 @@ class MaskForm:
             colours=dict(colours or {}),
             ignore=ignore,
             wide=wide,
+            scale=scale,
         )
 
 
@@ -85,18 +92,25 @@ def _is_deep_file(data: bytes) -> bool:
         return False
 
 
-def _raw_dtype(key: str, examples: Mapping[int, Example], split: Split, masks_in: Any) -> str:
+def _scaled(side: int, scale: float) -> int:
+    return max(int(side * scale + 0.5), 1)
+
+
+def _raw_dtype(
+    key: str, examples: Mapping[int, Example], split: Split, scale: float, masks_in: Any
+) -> str:
     sizes, data = [], []
     for record, (height, width) in picture_sizes(split, list(examples)[:8]).items():
         content = b"".join(examples[record][key])
         masks = max(masks_in(examples[record]), 1) if masks_in else 1
-        sizes.append(len(content) / (masks * height * width))
+        sizes.append(len(content) / (masks * _scaled(height, scale) * _scaled(width, scale)))
         data.append(content)
     size = max(sizes, key=sizes.count, default=0)
     if size not in _INTEGERS:
         raise UsageError(
             f"Feature {key!r} holds neither an image file nor a raw value for each of the "
-            "picture's pixels. A picture of another size is read with Paired."
+            "picture's pixels. Give a mask of another size its scale=, and read a second "
+            "picture with Paired."
         )
     dtype = _INTEGERS[int(size)]
     values = np.frombuffer(
@@ -108,7 +122,7 @@ def _raw_dtype(key: str, examples: Mapping[int, Example], split: Split, masks_in
 class ClassMaskReader(TargetReader):
     def __init__(self, spec: Mask, split: Split) -> None:
         self._split = split
-        self._form = MaskForm.of(spec.key, split, spec.dtype)
+        self._form = MaskForm.of(spec.key, split, spec.dtype, spec.scale or 1)
         table: Any = spec.colours or {}
         self._colours = {
             red << 16 | green << 8 | blue: n for (red, green, blue), n in table.items()
@@ -122,7 +136,9 @@ class ClassMaskReader(TargetReader):
         self.dtype = np.int32 if wide else np.uint8
 
     def native(self) -> _native.MaskLayout:
-        return self._form.native(self._colours, self.ignore, bool(self._spec.wide))
+        return self._form.native(
+            self._spec.scale or 1, self._colours, self.ignore, bool(self._spec.wide)
+        )
 
     def read(self, moved: Moved, stored: Mapping[str, Values]) -> Any:
         return moved.pixels

@@ -11,6 +11,7 @@ from tonearm._dataset.split import Split
 from tonearm._dataset.targets.boxes import settle_boxes
 from tonearm._dataset.targets.evidence import records_with
 from tonearm._dataset.targets.keypoints import PointSource
+from tonearm._dataset.targets.mask_scale import judged_mask_scale
 from tonearm._dataset.targets.masks import MaskForm
 from tonearm._dataset.targets.names import ClassList
 from tonearm._dataset.targets.reader import Moved, TargetReader, bad_annotation, keys_of
@@ -22,7 +23,11 @@ from tonearm.targets import Keypoints, Objects
 class ObjectsReader(TargetReader):
     def __init__(self, spec: Objects, split: Split) -> None:
         self._spec, self._form = settle_boxes(spec, split)
-        self._masks = MaskForm.of(spec.masks, split, None, self._count) if spec.masks else None
+        self._masks = None
+        if spec.masks:
+            scale = spec.mask_scale or judged_mask_scale(self._spec, self._form, split)
+            self._spec = replace(self._spec, mask_scale=scale)
+            self._masks = MaskForm.of(spec.masks, split, None, scale or 1, self._count)
         self._points = None
         if isinstance(spec.keypoints, Keypoints):
             self._points = PointSource.of(spec.keypoints, split, self._count)
@@ -39,7 +44,7 @@ class ObjectsReader(TargetReader):
         return _native.ObjectsLayout(
             self._form.native(keys_of(spec.boxes), bool(spec.normalized)),
             format=_native.BoxFormat[str(spec.format)],
-            masks=self._masks.native() if self._masks else None,
+            masks=self._masks.native(spec.mask_scale or 1) if self._masks else None,
             keypoints=self._points.native() if self._points else None,
             min_visible=spec.min_visible,
             min_size=spec.min_size,
