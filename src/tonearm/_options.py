@@ -40,11 +40,13 @@ def options(**values: object) -> str:
     return separator.join(option(name, value) for name, value in values.items())
 
 
-def target_option(targets: Mapping[str, object]) -> str:
-    """`targets=` with these, or a `--target` for each."""
+def target_option(targets: Mapping[str, object], module: str = "targets") -> str:
+    """`targets=` with these, or a `--target` for each. `module` is how Python reaches them."""
     if _uses_flags:
         return " ".join(_target_flag(name, target) for name, target in targets.items())
-    listed = ", ".join(f'"{name}": targets.{target!r}' for name, target in targets.items())
+    listed = ", ".join(f'"{name}": {module}.{target!r}' for name, target in targets.items())
+    # Only `Objects` holds another target.
+    listed = listed.replace(", keypoints=Keypoints(", f", keypoints={module}.Keypoints(")
     return f"targets={{{listed}}}"
 
 

@@ -1,6 +1,6 @@
 """Decoding every record of a dataset on its own, on all CPUs."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from typing import TypeVar
 
@@ -24,9 +24,15 @@ def _concerns_the_shard(failure: Failure) -> bool:
 
 
 def for_each_record(
-    what: str, table: RecordTable, work: Callable[[int], T]
+    what: str | None,
+    table: RecordTable,
+    work: Callable[[int], T],
+    records: Sequence[int] | None = None,
 ) -> Iterator[tuple[int, T | RecordError]]:
-    """In order. A record's error takes the place of its result, unless the shard is at fault."""
+    """In order. A record's error takes the place of its result, unless the shard is at fault.
+
+    `what` labels a progress bar, if there is to be one. `records` are those to read, if not all.
+    """
 
     def attempt(record: int) -> tuple[int, T | RecordError]:
         try:
@@ -40,14 +46,15 @@ def for_each_record(
             return record, table.error(record, failure)
 
     def task(start: int) -> list[tuple[int, T | RecordError]]:
-        with table.prefetched(records := range(start, min(start + _RECORDS_A_TASK, count))):
-            return list(map(attempt, records))
+        with table.prefetched(some := chosen[start : start + _RECORDS_A_TASK]):
+            return list(map(attempt, some))
 
-    count = len(table)
+    chosen = range(len(table)) if records is None else records
+    count = len(chosen)
     threads = usable_cpus() if table.is_local else usable_cpus() + _THREADS_THAT_WAIT
     starts = range(0, count, _RECORDS_A_TASK)
     with (
-        progress_bar(what, count) as advance,
+        progress_bar(what or "", count, shown=what is not None) as advance,
         closing(ordered_map(task, starts, threads, "tonearm-audit", ahead=2 * threads)) as tasks,
     ):
         for results in tasks:

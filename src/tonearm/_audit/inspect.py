@@ -9,16 +9,18 @@ from typing import Any
 import numpy as np
 
 from tonearm import _native
+from tonearm._audit.annotations.statistics import TargetSummary, summarise_targets
 from tonearm._audit.decoding import for_each_record
 from tonearm._audit.opening import Opened, noting, open_splits, spread
 from tonearm._dataset.locate.sources import Located
 from tonearm._dataset.read_options import ReadOptions
 from tonearm._dataset.reader import SampleReader
 from tonearm._dataset.split import Split
+from tonearm._dataset.targets.binding import target_advice, targets_of
 from tonearm._errors import RecordError, TonearmError
 from tonearm._failures import BadRecord
 from tonearm._image_formats import format_of
-from tonearm._options import spelling
+from tonearm._options import spelling, target_option
 from tonearm._records.foreign import other_payload
 from tonearm._storage.places import file_info
 
@@ -49,6 +51,7 @@ class SplitSummary:
     std: list[float] | None = None
     notes: list[str] = field(default_factory=list)
     python: str = ""
+    targets: dict[str, TargetSummary] = field(default_factory=dict)
 
 
 @dataclass
@@ -89,11 +92,19 @@ def inspect(source: Located, split: str | None, options: ReadOptions, stats: boo
                     _describe_pictures(opened.split, chosen, summary)
                 classes = _count_labels(opened.split, summary)
                 result.classes = result.classes or classes
+                if not (summary.label or targets_of(opened.split)):
+                    summary.notes += filter(None, [target_advice(opened.split)])
                 if stats:
                     summary.mean, summary.std = _channel_statistics(opened.split)
+            # Advice on a target is for this command, since it must be settled to be measured.
+            with noting(summary.notes):
+                summary.targets = summarise_targets(opened.split, everything=stats)
             given = opened.split.schema.pixels.arguments() | options.stated()
             given |= {"on_error": "skip"} if table.damage else {}
             arguments += [f"{name}={value!r}" for name, value in given.items()]
+            if options.targets:
+                with spelling(flags=False):
+                    arguments.append(target_option(options.targets, "tonearm.targets"))
             summary.python = f"tonearm.Dataset({', '.join(arguments)})"
         result.splits[opened.name], result.details[opened.name] = len(table), summary
     return result

@@ -1,7 +1,8 @@
 """Decoding one record as strictly as `pack` decodes a file."""
 
 import io
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import numpy.typing as npt
 from PIL import Image
@@ -15,6 +16,8 @@ from tonearm._image_formats import format_of
 from tonearm._limits import limits
 from tonearm._records.faults import failure_of
 
+T = TypeVar("T")
+
 UPRIGHT = 1
 
 # A reader leaves the smallest JPEGs to libjpeg, which finds less damage than `examine` does.
@@ -25,21 +28,26 @@ def checked_picture(
     split: Split, reader: SampleReader, record: int
 ) -> tuple[npt.NDArray[Any], int]:
     """The pixels as stored, and the EXIF orientation."""
+    return checked_read(split, reader.picture, record)
+
+
+def checked_read(split: Split, read: Callable[[int], T], record: int) -> tuple[T, int]:
+    """The result of `read`, which decodes the record's picture, and the EXIF orientation."""
     table = split.table
     file = split.schema.pixels.file_in(table.example(record)) or b""
     try:
-        pixels = reader.picture(record)
+        result = read(record)
     except RecordError as error:
         failure = failure_of(error)
         if failure.kind is FailureKind.IMAGE and _is_too_large_for_pillow(file):
             raise table.error(record, BadRecord(FailureKind.OVER_LIMIT, failure.problem)) from None
         raise
     if len(file) >= _SMALL_FILE_BYTES and b"xif" not in file[:70_000].lower():
-        return pixels, UPRIGHT
+        return result, UPRIGHT
     (info,) = _native.examine([file])
     if isinstance(info, str):
         raise table.error(record, BadRecord(FailureKind.IMAGE, info))
-    return pixels, info[2] if info else UPRIGHT
+    return result, info[2] if info else UPRIGHT
 
 
 def _is_too_large_for_pillow(file: bytes) -> bool:

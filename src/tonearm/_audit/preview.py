@@ -1,37 +1,42 @@
 """A contact sheet of a set's pictures."""
 
 import math
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import numpy.typing as npt
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw
 
 from tonearm._audit.opening import spread
 from tonearm._dataset.bad_records import OnError
 from tonearm._dataset.infer.raw import UnclearPixels
+from tonearm._dataset.labels import MISSING
 from tonearm._dataset.locate.sources import Located, shards_by_split
-from tonearm._dataset.notebook import viewable
+from tonearm._dataset.notebook import Tile, has_bands, heading_of, tiles_of, viewable
 from tonearm._dataset.read_options import ReadOptions
 from tonearm._dataset.reader import SampleReader
-from tonearm._dataset.split import open_split
-from tonearm._errors import RecordError, TonearmError, UsageError, printable, writing
+from tonearm._dataset.split import Split, open_split
+from tonearm._dataset.targets.binding import target_advice
+from tonearm._dataset.targets.drawing import font, is_drawn
+from tonearm._dataset.targets.showing import PartialSample, ReadableTargets
+from tonearm._errors import RecordError, TonearmError, UsageError, listing, printable, writing
 from tonearm._files import replacing
 from tonearm._loading.epochs import EpochRunner
 from tonearm._loading.spec import LoaderSpec
 from tonearm._loading.views import plans_of
 from tonearm._options import spelling
+from tonearm._recipes.op import Op
 from tonearm._recipes.plan import Plan, for_showing
 from tonearm._recipes.text import to_ops
 from tonearm._storage.places import local_path
+from tonearm.targets import Paired, Target
 
-_SIDE, _GAP, _CAPTION = 150, 10, 20
+_SIDE, _SIDE_WITH_TARGETS = 150, 260
+_GAP, _LINE = 10, 16
 _PICTURES_A_READING = 4
-
-Tile = tuple[npt.NDArray[Any], str]
 
 
 @dataclass(frozen=True)
@@ -40,10 +45,15 @@ class Preview:
     records: list[int]
     # The arguments for each row, if the sheet compares ways of reading raw pixels.
     candidates: list[str]
+    # The names of those that are shown.
+    targets: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
 
     def __str__(self) -> str:
         if not self.candidates:
-            return f"Drew {len(self.records)} pictures in {printable(self.out)}"
+            shown = f", with {listing(map(repr, self.targets))}," if self.targets else ""
+            summary = f"Drew {len(self.records)} pictures{shown} in {self.out}"
+            return "\n".join(map(printable, [*self.notes, summary]))
         listed = "".join(f"\n  {number}. {text}" for number, text in enumerate(self.candidates, 1))
         return (
             "The raw pixels can be read in several ways. "
@@ -71,29 +81,69 @@ def preview(
             raise
         return _compare_readings(source, out, name, replace(options, image=unclear.key), unclear)
 
-    steps = for_showing(to_ops(recipe))
-    reader, tiles, records = SampleReader(split), [], []
-    for record in spread(len(split), count):
-        with suppress(RecordError):
-            image, label = reader.read(record)
-            tiles.append((image, split.classes.caption(label)))
-            records.append(record)
+    steps, tried = for_showing(to_ops(recipe)), spread(len(split), count)
+    readable = ReadableTargets(split, tried)
+    targets = readable.described
+    is_detailed = any(map(is_drawn, targets.values()))
+    side = _SIDE_WITH_TARGETS if is_detailed else _SIDE
+    tiles: list[Tile] = []
+    notes: list[str] = []
+    records, is_labelled = [], False
+    for record in tried:
+        try:
+            sample = readable.read(record)
+        except RecordError:
+            continue
+        records.append(record)
+        notes += _notes(split, record, sample, targets)
+        tiles += tiles_of(sample, targets, heading_of(split, sample.label, targets), side)
+        if recipe is not None:
+            after = _after_recipe(split.subset([record]), steps, sample, targets)
+            tiles += tiles_of(after, targets, "after the recipe", side)
+        is_labelled = is_labelled or sample.label != MISSING
     if not tiles:
         raise TonearmError("None of the pictures tried can be decoded. Run `tonearm verify`.")
-    if recipe is not None:
-        scaling = Plan(steps).scaling(split.options.channels)
-        after = EpochRunner(LoaderSpec(split.subset(records), 1, plans_of(steps), ("image",)))
-        tiles = [
-            tile
-            for before, (batch,) in zip(tiles, after, strict=True)
-            for tile in (before, (_as_levels(batch[0], before[0], scaling), "after the recipe"))
-        ]
-    _save_sheet(out, tiles, min(len(tiles), 8 if recipe else 6))
-    return Preview(str(out), records, [])
+    if not (targets or is_labelled) and (advice := target_advice(split)):
+        notes.append(advice)
+    # A record's tiles stay in one row.
+    together = len(tiles) // len(records)
+    most_columns = 8 if recipe and not is_detailed else 6
+    _save_sheet(out, tiles, min(len(tiles), max(most_columns // together, 1) * together), side)
+    return Preview(str(out), records, [], list(targets), list(dict.fromkeys(notes)))
 
 
-def _as_levels(after: npt.NDArray[Any], before: npt.NDArray[Any], scaling: Any) -> npt.NDArray[Any]:
+def _notes(
+    split: Split, record: int, sample: PartialSample, targets: Mapping[str, Target]
+) -> Iterator[str]:
+    for name, failure in sample.failures.items():
+        yield f"{split.table.location(record)}: {name!r} is not drawn, since {failure.problem}."
+    if has_bands(sample.image):
+        bands = sample.image.shape[2]
+        shown = "first three are shown as red, green and blue" if bands > 2 else "first is shown"
+        yield f"Of {bands} bands, the {shown}, stretched to the range of each picture."
+    elif sample.image.dtype != np.uint8 and sample.image.max() > 255:
+        yield "Values are stretched to the range of each picture."
+
+
+def _after_recipe(
+    one: Split, steps: list[Op], before: PartialSample, targets: Mapping[str, Target]
+) -> PartialSample:
+    """What a Loader gives for a split of one record, with the targets that could be read."""
+    spec = LoaderSpec(one, 1, plans_of(steps), ("image", *before.values), threads=1)
+    batch = next(iter(EpochRunner(spec)), None)
+    if batch is None or not len(batch[0]):
+        return PartialSample(np.full((1, 1, 3), 255, np.uint8), before.label, {}, {})
+    image, *moved = (field[0] for field in batch)
+    values, plan = dict(zip(before.values, moved, strict=True)), Plan(steps)
+    for name in values:
+        if isinstance(target := targets[name], Paired) and not target.keep_values:
+            values[name] = _as_levels(values[name], before.values[name], plan)
+    return before._replace(image=_as_levels(image, before.image, plan), values=values)
+
+
+def _as_levels(after: npt.NDArray[Any], before: npt.NDArray[Any], plan: Plan) -> npt.NDArray[Any]:
     """Undoes normalising. Stretching each picture to its own range would hide any jitter."""
+    scaling = plan.scaling(before.shape[2])
     if scaling is None or before.dtype != np.uint8:
         return after
     scale, shift = scaling
@@ -115,36 +165,28 @@ def _compare_readings(
             "",
         ]
         tiles += [
-            (SampleReader(split).picture(record), caption)
+            Tile(viewable(SampleReader(split).picture(record), _SIDE), [caption])
             for record, caption in zip(records, captions, strict=False)
         ]
-    _save_sheet(out, tiles, len(records))
+    _save_sheet(out, tiles, len(records), _SIDE)
     with spelling(flags=False):
         return Preview(str(out), records, list(map(str, unclear.readings)))
 
 
-def _font() -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
-    # Pillow's own font has only Latin letters.
-    for name in ("NotoSansCJK-Regular.ttc", "Arial Unicode.ttf", "DejaVuSans.ttf"):
-        with suppress(OSError):
-            return ImageFont.truetype(name, 12)
-    return ImageFont.load_default(13)
-
-
-def _save_sheet(out: Path, tiles: list[Tile], columns: int) -> None:
-    across, down = _SIDE + _GAP, _SIDE + _CAPTION + _GAP
+def _save_sheet(out: Path, tiles: list[Tile], columns: int, side: int) -> None:
+    across, down = side + _GAP, side + 4 + _LINE * max(len(lines) for _, lines in tiles) + _GAP
     sheet = Image.new(
         "RGB", (columns * across + _GAP, math.ceil(len(tiles) / columns) * down + _GAP), "white"
     )
-    pen, font = ImageDraw.Draw(sheet), _font()
-    for number, (pixels, caption) in enumerate(tiles):
+    pen = ImageDraw.Draw(sheet)
+    for number, (picture, lines) in enumerate(tiles):
         x, y = _GAP + number % columns * across, _GAP + number // columns * down
-        picture = viewable(pixels, _SIDE)
-        sheet.paste(picture, (x, y + _SIDE - picture.height))
-        text = printable(caption)[:60]
-        while pen.textlength(text, font) > _SIDE:
-            text = f"{text[:-4]}..."
-        pen.text((x, y + _SIDE + 3), text, "black", font)
+        sheet.paste(picture, (x, y + side - picture.height))
+        for row, line in enumerate(lines):
+            text = printable(line)[:80]
+            while pen.textlength(text, font(12)) > side:
+                text = f"{text[:-4]}..."
+            pen.text((x, y + side + 3 + row * _LINE), text, "black", font(12))
     with writing(out):
         out.parent.mkdir(parents=True, exist_ok=True)
         with replacing(out) as file:

@@ -22,8 +22,8 @@ def is_damage(failure: Failure) -> bool:
 
 @dataclass(frozen=True)
 class Problem:
-    # "damage", "image", "label", "duplicate", "leak", or, for what may be sound, "schema"
-    # or "unchecked".
+    # "damage", "image", "label", "annotation", "duplicate", "leak", or, for what may be sound,
+    # "schema" or "unchecked".
     kind: str
     shard: str
     record: int

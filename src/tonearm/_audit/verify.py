@@ -4,21 +4,24 @@ import hashlib
 from collections.abc import Container, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
+from tonearm._audit.annotations.checks import Finding, findings
 from tonearm._audit.decoding import for_each_record
 from tonearm._audit.opening import Opened, noting, open_splits
-from tonearm._audit.pictures import UPRIGHT, checked_picture
+from tonearm._audit.pictures import UPRIGHT, checked_read
 from tonearm._audit.problems import Problem
 from tonearm._dataset.columns import scan_columns
 from tonearm._dataset.labels import MISSING
 from tonearm._dataset.locate.sources import Source
 from tonearm._dataset.read_options import ReadOptions
-from tonearm._dataset.reader import SampleReader
 from tonearm._dataset.split import Split
+from tonearm._dataset.targets.binding import target_advice, targets_of
+from tonearm._dataset.targets.showing import ReadableTargets, label_is_an_objects
 from tonearm._errors import RecordError, TonearmError, counted, listing
-from tonearm._failures import BadRecord, FailureKind, Refusal
+from tonearm._failures import BadRecord, Failure, FailureKind, Refusal
 from tonearm._limits import limits
 from tonearm._progress import progress_bar
 from tonearm._records.faults import failure_of
@@ -47,6 +50,14 @@ class Verification:
         return "\n".join(lines)
 
 
+class _Decoded(NamedTuple):
+    digest: bytes
+    is_turned: bool
+    # Of the targets that could not be read, and of those that could.
+    failures: dict[str, Failure]
+    findings: list[Finding]
+
+
 def verify(
     source: Source,
     split: str | None,
@@ -66,16 +77,14 @@ def verify(
         ]
         if opened.split is not None and not checksums_only:
             with noting(opened.notes):
-                problems += _check_pictures(opened, opened.split, damage, seen, result)
-                problems += _check_labels(opened, opened.split, damage, num_classes)
-                _check_class_names(opened, opened.split)
+                problems += _check_split(opened, opened.split, damage, seen, result, num_classes)
         elif not checksums_only:
             opened.notes.append(
                 f"Only the checksums of {opened.name} were checked. {opened.refusal}"
             )
             problems += _not_decoded(opened, damage)
         result.problems += sorted(problems, key=lambda problem: (problem.shard, problem.record))
-        result.warnings += [note for note in opened.notes if note not in result.warnings]
+        result.warnings = list(dict.fromkeys(result.warnings + opened.notes))
     return result
 
 
@@ -114,6 +123,25 @@ def _not_decoded(opened: Opened, damage: Container[int]) -> Iterator[Problem]:
         yield Problem.at(opened.table, first, "unchecked", problem)
 
 
+def _check_split(
+    opened: Opened,
+    split: Split,
+    damage: Container[int],
+    seen: dict[bytes, tuple[Opened, int]],
+    result: Verification,
+    num_classes: int | None,
+) -> Iterator[Problem]:
+    label = split.schema.label
+    has_own_label = label is not None and label.key in split.schema.features
+    has_own_label = has_own_label and not label_is_an_objects(split)
+    # The number of classes is that of the pictures' labels, where they have any.
+    target_classes = None if has_own_label else num_classes
+    yield from _check_pictures(opened, split, damage, seen, result, target_classes)
+    if not label_is_an_objects(split):
+        yield from _check_labels(opened, split, damage, num_classes)
+        _check_class_names(opened, split)
+
+
 def _check_class_names(opened: Opened, split: Split) -> None:
     """Reading the names warns where a names file does not fit, or the splits disagree."""
     try:
@@ -131,24 +159,44 @@ def _check_pictures(
     damage: Container[int],
     seen: dict[bytes, tuple[Opened, int]],
     result: Verification,
+    num_classes: int | None,
 ) -> Iterator[Problem]:
-    table, reader, turned = opened.table, SampleReader(split.without_label()), []
+    """With their targets, so that each picture is decoded once."""
+    table, readable, turned = opened.table, ReadableTargets(split.without_label()), []
+    refused: set[str] = set()
 
-    def fingerprint(record: int) -> tuple[bytes, bool]:
-        image, orientation = checked_picture(split, reader, record)
+    def decode(record: int) -> _Decoded:
+        (image, _, values, failures), orientation = checked_read(split, readable.read, record)
         digest = hashlib.sha256(repr(image.shape).encode())
         digest.update(image.data)
-        return digest.digest()[:16], orientation != UPRIGHT
+        found: list[Finding] = []
+        for name, value in values.items():
+            found += findings(name, readable.described[name], value, image.shape[:2], num_classes)
+        return _Decoded(digest.digest()[:16], orientation != UPRIGHT, failures, found)
 
-    for record, outcome in for_each_record(f"Decoding {opened.name}", table, fingerprint):
+    for record, outcome in for_each_record(f"Decoding {opened.name}", table, decode):
         if isinstance(outcome, RecordError):
             if record not in damage:
                 yield Problem.of(table, record, failure_of(outcome), "image")
             continue
         result.decoded += 1
-        if outcome[1]:
+        if outcome.is_turned:
             turned.append(record)
-        home, first = seen.setdefault(outcome[0], (opened, record))
+        for name, failure in outcome.failures.items():
+            if isinstance(failure, BadRecord) or split.options.targets:
+                yield _target_problem(table, record, name, failure)
+            elif name not in refused:
+                # The records may be sound, and nobody asked for this target.
+                refused.add(name)
+                example = _target_problem(table, record, name, failure)
+                opened.notes.append(f"Not every {name!r} of {opened.name} was checked. {example}")
+        for text, is_ordinary in outcome.findings:
+            problem = Problem.at(table, record, "annotation", text)
+            if is_ordinary:
+                opened.notes.append(str(problem))
+            else:
+                yield problem
+        home, first = seen.setdefault(outcome.digest, (opened, record))
         if home is not opened or first != record:
             original = Problem.at(home.table, first, "", "").where
             if home is opened:
@@ -168,6 +216,12 @@ def _check_pictures(
         )
 
 
+def _target_problem(table: RecordTable, record: int, name: str, failure: Failure) -> Problem:
+    is_bad = isinstance(failure, BadRecord) and failure.kind is not FailureKind.OVER_LIMIT
+    kind = "annotation" if is_bad else "unchecked"
+    return Problem.at(table, record, kind, f"in {name!r}, {failure.problem}")
+
+
 def _check_labels(
     opened: Opened, split: Split, damage: Container[int], num_classes: int | None
 ) -> Iterator[Problem]:
@@ -180,7 +234,9 @@ def _check_labels(
         faults |= dict.fromkeys(records[batch.failed_slots()].tolist(), "")
     yield from (Problem.at(table, record, "label", text) for record, text in faults.items() if text)
     if (labels == MISSING).all():
-        opened.notes.append(f"No record in {opened.name} has a label.")
+        if not targets_of(split):
+            advice = target_advice(split)
+            opened.notes.append(f"No record in {opened.name} has a label. {advice}".strip())
         return
 
     allowed = np.arange(num_classes) if num_classes else None

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import typer
 from rich.filesize import decimal
 
+from tonearm._audit.annotations.statistics import TargetSummary
 from tonearm._audit.inspect import Inspection, SplitSummary
 from tonearm._audit.inspect import inspect as inspect_records
 from tonearm._cli import options
@@ -14,13 +15,19 @@ from tonearm._cli.terminal import print_json, working
 from tonearm._errors import counted, listing, printable
 
 _MOST_CLASSES_SHOWN = 20
+_SIZES = {"small": "under 32×32", "medium": "under 96×96", "large": "the rest"}
+# What a class's count is a count of.
+_COUNTED = {"Objects": "objects", "Mask": "pixels", "MultiLabel": "pictures"}
 
 
 @options.sharing("split", "target", *options.PIXELS, *options.LABELS)
 def inspect(
     data: options.Data,
     stats: Annotated[
-        bool, typer.Option("--stats", help="Measure each channel's mean and deviation.")
+        bool,
+        typer.Option(
+            "--stats", help="Measure each channel's mean and deviation, and every record's targets."
+        ),
     ] = False,
     **flags: Any,
 ) -> None:
@@ -55,6 +62,8 @@ def _lines(name: str, summary: SplitSummary, whole: Inspection) -> Iterator[str]
     width = min(max(map(len, summary.features), default=0), 40)
     yield from (f"    {key:<{width}}  {text}" for key, text in summary.features.items())
     yield from _histogram(summary, whole.classes or [])
+    for field, target in summary.targets.items():
+        yield from _target_lines(field, target)
     for note in summary.notes:
         first, *rest = note.split("\n")
         yield from (f"  note: {first}", *(f"    {line}" for line in rest))
@@ -80,3 +89,32 @@ def _histogram(summary: SplitSummary, classes: list[str]) -> Iterator[str]:
             name = classes[label]
         bar = "#" * round(24 * counts[label] / max(counts.values()))
         yield f"    {label:>5} {name:<22.22} {counts[label]:>8,} {bar}"
+
+
+def _target_lines(field: str, summary: TargetSummary) -> Iterator[str]:
+    yield f"  target {field}: {summary.target}"
+    records = counted(summary.records, "sampled record" if summary.is_sample else "record")
+    counts = {name.replace("_", " "): count for name, count in summary.counts.items()}
+    totals = ", ".join(f"{name} {n:,}" for name, n in counts.items() if name not in _SIZES)
+    yield f"    in {records}: {totals}" if totals else f"    in {records}"
+    if summary.unreadable:
+        yield f"    Another {summary.unreadable:,} cannot be read. `tonearm verify` says why."
+    if counts.get("objects"):
+        sizes = (f"{counts[name]:,} {name} ({bound})" for name, bound in _SIZES.items())
+        yield f"    {'box areas':<21}{', '.join(sizes)}"
+    for name, quantiles in summary.quantiles.items():
+        listed = ", ".join(f"{quantile} {value:.4g}" for quantile, value in quantiles.items())
+        yield f"    {name.replace('_', ' '):<21}{listed}"
+    shown = summary.classes
+    if len(shown) > _MOST_CLASSES_SHOWN:
+        by_count = sorted(shown, key=lambda figures: -figures.count)
+        yield f"    the five commonest and the five rarest of {len(shown):,} (--json has all):"
+        shown = by_count[:5] + by_count[-5:]
+    if shown:
+        yield f"    {'label':>5} {'class':<22} {_COUNTED[summary.kind]:>13}   share  in pictures"
+    for figures in shown:
+        name = "" if figures.name == str(figures.label) else figures.name
+        yield (
+            f"    {figures.label:>5} {name:<22.22} {figures.count:>13,} {figures.share:>7.1%} "
+            f"{figures.pictures:>12,}"
+        )

@@ -3,7 +3,6 @@
 import copy
 import operator
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from typing import Any, Literal, SupportsIndex
 
 import numpy as np
@@ -16,7 +15,7 @@ from tonearm._dataset.reader import SampleReader
 from tonearm._dataset.split import Split, open_split
 from tonearm._dataset.targets.binding import reader_of, targets_of
 from tonearm._dataset.targets.values import WholeSampleReader
-from tonearm._errors import RecordError, UsageError, counted, listing
+from tonearm._errors import UsageError, counted
 from tonearm._records.features import Numbers
 from tonearm.targets import Target
 
@@ -119,12 +118,7 @@ class Dataset:
     def _repr_html_(self) -> str:
         from tonearm._dataset.notebook import to_html
 
-        few, classes, pictures = self._split.evenly_spaced(8), self._split.classes, []
-        for record in few.records_at(range(len(few))).tolist():
-            with suppress(RecordError):
-                image, label = self._reader.read(record)
-                pictures.append((image, classes.caption(label)))
-        return to_html(f"{self!r} {listing(classes.quick_names())}".strip(), pictures)
+        return to_html(repr(self), self._split)
 
     @property
     def classes(self) -> list[str] | None:

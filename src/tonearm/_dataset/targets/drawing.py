@@ -1,0 +1,143 @@
+"""Drawing a sample's boxes, masks and points on its picture, and wording its other targets."""
+
+import colorsys
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from functools import cache
+from typing import Any, TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+from PIL import Image, ImageDraw, ImageFont
+
+from tonearm._dataset.targets.showing import class_of
+from tonearm._errors import counted, printable
+from tonearm.targets import Keypoints, Mask, MultiLabel, Objects, Target, Values
+
+Colour: TypeAlias = tuple[int, int, int]
+
+# Beyond this many, names would hide the picture. The largest objects or regions have theirs.
+_MOST_TAGS = 12
+_LONGEST_TAG = 24
+_MOST_VALUES = 8
+_TINT = 0.45
+
+
+@cache
+def font(size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
+    # Pillow's own font has only Latin letters.
+    for name in ("NotoSansCJK-Regular.ttc", "Arial Unicode.ttf", "DejaVuSans.ttf"):
+        with suppress(OSError):
+            return ImageFont.truetype(name, size)
+    return ImageFont.load_default(size + 1)
+
+
+def colour_of(number: int) -> Colour:
+    """Golden-ratio steps of hue keep near numbers far apart."""
+    red, green, blue = colorsys.hsv_to_rgb(number * 0.6180339887498949 % 1, 0.75, 1)
+    return round(red * 255), round(green * 255), round(blue * 255)
+
+
+def is_drawn(target: Target) -> bool:
+    return isinstance(target, Objects | Mask | Keypoints)
+
+
+def with_targets(
+    picture: Image.Image,
+    size: tuple[int, int],
+    targets: Mapping[str, Target],
+    values: Mapping[str, Any],
+) -> Image.Image:
+    """`picture` is a resized copy of one of this height and width, to which `values` refer."""
+    overlay = _Overlay(picture, size)
+    # Masks go first, since they would tint what is drawn before them.
+    for name in sorted(values, key=lambda name: not isinstance(targets[name], Mask)):
+        match target := targets[name]:
+            case Mask():
+                overlay.add_class_mask(target, values[name])
+            case Objects():
+                overlay.add_objects(target, values[name])
+            case Keypoints():
+                overlay.add_points(values[name])
+    return overlay.finished()
+
+
+def captions(targets: Mapping[str, Target], values: Mapping[str, Any]) -> Iterator[str]:
+    for name, value in values.items():
+        match target := targets[name]:
+            case Objects():
+                yield counted(len(value["boxes"]), "object")
+            case MultiLabel():
+                present = [
+                    class_of(target, label) for label in np.flatnonzero(value >= 0.5).tolist()
+                ]
+                yield f"{name}: {', '.join(present) or 'none'}"
+            case Values():
+                more = ", ..." if len(value) > _MOST_VALUES else ""
+                yield f"{name}: {', '.join(f'{n:.3g}' for n in value[:_MOST_VALUES])}{more}"
+
+
+class _Overlay:
+    def __init__(self, picture: Image.Image, size: tuple[int, int]) -> None:
+        self._picture = picture.copy()
+        self._pen = ImageDraw.Draw(self._picture)
+        self._scale = np.array(picture.size) / size[::-1]
+        # The stored pixel under the centre of each that is shown.
+        rows = (np.arange(picture.height) + 0.5) / self._scale[1]
+        columns = (np.arange(picture.width) + 0.5) / self._scale[0]
+        self._nearest = np.ix_(rows.astype(int), columns.astype(int))
+        self._tags: list[tuple[float, float, str, Colour]] = []
+
+    def add_class_mask(self, target: Mask, mask: npt.NDArray[Any]) -> None:
+        """Id 0 is left clear, as it is usually the background, and `ignore` is hatched."""
+        shown = mask[self._nearest]
+        rows, columns = np.indices(shown.shape)
+        self._tint((shown == target.ignore) & ((rows + columns) % 4 == 0), (255, 255, 255))
+        ids, areas = np.unique(shown[(shown != 0) & (shown != target.ignore)], return_counts=True)
+        colours = np.array([colour_of(label) for label in ids.tolist()], np.uint8).reshape(-1, 3)
+        tinted = np.isin(shown, ids)
+        pixels = np.array(self._picture)
+        tints = colours[np.searchsorted(ids, shown[tinted])]
+        pixels[tinted] = pixels[tinted] * (1 - _TINT) + tints * _TINT
+        self._picture.paste(Image.fromarray(pixels))
+        for label in ids[np.argsort(-areas)[:_MOST_TAGS]].tolist():
+            region = np.argwhere(shown == label)
+            y, x = region[np.abs(region - np.median(region, axis=0)).sum(axis=1).argmin()]
+            self._tags.append((x, y, class_of(target, label), colour_of(label)))
+
+    def add_objects(self, target: Objects, objects: Mapping[str, Any]) -> None:
+        boxes = objects["boxes"] * np.tile(self._scale, 2)
+        labels = objects["labels"].tolist() if "labels" in objects else [0] * len(boxes)
+        # By object rather than by class, so that neighbours can be told apart.
+        for number, mask in enumerate(objects.get("masks", ())):
+            self._tint(mask[self._nearest] > 0, colour_of(number))
+        for (x0, y0, x1, y1), label in zip(boxes.round(), labels, strict=True):
+            corners = x0, y0, max(x1 - 1, x0), max(y1 - 1, y0)
+            self._pen.rectangle(corners, outline=colour_of(label), width=1 + (len(boxes) < 20))
+        for points in objects.get("keypoints", ()):
+            self.add_points(np.where(points[:, 2:] > 0, points[:, :2], np.nan))
+        if "labels" in objects:
+            areas = (boxes[:, 2:] - boxes[:, :2]).prod(axis=1)
+            for number in np.argsort(-areas)[:_MOST_TAGS]:
+                (x, y), label = boxes[number, :2], labels[number]
+                self._tags.append((x, y - 12, class_of(target, label), colour_of(label)))
+
+    def add_points(self, points: npt.NDArray[Any]) -> None:
+        """Each point has its own colour, which shows whether a flip swapped left and right."""
+        for number, (x, y) in enumerate(points * self._scale):
+            if np.isfinite(x + y):
+                self._pen.ellipse((x - 2.5, y - 2.5, x + 2.5, y + 2.5), colour_of(number), "black")
+
+    def _tint(self, where: npt.NDArray[np.bool_], colour: Colour) -> None:
+        self._picture.paste(colour, mask=Image.fromarray((where * 255 * _TINT).astype(np.uint8)))
+
+    def finished(self) -> Image.Image:
+        width, height = self._picture.size
+        # Those of the largest come last, so that they lie on top.
+        for x, y, name, colour in reversed(self._tags):
+            text = printable(name)[:_LONGEST_TAG]
+            length = self._pen.textlength(text, font(10)) + 3
+            left, top = max(min(x, width - length), 0), max(min(y, height - 12), 0)
+            self._pen.rectangle((left, top, left + length, top + 11), colour)
+            self._pen.text((left + 2, top), text, "black", font(10))
+        return self._picture
