@@ -9,7 +9,7 @@ from support.cli import tonearm_command
 from support.pictures import encode, textured
 from support.records import picture_row, small_rows, write_records
 from tonearm import _native
-from tonearm._audit.extract import extract
+from tonearm._audit.extract.extract import extract
 from tonearm._audit.new_folder import new_folder
 from tonearm._audit.repair import repair
 from tonearm._audit.verify import verify

@@ -78,14 +78,14 @@ def preview(
     )
 
 
-@options.sharing("split", "skip_bad", *options.PIXELS, *options.LABELS)
+@options.sharing("split", "skip_bad", "target", *options.PIXELS, *options.LABELS)
 def extract(
     data: options.Data,
     out: Out,
     **flags: Any,
 ) -> None:
-    """Write the images back into class folders, with their original bytes."""
-    from tonearm._audit import extract
+    """Write the images back into class folders, with their original bytes and annotations."""
+    from tonearm._audit.extract import extract
 
     arguments = options.read_options(flags)
     print_result(

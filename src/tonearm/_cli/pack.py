@@ -41,6 +41,13 @@ def pack(
         float | None, typer.Option(help="The share of each training class to hold out.")
     ] = None,
     seed: Annotated[int, typer.Option(help="Decides the order and what is held out.")] = 0,
+    order: Annotated[
+        Path | None,
+        typer.Option(help="With annotations, a CSV of split and file to follow, not shuffle."),
+    ] = None,
+    keep_orientation: Annotated[
+        bool, typer.Option("--keep-orientation", help="Do not turn pictures upright by their EXIF.")
+    ] = False,
     layout: Annotated[
         str, typer.Option(help="slim keeps the image files. raw and scene store pixels.")
     ] = "slim",

@@ -35,6 +35,9 @@ class Losses:
                 f"alpha, and dropped. {_READ_WHOLE}"
             )
 
+    def silence(self) -> None:
+        self._unsaid.clear()
+
     def warn_of_cut_values(self) -> None:
         for finding in tuple(self._unsaid):
             if self._layout.has_found(finding) and (message := self._unsaid.pop(finding, None)):

@@ -24,7 +24,12 @@ from tonearm._dataset.opening import open_table, require_records
 from tonearm._dataset.pixels import Pixels
 from tonearm._dataset.read_options import ReadOptions
 from tonearm._dataset.sample import Sample, require_key
-from tonearm._dataset.target_keys import is_for_targets, keys_in, taken_keys
+from tonearm._dataset.target_keys import (
+    is_for_targets,
+    is_packed_without_label,
+    keys_in,
+    taken_keys,
+)
 from tonearm._errors import warn
 from tonearm._failures import BadRecord
 from tonearm._records.features import Numbers, key_bytes
@@ -85,6 +90,12 @@ class Split:
     def without_label(self) -> "Split":
         """The same pictures, none of which a bad label can then hide."""
         return replace(self, schema=replace(self.schema, label=None))
+
+    def without_loss_warnings(self) -> "Split":
+        """For a reader that keeps by other means the bands and bits that loading drops."""
+        pixels = replace(self.schema.pixels)
+        pixels.losses.silence()
+        return replace(self, schema=replace(self.schema, pixels=pixels))
 
     @property
     def fingerprint(self) -> str:
@@ -159,6 +170,9 @@ def open_split(source: Source, name: str | None, options: ReadOptions) -> Split:
     require_agreement(table, pixels)
     inferred = infer_label(sample, options)
     if inferred.feature and inferred.feature.key in taken:
+        inferred = InferredLabel(None)
+    is_packed = selection.is_packed and options.label is None
+    if is_packed and inferred.feature and is_packed_without_label(inferred.feature.key, features):
         inferred = InferredLabel(None)
     inferred = checked_on_all_records(inferred, table, sample, options)
     warnings = (*([inferred.no_label.message] if inferred.no_label else []), *inferred.doubts)

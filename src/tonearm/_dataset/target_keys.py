@@ -5,6 +5,9 @@ from collections.abc import Collection, Iterator, Mapping
 from tonearm.targets import Keypoints, Objects, Target
 
 _BOX_KEYS = ("image/object/bbox/xmin", "objects/bbox", "faces/bbox", "bobjects/bbox")
+_MASK_KEYS = ("image/segmentation/class/encoded", "segmentation_mask", "segmentation_label")
+# The usual features of class ids that a file beside the shards may name.
+NAMED_ID_KEYS = (*_MASK_KEYS, "image/object/class/label", "objects/label")
 
 
 def keys_in(target: Target) -> Iterator[str]:
@@ -25,6 +28,15 @@ def taken_keys(targets: Mapping[str, Target]) -> set[str]:
     """An object's class is not among them, since a record's only object gives it its label."""
     keys = {key for target in targets.values() for key in keys_in(target)}
     return keys - {target.labels for target in targets.values() if isinstance(target, Objects)}
+
+
+def has_usual_targets(keys: Collection[str]) -> bool:
+    return any(key in keys for key in (*_BOX_KEYS, *_MASK_KEYS))
+
+
+def is_packed_without_label(label_key: str, keys: Collection[str]) -> bool:
+    """`pack` stores any label of the whole picture under a key of its own."""
+    return has_usual_targets(keys) and (label_key not in keys or label_key in NAMED_ID_KEYS)
 
 
 def is_for_targets(targets: Mapping[str, Target] | None, keys: Collection[str]) -> bool:

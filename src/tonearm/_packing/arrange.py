@@ -12,7 +12,12 @@ from tonearm._records.features import Numbers
 
 
 def arrange(
-    parts: dict[str, Part], split: str | None, val_fraction: float | None, seed: int
+    parts: dict[str, Part],
+    split: str | None,
+    val_fraction: float | None,
+    seed: int,
+    *,
+    shuffle: bool,
 ) -> dict[str, Part]:
     parts = _named(parts, split)
     if val_fraction:
@@ -28,6 +33,8 @@ def arrange(
         }
     usual = ["train", "validation", "test"]
     names = [name for name in usual if name in parts] + sorted(parts.keys() - set(usual))
+    if not shuffle:
+        return {name: parts[name] for name in names}
     return {name: parts[name].take(_order(len(parts[name]), seed, name)) for name in names}
 
 

@@ -31,6 +31,8 @@ class Item(NamedTuple):
     features: Example | None = None
     # For a picture with annotations in place of a label. It is told what was done to the picture.
     annotate: Callable[[Reshaping], Annotated] | None = None
+    # Whether `features` hold annotations in place of a label.
+    is_annotated: bool = False
 
 
 def set_aside(features: Example, keys: Container[str]) -> Example:
@@ -91,7 +93,7 @@ class Collection:
     other_files: list[str] = field(default_factory=list)
     # Whether the classes are those of objects, which a label map names.
     has_objects: bool = False
-    # The file that names the classes of the objects in existing records.
-    source_label_map: bytes | None = None
+    # The content of each file that names the classes of a target, other than `classes`.
+    names_files: dict[str, bytes] = field(default_factory=dict)
     # Judges the signs of all the annotated pictures, given their count, before they are published.
     review: Callable[[Mapping[Enum, Sequence[str]], int], None] | None = None

@@ -34,6 +34,14 @@ def names_text(classes: Mapping[int, str], *, only_copy: bool) -> bytes:
     return "".join(f"{number}:{name}\n" for number, name in sorted(classes.items())).encode()
 
 
+def feature_names_file(key: str, classes: Mapping[int, str]) -> dict[str, bytes]:
+    """As TensorFlow Datasets names one feature's classes, for a set that has several kinds."""
+    file = f"{key.replace('/', '.')}.{NAMES_FILE}"
+    _check_names(classes, file)
+    names = (classes.get(number, str(number)) for number in range(max(classes) + 1))
+    return {file: "".join(f"{name}\n" for name in names).encode()}
+
+
 def label_map_text(classes: Mapping[int, str]) -> bytes:
     """In the form that TensorFlow's Object Detection API reads."""
     _check_names(classes, LABEL_MAP_FILE)

@@ -45,6 +45,8 @@ def pack(
     split: str | None = None,
     val_fraction: float | None = None,
     seed: int = 0,
+    order: PathLike | None = None,
+    keep_orientation: bool = False,
     layout: Literal["slim", "raw", "scene"] = "slim",
     max_side: int | None = None,
     quality: int | None = None,
@@ -91,6 +93,7 @@ def pack(
         (quality and layout != "slim", f"--quality is for JPEG, and the {layout} layout is raw."),
         (labels and no_label, "--labels and --no-label contradict each other."),
         (not labels and (file_column or label_column), "Choosing a column needs --labels."),
+        (not labels and order, "--order needs annotations, given as --labels."),
     ):
         if wrong:
             raise UsageError(message)
@@ -110,19 +113,23 @@ def pack(
         storage_options,
         settings.layout,
         settings.skip_bad,
+        None if order is None else _local(order),
+        _checks.switch("keep_orientation", keep_orientation),
     )
 
     folder: AnyPath = _output_folder(out, storage_options)
     try:
         with open_output(folder, _checks.switch("overwrite", overwrite)) as output:
             collection = collect(source, options, output)
+            if keep_orientation:
+                collection.turn_upright = False
             parts = {name: part for name, part in collection.parts.items() if len(part)}
             if not parts:
                 raise TonearmError("The source has no images.")
             name = options.split
             if isinstance(source, Dataset) and val_fraction and name is None:
                 name = "train"
-            parts = arrange(parts, name, val_fraction, seed)
+            parts = arrange(parts, name, val_fraction, seed, shuffle=order is None)
             result = Packer(collection, settings, output).run(parts)
     except MemoryError:
         raise TonearmError(f"Packing into {printable(folder)} ran out of memory.") from None

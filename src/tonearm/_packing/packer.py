@@ -43,9 +43,7 @@ def _class_files(collection: Collection, raw: bool) -> dict[str, bytes]:
         files[LABEL_MAP_FILE] = label_map_text(collection.classes)
     elif collection.classes:
         files[NAMES_FILE] = names_text(collection.classes, only_copy=raw)
-    if collection.source_label_map:
-        files[LABEL_MAP_FILE] = collection.source_label_map
-    return files
+    return files | collection.names_files
 
 
 class Packer:

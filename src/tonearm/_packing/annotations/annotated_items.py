@@ -28,6 +28,26 @@ class Annotation(Protocol):
         """`reshaping` starts from that picture."""
 
 
+class ObjectsWithMask:
+    """The objects and the class mask of one picture."""
+
+    def __init__(self, objects: Callable[[], Annotation], mask: Callable[[], Annotation]) -> None:
+        self._objects, self._mask = objects(), mask()
+        self.where = self._mask.where
+
+    def stated_size(self) -> Size | None:
+        size = self._mask.stated_size()
+        if self._objects.stated_size() not in (None, size):
+            raise BadAnnotation(f"{self.where}: its size is not that at {self._objects.where}")
+        return size
+
+    def features(self, reshaping: Reshaping) -> Annotated:
+        objects, mask = self._objects.features(reshaping), self._mask.features(reshaping)
+        return Annotated(
+            objects.features | mask.features, objects.signs | mask.signs, objects.objects
+        )
+
+
 class AnnotatedItems:
     """Each of `annotations` is called when its picture is packed.
 

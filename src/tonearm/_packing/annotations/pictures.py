@@ -130,8 +130,24 @@ class Pictures:
                     index.setdefault(key, []).append(position)
         return indexes
 
+    @cached_property
+    def _by_path(self) -> dict[str, list[int]]:
+        """By the path within the source, without its suffix."""
+        positions: dict[str, list[int]] = {}
+        for position, name in enumerate(self.files.images):
+            positions.setdefault(os.path.splitext(name)[0], []).append(position)
+        return positions
+
+    def at_paths(self, names: Sequence[str]) -> list[int] | None:
+        """The pictures' positions, if every name is a picture's whole path within the source."""
+        positions = {name: position for position, name in enumerate(self.files.images)}
+        return [positions[name] for name in names] if positions.keys() >= set(names) else None
+
     def _namesakes(self, sidecar: Sidecar) -> list[int]:
         address, (exact, folded, bare) = self._address(*sidecar), self._indexes
+        same_path = self._by_path.get(os.path.splitext(sidecar.name)[0], [])
+        if len(same_path) == 1 and address.split == self._addresses[same_path[0]].split:
+            return same_path
         for index, stem in (
             (exact, address.stem),
             (folded, address.folded_stem),

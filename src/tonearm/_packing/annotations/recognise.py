@@ -34,25 +34,32 @@ class AnnotationFiles:
     sidecars: list[Sidecar] = field(default_factory=list)
     coco: list[CocoFile] = field(default_factory=list)
     tables: list[BoxTable] = field(default_factory=list)
+    # Class masks, which may come with any kind of objects.
+    masks: list[Sidecar] = field(default_factory=list)
 
     def paths(self) -> list[Path]:
-        return [one.path for files in (self.sidecars, self.coco, self.tables) for one in files]
+        kinds = self.sidecars, self.coco, self.tables, self.masks
+        return [one.path for files in kinds for one in files]
 
 
 def recognise(
     paths: Sequence[Path], files: Listing, out: Path, tables_hold_boxes: bool
 ) -> AnnotationFiles:
     recogniser = _Recogniser(files, out, tables_hold_boxes)
-    first, *others = (recogniser.recognise(path) for path in paths)
-    for path, other in zip(paths[1:], others, strict=True):
-        if other.kind is not first.kind:
+    found = [(path, recogniser.recognise(path)) for path in paths]
+    found.sort(key=lambda pair: pair[1].kind is AnnotationKind.MASKS)
+    (first_path, first), *others = found
+    takes_masks = first.kind is not AnnotationKind.WHOLE_PICTURE
+    for path, other in others:
+        if other.kind is not first.kind and not (takes_masks and other.masks):
             raise UsageError(
-                f"{printable(paths[0])} holds {first.kind.value}, but {printable(path)} holds "
+                f"{printable(first_path)} holds {first.kind.value}, but {printable(path)} holds "
                 f"{other.kind.value}. A set is packed from one kind."
             )
         first.sidecars += other.sidecars
         first.coco += other.coco
         first.tables += other.tables
+        first.masks += other.masks
     return first
 
 
@@ -91,7 +98,7 @@ class _Recogniser:
             raise unreadable(path, error) from None
         sidecar = Sidecar(path.parent, path.name)
         if format_of(head):
-            return AnnotationFiles(AnnotationKind.MASKS, [sidecar])
+            return AnnotationFiles(AnnotationKind.MASKS, masks=[sidecar])
         if b"<annotation" in head or b"<?xml" in head or suffix_of(path.name) == "xml":
             return AnnotationFiles(AnnotationKind.VOC, [sidecar])
         text = read_text(path)
@@ -130,6 +137,8 @@ class _Recogniser:
         jsons = [folder / name for name in others if suffix_of(name) == "json"]
         if kinds in ([], [AnnotationKind.MASKS]) and (coco := _coco_files(jsons)):
             return AnnotationFiles(AnnotationKind.COCO, coco=coco)
+        if kinds == [AnnotationKind.MASKS]:
+            return AnnotationFiles(AnnotationKind.MASKS, masks=sidecars[AnnotationKind.MASKS])
         if kinds or sidecars[AnnotationKind.VOC]:
             kind = kinds[0] if kinds else AnnotationKind.VOC
             return AnnotationFiles(kind, sidecars[kind])

@@ -42,6 +42,8 @@ class SourceOptions:
     storage_options: StorageOptions
     layout: str
     skip_bad: bool
+    order: Path | None
+    keep_orientation: bool
 
 
 def collect(source: Any, options: SourceOptions, output: Output) -> Collection:
@@ -128,6 +130,8 @@ def _from_images(files: Listing, options: SourceOptions, out: Path) -> Collectio
         return from_folders(files, options.classes, labelled=not options.no_label)
     given = recognise(options.label_files, files, out, tables_hold_boxes=not options.label_column)
     if given.kind is AnnotationKind.WHOLE_PICTURE:
+        if options.order:
+            raise UsageError(f"{option('order')} does not apply to {given.kind.value}.")
         return from_label_files(
             files, options.label_files, options.file_column, options.label_column, options.classes
         )
@@ -135,10 +139,17 @@ def _from_images(files: Listing, options: SourceOptions, out: Path) -> Collectio
         (options.layout != "slim", option("layout", options.layout)),
         (options.label_column, option("label_column")),
         (options.file_column and not given.tables, option("file_column")),
+        # These are always of the upright picture.
+        (
+            options.keep_orientation and given.kind is AnnotationKind.YOLO,
+            option("keep_orientation"),
+        ),
     ):
         if is_given:
             raise UsageError(f"{name} does not apply to {given.kind.value}.")
-    return from_annotations(files, given, options.classes, options.file_column, options.skip_bad)
+    return from_annotations(
+        files, given, options.classes, options.file_column, options.skip_bad, options.order
+    )
 
 
 def _refuse_unused(options: SourceOptions, kind: str, *, records: bool = False) -> None:

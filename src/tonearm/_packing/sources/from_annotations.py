@@ -2,27 +2,30 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
 from tonearm._errors import LeftOutWarning, TonearmError, UsageError, listing, printable, warn
 from tonearm._options import option
-from tonearm._packing.annotations.annotated_items import AnnotatedItems, Annotation
+from tonearm._packing.annotations.annotated_items import AnnotatedItems, Annotation, ObjectsWithMask
 from tonearm._packing.annotations.doubts import review
 from tonearm._packing.annotations.formats.box_table import read_box_tables
 from tonearm._packing.annotations.formats.class_files import names_in_folders
 from tonearm._packing.annotations.formats.coco import read_coco
-from tonearm._packing.annotations.formats.mask_files import read_mask
+from tonearm._packing.annotations.formats.mask_files import MASK_KEY, read_mask
 from tonearm._packing.annotations.formats.voc import read_voc
 from tonearm._packing.annotations.formats.yolo import read_yolo
+from tonearm._packing.annotations.listed_order import read_order
 from tonearm._packing.annotations.object_features import ObjectAnnotation, ObjectSchema
 from tonearm._packing.annotations.objects import ObjectSet
-from tonearm._packing.annotations.pictures import Pictures
+from tonearm._packing.annotations.pictures import Pictures, Sidecar
 from tonearm._packing.annotations.recognise import AnnotationFiles, AnnotationKind, without_masks
 from tonearm._packing.files import FileItems, Listing
 from tonearm._packing.items import Collection, Part
+from tonearm._packing.names_file import feature_names_file
 from tonearm._packing.sources.folders import unused
 
 
@@ -32,16 +35,18 @@ def from_annotations(
     classes: Mapping[int, str] | None,
     file_column: str | int | None,
     skip_bad: bool,
+    order: Path | None,
 ) -> Collection:
-    if given.kind is AnnotationKind.MASKS:
-        files = without_masks(files, given.sidecars)
+    files = without_masks(files, given.masks) if given.masks else files
     pictures = Pictures(files, skip_bad)
     annotations: dict[int, Callable[[], Annotation]] = {}
     problems: dict[int, str] = {}
+    mask_folders = {mask.root for mask in given.masks}
+    names_files = {}
     if given.kind is AnnotationKind.MASKS:
-        for position, sidecar in pictures.paired(given.sidecars).items():
+        for position, sidecar in pictures.paired(given.masks).items():
             annotations[position] = partial(read_mask, sidecar.path)
-        names = dict(classes or names_in_folders({mask.root for mask in given.sidecars}) or {})
+        names = dict(classes or names_in_folders(mask_folders) or {})
     else:
         found = _read_objects(given, pictures, classes, file_column)
         schema, names = ObjectSchema.of(found), found.classes.names
@@ -50,6 +55,10 @@ def from_annotations(
             annotations[position] = partial(ObjectAnnotation, picture, schema)
             if picture.problem:
                 problems[position] = picture.problem
+        if given.masks:
+            _add_masks(given.masks, pictures, annotations, problems)
+            if mask_names := names_in_folders(mask_folders):
+                names_files = feature_names_file(MASK_KEY, mask_names)
     if not annotations:
         raise TonearmError(
             f"Nothing in {listing(given.paths(), 2)} is about an image in {printable(files.root)}, "
@@ -64,14 +73,16 @@ def from_annotations(
     is_yolo = given.kind is AnnotationKind.YOLO
     items = AnnotatedItems(FileItems(files), annotations, problems, always_upright=is_yolo)
     members = defaultdict(list)
-    for position, (split, _) in sorted(pictures.claims.items()):
-        members[split].append(position)
+    listed = read_order(order, files) if order else {}
+    for position in dict.fromkeys([*listed, *sorted(pictures.claims)]):
+        if position in pictures.claims:
+            members[listed.get(position) or pictures.claims[position][0]].append(position)
     # These pictures have no class of their own, so they are held out as if all were of one.
     parts = {
         split: Part(items, np.array(positions, np.int64), np.zeros(len(positions), np.int64))
         for split, positions in members.items()
     }
-    read = set(map(os.path.realpath, given.paths()))
+    read = set(map(os.path.realpath, [*given.paths(), *([order] if order else [])]))
     return Collection(
         f"images and {given.kind.value}",
         parts,
@@ -82,8 +93,27 @@ def from_annotations(
             name for name in files.others if os.path.realpath(files.root / name) not in read
         ],
         review=review,
+        names_files=names_files,
         has_objects=given.kind is not AnnotationKind.MASKS,
     )
+
+
+def _add_masks(
+    masks: Sequence[Sidecar],
+    pictures: Pictures,
+    annotations: dict[int, Callable[[], Annotation]],
+    problems: dict[int, str],
+) -> None:
+    """Gives each picture that has objects its class mask too."""
+    masked = Pictures(pictures.files, skip_bad=False)
+    pairs = masked.paired(masks)
+    pictures.without_image += masked.without_image
+    for position, objects in annotations.items():
+        if position in pairs:
+            mask = partial(read_mask, pairs[position].path)
+            annotations[position] = partial(ObjectsWithMask, objects, mask)
+        else:
+            problems.setdefault(position, "it has no mask")
 
 
 def _read_objects(

@@ -9,15 +9,18 @@ import numpy as np
 
 from tonearm import _native
 from tonearm._dataset.bad_records import OnError
-from tonearm._dataset.classes.side_files import describing_files
+from tonearm._dataset.classes.side_files import declared_classes, describing_files
 from tonearm._dataset.locate.sources import Source, shards_by_split
 from tonearm._dataset.locate.splits import UNNAMED
+from tonearm._dataset.pixels import Pixels
 from tonearm._dataset.read_options import ReadOptions
 from tonearm._dataset.reader import SampleReader
 from tonearm._dataset.split import Split, open_split
+from tonearm._dataset.target_keys import NAMED_ID_KEYS, has_usual_targets
 from tonearm._errors import RecordError, TonearmError, UsageError, printable
 from tonearm._failures import Refusal
 from tonearm._packing.items import Collection, Item, Part, set_aside
+from tonearm._packing.names_file import LABEL_MAP_FILE, NAMES_FILE, feature_names_file, names_text
 from tonearm._packing.numbering import tidy
 from tonearm._packing.sources.joining import join_by_name, renumbered
 from tonearm._records.faults import failure_of
@@ -31,7 +34,7 @@ _LABEL_KEYS = (*_NUMBER_KEYS, "image/class/text", "image/class/synset")
 class _RecordItems:
     def __init__(self, split: Split) -> None:
         self._split = split
-        self._reader = SampleReader(split)
+        self._reader = SampleReader(split.without_loss_warnings())
         self._table = split.table
         self._pixels = pixels = split.schema.pixels
         self._label = split.schema.label
@@ -39,13 +42,15 @@ class _RecordItems:
         self._replaced = {pixels.key}
         if pixels.key == "image/encoded" or "image/encoded" not in split.schema.features:
             self._replaced.add(pixels.format_key)
-        if pixels.raw:
-            self._replaced |= {extent.key for extent in pixels.extents}
+        for layout in (pixels, *(own for _, own in pixels.exceptions)):
+            if layout.raw:
+                self._replaced |= {extent.key for extent in layout.extents}
         # Under any other key the label may mean more, as the class of a record's one object does.
         if self._label and self._label.key in _NUMBER_KEYS:
             self._replaced.add(self._label.key)
         # These describe another label than the one chosen, so they are kept under other keys.
         self._moved = () if self._label and self._label.is_main else _LABEL_KEYS
+        self._has_targets = has_usual_targets(split.schema.features)
 
     def load(self, positions: Sequence[int]) -> list[Item | str]:
         with self._table.prefetched(positions):
@@ -66,14 +71,23 @@ class _RecordItems:
             return failure_of(error).problem
         except ValueError as error:
             return f"its label {error}"
+        keys = self._split.schema.features.keys() | example.keys()
+        has_label = self._label is not None and self._label.key in keys
         others = {key: values for key, values in example.items() if key not in self._replaced}
         others = set_aside(others, self._moved)
-        return Item(picture, (stored_filename(example) or "").encode(), others)
+        return Item(
+            picture,
+            (stored_filename(example) or "").encode(),
+            others,
+            None,
+            self._has_targets and not has_label,
+        )
 
     def _picture(self, record: int, example: Example) -> Any:
-        if (file := self._pixels.file_in(example)) is not None:
+        layout = self._pixels.at(record)
+        if (file := layout.file_in(example)) is not None:
             return file
-        image = self._with_stored_bands(self._reader.picture(record), example)
+        image = _with_stored_bands(self._reader.picture(record), layout, example)
         with np.errstate(invalid="ignore"):
             levels = image.astype(np.uint8, copy=False)
         if levels is not image and not np.array_equal(levels, image):
@@ -83,25 +97,27 @@ class _RecordItems:
             )
         return levels
 
-    def _with_stored_bands(self, rgb: np.ndarray, example: Example) -> np.ndarray:
-        """A reader gives three bands, whether one, three or four are stored."""
-        values, area = self._raw_values(example), rgb[:, :, 0].size
-        if len(values) == 4 * area:
-            fourth = values[3 * area :] if self._pixels.order == "CHW" else values[3::4]
-            return np.dstack([rgb, fourth.reshape(rgb.shape[:2])])
-        return rgb[:, :, :1] if len(values) < 2 * area else rgb
 
-    def _raw_values(self, example: Example) -> np.ndarray:
-        held = example[self._pixels.key]
-        if not isinstance(held, list):
-            return held
-        data = held[0]
-        if self._pixels.wrapping == "tensor":
-            data = _native.parse_tensor(data)[2]
-        elif self._pixels.wrapping == "base64":
-            data = base64.b64decode(data + b"==", b"-_")
-        dtype = np.dtype(self._pixels.dtype)
-        return np.frombuffer(data, dtype, len(data) // dtype.itemsize)
+def _with_stored_bands(rgb: np.ndarray, layout: Pixels, example: Example) -> np.ndarray:
+    """A reader gives three bands, whether one, three or four are stored."""
+    values, area = _raw_values(layout, example), rgb[:, :, 0].size
+    if len(values) == 4 * area:
+        fourth = values[3 * area :] if layout.order == "CHW" else values[3::4]
+        return np.dstack([rgb, fourth.reshape(rgb.shape[:2])])
+    return rgb[:, :, :1] if len(values) < 2 * area else rgb
+
+
+def _raw_values(layout: Pixels, example: Example) -> np.ndarray:
+    held = example[layout.key]
+    if not isinstance(held, list):
+        return held
+    data = held[0]
+    if layout.wrapping == "tensor":
+        data = _native.parse_tensor(data)[2]
+    elif layout.wrapping == "base64":
+        data = base64.b64decode(data + b"==", b"-_")
+    dtype = np.dtype(layout.dtype)
+    return np.frombuffer(data, dtype, len(data) // dtype.itemsize)
 
 
 def from_records(
@@ -154,10 +170,32 @@ def _from_splits(
         }
     else:
         parts, classes = join_by_name(parts, names)
-    label_map = _label_map_of_objects(splits.values())
+    names_files = {} if classes else _names_of_targets(splits.values())
+    if label_map := _label_map_of_objects(splits.values()):
+        names_files[LABEL_MAP_FILE] = label_map
     return Collection(
-        "TFRecords", parts, dict(classes), turn_upright=False, source_label_map=label_map
+        "TFRecords", parts, dict(classes), turn_upright=False, names_files=names_files
     )
+
+
+def _names_of_targets(splits: Iterable[Split]) -> dict[str, bytes]:
+    """Masks and objects keep their ids, so the names that lie beside the shards stay true."""
+    files: dict[str, bytes] = {}
+    for split in splits:
+        keys = [key for key in NAMED_ID_KEYS if key in split.schema.features]
+        for key in keys:
+            declared = declared_classes(split.selection.folders, key, split.schema.features)
+            # A label map is copied whole.
+            if declared and declared.names and declared.path.suffix.lower() != ".pbtxt":
+                listed = declared.names
+                names = listed if isinstance(listed, dict) else dict(enumerate(listed))
+                is_own = declared.is_for(key) or len(keys) > 1
+                files |= (
+                    feature_names_file(key, names)
+                    if is_own
+                    else {NAMES_FILE: names_text(names, only_copy=False)}
+                )
+    return files
 
 
 def _label_map_of_objects(splits: Iterable[Split]) -> bytes | None:

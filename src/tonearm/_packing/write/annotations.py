@@ -174,7 +174,7 @@ def _resized_coordinates(
     values: np.ndarray, words: list[str], features: Example, resize: Resize
 ) -> np.ndarray:
     largest = np.nan_to_num(np.abs(values)).max()
-    if largest < _LARGEST_FRACTION:
+    if largest < _LARGEST_FRACTION and not _is_edge_of_pixel_box(words, features):
         return values
     is_object = "object" in words or "objects" in words or _has(words, _BOX)
     if is_object and words[-1] in ("area", "areas"):
@@ -195,6 +195,17 @@ def _resized_coordinates(
     if largest > 1.5 * max(resize.before):
         raise CannotResize("coordinates that are neither fractions nor pixels of the picture")
     return _scaled(values, scale)
+
+
+def _is_edge_of_pixel_box(words: list[str], features: Example) -> bool:
+    """An edge that lies near the corner looks like a fraction, but the other edges do not."""
+    return bool(_EDGE.fullmatch(words[-1])) and any(
+        np.nan_to_num(np.abs(values)).max(initial=0) > _LARGEST_FRACTION
+        for key, values in features.items()
+        if not isinstance(values, list)
+        and (other := _words(key))[:-1] == words[:-1]
+        and _EDGE.fullmatch(other[-1])
+    )
 
 
 def _axis(words: list[str], is_object: bool) -> int | None:

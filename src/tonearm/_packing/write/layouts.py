@@ -58,6 +58,8 @@ class RecordMaker:
         if self._raw_keys:
             values = (stored.data, stored.height, stored.width, stored.channels, label)
             own = dict(zip(self._raw_keys, values, strict=True))
+        elif item.is_annotated:
+            features, own = {"image/filename": item.filename}, _picture_features(stored)
         else:
             name = self._names.get(label, b"")
             features = {"image/class/text": name, "image/filename": item.filename}

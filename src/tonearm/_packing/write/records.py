@@ -29,6 +29,7 @@ class Made(NamedTuple):
     problem: str = ""
     objects: int = 0
     signs: tuple[tuple[Enum, str], ...] = ()
+    is_annotated: bool = False
 
 
 @dataclass
@@ -58,12 +59,12 @@ class Framer:
     ) -> Generator[bytes, None, None]:
         """One for each item, and empty for one that is left out."""
         limits()
-        tally.counts["unlabelled"] += int((part.labels == MISSING).sum())
         with closing(_make_records(part, self.converter, self.maker, self.threads)) as made:
-            for index, (frame, changes, problem, objects, signs) in enumerate(made):
+            for index, (frame, changes, problem, objects, signs, is_annotated) in enumerate(made):
                 if problem:
                     tally.bad[part.describe(index)] = problem
-                    tally.counts["unlabelled"] -= int(part.labels[index] == MISSING)
+                elif not is_annotated and part.labels[index] == MISSING:
+                    tally.counts["unlabelled"] += 1
                 if changes:
                     tally.counts.update(changes)
                 if objects:
@@ -78,13 +79,17 @@ class Framer:
 
 def _make_record(item: Item, stored: StoredImage, label: int, maker: RecordMaker) -> Made:
     if item.annotate is None:
-        return Made(maker.frame(item, stored, label), stored.changes)
+        return Made(
+            maker.frame(item, stored, label), stored.changes, is_annotated=item.is_annotated
+        )
     try:
         features, signs, objects = item.annotate(stored.reshaping)
     except BadAnnotation as error:
         return Made(b"", problem=str(error))
     frame = frame_annotated(item, stored, features)
-    return Made(frame, stored.changes, objects=objects, signs=tuple(signs.items()))
+    return Made(
+        frame, stored.changes, objects=objects, signs=tuple(signs.items()), is_annotated=True
+    )
 
 
 def _make_records(

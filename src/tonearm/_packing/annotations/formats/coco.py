@@ -26,7 +26,9 @@ from tonearm._packing.items import BadAnnotation
 from tonearm._packing.names_file import name_problem
 from tonearm._packing.numbering import tidy, whole_value
 
-_FLAGS = {"iscrowd": "is_crowd", "difficult": "difficult", "truncated": "truncated"}
+FLAGS = {"iscrowd": "is_crowd", "difficult": "difficult", "truncated": "truncated"}
+# Under "info", the keys that `tonearm extract` wrote only because COCO's tools need them.
+FILLED_IN = "tonearm_filled_in"
 _LARGEST_COUNT = 2**32
 
 
@@ -42,6 +44,15 @@ class CocoFile(NamedTuple):
             if not isinstance(entry, dict):
                 raise TonearmError(f"{printable(self.path)}, {key}[{index}] is not an object.")
         return entries
+
+    @property
+    def is_extracted(self) -> bool:
+        return isinstance(info := self.content.get("info"), dict) and FILLED_IN in info
+
+    @property
+    def filled_in(self) -> list[str]:
+        listed = self.content["info"][FILLED_IN] if self.is_extracted else None
+        return [key for key in ("area", "iscrowd") if isinstance(listed, list) and key in listed]
 
     @property
     def has_keypoints(self) -> bool:
@@ -99,6 +110,7 @@ class _CocoReader:
         is_named = self._read_categories(file)
         positions = self._read_images(file)
         given: dict[tuple[int, object], SourceObject] = {}
+        filled_in = file.filled_in
         for index, entry in enumerate(file.entries("annotations")):
             own_id, image_id = _identifier(entry.get("id")), _identifier(entry.get("image_id"))
             where = f"{shown}, annotations[{index}]"
@@ -110,6 +122,10 @@ class _CocoReader:
             elif (position := positions[image_id]) is not None:
                 try:
                     one = self._read_object(entry, where, is_named)
+                    for name in filled_in:
+                        # A crowd that has been marked since then stays.
+                        if name == "area" or not entry.get(name):
+                            one.attributes.pop(FLAGS.get(name, name), None)
                     key = position, own_id or (one.label, one.box)
                     if key in self._earlier:
                         _join(self._earlier[key], one)
@@ -149,7 +165,9 @@ class _CocoReader:
         entries, split = file.entries("images"), split_of_file(file.path)
         # LVIS gives only the address.
         names = [_identifier(e.get("file_name") or e.get("coco_url")) or "" for e in entries]
-        matches = self._pictures.matcher.column(names)
+        # Only for a file that tonearm wrote is it sure that the paths start at the source.
+        exact = self._pictures.at_paths(names) if file.is_extracted else None
+        matches = [[n] for n in exact] if exact else self._pictures.matcher.column(names)
         positions: dict[str | None, int | None] = {}
         listed: set[int] = set()
         for index, (entry, name, found) in enumerate(zip(entries, names, matches, strict=True)):
@@ -159,12 +177,15 @@ class _CocoReader:
                 raise TonearmError(f"{where}: it must have an id and a file_name.")
             if image_id in positions:
                 raise TonearmError(f"{where}: an earlier image has the id {image_id!r:.40} too.")
-            position = positions[image_id] = self._pictures.choose(found, name, split, file.path)
+            position = found[0] if exact else self._pictures.choose(found, name, split, file.path)
+            positions[image_id] = position
             if position is None:
                 self._pictures.without_image.append(name)
                 continue
             self._pictures.claim(position, split, where)
-            picture = self.found.setdefault(position, PictureObjects(where, source_id=image_id))
+            source_id = _identifier(entry.get("source_id")) if file.is_extracted else None
+            source_id = source_id or image_id
+            picture = self.found.setdefault(position, PictureObjects(where, source_id=source_id))
             try:
                 if position in listed:
                     raise BadAnnotation(f"the picture is listed already, at {picture.where}")
@@ -197,7 +218,7 @@ class _CocoReader:
             one.box = box_of_size(*box.tolist())
         if entry.get("keypoints") not in (None, []):
             one.keypoints = _keypoints(entry["keypoints"], self.keypoint_names.get(number))
-        for key, name in _FLAGS.items():
+        for key, name in FLAGS.items():
             if entry.get(key) is not None:
                 one.attributes[name] = parse_flag(entry[key], key)
         if entry.get("area") is not None:

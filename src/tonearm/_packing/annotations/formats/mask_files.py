@@ -13,6 +13,7 @@ from tonearm._packing.geometry import Reshaping, Size
 from tonearm._packing.items import Annotated, BadAnnotation
 from tonearm._records.features import Example
 
+MASK_KEY = "image/segmentation/class/encoded"
 _IGNORE = 255
 
 
@@ -26,7 +27,7 @@ class MaskAnnotation:
 
     def features(self, reshaping: Reshaping) -> Annotated:
         features: Example = {
-            "image/segmentation/class/encoded": [encode_mask(reshaping.grid(self.ids))],
+            MASK_KEY: [encode_mask(reshaping.grid(self.ids))],
             "image/segmentation/class/format": [b"png"],
             "image/channels": np.array([3], np.int64),
         }

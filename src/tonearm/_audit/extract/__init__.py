@@ -1,0 +1,1 @@
+"""From records back to image files, with their classes and annotations."""
