@@ -273,7 +273,7 @@ def test_each_shards_fourth_band_is_kept_without_a_warning(tmp_path):
     }
 
 
-@pytest.mark.filterwarnings("ignore:.*(is empty|shards are here):tonearm.TonearmWarning")
+@pytest.mark.filterwarnings("ignore:.*(is empty|shards are here|mask_scale):tonearm.TonearmWarning")
 @pytest.mark.parametrize(
     "name",
     [
