@@ -30,13 +30,9 @@ def taken_keys(targets: Mapping[str, Target]) -> set[str]:
     return keys - {target.labels for target in targets.values() if isinstance(target, Objects)}
 
 
-def has_usual_targets(keys: Collection[str]) -> bool:
-    return any(key in keys for key in (*_BOX_KEYS, *_MASK_KEYS))
-
-
 def is_packed_without_label(label_key: str, keys: Collection[str]) -> bool:
-    """`pack` stores any label of the whole picture under a key of its own."""
-    return has_usual_targets(keys) and (label_key not in keys or label_key in NAMED_ID_KEYS)
+    """`pack` gives every record a label under its own key, unless it has targets instead."""
+    return label_key not in keys or label_key in NAMED_ID_KEYS
 
 
 def is_for_targets(targets: Mapping[str, Target] | None, keys: Collection[str]) -> bool:

@@ -42,6 +42,14 @@ def test_names_belong_to_the_targets_and_survive_packing_again(tmp_path, kinds):
     assert once.keys() == twice.keys()
 
 
+def test_raw_masks_get_no_label_either(tmp_path):
+    row = {"image/encoded": encode(textured(8, 8)), "mask_raw": bytes(range(64))}
+    tonearm.pack(write_records(tmp_path / "a.tfrecord", [row]), tmp_path / "out")
+    (record,) = records_by_file(tmp_path / "out").values()
+    assert not [key for key in record if key.startswith("image/class")]
+    assert tonearm.Dataset(tmp_path / "out").sample(0)["mask"][7, 7] == 63
+
+
 def test_shrinking_records_moves_every_annotation(tmp_path):
     rows = [scene_row(n) | {"image/object/area": [400.0, 80.0, 40.0]} for n in range(1)]
     deep = np.random.default_rng(0).integers(0, 1000, (48, 64)).astype(np.uint16)

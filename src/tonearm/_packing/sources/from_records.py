@@ -16,7 +16,8 @@ from tonearm._dataset.pixels import Pixels
 from tonearm._dataset.read_options import ReadOptions
 from tonearm._dataset.reader import SampleReader
 from tonearm._dataset.split import Split, open_split
-from tonearm._dataset.target_keys import NAMED_ID_KEYS, has_usual_targets
+from tonearm._dataset.target_keys import NAMED_ID_KEYS
+from tonearm._dataset.targets.binding import targets_of
 from tonearm._errors import RecordError, TonearmError, UsageError, printable
 from tonearm._failures import Refusal
 from tonearm._packing.items import Collection, Item, Part, set_aside
@@ -50,7 +51,7 @@ class _RecordItems:
             self._replaced.add(self._label.key)
         # These describe another label than the one chosen, so they are kept under other keys.
         self._moved = () if self._label and self._label.is_main else _LABEL_KEYS
-        self._has_targets = has_usual_targets(split.schema.features)
+        self._has_targets = bool(targets_of(split))
 
     def load(self, positions: Sequence[int]) -> list[Item | str]:
         with self._table.prefetched(positions):
