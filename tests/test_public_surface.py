@@ -80,8 +80,8 @@ def surface():
     sources = "".join(path.read_text() for path in Path(tonearm.__file__).parent.rglob("*.py"))
     found["environment"] = sorted(set(re.findall(r'"(TONEARM_CACHE_[A-Z]+)"', sources)))
     found["environment"] += [f"TONEARM_MAX_{name.upper()}" for name in Limits._fields]
-    for module in pkgutil.iter_modules(_audit.__path__):
-        for name, kind in vars(importlib.import_module(f"tonearm._audit.{module.name}")).items():
+    for module in pkgutil.walk_packages(_audit.__path__, "tonearm._audit."):
+        for name, kind in vars(importlib.import_module(module.name)).items():
             if name in JSON_RESULTS:
                 keys = [field.name for field in dataclasses.fields(kind)]
                 found[f"--json {PINNED_AS.get(name, name)}"] = keys
