@@ -122,6 +122,18 @@ def test_stated_targets_are_checked(tmp_path):
     assert "'marks' has points outside the picture: 1" in warning
 
 
+def test_a_pair_at_another_scale_than_the_rest_is_a_problem(tmp_path):
+    sizes = [(24, 32, 12, 16), (25, 33, 12, 16), (31, 41, 16, 21), (200, 300, 100, 150)] * 2
+    sizes += [(24, 32, 16, 12), (24, 32, 6, 8)]
+    rows = [
+        {"image": encode(textured(*size[:2], seed=n)), "low": encode(textured(*size[2:]))}
+        for n, size in enumerate(sizes)
+    ]
+    problems = verified(tmp_path, rows, targets={"low": Paired("low")}).problems
+    assert [problem.record for problem in problems] == [8, 9]
+    assert "'low' is 16x12 for a picture of 24x32" in problems[0].problem
+
+
 def test_the_number_of_classes_bounds_objects_and_masks(tmp_path):
     rows = [scene_row(n, count=count) for n, count in enumerate([2, 2, 3])]
     assert not verified(tmp_path, rows, num_classes=4).problems

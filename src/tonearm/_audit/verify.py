@@ -1,6 +1,7 @@
 """Reading and decoding everything, to list every problem."""
 
 import hashlib
+from collections import defaultdict
 from collections.abc import Container, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -8,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tonearm._audit.annotations.checks import Finding, findings
+from tonearm._audit.annotations.checks import Finding, findings, pairs_out_of_scale
 from tonearm._audit.decoding import for_each_record
 from tonearm._audit.opening import Opened, noting, open_splits
 from tonearm._audit.pictures import UPRIGHT, checked_read
@@ -26,6 +27,7 @@ from tonearm._limits import limits
 from tonearm._progress import progress_bar
 from tonearm._records.faults import failure_of
 from tonearm._records.table import RecordTable
+from tonearm.targets import Paired
 
 _FRAMING_BYTES = 16
 _LONGEST_EXAMPLE_BYTES = (1 << 31) - 1
@@ -56,6 +58,8 @@ class _Decoded(NamedTuple):
     # Of the targets that could not be read, and of those that could.
     failures: dict[str, Failure]
     findings: list[Finding]
+    # For each Paired, the picture's height and width, and then its own.
+    pair_sizes: dict[str, tuple[int, ...]]
 
 
 def verify(
@@ -163,6 +167,8 @@ def _check_pictures(
 ) -> Iterator[Problem]:
     """With their targets, so that each picture is decoded once."""
     table, readable, turned = opened.table, ReadableTargets(split.without_label()), []
+    pairs = {name for name, target in readable.described.items() if isinstance(target, Paired)}
+    pair_sizes: defaultdict[str, dict[int, tuple[int, ...]]] = defaultdict(dict)
     refused: set[str] = set()
 
     def decode(record: int) -> _Decoded:
@@ -172,7 +178,8 @@ def _check_pictures(
         found: list[Finding] = []
         for name, value in values.items():
             found += findings(name, readable.described[name], value, image.shape[:2], num_classes)
-        return _Decoded(digest.digest()[:16], orientation != UPRIGHT, failures, found)
+        sizes = {name: image.shape[:2] + values[name].shape[:2] for name in pairs & values.keys()}
+        return _Decoded(digest.digest()[:16], orientation != UPRIGHT, failures, found, sizes)
 
     for record, outcome in for_each_record(f"Decoding {opened.name}", table, decode):
         if isinstance(outcome, RecordError):
@@ -182,20 +189,9 @@ def _check_pictures(
         result.decoded += 1
         if outcome.is_turned:
             turned.append(record)
-        for name, failure in outcome.failures.items():
-            if isinstance(failure, BadRecord) or split.options.targets:
-                yield _target_problem(table, record, name, failure)
-            elif name not in refused:
-                # The records may be sound, and nobody asked for this target.
-                refused.add(name)
-                example = _target_problem(table, record, name, failure)
-                opened.notes.append(f"Not every {name!r} of {opened.name} was checked. {example}")
-        for text, is_ordinary in outcome.findings:
-            problem = Problem.at(table, record, "annotation", text)
-            if is_ordinary:
-                opened.notes.append(str(problem))
-            else:
-                yield problem
+        yield from _target_problems(opened, split, record, outcome, refused)
+        for name, sizes in outcome.pair_sizes.items():
+            pair_sizes[name][record] = sizes
         home, first = seen.setdefault(outcome.digest, (opened, record))
         if home is not opened or first != record:
             original = Problem.at(home.table, first, "", "").where
@@ -208,12 +204,36 @@ def _check_pictures(
                     "leak",
                     f"the same picture is in the {home.name} split, at {original}",
                 )
+    for name, by_record in pair_sizes.items():
+        for record, text in pairs_out_of_scale(name, by_record):
+            yield Problem.at(table, record, "annotation", text)
     if turned:
         opened.notes.append(
             f"{len(turned):,} pictures in {opened.name} have an EXIF rotation, which is "
             "ignored unless the recipe begins with decode(exif=True). "
             f"The first is {table.location(turned[0])}."
         )
+
+
+def _target_problems(
+    opened: Opened, split: Split, record: int, outcome: _Decoded, refused: set[str]
+) -> Iterator[Problem]:
+    """What is only a warning goes to the notes. `refused` has the targets already warned of."""
+    table = split.table
+    for name, failure in outcome.failures.items():
+        if isinstance(failure, BadRecord) or split.options.targets:
+            yield _target_problem(table, record, name, failure)
+        elif name not in refused:
+            # The records may be sound, and nobody asked for this target.
+            refused.add(name)
+            example = _target_problem(table, record, name, failure)
+            opened.notes.append(f"Not every {name!r} of {opened.name} was checked. {example}")
+    for text, is_ordinary in outcome.findings:
+        problem = Problem.at(table, record, "annotation", text)
+        if is_ordinary:
+            opened.notes.append(str(problem))
+        else:
+            yield problem
 
 
 def _target_problem(table: RecordTable, record: int, name: str, failure: Failure) -> Problem:

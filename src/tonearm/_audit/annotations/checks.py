@@ -1,6 +1,6 @@
 """What is wrong or odd in targets that a Loader reads without complaint."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -45,6 +45,27 @@ def findings(
         case Values():
             for number in np.flatnonzero(~np.isfinite(value))[:1]:
                 yield Finding(f"value {number} of {name!r} is {value[number]}", False)
+
+
+def pairs_out_of_scale(
+    name: str, sizes: Mapping[int, tuple[int, ...]]
+) -> Iterator[tuple[int, str]]:
+    """The records whose pair could not share a batch with most others, each with the reason.
+
+    `sizes` has each record's picture's height and width, and then its pair's.
+    """
+    pictures, pairs = np.hsplit(np.array(list(sizes.values())), 2)
+    usual = np.quantile(pairs / pictures, 0.5, axis=0, method="lower")
+    # Sides are rounded, including those from which the usual scale comes.
+    allowed = np.maximum(0.02 * pairs, max(*usual, 1))
+    is_odd = (np.abs(pairs - pictures * usual) >= allowed).any(axis=1)
+    for record in np.array(list(sizes))[is_odd].tolist():
+        height, width, pair_height, pair_width = sizes[record]
+        problem = (
+            f"{name!r} is {pair_height}x{pair_width} for a picture of {height}x{width}, "
+            f"where the usual scale is {usual[0]:.3g} by {usual[1]:.3g}"
+        )
+        yield record, problem
 
 
 def _in_boxes(name: str, boxes: npt.NDArray[Any], sides: npt.NDArray[Any]) -> Iterator[Finding]:
