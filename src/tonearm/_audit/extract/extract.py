@@ -51,8 +51,11 @@ def extract(source: Located, out: Path, chosen: str | None, options: ReadOptions
     """The pictures go to the same places whether or not there are annotations to write too."""
     require_unused(out)
     present = [chosen] if chosen else list(shards_by_split(source))
-    opened = (open_split(source, name, options) for name in present)
-    splits = {split.name or "all": split for split in opened}
+    opened = [open_split(source, name, options) for name in present]
+    unnamed = "all"
+    while unnamed in present:
+        unnamed += "_"
+    splits = {split.name or unnamed: split for split in opened}
     with new_folder(out) as staging:
         extractor = _Extractor(splits, OutputFolder(staging, out))
         counts = {title: extractor.write_split(title) for title in splits}
