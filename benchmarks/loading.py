@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 from workloads import (
+    ANNOTATED_WORKLOADS,
     DATA,
     SHARED,
     WORKLOADS,
@@ -24,16 +25,19 @@ PEERS = {
     "DALI (CPU)": (python_with("dali"), "peer_dali.py"),
     "PyTorch": (Path(sys.executable), "peer_torch.py"),
 }
+EVERY_WORKLOAD = WORKLOADS | ANNOTATED_WORKLOADS
 
 
 def run_tonearm(name: str, seconds: float) -> float:
-    workload = WORKLOADS[name]
+    workload = EVERY_WORKLOAD[name]
     loader = tonearm.Loader(
         tonearm.Dataset(DATA / workload.file),
         workload.batch_size,
         workload.recipe,
         shuffle=workload.shuffle,
         one_hot=workload.one_hot,
+        fields=("image", workload.target),
+        pad=workload.pad,
     )
     time_loader(loader, 1)
     timing = time_loader(loader, seconds)
@@ -47,6 +51,12 @@ def one_round(name: str, seconds: float) -> list[float]:
     if name == "imagenet-randaugment":
         peer = last_line(sys.executable, Path(__file__).with_name("peer_timm.py"), seconds)
         return [float(ours), 0, 0, float(peer)]
+    if name in ANNOTATED_WORKLOADS:
+        here, records = Path(__file__).parent, DATA / ANNOTATED_WORKLOADS[name].file
+        arguments = name, records, seconds
+        tf_data = last_line(python_with("tensorflow"), here / "annotated_tensorflow.py", *arguments)
+        torch = last_line(sys.executable, here / "annotated_torchvision.py", *arguments)
+        return [float(ours), float(tf_data), 0, float(torch)]
     theirs = [
         last_line(python, SHARED / "bench" / script, name, DATA, seconds)
         for python, script in PEERS.values()
@@ -56,7 +66,7 @@ def one_round(name: str, seconds: float) -> list[float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", default=list(WORKLOADS), metavar="WORKLOAD")
+    parser.add_argument("workloads", nargs="*", default=list(EVERY_WORKLOAD), metavar="WORKLOAD")
     parser.add_argument("--seconds", type=float, default=2)
     parser.add_argument("--rounds", type=int, default=4)
     parser.add_argument("--alone", action="store_true", help="run tonearm once, with no peers")

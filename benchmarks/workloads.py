@@ -1,4 +1,4 @@
-"""The six workloads, and the records that they read."""
+"""The workloads, and the records that they read."""
 
 import platform
 import subprocess
@@ -20,6 +20,8 @@ class Workload:
     batch_size: int
     shuffle: bool = True
     one_hot: bool = False
+    target: str = "label"
+    pad: int | None = None
 
 
 WORKLOADS = {
@@ -34,6 +36,13 @@ WORKLOADS = {
         " | random_erasing(0.25, value='random')",
         64,
     ),
+}
+
+
+# They have other peers, and no floor.
+ANNOTATED_WORKLOADS = {
+    "detection": Workload("coco.tfrecord", "detection_train", 4, target="objects", pad=32),
+    "segmentation": Workload("coco.tfrecord", "segmentation_train", 16, target="mask"),
 }
 
 
@@ -66,6 +75,13 @@ def prepare_records() -> None:
         script, photos = SHARED / "bench" / "make_data.py", SHARED / "data" / "imagenet-sample"
         last_line(python_with("tensorflow"), script, photos, cifar_folders(), DATA)
         (DATA / "records-written").touch()
+    if not (DATA / "coco.tfrecord").exists():
+        script, coco = (
+            ROOT / "benchmarks" / "annotated_tensorflow.py",
+            SHARED / "data/annotated/coco",
+        )
+        last_line(python_with("tensorflow"), script, "write", coco, DATA / "coco.partial")
+        (DATA / "coco.partial").rename(DATA / "coco.tfrecord")
 
 
 def describe_machine() -> str:

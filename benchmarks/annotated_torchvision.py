@@ -1,0 +1,84 @@
+"""Detection and segmentation with torchvision's v2 transforms, under PyTorch's DataLoader."""
+
+import itertools
+import os
+import sys
+import time
+import warnings
+
+import numpy as np
+import torch
+from tfrecord.tools.tfrecord2idx import create_index
+from tfrecord.torch.dataset import TFRecordDataset
+from torchvision import tv_tensors
+from torchvision.io import decode_image
+from torchvision.transforms import v2
+
+BOX_KEYS = [f"image/object/bbox/{side}" for side in ("xmin", "ymin", "xmax", "ymax")]
+TO_FLOAT = v2.ToDtype(torch.float32, scale=True)
+DETECTION = v2.Compose([v2.RandomHorizontalFlip(), v2.Resize(800, max_size=1333), TO_FLOAT])
+SEGMENTATION = v2.Compose(
+    [
+        v2.ScaleJitter((512, 512), (0.5, 2)),
+        v2.RandomCrop(512, pad_if_needed=True, fill={tv_tensors.Mask: 255, "others": 0}),
+        v2.RandomHorizontalFlip(),
+        TO_FLOAT,
+        v2.Normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225], inplace=True),
+    ]
+)
+
+
+def decoded(file: bytes, mode: str) -> torch.Tensor:
+    return decode_image(torch.frombuffer(file, dtype=torch.uint8), mode)
+
+
+def detection(stored: dict) -> tuple:
+    picture = tv_tensors.Image(decoded(stored["image/encoded"], "RGB"))
+    size = picture.shape[1:]
+    boxes = np.stack([stored[key] for key in BOX_KEYS], 1) * np.float32([*size[::-1]] * 2)
+    objects = {
+        "boxes": tv_tensors.BoundingBoxes(boxes, format="XYXY", canvas_size=size),
+        "labels": torch.as_tensor(stored["image/object/class/label"]),
+    }
+    return DETECTION(picture, objects)
+
+
+def padded(samples: list[tuple]) -> tuple:
+    pictures, objects = zip(*samples, strict=True)
+    height, width = (max(picture.shape[axis] for picture in pictures) for axis in (1, 2))
+    batch = torch.zeros(len(pictures), 3, height + -height % 32, width + -width % 32)
+    for place, picture in zip(batch, pictures, strict=True):
+        place[:, : picture.shape[1], : picture.shape[2]] = picture
+    return batch, objects
+
+
+def segmentation(stored: dict) -> tuple:
+    picture = tv_tensors.Image(decoded(stored["image/encoded"], "RGB"))
+    mask = tv_tensors.Mask(decoded(stored["image/segmentation/class/encoded"], "GRAY"))
+    return SEGMENTATION(picture, mask)
+
+
+def main(workload: str, path: str, seconds: float) -> None:
+    warnings.simplefilter("ignore")
+    create_index(path, f"{path}.index")
+    sample, batch_size, collate = {
+        "detection": (detection, 4, padded),
+        "segmentation": (segmentation, 16, None),
+    }[workload]
+    loader = torch.utils.data.DataLoader(
+        TFRecordDataset(path, f"{path}.index", transform=sample),
+        batch_size,
+        num_workers=len(os.sched_getaffinity(0)),
+        persistent_workers=True,
+        collate_fn=collate,
+    )
+    batches = itertools.chain.from_iterable(itertools.repeat(loader))
+    for duration in (2, seconds):
+        began, images = time.perf_counter(), 0
+        while time.perf_counter() - began < duration:
+            images += len(next(batches)[0])
+    print(images / (time.perf_counter() - began))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], sys.argv[2], float(sys.argv[3]))
