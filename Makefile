@@ -9,7 +9,7 @@ PIP := $(BIN)/python -m pip
 PYTEST := $(BIN)/python -m pytest -q
 NATIVE := $(shell find native -name '*.?pp')
 ALL_CPP := $(shell find native tests/native benchmarks -name '*.?pp')
-FUZZ_TARGETS := framing example tensor png jpeg
+FUZZ_TARGETS := framing example tensor png jpeg targets
 SANITIZE := -O1 -g1 -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS
 
 .PHONY: demo test test-python test-native test-tensorflow test-dali test-slim test-gpu \

@@ -77,7 +77,9 @@ void MaskReader::take_feature(Example &example, Size picture) {
       format_.number = tensor.number.value_or(format_.number);
       // The same number of values could otherwise be read with the wrong width.
       const std::array<int64_t, 2> sides{stored_size_.height, stored_size_.width};
-      if (tensor.dimensions.size() > 1 && std::ranges::search(tensor.dimensions, sides).empty())
+      const auto &shape = tensor.dimensions;
+      if (shape.size() > 1 &&
+          std::search(shape.begin(), shape.end(), sides.begin(), sides.end()) == shape.end())
         throw BadRecord(FailureKind::annotation, "the tensor under '" + layout_.key +
                                                      "' is not of the mask's size, " +
                                                      describe(stored_size_));

@@ -89,8 +89,29 @@ def jpeg() -> Iterator[bytes]:
             yield bytes([200, 130, 90, 99, (n * 7 + quality) % 32]) + file
 
 
+def targets() -> Iterator[bytes]:
+    boxes = np.float32([[1, 0.5, 3, 3], [2, 1, 2.5, 3.5]])
+    for choice in (*range(8), 8, 16, 4 + 24 * 2, 4 + 24 * 7, 240):
+        ids = PIXELS[:2, :3, 0] % 2 if choice & 2 else PIXELS[:4, :6, 0] % 2
+        file = io.BytesIO()
+        Image.fromarray(ids).convert("P" if choice & 1 else "L").save(file, "PNG")
+        mask = ids.astype(NUMBERS[choice // 24 % 10]).tobytes() if choice & 4 else file.getvalue()
+        points = np.float32([1, 2, 2][: 2 + choice % 2])
+        features = dict(zip(("x0", "y0", "x1", "y1"), boxes.T / 6, strict=True))
+        features |= {"boxes": boxes, "mask": mask, "masks": [mask] * 2}
+        features |= {"pair": PIXELS[:2, :3].tobytes(), "h": 2, "w": 3, "c": 3}
+        for count in (2, 4):
+            record = encode_record({**features, "points": np.tile(points, count)})
+            yield bytes([choice, choice * 7 % 256 + count]) + record[12:-4]
+    sides = b"".join(field(2, bytes([8, side])) for side in (4, 6))
+    mask = bytes([8, 4]) + field(2, sides) + field(4, bytes(24))
+    box = bytes([8, 1]) + field(2, field(2, bytes([8, 4]))) + field(4, boxes[0].tobytes())
+    for choice, stored in itertools.product((8, 16), (mask, base64.b64encode(file.getvalue()))):
+        yield bytes([choice, 3]) + encode_record({"mask": stored, "boxes": box})[12:-4]
+
+
 if __name__ == "__main__":
-    for target in (framing, example, tensor, png, jpeg):
+    for target in (framing, example, tensor, png, jpeg, targets):
         (folder := Path(sys.argv[1], target.__name__)).mkdir(parents=True, exist_ok=True)
         for number, content in enumerate(target()):
             (folder / f"seed-{number}").write_bytes(content)
