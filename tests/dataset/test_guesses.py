@@ -203,3 +203,18 @@ def test_unit_floats_warn_only_where_white_is_255(tmp_path, unit_records, recipe
         tonearm.Dataset(write_raw(tmp_path / "a", pictures), dtype="f4"), recipe
     )
     assert ["source=(0, 1)" in message for message in said] == [True for _ in range(count)]
+
+
+@JUDGED
+@pytest.mark.parametrize("channels", [1, 3])
+def test_small_integers_of_both_signs_are_not_taken_for_bands(tmp_path, channels):
+    pictures = [np.int32(photo(n, channels=channels)) - 120 for n in range(6)]
+    data = tonearm.Dataset(write_raw(tmp_path / "a.tfrecord", pictures), channels=channels)
+    np.testing.assert_array_equal(data[3][0], pictures[3])
+
+
+@pytest.mark.parametrize("scale", [1, 255])
+def test_big_endian_floats_are_refused(tmp_path, scale):
+    path = write_raw(tmp_path / "a.tfrecord", [(photo(n) / scale).astype(">f4") for n in range(6)])
+    with pytest.raises(tonearm.UsageError, match="big-endian"):
+        tonearm.Dataset(path)

@@ -187,6 +187,11 @@ def _judged_dtype(key: str, fitting: list[_Shaped], order: str | None) -> str:
                 raise _bands_by_length(key, first, size)
         elif 1 not in sizes and value_types.holds_byte_pairs(data, int(first.pixel_bytes)):
             raise _bands_by_length(key, first, 1)
+    if 4 in sizes and dtypes in ([], ["int32"]) and value_types.are_swapped_floats(data):
+        raise UsageError(
+            f"Feature {key!r} seems to hold big-endian floats, and only little-endian numbers are "
+            f"read. If it does not, pass {option('dtype')}. read_examples gives the stored bytes."
+        )
     if len(dtypes) == 1:
         return dtypes[0]
     wide = [f"{kind}{8 * size}" for size in sizes if size > 1 for kind in ("float", "int")]

@@ -22,10 +22,26 @@ def item_size(data: Sequence[bytes]) -> int:
         steps = [np.abs(np.diff(lane.astype(np.int16))).sum() for lane in (top, middle)]
         if apart > 0.6 or 3 * steps[0] < steps[1]:
             return size
-        # Small integers: every byte above the lowest two is zero.
-        if size > 2 and len(items) and not items[:, 2:].any():
+        if size > 2 and len(items) and _are_small_integers(items):
             return size
     return 1
+
+
+def _are_small_integers(items: np.ndarray) -> bool:
+    """Whether the bytes above the lowest two only carry a sign, and not always a minus."""
+    values = items.view(f"<i{items.shape[1]}")
+    return bool(values.min() >= -(1 << 15) and 0 <= values.max() < 1 << 16)
+
+
+def are_swapped_floats(data: Sequence[bytes]) -> bool:
+    """Whether these are big-endian float32, which can pass for small integers."""
+    joined = b"".join(d[: 1 << 16] for d in data)
+    with np.errstate(invalid="ignore"):
+        floats = np.abs(np.frombuffer(joined, ">f4", len(joined) // 4).astype(float))
+    floats = floats[floats != 0]
+    # An integer's low byte would be the exponent, and spread the values over many powers of ten.
+    is_narrow = floats.size and np.mean((floats > 1e-3) & (floats < 1e5)) > 0.99
+    return bool(is_narrow and len(np.unique(floats)) > 64)
 
 
 def plausible_dtypes(data: Sequence[bytes], size: int) -> list[str]:
