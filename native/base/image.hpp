@@ -11,7 +11,16 @@
 
 namespace tonearm {
 
-constexpr int max_channels = 4;
+// The kernels are written for as many channels as RGBA has. More bands take plain loops.
+constexpr int colour_channels = 4;
+constexpr int max_channels = 512;
+
+// What is kept of a stored picture, beyond 8 bits each of gray or RGB.
+struct Keeping {
+  bool every_band = false;
+  // Of image files, which then all give floats.
+  bool every_bit = false;
+};
 
 // Only a finished image has one of the last two.
 enum class Depth { uint8, float32, float16, bfloat16 };

@@ -43,6 +43,7 @@ void bind_enums(nb::module_ &module) {
   nb::register_exception_translator(translate_failure);
   nb::enum_<Finding>(module, "Finding")
       .value("WIDE_SAMPLES", Finding::wide_samples)
+      .value("NARROW_SAMPLES", Finding::narrow_samples)
       .value("FOURTH_BAND", Finding::fourth_band)
       .value("UNIT_FLOATS", Finding::unit_floats);
 

@@ -32,8 +32,8 @@ class HookCallbacks final : public PythonCallbacks {
 public:
   explicit HookCallbacks(nb::handle hooks) : hooks_(hooks) {}
 
-  Image decode(Bytes encoded, bool exif, Buffer &buffer) override {
-    return decode_by("decode", encoded, exif, buffer);
+  Image decode(Bytes encoded, bool exif, Keeping keeping, Buffer &buffer) override {
+    return decode_by("decode", encoded, buffer, exif, keeping.every_band, keeping.every_bit);
   }
 
   int orientation(Bytes encoded) override {
@@ -42,7 +42,7 @@ public:
   }
 
   Image decode_mask(Bytes encoded, bool with_colours, Buffer &buffer) override {
-    return decode_by("decode_mask", encoded, with_colours, buffer);
+    return decode_by("decode_mask", encoded, buffer, with_colours);
   }
 
   // The function gets a copy, since it may keep or change what it is given.
@@ -57,9 +57,9 @@ public:
   }
 
 private:
-  Image decode_by(const char *method, Bytes encoded, bool option, Buffer &buffer) {
+  Image decode_by(const char *method, Bytes encoded, Buffer &buffer, auto... options) {
     const WithGil locked;
-    const nb::object result = call(method, nb::make_tuple(to_python(encoded), option));
+    const nb::object result = call(method, nb::make_tuple(to_python(encoded), options...));
     if (nb::isinstance<nb::str>(result))
       throw BadRecord(FailureKind::image, nb::cast<std::string>(result));
     return copy_in(result, buffer);
@@ -80,7 +80,7 @@ private:
     const bool bytes = array.dtype() == nb::dtype<uint8_t>();
     if ((!bytes && array.dtype() != nb::dtype<float>()) || array.shape(2) < 1 ||
         array.shape(2) > max_channels)
-      throw std::invalid_argument("a hook must return uint8 or float32 with 1 to 4 channels");
+      throw std::invalid_argument("a hook must return uint8 or float32, within the limit on bands");
     const Size size = checked_size(int64_t(array.shape(0)), int64_t(array.shape(1)));
     const Image image =
         Image::in(buffer, {size, int(array.shape(2)), bytes ? Depth::uint8 : Depth::float32});

@@ -26,7 +26,28 @@ template <typename T> void convert(const Image &from, const Image &to) {
   }
 }
 
+template <typename From, typename To>
+void copy_bands_as(const Image &from, const Image &to, int first) {
+  const size_t width = from.size.width, in_step = from.channels, out_step = to.channels;
+  for (int y = 0; y < from.size.height; ++y)
+    for (int c = 0; c < from.channels; ++c) {
+      const From *in = from.row<From>(y) + c;
+      To *out = to.row<To>(y) + first + c;
+      for (size_t x = 0; x < width; ++x)
+        out[x * out_step] = in[x * in_step];
+    }
+}
+
 } // namespace
+
+void copy_bands(const Image &from, const Image &to, int first) {
+  if (to.depth == Depth::uint8)
+    copy_bands_as<uint8_t, uint8_t>(from, to, first);
+  else if (from.depth == Depth::uint8)
+    copy_bands_as<uint8_t, float>(from, to, first);
+  else
+    copy_bands_as<float, float>(from, to, first);
+}
 
 Image with_channels(const Image &image, int channels, Buffer &buffer) {
   if (image.channels == channels)

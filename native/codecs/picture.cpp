@@ -5,48 +5,60 @@
 
 namespace tonearm {
 
-void Picture::close() {
+void Picture::begin(Keeping keeping) {
+  keeping_ = keeping;
+  channels_ = keeping.every_band ? 0 : options_.channels;
   held_.reset();
   jpeg_.reset();
   jpeg_bytes_ = {};
   orientation_ = upright;
 }
 
-void Picture::open_encoded(Bytes encoded) {
-  close();
+void Picture::open_encoded(Bytes encoded, Keeping keeping) {
+  begin(keeping);
   if (encoded.empty())
     throw BadRecord(FailureKind::image, "the image is empty");
   if (is_jpeg(encoded)) {
     jpeg_bytes_ = encoded;
     size_ = jpeg_.emplace(encoded).size();
     const int orientation = options_.exif ? exif_orientation(jpeg_->exif()) : upright;
-    if (orientation != upright) {
+    if (keeping.every_band)
+      channels_ = jpeg_->is_gray() ? 1 : 3;
+    if (orientation != upright || keeping.every_bit) {
       keep(decode_jpeg(Rect::whole(size_), 1, for_window_), orientation);
       jpeg_bytes_ = {};
     }
   } else if (is_png(encoded)) {
-    const Image decoded = png_.decode(encoded, for_held_.decoded);
+    const PngValues values = keeping.every_bit    ? PngValues::deep_bands
+                             : keeping.every_band ? PngValues::bands
+                                                  : PngValues::levels;
+    const Image decoded = png_.decode(encoded, for_held_.decoded, values);
     keep(decoded, options_.exif ? exif_orientation(png_.exif()) : upright);
   } else {
-    keep(callbacks_.decode(encoded, options_.exif, for_held_.decoded), upright);
+    keep(callbacks_.decode(encoded, options_.exif, keeping, for_held_.decoded), upright);
     if (options_.exif)
       orientation_ = callbacks_.orientation(encoded);
   }
 }
 
 void Picture::open_raw(const RawPicture &raw) {
-  close();
+  begin({.every_band = raw.format.every_band});
   keep(read_raw(raw, for_held_.decoded), upright);
 }
 
 void Picture::open_decoded(const Image &whole, int orientation) {
-  close();
+  begin({.every_band = true});
   keep(whole, upright);
   orientation_ = orientation;
 }
 
 void Picture::keep(const Image &decoded, int orientation) {
-  held_ = with_channels(decoded, options_.channels, for_held_.converted);
+  held_ = channels_ ? with_channels(decoded, channels_, for_held_.converted) : decoded;
+  if (keeping_.every_bit && held_->depth == Depth::uint8) {
+    const Image floats = Image::in(widened_, {held_->size, held_->channels, Depth::float32});
+    copy_bands(*held_, floats, 0);
+    held_ = floats;
+  }
   if (orientation != upright)
     held_ = turn_upright(*held_, orientation, turned_);
   orientation_ = orientation;
@@ -76,10 +88,10 @@ Image Picture::read(Rect window, int reduction) {
 Image Picture::decode_jpeg(Rect window, int reduction, Buffers &buffers) {
   if (!jpeg_)
     jpeg_.emplace(jpeg_bytes_);
-  const Image decoded = jpeg_->decode(window, options_.channels, options_.fast_dct, reduction,
+  const Image decoded = jpeg_->decode(window, channels_, options_.fast_dct, reduction,
                                       buffers.decoded, scan_.if_it_pays(jpeg_bytes_));
   jpeg_.reset();
-  return with_channels(decoded, options_.channels, buffers.converted);
+  return with_channels(decoded, channels_, buffers.converted);
 }
 
 } // namespace tonearm

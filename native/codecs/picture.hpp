@@ -23,10 +23,12 @@ public:
       : options_(options), callbacks_(callbacks) {}
 
   // The content decides the format. A JPEG is not decoded until it is read.
-  void open_encoded(Bytes encoded);
+  void open_encoded(Bytes encoded, Keeping keeping = {});
   void open_raw(const RawPicture &raw);
-  // `whole` is what whole() once gave, and stays where it is.
+  // `whole` is what whole() once gave, or lies in stacked(), and stays where it is.
   void open_decoded(const Image &whole, int orientation);
+  // Memory that opening a picture leaves alone, in which to put several together.
+  Buffer &stacked() { return stacked_; }
 
   Size size() const { return size_; }
   // The EXIF orientation by which it was turned upright, and its size before that.
@@ -49,12 +51,15 @@ private:
     Buffer decoded, converted;
   };
 
-  void close();
+  void begin(Keeping keeping);
   void keep(const Image &decoded, int orientation);
   Image decode_jpeg(Rect window, int reduction, Buffers &buffers);
 
   const DecodeOptions options_;
   PythonCallbacks &callbacks_;
+  // Zero while a picture keeps its own.
+  int channels_ = 0;
+  Keeping keeping_;
   Size size_;
   int orientation_ = upright;
   Bytes jpeg_bytes_;
@@ -65,7 +70,7 @@ private:
   std::optional<Image> held_;
   Rect held_area_;
   Buffers for_held_, for_window_;
-  Buffer turned_;
+  Buffer turned_, widened_, stacked_;
 };
 
 } // namespace tonearm

@@ -14,6 +14,12 @@ Image read_as(const RawPicture &picture, Buffer &buffer) {
 
   const Image image = Image::in(buffer, shape);
   const size_t pixels = size_t(shape.size.height) * shape.size.width;
+  if (order == PixelOrder::hwc || shape.channels == 1) {
+    Value *out = image.row<Value>(0);
+    for (size_t i = 0; i < pixels * shape.channels; ++i)
+      out[i] = Value(load<Stored>(bytes.data() + i * sizeof(Stored)));
+    return image;
+  }
   const bool planar = order == PixelOrder::chw;
   const size_t step = (planar ? 1 : shape.channels) * sizeof(Stored);
   for (int c = 0; c < shape.channels; ++c) {
@@ -37,10 +43,13 @@ int checked_channels(const RawPicture &picture) {
                     "the image has " + std::to_string(byte_count) + " bytes, which is not " +
                         describe(picture.size) + (stated ? "x" + std::to_string(stated) : "") +
                         " values of " + std::to_string(8 * value_bytes) + " bits");
-  if (channels != 1 && channels != 3 && channels != 4)
-    throw Refusal(FailureKind::schema,
-                  "the image has " + std::to_string(channels) +
-                      " bands, and only gray, RGB and RGBA, with 1, 3 and 4, are read as pictures");
+  if (channels > max_channels)
+    throw BadRecord(FailureKind::over_limit, "the image has " + std::to_string(channels) +
+                                                 " bands, over the limit of " +
+                                                 std::to_string(max_channels));
+  if (!picture.format.every_band && channels != 1 && channels != 3 && channels != 4)
+    throw Refusal(FailureKind::schema, "the image has " + std::to_string(channels) +
+                                           " bands, where gray, RGB and RGBA have 1, 3 and 4");
   return int(channels);
 }
 

@@ -45,6 +45,8 @@ struct RawFormat {
   PixelOrder order = PixelOrder::hwc;
   // Whether uint8 becomes float32, as all other numbers do.
   bool as_floats = false;
+  // Whether it may have any number of bands, all of which are kept.
+  bool every_band = false;
 };
 
 struct RawPicture {
@@ -55,7 +57,7 @@ struct RawPicture {
   int64_t channels = 0;
 };
 
-// Throws unless the length is that of a gray, RGB or RGBA picture of this size.
+// Throws unless the length is that of a picture of this size, with bands that its format allows.
 int checked_channels(const RawPicture &picture);
 
 // Interleaved uint8 is returned in place, so the bytes must lie in a Buffer.

@@ -25,14 +25,14 @@ struct Lerp {
 };
 
 // y = (x - centre) * scale + shift. Subtracting first keeps precision when the scale is large.
-// The values repeat by channel, over a period that suits any channel count and AVX2.
+// The values repeat by channel, over a period that suits AVX2 and 1 to 4 channels.
 struct AffinePattern {
   static constexpr size_t period = 24;
   std::array<float, period> centre, scale, shift;
 };
 
 struct ChannelSums {
-  std::array<uint64_t, max_channels> values{}, squares{};
+  std::array<uint64_t, colour_channels> values{}, squares{};
 };
 
 struct Kernels {

@@ -5,7 +5,7 @@
 
 namespace tonearm {
 
-enum class Finding { wide_samples, fourth_band, unit_floats };
+enum class Finding { wide_samples, narrow_samples, fourth_band, unit_floats };
 
 class Findings {
 public:

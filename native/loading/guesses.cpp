@@ -61,7 +61,11 @@ RawPicture checked_against(const Guesses &guesses, RawPicture picture, bool is_t
            *guesses.shape);
   if (guesses.type && !is_typed)
     check_type(guesses, picture, pixels);
-  picture.channels = checked_channels(picture);
+  try {
+    picture.channels = checked_channels(picture);
+  } catch (const Refusal &refusal) {
+    refuse(refusal.what(), guesses.bands);
+  }
   if (guesses.sign && !is_typed && has_top_bit(picture.bytes))
     refuse("it has 16-bit values that are either negative or above 32,767, and the sampled "
            "records do not show which",

@@ -12,6 +12,8 @@ struct Guesses {
   std::optional<std::string> shape, type, sign, order;
   // What the records that the type was judged from had.
   size_t pixel_bytes = 0;
+  // The advice for a record that is not gray, RGB or RGBA.
+  std::string bands{};
 };
 
 // Returns the picture with its channels counted. A contradiction is a Refusal, since the record

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "codecs/channels.hpp"
 #include "codecs/raw_evidence.hpp"
 #include "codecs/signatures.hpp"
 
@@ -83,6 +84,11 @@ const Layout &Layout::of(int64_t record) const {
   return found != exceptions.end() && found->begin <= record ? *found->layout : *this;
 }
 
+bool Layout::reads(std::string_view key) const {
+  return key == image_key ||
+         std::ranges::any_of(stack, [&](const Layout &band) { return key == band.image_key; });
+}
+
 StoredPicture find_picture(const Layout &layout, Example &example, Buffer &scratch) {
   const Feature &feature = example.get(layout.image_key);
   if (feature.count() == 0)
@@ -137,18 +143,81 @@ StoredPicture find_picture(const Layout &layout, Example &example, Buffer &scrat
                          is_typed);
 }
 
-void open_picture(const Layout &layout, Example &example, Picture &picture, Buffer &scratch) {
+namespace {
+
+void require_bands(const Layout &layout, int found) {
+  if (layout.band_count != 0 && found != layout.band_count)
+    throw BadRecord(FailureKind::schema, "it has " + std::to_string(found) + " bands under '" +
+                                             layout.image_key + "', where other records have " +
+                                             std::to_string(layout.band_count));
+}
+
+void open_feature(const Layout &layout, Example &example, Picture &picture, Buffer &scratch,
+                  Findings &findings) {
   const StoredPicture stored = find_picture(layout, example, scratch);
-  Findings &findings = *layout.findings;
   if (const auto *raw = std::get_if<RawPicture>(&stored)) {
+    require_bands(layout, int(raw->channels));
     picture.open_raw(*raw);
-    findings.look_for(Finding::fourth_band, [&] { return has_varied_fourth_band(*raw); });
+    if (!layout.keeping.every_band)
+      findings.look_for(Finding::fourth_band, [&] { return has_varied_fourth_band(*raw); });
   } else {
     const Bytes file = std::get<Bytes>(stored);
-    picture.open_encoded(file);
+    picture.open_encoded(file, layout.keeping);
     findings.look_for(Finding::wide_samples,
                       [&] { return !picture.has_floats() && has_wide_samples(file); });
+    if (layout.keeping.every_bit)
+      findings.look_for(Finding::narrow_samples, [&] { return !has_wide_samples(file); });
   }
+}
+
+void open_stack(const Layout &layout, int64_t record, Example &example, Picture &picture,
+                Buffer &scratch) {
+  const Depth depth = layout.raw_format.as_floats ? Depth::float32 : Depth::uint8;
+  Image stacked;
+  int filled = 0, orientation = upright;
+  for (const Layout &band : layout.stack) {
+    const auto about = [&](const std::string &problem) {
+      return "its band '" + band.image_key + "' " + problem;
+    };
+    Image pixels;
+    try {
+      open_feature(band.of(record), example, picture, scratch, *layout.findings);
+      pixels = picture.whole();
+    } catch (const BadRecord &failure) {
+      throw BadRecord(failure.kind, about("cannot be read: ") + failure.what());
+    } catch (const Refusal &failure) {
+      throw Refusal(failure.kind, about("cannot be read: ") + failure.what());
+    }
+    require_bands(band, pixels.channels);
+    if (filled == 0) {
+      if (int64_t(pixels.size.height) * pixels.size.width * layout.band_count >
+          limits::image_pixels * colour_channels)
+        throw BadRecord(FailureKind::over_limit,
+                        "its bands, at four a pixel, are " + limits::over_image_pixels());
+      stacked = Image::in(picture.stacked(), {pixels.size, layout.band_count, depth});
+      orientation = picture.orientation();
+    }
+    if (pixels.size != stacked.size)
+      throw BadRecord(FailureKind::schema,
+                      about("is " + describe(pixels.size) + ", but '" + layout.stack[0].image_key +
+                            "' is " + describe(stacked.size)));
+    if (depth == Depth::uint8 && pixels.depth != depth)
+      throw BadRecord(FailureKind::schema, about("holds wider numbers than in other records"));
+    copy_bands(pixels, stacked, filled);
+    filled += pixels.channels;
+  }
+  picture.open_decoded(stacked, orientation);
+}
+
+} // namespace
+
+void open_picture(const Layout &layout, int64_t record, Example &example, Picture &picture,
+                  Buffer &scratch) {
+  Findings &findings = *layout.findings;
+  if (layout.stack.empty())
+    open_feature(layout.of(record), example, picture, scratch, findings);
+  else
+    open_stack(layout, record, example, picture, scratch);
   findings.look_for(Finding::unit_floats,
                     [&] { return picture.has_floats() && holds_unit_floats(picture.whole()); });
 }

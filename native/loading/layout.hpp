@@ -27,6 +27,7 @@ struct Layout {
   };
 
   const Layout &of(int64_t record) const;
+  bool reads(std::string_view key) const;
 
   std::string image_key;
   // A record whose value under this key is "raw" is expected to hold raw pixels.
@@ -39,6 +40,11 @@ struct Layout {
   std::shared_ptr<Findings> findings = std::make_shared<Findings>();
   // In the order of their records.
   std::vector<Exception> exceptions{};
+  Keeping keeping{};
+  // How many bands raw pixels or a stack must have, or zero.
+  int band_count = 0;
+  // The features that are stacked to make the picture, if there are several.
+  std::vector<Layout> stack{};
 };
 
 // An image file, or raw pixels.
@@ -46,6 +52,8 @@ using StoredPicture = std::variant<Bytes, RawPicture>;
 
 // `scratch` receives pixels that are stored as a list or as base64.
 StoredPicture find_picture(const Layout &layout, Example &example, Buffer &scratch);
-void open_picture(const Layout &layout, Example &example, Picture &picture, Buffer &scratch);
+// With the layout of the record's own shard.
+void open_picture(const Layout &layout, int64_t record, Example &example, Picture &picture,
+                  Buffer &scratch);
 
 } // namespace tonearm

@@ -13,10 +13,10 @@ void require_within_limit(Shape shape, size_t count, uint64_t &total) {
                                                limits::over_batch_bytes());
 }
 
-std::string without_key(Example &example, std::string_view key) {
+std::string without_picture(Example &example, const Layout &layout) {
   ExampleBuilder builder;
   for (const Example::Entry &entry : example.entries())
-    if (entry.key != key)
+    if (!layout.reads(entry.key))
       builder.add(entry.key, example.get(entry));
   return builder.finish();
 }
@@ -57,7 +57,7 @@ void Worker::fill(Batch &batch, size_t slot) {
       read(batch, slot);
       if (!job_.layout)
         return;
-      open_picture(job_.layout->of(batch.slots[slot].record), example_, picture_, scratch_);
+      open_picture(*job_.layout, batch.slots[slot].record, example_, picture_, scratch_);
       if (job_.cache)
         keep_picture(batch, slot);
     }
@@ -87,12 +87,12 @@ void Worker::keep_picture(const Batch &batch, size_t slot) {
   for (const auto &column : batch.columns)
     details.features.push_back(column[slot]);
   if (reads_targets())
-    details.example = without_key(example_, job_.layout->of(batch.slots[slot].record).image_key);
+    details.example = without_picture(example_, *job_.layout);
   try {
     job_.cache->keep(batch.slots[slot].record, picture_.whole(), std::move(details));
   } catch (const BadRecord &) {
     // With no cache, damage that lies outside the recipe's window would have done no harm.
-    open_picture(job_.layout->of(batch.slots[slot].record), example_, picture_, scratch_);
+    open_picture(*job_.layout, batch.slots[slot].record, example_, picture_, scratch_);
   }
 }
 

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/random.hpp"
+#include "recipes/channel_values.hpp"
 #include "recipes/resizer.hpp"
 
 namespace tonearm {
@@ -59,13 +60,7 @@ public:
     return {int(sides[0]), int(sides[1])};
   }
   // One value stands for every channel.
-  std::array<float, max_channels> colour(const std::string &name) {
-    const auto values = numbers(name, 1, max_channels);
-    std::array<float, max_channels> channels;
-    for (size_t c = 0; c < channels.size(); ++c)
-      channels[c] = float(values[std::min(c, values.size() - 1)]);
-    return channels;
-  }
+  Fill colour(const std::string &name) { return Fill(numbers(name, 1, max_channels)); }
 
   void require_all_taken() const {
     if (!values_.empty())

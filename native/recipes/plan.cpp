@@ -23,10 +23,19 @@ step::Affine to_levels(const Image &floats) {
   const bool fractions = low >= 0 && high <= 1;
   const bool stretch = !already_levels && !fractions && high > low;
   const double scale = stretch ? 255 / (double(high) - low) : fractions ? 255 : 1;
-  step::Affine affine;
-  affine.scale.fill(scale);
-  affine.shift.fill(stretch ? -low * scale : 0);
-  return affine;
+  return {scale, stretch ? -low * scale : 0};
+}
+
+// The limit on pixels bounds memory only for as many channels as RGBA has.
+void require_values_within_limit(std::span<const Stage> stages, int channels) {
+  for (const Stage &stage : stages) {
+    const Size size = stage.regions.wanted.size();
+    if (int64_t(size.height) * size.width * channels > limits::image_pixels * colour_channels)
+      throw Refusal(FailureKind::over_limit, "the recipe makes an image of " + describe(size) +
+                                                 " with " + std::to_string(channels) +
+                                                 " bands, which at four bands a pixel is " +
+                                                 limits::over_image_pixels());
+  }
 }
 
 void begin_trace(const Picture &picture, Trace &trace) {
@@ -70,6 +79,8 @@ Renderer::Need Renderer::prepare(const Picture &picture, uint64_t sample_key,
   draw(0, size);
   need_.reduction = picture.may_reduce() ? reduce_source(steps_, size) : 1;
   need_.window = find_route(steps_, size, plan_.fused, stages_);
+  if (plan_.decode.channels > colour_channels)
+    require_values_within_limit(stages_, plan_.decode.channels);
   need_.size = stages_.empty() ? size : stages_.back().regions.wanted.size();
   return need_;
 }

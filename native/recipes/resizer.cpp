@@ -57,7 +57,27 @@ std::pair<Axis, Axis> axes(const Resizing &resize, Rect wanted) {
 
 int round_up(int value, int multiple) { return (value + multiple - 1) / multiple * multiple; }
 
-void lerp_floats_across(const float *row, int channels, std::span<const Lerp> lerps, float *out) {
+// Kernels::filter_across for many bands. Unweighted taps may lie beyond a Buffer's slack.
+void filter_bands_across(const Image &from, const FixedTaps &taps, const Image &to) {
+  const size_t channels = from.channels;
+  std::array<int32_t, max_channels> sums;
+  for (int y = 0; y < to.size.height; ++y)
+    for (size_t x = 0; x < size_t(to.size.width); ++x) {
+      std::fill_n(sums.begin(), channels, 1 << (taps.fraction_bits - 1));
+      for (int k = 0; k < taps.count; ++k)
+        if (const int weight = taps.weights[x * taps.count + k]) {
+          const uint8_t *in = from.row(y) + (taps.first[x] + k) * channels;
+          for (size_t c = 0; c < channels; ++c)
+            sums[c] += in[c] * weight;
+        }
+      uint8_t *out = to.row(y) + x * channels;
+      for (size_t c = 0; c < channels; ++c)
+        out[c] = uint8_t(std::clamp(sums[c] >> taps.fraction_bits, 0, 255));
+    }
+}
+
+template <typename T>
+void lerp_values_across(const T *row, int channels, std::span<const Lerp> lerps, float *out) {
   for (const Lerp lerp : lerps)
     for (int c = 0; c < channels; ++c) {
       const float near = row[lerp.near * channels + c];
@@ -160,7 +180,10 @@ void Resizer::filter_bytes(const Image &source, Axis down, Axis across, const Im
   const size_t stride = shape.row_bytes() + 16;
   const Image narrowed{shape, between_.reserve(stride * shape.size.height), stride};
   fix_taps(across);
-  kernel.filter_across(source, fixed_, narrowed);
+  if (source.channels > colour_channels)
+    filter_bands_across(source, fixed_, narrowed);
+  else
+    kernel.filter_across(source, fixed_, narrowed);
 
   fix_taps(down);
   rows_.resize(fixed_.count);
@@ -217,10 +240,12 @@ void Resizer::interpolate(const Image &source, Axis down, Axis across, const Ima
     float *slot = slots + y % 2 * slot_values;
     if (std::exchange(held[y % 2], y) == y)
       return slot;
-    if (source.depth == Depth::uint8)
-      kernels().lerp_across(source.row(y), source.channels, lerps_, slot);
+    if (source.depth != Depth::uint8)
+      lerp_values_across(source.row<float>(y), source.channels, lerps_, slot);
+    else if (source.channels > colour_channels)
+      lerp_values_across(source.row(y), source.channels, lerps_, slot);
     else
-      lerp_floats_across(source.row<float>(y), source.channels, lerps_, slot);
+      kernels().lerp_across(source.row(y), source.channels, lerps_, slot);
     return slot;
   };
 

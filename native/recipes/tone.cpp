@@ -8,12 +8,30 @@
 namespace tonearm {
 namespace {
 
-template <typename Visit> void for_each_float(const Image &image, Visit visit) {
-  for_each_run<const float>(image, [&](std::span<const float> run, int) {
+template <typename T, typename Visit> void for_each_value_as(const Image &image, Visit visit) {
+  for_each_run<const T>(image, [&](std::span<const T> run, int) {
     for (size_t i = 0; i < run.size(); i += image.channels)
       for (int c = 0; c < image.channels; ++c)
         visit(c, double(run[i + c]));
   });
+}
+
+template <typename Visit> void for_each_value(const Image &image, Visit visit) {
+  if (image.depth == Depth::uint8)
+    for_each_value_as<uint8_t>(image, visit);
+  else
+    for_each_value_as<float>(image, visit);
+}
+
+// One channel's numbers in the form that AffinePattern describes.
+struct CentredAffine {
+  float centre, scale, shift;
+};
+
+CentredAffine centred(double scale, double shift) {
+  const float zero_at = float(-shift / scale);
+  const float centre = std::abs(zero_at) < 1e30f ? zero_at : 0;
+  return {centre, float(scale), float(shift + scale * centre)};
 }
 
 } // namespace
@@ -21,42 +39,50 @@ template <typename Visit> void for_each_float(const Image &image, Visit visit) {
 Moments measure(const Image &image) {
   const double pixels = double(image.size.height) * image.size.width;
   Moments moments;
-  if (image.depth == Depth::uint8) {
+  if (image.depth == Depth::uint8 && image.channels <= colour_channels) {
     ChannelSums sums;
     for_each_run<const uint8_t>(
         image, [&](Bytes run, int) { kernels().sum_bytes(run, image.channels, sums); });
     for (int c = 0; c < image.channels; ++c) {
-      const double mean = moments.mean[c] = double(sums.values[c]) / pixels;
-      moments.variance[c] = std::max(double(sums.squares[c]) / pixels - mean * mean, 0.0);
+      const double mean = moments.mean.at(c) = double(sums.values[c]) / pixels;
+      moments.variance.at(c) = std::max(double(sums.squares[c]) / pixels - mean * mean, 0.0);
     }
     return moments;
   }
-  for_each_float(image, [&](int c, double value) { moments.mean[c] += value; });
-  for (double &mean : moments.mean)
+  std::vector<double> means(image.channels), variances(image.channels);
+  for_each_value(image, [&](int c, double value) { means[c] += value; });
+  for (double &mean : means)
     mean /= pixels;
-  for_each_float(image, [&](int c, double value) {
-    moments.variance[c] += (value - moments.mean[c]) * (value - moments.mean[c]);
-  });
-  for (double &variance : moments.variance)
+  for_each_value(
+      image, [&](int c, double value) { variances[c] += (value - means[c]) * (value - means[c]); });
+  for (double &variance : variances)
     variance /= pixels;
-  return moments;
+  return {PerChannel(means), PerChannel(variances)};
+}
+
+void Tone::extend_to(int channels) {
+  scale_.extend_to(channels);
+  shift_.extend_to(channels);
 }
 
 void Tone::then(const PerChannel &scale, const PerChannel &shift) {
-  for (int c = 0; c < max_channels; ++c) {
-    scale_[c] *= scale[c];
-    shift_[c] = shift_[c] * scale[c] + shift[c];
+  extend_to(scale.size());
+  for (int c = 0; c < scale_.size(); ++c) {
+    scale_.at(c) *= scale[c];
+    shift_.at(c) = shift_[c] * scale[c] + shift[c];
   }
 }
 
 void Tone::then_contrast(double factor, const Moments &before) {
-  for (int c = 0; c < max_channels; ++c) {
-    shift_[c] += scale_[c] * before.mean[c] * (1 - factor);
-    scale_[c] *= factor;
+  extend_to(before.mean.size());
+  for (int c = 0; c < scale_.size(); ++c) {
+    shift_.at(c) += scale_[c] * before.mean[c] * (1 - factor);
+    scale_.at(c) *= factor;
   }
 }
 
 void Tone::then_standardize(const Moments &before, int channels, size_t value_count) {
+  extend_to(channels);
   const auto mean_of = [&](int c) { return scale_[c] * before.mean[c] + shift_[c]; };
   double mean = 0, variance = 0;
   for (int c = 0; c < channels; ++c)
@@ -67,27 +93,51 @@ void Tone::then_standardize(const Moments &before, int channels, size_t value_co
         scale_[c] * scale_[c] * before.variance[c] + (mean_of(c) - mean) * (mean_of(c) - mean);
   const double deviation = std::sqrt(std::max(variance / channels, 1 / double(value_count)));
   for (int c = 0; c < channels; ++c) {
-    scale_[c] /= deviation;
-    shift_[c] = (shift_[c] - mean) / deviation;
+    scale_.at(c) /= deviation;
+    shift_.at(c) = (shift_[c] - mean) / deviation;
   }
 }
 
 Tone Tone::of_channel(int channel) const {
   Tone single;
-  single.scale_[0] = scale_[channel];
-  single.shift_[0] = shift_[channel];
+  single.scale_ = scale_[channel];
+  single.shift_ = shift_[channel];
   return single;
 }
 
+// The kernels' pattern has no room for many bands, so this one is as long as a row.
+void Tone::apply_to_bands(const Image &from, const Image &to) const {
+  const size_t count = from.row_values();
+  std::vector<float> centres(count), scales(count), shifts(count);
+  for (int c = 0; c < from.channels; ++c) {
+    const auto [centre, scale, shift] = centred(scale_[c], shift_[c]);
+    for (size_t i = c; i < count; i += from.channels) {
+      centres[i] = centre;
+      scales[i] = scale;
+      shifts[i] = shift;
+    }
+  }
+  const auto convert = [&](const auto *in, float *__restrict out) {
+    for (size_t i = 0; i < count; ++i)
+      out[i] = (float(in[i]) - centres[i]) * scales[i] + shifts[i];
+  };
+  for (int y = 0; y < from.size.height; ++y)
+    if (from.depth == Depth::uint8)
+      convert(from.row(y), to.row<float>(y));
+    else
+      convert(from.row<float>(y), to.row<float>(y));
+}
+
 void Tone::apply(const Image &from, const Image &to) const {
+  if (from.channels > colour_channels)
+    return apply_to_bands(from, to);
   AffinePattern pattern;
   for (int c = 0; c < from.channels; ++c) {
-    const float zero_at = float(-shift_[c] / scale_[c]);
-    const float centre = std::abs(zero_at) < 1e30f ? zero_at : 0;
+    const auto [centre, scale, shift] = centred(scale_[c], shift_[c]);
     for (size_t i = c; i < pattern.period; i += from.channels) {
       pattern.centre[i] = centre;
-      pattern.scale[i] = float(scale_[c]);
-      pattern.shift[i] = float(shift_[c] + scale_[c] * centre);
+      pattern.scale[i] = scale;
+      pattern.shift[i] = shift;
     }
   }
   // Packed rows go as one run, which matters for small images.

@@ -1,16 +1,14 @@
 // The scale and shift that a run of tone changes comes to.
 #pragma once
 
-#include <array>
-
-#include "base/image.hpp"
+#include "recipes/channel_values.hpp"
 
 namespace tonearm {
 
-using PerChannel = std::array<double, max_channels>;
+using PerChannel = ChannelValues<double>;
 
 struct Moments {
-  PerChannel mean{}, variance{};
+  PerChannel mean, variance;
 };
 
 Moments measure(const Image &image);
@@ -29,7 +27,10 @@ public:
   void apply(const Image &from, const Image &to) const;
 
 private:
-  PerChannel scale_{1, 1, 1, 1}, shift_{};
+  void extend_to(int channels);
+  void apply_to_bands(const Image &from, const Image &to) const;
+
+  PerChannel scale_ = 1, shift_;
 };
 
 } // namespace tonearm

@@ -159,7 +159,7 @@ public:
       : layout_(layout), pair_({layout.channels, decode.fast_dct}, callbacks) {}
 
   void read(int64_t record, Example &example, const Picture &) override {
-    about_the_pair([&] { open_picture(layout_.layout.of(record), example, pair_, scratch_); });
+    about_the_pair([&] { open_picture(layout_.layout, record, example, pair_, scratch_); });
   }
 
   MovedTarget move(SampleGeometry &geometry) override {

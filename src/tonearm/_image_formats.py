@@ -10,6 +10,7 @@ import numpy as np
 import numpy.typing as npt
 
 from tonearm._limits import limits
+from tonearm._options import option
 
 _SIGNATURES = {
     "JPEG": rb"\xff\xd8\xff",
@@ -58,9 +59,18 @@ def format_of(data: bytes) -> str | None:
 class Decoder:
     """The native core calls this for what is neither JPEG nor PNG."""
 
-    def decode(self, data: bytes, exif: bool) -> npt.NDArray[Any] | str:
+    def decode(
+        self, data: bytes, exif: bool, every_band: bool = False, every_bit: bool = False
+    ) -> npt.NDArray[Any] | str:
         """H×W×C pixels, or what is wrong with the image."""
-        return _decoded(data, lambda name: _decode_with_pillow(data, name, exif))
+
+        def decode_as(name: str) -> npt.NDArray[Any]:
+            pixels = _whole_tiff(data, every_band, every_bit) if name == "TIFF" else None
+            if pixels is None:
+                return _decode_with_pillow(data, name, exif, every_band, every_bit)
+            return pixels
+
+        return _decoded(data, decode_as)
 
     def decode_mask(self, data: bytes, with_colours: bool) -> npt.NDArray[Any] | str:
         """The same, with every bit of each value. A palette is applied only `with_colours`."""
@@ -68,8 +78,10 @@ class Decoder:
 
     def orientation(self, data: bytes) -> int:
         """Of a file that `decode` has read. Pillow turns a TIFF upright in any case."""
-        with _opened(data, str(format_of(data))) as image:
-            stated = 1 if image.format == "TIFF" else image.getexif().get(0x0112, 1)
+        if (name := str(format_of(data))) == "TIFF":
+            return 1
+        with _opened(data, name) as image:
+            stated = image.getexif().get(0x0112, 1)
         return int(stated) if stated in range(1, 9) else 1
 
 
@@ -107,16 +119,45 @@ def _mask_with_pillow(data: bytes, name: str, with_colours: bool) -> npt.NDArray
     return values if values.dtype == np.uint8 else values.astype(np.float32)
 
 
-def _decode_with_pillow(data: bytes, name: str, exif: bool) -> npt.NDArray[Any]:
+def _whole_tiff(data: bytes, every_band: bool, every_bit: bool) -> npt.NDArray[Any] | None:
+    """None where Pillow's own reading serves."""
+    from PIL import UnidentifiedImageError
+
+    from tonearm._tiff import Tiff
+
+    if not every_band:
+        try:
+            with _opened(data, "TIFF"):
+                if not every_bit:
+                    return None
+        except UnidentifiedImageError:
+            if (bands := Tiff(data).bands) > 1:
+                advice = option("channels", "stored")
+                if not every_bit or bands not in (3, 4):
+                    raise ValueError(f"its {bands} bands need {advice}") from None
+    tiff = Tiff(data)
+    if not tiff.is_plain or not (every_band or every_bit):
+        return None
+    samples = tiff.samples()
+    if samples.dtype == np.uint16 and not every_bit:
+        samples = (samples >> 8).astype(np.uint8)
+    return samples if samples.dtype == np.uint8 else samples.astype(np.float32)
+
+
+def _decode_with_pillow(
+    data: bytes, name: str, exif: bool, every_band: bool, every_bit: bool
+) -> npt.NDArray[Any]:
     from PIL import ImageOps
 
     with _opened(data, name) as opened:
         image = ImageOps.exif_transpose(opened) if exif else opened
-        if image.mode.startswith("I;16"):
+        if image.mode.startswith("I;16") and not every_bit:
             # The high byte, as for PNG. Pillow's own conversion would clip.
             pixels: npt.NDArray[Any] = (np.asarray(image) >> 8).astype(np.uint8)
-        elif image.mode in ("I", "F"):
+        elif image.mode.startswith(("I", "F")):
             pixels = np.asarray(image, np.float32)
+        elif every_band and image.mode in ("1", "L", "LA"):
+            pixels = np.asarray(image.convert("LA" if image.mode == "LA" else "L"))
         else:
             pixels = np.asarray(image.convert("RGBA" if image.has_transparency_data else "RGB"))
     return pixels

@@ -10,6 +10,7 @@ _Index: TypeAlias = tuple[NDArray[np.uint64], NDArray[np.uint32], dict[int, str]
 _Fetched: TypeAlias = tuple[Sequence[Frames], NDArray[np.int64]]
 
 LANE_OF: list[int]
+MOST_BANDS: int
 
 class FailureKind(Enum):
     FRAMING = ...
@@ -135,6 +136,7 @@ class RenderPlan:
 
 class Finding(Enum):
     WIDE_SAMPLES = ...
+    NARROW_SAMPLES = ...
     FOURTH_BAND = ...
     UNIT_FLOATS = ...
 
@@ -146,6 +148,7 @@ class Guesses:
         sign: str | None,
         order: str | None,
         pixel_bytes: int,
+        bands: str,
     ) -> None: ...
 
 class Layout:
@@ -161,6 +164,10 @@ class Layout:
         as_floats: bool,
         guesses: Guesses,
         exceptions: Sequence[tuple[int, int, Layout]],
+        every_band: bool,
+        every_bit: bool,
+        band_count: int,
+        stack: Sequence[Layout],
     ) -> None: ...
     def has_found(self, finding: Finding, /) -> bool: ...
     def holds_file(self, payload: bytes, /) -> bool: ...

@@ -1,5 +1,6 @@
 """How advice names an option: as an argument in Python, and as a flag on the command line."""
 
+import json
 import shlex
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -32,6 +33,8 @@ def option(name: str, value: object = _NO_VALUE) -> str:
     flag = "--" + name.replace("_", "-")
     if value is _NO_VALUE:
         return flag
+    if isinstance(value, list):
+        return f"{flag} {shlex.quote(','.join(value))}"
     return _SWITCHES.get((name, value)) or f"{flag} {shlex.quote(_as_word(value))}"
 
 
@@ -62,6 +65,8 @@ def _target_flag(name: str, target: object) -> str:
 
 
 def _as_literal(value: object) -> str:
+    if isinstance(value, list):
+        return json.dumps(value)
     if isinstance(value, tuple):
         return f"({', '.join(map(str, value))})"
     return f'"{value}"' if isinstance(value, str) else str(value)

@@ -233,7 +233,7 @@ class Paired(Target):
     Args:
         key: The feature that holds it.
         shape: As for `Dataset`, for raw pixels.
-        dtype: As for `Dataset`.
+        dtype: As for `Dataset`, so "uint16" reads a 16-bit depth map in full.
         pixel_order: As for `Dataset`.
         channels: As for `Dataset`, whose choice is the default.
         keep_values: Leave out `normalize` and the other fixed changes of value, as for a depth map.
@@ -244,7 +244,7 @@ class Paired(Target):
     shape: Sequence[int] | None = None
     dtype: str | None = None
     pixel_order: str | None = None
-    channels: int | None = None
+    channels: int | Literal["stored"] | None = None
     keep_values: bool = False
 
     def __post_init__(self) -> None:

@@ -43,7 +43,8 @@ Step any_step(Size size, Random &random) {
       step::Resize{any_size(random), Method(random.integer(0, 1))},
       step::Mirror{},
       step::Orient{random.integer(2, 8)},
-      step::Affine{{near(1), near(1), near(1), 1}, {near(9), near(0), near(3), 0}},
+      step::Affine{PerChannel(std::array<double, 4>{near(1), near(1), near(1), 1}),
+                   PerChannel(std::array<double, 4>{near(9), near(0), near(3), 0})},
       step::Contrast{near(1)},
       step::Saturation{float(near(1))},
       step::Hue{float(near(0))},
@@ -85,7 +86,7 @@ uint64_t digest() {
     hash = extend_hash(hash, render(seed));
   Random random(0);
   Buffer rows, out;
-  for (int channels = 1; channels <= max_channels; ++channels) {
+  for (int channels = 1; channels <= colour_channels; ++channels) {
     const Image all = noise(rows, {{6, 999}, channels}, random);
     const Image filtered = all.part({1, 0, 5, 999}), unfiltered = Image::in(out, filtered);
     kernels().unfilter_paeth(filtered, all.row(0), unfiltered);

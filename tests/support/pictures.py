@@ -27,3 +27,12 @@ def encode(picture, format="JPEG", **options):
 
 def pillow_pixels(data, mode="RGB"):
     return np.atleast_3d(np.asarray(Image.open(io.BytesIO(data)).convert(mode)))
+
+
+def banded(height, width, bands, seed=0):
+    """Each band is smooth, with a little noise, and has a level and a pattern of its own."""
+    rng = np.random.default_rng(seed)
+    y, x = np.mgrid[:height, :width][..., None]
+    down, across, phase = rng.uniform(0.1, 0.4, (3, bands))
+    waves = np.sin(y * down + 20 * phase) * np.cos(x * across) * 60 + rng.uniform(70, 180, bands)
+    return (waves + rng.normal(0, 2, waves.shape)).clip(0, 255).astype(np.uint8)

@@ -21,6 +21,7 @@ public:
   ~Jpeg();
 
   Size size() const { return size_; }
+  bool is_gray() const { return handle_.num_components == 1; }
   // The EXIF block's TIFF structure, or nothing.
   Bytes exif() const;
 

@@ -42,12 +42,15 @@ public:
     const Size size =
         checked_size(png_get_image_height(handle_, info_), png_get_image_width(handle_, info_));
     guarded([&] {
-      if (values == PngValues::levels) {
-        png_set_expand(handle_);
-        png_set_strip_16(handle_);
-      } else {
+      const bool has_palette = png_get_color_type(handle_, info_) == PNG_COLOR_TYPE_PALETTE;
+      if (values == PngValues::indices)
         png_set_packing(handle_);
-      }
+      else if (values == PngValues::levels || has_palette)
+        png_set_expand(handle_);
+      else
+        png_set_expand_gray_1_2_4_to_8(handle_);
+      if (values == PngValues::levels || values == PngValues::bands)
+        png_set_strip_16(handle_);
       passes_ = png_set_interlace_handling(handle_);
       png_read_update_info(handle_, info_);
     });

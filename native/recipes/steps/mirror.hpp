@@ -7,7 +7,7 @@ namespace tonearm {
 
 namespace step {
 
-inline void mirror_floats(const float *row, int width, int channels, float *out) {
+template <typename T> void mirror_values(const T *row, int width, int channels, T *out) {
   for (int x = width - 1; x >= 0; --x)
     for (int c = 0; c < channels; ++c)
       *out++ = row[x * channels + c];
@@ -25,10 +25,12 @@ struct Mirror {
     const auto mirror_bytes = kernels().mirror_bytes;
     const int width = source.size.width;
     for (int y = 0; y < source.size.height; ++y)
-      if (source.depth == Depth::uint8)
-        mirror_bytes(source.row(y), width, source.channels, mirrored.row(y));
+      if (source.depth != Depth::uint8)
+        mirror_values(source.row<float>(y), width, source.channels, mirrored.row<float>(y));
+      else if (source.channels > colour_channels)
+        mirror_values(source.row(y), width, source.channels, mirrored.row(y));
       else
-        mirror_floats(source.row<float>(y), width, source.channels, mirrored.row<float>(y));
+        mirror_bytes(source.row(y), width, source.channels, mirrored.row(y));
     canvas.replace(mirrored);
     canvas.set_area(regions.wanted);
   }

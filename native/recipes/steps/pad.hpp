@@ -12,7 +12,7 @@ namespace step {
 struct Pad {
   // The background, in the picture's coordinates.
   Rect window;
-  std::array<float, max_channels> fill;
+  Fill fill;
 
   static constexpr bool is_geometric = true;
   Size size_after(Size) const { return window.size(); }
@@ -44,8 +44,11 @@ struct Pad {
 private:
   template <typename T> void paint(const Image &image) const {
     T *first = image.row<T>(0);
-    for (size_t i = 0; i < image.row_values(); ++i)
-      first[i] = stored<T>(fill[i % image.channels], 0.5f);
+    for (int c = 0; c < image.channels; ++c) {
+      const T value = stored<T>(fill[c], 0.5f);
+      for (size_t i = c; i < image.row_values(); i += image.channels)
+        first[i] = value;
+    }
     for (int y = 1; y < image.size.height; ++y)
       std::memcpy(image.row(y), first, image.row_bytes());
   }
@@ -58,7 +61,7 @@ namespace instruction {
 struct PadTo {
   static constexpr auto name = "pad_to";
   Size least;
-  std::array<float, max_channels> fill;
+  Fill fill;
 
   explicit PadTo(Arguments &given) : least(given.size("size")), fill(given.colour("fill")) {}
   void draw(Size size, Random &, auto &steps) const {
@@ -72,7 +75,7 @@ struct Letterbox {
   static constexpr auto name = "letterbox";
   Size output;
   Method method;
-  std::array<float, max_channels> fill;
+  Fill fill;
 
   explicit Letterbox(Arguments &given)
       : output(given.size("size")), method(given.take<Method>("method")),
@@ -92,7 +95,7 @@ struct Letterbox {
 struct ZoomOut {
   static constexpr auto name = "zoom_out";
   Interval sides;
-  std::array<float, max_channels> fill;
+  Fill fill;
 
   explicit ZoomOut(Arguments &given) : sides(given.interval("scale")), fill(given.colour("fill")) {}
   void draw(Size size, Random &random, auto &steps) const {

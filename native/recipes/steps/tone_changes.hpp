@@ -70,11 +70,7 @@ struct ScaleAndShift {
     const auto scale = given.numbers("scale", 1, max_channels);
     const auto shift = given.numbers("shift", scale.size(), scale.size());
     const int count = int(scale.size());
-    affine.channels = count == 1 ? 0 : count;
-    for (int c = 0; c < max_channels; ++c) {
-      affine.scale[c] = scale[std::min(c, count - 1)];
-      affine.shift[c] = shift[std::min(c, count - 1)];
-    }
+    affine = {PerChannel(scale), PerChannel(shift), count == 1 ? 0 : count};
   }
   void draw(Size, Random &, auto &steps) const { steps.push_back(affine); }
 };
@@ -85,10 +81,7 @@ struct RandomBrightness {
 
   explicit RandomBrightness(Arguments &given) : amount(given.interval("amount")) {}
   void draw(Size, Random &random, auto &steps) const {
-    step::Affine affine;
-    affine.scale.fill(1);
-    affine.shift.fill(amount.draw(random));
-    steps.push_back(affine);
+    steps.push_back(step::Affine{1, amount.draw(random)});
   }
 };
 

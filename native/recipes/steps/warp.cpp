@@ -7,7 +7,8 @@
 namespace tonearm {
 namespace {
 
-// One pixel. Lanes beyond its channels spill into the next pixel, or into the Buffer's slack.
+// Four channels of one pixel. Lanes beyond its last spill into the next pixel, or into the Buffer's
+// slack.
 using Floats = float __attribute__((vector_size(16)));
 using Words = int32_t __attribute__((vector_size(16)));
 using Shorts = uint16_t __attribute__((vector_size(16)));
@@ -30,13 +31,15 @@ Floats widened(const uint8_t *pixel) {
 void store(Floats values, float *pixel) { std::memcpy(pixel, &values, sizeof values); }
 void store(Floats values, uint8_t *pixel) {
   const Words levels = __builtin_convertvector(values, Words);
-  for (int k = 0; k < max_channels; ++k)
+  for (int k = 0; k < colour_channels; ++k)
     pixel[k] = uint8_t(levels[k]);
 }
 
 // As Pillow does: a pixel is filled if its centre falls outside, and blends are truncated.
-template <typename T, int channels>
+// `known_channels` is zero for a picture of many bands.
+template <typename T, int known_channels>
 void warp_as(const Image &from, const step::Warp &warp, const Image &to) {
+  const int channels = known_channels ? known_channels : from.channels;
   const auto [a, b, c, d, e, f] = warp.matrix;
   const auto [height, width] = from.size;
   for (int y = 0; y < height; ++y) {
@@ -60,17 +63,19 @@ void warp_as(const Image &from, const step::Warp &warp, const Image &to) {
           const Floats first = widened(row + near);
           return first + (widened(row + far) - first) * dx;
         };
-        const Floats upper = along(above);
-        store(upper + (along(below) - upper) * dy, out);
+        for (int k = 0; k < channels; k += colour_channels) {
+          const Floats upper = along(above + k);
+          store(upper + (along(below + k) - upper) * dy, out + k);
+        }
       }
     }
   }
 }
 
 template <typename T> void warp_as(const Image &from, const step::Warp &warp, const Image &to) {
-  constexpr decltype(&warp_as<T, 1>) by_channels[] = {warp_as<T, 1>, warp_as<T, 2>, warp_as<T, 3>,
-                                                      warp_as<T, 4>};
-  by_channels[from.channels - 1](from, warp, to);
+  constexpr decltype(&warp_as<T, 1>) by_channels[] = {warp_as<T, 0>, warp_as<T, 1>, warp_as<T, 2>,
+                                                      warp_as<T, 3>, warp_as<T, 4>};
+  by_channels[from.channels > colour_channels ? 0 : from.channels](from, warp, to);
 }
 
 } // namespace

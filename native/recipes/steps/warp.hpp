@@ -16,7 +16,7 @@ struct Warp {
 
   Coefficients matrix;
   bool bilinear;
-  std::array<float, max_channels> fill;
+  Fill fill;
 
   static constexpr bool is_geometric = true;
   Size size_after(Size input) const { return input; }
@@ -60,7 +60,7 @@ inline step::Warp::Coefficients inverse_of(Size size, double turn, double shear_
 // The arguments that all instructions that warp share.
 struct WarpStyle {
   Sampling sampling;
-  std::array<float, max_channels> fill;
+  Fill fill;
 
   explicit WarpStyle(Arguments &given)
       : sampling(given.take<Sampling>("method")), fill(given.colour("fill")) {}

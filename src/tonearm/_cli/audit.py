@@ -12,7 +12,7 @@ from tonearm._errors import TonearmError
 Out = Annotated[Path, typer.Argument(help="A new or empty folder.")]
 
 
-@options.sharing("split", "target", *options.PIXELS, *options.LABELS)
+@options.sharing("split", "target", "channels", *options.PIXELS, *options.LABELS)
 def verify(
     data: options.Data,
     checksums_only: Annotated[
@@ -41,7 +41,7 @@ def verify(
     raise typer.Exit(bool(result.problems))
 
 
-@options.sharing("split", *options.PIXELS)
+@options.sharing("split", "channels", *options.PIXELS)
 def repair(
     data: options.Data,
     out: Annotated[Path, typer.Argument(help="A new folder, or for one shard, a new file.")],
@@ -58,7 +58,7 @@ def repair(
     )
 
 
-@options.sharing("split", "target", *options.PIXELS, *options.LABELS)
+@options.sharing("split", "target", "channels", *options.PIXELS, *options.LABELS)
 def preview(
     data: options.Data,
     out: Annotated[Path, typer.Option(help="The PNG file to write.")] = Path("preview.png"),
@@ -78,7 +78,7 @@ def preview(
     )
 
 
-@options.sharing("split", "skip_bad", "target", *options.PIXELS, *options.LABELS)
+@options.sharing("split", "skip_bad", "target", "channels", *options.PIXELS, *options.LABELS)
 def extract(
     data: options.Data,
     out: Out,

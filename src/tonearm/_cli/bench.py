@@ -12,7 +12,9 @@ from tonearm._dataset.split import open_split
 from tonearm._loading.spec import checked_cache_bytes
 
 
-@options.sharing("threads", "split", "skip_bad", "target", *options.PIXELS, *options.LABELS)
+@options.sharing(
+    "threads", "split", "skip_bad", "target", "channels", *options.PIXELS, *options.LABELS
+)
 def bench(
     data: options.Data,
     recipe: Annotated[

@@ -20,7 +20,7 @@ _SIZES = {"small": "under 32×32", "medium": "under 96×96", "large": "the rest"
 _COUNTED = {"Objects": "objects", "Mask": "pixels", "MultiLabel": "pictures"}
 
 
-@options.sharing("split", "target", *options.PIXELS, *options.LABELS)
+@options.sharing("split", "target", "channels", *options.PIXELS, *options.LABELS)
 def inspect(
     data: options.Data,
     stats: Annotated[

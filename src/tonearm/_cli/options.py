@@ -46,7 +46,10 @@ _SHARED = {
         "--distributed/--no-distributed", "Under torchrun, share the work among the ranks.", True
     ),
     "split": _value(str, "The split to read, such as train or val."),
-    "image": _value(str, "The picture's feature.", metavar="KEY"),
+    "image": _value(
+        list[str], "The picture's feature. Several are stacked as its bands.", metavar="KEY"
+    ),
+    "channels": _value(str, "3 for RGB, 1 for gray, or stored for every band."),
     "label": _value(str, "The label's feature.", metavar="KEY"),
     "no_label": _switch("--no-label", "Read no label."),
     "label_offset": _value(int, "Subtract this from each stored label."),
@@ -56,7 +59,7 @@ _SHARED = {
         metavar="NAME=TARGET",
     ),
     "shape": _value(str, "The shape of raw pixels.", metavar="H,W,C"),
-    "dtype": _value(str, "The type of raw pixels, such as float32."),
+    "dtype": _value(str, "The type of raw pixels, or uint16 for 16-bit PNG and TIFF in full."),
     "pixel_order": _value(str, "HWC, CHW or HWC-BGR, for raw pixels."),
     "skip_bad": _switch("--skip-bad", "Leave out damaged records."),
     "storage_options": _value(
@@ -91,6 +94,7 @@ def call(
     """Run the function whose keywords are a command's flags, and print its result."""
     keywords = dict(given)
     keywords |= keywords.pop("flags")
+    keywords["image"] = _parse_image(keywords["image"])
     keywords["shape"] = _parse_shape(keywords["shape"])
     keywords["storage_options"] = _parse_storage_options(keywords["storage_options"])
     as_json = keywords.pop("json")
@@ -107,7 +111,8 @@ def source(data: list[str], flags: Mapping[str, Any]) -> Located:
 
 def read_options(flags: Mapping[str, Any]) -> ReadOptions:
     return ReadOptions.checked(
-        image=flags["image"],
+        image=_parse_image(flags["image"]),
+        channels=_parse_channels(flags.get("channels")),
         label=False if flags.get("no_label") else flags.get("label"),
         shape=_parse_shape(flags["shape"]),
         dtype=flags["dtype"],
@@ -115,6 +120,17 @@ def read_options(flags: Mapping[str, Any]) -> ReadOptions:
         targets=parse_targets(flags.get("target")),
         on_error=OnError.SKIP if flags.get("skip_bad") else OnError.RAISE,
     )
+
+
+def _parse_image(keys: list[str] | None) -> str | list[str] | None:
+    """One value is left whole, since a key may have a comma in it."""
+    if not keys:
+        return None
+    return keys[0] if len(keys) == 1 else keys
+
+
+def _parse_channels(text: str | None) -> int | str | None:
+    return int(text) if text in ("1", "3") else text
 
 
 def _parse_shape(text: str | None) -> tuple[int, ...] | None:

@@ -26,12 +26,12 @@ class Dataset:
     Args:
         source: A file, a folder, a glob, a URL, or a list of them.
         split: Which split of a folder or glob to read, such as "train" or "val".
-        image: The key of the picture's feature.
+        image: The key of the picture's feature, or a list of keys to stack as its bands.
         label: The key of the label's feature, or False to read none.
         shape: (height, width, channels) of raw pixels.
-        dtype: The type of raw pixels.
+        dtype: The type of raw pixels. "uint16" also reads 16-bit PNG and TIFF in full, as float32.
         pixel_order: "HWC", "CHW" or "HWC-BGR", for raw pixels.
-        channels: 3 for RGB or 1 for gray, whatever is stored.
+        channels: 3 for RGB or 1 for gray, whatever is stored, or "stored" for every band.
         label_offset: Subtracted from each stored label.
         classes: The name of each label.
         num_classes: The width of one-hot labels.
@@ -49,12 +49,12 @@ class Dataset:
         source: Source,
         split: str | None = None,
         *,
-        image: str | None = None,
+        image: str | Sequence[str] | None = None,
         label: str | Literal[False] | None = None,
         shape: Sequence[int] | None = None,
         dtype: npt.DTypeLike | None = None,
         pixel_order: Literal["HWC", "CHW", "HWC-BGR"] | None = None,
-        channels: Literal[1, 3] = 3,
+        channels: Literal[1, 3, "stored"] = 3,
         label_offset: int = 0,
         classes: Iterable[str] | None = None,
         num_classes: int | None = None,
@@ -111,7 +111,7 @@ class Dataset:
         split, label = self._split, self._split.schema.label
         return (
             f"<Dataset of {len(self):,} records in {counted(len(split.table.shards), 'shard')}: "
-            f"split={split.name!r}, image={split.schema.pixels.key!r}, "
+            f"split={split.name!r}, image={split.schema.pixels.image_argument!r}, "
             f"label={label.key if label else False!r}>"
         )
 

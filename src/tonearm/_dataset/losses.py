@@ -4,15 +4,18 @@ from collections.abc import Hashable
 
 from tonearm import _native
 from tonearm._errors import UsageError, warn
+from tonearm._options import option
 
-_READ_WHOLE = "read_examples gives the stored bytes."
+
+def every_band_advice() -> str:
+    return f"To keep every band, pass {option('channels', 'stored')}"
 
 
 def unread_bands(key: str, bands: str) -> UsageError:
     """`bands` says how many there are."""
     return UsageError(
-        f"The pictures under {key!r} have {bands}, and a Dataset reads only gray, RGB and RGBA, "
-        f"with 1, 3 and 4 channels. {_READ_WHOLE}"
+        f"The pictures under {key!r} have {bands}, where gray, RGB and RGBA have 1, 3 and 4. "
+        f"{every_band_advice()}."
     )
 
 
@@ -26,13 +29,17 @@ class Losses:
         self._unsaid = {
             _native.Finding.WIDE_SAMPLES: (
                 f"Some pictures under {key!r} are 16-bit PNG or TIFF files, and only the high 8 "
-                f"bits of each value are kept. {_READ_WHOLE}"
-            )
+                f"bits of each value are kept. To keep all 16, pass {option('dtype', 'uint16')}."
+            ),
+            _native.Finding.NARROW_SAMPLES: (
+                f"Some pictures under {key!r} are 8-bit files. Their values stay from 0 to 255, "
+                f"although {option('dtype', 'uint16')} was passed."
+            ),
         }
         if not has_alpha:
             self._unsaid[_native.Finding.FOURTH_BAND] = (
                 f"Some raw pictures under {key!r} have 4 channels. The fourth band is taken for "
-                f"alpha, and dropped. {_READ_WHOLE}"
+                f"alpha, and dropped. {every_band_advice()}."
             )
 
     def silence(self) -> None:
@@ -42,6 +49,16 @@ class Losses:
         for finding in tuple(self._unsaid):
             if self._layout.has_found(finding) and (message := self._unsaid.pop(finding, None)):
                 warn(message)
+
+    def warn_of_16_bits(self, recipe: Hashable) -> None:
+        """For a `recipe` that takes white as 255, over files that are read in full."""
+        if recipe not in self._flattening_recipes:
+            self._flattening_recipes.add(recipe)
+            warn(
+                f"The pictures under {self._key!r} are read with 16 bits, but the recipe takes "
+                "white as 255. Say where black and white are by beginning it with "
+                "value_range(0, 255, source=(0, 65535))."
+            )
 
     def warn_of_unit_floats(self, recipe: Hashable, sampled: tuple[float, float] | None) -> None:
         """For a `recipe` that takes white as 255. `sampled` is the range of the sample's floats."""

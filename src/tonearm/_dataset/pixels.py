@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tonearm import _native
-from tonearm._dataset.losses import Losses
+from tonearm._dataset.losses import Losses, every_band_advice
 from tonearm._errors import counted
 from tonearm._failures import Failure
 from tonearm._image_formats import format_of
@@ -60,6 +60,7 @@ class Guesses:
             sign if self.sign else None,
             advice("pixel_order") if self.order else None,
             self.pixel_bytes,
+            every_band_advice(),
         )
 
 
@@ -81,10 +82,26 @@ class Pixels:
     has_alpha: bool = False
     # The least and greatest of the sampled values, if they are floats.
     float_range: tuple[float, float] | None = None
+    # Whether the stored bands are kept, instead of being made gray or RGB.
+    every_band: bool = False
+    # Whether image files keep 16 bits, as float32.
+    every_bit: bool = False
+    # How many bands are kept, or zero. Image files that are not stacked may each have their own.
+    band_count: int = 0
+    # The features that are stacked to make the picture. `key` is then the first of them.
+    stack: tuple["Pixels", ...] = ()
+
+    @property
+    def keys(self) -> list[str]:
+        return [band.key for band in self.stack] or [self.key]
+
+    @property
+    def image_argument(self) -> str | list[str]:
+        return self.keys if self.stack else self.key
 
     @property
     def gives_floats(self) -> bool:
-        return self.as_floats or self.dtype != "uint8"
+        return self.as_floats or self.every_bit or self.dtype != "uint8"
 
     def at(self, record: int) -> "Pixels":
         """The layout of that record's shard."""
@@ -92,6 +109,8 @@ class Pixels:
 
     def holds_file(self, example: Example) -> bool:
         """Raises the BadRecord or Refusal that loading would, short of decoding."""
+        if self.stack:
+            return False
         keys = {self.key, self.format_key, *(extent.key for extent in self.extents)}
         features = [(key_bytes(key), example[key]) for key in keys & example.keys()]
         return self._layout.holds_file(_native.build_example(features))
@@ -99,7 +118,7 @@ class Pixels:
     def file_in(self, example: Example) -> bytes | None:
         """The image file that a record holds. None for raw pixels, and for what cannot be read."""
         stored = example.get(self.key, [])
-        if not isinstance(stored, list) or len(stored) != 1:
+        if self.stack or not isinstance(stored, list) or len(stored) != 1:
             return None
         with suppress(binascii.Error, Failure):
             content = stored[0]
@@ -115,6 +134,12 @@ class Pixels:
 
     def arguments(self) -> dict[str, Any]:
         """What was judged from the content, as the arguments that would confirm it."""
+        if self.stack:
+            first, *others = (band.arguments() for band in self.stack)
+            shared = {n: v for n, v in first.items() if all(other.get(n) == v for other in others)}
+            return {"image": self.keys, **shared}
+        if self.every_bit:
+            return {"dtype": "uint16"}
         if not self.raw or self.wrapping == "tensor" or self.exceptions:
             return {}
         shape = tuple(extent.fixed for extent in self.extents)
@@ -127,6 +152,9 @@ class Pixels:
         return {name: value for name, value in chosen.items() if value not in usual}
 
     def describe(self) -> str:
+        if self.stack:
+            forms = dict.fromkeys(band.describe() for band in self.stack)
+            return f"the first of {counted(len(self.stack), 'stacked feature')}: {'; '.join(forms)}"
         wrapped = {"none": "", "base64": ", in base64", "tensor": ", in a tensor"}[self.wrapping]
         if not self.raw:
             return f"image files{wrapped}"
@@ -162,4 +190,8 @@ class Pixels:
             self.as_floats,
             self.guesses.native(),
             [(records.start, records.stop, own.native()) for records, own in self.exceptions],
+            self.every_band,
+            self.every_bit,
+            self.band_count,
+            [band.native() for band in self.stack],
         )

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from tonearm import _checks
+from tonearm import _checks, _native
 from tonearm._dataset.bad_records import OnError
 from tonearm._dataset.labels import MOST_CLASSES
 from tonearm._dataset.pixels import DTYPES, ORDERS
@@ -22,12 +22,14 @@ _OWN_FIELDS = ("image", "label", "index", "display", "size", "transform")
 class ReadOptions:
     """Dataset's arguments, checked. What is None is inferred from the records."""
 
-    image: str | None = None
+    image: str | tuple[str, ...] | None = None
     label: str | Literal[False] | None = None
     shape: tuple[int, int, int] | None = None
     dtype: str | None = None
     pixel_order: str | None = None
+    # With `every_band`, opening a split puts the number of stored bands here.
     channels: int = 3
+    every_band: bool = False
     label_offset: int = 0
     classes: list[str] | None = None
     num_classes: int | None = None
@@ -37,6 +39,11 @@ class ReadOptions:
     @classmethod
     def checked(cls, **arguments: Any) -> "ReadOptions":
         """From values as users give them. One that is None keeps its default."""
+        if (channels := arguments.get("channels")) not in (None, 1, 3, "stored"):
+            raise UsageError(
+                'channels must be 3 for RGB, 1 for gray or "stored" for every band, '
+                f"not {channels!r}."
+            )
         return cls().updated(**arguments)
 
     def updated(self, **arguments: Any) -> "ReadOptions":
@@ -46,12 +53,29 @@ class ReadOptions:
             for name, value in arguments.items()
             if value is not None
         }
+        if "channels" in changes:
+            changes["every_band"] = changes["channels"] == "stored"
+            if changes["every_band"]:
+                del changes["channels"]
         return replace(self, **changes)
+
+    @property
+    def image_keys(self) -> tuple[str, ...]:
+        if self.image is None:
+            return ()
+        return self.image if isinstance(self.image, tuple) else (self.image,)
+
+    @property
+    def channels_argument(self) -> int | Literal["stored"]:
+        return "stored" if self.every_band else self.channels
 
     def stated(self) -> dict[str, Any]:
         """What was said about where the picture and the label are, and in what form."""
         names = ("image", "label", "shape", "dtype", "pixel_order")
-        return {name: value for name in names if (value := getattr(self, name)) is not None}
+        stated = {name: value for name in names if (value := getattr(self, name)) is not None}
+        if isinstance(self.image, tuple):
+            return stated | {"image": list(self.image)}
+        return stated | {"channels": "stored"} if self.every_band else stated
 
 
 def checked_on_error(value: object) -> OnError:
@@ -74,13 +98,18 @@ def _checked_shape(shape: Any) -> tuple[int, int, int]:
         raise UsageError(f"shape must be (height, width, channels), not {shape!r}.")
     most = limits().image_pixels
     height, width, channels = (_checks.whole_number("shape", n, 1, most) for n in [*shape, 1][:3])
-    if channels not in (1, 3, 4):
-        raise UsageError(
-            f"shape is (height, width, channels) with 1, 3 or 4 channels, not {tuple(shape)}. "
-            "For pixels stored channel by channel, keep that order and add "
-            f"{option('pixel_order', 'CHW')}."
-        )
     return height, width, channels
+
+
+def _checked_image(image: Any) -> Any:
+    """Opening the split checks each key."""
+    if not isinstance(image, list | tuple):
+        return image
+    if not 1 <= len(image) <= _native.MOST_BANDS:
+        raise UsageError(
+            f"{option('image')} takes from 1 to {_native.MOST_BANDS} keys, not {len(image):,}."
+        )
+    return tuple(image)
 
 
 def _dtype_name(dtype: Any) -> str:
@@ -91,13 +120,13 @@ def _dtype_name(dtype: Any) -> str:
     return str(parsed)
 
 
-def _checked_channels(channels: Any) -> int:
-    if channels not in (1, 3):
-        raise UsageError(f"channels must be 3 for RGB or 1 for gray, not {channels!r}.")
-    return int(channels)
+def _checked_channels(channels: Any) -> int | str:
+    """Any other count is that of a model or of another split, and only stored bands can give it."""
+    return int(channels) if channels in (1, 3) else "stored"
 
 
 _CHECKS: dict[str, Callable[[Any], Any]] = {
+    "image": _checked_image,
     "shape": _checked_shape,
     "dtype": lambda value: _checks.one_of("dtype", _dtype_name(value), DTYPES),
     "pixel_order": lambda value: _checks.one_of("pixel_order", str(value).upper(), ORDERS),

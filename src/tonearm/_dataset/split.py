@@ -152,22 +152,34 @@ class Split:
         )
 
 
+def _with_listed_keys(options: ReadOptions, known: list[str]) -> ReadOptions:
+    """Keys may be joined by commas, as on the command line, unless the whole is itself a key."""
+    if not isinstance(options.image, str) or "," not in options.image or options.image in known:
+        return options
+    return options.updated(image=options.image.split(","))
+
+
 def open_split(source: Source, name: str | None, options: ReadOptions) -> Split:
     """Index the shards of one split, and infer from a sample what `options` leaves open."""
     selection = select_shards(source, name)
     table = open_table(selection.shards, options.on_error)
     require_records(table)
     sample = Sample(table)
-    stated = options.targets or {}
-    for key in (options.image, options.label, *(k for t in stated.values() for k in keys_in(t))):
+    options = _with_listed_keys(options, sample.keys)
+    stated, image_keys = options.targets or {}, options.image_keys
+    for key in (*image_keys, options.label, *(k for t in stated.values() for k in keys_in(t))):
         if key is not None and key is not False:
             require_key(table, key, sample.keys)
     features = {key: ColumnForm.of(sample, key) for key in sample.keys}
-    taken = taken_keys(stated) - {options.image, options.label}
+    taken = taken_keys(stated) - {*image_keys, options.label}
     sample = sample.without(taken)
 
     pixels = infer_pixels(sample, options, packed=selection.is_packed)
     require_agreement(table, pixels)
+    if pixels.every_band:
+        options = replace(options, channels=pixels.band_count, every_band=True)
+    if pixels.stack:
+        sample = sample.without(set(pixels.keys) - {options.label})
     inferred = infer_label(sample, options)
     if inferred.feature and inferred.feature.key in taken:
         inferred = InferredLabel(None)

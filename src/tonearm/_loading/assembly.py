@@ -113,14 +113,16 @@ class Assembler:
         if misfit := batch.misfit(buffer):
             (first, first_shape), (other, other_shape) = misfit
             problem = f"the image is {other_shape}, but the one at index {first} is {first_shape}"
-            raise self._spec.split.table.error(
-                other,
-                Refusal(FailureKind.MISFIT, problem),
+            advice = (
                 "The images of a batch need one size. End the recipe with a resize or a crop "
                 "(after any quarter_turns), "
                 f"as in {option('recipe', 'resize(224)')} or {option('recipe', 'imagenet_eval')}, "
-                "or have the Loader pad them, with pad=1.",
+                "or have the Loader pad them, with pad=1."
             )
+            pixels = self._spec.split.schema.pixels
+            if pixels.every_band and not pixels.raw:
+                advice += f" Where their bands differ, {option('channels', 3)} makes them all RGB."
+            raise self._spec.split.table.error(other, Refusal(FailureKind.MISFIT, problem), advice)
 
 
 def _first_objects(split: Split) -> ObjectsReader:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from tonearm import ops
+from tonearm import _native, ops
 from tonearm._errors import TonearmError, UsageError
 from tonearm._image_formats import Decoder
 
@@ -70,9 +70,11 @@ class Hooks(Decoder):
             raise UsageError(f"{op} must return an image, not {type(returned).__name__}.{hint}")
         if array.ndim == 2:
             array = array[:, :, None]
-        if array.ndim != 3 or array.size == 0 or array.shape[2] > 4:
+        # More channels than it was given are most often a picture's width, moved there by mistake.
+        most = _native.MOST_BANDS if image.shape[2] > 4 else 4
+        if array.ndim != 3 or array.size == 0 or array.shape[2] > most:
             raise UsageError(
-                f"{op} must return height × width × channels with 1 to 4 channels, not "
+                f"{op} must return height × width × channels with 1 to {most} channels, not "
                 f"{array.shape}. The loader moves the channels for PyTorch itself."
             )
         return np.ascontiguousarray(array, np.uint8 if array.dtype == np.uint8 else np.float32)

@@ -67,7 +67,9 @@ class View:
             framework.require_dtype(plan.cast)
         # What is left for the device to do.
         self._tone: npt.NDArray[np.float32] | None = None
-        may_send_bytes = framework.is_remote_device and not finishes_here
+        # Image files that keep their bands may not all have as many as the device expects.
+        has_known_bands = self._pixels.raw or not self._pixels.every_band
+        may_send_bytes = framework.is_remote_device and not finishes_here and has_known_bands
         if may_send_bytes and (parts := plan.without_final_tone(self._channels)):
             plan, self._tone = parts
         self._plan = plan
@@ -96,7 +98,9 @@ class View:
 
     def hand_over(self, images: npt.NDArray[Any]) -> Any:
         self._pixels.losses.warn_of_cut_values()
-        if self._takes_white_as_255:
+        if self._takes_white_as_255 and self._pixels.every_bit:
+            self._pixels.losses.warn_of_16_bits(self._recipes)
+        elif self._takes_white_as_255:
             self._pixels.losses.warn_of_unit_floats(self._recipes, self._pixels.float_range)
         if self._plan.flatten:
             value = self._framework.array(images.reshape(len(images), np.prod(images.shape[1:])))

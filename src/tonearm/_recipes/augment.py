@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeAlias
 from tonearm import _checks, _native
 from tonearm._errors import UsageError
 from tonearm._recipes.builder import Argument, PlanBuilder
-from tonearm._recipes.op import Fill, Filling, Op, is_sequence, pair
+from tonearm._recipes.op import Fill, Filling, Op, is_sequence, pair, require_colours
 
 # One number is an amount's largest distance from neutral. A pair is its lowest and highest.
 Spread: TypeAlias = float | tuple[float, float]
@@ -48,6 +48,7 @@ class OnBytes(Augmentation):
                 f"{self} needs uint8 pixels, so it must come before normalize, the other ops that "
                 "make floats, and TensorFlow's resizes."
             )
+        require_colours(self, plan)
         plan.check_source(self._refuse_stored_floats)
 
     def _refuse_stored_floats(self, channels: int, floats: bool) -> None:

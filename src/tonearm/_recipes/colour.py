@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar, TypeAlias
 
-from tonearm import _checks
+from tonearm import _checks, _native
 from tonearm._errors import UsageError
 from tonearm._recipes.builder import PlanBuilder
-from tonearm._recipes.op import Op, ValueOp, is_sequence
+from tonearm._recipes.op import Op, ValueOp, is_sequence, require_colours
 
 PerChannel: TypeAlias = float | tuple[float, ...]
 
@@ -71,6 +71,7 @@ class Saturation(Jitter):
     _least = 0
 
     def _lower(self, plan: PlanBuilder) -> None:
+        require_colours(self, plan)
         plan.emit("saturation", {"amount": self._bounds()}, stream_key="saturation")
 
 
@@ -79,6 +80,7 @@ class Hue(Jitter):
     """Turn the hue by a random fraction of the colour wheel."""
 
     def _lower(self, plan: PlanBuilder) -> None:
+        require_colours(self, plan)
         plan.emit("hue", {"amount": self._bounds()}, stream_key="hue")
 
 
@@ -169,14 +171,15 @@ class Normalize(Rescaling):
         if max(means + deviations) > self.white:
             raise UsageError(
                 f"{self} has numbers above white, which is {self.white}. "
-                "If they are on the scale of 0 to 255, add white=255."
+                "If they are on the scale of 0 to 255, add white=255. For another scale, begin "
+                "with value_range(0, W, source=(0, W)) and add white=W."
             )
 
     def _per_channel(self, argument: str, least: float) -> PerChannel:
         value = getattr(self, argument)
         if not is_sequence(value):
             return self._real(argument, least)
-        if not 1 <= len(value) <= 4:
+        if not 1 <= len(value) <= _native.MOST_BANDS:
             raise UsageError(f"{self._name(argument)} must have one value for each channel.")
         return tuple(_checks.real_number(self._name(argument), item, least) for item in value)
 
@@ -197,6 +200,16 @@ class Normalize(Rescaling):
         ]
         self._rescale(plan, [scale / std for std in deviations], shifts)
         plan.value_range = None
+        plan.check_source(self._check_band_count)
+
+    def _check_band_count(self, channels: int, floats: bool) -> None:
+        count = len(self._channels()[0])
+        # Gray and RGB are refused by the core, with their first record.
+        if count not in (1, channels) and channels not in (1, 3):
+            raise UsageError(
+                f"normalize has values for {count} channels, and these pictures have {channels} "
+                "bands. Give it one mean and std, or one for each band."
+            )
 
 
 @dataclass(frozen=True)

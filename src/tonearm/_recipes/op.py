@@ -99,7 +99,7 @@ class Filling(Op):
 
     def _check_fill(self) -> None:
         fills: Any = self.fill if is_sequence(self.fill) else [self.fill]
-        if not 1 <= len(fills) <= 4:
+        if not 1 <= len(fills) <= _native.MOST_BANDS:
             raise UsageError(f"{self._name('fill')} must be one number, or one for each channel.")
         numbers = tuple(_checks.real_number(self._name("fill"), fill) for fill in fills)
         self._keep(fill=numbers if is_sequence(self.fill) else numbers[0])
@@ -113,6 +113,19 @@ class Filling(Op):
     def _check_fill_length(self, channels: int, floats: bool) -> None:
         if isinstance(self.fill, tuple) and len(self.fill) not in (1, channels):
             raise UsageError(f"{self} needs one fill, or one for each of {channels} channels.")
+
+
+def require_colours(op: Op, plan: PlanBuilder) -> None:
+    """For an op that means nothing on other bands than gray or RGB."""
+
+    def check(channels: int, floats: bool) -> None:
+        if channels not in (1, 3):
+            raise UsageError(
+                f"{op} needs gray or RGB, and these pictures have {channels} bands. Geometric ops, "
+                "brightness, contrast, gaussian_blur and random_erasing take any number."
+            )
+
+    plan.check_source(check)
 
 
 def lower(op: Op, plan: PlanBuilder) -> None:

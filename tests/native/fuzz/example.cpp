@@ -28,7 +28,7 @@ void examine(Bytes input) {
   NoCallbacks callbacks;
   Picture picture({choice < 128 ? 3 : 1}, callbacks);
   example.parse(payload);
-  open_picture(layout, example, picture, scratch);
+  open_picture(layout, 0, example, picture, scratch);
   sum_of(picture.whole());
 }
 

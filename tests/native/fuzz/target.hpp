@@ -28,9 +28,9 @@ inline uint64_t sum_of(const Image &image) {
 struct NoCallbacks final : PythonCallbacks {
   int orientation(Bytes) override { return 1; }
   Image decode_mask(Bytes encoded, bool, Buffer &buffer) override {
-    return decode(encoded, false, buffer);
+    return decode(encoded, false, {}, buffer);
   }
-  Image decode(Bytes, bool, Buffer &) override {
+  Image decode(Bytes, bool, Keeping, Buffer &) override {
     throw BadRecord(FailureKind::image, "another format");
   }
   Image apply(int, const Image &, uint64_t, Buffer &) override {

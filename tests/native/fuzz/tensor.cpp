@@ -20,7 +20,7 @@ void examine(Bytes input) {
   Picture picture({}, callbacks);
   const Layout layout{"image",         "", true, {Number::uint8, PixelOrder(input.size() % 3)}, {},
                       Wrapping::tensor};
-  open_picture(layout, example, picture, scratch);
+  open_picture(layout, 0, example, picture, scratch);
   sum_of(picture.whole());
 }
 

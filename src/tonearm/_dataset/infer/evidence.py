@@ -273,4 +273,6 @@ def is_planar(arrays: Sequence[np.ndarray]) -> bool:
         return False
     planes = [array.reshape(-1, *array.shape[:2]).transpose(1, 2, 0) for array in arrays]
     planar, interleaved = (np.sum(list(map(roughness, way)), axis=0) for way in (planes, arrays))
-    return bool(1.25 * planar[0] < interleaved[0] and planar[1] < 2 * interleaved[1])
+    # Many bands need not resemble each other, as red, green and blue do.
+    keeps_gray = arrays[0].shape[2] > 4 or planar[1] < 2 * interleaved[1]
+    return bool(1.25 * planar[0] < interleaved[0] and keeps_gray)

@@ -78,7 +78,10 @@ def _shape_in(values: dict[str, tuple[int, ...]], stated: ReadOptions) -> Stated
 def is_channels_first(dimensions: tuple[int, ...], stated: ReadOptions) -> bool:
     if len(dimensions) != 3:
         return False
-    first, _, last = dimensions
+    first, middle, last = dimensions
     if last in CHANNELS:
         return first in CHANNELS and stated.pixel_order == "CHW"
-    return first in CHANNELS or first < last
+    if stated.every_band and stated.pixel_order:
+        return stated.pixel_order == "CHW"
+    # A small square patch may have more bands than rows.
+    return first in CHANNELS or middle != first < last

@@ -5,12 +5,13 @@ import re
 
 import numpy as np
 
+from tonearm._dataset.infer.bands import stacking_advice
 from tonearm._dataset.infer.extents import stated_shape, words_of
 from tonearm._dataset.infer.shapeless import content_reading
 from tonearm._dataset.read_options import ReadOptions
 from tonearm._dataset.sample import Sample
 from tonearm._dataset.stored import SampledFeature, Value
-from tonearm._errors import TonearmError, UsageError, listing
+from tonearm._errors import TonearmError, UsageError, listing, warn
 from tonearm._image_formats import Decoder, has_image_suffix
 from tonearm._options import option
 
@@ -52,11 +53,21 @@ def find_picture(sample: Sample, stated: ReadOptions) -> SampledFeature:
         choices = hinted or list(others) or list(larger) or encoded
     if len(choices) > 1:
         choices = [stored for stored in choices if not _is_side(stored)] or choices
+
+    def with_advice(problem: str) -> str:
+        is_raw = not choices or not all(stored.is_encoded for stored in choices)
+        bands = [stored for stored in (raw if is_raw else choices) if not _is_side(stored)]
+        return f"{problem} {stacking_advice(sample, bands, stated)}".strip()
+
     if len(choices) > 1 and all(stored.count == 1 for stored in choices):
         keys = listing(stored.key for stored in choices)
-        raise UsageError(f"Several features hold images: {keys}. Choose with {option('image')}.")
+        raise UsageError(
+            with_advice(f"Several features hold images: {keys}. Choose with {option('image')}.")
+        )
     if not choices:
-        raise TonearmError(f"{_what_else(sample, features, raw)} {OTHER_TOOLS}")
+        raise TonearmError(with_advice(f"{_what_else(sample, features, raw)} {OTHER_TOOLS}"))
+    if choices[0].values[0].dtype and not hinted and (advice := with_advice("")):
+        warn(f"Only {choices[0].key!r} is read. {advice}")
     return choices[0]
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tonearm import _native
 from tonearm._dataset.infer import evidence, value_types
 from tonearm._dataset.infer.evidence import Reading
 from tonearm._dataset.infer.extents import CHANNELS, StatedShape, is_channels_first, stated_shape
@@ -45,19 +46,38 @@ class _Shaped(NamedTuple):
         return self.pixel_bytes / (self.channels or 1)
 
 
+class _BandsByLength(UsageError):
+    """The records state no channels, and are too long for gray, RGB or RGBA."""
+
+    count = 0
+
+
 def settle_raw(stored: SampledFeature, stated: ReadOptions) -> Settled:
     first = stored.values[0]
     if first.dtype and stated.dtype not in (None, first.dtype) and stored.wrapping == "tensor":
         raise UsageError(f"The tensors under {stored.key!r} say that they are {first.dtype}.")
     dtype = first.dtype or stated.dtype
     shape = stated_shape([value.example for value in stored.values], stored.key, stated)
-    pixels = Pixels(stored.key, True, extents=shape.extents, wrapping=stored.wrapping)
+    pixels = Pixels(
+        stored.key,
+        True,
+        extents=shape.extents,
+        wrapping=stored.wrapping,
+        every_band=stated.every_band,
+    )
     warnings: tuple[str, ...] = ()
     if len(first.dimensions) > 1:
         pixels = _as_tensors(pixels, first, stated)
     elif shape.is_known and not _is_another_pictures(shape, stored, dtype):
         order = stated.pixel_order or shape.order
-        pixels, warnings = _with_known_shape(pixels, stored.values, dtype, order)
+        try:
+            pixels, warnings = _with_known_shape(pixels, stored.values, dtype, order)
+        except _BandsByLength as found:
+            if not stated.every_band:
+                raise
+            rows, columns, depth = pixels.extents
+            pixels = replace(pixels, extents=(rows, columns, depth._replace(fixed=found.count)))
+            pixels, warnings = _with_known_shape(pixels, stored.values, dtype, order)
     else:
         pixels, warnings = _without_shape(pixels, stored, dtype, stated.pixel_order)
     return Settled(replace(pixels, float_range=_float_range(stored, pixels.dtype)), warnings)
@@ -70,7 +90,8 @@ def _as_tensors(pixels: Pixels, first: Value, stated: ReadOptions) -> Pixels:
             f"The tensors under {pixels.key!r} have the shape {dimensions}, which is not "
             "one gray or colour picture. read_examples reads any records."
         )
-    if len(dimensions) == 3 and not {*dimensions[::2]} & {*CHANNELS} and not stated.shape:
+    has_bands = len(dimensions) == 3 and not {*dimensions[::2]} & {*CHANNELS}
+    if has_bands and not stated.shape and not stated.every_band:
         raise unread_bands(pixels.key, f"the shape {dimensions}, so {min(dimensions[::2])} bands")
     order = "CHW" if is_channels_first(dimensions, stated) else stated.pixel_order or "HWC"
     return replace(pixels, dtype=first.dtype or stated.dtype or "uint8", order=order)
@@ -123,7 +144,12 @@ def _with_known_shape(
     fitting = _usual(shaped)
     if not fitting or not _fitting_sizes(fitting[0], dtype):
         raise _wrong_length(pixels.key, values, fitting, dtype)
-    if fitting[0].channels not in (0, *CHANNELS):
+    if fitting[0].channels > _native.MOST_BANDS:
+        raise UsageError(
+            f"The pictures under {pixels.key!r} have {fitting[0].channels:,} bands, and the limit "
+            f"is {_native.MOST_BANDS}. read_examples gives the stored bytes."
+        )
+    if fitting[0].channels not in (0, *CHANNELS) and not pixels.every_band:
         raise unread_bands(pixels.key, f"{fitting[0].channels} bands")
     guesses = Guesses(
         dtype=dtype is None, order=order is None, pixel_bytes=int(fitting[0].pixel_bytes)
@@ -170,7 +196,9 @@ def _wrong_length(
 def _bands_by_length(key: str, entry: _Shaped, size: int) -> UsageError:
     count = int(entry.pixel_bytes) // size
     error = unread_bands(key, f"{count} bands of {8 * size} bits, to judge by their bytes")
-    return UsageError(f"{error} If that is wrong, pass {option('shape')} and {option('dtype')}.")
+    found = _BandsByLength(f"{error} If the count is wrong, give the shape and the type too.")
+    found.count = count
+    return found
 
 
 def _judged_dtype(key: str, fitting: list[_Shaped], order: str | None) -> str:

@@ -24,6 +24,7 @@ def unclear(key: str, what: str, readings: list[Reading]) -> UnclearPixels:
     choice = f"Pass one of these, which `tonearm preview` draws side by side:{listed}"
     error = UnclearPixels(
         f"Feature {key!r} holds raw pixels whose {what} the records do not settle. "
+        + f"Any number of bands is read with {option('channels', 'stored')} and their shape. "
         + (choice if readings else f"Pass {option('shape', tuple('HWC'))} and {option('dtype')}.")
     )
     error.key, error.readings = key, tuple(readings)

@@ -21,7 +21,7 @@ _MASK_KEYS = (
 
 
 def usual_targets(split: Split) -> dict[str, Target]:
-    keys = split.schema.features.keys() - {split.schema.pixels.key}
+    keys = split.schema.features.keys() - {*split.schema.pixels.keys}
     found: dict[str, Target] = {}
     if objects := _detection_api_objects(split, keys) or _tfds_objects(split, keys):
         found["objects"] = objects
@@ -131,7 +131,7 @@ def _is_text(data: bytes) -> bool:
 def suggested_targets(split: Split) -> dict[str, Target]:
     """What the other features might be, for an error to offer. Nothing is read on their word."""
     pixels, suggested = split.schema.pixels, dict[str, Target]()
-    for key in sorted(split.schema.features.keys() - {pixels.key, pixels.format_key}):
+    for key in sorted(split.schema.features.keys() - {*pixels.keys, pixels.format_key}):
         sampled = [example[key] for example in records_with(split, key).values()]
         words = set(re.findall(r"[a-z]+", key.lower()))
         if not sampled or key.startswith(_API) or words & {"shape", "size", "sha"}:

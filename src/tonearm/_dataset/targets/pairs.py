@@ -21,11 +21,11 @@ class PairReader(TargetReader):
             shape=spec.shape,
             dtype=spec.dtype,
             pixel_order=spec.pixel_order,
-            channels=spec.channels or split.options.channels,
+            channels=spec.channels or split.options.channels_argument,
         )
         self._pixels = infer_pixels(Sample(split.table), stated, packed=False)
         self._spec = replace(spec, **self._pixels.arguments())
-        self.channels = stated.channels
+        self.channels = self._pixels.band_count or stated.channels
         self.with_values = not spec.keep_values
 
     def native(self) -> _native.PairLayout:

@@ -40,7 +40,7 @@ class _RecordItems:
         self._pixels = pixels = split.schema.pixels
         self._label = split.schema.label
         # The new layout states these afresh.
-        self._replaced = {pixels.key}
+        self._replaced = set(pixels.keys)
         if pixels.key == "image/encoded" or "image/encoded" not in split.schema.features:
             self._replaced.add(pixels.format_key)
         for layout in (pixels, *(own for _, own in pixels.exceptions)):
@@ -101,6 +101,13 @@ class _RecordItems:
 
 def _with_stored_bands(rgb: np.ndarray, layout: Pixels, example: Example) -> np.ndarray:
     """A reader gives three bands, whether one, three or four are stored."""
+    if layout.every_band and rgb.shape[2] not in (1, 3, 4):
+        raise TonearmError(
+            f"The pictures have {rgb.shape[2]} bands, and pack writes 1, 3 or 4. "
+            "tonearm.Writer writes any records."
+        )
+    if layout.every_band:
+        return rgb
     values, area = _raw_values(layout, example), rgb[:, :, 0].size
     if len(values) == 4 * area:
         fourth = values[3 * area :] if layout.order == "CHW" else values[3::4]
