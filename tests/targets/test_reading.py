@@ -153,6 +153,41 @@ def test_class_text_names_the_ids(tmp_path):
     assert opened(tmp_path, [row] * 2).targets["objects"].classes == ["0", "ant", "2", "owl"]
 
 
+@pytest.mark.parametrize(
+    ("ids", "classes"),
+    [
+        ([0, 2], ["ant", "bee", "owl"]),
+        ([1, 2], ["ant", "bee", "owl"]),
+        ([1, 3], ["0", "ant", "bee", "owl"]),
+    ],
+)
+def test_bare_names_count_as_the_ids_do(tmp_path, ids, classes):
+    (tmp_path / "classes.txt").write_text("ant\nbee\nowl\n")
+    rows = [detection_row(PICTURE, BOXES, [1, 1])] * 60 + [detection_row(PICTURE, BOXES, ids)]
+    assert opened(tmp_path, rows).targets["objects"].classes == classes
+
+
+@pytest.mark.parametrize(("ids", "unnamed"), [([0, 1], 0), ([2, 3], 3)])
+def test_a_label_map_that_lacks_an_id_gets_a_warning(tmp_path, ids, unnamed):
+    (tmp_path / "label_map.pbtxt").write_text("item {id: 1 name: 'a'} item {id: 2 name: 'b'}")
+    data = opened(tmp_path, [detection_row(PICTURE, BOXES, ids)] * 2)
+    with pytest.warns(tonearm.TonearmWarning, match=f"none for label {unnamed} "):
+        assert data.targets["objects"].classes == ["0", "a", "b"]
+
+
+def test_jpeg_masks_get_a_warning(tmp_path):
+    data = opened(tmp_path, [{"image/encoded": FILE, MASK_KEY: encode(IDS[..., None], "JPEG")}])
+    with pytest.warns(tonearm.TonearmWarning, match="masks under .* are JPEG"):
+        assert data.sample(0)["mask"].shape == IDS.shape
+
+
+def test_a_target_that_is_already_a_field_is_not_offered(tmp_path):
+    data = opened(tmp_path, [{"image/encoded": FILE, MASK_KEY: png(IDS)}])
+    with pytest.raises(tonearm.UsageError, match="Did you mean 'mask'") as caught:
+        tonearm.Loader(data, 1, fields=("masks",))
+    assert "may hold" not in str(caught.value)
+
+
 GOOD = scene_row(0)
 FAULTS = {
     "unequal lengths": {BOX_KEYS[1]: [0.5]},

@@ -52,4 +52,7 @@ def _bind(target: targets.Target, split: Split) -> TargetReader:
 def target_advice(split: Split) -> str:
     """A sentence on the targets that these records may hold, or nothing."""
     suggested = suggested_targets(split)
-    return f"The records may hold targets: {target_option(suggested)}" if suggested else ""
+    known = targets_of(split)
+    if all(known.get(name) == target for name, target in suggested.items()):
+        return ""
+    return f"The records may hold targets: {target_option(suggested)}"

@@ -13,7 +13,7 @@ from tonearm._dataset.split import Split
 from tonearm._dataset.targets.evidence import is_tensor, picture_sizes, records_with
 from tonearm._dataset.targets.names import declared_names
 from tonearm._dataset.targets.reader import Moved, TargetReader
-from tonearm._errors import UsageError
+from tonearm._errors import UsageError, warn
 from tonearm._image_formats import format_of
 from tonearm._records.features import Example, Values, key_bytes
 from tonearm.targets import Mask
@@ -44,6 +44,11 @@ class MaskForm:
         if not any(isinstance(values, list) for values in stored):
             return cls(key, is_wide=any(map(_needs_width, stored)))
         strings = [values[0] for values in stored if isinstance(values, list)]
+        if "JPEG" in map(format_of, strings):
+            warn(
+                f"Some masks under {key!r} are JPEG files, whose compression changes the ids near "
+                "every edge. Store masks as PNG."
+            )
         if any(map(format_of, strings)):
             return cls(key, is_wide=any(map(_is_deep_file, strings)))
         if all(map(is_tensor, strings)):

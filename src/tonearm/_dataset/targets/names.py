@@ -1,6 +1,6 @@
 """The classes of a feature that holds several ids or names in a record."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -76,9 +76,9 @@ class ClassList:
         """`names[id]` is that id's name. None where none are known."""
         if self._given is not None:
             return self._given
-        declared = declared_names(self._split, self.key)
         if not self.holds_names:
-            return self._names_of_ids(declared)
+            return self._names_of_ids(self._declared_by_id())
+        declared = declared_names(self._split, self.key)
         stored = {
             class_name(v)
             for (values,) in self._rows(self.key)
@@ -106,9 +106,30 @@ class ClassList:
             )
         return largest + 1
 
-    def _names_of_ids(self, declared: list[str] | None) -> list[str] | None:
+    def _declared_by_id(self) -> dict[int, str]:
+        """Bare names count from 0, unless only a count from 1 gives every stored id a name."""
+        split = self._split
+        declared = declared_classes(split.selection.folders, self.key, split.schema.features)
+        if declared is None:
+            return {}
+        if isinstance(declared.names, dict):
+            return declared.names
+        first = 0
+        if declared.names and not declared.is_for(self.key) and 0 not in self._sampled_ids():
+            stored = _whole_ids(values for (values,) in self._rows(self.key))
+            if 0 not in stored and max(stored, default=0) == len(declared.names):
+                first = 1
+        return dict(enumerate(declared.names, first))
+
+    def _sampled_ids(self) -> set[int]:
+        return _whole_ids(e[self.key] for e in records_with(self._split, self.key).values())
+
+    def _names_of_ids(self, by_id: dict[int, str]) -> list[str] | None:
+        declared = _as_list(by_id) if by_id else None
         text_key = self.key.removesuffix("label") + "text"
         if text_key not in self._split.schema.features:
+            if by_id:
+                self._warn_of_ids_outside(min(by_id), max(by_id))
             return declared
         if declared:
             sampled = records_with(self._split, text_key).values()
@@ -133,6 +154,14 @@ class ClassList:
             return None
         return _as_list(names) if names else None
 
+    def _warn_of_ids_outside(self, first: int, last: int) -> None:
+        if outside := [label for label in self._sampled_ids() if not first <= label <= last]:
+            warn(
+                f"The names beside the shards are for {first} to {last}, with none for label "
+                f"{min(outside)} under {self.key!r}. If they are numbered differently from the "
+                "records, give the target classes=."
+            )
+
     def _pairs(self, rows: Iterator[tuple[Values, ...]]) -> set[tuple[int, str]]:
         pairs: set[tuple[int, bytes]] = set()
         for ids, texts in rows:
@@ -147,6 +176,17 @@ class ClassList:
         for table in (split.table, *others):
             for _, batch in scan_columns(table, list(keys), None):
                 yield from zip(*map(batch.feature_values, range(len(keys))), strict=True)
+
+
+def _whole_ids(stored: Iterable[Values]) -> set[int]:
+    """Whatever cannot be a class's id is left for a loader to report."""
+    ids: set[int] = set()
+    for values in stored:
+        if isinstance(values, list):
+            ids.update(int(text) for text in values if text.isdigit() and len(text) < 10)
+        else:
+            ids.update(map(int, values[(values >= 0) & (values < MOST_CLASSES)]))
+    return ids
 
 
 def _as_list(names: dict[int, str]) -> list[str]:
