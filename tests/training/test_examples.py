@@ -5,11 +5,15 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import safetensors.torch
 import timm
 from PIL import Image
 
 import tonearm
+from support.pictures import textured
+from support.records import write_records
+from support.scenes import MASK_KEY, detection_row, png
 from support.training import CLASSES, pack_tinted, tinted, write_labelled
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -76,3 +80,40 @@ def test_cifar_own_loop(tmp_path):
     assert accuracies(printed)[0] > 0.9
     (events,) = (tmp_path / "summaries").iterdir()
     assert b"distorted_image" in events.read_bytes()
+
+
+def figure(printed, name):
+    (line,) = (line for line in printed.splitlines() if line.startswith(f"{name}:"))
+    return float(line.split()[-1])
+
+
+def write_squares(folder):
+    """Both splits hold the same pictures, so that a few steps are enough.
+
+    They are stored larger than the model's input, so a good score needs the inverse transform.
+    """
+    rows = []
+    for seed, (left, top) in enumerate([(0, 8), (90, 48), (30, 40), (80, 8)]):
+        picture, mask = textured(144, 192, seed=seed) // 3, np.zeros((144, 192), np.uint8)
+        picture[top : top + 96, left : left + 96, 0] += 160
+        mask[top : top + 96, left : left + 96] = 1
+        mask[:4] = 11
+        row = detection_row(picture, [left, top, left + 96, top + 96])
+        rows.append(row | {"image/object/class/text": "square", MASK_KEY: png(mask)})
+    write_records(folder / "train.tfrecord", rows * 3)
+    write_records(folder / "validation.tfrecord", rows)
+    return folder
+
+
+# timm has no weights for this one to download.
+BACKBONE = "lcnet_035"
+
+
+def test_raccoon_detection(tmp_path):
+    printed = run_example("raccoon_detection", write_squares(tmp_path), BACKBONE, "64", "16")
+    assert figure(printed, "trained AP50") > 0.3 > figure(printed, "untrained AP50")
+
+
+def test_camvid_segmentation(tmp_path):
+    printed = run_example("camvid_segmentation", write_squares(tmp_path), BACKBONE, "64", "15")
+    assert figure(printed, "trained mean IoU") > 0.75 > figure(printed, "untrained mean IoU")
