@@ -3,12 +3,14 @@
 import json
 import subprocess
 
+import numpy as np
 import pytest
 
 import tonearm
 from support.cli import tonearm_command
 from support.pictures import encode, textured
 from support.records import write_records
+from support.scenes import opened
 from tonearm._cli.target_text import parse_targets
 from tonearm._options import spelling, target_option
 from tonearm.targets import Keypoints, Mask, MultiLabel, Objects, Paired, Values
@@ -71,3 +73,16 @@ def test_the_choice_that_a_command_offers_works(tmp_path):
     choice = words_of(offered.splitlines()[1])
     assert choice == ["--target", "cars=Objects('box', format='xyxy', normalized=False)"]
     assert json.loads(tonearm_command(*bench, *choice).stdout)["batch_shape"][1:] == [64, 64, 3]
+
+
+def test_advice_on_a_pair_names_its_own_arguments(tmp_path):
+    rows = [
+        {
+            "image": encode(textured(64, 64, seed=n)),
+            "low": np.float32(textured(32, 32, seed=n)).tobytes(),
+        }
+        for n in range(9)
+    ]
+    data = opened(tmp_path, rows, targets={"low": Paired("low")})
+    with spelling(flags=True), pytest.warns(tonearm.TonearmWarning, match=r"shape=\(32, 32, 3\)"):
+        data.sample(0)

@@ -10,6 +10,7 @@ from tonearm._dataset.read_options import ReadOptions
 from tonearm._dataset.sample import Sample
 from tonearm._dataset.split import Split
 from tonearm._dataset.targets.reader import Moved, TargetReader
+from tonearm._options import spelling
 from tonearm._records.features import Values
 from tonearm.targets import Paired
 
@@ -23,7 +24,9 @@ class PairReader(TargetReader):
             pixel_order=spec.pixel_order,
             channels=spec.channels or split.options.channels_argument,
         )
-        self._pixels = infer_pixels(Sample(split.table), stated, packed=False)
+        # Its advice is for Paired's arguments. The flags of those names describe the picture.
+        with spelling(flags=False):
+            self._pixels = infer_pixels(Sample(split.table), stated, packed=False)
         self._spec = replace(spec, **self._pixels.arguments())
         self.channels = self._pixels.band_count or stated.channels
         self.with_values = not spec.keep_values
