@@ -13,7 +13,7 @@ from PIL import Image, ImageDraw
 from tonearm._audit.opening import spread
 from tonearm._dataset.bad_records import OnError
 from tonearm._dataset.infer.raw import UnclearPixels
-from tonearm._dataset.labels import MISSING
+from tonearm._dataset.labels.forms import MISSING
 from tonearm._dataset.locate.sources import Located, shards_by_split
 from tonearm._dataset.notebook import Tile, has_bands, heading_of, tiles_of, viewable
 from tonearm._dataset.read_options import ReadOptions

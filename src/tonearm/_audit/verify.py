@@ -15,7 +15,7 @@ from tonearm._audit.opening import Opened, noting, open_splits
 from tonearm._audit.pictures import UPRIGHT, checked_read
 from tonearm._audit.problems import Problem
 from tonearm._dataset.columns import scan_columns
-from tonearm._dataset.labels import MISSING
+from tonearm._dataset.labels.forms import MISSING
 from tonearm._dataset.locate.sources import Source
 from tonearm._dataset.read_options import ReadOptions
 from tonearm._dataset.split import Split

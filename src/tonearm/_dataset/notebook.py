@@ -11,7 +11,7 @@ import numpy as np
 import numpy.typing as npt
 from PIL import Image
 
-from tonearm._dataset.labels import MISSING
+from tonearm._dataset.labels.forms import MISSING
 from tonearm._dataset.split import Split
 from tonearm._dataset.targets.drawing import captions, is_drawn, with_targets
 from tonearm._dataset.targets.showing import PartialSample, ReadableTargets

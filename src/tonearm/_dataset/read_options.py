@@ -8,7 +8,7 @@ import numpy as np
 
 from tonearm import _checks, _native
 from tonearm._dataset.bad_records import OnError
-from tonearm._dataset.labels import MOST_CLASSES
+from tonearm._dataset.labels.forms import MOST_CLASSES
 from tonearm._dataset.pixels import DTYPES, ORDERS
 from tonearm._errors import UsageError
 from tonearm._limits import limits

@@ -17,8 +17,8 @@ from tonearm._dataset.infer.agreement import require_agreement
 from tonearm._dataset.infer.label import InferredLabel, infer_label
 from tonearm._dataset.infer.label_check import checked_on_all_records
 from tonearm._dataset.infer.picture import infer_pixels
-from tonearm._dataset.label_column import LabelColumn
-from tonearm._dataset.labels import LabelFeature
+from tonearm._dataset.labels.column import LabelColumn
+from tonearm._dataset.labels.forms import LabelFeature
 from tonearm._dataset.locate.sources import Selection, Source, select_shards
 from tonearm._dataset.opening import open_table, require_records
 from tonearm._dataset.pixels import Pixels

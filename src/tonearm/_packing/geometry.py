@@ -9,7 +9,7 @@ Size: TypeAlias = tuple[int, int]
 
 
 @dataclass(frozen=True)
-class Resize:
+class Shrinking:
     before: Size
     after: Size
 
@@ -60,7 +60,7 @@ class Reshaping(NamedTuple):
     """The turn comes first."""
 
     turn: Turn
-    resize: Resize
+    resize: Shrinking
 
     @property
     def before(self) -> Size:

@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from decimal import Decimal
 
-from tonearm._dataset.labels import MISSING, MOST_CLASSES
-from tonearm._dataset.stray_labels import (
+from tonearm._dataset.labels.forms import MISSING, MOST_CLASSES
+from tonearm._dataset.labels.strays import (
     doubtful_among,
     is_gap,
     means_no_label,

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection
 
-from tonearm._dataset.stray_labels import plain_lists, possible_lists
+from tonearm._dataset.labels.strays import plain_lists, possible_lists
 from tonearm._errors import TonearmError, warn
 from tonearm._options import option
 

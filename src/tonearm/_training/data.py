@@ -9,7 +9,7 @@ import numpy.typing as npt
 
 from tonearm._dataset.bad_records import OnError
 from tonearm._dataset.dataset import Dataset, split_of
-from tonearm._dataset.labels import MISSING
+from tonearm._dataset.labels.forms import MISSING
 from tonearm._dataset.locate.sources import Located, Source, locate, shards_by_split
 from tonearm._dataset.read_options import ReadOptions
 from tonearm._dataset.split import Split, open_split

@@ -17,9 +17,9 @@ from tonearm._dataset.classes.shard_names import ShardNames
 from tonearm._dataset.classes.side_files import Declared
 from tonearm._dataset.classes.text_labels import is_listed_in, names_of_texts, numbering_of_digits
 from tonearm._dataset.infer.label import infer_label
-from tonearm._dataset.label_column import LabelColumn
-from tonearm._dataset.label_maps import LabelMaps
-from tonearm._dataset.labels import MISSING, MOST_CLASSES, is_whole
+from tonearm._dataset.labels.column import LabelColumn
+from tonearm._dataset.labels.forms import MISSING, MOST_CLASSES, is_whole
+from tonearm._dataset.labels.renumbering import LabelMaps
 from tonearm._dataset.locate.sources import Selection
 from tonearm._dataset.opening import open_table
 from tonearm._dataset.read_options import ReadOptions

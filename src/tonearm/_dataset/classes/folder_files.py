@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import cached_property
 
 from tonearm._dataset.classes.side_files import Declared, declared_classes
-from tonearm._dataset.labels import LabelFeature
+from tonearm._dataset.labels.forms import LabelFeature
 from tonearm._dataset.locate.sources import Selection
 from tonearm._dataset.locate.splits import without_split_words
 from tonearm._errors import TonearmError

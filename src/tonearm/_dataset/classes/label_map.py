@@ -9,7 +9,7 @@ from tonearm._dataset.classes.text_format import (
     TextMessage,
     parse_text_format,
 )
-from tonearm._dataset.labels import MOST_CLASSES
+from tonearm._dataset.labels.forms import MOST_CLASSES
 from tonearm._errors import TonearmError, printable, unreadable
 from tonearm._records.text import read_text
 from tonearm._storage.places import AnyPath, file_info

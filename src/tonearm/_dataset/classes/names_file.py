@@ -5,7 +5,7 @@ import re
 from contextlib import suppress
 
 from tonearm._dataset.classes.bracketed_names import bracketed_names, is_bracketed, unquoted
-from tonearm._dataset.labels import MOST_CLASSES
+from tonearm._dataset.labels.forms import MOST_CLASSES
 from tonearm._errors import TonearmError, printable
 from tonearm._image_formats import IMAGE_SUFFIXES
 from tonearm._records.text import read_text

@@ -21,9 +21,9 @@ from tonearm._dataset.classes.joining import (
 )
 from tonearm._dataset.classes.names_file import is_per_record
 from tonearm._dataset.columns import MOST_BYTES_TO_SURVEY, is_cheap_to_survey
-from tonearm._dataset.label_column import LabelColumn
-from tonearm._dataset.label_maps import LabelMaps
-from tonearm._dataset.labels import MISSING, MOST_CLASSES, class_name
+from tonearm._dataset.labels.column import LabelColumn
+from tonearm._dataset.labels.forms import MISSING, MOST_CLASSES, class_name
+from tonearm._dataset.labels.renumbering import LabelMaps
 from tonearm._dataset.locate.sources import Selection
 from tonearm._dataset.sample import Sample
 from tonearm._errors import TonearmError, UsageError, listing, printable, warn

@@ -10,14 +10,14 @@ from tonearm._dataset.classes.file_names import (
 )
 from tonearm._dataset.classes.joining import plain_spelling
 from tonearm._dataset.classes.side_files import Declared
-from tonearm._dataset.labels import (
+from tonearm._dataset.labels.forms import (
     LabelFeature,
     NegativeLabel,
     is_placeholder,
     is_whole,
     placeholder_warning,
 )
-from tonearm._dataset.stray_labels import is_gap, numbers_among_names, plain_lists
+from tonearm._dataset.labels.strays import is_gap, numbers_among_names, plain_lists
 from tonearm._errors import UsageError, listing, warn
 from tonearm._records.features import key_bytes
 

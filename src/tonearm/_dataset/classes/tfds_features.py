@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from tonearm._dataset.labels import MOST_CLASSES
+from tonearm._dataset.labels.forms import MOST_CLASSES
 from tonearm._errors import TonearmError, printable
 from tonearm._records.text import read_text
 from tonearm._storage.places import AnyPath

@@ -105,8 +105,11 @@ class Texture:
             for width in self._widths(channels):
                 height = self._length // channels // width
                 cost = (self._steps(pixel) + self._steps(width * pixel)) / spread
-                cost += 0.05 * abs(math.log(height / width)) + 0.2 * (channels == 4 and found != 4)
-                cost += 0.1 * (pixel != found)
+                cost += 0.05 * abs(math.log(height / width))
+                if channels == 4 and found != 4:
+                    cost += 0.2
+                if pixel != found:
+                    cost += 0.1
                 # A picture that is smooth along its rows shows their length only from afar.
                 dip = max(self._dip(width, pixel, shift) for shift in (2, max(width // 8, 2)))
                 cost -= min(10 * max(dip - 1, 0), 1.5)

@@ -7,7 +7,7 @@ from enum import Enum
 import numpy as np
 
 from tonearm._dataset.infer import label_keys
-from tonearm._dataset.labels import (
+from tonearm._dataset.labels.forms import (
     MOST_PACKED,
     LabelFeature,
     class_name,

@@ -11,7 +11,7 @@ from tonearm._dataset.infer.label import (
     mixed_forms_error,
     without_label,
 )
-from tonearm._dataset.labels import (
+from tonearm._dataset.labels.forms import (
     LabelFeature,
     NegativeLabel,
     class_name,

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from enum import IntEnum
 from itertools import chain
 
-from tonearm._dataset.labels import class_name, is_whole
+from tonearm._dataset.labels.forms import class_name, is_whole
 from tonearm._dataset.sample import Sample
 from tonearm._errors import UsageError
 from tonearm._image_formats import IMAGE_SUFFIXES, format_of

@@ -7,7 +7,7 @@ import numpy as np
 
 from tonearm._dataset.classes.side_files import declared_classes
 from tonearm._dataset.columns import scan_columns
-from tonearm._dataset.labels import MOST_CLASSES, class_name
+from tonearm._dataset.labels.forms import MOST_CLASSES, class_name
 from tonearm._dataset.opening import open_table
 from tonearm._dataset.split import Split
 from tonearm._dataset.targets.evidence import records_with

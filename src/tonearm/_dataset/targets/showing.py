@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tonearm._dataset.columns import scan_columns
-from tonearm._dataset.labels import MOST_CLASSES, class_name
+from tonearm._dataset.labels.forms import MOST_CLASSES, class_name
 from tonearm._dataset.reader import SampleReader
 from tonearm._dataset.split import Split
 from tonearm._dataset.targets.binding import reader_of, targets_of

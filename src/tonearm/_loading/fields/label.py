@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from tonearm._dataset.labels import MISSING
+from tonearm._dataset.labels.forms import MISSING
 from tonearm._errors import UsageError, warn
 from tonearm._loading.fields.field import Field, FilledBatch, Needs, Parsed
 from tonearm._loading.spec import LoaderSpec

@@ -6,7 +6,7 @@ from collections.abc import Container, Mapping
 
 import numpy as np
 
-from tonearm._dataset.labels import MISSING
+from tonearm._dataset.labels.forms import MISSING
 from tonearm._dataset.locate.splits import UNNAMED, exact_split, split_named_in, without_split_words
 from tonearm._errors import TonearmError, UsageError, listing, printable, warn
 from tonearm._image_formats import suffix_of

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tonearm._dataset.labels import MISSING
+from tonearm._dataset.labels.forms import MISSING
 from tonearm._dataset.locate.splits import UNNAMED, exact_split, split_named_in
 from tonearm._errors import TonearmError, listing, printable
 from tonearm._packing.files import FileItems, Listing

@@ -12,7 +12,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from tonearm import _native
-from tonearm._dataset.labels import MISSING
+from tonearm._dataset.labels.forms import MISSING
 from tonearm._dataset.locate.splits import UNNAMED
 from tonearm._errors import TonearmError, UsageError
 from tonearm._packing.items import Collection, Item, Part

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tonearm._dataset.labels import MISSING
+from tonearm._dataset.labels.forms import MISSING
 from tonearm._errors import TonearmError
 from tonearm._packing.items import Part
 from tonearm._packing.numbering import number_labels, tidy

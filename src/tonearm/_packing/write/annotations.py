@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image
 
 from tonearm._image_formats import format_of
-from tonearm._packing.geometry import Resize
+from tonearm._packing.geometry import Shrinking
 from tonearm._records.features import Example, Values
 
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
@@ -53,7 +53,7 @@ class CannotResize(Exception):
     """Says what a feature holds."""
 
 
-def resize_annotations(features: Example, resize: Resize) -> Example:
+def resize_annotations(features: Example, resize: Shrinking) -> Example:
     moved: Example = {}
     for key, values in features.items():
         try:
@@ -72,7 +72,7 @@ def _has(words: list[str], *patterns: re.Pattern[str]) -> bool:
     return any(pattern.fullmatch(word) for word in words for pattern in patterns)
 
 
-def _resized(key: str, values: Values, features: Example, resize: Resize) -> Values:
+def _resized(key: str, values: Values, features: Example, resize: Shrinking) -> Values:
     words = _words(key)
     if len(values) == 0 or _has(words, _UNRELATED):
         return values
@@ -88,12 +88,12 @@ def _resized(key: str, values: Values, features: Example, resize: Resize) -> Val
     return _resized_coordinates(values, words, features, resize)
 
 
-def _covers_picture(length: int, resize: Resize) -> bool:
+def _covers_picture(length: int, resize: Shrinking) -> bool:
     area = resize.before[0] * resize.before[1]
     return length >= _FEWEST_PIXELS and length % area == 0
 
 
-def _resized_bytes(data: bytes, words: list[str], resize: Resize) -> bytes:
+def _resized_bytes(data: bytes, words: list[str], resize: Shrinking) -> bytes:
     if format := format_of(data):
         return _resized_file(data, format, words, resize)
     if _covers_picture(len(data), resize):
@@ -108,14 +108,14 @@ def _resized_bytes(data: bytes, words: list[str], resize: Resize) -> bytes:
     return data
 
 
-def _resized_grid(values: np.ndarray, words: list[str], resize: Resize) -> np.ndarray:
+def _resized_grid(values: np.ndarray, words: list[str], resize: Shrinking) -> np.ndarray:
     is_mask = _has(words, _MASK) or words[-1] in ("label", "labels", "target")
     if len(values) != resize.before[0] * resize.before[1] or not is_mask:
         raise CannotResize("raw values for each pixel, in an unknown order")
     return resize.nearest(values.reshape(resize.before)).ravel()
 
 
-def _resized_file(data: bytes, format: str, words: list[str], resize: Resize) -> bytes:
+def _resized_file(data: bytes, format: str, words: list[str], resize: Shrinking) -> bytes:
     """Keeps the file's format, which another feature may state."""
     out = io.BytesIO()
     try:
@@ -141,7 +141,9 @@ def _resized_file(data: bytes, format: str, words: list[str], resize: Resize) ->
     return out.getvalue()
 
 
-def _paired_size(size: tuple[int, int], words: list[str], resize: Resize) -> tuple[int, int] | None:
+def _paired_size(
+    size: tuple[int, int], words: list[str], resize: Shrinking
+) -> tuple[int, int] | None:
     """None for a picture of another shape, which does not lie over the record's own."""
     (height, width), (old_height, old_width) = size, resize.before
     if abs(height * old_width - width * old_height) > max(*size, *resize.before):
@@ -156,7 +158,7 @@ def _paired_size(size: tuple[int, int], words: list[str], resize: Resize) -> tup
     return max(round(new_height / old_height), 1), max(round(new_width / old_width), 1)
 
 
-def _resized_size(values: np.ndarray, words: list[str], resize: Resize) -> np.ndarray | None:
+def _resized_size(values: np.ndarray, words: list[str], resize: Shrinking) -> np.ndarray | None:
     """For a feature that repeats the picture's size, as a mask's own height and width do."""
     if "object" in words or "objects" in words:
         return None
@@ -171,7 +173,7 @@ def _resized_size(values: np.ndarray, words: list[str], resize: Resize) -> np.nd
 
 
 def _resized_coordinates(
-    values: np.ndarray, words: list[str], features: Example, resize: Resize
+    values: np.ndarray, words: list[str], features: Example, resize: Shrinking
 ) -> np.ndarray:
     largest = np.nan_to_num(np.abs(values)).max()
     if largest < _LARGEST_FRACTION and not _is_edge_of_pixel_box(words, features):

@@ -12,7 +12,7 @@ from PIL import Image, ImageOps, PngImagePlugin
 from tonearm import _native
 from tonearm._failures import BadRecord
 from tonearm._image_formats import Decoder, format_of
-from tonearm._packing.geometry import Reshaping, Resize, Turn
+from tonearm._packing.geometry import Reshaping, Shrinking, Turn
 from tonearm._packing.items import Item
 
 # The change of a picture that lost bits or a band.
@@ -44,7 +44,7 @@ class StoredImage(NamedTuple):
     def reshaping(self) -> Reshaping:
         size = self.height, self.width
         return Reshaping(
-            Turn.of_orientation(self.orientation), Resize(self.resized_from or size, size)
+            Turn.of_orientation(self.orientation), Shrinking(self.resized_from or size, size)
         )
 
 

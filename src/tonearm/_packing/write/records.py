@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import NamedTuple
 
-from tonearm._dataset.labels import MISSING
+from tonearm._dataset.labels.forms import MISSING
 from tonearm._errors import TonearmError, printable
 from tonearm._limits import limits
 from tonearm._options import option

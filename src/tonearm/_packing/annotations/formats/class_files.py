@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tonearm._dataset.classes.names_file import read_names
-from tonearm._dataset.labels import MOST_CLASSES
+from tonearm._dataset.labels.forms import MOST_CLASSES
 from tonearm._errors import TonearmError, printable
 from tonearm._options import option
 from tonearm._packing.numbering import tidy

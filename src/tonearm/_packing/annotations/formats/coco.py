@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tonearm._dataset.labels import MOST_CLASSES
+from tonearm._dataset.labels.forms import MOST_CLASSES
 from tonearm._errors import TonearmError, printable, warn
 from tonearm._packing.annotations.objects import (
     LARGEST_COORDINATE,

@@ -8,8 +8,8 @@ import numpy as np
 from tonearm import _native
 from tonearm._dataset.bad_records import OnError, bad_slots
 from tonearm._dataset.columns import scan_columns
-from tonearm._dataset.label_maps import LabelMaps
-from tonearm._dataset.labels import MISSING, LabelFeature, class_name
+from tonearm._dataset.labels.forms import MISSING, LabelFeature, class_name
+from tonearm._dataset.labels.renumbering import LabelMaps
 from tonearm._dataset.sample import Sample
 from tonearm._failures import BadRecord
 from tonearm._records.features import Numbers

@@ -8,8 +8,8 @@ from typing import Literal
 import numpy as np
 
 from tonearm import _native
+from tonearm._dataset.labels.strays import means_no_label
 from tonearm._dataset.stored import Value, from_tensor
-from tonearm._dataset.stray_labels import means_no_label
 from tonearm._errors import listing
 from tonearm._failures import BadRecord, FailureKind
 from tonearm._options import option

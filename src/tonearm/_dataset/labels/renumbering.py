@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from tonearm._dataset.labels import MISSING
+from tonearm._dataset.labels.forms import MISSING
 from tonearm._failures import BadRecord, FailureKind
 from tonearm._records.features import Numbers
 

@@ -1,0 +1,1 @@
+"""A record's one label: its stored forms, passes over it, and its renumbering."""
