@@ -11,6 +11,7 @@ import tonearm
 from support.annotated import SCENES, scenes_of, write_labels, write_pictures
 from support.packing import class_folders, snapshot
 from support.records import damage_record, small_rows, write_records
+from support.scenes import one_by_one, opened, scene_row
 from support.training import pack_tinted
 from tonearm import ops
 from tonearm._packing.write import on_ray
@@ -58,6 +59,21 @@ def test_the_rows_are_the_loaders_even_if_a_worker_is_killed(ray, photos, tmp_pa
     for field, column in zip(fields, expected, strict=True):
         for row, value in zip(rows, column, strict=True):
             np.testing.assert_array_equal(row[field], value)
+
+
+def test_objects_are_dicts_or_padded_columns(ray, tmp_path):
+    data = opened(tmp_path, [scene_row(n, count=n % 4) for n in range(6)])
+
+    def rows(**options):
+        loader = tonearm.Loader(data, 4, "flip(1)", fields=("objects", "index"), **options)
+        return sorted(tonearm.to_ray(loader, tasks=2).take_all(), key=lambda row: row["index"])
+
+    expected = one_by_one(data, "flip(1)", "objects")
+    for (objects,), plain, padded in zip(expected, rows(), rows(max_objects=3), strict=True):
+        count = padded["objects/count"]
+        for name, values in objects.items():
+            np.testing.assert_array_equal(plain["objects"][name], values)
+            np.testing.assert_array_equal(padded[f"objects/{name}"][:count], values)
 
 
 def test_batches_are_arrays_and_skipped_records_are_not_counted(ray, tmp_path):

@@ -70,9 +70,14 @@ def _read(shared: Any, epoch: int, begin: int, end: int) -> Iterator[Any]:
 
     runner: EpochRunner = import_ray().get(shared)
     for _, batch in runner.pipeline.batches(runner.order_of(epoch), runner.batching, begin, end):
-        if len(batch[0]):
-            columns = zip(runner.spec.fields, map(_column, batch), strict=True)
-            yield BlockAccessor.batch_to_block(dict(columns))
+        columns: dict[str, Any] = {}
+        for field, values in zip(runner.spec.fields, batch, strict=True):
+            if isinstance(values, dict):
+                columns |= {f"{field}/{name}": _column(part) for name, part in values.items()}
+            else:
+                columns[field] = _column(values)
+        if any(map(len, columns.values())):
+            yield BlockAccessor.batch_to_block(columns)
 
 
 def _column(values: Any) -> Any:
