@@ -63,8 +63,9 @@ std::vector<Keypoint> read_keypoints(const PointLayout &layout, size_t owners, E
   for (size_t at = 0; at < rows.size(); at += width) {
     const Point stored =
         layout.y_first ? Point{rows[at + 1], rows[at]} : Point{rows[at], rows[at + 1]};
-    // The Object Detection API writes NaN for a point that is not labelled.
-    const bool is_absent = std::isnan(stored.x) || std::isnan(stored.y);
+    // For a point that is not labelled, the Object Detection API writes NaN, and others (-1, -1).
+    const bool is_absent =
+        std::isnan(stored.x) || std::isnan(stored.y) || (stored.x == -1 && stored.y == -1);
     const float visibility = is_absent ? 0 : layout.has_visibility ? float(rows[at + 2]) : 2;
     keypoints.push_back({scale(stored), visibility});
     points.push_back(visibility > 0 ? keypoints.back().point : Point{0, 0});

@@ -30,7 +30,7 @@ def option(name: str, value: object = _NO_VALUE) -> str:
     """`option("split")` is `split=` or `--split`, and `option("split", "val")` adds the value."""
     if not _uses_flags:
         return f"{name}=" if value is _NO_VALUE else f"{name}={_as_literal(value)}"
-    flag = "--" + name.replace("_", "-")
+    flag = "--target" if name == "targets" else "--" + name.replace("_", "-")
     if value is _NO_VALUE:
         return flag
     if isinstance(value, list):

@@ -412,3 +412,18 @@ def test_raw_pictures_of_several_sizes_keep_their_shape_beside_a_raw_mask(tmp_pa
     for number, picture in enumerate(pictures):
         np.testing.assert_array_equal(data.sample(number)["image"], picture)
         np.testing.assert_array_equal(data.sample(number)["mask"], picture[..., 0] // 40)
+
+
+@pytest.mark.parametrize("absent", [-1, np.nan])
+def test_a_point_with_no_label_is_not_moved_like_a_real_one(tmp_path, absent):
+    rows = [{"image": FILE, "p": np.r_[POINTS, [[absent] * 2]]}] * 2
+    data = opened(tmp_path, rows, targets={"p": Keypoints("p")})
+    ((points,),) = tonearm.Loader(data, 2, "flip(1)", fields=("p",))
+    np.testing.assert_allclose(points[0], [*(POINTS * [-1, 1] + [60, 0]), [np.nan] * 2])
+
+
+def test_names_that_are_one_short_of_the_labels_are_pointed_out(tmp_path):
+    objects = Objects(BOX_KEYS, "image/object/class/label", classes=["a", "b", "c"])
+    data = opened(tmp_path, [scene_row(0)], targets={"objects": objects})
+    with pytest.warns(tonearm.TonearmWarning, match='Label 3 .* "background" first'):
+        data.sample(0)

@@ -49,8 +49,9 @@ def bad_slots(
 def _advice_for(kind: FailureKind) -> str | None:
     if kind is FailureKind.ANNOTATION:
         return (
-            "If the target is described wrongly, correct it in targets=. `tonearm verify` lists "
-            f"every bad annotation, and {option('on_error', 'skip')} leaves those records out."
+            f"If the target is described wrongly, correct it in {option('targets')}. "
+            "`tonearm verify` lists every bad annotation, and "
+            f"{option('on_error', 'skip')} leaves those records out."
         )
     if kind is not FailureKind.LABEL:
         return None

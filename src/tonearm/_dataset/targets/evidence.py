@@ -19,6 +19,7 @@ from tonearm._records.features import Example, Values, key_bytes
 
 _RECORDS = 24
 _RECORDS_SEARCHED = 2000
+_LOCAL_BYTES_SEARCHED, _REMOTE_BYTES_SEARCHED = 256 << 20, 16 << 20
 # No fraction of a side is beyond this, and a set's pixel coordinates are never all within it.
 _LARGEST_FRACTION = 2
 
@@ -26,10 +27,13 @@ _LARGEST_FRACTION = 2
 def records_with(split: Split, key: str) -> dict[int, Example]:
     """A few records from all over the split that have values under `key`."""
     found: dict[int, Example] = {}
-    records = scattered(len(split.table), _RECORDS_SEARCHED)
+    table = split.table
+    most_bytes = _LOCAL_BYTES_SEARCHED if table.is_local else _REMOTE_BYTES_SEARCHED
+    affordable = most_bytes * len(table) // max(table.bytes, 1)
+    records = scattered(len(table), min(max(affordable, _RECORDS), _RECORDS_SEARCHED))
     for start in range(0, len(records), _RECORDS):
         some = records[start : start + _RECORDS]
-        for record, payload in zip(some, split.table.payloads(some), strict=True):
+        for record, payload in zip(some, table.payloads(some), strict=True):
             with suppress(BadRecord):
                 example = _native.parse_example(payload or b"")
                 if len(example.get(key, ())):

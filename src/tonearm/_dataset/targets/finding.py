@@ -18,6 +18,8 @@ _MASK_KEYS = (
     *("image/segmentation/encoded", "image/mask/encoded", "image/mask", "mask", "mask_raw"),
     "annotation",
 )
+# A longer list is more likely a band or a map than a row of targets.
+_MOST_SUGGESTED_VALUES = 4096
 
 
 def usual_targets(split: Split) -> dict[str, Target]:
@@ -144,6 +146,8 @@ def suggested_targets(split: Split) -> dict[str, Target]:
             suggested.setdefault("objects", Objects(key))
         elif words & {"marks", "landmarks", "keypoints", "points", "joints"}:
             suggested.setdefault("keypoints", Keypoints(key))
+        elif len(first) > _MOST_SUGGESTED_VALUES:
+            continue
         elif getattr(first, "dtype", None) == "float32":
             suggested.setdefault("values", Values(key))
         elif max(map(len, sampled)) > 1:

@@ -41,6 +41,14 @@ class ClassList:
         self._numbering = {}
         if self.holds_names:
             self._numbering = {key_bytes(name): n for n, name in enumerate(self.names or [])}
+        elif self._given is not None:
+            largest = max(_whole_ids(sampled), default=0)
+            if largest >= len(self._given):
+                warn(
+                    f"Label {largest} under {key!r} has no name among the {len(self._given)} "
+                    "classes, which count from 0. If the labels count from 1, put a name such as "
+                    '"background" first.'
+                )
 
     def ids(self, values: Values) -> Numbers:
         if not isinstance(values, list):

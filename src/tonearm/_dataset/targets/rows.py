@@ -22,6 +22,8 @@ class RowReader(TargetReader):
 
 
 class ValuesReader(RowReader):
+    _about_lengths = ""
+
     def __init__(self, spec: targets.Values, split: Split) -> None:
         self._spec = spec
         self.features = keys_of(spec.key)
@@ -43,7 +45,8 @@ class ValuesReader(RowReader):
                 raise bad_annotation(f"its bytes under {key!r} are not numbers ({error})") from None
             if len(parts[-1]) != self._widths[key]:
                 raise bad_annotation(
-                    f"it has {len(parts[-1])} values under {key!r}, and others {self._widths[key]}"
+                    f"it has {len(parts[-1])} values under {key!r}, and others "
+                    f"{self._widths[key]}{self._about_lengths}"
                 )
         return np.concatenate(parts).astype(np.float32)
 
@@ -53,6 +56,8 @@ class ValuesReader(RowReader):
 
 class LabelRowReader(ValuesReader):
     """A MultiLabel that is stored as a row of 0 and 1, in one feature or in a feature a class."""
+
+    _about_lengths = '. If they are class ids, pass form="ids"'
 
     def __init__(self, spec: targets.MultiLabel, split: Split) -> None:
         super().__init__(targets.Values(spec.key), split)
