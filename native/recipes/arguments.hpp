@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <stdexcept>
 #include <variant>
 #include <vector>
@@ -21,6 +22,8 @@ struct Interval {
   double draw(Random &random) const { return random.uniform(low, high); }
   int draw_integer(Random &random) const { return random.integer(int(low), int(high)); }
 };
+
+using KeptNumbers = std::vector<std::shared_ptr<const std::vector<double>>>;
 
 // The op's Python class has already checked the values. Reading an argument removes it, so that
 // any that remain are unknown to the instruction.
@@ -60,7 +63,13 @@ public:
     return {int(sides[0]), int(sides[1])};
   }
   // One value stands for every channel.
-  Fill colour(const std::string &name) { return Fill(numbers(name, 1, max_channels)); }
+  Fill colour(const std::string &name) { return Fill(kept(numbers(name, 1, max_channels))); }
+
+  // For numbers that steps view. The instruction takes them over.
+  std::span<const double> kept(std::vector<double> values) {
+    return *kept_.emplace_back(std::make_shared<const std::vector<double>>(std::move(values)));
+  }
+  const KeptNumbers &all_kept() const { return kept_; }
 
   void require_all_taken() const {
     if (!values_.empty())
@@ -74,6 +83,7 @@ private:
 
   std::string instruction_;
   ByName values_;
+  KeptNumbers kept_;
 };
 
 } // namespace tonearm

@@ -9,14 +9,15 @@
 
 namespace tonearm {
 
-// The last value stands for all channels after it. Gray and colour pictures need no heap memory.
-template <typename T> class ChannelValues {
+// The last value stands for all channels after it. `Others` holds or views those beyond the fourth.
+template <typename T, typename Others> class ChannelValues {
 public:
   ChannelValues(T value = 0) { first_.fill(value); }
-  explicit ChannelValues(std::span<const double> values) : ChannelValues(T(values.back())) {
-    extend_to(int(values.size()));
-    for (size_t c = 0; c < values.size(); ++c)
-      at(int(c)) = T(values[c]);
+  explicit ChannelValues(std::span<const double> values) {
+    for (size_t c = 0; c < first_.size(); ++c)
+      first_[c] = T(values[std::min(c, values.size() - 1)]);
+    if (values.size() > first_.size())
+      others_ = Others(values.begin() + colour_channels, values.end());
   }
 
   int size() const { return colour_channels + int(others_.size()); }
@@ -24,7 +25,7 @@ public:
     if (channel < colour_channels)
       return first_[channel];
     return others_.empty() ? first_.back()
-                           : others_[std::min(channel, size() - 1) - colour_channels];
+                           : T(others_[std::min(channel, size() - 1) - colour_channels]);
   }
 
   // Gives each of that many channels a value of its own, which at() can then change.
@@ -38,9 +39,12 @@ public:
 
 private:
   std::array<T, colour_channels> first_;
-  std::vector<T> others_;
+  Others others_;
 };
 
-using Fill = ChannelValues<float>;
+// A step views its instruction's numbers, since copying steps must stay cheap for small pictures.
+using Fill = ChannelValues<float, std::span<const double>>;
+using PerChannel = ChannelValues<double, std::span<const double>>;
+using OwnedPerChannel = ChannelValues<double, std::vector<double>>;
 
 } // namespace tonearm

@@ -84,6 +84,7 @@ Instruction make_instruction(const std::string &name, Arguments::ByName argument
   Instruction made = found->second(given);
   made.probability = probability;
   made.stream = stream;
+  made.kept_numbers = given.all_kept();
   given.require_all_taken();
   return made;
 }

@@ -16,6 +16,8 @@ struct Instruction {
   bool looks_at_boxes = false;
   // Whether it changes the values of a paired picture as well.
   bool is_for_pairs = false;
+  // What its steps' values for each channel point into.
+  KeptNumbers kept_numbers{};
 };
 
 // Throws std::invalid_argument if the name is unknown, or the arguments are not those it takes.

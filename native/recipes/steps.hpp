@@ -21,6 +21,7 @@ using Step = OneStepOf<step::Crop, step::Resize, step::Mirror, step::Affine, ste
                        step::Saturation, step::Hue, step::Clip, step::Standardize, step::Orient,
                        step::Enhance, step::Warp, step::Blur, step::Erase, step::Pad>;
 using Steps = std::vector<Step>;
+static_assert(std::is_trivially_copyable_v<Step>, "each sample copies its steps several times");
 
 inline Size size_after(const Step &step, Size input) {
   return std::visit([&](const auto &known) { return known.size_after(input); }, step);

@@ -57,7 +57,7 @@ Moments measure(const Image &image) {
       image, [&](int c, double value) { variances[c] += (value - means[c]) * (value - means[c]); });
   for (double &variance : variances)
     variance /= pixels;
-  return {PerChannel(means), PerChannel(variances)};
+  return {OwnedPerChannel(means), OwnedPerChannel(variances)};
 }
 
 void Tone::extend_to(int channels) {

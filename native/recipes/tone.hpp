@@ -5,10 +5,8 @@
 
 namespace tonearm {
 
-using PerChannel = ChannelValues<double>;
-
 struct Moments {
-  PerChannel mean, variance;
+  OwnedPerChannel mean, variance;
 };
 
 Moments measure(const Image &image);
@@ -30,7 +28,7 @@ private:
   void extend_to(int channels);
   void apply_to_bands(const Image &from, const Image &to) const;
 
-  PerChannel scale_ = 1, shift_;
+  OwnedPerChannel scale_ = 1, shift_;
 };
 
 } // namespace tonearm

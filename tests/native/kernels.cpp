@@ -52,7 +52,7 @@ Step any_step(Size size, Random &random) {
       step::Standardize{},
       step::Warp{{near(1), near(0), near(2), near(0), near(1), near(0)},
                  random.uniform() < 0.7,
-                 {1, 2, 3}},
+                 Fill(std::array<double, 4>{1, 2, 3, 0})},
       step::Blur{random.integer(0, 9), near(1)},
       step::Erase{{0, 0, size.height / 2, size.width / 2}, 0, random.bits()},
   };
@@ -77,6 +77,36 @@ uint32_t render(uint64_t seed) {
   std::vector<uint8_t> out(shape.bytes());
   canvas.write(out.data(), shape.depth, seed % 3 == 0);
   return crc32c(out);
+}
+
+// The last band of the result.
+std::vector<float> last_band_after(const Steps &steps, const Image &picture) {
+  std::vector<Stage> stages;
+  const Rect window = find_route(steps, picture.size, true, stages);
+  Canvas canvas;
+  canvas.begin(picture.part(window), window);
+  for (const Stage &stage : stages)
+    stage.run(canvas);
+  const Shape shape = canvas.shape();
+  std::vector<float> out(shape.row_values() * shape.size.height), band;
+  canvas.write(reinterpret_cast<uint8_t *>(out.data()), Depth::float32, false);
+  for (size_t i = shape.channels - 1; i < out.size(); i += shape.channels)
+    band.push_back(out[i]);
+  return band;
+}
+
+// Many bands take other loops than the kernels, and a pixel of them is wider than a Buffer's slack.
+bool treats_bands_as_one(uint64_t seed) {
+  Random random(seed);
+  Buffer many_pixels, one_pixels;
+  const Image many = noise(many_pixels, {any_size(random), random.integer(5, 90)}, random);
+  const Image one = Image::in(one_pixels, {many.size, 1});
+  for (size_t i = 0; i < one.bytes(); ++i)
+    one.data[i] = many.data[(i + 1) * many.channels - 1];
+  const Steps steps{step::Mirror{}, step::Resize{any_size(random), Method(random.integer(0, 4))},
+                    step::Warp{{1, 0.2, -1, 0.1, 1, 0}, true, 7}, step::Affine{0.5, 3},
+                    step::Resize{any_size(random), Method(random.integer(0, 4))}};
+  return last_band_after(steps, many) == last_band_after(steps, one);
 }
 
 uint64_t digest() {
@@ -104,5 +134,7 @@ int main() {
     std::printf("%s: %#llx\n", cpu::describe().c_str(), static_cast<unsigned long long>(found));
     check(found == expected_digest, "the digest of 4,000 random recipes");
   }
+  for (uint64_t seed = 0; seed < 40; ++seed)
+    check(treats_bands_as_one(seed), "the last of many bands, against that band alone");
   return failures;
 }

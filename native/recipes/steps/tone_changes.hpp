@@ -70,7 +70,7 @@ struct ScaleAndShift {
     const auto scale = given.numbers("scale", 1, max_channels);
     const auto shift = given.numbers("shift", scale.size(), scale.size());
     const int count = int(scale.size());
-    affine = {PerChannel(scale), PerChannel(shift), count == 1 ? 0 : count};
+    affine = {PerChannel(given.kept(scale)), PerChannel(given.kept(shift)), count == 1 ? 0 : count};
   }
   void draw(Size, Random &, auto &steps) const { steps.push_back(affine); }
 };
