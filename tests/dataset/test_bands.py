@@ -250,6 +250,8 @@ def test_commands_take_bands(tmp_path):
     tonearm_command("preview", path, "--image", ",".join(KEYS), "--out", tmp_path / "a.png")
     raw = write_records(tmp_path / "raw" / "a", [picture_row(banded(24, 40, 6))])
     assert "no problems" in tonearm_command("verify", raw, "--channels", "stored").stdout
+    tonearm_command("extract", raw, tmp_path / "files", "--channels", "stored")
+    assert_same(np.load(next((tmp_path / "files").rglob("*.npy"))), banded(24, 40, 6))
 
 
 def test_real_sets_load_as_their_errors_offer():

@@ -49,7 +49,7 @@ class PictureFiles:
             return self._reader.picture(record)
         rgb = self._quiet_reader.picture(record)
         plane = rgb[:, :, 0].size
-        if len(stored) != 4 * plane:
+        if len(stored) != 4 * plane or layout.every_band:
             return rgb
         alpha = stored[3 * plane :] if layout.order == "CHW" else stored[3::4]
         return np.dstack([rgb, np.frombuffer(alpha, np.uint8).reshape(rgb.shape[:2])])
@@ -60,8 +60,8 @@ def encode_pixels(pixels: np.ndarray) -> bytes:
         pixels = pixels[:, :, 0]
     with np.errstate(invalid="ignore"):
         levels = pixels.astype(np.uint8)
-    # Other values than whole levels fit no common image format without loss.
-    if not (levels == pixels).all():
+    # Other values than whole levels, and many bands, fit no common image format without loss.
+    if not (levels == pixels).all() or np.atleast_3d(pixels).shape[2] > 4:
         return encode_array(pixels)
     out = io.BytesIO()
     Image.fromarray(levels).save(out, "PNG")
