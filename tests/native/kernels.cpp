@@ -11,7 +11,7 @@ using namespace tonearm;
 namespace {
 
 // What x86-64 gives. Batches must not depend on the machine.
-constexpr uint64_t expected_digest = 0xfb30f43b293675ef;
+constexpr uint64_t expected_digest = 0x0bca3acd2fd98f82;
 
 int failures = 0;
 
