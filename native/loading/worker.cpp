@@ -13,10 +13,17 @@ void require_within_limit(Shape shape, size_t count, uint64_t &total) {
                                                limits::over_batch_bytes());
 }
 
-std::string without_picture(Example &example, const Layout &layout) {
+bool is_read_by_a_pair(std::string_view key, const Job &job) {
+  return std::ranges::any_of(job.targets, [&](const TargetLayout &target) {
+    const auto *pair = std::get_if<PairLayout>(&target);
+    return pair && pair->layout.reads(key);
+  });
+}
+
+std::string without_picture(Example &example, const Job &job) {
   ExampleBuilder builder;
   for (const Example::Entry &entry : example.entries())
-    if (!layout.reads(entry.key))
+    if (!job.layout->reads(entry.key) || is_read_by_a_pair(entry.key, job))
       builder.add(entry.key, example.get(entry));
   return builder.finish();
 }
@@ -87,7 +94,7 @@ void Worker::keep_picture(const Batch &batch, size_t slot) {
   for (const auto &column : batch.columns)
     details.features.push_back(column[slot]);
   if (reads_targets())
-    details.example = without_picture(example_, *job_.layout);
+    details.example = without_picture(example_, job_);
   try {
     job_.cache->keep(batch.slots[slot].record, picture_.whole(), std::move(details));
   } catch (const BadRecord &) {

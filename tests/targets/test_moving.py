@@ -348,3 +348,17 @@ def test_a_stated_ignore_fills_the_padding(tmp_path):
     data = opened(tmp_path, [scene_row(0)], targets={"m": Mask(MASK_KEY, ignore=-100)})
     ((mask,),) = one_by_one(data, "rotate((45, 45)) | pad_to(70)", "m")
     assert (mask[0, 0], mask[-1, -1], mask[24, 32] >= 0) == (-100, -100, True)
+
+
+@pytest.mark.parametrize("cache", [None, "memory"])
+def test_the_only_picture_may_be_its_own_pair(tmp_path, cache):
+    picture = textured(20, 28)
+    row = {"image/encoded": encode(picture, "PNG"), MASK_KEY: png(picture[..., 0] // 64)}
+    data = opened(tmp_path, [row] * 2, targets={"clean": Paired("image/encoded")})
+    loader = tonearm.Loader(
+        data, 2, "flip(1) | solarize(0)", fields=("image", "clean"), cache=cache
+    )
+    for _ in range(2):
+        ((images, clean),) = loader
+        np.testing.assert_array_equal(clean[0], picture[:, ::-1])
+        np.testing.assert_array_equal(images, 255 - clean)

@@ -427,3 +427,19 @@ def test_names_that_are_one_short_of_the_labels_are_pointed_out(tmp_path):
     data = opened(tmp_path, [scene_row(0)], targets={"objects": objects})
     with pytest.warns(tonearm.TonearmWarning, match='Label 3 .* "background" first'):
         data.sample(0)
+
+
+def test_values_may_read_the_shape_of_a_raw_picture(tmp_path):
+    pictures = [textured(20, 45), textured(45, 20), textured(30, 30)]
+    rows = [{"image": p.tobytes(), "height": p.shape[0], "width": p.shape[1]} for p in pictures]
+    data = opened(tmp_path, rows, targets={"sides": Values(["height", "width"])})
+    for number, picture in enumerate(pictures):
+        sample = data.sample(number)
+        np.testing.assert_array_equal(sample["image"], picture)
+        assert sample["sides"].tolist() == list(picture.shape[:2])
+
+
+def test_a_split_with_no_objects_has_empty_labels(tmp_path):
+    row = {"image/encoded": FILE} | {key: [] for key in (*BOX_KEYS, "image/object/class/label")}
+    labels = opened(tmp_path, [row] * 2).sample(0)["objects"]["labels"]
+    assert (labels.shape, labels.dtype) == ((0,), np.int64)

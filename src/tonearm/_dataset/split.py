@@ -17,6 +17,7 @@ from tonearm._dataset.infer.agreement import require_agreement
 from tonearm._dataset.infer.label import InferredLabel, infer_label
 from tonearm._dataset.infer.label_check import checked_on_all_records
 from tonearm._dataset.infer.picture import infer_pixels
+from tonearm._dataset.infer.picture_key import shared_with_picture
 from tonearm._dataset.labels.column import LabelColumn
 from tonearm._dataset.labels.forms import LabelFeature
 from tonearm._dataset.locate.sources import Selection, Source, select_shards
@@ -172,9 +173,9 @@ def open_split(source: Source, name: str | None, options: ReadOptions) -> Split:
             require_key(table, key, sample.keys)
     features = {key: ColumnForm.of(sample, key) for key in sample.keys}
     taken = taken_keys(stated) - {*image_keys, options.label}
+    for_picture = sample.without(taken - shared_with_picture(sample, stated, taken))
+    pixels = infer_pixels(for_picture, options, packed=selection.is_packed)
     sample = sample.without(taken)
-
-    pixels = infer_pixels(sample, options, packed=selection.is_packed)
     require_agreement(table, pixels)
     if pixels.every_band:
         options = replace(options, channels=pixels.band_count, every_band=True)

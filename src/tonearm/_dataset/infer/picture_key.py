@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -11,9 +12,11 @@ from tonearm._dataset.infer.shapeless import content_reading
 from tonearm._dataset.read_options import ReadOptions
 from tonearm._dataset.sample import Sample
 from tonearm._dataset.stored import SampledFeature, Value
+from tonearm._dataset.target_keys import NAMED_ID_KEYS, keys_in
 from tonearm._errors import TonearmError, UsageError, listing, warn
 from tonearm._image_formats import Decoder, has_image_suffix
 from tonearm._options import option
+from tonearm.targets import Paired, Target, Values
 
 OTHER_TOOLS = "`tonearm inspect` and read_examples show what the records hold."
 _USUAL_KEYS = ("image/encoded", "image", "image_raw", "img_raw", "img", "raw_image", "image_bytes")
@@ -22,6 +25,7 @@ _SIDE_WORD = re.compile(
     r"(?!un)\w*(mask|label|bbox)(e?s|maps?|ids?|img|image)?|segs?|segment\w*|depth(map)?s?"
     r"|embed\w*|thumb\w*|annot\w*|previews?|icons?"
 )
+_OBJECT_PREFIXES = ("image/object/", "objects/")
 _FEWEST_BYTES = 16
 # A picture with no more levels than this is taken for a map of classes.
 _MOST_MASK_LEVELS = 32
@@ -31,14 +35,7 @@ _RECORDS_COMPARED = 4
 def find_picture(sample: Sample, stated: ReadOptions) -> SampledFeature:
     features = {key: SampledFeature.of(sample.examples, key) for key in sample.keys}
     encoded = [stored for stored in features.values() if stored.is_encoded]
-    raw = [
-        stored
-        for stored in features.values()
-        if stored.values
-        and not stored.is_encoded
-        and len(stored.values[0].data) >= 3 * _FEWEST_BYTES
-        and not stored.is_text
-    ]
+    raw = [stored for stored in features.values() if _may_be_raw(stored)]
     hinted = [stored for stored in raw if _HINT.search(stored.key) and not _is_side(stored)]
     usual = features.get(sample.named(*_USUAL_KEYS) or "")
     if usual and _holds_pictures(usual, bool(encoded)):
@@ -69,6 +66,35 @@ def find_picture(sample: Sample, stated: ReadOptions) -> SampledFeature:
     if choices[0].values[0].dtype and not hinted and (advice := with_advice("")):
         warn(f"Only {choices[0].key!r} is read. {advice}")
     return choices[0]
+
+
+def shared_with_picture(sample: Sample, targets: Mapping[str, Target], taken: set[str]) -> set[str]:
+    """The features that the picture may need, though they are among those `taken` by targets.
+
+    `Values` may read the picture's height and width, and a record's only picture may be its own
+    pair, as in denoising.
+    """
+    shared = {
+        key
+        for target in targets.values()
+        if isinstance(target, Values)
+        for key in keys_in(target)
+        if sample.holds_ints(key) and max(map(len, sample.values(key))) <= 3
+    }
+    pairs = {target.key for target in targets.values() if isinstance(target, Paired)}
+    others = (
+        SampledFeature.of(sample.examples, key)
+        for key in sample.keys
+        if key not in taken and key not in NAMED_ID_KEYS and not key.startswith(_OBJECT_PREFIXES)
+    )
+    if len(pairs) == 1 and not any(stored.is_encoded or _may_be_raw(stored) for stored in others):
+        shared |= pairs
+    return shared
+
+
+def _may_be_raw(stored: SampledFeature) -> bool:
+    is_long = bool(stored.values) and len(stored.values[0].data) >= 3 * _FEWEST_BYTES
+    return is_long and not stored.is_encoded and not stored.is_text
 
 
 def _holds_pictures(usual: SampledFeature, has_files: bool) -> bool:

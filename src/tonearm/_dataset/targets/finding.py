@@ -39,7 +39,7 @@ def _detection_api_objects(split: Split, keys: Collection[str]) -> Objects | Non
             return None
         if not (keys := _keys_beside(split, _API_BOXES[0])):
             return None
-    labels = _first_filled(split, keys, f"{_API}class/label", f"{_API}class/text")
+    labels = _label_key(split, keys, _API_BOXES[0], f"{_API}class/label", f"{_API}class/text")
     masks = _first_filled(split, keys, f"{_API}mask")
     taken = {*_API_BOXES, labels, masks, f"{_API}class/label", f"{_API}class/text"}
     others = [key for key in keys if key not in taken and not key.startswith(f"{_API}keypoint")]
@@ -77,7 +77,8 @@ def _tfds_objects(split: Split, keys: Collection[str]) -> Objects | None:
     group = next((group for group in _TFDS_GROUPS if f"{group}bbox" in keys), None)
     if group is None:
         return None
-    boxes, labels = f"{group}bbox", _first_filled(split, keys, f"{group}label", f"{group}category")
+    boxes = f"{group}bbox"
+    labels = _label_key(split, keys, boxes, f"{group}label", f"{group}category")
     # TensorFlow Datasets stores fractions, y first. Others may borrow its keys but not its order.
     sampled = [example[boxes] for example in records_with(split, boxes).values()]
     is_tfds = all(not isinstance(values, list) and values.max() <= 2 for values in sampled)
@@ -94,6 +95,13 @@ def _keys_beside(split: Split, key: str) -> set[str]:
 
 def _first_filled(split: Split, keys: Collection[str], *candidates: str) -> str | None:
     return next((key for key in candidates if key in keys and records_with(split, key)), None)
+
+
+def _label_key(split: Split, keys: Collection[str], boxes: str, *candidates: str) -> str | None:
+    """A split with no objects still has labels, so that one loop serves every split."""
+    if not records_with(split, boxes):
+        return next((key for key in candidates if key in keys), None)
+    return _first_filled(split, keys, *candidates)
 
 
 def _per_object(
