@@ -9,6 +9,7 @@ from contextlib import contextmanager
 _SWITCHES: dict[tuple[str, object], str] = {
     ("on_error", "skip"): "--skip-bad",
     ("label", False): "--no-label",
+    ("test_size", True): "--test-size",
 }
 _NO_VALUE = object()
 

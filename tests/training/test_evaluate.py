@@ -16,7 +16,7 @@ from support.shared import golden
 from support.training import CLASSES, onnx_classifier, tinted, write_labelled
 from tonearm._training.metrics import Scores
 from tonearm._training.models.imagenet import imagenet_classes
-from tonearm._training.models.preprocessing import timm_recipe
+from tonearm._training.models.timm_models import timm_recipe
 
 pytest.importorskip("onnxruntime")
 

@@ -19,7 +19,7 @@ from support.pictures import encode
 from support.training import pack_tinted, tinted
 from tonearm import ops
 from tonearm._training.fit.monitor import TensorBoardLog
-from tonearm._training.models import networks
+from tonearm._training.models import timm_models
 
 
 def test_an_unfinished_run_is_called_so(tints, run, out):
@@ -34,11 +34,6 @@ def test_an_unfinished_run_is_called_so(tints, run, out):
     (out / "last.safetensors").unlink()
     with pytest.raises(tonearm.TonearmError, match=r"unfinished.*no last\.safetensors"):
         tonearm.predict(tints, out)
-
-
-def test_a_run_given_as_the_model_to_train_is_recognised(tints, run, out):
-    with pytest.raises(tonearm.UsageError, match=r"is a run.*--resume"):
-        tonearm.train(tints, run, out)
 
 
 def test_pictures_in_memory_are_told_from_paths(run, tmp_path):
@@ -115,24 +110,29 @@ def test_one_ctrl_c_saves_a_run_whose_function_is_blocked(tints, tmp_path):
 @pytest.mark.filterwarnings("ignore:Mapping deprecated model name")
 @pytest.mark.parametrize("name", ["tf_efficientnet_b0_ns", "tf_efficientnet_b0_ns.ap_in1k"])
 def test_an_older_name_has_the_weights_that_timm_gives_it(name):
-    expected, config = timm.create_model(name).pretrained_cfg, networks.timm_config(name)
+    expected, config = timm.create_model(name).pretrained_cfg, timm_models.timm_config(name)
     assert config["has_weights"]
     for key in ("hf_hub_id", "mean", "input_size", "crop_pct"):
         assert config[key] == expected[key]
-    assert networks.build_model(name, (32, 32, 3), 2).pretrained_cfg["tag"] == expected["tag"]
+    assert (
+        timm_models.TimmArchitecture(name).build((32, 32, 3), 2).pretrained_cfg["tag"]
+        == expected["tag"]
+    )
 
 
 def test_every_older_name_has_the_current_names_config():
     for older, current in timm.models.get_deprecated_models().items():
         if current and timm.models.is_model_pretrained(current):
-            assert networks.timm_config(older) == networks.timm_config(current)
+            assert timm_models.timm_config(older) == timm_models.timm_config(current)
 
 
 def test_a_run_under_an_older_name_scores_and_resumes_under_either(tints, out):
     data = tonearm.Dataset(tints, split="train").subset(range(4))
     tonearm.train(data, "ssl_resnet18", out, pretrained=False, epochs=1, size=32)
     assert tonearm.evaluate(data, out).count == 4
-    assert tonearm.train(data, networks.current_name("ssl_resnet18"), out, resume=True).epochs == 1
+    assert (
+        tonearm.train(data, timm_models.current_name("ssl_resnet18"), out, resume=True).epochs == 1
+    )
 
 
 def test_a_timm_model_without_weights_is_not_trained_from_scratch_in_silence(tints, out):

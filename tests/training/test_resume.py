@@ -14,7 +14,7 @@ from support.training import pack_tinted
 from tonearm._training.fit import checkpoints
 from tonearm._training.fit.stepper import Stepper
 from tonearm._training.fit.trainer import Trainer
-from tonearm._training.models import networks
+from tonearm._training.models import own_models
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
@@ -178,7 +178,8 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(tmp_path):
 
 def test_the_convnets_weights_keep_their_names():
     """Every saved run depends on them."""
-    shapes = {n: tuple(p.shape) for n, p in networks.convnet(3, 7).named_parameters() if p.ndim > 1}
+    network = own_models.ConvnetArchitecture().build((8, 8, 3), 7)
+    shapes = {n: tuple(p.shape) for n, p in network.named_parameters() if p.ndim > 1}
     assert shapes == {
         "0.weight": (32, 3, 3, 3),
         "4.weight": (64, 32, 3, 3),

@@ -34,6 +34,8 @@ class Run:
     float_pixels: bool = False
     # A hash of the validation records, so that a resumed run compares like with like.
     validation_data: str | None = None
+    # The run or the file that gave the first weights, as the user named it.
+    started_from: str | None = None
 
     @property
     def best(self) -> EpochResult:

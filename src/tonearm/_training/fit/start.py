@@ -1,7 +1,6 @@
 """From what the user asked for to a run and its model, new or resumed."""
 
 import json
-import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,7 @@ from torch import nn
 
 from tonearm._dataset.reader import some_pictures
 from tonearm._dataset.split import Split
-from tonearm._errors import TonearmError, UsageError, listing, printable, warn
+from tonearm._errors import TonearmError, UsageError, listing, warn
 from tonearm._loading.epochs import EpochRunner
 from tonearm._loading.frameworks.choice import choose_framework
 from tonearm._loading.spec import LoaderSpec
@@ -26,10 +25,12 @@ from tonearm._training.fit.monitor import say_table
 from tonearm._training.fit.stepper import seed_torch
 from tonearm._training.fit.trainer import Setup, Trainer
 from tonearm._training.models import networks
-from tonearm._training.models.preprocessing import training_recipe
+from tonearm._training.models.opening import architecture_named, source_to_train
+from tonearm._training.models.own_models import OWN_MODELS
+from tonearm._training.models.source import NetworkSource
 from tonearm._training.process_group import ProcessGroup
 from tonearm._training.reading import arguments_of, has_float_pixels
-from tonearm._training.run_folder import CHECKPOINT, DESCRIPTION, Run
+from tonearm._training.run_folder import CHECKPOINT, Run
 from tonearm._training.settings import complete
 
 
@@ -58,8 +59,6 @@ def run_training(
 ) -> Run:
     data, validation = training.split, held_out.split if held_out else None
     device = networks.choose_device(request.device)
-    name = request.given["model"]
-    config = _config_of(name)
     usable_labels(training)
     usable_labels(training, data.classes.count)
     renumbering = _renumbering(held_out, data) if held_out else None
@@ -68,11 +67,13 @@ def run_training(
     can_resume = group.from_leader(lambda: earlier is not None and (folder / CHECKPOINT).exists())
     if earlier and earlier.history and not can_resume:
         raise UsageError(f"The run has no {CHECKPOINT}, so it cannot go on. Choose another --out.")
+    name, source = request.given["model"], None
     if earlier:
         run = _continued(earlier, request, data)
         recipe = request.recipe if request.recipe is not None else to_ops(run.settings.recipe)
     else:
-        run, recipe = _new_run(data, config, request)
+        source = source_to_train(name, request.weights)
+        run, recipe = _new_run(data, source, request)
     if group.size > 1 and run.settings.batch_size < 2 * group.size:
         raise UsageError(
             f"The {group.size} ranks share each batch of {run.settings.batch_size}, and each needs "
@@ -88,9 +89,9 @@ def run_training(
     with torch.random.fork_rng([device] if device.type == "cuda" else []):
         seed_torch(run.settings.seed, device)
         if can_resume:
-            model = networks.build_model(name, run.input_shape, run.num_classes)
+            model = architecture_named(run.settings.model).build(run.input_shape, run.num_classes)
         else:
-            model = _first_model(run, request.weights)
+            model = _first_model(run, source or source_to_train(name, request.weights))
         setup = Setup(
             folder,
             training,
@@ -118,21 +119,6 @@ def run_training(
     return run
 
 
-def _config_of(model: str) -> dict[str, Any] | None:
-    """None unless the model is timm's."""
-    if model in networks.OWN_MODELS:
-        return None
-    try:
-        return networks.timm_config(model)
-    except UsageError:
-        if not os.path.exists(os.path.join(model, DESCRIPTION)):
-            raise
-    raise UsageError(
-        f"{printable(model)} is a run, and --model takes a model's name. To go on with the run, "
-        "give it as --out with --resume. To start a timm model from its weights, use --weights."
-    )
-
-
 def _renumbering(validation: LabelledSplit, data: Split) -> Numbers | None:
     """The training label for each validation label, if the two number their names differently."""
     ours, theirs = data.classes.names or [], validation.split.classes.names or []
@@ -147,23 +133,24 @@ def _renumbering(validation: LabelledSplit, data: Split) -> Numbers | None:
     return np.array([numbers.get(name, -1) for name in theirs], np.int64)
 
 
-def _new_run(data: Split, config: dict[str, Any] | None, request: Request) -> tuple[Run, list[Op]]:
-    given = dict(request.given)
-    has_weights = bool(config and (config["has_weights"] or request.weights))
-    if config and not has_weights and "pretrained" not in given and request.group.leads:
+def _new_run(data: Split, source: NetworkSource, request: Request) -> tuple[Run, list[Op]]:
+    name, has_weights = source.architecture.name, source.has_weights
+    given = request.given | {"model": name}
+    is_own = name in OWN_MODELS
+    if not is_own and not has_weights and "pretrained" not in given and request.group.leads:
         warn(
-            f"timm has no pretrained weights for {given['model']}, so it is trained from scratch. "
+            f"timm has no pretrained weights for {name}, so it is trained from scratch. "
             "Give some with --weights, or pass --no-pretrained."
         )
     if (given.setdefault("pretrained", has_weights) or request.weights) and not has_weights:
-        raise UsageError(
-            f"{given['model']} has no pretrained weights. Only timm's models take them."
-        )
+        raise UsageError(f"{name} has no pretrained weights. Only timm's models take them.")
     if request.weights and not given["pretrained"]:
         raise UsageError("--weights and --no-pretrained contradict each other.")
     recipe = request.recipe
     if recipe is None:
-        recipe = training_recipe(given["model"], config, some_pictures(data), request.size)
+        recipe, eval_recipe = source.recipes_to_train(some_pictures(data), request.size)
+        if eval_recipe is not None:
+            given.setdefault("eval_recipe", to_text(eval_recipe))
     given["recipe"] = to_text(recipe)
     if "eval_recipe" not in given:
         given["eval_recipe"] = to_text(eval_recipe_of(recipe))
@@ -181,6 +168,11 @@ def _new_run(data: Split, config: dict[str, Any] | None, request: Request) -> tu
     )
     run.reading, run.image_was_given = arguments_of(data), request.image_was_given
     run.float_pixels = has_float_pixels(data)
+    if request.given["model"] != name:
+        run.started_from = request.given["model"]
+    # A trained head has no farther to go than the rest, and the small models' rates are high.
+    if is_own or source.has_head_for(run):
+        run.settings = replace(settings, head_boost=1)
     return run, recipe
 
 
@@ -195,7 +187,7 @@ def _input_shape(data: Split, recipe: list[Op] | str) -> list[int]:
 def _continued(earlier: Run, request: Request, data: Split) -> Run:
     for name, value in request.given.items():
         had = getattr(earlier.settings, name)
-        if name == "model" and networks.current_name(value) == networks.current_name(had):
+        if name == "model" and _is_model_of(earlier, value):
             continue
         value = min(value, len(data)) if name == "batch_size" else value
         if value != had and not (name == "epochs" and value >= len(earlier.history)):
@@ -225,15 +217,20 @@ def _continued(earlier: Run, request: Request, data: Split) -> Run:
     return replace(earlier, settings=replace(earlier.settings, epochs=epochs))
 
 
-def _first_model(run: Run, weights: Path | None) -> nn.Module:
-    settings = run.settings
-    downloads = settings.pretrained and weights is None
-    model = networks.build_model(
-        settings.model, run.input_shape, run.num_classes, pretrained=downloads
+def _is_model_of(run: Run, model: str) -> bool:
+    """What the run was started from need not exist any longer."""
+    if model in (run.settings.model, run.started_from):
+        return True
+    return source_to_train(model, None).architecture.is_same_as(
+        architecture_named(run.settings.model)
     )
-    if weights:
-        networks.load_weights(model, networks.read_weights(weights)[0], weights, head=False)
-    if settings.pretrained:
+
+
+def _first_model(run: Run, source: NetworkSource) -> nn.Module:
+    if not run.settings.pretrained:
+        return source.architecture.build(run.input_shape, run.num_classes)
+    model = source.to_fine_tune(run.input_shape, run.num_classes)
+    if not source.has_head_for(run):
         networks.renew_head(model)
     return model
 
@@ -245,6 +242,8 @@ def _announce(run: Run, model: nn.Module, setup: Setup) -> None:
     )
     trained = sum(parameter.numel() for parameter in model.parameters() if parameter.requires_grad)
     start = "pretrained" if settings.pretrained else "from scratch"
+    if settings.pretrained and run.started_from:
+        start = f"from {run.started_from}"
     if settings.freeze:
         start += ", head only"
     validation = "none: there is no validation or test split with labels"

@@ -1,37 +1,107 @@
-"""Opening whatever a user names as a model. PyTorch is imported only where it is needed."""
+"""Recognising whatever a user names as a model. PyTorch is imported only where it is needed."""
 
 import os
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from tonearm._dataset.locate.sources import PathLike
 from tonearm._errors import UsageError, printable
+from tonearm._options import option
+from tonearm._recipes.plan import Plan
 from tonearm._recipes.text import Recipe, to_ops
+from tonearm._storage.places import local_path
 from tonearm._training.extras import require_extra
 from tonearm._training.models.scorer import Scorer
+from tonearm._training.run_folder import Run
+
+if TYPE_CHECKING:
+    from tonearm._training.models.source import Architecture, NetworkSource
 
 
-def open_model(
-    model: PathLike, weights: PathLike | None, recipe: Recipe, device: str | None
-) -> Scorer:
+def is_onnx(model: PathLike) -> bool:
     path = Path(os.path.expanduser(model))
-    given = None if recipe is None else to_ops(recipe)
-    if path.suffix.lower() == ".onnx" and not path.is_dir():
-        require_extra("onnx")
-        from tonearm._training.models.onnx_model import open_onnx
+    return path.suffix.lower() == ".onnx" and not path.is_dir()
 
-        if weights is not None:
-            raise UsageError("An ONNX file holds its own weights, so --weights does not apply.")
-        return open_onnx(path, given, device)
+
+def open_source(model: PathLike, weights: PathLike | None) -> "NetworkSource":
+    """The PyTorch model that `model` names."""
+    path = Path(os.path.expanduser(model))
+    if is_onnx(path):
+        raise UsageError(
+            f"{printable(path)} is an ONNX file, which can only be evaluated and predicted with. "
+            "Give the run or the model that it was exported from."
+        )
     if path.is_file():
         raise UsageError(
             f"{printable(path)} is not an ONNX file. Give a run's folder, or a timm model's name "
             "with the file as --weights."
         )
     require_extra("train")
-    from tonearm._training.models import torch_model
+    if not path.is_dir():
+        return _source_named(str(model), weights)
+    from tonearm._training.models.run_source import RunSource
 
-    if path.is_dir():
-        scorer = torch_model.open_run(path, weights, device)
-        return scorer if given is None else replace(scorer, recipe=given)
-    return torch_model.open_timm(str(model), weights, given, device)
+    run = Run.load(path)
+    return RunSource(path, run, architecture_named(run.settings.model), weights)
+
+
+def source_to_train(model: str, weights: PathLike | None) -> "NetworkSource":
+    """A model's name comes before a folder's here, since runs are often named after their model."""
+    with suppress(UsageError):
+        return _source_named(model, weights)
+    return open_source(model, weights)
+
+
+def architecture_named(name: str) -> "Architecture":
+    """The architecture whose `name` a run has stored."""
+    from tonearm._training.models.own_models import OWN_MODELS
+
+    if name in OWN_MODELS:
+        return OWN_MODELS[name]
+    from tonearm._training.models.timm_models import TimmArchitecture
+
+    return TimmArchitecture(name)
+
+
+def _source_named(name: str, weights: PathLike | None) -> "NetworkSource":
+    from tonearm._training.models.own_models import OWN_MODELS, UntrainedSource
+
+    if name in OWN_MODELS:
+        return UntrainedSource(OWN_MODELS[name])
+    from tonearm._training.models.timm_models import TimmArchitecture, TimmSource
+
+    path = None if weights is None else local_path(weights, "--weights")
+    return TimmSource(TimmArchitecture(name), path)
+
+
+def open_model(
+    model: PathLike,
+    weights: PathLike | None,
+    recipe: Recipe,
+    device: str | None,
+    test_size: bool = False,
+) -> Scorer:
+    given = None if recipe is None else to_ops(recipe)
+    if test_size and (given is not None or is_onnx(model)):
+        raise UsageError(
+            f"{option('test_size', True)} chooses a timm model's recipe, so it goes with neither "
+            f"{option('recipe')} nor an ONNX file."
+        )
+    if is_onnx(model):
+        require_extra("onnx")
+        from tonearm._training.models.onnx_model import open_onnx
+
+        if weights is not None:
+            raise UsageError("An ONNX file holds its own weights, so --weights does not apply.")
+        return open_onnx(Path(os.path.expanduser(model)), given, device)
+    source = open_source(model, weights)
+    from tonearm._training.models.torch_model import scorer_of
+
+    if not test_size:
+        return scorer_of(source, given, device)
+    scorer = scorer_of(source, source.test_recipe(), device)
+    size = Plan(scorer.recipe).size
+    assert size is not None
+    return replace(scorer, description=f"{scorer.description}, at its test size of {size[-1]}")

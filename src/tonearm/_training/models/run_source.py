@@ -1,0 +1,91 @@
+"""A run folder as a model: to score with, or to start another run from."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from torch import nn
+
+from tonearm._dataset.locate.sources import PathLike
+from tonearm._errors import TonearmError, UsageError, counted, printable, warn
+from tonearm._options import option
+from tonearm._recipes.op import Op
+from tonearm._recipes.text import to_ops
+from tonearm._storage.places import local_path
+from tonearm._training.models.networks import load_weights, read_weights
+from tonearm._training.models.source import Architecture, NetworkSource, Pictures, TrainedNetwork
+from tonearm._training.run_folder import BEST, LAST, Run
+
+
+class RunSource(NetworkSource):
+    has_weights = True
+
+    def __init__(
+        self, folder: Path, run: Run, architecture: Architecture, weights: PathLike | None
+    ) -> None:
+        self.architecture = architecture
+        self._folder = folder
+        self._run = run
+        which = weights or ("best" if (folder / BEST).exists() else "last")
+        self._path = {"best": folder / BEST, "last": folder / LAST}.get(
+            str(which), local_path(which, "--weights")
+        )
+        if self._path.parent == folder and len(run.history) < run.settings.epochs:
+            _report_unfinished(run, self._path)
+
+    def open(self, recipe: list[Op] | None) -> TrainedNetwork:
+        run = self._run
+        network = self.architecture.build(run.input_shape, run.num_classes)
+        load_weights(network, read_weights(self._path)[0], self._path)
+        return TrainedNetwork(
+            network,
+            f"{run.settings.model}, from {self._path}",
+            to_ops(run.settings.eval_recipe) if recipe is None else recipe,
+            run.input_shape,
+            run.channels,
+            run.num_classes,
+            run.classes,
+            run=run,
+        )
+
+    def to_fine_tune(self, shape: Sequence[int], outputs: int) -> nn.Module:
+        network = self.architecture.build(shape, outputs)
+        head_fits = outputs == self._run.num_classes
+        load_weights(network, read_weights(self._path)[0], self._path, head=head_fits)
+        return network
+
+    def has_head_for(self, run: Run) -> bool:
+        earlier = self._run
+        if (run.num_classes, run.classes) != (earlier.num_classes, earlier.classes):
+            return False
+        # With no names, a class is known only by its stored label.
+        return bool(run.classes) or run.label_offset == earlier.label_offset
+
+    def recipes_to_train(
+        self, pictures: Pictures, size: int | None
+    ) -> tuple[list[Op], list[Op] | None]:
+        """The run's own, which its weights expect, unless the size or the pixels' type differs."""
+        run = self._run
+        has_floats = pictures[0].dtype != np.uint8
+        if size not in (None, run.input_shape[0]) or has_floats != run.float_pixels:
+            return super().recipes_to_train(pictures, size)
+        try:
+            return to_ops(run.settings.recipe), to_ops(run.settings.eval_recipe)
+        except UsageError:
+            raise UsageError(
+                f"The run in {printable(self._folder)} was trained with a recipe that its text "
+                f"cannot restore: {printable(run.settings.recipe)}. Give {option('recipe')}."
+            ) from None
+
+
+def _report_unfinished(run: Run, weights: Path) -> None:
+    state = (
+        f"The run in {printable(weights.parent)} is unfinished: it has done {len(run.history):,} "
+        f"of {counted(run.settings.epochs, 'epoch')}"
+    )
+    advice = "If it has stopped, `tonearm train` with --resume finishes it."
+    if not weights.exists():
+        raise TonearmError(f"{state}, and has no {printable(weights.name)} yet. {advice}")
+    if not run.history:
+        state += ", so its weights may be untrained"
+    warn(f"{state}. {advice}")

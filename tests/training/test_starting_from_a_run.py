@@ -1,0 +1,58 @@
+import json
+import shutil
+
+import pytest
+import safetensors.torch
+import torch
+
+import tonearm
+from support.training import onnx_classifier, pack_tinted, tinted
+
+# So small a rate that the weights stay as they began.
+STILL = {"epochs": 1, "lr": 1e-20, "freeze": True}
+HEAD = ("20.weight", "20.bias")
+
+
+def weights_of(folder, which="last"):
+    return safetensors.torch.load_file(folder / f"{which}.safetensors")
+
+
+def test_the_same_classes_keep_the_head_and_the_recipes(tints, run, out):
+    result = tonearm.train(tints, run, out, **STILL)
+    torch.testing.assert_close(weights_of(out), weights_of(run, "best"))
+    earlier = json.loads((run / "run.json").read_text())["settings"]
+    assert (result.model, result.recipe) == ("convnet", earlier["recipe"])
+    assert result.top1 == tonearm.evaluate(tints, run).top1
+
+
+@pytest.mark.parametrize("names", ["ab", "abc"])
+def test_other_classes_get_a_new_head(run, out, tmp_path, names):
+    pairs = [(tinted(n % len(names), n), names[n % len(names)]) for n in range(18)]
+    tonearm.pack(pairs, tmp_path / "other")
+    tonearm.train(tmp_path / "other", run, out, **STILL)
+    before, after = weights_of(run, "best"), weights_of(out)
+    changed = {name for name in before if not torch.equal(before[name], after[name])}
+    assert changed == set(HEAD)
+    assert len(after[HEAD[1]]) == len(names)
+
+
+def test_the_new_run_stands_alone(run, out, tmp_path):
+    data = pack_tinted(tmp_path / "few", count=24)
+    earlier = shutil.copytree(run, tmp_path / "earlier")
+    tonearm.train(data, earlier, out, epochs=1)
+    shutil.rmtree(earlier)
+    assert tonearm.train(data, earlier, out, epochs=2, resume=True).epochs == 2
+    assert tonearm.evaluate(data, out).count == 6
+
+
+def test_a_models_name_comes_before_a_folders(tints, run, tmp_path, monkeypatch):
+    shutil.copytree(run, tmp_path / "softmax")
+    monkeypatch.chdir(tmp_path)
+    assert tonearm.train(tints, "softmax", "a", epochs=1).model == "softmax"
+    assert tonearm.train(tints, "./softmax", "b", **STILL).model == "convnet"
+
+
+def test_an_onnx_file_cannot_be_trained(tints, out, tmp_path):
+    path = onnx_classifier(tmp_path / "m.onnx", torch.zeros(48, 3).numpy())
+    with pytest.raises(tonearm.UsageError, match="is an ONNX file"):
+        tonearm.train(tints, path, out)
