@@ -51,6 +51,13 @@ def exact_split(word: str) -> str:
     return _SYNONYMS.get(re.sub(r"[ _-]?(set|data)$", "", word.lower()), UNNAMED)
 
 
+def is_plain_split_name(name: str) -> bool:
+    """Whether it has only words such as "images" or "cifar" beside those of splits."""
+    return (
+        _COMPANIONS.fullmatch(re.sub(r"[\W\d_]", "", without_split_words(name)).lower()) is not None
+    )
+
+
 def _split_words(name: str) -> list[str]:
     # TensorFlow Datasets allows any name for a split. Those with hyphens need more evidence.
     tfds = SHARD_NAME.fullmatch(name)

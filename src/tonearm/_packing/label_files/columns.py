@@ -10,7 +10,7 @@ from tonearm._errors import TonearmError, UsageError, listing, printable, warn
 from tonearm._image_formats import has_image_suffix
 from tonearm._options import option
 from tonearm._packing.label_files.matching import Matcher
-from tonearm._packing.label_files.one_hot import holds_flags, marked, rare_non_flag
+from tonearm._packing.label_files.one_hot import are_exclusive, holds_flags, marked, rare_non_flag
 from tonearm._packing.label_files.tables import Row, Sheet, readings
 
 _FILE_HEADING = re.compile(r"(image|img|file|photo|picture)?s?(file)?(name|path|id)?")
@@ -269,9 +269,13 @@ class _Columns:
     def _one_hot_columns(self, used: list[Row], free: list[int], filled: list[int]) -> list[int]:
         if self._header:
             free = [c for c in free if _plain(self._heading(c)) not in _ROW_NUMBERS]
-        if any(_LABEL_HEADING.fullmatch(_plain(self._heading(c))) for c in filled):
+        headed = [c for c in filled if _LABEL_HEADING.fullmatch(_plain(self._heading(c)))]
+        if not all(holds_flags(used, column) for column in headed):
             return []
         flags = [column for column in free if holds_flags(used, column)]
+        # A class may be called "target". Of only two classes, its column is a sound label anyway.
+        if headed and not are_exclusive(used, flags):
+            return []
         if len(set(flags) & set(filled)) < 2:
             return []
         others = [column for column in free if column not in flags]

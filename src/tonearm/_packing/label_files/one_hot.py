@@ -25,5 +25,12 @@ def rare_non_flag(rows: list[Row], column: int) -> Row | None:
     return spoiled[0] if spoiled and is_rare else None
 
 
+def are_exclusive(rows: list[Row], columns: list[int]) -> bool:
+    """Whether three or more take turns, with one mark a row but for a rare mistake."""
+    marks = (marked(row, columns) for row in rows)
+    alone = [found[0] for found in marks if len(found) == 1]
+    return len(set(alone)) > 2 and len(alone) >= 0.99 * len(rows)
+
+
 def marked(row: Row, columns: Iterable[int]) -> list[int]:
     return [column for column in columns if _flag(row.cell(column)) == 1]

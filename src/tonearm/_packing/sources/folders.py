@@ -7,7 +7,13 @@ from collections.abc import Container, Mapping
 import numpy as np
 
 from tonearm._dataset.labels.forms import MISSING
-from tonearm._dataset.locate.splits import UNNAMED, exact_split, split_named_in, without_split_words
+from tonearm._dataset.locate.splits import (
+    UNNAMED,
+    exact_split,
+    is_plain_split_name,
+    split_named_in,
+    without_split_words,
+)
 from tonearm._errors import TonearmError, UsageError, listing, printable, warn
 from tonearm._image_formats import suffix_of
 from tonearm._options import option
@@ -70,6 +76,19 @@ def _warn_of_unlike_splits(files: Listing, prefixes: Mapping[str, str]) -> None:
         )
 
 
+def _warn_of_lone_split(files: Listing, prefixes: Mapping[str, str]) -> None:
+    """With no other split beside it, blood_test may be a class."""
+    names = next(iter(prefixes)).split("/") if len(prefixes) == 1 else []
+    top = next(filter(split_named_in, names), None)
+    if top and not is_plain_split_name(top):
+        warn(
+            f"In {printable(files.root)}, the folder {printable(top)} is taken for a split, and "
+            "the folders in it for classes. If that is right, pack that folder itself with "
+            f"{option('split', split_named_in(top))}. If it is a class, list it in a file and "
+            f"pass that as {option('classes')}."
+        )
+
+
 def _unwrapped(prefix: str, folders: set[str]) -> str:
     """Passes a lone folder such as train/train or train/images, which is no class."""
     while True:
@@ -98,7 +117,9 @@ def from_folders(files: Listing, classes: Mapping[int, str] | None, labelled: bo
     given = {tidy(name) for name in (classes or {}).values()}
     groups = by_split(files, given)
     if labelled and not given:
-        _warn_of_unlike_splits(files, split_folders(files))
+        prefixes = split_folders(files)
+        _warn_of_unlike_splits(files, prefixes)
+        _warn_of_lone_split(files, prefixes)
     folder_of: dict[str, dict[int, str]] = {}
     for split, members in groups.items():
         paths = ((position, path.partition("/")) for position, path in members)
