@@ -134,7 +134,8 @@ class Sample:
     def named(self, *names: str) -> str | None:
         """The first of these that is a key, in any letter case."""
         by_lower = {key.lower(): key for key in self.keys}
-        return next((n if n in self.keys else by_lower[n] for n in names if n in by_lower), None)
+        found = (name if name in self.keys else by_lower.get(name.lower()) for name in names)
+        return next((key for key in found if key is not None), None)
 
 
 def _traits(example: Example) -> set[tuple[str, str, bool]]:

@@ -15,7 +15,7 @@ from tonearm._dataset.classes.classes import Classes
 from tonearm._dataset.columns import Column, ColumnForm, scan_columns
 from tonearm._dataset.infer.agreement import require_agreement
 from tonearm._dataset.infer.label import InferredLabel, infer_label
-from tonearm._dataset.infer.label_check import checked_on_all_records
+from tonearm._dataset.infer.label_check import OtherKeyWatch, checked_on_all_records
 from tonearm._dataset.infer.picture import infer_pixels
 from tonearm._dataset.infer.picture_key import shared_with_picture
 from tonearm._dataset.labels.column import LabelColumn
@@ -48,6 +48,7 @@ class Schema:
     features: Mapping[str, ColumnForm]
     # Warnings about the label that wait until it is asked for.
     label_warnings: tuple[str, ...] = ()
+    other_key_watch: OtherKeyWatch | None = field(default=None, compare=False)
 
 
 @dataclass
@@ -123,7 +124,13 @@ class Split:
             warn(warning)
 
     def read_labels(self) -> Numbers:
-        return self._label_column.read_labels(self.records, self.classes.numbering)
+        labels = self._label_column.read_labels(self.records, self.classes.numbering)
+        self._watch_for_other_key(self.records, labels)
+        return labels
+
+    def _watch_for_other_key(self, records: Numbers | None, labels: Numbers) -> None:
+        if self.schema.label and self.schema.other_key_watch:
+            self.schema.other_key_watch.check(self.table, records, labels)
 
     @cached_property
     def _label_column(self) -> LabelColumn:
@@ -135,7 +142,9 @@ class Split:
     ) -> tuple[Numbers, dict[int, BadRecord]]:
         """A label for each of a batch's `records`, and what is wrong where there is none."""
         numbering = self.classes.numbering if self.schema.label else {}
-        return self._label_column.labels_in(batch, column, records, numbering)
+        labels, problems = self._label_column.labels_in(batch, column, records, numbering)
+        self._watch_for_other_key(records, labels)
+        return labels, problems
 
     def job(
         self,
@@ -193,7 +202,8 @@ def open_split(source: Source, name: str | None, options: ReadOptions) -> Split:
         for warning in warnings:
             warn(warning)
         warnings = ()
-    schema = Schema(pixels, inferred.feature, features, warnings)
+    watch = OtherKeyWatch(inferred.feature, sample, options)
+    schema = Schema(pixels, inferred.feature, features, warnings, watch)
     column = LabelColumn.of(table, sample, inferred.feature, options.on_error)
     classes = Classes(column, sample, selection, options)
     return Split(selection.split, table, schema, classes, options, selection)

@@ -18,8 +18,9 @@ from tonearm._dataset.classes.side_files import Declared
 from tonearm._dataset.classes.text_labels import is_listed_in, names_of_texts, numbering_of_digits
 from tonearm._dataset.infer.label import infer_label
 from tonearm._dataset.labels.column import LabelColumn
-from tonearm._dataset.labels.forms import MISSING, MOST_CLASSES, is_whole
+from tonearm._dataset.labels.forms import MISSING, MOST_CLASSES, is_name, is_whole
 from tonearm._dataset.labels.renumbering import LabelMaps
+from tonearm._dataset.locate.first_pictures import first_examples
 from tonearm._dataset.locate.sources import Selection
 from tonearm._dataset.opening import open_table
 from tonearm._dataset.read_options import ReadOptions
@@ -103,7 +104,16 @@ class Classes:
         from_file = (
             fitted_names(declared, self._evidence()) if declared and declared.names else None
         )
-        return from_file or self._from_records()
+        if from_file:
+            return from_file
+        names = self._from_records()
+        # A number that is packed into bytes may look like a name.
+        is_number = label.form == "number" and not label.packing
+        if self._sampled and is_number and (not names or names != sorted(names)):
+            self._warn_of_split_with_names(label.key)
+        if self._sampled and self._files and label.is_main and not (names or declared):
+            self._files.warn_of_rival_lists()
+        return names
 
     def names_at_hand(self, *, whole: bool) -> list[str] | None:
         """Unless `whole`, only names that need no pass over the records."""
@@ -163,27 +173,28 @@ class Classes:
             self._column.read_named_labels(np.arange(0, len(table), len(table) // 64 + 1)),
             own_labels=lambda: self._own_labels if is_small else sampled,
             all_labels=lambda: self._distinct_labels,
-            is_largest=self._is_largest,
+            largest_among=self._largest_among,
         )
 
-    def _is_largest(self, label: int) -> bool:
+    def _largest_among(self, labels: range) -> int | None:
         """Reads every record of every split only once cheaper looks have found no larger label."""
         table, seen = self._column.table, self._sampled_labels()
-        if max(seen, default=MISSING) > label:
-            return False
+        if max(seen, default=MISSING) >= labels.stop:
+            return None
         if table.is_quick_to_read(_MOST_BYTES_TO_CHECK_NAMES):
-            if max(self._own_labels, default=MISSING) > label:
-                return False
+            if max(self._own_labels, default=MISSING) >= labels.stop:
+                return None
         else:
             if table.is_local:
-                records = np.sort(scattered(len(table), _RECORDS_A_CLASS * (label + 2)))
+                records = np.sort(scattered(len(table), _RECORDS_A_CLASS * (labels.stop + 1)))
                 seen.update(self._column.readable_labels(self.numbering, records).tolist())
-            if max(seen, default=MISSING) != label:
-                return False
+            if max(seen, default=MISSING) not in labels:
+                return None
         with suppress(TonearmError):
             found = (split.readable_labels(self.numbering) for split in self._all_splits())
-            return label == max(int(labels.max(initial=MISSING)) for labels in found)
-        return False
+            largest = max(int(some.max(initial=MISSING)) for some in found)
+            return largest if largest in labels else None
+        return None
 
     def _from_records(self) -> list[str] | None:
         if not (text_key := self._column.text_key):
@@ -243,6 +254,21 @@ class Classes:
                     "another. Pass classes= in the order of those numbers."
                 )
                 return
+
+    def _warn_of_split_with_names(self, key: str) -> None:
+        """It reads only the start of each other split, which is not worth indexing for this."""
+        for shard, *_ in self._selection.others:
+            for example in first_examples(shard, _RECORDS_TO_FIND_A_LABEL):
+                values = example.get(key, [])
+                if isinstance(values, list) and len(values) == 1 and is_name(values[0]):
+                    warn(
+                        f"These labels are numbers, but those in {printable(shard)} are names, "
+                        "which are numbered in sorted order. If these numbers count in another, "
+                        "pass classes= in their order to both splits."
+                    )
+                    return
+                if len(values):
+                    break
 
     @cached_property
     def _digits(self) -> dict[str, int] | None:

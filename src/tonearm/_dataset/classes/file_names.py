@@ -8,6 +8,8 @@ from tonearm._dataset.classes.side_files import Declared
 from tonearm._errors import printable, warn
 from tonearm._storage.places import AnyPath
 
+_MOST_HEADING_LINES = 3
+
 
 @dataclass(frozen=True)
 class LabelEvidence:
@@ -21,8 +23,8 @@ class LabelEvidence:
     own_labels: Callable[[], set[int]]
     # The labels of every split.
     all_labels: Callable[[], set[int]]
-    # Whether this is the largest label of any split.
-    is_largest: Callable[[int], bool]
+    # The largest label of any split, if it is one of these.
+    largest_among: Callable[[range], int | None]
 
 
 def fitted_names(declared: Declared, evidence: LabelEvidence) -> list[str] | None:
@@ -75,8 +77,14 @@ def _numbered(names: list[str], path: AnyPath, evidence: LabelEvidence) -> dict[
             "lines as id:name, or pass classes=."
         )
         return {}
-    if len(names) > 2 and evidence.is_largest(start + len(names) - 2 - offset):
-        warn_of_spare_name(path, names)
+    last = start + len(names) - 1 - offset
+    # At least two names stand below a heading.
+    suspect = range(last - min(_MOST_HEADING_LINES, len(names) - 2), last)
+    if suspect and (largest := evidence.largest_among(suspect)) is not None:
+        if largest == last - 1:
+            warn_of_spare_name(path, names)
+        else:
+            _warn_of_spare_names(path, names, last - largest)
     return dict(enumerate(names, start))
 
 
@@ -85,6 +93,14 @@ def warn_of_spare_name(path: AnyPath, names: list[str]) -> None:
         f"{printable(path)} has {len(names):,} names, one more than the labels use. If its first "
         f"line, {names[0]!r:.40}, is a heading, every name is off by one: remove that line. "
         "Otherwise write its lines as id:name, or pass classes=."
+    )
+
+
+def _warn_of_spare_names(path: AnyPath, names: list[str], spare: int) -> None:
+    warn(
+        f"{printable(path)} has {len(names):,} names, {spare} more than the labels use. If its "
+        f"first {spare} lines, from {names[0]!r:.40} on, are a heading, every name is off by "
+        f"{spare}: remove them. Otherwise write its lines as id:name, or pass classes=."
     )
 
 

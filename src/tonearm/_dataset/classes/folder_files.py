@@ -5,11 +5,11 @@ from collections.abc import Collection
 from contextlib import suppress
 from functools import cached_property
 
-from tonearm._dataset.classes.side_files import Declared, declared_classes
+from tonearm._dataset.classes.side_files import Declared, declared_classes, rival_lists
 from tonearm._dataset.labels.forms import LabelFeature
 from tonearm._dataset.locate.sources import Selection
 from tonearm._dataset.locate.splits import without_split_words
-from tonearm._errors import TonearmError
+from tonearm._errors import TonearmError, listing, printable, warn
 from tonearm._storage.places import AnyPath
 
 _TRAINING = re.compile(r"(?<![a-z])train(ing)?(?![a-z])", re.IGNORECASE)
@@ -47,6 +47,17 @@ class FolderFiles:
             if all(declared.names != file.names for file in files):
                 files.append(declared)
         return files
+
+    def warn_of_rival_lists(self) -> None:
+        for folder in self._selection.folders:
+            if rivals := rival_lists(folder, self._label.key, self._features):
+                warn(
+                    f"In {printable(folder)}, {listing(path.name for path in rivals)} give "
+                    "different class names, and are ignored. Pass classes= to choose. If each "
+                    "numbers one split, move it with that split's shards to a folder of their "
+                    "own, so that the splits are joined by name."
+                )
+                return
 
     def _side_folders(self, folder: AnyPath) -> list[AnyPath]:
         """As far up as the first shard's go."""

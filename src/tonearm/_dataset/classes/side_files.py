@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tonearm._dataset.classes.label_map import label_map_names
-from tonearm._dataset.classes.names_file import read_names
+from tonearm._dataset.classes.names_file import is_per_record, read_names
 from tonearm._dataset.classes.tfds_features import (
     comparable,
     described_classes,
@@ -15,14 +15,15 @@ from tonearm._dataset.classes.tfds_features import (
     read_labels_file,
 )
 from tonearm._dataset.locate.tfds import SHARD_NAME
-from tonearm._errors import unreadable
-from tonearm._storage.places import AnyPath
+from tonearm._errors import TonearmError, unreadable
+from tonearm._storage.places import AnyPath, file_info
 from tonearm._storage.remote_path import RemotePath
 
 _NAMES_FILE = re.compile(
     r"(.*labels?|classes|class_names|label_names)\.txt|.*\.names", re.IGNORECASE
 )
 _LABEL_MAP = re.compile(r".*label_?map.*\.(pbtxt|txt)", re.IGNORECASE)
+_MOST_BYTES_TO_COMPARE = 1 << 20
 _TFDS_DESCRIPTIONS = ("features.json", "dataset_info.json")
 _DESCRIBES_CLASSES = re.compile(
     rf"{_NAMES_FILE.pattern}|{_LABEL_MAP.pattern}|(features|dataset_info)\.json", re.IGNORECASE
@@ -93,14 +94,35 @@ def _declared_in(listed: list[AnyPath], key: str, features: Collection[str]) -> 
     maps = [path for path in files if _LABEL_MAP.fullmatch(path.name)]
     if len(maps) == 1 and (names := label_map_names(maps[0])):
         return Declared(maps[0], names)
-    is_tfds = bool(descriptions) or any(SHARD_NAME.fullmatch(path.name) for path in listed)
-    lists = [
+    lists = _lists_in(listed, key, features)
+    return Declared(lists[0], read_names(lists[0])) if len(lists) == 1 else None
+
+
+def rival_lists(folder: AnyPath, key: str, features: Collection[str]) -> list[AnyPath]:
+    """Lists of class names that differ, of which none is more the label's than another."""
+    found = {}
+    for path in _lists_in(_listed(folder), key, features):
+        with suppress(TonearmError, OSError):
+            if file_info(path).size > _MOST_BYTES_TO_COMPARE:
+                continue
+            stored = read_names(path)
+            numbered = stored if isinstance(stored, dict) else dict(enumerate(stored))
+            names = [numbered[label] for label in sorted(numbered)]
+            if not is_per_record(names) and not all(map(str.isdigit, names)):
+                found[path] = tuple(names)
+    return list(found) if len(set(found.values())) > 1 else []
+
+
+def _lists_in(listed: list[AnyPath], key: str, features: Collection[str]) -> list[AnyPath]:
+    files = _describing(listed)
+    is_described = any(path.name.lower() in _TFDS_DESCRIPTIONS for path in files)
+    is_tfds = is_described or any(SHARD_NAME.fullmatch(path.name) for path in listed)
+    return [
         path
         for path in files
         if _NAMES_FILE.fullmatch(path.name)
         and not _is_for_another_feature(path.name, key, features, is_tfds)
     ]
-    return Declared(lists[0], read_names(lists[0])) if len(lists) == 1 else None
 
 
 def _is_for_another_feature(name: str, key: str, features: Collection[str], is_tfds: bool) -> bool:

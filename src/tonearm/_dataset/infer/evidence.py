@@ -96,6 +96,15 @@ class Texture:
             return False
         return (best, found) != (width, pixel) or (pixel == 1 and self._planes(width) == 1)
 
+    def truer_width(self, width: int, pixel: int) -> int | None:
+        """A width at which the rows clearly line up, if they do not at this one."""
+        stated = self._steps(width * pixel)
+        # This spares nearly every sound set the search.
+        if stated <= 1.3 * self._steps(pixel) or self.is_ramp:
+            return None
+        best = self._clear_width(pixel)
+        return best if best and 1.3 * self._steps(best * pixel) < stated else None
+
     def ranked_readings(self) -> list[tuple[float, Reading]]:
         """With the cost of each: the smoothest and squarest are the cheapest."""
         spread = max(self._steps(self._length // 2 + 1), 1e-30)

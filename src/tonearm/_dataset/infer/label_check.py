@@ -1,6 +1,9 @@
-"""Testing the inferred label on every record, where a pass over the labels is cheap."""
+"""Testing the inferred label on every record, at opening where that is cheap, or as it is read."""
 
+from contextlib import suppress
 from dataclasses import replace
+
+import numpy as np
 
 from tonearm._dataset.columns import DistinctValue, is_cheap_to_survey, survey_column
 from tonearm._dataset.infer import label_keys
@@ -12,6 +15,7 @@ from tonearm._dataset.infer.label import (
     without_label,
 )
 from tonearm._dataset.labels.forms import (
+    MISSING,
     LabelFeature,
     NegativeLabel,
     class_name,
@@ -20,13 +24,46 @@ from tonearm._dataset.labels.forms import (
 )
 from tonearm._dataset.read_options import ReadOptions
 from tonearm._dataset.sample import Sample
-from tonearm._errors import UsageError
+from tonearm._errors import RecordError, UsageError, warn
 from tonearm._options import option
-from tonearm._records.features import Values
+from tonearm._records.features import Numbers, Values
 from tonearm._records.table import RecordTable
 
 # Below this share of the records, those that are not one label are taken for mistakes.
 _MOST_STRAYS = 0.01
+# How many records with no label are read again, to look for one under another key.
+_MOST_LOOKS = 256
+_MOST_SLOW_LOOKS = 4
+
+
+class OtherKeyWatch:
+    """Where every sampled record has the label's key, warns of one that has another instead."""
+
+    def __init__(self, label: LabelFeature | None, sample: Sample, stated: ReadOptions) -> None:
+        self._key = label.key if label else ""
+        self._usual_keys = sample.keys
+        self._looks_left = 0
+        if label and not stated.label and all(label.key in e for e in sample.examples):
+            is_quick = sample.table.is_local and not sample.table.is_streamed
+            self._looks_left = _MOST_LOOKS if is_quick else _MOST_SLOW_LOOKS
+
+    def check(self, table: RecordTable, records: Numbers | None, labels: Numbers) -> None:
+        """`labels` are those of `records`, or else of the whole table."""
+        if self._looks_left <= 0 or MISSING not in labels:
+            return
+        slots = np.flatnonzero(labels == MISSING)[: self._looks_left]
+        self._looks_left -= len(slots)
+        for record in (slots if records is None else records[slots]).tolist():
+            with suppress(RecordError):
+                examples = [self._usual_keys, table.example(record).keys()]
+                if other := label_keys.other_label_key(self._key, examples):
+                    self._looks_left = 0
+                    warn(
+                        f"{table.location(record)} has its label under {other!r}, where others "
+                        f"have it under {self._key!r}, so it is read as -1. Write all labels under "
+                        f"one key, or pass {option('label', self._key)} to accept this."
+                    )
+                    return
 
 
 def checked_on_all_records(

@@ -1,7 +1,7 @@
 """Which features could be the label, by the words of their keys and by their values."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from enum import IntEnum
 from itertools import chain
 
@@ -111,16 +111,22 @@ def rivals_of(key: str, sample: Sample) -> list[str]:
 
 
 def require_one_key(key: str, examples: Iterable[Example]) -> None:
-    """Refuses records that lack `key`, but have a label under a key that the others lack."""
+    if other := other_label_key(key, examples):
+        raise UsageError(
+            f"Some records have a label under {key!r} and others under {other!r}. "
+            f"Open those shards separately, or choose with {option('label')}."
+        )
+
+
+def other_label_key(key: str, examples: Iterable[Collection[str]]) -> str | None:
+    """A key that the others lack, under which records that lack `key` have a label."""
     listed = list(examples)
     shared = {other for example in listed if key in example for other in example}
     for other in sorted({other for example in listed if key not in example for other in example}):
         is_usual = other in _USUAL_KEYS and other != "y"
         if is_usual or (other not in shared and (other == "y" or _likelihood(other))):
-            raise UsageError(
-                f"Some records have a label under {key!r} and others under {other!r}. "
-                f"Open those shards separately, or choose with {option('label')}."
-            )
+            return other
+    return None
 
 
 def number_beside(text_key: str, sample: Sample) -> str | None:

@@ -171,11 +171,31 @@ def _with_known_shape(
             pixels = replace(pixels, extents=(columns, rows, depth))
         elif evidence.is_planar(arrays):
             order = decided["pixel_order"] = "CHW"
+        if rows.key and not warnings:
+            warnings += _doubts_about_sides(pixels.key, arrays, order)
     if decided:
         warnings.append(_announcement(pixels.key, options(**decided), guesses))
     return Settled(
         replace(pixels, dtype=dtype, order=order or "HWC", guesses=guesses), tuple(warnings)
     )
+
+
+def _doubts_about_sides(key: str, arrays: list[np.ndarray], order: str | None) -> list[str]:
+    height, width, channels = arrays[0].shape
+    data = [array.tobytes() for array in arrays[:8] if array.shape == arrays[0].shape]
+    # One or two pictures may have a pattern of their own.
+    if len(data) < 3:
+        return []
+    texture = evidence.Texture(data, arrays[0].dtype.name)
+    truer = texture.truer_width(width, 1 if order == "CHW" else channels)
+    if truer is None or height * width % truer:
+        return []
+    return [
+        f"The records give {key!r} a height of {height} and a width of {width}, and it is read "
+        f"so, but its rows line up at a width of {truer}. Look with `tonearm preview`, and pass "
+        f"{option('shape', (height * width // truer, truer, channels))} or "
+        f"{option('shape', (height, width, channels))}."
+    ]
 
 
 def _wrong_length(

@@ -102,5 +102,4 @@ def _text_keys(label: LabelFeature) -> list[str]:
         keys.insert(0, label.key.removesuffix("label") + "text")
     if label.is_main:
         keys += ["image/class/text", "class_name"]
-    # A sample matches names in lower case to keys in any case.
-    return [key.lower() for key in [*keys, label.text_key] if key]
+    return [key for key in [*keys, label.text_key] if key]

@@ -142,6 +142,11 @@ def is_placeholder(text: bytes) -> bool:
     return not is_whole(text) and means_no_label(class_name(text))
 
 
+def is_name(text: bytes) -> bool:
+    is_text = class_name(text).strip().isprintable()
+    return is_text and len(text) > 0 and not is_whole(text) and not is_placeholder(text)
+
+
 def placeholder_warning(key: str, placeholders: Iterable[str]) -> str:
     return (
         f"The labels under {key!r} are numbers, except for {listing(map(repr, placeholders))}. "

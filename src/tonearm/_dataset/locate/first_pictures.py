@@ -12,6 +12,7 @@ import numpy.typing as npt
 from tonearm import _native
 from tonearm._failures import Failure
 from tonearm._records.compression import HEADER_BYTES, WINDOW_BITS, compression_of
+from tonearm._records.features import Example
 from tonearm._storage.places import AnyPath, read_range
 
 _MOST_BYTES = 1 << 20
@@ -56,21 +57,27 @@ class PictureProbe:
         return np.zeros(_THUMBNAIL).ravel()
 
 
-def first_pictures(shard: AnyPath) -> list[PictureProbe]:
+def first_examples(shard: AnyPath, most: int) -> list[Example]:
     """Damage ends the list quietly, since indexing reports it."""
-    longest = []
+    examples = []
     with suppress(OSError, zlib.error, Failure):
         data, start = read_range(shard, 0, _MOST_BYTES), 0
         if compression := compression_of(data):
             data = zlib.decompressobj(WINDOW_BITS[compression]).decompress(data, _MOST_BYTES)
-        for _ in range(_MOST_RECORDS):
+        for _ in range(most):
             length = _native.stated_length(data[start : start + HEADER_BYTES])
             if length is None or (stop := start + length + _FRAMING_BYTES) > len(data):
                 break
-            features = _native.parse_example(_native.unframe(data[start:stop])).values()
-            texts = (text for values in features if isinstance(values, list) for text in values)
-            longest.append(max(texts, key=len, default=b""))
+            examples.append(_native.parse_example(_native.unframe(data[start:stop])))
             start = stop
+    return examples
+
+
+def first_pictures(shard: AnyPath) -> list[PictureProbe]:
+    longest = []
+    for example in first_examples(shard, _MOST_RECORDS):
+        lists = (values for values in example.values() if isinstance(values, list))
+        longest.append(max((text for texts in lists for text in texts), key=len, default=b""))
     return [PictureProbe(stored) for stored in dict.fromkeys(longest) if len(stored) >= 64]
 
 
