@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+from functools import partial
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -117,15 +118,16 @@ class Filling(Op):
 
 def require_colours(op: Op, plan: PlanBuilder) -> None:
     """For an op that means nothing on other bands than gray or RGB."""
+    # Not a closure, since a plan is pickled with its loader.
+    plan.check_source(partial(_check_colours, op))
 
-    def check(channels: int, floats: bool) -> None:
-        if channels not in (1, 3):
-            raise UsageError(
-                f"{op} needs gray or RGB, and these pictures have {channels} bands. Geometric ops, "
-                "brightness, contrast, gaussian_blur and random_erasing take any number."
-            )
 
-    plan.check_source(check)
+def _check_colours(op: Op, channels: int, floats: bool) -> None:
+    if channels not in (1, 3):
+        raise UsageError(
+            f"{op} needs gray or RGB, and these pictures have {channels} bands. Geometric ops, "
+            "brightness, contrast, gaussian_blur and random_erasing take any number."
+        )
 
 
 def lower(op: Op, plan: PlanBuilder) -> None:
