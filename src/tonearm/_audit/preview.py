@@ -1,7 +1,7 @@
 """A contact sheet of a set's pictures."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,7 @@ import numpy as np
 import numpy.typing as npt
 from PIL import Image, ImageDraw
 
+from tonearm import _checks
 from tonearm._audit.opening import spread
 from tonearm._dataset.bad_records import OnError
 from tonearm._dataset.infer.raw import UnclearPixels
@@ -35,6 +36,9 @@ from tonearm._storage.places import local_path
 from tonearm.targets import Paired, Target
 
 _SIDE, _SIDE_WITH_TARGETS = 150, 260
+_SIDE_TO_REPLAY, _LONGEST_SIDE = 512, 2048
+# From here on, `viewable` enlarges by repeating pixels.
+_LEAST_SHARP_ENLARGEMENT = 3
 _GAP, _LINE = 10, 16
 _PICTURES_A_READING = 4
 
@@ -61,6 +65,16 @@ class Preview:
         )
 
 
+@dataclass(frozen=True)
+class Replay:
+    """Which samples to show, and which of a loader's random draws."""
+
+    # Record numbers. With none, the pictures are taken from all over the split.
+    records: Sequence[int] = ()
+    epoch: int = 0
+    seed: int = 0
+
+
 def preview(
     source: Located,
     out: Path,
@@ -68,9 +82,12 @@ def preview(
     options: ReadOptions,
     recipe: str | None,
     count: int,
+    replay: Replay = Replay(),
 ) -> Preview:
     if local_path(out, "--out").suffix.lower() != ".png":
         raise UsageError("--out must be the name of a .png file.")
+    if recipe is None and (replay.epoch or replay.seed):
+        raise UsageError("--epoch and --seed choose a recipe's random draws. Give the --recipe.")
     present = shards_by_split(source)
     name = name or ("train" if "train" in present else next(iter(present)))
     options = replace(options, on_error=OnError.SKIP)
@@ -81,25 +98,37 @@ def preview(
             raise
         return _compare_readings(source, out, name, replace(options, image=unclear.key), unclear)
 
-    steps, tried = for_showing(to_ops(recipe)), spread(len(split), count)
+    if outside := [record for record in replay.records if record >= len(split)]:
+        raise UsageError(f"--index is {outside[0]:,}, but the split has {len(split):,} records.")
+    steps = for_showing(to_ops(recipe))
+    tried = list(replay.records) or spread(len(split), count)
     readable = ReadableTargets(split, tried)
     targets = readable.described
     is_detailed = any(map(is_drawn, targets.values()))
     side = _SIDE_WITH_TARGETS if is_detailed else _SIDE
     tiles: list[Tile] = []
     notes: list[str] = []
+    if replay.records:
+        side = _side_for_replay(Plan(steps))
+        if Plan(recipe).mixes:
+            notes.append("mixup and cutmix are left out, since they depend on the whole batch.")
     records, is_labelled = [], False
     for record in tried:
         try:
             sample = readable.read(record)
         except RecordError:
+            if replay.records:
+                raise
             continue
         records.append(record)
         notes += _notes(split, record, sample, targets)
-        tiles += tiles_of(sample, targets, heading_of(split, sample.label, targets), side)
+        heading = heading_of(split, sample.label, targets)
+        if replay.records:
+            heading = f"index {record}: {heading}" if heading else f"index {record}"
+        tiles += tiles_of(sample, targets, heading, side)
         if recipe is not None:
-            after = _after_recipe(split.subset([record]), steps, sample, targets)
-            tiles += tiles_of(after, targets, "after the recipe", side)
+            after = _after_recipe(split.subset([record]), steps, sample, targets, replay)
+            tiles += tiles_of(after, targets, _caption_after(replay), side)
         is_labelled = is_labelled or sample.label != MISSING
     if not tiles:
         raise TonearmError("None of the pictures tried can be decoded. Run `tonearm verify`.")
@@ -110,6 +139,20 @@ def preview(
     most_columns = 8 if recipe and not is_detailed else 6
     _save_sheet(out, tiles, min(len(tiles), max(most_columns // together, 1) * together), side)
     return Preview(str(out), records, [], list(targets), list(dict.fromkeys(notes)))
+
+
+def _side_for_replay(plan: Plan) -> int:
+    """The recipe's own size, or a multiple of it, so that the sample's pixels are not blurred."""
+    if plan.size is None:
+        return _SIDE_TO_REPLAY
+    longest = max(plan.size)
+    if longest >= _SIDE:
+        return min(longest, _LONGEST_SIDE)
+    return longest * max(math.ceil(_SIDE / longest), _LEAST_SHARP_ENLARGEMENT)
+
+
+def _caption_after(replay: Replay) -> str:
+    return "after the recipe" if replay == Replay() else f"epoch {replay.epoch}, seed {replay.seed}"
 
 
 def _notes(
@@ -126,11 +169,17 @@ def _notes(
 
 
 def _after_recipe(
-    one: Split, steps: list[Op], before: PartialSample, targets: Mapping[str, Target]
+    one: Split,
+    steps: list[Op],
+    before: PartialSample,
+    targets: Mapping[str, Target],
+    replay: Replay,
 ) -> PartialSample:
     """What a Loader gives for a split of one record, with the targets that could be read."""
-    spec = LoaderSpec(one, 1, plans_of(steps), ("image", *before.values), threads=1)
-    batch = next(iter(EpochRunner(spec)), None)
+    fields, seed = ("image", *before.values), _checks.seed(replay.seed)
+    runner = EpochRunner(LoaderSpec(one, 1, plans_of(steps), fields, seed=seed, threads=1))
+    runner.set_epoch(replay.epoch)
+    batch = next(iter(runner), None)
     if batch is None or not len(batch[0]):
         return PartialSample(np.full((1, 1, 3), 255, np.uint8), before.label, {}, {})
     image, *moved = (field[0] for field in batch)

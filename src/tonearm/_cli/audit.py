@@ -66,14 +66,28 @@ def preview(
         str | None, typer.Option(help="Show each picture before and after this.")
     ] = None,
     count: Annotated[int, typer.Option(min=1, max=1000, help="How many pictures.")] = 24,
+    index: Annotated[
+        list[int] | None,
+        typer.Option(
+            min=0, help='Show this record, as the "index" field numbers it. May be repeated.'
+        ),
+    ] = None,
+    epoch: Annotated[
+        int,
+        typer.Option(
+            min=0, max=2**63 - 2, help="Replay this epoch's random draws. The first is 0."
+        ),
+    ] = 0,
+    seed: Annotated[int, typer.Option(help="The seed of the loader or the run.")] = 0,
     **flags: Any,
 ) -> None:
     """Draw a contact sheet, or the ways in which unclear raw pixels could be read."""
     from tonearm._audit import preview
 
     arguments = options.read_options(flags)
+    source, replay = options.source(data, flags), preview.Replay(tuple(index or ()), epoch, seed)
     print_result(
-        preview.preview(options.source(data, flags), out, flags["split"], arguments, recipe, count),
+        preview.preview(source, out, flags["split"], arguments, recipe, count, replay),
         flags["json"],
     )
 
