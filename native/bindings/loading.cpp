@@ -57,6 +57,13 @@ nb::object uncached(const Job &job, const Vector<int64_t> &records) {
 }
 
 // `by_view` has the numbers of each view's targets, or nothing for a view that is not traced.
+// The caller sees to it that both jobs decode alike, and keep the same of each record.
+void share_cache_of(Job &job, const Job &other) {
+  if (&job.table != &other.table || job.column_keys != other.column_keys)
+    throw std::invalid_argument("jobs that share a cache need the same table and columns");
+  job.cache = other.cache;
+}
+
 void add_targets(Job &job, std::vector<TargetLayout> targets,
                  const std::vector<std::optional<std::vector<size_t>>> &by_view) {
   job.targets = std::move(targets);
@@ -157,11 +164,12 @@ void bind_job(nb::module_ &module) {
           },
           "table"_a, "layout"_a.none(), "views"_a, "columns"_a, "planar_display"_a = nb::none(),
           "cache_bytes"_a = nb::none(), "timed"_a = false, nb::keep_alive<1, 2>())
-      // These three complete a new job, before any work begins.
+      // These four complete a new job, before any work begins.
       .def("add_targets", add_targets)
       .def("draw_from_boxes",
            [](Job &job, const ObjectsLayout &objects) { job.boxes_for_draws = objects.boxes; })
       .def("pad_to_multiple", [](Job &job, int multiple) { job.pad_multiple = multiple; })
+      .def("share_cache_of", share_cache_of)
       .def("uncached", uncached)
       .def("cache_use",
            [](const Job &job) {

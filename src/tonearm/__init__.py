@@ -7,10 +7,12 @@ from tonearm import ops, targets
 from tonearm._errors import RecordError, TonearmError, TonearmWarning, UsageError
 
 if TYPE_CHECKING:
+    from tonearm._dataset.concatenate import concat
     from tonearm._dataset.dataset import Dataset
     from tonearm._dataset.examples import read_examples
     from tonearm._loading.loader import Loader
     from tonearm._loading.ray_source import to_ray
+    from tonearm._loading.stats import LoaderStats
     from tonearm._packing.pack import pack
     from tonearm._packing.result import PackResult
     from tonearm._records.writer import Writer
@@ -34,6 +36,7 @@ __all__ = [
     "EpochResult",
     "EvalResult",
     "Loader",
+    "LoaderStats",
     "PackResult",
     "PredictResult",
     "Prediction",
@@ -43,6 +46,7 @@ __all__ = [
     "TrainResult",
     "UsageError",
     "Writer",
+    "concat",
     "evaluate",
     "ops",
     "pack",
@@ -56,7 +60,9 @@ __all__ = [
 # Imported on first use, to keep `import tonearm` quick.
 _LAZY = {
     "Dataset": "tonearm._dataset.dataset",
+    "concat": "tonearm._dataset.concatenate",
     "Loader": "tonearm._loading.loader",
+    "LoaderStats": "tonearm._loading.stats",
     "to_ray": "tonearm._loading.ray_source",
     "Writer": "tonearm._records.writer",
     "read_examples": "tonearm._dataset.examples",

@@ -73,7 +73,7 @@ def test_each_epoch_and_each_len_take_the_rank_as_it_is_then(photos, monkeypatch
     assert len(loader) == 9
     shares = []
     for rank in range(3):
-        monkeypatch.setattr(ranks, "_from_torch", lambda rank=rank: (rank, 3))
+        monkeypatch.setattr(ranks, "torch_ranks", lambda rank=rank: (rank, 3))
         assert len(loader) == 3
         shares += indices_of(loader)
     assert sorted(shares) == list(range(45))

@@ -249,7 +249,9 @@ def _check_labels(
     labels = np.full(len(table), MISSING)
     faults: dict[int, str] = {}
     for records, batch in scan_columns(table, [label.key], None) if label else []:
-        labels[records], problems = split.labels_in(batch, 0, records)
+        labels[records], problems = split.labels_in(
+            batch, dict.fromkeys(split.label_keys, 0), records
+        )
         faults |= {int(records[slot]): str(bad) for slot, bad in problems.items()}
         faults |= dict.fromkeys(records[batch.failed_slots()].tolist(), "")
     yield from (Problem.at(table, record, "label", text) for record, text in faults.items() if text)

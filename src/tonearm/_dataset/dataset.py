@@ -15,7 +15,14 @@ from tonearm._dataset.reader import SampleReader
 from tonearm._dataset.split import Split, open_split
 from tonearm._dataset.targets.binding import reader_of, targets_of
 from tonearm._dataset.targets.values import WholeSampleReader
+from tonearm._dataset.transforms import (
+    Transform,
+    checked_transform,
+    transformed_label,
+    transformed_picture,
+)
 from tonearm._errors import UsageError, counted
+from tonearm._overridable import overridable_property
 from tonearm._records.features import Numbers
 from tonearm.targets import Target
 
@@ -38,11 +45,18 @@ class Dataset:
         on_error: "skip" opens damaged files, and has loaders leave out bad records.
         storage_options: For a URL, the options of its fsspec file system.
         targets: Boxes, masks and others from `tonearm.targets`, by the name of each one's field.
+        transform: What `data[i]` does to the picture, which it gets as a Pillow image, as in
+            torchvision's ImageFolder. Albumentations' transforms are taken as they are.
+        target_transform: What `data[i]` does to the label.
 
     What is not given is worked out from the records.
     """
 
     __module__ = "tonearm"
+
+    transform: Transform | None = None
+    target_transform: Transform | None = None
+    _was_given_transforms = False
 
     def __init__(
         self,
@@ -61,7 +75,13 @@ class Dataset:
         on_error: Literal["raise", "skip"] = "raise",
         storage_options: Mapping[str, Any] | None = None,
         targets: Mapping[str, Target] | None = None,
+        transform: Transform | None = None,
+        target_transform: Transform | None = None,
     ) -> None:
+        for name, given in {"transform": transform, "target_transform": target_transform}.items():
+            if given is not None:
+                setattr(self, name, checked_transform(name, given))
+                self._was_given_transforms = True
         if channels is None or label_offset is None:
             raise UsageError("channels and label_offset must be numbers, not None.")
         options = ReadOptions.checked(
@@ -88,9 +108,24 @@ class Dataset:
     def __len__(self) -> int:
         return len(self._split)
 
-    def __getitem__(self, position: SupportsIndex) -> tuple[npt.NDArray[Any], int]:
-        """The H×W×C picture and the label. A bad record raises, whatever `on_error` is."""
-        return self._reader.read(self._record_at(position))
+    def __getitem__(self, position: SupportsIndex) -> tuple[Any, Any]:
+        """The H×W×C picture and the label, or what the transforms make of them.
+
+        A bad record raises, whatever `on_error` is.
+        """
+        record = self._record_at(position)
+        picture, label = self._reader.read(record)
+        transform, target_transform = self._transforms()
+        return (
+            transformed_picture(transform, picture, record),
+            transformed_label(target_transform, label, record),
+        )
+
+    def _transforms(self) -> tuple[Transform | None, Transform | None]:
+        # A subclass that only keeps attributes of these names applies them itself.
+        if type(self) is Dataset or self._was_given_transforms:
+            return self.transform, self.target_transform
+        return None, None
 
     def sample(self, position: SupportsIndex) -> dict[str, Any]:
         """A dict of "image", "label" and every target, untransformed."""
@@ -104,7 +139,7 @@ class Dataset:
             raise IndexError(f"There is no record {index} in a dataset of {len(self):,}.")
         return int(self._split.records_at(index % len(self)))
 
-    def __iter__(self) -> Iterator[tuple[npt.NDArray[Any], int]]:
+    def __iter__(self) -> Iterator[tuple[Any, Any]]:
         return (self[position] for position in range(len(self)))
 
     def __repr__(self) -> str:
@@ -125,6 +160,18 @@ class Dataset:
         """`classes[label]` is that label's name. None where no names are known."""
         names = self._split.classes.names
         return None if names is None else list(names)
+
+    @overridable_property
+    def class_to_idx(self) -> dict[str, int]:
+        """The label of each name, as in torchvision. Empty where no names are known."""
+        return {name: label for label, name in enumerate(self._split.classes.names or [])}
+
+    @overridable_property
+    def indices(self) -> npt.NDArray[np.int64]:
+        """The record number at each position, which is what a loader's "index" field gives."""
+        indices = self._split.records_at(np.arange(len(self)))
+        indices.flags.writeable = False
+        return indices
 
     @property
     def num_classes(self) -> int:
@@ -152,7 +199,8 @@ class Dataset:
     def subset(self, indices: Iterable[int] | npt.NDArray[Any]) -> "Dataset":
         """The records at these positions (or where a mask is true), in that order.
 
-        It keeps this dataset's classes, and its record numbers for "index" and random draws.
+        It keeps this dataset's classes and transforms, and its record numbers, which `indices`
+        and the "index" field give. Positions count from 0 again.
         """
         if np.shape(indices) == (len(self),) and np.asarray(indices).dtype == bool:  # type: ignore[arg-type]
             indices = np.flatnonzero(np.asarray(indices))
@@ -165,4 +213,24 @@ class Dataset:
 
 
 def split_of(dataset: Dataset) -> Split:
-    return dataset._split  # noqa: SLF001 (the one way in, kept off Dataset's public face)
+    """For code that reads the records itself, and so would silently leave out the transforms."""
+    split, transform, target_transform = parts_of(dataset)
+    if transform is not None or target_transform is not None:
+        name = "target_transform" if transform is None else "transform"
+        raise UsageError(
+            f"This Dataset has a {name}, which is for data[i] and PyTorch's DataLoader. "
+            "tonearm's Loader, train and pack read the stored pictures and labels. Open it "
+            f"without {name}=, and give the Loader a recipe, where ops.Apply runs any function."
+        )
+    return split
+
+
+def parts_of(dataset: Dataset) -> tuple[Split, Transform | None, Transform | None]:
+    """The one way in, kept off Dataset's public face."""
+    return dataset._split, *dataset._transforms()  # noqa: SLF001
+
+
+def dataset_of(split: Split) -> Dataset:
+    dataset = object.__new__(Dataset)
+    dataset._wrap(split)
+    return dataset

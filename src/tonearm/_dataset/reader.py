@@ -21,21 +21,21 @@ class SampleReader:
 
     def __init__(self, split: Split) -> None:
         self._split = split
+        self._columns = {key: column for column, key in enumerate(split.label_keys)}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return SampleReader, (self._split,)
 
     @cached_property
     def _job(self) -> _native.Job:
-        label = self._split.schema.label
         plan = Plan(None).native(self._split.options.channels)
-        return self._split.job([(plan, 0, False)], [label.key] if label else [])
+        return self._split.job([(plan, 0, False)], list(self._columns))
 
     def read(self, record: int) -> tuple[npt.NDArray[Any], int]:
         """The H×W×C picture and the label. A bad record raises, whatever `on_error` is."""
         table, records = self._split.table, np.array([record], np.int64)
         batch = self._job.run(records, Decoder(), table.fetched(records))
-        labels, rejected = self._split.labels_in(batch, 0, records)
+        labels, rejected = self._split.labels_in(batch, self._columns, records)
         bad_slots(table, batch, records, rejected, OnError.RAISE, _ADVICE)
         self._split.schema.pixels.losses.warn_of_cut_values()
         images = batch.images(0, False)

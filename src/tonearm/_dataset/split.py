@@ -12,6 +12,7 @@ import numpy.typing as npt
 from tonearm import _native
 from tonearm._dataset.bad_records import bad_slots
 from tonearm._dataset.classes.classes import Classes
+from tonearm._dataset.classes.concatenated import ConcatClasses
 from tonearm._dataset.columns import Column, ColumnForm, scan_columns
 from tonearm._dataset.infer.agreement import require_agreement
 from tonearm._dataset.infer.label import InferredLabel, infer_label
@@ -69,7 +70,7 @@ class Split:
     name: str | None
     table: RecordTable
     schema: Schema
-    classes: Classes
+    classes: Classes | ConcatClasses
     options: ReadOptions
     selection: Selection
     found: FoundTargets = field(default_factory=FoundTargets)
@@ -107,6 +108,11 @@ class Split:
             digest.update(self.records.data)
         return digest.hexdigest()
 
+    @property
+    def label_keys(self) -> tuple[str, ...]:
+        """The features that `labels_in` reads."""
+        return (self.schema.label.key,) if self.schema.label else ()
+
     def form_of(self, key: str) -> ColumnForm:
         """Raises if the records have no such feature."""
         features = self.schema.features
@@ -138,9 +144,13 @@ class Split:
         return LabelColumn(self.table, label, self.options.on_error, label_maps=maps)
 
     def labels_in(
-        self, batch: _native.Batch, column: int, records: Numbers
+        self, batch: _native.Batch, columns: Mapping[str, int], records: Numbers
     ) -> tuple[Numbers, dict[int, BadRecord]]:
-        """A label for each of a batch's `records`, and what is wrong where there is none."""
+        """A label for each of a batch's `records`, and what is wrong where there is none.
+
+        `columns` gives the batch's column for each of `label_keys`.
+        """
+        column = columns[self.schema.label.key] if self.schema.label else 0
         numbering = self.classes.numbering if self.schema.label else {}
         labels, problems = self._label_column.labels_in(batch, column, records, numbering)
         self._watch_for_other_key(records, labels)

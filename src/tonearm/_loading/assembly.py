@@ -1,5 +1,6 @@
 """From a loader's fields to a native job, and from a filled batch to the user's tuple."""
 
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -55,6 +56,12 @@ class Assembler:
         has_pair = any(isinstance(targets[name], Paired) for name in self._targets.get(view, ()))
         return self._spec.pad is not None or has_pair
 
+    def cache_contents(self) -> Hashable:
+        """All that decides what a memory cache keeps of each record."""
+        decodes = {self._spec.plans[name].decode for name in self._views}
+        moves_targets = any(self._targets.values()) or self._objects_for_draws is not None
+        return frozenset(decodes), tuple(self._columns), moves_targets
+
     def hooks(self) -> Hooks:
         return Hooks([function for view in self._views.values() for function in view.functions])
 
@@ -82,19 +89,27 @@ class Assembler:
         job.add_targets(layouts, [numbers.get(view) for view in self._views])
 
     def assemble(
-        self, native: _native.Batch, draw: Draw, order: EpochOrder
+        self, native: _native.Batch, draw: Draw, order: EpochOrder, repeats: int, fills: bool
     ) -> tuple[tuple[Any, ...], list[int]]:
-        """The user's batch, and the records that were left out of it."""
+        """The user's batch, and the records that were left out of it.
+
+        The last `repeats` slots hold repeats. `fills` makes up for bad records with more of them.
+        """
         spec, records = self._spec, draw.records
-        batch = FilledBatch(native, records, self._columns, self._views, self._targets)
+        batch = FilledBatch(
+            native, records, order.positions(draw), self._columns, self._views, self._targets
+        )
         parsed = {}
         rejected: dict[int, BadRecord] = {}
         for name, field in self._fields.items():
             parsed[name], problems = field.parse(batch)
             rejected.update(problems)
         bad = bad_slots(spec.split.table, native, records, rejected, spec.error_policy)
+        batch.repeats = repeats
         if bad:
-            batch.kept_slots = np.delete(np.arange(len(records)), bad)
+            good = np.delete(np.arange(len(records)), bad)
+            batch.kept_slots = np.resize(good, len(records)) if fills and len(good) else good
+            batch.repeats = len(batch.kept_slots) - int(np.sum(good < len(records) - repeats))
 
         for buffer, (name, view) in enumerate(self._views.items()):
             self._require_one_size(native, buffer)

@@ -1,21 +1,25 @@
 """The Loader: the public face of an EpochRunner."""
 
 import copy
+import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 from tonearm import _checks
 from tonearm._dataset.dataset import Dataset, split_of
 from tonearm._dataset.read_options import checked_on_error
-from tonearm._errors import UsageError
+from tonearm._errors import UsageError, suggestion
 from tonearm._limits import limits
 from tonearm._loading.epochs import EpochRunner
 from tonearm._loading.frameworks.choice import choose_framework
 from tonearm._loading.ranks import check_ranks
 from tonearm._loading.spec import LoaderSpec, Shuffle, checked_cache_bytes
 from tonearm._loading.state import LARGEST_COUNT
+from tonearm._loading.stats import LoaderStats
 from tonearm._loading.views import plans_of
+from tonearm._overridable import overridable_property
 from tonearm._recipes.op import LONGEST_SIDE
+from tonearm._recipes.plan import Plan
 from tonearm._recipes.text import Recipe
 
 _USUAL_FIELDS = ("image", "label")
@@ -32,13 +36,13 @@ class Loader:
         shuffle: Whether each epoch has a new random order. "blocks" mixes long reads instead.
         seed: Decides the order and every random op.
         drop_last: Whether to leave out a last batch that is not full.
-        fields: What a batch holds, from "image", "label", "index", "display", "size",
-            "transform", "feature:KEY" and the names of the dataset's targets.
+        fields: What a batch holds, from "image", "label", "index", "position", "repeat",
+            "display", "size", "transform", "feature:KEY" and the names of the dataset's targets.
         one_hot: Whether labels are float32 rows, `dataset.num_classes` wide.
         framework: "numpy" or "jax" for N×H×W×C arrays, or "torch" for N×C×H×W tensors.
         channels_last: False lays images out as contiguous N×C×H×W.
-        device: Where PyTorch's or JAX's arrays are put.
-        threads: By default, one for each CPU that this process may use.
+        device: Where PyTorch's or JAX's arrays are put. For JAX, it may be a NamedSharding.
+        threads: By default, this process's share of the CPUs that it may use.
         rank: This process's number, by default from PyTorch's process group or from JAX.
         world_size: The number of processes that share each epoch.
         order: `order(epoch)` gives that epoch's positions in the dataset, repeats allowed.
@@ -47,6 +51,8 @@ class Loader:
         cache_bytes: The most that `cache` may hold, as a number or such as "20 GB".
         pad: Pad a batch's images to its largest, rounded up to a multiple of this.
         max_objects: Give objects as one dict of arrays that are padded to this many.
+        even: Give all ranks batches of one size, by repeating a few records in an epoch's last.
+            The "repeat" field is true for those.
     """
 
     __module__ = "tonearm"
@@ -74,7 +80,9 @@ class Loader:
         cache_bytes: int | str | None = None,
         pad: int | None = None,
         max_objects: int | None = None,
+        even: bool = False,
     ) -> None:
+        given = dict(locals())
         if not isinstance(dataset, Dataset):
             raise UsageError(f"A Loader needs a tonearm.Dataset, not {type(dataset).__name__}.")
         if order is not None and not callable(order):
@@ -103,15 +111,44 @@ class Loader:
             max_objects=None
             if max_objects is None
             else _checks.whole_number("max_objects", max_objects, 1, limits().objects),
+            even=_checks.switch("even", even),
         )
         self._dataset = dataset
         self._runner = EpochRunner(spec)
+        # For `replace`. The usual fields are left out, since they follow the recipe's views.
+        self._given_arguments: dict[str, Any] = {name: given[name] for name in _argument_names()}
+        self._given_arguments["recipe"] = _as_recipe(plans, isinstance(recipe, Mapping))
+        self._given_arguments["fields"] = None if fields is _USUAL_FIELDS else spec.fields
 
     def __copy__(self) -> "Loader":
         """With a position of its own."""
         copied = object.__new__(type(self))
         vars(copied).update(vars(self), _runner=copy.copy(self._runner))
         return copied
+
+    def replace(self, **changes: Any) -> "Loader":
+        """A loader with some other arguments, such as `recipe=` or `batch_size=`.
+
+        It goes on from this one's epoch, and shares its cache. This one is left as it is.
+        """
+        if "dataset" in changes:
+            raise UsageError("Another dataset needs a new Loader. set_epoch() chooses its epoch.")
+        if unknown := sorted(changes.keys() - self._given_arguments.keys()):
+            advice = suggestion(unknown[0], self._given_arguments)
+            raise TypeError(f"A Loader has no argument {unknown[0]!r}. {advice}")
+        # A loaded state may have brought another seed.
+        arguments: dict[str, Any] = self._given_arguments | {"seed": self._runner.spec.seed}
+        if arguments["fields"] is None:
+            del arguments["fields"]
+        replaced = copy.copy(self)
+        Loader.__init__(replaced, self._dataset, **arguments | changes)
+        runner_of(replaced).go_on_from(self._runner)
+        return replaced
+
+    @overridable_property
+    def stats(self) -> LoaderStats:
+        """How long the loop has waited for data, in the epoch under way or else the latest."""
+        return self._runner.timer.stats()
 
     @property
     def dataset(self) -> Dataset:
@@ -149,6 +186,16 @@ class Loader:
 
     def __iter__(self) -> Iterator[tuple[Any, ...]]:
         return iter(self._runner)
+
+
+def _as_recipe(plans: Mapping[str, Plan], has_views: bool) -> Recipe | Mapping[str, Recipe]:
+    """A list of the caller's own might be changed later."""
+    return {name: plan.ops for name, plan in plans.items()} if has_views else plans["image"].ops
+
+
+def _argument_names() -> list[str]:
+    """Those that follow `self` and `dataset`."""
+    return list(inspect.signature(Loader.__init__).parameters)[2:]
 
 
 def runner_of(loader: Loader) -> EpochRunner:

@@ -32,8 +32,11 @@ class EpochOrder:
         self.epoch = epoch
         self.shuffle = shuffle
         self._listed = split.records if positions is None else split.records_at(positions)
+        self._positions = positions
         if shuffle == "blocks" and self._listed is not None:
-            self._listed = np.sort(self._listed)
+            by_record = np.argsort(self._listed, kind="stable")
+            self._listed = self._listed[by_record]
+            self._positions = by_record if positions is None else positions[by_record]
         self._count = len(split) if positions is None else len(positions)
         self._occurrences = None if self._listed is None else _occurrences(self._listed)
         self.checksum = None
@@ -47,7 +50,25 @@ class EpochOrder:
         return self._count
 
     def share(self, begin: int, end: int, start: int, stop: int) -> Draw:
-        """One rank's part [start, stop) of a step that covers [begin, end) of the order."""
+        """One rank's part [start, stop) of a step that covers [begin, end) of the order.
+
+        Whatever lies past `end` is repeats, for which the order begins again.
+        """
+        places = self._places(begin, end, min(start, end), min(stop, end))
+        if stop > end:
+            turns = np.arange(max(start, end) - end, stop - end) % self._count
+            places = np.concatenate([places, self._first_places(int(turns.max()) + 1)[turns]])
+        repeats = self._occurrences
+        return Draw(places, self._records(places), None if repeats is None else repeats[places])
+
+    def positions(self, draw: Draw) -> Numbers:
+        """Where each of the draw's records is in the split."""
+        return draw.places if self._positions is None else self._positions[draw.places]
+
+    def _first_places(self, count: int) -> Numbers:
+        return self._places(0, count, 0, count)
+
+    def _places(self, begin: int, end: int, start: int, stop: int) -> Numbers:
         if self.shuffle == "blocks":
             turns = np.arange(begin, end, dtype=np.int64)
             if stop - start < end - begin:
@@ -57,13 +78,10 @@ class EpochOrder:
                     turns[np.argsort(lanes, kind="stable")[start - begin : stop - begin]]
                 )
             block = self.block_length
-            places = _native.block_shuffled(self._count, block, self.seed, self.epoch, turns)
-        elif self.shuffle:
-            places = _native.shuffled(self._count, self.seed, self.epoch, start, stop)
-        else:
-            places = np.arange(start, stop, dtype=np.int64)
-        repeats = self._occurrences
-        return Draw(places, self._records(places), None if repeats is None else repeats[places])
+            return _native.block_shuffled(self._count, block, self.seed, self.epoch, turns)
+        if self.shuffle:
+            return _native.shuffled(self._count, self.seed, self.epoch, start, stop)
+        return np.arange(start, stop, dtype=np.int64)
 
     def block(self, number: int) -> Numbers:
         """The records whose places, divided by `block_length`, give `number`."""

@@ -14,9 +14,10 @@ from tonearm._loading.hooks import FunctionError, WeakHooks
 from tonearm._loading.one_ahead import OneAhead
 from tonearm._loading.order import EpochOrder
 from tonearm._loading.prefetcher import Prefetcher, needs_prefetcher
-from tonearm._loading.ranks import share_of_cpus
 from tonearm._loading.read_ahead import ReadAhead
+from tonearm._loading.shared_cache import SharedCache
 from tonearm._loading.spec import LoaderSpec
+from tonearm._loading.threads import share_of_cpus
 
 _USUAL_CACHE_BYTES = 2_000_000_000
 
@@ -33,11 +34,11 @@ class Pipeline:
         self._spec = spec
         self._table = spec.split.table
         self._assembler = Assembler(spec)
-        self.threads = share_of_cpus() if spec.threads is None else int(spec.threads)
         self._memory_budget = None
         if spec.cache == "memory":
             given = spec.cache_bytes
             self._memory_budget = _USUAL_CACHE_BYTES if given is None else min(given, 2**63)
+        self.shared_cache = SharedCache((self._memory_budget, self._assembler.cache_contents()))
         self._warns_of_full_cache = spec.cache == "memory" and spec.cache_bytes is None
         self._seconds_starved = 0.0
         self.job: _native.Job | None = None
@@ -47,12 +48,23 @@ class Pipeline:
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"job": None}
 
+    @property
+    def threads(self) -> int:
+        """Found afresh each time, since Lightning starts its ranks after the loader is made."""
+        return share_of_cpus() if self._spec.threads is None else int(self._spec.threads)
+
+    def _new_job(self) -> _native.Job:
+        job = self._assembler.job(self._memory_budget)
+        if self._memory_budget is not None:
+            self.shared_cache.attach(job)
+        return job
+
     def batches(
         self, order: EpochOrder, batching: Batching, begin: int, end: int
     ) -> Generator[tuple[Step, tuple[Any, ...]], None, None]:
         """Yield this rank's batches for positions `begin` to `end` of the epoch."""
         limits()
-        job = self.job = self.job or self._assembler.job(self._memory_budget)
+        job = self.job = self.job or self._new_job()
         if self._warns_of_full_cache and job.cache_use()[1]:
             self._warns_of_full_cache = False
             warn(
@@ -67,7 +79,7 @@ class Pipeline:
         ahead = ReadAhead(
             job, WeakHooks(hooks), self.threads, order, steps, prefetcher, self._note_wait
         )
-        make = partial(self._make_next, ahead, order)
+        make = partial(self._make_next, ahead, order, batching)
         try:
             # No local holds a batch, so its memory is free as soon as the user drops it.
             if self._spec.framework.is_remote_device or self._assembler.mixes:
@@ -91,12 +103,15 @@ class Pipeline:
     def _note_wait(self, seconds: float) -> None:
         self._seconds_starved += seconds
 
-    def _make_next(self, ahead: ReadAhead, order: EpochOrder) -> _Made | None:
+    def _make_next(self, ahead: ReadAhead, order: EpochOrder, batching: Batching) -> _Made | None:
         if not ahead:
             return None
         step, draw, batch = ahead.take()
+        # One rank on one device has nothing to stay even with.
+        fills = batching.even_multiple * batching.world_size > 1
         with self._spec.framework.sending() as sent:
-            return _Made(step, *self._assembler.assemble(batch, draw, order), sent)
+            values, skipped = self._assembler.assemble(batch, draw, order, step.repeats, fills)
+            return _Made(step, values, skipped, sent)
 
     def _received(self, made: _Made) -> tuple[Step, tuple[Any, ...]]:
         self._spec.framework.receive(made.values, made.sent)

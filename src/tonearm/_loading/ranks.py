@@ -4,11 +4,7 @@ import os
 import sys
 
 from tonearm import _checks
-from tonearm._cpus import usable_cpus
 from tonearm._errors import UsageError
-
-# From torchrun, Open MPI and MPICH.
-_LOCAL_SIZE_VARIABLES = ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS")
 
 
 def check_ranks(rank: int | None, world_size: int | None) -> None:
@@ -24,7 +20,7 @@ def resolve_ranks(rank: int | None, world_size: int | None) -> tuple[int, int]:
         return 0, 1
     if rank is not None and world_size is not None:
         return int(rank), int(world_size)
-    if found := _from_torch() or _from_jax():
+    if found := torch_ranks() or _from_jax():
         rank = found[0] if rank is None else rank
         world_size = found[1] if world_size is None else world_size
         check_ranks(rank, world_size)
@@ -40,7 +36,7 @@ def resolve_ranks(rank: int | None, world_size: int | None) -> tuple[int, int]:
     return 0, 1
 
 
-def _from_torch() -> tuple[int, int] | None:
+def torch_ranks() -> tuple[int, int] | None:
     # If nobody has imported it, there is no group.
     distributed = sys.modules.get("torch.distributed")
     if distributed and distributed.is_available() and distributed.is_initialized():
@@ -55,19 +51,3 @@ def _from_jax() -> tuple[int, int] | None:
     if jax and is_initialized and is_initialized():
         return jax.process_index(), jax.process_count()
     return None
-
-
-def share_of_cpus() -> int:
-    """Ranks on one machine divide its CPUs, unless a launcher has already given each its own."""
-    local_ranks = next(filter(None, map(os.environ.get, _LOCAL_SIZE_VARIABLES)), "")
-    if not local_ranks.isdecimal() or int(local_ranks) < 2:
-        return usable_cpus()
-    is_pinned = hasattr(os, "sched_getaffinity") and os.sched_getaffinity(0) != _parents_cpus()
-    return usable_cpus() if is_pinned else max(usable_cpus() // int(local_ranks), 1)
-
-
-def _parents_cpus() -> set[int]:
-    try:
-        return os.sched_getaffinity(os.getppid())
-    except OSError:
-        return os.sched_getaffinity(0)

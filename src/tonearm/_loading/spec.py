@@ -43,6 +43,7 @@ class LoaderSpec:
     cache_bytes: int | None = None
     pad: int | None = None
     max_objects: int | None = None
+    even: bool = False
     # Whether `batch_size` is that of all ranks together, which need not divide it evenly.
     is_global_batch: bool = False
     # Whether the threads count the time that each part of their work takes.
@@ -60,6 +61,11 @@ class LoaderSpec:
             raise UsageError(
                 'cache="memory" keeps whole pictures, and decode(reduce=True) never makes them. '
                 "Choose one, or shrink the pictures with `tonearm pack --max-side`."
+            )
+        if self.batch_size % (devices := self.framework.batch_multiple):
+            raise UsageError(
+                f"The sharding divides each batch among {devices} devices, so batch_size must be "
+                f"a multiple of {devices}, not {self.batch_size}."
             )
         table = self.split.table
         if self.shuffle is True and table.is_streamed:

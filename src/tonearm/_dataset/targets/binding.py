@@ -1,9 +1,16 @@
 """From a target's name to its reader. Nothing is inferred about a target until it is asked for."""
 
 from collections.abc import Mapping
+from typing import Any
 
 from tonearm import targets
+from tonearm._dataset.concat.split import ConcatSplit
 from tonearm._dataset.split import Split
+from tonearm._dataset.targets.concatenated import (
+    ConcatLabelRowReader,
+    ConcatObjectsReader,
+    require_alike,
+)
 from tonearm._dataset.targets.finding import suggested_targets, usual_targets
 from tonearm._dataset.targets.keypoints import KeypointsReader
 from tonearm._dataset.targets.masks import ClassMaskReader
@@ -17,6 +24,9 @@ from tonearm._options import target_option
 
 def targets_of(split: Split) -> Mapping[str, targets.Target]:
     """Those that the caller stated, or else those of the usual layouts."""
+    if isinstance(split, ConcatSplit):
+        first, *others = map(targets_of, split.parts)
+        return {name: first[name] for name in first if all(name in other for other in others)}
     if split.options.targets is not None:
         return split.options.targets
     if split.found.targets is None:
@@ -27,7 +37,11 @@ def targets_of(split: Split) -> Mapping[str, targets.Target]:
 def reader_of(split: Split, name: str) -> TargetReader:
     readers = split.found.readers
     if name not in readers:
-        readers[name] = _bind(targets_of(split)[name], split)
+        readers[name] = (
+            _bind_concatenated(name, split)
+            if isinstance(split, ConcatSplit)
+            else _bind(targets_of(split)[name], split)
+        )
     reader: TargetReader = readers[name]
     return reader
 
@@ -47,6 +61,18 @@ def _bind(target: targets.Target, split: Split) -> TargetReader:
         case targets.Values():
             return ValuesReader(target, split)
     raise UsageError(f"{type(target).__name__} is not one of tonearm's targets.")
+
+
+def _bind_concatenated(name: str, split: ConcatSplit) -> TargetReader:
+    split = split.flattened()
+    readers: list[Any] = [reader_of(part, name) for part in split.parts]
+    own = [reader.described() for reader in readers]
+    if all(isinstance(target, targets.Objects) for target in own):
+        return ConcatObjectsReader(name, split, own)
+    if all(isinstance(target, targets.MultiLabel) for target in own):
+        return ConcatLabelRowReader(name, split, own, readers)
+    require_alike(name, split, own)
+    return _bind(own[0], split)
 
 
 def target_advice(split: Split) -> str:

@@ -41,6 +41,10 @@ class TargetReader(ABC):
     def read(self, moved: Moved, stored: Mapping[str, Values]) -> Any:
         """One record's value. Raises BadRecord if it has no usable one."""
 
+    def read_record(self, record: int, moved: Moved, stored: Mapping[str, Values]) -> Any:
+        """For concatenated sets, where the value depends on which of them holds the record."""
+        return self.read(moved, stored)
+
     @abstractmethod
     def described(self) -> Target:
         """With all that was inferred filled in. Finding class names may read every record."""

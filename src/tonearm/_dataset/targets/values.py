@@ -14,6 +14,7 @@ from tonearm._dataset.targets.reader import Moved, TargetReader
 from tonearm._failures import BadRecord
 from tonearm._image_formats import Decoder
 from tonearm._recipes.plan import Plan
+from tonearm._records.features import Numbers
 
 _NOT_MOVED = Moved(np.empty(0), np.empty(0, np.int64), 0, np.empty(0), np.empty(0))
 
@@ -23,19 +24,21 @@ def read_target(
     batch: _native.Batch,
     columns: Mapping[str, int],
     moved: Sequence[Any] | None,
-    slots: int,
+    records: Numbers,
 ) -> tuple[list[Any], dict[int, BadRecord]]:
     """A value for each slot, or None, and what is wrong with those that Python finds bad."""
     stored = {key: batch.feature_values(columns[key]) for key in reader.features}
     failed = set(batch.failed_slots())
-    values: list[Any] = [None] * slots
+    values: list[Any] = [None] * len(records)
     rejected = {}
-    for slot in range(slots):
+    for slot, record in enumerate(records.tolist()):
         if slot in failed:
             continue
         features = {key: column[slot] for key, column in stored.items()}
         try:
-            values[slot] = reader.read(Moved(*moved[slot]) if moved else _NOT_MOVED, features)
+            values[slot] = reader.read_record(
+                record, Moved(*moved[slot]) if moved else _NOT_MOVED, features
+            )
         except BadRecord as failure:
             rejected[slot] = failure.with_traceback(None)
     return values, rejected
@@ -64,8 +67,7 @@ class WholeSampleReader:
 
     @cached_property
     def _columns(self) -> dict[str, int]:
-        label = self._split.schema.label
-        keys = [label.key] if label else []
+        keys = list(self._split.label_keys)
         keys += [key for reader in self._readers.values() for key in reader.features]
         return {key: column for column, key in enumerate(dict.fromkeys(keys))}
 
@@ -80,7 +82,7 @@ class WholeSampleReader:
         """A bad record raises, whatever `on_error` is."""
         table, records = self._split.table, np.array([record], np.int64)
         batch = self._job.run(records, Decoder(), table.fetched(records))
-        labels, rejected = self._split.labels_in(batch, 0, records)
+        labels, rejected = self._split.labels_in(batch, self._columns, records)
         # A record's several objects are no fault of its own.
         label = self._split.schema.label
         if label and any(label.key in reader.features for reader in self._readers.values()):
@@ -90,7 +92,7 @@ class WholeSampleReader:
             moved = (
                 batch.moved(0, list(self._layouts).index(name)) if name in self._layouts else None
             )
-            (values[name],), problems = read_target(reader, batch, self._columns, moved, 1)
+            (values[name],), problems = read_target(reader, batch, self._columns, moved, records)
             rejected = {**problems, **rejected}
         advice = "Run `tonearm verify` to list all the damage."
         bad_slots(table, batch, records, rejected, OnError.RAISE, advice)

@@ -36,6 +36,7 @@ class FilledBatch:
 
     native: _native.Batch
     records: Numbers
+    positions: Numbers
     # The native column of each feature that some field needs.
     columns: Mapping[str, int]
     views: Mapping[str, View]
@@ -43,6 +44,8 @@ class FilledBatch:
     targets: Mapping[str, Sequence[str]]
     # The rest is known only once the bad records are, and so not in `Field.parse`.
     kept_slots: Numbers | None = None
+    # How many rows, at the end of those that are kept, only fill the batch up.
+    repeats: int = 0
     # Each view's images, mixed, and without the bad records'.
     images: dict[str, npt.NDArray[Any]] = dataclasses.field(default_factory=dict)
     # The share of itself that each image has kept through mixup or cutmix.

@@ -16,15 +16,12 @@ class LabelField(Field):
     def __init__(self, spec: LoaderSpec) -> None:
         super().__init__(spec)
         spec.split.warn_about_label()
-        label = spec.split.schema.label
-        self._key = label.key if label else ""
-        self.needs = Needs(features=(label.key,) if label else ())
+        self.needs = Needs(features=spec.split.label_keys)
         self._one_hot_width = _one_hot_width(spec) if spec.one_hot or _is_mixed(spec) else None
         self._warned_of_range = False
 
     def parse(self, batch: FilledBatch) -> Parsed:
-        column = batch.columns.get(self._key, 0)
-        return Parsed(*self.spec.split.labels_in(batch.native, column, batch.records))
+        return Parsed(*self.spec.split.labels_in(batch.native, batch.columns, batch.records))
 
     def build(self, batch: FilledBatch, parsed: Numbers) -> Any:
         labels = batch.kept(parsed)

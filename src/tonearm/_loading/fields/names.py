@@ -9,7 +9,8 @@ from tonearm._loading.fields.field import Field
 from tonearm._loading.fields.geometry import SizeField, TransformField
 from tonearm._loading.fields.images import DisplayField, ImageField
 from tonearm._loading.fields.label import LabelField
-from tonearm._loading.fields.stored import FeatureField, IndexField
+from tonearm._loading.fields.numbering import IndexField, PositionField, RepeatField
+from tonearm._loading.fields.stored import FeatureField
 from tonearm._loading.fields.targets import target_field
 from tonearm._loading.spec import LoaderSpec
 from tonearm._loading.views import FEATURE_PREFIX
@@ -17,6 +18,8 @@ from tonearm._loading.views import FEATURE_PREFIX
 _FIELDS: dict[str, Callable[[LoaderSpec], Field]] = {
     "label": LabelField,
     "index": IndexField,
+    "position": PositionField,
+    "repeat": RepeatField,
     "display": DisplayField,
 }
 # These describe one view, and are also asked for as "VIEW/size".
@@ -30,7 +33,8 @@ def field_named(name: object, spec: LoaderSpec) -> Field:
     if isinstance(name, str):
         if name in spec.plans:
             return ImageField(spec, name)
-        if name in _FIELDS:
+        # A target may be called "position", and then keeps its name.
+        if name in _FIELDS and name not in (spec.split.options.targets or ()):
             return _FIELDS[name](spec)
         if name.startswith(FEATURE_PREFIX):
             return FeatureField(spec, name.removeprefix(FEATURE_PREFIX))

@@ -1,4 +1,4 @@
-"""The fields that hold a record's number, or one of its features as it is stored."""
+"""The field that holds one of a record's features as it is stored."""
 
 from dataclasses import replace
 from typing import Any
@@ -10,11 +10,6 @@ from tonearm._loading.spec import LoaderSpec
 
 # After a feature's key, this asks for a list in every batch.
 _AS_LISTS = "[]"
-
-
-class IndexField(Field):
-    def build(self, batch: FilledBatch, parsed: None) -> Any:
-        return self.spec.framework.array(batch.kept(batch.records))
 
 
 class FeatureField(Field):

@@ -38,9 +38,7 @@ class TargetField(Field):
 
     def parse(self, batch: FilledBatch) -> Parsed:
         moved = batch.moved(self.view, self.name) if self.needs.targets else None
-        return Parsed(
-            *read_target(self._reader, batch.native, batch.columns, moved, len(batch.records))
-        )
+        return Parsed(*read_target(self._reader, batch.native, batch.columns, moved, batch.records))
 
     def padded_size(self, batch: FilledBatch) -> tuple[int, int]:
         images = batch.images[self.view]
@@ -128,6 +126,8 @@ class ObjectsField(TargetField):
     def __init__(self, spec: LoaderSpec, name: str, view: str, reader: ObjectsReader) -> None:
         super().__init__(spec, name, view, reader)
         self._empty = reader.empty()
+        if spec.max_objects is None and spec.framework.is_sharded:
+            raise UsageError(f"To be sharded, {name!r} needs a row a picture. Pass max_objects.")
 
     def build(self, batch: FilledBatch, parsed: list[Any]) -> Any:
         pictures, size = batch.kept(parsed), self.padded_size(batch)

@@ -36,13 +36,16 @@ class Jax(Framework):
         self._device = jax.local_devices(backend=device)[0] if isinstance(device, str) else device
 
     def array(self, array: npt.NDArray[Any]) -> Any:
-        if array.dtype == np.int64:
-            # JAX would drop the high bits without a word.
-            narrow = array.astype(np.int32)
-            if (lost := array[narrow != array]).size:
-                raise UsageError(f'{lost[0]:,} does not fit JAX\'s int32. Use framework="numpy".')
-            array = narrow
-        return self._put(array, self._device)
+        return self._put(self._narrowed(array), self._device)
+
+    def _narrowed(self, array: npt.NDArray[Any]) -> npt.NDArray[Any]:
+        if array.dtype != np.int64:
+            return array
+        # JAX would drop the high bits without a word.
+        narrow = array.astype(np.int32)
+        if (lost := array[narrow != array]).size:
+            raise UsageError(f'{lost[0]:,} does not fit JAX\'s int32. Use framework="numpy".')
+        return narrow
 
     def images(self, array: npt.NDArray[Any], planar: bool, tone: npt.NDArray[Any] | None) -> Any:
         return self.array(array)

@@ -1,5 +1,6 @@
 """From a Loader's `framework` and `device` to a Framework. PyTorch is imported only if chosen."""
 
+import sys
 from typing import Any
 
 from tonearm import _checks
@@ -13,10 +14,19 @@ def choose_framework(name: str, device: Any) -> Framework:
     if name == "torch":
         return _choose_torch(device)
     if name == "jax":
-        return Jax(device)
+        return _choose_jax(device)
     if device not in (None, "cpu"):
         raise UsageError(f'device={device!r} needs framework="torch" or "jax".')
     return NumPy()
+
+
+def _choose_jax(device: Any) -> Framework:
+    jax = sys.modules.get("jax")
+    if jax is None or not isinstance(device, jax.sharding.NamedSharding):
+        return Jax(device)
+    from tonearm._loading.frameworks.sharding import ShardedJax
+
+    return ShardedJax(device)
 
 
 def _choose_torch(device: Any) -> Framework:

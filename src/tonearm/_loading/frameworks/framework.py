@@ -20,6 +20,20 @@ class Framework(Protocol):
     def require_dtype(self, dtype: str) -> None:
         """Raise if `typed` will not be able to give this type."""
 
+    @property
+    def is_sharded(self) -> bool:
+        """If so, every array that it is given must have a row for each record."""
+        return False
+
+    @property
+    def batch_multiple(self) -> int:
+        """Each batch is divided among this many of the process's devices."""
+        return 1
+
+    def require_world_size(self, world_size: int) -> None:
+        """Raise if the batches of this many ranks do not fit the devices."""
+        return None
+
     # The rest matters only where the device has memory of its own.
 
     @property

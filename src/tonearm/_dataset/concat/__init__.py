@@ -1,0 +1,1 @@
+"""Several datasets as one, each of which keeps its own layout and numbering."""
