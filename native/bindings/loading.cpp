@@ -50,6 +50,25 @@ std::shared_ptr<Batch> run_here(const Job &job, const Vector<int64_t> &records, 
   return batch;
 }
 
+// A batch of one Example, with the draws that `record` gets in that epoch.
+std::shared_ptr<Batch> run_on_example(const Job &job, const nb::bytes &example, uint64_t seed,
+                                      uint64_t epoch, int64_t record, nb::handle hooks) {
+  const Bytes given = view(example);
+  Buffer copy;
+  uint8_t *memory = copy.reserve(given.size());
+  std::ranges::copy(given, memory);
+  std::vector<Slot> slots(1);
+  slots[0].record = record;
+  slots[0].sample_key = extend_hash(extend_hash(hash_of(seed, epoch), record), 0);
+  slots[0].payload = Bytes(memory, given.size());
+  const auto batch = std::make_shared<Batch>(job, std::move(slots));
+  HookCallbacks callbacks(hooks);
+  const WithoutGil unlocked;
+  Worker(job, nullptr, callbacks).fill(*batch, 0);
+  batch->slots[0].payload.reset();
+  return batch;
+}
+
 nb::object uncached(const Job &job, const Vector<int64_t> &records) {
   std::vector<int64_t> wanted = to_vector(records);
   std::erase_if(wanted, [&](int64_t record) { return job.cache && job.cache->find(record); });
@@ -182,6 +201,7 @@ void bind_job(nb::module_ &module) {
              return std::array{timers.reading.load(), timers.decoding.load(),
                                timers.transforming.load()};
            })
+      .def("run_on_example", run_on_example)
       .def("run", run_here, "records"_a, "hooks"_a, "fetched"_a = nb::none());
 }
 

@@ -88,8 +88,10 @@ struct Slot {
   int64_t record;
   // Still to be extended by the view's number.
   uint64_t sample_key;
-  // Without these, the record is read from its file.
+  // Without these or a payload, the record is read from its file.
   const Frames *frames = nullptr;
+  // An Example that is in no shard. It lies in a Buffer, since kernels read raw pixels in place.
+  std::optional<Bytes> payload;
   std::exception_ptr error;
 };
 

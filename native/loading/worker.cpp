@@ -80,8 +80,12 @@ void Worker::fill(Batch &batch, size_t slot) {
 
 void Worker::read(Batch &batch, size_t slot) {
   const Slot &sample = batch.slots[slot];
-  example_.parse(sample.frames ? sample.frames->payload(sample.record)
-                               : reader_.read(sample.record));
+  if (sample.payload)
+    example_.parse(*sample.payload);
+  else if (sample.frames)
+    example_.parse(sample.frames->payload(sample.record));
+  else
+    example_.parse(reader_.read(sample.record));
   for (size_t column = 0; column < job_.column_keys.size(); ++column)
     batch.columns[column][slot] = FeatureValue(example_.get(job_.column_keys[column]));
   lap(&Timers::reading);

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from tonearm._loading.loader import Loader
     from tonearm._loading.ray_source import to_ray
     from tonearm._loading.stats import LoaderStats
+    from tonearm._loading.transform.transform import transform
     from tonearm._packing.pack import pack
     from tonearm._packing.result import PackResult
     from tonearm._records.writer import Writer
@@ -55,6 +56,7 @@ __all__ = [
     "targets",
     "to_ray",
     "train",
+    "transform",
 ]
 
 # Imported on first use, to keep `import tonearm` quick.
@@ -64,6 +66,7 @@ _LAZY = {
     "Loader": "tonearm._loading.loader",
     "LoaderStats": "tonearm._loading.stats",
     "to_ray": "tonearm._loading.ray_source",
+    "transform": "tonearm._loading.transform.transform",
     "Writer": "tonearm._records.writer",
     "read_examples": "tonearm._dataset.examples",
     "pack": "tonearm._packing.pack",

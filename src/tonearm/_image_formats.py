@@ -147,17 +147,20 @@ def _whole_tiff(data: bytes, every_band: bool, every_bit: bool) -> npt.NDArray[A
 def _decode_with_pillow(
     data: bytes, name: str, exif: bool, every_band: bool, every_bit: bool
 ) -> npt.NDArray[Any]:
+    with _opened(data, name) as image:
+        return pixels_of_pillow(image, exif, every_band, every_bit)
+
+
+def pixels_of_pillow(image: Any, exif: bool, every_band: bool, every_bit: bool) -> npt.NDArray[Any]:
     from PIL import ImageOps
 
-    with _opened(data, name) as opened:
-        image = ImageOps.exif_transpose(opened) if exif else opened
-        if image.mode.startswith("I;16") and not every_bit:
-            # The high byte, as for PNG. Pillow's own conversion would clip.
-            pixels: npt.NDArray[Any] = (np.asarray(image) >> 8).astype(np.uint8)
-        elif image.mode.startswith(("I", "F")):
-            pixels = np.asarray(image, np.float32)
-        elif every_band and image.mode in ("1", "L", "LA"):
-            pixels = np.asarray(image.convert("LA" if image.mode == "LA" else "L"))
-        else:
-            pixels = np.asarray(image.convert("RGBA" if image.has_transparency_data else "RGB"))
-    return pixels
+    if exif:
+        image = ImageOps.exif_transpose(image)
+    if image.mode.startswith("I;16") and not every_bit:
+        # The high byte, as for PNG. Pillow's own conversion would clip.
+        return np.asarray(np.asarray(image) >> 8, np.uint8)
+    if image.mode.startswith(("I", "F")):
+        return np.asarray(image, np.float32)
+    if every_band and image.mode in ("1", "L", "LA"):
+        return np.asarray(image.convert("LA" if image.mode == "LA" else "L"))
+    return np.asarray(image.convert("RGBA" if image.has_transparency_data else "RGB"))

@@ -35,7 +35,7 @@ def plans_of(recipe: Recipe | Mapping[str, Recipe]) -> dict[str, Plan]:
     return plans
 
 
-def _takes_white_as_255(plan: Plan) -> bool:
+def takes_white_as_255(plan: Plan) -> bool:
     """Whether the first op that minds the scale of the stored values takes it to be 0 to 255."""
     for op in plan.ops:
         if isinstance(op, ops.ValueRange):
@@ -54,7 +54,7 @@ class View:
         stored_floats = self._pixels.gives_floats
         # The views of one loader share a warning.
         self._recipes = tuple(map(str, spec.plans.values()))
-        self._takes_white_as_255 = _takes_white_as_255(plan)
+        self._takes_white_as_255 = takes_white_as_255(plan)
         plan.require_fit(spec.split.options.channels, stored_floats)
         # Its place among the recipes keys its random draws.
         self._number = list(spec.plans).index(name)

@@ -1,0 +1,1 @@
+"""A recipe as a function of one picture, outside any Loader."""

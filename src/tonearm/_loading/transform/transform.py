@@ -1,0 +1,145 @@
+"""`tonearm.transform`."""
+
+from typing import Any, Literal
+
+import numpy.typing as npt
+
+from tonearm import _checks, _native
+from tonearm._dataset.pixels import Pixels
+from tonearm._dataset.read_options import ReadOptions
+from tonearm._errors import TonearmError, UsageError
+from tonearm._failures import Failure
+from tonearm._limits import limits
+from tonearm._loading.frameworks.choice import choose_framework
+from tonearm._loading.hooks import Hooks
+from tonearm._loading.state import LARGEST_COUNT
+from tonearm._loading.transform.draws import CallCounter
+from tonearm._loading.transform.pictures import Keeping, StoredPicture, stored
+from tonearm._loading.views import takes_white_as_255
+from tonearm._recipes.plan import Plan
+from tonearm._recipes.text import Recipe
+
+
+def transform(
+    recipe: Recipe = None,
+    *,
+    seed: int = 0,
+    framework: Literal["numpy", "torch", "jax"] = "numpy",
+    channels_last: bool = True,
+    channels: Literal[1, 3, "stored"] = 3,
+    dtype: Literal["uint16"] | None = None,
+) -> "PictureTransform":
+    """A picklable function that gives one picture the pixels that a Loader would.
+
+    The function takes an H×W×C or H×W array, a Pillow image, a path or an image file's bytes.
+    `channels` and `dtype` are a Dataset's arguments, and the others are a Loader's.
+    """
+    if dtype is not None and ReadOptions.checked(dtype=dtype).dtype != "uint16":
+        raise UsageError(
+            f'dtype can only be "uint16", for 16-bit files, not {dtype!r}. To choose the '
+            "result's type, end the recipe with cast."
+        )
+    reading = ReadOptions.checked(channels=channels)
+    return PictureTransform(
+        Plan(recipe),
+        _checks.seed(seed),
+        framework,
+        _checks.switch("channels_last", channels_last),
+        reading.channels,
+        Keeping(reading.every_band, dtype is not None),
+    )
+
+
+class PictureTransform:
+    """Safe to call from several threads."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        seed: int,
+        framework: str,
+        channels_last: bool,
+        channels: int,
+        keeping: Keeping,
+    ) -> None:
+        if plan.mixes:
+            raise UsageError(
+                f"{plan.mixes[0]} blends the pictures of a batch, so it needs a Loader."
+            )
+        if plan.looks_at_objects:
+            raise UsageError("iou_crop looks at a record's boxes, so it needs a Loader.")
+        self._arguments = (seed, framework, channels_last, channels, keeping)
+        self._plan = plan
+        self._seed = seed
+        self._channels = channels
+        self._keeping = keeping
+        self._planar = not channels_last and not plan.flatten
+        self._framework = choose_framework(framework, None)
+        if plan.cast:
+            self._framework.require_dtype(plan.cast)
+        self._counter = CallCounter(seed)
+        # By the pictures' form and channels. The Pixels is the one that keeps the job's warnings.
+        self._jobs: dict[tuple[Pixels, int], tuple[Pixels, _native.Job]] = {}
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        return self._plan.ops, self._arguments, self._counter
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        ops, arguments, counter = state
+        PictureTransform.__init__(self, Plan(ops), *arguments)
+        self._counter = counter
+
+    def __repr__(self) -> str:
+        return f"tonearm.transform({str(self._plan)!r})"
+
+    def __call__(self, picture: Any, *, index: int | None = None, epoch: int = 0) -> Any:
+        """With an `index`, random ops draw what a Loader draws for that record in `epoch`."""
+        epoch = _checks.whole_number("epoch", epoch, 0, LARGEST_COUNT - 1)
+        if index is None:
+            seed, record = self._counter.next_call()
+        else:
+            seed, record = self._seed, _checks.whole_number("index", index, 0, 2**63 - 1)
+        limits()
+        given = stored(picture, self._keeping, self._plan.decode.exif)
+        pixels, job = self._job_for(given)
+        batch = job.run_on_example(given.example, seed, epoch, record, Hooks(self._plan.functions))
+        try:
+            batch.raise_failure(0)
+        except Failure as failure:
+            raise TonearmError(f"{given.name}: {failure}.") from None
+        self._warn_of_losses(pixels, given.array)
+        images = batch.images(0, self._planar)
+        assert images is not None
+        return self._handed_over(images)
+
+    def _job_for(self, given: StoredPicture) -> tuple[Pixels, _native.Job]:
+        pixels, channels = given.pixels, self._channels
+        if self._keeping.every_band and given.array is not None:
+            channels = given.array.shape[2]
+        if (pixels, channels) not in self._jobs:
+            # Only decoding shows how many bands a file has. The core then checks the ops itself.
+            if not self._keeping.every_band or given.array is not None:
+                self._plan.require_fit(channels, pixels.gives_floats)
+            view = (self._plan.native(channels), 0, self._planar)
+            job = _native.Job(_native.Table(), pixels.native(), [view], [])
+            self._jobs[pixels, channels] = pixels, job
+        return self._jobs[pixels, channels]
+
+    def _warn_of_losses(self, pixels: Pixels, array: npt.NDArray[Any] | None) -> None:
+        pixels.losses.warn_of_cut_values()
+        if not takes_white_as_255(self._plan):
+            return
+        if pixels.every_bit:
+            pixels.losses.warn_of_16_bits(self._plan)
+        else:
+            has_floats = array is not None and array.dtype.kind == "f"
+            extremes = (array.min(), array.max()) if array is not None and has_floats else None
+            pixels.losses.warn_of_unit_floats(self._plan, extremes)
+
+    def _handed_over(self, images: npt.NDArray[Any]) -> Any:
+        framework = self._framework
+        if self._plan.flatten:
+            batch = framework.array(images.reshape(1, -1))
+        else:
+            batch = framework.images(images, self._planar, None)
+        return (framework.typed(batch, self._plan.cast) if self._plan.cast else batch)[0]
