@@ -172,8 +172,9 @@ def test_a_version_1_set_opens_and_can_be_overwritten(src, out):
     }
 
 
-def test_a_later_version_is_not_guessed_at(out):
+@pytest.mark.parametrize("version", [2, 3])
+def test_a_later_version_or_task_is_not_guessed_at(out, version):
     shutil.copytree(FIXTURES / "packed-v1", out)
-    (out / ".tonearm" / "manifest.json").write_text(json.dumps({"version": 2}))
+    (out / ".tonearm" / "manifest.json").write_text(json.dumps({"version": version}))
     with pytest.raises(tonearm.TonearmError, match="Upgrade"):
         tonearm.Dataset(out, "train")

@@ -36,5 +36,15 @@ def names_by_file(out, split=None):
     return {name: classes[label] for name, label in labels_by_file(out, split).items()}
 
 
+def rows_by_file(out, split=None):
+    """Each picture's tags by name, or its values."""
+    data = tonearm.Dataset(out, split)
+    ((field, target),) = data.targets.items()
+    rows = [data.sample(position)[field].tolist() for position in range(len(data))]
+    if field == "labels":
+        rows = [{name for name, on in zip(target.classes, row, strict=True) if on} for row in rows]
+    return dict(zip((name.decode() for name in data.column("image/filename")), rows, strict=True))
+
+
 def snapshot(folder):
     return {str(p.relative_to(folder)): p.read_bytes() for p in folder.rglob("*") if p.is_file()}

@@ -11,7 +11,7 @@ from tonearm._cli import options
 from tonearm._errors import LeftOutWarning
 
 _COLUMN = "The label file's column of {}: a heading, or a number from 1."
-_ONE_HOT = " For one-hot columns, their headings with commas between."
+_SEVERAL = " For several columns, their headings with commas between."
 
 
 @options.sharing("skip_bad", "threads", *options.PIXELS, *options.LABELS)
@@ -29,7 +29,11 @@ def pack(
     ] = None,
     file_column: Annotated[str | None, typer.Option(help=_COLUMN.format("file names"))] = None,
     label_column: Annotated[
-        str | None, typer.Option(help=_COLUMN.format("labels") + _ONE_HOT)
+        str | None, typer.Option(help=_COLUMN.format("labels") + _SEVERAL)
+    ] = None,
+    task: Annotated[
+        str | None,
+        typer.Option(help="multilabel or regression, if --labels is not one class a picture."),
     ] = None,
     classes: Annotated[
         Path | None, typer.Option(help="A file of class names: id:name lines, or a name a line.")
@@ -39,6 +43,13 @@ def pack(
     ] = None,
     val_fraction: Annotated[
         float | None, typer.Option(help="The share of each training class to hold out.")
+    ] = None,
+    group: Annotated[
+        str | None,
+        typer.Option(
+            help="A column or feature, such as a patient, whose equal values share a split.",
+            metavar="COLUMN",
+        ),
     ] = None,
     seed: Annotated[int, typer.Option(help="Decides the order and what is held out.")] = 0,
     order: Annotated[

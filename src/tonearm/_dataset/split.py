@@ -35,6 +35,7 @@ from tonearm._dataset.target_keys import (
 from tonearm._errors import warn
 from tonearm._failures import BadRecord
 from tonearm._records.features import Numbers, key_bytes
+from tonearm._records.manifest import PackedTask
 from tonearm._records.table import RecordTable
 from tonearm.targets import Target
 
@@ -99,6 +100,11 @@ class Split:
         pixels = replace(self.schema.pixels)
         pixels.losses.silence()
         return replace(self, schema=replace(self.schema, pixels=pixels))
+
+    @property
+    def task(self) -> PackedTask | None:
+        """What `pack` recorded. None for one class a picture, and for other people's records."""
+        return self.selection.task
 
     @property
     def fingerprint(self) -> str:
@@ -200,7 +206,8 @@ def open_split(source: Source, name: str | None, options: ReadOptions) -> Split:
         options = replace(options, channels=pixels.band_count, every_band=True)
     if pixels.stack:
         sample = sample.without(set(pixels.keys) - {options.label})
-    inferred = infer_label(sample, options)
+    has_task = selection.task is not None and options.label is None
+    inferred = InferredLabel(None) if has_task else infer_label(sample, options)
     if inferred.feature and inferred.feature.key in taken:
         inferred = InferredLabel(None)
     is_packed = selection.is_packed and options.label is None

@@ -1,16 +1,25 @@
 """What every source of labelled images boils down to."""
 
 from collections.abc import Callable, Container, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 import numpy.typing as npt
 
-from tonearm._errors import printable
+from tonearm._errors import listing, printable
 from tonearm._packing.geometry import Reshaping
-from tonearm._records.features import Example, Numbers
+from tonearm._records.features import Example, Numbers, Values
+from tonearm._records.manifest import TAG_IDS_KEY
+
+T = TypeVar("T")
+# One feature: for each item its values, or None where it has no such feature.
+Cells: TypeAlias = npt.NDArray[Any]
+
+
+def as_cells(values: Sequence[Values | None]) -> Cells:
+    return np.fromiter(values, object, len(values))
 
 
 class BadAnnotation(Exception):
@@ -35,7 +44,11 @@ class Item(NamedTuple):
     is_annotated: bool = False
 
 
-def set_aside(features: Example, keys: Container[str]) -> Example:
+def describe_task(task: str | None, value_keys: Sequence[str]) -> str:
+    return f"regression on {listing(value_keys, 5)}" if value_keys else task or "classification"
+
+
+def set_aside(features: Mapping[str, T], keys: Container[str]) -> dict[str, T]:
     """Moves the features with these keys under `original/`, without replacing any that is there."""
     result = {key: values for key, values in features.items() if key not in keys}
     for key in sorted(features.keys() - result.keys()):
@@ -63,6 +76,10 @@ class Part:
     items: Items
     positions: Numbers
     labels: Numbers
+    # Features that are stored as they are, whatever happens to the picture.
+    columns: Mapping[str, Cells] = field(default_factory=dict)
+    # False for existing records, in a set whose other splits are image files.
+    turn_upright: bool = True
 
     @classmethod
     def whole(cls, items: Items, labels: npt.ArrayLike) -> "Part":
@@ -75,8 +92,27 @@ class Part:
     def describe(self, index: int) -> str:
         return printable(self.items.describe(int(self.positions[index])))
 
-    def take(self, chosen: npt.NDArray[np.int64 | np.bool_]) -> "Part":
-        return Part(self.items, self.positions[chosen], self.labels[chosen])
+    def take(self, chosen: npt.NDArray[np.int64 | np.bool_] | slice) -> "Part":
+        columns = {key: cells[chosen] for key, cells in self.columns.items()}
+        return replace(
+            self, positions=self.positions[chosen], labels=self.labels[chosen], columns=columns
+        )
+
+    def followed_by(self, other: "Part") -> "Part":
+        """`other` is of the same items."""
+        both = self, other
+        columns = {
+            key: np.concatenate([part.columns.get(key, np.full(len(part), None)) for part in both])
+            for key in {**self.columns, **other.columns}
+        }
+        positions = np.concatenate([self.positions, other.positions])
+        labels = np.concatenate([self.labels, other.labels])
+        return replace(self, positions=positions, labels=labels, columns=columns)
+
+    def features(self, index: int) -> Example:
+        return {
+            key: cells[index] for key, cells in self.columns.items() if cells[index] is not None
+        }
 
 
 @dataclass
@@ -97,3 +133,26 @@ class Collection:
     names_files: dict[str, bytes] = field(default_factory=dict)
     # Judges the signs of all the annotated pictures, given their count, before they are published.
     review: Callable[[Mapping[Enum, Sequence[str]], int], None] | None = None
+    # "multilabel", whose tags `classes` names, or "regression", with these columns.
+    task: str | None = None
+    value_keys: tuple[str, ...] = ()
+    # The column whose equal values must share a split.
+    group: str | None = None
+    # Those of a label file's columns that are neither labels nor values.
+    kept_columns: list[str] = field(default_factory=list)
+
+    @property
+    def class_names(self) -> list[str]:
+        """By number. Among objects' classes, an unused number has ""."""
+        return [
+            self.classes.get(label, "" if self.has_objects else str(label))
+            for label in range(max(self.classes, default=-1) + 1)
+        ]
+
+    @property
+    def purpose(self) -> str:
+        return describe_task(self.task, self.value_keys)
+
+    @property
+    def target_keys(self) -> tuple[str, ...]:
+        return (TAG_IDS_KEY,) if self.task == "multilabel" else self.value_keys

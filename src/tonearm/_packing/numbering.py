@@ -14,6 +14,7 @@ from tonearm._dataset.labels.strays import (
     numbers_among_names,
 )
 from tonearm._errors import TonearmError, listing, warn
+from tonearm._options import option
 from tonearm._packing import strays
 from tonearm._packing.names_file import name_problem
 
@@ -177,7 +178,8 @@ def _refuse_broken_numbers(
         raise TonearmError(
             f"{where(stray)}: the labels are mostly numbers, but {stray!r} is not plainly a whole "
             "number. "
-            f"Correct it. {strays.names_advice()}"
+            f"Correct it, or for values to predict, pass {option('task', 'regression')}. "
+            f"{strays.names_advice()}"
         )
 
 

@@ -1,8 +1,7 @@
 """`tonearm.pack`."""
 
 import os
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -15,7 +14,6 @@ from tonearm._dataset.classes.names_file import read_names
 from tonearm._dataset.dataset import Dataset
 from tonearm._dataset.locate.finding import shards_among
 from tonearm._dataset.locate.sources import PathLike
-from tonearm._dataset.locate.splits import canonical
 from tonearm._dataset.read_options import ReadOptions
 from tonearm._errors import LeftOutWarning, TonearmError, UsageError, listing, printable, warn
 from tonearm._packing.annotations.formats.class_files import is_yaml, read_yaml
@@ -24,9 +22,10 @@ from tonearm._packing.numbering import tidy
 from tonearm._packing.output import open_output
 from tonearm._packing.packer import Packer, PackSettings
 from tonearm._packing.result import PackResult
-from tonearm._packing.sources.collect import SourceOptions, collect
+from tonearm._packing.sources.collect import SourceOptions, checked_split, collect
 from tonearm._packing.write.layouts import LAYOUTS
 from tonearm._ray import import_ray
+from tonearm._records.manifest import TASKS
 from tonearm._storage.places import AnyPath, Locator, StorageOptions, is_url, local_path
 from tonearm._storage.remote_path import RemotePath
 
@@ -34,16 +33,18 @@ _MOST_SHARDS = 99_999
 
 
 def pack(
-    source: PathLike | Iterable[Any],
+    source: PathLike | Iterable[Any] | Mapping[str, Any],
     out: PathLike,
     *,
     labels: PathLike | Sequence[PathLike] | None = None,
     file_column: str | int | None = None,
     label_column: str | int | None = None,
+    task: Literal["classification", "multilabel", "regression"] | None = None,
     no_label: bool = False,
     classes: PathLike | Iterable[str] | None = None,
     split: str | None = None,
     val_fraction: float | None = None,
+    group: str | int | None = None,
     seed: int = 0,
     order: PathLike | None = None,
     keep_orientation: bool = False,
@@ -67,7 +68,8 @@ def pack(
     """Write labelled images to the folder `out` as shuffled TFRecord shards.
 
     `source` is a folder of images, of MNIST or CIFAR files, or of TFRecords, a Dataset, or any
-    iterable of (image, label). The keywords are the flags of `tonearm pack`: see docs/packing.md.
+    iterable of (image, label). It may also be a dict with one of those for each split.
+    The keywords are the flags of `tonearm pack`: see docs/packing.md.
     `labels` may also hold boxes, masks and keypoints: see docs/packing-annotations.md.
     """
     if label is False:
@@ -88,11 +90,14 @@ def pack(
     if val_fraction is not None and _checks.real_number("val_fraction", val_fraction, 0, 1) == 1:
         raise UsageError("--val-fraction must be below 1.")
     seed = _checks.seed(seed)
+    if task is not None:
+        _checks.one_of("task", task, ("classification", *TASKS))
     for wrong, message in (
         (gzip and index, "--index is for DALI, which cannot read --gzip shards."),
         (quality and layout != "slim", f"--quality is for JPEG, and the {layout} layout is raw."),
         (labels and no_label, "--labels and --no-label contradict each other."),
         (not labels and (file_column or label_column), "Choosing a column needs --labels."),
+        (task == "regression" and classes is not None, "A regression set has no --classes."),
         (not labels and order, "--order needs annotations, given as --labels."),
     ):
         if wrong:
@@ -106,7 +111,7 @@ def pack(
         label_column,
         _checks.switch("no_label", no_label),
         _given_classes(classes),
-        _checked_split(split),
+        None if split is None else checked_split(split, "--split"),
         ReadOptions.checked(
             image=image, label=label, shape=shape, dtype=dtype, pixel_order=pixel_order
         ),
@@ -115,6 +120,8 @@ def pack(
         settings.skip_bad,
         None if order is None else _local(order),
         _checks.switch("keep_orientation", keep_orientation),
+        task if task in TASKS else None,
+        group,
     )
 
     folder: AnyPath = _output_folder(out, storage_options)
@@ -123,13 +130,13 @@ def pack(
             collection = collect(source, options, output)
             if keep_orientation:
                 collection.turn_upright = False
-            parts = {name: part for name, part in collection.parts.items() if len(part)}
-            if not parts:
+            collection.parts = {name: part for name, part in collection.parts.items() if len(part)}
+            if not collection.parts:
                 raise TonearmError("The source has no images.")
             name = options.split
             if isinstance(source, Dataset) and val_fraction and name is None:
                 name = "train"
-            parts = arrange(parts, name, val_fraction, seed, shuffle=order is None)
+            parts = arrange(collection, name, val_fraction, seed, shuffle=order is None)
             result = Packer(collection, settings, output).run(parts)
     except MemoryError:
         raise TonearmError(f"Packing into {printable(folder)} ran out of memory.") from None
@@ -151,14 +158,6 @@ def _local(path: PathLike) -> Path:
     if not isinstance(path, str | os.PathLike) or not os.fspath(path):
         raise UsageError(f"{path!r} is not a path.")
     return local_path(path, "This")
-
-
-def _checked_split(split: str | None) -> str | None:
-    if split is not None and not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,63}", str(split)):
-        raise UsageError(
-            f"--split must be a word of letters, digits and underscores, not {split!r}."
-        )
-    return split and canonical(split)
 
 
 def _given_classes(classes: PathLike | Iterable[str] | None) -> dict[int, str] | None:

@@ -9,7 +9,13 @@ from typing import TypeAlias
 
 from tonearm._errors import TonearmError, counted, warn
 from tonearm._packing.items import Collection, Part
-from tonearm._packing.names_file import LABEL_MAP_FILE, NAMES_FILE, label_map_text, names_text
+from tonearm._packing.names_file import (
+    LABEL_MAP_FILE,
+    NAMES_FILE,
+    feature_names_file,
+    label_map_text,
+    names_text,
+)
 from tonearm._packing.output import Output
 from tonearm._packing.result import PackResult, describe_bad
 from tonearm._packing.write.convert import REDUCED, Converter
@@ -18,7 +24,7 @@ from tonearm._packing.write.on_ray import write_on_ray
 from tonearm._packing.write.records import Framer, PackTally
 from tonearm._packing.write.shards import ShardWriter, estimate_count
 from tonearm._progress import progress_bar
-from tonearm._records.manifest import Manifest, ShardEntry
+from tonearm._records.manifest import TAG_NAMES_KEY, Manifest, PackedTask, ShardEntry
 from tonearm._storage.places import publishing
 
 _Advance: TypeAlias = Callable[[int], None]
@@ -38,12 +44,20 @@ class PackSettings:
 
 
 def _class_files(collection: Collection, raw: bool) -> dict[str, bytes]:
-    files = {}
-    if collection.classes and collection.has_objects:
+    files: dict[str, bytes] = {}
+    if collection.task == "multilabel":
+        files = feature_names_file(TAG_NAMES_KEY, collection.classes)
+    elif collection.classes and collection.has_objects:
         files[LABEL_MAP_FILE] = label_map_text(collection.classes)
     elif collection.classes:
         files[NAMES_FILE] = names_text(collection.classes, only_copy=raw)
     return files | collection.names_files
+
+
+def _task_of(collection: Collection) -> PackedTask | None:
+    if collection.task is None:
+        return None
+    return PackedTask(collection.task, collection.value_keys or tuple(collection.class_names))
 
 
 class Packer:
@@ -54,7 +68,7 @@ class Packer:
         raw = settings.layout != "slim"
         self._class_files = _class_files(collection, raw)
         converter = Converter(raw, settings.max_side, settings.quality, collection.turn_upright)
-        maker = RecordMaker(settings.layout, collection.classes)
+        maker = RecordMaker(settings.layout, collection)
         self._framer = Framer(converter, maker, settings.threads, settings.skip_bad)
         self._writer = ShardWriter(output.staging, settings.gzip, settings.index)
         self._tally = PackTally()
@@ -74,7 +88,8 @@ class Packer:
             with publishing(self._output.staging / name) as file:
                 file.write(content)
         side_files += [name for shard in shards for name in self._writer.side_files(shard.name)]
-        self._output.publish(Manifest(settings.layout, shards, side_files))
+        task, group = _task_of(self._collection), self._collection.group
+        self._output.publish(Manifest(settings.layout, shards, side_files, task, group))
         if reduced := self._tally.counts.pop(REDUCED, 0):
             warn(
                 f"16-bit values were cut to 8, or a fourth band was dropped, in "
@@ -119,17 +134,12 @@ class Packer:
         splits: Counter[str] = Counter()
         for shard in shards:
             splits[shard.split] += shard.records
-        names = collection.classes
-        classes = [
-            names.get(label, "" if collection.has_objects else str(label))
-            for label in range(max(names, default=-1) + 1)
-        ]
         return PackResult(
             str(self._output.folder),
             collection.kind,
             self._settings.layout,
             dict(splits),
-            classes or None,
+            collection.class_names or None,
             [shard.name for shard in shards],
             sum(shard.bytes for shard in shards),
             **self._tally.counts,
@@ -137,4 +147,7 @@ class Packer:
             images_without_label=collection.images_without_label,
             rows_without_image=collection.rows_without_image,
             other_files=collection.other_files,
+            task=collection.task,
+            values=list(collection.value_keys),
+            kept_columns=collection.kept_columns,
         )

@@ -33,13 +33,23 @@ class PackResult:
     other_files: list[str] = field(default_factory=list)
     # In all the records.
     objects: int = 0
+    # "multilabel", "regression", or None for one class a picture.
+    task: str | None = None
+    # The features that hold the values to regress, and the label file's other columns.
+    values: list[str] = field(default_factory=list)
+    kept_columns: list[str] = field(default_factory=list)
 
     def __str__(self) -> str:
         rows = [(split, f"{count:,}") for split, count in self.splits.items()]
         if self.objects:
             rows.append(("objects", f"{self.objects:,}"))
+        if self.task:
+            rows.append(("task", self.task))
         if names := [name for name in self.classes or [] if name]:
             rows.append(("classes", f"{len(names):,}: {listing(names, 10)}"))
+        for what, keys in (("values", self.values), ("other columns", self.kept_columns)):
+            if keys:
+                rows.append((what, f"{len(keys):,}: {listing(keys, 10)}"))
         rows.append(
             ("shards", f"{len(self.shards):,} in the {self.layout} layout, {decimal(self.bytes)}")
         )

@@ -25,6 +25,6 @@ def check_one_label_each(labels: Collection[str], where: Callable[[str], str]) -
 
 def several_labels(label: str, place: str) -> TonearmError:
     return TonearmError(
-        f"{place}: {label!r:.60} is several labels, and an image can have only one. "
-        f"{names_advice()}"
+        f"{place}: {label!r:.60} is several labels, and an image can have only one, "
+        f"unless you pass {option('task', 'multilabel')}. {names_advice()}"
     )

@@ -3,13 +3,19 @@
 import json
 from dataclasses import asdict, dataclass
 from pathlib import PurePosixPath
+from typing import Any
 
 from tonearm._checks import from_stored
 from tonearm._errors import TonearmError, printable, unreadable
 from tonearm._storage.places import AnyPath
 from tonearm._storage.remote_path import RemotePath
 
-VERSION = 1
+# A set with a task has version 2, since a reader of version 1 would see no labels in it.
+VERSIONS = (1, 2)
+TASKS = ("multilabel", "regression")
+# The features of a multi-label set.
+TAG_IDS_KEY = "image/tags/id"
+TAG_NAMES_KEY = "image/tags/name"
 # Hidden, and so out of reach of other readers' globs.
 OWN_FOLDER = ".tonearm"
 MANIFEST = "manifest.json"
@@ -26,18 +32,32 @@ class ShardEntry:
 
 
 @dataclass(frozen=True)
+class PackedTask:
+    """What a set holds in place of one class a picture."""
+
+    # One of TASKS.
+    kind: str
+    # The name of each tag by its id, or the key of each value.
+    names: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Manifest:
     layout: str
     shards: list[ShardEntry]
     # Paths from the set's folder of the other files that belong to it.
     side_files: list[str]
+    task: PackedTask | None = None
+    # The feature whose equal values share a split.
+    group: str | None = None
 
     @property
     def files(self) -> list[str]:
         return self.side_files + [shard.name for shard in self.shards]
 
     def to_json(self) -> str:
-        return json.dumps({"version": VERSION, **asdict(self)}, indent=1) + "\n"
+        stated = {key: value for key, value in asdict(self).items() if value is not None}
+        return json.dumps({"version": 2 if self.task else 1, **stated}, indent=1) + "\n"
 
 
 def read_manifest(holder: AnyPath) -> Manifest | None:
@@ -45,13 +65,14 @@ def read_manifest(holder: AnyPath) -> Manifest | None:
     path = holder / MANIFEST
     try:
         stored = json.loads(path.read_bytes())
-        if stored["version"] != VERSION:
+        if stored["version"] not in VERSIONS:
             raise TonearmError(
                 f"{printable(path)} has version {stored['version']!r}, and this tonearm reads "
-                f"{VERSION}. Upgrade tonearm."
+                f"up to {VERSIONS[-1]}. Upgrade tonearm."
             )
+        task = _task(stored.get("task", {}), path) if stored["version"] > 1 else None
         shards = [from_stored(ShardEntry, shard) for shard in stored["shards"]]
-        manifest = Manifest(stored["layout"], shards, stored["side_files"])
+        manifest = from_stored(Manifest, stored | {"shards": shards, "task": task})
         # Overwriting deletes these, so none may lead out of the set.
         if not all(map(_stays_inside, manifest.files)):
             raise ValueError("it names a file outside its folder")
@@ -68,6 +89,15 @@ def read_manifest(holder: AnyPath) -> Manifest | None:
             "Delete it to read the shards as they are."
         ) from None
     return manifest
+
+
+def _task(stored: dict[str, Any], path: AnyPath) -> PackedTask:
+    if stored.get("kind") not in TASKS:
+        raise TonearmError(f"{printable(path)} is for a task that is not known. Upgrade tonearm.")
+    names = stored["names"]
+    if not (isinstance(names, list) and names and all(isinstance(name, str) for name in names)):
+        raise ValueError("its task has no list of names")
+    return PackedTask(stored["kind"], tuple(names))
 
 
 def _stays_inside(name: str) -> bool:

@@ -4,17 +4,30 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from tonearm._errors import printable, warn
-from tonearm._records.manifest import OWN_FOLDER, READY, ShardEntry, final_place, read_manifest
+from tonearm._records.manifest import (
+    OWN_FOLDER,
+    READY,
+    Manifest,
+    ShardEntry,
+    final_place,
+    read_manifest,
+)
 from tonearm._storage.places import AnyPath, file_info
+
+
+def manifests_of(shards: Iterable[AnyPath]) -> dict[AnyPath, Manifest]:
+    """Of those of these shards' folders that hold a packed set."""
+    found = {}
+    for folder in dict.fromkeys(final_place(shard).parent for shard in shards):
+        if manifest := read_manifest(folder / READY) or read_manifest(folder / OWN_FOLDER):
+            found[folder] = manifest
+    return found
 
 
 def packed_entries(shards: Iterable[AnyPath]) -> dict[AnyPath, ShardEntry]:
     """For every shard that should be in these shards' folders, by its final path."""
-    entries: dict[AnyPath, ShardEntry] = {}
-    for folder in dict.fromkeys(final_place(shard).parent for shard in shards):
-        if manifest := read_manifest(folder / READY) or read_manifest(folder / OWN_FOLDER):
-            entries |= {folder / entry.name: entry for entry in manifest.shards}
-    return entries
+    manifests = manifests_of(shards).items()
+    return {folder / entry.name: entry for folder, found in manifests for entry in found.shards}
 
 
 def warn_of_changes(shards: list[AnyPath], found: list[AnyPath], whole_folder: bool) -> None:

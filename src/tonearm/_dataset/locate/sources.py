@@ -3,12 +3,13 @@
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import TypeAlias
 
 from tonearm._dataset.locate.finding import find_shards, is_file, is_folder
 from tonearm._dataset.locate.links import require_plain_files, warn_of_repeats, without_repeats
-from tonearm._dataset.locate.packed import packed_entries, warn_of_changes
+from tonearm._dataset.locate.packed import manifests_of, warn_of_changes
 from tonearm._dataset.locate.series import warn_of_copies, warn_of_gaps
 from tonearm._dataset.locate.splits import UNNAMED, canonical, group_by_split, without_split_words
 from tonearm._dataset.locate.versions import require_one_version
@@ -16,7 +17,7 @@ from tonearm._errors import UsageError, listing, printable, unreadable
 from tonearm._options import option
 from tonearm._records.compression import read_head
 from tonearm._records.foreign import refuse_other_format
-from tonearm._records.manifest import final_place
+from tonearm._records.manifest import Manifest, PackedTask, final_place
 from tonearm._storage.places import AnyPath, Locator, StorageOptions, parts_below
 from tonearm._storage.remote_path import RemotePath
 
@@ -37,9 +38,27 @@ class Selection:
     # Where files that describe the data may lie, nearest first.
     folders: list[AnyPath]
 
+    @cached_property
+    def manifests(self) -> dict[AnyPath, Manifest]:
+        """Of the packed sets that `shards` lie in, by folder."""
+        return manifests_of(self.shards)
+
     @property
     def is_packed(self) -> bool:
-        return set(map(final_place, self.shards)) <= packed_entries(self.shards).keys()
+        manifests = self.manifests.items()
+        packed = {folder / entry.name for folder, found in manifests for entry in found.shards}
+        return set(map(final_place, self.shards)) <= packed
+
+    @property
+    def task(self) -> PackedTask | None:
+        """What the sets were packed for, if they agree. Tags are joined by name."""
+        tasks = list(dict.fromkeys(manifest.task for manifest in self.manifests.values()))
+        if not tasks or not self.is_packed:
+            return None
+        if len(tasks) > 1 and all(task and task.kind == "multilabel" for task in tasks):
+            names = (name for task in tasks if task for name in task.names)
+            return PackedTask("multilabel", tuple(dict.fromkeys(names)))
+        return tasks[0] if len(tasks) == 1 else None
 
 
 def locate(source: Source, storage_options: StorageOptions = None) -> Located:

@@ -6,6 +6,7 @@ from collections.abc import Collection
 from tonearm._dataset.split import Split
 from tonearm._dataset.targets.evidence import records_with
 from tonearm._image_formats import format_of
+from tonearm._records.manifest import TAG_IDS_KEY, TAG_NAMES_KEY
 from tonearm.targets import Keypoints, Mask, MultiLabel, Objects, Paired, Target, Values
 
 _API = "image/object/"
@@ -24,12 +25,25 @@ _MOST_SUGGESTED_VALUES = 4096
 
 def usual_targets(split: Split) -> dict[str, Target]:
     keys = split.schema.features.keys() - {*split.schema.pixels.keys}
-    found: dict[str, Target] = {}
+    found = _packed_targets(split, keys)
     if objects := _detection_api_objects(split, keys) or _tfds_objects(split, keys):
         found["objects"] = objects
     if mask := next((key for key in _MASK_KEYS if key in keys and _may_be_mask(split, key)), None):
         found["mask"] = Mask(mask)
     return found
+
+
+def _packed_targets(split: Split, keys: Collection[str]) -> dict[str, Target]:
+    """A split that was packed with no labels has none."""
+    task = split.task
+    if task and task.kind == "regression":
+        return {"values": Values(task.names)} if task.names[0] in keys else {}
+    if TAG_IDS_KEY not in keys:
+        return {}
+    if task and all(manifest.task == task for manifest in split.selection.manifests.values()):
+        return {"labels": MultiLabel(TAG_IDS_KEY, classes=task.names, form="ids")}
+    # The ids of different sets disagree, but their names do not.
+    return {"labels": MultiLabel(TAG_NAMES_KEY, classes=task.names if task else None, form="names")}
 
 
 def _detection_api_objects(split: Split, keys: Collection[str]) -> Objects | None:

@@ -1,6 +1,7 @@
 """Recognising what kind of source the user gave."""
 
 import os
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,6 +11,7 @@ from tonearm._dataset.dataset import Dataset, split_of
 from tonearm._dataset.locate.finding import as_path, shards_among
 from tonearm._dataset.locate.packed import packed_entries
 from tonearm._dataset.locate.sources import locate
+from tonearm._dataset.locate.splits import canonical
 from tonearm._dataset.read_options import ReadOptions
 from tonearm._errors import TonearmError, UsageError, listing, printable
 from tonearm._image_formats import has_image_suffix
@@ -17,14 +19,16 @@ from tonearm._options import option
 from tonearm._packing.annotations.recognise import AnnotationKind, recognise
 from tonearm._packing.files import Listing, list_files
 from tonearm._packing.items import Collection
+from tonearm._packing.label_files.columns import ColumnChoices
 from tonearm._packing.output import Output
 from tonearm._packing.sources.binary import from_binary_files
+from tonearm._packing.sources.by_split import join_splits
 from tonearm._packing.sources.folders import from_folders
 from tonearm._packing.sources.from_annotations import from_annotations
 from tonearm._packing.sources.from_label_files import from_label_files
 from tonearm._packing.sources.from_python import from_pairs
 from tonearm._packing.sources.from_records import from_records, from_split
-from tonearm._storage.places import StorageOptions
+from tonearm._storage.places import AnyPath, StorageOptions
 
 _ARCHIVES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.xz", ".tar.bz2", ".7z")
 
@@ -44,17 +48,57 @@ class SourceOptions:
     skip_bad: bool
     order: Path | None
     keep_orientation: bool
+    task: str | None
+    group: str | int | None
 
 
 def collect(source: Any, options: SourceOptions, output: Output) -> Collection:
+    if isinstance(source, Mapping):
+        collection = join_splits(_by_split(source, options, output))
+    else:
+        collection = _collect_one(source, options, output.folder, output.scratch)
+    if options.task not in (None, collection.task):
+        raise UsageError(f"{option('task')} needs images and a label file, as {option('labels')}.")
+    return collection
+
+
+def checked_split(split: object, what: str) -> str:
+    if not isinstance(split, str) or not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,63}", split):
+        raise UsageError(
+            f"{what} must be a word of letters, digits and underscores, not {split!r}."
+        )
+    return canonical(split)
+
+
+def _by_split(
+    sources: Mapping[Any, Any], options: SourceOptions, output: Output
+) -> dict[str, Collection]:
+    if not sources:
+        raise UsageError('source is empty. Give a source for each split, as in {"train": data}.')
+    if options.label_files:
+        raise UsageError(f"{option('labels')} does not apply when each split has its own source.")
+    collections = {}
+    for key, source in sources.items():
+        split = checked_split(key, "Each key of the source, as the name of a split,")
+        if split in collections:
+            raise UsageError(f"The source gives the {split} split twice: {listing(sources)}.")
+        (scratch := output.scratch / split).mkdir()
+        collections[split] = _collect_one(
+            source, replace(options, split=split), output.folder, scratch
+        )
+    return collections
+
+
+def _collect_one(source: Any, options: SourceOptions, folder: AnyPath, scratch: Path) -> Collection:
+    feature = None if options.group is None else str(options.group)
     is_path = isinstance(source, str | os.PathLike)
     is_paths = isinstance(source, list | tuple) and all(
         isinstance(s, str | os.PathLike) for s in source
     )
     if isinstance(source, Dataset) and _yields_its_records(source):
-        _refuse_unused(replace(options, no_label=False), "a Dataset")
+        _refuse_unused(replace(options, no_label=False, group=None), "a Dataset")
         split = split_of(source).without_label() if options.no_label else split_of(source)
-        return from_split(split, options.classes, output.folder)
+        return from_split(split, options.classes, feature, folder)
     if not is_path and not (is_paths and source):
         if not isinstance(source, Iterable) and not hasattr(source, "__getitem__"):
             raise UsageError(
@@ -64,13 +108,13 @@ def collect(source: Any, options: SourceOptions, output: Output) -> Collection:
         classes = options.classes
         if isinstance(source, Dataset) and source.classes and not classes:
             classes = dict(enumerate(source.classes))
-        return from_pairs(source, classes, output.scratch)
+        return from_pairs(source, classes, scratch)
 
     items = locate(source, options.storage_options)
     path = as_path(items[0]) if is_path else None
     path = path if isinstance(path, Path) else None
     # A bucket holds none of a local source.
-    out = output.folder if isinstance(output.folder, Path) else output.scratch
+    out = folder if isinstance(folder, Path) else scratch
     files = None
     if path and path.is_dir():
         if os.path.realpath(path) == os.path.realpath(out):
@@ -92,7 +136,7 @@ def collect(source: Any, options: SourceOptions, output: Output) -> Collection:
     records = shards_among(others)
     if files and files.images and (options.label_files or not _are_the_data(records, files)):
         return _from_images(files, options, out)
-    if not records and (binary := from_binary_files(others, output.scratch)):
+    if not records and (binary := from_binary_files(others, scratch)):
         _refuse_unused(options, binary.kind)
         binary.classes = dict(options.classes or binary.classes)
         return binary
@@ -103,7 +147,7 @@ def collect(source: Any, options: SourceOptions, output: Output) -> Collection:
         )
     _refuse_unused(options, "TFRecords", records=True)
     reading = replace(options.reading, label=False) if options.no_label else options.reading
-    collection = from_records(items, options.split, options.classes, reading, output.folder)
+    collection = from_records(items, options.split, options.classes, reading, feature, folder)
     collection.images_without_label = files.images if files else []
     return collection
 
@@ -127,17 +171,21 @@ def _from_images(files: Listing, options: SourceOptions, out: Path) -> Collectio
         hint = " A file of labels is given as --labels." if flag == "label" else ""
         raise UsageError(f"--{flag} describes existing TFRecords, but the source is images.{hint}")
     if not options.label_files:
+        if options.group is not None:
+            raise UsageError(f"{option('group')} needs a label file, given as {option('labels')}.")
         return from_folders(files, options.classes, labelled=not options.no_label)
-    given = recognise(options.label_files, files, out, tables_hold_boxes=not options.label_column)
+    may_hold_boxes = not (options.label_column or options.task)
+    given = recognise(options.label_files, files, out, tables_hold_boxes=may_hold_boxes)
     if given.kind is AnnotationKind.WHOLE_PICTURE:
         if options.order:
             raise UsageError(f"{option('order')} does not apply to {given.kind.value}.")
-        return from_label_files(
-            files, options.label_files, options.file_column, options.label_column, options.classes
-        )
+        choices = ColumnChoices(options.file_column, options.label_column, options.group)
+        return from_label_files(files, options.label_files, choices, options.task, options.classes)
     for is_given, name in (
         (options.layout != "slim", option("layout", options.layout)),
         (options.label_column, option("label_column")),
+        (options.task, option("task", options.task)),
+        (options.group, option("group")),
         (options.file_column and not given.tables, option("file_column")),
         # These are always of the upright picture.
         (
@@ -155,6 +203,7 @@ def _from_images(files: Listing, options: SourceOptions, out: Path) -> Collectio
 def _refuse_unused(options: SourceOptions, kind: str, *, records: bool = False) -> None:
     given: dict[str, object] = {"labels": options.label_files}
     if not records:
-        given |= {"no_label": options.no_label, **dict.fromkeys(options.reading.stated(), True)}
+        given |= {"no_label": options.no_label, "group": options.group}
+        given |= dict.fromkeys(options.reading.stated(), True)
     for name in (name for name, value in given.items() if value):
         raise UsageError(f"--{name.replace('_', '-')} does not apply when the source is {kind}.")

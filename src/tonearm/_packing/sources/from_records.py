@@ -24,8 +24,10 @@ from tonearm._packing.items import Collection, Item, Part, set_aside
 from tonearm._packing.names_file import LABEL_MAP_FILE, NAMES_FILE, feature_names_file, names_text
 from tonearm._packing.numbering import tidy
 from tonearm._packing.sources.joining import join_by_name, renumbered
+from tonearm._packing.sources.stored_columns import group_column, task_columns
 from tonearm._records.faults import failure_of
 from tonearm._records.features import Example, stored_filename
+from tonearm._records.manifest import TAG_IDS_KEY, TAG_NAMES_KEY, PackedTask
 from tonearm._storage.places import AnyPath
 
 _NUMBER_KEYS = ("label", "image/class/label")
@@ -52,6 +54,10 @@ class _RecordItems:
         # These describe another label than the one chosen, so they are kept under other keys.
         self._moved = () if self._label and self._label.is_main else _LABEL_KEYS
         self._has_targets = bool(targets_of(split))
+        if task := _task_of(split):
+            # These go by another way, so that shrinking the picture cannot change them.
+            is_tagged = task.kind == "multilabel"
+            self._replaced |= {TAG_IDS_KEY, TAG_NAMES_KEY} if is_tagged else set(task.names)
 
     def load(self, positions: Sequence[int]) -> list[Item | str]:
         with self._table.prefetched(positions):
@@ -99,6 +105,11 @@ class _RecordItems:
         return levels
 
 
+def _task_of(split: Split) -> PackedTask | None:
+    """A label that is chosen for such a set makes it a set of classes."""
+    return None if split.schema.label else split.task
+
+
 def _with_stored_bands(rgb: np.ndarray, layout: Pixels, example: Example) -> np.ndarray:
     """A reader gives three bands, whether one, three or four are stored."""
     if layout.every_band and rgb.shape[2] not in (1, 3, 4):
@@ -133,6 +144,7 @@ def from_records(
     chosen: str | None,
     classes: Mapping[int, str] | None,
     options: ReadOptions,
+    group: str | None,
     out: AnyPath,
 ) -> Collection:
     present = shards_by_split(source)
@@ -140,18 +152,26 @@ def from_records(
     # Damage is not passed over: each bad record is met again, and listed, when it is loaded.
     options = replace(options, on_error=OnError.SKIP_QUIETLY)
     names = [chosen] if chosen in present else list(present)
-    return _from_splits({name: open_split(source, name, options) for name in names}, classes)
+    return _from_splits({name: open_split(source, name, options) for name in names}, classes, group)
 
 
-def from_split(split: Split, classes: Mapping[int, str] | None, out: AnyPath) -> Collection:
+def from_split(
+    split: Split, classes: Mapping[int, str] | None, group: str | None, out: AnyPath
+) -> Collection:
     """For a Dataset, which may be any selection of its shards' records."""
     _require_elsewhere(out, (shard.path for shard in split.table.shards))
     options = replace(split.options, on_error=OnError.SKIP_QUIETLY, channels=3)
-    own = {tidy(name) for name in split.classes.names or []}
+    own = set(map(tidy, _class_names(split)))
     # Classes that share no name with the Dataset's own can only be new names for its numbers.
     renames = bool(classes) and own.isdisjoint((classes or {}).values())
     splits = {split.name or UNNAMED: replace(split, options=options)}
-    return _from_splits(splits, classes, use_names=not renames)
+    return _from_splits(splits, classes, group, use_names=not renames)
+
+
+def _class_names(split: Split) -> Sequence[str]:
+    if task := _task_of(split):
+        return task.names if task.kind == "multilabel" else []
+    return (split.classes.names if split.schema.label else None) or []
 
 
 def _require_elsewhere(out: AnyPath, shards: Iterable[AnyPath]) -> None:
@@ -163,14 +183,26 @@ def _require_elsewhere(out: AnyPath, shards: Iterable[AnyPath]) -> None:
 
 
 def _from_splits(
-    splits: Mapping[str, Split], classes: Mapping[int, str] | None, *, use_names: bool = True
+    splits: Mapping[str, Split],
+    classes: Mapping[int, str] | None,
+    group: str | None,
+    *,
+    use_names: bool = True,
 ) -> Collection:
+    task, *others = map(_task_of, splits.values())
+    if any(other != task for other in others):
+        raise UsageError("The source's splits are for different tasks. Pack each by itself.")
+    if classes and task and task.kind == "regression":
+        raise UsageError("A regression set has no --classes.")
     parts, names = {}, {}
     for name, split in splits.items():
         records = split.records_at(np.arange(len(split)))
-        parts[name] = Part(_RecordItems(split), records, split.read_labels())
-        stored = split.classes.names if split.schema.label and use_names else None
-        names[name] = [_on_one_line(text) or str(n) for n, text in enumerate(stored or [])]
+        columns = task_columns(split) if task else {}
+        if group is not None:
+            columns[group] = group_column(split, group)
+        parts[name] = Part(_RecordItems(split), records, split.read_labels(), columns)
+        stored = _class_names(split) if use_names else []
+        names[name] = [_on_one_line(text) or str(n) for n, text in enumerate(stored)]
     if classes:
         parts = {
             name: renumbered(part, dict(enumerate(names[name])), classes)
@@ -182,7 +214,14 @@ def _from_splits(
     if label_map := _label_map_of_objects(splits.values()):
         names_files[LABEL_MAP_FILE] = label_map
     return Collection(
-        "TFRecords", parts, dict(classes), turn_upright=False, names_files=names_files
+        "TFRecords",
+        parts,
+        dict(classes),
+        turn_upright=False,
+        names_files=names_files,
+        task=task.kind if task else None,
+        value_keys=task.names if task and task.kind == "regression" else (),
+        group=group,
     )
 
 

@@ -8,8 +8,9 @@ import numpy as np
 
 from tonearm._dataset.labels.forms import MISSING
 from tonearm._errors import TonearmError
-from tonearm._packing.items import Part
+from tonearm._packing.items import Part, as_cells
 from tonearm._packing.numbering import number_labels, tidy
+from tonearm._records.manifest import TAG_IDS_KEY
 
 
 def join_by_name(
@@ -27,7 +28,7 @@ def join_by_name(
         ):
             known |= own
             continue
-        unnamed = set(np.unique(parts[split].labels).tolist()) - own.keys() - {MISSING}
+        unnamed = used_labels(parts[split]) - own.keys()
         if unnamed or len(numbers) < len(known) or len(set(own.values())) < len(own):
             raise TonearmError(
                 f"The {split} split numbers its classes differently from the others, and some "
@@ -38,22 +39,33 @@ def join_by_name(
             if name not in numbers:
                 numbers[name], known[following] = following, name
                 following += 1
-        joined[split] = _mapped(parts[split], {n: numbers[name] for n, name in own.items()})
+        joined[split] = mapped(parts[split], {n: numbers[name] for n, name in own.items()})
     count = max(map(len, names.values()))
     return joined, {n: str(n) for n in range(count)} | known
 
 
 def renumbered(part: Part, known: Mapping[int, str], classes: Mapping[int, str]) -> Part:
     """Labels that have names follow them to their new numbers. Bare numbers stay."""
-    used = set(np.unique(part.labels).tolist()) - {MISSING}
-    names = {label: tidy(known.get(label, str(label))) for label in sorted(used)}
+    names = {label: tidy(known.get(label, str(label))) for label in sorted(used_labels(part))}
     if all(classes.get(label) == name for label, name in names.items()):
         return part
     numbers, _ = number_labels(Counter(names.values()), classes, lambda _: "The records")
-    return _mapped(part, {label: numbers[name] for label, name in names.items()})
+    return mapped(part, {label: numbers[name] for label, name in names.items()})
 
 
-def _mapped(part: Part, numbers: Mapping[int, int]) -> Part:
+def used_labels(part: Part) -> set[int]:
+    """The numbers of its classes, or of its tags."""
+    lists = (ids.tolist() for ids in part.columns.get(TAG_IDS_KEY, ()) if ids is not None)
+    return set(np.unique(part.labels).tolist()).union(*lists) - {MISSING}
+
+
+def mapped(part: Part, numbers: Mapping[int, int]) -> Part:
+    if TAG_IDS_KEY in part.columns:
+        tags = [
+            None if ids is None else np.array(sorted({numbers[n] for n in ids.tolist()}), np.int64)
+            for ids in part.columns[TAG_IDS_KEY]
+        ]
+        return replace(part, columns={**part.columns, TAG_IDS_KEY: as_cells(tags)})
     labels, inverse = np.unique(part.labels, return_inverse=True)
-    mapped = np.array([numbers.get(label, MISSING) for label in labels.tolist()], np.int64)
-    return replace(part, labels=mapped[inverse])
+    new = np.array([numbers.get(label, MISSING) for label in labels.tolist()], np.int64)
+    return replace(part, labels=new[inverse])

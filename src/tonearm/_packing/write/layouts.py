@@ -4,10 +4,12 @@ import re
 from collections.abc import Mapping
 
 from tonearm import _native
-from tonearm._packing.items import Item, set_aside
+from tonearm._errors import UsageError
+from tonearm._packing.items import Collection, Item, set_aside
 from tonearm._packing.write.annotations import resize_annotations
 from tonearm._packing.write.convert import StoredImage
 from tonearm._records.features import Example, Values, key_bytes
+from tonearm._records.manifest import TAG_IDS_KEY, TAG_NAMES_KEY
 
 LAYOUTS = ("slim", "raw", "scene")
 
@@ -21,6 +23,9 @@ _EXTENT_KEY = re.compile(
     r"((image|img|im|input|train|val|test)[/_])?(?:(?P<height>height|h|(num_|n_?)?rows)"
     r"|(?P<width>width|w|(num_|n_?)?col(umn)?s)|(?P<channels>(num_|n_?)?channels?|depth|c|bands))",
     re.IGNORECASE,
+)
+_SLIM_KEY = re.compile(
+    r"image/(encoded|format|height|width|filename|(class|tags)/.*)", re.IGNORECASE
 )
 _PREFERRED_KEYS = ("image/encoded", "image", "image/format", "image/class/label")
 _CLASS_TEXT_KEYS = ("image/class/text", "class_name", "label_name", "label_text")
@@ -46,19 +51,31 @@ def _frame(features: Mapping[str, Values | bytes | int]) -> bytes:
 
 
 class RecordMaker:
-    def __init__(self, layout: str, classes: Mapping[int, str]) -> None:
+    def __init__(self, layout: str, collection: Collection) -> None:
+        classes = collection.classes
         self._raw_keys = _RAW_KEYS.get(layout)
+        self._target_keys = collection.target_keys
+        for key in (*collection.value_keys, collection.group):
+            if key is not None and self._is_reserved(key):
+                raise UsageError(
+                    f"The {layout} layout has its own use for the key {key!r}. Rename that column."
+                )
         self._names = {label: key_bytes(name) for label, name in classes.items()}
         self._all_names = set(self._names.values())
         self._synsets = bool(classes) and all(map(_SYNSET.fullmatch, classes.values()))
 
-    def frame(self, item: Item, stored: StoredImage, label: int) -> bytes:
+    def has_target(self, columns: Example) -> bool:
+        return any(key in columns for key in self._target_keys)
+
+    def frame(self, item: Item, stored: StoredImage, label: int, columns: Example) -> bytes:
         features: dict[str, Values | bytes | int] = {}
         own: dict[str, bytes | int]
         if self._raw_keys:
             values = (stored.data, stored.height, stored.width, stored.channels, label)
             own = dict(zip(self._raw_keys, values, strict=True))
-        elif item.is_annotated:
+            if self._target_keys:
+                del own["label"]
+        elif item.is_annotated or self._target_keys:
             features, own = {"image/filename": item.filename}, _picture_features(stored)
         else:
             name = self._names.get(label, b"")
@@ -69,7 +86,30 @@ class RecordMaker:
         # What a source's records already say about themselves is kept.
         if item.features:
             features |= self._kept(item.features, own, stored, label)
+        if columns:
+            features |= self._from_columns(columns)
         return _frame(features | own)
+
+    def _from_columns(self, columns: Example) -> Example:
+        features = set_aside(
+            columns, set(filter(self._is_reserved, columns)) - {*self._target_keys}
+        )
+        if TAG_IDS_KEY in self._target_keys and TAG_IDS_KEY in columns:
+            ids = map(int, columns[TAG_IDS_KEY])
+            features[TAG_NAMES_KEY] = [self._names.get(tag, b"%d" % tag) for tag in ids]
+        return features
+
+    def _is_reserved(self, key: str) -> bool:
+        """Whether the layout writes this key, or a reader would take it for one that it writes."""
+        if _SLIM_KEY.fullmatch(key):
+            return True
+        if not self._raw_keys or (key == "label" and self._target_keys):
+            return False
+        return (
+            key in self._raw_keys
+            or key.lower() in (*_PREFERRED_KEYS, *_CLASS_TEXT_KEYS)
+            or _EXTENT_KEY.fullmatch(key) is not None
+        )
 
     def _kept(
         self, features: Example, own: Mapping[str, bytes | int], stored: StoredImage, label: int

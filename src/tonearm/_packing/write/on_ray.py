@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from tonearm._errors import TonearmError, printable
-from tonearm._packing.items import Items, Part
+from tonearm._packing.items import Cells, Items, Part
 from tonearm._packing.write.records import Framer, PackTally
 from tonearm._packing.write.shards import ShardWriter
 from tonearm._ray import running_ray
@@ -28,10 +28,9 @@ def write_on_ray(
         for split, part in parts.items():
             items = ray.put(part.items)
             for name, share in writer.divide(split, len(part), counts[split]).items():
-                positions, labels = (
-                    a[share.start : share.stop] for a in (part.positions, part.labels)
-                )
-                sizes[task.remote(shared, items, positions, labels, split, name)] = len(share)
+                own = part.take(slice(share.start, share.stop))
+                rows = own.positions, own.labels, own.columns, own.turn_upright
+                sizes[task.remote(shared, items, rows, split, name)] = len(share)
         results, pending = {}, list(sizes)
         try:
             while pending:
@@ -62,11 +61,10 @@ def write_on_ray(
 def _write_shard(
     shared: tuple[Framer, ShardWriter],
     items: Items,
-    positions: Numbers,
-    labels: Numbers,
+    rows: tuple[Numbers, Numbers, Mapping[str, Cells], bool],
     split: str,
     name: str,
 ) -> tuple[ShardEntry, PackTally]:
     framer, writer = shared
     tally = PackTally()
-    return writer.write(split, name, framer.frames(Part(items, positions, labels), tally)), tally
+    return writer.write(split, name, framer.frames(Part(items, *rows), tally)), tally

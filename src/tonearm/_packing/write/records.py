@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import NamedTuple
 
@@ -16,6 +16,7 @@ from tonearm._packing.write.annotations import CannotResize
 from tonearm._packing.write.convert import Converter, StoredImage
 from tonearm._packing.write.layouts import RecordMaker, frame_annotated
 from tonearm._parallel import ordered_map
+from tonearm._records.features import Example
 
 _TASK_BYTES = 1 << 20
 _MOST_IN_A_TASK = 256
@@ -54,12 +55,16 @@ class Framer:
     threads: int
     skip_bad: bool
 
+    def converter_for(self, part: Part) -> Converter:
+        return self.converter if part.turn_upright else replace(self.converter, turn_upright=False)
+
     def frames(
         self, part: Part, tally: PackTally, advance: Callable[[int], None] | None = None
     ) -> Generator[bytes, None, None]:
         """One for each item, and empty for one that is left out."""
         limits()
-        with closing(_make_records(part, self.converter, self.maker, self.threads)) as made:
+        converter = self.converter_for(part)
+        with closing(_make_records(part, converter, self.maker, self.threads)) as made:
             for index, (frame, changes, problem, objects, signs, is_annotated) in enumerate(made):
                 if problem:
                     tally.bad[part.describe(index)] = problem
@@ -77,10 +82,13 @@ class Framer:
                 yield b"" if tally.bad and not self.skip_bad else frame
 
 
-def _make_record(item: Item, stored: StoredImage, label: int, maker: RecordMaker) -> Made:
+def _make_record(
+    item: Item, stored: StoredImage, label: int, columns: Example, maker: RecordMaker
+) -> Made:
     if item.annotate is None:
+        frame = maker.frame(item, stored, label, columns)
         return Made(
-            maker.frame(item, stored, label), stored.changes, is_annotated=item.is_annotated
+            frame, stored.changes, is_annotated=item.is_annotated or maker.has_target(columns)
         )
     try:
         features, signs, objects = item.annotate(stored.reshaping)
@@ -120,7 +128,7 @@ def _make_records(
                 continue
             assert isinstance(item, Item)
             try:
-                made.append(_make_record(item, stored, label, maker))
+                made.append(_make_record(item, stored, label, part.features(index), maker))
             except CannotResize as error:
                 raise TonearmError(
                     f"{part.describe(index)}: {printable(error)}, so it cannot be shrunk with the "
