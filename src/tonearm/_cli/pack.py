@@ -76,6 +76,9 @@ def pack(
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace a set that tonearm packed in OUT.")
     ] = False,
+    append: Annotated[
+        bool, typer.Option("--append", help="Add to the set in OUT. Its records stay as they are.")
+    ] = False,
     ray: Annotated[
         bool, typer.Option("--ray", help="Write the shards in parallel Ray tasks.")
     ] = False,

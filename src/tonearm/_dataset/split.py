@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -21,7 +22,7 @@ from tonearm._dataset.infer.picture import infer_pixels
 from tonearm._dataset.infer.picture_key import shared_with_picture
 from tonearm._dataset.labels.column import LabelColumn
 from tonearm._dataset.labels.forms import LabelFeature
-from tonearm._dataset.locate.sources import Selection, Source, select_shards
+from tonearm._dataset.locate.sources import Selection, Source, has_grown, select_shards
 from tonearm._dataset.opening import open_table, require_records
 from tonearm._dataset.pixels import Pixels
 from tonearm._dataset.read_options import ReadOptions
@@ -32,7 +33,7 @@ from tonearm._dataset.target_keys import (
     keys_in,
     taken_keys,
 )
-from tonearm._errors import warn
+from tonearm._errors import TonearmError, warn
 from tonearm._failures import BadRecord
 from tonearm._records.features import Numbers, key_bytes
 from tonearm._records.manifest import PackedTask
@@ -187,7 +188,18 @@ def _with_listed_keys(options: ReadOptions, known: list[str]) -> ReadOptions:
 
 def open_split(source: Source, name: str | None, options: ReadOptions) -> Split:
     """Index the shards of one split, and infer from a sample what `options` leaves open."""
-    selection = select_shards(source, name)
+    while True:
+        split = _open_selection(select_shards(source, name), options)
+        if not (split.selection.is_packed and split.table.is_local):
+            return split
+        # Read now, the names are those of these records, unless an append has just finished.
+        with suppress(TonearmError):
+            split.classes.names_at_hand(whole=False)
+        if not has_grown(source, split.selection):
+            return split
+
+
+def _open_selection(selection: Selection, options: ReadOptions) -> Split:
     table = open_table(selection.shards, options.on_error)
     require_records(table)
     sample = Sample(table)

@@ -33,10 +33,12 @@ def held_out(
     part: Part, collection: Collection, fraction: float, seed: int
 ) -> npt.NDArray[np.bool_]:
     """The repeats of an item stay together, or it would be validated on after being trained on."""
+    if not len(part):
+        return np.zeros(0, bool)
     first = np.sort(np.unique(part.positions, return_index=True)[1])
     distinct = part.take(first)
     strata = _strata(distinct, collection)
-    if collection.group is None:
+    if collection.group is None or collection.group not in part.columns:
         chosen = _stratified(strata, fraction, seed)
     else:
         groups = list(map(group_name, distinct.columns[collection.group]))
@@ -127,7 +129,7 @@ def _whole_groups(
 
 def nothing_held_out(part: Part, collection: Collection, fraction: float) -> UsageError:
     groups = ""
-    if collection.group is not None:
+    if collection.group is not None and collection.group in part.columns:
         groups = (
             f" in {counted(len(set(map(group_name, part.columns[collection.group]))), 'group')}"
         )

@@ -150,6 +150,11 @@ class Collection:
         ]
 
     @property
+    def is_annotated(self) -> bool:
+        """Whether its boxes or masks come from annotation files."""
+        return self.review is not None
+
+    @property
     def purpose(self) -> str:
         return describe_task(self.task, self.value_keys)
 

@@ -68,7 +68,7 @@ def number_labels(
         _check_folder_names(names, integers, where)
     else:
         _check_written_names(written, integers, where)
-    _warn_of_near_duplicates(names)
+    warn_of_near_duplicates(names)
     return {name: number for number, name in enumerate(names)}, dict(enumerate(names))
 
 
@@ -183,7 +183,7 @@ def _refuse_broken_numbers(
         )
 
 
-def _warn_of_near_duplicates(names: list[str]) -> None:
+def warn_of_near_duplicates(names: list[str]) -> None:
     plain = [unicodedata.normalize("NFKC", name).casefold().strip(".*'\"") for name in names]
     counts = Counter(plain)
     if similar := [name for name, key in zip(names, plain, strict=True) if counts[key] > 1]:

@@ -2,6 +2,8 @@
 
 The set is built in a hidden folder. One step makes it the current set: a rename, or in a bucket,
 the upload of its manifest. Readers follow it from then on while its files move into place.
+
+An append replaces no shard, so readers follow the earlier set until its last file has moved.
 """
 
 import os
@@ -14,7 +16,14 @@ from pathlib import Path
 from tonearm._errors import TonearmError, UsageError, listing, printable
 from tonearm._files import exclusive
 from tonearm._parallel import ordered_map
-from tonearm._records.manifest import MANIFEST, OWN_FOLDER, READY, Manifest, read_manifest
+from tonearm._records.manifest import (
+    MANIFEST,
+    OWN_FOLDER,
+    READY,
+    Manifest,
+    is_unfinished_append,
+    read_manifest,
+)
 from tonearm._storage.places import AnyPath, move, publishing, remove_tree
 from tonearm._storage.remote_path import RemotePath
 
@@ -54,16 +63,29 @@ class Output:
             _sync_folder(self.staging)
             move(self.staging, self._ready)
             _sync_folder(self._own)
-        self.move_in()
+        self._move_in()
 
-    def move_in(self) -> None:
-        """Safe to repeat after stopping at any point."""
+    def recover(self) -> None:
+        """Leaves the set that readers have seen since a pack stopped. Safe to stop and repeat."""
+        arriving = read_manifest(self._ready)
+        if arriving and is_unfinished_append(self.folder, arriving):
+            current = read_manifest(self._own)
+            for name in set(arriving.added or []) - set(current.files if current else []):
+                (self.folder / name).unlink(missing_ok=True)
+            _sync_folder(self.folder)
+            (self._ready / MANIFEST).unlink(missing_ok=True)
+        self._move_in()
+
+    def _move_in(self) -> None:
         if arriving := read_manifest(self._ready):
             leaving = read_manifest(self._own)
             for name in set(leaving.files if leaving else []) - set(arriving.files):
                 (self.folder / name).unlink(missing_ok=True)
             threads = 1 if isinstance(self.folder, Path) else _COPIES_AT_ONCE
-            list(ordered_map(self._move_one, arriving.files, threads, "tonearm-move"))
+            *names, last = arriving.added or arriving.files
+            list(ordered_map(self._move_one, names, threads, "tonearm-move"))
+            _sync_folder(self.folder)
+            self._move_one(last)
             _sync_folder(self.folder)
             move(self._ready / MANIFEST, self._own / MANIFEST)
         remove_tree(self._ready)
@@ -84,7 +106,8 @@ class Output:
             held = listing(present, 3) or "a packed set"
             raise UsageError(
                 f"{printable(self.folder)} already exists, and holds {held}. "
-                "Choose another folder, or pass --overwrite to replace a set that tonearm packed."
+                "Choose another folder, or pass --overwrite to replace a set that tonearm packed, "
+                "or --append to add to it."
             )
 
 
@@ -96,7 +119,7 @@ def open_output(folder: AnyPath, overwrite: bool) -> Iterator[Output]:
         raise UsageError(f"{printable(folder)} is a file. The output must be a folder.")
     opened = _local(folder, overwrite) if isinstance(folder, Path) else _remote(folder, overwrite)
     with opened as output:
-        output.move_in()
+        output.recover()
         output.tidy()
         try:
             if isinstance(output.staging, Path):

@@ -17,13 +17,17 @@ from tonearm._dataset.locate.sources import PathLike
 from tonearm._dataset.read_options import ReadOptions
 from tonearm._errors import LeftOutWarning, TonearmError, UsageError, listing, printable, warn
 from tonearm._packing.annotations.formats.class_files import is_yaml, read_yaml
-from tonearm._packing.arrange import arrange
+from tonearm._packing.append.append import append_to
+from tonearm._packing.append.existing import ExistingSet
+from tonearm._packing.append.fitting import inherited_options, inherited_settings
+from tonearm._packing.arrange import Arrangement, arrange
 from tonearm._packing.numbering import tidy
 from tonearm._packing.output import open_output
-from tonearm._packing.packer import Packer, PackSettings
+from tonearm._packing.packer import Packer
 from tonearm._packing.result import PackResult
 from tonearm._packing.sources.collect import SourceOptions, checked_split, collect
 from tonearm._packing.write.layouts import LAYOUTS
+from tonearm._packing.write.settings import PackSettings
 from tonearm._ray import import_ray
 from tonearm._records.manifest import TASKS
 from tonearm._storage.places import AnyPath, Locator, StorageOptions, is_url, local_path
@@ -56,6 +60,7 @@ def pack(
     index: bool = False,
     skip_bad: bool = False,
     overwrite: bool = False,
+    append: bool = False,
     threads: int | None = None,
     ray: bool = False,
     image: str | None = None,
@@ -71,6 +76,7 @@ def pack(
     iterable of (image, label). It may also be a dict with one of those for each split.
     The keywords are the flags of `tonearm pack`: see docs/packing.md.
     `labels` may also hold boxes, masks and keypoints: see docs/packing-annotations.md.
+    `append` adds to the set in `out`: see docs/changing-a-set.md.
     """
     if label is False:
         label, no_label = None, True
@@ -95,6 +101,10 @@ def pack(
     for wrong, message in (
         (gzip and index, "--index is for DALI, which cannot read --gzip shards."),
         (quality and layout != "slim", f"--quality is for JPEG, and the {layout} layout is raw."),
+        (
+            _checks.switch("append", append) and overwrite,
+            "--append and --overwrite contradict each other.",
+        ),
         (labels and no_label, "--labels and --no-label contradict each other."),
         (not labels and (file_column or label_column), "Choosing a column needs --labels."),
         (task == "regression" and classes is not None, "A regression set has no --classes."),
@@ -126,7 +136,11 @@ def pack(
 
     folder: AnyPath = _output_folder(out, storage_options)
     try:
-        with open_output(folder, _checks.switch("overwrite", overwrite)) as output:
+        with open_output(folder, _checks.switch("overwrite", overwrite) or append) as output:
+            existing = ExistingSet(folder) if append else None
+            if existing:
+                settings = inherited_settings(settings, existing)
+                options = inherited_options(options, existing)
             collection = collect(source, options, output)
             if keep_orientation:
                 collection.turn_upright = False
@@ -136,8 +150,11 @@ def pack(
             name = options.split
             if isinstance(source, Dataset) and val_fraction and name is None:
                 name = "train"
-            parts = arrange(collection, name, val_fraction, seed, shuffle=order is None)
-            result = Packer(collection, settings, output).run(parts)
+            arrangement = Arrangement(name, val_fraction, seed, shuffle=order is None)
+            if existing:
+                result = append_to(existing, collection, options, arrangement, settings, output)
+            else:
+                result = Packer(collection, settings, output).run(arrange(collection, arrangement))
     except MemoryError:
         raise TonearmError(f"Packing into {printable(folder)} ran out of memory.") from None
     except OSError as error:

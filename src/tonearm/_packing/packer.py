@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import replace
 from itertools import islice
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from tonearm._errors import TonearmError, counted, warn
 from tonearm._packing.items import Collection, Part
@@ -18,29 +18,17 @@ from tonearm._packing.names_file import (
 )
 from tonearm._packing.output import Output
 from tonearm._packing.result import PackResult, describe_bad
-from tonearm._packing.write.convert import REDUCED, Converter
+from tonearm._packing.write.convert import REDUCED
 from tonearm._packing.write.layouts import RecordMaker
 from tonearm._packing.write.on_ray import write_on_ray
 from tonearm._packing.write.records import Framer, PackTally
+from tonearm._packing.write.settings import PackSettings
 from tonearm._packing.write.shards import ShardWriter, estimate_count
 from tonearm._progress import progress_bar
 from tonearm._records.manifest import TAG_NAMES_KEY, Manifest, PackedTask, ShardEntry
 from tonearm._storage.places import publishing
 
 _Advance: TypeAlias = Callable[[int], None]
-
-
-@dataclass(frozen=True)
-class PackSettings:
-    layout: str
-    max_side: int | None
-    quality: int | None
-    shards: int | None
-    gzip: bool
-    index: bool
-    skip_bad: bool
-    threads: int
-    ray: bool
 
 
 def _class_files(collection: Collection, raw: bool) -> dict[str, bytes]:
@@ -60,23 +48,43 @@ def _task_of(collection: Collection) -> PackedTask | None:
     return PackedTask(collection.task, collection.value_keys or tuple(collection.class_names))
 
 
+def _records_by_split(shards: list[ShardEntry]) -> dict[str, int]:
+    counts: Counter[str] = Counter()
+    for shard in shards:
+        counts[shard.split] += shard.records
+    return dict(counts)
+
+
 class Packer:
-    def __init__(self, collection: Collection, settings: PackSettings, output: Output) -> None:
+    """`earlier` and `earlier_classes` are those of the set that is added to."""
+
+    def __init__(
+        self,
+        collection: Collection,
+        settings: PackSettings,
+        output: Output,
+        earlier: Manifest | None = None,
+        earlier_classes: Mapping[int, str] | None = None,
+    ) -> None:
         self._collection = collection
         self._settings = settings
         self._output = output
-        raw = settings.layout != "slim"
-        self._class_files = _class_files(collection, raw)
-        converter = Converter(raw, settings.max_side, settings.quality, collection.turn_upright)
+        self._earlier = earlier
+        self._class_files: dict[str, bytes] = {}
+        if collection.classes != earlier_classes:
+            self._class_files = _class_files(collection, settings.layout != "slim")
         maker = RecordMaker(settings.layout, collection)
-        self._framer = Framer(converter, maker, settings.threads, settings.skip_bad)
-        self._writer = ShardWriter(output.staging, settings.gzip, settings.index)
+        converter = settings.converter(collection)
+        self.framer = Framer(converter, maker, settings.threads, settings.skip_bad)
+        append = (earlier.appends or 0) + 1 if earlier else 0
+        self._writer = ShardWriter(output.staging, settings.gzip, settings.index, append)
         self._tally = PackTally()
 
     def run(self, parts: Mapping[str, Part]) -> PackResult:
         settings = self._settings
-        side_files = list(self._class_files)
-        self._output.require_free(side_files)
+        if self._earlier and not parts:
+            return self._result(self._earlier.shards, [])
+        self._output.require_free(list(self._class_files))
         with progress_bar("Packing", sum(map(len, parts.values()))) as advance:
             shards = (self._write_on_ray if settings.ray else self._write_here)(parts, advance)
         self._tally.bad = dict(sorted(self._tally.bad.items()))
@@ -87,20 +95,42 @@ class Packer:
         for name, content in self._class_files.items():
             with publishing(self._output.staging / name) as file:
                 file.write(content)
-        side_files += [name for shard in shards for name in self._writer.side_files(shard.name)]
-        task, group = _task_of(self._collection), self._collection.group
-        self._output.publish(Manifest(settings.layout, shards, side_files, task, group))
+        manifest = self._manifest(shards)
+        self._output.publish(manifest)
         if reduced := self._tally.counts.pop(REDUCED, 0):
             warn(
                 f"16-bit values were cut to 8, or a fourth band was dropped, in "
                 f"{counted(reduced, 'image')}. The slim layout keeps both, when it does not shrink."
             )
-        return self._result(shards)
+        return self._result(manifest.shards, shards if self._earlier else None)
+
+    def _manifest(self, shards: list[ShardEntry]) -> Manifest:
+        settings, collection = self._settings, self._collection
+        indexes = [name for shard in shards for name in self._writer.side_files(shard.name)]
+        side_files, task = [*self._class_files, *indexes], _task_of(collection)
+        if (earlier := self._earlier) is None:
+            return Manifest(
+                settings.layout,
+                shards,
+                side_files,
+                task,
+                collection.group,
+                settings.max_side,
+                settings.quality,
+            )
+        return replace(
+            earlier,
+            shards=earlier.shards + shards,
+            side_files=list(dict.fromkeys(earlier.side_files + side_files)),
+            task=task,
+            appends=self._writer.append,
+            added=[*indexes, *(shard.name for shard in shards), *self._class_files],
+        )
 
     def _write_here(self, parts: Mapping[str, Part], advance: _Advance) -> list[ShardEntry]:
         shards = []
         for split, part in parts.items():
-            with closing(self._framer.frames(part, self._tally, advance)) as made:
+            with closing(self.framer.frames(part, self._tally, advance)) as made:
                 count, frames = self._shard_count(made, len(part))
                 for name, share in self._writer.divide(split, len(part), count).items():
                     shards.append(self._writer.write(split, name, islice(frames, len(share))))
@@ -109,9 +139,9 @@ class Packer:
     def _write_on_ray(self, parts: Mapping[str, Part], advance: _Advance) -> list[ShardEntry]:
         counts = {}
         for split, part in parts.items():
-            with closing(self._framer.frames(part, PackTally())) as made:
+            with closing(self.framer.frames(part, PackTally())) as made:
                 counts[split] = self._shard_count(made, len(part))[0]
-        return write_on_ray(parts, counts, self._framer, self._writer, self._tally, advance)
+        return write_on_ray(parts, counts, self.framer, self._writer, self._tally, advance)
 
     def _shard_count(self, frames: Iterator[bytes], total: int) -> tuple[int, Iterator[bytes]]:
         given = self._settings.shards
@@ -129,20 +159,18 @@ class Packer:
             f"Nothing was written, since {counted(count, 'image')} cannot be used:{listed}{advice}"
         )
 
-    def _result(self, shards: list[ShardEntry]) -> PackResult:
+    def _result(self, shards: list[ShardEntry], added: list[ShardEntry] | None) -> PackResult:
         collection = self._collection
-        splits: Counter[str] = Counter()
-        for shard in shards:
-            splits[shard.split] += shard.records
+        counts: Mapping[str, Any] = self._tally.counts
         return PackResult(
             str(self._output.folder),
             collection.kind,
             self._settings.layout,
-            dict(splits),
+            _records_by_split(shards),
             collection.class_names or None,
             [shard.name for shard in shards],
             sum(shard.bytes for shard in shards),
-            **self._tally.counts,
+            **counts,
             bad=self._tally.bad,
             images_without_label=collection.images_without_label,
             rows_without_image=collection.rows_without_image,
@@ -150,4 +178,5 @@ class Packer:
             task=collection.task,
             values=list(collection.value_keys),
             kept_columns=collection.kept_columns,
+            added=None if added is None else _records_by_split(added),
         )

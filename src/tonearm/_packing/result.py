@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from rich.filesize import decimal
 
-from tonearm._errors import listing, printable
+from tonearm._errors import counted, listing, printable
 
 
 @dataclass(frozen=True)
@@ -38,9 +38,17 @@ class PackResult:
     # The features that hold the values to regress, and the label file's other columns.
     values: list[str] = field(default_factory=list)
     kept_columns: list[str] = field(default_factory=list)
+    # Of an append: the records that each split gained, and the images that the set had already.
+    # `splits`, `classes`, `shards` and `bytes` are then those of the whole set.
+    added: dict[str, int] | None = None
+    already_present: list[str] = field(default_factory=list)
 
     def __str__(self) -> str:
-        rows = [(split, f"{count:,}") for split, count in self.splits.items()]
+        added = self.added or {}
+        rows = [
+            (split, f"{count:,} ({added[split]:,} new)" if split in added else f"{count:,}")
+            for split, count in self.splits.items()
+        ]
         if self.objects:
             rows.append(("objects", f"{self.objects:,}"))
         if self.task:
@@ -63,9 +71,13 @@ class PackResult:
         rows += [(what, f"{count:,}") for what, count in counts.items() if count]
         total = sum(self.splits.values())
         lines = [f"Packed {total:,} images from {self.source_kind} into {printable(self.out)}"]
+        if self.added is not None:
+            new = counted(sum(added.values()), "image")
+            lines = [f"Added {new} from {self.source_kind} to {printable(self.out)}"]
         lines += _aligned(rows)
 
         left_out = {
+            "images that the set has already": self.already_present,
             "images with no label": self.images_without_label,
             "rows with no image": self.rows_without_image,
             "other files, and empty folders": self.other_files,

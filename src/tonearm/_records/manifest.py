@@ -1,6 +1,7 @@
 """The manifest that marks a packed set as complete. docs/formats.md describes it."""
 
 import json
+from collections.abc import Collection
 from dataclasses import asdict, dataclass
 from pathlib import PurePosixPath
 from typing import Any
@@ -40,6 +41,10 @@ class PackedTask:
     # The name of each tag by its id, or the key of each value.
     names: tuple[str, ...]
 
+    @property
+    def value_keys(self) -> tuple[str, ...]:
+        return self.names if self.kind == "regression" else ()
+
 
 @dataclass(frozen=True)
 class Manifest:
@@ -50,6 +55,12 @@ class Manifest:
     task: PackedTask | None = None
     # The feature whose equal values share a split.
     group: str | None = None
+    # What is added to the set is stored in the same way.
+    max_side: int | None = None
+    quality: int | None = None
+    # How often it was added to, and the last of those times' files, in the order that they move in.
+    appends: int | None = None
+    added: list[str] | None = None
 
     @property
     def files(self) -> list[str]:
@@ -74,8 +85,11 @@ def read_manifest(holder: AnyPath) -> Manifest | None:
         shards = [from_stored(ShardEntry, shard) for shard in stored["shards"]]
         manifest = from_stored(Manifest, stored | {"shards": shards, "task": task})
         # Overwriting deletes these, so none may lead out of the set.
-        if not all(map(_stays_inside, manifest.files)):
+        if not all(map(_stays_inside, [*manifest.files, *(manifest.added or [])])):
             raise ValueError("it names a file outside its folder")
+        numbers = manifest.max_side, manifest.quality, manifest.appends
+        if not all(n is None or (isinstance(n, int) and n > 0) for n in numbers):
+            raise ValueError("a count in it is not a whole number")
     except (FileNotFoundError, NotADirectoryError):
         return None
     except OSError as error:
@@ -105,15 +119,42 @@ def _stays_inside(name: str) -> bool:
     return bool(base) and "/" not in base and not base.startswith(".")
 
 
-def files_in_transit(folder: AnyPath) -> tuple[list[AnyPath], set[str]]:
-    """For a pack that stopped while moving in: where its files are, and the names to pass over."""
+def is_unfinished_append(folder: AnyPath, arriving: Manifest) -> bool:
+    return any((folder / READY / last).is_file() for last in (arriving.added or [])[-1:])
+
+
+def current_manifest(folder: AnyPath) -> Manifest | None:
+    """That of the set which readers of the folder are to see."""
+    arriving = read_manifest(folder / READY)
+    if arriving and not is_unfinished_append(folder, arriving):
+        return arriving
+    return read_manifest(folder / OWN_FOLDER)
+
+
+def files_in_transit(folder: AnyPath, listed: Collection[str]) -> tuple[list[AnyPath], set[str]]:
+    """For a pack that is moving in, or stopped then: the set's shards, and names to pass over."""
     arriving = read_manifest(folder / READY)
     if arriving is None:
-        return [], set()
+        return _missed_by_listing(folder, listed), set()
+    if arriving.added:
+        hidden = arriving.added if is_unfinished_append(folder, arriving) else []
+        whole = [folder / shard.name for shard in arriving.shards if shard.name not in hidden]
+        return whole, set(arriving.files)
     leaving = read_manifest(folder / OWN_FOLDER)
     waiting = (folder / READY / shard.name for shard in arriving.shards)
     shards = [path if path.is_file() else folder / path.name for path in waiting]
     return shards, {*arriving.files, *(leaving.files if leaving else [])}
+
+
+def _missed_by_listing(folder: AnyPath, listed: Collection[str]) -> list[AnyPath]:
+    """The folder may have been listed while an append, which has finished since, was moving in."""
+    current = read_manifest(folder / OWN_FOLDER)
+    if current is None or not current.added:
+        return []
+    missed = [folder / shard.name for shard in current.shards if shard.name not in listed]
+    if missed and isinstance(folder, RemotePath):
+        folder.catalogue.forget()
+    return [shard for shard in missed if shard.is_file()]
 
 
 def final_place(shard: AnyPath) -> AnyPath:

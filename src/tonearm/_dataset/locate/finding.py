@@ -162,7 +162,7 @@ def _packed_names(folder: RemotePath) -> list[str]:
 
 
 def _files_of(folder: AnyPath, names: list[str], is_packed: bool) -> Iterator[AnyPath]:
-    arriving, passed_over = files_in_transit(folder) if is_packed else ([], set())
+    arriving, passed_over = files_in_transit(folder, names) if is_packed else ([], set())
     yield from arriving
     yield from (folder / n for n in names if not n.startswith(".") and n not in passed_over)
 

@@ -5,12 +5,10 @@ from contextlib import suppress
 
 from tonearm._errors import printable, warn
 from tonearm._records.manifest import (
-    OWN_FOLDER,
-    READY,
     Manifest,
     ShardEntry,
+    current_manifest,
     final_place,
-    read_manifest,
 )
 from tonearm._storage.places import AnyPath, file_info
 
@@ -19,7 +17,7 @@ def manifests_of(shards: Iterable[AnyPath]) -> dict[AnyPath, Manifest]:
     """Of those of these shards' folders that hold a packed set."""
     found = {}
     for folder in dict.fromkeys(final_place(shard).parent for shard in shards):
-        if manifest := read_manifest(folder / READY) or read_manifest(folder / OWN_FOLDER):
+        if manifest := current_manifest(folder):
             found[folder] = manifest
     return found
 
@@ -38,6 +36,8 @@ def warn_of_changes(shards: list[AnyPath], found: list[AnyPath], whole_folder: b
         with suppress(OSError):
             if entry and (size := file_info(shard).size) != entry.bytes:
                 warn(f"{printable(shard)} has {size:,} bytes, but was packed with {entry.bytes:,}.")
-    if whole_folder and (absent := entries.keys() - set(map(final_place, found))):
+    absent = entries.keys() - set(map(final_place, found)) if whole_folder else set()
+    # An append may have finished since the folder was listed.
+    if absent := {shard for shard in absent if not shard.is_file()}:
         more = f", with {len(absent) - 1:,} more" if len(absent) > 1 else ""
         warn(f"{printable(min(absent))} was packed with this set and is missing{more}.")

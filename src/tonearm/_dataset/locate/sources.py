@@ -119,6 +119,16 @@ def select_shards(source: Source, split: str | None) -> Selection:
     return Selection(shards, others, split, _side_folders(shards[0], found[0][1]))
 
 
+def has_grown(source: Source, selection: Selection) -> bool:
+    """Whether an append has given the source more shards since it was listed."""
+    listed = {shard for group in (selection.shards, *selection.others) for shard in group}
+    manifests = manifests_of(selection.shards).items()
+    added = {f / shard.name for f, found in manifests if found.added for shard in found.shards}
+    # A glob or a list of files may leave some out on purpose.
+    unlisted = added - listed
+    return bool(unlisted) and any(unlisted & {*group} for group in shards_by_split(source).values())
+
+
 def shards_by_split(source: Source) -> _Groups:
     return _merge([_expand(item) for item in locate(source)])
 

@@ -27,7 +27,7 @@ class Numbered(NamedTuple):
     classes: dict[int, str]
 
 
-def tags_in(table: LabelTable, rows: Sequence[Row], known: Mapping[int, str]) -> list[Written]:
+def tags_in(table: LabelTable, rows: Sequence[Row], known: set[str]) -> list[Written]:
     """A row with no tag is a picture of none of the classes."""
     if isinstance(table.label, dict):
         return _marked_tags(table, table.label, rows)
@@ -39,7 +39,7 @@ def tags_in(table: LabelTable, rows: Sequence[Row], known: Mapping[int, str]) ->
                     f"{table.where(row)}: the tags {cell!r:.40} cannot be used: they span lines."
                 )
     cells = [",".join(filter(None, map(row.cell, table.label))) for row in rows]
-    tags = split_tags(cells, {tidy(name) for name in known.values()})
+    tags = split_tags(cells, known)
     return [tuple(sorted(set(tags[cell]))) for cell in cells]
 
 

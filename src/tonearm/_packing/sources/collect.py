@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -50,6 +50,9 @@ class SourceOptions:
     keep_orientation: bool
     task: str | None
     group: str | int | None
+    # Of the set that is added to.
+    usual_group: str | None = None
+    known_tags: Sequence[str] = ()
 
 
 def collect(source: Any, options: SourceOptions, output: Output) -> Collection:
@@ -90,7 +93,7 @@ def _by_split(
 
 
 def _collect_one(source: Any, options: SourceOptions, folder: AnyPath, scratch: Path) -> Collection:
-    feature = None if options.group is None else str(options.group)
+    feature = options.usual_group if options.group is None else str(options.group)
     is_path = isinstance(source, str | os.PathLike)
     is_paths = isinstance(source, list | tuple) and all(
         isinstance(s, str | os.PathLike) for s in source
@@ -179,8 +182,14 @@ def _from_images(files: Listing, options: SourceOptions, out: Path) -> Collectio
     if given.kind is AnnotationKind.WHOLE_PICTURE:
         if options.order:
             raise UsageError(f"{option('order')} does not apply to {given.kind.value}.")
-        choices = ColumnChoices(options.file_column, options.label_column, options.group)
-        return from_label_files(files, options.label_files, choices, options.task, options.classes)
+        choices = ColumnChoices(
+            options.file_column,
+            options.label_column,
+            options.usual_group if options.group is None else options.group,
+        )
+        return from_label_files(
+            files, options.label_files, choices, options.task, options.classes, options.known_tags
+        )
     for is_given, name in (
         (options.layout != "slim", option("layout", options.layout)),
         (options.label_column, option("label_column")),

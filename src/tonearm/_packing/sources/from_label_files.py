@@ -64,7 +64,10 @@ def from_label_files(
     choices: ColumnChoices,
     task: str | None,
     classes: Mapping[int, str] | None,
+    known_tags: Sequence[str],
 ) -> Collection:
+    """`known_tags` are names that are not to be split at their spaces, as `classes` are not."""
+    known = {tidy(name) for name in (*known_tags, *(classes or {}).values())}
     folders = {split: [p for p, _ in members] for split, members in by_split(files).items()}
     folder_of = {position: split for split, positions in folders.items() for position in positions}
     claims: dict[int, _Claim] = {}
@@ -78,7 +81,7 @@ def from_label_files(
         rows = list(zip(table.rows, table.matches, strict=True))
         without_image += [row.cell(table.file) or table.where(row) for row, m in rows if not m]
         rows = [(row, found) for row, found in rows if found]
-        written = _written(table, [row for row, _ in rows], task, classes or {})
+        written = _written(table, [row for row, _ in rows], task, known)
         for (row, found), label in zip(rows, written, strict=True):
             if label is not None:
                 position = _the_image(files, table, row, found, folder_of)
@@ -144,10 +147,10 @@ def _read(
 
 
 def _written(
-    table: LabelTable, rows: list[Row], task: str | None, classes: Mapping[int, str]
+    table: LabelTable, rows: list[Row], task: str | None, known: set[str]
 ) -> Sequence[Written]:
     if task == "multilabel":
-        return tags_in(table, rows, classes)
+        return tags_in(table, rows, known)
     if task == "regression":
         return values_in(table, rows)
     return [_label_of(table, row) or None for row in rows]

@@ -15,6 +15,7 @@ from tonearm._dataset.locate.splits import UNNAMED
 from tonearm._dataset.pixels import Pixels
 from tonearm._dataset.read_options import ReadOptions
 from tonearm._dataset.reader import SampleReader
+from tonearm._dataset.sample import require_key
 from tonearm._dataset.split import Split, open_split
 from tonearm._dataset.target_keys import NAMED_ID_KEYS
 from tonearm._dataset.targets.binding import targets_of
@@ -194,11 +195,12 @@ def _from_splits(
         raise UsageError("The source's splits are for different tasks. Pack each by itself.")
     if classes and task and task.kind == "regression":
         raise UsageError("A regression set has no --classes.")
+    group = _group_of(list(splits.values()), group)
     parts, names = {}, {}
     for name, split in splits.items():
         records = split.records_at(np.arange(len(split)))
         columns = task_columns(split) if task else {}
-        if group is not None:
+        if group is not None and group in split.schema.features:
             columns[group] = group_column(split, group)
         parts[name] = Part(_RecordItems(split), records, split.read_labels(), columns)
         stored = _class_names(split) if use_names else []
@@ -220,9 +222,18 @@ def _from_splits(
         turn_upright=False,
         names_files=names_files,
         task=task.kind if task else None,
-        value_keys=task.names if task and task.kind == "regression" else (),
+        value_keys=task.value_keys if task else (),
         group=group,
     )
+
+
+def _group_of(splits: Sequence[Split], stated: str | None) -> str | None:
+    """A set that was packed by group stays so. Its test split may have no such feature."""
+    keys = sorted({key for split in splits for key in split.schema.features})
+    if stated is not None:
+        return require_key(splits[0].table, stated, keys)
+    groups = {found.group for split in splits for found in split.selection.manifests.values()}
+    return groups.pop() if len(groups) == 1 and groups <= set(keys) else None
 
 
 def _names_of_targets(splits: Iterable[Split]) -> dict[str, bytes]:

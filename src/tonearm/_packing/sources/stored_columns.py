@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from tonearm._dataset.columns import scan_columns
-from tonearm._dataset.sample import require_key
 from tonearm._dataset.split import Split
 from tonearm._errors import TonearmError
 from tonearm._packing.holding_out import group_name
@@ -46,7 +45,6 @@ def _tag_ids(split: Split, names: Sequence[str]) -> Cells:
 
 
 def group_column(split: Split, key: str) -> Cells:
-    require_key(split.table, key, list(split.schema.features))
     cells = read_cells(split.table, key, split.records)
     for position, cell in enumerate(cells):
         if group_name(cell) in (None, "", "nan"):

@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +13,7 @@ from tonearm import _native
 from tonearm._failures import BadRecord
 from tonearm._image_formats import Decoder, format_of
 from tonearm._packing.geometry import Reshaping, Shrinking, Turn
-from tonearm._packing.items import Item
+from tonearm._packing.items import Item, Part
 
 # The change of a picture that lost bits or a band.
 REDUCED = "reduced"
@@ -58,6 +58,9 @@ class Converter:
     max_side: int | None
     quality: int | None
     turn_upright: bool
+
+    def for_part(self, part: Part) -> "Converter":
+        return self if part.turn_upright else replace(self, turn_upright=False)
 
     def convert(self, items: Sequence[Item | str]) -> list[StoredImage | str]:
         """Decodes every file, and gives what is wrong with any that is not whole."""

@@ -31,6 +31,14 @@ _PREFERRED_KEYS = ("image/encoded", "image", "image/format", "image/class/label"
 _CLASS_TEXT_KEYS = ("image/class/text", "class_name", "label_name", "label_text")
 
 
+def picture_key(layout: str) -> str:
+    return _RAW_KEYS[layout][0] if layout in _RAW_KEYS else "image/encoded"
+
+
+def label_key(layout: str) -> str:
+    return _RAW_KEYS[layout][-1] if layout in _RAW_KEYS else "image/class/label"
+
+
 def frame_annotated(item: Item, stored: StoredImage, annotations: Example) -> bytes:
     """The picture as a whole has no class, and so the record has no label."""
     return _frame({**_picture_features(stored), "image/filename": item.filename, **annotations})

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from enum import Enum
 from typing import NamedTuple
 
@@ -55,15 +55,12 @@ class Framer:
     threads: int
     skip_bad: bool
 
-    def converter_for(self, part: Part) -> Converter:
-        return self.converter if part.turn_upright else replace(self.converter, turn_upright=False)
-
     def frames(
         self, part: Part, tally: PackTally, advance: Callable[[int], None] | None = None
     ) -> Generator[bytes, None, None]:
         """One for each item, and empty for one that is left out."""
         limits()
-        converter = self.converter_for(part)
+        converter = self.converter.for_part(part)
         with closing(_make_records(part, converter, self.maker, self.threads)) as made:
             for index, (frame, changes, problem, objects, signs, is_annotated) in enumerate(made):
                 if problem:

@@ -26,6 +26,8 @@ class ShardWriter:
     folder: AnyPath
     gzip: bool
     dali_index: bool
+    # Counts from 1 for shards that are added to a set, whose names sort after its own.
+    append: int = 0
 
     def divide(self, split: str, total: int, count: int) -> dict[str, range]:
         """Each shard's name, and its items."""
@@ -33,8 +35,9 @@ class ShardWriter:
         share, extra = divmod(total, count)
         starts = [number * share + min(number, extra) for number in range(count + 1)]
         suffix = "tfrecord.gz" if self.gzip else "tfrecord"
+        series = f"{split}-added{self.append:05d}" if self.append else split
         return {
-            f"{split}-{number:05d}-of-{count:05d}.{suffix}": range(start, stop)
+            f"{series}-{number:05d}-of-{count:05d}.{suffix}": range(start, stop)
             for number, (start, stop) in enumerate(itertools.pairwise(starts))
         }
 

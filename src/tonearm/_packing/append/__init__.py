@@ -1,0 +1,1 @@
+"""Adding to a packed set, whose records keep their numbers, classes and splits."""
