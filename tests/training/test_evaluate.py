@@ -14,9 +14,9 @@ from support.pictures import encode, textured
 from support.records import damage_record, dataset_of, picture_row, write_records
 from support.shared import golden
 from support.training import CLASSES, onnx_classifier, tinted, write_labelled
-from tonearm._training.metrics import Scores
 from tonearm._training.models.imagenet import imagenet_classes
 from tonearm._training.models.timm_models import timm_recipe
+from tonearm._training.scores import ClassScores
 
 pytest.importorskip("onnxruntime")
 
@@ -63,7 +63,7 @@ def test_metrics_are_those_of_each_record_scored_once(photos, tmp_path, shape, s
 def test_ties_are_tensorflows():
     case = golden("ops", "in_top_k_3")["in_top_k_3"]
     sound = np.isfinite(case["input"]).all(axis=1) & (case["targets"] >= 0) & (case["targets"] < 6)
-    scores = Scores.of(case["input"][sound], case["targets"][sound], np.flatnonzero(sound))
+    scores = ClassScores.of(case["input"][sound], case["targets"][sound], np.flatnonzero(sound))
     assert scores.top(3) == case["output"][sound].mean()
 
 
@@ -224,7 +224,7 @@ def test_the_report_is_one_page_in_which_names_stay_text(tmp_path, out, classes)
     assert "&lt;script&gt;1&lt;/script&gt;" in page
     assert f"{result.top1:.1%}" in page
     sources = re.findall(r'(?:src|href)="(.{15})', page)
-    assert sources == ["data:image/png;"] * (1 if classes == 3 else 2) + ["data:image/jpeg"] * 24
+    assert sources == ["data:image/png;"] * (2 if classes == 3 else 3) + ["data:image/jpeg"] * 24
 
 
 def test_a_run_remembers_how_its_records_were_read(tmp_path, out):

@@ -27,6 +27,7 @@ def _naming(*outputs: Path | None) -> AbstractContextManager[None]:
 
 @options.sharing(
     "split",
+    "task",
     "label_offset",
     "device",
     "threads",
@@ -40,6 +41,7 @@ def evaluate(
     model: Annotated[str, typer.Option(help=_MODEL)],
     weights: Weights = None,
     recipe: Recipe = None,
+    target: options.Target = None,
     limit: Annotated[int | None, typer.Option(min=1, help="Score only this many records.")] = None,
     predictions: Predictions = None,
     report: Annotated[Path | None, typer.Option(help="Write an HTML page.")] = None,

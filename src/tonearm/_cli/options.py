@@ -9,7 +9,7 @@ from typing import Annotated, Any, TypeAlias
 import typer
 
 import tonearm
-from tonearm._cli.target_text import parse_targets
+from tonearm._cli.target_text import parse_target, parse_targets
 from tonearm._cli.terminal import print_result
 from tonearm._dataset.bad_records import OnError
 from tonearm._dataset.locate.sources import Located, locate
@@ -26,6 +26,14 @@ Cache = Annotated[
 ]
 CacheBytes = Annotated[
     str | None, typer.Option(help="The most that --cache may hold, such as 20GB.")
+]
+Target = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="KEY",
+        help="""With --task, the feature to learn. Repeat it for several, or give a whole target """
+        """such as 'tags=MultiLabel("key", form="ids")'.""",
+    ),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
@@ -46,6 +54,7 @@ _SHARED = {
         "--distributed/--no-distributed", "Under torchrun, share the work among the ranks.", True
     ),
     "split": _value(str, "The split to read, such as train or val."),
+    "task": _value(str, "classification, multilabel or regression. A packed set knows its own."),
     "image": _value(
         list[str], "The picture's feature. Several are stacked as its bands.", metavar="KEY"
     ),
@@ -97,6 +106,8 @@ def call(
     keywords["image"] = _parse_image(keywords["image"])
     keywords["shape"] = _parse_shape(keywords["shape"])
     keywords["storage_options"] = _parse_storage_options(keywords["storage_options"])
+    if "target" in keywords:
+        keywords["target"] = parse_target(keywords["target"])
     as_json = keywords.pop("json")
     if keywords.get("distributed") and follows_a_leader():
         # The leader has the same result, and reports it.

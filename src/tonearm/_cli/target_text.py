@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -24,6 +25,15 @@ def parse_targets(texts: Sequence[str] | None) -> dict[str, targets.Target] | No
             raise UsageError(f"--target names {name!r} twice.")
         parsed[name] = _make(_expression(call))
     return parsed or None
+
+
+def parse_target(texts: list[str] | None) -> dict[str, targets.Target] | list[str] | None:
+    """For a command that learns one target: its name is optional, and so are bare keys."""
+    call = re.compile(rf"\s*(targets\.)?({'|'.join(_KINDS)})\s*\(")
+    named = [f"target={text}" if call.match(text) else text for text in texts or []]
+    if any("=" in text and "(" in text for text in named):
+        return parse_targets(named)
+    return named or None
 
 
 def _expression(text: str) -> ast.expr:

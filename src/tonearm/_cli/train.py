@@ -15,6 +15,7 @@ from tonearm._training.run_folder import Run
     "device",
     "threads",
     "split",
+    "task",
     "label_offset",
     "label",
     "skip_bad",
@@ -28,6 +29,14 @@ def train(
         str | None, typer.Option(help="softmax, convnet, or a timm name such as resnet18.a1_in1k.")
     ] = None,
     resume: Annotated[bool, typer.Option("--resume", help="Go on with the run in --out.")] = False,
+    target: options.Target = None,
+    metric: Annotated[
+        str | None,
+        typer.Option(help="What chooses the best epoch, such as auc, f1, kappa, mae or loss."),
+    ] = None,
+    patience: Annotated[
+        int | None, typer.Option(help="Stop after this many epochs with no better --metric.")
+    ] = None,
     epochs: Annotated[int | None, typer.Option(help="Passes over the data.")] = None,
     recipe: Annotated[
         str | None, typer.Option(help="Such as cifar_train. See `tonearm recipes`.")
@@ -65,6 +74,9 @@ def train(
     balanced: Annotated[
         bool | None, typer.Option("--balanced", help="Sample every class equally often.")
     ] = None,
+    class_weights: Annotated[
+        bool | None, typer.Option("--class-weights", help="Weigh rare classes more in the loss.")
+    ] = None,
     seed: Annotated[
         int | None, typer.Option(help="Decides the weights, order and augmentation.")
     ] = None,
@@ -83,7 +95,7 @@ def train(
     ] = None,
     **flags: Any,
 ) -> None:
-    """Train a classifier. What you leave out is chosen for the data and the model, and printed."""
+    """Train a model. What you leave out is chosen for the data and the model, and printed."""
     if model is None:
         if not resume:
             raise tonearm.UsageError("Choose a --model: softmax, convnet, or a timm name.")

@@ -13,6 +13,7 @@ from tonearm._dataset.labels.forms import MISSING
 from tonearm._dataset.locate.sources import Located, Source, locate, shards_by_split
 from tonearm._dataset.read_options import ReadOptions
 from tonearm._dataset.split import Split, open_split
+from tonearm._dataset.targets.binding import target_advice
 from tonearm._errors import TonearmError, UsageError
 from tonearm._failures import FailureKind, Refusal
 from tonearm._options import option
@@ -44,6 +45,10 @@ class LabelledSplit:
 
     split: Split
     labels: Numbers
+
+    @property
+    def has_truth(self) -> bool:
+        return bool((self.labels >= 0).any())
 
 
 def read_options_of(given: DataOptions) -> ReadOptions:
@@ -93,7 +98,9 @@ def usable_labels(data: LabelledSplit, class_count: int | None = None) -> Number
         raise TonearmError(
             f"No record in {name_of(split)} has a label. If they are under another key, choose "
             f"it with {option('label')}. If they are in a file, pack the pictures again with "
-            "--labels. Unlabelled records are for `tonearm predict`."
+            f"--labels. For several classes a picture or for numbers, pass {option('task')} and "
+            f"{option('target')}. Unlabelled records are for `tonearm predict`. "
+            f"{target_advice(split)}".strip()
         )
     limit = np.inf if class_count is None else class_count
     odd = np.flatnonzero((labels < 0) | (labels >= limit)).astype(np.int64)

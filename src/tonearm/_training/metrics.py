@@ -1,5 +1,6 @@
-"""Scoring logits. Hits and counts are summed, and divided once."""
+"""Metrics, as scikit-learn defines them. One that the records leave undefined is left out."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -9,6 +10,57 @@ import numpy.typing as npt
 from tonearm._records.features import Numbers
 
 Floats: TypeAlias = npt.NDArray[np.floating[Any]]
+Flags: TypeAlias = npt.NDArray[np.bool_]
+Metrics: TypeAlias = dict[str, float]
+
+TITLES = {
+    "top1": "top-1",
+    "top3": "top-3",
+    "top5": "top-5",
+    "balanced_accuracy": "balanced accuracy",
+    "f1": "F1",
+    "micro_f1": "micro F1",
+    "kappa": "quadratic kappa",
+    "auc": "AUC",
+    "ap": "AP",
+    "map": "mAP",
+    "rmse": "RMSE",
+    "mae": "MAE",
+    "r2": "R²",
+    "loss": "loss",
+}
+_PERCENTAGES = ("top1", "top3", "top5", "balanced_accuracy")
+_ERRORS = ("loss", "rmse", "mae")
+
+
+def is_higher_better(metric: str) -> bool:
+    return metric not in _ERRORS
+
+
+def formatted(metric: str, value: float, digits: int = 3) -> str:
+    if metric in _PERCENTAGES:
+        return f"{value:.{digits - 2}%}"
+    return in_own_units(value, digits + 1) if metric in ("rmse", "mae") else f"{value:.{digits}f}"
+
+
+def in_own_units(value: float, digits: int = 4) -> str:
+    """A target may have any scale, so these are significant digits."""
+    return f"{value:,.0f}" if abs(value) >= 10 ** (digits - 1) else f"{value:.{digits}g}"
+
+
+def described(metrics: Mapping[str, float], names: Iterable[str], digits: int = 3) -> str:
+    """Those of `names` that `metrics` has, such as "AUC 0.912  F1 0.800"."""
+    present = [name for name in names if name in metrics]
+    return "  ".join(f"{TITLES[n]} {formatted(n, metrics[n], digits)}" for n in present)
+
+
+def averaged(per_class: list[Metrics], names: Iterable[str]) -> Metrics:
+    """The macro average of each metric, over the classes that define it."""
+    means = {}
+    for name in names:
+        if values := [metrics[name] for metrics in per_class if name in metrics]:
+            means["map" if name == "ap" else name] = float(np.mean(values))
+    return means
 
 
 def log_softmax(logits: Floats) -> Floats:
@@ -16,67 +68,69 @@ def log_softmax(logits: Floats) -> Floats:
     return shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True))  # type: ignore[no-any-return]
 
 
+def sigmoid(logits: Floats) -> Floats:
+    return np.exp(-np.logaddexp(0, -logits.astype(np.float64)))
+
+
 @dataclass(frozen=True)
-class Scores:
-    """One entry a record, in the model's numbering."""
+class Ranking:
+    """One class's true and false positives at each threshold, from the highest score down."""
 
-    index: Numbers
-    label: Numbers
-    prediction: Numbers
-    confidence: Floats
-    loss: Floats
-    # How many classes scored strictly above the label.
-    rank: Numbers
+    true_positives: Numbers
+    false_positives: Numbers
 
     @classmethod
-    def of(cls, logits: Floats, labels: Numbers, indices: Numbers) -> "Scores":
-        logs, rows = log_softmax(logits), np.arange(len(labels))
-        ranks = (logits > logits[rows, labels, None]).sum(axis=1)
-        return cls(
-            indices,
-            labels,
-            logits.argmax(axis=1),
-            np.exp(logs.max(axis=1)),
-            -logs[rows, labels],
-            ranks,
-        )
+    def of(cls, is_positive: Flags, scores: Floats) -> "Ranking":
+        order = np.argsort(-scores)
+        # Equal scores pass a threshold together.
+        ends = np.append(np.flatnonzero(np.diff(scores[order])), len(order) - 1)
+        hits = np.cumsum(is_positive[order])[ends]
+        return cls(hits, ends + 1 - hits)
 
-    @classmethod
-    def join(cls, parts: list["Scores"]) -> "Scores":
-        return cls(
-            *(
-                np.concatenate(column)
-                for column in zip(*(vars(p).values() for p in parts), strict=True)
-            )
-        )
+    @property
+    def has_both_kinds(self) -> bool:
+        return bool(self.true_positives[-1] and self.false_positives[-1])
 
-    def top(self, k: int) -> float:
-        """Top-1 takes the first maximum. Beyond it a tie is a hit, as in TensorFlow's in_top_k."""
-        return float(np.mean(self.prediction == self.label if k == 1 else self.rank < k))
+    def roc_curve(self) -> tuple[Floats, Floats]:
+        """The false and the true positive rate, starting from the origin."""
+        false, true = self.false_positives, self.true_positives
+        return np.append(0, false / false[-1]), np.append(0, true / true[-1])
+
+    def precision_curve(self) -> tuple[Floats, Floats]:
+        """Recall and precision, starting from no recall at a precision of 1."""
+        false, true = self.false_positives, self.true_positives
+        return np.append(0, true / true[-1]), np.append(1, true / (true + false))
+
+    def metrics(self) -> Metrics:
+        metrics = {}
+        if self.has_both_kinds:
+            false_rate, true_rate = self.roc_curve()
+            heights = (true_rate[1:] + true_rate[:-1]) / 2
+            metrics["auc"] = float(np.sum(np.diff(false_rate) * heights))
+        if self.true_positives[-1]:
+            recall, precision = self.precision_curve()
+            metrics["ap"] = float(np.sum(np.diff(recall) * precision[1:]))
+        return metrics
 
 
-class ScoresBuffer:
-    """Room for every record's scores, taken all at once.
+def f1(hits: int, positives: int, predicted: int, name: str = "f1") -> Metrics:
+    return {name: float(2 * hits / (positives + predicted))} if positives + predicted else {}
 
-    Small arrays kept from each batch would pin the freed logits between them in the heap, and
-    memory would grow by a row of logits for each record.
-    """
 
-    def __init__(self, records: int) -> None:
-        self._records = records
-        self._columns: list[npt.NDArray[Any]] = []
-        self._filled = 0
+def quadratic_kappa(truth: npt.NDArray[Any], predictions: npt.NDArray[Any]) -> Metrics:
+    """A grade's place is its rank among those that occur, as in `cohen_kappa_score`."""
+    grades, places = np.unique(np.concatenate([truth, predictions]), return_inverse=True)
+    if len(grades) < 2:
+        return {}
+    true, predicted = np.split(places.astype(np.float64), 2)
+    by_chance = true.var() + predicted.var() + (true.mean() - predicted.mean()) ** 2
+    return {"kappa": float(1 - np.mean((true - predicted) ** 2) / by_chance)}
 
-    def append(self, scores: Scores) -> None:
-        values = vars(scores).values()
-        if not self._columns:
-            self._columns = [np.empty(self._records, column.dtype) for column in values]
-        start, self._filled = self._filled, self._filled + len(scores.index)
-        for column, part in zip(self._columns, values, strict=True):
-            column[start : self._filled] = part
 
-    def parts(self) -> list[Scores]:
-        """For `Scores.join`. It is empty if nothing was scored."""
-        if not self._filled:
-            return []
-        return [Scores(*(column[: self._filled] for column in self._columns))]
+def regression_errors(truth: Floats, predictions: Floats) -> Metrics:
+    errors = predictions.astype(np.float64) - truth
+    squared = float(np.mean(errors**2))
+    metrics = {"rmse": squared**0.5, "mae": float(np.mean(np.abs(errors)))}
+    if truth.min() < truth.max():
+        metrics["r2"] = 1 - squared / float(truth.var(dtype=np.float64))
+    return metrics

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from tonearm._dataset.split import Split
-from tonearm._errors import TonearmError, UsageError
+from tonearm._errors import TonearmError, UsageError, printable
 
 T = TypeVar("T")
 
@@ -88,29 +88,49 @@ def joined_group(distributed: bool, device: str | None) -> Iterator[ProcessGroup
         return
     import torch.distributed
 
-    if not has_group:
-        on_gpu = torch.cuda.is_available() and str(device or "cuda").startswith("cuda")
+    on_gpu = torch.cuda.is_available() and str(device or "cuda").startswith("cuda")
+    with _naming_the_cause():
+        if not has_group:
+            _meet("nccl" if on_gpu else "gloo")
+        group: Any = torch.distributed.new_group(backend="gloo")
         try:
-            torch.distributed.init_process_group("nccl" if on_gpu else "gloo")
-        except ValueError as error:
-            raise UsageError(
-                f"WORLD_SIZE is above 1, but the ranks cannot meet ({error}). Start them with "
-                "torchrun, or pass --no-distributed."
-            ) from None
-    group: Any = torch.distributed.new_group(backend="gloo")
+            yield ProcessGroup(group)
+            # Older PyTorch can deadlock if a group ends while it is still dropping a message.
+            torch.distributed.barrier(group)
+        except BaseException:
+            # Destroying an NCCL group waits for ranks that may be in a collective, waiting for this
+            # one. So after a failure that group stays until the process ends.
+            torch.distributed.destroy_process_group(group if has_group or on_gpu else None)
+            raise
+        torch.distributed.destroy_process_group(group if has_group else None)
+
+
+def _meet(backend: str) -> None:
+    import torch.distributed
+
     try:
-        yield ProcessGroup(group)
-        # Older PyTorch can deadlock if a group ends while it is still dropping a message.
-        torch.distributed.barrier(group)
+        torch.distributed.init_process_group(backend)
+    except (ValueError, torch.distributed.DistError) as error:
+        raise UsageError(
+            f"WORLD_SIZE is above 1, but the ranks cannot meet ({error}). Start them with "
+            "torchrun, or pass --no-distributed."
+        ) from None
+
+
+@contextmanager
+def _naming_the_cause() -> Iterator[None]:
+    try:
+        yield
     except RuntimeError as error:
         if not is_from_a_collective(error):
             raise
+        # NCCL puts what went wrong on a later line.
+        cause = printable(" ".join(str(error).split()))
         raise TonearmError(
-            "Another rank has stopped. A run goes on from its last checkpoint with --resume, on "
-            "any number of ranks."
+            f"Communication with the other ranks failed: {cause}\nIf another rank has stopped, its "
+            "own error says why. A run goes on from its last checkpoint with --resume, on any "
+            "number of ranks."
         ) from error
-    finally:
-        torch.distributed.destroy_process_group(group if has_group else None)
 
 
 def is_from_a_collective(error: RuntimeError) -> bool:

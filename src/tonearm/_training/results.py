@@ -1,18 +1,35 @@
 """What train, evaluate and predict return. `str()` of each is what its command prints."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
+from tonearm._checks import from_stored
 from tonearm._errors import counted, printable
+from tonearm._training.metrics import described
+
+# Each task has only some of these.
+_IN_A_CLASSIFIERS_LINE = ("top1", "top3", "balanced_accuracy")
+_IN_OTHER_LINES = ("map", "auc", "f1", "rmse", "mae", "r2")
+_MOST_CLASSES_LISTED = 20
+
+
+def _headline(metrics: Mapping[str, float], chosen: str | None) -> list[str]:
+    names = list(_IN_A_CLASSIFIERS_LINE if "top1" in metrics else _IN_OTHER_LINES)
+    return names if chosen in (None, "loss", *names) else [*names, str(chosen)]
 
 
 @dataclass(frozen=True)
 class EpochResult:
-    """`loss`, `top1` and `top3` are the validation's, and None where there is none."""
+    """`loss`, `top1`, `top3` and `metrics` are the validation's: None or empty where there is none.
+
+    Only classification has a top-1 and a top-3.
+    """
 
     epoch: int
     train_loss: float
-    train_top1: float
-    train_top3: float
+    train_top1: float | None
+    train_top3: float | None
     loss: float | None
     top1: float | None
     top3: float | None
@@ -20,22 +37,33 @@ class EpochResult:
     # The share of the training time that was spent waiting for data.
     data_wait: float
     seconds: float
+    metrics: dict[str, float] = field(default_factory=dict)
 
     def __str__(self) -> str:
-        text = (
-            f"loss {self.train_loss:.3f}  top-1 {self.train_top1:.1%}  "
-            f"top-3 {self.train_top3:.1%}  "
-            f"{self.images_per_second:,.0f} images/s  waiting {self.data_wait:.1%}"
-        )
-        if self.top1 is None:
-            return text
-        held_out = f"loss {self.loss:.3f}  top-1 {self.top1:.1%}  top-3 {self.top3:.1%}"
-        return f"{text}  | held out: {held_out}"
+        return epoch_line(self, None)
+
+
+def epoch_line(result: EpochResult, metric: str | None) -> str:
+    """It shows `metric` as well as the usual ones."""
+    text = f"loss {result.train_loss:.3f}  "
+    if result.train_top1 is not None:
+        text += f"top-1 {result.train_top1:.1%}  top-3 {result.train_top3:.1%}  "
+    text += f"{result.images_per_second:,.0f} images/s  waiting {result.data_wait:.1%}"
+    if not result.metrics:
+        return text
+    shown = ["loss", *_headline(result.metrics, metric)]
+    return f"{text}  | held out: {described(result.metrics, shown)}"
+
+
+def epoch_from_json(stored: Mapping[str, Any]) -> EpochResult:
+    """The first release kept three metrics, and no dict of them."""
+    first = {name: stored[name] for name in ("top1", "top3", "loss") if stored[name] is not None}
+    return from_stored(EpochResult, {"metrics": first, **stored})
 
 
 @dataclass(frozen=True)
 class TrainResult:
-    """`top1`, `top3` and `loss` are the last validation's."""
+    """`top1`, `top3`, `loss` and `metrics` are the last validation's. `metric` chose the best."""
 
     out: str
     model: str
@@ -49,34 +77,56 @@ class TrainResult:
     best_epoch: int
     best_top1: float | None
     history: list[EpochResult]
+    task: str = "classification"
+    metric: str = "top1"
+    metrics: dict[str, float] = field(default_factory=dict)
+    best_metrics: dict[str, float] = field(default_factory=dict)
+    stopped_early: bool = False
 
     def __str__(self) -> str:
         length = counted(self.epochs, "epoch")
         text = f"Trained {self.model} for {length} into {printable(self.out)}"
-        if self.top1 is None:
+        if not self.metrics:
             return f"{text}, with no validation."
-        return (
-            f"{text}\n  on {self.validation_split}: top-1 {self.top1:.2%}, top-3 {self.top3:.2%}; "
-            f"best top-1 {self.best_top1:.2%}, after epoch {self.best_epoch}"
-        )
+        if self.stopped_early:
+            text += ", and stopped early"
+        last = described(self.metrics, _headline(self.metrics, self.metric), 4)
+        text += f"\n  on {self.validation_split}: {last.replace('  ', ', ')}"
+        if best := described(self.best_metrics, [self.metric], 4):
+            text += f"; best {best}, after epoch {self.best_epoch}"
+        return text
 
 
 @dataclass(frozen=True)
 class ClassResult:
-    """`label` is in the model's numbering."""
+    """One class, or one column of a regression. `label` is in the model's numbering."""
 
     label: int
     name: str
     count: int
-    top1: float
+    top1: float | None
+    metrics: dict[str, float] = field(default_factory=dict)
+
+
+def weakest_first(per_class: list[ClassResult]) -> list[ClassResult]:
+    """A class that no record has comes last."""
+
+    def strength(result: ClassResult) -> float:
+        if result.top1 is not None:
+            return result.top1
+        return result.metrics.get("ap", result.metrics.get("r2", 2))
+
+    return sorted(per_class, key=strength)
 
 
 @dataclass(frozen=True)
 class EvalResult:
+    """`metrics` are averaged over the classes. Only classification has the top-k figures."""
+
     count: int
-    top1: float
-    top3: float
-    top5: float
+    top1: float | None
+    top3: float | None
+    top5: float | None
     loss: float
     split: str | None
     model: str
@@ -85,24 +135,39 @@ class EvalResult:
     label_matching: str
     per_class: list[ClassResult]
     skipped: list[int]
+    task: str = "classification"
+    metrics: dict[str, float] = field(default_factory=dict)
 
     def __str__(self) -> str:
         where = f" of the {self.split} split" if self.split else ""
         skipped = f"; {len(self.skipped):,} skipped" if self.skipped else ""
+        first = list(self.metrics) if self.top1 is None else ["top1", "top3", "top5", "loss"]
         lines = [
-            f"top-1 {self.top1:.2%}  top-3 {self.top3:.2%}  top-5 {self.top5:.2%}  "
-            f"loss {self.loss:.4f}",
+            described(self.metrics, first, 4),
+            described(self.metrics, [name for name in self.metrics if name not in first], 4),
             f"  records  {self.count:,}{where}{skipped}",
             f"  model    {self.model}",
             f"  recipe   {self.recipe}",
             f"  labels   {self.label_matching}",
         ]
+        if absent := sum(result.count == 0 for result in self.per_class):
+            lines.append(f"  absent   {absent:,} of {len(self.per_class):,} classes have no record")
         shown = self.per_class
-        if len(shown) > 20:
-            shown = sorted(shown, key=lambda entry: entry.top1)[:10]
-            lines.append(f"The 10 weakest of {len(self.per_class):,} classes:")
-        lines += [f"  {c.top1:7.1%} of {c.count:<7,} {c.name}" for c in shown]
-        return "\n".join(map(printable, lines))
+        if len(shown) > _MOST_CLASSES_LISTED:
+            shown = weakest_first(shown)[:10]
+            noun = "columns" if self.task == "regression" else "classes"
+            lines.append(f"The 10 weakest of {len(self.per_class):,} {noun}:")
+        lines += map(_class_line, shown)
+        return "\n".join(printable(line) for line in lines if line)
+
+
+def _class_line(result: ClassResult) -> str:
+    if result.top1 is not None:
+        return f"  {result.top1:7.1%} of {result.count:<7,} {result.name}"
+    if "rmse" in result.metrics:
+        return f"  {described(result.metrics, ('rmse', 'mae', 'r2'))}  {result.name}"
+    figures = described(result.metrics, ("ap", "auc", "f1"))
+    return f"  {figures:>29} of {result.count:<7,} {result.name}"
 
 
 @dataclass(frozen=True)

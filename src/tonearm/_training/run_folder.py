@@ -1,6 +1,7 @@
 """A run folder's description of itself. docs/formats.md gives the format."""
 
 import json
+import math
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -8,10 +9,14 @@ from typing import Any
 from tonearm._checks import from_stored
 from tonearm._errors import TonearmError, printable, unreadable
 from tonearm._files import replacing
-from tonearm._training.results import EpochResult
+from tonearm._training.metrics import is_higher_better
+from tonearm._training.results import EpochResult, epoch_from_json
 from tonearm._training.settings import Settings
+from tonearm._training.tasks.classification import ClassificationTask
+from tonearm._training.tasks.names import task_as_json, task_from_json
+from tonearm._training.tasks.task import Task
 
-VERSION = 1
+VERSIONS = (1, 2)
 DESCRIPTION = "run.json"
 LAST, BEST, CHECKPOINT = "last.safetensors", "best.safetensors", "checkpoint.safetensors"
 
@@ -22,6 +27,7 @@ class Run:
     # One image after the recipe: [H, W, C], or [values] if it is flattened.
     input_shape: list[int]
     channels: int
+    # The model's outputs, and their names: classes, or the columns of a regression.
     num_classes: int
     classes: list[str] | None
     # The model's output for a record is its stored label less this.
@@ -36,28 +42,60 @@ class Run:
     validation_data: str | None = None
     # The run or the file that gave the first weights, as the user named it.
     started_from: str | None = None
+    task: Task = field(default_factory=ClassificationTask)
+    # The arguments of the MultiLabel or Values that was learned.
+    target: dict[str, Any] | None = None
+
+    @property
+    def version(self) -> int:
+        """1 for as long as the first release would score and resume the run in the same way."""
+        settings = self.settings
+        is_classic = self.task == ClassificationTask() and settings.metric == "top1"
+        return 1 if is_classic and not (settings.patience or settings.class_weights) else 2
 
     @property
     def best(self) -> EpochResult:
         """The latest of the best. With no validation, that is the last."""
-        return max(reversed(self.history), key=lambda epoch: epoch.top1 or 0)
+        return max(reversed(self.history), key=self._merit)
+
+    @property
+    def is_out_of_patience(self) -> bool:
+        """Matching the best is no improvement."""
+        if not self.settings.patience or not self.history:
+            return False
+        first_best = max(self.history, key=self._merit)
+        if self.settings.metric not in first_best.metrics:
+            return False
+        return len(self.history) - first_best.epoch >= self.settings.patience
+
+    @property
+    def is_finished(self) -> bool:
+        return len(self.history) >= self.settings.epochs or self.is_out_of_patience
+
+    def _merit(self, epoch: EpochResult) -> float:
+        metric = self.settings.metric
+        if metric not in epoch.metrics:
+            return -math.inf
+        return epoch.metrics[metric] if is_higher_better(metric) else -epoch.metrics[metric]
 
     def save(self, folder: Path) -> None:
+        stored = {"version": self.version, **asdict(self), "task": task_as_json(self.task)}
         with replacing(folder / DESCRIPTION) as file:
-            file.write(json.dumps({"version": VERSION, **asdict(self)}, indent=1).encode() + b"\n")
+            file.write(json.dumps(stored, indent=1).encode() + b"\n")
 
     @classmethod
     def load(cls, folder: Path) -> "Run":
         path = folder / DESCRIPTION
         try:
             stored = json.loads(path.read_bytes())
-            if (version := stored.pop("version")) != VERSION:
+            if (version := stored.pop("version")) not in VERSIONS:
                 raise TonearmError(
-                    f"{printable(path)} has version {version!r}, and this tonearm reads {VERSION}. "
-                    "Upgrade tonearm."
+                    f"{printable(path)} has version {version!r}, and this tonearm reads up to "
+                    f"{VERSIONS[-1]}. Upgrade tonearm."
                 )
             stored["settings"] = from_stored(Settings, stored["settings"])
-            stored["history"] = [from_stored(EpochResult, epoch) for epoch in stored["history"]]
+            stored["history"] = [epoch_from_json(epoch) for epoch in stored["history"]]
+            stored["task"] = task_from_json(stored["task"]) if version > 1 else ClassificationTask()
             return from_stored(cls, stored)
         except FileNotFoundError:
             raise TonearmError(

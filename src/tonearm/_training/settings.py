@@ -1,17 +1,27 @@
 """Everything that decides a run's weights, and good choices for what the user leaves open."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from tonearm import _checks
 from tonearm._errors import UsageError
+from tonearm._options import option
 
 OPTIMIZERS = ("sgd", "adam", "adamw")
 SCHEDULES = ("constant", "cosine", "staircase")
 
 _WARM_UP_SHARE = 0.05
+_OTHER_METRIC_NAMES = {
+    "accuracy": "top1",
+    "top_1": "top1",
+    "ap": "map",
+    "average_precision": "map",
+    "roc_auc": "auc",
+    "qwk": "kappa",
+    "quadratic_kappa": "kappa",
+}
 
 
 @dataclass(frozen=True)
@@ -36,6 +46,11 @@ class Settings:
     # The head learns at this many times the rate.
     head_boost: float = 1
     shuffle: str = "full"
+    # What chooses the best epoch, and how many epochs may pass without improving it.
+    metric: str = "top1"
+    patience: int | None = None
+    # True weighs each class by its rarity. Else a weight for each output, or by class name.
+    class_weights: bool | list[float] | dict[str, float] = False
 
     def rate_at(self, step: int, steps_per_epoch: int) -> float:
         if self.schedule == "staircase":
@@ -77,6 +92,9 @@ def checked(given: Mapping[str, Any]) -> dict[str, Any]:
         "decay_epochs": lambda name, value: _checks.real_number(name, value, 1e-9),
         "label_smoothing": lambda name, value: _checks.real_number(name, value, 0, 1),
         "seed": lambda name, value: _checks.seed(value),
+        "metric": lambda name, value: _metric_name(value),
+        "patience": lambda name, value: _checks.whole_number(name, value, 1),
+        "class_weights": _class_weights,
         **dict.fromkeys(("pretrained", "freeze", "balanced"), _checks.switch),
     }
     return {
@@ -84,6 +102,23 @@ def checked(given: Mapping[str, Any]) -> dict[str, Any]:
         for name, value in given.items()
         if value is not None
     }
+
+
+def _metric_name(value: object) -> str:
+    """The task checks that it has this metric."""
+    name = str(value).lower().replace("-", "_")
+    return _OTHER_METRIC_NAMES.get(name, name)
+
+
+def _class_weights(name: str, value: object) -> bool | list[float] | dict[str, float]:
+    if isinstance(value, Mapping):
+        return {str(key): _checks.real_number(name, weight, 0) for key, weight in value.items()}
+    if isinstance(value, str):
+        # It is scikit-learn's word for the same weights.
+        return bool(_checks.one_of(name, value, ("balanced",)))
+    if isinstance(value, Iterable):
+        return [_checks.real_number(name, weight, 0) for weight in value]
+    return _checks.switch(name, value)
 
 
 def complete(given: Mapping[str, Any], records: int, input_values: int) -> Settings:
@@ -96,6 +131,11 @@ def complete(given: Mapping[str, Any], records: int, input_values: int) -> Setti
         raise UsageError("--decay-rate and --decay-epochs are for --schedule staircase.")
     if "momentum" in given and optimizer != "sgd":
         raise UsageError("--momentum is for --optimizer sgd.")
+    if given.get("balanced") and given.get("class_weights") is True:
+        raise UsageError(
+            f"{option('balanced')} and {option('class_weights')} each make up for rare classes, "
+            "and together would do so twice. Choose one."
+        )
     if freeze and not pretrained:
         raise UsageError("--freeze keeps pretrained weights as they are, and this model has none.")
 

@@ -14,8 +14,8 @@ from tonearm._checks import from_stored
 from tonearm._errors import TonearmError, printable
 from tonearm._files import replacing
 from tonearm._training.models.networks import load_weights, read_weights
-from tonearm._training.results import EpochResult
-from tonearm._training.run_folder import VERSION
+from tonearm._training.results import EpochResult, epoch_from_json
+from tonearm._training.run_folder import VERSIONS
 
 
 @dataclass
@@ -52,13 +52,13 @@ def save_tensors(
 
 
 def save_checkpoint(
-    path: Path, model: nn.Module, optimizer: torch.optim.Optimizer, progress: Progress
+    path: Path, model: nn.Module, optimizer: torch.optim.Optimizer, progress: Progress, version: int
 ) -> None:
     tensors = {f"model/{name}": tensor for name, tensor in model.state_dict().items()}
     for name, parameter in model.named_parameters():
         state = optimizer.state.get(parameter, {})
         tensors |= {f"optimizer/{name}/{n}": t for n, t in state.items() if t is not None}
-    save_tensors(path, tensors, {"tonearm": json.dumps({"version": VERSION, **asdict(progress)})})
+    save_tensors(path, tensors, {"tonearm": json.dumps({"version": version, **asdict(progress)})})
 
 
 def load_checkpoint(path: Path, model: nn.Module, optimizer: torch.optim.Optimizer) -> Progress:
@@ -69,10 +69,10 @@ def load_checkpoint(path: Path, model: nn.Module, optimizer: torch.optim.Optimiz
     weights, state = {}, {}  # type: ignore[var-annotated]
     try:
         stored = json.loads(metadata["tonearm"])
-        if stored.pop("version") != VERSION:
-            raise ValueError("its version is not the run's")
+        if stored.pop("version") not in VERSIONS:
+            raise ValueError("its version is unknown")
         stored["tally"] = from_stored(EpochTotals, stored["tally"])
-        stored["history"] = [from_stored(EpochResult, epoch) for epoch in stored["history"]]
+        stored["history"] = [epoch_from_json(epoch) for epoch in stored["history"]]
         progress = from_stored(Progress, stored)
         for key, tensor in tensors.items():
             kind, _, name = key.partition("/")

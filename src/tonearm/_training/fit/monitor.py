@@ -45,15 +45,12 @@ class TensorBoardLog:
         # Hides what a killed run logged after its last checkpoint.
         self._write(step=step + 1, session_log=SessionLog(status=SessionLog.START))
 
-    def scalars(self, step: int, values: Mapping[str, float | None]) -> None:
+    def scalars(self, step: int, values: Mapping[str, float]) -> None:
         for tag, value in values.items():
-            if value is not None:
-                self._write(step=step, summary=summary.scalar(tag, value))  # type: ignore[no-untyped-call]
+            self._write(step=step, summary=summary.scalar(tag, value))  # type: ignore[no-untyped-call]
 
     def epoch(self, step: int, result: EpochResult) -> None:
-        held_out = {
-            f"validation/{name}": getattr(result, name) for name in ("loss", "top1", "top3")
-        }
+        held_out = {f"validation/{name}": value for name, value in result.metrics.items()}
         speed = {
             f"speed/{name}": getattr(result, name) for name in ("images_per_second", "data_wait")
         }

@@ -1,37 +1,43 @@
 """From what the user asked for to a run and its model, new or resumed."""
 
 import json
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from torch import nn
 
 from tonearm._dataset.reader import some_pictures
 from tonearm._dataset.split import Split
-from tonearm._errors import TonearmError, UsageError, listing, warn
+from tonearm._errors import UsageError, counted, listing, warn
 from tonearm._loading.epochs import EpochRunner
 from tonearm._loading.frameworks.choice import choose_framework
 from tonearm._loading.spec import LoaderSpec
 from tonearm._loading.views import plans_of
+from tonearm._options import option
 from tonearm._recipes.eval_recipe import eval_recipe_of
 from tonearm._recipes.op import Op
 from tonearm._recipes.text import to_ops, to_text
-from tonearm._records.features import Numbers
-from tonearm._training.data import LabelledSplit, name_of, usable_labels
+from tonearm._training.data import LabelledSplit, name_of
+from tonearm._training.fit import truth
 from tonearm._training.fit.monitor import say_table
+from tonearm._training.fit.splits import SplitWithTruth
 from tonearm._training.fit.stepper import seed_torch
 from tonearm._training.fit.trainer import Setup, Trainer
+from tonearm._training.fit.truth import Outputs
+from tonearm._training.metrics import TITLES
 from tonearm._training.models import networks
 from tonearm._training.models.opening import architecture_named, source_to_train
 from tonearm._training.models.own_models import OWN_MODELS
 from tonearm._training.models.source import NetworkSource
 from tonearm._training.process_group import ProcessGroup
 from tonearm._training.reading import arguments_of, has_float_pixels
+from tonearm._training.results import EpochResult
 from tonearm._training.run_folder import CHECKPOINT, Run
 from tonearm._training.settings import complete
+from tonearm._training.tasks.regression import RegressionTask
 
 
 @dataclass(frozen=True)
@@ -48,20 +54,20 @@ class Request:
     cache_bytes: int | None
     group: ProcessGroup
     image_was_given: bool
+    on_epoch: Callable[[EpochResult], object] | None
 
 
 def run_training(
     folder: Path,
     earlier: Run | None,
-    training: LabelledSplit,
-    held_out: LabelledSplit | None,
+    training: SplitWithTruth,
+    held_out: SplitWithTruth | None,
     request: Request,
 ) -> Run:
     data, validation = training.split, held_out.split if held_out else None
     device = networks.choose_device(request.device)
-    usable_labels(training)
-    usable_labels(training, data.classes.count)
-    renumbering = _renumbering(held_out, data) if held_out else None
+    outputs = truth.outputs_for(training)
+    renumbering = truth.renumbering(held_out, data, outputs) if held_out else None
 
     group = request.group
     can_resume = group.from_leader(lambda: earlier is not None and (folder / CHECKPOINT).exists())
@@ -69,11 +75,18 @@ def run_training(
         raise UsageError(f"The run has no {CHECKPOINT}, so it cannot go on. Choose another --out.")
     name, source = request.given["model"], None
     if earlier:
-        run = _continued(earlier, request, data)
+        run = _continued(earlier, request, data, outputs)
         recipe = request.recipe if request.recipe is not None else to_ops(run.settings.recipe)
     else:
         source = source_to_train(name, request.weights)
-        run, recipe = _new_run(data, source, request)
+        run, recipe = _new_run(data, outputs, source, request)
+    run.task.check(run.settings, run.num_classes)
+    if validation is None and (asked := request.given.keys() & {"metric", "patience"}):
+        raise UsageError(
+            f"{option(min(asked))} needs records to validate on, and the data has no validation or "
+            f"test split with labels. Give {option('validation')}, or pack with --val-fraction."
+        )
+    class_weights = truth.class_weights(run, outputs)
     if group.size > 1 and run.settings.batch_size < 2 * group.size:
         raise UsageError(
             f"The {group.size} ranks share each batch of {run.settings.batch_size}, and each needs "
@@ -91,10 +104,12 @@ def run_training(
         if can_resume:
             model = architecture_named(run.settings.model).build(run.input_shape, run.num_classes)
         else:
-            model = _first_model(run, source or source_to_train(name, request.weights))
+            model = _first_model(run, outputs, source or source_to_train(name, request.weights))
         setup = Setup(
             folder,
-            training,
+            data,
+            training.labels if isinstance(training, LabelledSplit) else None,
+            class_weights,
             validation,
             renumbering,
             recipe,
@@ -104,6 +119,7 @@ def run_training(
             request.cache,
             request.cache_bytes,
             group,
+            request.on_epoch,
         )
         trainer = Trainer(run, model, setup)
         trainer.try_shapes(run.input_shape, _input_shape(data, run.settings.eval_recipe))
@@ -119,23 +135,11 @@ def run_training(
     return run
 
 
-def _renumbering(validation: LabelledSplit, data: Split) -> Numbers | None:
-    """The training label for each validation label, if the two number their names differently."""
-    ours, theirs = data.classes.names or [], validation.split.classes.names or []
-    pairs = enumerate(zip(ours, theirs, strict=False))
-    if all(a == b or str(label) in (a, b) for label, (a, b) in pairs):
-        usable_labels(validation, data.classes.count)
-        return None
-    numbers = {name: label for label, name in enumerate(ours)}
-    present = set(usable_labels(validation, len(theirs)).tolist()) - {-1}
-    if unknown := sorted({theirs[label] for label in present} - numbers.keys()):
-        raise TonearmError(f"The training data lacks these validation classes: {listing(unknown)}.")
-    return np.array([numbers.get(name, -1) for name in theirs], np.int64)
-
-
-def _new_run(data: Split, source: NetworkSource, request: Request) -> tuple[Run, list[Op]]:
+def _new_run(
+    data: Split, outputs: Outputs, source: NetworkSource, request: Request
+) -> tuple[Run, list[Op]]:
     name, has_weights = source.architecture.name, source.has_weights
-    given = request.given | {"model": name}
+    given = {"metric": outputs.task.metric_names[0]} | request.given | {"model": name}
     is_own = name in OWN_MODELS
     if not is_own and not has_weights and "pretrained" not in given and request.group.leads:
         warn(
@@ -148,8 +152,9 @@ def _new_run(data: Split, source: NetworkSource, request: Request) -> tuple[Run,
         raise UsageError("--weights and --no-pretrained contradict each other.")
     recipe = request.recipe
     if recipe is None:
-        recipe, eval_recipe = source.recipes_to_train(some_pictures(data), request.size)
-        if eval_recipe is not None:
+        usual, eval_recipe = source.recipes_to_train(some_pictures(data), request.size)
+        recipe = outputs.task.default_recipe(usual)
+        if eval_recipe is not None and recipe == usual:
             given.setdefault("eval_recipe", to_text(eval_recipe))
     given["recipe"] = to_text(recipe)
     if "eval_recipe" not in given:
@@ -163,9 +168,8 @@ def _new_run(data: Split, source: NetworkSource, request: Request) -> tuple[Run,
     settings = complete(given, len(data), torch.Size(shape).numel())
     label = data.schema.label
     offset = label.offset if label else 0
-    run = Run(
-        settings, shape, data.options.channels, data.classes.count, data.classes.names, offset, None
-    )
+    run = Run(settings, shape, data.options.channels, outputs.count, outputs.names, offset, None)
+    run.task, run.target = outputs.task, outputs.target
     run.reading, run.image_was_given = arguments_of(data), request.image_was_given
     run.float_pixels = has_float_pixels(data)
     if request.given["model"] != name:
@@ -184,23 +188,28 @@ def _input_shape(data: Split, recipe: list[Op] | str) -> list[int]:
     return list((images.permute(0, 2, 3, 1) if images.ndim == 4 else images).shape[1:])
 
 
-def _continued(earlier: Run, request: Request, data: Split) -> Run:
+def _continued(earlier: Run, request: Request, data: Split, outputs: Outputs) -> Run:
     for name, value in request.given.items():
         had = getattr(earlier.settings, name)
         if name == "model" and _is_model_of(earlier, value):
             continue
         value = min(value, len(data)) if name == "batch_size" else value
-        if value != had and not (name == "epochs" and value >= len(earlier.history)):
+        may_change = name == "patience" or (name == "epochs" and value >= len(earlier.history))
+        if value != had and not may_change:
             raise UsageError(
                 f"The run has --{name.replace('_', '-')} {had!r}, and cannot resume with "
                 f"{value!r}. Leave the flag out, or start a new run."
             )
     label = data.schema.label
-    if (
-        label and label.offset != earlier.label_offset
-    ) or data.classes.count != earlier.num_classes:
+    if (label and label.offset != earlier.label_offset) or outputs.count != earlier.num_classes:
         raise UsageError("The run was started with other classes or another --label-offset.")
-    names, trained = data.classes.names or [], earlier.classes or []
+    names, trained = outputs.names or [], earlier.classes or []
+    if earlier.target and (names != trained or _keys(outputs.target) != _keys(earlier.target)):
+        learned = trained or _keys(earlier.target)
+        raise UsageError(
+            f"The run was started with another target: {listing(learned)}. "
+            f"Leave {option('target')} out, or start a new run."
+        )
     if names != trained and sorted(names) == sorted(trained):
         raise UsageError(
             "The run numbered its classes in another order. Give a Dataset with "
@@ -213,8 +222,13 @@ def _continued(earlier: Run, request: Request, data: Split) -> Run:
         raise UsageError(
             f"The run has --size {earlier.input_shape[0]}, and cannot resume with another."
         )
-    epochs = request.given.get("epochs", earlier.settings.epochs)
-    return replace(earlier, settings=replace(earlier.settings, epochs=epochs))
+    changes = {name: request.given[name] for name in request.given.keys() & {"epochs", "patience"}}
+    return replace(earlier, settings=replace(earlier.settings, **changes))
+
+
+def _keys(target: dict[str, Any] | None) -> list[str]:
+    key = target["key"] if target else []
+    return [key] if isinstance(key, str) else list(key)
 
 
 def _is_model_of(run: Run, model: str) -> bool:
@@ -226,20 +240,30 @@ def _is_model_of(run: Run, model: str) -> bool:
     )
 
 
-def _first_model(run: Run, source: NetworkSource) -> nn.Module:
-    if not run.settings.pretrained:
-        return source.architecture.build(run.input_shape, run.num_classes)
-    model = source.to_fine_tune(run.input_shape, run.num_classes)
-    if not source.has_head_for(run):
+def _first_model(run: Run, outputs: Outputs, source: NetworkSource) -> nn.Module:
+    if run.settings.pretrained:
+        model = source.to_fine_tune(run.input_shape, run.num_classes)
+        if source.has_head_for(run):
+            return model
         networks.renew_head(model)
+    else:
+        model = source.architecture.build(run.input_shape, run.num_classes)
+    truth.set_first_bias(model, run, outputs)
     return model
 
 
 def _announce(run: Run, model: nn.Module, setup: Setup) -> None:
-    settings, data, held_out = run.settings, setup.data.split, setup.validation
-    classes = f"{run.num_classes:,} classes" + (
-        f": {listing(run.classes, 6)}" if run.classes else ""
-    )
+    settings, data, held_out = run.settings, setup.data, setup.validation
+    classes = f"in {run.num_classes:,} classes"
+    if isinstance(run.task, RegressionTask):
+        classes = f"with {counted(run.num_classes, 'value')} each"
+    if run.classes:
+        classes += f": {listing(run.classes, 6)}"
+    task = run.task.name + (", with class weights" if settings.class_weights else "")
+    if held_out is not None:
+        task += f"; the best epoch is chosen by {TITLES[settings.metric]}"
+    if settings.patience:
+        task += f", with a patience of {settings.patience}"
     trained = sum(parameter.numel() for parameter in model.parameters() if parameter.requires_grad)
     start = "pretrained" if settings.pretrained else "from scratch"
     if settings.pretrained and run.started_from:
@@ -264,7 +288,8 @@ def _announce(run: Run, model: nn.Module, setup: Setup) -> None:
     )
     say_table(
         {
-            "data": f"{name_of(data)}, {len(data):,} records in {classes}",
+            "data": f"{name_of(data)}, {len(data):,} records {classes}",
+            "task": task,
             "model": f"{settings.model}, {start}; {trained:,} weights to train",
             "recipe": settings.recipe or "none",
             "size": " × ".join(map(str, run.input_shape)),

@@ -1,22 +1,48 @@
 """A model with its optimiser, and one step of training on one rank or several."""
 
-import math
-
 import torch
 from torch import Tensor, nn
 
 from tonearm import _native
+from tonearm._training.metrics import Floats
 from tonearm._training.models.networks import head_of, mixed_precision
 from tonearm._training.process_group import ProcessGroup
 from tonearm._training.settings import Settings
+from tonearm._training.tasks.task import Task
+
+
+class StepTotals:
+    """A step's numbers on their way from the device. Only `read` waits for them."""
+
+    def __init__(self, values: Tensor) -> None:
+        self._values = values.to("cpu", non_blocking=values.is_cuda)
+        self._copied = None
+        if values.is_cuda:
+            self._copied = torch.cuda.current_stream(values.device).record_event()
+
+    def read(self) -> list[float]:
+        if self._copied is not None:
+            self._copied.synchronize()
+        return self._values.tolist()
 
 
 class Stepper:
     def __init__(
-        self, model: nn.Module, settings: Settings, device: torch.device, group: ProcessGroup
+        self,
+        model: nn.Module,
+        settings: Settings,
+        task: Task,
+        class_weights: Floats | None,
+        device: torch.device,
+        group: ProcessGroup,
     ) -> None:
         self.model: nn.Module = model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._settings = settings
+        self._task = task
+        weights = None
+        if class_weights is not None:
+            weights = torch.tensor(class_weights, dtype=torch.float32, device=device)
+        self._loss = task.loss(settings.label_smoothing, weights, device)
         self._device = device
         self._group = group
         self._trained = head_of(model) if settings.freeze else model
@@ -24,7 +50,9 @@ class Stepper:
         self._trained.requires_grad_(True)
         self.optimizer = _optimizer(self._trained, settings)
         self._precision = mixed_precision(device)
-        self.scaler = torch.amp.GradScaler(enabled=self._precision == torch.float16)
+        # Its range ends at 65,504, which a healthy model can pass now and then.
+        self.may_overflow = self._precision == torch.float16
+        self.scaler = torch.amp.GradScaler(device.type, enabled=self.may_overflow)
         self._shared = nn.parallel.DistributedDataParallel(model) if group.size > 1 else model
 
     def set_training(self, training: bool) -> None:
@@ -39,34 +67,50 @@ class Stepper:
 
     def logits(self, images: Tensor) -> Tensor:
         with torch.no_grad():
-            return self._forward(self.model, images)
+            logits = self._forward(self.model, images)
+            if self.may_overflow and not logits.isfinite().all():
+                logits = self.model(images.float())
+        return logits
 
     def step(
-        self, images: Tensor, labels: Tensor, count: float, number: int, rate: float
-    ) -> list[float]:
-        """The loss and the top-1 and top-3 hits, over the `count` images of all ranks."""
+        self, images: Tensor, truth: Tensor, count: float, number: int, rate: float
+    ) -> StepTotals:
+        """This rank's share of the loss over the `count` images of all ranks, and its hits.
+
+        A loss that is not finite spoils the weights, except in float16, where the step is skipped.
+        So the caller reads the totals before it saves anything.
+        """
         # Seeded by the step, dropout needs no saved state to repeat after a resume.
         seed = _native.sample_key(self._settings.seed, number, self._group.rank, 0)
         seed_torch(seed, self._device)
         for parameters in self.optimizer.param_groups:
             parameters["lr"] = rate * parameters["boost"]
+        statistics = self._statistics() if self.may_overflow else None
         logits = self._forward(self._shared, images)
-        smoothing = self._settings.label_smoothing
-        loss = nn.functional.cross_entropy(logits, labels, label_smoothing=smoothing)
-        loss = loss * (len(labels) / count)
-        # A mixed image counts as the class that it has most of.
-        chief = labels.argmax(1) if labels.ndim == 2 else labels
-        best = logits.detach().topk(min(3, logits.shape[1])).indices == chief[:, None]
-        totals = self._group.sum(
-            torch.stack([loss.detach(), best[:, 0].sum(), best.sum()]).tolist()
-        )
-        if math.isfinite(totals[0]):
-            self.optimizer.zero_grad()
-            # The ranks' gradients are averaged, where their shares of the loss must add up.
-            self.scaler.scale(loss * self._group.size).backward()  # type: ignore[no-untyped-call]
-            self.scaler.step(self.optimizer)
-            self.scaler.update()
-        return totals
+        loss = self._loss(logits, truth) * (len(truth) / count)
+        self.optimizer.zero_grad()
+        # The ranks' gradients are averaged, where their shares of the loss must add up.
+        self.scaler.scale(loss * self._group.size).backward()  # type: ignore[no-untyped-call]
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
+        # The scaler has just waited for the device, so this check adds no wait of its own.
+        if statistics is not None and not self._statistics().isfinite().all():
+            self._restore_statistics(statistics)
+        return StepTotals(torch.stack([loss.detach(), *self._task.hits(logits.detach(), truth)]))
+
+    def _float_buffers(self) -> list[Tensor]:
+        return [buffer for buffer in self.model.buffers() if buffer.is_floating_point()]
+
+    def _statistics(self) -> Tensor:
+        """A copy of the batch statistics, which an overflow in the forward pass ruins for good."""
+        flat = [buffer.flatten() for buffer in self._float_buffers()]
+        return torch.cat(flat) if flat else torch.empty(0)
+
+    def _restore_statistics(self, statistics: Tensor) -> None:
+        start = 0
+        for buffer in self._float_buffers():
+            buffer.copy_(statistics[start : start + buffer.numel()].view_as(buffer))
+            start += buffer.numel()
 
     def _forward(self, model: nn.Module, images: Tensor) -> Tensor:
         enabled = self._precision is not None

@@ -1,36 +1,32 @@
 """`tonearm.train`."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Literal, Unpack
 
 from tonearm import _checks
 from tonearm._dataset.dataset import Dataset
-from tonearm._dataset.locate.sources import Located, PathLike, shards_by_split
-from tonearm._dataset.read_options import ReadOptions
-from tonearm._dataset.split import Split
+from tonearm._dataset.locate.sources import PathLike
 from tonearm._errors import TonearmError, UsageError, printable
 from tonearm._files import exclusive
 from tonearm._loading.spec import checked_cache_bytes
 from tonearm._recipes.text import Recipe, to_ops, to_text
 from tonearm._storage.places import local_path
 from tonearm._training.data import (
-    HELD_OUT,
     Data,
     DataOptions,
-    LabelledSplit,
     located,
-    open_data,
     read_options_of,
-    with_labels,
 )
 from tonearm._training.extras import require_extra
+from tonearm._training.fit.splits import SplitOpener
 from tonearm._training.process_group import joined_group
-from tonearm._training.results import TrainResult
+from tonearm._training.results import EpochResult, TrainResult
 from tonearm._training.run_folder import DESCRIPTION, Run
 from tonearm._training.settings import checked
+from tonearm._training.task_choice import TargetArgument, TaskChoice, TaskName
 
 
 def train(
@@ -40,6 +36,9 @@ def train(
     *,
     split: str | None = None,
     validation: Data | None = None,
+    task: TaskName | None = None,
+    target: TargetArgument | None = None,
+    metric: str | None = None,
     recipe: Recipe = None,
     eval_recipe: Recipe = None,
     size: int | None = None,
@@ -47,6 +46,7 @@ def train(
     weights: PathLike | None = None,
     freeze: bool | None = None,
     epochs: int | None = None,
+    patience: int | None = None,
     batch_size: int | None = None,
     optimizer: Literal["sgd", "adam", "adamw"] | None = None,
     lr: float | None = None,
@@ -57,6 +57,7 @@ def train(
     decay_epochs: float | None = None,
     label_smoothing: float | None = None,
     balanced: bool | None = None,
+    class_weights: bool | Sequence[float] | Mapping[str, float] | None = None,
     seed: int | None = None,
     shuffle: Literal[True, "full", "blocks"] | None = None,
     cache: Literal["memory", "disk"] | None = None,
@@ -67,6 +68,7 @@ def train(
     checkpoint_seconds: float = 60,
     resume: bool = False,
     distributed: bool = True,
+    on_epoch: Callable[[EpochResult], object] | None = None,
     **data_options: Unpack[DataOptions],
 ) -> TrainResult:
     """Train "softmax", "convnet" or a timm model on `data`, into the run folder `out`.
@@ -94,6 +96,9 @@ def train(
             "decay_epochs": decay_epochs,
             "label_smoothing": label_smoothing,
             "balanced": balanced,
+            "class_weights": class_weights,
+            "metric": metric,
+            "patience": patience,
             "seed": seed,
             "shuffle": "full" if shuffle is True else shuffle,
         }
@@ -102,6 +107,9 @@ def train(
         raise UsageError(
             "--size is for the default recipe. A recipe of your own sets the size itself."
         )
+    if on_epoch is not None and not callable(on_epoch):
+        raise UsageError(f"on_epoch must be a function of an EpochResult, not {on_epoch!r:.80}.")
+    choice = TaskChoice.checked(task, target)
     interval = _checks.real_number("checkpoint_seconds", checkpoint_seconds, 0)
     budget = checked_cache_bytes(cache_bytes)
     require_extra("train")
@@ -119,27 +127,18 @@ def train(
         if earlier and not isinstance(data, Dataset):
             options = options.updated(**_same_reading(earlier) | options.stated())
         options = options.updated(label_offset=offset)
+        if earlier:
+            choice = choice.for_model(earlier.task.name, earlier.target)
+        choice, options = choice.with_options(options)
 
-        def open_labelled(
-            data: Dataset | Located, name: str | None, preferred: list[str], options: ReadOptions
-        ) -> LabelledSplit:
-            opened = open_data(data, name, preferred, options)
-            # Reading the labels takes a pass over the records, which may as well fill the cache.
-            if cache == "disk":
-                opened.table.mirror(budget)
-            return with_labels(data, opened, group)
-
-        training = open_labelled(source, split, ["train"], options)
-        if earlier and not isinstance(data, Dataset) and _is_renumbered(training.split, earlier):
-            options = options.updated(classes=earlier.classes)
-            training = open_labelled(source, split, ["train"], options)
-        alike = _read_alike(training.split, options)
+        opener = SplitOpener(choice, options, group, cache == "disk", budget)
+        training = opener.training(source, split, earlier)
         if validation is None:
-            held_out = _find_validation(source, training.split, alike, open_labelled)
+            held_out = opener.found_validation(source, training)
         elif isinstance(validation, Dataset):
-            held_out = open_labelled(validation, None, [], alike)
+            held_out = opener.validation(validation, training)
         else:
-            held_out = open_labelled(located(validation, None, data_options), None, HELD_OUT, alike)
+            held_out = opener.validation(located(validation, None, data_options), training)
         request = Request(
             given,
             None if recipe is None else to_ops(recipe),
@@ -152,6 +151,7 @@ def train(
             budget,
             group,
             bool(options.image),
+            on_epoch,
         )
         run = run_training(folder, earlier, training, held_out, request)
     settings, last = run.settings, run.history[-1]
@@ -168,14 +168,12 @@ def train(
         run.best.epoch,
         run.best.top1,
         run.history,
+        run.task.name,
+        settings.metric,
+        last.metrics,
+        run.best.metrics,
+        len(run.history) < settings.epochs,
     )
-
-
-def _is_renumbered(training: Split, run: Run) -> bool:
-    """Whether records that name their classes now number them otherwise than the run did."""
-    label = training.schema.label
-    is_named = label is not None and (label.form == "name" or label.text_key is not None)
-    return is_named and bool(run.classes) and training.classes.names != run.classes
 
 
 def _same_reading(run: Run) -> dict[str, object]:
@@ -213,32 +211,3 @@ def _run_folder(folder: Path, resume: bool) -> Iterator[Run | None]:
     finally:
         if is_new and folder.is_dir() and not os.listdir(folder):
             folder.rmdir()
-
-
-def _read_alike(training: Split, options: ReadOptions) -> ReadOptions:
-    """Options under which validation records get the training records' channels and numbering."""
-    label = training.schema.label
-    has_text_labels = label is not None and label.form == "name" and not label.offset
-    return options.updated(
-        label_offset=label.offset if label else 0,
-        channels=training.options.channels,
-        classes=training.classes.names if has_text_labels else None,
-    )
-
-
-def _find_validation(
-    source: Dataset | Located,
-    training: Split,
-    options: ReadOptions,
-    open_labelled: Callable[[Located, str, list[str], ReadOptions], LabelledSplit],
-) -> LabelledSplit | None:
-    """The validation split, or else the test split, if it has labels."""
-    if isinstance(source, Dataset):
-        return None
-    present = shards_by_split(source)
-    for name in HELD_OUT:
-        if name in present and name != training.name:
-            candidate = open_labelled(source, name, [], options)
-            if (candidate.labels >= 0).any():
-                return candidate
-    return None

@@ -7,14 +7,14 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NamedTuple, NoReturn, TypeVar
 
 import numpy as np
 import torch
 from torch import nn
 
 from tonearm._dataset.split import Split
-from tonearm._errors import TonearmError, UsageError
+from tonearm._errors import TonearmError, UsageError, counted, warn
 from tonearm._failures import FailureKind, Refusal
 from tonearm._loading.epochs import EpochRunner
 from tonearm._loading.frameworks.choice import choose_framework
@@ -23,24 +23,24 @@ from tonearm._loading.views import plans_of
 from tonearm._progress import progress_bar
 from tonearm._recipes.op import Op
 from tonearm._records.features import Numbers
-from tonearm._training.data import LabelledSplit
 from tonearm._training.fit import checkpoints
 from tonearm._training.fit.checkpoints import EpochTotals, Progress
 from tonearm._training.fit.interrupts import Interrupt, deferred_interrupt
 from tonearm._training.fit.monitor import TensorBoardLog, say
 from tonearm._training.fit.sampling import balanced_order
-from tonearm._training.fit.stepper import Stepper
-from tonearm._training.metrics import Scores, ScoresBuffer
+from tonearm._training.fit.stepper import Stepper, StepTotals
+from tonearm._training.metrics import TITLES, Floats
 from tonearm._training.models.networks import to_input
 from tonearm._training.process_group import ProcessGroup
-from tonearm._training.results import EpochResult
+from tonearm._training.results import EpochResult, epoch_line
 from tonearm._training.run_folder import BEST, CHECKPOINT, LAST, Run
-from tonearm._training.settings import Settings
+from tonearm._training.scores import Scores, ScoresBuffer
 
 T = TypeVar("T")
 
 _STEPS_BETWEEN_SCALARS = 20
-_FIELDS = ("image", "label", "index")
+# So many in a row are no accident.
+_MOST_OVERFLOWS = 10
 
 
 @dataclass(frozen=True)
@@ -48,10 +48,13 @@ class Setup:
     """What a run needs that is not stored in its folder."""
 
     folder: Path
-    data: LabelledSplit
+    data: Split
+    # Every training label, for balanced epochs. None for a task with a target.
+    labels: Numbers | None
+    class_weights: Floats | None
     validation: Split | None
-    # The training label for each validation label, where they differ.
-    renumbering: Numbers | None
+    # From a validation batch's truth to the model's numbering, where they differ.
+    renumbering: Callable[[Any], Any] | None
     recipe: list[Op]
     device: torch.device
     threads: int | None
@@ -59,6 +62,17 @@ class Setup:
     cache: str | None
     cache_bytes: int | None
     group: ProcessGroup
+    on_epoch: Callable[[EpochResult], object] | None
+
+
+class _UnreadStep(NamedTuple):
+    number: int
+    rate: float
+    # On all ranks.
+    image_count: float
+    totals: StepTotals
+    images: Any
+    indices: Any
 
 
 class Trainer:
@@ -67,13 +81,18 @@ class Trainer:
         self._setup = setup
         self._settings = settings = run.settings
         self._group = setup.group
-        self._stepper = Stepper(model, settings, setup.device, setup.group)
+        self._stepper = Stepper(
+            model, settings, run.task, setup.class_weights, setup.device, setup.group
+        )
         self._model = self._stepper.model
+        order = None
+        if settings.balanced and setup.labels is not None:
+            order = balanced_order(setup.labels, settings.seed)
         spec = LoaderSpec(
-            setup.data.split,
+            setup.data,
             settings.batch_size,
             plans_of(setup.recipe),
-            _FIELDS,
+            ("image", run.task.field, "index"),
             choose_framework("torch", setup.device),
             shuffle="blocks" if settings.shuffle == "blocks" else True,
             seed=settings.seed,
@@ -82,7 +101,7 @@ class Trainer:
             threads=setup.threads,
             cache=setup.cache,
             cache_bytes=setup.cache_bytes,
-            order=balanced_order(setup.data.labels, settings.seed) if settings.balanced else None,
+            order=order,
             rank=setup.group.rank,
             world_size=setup.group.size,
             # A step is the same on any number of ranks, so that a run can go on with another.
@@ -90,10 +109,13 @@ class Trainer:
         )
         self._loader = EpochRunner(spec)
         self._steps_per_epoch = len(self._loader)
-        self._validation = _validation_loader(setup, settings)
+        self._validation = _validation_loader(setup, run)
         self._progress = Progress()
         self._saved_at = time.monotonic()
         self._interrupt = Interrupt()
+        self._log: TensorBoardLog | None = None
+        self._unread: _UnreadStep | None = None
+        self._overflows = 0
 
     def try_shapes(self, training: list[int], validation: list[int]) -> None:
         """So that a model which cannot take its input fails before anything is written."""
@@ -124,60 +146,105 @@ class Trainer:
         progress, setup, epochs = self._progress, self._setup, self._settings.epochs
         self._run.history = progress.history
         with deferred_interrupt() as self._interrupt:
-            log = TensorBoardLog(setup.folder, progress.step) if self._group.leads else None
-            while (epoch := len(progress.history)) < epochs:
+            if self._group.leads:
+                self._log = TensorBoardLog(setup.folder, progress.step)
+            while not self._run.is_finished:
+                epoch = len(progress.history)
                 heading = f"epoch {epoch + 1}/{epochs}"
                 # A run that was stopped while it validated has no steps left in this epoch.
                 if remaining := (epoch + 1) * self._steps_per_epoch - progress.step:
-                    if log and remaining == self._steps_per_epoch:
-                        shown = (setup.data.split, setup.recipe, self._settings.seed, epoch)
-                        self._wait_for_data(partial(log.pictures, progress.step + 1, *shown))
-                    with progress_bar(heading, self._steps_per_epoch, bool(log)) as advance:
+                    if self._log and remaining == self._steps_per_epoch:
+                        shown = (setup.data, setup.recipe, self._settings.seed, epoch)
+                        self._wait_for_data(partial(self._log.pictures, progress.step + 1, *shown))
+                    with progress_bar(heading, self._steps_per_epoch, self._group.leads) as advance:
                         advance(self._steps_per_epoch - remaining)
-                        self._train_epoch(epoch, log, advance)
-                result = self._group.from_leader(partial(self._summary, epoch, self._validate()))
-                progress.history.append(result)
-                progress.tally = EpochTotals()
-                self._say(f"{heading}  {result}")
-                if log:
-                    log.epoch(progress.step, result)
-                    if self._run.best is result:
-                        checkpoints.save_tensors(setup.folder / BEST, self._model.state_dict())
-                self.save()
+                        self._train_epoch(epoch, advance)
+                self._end_epoch(epoch, heading)
+        if len(progress.history) < epochs:
+            waited = counted(self._settings.patience or 0, "epoch")
+            self._say(
+                f"Stopped early: {TITLES[self._settings.metric]} has not improved in {waited}."
+            )
 
-    def _train_epoch(
-        self, epoch: int, log: TensorBoardLog | None, advance: Callable[..., None]
-    ) -> None:
+    def _end_epoch(self, epoch: int, heading: str) -> None:
+        progress, setup, metric = self._progress, self._setup, self._settings.metric
+        result = self._group.from_leader(partial(self._summary, epoch, self._validate()))
+        progress.history.append(result)
+        progress.tally = EpochTotals()
+        self._say(f"{heading}  {epoch_line(result, metric)}")
+        if self._log:
+            self._log.epoch(progress.step, result)
+            if self._run.best is result:
+                checkpoints.save_tensors(setup.folder / BEST, self._model.state_dict())
+        self.save()
+        if not self._group.leads:
+            return
+        if epoch == 0 and result.metrics and metric not in result.metrics:
+            warn(
+                f"The validation records do not define {TITLES[metric]}, so the last epoch will "
+                f"count as the best. They define: {', '.join(result.metrics)}."
+            )
+        if setup.on_epoch:
+            # A copy, since a logger may add to the metrics or take from them.
+            setup.on_epoch(copy.deepcopy(result))
+
+    def _train_epoch(self, epoch: int, advance: Callable[..., None]) -> None:
         progress, tally = self._progress, self._progress.tally
         self._stepper.set_training(True)
         began = time.perf_counter()
-        for images, labels, indices in self._batches():
+        for images, truth, indices in self._batches():
             tally.waiting += time.perf_counter() - began
             rate = self._settings.rate_at(progress.step, self._steps_per_epoch)
-            # Skipped records can leave too few. The ranks must agree on that, and on stopping.
-            is_short = len(labels) < min(2, self._settings.batch_size)
-            count, short, stopping = self._group.sum(
-                [len(labels), is_short, self._interrupt.is_asked]
+            # Skipped records can leave too few. The ranks must agree on that, and on what is next.
+            is_short = len(truth) < min(2, self._settings.batch_size)
+            is_due = time.monotonic() - self._saved_at >= self._setup.checkpoint_seconds
+            count, short, stopping, saving = self._group.sum(
+                [len(truth), is_short, self._interrupt.is_asked, is_due and self._group.leads]
             )
             if not short:
-                loss, top1, top3 = self._stepper.step(images, labels, count, progress.step, rate)
-                if not math.isfinite(loss):
-                    self._require_finite(self._setup.data.split, images, indices, self._group)
-                tally.images += int(count)
-                tally.loss += loss * count
-                tally.top1 += top1
-                tally.top3 += top3
-                if log and progress.step % _STEPS_BETWEEN_SCALARS == 0:
-                    values = {"loss": loss, "top1": top1 / count, "top3": top3 / count, "lr": rate}
-                    log.scalars(progress.step + 1, {f"train/{n}": v for n, v in values.items()})
+                totals = self._stepper.step(images, truth, count, progress.step, rate)
+                # The step before is read only now, so that the device always has work queued.
+                self._read_step()
+                self._unread = _UnreadStep(progress.step, rate, count, totals, images, indices)
             progress.step += 1
+            if saving or progress.step % self._steps_per_epoch == 0:
+                self._read_step()
             tally.seconds += time.perf_counter() - began
             advance(1, str(self._summary(epoch, None)))
             if stopping or (self._group.size == 1 and self._interrupt.is_asked):
                 self._stop()
-            if time.monotonic() - self._saved_at >= self._setup.checkpoint_seconds:
+            if saving:
                 self.save()
             began = time.perf_counter()
+
+    def _read_step(self) -> None:
+        """Adds the unread step to the epoch's totals. All ranks call this together."""
+        step, self._unread = self._unread, None
+        if step is None:
+            return
+        loss, *hits = self._group.sum(step.totals.read())
+        if not math.isfinite(loss):
+            self._pass_over(step)
+            return
+        self._overflows = 0
+        tally, count = self._progress.tally, step.image_count
+        tally.images += int(count)
+        tally.loss += loss * count
+        values = {"loss": loss, "lr": step.rate}
+        if hits:
+            tally.top1 += hits[0]
+            tally.top3 += hits[1]
+            values |= {"top1": hits[0] / count, "top3": hits[1] / count}
+        if self._log and step.number % _STEPS_BETWEEN_SCALARS == 0:
+            self._log.scalars(step.number + 1, {f"train/{n}": v for n, v in values.items()})
+
+    def _pass_over(self, step: _UnreadStep) -> None:
+        """A loss that is not finite ends the run, unless it is a passing overflow of float16."""
+        self._group.gather(partial(_require_finite, self._setup.data, step.images, step.indices))
+        self._overflows += 1
+        if not self._stepper.may_overflow or self._overflows >= _MOST_OVERFLOWS:
+            raise self._divergence(step.number, step.images)
+        self._say(f"Step {step.number + 1:,} overflowed float16, and was skipped.")
 
     def _batches(self) -> Iterator[tuple[Any, ...]]:
         return iter(partial(self._wait_for_data, partial(next, iter(self._loader), None)), None)
@@ -195,17 +262,9 @@ class Trainer:
             self._loader.move_to(position)
         self._stop()
 
-    def _require_finite(self, data: Split, images: Any, indices: Any, group: ProcessGroup) -> None:
-        """Raises for what made the model's output not finite."""
-
-        def check_pixels() -> None:
-            if len(unsound := indices[~images.flatten(1).isfinite().all(1)]):
-                problem = "its pixels are not all finite, and so neither is the loss"
-                raise data.table.error(int(unsound[0]), Refusal(FailureKind.MISFIT, problem))
-
-        group.gather(check_pixels)
-        raise TonearmError(
-            f"The loss is not finite at step {self._progress.step + 1:,}, so the weights have "
+    def _divergence(self, step: int, images: Any) -> TonearmError:
+        return TonearmError(
+            f"The loss is not finite at step {step + 1:,}, so the weights have "
             f"diverged. Start again with an --lr below {self._settings.lr:g}, and check that the "
             f"recipe scales the pixels (they reach {float(images.float().abs().max()):.3g})."
         )
@@ -218,22 +277,23 @@ class Trainer:
         if None in shares:
             self._stop()
         parts = [part for share in shares for part in share or []]
-        return Scores.join(parts) if parts else None
+        return parts[0].join(parts) if parts else None
 
     def _score(self, loader: EpochRunner) -> list[Scores] | None:
         """None if the run was asked to stop."""
         self._stepper.set_training(False)
         scores = ScoresBuffer(len(loader.spec.split))
         with progress_bar("validating", len(loader), self._group.leads) as advance:
-            for images, labels, indices in loader:
-                if len(labels):
+            for images, truth, indices in loader:
+                if len(truth):
                     logits = self._stepper.logits(images).cpu().numpy()
                     if not np.isfinite(logits).all():
-                        self._require_finite(loader.spec.split, images, indices, ProcessGroup())
-                    labels = labels.cpu().numpy()
+                        _require_finite(loader.spec.split, images, indices)
+                        raise self._divergence(self._progress.step, images)
+                    truth = truth.cpu().numpy()
                     if self._setup.renumbering is not None:
-                        labels = self._setup.renumbering[labels]
-                    scores.append(Scores.of(logits, labels, indices.cpu().numpy()))
+                        truth = self._setup.renumbering(truth)
+                    scores.append(self._run.task.scores(logits, truth, indices.cpu().numpy()))
                 advance(1)
                 if self._interrupt.is_asked:
                     return None
@@ -242,17 +302,20 @@ class Trainer:
     def _summary(self, epoch: int, scores: Scores | None) -> EpochResult:
         tally = self._progress.tally
         images, seconds = max(tally.images, 1), max(tally.seconds, 1e-9)
+        metrics = self._run.task.measure(scores, str)[0] if scores else {}
+        has_hits = "top1" in self._run.task.metric_names
         return EpochResult(
             epoch + 1,
             tally.loss / images,
-            tally.top1 / images,
-            tally.top3 / images,
-            float(scores.loss.mean()) if scores else None,
-            scores.top(1) if scores else None,
-            scores.top(3) if scores else None,
+            tally.top1 / images if has_hits else None,
+            tally.top3 / images if has_hits else None,
+            metrics.get("loss"),
+            metrics.get("top1"),
+            metrics.get("top3"),
             tally.images / seconds,
             tally.waiting / seconds,
             tally.seconds,
+            metrics,
         )
 
     def _say(self, line: str) -> None:
@@ -260,6 +323,7 @@ class Trainer:
             say(line)
 
     def _stop(self) -> NoReturn:
+        self._read_step()
         # The others wait, since torchrun ends every rank once one has left.
         self._group.gather(self.save)
         self._say(f"Stopped after step {self._progress.step:,}. Add --resume to go on.")
@@ -273,19 +337,27 @@ class Trainer:
         progress.loader, progress.scaler = self._loader.state_dict(), stepper.scaler.state_dict()
         checkpoints.save_tensors(folder / LAST, self._model.state_dict())
         self._run.save(folder)
-        checkpoints.save_checkpoint(folder / CHECKPOINT, self._model, stepper.optimizer, progress)
+        checkpoints.save_checkpoint(
+            folder / CHECKPOINT, self._model, stepper.optimizer, progress, self._run.version
+        )
         self._saved_at = time.monotonic()
 
 
-def _validation_loader(setup: Setup, settings: Settings) -> EpochRunner | None:
+def _require_finite(data: Split, images: Any, indices: Any) -> None:
+    if len(unsound := indices[~images.flatten(1).isfinite().all(1)]):
+        problem = "its pixels are not all finite, and so neither is the loss"
+        raise data.table.error(int(unsound[0]), Refusal(FailureKind.MISFIT, problem))
+
+
+def _validation_loader(setup: Setup, run: Run) -> EpochRunner | None:
     if setup.validation is None:
         return None
-    batch_size = max(settings.batch_size // setup.group.size, 1)
+    batch_size = max(run.settings.batch_size // setup.group.size, 1)
     spec = LoaderSpec(
         setup.group.share(setup.validation, batch_size),
         batch_size,
-        plans_of(settings.eval_recipe),
-        _FIELDS,
+        plans_of(run.settings.eval_recipe),
+        ("image", run.task.field, "index"),
         choose_framework("torch", setup.device),
         threads=setup.threads,
         cache=setup.cache,

@@ -30,7 +30,7 @@ class RunSource(NetworkSource):
         self._path = {"best": folder / BEST, "last": folder / LAST}.get(
             str(which), local_path(which, "--weights")
         )
-        if self._path.parent == folder and len(run.history) < run.settings.epochs:
+        if self._path.parent == folder and not run.is_finished:
             _report_unfinished(run, self._path)
 
     def open(self, recipe: list[Op] | None) -> TrainedNetwork:
@@ -56,6 +56,8 @@ class RunSource(NetworkSource):
 
     def has_head_for(self, run: Run) -> bool:
         earlier = self._run
+        if run.task.name != earlier.task.name:
+            return False
         if (run.num_classes, run.classes) != (earlier.num_classes, earlier.classes):
             return False
         # With no names, a class is known only by its stored label.

@@ -1,7 +1,7 @@
 """A model that is ready to score batches, wherever it came from."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,8 @@ from tonearm._progress import progress_bar
 from tonearm._recipes.op import Op
 from tonearm._training.metrics import Floats
 from tonearm._training.run_folder import Run
+from tonearm._training.tasks.classification import ClassificationTask
+from tonearm._training.tasks.task import Task
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,8 @@ class Scorer:
     names: list[str] | None = None
     synsets: list[str] | None = None
     run: Run | None = None
+    # What the logits mean. `task.predictions` turns them into probabilities or values.
+    task: Task = field(default_factory=ClassificationTask)
 
     def name_of(self, label: int) -> str:
         if not self.names or label >= len(self.names):

@@ -13,6 +13,7 @@ from tonearm._training.metrics import Floats
 from tonearm._training.models import networks
 from tonearm._training.models.scorer import Scorer
 from tonearm._training.models.source import NetworkSource
+from tonearm._training.tasks.classification import ClassificationTask
 
 
 def scorer_of(source: NetworkSource, recipe: list[Op] | None, device_name: str | None) -> Scorer:
@@ -31,6 +32,7 @@ def scorer_of(source: NetworkSource, recipe: list[Op] | None, device_name: str |
         trained.names,
         trained.synsets,
         trained.run,
+        trained.run.task if trained.run else ClassificationTask(),
     )
 
 

@@ -2,15 +2,17 @@
 
 import os
 import re
+from dataclasses import replace
 from itertools import chain
 from pathlib import PurePath
-from typing import Unpack
+from typing import NamedTuple, Unpack
 
 import numpy as np
 
 from tonearm import _checks
 from tonearm._dataset.dataset import Dataset
 from tonearm._dataset.locate.sources import Located, PathLike
+from tonearm._dataset.split import Split
 from tonearm._errors import TonearmError, warn
 from tonearm._loading.epochs import EpochRunner
 from tonearm._loading.spec import LoaderSpec
@@ -27,13 +29,17 @@ from tonearm._training.data import (
     with_labels,
 )
 from tonearm._training.extras import require_extra
-from tonearm._training.metrics import Scores, ScoresBuffer
 from tonearm._training.models.opening import open_model
 from tonearm._training.models.scorer import Scorer
-from tonearm._training.process_group import joined_group
+from tonearm._training.process_group import ProcessGroup, joined_group
 from tonearm._training.reading import open_for, recipe_for
-from tonearm._training.results import ClassResult, EvalResult
-from tonearm._training.score.label_matching import match_labels
+from tonearm._training.results import EvalResult
+from tonearm._training.score.label_matching import LabelMatching, match_labels
+from tonearm._training.scores import ClassScores, Scores, ScoresBuffer
+from tonearm._training.target_rows import ColumnMatching, match_columns, with_target
+from tonearm._training.task_choice import TargetArgument, TaskChoice, TaskName, task_of
+from tonearm._training.tasks.classification import ClassificationTask
+from tonearm._training.tasks.names import TASKS
 
 
 def evaluate(
@@ -41,6 +47,8 @@ def evaluate(
     model: PathLike,
     *,
     split: str | None = None,
+    task: TaskName | None = None,
+    target: TargetArgument | None = None,
     weights: PathLike | None = None,
     recipe: Recipe = None,
     label_offset: int | None = None,
@@ -69,9 +77,13 @@ def evaluate(
     if report_path:
         require_extra("report")
     _checks.whole_number("batch_size", batch_size, 1)
+    choice = TaskChoice.checked(task, target)
     with joined_group(distributed, device) as group:
         scorer = open_model(model, weights, recipe, group.device(device))
         options, source = read_options_of(data_options), located(data, split, data_options)
+        if scorer.run or scorer.task != ClassificationTask():
+            choice = choice.for_model(scorer.task.name, scorer.run.target if scorer.run else None)
+        choice, options = choice.with_options(options)
         whole = open_for(scorer, source, split, HELD_OUT, options)
         if split is None and whole.name == "train" and not _names_training_data(source):
             warn(
@@ -80,9 +92,16 @@ def evaluate(
                 f"Pass {option('split', 'train')} if that is what you mean."
             )
         # All the labels have a say, even those beyond the limit.
-        matching = match_labels(with_labels(source, whole, group), scorer, label_offset)
+        whole, scorer, matching, left_out = _with_truth(
+            source, whole, scorer, choice, label_offset, group
+        )
         scored = whole.subset(range(min(limit, len(whole)))) if limit else whole
-        fields = ("image", "index", "label", *(filename_field(scored) if csv_path else ()))
+        fields = (
+            "image",
+            "index",
+            scorer.task.field,
+            *(filename_field(scored) if csv_path else ()),
+        )
         steps = recipe_for(scorer, whole)
         mine = group.share(scored, batch_size)
         loader = EpochRunner(
@@ -91,8 +110,8 @@ def evaluate(
 
         def score_share() -> tuple[list[Scores], list[str], list[int]]:
             scores, filenames = ScoresBuffer(len(mine)), []
-            for logits, indices, labels, *names in scorer.score(loader, group.leads):
-                scores.append(Scores.of(logits, matching(labels), indices))
+            for logits, indices, truth, *names in scorer.score(loader, group.leads):
+                scores.append(scorer.task.scores(logits, matching(truth), indices))
                 filenames += as_texts(names[0]) if names else [""] * len(indices)
             return scores.parts(), filenames, loader.skipped
 
@@ -100,34 +119,67 @@ def evaluate(
         parts, filenames, skipped = (list(chain.from_iterable(lists)) for lists in shares)
     if not parts:
         raise TonearmError("No record could be scored.")
-    scores = Scores.join(parts)
-    _warn_of_better_offset(scores)
+    scores = parts[0].join(parts)
+    if isinstance(scores, ClassScores):
+        _warn_of_better_offset(scores)
 
+    metrics, per_class = scorer.task.measure(scores, scorer.name_of)
     result = EvalResult(
         len(scores.index),
-        scores.top(1),
-        scores.top(3),
-        scores.top(5),
-        float(scores.loss.mean()),
+        metrics.get("top1"),
+        metrics.get("top3"),
+        metrics.get("top5"),
+        metrics["loss"],
         scored.name,
         scorer.description,
         loader.spec.recipe,
         matching.description,
-        _per_class(scores, scorer),
-        skipped,
+        per_class,
+        [*left_out, *skipped],
+        scorer.task.name,
+        metrics,
     )
     if csv_path and group.leads:
-        columns = (scores.label.tolist(), scores.prediction.tolist(), scores.confidence.tolist())
-        with csv_file(
-            csv_path, ("index", "filename", "label", "prediction", "confidence")
-        ) as write:
-            for row in zip(scores.index.tolist(), filenames, *columns, strict=True):
-                write(row)
+        header, rows = scorer.task.table(scores, scorer.name_of)
+        with csv_file(csv_path, ("index", "filename", *header)) as write:
+            for index, filename, row in zip(scores.index.tolist(), filenames, rows, strict=True):
+                write([index, filename, *row])
     if report_path and group.leads:
         from tonearm._training.report.page import write_report
 
         write_report(report_path, result, scores, scorer, scored)
     return result
+
+
+class _Truth(NamedTuple):
+    split: Split
+    scorer: Scorer
+    matching: LabelMatching | ColumnMatching
+    # Records whose target is unusable, which `split` leaves out.
+    skipped: list[int]
+
+
+def _with_truth(
+    source: Dataset | Located,
+    split: Split,
+    scorer: Scorer,
+    choice: TaskChoice,
+    label_offset: int | None,
+    group: ProcessGroup,
+) -> _Truth:
+    target = choice.target_in(split)
+    if target is None:
+        matching = match_labels(with_labels(source, split, group), scorer, label_offset)
+        return _Truth(split, scorer, matching, [])
+    rows = with_target(split, target, group)
+    rows.require_tags()
+    if scorer.task.name != task_of(target):
+        # The model does not say what it was trained for, so its outputs are taken as they are.
+        scorer = replace(scorer, task=TASKS[task_of(target)]())
+    columns = match_columns(rows, scorer.names, scorer.outputs)
+    return _Truth(
+        rows.split, replace(scorer, names=scorer.names or rows.names), columns, rows.skipped
+    )
 
 
 def _names_training_data(source: Dataset | Located) -> bool:
@@ -141,18 +193,7 @@ def _names_training_data(source: Dataset | Located) -> bool:
     )
 
 
-def _per_class(scores: Scores, scorer: Scorer) -> list[ClassResult]:
-    counts = np.bincount(scores.label)
-    hits = np.bincount(scores.label, scores.prediction == scores.label)
-    return [
-        ClassResult(
-            label, scorer.name_of(label), int(counts[label]), float(hits[label] / counts[label])
-        )
-        for label in np.flatnonzero(counts).tolist()
-    ]
-
-
-def _warn_of_better_offset(scores: Scores) -> None:
+def _warn_of_better_offset(scores: ClassScores) -> None:
     right = int(np.count_nonzero(scores.prediction == scores.label))
     for shift, word in ((1, "higher"), (-1, "lower")):
         shifted = scores.prediction == scores.label - shift

@@ -1,0 +1,129 @@
+"""Choosing the best epoch, stopping early, weighing classes, and the order of a step's work."""
+
+import json
+
+import numpy as np
+import pytest
+import torch
+from safetensors.numpy import load_file
+
+import tonearm
+from support.records import picture_row, write_records
+from support.training import tinted
+from tonearm import ops
+from tonearm._training.fit import stepper
+from tonearm._training.process_group import ProcessGroup
+
+UNSTEADY = {"epochs": 5, "lr": 3, "schedule": "constant", "recipe": "crop(1) | unit"}
+
+
+def version_of(folder):
+    return json.loads((folder / "run.json").read_text())["version"]
+
+
+def test_the_metric_chooses_the_best_weights(tints, out):
+    result = tonearm.train(tints, "softmax", out, metric="loss", **UNSTEADY)
+    losses = [epoch.loss for epoch in result.history]
+    assert result.best_epoch == np.argmin(losses) + 1 < 5
+    assert tonearm.evaluate(tints, out).loss == pytest.approx(min(losses), rel=1e-4)
+    # The first release would resume it with another best.
+    assert version_of(out) == 2
+
+
+def test_patience_ends_a_run_that_more_patience_takes_up_again(tints, out):
+    seen = []
+    result = tonearm.train(tints, "softmax", out, epochs=30, patience=2, on_epoch=seen.append)
+    first_best = np.argmax([epoch.top1 for epoch in result.history]) + 1
+    assert (result.epochs, result.stopped_early) == (first_best + 2, True)
+    assert seen == result.history
+    # A warning that the run is unfinished would be an error here.
+    assert tonearm.evaluate(tints, out).top1 == result.best_top1
+    assert tonearm.train(tints, "softmax", out, resume=True).epochs == result.epochs
+    assert tonearm.train(tints, "softmax", out, resume=True, patience=3).epochs == result.epochs + 1
+
+
+def test_patience_needs_validation(tints, out):
+    with pytest.raises(tonearm.UsageError, match="patience= needs records to validate on"):
+        tonearm.train(tonearm.Dataset(tints, "train"), "softmax", out, patience=2)
+
+
+def test_a_logger_that_fails_loses_no_epoch(tints, out):
+    with pytest.raises(ZeroDivisionError):
+        tonearm.train(tints, "softmax", out, epochs=2, on_epoch=lambda result: 1 / 0)
+    seen = []
+    tonearm.train(tints, "softmax", out, resume=True, on_epoch=seen.append)
+    assert [result.epoch for result in seen] == [2]
+
+
+def test_class_weights_are_scikit_learns(tmp_path, out):
+    oracle = pytest.importorskip("sklearn.utils.class_weight")
+    labels = np.array([0, 0, 0, 0, 0, 1, 1, 2])
+    pictures = np.stack([tinted(label, n, 4) for n, label in enumerate(labels)])
+    path = write_records(tmp_path / "a", map(picture_row, pictures, labels))
+    sgd = {"optimizer": "sgd", "lr": 0.5, "schedule": "constant", "batch_size": 8, "epochs": 1}
+    tonearm.train(path, "softmax", out, recipe="unit", class_weights=True, **sgd)
+    errors = (1 / 3 - np.eye(3)[labels]) * oracle.compute_sample_weight("balanced", labels)[:, None]
+    weights = load_file(out / "last.safetensors")["linear.weight"]
+    expected = -0.5 * errors.T @ pictures.reshape(8, -1) / 255 / 8
+    np.testing.assert_allclose(weights, expected, atol=1e-6)
+
+
+def test_balanced_accuracy_shows_a_model_that_knows_one_class(tmp_path, out, capsys):
+    rows = [picture_row(tinted(0, 0, 4), label) for label in [0] * 14 + [1, 2]]
+    path = write_records(tmp_path / "a", rows)
+    trained = tonearm.train(path, "softmax", out, validation=path, epochs=1)
+    assert "top-1 87.5%  top-3 100.0%  balanced accuracy 33.3%" in capsys.readouterr().err
+    for result in (trained, tonearm.evaluate(path, out)):
+        assert "balanced accuracy 33.33%" in str(result)
+    assert version_of(out) == 1
+
+
+def test_nothing_is_read_from_the_device_until_the_next_step_is_queued(tints, out, monkeypatch):
+    events = []
+
+    def note(owner, name, letter):
+        original = getattr(owner, name)
+
+        def noted(*arguments, **keywords):
+            events.append(letter)
+            return original(*arguments, **keywords)
+
+        monkeypatch.setattr(owner, name, noted)
+
+    note(stepper.Stepper, "_forward", "f")
+    note(torch.Tensor, "backward", "b")
+    note(torch.Tensor, "tolist", "R")
+    note(ProcessGroup, "sum", "s")
+    tonearm.train(tonearm.Dataset(tints, "train"), "softmax", out, epochs=1, batch_size=30)
+    # Two trial passes, then three steps, each of which is read after the next one's backward pass.
+    assert "".join(events) == "ff" + "sfb" + "sfbRs" + "sfbRs" + "Rs"
+
+
+@pytest.fixture
+def _float16(monkeypatch):
+    monkeypatch.setattr(stepper, "mixed_precision", lambda device: torch.float16)
+
+
+@pytest.mark.usefixtures("_float16")
+def test_one_overflow_of_float16_costs_one_step(tints, out, monkeypatch, capsys):
+    step = stepper.Stepper.step
+
+    def overflowing_once(self, images, truth, count, number, rate):
+        return step(self, images * (1e6 if number == 1 else 1), truth, count, number, rate)
+
+    monkeypatch.setattr(stepper.Stepper, "step", overflowing_once)
+    data = tonearm.Dataset(tints, "train").subset(range(12))
+    recipe = "resize(4) | unit"
+    result = tonearm.train(data, "convnet", out, recipe=recipe, epochs=1, batch_size=4)
+    assert "Step 2 overflowed float16" in capsys.readouterr().err
+    assert np.isfinite(result.history[0].train_loss)
+    assert all(np.isfinite(values).all() for values in load_file(out / "last.safetensors").values())
+
+
+@pytest.mark.usefixtures("_float16")
+def test_float16_validates_in_float32_where_it_must_and_gives_up_on_overflows(tints, tmp_path):
+    huge = [ops.ValueRange(0, 1e6)]
+    result = tonearm.train(tints, "softmax", tmp_path / "a", eval_recipe=huge, epochs=1)
+    assert np.isfinite(result.loss)
+    with pytest.raises(tonearm.TonearmError, match="not finite at step 10"):
+        tonearm.train(tints, "softmax", tmp_path / "b", recipe=huge)
