@@ -22,12 +22,15 @@ if TYPE_CHECKING:
         ClassResult,
         EpochResult,
         EvalResult,
+        ExportResult,
         Prediction,
         PredictResult,
         TrainResult,
     )
     from tonearm._training.score.evaluate import evaluate
     from tonearm._training.score.predict import predict
+    from tonearm._training.shipping.export import export
+    from tonearm._training.shipping.model import Model, load_model
 
 __version__ = "0.1.0"
 
@@ -36,8 +39,10 @@ __all__ = [
     "Dataset",
     "EpochResult",
     "EvalResult",
+    "ExportResult",
     "Loader",
     "LoaderStats",
+    "Model",
     "PackResult",
     "PredictResult",
     "Prediction",
@@ -49,6 +54,8 @@ __all__ = [
     "Writer",
     "concat",
     "evaluate",
+    "export",
+    "load_model",
     "ops",
     "pack",
     "predict",
@@ -74,6 +81,10 @@ _LAZY = {
     "train": "tonearm._training.fit.train",
     "evaluate": "tonearm._training.score.evaluate",
     "predict": "tonearm._training.score.predict",
+    "export": "tonearm._training.shipping.export",
+    "ExportResult": "tonearm._training.results",
+    "load_model": "tonearm._training.shipping.model",
+    "Model": "tonearm._training.shipping.model",
     **dict.fromkeys(
         ("TrainResult", "EpochResult", "EvalResult", "ClassResult", "PredictResult", "Prediction"),
         "tonearm._training.results",

@@ -1,6 +1,7 @@
 import pytest
 
 import tonearm
+from support.tasks import write_lit
 from support.training import pack_tinted
 
 pytest.importorskip("timm", reason="needs the train extra")
@@ -21,3 +22,15 @@ def run(tmp_path_factory, tints):
 @pytest.fixture
 def out(tmp_path):
     return tmp_path / "run"
+
+
+@pytest.fixture(scope="session")
+def task_runs(tmp_path_factory, tints, run):
+    """For each task, its records and a run."""
+    folder = tmp_path_factory.mktemp("tasks")
+    data = write_lit(folder / "lit", train=64, validation=20)
+    runs = {"classification": (tints, run)}
+    for task, target in (("multilabel", "tags"), ("regression", ["price", "depth"])):
+        tonearm.train(data, "softmax", folder / task, task=task, target=target, epochs=4)
+        runs[task] = data, folder / task
+    return runs

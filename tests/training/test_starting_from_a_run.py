@@ -6,6 +6,8 @@ import safetensors.torch
 import torch
 
 import tonearm
+from support.records import write_records
+from support.tasks import lit_row
 from support.training import onnx_classifier, pack_tinted, tinted
 
 # So small a rate that the weights stay as they began.
@@ -56,3 +58,25 @@ def test_an_onnx_file_cannot_be_trained(tints, out, tmp_path):
     path = onnx_classifier(tmp_path / "m.onnx", torch.zeros(48, 3).numpy())
     with pytest.raises(tonearm.UsageError, match="is an ONNX file"):
         tonearm.train(tints, path, out)
+
+
+def test_a_regression_starts_with_the_same_predictions_on_other_records(task_runs, out):
+    data, earlier = task_runs["regression"]
+    records, target = tonearm.Dataset(data, "train"), ["price", "depth"]
+    tonearm.train(records.subset(range(20)), earlier, out, task="regression", target=target, **STILL)
+    before, after = (tonearm.load_model(one).predict(records) for one in (earlier, out))
+    torch.testing.assert_close(after, before)
+
+
+def test_values_in_another_unit_get_a_new_head(task_runs, out, tmp_path):
+    rows = [row | {"price": row["price"] / 1e6} for row in map(lit_row, range(20))]
+    data, target = write_records(tmp_path / "millions.tfrecord", rows), ["price", "depth"]
+    tonearm.train(data, task_runs["regression"][1], out, task="regression", target=target, **STILL)
+    prices = tonearm.load_model(out).predict(tonearm.Dataset(data))[:, 0]
+    assert prices.mean() == pytest.approx(sum(row["price"] for row in rows) / 20, rel=0.1)
+
+
+def test_another_task_gets_a_new_head_though_the_names_are_the_same(task_runs, run, out):
+    tonearm.train(task_runs["multilabel"][0], run, out, task="multilabel", target="tags", **STILL)
+    before, after = weights_of(run, "best"), weights_of(out)
+    assert {name for name in before if not torch.equal(before[name], after[name])} == set(HEAD)

@@ -33,6 +33,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "train": train.train,
     "eval": evaluate.evaluate,
     "predict": evaluate.predict,
+    "export": evaluate.export,
     "recipes": recipes.recipes,
     "bench": bench.bench,
     "index": storage.index,

@@ -1,4 +1,4 @@
-"""`tonearm eval` and `tonearm predict`."""
+"""`tonearm eval`, `tonearm predict` and `tonearm export`."""
 
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
@@ -8,14 +8,22 @@ import typer
 
 import tonearm
 from tonearm._cli import options
-from tonearm._errors import writing
+from tonearm._cli.terminal import print_result
+from tonearm._errors import printable, writing
+from tonearm._training.run_folder import DESCRIPTION
 
 _MODEL = "A run's folder, a timm name, or an ONNX file."
 
 Weights = Annotated[
     str | None, typer.Option(help="A safetensors file, or for a run, best or last.")
 ]
-Recipe = Annotated[str | None, typer.Option(help="By default, the model's own. ONNX needs one.")]
+Recipe = Annotated[
+    str | None, typer.Option(help="By default, the model's own. Others' ONNX files need one.")
+]
+TestSize = Annotated[
+    bool,
+    typer.Option("--test-size", help="Use the size that a timm model's accuracy is quoted at."),
+]
 Predictions = Annotated[Path | None, typer.Option(help="Write a CSV file with a row an image.")]
 BatchSize = Annotated[int, typer.Option(min=1, help="Images in a batch.")]
 
@@ -41,6 +49,7 @@ def evaluate(
     model: Annotated[str, typer.Option(help=_MODEL)],
     weights: Weights = None,
     recipe: Recipe = None,
+    test_size: TestSize = False,
     target: options.Target = None,
     limit: Annotated[int | None, typer.Option(min=1, help="Score only this many records.")] = None,
     predictions: Predictions = None,
@@ -53,10 +62,20 @@ def evaluate(
         options.call(tonearm.evaluate, locals())
 
 
-@options.sharing("split", "device", "threads", "skip_bad", "distributed", *options.PIXELS)
+@options.sharing("split", "task", "device", "threads", "skip_bad", "distributed", *options.PIXELS)
 def predict(
-    model: Annotated[str, typer.Argument(help=_MODEL)],
-    data: Annotated[list[str], typer.Argument(help="Image files, folders of them, or TFRecords.")],
+    model: Annotated[str, typer.Argument(help=f"{_MODEL} Leave it out if you give --model.")],
+    data: Annotated[
+        list[str] | None, typer.Argument(help="Image files, folders of them, or TFRecords.")
+    ] = None,
+    models: Annotated[
+        list[str] | None,
+        typer.Option("--model", metavar="MODEL", help="Repeat it to average several models."),
+    ] = None,
+    tta: Annotated[
+        str | None,
+        typer.Option(help="Average over mirrored copies: flip (2), flips (4) or dihedral (8)."),
+    ] = None,
     top: Annotated[int, typer.Option(min=1, help="How many classes to show.")] = 3,
     predictions: Predictions = None,
     id: Annotated[
@@ -65,14 +84,52 @@ def predict(
     probabilities: Annotated[
         bool, typer.Option("--probabilities", help="Give the CSV file a column for each class.")
     ] = False,
+    columns: Annotated[
+        str | None,
+        typer.Option(help="The CSV file's own header, such as id,label or id=stem,label=dog."),
+    ] = None,
+    trace: Annotated[
+        bool,
+        typer.Option("--trace", help="Add each row's index, shard and record to the CSV file."),
+    ] = False,
+    embeddings: Annotated[
+        Path | None, typer.Option(help="Write a .npy file with a row of features an image.")
+    ] = None,
     weights: Weights = None,
     recipe: Recipe = None,
+    test_size: TestSize = False,
+    target: options.Target = None,
     batch_size: BatchSize = 64,
     **flags: Any,
 ) -> None:
-    """Name the likeliest classes of each image."""
-    summary = (lambda result: f"Wrote {result.count:,} predictions.") if predictions else str
-    with _naming(predictions):
-        options.call(
-            tonearm.predict, {n: v for n, v in locals().items() if n != "summary"}, summary
-        )
+    """Name the likeliest classes of each image, or give a regression's values."""
+    given = dict(locals())
+    del given["models"]
+    if models:
+        if Path(model).suffix.lower() == ".onnx" or Path(model, DESCRIPTION).exists():
+            raise tonearm.UsageError(f"Put --model before {printable(model)} too.")
+        given |= {"model": models, "data": [model, *(data or [])]}
+    elif not data:
+        raise tonearm.UsageError("Give the model first, and then the images or the records.")
+    written = [
+        name for name, path in (("predictions", predictions), ("embeddings", embeddings)) if path
+    ]
+
+    def summary(result: Any) -> str:
+        return f"Wrote {result.count:,} {' and '.join(written)}." if written else str(result)
+
+    with _naming(predictions, embeddings):
+        options.call(tonearm.predict, given, summary)
+
+
+def export(
+    model: Annotated[str, typer.Argument(help="A run's folder, a timm name or a Slim checkpoint.")],
+    out: Annotated[Path, typer.Argument(help="The file to write, such as model.onnx.")],
+    weights: Weights = None,
+    recipe: Annotated[str | None, typer.Option(help="By default, the model's own.")] = None,
+    test_size: TestSize = False,
+    json: options.Json = False,
+) -> None:
+    """Write a model as an ONNX file, with its recipe and classes inside."""
+    result = tonearm.export(model, out, weights=weights, recipe=recipe, test_size=test_size)
+    print_result(result, json)

@@ -17,7 +17,11 @@ from tonearm._files import replacing
 from tonearm._records.features import FILENAME_KEYS
 from tonearm._storage.places import local_path
 
-_REPLACEABLE = {"--predictions": (".csv",), "--report": (".html", ".htm")}
+_REPLACEABLE = {
+    "--predictions": (".csv",),
+    "--embeddings": (".npy",),
+    "--report": (".html", ".htm"),
+}
 # A bare carriage return would end the row, and the others can drive a terminal.
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _FORMULA = re.compile(r"\s*[=+\-@]|\t")

@@ -8,6 +8,7 @@ from tonearm._errors import UsageError
 _PACKAGES = {
     "train": ("torch", "timm", "safetensors", "tensorboard", "matplotlib", "jinja2"),
     "onnx": ("onnxruntime",),
+    "onnx graphs": ("onnxruntime", "onnx"),
     "report": ("matplotlib", "jinja2"),
 }
 
@@ -16,7 +17,7 @@ def missing_extra(extra: str) -> str | None:
     absent = [name for name in _PACKAGES[extra] if importlib.util.find_spec(name) is None]
     if not absent:
         return None
-    extra = "onnx" if extra == "report" else extra
+    extra = "train" if extra == "train" else "onnx"
     return f'This needs {absent[0]}: pip install "tonearm[{extra}]" (in a clone, ".[{extra}]")'
 
 

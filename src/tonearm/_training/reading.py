@@ -98,8 +98,12 @@ def _spelled(arguments: dict[str, Any]) -> str:
 
 
 def recipe_for(scorer: Scorer, data: Split) -> list[Op]:
-    """A run's recipe may expect floats on a scale of their own, where this data has bytes."""
-    if scorer.run is None or scorer.run.float_pixels == has_float_pixels(data):
+    return recipe_for_pixels(scorer, has_float_pixels(data)) if scorer.run else scorer.recipe
+
+
+def recipe_for_pixels(scorer: Scorer, are_floats: bool) -> list[Op]:
+    """A run's recipe may expect floats on a scale of their own, where these pixels are bytes."""
+    if scorer.run is None or scorer.run.float_pixels == are_floats:
         return scorer.recipe
     stated = [op for op in scorer.recipe if isinstance(op, ops.ValueRange) and op.source][:1]
     if scorer.run.float_pixels and stated:

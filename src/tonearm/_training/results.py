@@ -172,18 +172,24 @@ def _class_line(result: ClassResult) -> str:
 
 @dataclass(frozen=True)
 class Prediction:
-    """The likeliest classes first. `id` is the chosen feature, else a file name or the index."""
+    """The likeliest classes first. `id` is the chosen feature, else a file name or the index.
+
+    A regression has `values` in place of `probabilities`, and `classes` names them. `index` counts
+    through the whole split, and `record` through `shard`. Loose files have no shard.
+    """
 
     index: int
     id: str
     labels: list[int]
     classes: list[str]
     probabilities: list[float]
+    values: list[float] = field(default_factory=list)
+    shard: str | None = None
+    record: int | None = None
 
     def __str__(self) -> str:
-        top = ", ".join(
-            f"{n} {p:.1%}" for n, p in zip(self.classes, self.probabilities, strict=True)
-        )
+        figures = [f"{p:.1%}" for p in self.probabilities] or [f"{v:.7g}" for v in self.values]
+        top = ", ".join(f"{n} {figure}" for n, figure in zip(self.classes, figures, strict=True))
         return printable(f"{self.id}: {top}")
 
 
@@ -194,6 +200,33 @@ class PredictResult:
     recipe: str
     predictions: list[Prediction]
     skipped: list[int]
+    task: str = "classification"
 
     def __str__(self) -> str:
         return "\n".join(map(str, self.predictions))
+
+
+@dataclass(frozen=True)
+class ExportResult:
+    """`difference` is the most that ONNX Runtime's outputs differed from PyTorch's, over the largest."""
+
+    path: str
+    model: str
+    task: str
+    recipe: str
+    # Of one image: [C, H, W], or [values] if the recipe flattens it.
+    input_shape: list[int]
+    outputs: int
+    bytes: int
+    difference: float
+
+    def __str__(self) -> str:
+        lines = [
+            f"Wrote {self.path} ({self.bytes / 1e6:,.1f} MB)",
+            f"  model    {self.model}",
+            f"  recipe   {self.recipe or 'none'}",
+            f"  input    N × {' × '.join(map(str, self.input_shape))}, float32",
+            f"  output   N × {self.outputs}, for {self.task}",
+            f"  check    within {self.difference:.1e} of PyTorch's largest output",
+        ]
+        return "\n".join(map(printable, lines))

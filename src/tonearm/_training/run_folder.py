@@ -78,25 +78,31 @@ class Run:
             return -math.inf
         return epoch.metrics[metric] if is_higher_better(metric) else -epoch.metrics[metric]
 
+    def as_json(self) -> dict[str, Any]:
+        return {"version": self.version, **asdict(self), "task": task_as_json(self.task)}
+
     def save(self, folder: Path) -> None:
-        stored = {"version": self.version, **asdict(self), "task": task_as_json(self.task)}
         with replacing(folder / DESCRIPTION) as file:
-            file.write(json.dumps(stored, indent=1).encode() + b"\n")
+            file.write(json.dumps(self.as_json(), indent=1).encode() + b"\n")
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any], path: Path) -> "Run":
+        """`path` is the file that held it."""
+        if (version := stored.pop("version")) not in VERSIONS:
+            raise TonearmError(
+                f"{printable(path)} has version {version!r}, and this tonearm reads up to "
+                f"{VERSIONS[-1]}. Upgrade tonearm."
+            )
+        stored["settings"] = from_stored(Settings, stored["settings"])
+        stored["history"] = [epoch_from_json(epoch) for epoch in stored["history"]]
+        stored["task"] = task_from_json(stored["task"]) if version > 1 else ClassificationTask()
+        return from_stored(cls, stored)
 
     @classmethod
     def load(cls, folder: Path) -> "Run":
         path = folder / DESCRIPTION
         try:
-            stored = json.loads(path.read_bytes())
-            if (version := stored.pop("version")) not in VERSIONS:
-                raise TonearmError(
-                    f"{printable(path)} has version {version!r}, and this tonearm reads up to "
-                    f"{VERSIONS[-1]}. Upgrade tonearm."
-                )
-            stored["settings"] = from_stored(Settings, stored["settings"])
-            stored["history"] = [epoch_from_json(epoch) for epoch in stored["history"]]
-            stored["task"] = task_from_json(stored["task"]) if version > 1 else ClassificationTask()
-            return from_stored(cls, stored)
+            return cls.from_json(json.loads(path.read_bytes()), path)
         except FileNotFoundError:
             raise TonearmError(
                 f"{printable(folder)} is not a run: it has no {DESCRIPTION}. Give the folder "

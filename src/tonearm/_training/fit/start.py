@@ -174,6 +174,8 @@ def _new_run(
     run.float_pixels = has_float_pixels(data)
     if request.given["model"] != name:
         run.started_from = request.given["model"]
+    if settings.pretrained:
+        run.task = source.task_for(run)
     # A trained head has no farther to go than the rest, and the small models' rates are high.
     if is_own or source.has_head_for(run):
         run.settings = replace(settings, head_boost=1)

@@ -14,6 +14,7 @@ from tonearm._recipes.text import Recipe, to_ops
 from tonearm._storage.places import local_path
 from tonearm._training.extras import require_extra
 from tonearm._training.models.scorer import Scorer
+from tonearm._training.process_group import ProcessGroup
 from tonearm._training.run_folder import Run
 
 if TYPE_CHECKING:
@@ -76,6 +77,11 @@ def _source_named(name: str, weights: PathLike | None) -> "NetworkSource":
     return TimmSource(TimmArchitecture(name), path)
 
 
+def device_of_rank(model: PathLike, device: str | None, group: ProcessGroup) -> str | None:
+    """An ONNX file runs on the CPU unless asked, since ONNX Runtime's usual build has no CUDA."""
+    return None if device is None and is_onnx(model) else group.device(device)
+
+
 def open_model(
     model: PathLike,
     weights: PathLike | None,
@@ -91,7 +97,7 @@ def open_model(
         )
     if is_onnx(model):
         require_extra("onnx")
-        from tonearm._training.models.onnx_model import open_onnx
+        from tonearm._training.models.onnx_files.reading import open_onnx
 
         if weights is not None:
             raise UsageError("An ONNX file holds its own weights, so --weights does not apply.")

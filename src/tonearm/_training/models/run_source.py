@@ -15,6 +15,8 @@ from tonearm._storage.places import local_path
 from tonearm._training.models.networks import load_weights, read_weights
 from tonearm._training.models.source import Architecture, NetworkSource, Pictures, TrainedNetwork
 from tonearm._training.run_folder import BEST, LAST, Run
+from tonearm._training.tasks.regression import RegressionTask
+from tonearm._training.tasks.task import Task
 
 
 class RunSource(NetworkSource):
@@ -56,12 +58,16 @@ class RunSource(NetworkSource):
 
     def has_head_for(self, run: Run) -> bool:
         earlier = self._run
-        if run.task.name != earlier.task.name:
+        if run.task.name != earlier.task.name or not _has_similar_values(run.task, earlier.task):
             return False
         if (run.num_classes, run.classes) != (earlier.num_classes, earlier.classes):
             return False
         # With no names, a class is known only by its stored label.
         return bool(run.classes) or run.label_offset == earlier.label_offset
+
+    def task_for(self, run: Run) -> Task:
+        """A regression's head gives values that are standardised by the earlier run's figures."""
+        return self._run.task if self.has_head_for(run) else run.task
 
     def recipes_to_train(
         self, pictures: Pictures, size: int | None
@@ -78,6 +84,18 @@ class RunSource(NetworkSource):
                 f"The run in {printable(self._folder)} was trained with a recipe that its text "
                 f"cannot restore: {printable(run.settings.recipe)}. Give {option('recipe')}."
             ) from None
+
+
+def _has_similar_values(task: Task, earlier: Task) -> bool:
+    """A column may keep its name and change its unit, and then the earlier head is far off."""
+    if not isinstance(task, RegressionTask) or not isinstance(earlier, RegressionTask):
+        return True
+    return len(task.mean) == len(earlier.mean) and all(
+        abs(mean - old_mean) <= 3 * old_std and old_std / 5 <= std <= 5 * old_std
+        for mean, std, old_mean, old_std in zip(
+            task.mean, task.std, earlier.mean, earlier.std, strict=True
+        )
+    )
 
 
 def _report_unfinished(run: Run, weights: Path) -> None:

@@ -1,19 +1,24 @@
 """A model that is ready to score batches, wherever it came from."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
 
 import numpy as np
 import numpy.typing as npt
 
+from tonearm._dataset.split import Split
+from tonearm._errors import UsageError, printable
 from tonearm._failures import FailureKind, Refusal
 from tonearm._loading.epochs import EpochRunner
+from tonearm._options import option
 from tonearm._progress import progress_bar
 from tonearm._recipes.op import Op
+from tonearm._records.features import Numbers
 from tonearm._training.metrics import Floats
 from tonearm._training.run_folder import Run
 from tonearm._training.tasks.classification import ClassificationTask
+from tonearm._training.tasks.multi_label import MultiLabelTask
 from tonearm._training.tasks.task import Task
 
 
@@ -22,20 +27,61 @@ class Scorer:
     description: str
     recipe: list[Op]
     channels: int
+    # Zero for a model that has no head, and gives only features.
     outputs: int
+    # One image after the recipe: (H, W, C), or (values,) after `flatten`.
+    input_shape: Sequence[int]
     # From N×H×W×C images to N rows of logits.
     logits: Callable[[npt.NDArray[Any]], Floats]
+    # The same, with a row of the head's inputs for each image.
+    logits_and_features: Callable[[npt.NDArray[Any]], tuple[Floats, Floats]]
     names: list[str] | None = None
     synsets: list[str] | None = None
     run: Run | None = None
     # What the logits mean. `task.predictions` turns them into probabilities or values.
     task: Task = field(default_factory=ClassificationTask)
+    # The PyTorch module, unless the model is an ONNX file.
+    network: Any = None
+    # Whether `logits` gives probabilities already, as another program's ONNX file may.
+    ends_in_sigmoid: Callable[[], bool] = lambda: False
 
     def name_of(self, label: int) -> str:
         if not self.names or label >= len(self.names):
             # With no names, a class is known by its stored label.
             return str(label + (self.run.label_offset if self.run else 0))
         return self.names[label].partition(",")[0] if self.synsets else self.names[label]
+
+    @property
+    def output_names(self) -> list[str]:
+        return [self.name_of(label) for label in range(self.outputs)]
+
+    @property
+    def file_dtype(self) -> Literal["uint16"] | None:
+        """How image files are to be read: in full, if the run's own pixels had 16 bits."""
+        return "uint16" if self.run and self.run.reading.get("dtype") == "uint16" else None
+
+    def for_task(self, task: Task) -> "Scorer":
+        """For a model that does not say what it was trained for."""
+        scorer = replace(self, task=task)
+        if not (isinstance(task, MultiLabelTask) and self.ends_in_sigmoid()):
+            return scorer
+
+        def logits_and_features(images: npt.NDArray[Any]) -> tuple[Floats, Floats]:
+            chances, features = self.logits_and_features(images)
+            return _log_odds(chances), features
+
+        return replace(
+            scorer,
+            logits=lambda images: _log_odds(self.logits(images)),
+            logits_and_features=logits_and_features,
+        )
+
+    def require_head(self) -> None:
+        if not self.outputs:
+            raise UsageError(
+                f"{printable(self.description)}: the model has no classifier, so it gives only "
+                f"embeddings. Give one with {option('weights')}, or train one with `tonearm train`."
+            )
 
     def score(self, loader: EpochRunner, shown: bool) -> Iterator[tuple[Any, ...]]:
         """Each batch, with logits in place of its images. Its second field is the index."""
@@ -45,10 +91,18 @@ class Scorer:
                 if len(indices) == 0:
                     continue
                 logits = self.logits(images)
-                if not (sound := np.isfinite(logits).all(axis=1)).all():
-                    problem = Refusal(FailureKind.MISFIT, "the model's output for it is not finite")
-                    table = loader.spec.split.table
-                    raise table.error(
-                        int(indices[sound.argmin()]), problem, "Check the weights and the recipe."
-                    )
+                require_finite(logits, indices, loader.spec.split)
                 yield logits, indices, *others
+
+
+def _log_odds(chances: Floats) -> Floats:
+    # The nearest that float32 comes to 0 and to 1.
+    clipped = np.clip(chances.astype(np.float64), 1e-38, 1 - 2.0**-24)
+    return np.log(clipped / (1 - clipped)).astype(np.float32)
+
+
+def require_finite(rows: Floats, indices: Numbers, split: Split) -> None:
+    if not (sound := np.isfinite(rows).all(axis=1)).all():
+        problem = Refusal(FailureKind.MISFIT, "the model's output for it is not finite")
+        record = int(indices[sound.argmin()])
+        raise split.table.error(record, problem, "Check the weights and the recipe.")

@@ -15,6 +15,7 @@ from tonearm._errors import UsageError
 from tonearm._options import option
 from tonearm._recipes.op import Op
 from tonearm._training.run_folder import Run
+from tonearm._training.tasks.task import Task
 
 Pictures: TypeAlias = Sequence[npt.NDArray[Any]]
 
@@ -36,6 +37,10 @@ class Architecture(ABC):
     @abstractmethod
     def features(self, network: Any, images: Tensor) -> Tensor:
         """What the head of a network from `build` is given: a row for each image."""
+
+    def logits_and_features(self, network: Any, images: Tensor) -> tuple[Tensor, Tensor]:
+        """Override this where one pass through the network can give both."""
+        return network(images), self.features(network, images)
 
     @abstractmethod
     def training_recipe(self, pictures: Pictures, size: int | None) -> list[Op]:
@@ -84,6 +89,10 @@ class NetworkSource(ABC):
     def has_head_for(self, run: Run) -> bool:
         """Whether the head's outputs mean what `run`'s do, so that it needs no new one."""
         return False
+
+    def task_for(self, run: Run) -> Task:
+        """`run`'s task, as a head that is kept has learned it."""
+        return run.task
 
     def recipes_to_train(
         self, pictures: Pictures, size: int | None

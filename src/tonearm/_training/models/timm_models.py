@@ -77,8 +77,11 @@ class TimmArchitecture(Architecture):
             raise TonearmError(message) from error
 
     def features(self, network: Any, images: Tensor) -> Tensor:
-        pooled: Tensor = network.forward_head(network.forward_features(images), pre_logits=True)
-        return pooled.flatten(1)
+        return self.logits_and_features(network, images)[1]
+
+    def logits_and_features(self, network: Any, images: Tensor) -> tuple[Tensor, Tensor]:
+        maps = network.forward_features(images)
+        return network.forward_head(maps), network.forward_head(maps, pre_logits=True).flatten(1)
 
     def training_recipe(self, pictures: Pictures, size: int | None) -> list[Op]:
         config = self.config
@@ -106,7 +109,7 @@ class TimmSource(NetworkSource):
         channels, *size = config["input_size"]
         shape, outputs = [*(Plan(recipe).size or size), channels], config["num_classes"]
         if path is None:
-            if not config["has_weights"] or not outputs:
+            if not config["has_weights"]:
                 raise UsageError(f"{name} has no pretrained classifier. Give one with --weights.")
             network = self.architecture.build(shape, outputs, pretrained=True)
         else:

@@ -29,7 +29,7 @@ from tonearm._training.data import (
     with_labels,
 )
 from tonearm._training.extras import require_extra
-from tonearm._training.models.opening import open_model
+from tonearm._training.models.opening import device_of_rank, open_model
 from tonearm._training.models.scorer import Scorer
 from tonearm._training.process_group import ProcessGroup, joined_group
 from tonearm._training.reading import open_for, recipe_for
@@ -51,6 +51,7 @@ def evaluate(
     target: TargetArgument | None = None,
     weights: PathLike | None = None,
     recipe: Recipe = None,
+    test_size: bool = False,
     label_offset: int | None = None,
     limit: int | None = None,
     predictions: PathLike | None = None,
@@ -79,7 +80,8 @@ def evaluate(
     _checks.whole_number("batch_size", batch_size, 1)
     choice = TaskChoice.checked(task, target)
     with joined_group(distributed, device) as group:
-        scorer = open_model(model, weights, recipe, group.device(device))
+        scorer = open_model(model, weights, recipe, device_of_rank(model, device, group), test_size)
+        scorer.require_head()
         options, source = read_options_of(data_options), located(data, split, data_options)
         if scorer.run or scorer.task != ClassificationTask():
             choice = choice.for_model(scorer.task.name, scorer.run.target if scorer.run else None)
@@ -175,7 +177,7 @@ def _with_truth(
     rows.require_tags()
     if scorer.task.name != task_of(target):
         # The model does not say what it was trained for, so its outputs are taken as they are.
-        scorer = replace(scorer, task=TASKS[task_of(target)]())
+        scorer = scorer.for_task(TASKS[task_of(target)]())
     columns = match_columns(rows, scorer.names, scorer.outputs)
     return _Truth(
         rows.split, replace(scorer, names=scorer.names or rows.names), columns, rows.skipped

@@ -6,11 +6,12 @@ import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from tonearm import _native
+from tonearm import _native, ops
 from tonearm._dataset.dataset import Dataset
 from tonearm._dataset.locate.finding import shards_among
 from tonearm._dataset.locate.sources import locate
@@ -20,9 +21,12 @@ from tonearm._errors import TonearmError, UsageError, printable, warn
 from tonearm._failures import BadRecord, FailureKind
 from tonearm._image_formats import Decoder, format_of, has_image_suffix
 from tonearm._packing.files import list_files
+from tonearm._recipes.op import Op
+from tonearm._recipes.plan import Plan
 from tonearm._records.compression import read_head
 from tonearm._records.writer import Writer
 from tonearm._training.data import Data
+from tonearm._training.models.scorer import Scorer
 
 
 def image_files(data: Data) -> list[str]:
@@ -33,8 +37,8 @@ def image_files(data: Data) -> list[str]:
         if _is_in_memory(item):
             raise UsageError(
                 f"predict takes the paths of image files, a folder, a glob or records, not a "
-                f"picture in memory ({type(item).__name__}). Save it to a file, or pack such "
-                "pictures with tonearm.pack, and give the path."
+                f"picture in memory ({type(item).__name__}). For those, use "
+                "tonearm.load_model(model).predict(pictures)."
             )
     items = locate(data)
     found = [_images_in(item) if isinstance(item, str) else [] for item in items]
@@ -68,8 +72,14 @@ def _images_in(item: str) -> list[str]:
     return [match for match in matches if has_image_suffix(match)]
 
 
+def upright(recipe: list[Op]) -> list[Op]:
+    """The recipe for loose photos, which `pack` would have turned upright."""
+    others = [op for op in recipe if not isinstance(op, ops.Decode)]
+    return [replace(Plan(recipe).decode, exif=True), *others]
+
+
 @contextmanager
-def as_split(files: list[str], channels: int, skip_bad: bool) -> Iterator[Split]:
+def as_split(files: list[str], scorer: Scorer, skip_bad: bool) -> Iterator[Split]:
     with tempfile.TemporaryDirectory() as folder:
         path, written = Path(folder, "images"), 0
         with Writer(path) as writer:
@@ -87,7 +97,8 @@ def as_split(files: list[str], channels: int, skip_bad: bool) -> Iterator[Split]
                 written += 1
         if not written:
             raise TonearmError("None of the images can be decoded.")
-        split = open_split(path, None, ReadOptions.checked(label=False, channels=channels))
+        options = ReadOptions(label=False).updated(channels=scorer.channels, dtype=scorer.file_dtype)
+        split = open_split(path, None, options)
         split.table.shards[0].entry.with_suffix(".index").unlink(missing_ok=True)
         yield split
 

@@ -1,124 +1,217 @@
 """`tonearm.predict`."""
 
-from collections.abc import Iterable, Iterator
+import os
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from itertools import chain
-from typing import NamedTuple, Unpack
+from typing import Unpack
 
 import numpy as np
 
-from tonearm import _checks, ops
+from tonearm import _checks
 from tonearm._dataset.locate.sources import PathLike
+from tonearm._dataset.split import Split
 from tonearm._errors import TonearmError, UsageError
 from tonearm._loading.epochs import EpochRunner
 from tonearm._loading.spec import LoaderSpec
 from tonearm._loading.views import plans_of
-from tonearm._recipes.plan import Plan
+from tonearm._options import option
 from tonearm._recipes.text import Recipe
-from tonearm._training.csv_files import as_texts, csv_file, filename_field, output_path
+from tonearm._records.table import RecordTable
+from tonearm._training.csv_files import csv_file, filename_field, output_path
 from tonearm._training.data import Data, DataOptions, located, read_options_of
-from tonearm._training.metrics import Floats, log_softmax
-from tonearm._training.models.opening import open_model
+from tonearm._training.metrics import Floats
+from tonearm._training.models.opening import device_of_rank, open_model
 from tonearm._training.models.scorer import Scorer
 from tonearm._training.process_group import joined_group
 from tonearm._training.reading import open_for, recipe_for
 from tonearm._training.results import Prediction, PredictResult
-from tonearm._training.score.loose_files import as_split, image_files
-
-
-class _Row(NamedTuple):
-    key: str
-    prediction: Prediction
-    # Of every class, and only if they are to be written, since ranks hold all their rows at once.
-    chances: Floats | None
+from tonearm._training.score.augmentation import AUGMENTATIONS, Augmentation
+from tonearm._training.score.columns import THRESHOLD, ColumnChoices, Columns, Row
+from tonearm._training.score.embeddings import npy_file
+from tonearm._training.score.ensemble import Ensemble, PredictedBatch
+from tonearm._training.score.loose_files import as_split, image_files, upright
+from tonearm._training.task_choice import TargetArgument, TaskChoice, TaskName
+from tonearm._training.tasks.multi_label import MultiLabelTask
+from tonearm._training.tasks.names import TASKS
+from tonearm._training.tasks.regression import RegressionTask
 
 
 def predict(
     data: Data,
-    model: PathLike,
+    model: PathLike | Sequence[PathLike],
     *,
     split: str | None = None,
+    task: TaskName | None = None,
+    target: TargetArgument | None = None,
     weights: PathLike | None = None,
     recipe: Recipe = None,
+    test_size: bool = False,
+    tta: Augmentation | None = None,
     top: int = 3,
     predictions: PathLike | None = None,
     id: str | None = None,
     probabilities: bool = False,
+    columns: Columns | None = None,
+    trace: bool = False,
+    embeddings: PathLike | None = None,
     batch_size: int = 64,
     device: str | None = None,
     threads: int | None = None,
     distributed: bool = True,
     **data_options: Unpack[DataOptions],
 ) -> PredictResult:
-    """The likeliest classes for image files, folders of them, or records, labelled or not.
+    """What a model, or the mean of several, gives for image files, folders of them, or records.
 
-    With several splits and no `split`, that is the test split. docs/training.md describes each
-    keyword.
+    With several splits and no `split`, that is the test split. docs/training.md and
+    docs/shipping-a-model.md describe each keyword.
     """
     if "label" in data_options:
         raise TypeError("predict() reads no labels, and takes no keyword 'label'")
     _checks.whole_number("top", top, 1)
-    csv_path = output_path(predictions, "--predictions")
-    if probabilities and not csv_path:
-        raise UsageError("--probabilities adds columns to a CSV file. Name it with --predictions.")
-    files = image_files(data)
     _checks.whole_number("batch_size", batch_size, 1)
+    if tta is not None:
+        _checks.one_of("tta", tta, AUGMENTATIONS)
+    choice = TaskChoice.checked(task, target)
+    models = _listed(model, embeddings is not None)
+    csv_path = output_path(predictions, "--predictions")
+    npy_path = output_path(embeddings, "--embeddings")
+    _check_csv_options(csv_path is not None, probabilities, columns is not None, trace)
+    files = image_files(data)
     with joined_group(distributed, device) as group, ExitStack() as cleanup:
-        scorer = open_model(model, weights, recipe, group.device(device))
-        if files:
-            records = cleanup.enter_context(
-                as_split(files, scorer.channels, data_options.get("skip_bad", False))
+        scorers = [
+            _for_task(
+                open_model(one, weights, recipe, device_of_rank(one, device, group), test_size),
+                choice,
             )
-            steps = recipe_for(scorer, records)
-            # Upright, as `pack` would have stored them.
-            steps = [
-                replace(Plan(steps).decode, exif=True),
-                *(op for op in steps if not isinstance(op, ops.Decode)),
-            ]
-        else:
-            options = replace(read_options_of(data_options), label=False)
-            records = open_for(scorer, located(data, split, data_options), split, ["test"], options)
-            steps = recipe_for(scorer, records)
-        id_field = (f"feature:{id}",) if id else filename_field(records)
-        fields = ("image", "index", *id_field)
-        mine = group.share(records, batch_size)
-        loader = EpochRunner(
-            LoaderSpec(mine, int(batch_size), plans_of(steps), fields, threads=threads)
-        )
-        rows: Iterable[_Row] = _rows(scorer, loader, group.leads, top, probabilities)
-        if group.size > 1:
-            rows = chain.from_iterable(group.gather(partial(list, rows)))
+            for one in models
+        ]
+        first = scorers[0]
+        if not npy_path or tta:
+            first.require_head()
+        ensemble = Ensemble(scorers, tta, npy_path is not None)
+        choices = ColumnChoices(first.task, first.output_names)
+        chosen = None if columns is None else choices.named(columns)
 
-        write = None
+        loaders = []
+        for scorer in scorers:
+            if files:
+                skips = data_options.get("skip_bad", False)
+                records = cleanup.enter_context(as_split(files, scorer, skips))
+                steps = upright(recipe_for(scorer, records))
+            else:
+                records = _open_records(scorer, data, split, data_options)
+                steps = recipe_for(scorer, records)
+            id_field = (f"feature:{id}",) if id else filename_field(records)
+            mine, fields = group.share(records, batch_size), ("image", "index", *id_field)
+            spec = LoaderSpec(mine, int(batch_size), plans_of(steps), fields, threads=threads)
+            loaders.append(EpochRunner(spec))
+        batches: Iterable[PredictedBatch] = ensemble.batches(loaders, group.leads)
+        if group.size > 1:
+            batches = chain.from_iterable(group.gather(partial(list, batches)))
+
+        chosen = chosen or choices.usual(id or ("filename" if id_field else "index"), probabilities)
+        chosen = choices.traced(chosen) if trace else chosen
+        write_row = write_features = None
         if csv_path and group.leads:
-            every_class = map(scorer.name_of, range(scorer.outputs))
-            columns = every_class if probabilities else ("prediction", "class", "confidence")
-            write = cleanup.enter_context(
-                csv_file(csv_path, [id or ("filename" if id_field else "index"), *columns])
-            )
+            write_row = cleanup.enter_context(csv_file(csv_path, [name for name, _ in chosen]))
+        if npy_path and group.leads:
+            write_features = cleanup.enter_context(npy_file(npy_path))
+        describe = _describer(first, top, None if files else records.table)
         results = []
-        for key, prediction, chances in rows:
-            results.append(prediction)
-            if write and chances is not None:
-                write([key, *chances.tolist()])
-            elif write:
-                label, name = prediction.labels[0], prediction.classes[0]
-                write([key, label, name, prediction.probabilities[0]])
+        for batch in batches:
+            if write_features and batch.features is not None:
+                write_features(batch.features)
+            rows = zip(batch.indices.tolist(), batch.ids, batch.predictions, strict=True)
+            for index, key, outputs in rows:
+                results.append(describe(index, key or str(index), outputs))
+                if write_row:
+                    row = Row(key, results[-1], outputs)
+                    write_row([cell(row) for _, cell in chosen])
         if not results:
             raise TonearmError("No record could be scored.")
-        skipped = list(chain.from_iterable(group.gather(lambda: loader.skipped)))
-    return PredictResult(len(results), scorer.description, loader.spec.recipe, results, skipped)
+        shares = group.gather(lambda: [record for loader in loaders for record in loader.skipped])
+    return PredictResult(
+        len(results),
+        _description(scorers, tta),
+        "\n".join(dict.fromkeys(loader.spec.recipe for loader in loaders)),
+        results,
+        list(dict.fromkeys(chain.from_iterable(shares))),
+        first.task.name,
+    )
 
 
-def _rows(
-    scorer: Scorer, loader: EpochRunner, shown: bool, top: int, probabilities: bool
-) -> Iterator[_Row]:
-    for logits, indices, *ids in scorer.score(loader, shown):
-        keys, chances = as_texts(ids[0] if ids else indices), np.exp(log_softmax(logits))
-        for index, key, row in zip(indices.tolist(), keys, chances, strict=True):
-            best = np.argsort(-row, kind="stable")[:top].tolist()
-            names = [scorer.name_of(label) for label in best]
-            prediction = Prediction(index, key or str(index), best, names, row[best].tolist())
-            yield _Row(key, prediction, row if probabilities else None)
+def _listed(model: PathLike | Sequence[PathLike], with_embeddings: bool) -> list[PathLike]:
+    models = list(model) if isinstance(model, list | tuple) else [model]
+    if not models or not all(isinstance(one, str | os.PathLike) for one in models):
+        raise UsageError(
+            f"model must be a path or a name, or a list of them, not {model!r:.80}. What "
+            "load_model gives has a predict method of its own."
+        )
+    if with_embeddings and len(models) > 1:
+        raise UsageError(
+            f"{option('embeddings')} takes one model, since features cannot be averaged."
+        )
+    return models
+
+
+def _check_csv_options(has_file: bool, probabilities: bool, has_columns: bool, trace: bool) -> None:
+    given = {"--probabilities": probabilities, "--columns": has_columns, "--trace": trace}
+    for flag, is_given in given.items():
+        if is_given and not has_file:
+            raise UsageError(f"{flag} adds columns to a CSV file. Name it with --predictions.")
+    if probabilities and has_columns:
+        raise UsageError(
+            "--columns names every column, so leave --probabilities out. A column that is named "
+            "like a class holds its probability."
+        )
+
+
+def _for_task(scorer: Scorer, choice: TaskChoice) -> Scorer:
+    """A run knows its task. Any other model's outputs mean what the user says that they do."""
+    if scorer.run:
+        choice.for_model(scorer.task.name, None)
+        return scorer
+    if choice.task is not None:
+        scorer = scorer.for_task(TASKS[choice.task]())
+    if isinstance(choice.target, tuple) and len(choice.target) == scorer.outputs:
+        scorer = replace(scorer, names=list(choice.target), synsets=None)
+    return scorer
+
+
+def _open_records(scorer: Scorer, data: Data, split: str | None, given: DataOptions) -> Split:
+    options = replace(read_options_of(given), label=False)
+    return open_for(scorer, located(data, split, given), split, ["test"], options)
+
+
+def _describer(
+    scorer: Scorer, top: int, table: RecordTable | None
+) -> Callable[[int, str, Floats], Prediction]:
+    """`table` is None for loose files, whose records are only temporary."""
+    names = scorer.output_names
+
+    def describe(index: int, key: str, outputs: Floats) -> Prediction:
+        shard = record = None
+        if table is not None:
+            number, record, *_ = table.native.locate(index)
+            shard = str(table.shards[number].path)
+        if isinstance(scorer.task, RegressionTask):
+            labels = list(range(len(names)))
+            return Prediction(index, key, labels, names, [], outputs.tolist(), shard, record)
+        count = top
+        if isinstance(scorer.task, MultiLabelTask):
+            count = max(top, int(np.count_nonzero(outputs >= THRESHOLD)))
+        best = np.argsort(-outputs, kind="stable")[:count].tolist()
+        classes = [names[label] for label in best]
+        return Prediction(index, key, best, classes, outputs[best].tolist(), [], shard, record)
+
+    return describe
+
+
+def _description(scorers: Sequence[Scorer], tta: str | None) -> str:
+    text = "; ".join(scorer.description for scorer in scorers)
+    if len(scorers) > 1:
+        text = f"the mean of {text}"
+    return f"{text}, with test-time augmentation ({tta})" if tta else text

@@ -1,0 +1,1 @@
+"""ONNX files as models. Reading one needs no PyTorch."""

@@ -1,0 +1,136 @@
+"""The columns of `predict`'s CSV file: what each is called, and what it holds."""
+
+import csv
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import PurePosixPath
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from tonearm._errors import UsageError, listing, printable
+from tonearm._options import option
+from tonearm._training.metrics import Floats
+from tonearm._training.results import Prediction
+from tonearm._training.tasks.multi_label import MultiLabelTask
+from tonearm._training.tasks.regression import RegressionTask
+from tonearm._training.tasks.task import Task
+
+Columns: TypeAlias = str | Sequence[str] | Mapping[str, str]
+
+# A multi-label model predicts each class that has at least this probability.
+THRESHOLD = 0.5
+_TRACE = ("index", "shard", "record")
+
+
+class Row(NamedTuple):
+    key: str
+    prediction: Prediction
+    # Every output's probability or value.
+    outputs: Floats
+
+
+Cell: TypeAlias = Callable[[Row], object]
+Column: TypeAlias = tuple[str, Cell]
+
+_OF_THE_RECORD: dict[str, Cell] = {
+    "id": lambda row: row.key,
+    "name": lambda row: PurePosixPath(row.key).name,
+    "stem": lambda row: PurePosixPath(row.key).stem,
+    "index": lambda row: row.prediction.index,
+    "shard": lambda row: row.prediction.shard or "",
+    "record": lambda row: "" if row.prediction.record is None else row.prediction.record,
+}
+
+
+class ColumnChoices:
+    """What a model of this task, with outputs of these names, can put in a column."""
+
+    def __init__(self, task: Task, names: list[str]) -> None:
+        self._is_regression = isinstance(task, RegressionTask)
+        self._outputs = [(name, self._output(number)) for number, name in enumerate(names)]
+        self._of_the_answer = _answer_cells(task, names)
+        if self._is_regression and len(names) == 1:
+            self._of_the_answer = {"prediction": self._output(0)}
+
+    def usual(self, key_name: str, every_output: bool) -> list[Column]:
+        answer = (
+            self._outputs if every_output or self._is_regression else self._of_the_answer.items()
+        )
+        return [(key_name, _OF_THE_RECORD["id"]), *answer]
+
+    def traced(self, columns: list[Column]) -> list[Column]:
+        """With those columns added that say where each record is."""
+        taken = {name for name, _ in columns}
+        return [*columns, *((name, _OF_THE_RECORD[name]) for name in _TRACE if name not in taken)]
+
+    def named(self, columns: Columns) -> list[Column]:
+        outputs = dict(self._outputs)
+        known = outputs | _OF_THE_RECORD | self._of_the_answer
+        entries = _entries(columns, outputs)
+        # In a submission of two columns, the second is the answer, whatever it is called.
+        answer = self._of_the_answer.get("class") or self._of_the_answer.get("prediction")
+        chosen = []
+        for position, (name, content) in enumerate(entries):
+            if content is not None:
+                cell = known.get(content)
+            elif position == 0 and name not in known:
+                cell = _OF_THE_RECORD["id"]
+            else:
+                cell = outputs.get(name) or known.get(name)
+                cell = cell or (answer if position == 1 and len(entries) == 2 else None)
+            if cell is None:
+                words = listing([*_OF_THE_RECORD, *self._of_the_answer])
+                raise UsageError(
+                    f"{option('columns')}: nothing called {content or name!r} can fill a column. "
+                    f"Write {printable(name)}=WHAT, where WHAT is one of {words}, or one of the "
+                    f"model's outputs: {listing(outputs, 8)}."
+                )
+            chosen.append((name, cell))
+        return chosen
+
+    def _output(self, number: int) -> Cell:
+        # A float32 is written with all its digits, and a float with six.
+        kind = np.float32 if self._is_regression else float
+        return lambda row: kind(row.outputs[number])
+
+
+def _answer_cells(task: Task, names: list[str]) -> dict[str, Cell]:
+    if isinstance(task, RegressionTask) or not names:
+        return {}
+    if not isinstance(task, MultiLabelTask):
+        return {
+            "prediction": lambda row: row.prediction.labels[0],
+            "class": lambda row: row.prediction.classes[0],
+            "confidence": lambda row: row.prediction.probabilities[0],
+        }
+    separator = "|" if any(" " in name for name in names) else " "
+
+    def chosen(row: Row) -> list[int]:
+        return np.flatnonzero(row.outputs >= THRESHOLD).tolist()
+
+    return {
+        "prediction": lambda row: " ".join(map(str, chosen(row))),
+        "class": lambda row: separator.join(names[label] for label in chosen(row)),
+    }
+
+
+def _entries(columns: Columns, outputs: Mapping[str, Cell]) -> list[tuple[str, str | None]]:
+    """Each column's name, and its content if that is stated."""
+    if isinstance(columns, Mapping):
+        entries: list[tuple[str, str | None]] = [(str(n), str(c)) for n, c in columns.items()]
+    else:
+        if isinstance(columns, str):
+            # As a sample submission's first line has it, perhaps with a byte order mark.
+            lines = columns.strip().removeprefix("\ufeff").splitlines()
+            columns = [word for line in csv.reader(lines, skipinitialspace=True) for word in line]
+        entries = []
+        for word in (str(word).strip() for word in columns):
+            name, equals, content = word.partition("=")
+            is_stated = equals and word not in outputs
+            entries.append((name.strip(), content.strip()) if is_stated else (word, None))
+    if len(entries) < 2:
+        raise UsageError(
+            f"{option('columns')} takes two names or more, with commas between them, such as "
+            "id,label."
+        )
+    return entries

@@ -1,0 +1,1 @@
+"""Models to take away: `load_model` and `export`."""

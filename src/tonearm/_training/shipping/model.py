@@ -1,0 +1,174 @@
+"""`tonearm.load_model`."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
+from itertools import groupby, islice
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+from PIL import Image
+
+from tonearm import _checks
+from tonearm._dataset.dataset import Dataset, split_of
+from tonearm._dataset.locate.sources import PathLike
+from tonearm._errors import TonearmError
+from tonearm._loading.epochs import EpochRunner
+from tonearm._loading.spec import LoaderSpec
+from tonearm._loading.transform.transform import PictureTransform, transform
+from tonearm._loading.views import plans_of
+from tonearm._recipes.text import Recipe, to_text
+from tonearm._records.features import Numbers
+from tonearm._training.metrics import Floats
+from tonearm._training.models.opening import open_model
+from tonearm._training.models.scorer import Scorer
+from tonearm._training.reading import recipe_for, recipe_for_pixels
+from tonearm._training.score.loose_files import upright
+
+if TYPE_CHECKING:
+    from torch import nn
+
+# N×H×W×C, after the recipe.
+Batch: TypeAlias = npt.NDArray[Any]
+
+
+def load_model(
+    source: PathLike,
+    *,
+    weights: PathLike | None = None,
+    recipe: Recipe = None,
+    test_size: bool = False,
+    device: str = "cpu",
+) -> "Model":
+    """Open a run folder, a timm name, an ONNX file or a Slim checkpoint, with its preprocessing.
+
+    The keywords are those of `evaluate`.
+    """
+    return Model(open_model(source, weights, recipe, str(device), test_size))
+
+
+class Model:
+    """A trained model with its preprocessing and its classes, as `load_model` gives it."""
+
+    __module__ = "tonearm"
+
+    def __init__(self, scorer: Scorer, /) -> None:
+        self._scorer = scorer
+        # By whether the pictures are floats.
+        self._transforms: dict[bool, PictureTransform] = {}
+
+    def __repr__(self) -> str:
+        return f"<tonearm.Model {self._scorer.description!r}>"
+
+    @property
+    def module(self) -> "nn.Module | None":
+        """The PyTorch module, from preprocessed N×C×H×W images to logits. None for ONNX.
+
+        A regression's module gives values in the target's own units.
+        """
+        return self._module
+
+    @property
+    def recipe(self) -> str:
+        """The eval recipe, for a Loader or for `transform`."""
+        return to_text(self._scorer.recipe)
+
+    @property
+    def classes(self) -> list[str] | None:
+        """The name of each output, or None if the model has no names."""
+        return self._scorer.output_names if self._scorer.names else None
+
+    @property
+    def task(self) -> str:
+        """What the outputs mean: "classification", "multilabel" or "regression"."""
+        return self._scorer.task.name
+
+    def predict(self, images: Any, *, batch_size: int = 64) -> npt.NDArray[np.float32]:
+        """A row for each picture: every class's probability, or a regression's values.
+
+        `images` is one picture in any form that `transform` takes, several, or a Dataset. A
+        record that the Dataset skips gets a row of NaN.
+        """
+        scorer = self._scorer
+        scorer.require_head()
+        return self._rows(
+            lambda batch: scorer.task.predictions(scorer.logits(batch)), images, batch_size
+        )
+
+    def embed(self, images: Any, *, batch_size: int = 64) -> npt.NDArray[np.float32]:
+        """A row for each picture: the features that the model's head is given."""
+        scorer = self._scorer
+        return self._rows(lambda batch: scorer.logits_and_features(batch)[1], images, batch_size)
+
+    @cached_property
+    def _module(self) -> "nn.Module | None":
+        if self._scorer.network is None:
+            return None
+        from tonearm._training.models.torch_model import module_of
+
+        return module_of(self._scorer)
+
+    def _rows(
+        self, compute: Callable[[Batch], Floats], images: Any, batch_size: int
+    ) -> npt.NDArray[np.float32]:
+        batch_size = _checks.whole_number("batch_size", batch_size, 1)
+        is_dataset = isinstance(images, Dataset)
+        batches = self._records(images, batch_size) if is_dataset else self._loose(images, batch_size)
+        parts = [(positions, compute(batch)) for batch, positions in batches]
+        # With no picture, only a blank one can show how wide a row is.
+        some = parts[0][1] if parts else compute(np.zeros((1, *self._scorer.input_shape), np.uint8))
+        count = len(images) if is_dataset else sum(len(positions) for positions, _ in parts)
+        # A skipped record keeps its row, so that row i is always picture i's.
+        rows = np.full((count, some.shape[1]), np.nan, np.float32)
+        for positions, part in parts:
+            if not (sound := np.isfinite(part).all(axis=1)).all():
+                raise TonearmError(
+                    f"The model's output for picture {positions[sound.argmin()]} is not finite. "
+                    "Check its pixels, the weights and the recipe."
+                )
+            rows[positions] = part
+        return rows
+
+    def _records(self, data: Dataset, batch_size: int) -> Iterator[tuple[Batch, Numbers]]:
+        split = split_of(data).without_label()
+        plans = plans_of(recipe_for(self._scorer, split))
+        loader = EpochRunner(LoaderSpec(split, batch_size, plans, ("image", "position")))
+        return ((batch, positions) for batch, positions in loader if len(batch))
+
+    def _loose(self, images: Any, batch_size: int) -> Iterator[tuple[Batch, Numbers]]:
+        prepared = map(self._prepare, [images] if _is_one_picture(images) else images)
+        done = 0
+        # A recipe need not give every picture the same size.
+        for _, alike in groupby(prepared, lambda image: image.shape):
+            while batch := list(islice(alike, batch_size)):
+                yield np.stack(batch), np.arange(done, done + len(batch))
+                done += len(batch)
+
+    def _prepare(self, picture: Any) -> Any:
+        run = self._scorer.run
+        # Such a run's recipe has the scale of its floats in it, which must not be applied to bytes.
+        are_floats = bool(run and run.float_pixels) and self._decode(picture).dtype != np.uint8
+        if are_floats not in self._transforms:
+            steps = upright(recipe_for_pixels(self._scorer, are_floats))
+            self._transforms[are_floats] = self._transform(steps)
+        return self._transforms[are_floats](picture)
+
+    @cached_property
+    def _decode(self) -> PictureTransform:
+        return self._transform(None)
+
+    def _transform(self, recipe: Recipe) -> PictureTransform:
+        """It reads a picture as the model's own were read."""
+        channels: Any = self._scorer.channels if self._scorer.channels in (1, 3) else "stored"
+        return transform(recipe, channels=channels, dtype=self._scorer.file_dtype)
+
+
+def _is_one_picture(images: Any) -> bool:
+    if isinstance(images, str | os.PathLike | bytes | bytearray | memoryview | Image.Image):
+        return True
+    return getattr(images, "ndim", None) in (2, 3) or not isinstance(images, Iterable)
+
+
+def scorer_of_model(model: Model) -> Scorer:
+    return model._scorer  # noqa: SLF001 (the one way in, kept off Model's public face)
