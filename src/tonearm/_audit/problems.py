@@ -21,21 +21,48 @@ def is_damage(failure: Failure) -> bool:
 
 
 @dataclass(frozen=True)
+class Original:
+    """The first record that has a picture which another repeats."""
+
+    split: str
+    index: int
+    shard: str
+    record: int
+    filename: str | None
+    # Each record's class, tags or values as text, or None if it has none.
+    label: str | None
+    duplicate_label: str | None
+    labels_differ: bool
+
+
+@dataclass(frozen=True)
 class Problem:
     # "damage", "image", "label", "annotation", "duplicate", "leak", or, for what may be sound,
     # "schema" or "unchecked".
     kind: str
     shard: str
+    # Counts within the shard.
     record: int
     offset: int
     filename: str | None
     problem: str
+    # Counts through the split, as `data[index]` does.
+    index: int
+    split: str = ""
+    # For a duplicate or a leak.
+    original: Original | None = None
 
     @classmethod
     def at(cls, table: RecordTable, record: int, kind: str, problem: str) -> "Problem":
         location = table.location(record)
         return cls(
-            kind, str(location.shard), location.record, location.offset, location.filename, problem
+            kind,
+            str(location.shard),
+            location.record,
+            location.offset,
+            location.filename,
+            problem,
+            record,
         )
 
     @classmethod

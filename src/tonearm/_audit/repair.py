@@ -83,7 +83,12 @@ def repair(source: Located, out: Path, split: str | None, options: ReadOptions) 
                 if path.is_file():
                     place = folder.joinpath(*parts_below(path, root) or [path.name])
                     place.write_bytes(_side_file(path))
-    return Repair(str(out), kept, [lost[record] for lost in losses for record in sorted(lost)])
+    problems = [
+        replace(lost[record], split=opened.split_name)
+        for opened, lost in zip(splits, losses, strict=True)
+        for record in sorted(lost)
+    ]
+    return Repair(str(out), kept, problems)
 
 
 def _side_file(path: AnyPath) -> bytes:

@@ -4,13 +4,14 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Container, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from tonearm._audit.annotations.checks import Finding, findings, pairs_out_of_scale
 from tonearm._audit.decoding import for_each_record
+from tonearm._audit.duplicates import SeenPictures, Sighting, describe_rows
 from tonearm._audit.opening import Opened, noting, open_splits
 from tonearm._audit.pictures import UPRIGHT, checked_read
 from tonearm._audit.problems import Problem
@@ -26,6 +27,7 @@ from tonearm._failures import BadRecord, Failure, FailureKind, Refusal
 from tonearm._limits import limits
 from tonearm._progress import progress_bar
 from tonearm._records.faults import failure_of
+from tonearm._records.features import Numbers
 from tonearm._records.table import RecordTable
 from tonearm.targets import Paired
 
@@ -47,6 +49,8 @@ class Verification:
             *map(str, self.problems),
             f"Checked {self.records:,} records and decoded {self.decoded:,}: {verdict}.",
         ]
+        if count := sum(bool(p.original and p.original.labels_differ) for p in self.problems):
+            lines.append(f"The labels differ between the copies of {counted(count, 'duplicate')}.")
         if any(problem.kind in ("damage", "image") for problem in self.problems):
             lines.append("`tonearm repair` writes a copy without the damaged records.")
         return "\n".join(lines)
@@ -60,6 +64,8 @@ class _Decoded(NamedTuple):
     findings: list[Finding]
     # For each Paired, the picture's height and width, and then its own.
     pair_sizes: dict[str, tuple[int, ...]]
+    # Its tags and values, as text.
+    rows: str
 
 
 def verify(
@@ -70,8 +76,7 @@ def verify(
     checksums_only: bool,
 ) -> Verification:
     result = Verification()
-    # Where each picture was first seen.
-    seen: dict[bytes, tuple[Opened, int]] = {}
+    seen = SeenPictures()
     for opened in open_splits(source, split, options):
         result.records += len(opened.table)
         damage = dict(damaged_records(opened.table))
@@ -87,6 +92,7 @@ def verify(
                 f"Only the checksums of {opened.name} were checked. {opened.refusal}"
             )
             problems += _not_decoded(opened, damage)
+        problems = [replace(problem, split=opened.split_name) for problem in problems]
         result.problems += sorted(problems, key=lambda problem: (problem.shard, problem.record))
         result.warnings = list(dict.fromkeys(result.warnings + opened.notes))
     return result
@@ -131,7 +137,7 @@ def _check_split(
     opened: Opened,
     split: Split,
     damage: Container[int],
-    seen: dict[bytes, tuple[Opened, int]],
+    seen: SeenPictures,
     result: Verification,
     num_classes: int | None,
 ) -> Iterator[Problem]:
@@ -140,9 +146,10 @@ def _check_split(
     has_own_label = has_own_label and not label_is_an_objects(split)
     # The number of classes is that of the pictures' labels, where they have any.
     target_classes = None if has_own_label else num_classes
-    yield from _check_pictures(opened, split, damage, seen, result, target_classes)
+    labels, faults = _read_labels(split.without_label() if label_is_an_objects(split) else split)
+    yield from _check_pictures(opened, split, labels, damage, seen, result, target_classes)
     if not label_is_an_objects(split):
-        yield from _check_labels(opened, split, damage, num_classes)
+        yield from _check_labels(opened, split, labels, faults, damage, num_classes)
         _check_class_names(opened, split)
 
 
@@ -160,8 +167,9 @@ def _check_class_names(opened: Opened, split: Split) -> None:
 def _check_pictures(
     opened: Opened,
     split: Split,
+    labels: Numbers,
     damage: Container[int],
-    seen: dict[bytes, tuple[Opened, int]],
+    seen: SeenPictures,
     result: Verification,
     num_classes: int | None,
 ) -> Iterator[Problem]:
@@ -179,7 +187,14 @@ def _check_pictures(
         for name, value in values.items():
             found += findings(name, readable.described[name], value, image.shape[:2], num_classes)
         sizes = {name: image.shape[:2] + values[name].shape[:2] for name in pairs & values.keys()}
-        return _Decoded(digest.digest()[:16], orientation != UPRIGHT, failures, found, sizes)
+        return _Decoded(
+            digest.digest()[:16],
+            orientation != UPRIGHT,
+            failures,
+            found,
+            sizes,
+            describe_rows(readable.described, values),
+        )
 
     for record, outcome in for_each_record(f"Decoding {opened.name}", table, decode):
         if isinstance(outcome, RecordError):
@@ -192,18 +207,9 @@ def _check_pictures(
         yield from _target_problems(opened, split, record, outcome, refused)
         for name, sizes in outcome.pair_sizes.items():
             pair_sizes[name][record] = sizes
-        home, first = seen.setdefault(outcome.digest, (opened, record))
-        if home is not opened or first != record:
-            original = Problem.at(home.table, first, "", "").where
-            if home is opened:
-                yield Problem.at(table, record, "duplicate", f"it is a duplicate of {original}")
-            else:
-                yield Problem.at(
-                    table,
-                    record,
-                    "leak",
-                    f"the same picture is in the {home.name} split, at {original}",
-                )
+        truth = outcome.rows or int(labels[record])
+        if duplicate := seen.check(outcome.digest, Sighting(opened, record, truth)):
+            yield duplicate
     for name, by_record in pair_sizes.items():
         for record, text in pairs_out_of_scale(name, by_record):
             yield Problem.at(table, record, "annotation", text)
@@ -242,10 +248,9 @@ def _target_problem(table: RecordTable, record: int, name: str, failure: Failure
     return Problem.at(table, record, kind, f"in {name!r}, {failure.problem}")
 
 
-def _check_labels(
-    opened: Opened, split: Split, damage: Container[int], num_classes: int | None
-) -> Iterator[Problem]:
-    table, label = opened.table, split.schema.label
+def _read_labels(split: Split) -> tuple[Numbers, dict[int, str]]:
+    """With what is wrong with each bad one. That is empty where the whole record is bad."""
+    table, label = split.table, split.schema.label
     labels = np.full(len(table), MISSING)
     faults: dict[int, str] = {}
     for records, batch in scan_columns(table, [label.key], None) if label else []:
@@ -254,6 +259,18 @@ def _check_labels(
         )
         faults |= {int(records[slot]): str(bad) for slot, bad in problems.items()}
         faults |= dict.fromkeys(records[batch.failed_slots()].tolist(), "")
+    return labels, faults
+
+
+def _check_labels(
+    opened: Opened,
+    split: Split,
+    labels: Numbers,
+    faults: dict[int, str],
+    damage: Container[int],
+    num_classes: int | None,
+) -> Iterator[Problem]:
+    table = opened.table
     yield from (Problem.at(table, record, "label", text) for record, text in faults.items() if text)
     if (labels == MISSING).all():
         if not targets_of(split):

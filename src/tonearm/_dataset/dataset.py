@@ -12,6 +12,7 @@ from tonearm import _checks
 from tonearm._dataset.locate.sources import Source, locate
 from tonearm._dataset.read_options import ReadOptions, checked_on_error
 from tonearm._dataset.reader import SampleReader
+from tonearm._dataset.relabelling import relabelled
 from tonearm._dataset.split import Split, open_split
 from tonearm._dataset.targets.binding import reader_of, targets_of
 from tonearm._dataset.targets.values import WholeSampleReader
@@ -210,6 +211,22 @@ class Dataset:
         labels = None if self._labels is None else self._labels[positions]
         subset._wrap(self._split.subset(positions), labels)  # noqa: SLF001 (our own copy)
         return subset
+
+    def with_labels(
+        self,
+        labels: Iterable[int | str | None] | npt.NDArray[Any],
+        *,
+        classes: Iterable[str] | None = None,
+    ) -> "Dataset":
+        """The same records with a new label, a number or a name, for each position.
+
+        Nothing is written until it is packed. `classes` names the new labels, if the old names
+        do not.
+        """
+        split = relabelled(self._split, labels, _checks.class_names(classes))
+        dataset = copy.copy(self)
+        dataset._wrap(split)  # noqa: SLF001 (our own copy)
+        return dataset
 
 
 def split_of(dataset: Dataset) -> Split:

@@ -78,6 +78,8 @@ class Split:
     found: FoundTargets = field(default_factory=FoundTargets)
     # The record number at each position, unless the two are the same.
     records: Numbers | None = None
+    # By record number, the labels that stand in for the stored ones.
+    given_labels: Numbers | None = None
 
     def __len__(self) -> int:
         return len(self.table) if self.records is None else len(self.records)
@@ -94,7 +96,7 @@ class Split:
 
     def without_label(self) -> "Split":
         """The same pictures, none of which a bad label can then hide."""
-        return replace(self, schema=replace(self.schema, label=None))
+        return replace(self, schema=replace(self.schema, label=None), given_labels=None)
 
     def without_loss_warnings(self) -> "Split":
         """For a reader that keeps by other means the bands and bits that loading drops."""
@@ -105,7 +107,12 @@ class Split:
     @property
     def task(self) -> PackedTask | None:
         """What `pack` recorded. None for one class a picture, and for other people's records."""
-        return self.selection.task
+        return None if self.schema.label else self.selection.task
+
+    @property
+    def has_given_labels(self) -> bool:
+        """If so, the class names that the records hold may not be those of their labels."""
+        return self.given_labels is not None
 
     @property
     def fingerprint(self) -> str:
@@ -113,6 +120,8 @@ class Split:
         digest = hashlib.blake2b(self.table.fingerprint.encode(), digest_size=8)
         if self.records is not None:
             digest.update(self.records.data)
+        if self.given_labels is not None:
+            digest.update(self.given_labels.data)
         return digest.hexdigest()
 
     @property
@@ -137,6 +146,8 @@ class Split:
             warn(warning)
 
     def read_labels(self) -> Numbers:
+        if self.given_labels is not None:
+            return self.given_labels[self.records_at(np.arange(len(self)))]
         labels = self._label_column.read_labels(self.records, self.classes.numbering)
         self._watch_for_other_key(self.records, labels)
         return labels
@@ -157,6 +168,8 @@ class Split:
 
         `columns` gives the batch's column for each of `label_keys`.
         """
+        if self.given_labels is not None:
+            return self.given_labels[records], {}
         column = columns[self.schema.label.key] if self.schema.label else 0
         numbering = self.classes.numbering if self.schema.label else {}
         labels, problems = self._label_column.labels_in(batch, column, records, numbering)

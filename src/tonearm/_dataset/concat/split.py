@@ -48,14 +48,27 @@ class ConcatSplit(Split):
             parts += part.flattened().parts if isinstance(part, ConcatSplit) else [part]
         starts = np.cumsum([0, *(len(part.table) for part in parts[:-1])])
         schema = replace(self.schema, label=None)
-        return replace(self, parts=tuple(parts), starts=starts, schema=schema, part_labels=None)
+        return replace(
+            self,
+            parts=tuple(parts),
+            starts=starts,
+            schema=schema,
+            part_labels=None,
+            given_labels=None,
+        )
 
     @property
     def label_keys(self) -> tuple[str, ...]:
         keys = (key for part in self.parts for key in part.label_keys)
         return tuple(dict.fromkeys(keys)) if self.schema.label else ()
 
+    @property
+    def has_given_labels(self) -> bool:
+        return super().has_given_labels or any(part.has_given_labels for part in self.parts)
+
     def read_labels(self) -> Numbers:
+        if self.given_labels is not None:
+            return super().read_labels()
         records = self.records_at(np.arange(len(self)))
         labels = np.full(len(records), MISSING, np.int64)
         for part, slots, own in self._labelled_parts(records):
@@ -70,6 +83,8 @@ class ConcatSplit(Split):
     def labels_in(
         self, batch: _native.Batch, columns: Mapping[str, int], records: Numbers
     ) -> tuple[Numbers, dict[int, BadRecord]]:
+        if self.given_labels is not None:
+            return super().labels_in(batch, columns, records)
         labels = np.full(len(records), MISSING, np.int64)
         problems: dict[int, BadRecord] = {}
         for part, slots, own in self._labelled_parts(records):
@@ -157,7 +172,8 @@ def _class_names(split: Split) -> list[str] | None:
     label = split.schema.label
     if label is None:
         return []
-    return split.classes.names or (None if label.key in split.schema.features else [])
+    has_labels = split.has_given_labels or label.key in split.schema.features
+    return split.classes.names or (None if has_labels else [])
 
 
 def _require_listed(number: int, split: Split, mapping: Mapping[int, int]) -> None:

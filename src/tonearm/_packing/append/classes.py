@@ -1,19 +1,14 @@
 """Giving new items the numbers that their classes have in the set."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
-
-import numpy as np
 
 from tonearm._errors import TonearmError, listing
 from tonearm._options import option
-from tonearm._packing.geometry import Reshaping
-from tonearm._packing.items import Annotated, Collection, Item, Items
+from tonearm._packing.items import Collection
 from tonearm._packing.numbering import tidy, warn_of_near_duplicates
 from tonearm._packing.sources.joining import mapped, used_labels
-
-_OBJECT_LABEL_KEY = "image/object/class/label"
+from tonearm._packing.sources.object_numbers import RenumberedObjects
 
 
 def join_labels(collection: Collection, existing: Mapping[int, str], *, given: bool) -> Collection:
@@ -65,7 +60,7 @@ def join_objects(collection: Collection, existing: Mapping[int, str]) -> Collect
         classes.setdefault(numbers[number], name)
     _warn_of_misspellings(classes, existing)
     parts = {
-        split: replace(part, items=_RenumberedObjects(part.items, numbers))
+        split: replace(part, items=RenumberedObjects(part.items, numbers))
         for split, part in collection.parts.items()
     }
     return replace(collection, parts=parts, classes=classes)
@@ -102,29 +97,3 @@ def _only_number(name: str, by_name: Mapping[str, list[int]], is_in_place: bool,
 def _warn_of_misspellings(classes: Mapping[int, str], existing: Mapping[int, str]) -> None:
     if len(classes) > len(existing):
         warn_of_near_duplicates(list(dict.fromkeys(classes.values())))
-
-
-class _RenumberedObjects:
-    def __init__(self, items: Items, numbers: Mapping[int, int]) -> None:
-        self._items = items
-        self._numbers = numbers
-
-    def load(self, positions: Sequence[int]) -> list[Item | str]:
-        return [
-            item._replace(annotate=partial(self._annotate, item.annotate))
-            if isinstance(item, Item) and item.annotate
-            else item
-            for item in self._items.load(positions)
-        ]
-
-    def describe(self, position: int) -> str:
-        return self._items.describe(position)
-
-    def _annotate(
-        self, annotate: Callable[[Reshaping], Annotated], reshaping: Reshaping
-    ) -> Annotated:
-        annotated = annotate(reshaping)
-        if len(labels := annotated.features.get(_OBJECT_LABEL_KEY, [])):
-            numbers = [self._numbers[int(label)] for label in labels]
-            annotated.features[_OBJECT_LABEL_KEY] = np.array(numbers, np.int64)
-        return annotated

@@ -1,143 +1,32 @@
 """Existing TFRecords as a source."""
 
-import base64
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
-from tonearm import _native
 from tonearm._dataset.bad_records import OnError
 from tonearm._dataset.classes.side_files import declared_classes, describing_files
 from tonearm._dataset.locate.sources import Source, shards_by_split
 from tonearm._dataset.locate.splits import UNNAMED
-from tonearm._dataset.pixels import Pixels
 from tonearm._dataset.read_options import ReadOptions
-from tonearm._dataset.reader import SampleReader
 from tonearm._dataset.sample import require_key
 from tonearm._dataset.split import Split, open_split
 from tonearm._dataset.target_keys import NAMED_ID_KEYS
-from tonearm._dataset.targets.binding import targets_of
-from tonearm._errors import RecordError, TonearmError, UsageError, printable
-from tonearm._failures import Refusal
-from tonearm._packing.items import Collection, Item, Part, set_aside
-from tonearm._packing.names_file import LABEL_MAP_FILE, NAMES_FILE, feature_names_file, names_text
+from tonearm._errors import UsageError, printable
+from tonearm._packing.items import Collection, Part
+from tonearm._packing.names_file import (
+    LABEL_MAP_FILE,
+    NAMES_FILE,
+    feature_names_file,
+    label_map_text,
+    names_text,
+)
 from tonearm._packing.numbering import tidy
+from tonearm._packing.sources.concatenated import items_of, joined_objects
 from tonearm._packing.sources.joining import join_by_name, renumbered
-from tonearm._packing.sources.stored_columns import group_column, task_columns
-from tonearm._records.faults import failure_of
-from tonearm._records.features import Example, stored_filename
-from tonearm._records.manifest import TAG_IDS_KEY, TAG_NAMES_KEY, PackedTask
+from tonearm._packing.sources.stored_columns import group_column, tag_numbers, task_columns
 from tonearm._storage.places import AnyPath
-
-_NUMBER_KEYS = ("label", "image/class/label")
-_LABEL_KEYS = (*_NUMBER_KEYS, "image/class/text", "image/class/synset")
-
-
-class _RecordItems:
-    def __init__(self, split: Split) -> None:
-        self._split = split
-        self._reader = SampleReader(split.without_loss_warnings())
-        self._table = split.table
-        self._pixels = pixels = split.schema.pixels
-        self._label = split.schema.label
-        # The new layout states these afresh.
-        self._replaced = set(pixels.keys)
-        if pixels.key == "image/encoded" or "image/encoded" not in split.schema.features:
-            self._replaced.add(pixels.format_key)
-        for layout in (pixels, *(own for _, own in pixels.exceptions)):
-            if layout.raw:
-                self._replaced |= {extent.key for extent in layout.extents}
-        # Under any other key the label may mean more, as the class of a record's one object does.
-        if self._label and self._label.key in _NUMBER_KEYS:
-            self._replaced.add(self._label.key)
-        # These describe another label than the one chosen, so they are kept under other keys.
-        self._moved = () if self._label and self._label.is_main else _LABEL_KEYS
-        self._has_targets = bool(targets_of(split))
-        if task := _task_of(split):
-            # These go by another way, so that shrinking the picture cannot change them.
-            is_tagged = task.kind == "multilabel"
-            self._replaced |= {TAG_IDS_KEY, TAG_NAMES_KEY} if is_tagged else set(task.names)
-
-    def load(self, positions: Sequence[int]) -> list[Item | str]:
-        with self._table.prefetched(positions):
-            return [self._item(position) for position in positions]
-
-    def describe(self, position: int) -> str:
-        return str(self._table.location(position))
-
-    def _item(self, record: int) -> Item | str:
-        try:
-            example = self._table.example(record)
-            picture = self._picture(record, example)
-            if self._label:
-                self._label.number(example.get(self._label.key, []), self._split.classes.numbering)
-        except RecordError as error:
-            if isinstance(failure_of(error), Refusal):
-                raise
-            return failure_of(error).problem
-        except ValueError as error:
-            return f"its label {error}"
-        keys = self._split.schema.features.keys() | example.keys()
-        has_label = self._label is not None and self._label.key in keys
-        others = {key: values for key, values in example.items() if key not in self._replaced}
-        others = set_aside(others, self._moved)
-        return Item(
-            picture,
-            (stored_filename(example) or "").encode(),
-            others,
-            None,
-            self._has_targets and not has_label,
-        )
-
-    def _picture(self, record: int, example: Example) -> Any:
-        layout = self._pixels.at(record)
-        if (file := layout.file_in(example)) is not None:
-            return file
-        image = _with_stored_bands(self._reader.picture(record), layout, example)
-        with np.errstate(invalid="ignore"):
-            levels = image.astype(np.uint8, copy=False)
-        if levels is not image and not np.array_equal(levels, image):
-            raise TonearmError(
-                f"{self.describe(record)} holds values other than whole levels from 0 to 255, "
-                "which no layout stores."
-            )
-        return levels
-
-
-def _task_of(split: Split) -> PackedTask | None:
-    """A label that is chosen for such a set makes it a set of classes."""
-    return None if split.schema.label else split.task
-
-
-def _with_stored_bands(rgb: np.ndarray, layout: Pixels, example: Example) -> np.ndarray:
-    """A reader gives three bands, whether one, three or four are stored."""
-    if layout.every_band and rgb.shape[2] not in (1, 3, 4):
-        raise TonearmError(
-            f"The pictures have {rgb.shape[2]} bands, and pack writes 1, 3 or 4. "
-            "tonearm.Writer writes any records."
-        )
-    if layout.every_band:
-        return rgb
-    values, area = _raw_values(layout, example), rgb[:, :, 0].size
-    if len(values) == 4 * area:
-        fourth = values[3 * area :] if layout.order == "CHW" else values[3::4]
-        return np.dstack([rgb, fourth.reshape(rgb.shape[:2])])
-    return rgb[:, :, :1] if len(values) < 2 * area else rgb
-
-
-def _raw_values(layout: Pixels, example: Example) -> np.ndarray:
-    held = example[layout.key]
-    if not isinstance(held, list):
-        return held
-    data = held[0]
-    if layout.wrapping == "tensor":
-        data = _native.parse_tensor(data)[2]
-    elif layout.wrapping == "base64":
-        data = base64.b64decode(data + b"==", b"-_")
-    dtype = np.dtype(layout.dtype)
-    return np.frombuffer(data, dtype, len(data) // dtype.itemsize)
 
 
 def from_records(
@@ -170,8 +59,8 @@ def from_split(
 
 
 def _class_names(split: Split) -> Sequence[str]:
-    if task := _task_of(split):
-        return task.names if task.kind == "multilabel" else []
+    if task := split.task:
+        return tag_numbers(split, task)[0] if task.kind == "multilabel" else []
     return (split.classes.names if split.schema.label else None) or []
 
 
@@ -190,7 +79,7 @@ def _from_splits(
     *,
     use_names: bool = True,
 ) -> Collection:
-    task, *others = map(_task_of, splits.values())
+    task, *others = (split.task for split in splits.values())
     if any(other != task for other in others):
         raise UsageError("The source's splits are for different tasks. Pack each by itself.")
     if classes and task and task.kind == "regression":
@@ -202,7 +91,7 @@ def _from_splits(
         columns = task_columns(split) if task else {}
         if group is not None and group in split.schema.features:
             columns[group] = group_column(split, group)
-        parts[name] = Part(_RecordItems(split), records, split.read_labels(), columns)
+        parts[name] = Part(items_of(split), records, split.read_labels(), columns)
         stored = _class_names(split) if use_names else []
         names[name] = [_on_one_line(text) or str(n) for n, text in enumerate(stored)]
     if classes:
@@ -213,7 +102,7 @@ def _from_splits(
     else:
         parts, classes = join_by_name(parts, names)
     names_files = {} if classes else _names_of_targets(splits.values())
-    if label_map := _label_map_of_objects(splits.values()):
+    if label_map := _label_map_of_objects(list(splits.values())):
         names_files[LABEL_MAP_FILE] = label_map
     return Collection(
         "TFRecords",
@@ -256,8 +145,10 @@ def _names_of_targets(splits: Iterable[Split]) -> dict[str, bytes]:
     return files
 
 
-def _label_map_of_objects(splits: Iterable[Split]) -> bytes | None:
-    """Objects keep their numbers, so their label map stays true."""
+def _label_map_of_objects(splits: Sequence[Split]) -> bytes | None:
+    """Objects keep their numbers, so their label map stays true, unless sets are concatenated."""
+    for objects in filter(None, map(joined_objects, splits)):
+        return label_map_text(objects.classes)
     folders = {
         shard.path.parent
         for split in splits

@@ -1,16 +1,16 @@
 """The features of existing records that a pack must know before it loads them."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
+from tonearm._dataset.classes.concatenated import join_classes
 from tonearm._dataset.columns import scan_columns
+from tonearm._dataset.concat.split import ConcatSplit
 from tonearm._dataset.split import Split
 from tonearm._errors import TonearmError
 from tonearm._packing.holding_out import group_name
 from tonearm._packing.items import Cells, as_cells
 from tonearm._records.features import Numbers, Values, key_bytes
-from tonearm._records.manifest import TAG_IDS_KEY, TAG_NAMES_KEY
+from tonearm._records.manifest import TAG_IDS_KEY, TAG_NAMES_KEY, PackedTask
 from tonearm._records.table import RecordTable
 
 
@@ -26,14 +26,27 @@ def task_columns(split: Split) -> dict[str, Cells]:
     if task is None:
         return {}
     if task.kind == "multilabel":
-        return {TAG_IDS_KEY: _tag_ids(split, task.names)} if TAG_IDS_KEY in features else {}
+        return {TAG_IDS_KEY: _tag_ids(split, task)} if TAG_IDS_KEY in features else {}
     keys = (key for key in task.names if key in features)
     return {key: as_cells(read_cells(split.table, key, split.records)) for key in keys}
 
 
-def _tag_ids(split: Split, names: Sequence[str]) -> Cells:
+def tag_numbers(split: Split, task: PackedTask) -> tuple[list[str], dict[bytes, int]]:
+    """The tags' names, and the number of each stored name. `concat` also joins spellings."""
+    if isinstance(split, ConcatSplit):
+        parts = split.flattened().parts
+        own = [part.task.names if part.task else () for part in parts]
+        if joined := join_classes(parts, own, None, "tags"):
+            pairs = zip(own, joined[1], strict=True)
+            return joined[0], {
+                key_bytes(names[a]): b for names, new in pairs for a, b in new.items()
+            }
+    return list(task.names), {key_bytes(name): number for number, name in enumerate(task.names)}
+
+
+def _tag_ids(split: Split, task: PackedTask) -> Cells:
     """By name, since the records may come from sets that number their tags differently."""
-    numbers = {key_bytes(name): number for number, name in enumerate(names)}
+    numbers = tag_numbers(split, task)[1]
     ids = []
     for position, tags in enumerate(read_cells(split.table, TAG_NAMES_KEY, split.records)):
         listed = tags if isinstance(tags, list) else []

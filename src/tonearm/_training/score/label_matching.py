@@ -87,6 +87,7 @@ def _names_in_records(
 ) -> Iterator[tuple[list[str], str]]:
     """Each list of a name for every label, and what kind of name it is."""
     is_main = split.schema.label is not None and split.schema.label.is_main
+    is_main = is_main and not split.has_given_labels
     for key, kind in (("image/class/synset", "synset"), ("image/class/text", "class name")):
         if is_main and key in split.schema.features:
             values = list(split.subset(first).read_column(key))
