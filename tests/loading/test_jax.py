@@ -49,3 +49,30 @@ def test_the_example_learns(tmp_path):
     command = [sys.executable, script, pack_tinted(tmp_path / "data")]
     result = subprocess.run(command, capture_output=True, text=True, check=True)
     assert float(result.stdout.split()[-1]) > 0.9
+
+
+def test_batches_take_a_sharding(photo_folder):
+    code = """
+        import sys, jax, numpy as np, pytest, tonearm
+        from jax.sharding import Mesh, NamedSharding, PartitionSpec as P
+        jax.config.update("jax_num_cpu_devices", 8)
+        mesh = Mesh(np.reshape(jax.devices(), (4, 2)), ("data", "model"))
+        sharding = NamedSharding(mesh, P("data", "model", None, None))
+        data, fields = tonearm.Dataset(sys.argv[1]), ("image", "label", "repeat")
+        plain = tonearm.Loader(data, 16, "imagenet_train(8)", fields=fields, one_hot=True)
+        sharded = plain.replace(framework="jax", device=sharding)
+
+        batches = list(sharded.replace(even=True))
+        for batch, expected in zip(batches, plain, strict=True):
+            assert batch[0].sharding == sharding
+            for ours, theirs in zip(batch, expected, strict=True):
+                assert np.array_equal(np.asarray(ours)[: len(theirs)], theirs)
+        print([part.addressable_shards[0].data.shape for part in batches[-1]])
+        print(np.flatnonzero(batches[-1][2]), len(list(sharded.replace(drop_last=True))))
+        with pytest.raises(tonearm.UsageError, match="45 records cannot be divided among 4"):
+            next(iter(sharded))
+        with pytest.raises(tonearm.UsageError, match="multiple of 4, not 6"):
+            sharded.replace(batch_size=6)
+    """
+    result = run_python(code, photo_folder)
+    assert result.stdout == "[(4, 4, 8, 3), (4, 5), (4,)]\n[13 14 15] 2\n", result.stderr
