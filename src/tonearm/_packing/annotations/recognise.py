@@ -36,6 +36,8 @@ class AnnotationFiles:
     tables: list[BoxTable] = field(default_factory=list)
     # Class masks, which may come with any kind of objects.
     masks: list[Sidecar] = field(default_factory=list)
+    # Each data.yaml that was given by name.
+    yamls: list[Path] = field(default_factory=list)
 
     def paths(self) -> list[Path]:
         kinds = self.sidecars, self.coco, self.tables, self.masks
@@ -60,6 +62,7 @@ def recognise(
         first.coco += other.coco
         first.tables += other.tables
         first.masks += other.masks
+        first.yamls += other.yamls
     return first
 
 
@@ -103,7 +106,7 @@ class _Recogniser:
             return AnnotationFiles(AnnotationKind.VOC, [sidecar])
         text = read_text(path)
         if is_yaml(path) and "names" in text:
-            return self._folder(path.parent)
+            return replace(self._folder(path.parent), yamls=[path])
         if coco := open_coco(path, text):
             return AnnotationFiles(AnnotationKind.COCO, coco=[coco])
         if (looks_like_yolo(text) or not text.strip()) and self._names_a_picture(sidecar):

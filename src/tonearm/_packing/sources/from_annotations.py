@@ -13,9 +13,10 @@ from tonearm._options import option
 from tonearm._packing.annotations.annotated_items import AnnotatedItems, Annotation, ObjectsWithMask
 from tonearm._packing.annotations.doubts import review
 from tonearm._packing.annotations.formats.box_table import read_box_tables
-from tonearm._packing.annotations.formats.class_files import names_in_folders
+from tonearm._packing.annotations.formats.class_files import find_yolo_yamls, names_in_folders, read_yaml
 from tonearm._packing.annotations.formats.coco import read_coco
 from tonearm._packing.annotations.formats.mask_files import MASK_KEY, read_mask
+from tonearm._packing.annotations.formats.split_lists import SplitLists, read_image_sets, read_yolo_splits
 from tonearm._packing.annotations.formats.voc import read_voc
 from tonearm._packing.annotations.formats.yolo import read_yolo
 from tonearm._packing.annotations.listed_order import read_order
@@ -74,9 +75,12 @@ def from_annotations(
     items = AnnotatedItems(FileItems(files), annotations, problems, always_upright=is_yolo)
     members = defaultdict(list)
     listed = read_order(order, files) if order else {}
-    for position in dict.fromkeys([*listed, *sorted(pictures.claims)]):
-        if position in pictures.claims:
-            members[listed.get(position) or pictures.claims[position][0]].append(position)
+    splits = {position: split for position, (split, _) in sorted(pictures.claims.items())}
+    if not any(listed.values()):
+        splits = _split_lists(given, pictures).applied(splits, files)
+    for position in dict.fromkeys([*listed, *splits]):
+        if position in splits:
+            members[listed.get(position) or splits[position]].append(position)
     # These pictures have no class of their own, so they are held out as if all were of one.
     parts = {
         split: Part(items, np.array(positions, np.int64), np.zeros(len(positions), np.int64))
@@ -96,6 +100,20 @@ def from_annotations(
         names_files=names_files,
         has_objects=given.kind is not AnnotationKind.MASKS,
     )
+
+
+def _split_lists(given: AnnotationFiles, pictures: Pictures) -> SplitLists:
+    match given.kind:
+        case AnnotationKind.VOC:
+            return read_image_sets({one.root for one in given.sidecars}, "Main", pictures)
+        case AnnotationKind.MASKS:
+            return read_image_sets({one.root for one in given.masks}, "Segmentation", pictures)
+        case AnnotationKind.YOLO:
+            folders = {one.path.parent for one in given.sidecars}
+            yamls = [*map(read_yaml, given.yamls)] or find_yolo_yamls(folders)
+            return read_yolo_splits(yamls, pictures.files)
+        case _:
+            return SplitLists()
 
 
 def _add_masks(

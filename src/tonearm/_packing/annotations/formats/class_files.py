@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from tonearm._dataset.classes.names_file import read_names
 from tonearm._dataset.labels.forms import MOST_CLASSES
+from tonearm._dataset.locate.splits import exact_split
 from tonearm._errors import TonearmError, printable
 from tonearm._options import option
 from tonearm._packing.numbering import tidy
@@ -24,6 +25,8 @@ class YoloSettings(NamedTuple):
     names: dict[int, str] | None = None
     source: str = ""
     keypoint_shape: tuple[int, int] | None = None
+    # Pairs of a split and a path, as they are written.
+    split_paths: tuple[tuple[str, str], ...] = ()
 
 
 def is_yaml(path: Path) -> bool:
@@ -49,6 +52,10 @@ def find_yolo_settings(folders: Iterable[Path], given: Mapping[int, str] | None)
                 f"differently. Choose one with {option('classes')}."
             )
     return (named[0] if named else YoloSettings())._replace(keypoint_shape=shape)
+
+
+def find_yolo_yamls(folders: Iterable[Path]) -> list[YoloSettings]:
+    return [one for folder in sorted(folders) for one in _nearest_settings(folder, False)]
 
 
 def names_in_folders(folders: Iterable[Path]) -> dict[int, str] | None:
@@ -128,7 +135,16 @@ def read_yaml(path: Path) -> YoloSettings:
         if not is_pair or not _is_count(shape[0]) or shape[1] not in ("2", "3"):
             raise TonearmError(f"{printable(path)}: kpt_shape must be [points, 2] or [points, 3].")
         shape = int(shape[0]), int(shape[1])
-    return YoloSettings({int(index): tidy(name) for index, name in names.items()}, str(path), shape)
+    names = {int(index): tidy(name) for index, name in names.items()}
+    return YoloSettings(names, str(path), shape, tuple(_split_paths(content)))
+
+
+def _split_paths(content: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    root = content["path"] if isinstance(content.get("path"), str) else ""
+    for key, value in content.items():
+        for entry in value if isinstance(value, list) else [value]:
+            if exact_split(key) and isinstance(entry, str) and entry not in ("", "null", "~"):
+                yield exact_split(key), os.path.join(root, entry).replace("\\", "/")
 
 
 def _is_count(text: Any) -> bool:
