@@ -1,6 +1,7 @@
 """Each way of storing a target gives the values that were stored."""
 
 import base64
+import json
 import pickle
 
 import numpy as np
@@ -114,6 +115,35 @@ def test_tfds_boxes_have_y_first(tmp_path):
     np.testing.assert_allclose(objects["boxes"], BOXES, atol=1e-4)
     assert objects["iscrowd"].tolist() == [0, 1]
     assert data.targets["objects"].classes == ["ant", "bee"]
+
+
+@pytest.mark.parametrize("key", ["bbox", "objects/bbox"])
+@pytest.mark.parametrize(("stated", "order"), [(None, [1, 0, 3, 2]), ("REL_XYXY", [0, 1, 2, 3])])
+def test_tfds_describes_the_format_of_its_boxes(tmp_path, key, stated, order):
+    node = {
+        "pythonClassName": "tensorflow_datasets.core.features.bounding_boxes.BBoxFeature",
+        "boundingBox": {"bboxFormat": stated} if stated else {},
+    }
+    for name in reversed(key.split("/")):
+        node = {"featuresDict": {"features": {name: node}}}
+    (tmp_path / "features.json").write_text(json.dumps(node))
+    data = opened(tmp_path, [{"image": FILE, key: (BOXES / [60, 40, 60, 40])[:, order]}] * 2)
+    np.testing.assert_allclose(data.sample(0)["objects"]["boxes"], BOXES, atol=1e-4)
+
+
+def test_top_level_boxes_are_found_only_where_the_records_settle_them(tmp_path):
+    row = {"image": FILE, "labels": [4, 2]}
+    data = opened(tmp_path, [row | {"bbox": BOXES}] * 4, label=False)
+    with pytest.warns(tonearm.TonearmWarning, match='format="xyxy"'):
+        objects = data.sample(0)["objects"]
+    np.testing.assert_array_equal(objects["boxes"], BOXES)
+    assert objects["labels"].tolist() == [4, 2]
+
+    fractions = BOXES / [60, 40, 60, 40]
+    assert opened(tmp_path, [row | {"bbox": fractions}] * 4, label=False).targets == {}
+    named = dict(zip(("xmin", "ymin", "xmax", "ymax"), fractions.T, strict=True))
+    objects = opened(tmp_path, [row | named] * 4, label=False).sample(0)["objects"]
+    np.testing.assert_allclose(objects["boxes"], BOXES, atol=1e-4)
 
 
 def test_an_unclear_box_format_is_asked_for_and_the_offer_works(tmp_path):

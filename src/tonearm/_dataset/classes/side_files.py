@@ -10,6 +10,7 @@ from tonearm._dataset.classes.label_map import label_map_names
 from tonearm._dataset.classes.names_file import is_per_record, read_names
 from tonearm._dataset.classes.tfds_features import (
     comparable,
+    described_box_format,
     described_classes,
     feature_of_labels_file,
     read_labels_file,
@@ -54,6 +55,12 @@ def declared_classes(
         if declared := _declared_in(_listed(folder), key, features):
             return declared
     return None
+
+
+def declared_box_format(folders: Sequence[AnyPath], key: str) -> str | None:
+    paths = (path for folder in folders for path in describing_files(folder))
+    descriptions = (path for path in paths if path.name.lower() in _TFDS_DESCRIPTIONS)
+    return next(filter(None, (described_box_format(path, key) for path in descriptions)), None)
 
 
 def _listed(folder: AnyPath) -> list[AnyPath]:

@@ -1,4 +1,4 @@
-"""What TensorFlow Datasets records about each class feature."""
+"""What TensorFlow Datasets records about each feature of classes or boxes."""
 
 import json
 import re
@@ -33,18 +33,32 @@ def read_labels_file(path: AnyPath) -> dict[int, str]:
 
 def described_classes(path: AnyPath, key: str) -> list[str] | int | None:
     """The names, or else the number of classes, that a JSON file gives for a feature."""
-    try:
-        nodes = list(_nodes(json.loads(read_text(path), object_pairs_hook=_without_repeats), ()))
-    except (ValueError, RecursionError) as error:
-        raise TonearmError(
-            f"{printable(path)} is not valid JSON: {printable(error)}. Mend it, or pass classes=."
-        ) from None
-    wanted = _unwrapped(key)
+    nodes, wanted = _read_nodes(path, "classes="), _unwrapped(key)
     matching = [node for place, node in nodes if place == wanted]
     # Records that were written again may have the feature under a longer or shorter key.
     matching = matching or [node for place, node in nodes if place[-1:] == wanted[-1:]]
     found = list(filter(None, map(_classes_in, matching)))
     return found[0] if found and all(one == found[0] for one in found) else None
+
+
+def described_box_format(path: AnyPath, key: str) -> str | None:
+    """Such as "yxyx", which is what TFDS writes unless the description names another."""
+    for place, node in _read_nodes(path, "targets="):
+        kind = str(node.get("pythonClassName", node.get("type")))
+        if place == _unwrapped(key) and kind.endswith(".BBoxFeature"):
+            box = node.get("boundingBox")
+            stated = box.get("bboxFormat") if isinstance(box, dict) else None
+            return str(stated or "yxyx").lower().removeprefix("rel_")
+    return None
+
+
+def _read_nodes(path: AnyPath, argument: str) -> list[tuple[tuple[str, ...], dict[str, Any]]]:
+    try:
+        return list(_nodes(json.loads(read_text(path), object_pairs_hook=_without_repeats), ()))
+    except (ValueError, RecursionError) as error:
+        raise TonearmError(
+            f"{printable(path)} is not valid JSON: {printable(error)}. Mend it, or pass {argument}."
+        ) from None
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

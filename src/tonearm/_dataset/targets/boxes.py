@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
+from tonearm._dataset.classes.side_files import declared_box_format
 from tonearm._dataset.split import Split
 from tonearm._dataset.targets.evidence import NumberForm, are_fractions, picture_sizes, records_with
 from tonearm._dataset.targets.reader import keys_of
@@ -31,6 +32,8 @@ def settle_boxes(spec: Objects, split: Split) -> tuple[Objects, NumberForm]:
     stated = split.options.targets or {}
     field = next((name for name, target in stated.items() if target is spec), "objects")
     spec = _with_format_from_keys(spec)
+    if spec.format is None and isinstance(spec.boxes, str):
+        spec = replace(spec, format=described_format(split, spec.boxes))
     keys = keys_of(spec.boxes)
     examples = records_with(split, keys[0])
     form = NumberForm.of(keys[0], list(examples.values()), spec.dtype)
@@ -44,8 +47,7 @@ def settle_boxes(spec: Objects, split: Split) -> tuple[Objects, NumberForm]:
             f"The boxes under {keys[0]!r} are in {units}. Pass normalized={fractions}."
         )
 
-    sizes = dict.fromkeys(rows, (1, 1)) if fractions else picture_sizes(split, list(rows))
-    misfits = {name: _misfits(rows, sizes, name) for name in _FORMATS}
+    misfits = _misfits_by_format(rows, split)
     if spec.format is None:
         return _with_fitting_format(spec, misfits, field), form
     swapped = {"xyxy": "yxyx", "yxyx": "xyxy"}.get(spec.format)
@@ -55,6 +57,36 @@ def settle_boxes(spec: Objects, split: Split) -> tuple[Objects, NumberForm]:
             f"If they are stored so, pass {_in_format(field, spec, swapped)}"
         )
     return spec, form
+
+
+def described_format(split: Split, key: str) -> Any:
+    """What the files of TensorFlow Datasets say of these boxes, or None."""
+    name = declared_box_format(split.selection.folders, key)
+    return name if name in _FORMATS else None
+
+
+def is_settled(spec: Objects, split: Split) -> bool:
+    """Whether these boxes can be read with no format given."""
+    keys = keys_of(spec.boxes)
+    examples = records_with(split, keys[0])
+    if not examples or any(isinstance(e[keys[0]], list) for e in examples.values()):
+        return False
+    if _with_format_from_keys(spec).format or described_format(split, keys[0]):
+        return True
+    rows = {record: NumberForm().rows(example, keys, 4) for record, example in examples.items()}
+    return _only_fitting(_misfits_by_format(rows, split)) is not None
+
+
+def _misfits_by_format(rows: Mapping[int, npt.NDArray[Any]], split: Split) -> dict[str, int]:
+    fractions = are_fractions(list(rows.values()))
+    sizes = dict.fromkeys(rows, (1, 1)) if fractions else picture_sizes(split, list(rows))
+    return {name: _misfits(rows, sizes, name) for name in _FORMATS}
+
+
+def _only_fitting(misfits: Mapping[str, int]) -> str | None:
+    best, second, *_ = sorted(misfits, key=misfits.__getitem__)
+    # A wrong format that is only a little worse may owe that to a few sloppy boxes.
+    return best if misfits[best] == 0 and misfits[second] >= 3 else None
 
 
 def _with_format_from_keys(spec: Objects) -> Objects:
@@ -74,14 +106,12 @@ def _ends_with(key: str, ending: str) -> bool:
 
 
 def _with_fitting_format(spec: Objects, misfits: Mapping[str, int], field: str) -> Objects:
-    fitting = [name for name, count in misfits.items() if count == 0]
-    # A wrong format that is only a little worse may owe that to a few sloppy boxes.
-    if len(fitting) == 1 and sorted(misfits.values())[1] >= 3:
+    if fitting := _only_fitting(misfits):
         warn(
             f"Judging by their values, the boxes under {keys_of(spec.boxes)[0]!r} are read with "
-            f'format="{fitting[0]}". Pass that to confirm it, or look with `tonearm preview`.'
+            f'format="{fitting}". Pass that to confirm it, or look with `tonearm preview`.'
         )
-        return replace(spec, format=fitting[0])  # type: ignore[arg-type]
+        return replace(spec, format=fitting)  # type: ignore[arg-type]
     likely = sorted(_FORMATS, key=misfits.__getitem__)
     listed = "".join(f"\n  {_in_format(field, spec, name)}" for name in likely)
     raise UsageError(

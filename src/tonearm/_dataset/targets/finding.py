@@ -1,9 +1,11 @@
 """The targets of the usual layouts, and suggestions for other records."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from typing import Any
 
 from tonearm._dataset.split import Split
+from tonearm._dataset.targets.boxes import described_format, is_settled
 from tonearm._dataset.targets.evidence import records_with
 from tonearm._image_formats import format_of
 from tonearm._records.manifest import TAG_IDS_KEY, TAG_NAMES_KEY
@@ -12,6 +14,11 @@ from tonearm.targets import Keypoints, Mask, MultiLabel, Objects, Paired, Target
 _API = "image/object/"
 _API_BOXES = tuple(f"{_API}bbox/{side}" for side in ("xmin", "ymin", "xmax", "ymax"))
 _TFDS_GROUPS = ("objects/", "faces/", "bobjects/")
+_TOP_LEVEL_BOXES = (
+    *(("bbox",), ("bboxes",), ("boxes",)),
+    *(("xmin", "ymin", "xmax", "ymax"), ("x_min", "y_min", "x_max", "y_max")),
+)
+_TOP_LEVEL_LABELS = ("labels", "label", "category_id", "classes", "class", "category")
 # What a feature beside the boxes is called in a batch, where torchvision has its own word.
 _RENAMED = {"is_crowd": "iscrowd"}
 _MASK_KEYS = (
@@ -26,7 +33,8 @@ _MOST_SUGGESTED_VALUES = 4096
 def usual_targets(split: Split) -> dict[str, Target]:
     keys = split.schema.features.keys() - {*split.schema.pixels.keys}
     found = _packed_targets(split, keys)
-    if objects := _detection_api_objects(split, keys) or _tfds_objects(split, keys):
+    layouts = (_detection_api_objects, _tfds_objects, _top_level_objects)
+    if objects := next(filter(None, (layout(split, keys) for layout in layouts)), None):
         found["objects"] = objects
     if mask := next((key for key in _MASK_KEYS if key in keys and _may_be_mask(split, key)), None):
         found["mask"] = Mask(mask)
@@ -98,7 +106,26 @@ def _tfds_objects(split: Split, keys: Collection[str]) -> Objects | None:
     is_tfds = all(not isinstance(values, list) and values.max() <= 2 for values in sampled)
     others = [key for key in keys if key not in (boxes, labels)]
     features = _per_object(split, group, boxes, 4, others)
-    return Objects(boxes, labels, format="yxyx" if is_tfds else None, features=features)
+    format = described_format(split, boxes) or ("yxyx" if is_tfds else None)
+    return Objects(boxes, labels, format=format, features=features)
+
+
+def _top_level_objects(split: Split, keys: Collection[str]) -> Objects | None:
+    """These keys belong to no convention, so the records must settle the format."""
+    for names in _TOP_LEVEL_BOXES:
+        boxes: Any = names if len(names) > 1 else names[0]
+        if all(name in keys for name in names) and is_settled(Objects(boxes), split):
+            return Objects(boxes, _top_level_labels(split, keys, names))
+    return None
+
+
+def _top_level_labels(split: Split, keys: Collection[str], boxes: Sequence[str]) -> str | None:
+    examples = records_with(split, boxes[0]).values()
+    for key in _TOP_LEVEL_LABELS:
+        counts = [(len(e.get(key, ())), len(e[boxes[0]]) * len(boxes) // 4) for e in examples]
+        if key in keys and 2 * sum(labels == objects for labels, objects in counts) > len(counts):
+            return key
+    return None
 
 
 def _keys_beside(split: Split, key: str) -> set[str]:
