@@ -1,5 +1,6 @@
 """Joining, by name, the classes of shards that number them differently."""
 
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -31,7 +32,7 @@ class Conflict:
 
 def plain_spelling(name: str) -> str:
     """Spellings of a word are one name. The letters "a" and "A" are two."""
-    plain = " ".join(name.replace("_", " ").casefold().split())
+    plain = " ".join(unicodedata.normalize("NFC", name).replace("_", " ").casefold().split())
     return plain if len(plain) > 1 else name
 
 

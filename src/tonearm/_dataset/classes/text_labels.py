@@ -53,7 +53,7 @@ def names_of_texts(texts: set[str], label: LabelFeature, files: Sequence[Declare
             f"{problem}. So all are taken as class names, and numbered in sorted order. Correct "
             "those records, or list the names in classes=."
         )
-    elif doubt := _doubt_about_names(sorted(texts)):
+    elif doubt := doubt_about_names(sorted(texts)):
         warn(
             f"Under {label.key!r}, {doubt}. Each text counts as a class of its own. Correct those "
             "records, or list the names in classes=."
@@ -61,7 +61,7 @@ def names_of_texts(texts: set[str], label: LabelFeature, files: Sequence[Declare
     return sorted(texts)
 
 
-def _doubt_about_names(names: list[str]) -> str | None:
+def doubt_about_names(names: list[str]) -> str | None:
     if gaps := [name for name in names if is_gap(name)]:
         return f"{gaps[0]!r} looks like a missing label"
     if several := next(plain_lists(names), None):

@@ -119,6 +119,11 @@ def _require_one_picture(stored: SampledFeature) -> None:
     key = stored.key
     if not stored.values:
         raise TonearmError(f"The records have {key!r}, but it is empty: they hold no pictures.")
+    if stored.values[0].data[:6] == b"\x93NUMPY":
+        raise TonearmError(
+            f"{key!r} holds .npy files, which a Dataset does not read. Take the arrays out with "
+            "read_examples and numpy.load, and give them to tonearm.pack."
+        )
     if stored.count > 1:
         raise TonearmError(
             f"Each record has {stored.count} values under {key!r}, such as the frames of a video, "

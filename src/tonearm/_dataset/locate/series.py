@@ -16,8 +16,15 @@ def warn_of_gaps(shards: Sequence[AnyPath], whole_folder: bool) -> None:
     for shard in shards:
         if parts := _SERIES.fullmatch(shard.name):
             series[shard.parent, parts[1], parts[3], parts[4]].add(int(parts[2]))
+    counts: dict[tuple[AnyPath, str, str], str] = {}
     for (folder, prefix, count, suffix), present in series.items():
         total = int(count)
+        if (other := counts.setdefault((folder, prefix, suffix), count)) != count:
+            warn(
+                f"{printable(folder / prefix)}*: a series of {int(other):,} shards and one of "
+                f"{total:,} are both being read. If one is left from an earlier run, remove it, "
+                "or choose with a glob."
+            )
         if len(present) < total and not whole_folder:
             pattern = re.compile(rf"{re.escape(prefix)}(\d+)-of-{count}{re.escape(suffix)}")
             beside = [path.name for path in folder.glob("*")]

@@ -10,7 +10,7 @@ import numpy.typing as npt
 
 from tonearm._dataset.classes.side_files import declared_box_format
 from tonearm._dataset.split import Split
-from tonearm._dataset.targets.evidence import NumberForm, are_fractions, picture_sizes, records_with
+from tonearm._dataset.targets.evidence import NumberForm, are_fractions, picture_sizes, records_with, review_coordinates
 from tonearm._dataset.targets.reader import keys_of
 from tonearm._errors import UsageError, warn
 from tonearm._options import one_target
@@ -49,13 +49,15 @@ def settle_boxes(spec: Objects, split: Split) -> tuple[Objects, NumberForm]:
 
     misfits = _misfits_by_format(rows, split)
     if spec.format is None:
-        return _with_fitting_format(spec, misfits, field), form
-    swapped = {"xyxy": "yxyx", "yxyx": "xyxy"}.get(spec.format)
-    if swapped and misfits[swapped] == 0 and misfits[spec.format] > max(len(rows) // 4, 1):
+        spec = _with_fitting_format(spec, misfits, field)
+    swapped = {"xyxy": "yxyx", "yxyx": "xyxy"}.get(str(spec.format))
+    if swapped and misfits[swapped] == 0 and misfits[str(spec.format)] > max(len(rows) // 4, 1):
         raise UsageError(
             f"The boxes under {keys[0]!r} fit their pictures only with x and y swapped. "
             f"If they are stored so, pass {_in_format(field, spec, swapped)}"
         )
+    points = {record: np.vstack(corners(rows[record], str(spec.format))) for record in rows}
+    review_coordinates(split, keys[0], points, bool(spec.normalized))
     return spec, form
 
 

@@ -1,6 +1,6 @@
 """The records from which a target's form is inferred. The core checks it on every other record."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +13,7 @@ from tonearm._dataset.pixels import DTYPES
 from tonearm._dataset.reader import SampleReader
 from tonearm._dataset.sample import scattered
 from tonearm._dataset.split import Split
-from tonearm._errors import RecordError, UsageError
+from tonearm._errors import RecordError, UsageError, warn
 from tonearm._failures import BadRecord
 from tonearm._records.features import Example, Values, key_bytes
 
@@ -22,6 +22,8 @@ _RECORDS_SEARCHED = 2000
 _LOCAL_BYTES_SEARCHED, _REMOTE_BYTES_SEARCHED = 256 << 20, 16 << 20
 # No fraction of a side is beyond this, and a set's pixel coordinates are never all within it.
 _LARGEST_FRACTION = 2
+# As a share of the picture's side.
+_WELL_OUTSIDE = 0.2
 
 
 def records_with(split: Split, key: str) -> dict[int, Example]:
@@ -52,6 +54,42 @@ def picture_sizes(split: Split, records: Sequence[int]) -> dict[int, tuple[int, 
                 height, width, _ = reader.picture(record).shape
                 sizes[record] = height, width
     return sizes
+
+
+def review_coordinates(
+    split: Split, key: str, points: Mapping[int, npt.NDArray[Any]], normalized: bool
+) -> None:
+    """Warns of units that the sample speaks against. `points` has each record's, x then y."""
+    sizes = dict.fromkeys(points, (1, 1)) if normalized else picture_sizes(split, list(points))
+    examples = {} if normalized else records_with(split, key)
+    for record in examples.keys() & sizes.keys():
+        stated, (height, width) = _stated_size(examples[record]), sizes[record]
+        if stated and sorted(stated) != sorted((height, width)):
+            warn(
+                f"Record {record} says that its picture is {stated[0]}x{stated[1]}, but it is "
+                f"{height}x{width}. The coordinates under {key!r} are taken as pixels of the "
+                "picture as it is, so they are wrong if it was resized without them."
+            )
+            return
+    outside = sum(
+        bool((np.abs(points[record] / size[::-1] - 0.5) > 0.5 + _WELL_OUTSIDE).any())
+        for record, size in sizes.items()
+    )
+    if outside >= 3 and 2 * outside > len(sizes):
+        warn(
+            f"The coordinates under {key!r}, read as {'fractions' if normalized else 'pixels'}, "
+            f"reach well outside {outside} of {len(sizes)} sampled pictures. They may be in other "
+            "units or another order. Look with `tonearm preview`."
+        )
+
+
+def _stated_size(example: Example) -> tuple[int, int] | None:
+    for prefix in ("image/", ""):
+        sides = [example.get(prefix + name, []) for name in ("height", "width")]
+        if all(not isinstance(side, list) and len(side) == 1 for side in sides):
+            height, width = (float(side[0]) for side in sides)
+            return (int(height), int(width)) if 1 < height < 1e9 and 1 < width < 1e9 else None
+    return None
 
 
 @dataclass(frozen=True)

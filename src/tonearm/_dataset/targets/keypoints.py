@@ -10,7 +10,7 @@ import numpy as np
 
 from tonearm import _native
 from tonearm._dataset.split import Split
-from tonearm._dataset.targets.evidence import NumberForm, are_fractions, picture_sizes, records_with
+from tonearm._dataset.targets.evidence import NumberForm, are_fractions, picture_sizes, records_with, review_coordinates
 from tonearm._dataset.targets.reader import Moved, TargetReader, keys_of
 from tonearm._errors import UsageError
 from tonearm._records.features import Example, Values
@@ -33,6 +33,12 @@ class PointSource:
         flat = {record: form.rows(e, keys, 1)[:, 0] for record, e in examples.items()}
         if spec.visibility is None and len(keys) == 1 and _are_triples(list(flat.values())):
             spec = replace(spec, visibility=True)
+        if spec.visibility is None and len(keys) == 1 and _have_third_values(list(flat.values())):
+            raise UsageError(
+                f"Every third value under {keys[0]!r} is unlike the others. If it is a score that "
+                "is above 0 for a labelled point, pass visibility=True. If the values are pairs, "
+                "pass visibility=False. A depth is not read."
+            )
         width = 3 if spec.visibility is True else 2
         if spec.count is None:
             each = Counter(
@@ -53,6 +59,9 @@ class PointSource:
             spec = replace(spec, normalized=fractions)
         if not fractions:
             _require_order(spec, points, picture_sizes(split, list(points)))
+        step = 1 if spec.order == "xy" else -1
+        labelled = {r: p[(p != -1).any(axis=1)][:, ::step] for r, p in points.items()}
+        review_coordinates(split, keys[0], labelled, bool(spec.normalized))
         return cls(spec, form)
 
     def native(self) -> _native.PointLayout:
@@ -75,6 +84,16 @@ class PointSource:
 def _are_triples(rows: list[Any]) -> bool:
     """As in COCO, where the third value of each point is 0, 1 or 2."""
     return bool(rows) and all(len(r) % 3 == 0 and np.isin(r[2::3], (0, 1, 2)).all() for r in rows)
+
+
+def _have_third_values(rows: list[Any]) -> bool:
+    """Scores among pixels, as OpenPose gives, or signed depths among fractions, as MediaPipe."""
+    if not rows or any(len(row) % 3 or not len(row) for row in rows):
+        return False
+    triples = np.concatenate(rows).reshape(-1, 3)
+    points, thirds = triples[:, :2], triples[:, 2]
+    are_scores = np.abs(thirds).max() <= 2 < np.median(points)
+    return bool(are_scores or ((thirds < 0).mean() > 0.25 and (points < 0).mean() < 0.02))
 
 
 def _require_order(

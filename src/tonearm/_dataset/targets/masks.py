@@ -11,7 +11,7 @@ from tonearm import _checks, _native
 from tonearm._dataset.pixels import DTYPES
 from tonearm._dataset.split import Split
 from tonearm._dataset.targets.evidence import is_tensor, picture_sizes, records_with
-from tonearm._dataset.targets.names import declared_names
+from tonearm._dataset.targets.names import declared_names, require_one_numbering
 from tonearm._dataset.targets.reader import Moved, TargetReader
 from tonearm._errors import UsageError, warn
 from tonearm._image_formats import format_of
@@ -48,6 +48,11 @@ class MaskForm:
             warn(
                 f"Some masks under {key!r} are JPEG files, whose compression changes the ids near "
                 "every edge. Store masks as PNG."
+            )
+        if any(map(_is_drawn_in_alpha, strings)):
+            raise UsageError(
+                f"The masks under {key!r} are of one colour, and their shape is only in their "
+                "transparency, which is not read. Store them as gray PNG files."
             )
         if any(map(format_of, strings)):
             return cls(key, is_wide=any(map(_is_deep_file, strings)))
@@ -97,6 +102,19 @@ def _is_deep_file(data: bytes) -> bool:
         return False
 
 
+def _is_drawn_in_alpha(data: bytes) -> bool:
+    from PIL import Image
+
+    try:
+        with Image.open(io.BytesIO(data), formats=[format_of(data) or "PNG"]) as image:
+            if image.mode not in ("LA", "RGBA"):
+                return False
+            *colours, alpha = (np.ptp(np.asarray(band)) for band in image.split())
+            return bool(alpha) and not any(colours)
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError):
+        return False
+
+
 def _scaled(side: int, scale: float) -> int:
     return max(int(side * scale + 0.5), 1)
 
@@ -121,12 +139,34 @@ def _raw_dtype(
     values = np.frombuffer(
         b"".join(d for d, s in zip(data, sizes, strict=True) if s == size), dtype
     )
+    if size != 3 and size > 1 and _is_one_hot(values):
+        raise UsageError(
+            f"Feature {key!r} seems to hold {int(size)} one-hot bytes a pixel, where a mask has "
+            f'one id. Read it with Paired({key!r}, channels="stored", keep_values=True). If they '
+            f'are ids, pass dtype="{dtype}".'
+        )
+    if size == 2 and _are_half_floats(values):
+        return "float16"
     return _FLOATS[int(size)] if size in _FLOATS and values.max() >= 1 << 24 else dtype
+
+
+def _is_one_hot(values: Any) -> bool:
+    planes = values.view(np.uint8).reshape(len(values), -1)
+    return bool((planes.sum(axis=1) == 1).all() and planes[:, 1:].any())
+
+
+def _are_half_floats(values: Any) -> bool:
+    """As float16, every integer but 0 below 15,360 is a fraction."""
+    floats = np.unique(values).view(np.float16)
+    is_small = np.isfinite(floats).all() and 0 < floats.max() <= 255
+    return bool(is_small and (floats == np.floor(floats)).all())
 
 
 class ClassMaskReader(TargetReader):
     def __init__(self, spec: Mask, split: Split) -> None:
         self._split = split
+        if spec.classes is None:
+            require_one_numbering(split, spec.key)
         self._form = MaskForm.of(spec.key, split, spec.dtype, spec.scale or 1)
         table: Any = spec.colours or {}
         self._colours = {

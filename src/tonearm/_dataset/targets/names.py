@@ -5,15 +5,20 @@ from functools import cached_property
 
 import numpy as np
 
+from tonearm._dataset.classes.file_names import as_numbered
+from tonearm._dataset.classes.folder_files import FolderFiles
+from tonearm._dataset.classes.joining import Conflict, NamedShard, find_conflict
 from tonearm._dataset.classes.side_files import declared_classes
+from tonearm._dataset.classes.text_labels import doubt_about_names
 from tonearm._dataset.columns import scan_columns
-from tonearm._dataset.labels.forms import MOST_CLASSES, class_name
+from tonearm._dataset.labels.forms import MOST_CLASSES, LabelFeature, class_name
 from tonearm._dataset.opening import open_table
 from tonearm._dataset.split import Split
 from tonearm._dataset.targets.evidence import records_with
 from tonearm._dataset.targets.reader import bad_annotation
-from tonearm._errors import TonearmError, printable, warn
+from tonearm._errors import TonearmError, UsageError, printable, warn
 from tonearm._records.features import Numbers, Values, key_bytes
+from tonearm._storage.places import AnyPath
 
 
 def declared_names(split: Split, key: str) -> list[str] | None:
@@ -23,6 +28,26 @@ def declared_names(split: Split, key: str) -> list[str] | None:
         return None
     names = declared.names
     return _as_list(names) if isinstance(names, dict) else list(names)
+
+
+def require_one_numbering(split: Split, key: str, holds_names: bool = False) -> None:
+    """Ids stay as they are stored, so folders whose names files disagree cannot be read as one."""
+    files = FolderFiles(split.selection, LabelFeature(key, "number"), split.schema.features)
+    if len(files.folders) < 2:
+        return
+
+    def conflict_among(folders: Iterable[AnyPath]) -> Conflict | None:
+        found = filter(None, map(files.of_folder, dict.fromkeys(folders)))
+        return find_conflict(NamedShard(one.path, as_numbered(one.names)) for one in found)
+
+    own = conflict_among(shard.parent for shard in split.selection.shards)
+    if own and not holds_names:
+        raise UsageError(
+            f"The folders number the classes under {key!r} differently. {own}. Open each folder "
+            "by itself. tonearm.concat joins objects and multi-labels by name."
+        )
+    if not own and (conflict := conflict_among(files.folders)):
+        warn(f"The splits number the classes under {key!r} differently. {conflict}.")
 
 
 class ClassList:
@@ -39,6 +64,11 @@ class ClassList:
         is_listed = self._given is not None and any(class_name(s) in self._given for s in strings)
         self.holds_names = is_listed or not all(string.isdigit() for string in strings)
         self._numbering = {}
+        if self._given is None:
+            require_one_numbering(split, key, self.holds_names)
+            if self._has_ids_with_two_names():
+                # Finding the names warns of this, and a loader would not ask for them.
+                _ = self.names
         if self.holds_names:
             self._numbering = {key_bytes(name): n for n, name in enumerate(self.names or [])}
         elif self._given is not None:
@@ -49,6 +79,14 @@ class ClassList:
                     "classes, which count from 0. If the labels count from 1, put a name such as "
                     '"background" first.'
                 )
+
+    def _has_ids_with_two_names(self) -> bool:
+        text_key = self.key.removesuffix("label") + "text"
+        if self.holds_names or text_key not in self._split.schema.features:
+            return False
+        sampled = records_with(self._split, text_key).values()
+        pairs = self._pairs((e.get(self.key, []), e[text_key]) for e in sampled)
+        return len(dict(pairs)) < len(pairs)
 
     def ids(self, values: Values) -> Numbers:
         if not isinstance(values, list):
@@ -98,7 +136,14 @@ class ClassList:
                 f"The names beside the shards are ignored for {self.key!r}, since they lack "
                 f"{printable(min(stored - set(declared)))!r}. Number them with classes=."
             )
-        return declared if declared and stored <= set(declared) else sorted(stored)
+        if declared and stored <= set(declared):
+            return declared
+        if doubt := doubt_about_names(sorted(stored)):
+            warn(
+                f"Under {self.key!r}, {doubt}. Each text counts as a class of its own. Correct "
+                "those records, or give the target classes=."
+            )
+        return sorted(stored)
 
     @cached_property
     def count(self) -> int:

@@ -110,10 +110,14 @@ class LabelListReader(RowReader):
 def multi_label_reader(spec: targets.MultiLabel, split: Split) -> RowReader:
     if not isinstance(spec.key, str) or spec.form == "row":
         return LabelRowReader(spec, split)
-    if spec.form is None and _are_rows(
-        [e[spec.key] for e in records_with(split, spec.key).values()]
-    ):
+    sampled = [example[spec.key] for example in records_with(split, spec.key).values()]
+    if spec.form is None and _are_rows(sampled):
         return LabelRowReader(spec, split)
+    if any(b"\0" in text for values in sampled if isinstance(values, list) for text in values):
+        raise UsageError(
+            f"Feature {spec.key!r} holds numbers as bytes, not class names. Read a row of them "
+            f'with Values({spec.key!r}, dtype="uint8"), or whichever type they have.'
+        )
     return LabelListReader(spec, split)
 
 

@@ -103,6 +103,13 @@ def parse_size(height: str, width: str) -> Size | None:
     return (int(sides[0]), int(sides[1])) if all(sides) else None
 
 
+def require_upright(rotation: str, one: SourceObject) -> None:
+    """CVAT writes a turned box as an upright one, and its angle as an attribute."""
+    is_turned = _NUMBER.fullmatch(rotation) and float(rotation.replace(",", ".")) % 180
+    if is_turned and one.mask is None:
+        raise BadAnnotation(f"its box is turned by {rotation:.20} degrees, which cannot be stored")
+
+
 def check_visibility(keypoints: np.ndarray) -> np.ndarray:
     if not set(keypoints[:, 2].tolist()) <= {0, 1, 2}:
         raise BadAnnotation("a keypoint's third number, its visibility, is not 0, 1 or 2")

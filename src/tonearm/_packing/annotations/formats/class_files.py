@@ -27,6 +27,7 @@ class YoloSettings(NamedTuple):
     keypoint_shape: tuple[int, int] | None = None
     # Pairs of a split and a path, as they are written.
     split_paths: tuple[tuple[str, str], ...] = ()
+    flip_pairs: tuple[tuple[int, int], ...] = ()
 
 
 def is_yaml(path: Path) -> bool:
@@ -38,11 +39,12 @@ def find_yolo_settings(folders: Iterable[Path], given: Mapping[int, str] | None)
     shape = next(
         (found.keypoint_shape for near in nearest for found in near if found.keypoint_shape), None
     )
+    pairs = next((found.flip_pairs for near in nearest for found in near if found.flip_pairs), ())
     if given:
         # Names that are numbered from 1 are of the labels as they will be stored.
         first = 0 if 0 in given else 1
         return YoloSettings(
-            {n - first: name for n, name in given.items()}, "the classes given", shape
+            {n - first: name for n, name in given.items()}, "the classes given", shape, flip_pairs=pairs
         )
     named = [found for near in nearest for found in near if found.names]
     for other in named[1:]:
@@ -51,7 +53,7 @@ def find_yolo_settings(folders: Iterable[Path], given: Mapping[int, str] | None)
                 f"{printable(named[0].source)} and {printable(other.source)} name the classes "
                 f"differently. Choose one with {option('classes')}."
             )
-    return (named[0] if named else YoloSettings())._replace(keypoint_shape=shape)
+    return (named[0] if named else YoloSettings())._replace(keypoint_shape=shape, flip_pairs=pairs)
 
 
 def find_yolo_yamls(folders: Iterable[Path]) -> list[YoloSettings]:
@@ -136,7 +138,13 @@ def read_yaml(path: Path) -> YoloSettings:
             raise TonearmError(f"{printable(path)}: kpt_shape must be [points, 2] or [points, 3].")
         shape = int(shape[0]), int(shape[1])
     names = {int(index): tidy(name) for index, name in names.items()}
-    return YoloSettings(names, str(path), shape, tuple(_split_paths(content)))
+    return YoloSettings(names, str(path), shape, tuple(_split_paths(content)), _flip_pairs(content))
+
+
+def _flip_pairs(content: Mapping[str, Any]) -> tuple[tuple[int, int], ...]:
+    listed = content.get("flip_idx")
+    mirrored = enumerate(listed if isinstance(listed, list) else [])
+    return tuple((n, int(other)) for n, other in mirrored if _is_count(other) and n < int(other))
 
 
 def _split_paths(content: Mapping[str, Any]) -> Iterator[tuple[str, str]]:

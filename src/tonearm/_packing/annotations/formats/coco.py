@@ -15,10 +15,12 @@ from tonearm._packing.annotations.objects import (
     ObjectSet,
     PictureObjects,
     SourceObject,
+    Box,
     box_of_size,
     check_visibility,
     parse_flag,
     parse_size,
+    require_upright,
 )
 from tonearm._packing.annotations.pictures import Pictures, split_of_file
 from tonearm._packing.annotations.rle import RunLengths, decompress
@@ -30,6 +32,8 @@ FLAGS = {"iscrowd": "is_crowd", "difficult": "difficult", "truncated": "truncate
 # Under "info", the keys that `tonearm extract` wrote only because COCO's tools need them.
 FILLED_IN = "tonearm_filled_in"
 _LARGEST_COUNT = 2**32
+# Detectron2's values of "bbox_mode".
+_CORNERS_MODE, _SIZE_MODE = 0, 1
 
 
 class CocoFile(NamedTuple):
@@ -215,7 +219,10 @@ class _CocoReader:
         if entry.get("bbox") not in (None, []) or one.mask is None:
             if len(box := _numbers(entry.get("bbox"), "bbox")) != 4:
                 raise BadAnnotation("its bbox is not the four numbers x, y, width and height")
-            one.box = box_of_size(*box.tolist())
+            one.box = _box(box, entry.get("bbox_mode", _SIZE_MODE))
+            _require_size_not_corners(one, box)
+        if isinstance(attributes := entry.get("attributes"), dict):
+            require_upright(str(attributes.get("rotation", 0)), one)
         if entry.get("keypoints") not in (None, []):
             one.keypoints = _keypoints(entry["keypoints"], self.keypoint_names.get(number))
         for key, name in FLAGS.items():
@@ -226,6 +233,25 @@ class _CocoReader:
         if isinstance(entry.get("view"), str):
             one.attributes["view"] = entry["view"]
         return one
+
+
+def _box(numbers: np.ndarray, mode: Any) -> Box:
+    left, top, third, fourth = numbers.tolist()
+    if mode == _CORNERS_MODE:
+        return left, top, third, fourth
+    if mode != _SIZE_MODE:
+        raise BadAnnotation(f"its bbox_mode is {mode!r:.40}, not 0 for corners or 1 for a size")
+    return box_of_size(left, top, third, fourth)
+
+
+def _require_size_not_corners(one: SourceObject, written: np.ndarray) -> None:
+    if not isinstance(one.mask, list) or not len(points := np.concatenate(one.mask)):
+        return
+    around = np.concatenate([points.min(axis=0), points.max(axis=0)])
+    if np.abs(around - written).max() <= 1 and np.abs(around - np.array(one.box)).max() > 4:
+        raise BadAnnotation(
+            "its bbox gives the corners of its polygon, but must be x, y, width and height"
+        )
 
 
 def _join(earlier: SourceObject, one: SourceObject) -> None:

@@ -14,6 +14,7 @@ from tonearm._packing.annotations.objects import (
     parse_flag,
     parse_number,
     parse_size,
+    require_upright,
 )
 from tonearm._packing.annotations.pictures import Pictures, Sidecar
 from tonearm._packing.items import BadAnnotation
@@ -76,6 +77,7 @@ def _read_object(element: Element, where: str) -> SourceObject:
         parse_number(_text(element, f"bndbox/{edge}"), f"<{edge}>") for edge in _EDGES
     )
     one = SourceObject(where, name, (left, top, right, bottom))
+    require_upright(_text(element, "attributes/attribute[name='rotation']/value"), one)
     for flag in ("difficult", "truncated"):
         if (text := _text(element, flag)).lower() not in ("", "unspecified"):
             one.attributes[flag] = parse_flag(text, f"<{flag}>")

@@ -50,6 +50,11 @@ def read_yolo(
         found[position] = PictureObjects(sidecar.where, in_fractions=True)
         lines += _read_lines(sidecar.path, found[position])
     shape = settings.keypoint_shape or _guess_keypoint_shape(lines)
+    if pairs := settings.flip_pairs:
+        warn(
+            "The records cannot hold data.yaml's flip_idx. For mirrored points to swap, give the "
+            f"target's Keypoints flip_pairs={list(pairs)}."
+        )
     names = dict(settings.names or {})
     for line in lines:
         try:
@@ -95,7 +100,7 @@ def _check_named(index: int, settings: YoloSettings) -> None:
 def _guess_keypoint_shape(lines: Sequence[_Line]) -> tuple[int, int] | None:
     """Polygons differ in length, and their numbers are not visibilities at every third place."""
     lengths = {len(line.numbers) for line in lines}
-    if len(lengths) != 1 or (length := lengths.pop()) <= 6:
+    if len(lengths) != 1 or (length := lengths.pop()) < 6:
         return None
     visibilities = {value for line in lines for value in line.numbers[6::3]}
     if (length - 4) % 3 == 0 and visibilities <= {0, 1, 2} and (2 in visibilities or length % 2):
@@ -103,7 +108,8 @@ def _guess_keypoint_shape(lines: Sequence[_Line]) -> tuple[int, int] | None:
     if length % 2 == 0 and length != _ORIENTED_BOX and len(lines) >= _TELLING_LINES:
         warn(
             f"{lines[0].where}: every line has {length} coordinates, which were read as a polygon. "
-            "If they are a box and keypoints, give kpt_shape in a data.yaml."
+            "If they are a box and keypoints, give kpt_shape in a data.yaml. If they are a box, a "
+            "score and a track, remove the last two."
         )
     return None
 
