@@ -7,6 +7,7 @@ from tonearm import ops, targets
 from tonearm._errors import RecordError, TonearmError, TonearmWarning, UsageError
 
 if TYPE_CHECKING:
+    from tonearm._checkpoints.checkpoint import read_checkpoint
     from tonearm._dataset.concatenate import concat
     from tonearm._dataset.dataset import Dataset
     from tonearm._dataset.examples import read_examples
@@ -59,6 +60,7 @@ __all__ = [
     "ops",
     "pack",
     "predict",
+    "read_checkpoint",
     "read_examples",
     "targets",
     "to_ray",
@@ -76,6 +78,7 @@ _LAZY = {
     "transform": "tonearm._loading.transform.transform",
     "Writer": "tonearm._records.writer",
     "read_examples": "tonearm._dataset.examples",
+    "read_checkpoint": "tonearm._checkpoints.checkpoint",
     "pack": "tonearm._packing.pack",
     "PackResult": "tonearm._packing.result",
     "train": "tonearm._training.fit.train",

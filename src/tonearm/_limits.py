@@ -18,6 +18,9 @@ class Limits(NamedTuple):
     # In one record. The most crowded picture of LVIS has fewer than 1,000 objects.
     objects: int = 10_000
     masks: int = 2_000
+    # In a TensorFlow checkpoint. VGG's largest tensor has 411 MB, and the networks have hundreds.
+    tensor_bytes: int = 4 << 30
+    checkpoint_entries: int = 100_000
 
     def over(self, name: str, unit: str) -> str:
         return f"over the limit of {getattr(self, name):,} {unit} ({_variable(name)})"
