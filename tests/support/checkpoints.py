@@ -1,7 +1,10 @@
 """Writing TensorFlow's checkpoints without TensorFlow. tests/oracles shows that it reads them."""
 
+import io
 import os
+import runpy
 import struct
+import tarfile
 from pathlib import Path
 
 import cramjam
@@ -10,6 +13,7 @@ import numpy as np
 from tonearm._checkpoints.tensors import slice_key, whole_extents
 from tonearm._checkpoints.wire import masked_crc32c
 
+FIXTURES = Path(__file__).parents[1] / "fixtures" / "checkpoints"
 DATA_TYPES = {"float32": 1, "int64": 9}
 
 
@@ -86,3 +90,30 @@ def write_version1(path, arrays, *, snappy=False):
     entries[b""] = field(1, listed + field(2, field(1, 1)))
     path.write_bytes(table(entries, snappy=snappy))
     return path
+
+
+def archive(path, members, mode="w:gz"):
+    """`members` maps each name to its bytes."""
+    with tarfile.open(path, mode) as tar:
+        for name, content in members.items():
+            member = tarfile.TarInfo(name)
+            member.size = len(content)
+            tar.addfile(member, io.BytesIO(content))
+    return path
+
+
+def files_in(folder, prefix=""):
+    return {prefix + path.name: path.read_bytes() for path in sorted(folder.iterdir())}
+
+
+def stored_by_tensorflow(version):
+    """The tensors that tests/fixtures/checkpoints/make.py gave TensorFlow to save."""
+    script = runpy.run_path(FIXTURES / "make.py")
+    absent = script["ONLY_IN_VERSION2"] if version == "v1" else ()
+    return {name: a for name, a in script["expected_tensors"]().items() if name not in absent}
+
+
+def assert_holds(checkpoint, expected):
+    assert list(checkpoint) == sorted(expected)
+    for name, array in expected.items():
+        np.testing.assert_array_equal(checkpoint[name], array, name, strict=True)
