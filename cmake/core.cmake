@@ -7,3 +7,6 @@ file(GLOB_RECURSE binding_sources CONFIGURE_DEPENDS ${native}/bindings/*.cpp)
 list(REMOVE_ITEM core_sources ${pixel_sources} ${binding_sources})
 add_library(core STATIC ${core_sources})
 target_link_libraries(core PUBLIC pixels codecs)
+# Packing the lanes' states into vectors makes these loops several times slower.
+set_source_files_properties(${native}/codecs/jpeg/block_skipper.cpp ${native}/codecs/jpeg/coefficients.cpp
+                            PROPERTIES COMPILE_OPTIONS "-fno-tree-vectorize;-fno-tree-slp-vectorize")

@@ -78,7 +78,7 @@ def surface():
         ]
     found["RecordError"] += list(vars(tonearm.RecordError("")))
     sources = "".join(path.read_text() for path in Path(tonearm.__file__).parent.rglob("*.py"))
-    found["environment"] = sorted(set(re.findall(r'"(TONEARM_CACHE_[A-Z]+)"', sources)))
+    found["environment"] = sorted(set(re.findall(r'"(TONEARM_(?!MAX)[A-Z_]+)"', sources)))
     found["environment"] += [f"TONEARM_MAX_{name.upper()}" for name in Limits._fields]
     for module in pkgutil.walk_packages(_audit.__path__, "tonearm._audit."):
         for name, kind in vars(importlib.import_module(module.name)).items():

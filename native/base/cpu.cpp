@@ -17,7 +17,8 @@ struct Features {
 Features detect() {
 #if defined(__x86_64__)
   __builtin_cpu_init();
-  return {bool(__builtin_cpu_supports("avx2")), bool(__builtin_cpu_supports("sse4.2"))};
+  const bool has_bmi2 = __builtin_cpu_supports("bmi") && __builtin_cpu_supports("bmi2");
+  return {__builtin_cpu_supports("avx2") && has_bmi2, bool(__builtin_cpu_supports("sse4.2"))};
 #elif defined(__aarch64__) && defined(__linux__)
   return {false, (getauxval(AT_HWCAP) & HWCAP_CRC32) != 0};
 #elif defined(__ARM_FEATURE_CRC32)

@@ -3,6 +3,13 @@
 
 #include <string>
 
+// For a function that is called only if use_avx2(). Variable shifts then take one operation.
+#ifdef __x86_64__
+#define TONEARM_BMI2 __attribute__((target("bmi,bmi2")))
+#else
+#define TONEARM_BMI2
+#endif
+
 namespace tonearm::cpu {
 
 bool use_avx2();

@@ -97,6 +97,13 @@ void add_targets(Job &job, std::vector<TargetLayout> targets,
   }
 }
 
+void keep_seek_points(Job &job, const std::vector<nb::bytes> &paths) {
+  if (paths.size() != job.table.shards().size())
+    throw std::invalid_argument("each shard needs one path");
+  for (const nb::bytes &path : paths)
+    job.seek_files.push_back(to_string(path));
+}
+
 // Whether it is an image file. Throws what loading would, short of decoding.
 bool holds_file(const Layout &layout, const nb::bytes &payload) {
   Example example;
@@ -189,6 +196,7 @@ void bind_job(nb::module_ &module) {
            [](Job &job, const ObjectsLayout &objects) { job.boxes_for_draws = objects.boxes; })
       .def("pad_to_multiple", [](Job &job, int multiple) { job.pad_multiple = multiple; })
       .def("share_cache_of", share_cache_of)
+      .def("keep_seek_points", keep_seek_points)
       .def("uncached", uncached)
       .def("cache_use",
            [](const Job &job) {
@@ -240,6 +248,7 @@ void bind_loading(nb::module_ &module) {
     return nb::make_tuple(number, dimensions, to_python(content));
   });
   module.attr("MOST_BANDS") = max_channels;
+  module.attr("SEEK_FILE_SCALE") = SeekFiles::scale;
   bind_layout(module);
   bind_job(module);
   bind_queue(module);

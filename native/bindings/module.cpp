@@ -1,5 +1,6 @@
 #include "base/cpu.hpp"
 #include "bindings/common.hpp"
+#include "codecs/jpeg/decoder_choice.hpp"
 #include "codecs/jpeg/jpeg.hpp"
 #include "codecs/png/png.hpp"
 
@@ -16,6 +17,11 @@ NB_MODULE(_native, module) {
     limits::batch_bytes = batch;
   });
   module.def("allow_vector_code", cpu::allow_vector_code);
+  module.def("allow_baseline_decoder", [](bool allowed) { baseline_decoder_is_allowed = allowed; });
+  module.def("jpeg_counts", [] {
+    return nb::make_tuple(jpeg_counts.by_libjpeg.load(), jpeg_counts.from_the_top.load(),
+                          jpeg_counts.from_seek_points.load());
+  });
   module.def("describe_build", [] {
     return jpeg_library() + ", " + png_library() + ", " + inflate_library() + "; " +
            cpu::describe();

@@ -1,6 +1,7 @@
 #include "codecs/examine.hpp"
 
 #include "codecs/exif.hpp"
+#include "codecs/jpeg/decoder_choice.hpp"
 #include "codecs/jpeg/jpeg.hpp"
 
 namespace tonearm {
@@ -14,10 +15,8 @@ std::optional<ImageInfo> Examiner::examine(Bytes encoded) {
     return std::nullopt;
   Jpeg jpeg(encoded);
   const ImageInfo info{jpeg.size(), exif_orientation(jpeg.exif())};
-  // An eighth of the size still takes every coefficient from the file, which is where damage shows.
-  // Our own reading finds more of it than libjpeg's, so even the smallest file gets that.
-  const Size eighth{(info.size.height + 7) / 8, (info.size.width + 7) / 8};
-  jpeg.decode(Rect::whole(eighth), 3, false, 8, pixels_, &scan_);
+  // Our own reading finds more damage than libjpeg's, so even the smallest file gets that.
+  jpeg.check(pixels_, baseline_decoder_is_allowed ? &baseline_ : nullptr);
   return info;
 }
 

@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "codecs/jpeg/jpeg_scan.hpp"
+#include "codecs/jpeg/baseline.hpp"
 #include "codecs/png/png.hpp"
 
 namespace tonearm {
@@ -19,7 +19,7 @@ public:
   std::optional<ImageInfo> examine(Bytes encoded);
 
 private:
-  JpegScan scan_;
+  BaselineDecoder baseline_;
   PngDecoder png_;
   Buffer pixels_;
 };

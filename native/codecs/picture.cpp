@@ -2,6 +2,7 @@
 
 #include "codecs/channels.hpp"
 #include "codecs/exif.hpp"
+#include "codecs/jpeg/decoder_choice.hpp"
 
 namespace tonearm {
 
@@ -88,9 +89,16 @@ Image Picture::read(Rect window, int reduction) {
 Image Picture::decode_jpeg(Rect window, int reduction, Buffers &buffers) {
   if (!jpeg_)
     jpeg_.emplace(jpeg_bytes_);
-  const Image decoded = jpeg_->decode(window, channels_, options_.fast_dct, reduction,
-                                      buffers.decoded, scan_.if_it_pays(jpeg_bytes_));
+  const auto [decoded, is_by_libjpeg] =
+      jpeg_->decode(window, {channels_, options_.fast_dct, reduction}, buffers.decoded,
+                    baseline_decoder_for(jpeg_bytes_, baseline_));
   jpeg_.reset();
+  if (is_by_libjpeg)
+    ++jpeg_counts.by_libjpeg;
+  else if (baseline_.has_used_seek_points())
+    ++jpeg_counts.from_seek_points;
+  else
+    ++jpeg_counts.from_the_top;
   return with_channels(decoded, channels_, buffers.converted);
 }
 

@@ -22,6 +22,8 @@ public:
   Picture(DecodeOptions options, PythonCallbacks &callbacks)
       : options_(options), callbacks_(callbacks) {}
 
+  void keep_seek_points_in(SeekPointStore *store) { baseline_.keep_seek_points_in(store); }
+
   // The content decides the format. A JPEG is not decoded until it is read.
   void open_encoded(Bytes encoded, Keeping keeping = {});
   void open_raw(const RawPicture &raw);
@@ -43,7 +45,7 @@ public:
   const Image &whole();
   // The same for a part of the picture.
   void hold(Rect window);
-  // Valid until the next call. See Jpeg::decode for `reduction`.
+  // Valid until the next call. See JpegOptions for `reduction`.
   Image read(Rect window, int reduction = 1);
 
 private:
@@ -64,7 +66,7 @@ private:
   int orientation_ = upright;
   Bytes jpeg_bytes_;
   std::optional<Jpeg> jpeg_;
-  JpegScan scan_;
+  BaselineDecoder baseline_;
   PngDecoder png_;
   // The pixels of `held_area_`.
   std::optional<Image> held_;

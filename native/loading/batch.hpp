@@ -48,6 +48,8 @@ struct Job {
   std::optional<BoxLayout> boxes_for_draws{};
   // If not zero, a batch's images are padded to its largest, rounded up to a multiple of this.
   int pad_multiple = 0;
+  // By shard, the file that keeps its JPEGs' seek points. See SeekFiles.
+  std::vector<std::string> seek_files{};
 };
 
 // An image that waits for the rest of its batch, whose padded size is not yet known. Its last tone

@@ -47,8 +47,9 @@ Size padded_size(std::span<const Size> sizes, int multiple) {
 } // namespace
 
 Worker::Worker(const Job &job, OpenFiles *files, PythonCallbacks &callbacks)
-    : job_(job), reader_(job.table, files),
+    : job_(job), reader_(job.table, files), seek_files_(job.table, job.seek_files),
       picture_(job.views.empty() ? DecodeOptions{} : job.views[0].plan.decode, callbacks) {
+  picture_.keep_seek_points_in(&seek_files_);
   for (const View &view : job.views)
     renderers_.emplace_back(view.plan, callbacks);
   for (const TargetLayout &target : job.targets)
@@ -80,12 +81,15 @@ void Worker::fill(Batch &batch, size_t slot) {
 
 void Worker::read(Batch &batch, size_t slot) {
   const Slot &sample = batch.slots[slot];
-  if (sample.payload)
+  if (sample.payload) {
     example_.parse(*sample.payload);
-  else if (sample.frames)
-    example_.parse(sample.frames->payload(sample.record));
-  else
-    example_.parse(reader_.read(sample.record));
+    seek_files_.begin_record(sample.record, {});
+  } else {
+    const Bytes payload =
+        sample.frames ? sample.frames->payload(sample.record) : reader_.read(sample.record);
+    example_.parse(payload);
+    seek_files_.begin_record(sample.record, payload);
+  }
   for (size_t column = 0; column < job_.column_keys.size(); ++column)
     batch.columns[column][slot] = FeatureValue(example_.get(job_.column_keys[column]));
   lap(&Timers::reading);

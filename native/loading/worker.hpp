@@ -2,6 +2,7 @@
 #pragma once
 
 #include "loading/batch.hpp"
+#include "loading/seek_files.hpp"
 
 namespace tonearm {
 
@@ -13,7 +14,10 @@ public:
   void fill(Batch &batch, size_t slot);
   // The second pass over a padded batch, once every slot has been filled.
   void collate(Batch &batch, size_t slot);
-  void will_need(int64_t record) { reader_.will_need(record); }
+  void will_need(int64_t record) {
+    reader_.will_need(record);
+    seek_files_.will_need(record);
+  }
 
 private:
   void read(Batch &batch, size_t slot);
@@ -28,6 +32,7 @@ private:
 
   const Job &job_;
   RecordReader reader_;
+  SeekFiles seek_files_;
   Example example_;
   Picture picture_;
   std::deque<Renderer> renderers_;

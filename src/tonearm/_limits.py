@@ -4,6 +4,7 @@ import os
 from typing import NamedTuple
 
 from tonearm import _checks, _native
+from tonearm._switches import FAST_JPEG, is_on
 
 
 class Limits(NamedTuple):
@@ -31,7 +32,7 @@ _HIGHEST = {"record_bytes": (1 << 31) - 1, "image_pixels": 1 << 29}
 
 
 def limits() -> Limits:
-    """As the environment has them now. The native core follows."""
+    """As the environment has them now. The native core follows them, and the JPEG switch."""
     given = {}
     for name in Limits._fields:
         if text := os.environ.get(variable := _variable(name)):
@@ -39,6 +40,7 @@ def limits() -> Limits:
             given[name] = min(value, _HIGHEST.get(name, 1 << 62))
     now = Limits(**given)
     _native.set_limits(now.record_bytes, now.image_pixels, now.jpeg_scans, now.batch_bytes)
+    _native.allow_baseline_decoder(is_on(FAST_JPEG))
     return now
 
 

@@ -3,6 +3,7 @@
 
 #include "base/cpu.hpp"
 #include "base/random.hpp"
+#include "kernels/jpeg_kernels.hpp"
 #include "recipes/route.hpp"
 #include "records/crc32c.hpp"
 
@@ -12,6 +13,7 @@ namespace {
 
 // What x86-64 gives. Batches must not depend on the machine.
 constexpr uint64_t expected_digest = 0x0bca3acd2fd98f82;
+constexpr uint64_t expected_jpeg_digest = 0;
 
 int failures = 0;
 
@@ -125,6 +127,40 @@ uint64_t digest() {
   return hash;
 }
 
+// Of each JPEG kernel's results, on random samples and coefficients.
+uint64_t jpeg_digest() {
+  const JpegKernels &kernel = jpeg_kernels();
+  Random random(0);
+  Buffer input, output;
+  uint64_t hash = 0;
+  for (int round = 0; round < 300; ++round) {
+    const size_t width = random.integer(1, 150);
+    const Image rows = noise(input, {{3, int(width) + 2}, 1}, random);
+    uint8_t *const out = output.reserve(8 * width + 256);
+    const auto add = [&](size_t bytes) { hash = extend_hash(hash, crc32c({out, bytes})); };
+    kernel.ycbcr_to_rgb(rows.row(0), rows.row(1), rows.row(2), width, out);
+    add(3 * width);
+    kernel.upsample(rows.row(0) + 1, rows.row(1) + 1, width, {8, 7}, out);
+    add(2 * width);
+
+    for (size_t at = random.bits() % 40; at + 1 < rows.bytes(); at += random.integer(2, 90)) {
+      rows.data[at] = 0xFF;
+      rows.data[at + 1] = 0;
+    }
+    const auto [read, written] = kernel.unstuff({rows.data, rows.bytes()}, out);
+    hash = extend_hash(hash, read);
+    add(written);
+
+    std::array<int16_t, 128> coefficients;
+    QuantisationTable table;
+    std::ranges::generate(coefficients, [&] { return int16_t(random.integer(-20, 20)); });
+    std::ranges::generate(table, [&] { return uint16_t(random.integer(1, 12)); });
+    hash = extend_hash(hash, kernel.inverse_dct({coefficients.data(), 64, 128, 1}, table, out, 16));
+    add(128);
+  }
+  return hash;
+}
+
 } // namespace
 
 int main() {
@@ -133,6 +169,9 @@ int main() {
     const uint64_t found = digest();
     std::printf("%s: %#llx\n", cpu::describe().c_str(), static_cast<unsigned long long>(found));
     check(found == expected_digest, "the digest of 4,000 random recipes");
+    const uint64_t of_jpeg = jpeg_digest();
+    std::printf("JPEG: %#llx\n", static_cast<unsigned long long>(of_jpeg));
+    check(of_jpeg == expected_jpeg_digest, "the digest of the JPEG kernels");
   }
   for (uint64_t seed = 0; seed < 40; ++seed)
     check(treats_bands_as_one(seed), "the last of many bands, against that band alone");

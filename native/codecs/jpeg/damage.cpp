@@ -49,17 +49,18 @@ bool warning_means_damage(const jpeg_decompress_struct &handle, Bytes encoded) {
   }
 }
 
-void require_no_damage(const JpegScan &scan) {
-  switch (scan.fault()) {
-  case JpegScan::Fault::unknown_code:
+void require_no_damage(ScanFault fault) {
+  switch (fault) {
+  case ScanFault::unknown_code:
     throw undecodable_jpeg(FailureKind::image, "Corrupt JPEG data: bad Huffman code");
-  case JpegScan::Fault::overfull_block:
+  case ScanFault::overfull_block:
     throw undecodable_jpeg(FailureKind::image,
                            "Corrupt JPEG data: a block has over 64 coefficients");
-  case JpegScan::Fault::blocks_left_over:
+  case ScanFault::blocks_left_over:
     throw undecodable_jpeg(FailureKind::image, data_left_over);
-  case JpegScan::Fault::none:
-  case JpegScan::Fault::ran_out:
+  case ScanFault::none:
+  case ScanFault::ran_out:
+  case ScanFault::spare_zeros:
     return;
   }
 }

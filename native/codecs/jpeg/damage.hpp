@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/errors.hpp"
-#include "codecs/jpeg/jpeg_scan.hpp"
+#include "codecs/jpeg/block_skipper.hpp"
 
 namespace tonearm {
 
@@ -14,12 +14,12 @@ BadRecord undecodable_jpeg(FailureKind kind, const char *reason);
 FailureKind kind_of_error(const jpeg_decompress_struct &handle);
 bool warning_means_damage(const jpeg_decompress_struct &handle, Bytes encoded);
 
-// Throws BadRecord if the scan has met a fault that leaves no doubt.
-void require_no_damage(const JpegScan &scan);
+// Throws BadRecord for a fault that leaves no doubt.
+void require_no_damage(ScanFault fault);
 
 // As far as the first marker, or all of `data`.
 Bytes before_marker(Bytes data);
-// For what libjpeg left unread of a scan that JpegScan cannot read. False for padding, and for a
+// For what libjpeg left unread of a scan that BaselineDecoder cannot read. False for padding, and for a
 // few stray bytes.
 bool is_scan_data(Bytes left_over);
 

@@ -1,5 +1,4 @@
-// One of a JPEG's Huffman codes, as tables indexed by the coming bits (ITU-T T.81, annexes C and
-// F).
+// One of a JPEG's Huffman codes, and tables indexed by the coming bits (ITU-T T.81, annexes C, F).
 #pragma once
 
 #include <array>
@@ -8,61 +7,78 @@
 
 namespace tonearm {
 
-class HuffmanCode {
+constexpr uint32_t block_size = 64;
+constexpr int index_bits = 11;
+constexpr size_t table_size = size_t{1} << index_bits;
+
+// A code, with the number that follows it. One word, so that decoding is one load.
+class Symbol {
 public:
-  static constexpr int index_bits = 11;
-  static constexpr int block_size = 64;
-  // The advance of a block's end marker, which is further than any run of zeros can overshoot.
-  static constexpr uint32_t end_advance = 2 * block_size;
+  Symbol() = default;
+  constexpr Symbol(uint32_t bits, uint32_t advance, uint32_t bias)
+      : word_(bits | advance << 8 | bias << 16) {}
 
-  // A code, with the number that follows it. One word, so that decoding is one load.
-  class Symbol {
-  public:
-    Symbol() = default;
-    Symbol(uint32_t bits, uint32_t advance, uint32_t bias)
-        : word_(bits | advance << 8 | bias << 16) {}
-
-    explicit operator bool() const { return word_ != 0; }
-    uint32_t bits() const { return word_ & 63; }
-    // How far along the block the coefficient lies. The end of a block has the value 0.
-    uint32_t advance() const { return word_ >> 8 & 255; }
-    // `coming` starts with this symbol. Adding the bias removes the code and applies the sign.
-    int16_t value(uint64_t coming) const {
-      return int16_t((coming >> (-word_ & 63)) + (word_ >> 16));
-    }
-
-  private:
-    uint32_t word_ = 0;
-  };
-
-  // As many AC symbols as one index shows, for passing over them: 64 × their advance + their bits.
-  using Leap = uint16_t;
-  // Added to the advance if the last of them ends the block.
-  static constexpr uint32_t leap_ends_block = 512;
-
-  // `counts[n]` codes have n + 1 bits. False if that many cannot be told apart.
-  bool build(std::span<const uint8_t, 16> counts, std::span<const uint8_t, 256> values, bool is_ac);
-
-  // Empty if the code is longer than the index.
-  Symbol short_symbol(uint64_t coming) const { return symbols_[coming >> (64 - index_bits)]; }
-  // Empty if no code starts so.
-  Symbol long_symbol(uint64_t coming) const;
-  // Where the first code is too long, the advance is too large to take.
-  Leap leap(uint64_t coming) const { return leaps_[table_size + (coming >> (64 - index_bits))]; }
+  explicit operator bool() const { return word_ != 0; }
+  uint32_t bits() const { return word_ & 63; }
+  // How far along the block the coefficient lies, or zero for the end of the block.
+  uint32_t advance() const { return word_ >> 8 & 255; }
+  // `coming` starts with this symbol. Adding the bias removes the code and applies the sign.
+  int16_t value(uint64_t coming) const {
+    return int16_t((coming >> (-word_ & 63)) + (word_ >> 16));
+  }
 
 private:
-  static constexpr size_t table_size = size_t{1} << index_bits;
+  uint32_t word_ = 0;
+};
 
+// One or more symbols to pass over, without their values.
+class Leap {
+public:
+  // So a leap is safe from any coefficient that is further than this from the block's end.
+  static constexpr uint32_t longest_advance = 16;
+  // The advance of a leap that ends the block, which is further than any other can overshoot.
+  static constexpr uint32_t end_advance = block_size + longest_advance;
+
+  Leap() = default;
+  Leap(uint32_t bits, uint32_t advance) : word_(uint16_t(bits | advance << 8)) {}
+  explicit Leap(Symbol one) : Leap(one.bits(), one.advance() ? one.advance() : end_advance) {}
+
+  explicit operator bool() const { return word_ != 0; }
+  uint32_t bits() const { return word_ & 255; }
+  uint32_t advance() const { return word_ >> 8; }
+
+private:
+  uint16_t word_ = 0;
+};
+
+class HuffmanCode {
+public:
+  // The tables leave out longer entries, so that three lookups need only one load of bits.
+  static constexpr uint32_t longest_symbol = 18, longest_leap = 23;
+
+  // `counts[n]` codes have n + 1 bits. False for a code that libjpeg would refuse.
+  bool build(std::span<const uint8_t, 16> counts, std::span<const uint8_t, 256> values, bool is_ac);
+  bool operator==(const HuffmanCode &) const = default;
+
+  // Slower than the tables, but it knows every code. Empty if none starts so.
+  Symbol symbol_at(uint64_t coming) const;
+
+  // An entry is empty where symbol_at() must be asked.
+  void fill_symbols(std::span<Symbol, table_size> symbols) const;
+  void fill_single_leaps(std::span<Leap, table_size> singles) const;
+  // As many AC symbols as each index shows.
+  void fill_leaps(std::span<const Leap, table_size> singles,
+                  std::span<Leap, table_size> leaps) const;
+
+private:
   Symbol symbol(uint32_t code, int length, bool positive) const;
-  void build_leaps();
 
   bool is_ac_ = false;
   // By length: the first code, the one after the last, and the first's place among the values.
-  std::array<uint32_t, 17> first_code_, end_code_, first_value_;
-  std::array<uint8_t, 256> values_;
-  std::array<Symbol, table_size> symbols_;
-  // The table for an index of n bits starts at 2^n. Each is built from the narrower ones.
-  std::array<Leap, 2 * table_size> leaps_;
+  std::array<uint32_t, 17> first_code_{}, end_code_{}, first_value_{};
+  // The same ends from length 1, each shifted up to 16 bits.
+  std::array<uint16_t, 16> aligned_ends_{};
+  std::array<uint8_t, 256> values_{};
 };
 
 } // namespace tonearm

@@ -1,5 +1,6 @@
 #include "codecs/jpeg/jpeg.hpp"
 
+#include "base/cpu.hpp"
 #include "codecs/jpeg/damage.hpp"
 
 #include <jerror.h>
@@ -9,14 +10,6 @@
 
 namespace tonearm {
 namespace {
-
-// libjpeg calls its stages through tables of functions, but does not publish the tables' layout.
-// This one starts alike in 2.1 and 3. A later major version keeps its own decoder until checked.
-constexpr bool entropy_decoder_is_known = LIBJPEG_TURBO_VERSION_NUMBER < 4'000'000;
-struct EntropyDecoder {
-  void (*start_pass)(j_decompress_ptr);
-  boolean (*decode_mcu)(j_decompress_ptr, JBLOCKROW *);
-};
 
 bool has_end_marker(Bytes encoded) {
   while (!encoded.empty() && encoded.back() == 0)
@@ -145,8 +138,9 @@ Bytes Jpeg::exif() const {
   return {};
 }
 
-Image Jpeg::decode(Rect window, int channels, bool fast_dct, int reduction, Buffer &buffer,
-                   JpegScan *scan) {
+DecodedJpeg Jpeg::decode(Rect window, JpegOptions options, Buffer &buffer,
+                         BaselineDecoder *baseline) {
+  const auto [channels, fast_dct, reduction] = options;
   const bool cmyk = handle_.num_components == 4;
   // libjpeg neither converts nor reduces a lossless picture.
   const bool lossless = is_lossless(handle_);
@@ -156,23 +150,42 @@ Image Jpeg::decode(Rect window, int channels, bool fast_dct, int reduction, Buff
   handle_.scale_num = 1;
   handle_.scale_denom = lossless ? 1 : reduction;
 
+  // A window that stops above the cut would hide a truncated file.
+  const BaselineDecoder::Request request{window, reduction, !has_end_marker(encoded_)};
+  // Without AVX2, libjpeg's vector code is faster than our portable kernels.
+  if (baseline && cpu::use_avx2() && Reconstruction::can_do(handle_) &&
+      baseline->open(handle_, encoded_, scan_data_)) {
+    if (const std::optional<Image> pixels = baseline->reconstruct(handle_, request, buffer))
+      return {*pixels, false};
+    baseline = nullptr;
+  }
+
   const Rect decoded = start(window, reduction);
-  const bool is_ours = scan && read_through(*scan, decoded.left, reduction);
+  const bool is_fed = baseline && LibjpegFeed::is_possible &&
+                      baseline->open(handle_, encoded_, scan_data_) &&
+                      baseline->feed(handle_, request);
   if (decoded.top > 0)
     guarded([&] { jpeg_skip_scanlines(&handle_, decoded.top); });
   Image image = Image::in(buffer, {decoded.size(), handle_.output_components});
   read_rows(image);
-  if (is_ours && scan->fault() == JpegScan::Fault::ran_out)
-    return Jpeg(encoded_).decode(window, channels, fast_dct, reduction, buffer, nullptr);
-  if (is_ours)
-    require_no_damage(*scan);
-  else if (stopped_short_of_marker())
+  if (is_fed && !baseline->has_fed())
+    return Jpeg(encoded_).decode(window, options, buffer, nullptr);
+  if (!is_fed && stopped_short_of_marker())
     check_what_is_left();
   if (cmyk)
     cmyk_to_rgb(image);
   if (lossless && reduction > 1)
     shrink(image, reduction);
-  return image.part(window.relative_to(decoded));
+  return {image.part(window.relative_to(decoded)), !is_fed};
+}
+
+void Jpeg::check(Buffer &scratch, BaselineDecoder *baseline) {
+  if (baseline && !jpeg_has_multiple_scans(&handle_) && !is_lossless(handle_) &&
+      Jpeg(encoded_).check_scan(*baseline))
+    return;
+  // An eighth of the size still takes every coefficient from the file.
+  const Size eighth{(size_.height + 7) / 8, (size_.width + 7) / 8};
+  decode(Rect::whole(eighth), {.reduction = 8}, scratch, nullptr);
 }
 
 // Returns the area that the coming rows cover, which contains `window`.
@@ -194,7 +207,6 @@ bool Jpeg::can_crop(int reduction) const {
   // Before 3.0, libjpeg-turbo misjudges the width of cropped and reduced 4x2 or 2x4 chroma.
   if (reduction > 1 && handle_.max_h_samp_factor * handle_.max_v_samp_factor > 4)
     return false;
-  // A window that stops above the cut would hide a truncated file.
   return !is_lossless(handle_) && has_end_marker(encoded_);
 }
 
@@ -211,33 +223,20 @@ bool Jpeg::stopped_short_of_marker() {
 
 // Tells stray bytes after the last row from the data that a lost decoder leaves over.
 void Jpeg::check_what_is_left() {
-  if (!handle_.arith_code && !is_lossless(handle_))
-    return Jpeg(encoded_).check_scan();
-  if (is_scan_data(before_marker(unread())))
+  if (!handle_.arith_code && !is_lossless(handle_)) {
+    BaselineDecoder baseline;
+    Jpeg(encoded_).check_scan(baseline);
+  } else if (is_scan_data(before_marker(unread()))) {
     throw undecodable_jpeg(FailureKind::image, data_left_over);
+  }
 }
 
-// Call in place of decode().
-void Jpeg::check_scan() {
+// Call in place of decode(). Whether the scan is a baseline one with no fault.
+bool Jpeg::check_scan(BaselineDecoder &baseline) {
+  // This has libjpeg check the rest of the header, and supply the codes that motion JPEG leaves out.
+  handle_.out_color_space = handle_.num_components == 4 ? JCS_CMYK : JCS_RGB;
   guarded([&] { jpeg_start_decompress(&handle_); });
-  JpegScan scan;
-  if (!scan.open(handle_, scan_data_, 0, 1))
-    return;
-  for (uint32_t mcu = 0; mcu < handle_.MCUs_per_row * handle_.MCU_rows_in_scan; ++mcu)
-    scan.read(nullptr);
-  require_no_damage(scan);
-}
-
-bool Jpeg::read_through(JpegScan &scan, int left, int reduction) {
-  if (!entropy_decoder_is_known || !scan.open(handle_, scan_data_, left, reduction))
-    return false;
-  scan_ = &scan;
-  reinterpret_cast<EntropyDecoder *>(handle_.entropy)->decode_mcu =
-      [](j_decompress_ptr handle, JBLOCKROW *blocks) -> boolean {
-    static_cast<Jpeg *>(handle->client_data)->scan_->read(blocks);
-    return TRUE;
-  };
-  return true;
+  return baseline.open(handle_, encoded_, scan_data_) && baseline.check();
 }
 
 void Jpeg::read_rows(const Image &into) {

@@ -1,16 +1,30 @@
-// JPEG through libjpeg-turbo, decoding no more of the picture than is asked for.
+// JPEG, decoding no more of the picture than is asked for. libjpeg-turbo reads the header, and
+// decodes whatever BaselineDecoder does not.
 #pragma once
 
 #include <csetjmp>
 
 #include "base/image.hpp"
-#include "codecs/jpeg/jpeg_scan.hpp"
+#include "codecs/jpeg/baseline.hpp"
 
 namespace tonearm {
 
 inline bool is_jpeg(Bytes bytes) { return as_text(bytes).starts_with("\xFF\xD8\xFF"); }
 
 std::string jpeg_library();
+
+struct JpegOptions {
+  // 1 or 3, except that CMYK gives three, and a lossless JPEG its own.
+  int channels = 3;
+  bool fast_dct = false;
+  // Each side is divided by this (1, 2, 4 or 8) and rounded up, before a window is measured.
+  int reduction = 1;
+};
+
+struct DecodedJpeg {
+  Image pixels;
+  bool is_by_libjpeg;
+};
 
 // Good for one picture. A reused libjpeg handle would lend one file's tables to the next.
 class Jpeg {
@@ -25,23 +39,21 @@ public:
   // The EXIF block's TIFF structure, or nothing.
   Bytes exif() const;
 
-  // Call once. `window` is measured after each side is divided by `reduction` (1, 2, 4 or 8) and
-  // rounded up. There are `channels` (1 or 3) in the result, except that CMYK gives three, and a
-  // lossless JPEG its own. Without `scan`, libjpeg reads the coefficients itself: the pixels are
-  // the same, but less damage is found. Throws BadRecord for any that is.
-  Image decode(Rect window, int channels, bool fast_dct, int reduction, Buffer &buffer,
-               JpegScan *scan);
+  // Call one of these once. They throw BadRecord for damage. Without `baseline` the pixels are the
+  // same, but less damage is found.
+  DecodedJpeg decode(Rect window, JpegOptions options, Buffer &buffer, BaselineDecoder *baseline);
+  // Reads every coefficient of the file.
+  void check(Buffer &scratch, BaselineDecoder *baseline);
 
 private:
   template <typename Call> void guarded(Call call);
   void read_header();
   Rect start(Rect window, int reduction);
   bool can_crop(int reduction) const;
-  bool read_through(JpegScan &scan, int left, int reduction);
   Bytes unread() const;
   bool stopped_short_of_marker();
   void check_what_is_left();
-  void check_scan();
+  bool check_scan(BaselineDecoder &baseline);
   void read_rows(const Image &into);
   void cmyk_to_rgb(Image &image) const;
 
@@ -54,7 +66,6 @@ private:
   // All that follows the first scan's header, and the part of it that libjpeg has yet to be given.
   Bytes scan_data_, withheld_;
   Size size_;
-  JpegScan *scan_ = nullptr;
   jpeg_decompress_struct handle_{};
   jpeg_error_mgr errors_{};
   jpeg_progress_mgr progress_{};

@@ -18,10 +18,17 @@ class Indexing:
     records: int
     # Shards that have no use for one, since their first opening must inflate them anyway.
     compressed: int
+    # The records whose seek points were found, if that was asked for.
+    seek_points: int | None = None
 
     def __str__(self) -> str:
         left = f" {self.compressed:,} compressed shards cannot have one." if self.compressed else ""
-        return f"Kept an index of {self.records:,} records for {self.shards:,} shards.{left}"
+        kept = f"Kept an index of {self.records:,} records for {self.shards:,} shards.{left}"
+        if self.seek_points is None:
+            return kept
+        if self.seek_points == 0:
+            return f"{kept} The records hold no JPEGs that are large enough for seek points."
+        return f"{kept} The cache folder has the seek points of {self.seek_points:,} records."
 
 
 def index(source: Located, split: str | None) -> Indexing:

@@ -1,17 +1,36 @@
 """`tonearm index` and `tonearm cache`."""
 
-from typing import Any
+from dataclasses import replace
+from typing import Annotated, Any
+
+import typer
 
 from tonearm._cli import options
 from tonearm._cli.terminal import print_result
 
 
-@options.sharing("split")
-def index(data: options.Data, **flags: Any) -> None:
+@options.sharing("split", "image")
+def index(
+    data: options.Data,
+    seek_points: Annotated[
+        bool,
+        typer.Option(
+            "--seek-points",
+            help="Also put JPEG seek points in the cache folder, for a faster first epoch.",
+        ),
+    ] = False,
+    **flags: Any,
+) -> None:
     """Keep an index in .tonearm/ beside the shards, so that opening them need not read them."""
     from tonearm._audit.index import index
+    from tonearm._audit.seek_points import build_seek_points
 
-    print_result(index(options.source(data, flags), flags["split"]), flags["json"])
+    source = options.source(data, flags)
+    found = None
+    if seek_points:
+        reading = options.read_options(dict.fromkeys(options.PIXELS) | flags | {"no_label": True})
+        found = build_seek_points(source, flags["split"], reading)
+    print_result(replace(index(source, flags["split"]), seek_points=found), flags["json"])
 
 
 def list_cache(json: options.Json = False) -> None:

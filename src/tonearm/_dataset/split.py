@@ -35,10 +35,14 @@ from tonearm._dataset.target_keys import (
 )
 from tonearm._errors import TonearmError, warn
 from tonearm._failures import BadRecord
+from tonearm._image_formats import format_of
 from tonearm._records.features import Numbers, key_bytes
 from tonearm._records.manifest import PackedTask
 from tonearm._records.table import RecordTable
 from tonearm.targets import Target
+
+# For a smaller JPEG, reading its seek points takes about as long as they save.
+_FEWEST_BYTES_FOR_SEEK_POINTS = 8 << 10
 
 
 @dataclass(frozen=True)
@@ -52,6 +56,8 @@ class Schema:
     # Warnings about the label that wait until it is asked for.
     label_warnings: tuple[str, ...] = ()
     other_key_watch: OtherKeyWatch | None = field(default=None, compare=False)
+    # Whether the sample had a JPEG that is worth seek points. Only speed depends on it.
+    has_jpegs: bool = False
 
 
 @dataclass
@@ -199,6 +205,10 @@ def _with_listed_keys(options: ReadOptions, known: list[str]) -> ReadOptions:
     return options.updated(image=options.image.split(","))
 
 
+def _is_worth_seek_points(stored: bytes) -> bool:
+    return len(stored) >= _FEWEST_BYTES_FOR_SEEK_POINTS and format_of(stored) == "JPEG"
+
+
 def open_split(source: Source, name: str | None, options: ReadOptions) -> Split:
     """Index the shards of one split, and infer from a sample what `options` leaves open."""
     while True:
@@ -225,6 +235,7 @@ def _open_selection(selection: Selection, options: ReadOptions) -> Split:
     taken = taken_keys(stated) - {*image_keys, options.label}
     for_picture = sample.without(taken - shared_with_picture(sample, stated, taken))
     pixels = infer_pixels(for_picture, options, packed=selection.is_packed)
+    has_jpegs = any(map(_is_worth_seek_points, for_picture.strings(pixels.key)))
     sample = sample.without(taken)
     require_agreement(table, pixels)
     if pixels.every_band:
@@ -245,7 +256,7 @@ def _open_selection(selection: Selection, options: ReadOptions) -> Split:
             warn(warning)
         warnings = ()
     watch = OtherKeyWatch(inferred.feature, sample, options)
-    schema = Schema(pixels, inferred.feature, features, warnings, watch)
+    schema = Schema(pixels, inferred.feature, features, warnings, watch, has_jpegs)
     column = LabelColumn.of(table, sample, inferred.feature, options.on_error)
     classes = Classes(column, sample, selection, options)
     return Split(selection.split, table, schema, classes, options, selection)

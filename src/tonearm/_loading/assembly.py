@@ -74,6 +74,8 @@ class Assembler:
         columns = list(self._columns)
         spec = self._spec
         job = spec.split.job(views, columns, planar_display, cache_bytes, spec.timed)
+        if views and spec.split.schema.has_jpegs:
+            spec.split.table.keep_seek_points(job)
         if self._targets:
             self._add_targets(job)
         if self._objects_for_draws:

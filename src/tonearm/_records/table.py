@@ -28,6 +28,7 @@ from tonearm._records.fetch.fetcher import Fetched, Fetcher, whole_batch
 from tonearm._records.fetch.mirrors import reserve_mirrors
 from tonearm._records.index.cache_entry import distrust
 from tonearm._records.index.index_file import Index
+from tonearm._records.index.seek_files import reserve_seek_files
 from tonearm._records.shard import Shard
 
 _FOOTER_BYTES = 4
@@ -91,6 +92,13 @@ class RecordTable:
         if wanted := {shard.local_path: size for shard, size in sizes if not shard.is_local}:
             reserve_mirrors(wanted, budget)
             self.is_mirrored = True
+
+    def keep_seek_points(self, job: _native.Job) -> bool:
+        """Has the job share JPEG seek points through the cache. Whether every shard has room."""
+        paths = reserve_seek_files(self.shards, self._sizes)
+        if any(paths):
+            job.keep_seek_points([os.fsencode(path or "") for path in paths])
+        return all(paths)
 
     def fetcher(self) -> Fetcher:
         return Fetcher(self.native, self.shards, self.is_mirrored)

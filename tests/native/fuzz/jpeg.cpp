@@ -1,20 +1,33 @@
-// Five bytes that choose a window and the options, then a JPEG. Our reading of its
-// coefficients must give libjpeg's pixels, or else find damage.
+// Five bytes that choose a window and the options, then a JPEG. Our decoder must give libjpeg's
+// pixels, from the top and from seek points, or else find damage.
+#include "base/cpu.hpp"
 #include "codecs/examine.hpp"
 #include "target.hpp"
 
 namespace tonearm {
 
-// Every pixel, or nothing for a bad file.
-std::optional<std::string> outcome(Bytes encoded, Rect window, int options, int reduction,
-                                   JpegScan *scan) {
+struct SeekPointsInMemory final : SeekPointStore {
+  size_t room_for(Bytes) const override { return room; }
+  Bytes read(Bytes) override { return points; }
+  void write(Bytes, Bytes stored) override {
+    require(stored.size() <= room);
+    points.assign(stored.begin(), stored.end());
+  }
+
+  size_t room = 0;
+  std::vector<uint8_t> points;
+};
+
+// Every pixel, as RGB, or nothing for a bad file.
+std::optional<std::string> outcome(Bytes encoded, Rect window, JpegOptions options,
+                                   BaselineDecoder *baseline) {
   try {
     Buffer buffer;
-    const Image image =
-        Jpeg(encoded).decode(window, options & 1 ? 1 : 3, options & 2, reduction, buffer, scan);
+    const Image image = Jpeg(encoded).decode(window, options, buffer, baseline).pixels;
     std::string pixels;
     for (int y = 0; y < image.size.height; ++y)
-      pixels += as_text({image.row(y), image.row_bytes()});
+      for (size_t i = 0; i < image.row_bytes(); ++i)
+        pixels.append(image.channels == 1 ? 3 : 1, char(image.row(y)[i]));
     return pixels;
   } catch (const BadRecord &) {
     return std::nullopt;
@@ -30,10 +43,34 @@ bool is_refused(Bytes encoded) {
   }
 }
 
+void compare_with_libjpeg(Bytes encoded, Rect window, JpegOptions options, uint8_t choice) {
+  static BaselineDecoder baseline;
+  static SeekPointsInMemory store;
+  baseline.keep_seek_points_in(&store);
+  store.room = 4 * choice;
+  store.points.clear();
+
+  // An earlier epoch saw a window further up, so the points must be extended.
+  outcome(encoded, {window.top / 2, 0, 1, 1}, options, &baseline);
+  const auto ours = outcome(encoded, window, options, &baseline);
+  const auto libjpegs = outcome(encoded, window, options, nullptr);
+  require(!ours || !libjpegs || ours == libjpegs);
+  // What `pack` accepts must load, whatever the window.
+  require(ours || is_refused(encoded));
+  require(outcome(encoded, window, options, &baseline) == ours);
+
+  // The store's checksum keeps out wrong points. Any that passed it must still be safe to use.
+  if (!store.points.empty()) {
+    store.points[encoded.size() % store.points.size()] ^= encoded[encoded.size() / 2];
+    outcome(encoded, window, options, &baseline);
+  }
+}
+
 void examine(Bytes input) {
   if (input.size() < 6)
     return;
   const int options = input[4];
+  cpu::allow_vector_code(options < 224);
   NoCallbacks callbacks;
   Picture picture({options & 1 ? 1 : 3, bool(options & 2), bool(options & 4), true}, callbacks);
   picture.open_encoded(input.subspan(5));
@@ -43,15 +80,10 @@ void examine(Bytes input) {
   const int top = input[0] * height / 256, left = input[1] * width / 256;
   const Rect window{top, left, input[2] * (height - top) / 256 + 1,
                     input[3] * (width - left) / 256 + 1};
-  if (picture.may_reduce()) {
-    static JpegScan scan;
-    const auto ours = outcome(input.subspan(5), window, options, reduction, &scan);
-    const auto libjpegs = outcome(input.subspan(5), window, options, reduction, nullptr);
-    require(!ours || !libjpegs || ours == libjpegs);
-    // What `pack` accepts must load, whatever the window.
-    if (!ours)
-      require(is_refused(input.subspan(5)));
-  }
+  if (picture.may_reduce())
+    compare_with_libjpeg(input.subspan(5), window,
+                         {options & 1 ? 1 : 3, bool(options & 2), reduction},
+                         input[0] ^ input[3]);
   const Image pixels = picture.read(window, reduction);
   require(pixels.size == window.size());
   sum_of(pixels);

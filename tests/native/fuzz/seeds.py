@@ -87,6 +87,14 @@ def jpeg() -> Iterator[bytes]:
             options |= {"quality": quality, "optimize": n % 4 == 0}
             file = saved(mode, "JPEG", restart_marker_blocks=n % 5, **options)
             yield bytes([200, 130, 90, 99, (n * 7 + quality) % 32]) + file
+    # Long enough for the scan to be passed over in several lanes at once.
+    larger = Image.fromarray(np.tile(PIXELS, (4, 2, 1)))
+    for subsampling, restart_rows, choice in ((0, 0, 0), (1, 0, 224), (2, 0, 0), (0, 8, 2)):
+        out = io.BytesIO()
+        larger.save(
+            out, "JPEG", quality=92, subsampling=subsampling, restart_marker_rows=restart_rows
+        )
+        yield bytes([90, 60, 250, 130, choice]) + out.getvalue()
 
 
 def targets() -> Iterator[bytes]:

@@ -149,6 +149,7 @@ def concat_splits(splits: Sequence[Split], classes: list[str] | None) -> ConcatS
         next((one.label for one in schemas if one.label), None),
         _joined_features(schemas),
         tuple(dict.fromkeys(warning for one in schemas for warning in one.label_warnings)),
+        has_jpegs=any(one.has_jpegs for one in schemas),
     )
     skips = any(split.options.on_error.skips for split in splits)
     name = first.name if all(split.name == first.name for split in splits) else None

@@ -1,0 +1,80 @@
+// Passing over a scan's blocks, to learn where each begins.
+//
+// One stream of Huffman codes is slow, since each lookup waits for the one before. But a reader
+// that starts at an arbitrary bit soon falls into step with the true stream. So several lanes start
+// at guessed places and run in one loop, and each is trusted from where it meets the true stream.
+#pragma once
+
+#include "codecs/jpeg/scan.hpp"
+
+namespace tonearm {
+
+enum class ScanFault {
+  none,
+  // The data may go on in a form that only libjpeg reads, so this one is for libjpeg to judge.
+  ran_out,
+  // A run of zeros passes the end of a block, which libjpeg's decoder takes without harm.
+  spare_zeros,
+  unknown_code,
+  overfull_block,
+  blocks_left_over,
+};
+
+inline bool is_damage(ScanFault fault) { return fault >= ScanFault::unknown_code; }
+
+class BlockSkipper {
+public:
+  static constexpr size_t lane_count = 4;
+
+  // The scan must outlive the calls that follow.
+  void open(const JpegScan &scan);
+
+  // Moves `start` on to the next MCU, in one stream. It may then lie past the end of the data.
+  ScanFault skip_mcu(McuStart &start) const;
+
+  // Shares the bits from `begin`, where an MCU starts, to `end` among the lanes. They may go on
+  // as far as `limit`.
+  void run_lanes(uint32_t begin, uint32_t end, uint32_t limit);
+  // Where a lane found blocks to begin, taking its first to begin an MCU. It met no fault there.
+  std::span<const uint32_t> block_positions(size_t lane) const;
+
+private:
+  // A state is the block's place in the MCU × states_per_block + the coefficients that are passed.
+  static constexpr size_t states_per_block = block_size + Leap::end_advance;
+  static constexpr size_t state_count = D_MAX_BLOCKS_IN_MCU * states_per_block;
+  // Each code has a table of single leaps, and then one of long ones. The last table is empty.
+  static constexpr size_t table_count = 2 * JpegScan::code_count + 1;
+  static constexpr size_t most_blocks = 8 << 10;
+
+  struct Lane {
+    size_t position, state;
+    // The last place that is written in `positions`.
+    size_t last;
+  };
+  using Lanes = std::array<Lane, lane_count>;
+
+  // All in one allocation, so that one register reaches everything.
+  struct Tables {
+    std::array<Leap, table_count * table_size> leaps;
+    // By state: where its table starts, the state to advance from, and whether a block has ended.
+    std::array<uint16_t, state_count> table_of, origin_of;
+    std::array<size_t, state_count> ends_block;
+    std::array<uint32_t, lane_count * most_blocks> positions;
+  };
+
+  void build_leaps(size_t code);
+  void build_states();
+  Lane start_lane(size_t number, size_t position) const;
+  Lane step_slowly(size_t number, Lane lane) const;
+  void run_steps(Lanes &lanes) const;
+  void run_steps_with_bmi2(Lanes &lanes) const;
+
+  const JpegScan *scan_ = nullptr;
+  std::unique_ptr<Tables> tables_;
+  // What the tables were built for.
+  std::vector<HuffmanCode> codes_;
+  std::vector<JpegScan::Block> blocks_;
+  Lanes lanes_{};
+};
+
+} // namespace tonearm

@@ -1,0 +1,142 @@
+#include "codecs/jpeg/mcu_index.hpp"
+
+#include <algorithm>
+#include <functional>
+
+namespace tonearm {
+namespace {
+
+// With fewer bits, the lanes would spend most of them on falling into step.
+constexpr uint64_t fewest_bits_for_lanes = 8 * (3 << 10), most_bits_for_lanes = 8 * (64 << 10);
+
+// An encoder fills the last byte of its data with ones.
+bool is_filled_with_ones(const uint8_t *data, size_t position) {
+  const unsigned rest = (1u << -position % 8) - 1;
+  return (data[position / 8] & rest) == rest;
+}
+
+} // namespace
+
+ScanFault McuIndex::cover(const JpegScan &scan, uint32_t end) {
+  scan_ = &scan;
+  stored_points_ = points_.starts().size();
+  first_found_ = uint32_t(stored_points_ - 1) * points_.stride();
+  found_.clear();
+  fault_ = ScanFault::none;
+  if (end <= points_.checked())
+    return fault_;
+
+  skipper_.open(scan);
+  next_ = points_.starts().back();
+  for (stop_ = end; may_go_on(); stop_ = end)
+    pass_interval(end);
+  if (fault_ == ScanFault::none)
+    points_.extend(found_);
+  return fault_;
+}
+
+void McuIndex::pass_interval(uint32_t end) {
+  const uint32_t length = scan_->interval_mcus(), number = next_mcu() / length;
+  if (number >= scan_->intervals()) {
+    fault_ = ScanFault::ran_out;
+    return;
+  }
+  if (next_mcu() % length == 0)
+    next_ = {scan_->interval_begin(number), {}};
+  const uint32_t interval_stop = std::min((number + 1) * length, scan_->mcus());
+  stop_ = std::min(end, interval_stop);
+  limit_ = scan_->interval_end(number);
+
+  while (may_go_on()) {
+    const uint64_t bits_left = limit_ - std::min(next_.position, limit_);
+    const uint64_t expected = bits_left * (stop_ - next_mcu()) / (interval_stop - next_mcu());
+    if (expected < fewest_bits_for_lanes)
+      pass_mcu();
+    else
+      pass_in_lanes(uint32_t(std::min(expected, most_bits_for_lanes)));
+  }
+  if (is_in_step() && next_mcu() == interval_stop && are_blocks_left_over())
+    fault_ = ScanFault::blocks_left_over;
+}
+
+void McuIndex::pass_mcu() {
+  found_.push_back(next_);
+  const ScanFault fault = skipper_.skip_mcu(next_);
+  if (next_.position > limit_)
+    fault_ = ScanFault::ran_out;
+  else if (fault != ScanFault::none)
+    fault_ = fault;
+}
+
+void McuIndex::pass_in_lanes(uint32_t bits) {
+  const uint32_t end = next_.position + bits;
+  skipper_.run_lanes(next_.position, end, limit_);
+  for (size_t lane = 0; lane < BlockSkipper::lane_count; ++lane)
+    join_lane(skipper_.block_positions(lane));
+  // Where the lanes were of no use, they would be of no more use a second time.
+  while (may_go_on() && next_.position < end)
+    pass_mcu();
+}
+
+// Follows the true stream until an MCU starts where one of the lane's does, and then the lane.
+void McuIndex::join_lane(std::span<const uint32_t> positions) {
+  const std::span<const JpegScan::Block> blocks = scan_->blocks();
+  while (may_go_on() && positions.size() > blocks.size() && positions[blocks.size()] <= limit_) {
+    if (positions[0] > next_.position) {
+      pass_mcu();
+      continue;
+    }
+    if (positions[0] == next_.position) {
+      found_.push_back(next_);
+      for (size_t place = 0; place < blocks.size(); ++place) {
+        const uint64_t coming = bits_at(scan_->data(), positions[place]);
+        const JpegScan::Block block = blocks[place];
+        next_.dc[block.component] += scan_->symbol_at(block.dc, coming).value(coming);
+      }
+      next_.position = positions[blocks.size()];
+    }
+    positions = positions.subspan(blocks.size());
+  }
+}
+
+// Call after an interval's last MCU. A decoder that lost its place soon falls back into step, so
+// what it leaves over is whole MCUs that end where the data does. Stray bytes are not.
+bool McuIndex::are_blocks_left_over() const {
+  const uint8_t *const data = scan_->data();
+  const Bytes rest = Bytes(data, limit_ / 8).subspan((next_.position + 7) / 8);
+  // A few stray bytes can read as a block by chance, and so can a run of one value.
+  constexpr size_t few = 8;
+  if (is_filled_with_ones(data, next_.position) && rest.size() < few)
+    return false;
+  if (std::ranges::adjacent_find(rest, std::not_equal_to()) == rest.end())
+    return false;
+
+  uint32_t mcus = 0;
+  McuStart spare = next_;
+  for (; spare.position + 8 <= limit_; ++mcus)
+    if (is_damage(skipper_.skip_mcu(spare)) || spare.position > limit_)
+      return false;
+  // Some cameras write more rows than the header states. In a narrow picture, that is mere chance.
+  constexpr uint32_t wide = 16;
+  const uint32_t columns = scan_->grid().width;
+  const bool are_spare_rows = next_mcu() == scan_->mcus() && columns >= wide && mcus % columns == 0;
+  return is_filled_with_ones(data, spare.position) && !are_spare_rows;
+}
+
+McuIndex::Entry McuIndex::at_or_before(uint32_t mcu) const {
+  if (mcu >= first_found_ && has_grown())
+    return {mcu, found_[mcu - first_found_]};
+  const uint32_t point = mcu / points_.stride(), interval = mcu / scan_->interval_mcus();
+  if (interval * scan_->interval_mcus() > point * points_.stride())
+    return {interval * scan_->interval_mcus(), {scan_->interval_begin(interval), {}}};
+  return {point * points_.stride(), points_.starts()[point]};
+}
+
+std::optional<McuIndex::Entry> McuIndex::stored_point_after(uint32_t mcu) const {
+  const uint32_t point = mcu / points_.stride() + 1;
+  if (point >= stored_points_)
+    return std::nullopt;
+  return Entry{point * points_.stride(), points_.starts()[point]};
+}
+
+} // namespace tonearm

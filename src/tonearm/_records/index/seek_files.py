@@ -1,0 +1,38 @@
+"""Making room in the cache for JPEG seek points: a sparse file for each shard.
+
+The native core fills the files as it decodes, and checks each entry as it reads it.
+"""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from tonearm import _native
+from tonearm._records.shard import Shard
+from tonearm._storage.cache_budget import CacheBudget
+from tonearm._switches import FAST_JPEG, SEEK_POINTS, is_on
+
+
+def reserve_seek_files(shards: list[Shard], sizes: list[int]) -> list[Path | None]:
+    """None for a shard that gets no file, whose pictures are then decoded from the top."""
+    if not (is_on(FAST_JPEG) and is_on(SEEK_POINTS)):
+        return [None] * len(shards)
+    budget = CacheBudget(shard.entry.name for shard in shards)
+    return [
+        _reserve(shard.entry.with_suffix(".seek"), size // _native.SEEK_FILE_SCALE + 1, budget)
+        for shard, size in zip(shards, sizes, strict=True)
+    ]
+
+
+def _reserve(path: Path, size: int, budget: CacheBudget) -> Path | None:
+    held = 0
+    with suppress(OSError):
+        held = path.stat().st_size
+    if held >= size:
+        return path
+    with suppress(OSError):
+        if budget.claim(size - held):
+            with path.open("ab") as file:
+                os.ftruncate(file.fileno(), size)
+            return path
+    return None
