@@ -1,9 +1,13 @@
-"""Peak memory, its growth with the number of records, and start-up time. Linux only."""
+"""Peak memory, its growth with the number of records, and start-up time. Linux only.
+
+With the argument `shards`, only the time to open many shards is measured.
+"""
 
 import io
 import itertools
 import json
 import os
+import shutil
 import statistics
 import sys
 import tempfile
@@ -15,8 +19,10 @@ from PIL import Image
 from workloads import DATA, describe_machine, last_line, prepare_records
 
 import tonearm
+from tonearm._audit.index import index
 
 BATCHES = 40
+MANY_SHARDS = 20_000
 
 
 def status_bytes(name: str) -> int:
@@ -59,6 +65,37 @@ def report(file: str, recipe: str, copies: int, pause: float) -> None:
     del os.environ["TONEARM_CACHE_DIR"]
     (few, small), (many, large) = results
     print(f"| | each further record | {(large - small) / (many - few):.0f} bytes | | |")
+
+
+def many_shards() -> None:
+    """The seconds to open a set of many small shards, each time in a new process."""
+    files = tonearm.Dataset(DATA / "cifar-png.tfrecord").subset(range(4)).column("image/encoded")
+    with tempfile.TemporaryDirectory(dir=DATA) as scratch:
+        folder = Path(scratch, "set")
+        with tonearm.Writer(model := Path(scratch, "model")) as writer:
+            for label, file in enumerate(files):
+                writer.write({"image/encoded": file, "image/class/label": label})
+        folder.mkdir()
+        for number in range(MANY_SHARDS):
+            shutil.copyfile(model, folder / f"train-{number:05d}-of-{MANY_SHARDS:05d}.tfrecord")
+
+        def seconds(cache: str) -> float:
+            os.environ["TONEARM_CACHE_DIR"] = f"{scratch}/{cache}"
+            return float(last_line(sys.executable, __file__, "open", folder))
+
+        print(f"Opening {MANY_SHARDS:,} shards, with no index: {seconds('first'):.2f} s")
+        cached = statistics.median(seconds("first") for _ in range(3))
+        print(f"With their indexes in the cache: {cached:.2f} s")
+        index([str(folder)], None)
+        kept = statistics.median(seconds(f"empty-{number}") for number in range(3))
+        print(f"With their indexes in .tonearm/, and an empty cache: {kept:.2f} s")
+    del os.environ["TONEARM_CACHE_DIR"]
+
+
+def open_once(folder: str) -> None:
+    began = time.perf_counter()
+    tonearm.Dataset(folder)
+    print(time.perf_counter() - began)
 
 
 def one_huge_photo(scratch: Path) -> None:
@@ -108,6 +145,7 @@ def main() -> None:
     code = "import time; t = time.perf_counter(); import tonearm; print(time.perf_counter() - t)"
     seconds = statistics.median(float(last_line(sys.executable, "-c", code)) for _ in range(9))
     print(f"\n`import tonearm` takes {seconds:.2f} s, NumPy included.\n")
+    many_shards()
     many_epochs()
     with tempfile.TemporaryDirectory() as scratch:
         one_huge_photo(Path(scratch))
@@ -116,6 +154,11 @@ def main() -> None:
 if __name__ == "__main__":
     if sys.argv[1:2] == ["epoch"]:
         one_epoch(sys.argv[2])
+    elif sys.argv[1:2] == ["open"]:
+        open_once(sys.argv[2])
+    elif sys.argv[1:] == ["shards"]:
+        prepare_records()
+        many_shards()
     elif len(sys.argv) > 1:
         measure(sys.argv[1], sys.argv[2], float(sys.argv[3]))
     else:

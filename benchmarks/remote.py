@@ -36,6 +36,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=20, help="if an epoch takes longer")
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--only", default="", help="only the rows whose names end with this")
     arguments = parser.parse_args()
     prepare_records()
     with tempfile.TemporaryDirectory() as root:
@@ -49,12 +50,12 @@ def main() -> None:
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
             try:
                 endpoint = f"http://127.0.0.1:{int(server.stdout.readline())}"
-                report(folder, names, endpoint, arguments.seconds, arguments.rounds)
+                report(folder, names, endpoint, arguments.seconds, arguments.rounds, arguments.only)
             finally:
                 server.kill()
 
 
-def report(folder: Path, names: list[str], endpoint: str, seconds: float, rounds: int) -> None:
+def report(folder: Path, names: list[str], endpoint: str, seconds: float, rounds: int, only: str) -> None:
     options = {"endpoint_url": endpoint, "key": "dummy", "secret": "dummy"}
     local = tonearm.Dataset(folder)
     web = tonearm.Dataset([f"{endpoint}/bucket/set/{name}" for name in names])
@@ -70,6 +71,12 @@ def report(folder: Path, names: list[str], endpoint: str, seconds: float, rounds
             cached,
             {"shuffle": True, "cache": "disk"},
         ),
+    }
+    # The others are compared with the first.
+    cases = {
+        name: case
+        for number, (name, case) in enumerate(cases.items())
+        if number == 0 or name.replace("`", "").endswith(only)
     }
     results = [[rate(data, seconds, **how) for data, how in cases.values()] for _ in range(rounds)]
     print(f"{describe_machine()}; median of {rounds} epochs, each cut off at {seconds:g} s\n")

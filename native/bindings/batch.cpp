@@ -112,6 +112,28 @@ nb::list moved(const Batch &batch, size_t view, size_t number) {
   return slots;
 }
 
+// The job's columns, for records whose features are those of `rows[row_numbers[slot]]`.
+std::shared_ptr<Batch> batch_of_rows(const Job &job, const Vector<int64_t> &records,
+                                     const std::vector<nb::bytes> &rows, const Vector<int64_t> &row_numbers) {
+  if (row_numbers.size() != records.size())
+    throw std::invalid_argument("each record needs one row");
+  std::vector<Slot> slots(records.size());
+  for (size_t slot = 0; slot < slots.size(); ++slot)
+    slots[slot].record = records(slot);
+  const auto batch = std::make_shared<Batch>(job, std::move(slots));
+  Example example;
+  for (size_t column = 0; column < job.column_keys.size(); ++column) {
+    std::vector<FeatureValue> values;
+    for (const nb::bytes &row : rows) {
+      example.parse(view(row));
+      values.emplace_back(example.get(job.column_keys[column]));
+    }
+    for (size_t slot = 0; slot < records.size(); ++slot)
+      batch->columns[column][slot] = values.at(size_t(row_numbers(slot)));
+  }
+  return batch;
+}
+
 using Images = nb::ndarray<nb::ndim<4>, nb::c_contig>;
 
 Shape shape_of(const Images &images, Depth depth, bool planar) {
@@ -139,6 +161,7 @@ void bind_batch(nb::module_ &module) {
            own);
   });
   module.def("cut_mix", swap_boxes);
+  module.def("batch_of_rows", batch_of_rows);
 
   nb::class_<Batch>(module, "Batch")
       .def("images",

@@ -2,7 +2,7 @@
 #include "records/crc32c.hpp"
 #include "records/example.hpp"
 #include "records/framing.hpp"
-#include "records/table.hpp"
+#include "records/reader.hpp"
 
 namespace tonearm {
 namespace {
@@ -41,7 +41,7 @@ private:
   bool is_remote_;
 };
 
-nb::tuple scan(nb::handle shard, bool check_payloads, const nb::callable &checkpoint) {
+nb::tuple scan(nb::handle shard, bool check_payloads, const nb::callable &checkpoint, LabelRows *labels) {
   std::unique_ptr<Source> source;
   if (nb::isinstance<nb::bytes>(shard))
     source = std::make_unique<File>(std::string(as_text(view(nb::borrow<nb::bytes>(shard)))));
@@ -53,7 +53,7 @@ nb::tuple scan(nb::handle shard, bool check_payloads, const nb::callable &checkp
     index = scan_shard(*source, check_payloads, [&] {
       const WithGil locked;
       checkpoint();
-    });
+    }, labels);
   }
   return to_python(std::move(index));
 }
@@ -151,6 +151,36 @@ void bind_table(nb::module_ &module) {
         }
         return tonearm::to_python(payload);
       });
+  // It is used only beside its table, which Python keeps alive.
+  nb::class_<ResidentRecords>(module, "ResidentRecords").def_static("within", ResidentRecords::within);
+}
+
+std::vector<std::string> to_strings(const std::vector<nb::bytes> &values) {
+  std::vector<std::string> strings;
+  for (const nb::bytes &value : values)
+    strings.emplace_back(as_text(view(value)));
+  return strings;
+}
+
+nb::list to_python(const std::vector<std::string> &strings) {
+  nb::list values;
+  for (const std::string &value : strings)
+    values.append(tonearm::to_python(as_bytes(value)));
+  return values;
+}
+
+void bind_label_rows(nb::module_ &module) {
+  nb::class_<LabelRows>(module, "LabelRows")
+      .def("__init__", [](LabelRows *self, const std::vector<nb::bytes> &words, const std::vector<nb::bytes> &keys) {
+        new (self) LabelRows(to_strings(words), to_strings(keys));
+      })
+      .def("add_frame", [](LabelRows &rows, const nb::bytes &frame) {
+        if (frame.size() >= framing_bytes)
+          rows.add(view(frame).subspan(header_bytes, frame.size() - framing_bytes));
+      })
+      .def("keys", [](const LabelRows &rows) { return to_python(rows.keys()); })
+      .def("distinct_rows", [](const LabelRows &rows) { return to_python(rows.distinct_rows()); })
+      .def("row_numbers", [](const LabelRows &rows) { return to_numpy(rows.row_numbers()); });
 }
 
 } // namespace
@@ -163,11 +193,12 @@ void bind_records(nb::module_ &module) {
   module.def("frame", [](const nb::bytes &payload) {
     return tonearm::to_python(as_bytes(frame(view(payload))));
   });
-  module.def("scan", scan);
+  module.def("scan", scan, "shard"_a, "check_payloads"_a, "checkpoint"_a, "labels"_a = nb::none());
   module.def("parse_example", parse_example);
   module.def("parse_feature_lists", parse_feature_lists);
   module.def("build_example", build_example);
   bind_table(module);
+  bind_label_rows(module);
 }
 
 } // namespace tonearm

@@ -24,10 +24,14 @@ size_t run_length(const Table &table, size_t slots, size_t threads) {
   return std::clamp<size_t>(std::min<size_t>(run_bytes / record_bytes, slots / threads), 1, 32);
 }
 
+bool is_read_from_file(const Slot &slot, const Job &job) {
+  return !slot.frames && !(job.cache && job.cache->find(slot.record));
+}
+
 } // namespace
 
-Queue::Queue(const Job &job, int threads)
-    : job_(job), threads_(std::max(threads, 1)), files_(job.table) {
+Queue::Queue(const Job &job, int threads, std::shared_ptr<ResidentRecords> resident)
+    : job_(job), threads_(std::max(threads, 1)), files_(job.table), resident_(std::move(resident)) {
   shared_->blocks_read = blocks_read();
 }
 
@@ -79,9 +83,9 @@ std::vector<int64_t> Queue::records_to_advise() {
     return records;
   --shared_->cold_batches;
   for (Ticket &ticket : shared_->tickets)
-    if (!std::exchange(ticket.advised, true) && ticket.batch->fetched.empty())
+    if (!std::exchange(ticket.advised, true))
       for (const Slot &slot : ticket.batch->slots)
-        if (!job_.cache || !job_.cache->find(slot.record))
+        if (is_read_from_file(slot, job_))
           records.push_back(slot.record);
   return records;
 }
@@ -92,6 +96,10 @@ void Queue::work(PythonCallbacks &callbacks) {
   if (job_.table.shards().size() * threads_ <= few_files)
     own_files.emplace(job_.table);
   Worker worker(job_, own_files ? &*own_files : &files_, callbacks);
+  RecordReader &reader = worker.reader();
+  if (resident_)
+    reader.use(*resident_);
+  std::vector<int64_t> to_read;
   std::unique_lock lock(shared_->mutex);
   while (!closed_) {
     // A deque's elements stay where they are, and this one stays until its run is counted.
@@ -107,8 +115,11 @@ void Queue::work(PythonCallbacks &callbacks) {
     lock.unlock();
     for (const int64_t record : coming)
       worker.will_need(record);
+    to_read.clear();
     for (size_t slot = begin; slot < std::min(end, slots); ++slot)
-      job_.table.prefetch(ticket->batch->slots[slot].record);
+      if (is_read_from_file(ticket->batch->slots[slot], job_))
+        to_read.push_back(ticket->batch->slots[slot].record);
+    reader.expect(to_read);
     for (size_t slot = begin; slot < end; ++slot) {
       if (closed_)
         return;

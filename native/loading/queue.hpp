@@ -8,12 +8,13 @@
 #include <unistd.h>
 
 #include "loading/batch.hpp"
+#include "records/resident.hpp"
 
 namespace tonearm {
 
 class Queue {
 public:
-  Queue(const Job &job, int threads);
+  Queue(const Job &job, int threads, std::shared_ptr<ResidentRecords> resident = nullptr);
   ~Queue();
 
   const Job &job() const { return job_; }
@@ -53,6 +54,7 @@ private:
   const size_t threads_;
   const pid_t process_ = ::getpid();
   OpenFiles files_;
+  const std::shared_ptr<ResidentRecords> resident_;
   std::atomic<bool> closed_{false};
   std::unique_ptr<Shared> shared_ = std::make_unique<Shared>();
 };

@@ -3,6 +3,7 @@
 
 #include "loading/batch.hpp"
 #include "loading/seek_files.hpp"
+#include "records/reader.hpp"
 
 namespace tonearm {
 
@@ -18,6 +19,7 @@ public:
     reader_.will_need(record);
     seek_files_.will_need(record);
   }
+  RecordReader &reader() { return reader_; }
 
 private:
   void read(Batch &batch, size_t slot);

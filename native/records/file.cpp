@@ -13,6 +13,15 @@ namespace {
 
 std::string last_error() { return std::generic_category().message(errno); }
 
+File::Stamp stamp_in(const struct stat &status) {
+#ifdef __APPLE__
+  const timespec changed = status.st_ctimespec;
+#else
+  const timespec changed = status.st_ctim;
+#endif
+  return {int64_t(status.st_ino), status.st_size, changed.tv_sec, changed.tv_nsec};
+}
+
 } // namespace
 
 File::File(const std::string &path) {
@@ -35,6 +44,16 @@ uint64_t File::size() const {
     throw Refusal(FailureKind::file_access,
                   "the file's size cannot be read (" + last_error() + ")");
   return uint64_t(status.st_size);
+}
+
+std::optional<File::Stamp> File::stamp() const {
+  struct stat status;
+  return ::fstat(descriptor_, &status) == 0 ? std::optional(stamp_in(status)) : std::nullopt;
+}
+
+std::optional<File::Stamp> File::stamp_of(const std::string &path) {
+  struct stat status;
+  return ::stat(path.c_str(), &status) == 0 ? std::optional(stamp_in(status)) : std::nullopt;
 }
 
 void File::will_need([[maybe_unused]] uint64_t offset, [[maybe_unused]] uint64_t size) const {

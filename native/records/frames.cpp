@@ -4,6 +4,7 @@
 
 #include "base/errors.hpp"
 #include "records/framing.hpp"
+#include "records/reader.hpp"
 
 namespace tonearm {
 namespace {

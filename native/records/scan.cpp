@@ -17,9 +17,9 @@ constexpr int reads_between_checkpoints = 256;
 
 class Scanner {
 public:
-  Scanner(const Source &source, bool check_payloads, const std::function<void()> &checkpoint)
+  Scanner(const Source &source, bool check_payloads, const std::function<void()> &checkpoint, LabelRows *labels)
       : source_(source), size_(source.size()), check_payloads_(check_payloads),
-        checkpoint_(checkpoint) {}
+        checkpoint_(checkpoint), labels_(labels) {}
 
   ShardIndex run() {
     uint64_t at = 0;
@@ -50,8 +50,11 @@ private:
     const uint64_t end = at + *length + framing_bytes;
     if (*length > limits::record_bytes)
       return take_damage(at, "the record is " + limits::over_record_bytes(), end);
-    if (check_payloads_ && !payload_matches(at, *length))
+    const bool is_matched = (check_payloads_ || labels_) && payload_matches(at, *length);
+    if (check_payloads_ && !is_matched)
       return take_damage(at, "the checksum does not match", end);
+    if (labels_ && is_matched)
+      labels_->add(view(at + header_bytes, *length));
 
     read_ahead_ = *length < long_record_bytes ? block_bytes : framing_bytes;
     const Bytes footer = view(end - footer_bytes, footer_bytes);
@@ -141,6 +144,7 @@ private:
   const uint64_t size_;
   const bool check_payloads_;
   const std::function<void()> &checkpoint_;
+  LabelRows *const labels_;
   ShardIndex index_;
   Buffer buffer_;
   Bytes held_;
@@ -151,8 +155,8 @@ private:
 } // namespace
 
 ShardIndex scan_shard(const Source &source, bool check_payloads,
-                      const std::function<void()> &checkpoint) {
-  return Scanner(source, check_payloads, checkpoint).run();
+                      const std::function<void()> &checkpoint, LabelRows *labels) {
+  return Scanner(source, check_payloads, checkpoint, labels).run();
 }
 
 } // namespace tonearm

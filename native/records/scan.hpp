@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "records/label_rows.hpp"
 #include "records/source.hpp"
 
 namespace tonearm {
@@ -19,9 +20,10 @@ struct ShardIndex {
   std::map<uint64_t, std::string> damage;
 };
 
-// Reads only the frames' headers and footers unless `check_payloads`.
+// Reads only the frames' headers and footers unless `check_payloads`, or there are `labels` to
+// be given each sound payload. Only `check_payloads` counts a wrong payload as damage.
 // `checkpoint` is called now and then, and may throw to end the scan.
 ShardIndex scan_shard(const Source &source, bool check_payloads,
-                      const std::function<void()> &checkpoint);
+                      const std::function<void()> &checkpoint, LabelRows *labels = nullptr);
 
 } // namespace tonearm

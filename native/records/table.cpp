@@ -4,7 +4,6 @@
 #include <sys/resource.h>
 
 #include "base/errors.hpp"
-#include "base/limits.hpp"
 #include "records/framing.hpp"
 
 namespace tonearm {
@@ -80,50 +79,6 @@ const File *OpenFiles::get(size_t shard) {
     return known;
   ++files_held;
   return opened.release();
-}
-
-const File &RecordReader::file(size_t shard) {
-  if (const File *shared = shared_ ? shared_->get(shard) : nullptr)
-    return *shared;
-  if (!own_ || own_shard_ != shard) {
-    own_.reset();
-    own_ = std::make_unique<File>(table_.shards()[shard].path);
-    own_shard_ = shard;
-  }
-  return *own_;
-}
-
-Bytes RecordReader::read(int64_t record) {
-  const Table::Location location = table_.locate(record);
-  if (const std::string *damage = table_.known_damage(location))
-    throw BadRecord(FailureKind::framing, *damage);
-  try {
-    return read_once(location);
-  } catch (const BadRecord &) {
-    // Flaky storage often gets it right the second time.
-    return read_once(location);
-  }
-}
-
-Bytes RecordReader::read_once(Table::Location location) {
-  const uint64_t *offsets = &table_.shards()[location.shard].index.offsets[location.position];
-  if (offsets[1] - offsets[0] > limits::record_bytes + framing_bytes)
-    throw BadRecord(FailureKind::over_limit, "the record is " + limits::over_record_bytes());
-  return table_.checked_payload(location, read_range(location.shard, offsets[0], offsets[1]));
-}
-
-void RecordReader::will_need(int64_t record) {
-  try {
-    const auto [shard, position] = table_.locate(record);
-    const uint64_t *offsets = &table_.shards()[shard].index.offsets[position];
-    file(shard).will_need(offsets[0], offsets[1] - offsets[0]);
-  } catch (const std::exception &) {
-  }
-}
-
-Bytes RecordReader::read_range(size_t shard, uint64_t start, uint64_t stop) {
-  const size_t size = stop - start;
-  return file(shard).read(start, {buffer_.reserve(size), size});
 }
 
 } // namespace tonearm

@@ -58,27 +58,4 @@ private:
   std::vector<std::atomic<File *>> files_;
 };
 
-// One thread's reader.
-class RecordReader {
-public:
-  RecordReader(const Table &table, OpenFiles *shared) : table_(table), shared_(shared) {}
-
-  // The checked payload, which lies in a Buffer and is valid until the next call.
-  Bytes read(int64_t record);
-  // Only advice, so it never fails.
-  void will_need(int64_t record);
-  // Unchecked, and short where the file ends.
-  Bytes read_range(size_t shard, uint64_t start, uint64_t stop);
-
-private:
-  const File &file(size_t shard);
-  Bytes read_once(Table::Location location);
-
-  const Table &table_;
-  OpenFiles *shared_;
-  std::unique_ptr<File> own_;
-  size_t own_shard_ = 0;
-  Buffer buffer_;
-};
-
 } // namespace tonearm

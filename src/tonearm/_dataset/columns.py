@@ -10,6 +10,7 @@ import numpy as np
 
 from tonearm import _native
 from tonearm._cpus import usable_cpus
+from tonearm._dataset.bad_records import OnError
 from tonearm._dataset.sample import Sample
 from tonearm._records.features import Numbers, Values, key_bytes
 from tonearm._records.table import RecordTable
@@ -22,6 +23,8 @@ _CHUNK_BYTES_FETCHED = 8 << 20
 # Within these limits, a pass over one feature takes tens of milliseconds.
 MOST_BYTES_TO_SURVEY = 64 << 20
 MOST_RECORDS_TO_SURVEY = 20_000
+# Labels are read from local records up to this size, which also checks those records.
+_MOST_BYTES_TO_READ_FOR_LABELS = 1 << 30
 
 
 def scan_columns(
@@ -29,23 +32,39 @@ def scan_columns(
 ) -> Iterator[tuple[Numbers, _native.Batch]]:
     """Batches whose columns are `keys`, over `records` or else the whole table."""
     job = _native.Job(table.native, None, [], list(map(key_bytes, keys)))
-    count = len(table) if records is None else len(records)
     step = _CHUNK_RECORDS
     if not table.is_local:
         step = min(step, _CHUNK_BYTES_FETCHED * len(table) // max(table.bytes, 1) + 1)
-    chunks = (
-        np.arange(start, min(start + step, count)) if records is None else records[start:][:step]
-        for start in range(0, count, step)
-    )
     pending: deque[Numbers] = deque()
     with closing(WorkerPool(job, usable_cpus())) as pool:
-        for chunk, fetched in table.fetching(chunks):
+        for chunk, fetched in table.fetching(_chunks(table, records, step)):
             pending.append(chunk)
             pool.submit(chunk, fetched=fetched)
             if len(pending) > 2:
                 yield pending.popleft(), pool.take()
         while pending:
             yield pending.popleft(), pool.take()
+
+
+def scan_labels(
+    table: RecordTable, keys: list[str], records: Numbers | None, on_error: OnError
+) -> Iterator[tuple[Numbers, _native.Batch]]:
+    """As `scan_columns`, but from the indexes if they hold `keys` and that saves a long pass."""
+    is_long = not table.is_local or table.bytes > _MOST_BYTES_TO_READ_FOR_LABELS
+    is_sparse = records is not None and len(records) < len(table.shards)
+    # A record that is skipped has no label, and only reading it shows that it is.
+    kept = table.kept_labels if is_long and not is_sparse and not on_error.skips else None
+    if kept is None or not kept.keys.issuperset(keys):
+        return scan_columns(table, keys, records)
+    job = _native.Job(table.native, None, [], list(map(key_bytes, keys)))
+    return ((chunk, kept.batch(job, chunk)) for chunk in _chunks(table, records, _CHUNK_RECORDS))
+
+
+def _chunks(table: RecordTable, records: Numbers | None, step: int) -> Iterator[Numbers]:
+    count = len(table) if records is None else len(records)
+    for start in range(0, count, step):
+        stop = min(start + step, count)
+        yield np.arange(start, stop) if records is None else records[start:stop]
 
 
 def is_cheap_to_survey(table: RecordTable) -> bool:

@@ -14,7 +14,7 @@ from tonearm import _native
 from tonearm._dataset.bad_records import bad_slots
 from tonearm._dataset.classes.classes import Classes
 from tonearm._dataset.classes.concatenated import ConcatClasses
-from tonearm._dataset.columns import Column, ColumnForm, scan_columns
+from tonearm._dataset.columns import Column, ColumnForm, scan_labels
 from tonearm._dataset.infer.agreement import require_agreement
 from tonearm._dataset.infer.label import InferredLabel, infer_label
 from tonearm._dataset.infer.label_check import OtherKeyWatch, checked_on_all_records
@@ -142,7 +142,7 @@ class Split:
 
     def read_column(self, key: str) -> Column:
         form, parts = self.form_of(key), []
-        for chunk, batch in scan_columns(self.table, [key], self.records):
+        for chunk, batch in scan_labels(self.table, [key], self.records, self.options.on_error):
             bad_slots(self.table, batch, chunk, {}, self.options.on_error)
             parts.append(form.read(batch, 0))
         return form.join(parts)

@@ -71,13 +71,15 @@ class Pipeline:
                 f"The memory cache is full at {_USUAL_CACHE_BYTES / 1e9:g} GB, so other pictures "
                 "are decoded every epoch. cache_bytes sets its size."
             )
-        prefetcher = None
+        prefetcher = resident = None
         if needs_prefetcher(self._table, order):
             prefetcher = partial(Prefetcher, self._table, order, batching.world_size, job)
+        elif self._memory_budget is None:
+            resident = self._table.begin_epoch()
         steps, hooks = batching.steps(begin, end), self._assembler.hooks()
         self._spec.framework.begin()
         ahead = ReadAhead(
-            job, WeakHooks(hooks), self.threads, order, steps, prefetcher, self._note_wait
+            job, WeakHooks(hooks), self.threads, order, steps, prefetcher, self._note_wait, resident
         )
         make = partial(self._make_next, ahead, order, batching)
         try:

@@ -44,7 +44,7 @@ class Prefetcher:
         self, table: RecordTable, order: EpochOrder, world_size: int, job: _native.Job
     ) -> None:
         self._uncached = job.uncached
-        self._fetcher = table.fetcher()
+        self._fetcher = table.fetcher(in_bulk=True)
         self._order = order
         # In order, ranks would each fetch the others' records too. A stream has to anyway.
         in_long_reads = order.shuffle is False and (world_size == 1 or table.is_streamed)

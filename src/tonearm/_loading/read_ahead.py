@@ -42,9 +42,11 @@ class ReadAhead:
         steps: Iterator[Step],
         prefetcher: Callable[[], Prefetcher] | None,
         note_wait: Callable[[float], None],
+        resident: _native.ResidentRecords | None,
     ) -> None:
         self._note_wait = note_wait
         self._job = job
+        self._resident = resident
         self._hooks = hooks
         self._threads = threads
         self._order = order
@@ -96,7 +98,7 @@ class ReadAhead:
             self._waiting.clear()
 
     def _start(self) -> WorkerPool:
-        self._pool = WorkerPool(self._job, self._threads, self._hooks)
+        self._pool = WorkerPool(self._job, self._threads, self._hooks, self._resident)
         if self._is_stopped:
             self._pool.stop()
         self._prefetcher = self._new_prefetcher() if self._new_prefetcher else None

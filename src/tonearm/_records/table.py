@@ -29,6 +29,8 @@ from tonearm._records.fetch.mirrors import reserve_mirrors
 from tonearm._records.index.cache_entry import distrust
 from tonearm._records.index.index_file import Index
 from tonearm._records.index.seek_files import reserve_seek_files
+from tonearm._records.index.kept_labels import KeptLabels, kept_labels
+from tonearm._records.resident import resident_records
 from tonearm._records.shard import Shard
 
 _FOOTER_BYTES = 4
@@ -49,7 +51,7 @@ class RecordTable:
         self._sizes: list[int] = []
         for shard, index in indexed:
             start = len(self)
-            self.native.add(os.fsencode(shard.local_path), shard.is_local, *index)
+            self.native.add(os.fsencode(shard.local_path), shard.is_local, *index[:3])
             self.shards.append(shard)
             self.starts.append(start)
             self._sizes.append(int(index.offsets[-1]))
@@ -59,6 +61,8 @@ class RecordTable:
         self.is_streamed = any(shard.access == "stream" for shard in self.shards)
         self.is_mirrored = mirrored
         self._held = threading.local()
+        self._has_had_an_epoch = False
+        self._resident: _native.ResidentRecords | None = None
 
     def __len__(self) -> int:
         return len(self.native)
@@ -83,6 +87,17 @@ class RecordTable:
             digest.update(index.checksums.data)
         return digest.hexdigest()
 
+    @cached_property
+    def kept_labels(self) -> KeptLabels | None:
+        return kept_labels(self.indexed())
+
+    def begin_epoch(self) -> _native.ResidentRecords | None:
+        """The memory in which a small set stays. Only a second epoch shows that it is of use."""
+        if self._has_had_an_epoch and self.is_local and self._resident is None:
+            self._resident = resident_records(self.native, self.bytes)
+        self._has_had_an_epoch = True
+        return self._resident
+
     def is_quick_to_read(self, most_local_bytes: int) -> bool:
         return self.bytes <= (most_local_bytes if self.is_local else _MOST_BYTES_TO_FETCH_UNASKED)
 
@@ -100,8 +115,8 @@ class RecordTable:
             job.keep_seek_points([os.fsencode(path or "") for path in paths])
         return all(paths)
 
-    def fetcher(self) -> Fetcher:
-        return Fetcher(self.native, self.shards, self.is_mirrored)
+    def fetcher(self, *, in_bulk: bool = False) -> Fetcher:
+        return Fetcher(self.native, self.shards, self.is_mirrored, in_bulk)
 
     def fetched(self, records: Numbers) -> Fetched | None:
         """None where the native core can read them itself."""

@@ -3,16 +3,20 @@
 import errno
 import os
 import random
+import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from tonearm._errors import UsageError, printable
 from tonearm._storage.content_encoding import encoding_problem, is_gzipped_twice
 from tonearm._storage.store_errors import Diagnosis, LastingError, diagnose
 from tonearm._storage.urls import has_shard_name, without_secrets
 from tonearm._storage.watchdog import Watchdog
+
+if TYPE_CHECKING:
+    from tonearm._storage.presigned import PresignedReader
 
 T = TypeVar("T")
 
@@ -72,9 +76,11 @@ class Store:
         self.protocol = root.partition("://")[0]
         self.is_web = self.protocol in ("http", "https")
         self.shown = without_secrets(root)
+        self.is_s3 = _EXTRAS.get(self.protocol) == "s3"
         self._root = root
         self._options = dict(options)
         self._clients: dict[int, Any] = {}
+        self._presigned: dict[int, PresignedReader | None] = {}
         self._watchdogs: dict[int, Watchdog] = {}
         self._has_answered = False
         # When a server asks one request to wait, all do.
@@ -84,7 +90,7 @@ class Store:
         self.gzip_encoded: set[str] = set()
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_clients": {}, "_watchdogs": {}, "_busy_until": 0.0}
+        return self.__dict__ | {"_clients": {}, "_presigned": {}, "_watchdogs": {}, "_busy_until": 0.0}
 
     def info(self, key: str) -> FileInfo | None:
         """None for a folder, which on the web is any page."""
@@ -151,6 +157,26 @@ class Store:
             return reply[start:stop] if len(reply) == size else reply
 
         return self._ask(key, request) if start < stop else b""
+
+    def try_ranges(
+        self, ranges: Sequence[tuple[str, int, int]], abandoned: threading.Event
+    ) -> list[bytes | None]:
+        """From S3, each key's bytes from start to stop, at little cost. For None, use `read`."""
+        if (process := os.getpid()) not in self._presigned:
+            self._presigned.setdefault(process, self._presigned_reader())
+        reader = self._presigned[process]
+        return reader.read(ranges, abandoned) if reader else [None] * len(ranges)
+
+    def _presigned_reader(self) -> "PresignedReader | None":
+        import fsspec
+
+        from tonearm._storage.presigned import PresignedReader, may_presign
+
+        if not may_presign(fsspec.config.conf.get("s3", {}) | self._options):
+            return None
+        # Unless it is told, botocore presigns in an old way that newer buckets refuse.
+        signer = self._connect(cache_regions=True, config_kwargs={"signature_version": "s3v4"})
+        return PresignedReader(signer, self._root)
 
     def upload(self, local: str, key: str) -> None:
         self._ask(key, lambda: self._client.put_file(local, self._root + key), is_long=True)
@@ -219,11 +245,11 @@ class Store:
             self._clients.setdefault(process, self._connect())
         return self._clients[process]
 
-    def _connect(self) -> Any:
+    def _connect(self, **more: Any) -> Any:
         import fsspec
 
         options = {"skip_instance_cache": True, "use_listings_cache": False} | self._options
-        if _EXTRAS.get(self.protocol) == "s3":
+        if self.is_s3:
             pool = {"max_pool_connections": REQUESTS_AT_ONCE, "parameter_validation": False}
             configured = fsspec.config.conf.get("s3", {}).get("config_kwargs", {})
             options["config_kwargs"] = pool | configured | self._options.get("config_kwargs", {})
@@ -237,7 +263,7 @@ class Store:
             kind = fsspec.get_filesystem_class(self.protocol)
             # Such as the account in abfs://container@account.dfs.core.windows.net.
             in_url = kind._get_kwargs_from_urls(self._root)  # noqa: SLF001 (fsspec's API)
-            return kind(**in_url | options)
+            return kind(**in_url | options | more)
         except ImportError as error:
             extra = _EXTRAS.get(self.protocol)
             remedy = f"pip install 'tonearm[{extra}]'" if extra else error

@@ -1,4 +1,5 @@
 // A byte that chooses the layout, then an Example or a SequenceExample.
+#include "records/label_rows.hpp"
 #include "target.hpp"
 
 namespace tonearm {
@@ -10,6 +11,8 @@ void examine(Bytes input) {
   const size_t size = input.size() - 1;
   const Bytes payload(
       static_cast<uint8_t *>(std::memcpy(buffer.reserve(size), input.data() + 1, size)), size);
+  LabelRows labels({"a"}, {"h"});
+  labels.add(payload);
   Example example;
   example.parse_lists(input.subspan(1));
   for (const Example::Entry &entry : example.entries())
@@ -17,6 +20,11 @@ void examine(Bytes input) {
   example.parse(input.subspan(1));
   for (const Example::Entry &entry : example.entries())
     example.get(entry);
+  Example row;
+  const std::vector<std::string> rows = labels.distinct_rows();
+  row.parse(as_bytes(rows.at(0)));
+  for (const std::string &key : labels.keys())
+    require(row.get(key).count() == example.get(key).count());
 
   const int choice = input[0];
   const Layout layout{"image",

@@ -37,7 +37,9 @@ void examine(Bytes given) {
   const std::vector<uint8_t> shard = with_checksums(given);
   const Bytes input = shard;
   for (const bool check_payloads : {false, true}) {
-    const ShardIndex index = scan_shard(InMemory(input, input.size() % 2), check_payloads, [] {});
+    LabelRows labels({"a"}, {});
+    const ShardIndex index = scan_shard(InMemory(input, input.size() % 2), check_payloads, [] {}, input.size() % 3 ? &labels : nullptr);
+    require(labels.row_numbers().size() <= index.checksums.size());
     require(index.offsets.size() == index.checksums.size() + 1);
     require(index.offsets.front() == 0 && index.offsets.back() == input.size());
     for (size_t record = 0; record < index.checksums.size(); ++record) {

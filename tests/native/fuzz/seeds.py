@@ -77,6 +77,12 @@ def png() -> Iterator[bytes]:
         header = chunk(b"IHDR", struct.pack(">IIBBBBB", 4, 5, 8, colour, 0, 0, interlaced))
         parts = chunk(b"IDAT", data[:9]) + chunk(b"IDAT", data[9:])
         yield b"\x89PNG\r\n\x1a\n" + header + parts + chunk(b"IEND", b"")
+    # Rows with the Paeth filter are undone in pairs, the lower one two pixels behind.
+    for (colour, channels), width in itertools.product(((2, 3), (6, 4)), (1, 2, 3, 4)):
+        rows = b"".join(b"\4" + PIXELS[n].tobytes()[: width * channels] for n in range(5))
+        header = chunk(b"IHDR", struct.pack(">IIBBBBB", width, 5, 8, colour, 0, 0, 0))
+        data = chunk(b"IDAT", zlib.compress(rows, 0))
+        yield b"\x89PNG\r\n\x1a\n" + header + data + chunk(b"IEND", b"")
 
 
 def jpeg() -> Iterator[bytes]:

@@ -1,13 +1,13 @@
 """Passes over a table's labels, which decode no picture."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 from tonearm import _native
 from tonearm._dataset.bad_records import OnError, bad_slots
-from tonearm._dataset.columns import scan_columns
+from tonearm._dataset.columns import scan_labels
 from tonearm._dataset.labels.forms import MISSING, LabelFeature, class_name
 from tonearm._dataset.labels.renumbering import LabelMaps
 from tonearm._dataset.sample import Sample
@@ -50,7 +50,7 @@ class LabelColumn:
         if self.label is None:
             return labels
         done = 0
-        for chunk, batch in scan_columns(self.table, [self.label.key], records):
+        for chunk, batch in self._scan([self.label.key], records):
             labels[done : done + len(chunk)], problems = self.labels_in(batch, 0, chunk, numbering)
             bad_slots(self.table, batch, chunk, problems, self.on_error)
             done += len(chunk)
@@ -62,7 +62,7 @@ class LabelColumn:
         """The distinct labels. Bad records are left for a loader to report."""
         found = [np.empty(0, np.int64)]
         if self.label:
-            for chunk, batch in scan_columns(self.table, [self.label.key], records):
+            for chunk, batch in self._scan([self.label.key], records):
                 found.append(np.unique(self.labels_in(batch, 0, chunk, numbering)[0]))
         return np.unique(np.concatenate(found))
 
@@ -74,7 +74,7 @@ class LabelColumn:
         """Each pair of label and class text, after the number of a shard that holds it."""
         found: set[tuple[int, int, bytes]] = set()
         if self.label and self.label.form == "number" and self.text_key:
-            for chunk, batch in scan_columns(self.table, [self.label.key, self.text_key], records):
+            for chunk, batch in self._scan([self.label.key, self.text_key], records):
                 shards = np.searchsorted(self.table.starts, chunk, "right") - 1
                 labels = self.labels_in(batch, 0, chunk, {})[0]
                 rows = zip(shards.tolist(), labels.tolist(), batch.feature_values(1), strict=True)
@@ -88,12 +88,17 @@ class LabelColumn:
     def read_label_names(self) -> set[str]:
         names: set[bytes] = set()
         if self.label and self.label.form == "name":
-            for chunk, batch in scan_columns(self.table, [self.label.key], None):
+            for chunk, batch in self._scan([self.label.key], None):
                 bad_slots(self.table, batch, chunk, {}, self.on_error)
                 names.update(
                     c[0] for c in batch.feature_values(0) if isinstance(c, list) and len(c) == 1
                 )
         return {class_name(name) for name in names if name}
+
+    def _scan(
+        self, keys: list[str], records: Numbers | None
+    ) -> Iterator[tuple[Numbers, _native.Batch]]:
+        return scan_labels(self.table, keys, records, self.on_error)
 
 
 def _text_keys(label: LabelFeature) -> list[str]:

@@ -11,6 +11,7 @@ import numpy as np
 from tonearm._records.compression import WINDOW_BITS
 from tonearm._records.index.index_file import Index
 from tonearm._records.index.kept_index import keep_index, kept_name
+from tonearm._records.index.label_rows import encode_labels, new_label_rows
 from tonearm._records.manifest import OWN_FOLDER, ShardEntry
 from tonearm._storage.places import AnyPath, publishing
 
@@ -28,6 +29,8 @@ class ShardWriter:
     dali_index: bool
     # Counts from 1 for shards that are added to a set, whose names sort after its own.
     append: int = 0
+    # Features that the index keeps as it does the labels.
+    target_keys: tuple[str, ...] = ()
 
     def divide(self, split: str, total: int, count: int) -> dict[str, range]:
         """Each shard's name, and its items."""
@@ -50,15 +53,18 @@ class ShardWriter:
     def write(self, split: str, name: str, frames: Iterable[bytes]) -> ShardEntry:
         deflater = zlib.compressobj(wbits=WINDOW_BITS["gzip"]) if self.gzip else None
         offsets, checksums = array.array("Q", [0]), bytearray()
+        rows = new_label_rows(self.target_keys)
         with publishing(self.folder / name) as shard:
             for frame in filter(None, frames):
                 shard.write(deflater.compress(frame) if deflater else frame)
                 offsets.append(offsets[-1] + len(frame))
                 checksums += frame[-4:]
+                rows.add_frame(frame)
             shard.write(deflater.flush() if deflater else b"")
             size = shard.tell()
         if not self.gzip:
-            index = Index(np.asarray(offsets, np.uint64), np.frombuffer(checksums, np.uint32), {})
+            labels = encode_labels(rows, len(offsets) - 1)
+            index = Index(np.asarray(offsets, np.uint64), np.frombuffer(checksums, np.uint32), {}, labels)
             keep_index(self.folder / name, index, stamped=False)
         if self.dali_index:
             with publishing(self.folder / _dali_name(name)) as file:

@@ -2,9 +2,10 @@
 
 import threading
 import zlib
+from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import Future
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 import numpy as np
 
@@ -14,10 +15,13 @@ from tonearm._parallel import DaemonPool, wait_for_result
 from tonearm._records.features import Numbers
 from tonearm._records.fetch.mirrors import write_to_mirror
 from tonearm._records.shard import Shard
-from tonearm._storage.store import REQUESTS_AT_ONCE, attempts
+from tonearm._storage.remote_path import RemotePath
+from tonearm._storage.store import REQUESTS_AT_ONCE, Store, attempts
 
 # Records in memory, and which of these holds each record of a batch.
 Fetched: TypeAlias = tuple[Sequence[_native.Frames], Numbers]
+# A shard's number, and the start and stop of some of its bytes.
+_Run: TypeAlias = tuple[int, int, int]
 
 # Short, since real damage is waited for too, in every epoch.
 _FIRST_PAUSE_SECONDS = 0.004
@@ -51,14 +55,18 @@ def whole_batch(frames: _native.Frames, count: int) -> Fetched:
 
 
 class Fetcher:
-    """`mirrored` reads and fills the disk cache."""
+    """`mirrored` reads and fills the disk cache. `in_bulk` is worth its set-up for a whole epoch."""
 
-    def __init__(self, table: _native.Table, shards: Sequence[Shard], mirrored: bool) -> None:
+    def __init__(
+        self, table: _native.Table, shards: Sequence[Shard], mirrored: bool, in_bulk: bool
+    ) -> None:
         self._table = table
         self._shards = shards
         self._mirrored = mirrored
         self._closed = threading.Event()
-        self._disk = DaemonPool(_LOCAL_THREADS, "tonearm-read")
+        self._in_bulk = in_bulk and any(map(_s3_path, shards))
+        # In bulk, each of these threads also waits for the replies to one `request`.
+        self._disk = DaemonPool(REQUESTS_AT_ONCE if self._in_bulk else _LOCAL_THREADS, "tonearm-read")
         self._network = DaemonPool(REQUESTS_AT_ONCE, "tonearm-fetch")
 
     def request(self, records: Numbers, *, scattered: bool = False) -> PendingRead:
@@ -66,7 +74,10 @@ class Fetcher:
         frames = _native.Frames(self._table, records, 0 if scattered else _LONGEST_GAP)
 
         def begin() -> list[Future[None]]:
-            return [self._network.submit(self._fetch, frames, *run) for run in self._runs(frames)]
+            runs = self._runs(frames)
+            if self._in_bulk:
+                runs = self._fetch_in_bulk(frames, runs)
+            return [self._network.submit(self._fetch, frames, *run) for run in runs]
 
         return PendingRead(frames, self._disk.submit(begin))
 
@@ -82,9 +93,29 @@ class Fetcher:
         for pool in (self._disk, self._network):
             pool.shutdown(wait=False)
 
-    def _runs(self, frames: _native.Frames) -> list[tuple[int, int, int]]:
+    def _runs(self, frames: _native.Frames) -> list[_Run]:
         frames.read_files(self._mirrored)
         return [run for run in frames.missing_runs() if not self._shards[run[0]].is_local]
+
+    def _fetch_in_bulk(self, frames: _native.Frames, runs: list[_Run]) -> list[_Run]:
+        """One attempt at those that are in S3. It returns the runs that are still missing."""
+        by_store: defaultdict[Store, dict[_Run, tuple[str, int, int]]] = defaultdict(dict)
+        for run in runs:
+            if path := _s3_path(self._shards[run[0]]):
+                by_store[path.store][run] = str(path.key), *run[1:]
+        taken = set()
+        for store, ranges in by_store.items():
+            replies = store.try_ranges(list(ranges.values()), self._closed)
+            for run, content in zip(ranges, replies, strict=True):
+                if content and self._take(frames, *run, content):
+                    taken.add(run)
+        return [run for run in runs if run not in taken]
+
+    def _take(self, frames: _native.Frames, number: int, start: int, stop: int, content: bytes) -> bool:
+        is_sound = frames.take(number, start, stop, content)
+        if is_sound and self._mirrored:
+            write_to_mirror(self._shards[number].local_path, start, content)
+        return is_sound
 
     def _fetch(self, frames: _native.Frames, number: int, start: int, stop: int) -> None:
         shard, replies = self._shards[number], []
@@ -94,16 +125,19 @@ class Fetcher:
             except OSError as error:
                 _require_unchanged(shard)
                 raise unreadable(shard.path, error) from None
-            is_sound = frames.take(number, start, stop, content)
-            if is_sound and self._mirrored:
-                write_to_mirror(shard.local_path, start, content)
-            if is_sound or self._closed.is_set():
+            if self._take(frames, number, start, stop, content) or self._closed.is_set():
                 return
             replies.append(zlib.crc32(content))
         _require_unchanged(shard)
         # What is wrong in the same way twice is wrong in the store, and stays with its record.
         if len(set(replies)) == len(replies):
             raise TonearmError(f"{printable(shard.path)} cannot be read: every reply was corrupt.")
+
+
+def _s3_path(shard: Shard) -> RemotePath | None:
+    path = shard.path
+    is_in_s3 = isinstance(path, RemotePath) and path.store.is_s3
+    return cast(RemotePath, path) if is_in_s3 and shard.access == "remote" else None
 
 
 def _require_unchanged(shard: Shard) -> None:

@@ -19,6 +19,8 @@ class Index(NamedTuple):
     offsets: npt.NDArray[np.uint64]
     checksums: npt.NDArray[np.uint32]
     damage: dict[int, str]
+    # As `encode_labels` gives them.
+    labels: Any = None
 
     def equals(self, other: "Index") -> bool:
         return np.array_equal(self.offsets, other.offsets) and np.array_equal(
@@ -27,6 +29,7 @@ class Index(NamedTuple):
 
 
 def encode_index(index: Index, notes: Mapping[str, Any]) -> bytes:
+    notes = {**notes, "labels": index.labels} if index.labels else notes
     text = json.dumps(notes, sort_keys=True).encode()
     text += b" " * (-len(text) % 8)
     header = _HEADER.pack(_MAGIC, len(index.checksums), len(text))
@@ -50,4 +53,4 @@ def decode_index(stored: bytes) -> tuple[Index, dict[str, Any]] | None:
         return None
     offsets = np.frombuffer(stored, np.uint64, count + 1, start)
     checksums = np.frombuffer(stored, np.uint32, count, start + offsets.nbytes)
-    return Index(offsets, checksums, {}), notes
+    return Index(offsets, checksums, {}, notes.pop("labels", None)), notes

@@ -16,7 +16,7 @@ from tonearm._records.faults import DESCRIPTOR_ADVICE, lacks_descriptors
 from tonearm._records.index.cache_entry import Entry, entry_name, read_entry
 from tonearm._records.index.index_file import Index
 from tonearm._records.index.kept_index import kept_index
-from tonearm._records.index.scanning import CacheFull, scan_copy, scan_plain, scan_stream
+from tonearm._records.index.scanning import CacheFull, scan_copy, scan_plain, scan_stream, scan_whole
 from tonearm._records.shard import Shard
 from tonearm._storage.cache_budget import CacheBudget
 from tonearm._storage.cache_folder import cache_folder, shown_cache_folder
@@ -32,7 +32,10 @@ _BYTES_WORTH_A_WARNING = 1 << 30
 def index_shards(
     paths: Sequence[AnyPath], *, afresh: bool = False
 ) -> Iterator[tuple[Shard, Index]]:
-    """In order. Those that are not in the cache are read in parallel, by one process each."""
+    """In order. Those that are not in the cache are read in parallel, by one process each.
+
+    `afresh` reads every shard whole, and so gives indexes that hold the labels.
+    """
     indexer = _Indexer(paths, afresh)
     is_remote = any(isinstance(path, RemotePath) for path in paths)
     # More threads than CPUs, since on a cold disk they mostly wait.
@@ -113,7 +116,7 @@ class _Indexer:
             return self._through_cache(entry, compression)
         if remote and not self._afresh and self._set_bytes > _BYTES_WORTH_A_WARNING:
             self._warn_of_download(path)
-        return scan_plain(entry, self._checkpoint)
+        return (scan_whole if self._afresh else scan_plain)(entry, self._checkpoint)
 
     def _through_cache(self, entry: Entry, compression: Compression | None) -> tuple[Shard, Index]:
         try:

@@ -30,7 +30,7 @@ def keep_index(shard: AnyPath, index: Index, *, stamped: bool) -> None:
 
 def kept_index(shard: AnyPath, outdated: Index | None) -> Index | None:
     """None if there is none that can be trusted. Each record is checked against it when read."""
-    held = _read(shard.parent / kept_name(shard.name))
+    held = read_kept_index(shard)
     info = file_info(shard)
     if held is None or not _tiles(held[0], info.size) or (outdated and outdated.equals(held[0])):
         return None
@@ -43,7 +43,9 @@ def kept_index(shard: AnyPath, outdated: Index | None) -> Index | None:
     return None
 
 
-def _read(path: AnyPath) -> tuple[Index, dict[str, Any]] | None:
+def read_kept_index(shard: AnyPath) -> tuple[Index, dict[str, Any]] | None:
+    """Whether or not it fits the shard."""
+    path = shard.parent / kept_name(shard.name)
     with suppress(OSError):
         for _ in range(_ATTEMPTS if isinstance(path, RemotePath) else 1):
             if held := decode_index(read_range(path, 0, file_info(path).size)):

@@ -15,6 +15,7 @@ from tonearm._records.access_points import write_points
 from tonearm._records.compression import BrokenStream, Compression, plain_chunks, salvaged_chunks
 from tonearm._records.index.cache_entry import Entry
 from tonearm._records.index.index_file import Index
+from tonearm._records.index.label_rows import encode_labels, new_label_rows
 from tonearm._records.shard import Shard
 from tonearm._storage.cache_budget import CacheBudget
 from tonearm._storage.cache_folder import make_cache_folder, shown_cache_folder
@@ -60,11 +61,24 @@ class _Window:
 
 
 def scan_plain(entry: Entry, checkpoint: Checkpoint) -> tuple[Shard, Index]:
+    """A remote shard is downloaded anyway, so its labels are gathered too."""
     if isinstance(entry.path, RemotePath):
         shard = entry.shard("remote")
-        window = _Window(shard, entry.info.size, checkpoint)
-        return shard, Index(*_native.scan(window, False, checkpoint))
+        return shard, _with_labels(_Window(shard, entry.info.size, checkpoint), checkpoint)
     return entry.shard("file"), Index(*_native.scan(os.fsencode(entry.path), False, checkpoint))
+
+
+def scan_whole(entry: Entry, checkpoint: Checkpoint) -> tuple[Shard, Index]:
+    """As `scan_plain`, but a local shard is read to its last byte too, for its labels."""
+    if isinstance(entry.path, RemotePath):
+        return scan_plain(entry, checkpoint)
+    return entry.shard("file"), _with_labels(os.fsencode(entry.path), checkpoint)
+
+
+def _with_labels(source: bytes | _Window, checkpoint: Checkpoint) -> Index:
+    rows = new_label_rows()
+    index = Index(*_native.scan(source, False, checkpoint, rows))
+    return index._replace(labels=encode_labels(rows, len(index.checksums)))
 
 
 def scan_copy(
@@ -96,7 +110,7 @@ def scan_stream(
                 replacing(entry.base.with_suffix(".points"), durable=False) as points,
             ):
                 size = write_points(source, compression, points, checkpoint)
-            return shard, Index(*_native.scan(_Window(shard, size, checkpoint), False, checkpoint))
+            return shard, _with_labels(_Window(shard, size, checkpoint), checkpoint)
         except BadRecord as error:
             problem = error
     raise TonearmError(

@@ -1,0 +1,70 @@
+"""A loader's records come from S3 by presigned URLs, and by s3fs when those fail."""
+
+import itertools
+
+import pytest
+
+import tonearm
+from support.batches import assert_same_batches
+from support.buckets import s3_error, s3_limited_to, serving
+from support.records import flipped, record_offsets, small_rows, write_records
+
+pytest.importorskip("s3fs")
+COUNT = 40
+
+
+@pytest.fixture
+def shard(tmp_path):
+    return write_records(tmp_path / "a.tfrecord", small_rows(COUNT))
+
+
+def batches_of(data):
+    return list(tonearm.Loader(data, 4, "flip", shuffle=True))
+
+
+def load_from_bucket(shard, presigned=None, **options):
+    """Returns the query of each request for a record. `presigned` may give another answer."""
+    usual, queries = s3_limited_to("set/", shard.read_bytes()), []
+
+    def answer(method, path, query):
+        if method == "GET" and path.endswith(".tfrecord"):
+            queries.append(query)
+        other = presigned() if presigned and "X-Amz-Signature" in query else None
+        return other or usual(method, path, query)
+
+    with serving(answer) as (endpoint, _):
+        options = {"endpoint_url": endpoint, "key": "1234", "secret": "dummy"} | options
+        data = tonearm.Dataset("s3://bucket/set", storage_options=options)
+        queries.clear()
+        assert_same_batches(batches_of(data), batches_of(tonearm.Dataset(shard)))
+    return queries
+
+
+def test_every_record_comes_by_one_url_with_a_version_4_signature(shard):
+    first, *others = load_from_bucket(shard)
+    assert first["X-Amz-Algorithm"] == ["AWS4-HMAC-SHA256"]
+    assert len(others) > COUNT / 2
+    assert all(query == first for query in others)
+
+
+@pytest.mark.parametrize("fault", ["status", "corrupt", "short"])
+def test_s3fs_repeats_a_request_that_fails(shard, fault):
+    content = spoilt = shard.read_bytes()
+    for end in record_offsets(content)[1:]:
+        spoilt = flipped(spoilt, end - 40)
+    bad = {"status": s3_error(503, "SlowDown"), "corrupt": (200, spoilt), "short": (200, b"")}
+    answers = itertools.cycle([None, None, bad[fault]])
+    queries = load_from_bucket(shard, lambda: next(answers))
+    assert queries.count({}) == (len(queries) - queries.count({})) // 3 > 0
+
+
+def test_a_store_that_refuses_presigned_urls_is_soon_asked_through_s3fs_alone(shard, monkeypatch):
+    monkeypatch.setattr("tonearm._storage.presigned.REQUESTS_AT_ONCE", 1)
+    queries = load_from_bucket(shard, lambda: s3_error(403, "AccessDenied"))
+    assert sum(map(bool, queries)) == 8
+
+
+def test_an_option_that_may_change_requests_leaves_them_all_to_s3fs(shard):
+    queries = load_from_bucket(shard, requester_pays=True)
+    assert len(queries) > COUNT / 2
+    assert not any(queries)
