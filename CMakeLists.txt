@@ -3,9 +3,11 @@ project(tonearm LANGUAGES CXX)
 
 include(cmake/pixels.cmake)
 include(cmake/core.cmake)
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS ${binding_sources})
+# The stable ABI applies from Python 3.12, when pyproject.toml's wheel.py-api asks for it.
+nanobind_add_module(_native STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS ${binding_sources})
 target_link_libraries(_native PRIVATE core)
+precompile_headers(_native <nanobind/nanobind.h>)
 install(TARGETS _native LIBRARY DESTINATION tonearm)

@@ -2,27 +2,40 @@
 PYTHON ?= python3
 WERROR ?= OFF
 FUZZ_SECONDS ?= 600
+APT :=
 
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
-PIP := $(BIN)/python -m pip
+# uv compiles no bytecode, so Python must keep its own, or each process compiles PyTorch again.
+unexport PYTHONDONTWRITEBYTECODE
+UV := $(BIN)/uv --quiet
+INSTALL := $(UV) pip install --python .venv
 PYTEST := $(BIN)/python -m pytest -q
+IN_PARALLEL := -n auto --maxprocesses 8 --dist loadgroup
 NATIVE := $(shell find native -name '*.?pp')
 ALL_CPP := $(shell find native tests/native benchmarks -name '*.?pp')
 FUZZ_TARGETS := framing example tensor png jpeg targets
 SANITIZE := -O1 -g1 -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS
 
-.PHONY: demo test test-python test-native test-tensorflow test-dali test-slim test-gpu \
-    test-aarch64 test-address test-thread test-lowest test-install fuzz wheel lint format bench clean
+.PHONY: demo setup test test-quick test-python test-native test-tensorflow test-dali test-slim \
+    test-gpu test-aarch64 test-address test-thread test-lowest test-install sanitized fuzz fuzzers \
+    wheel lint format bench bench-setup clean
 .PRECIOUS: .venv/group-% .venvs/%/ready
 
 demo: .venv/built
 	$(BIN)/tonearm demo
 
+# All that `lint` and `test` need. With -j, the downloads overlap the two native builds.
+setup: .venv/built sanitized .venvs/tensorflow/ready .venv/group-test .venv/group-lint
+
 test: test-native test-python
 
 test-python: .venv/built .venv/group-test .venvs/tensorflow/ready
-	$(PYTEST) -n auto --maxprocesses 8 --dist loadgroup
+	$(PYTEST) $(IN_PARALLEL)
+
+# Leaves out the sanitizers, and the tests that tests/conftest.py marks as slow.
+test-quick: .venv/built .venv/group-test
+	$(PYTEST) $(IN_PARALLEL) -m 'not slow'
 
 # Only the comparisons with one other program. `make test` skips DALI's and Slim's until then.
 test-tensorflow test-dali test-slim: test-%: .venv/built .venv/group-test .venvs/%/ready
@@ -40,12 +53,14 @@ native_tests = cmake -S tests/native -B build/$(1) -G Ninja --log-level=WARNING 
     -DTONEARM_WERROR=$(WERROR) $(2) && cmake --build build/$(1) -- --quiet
 
 # The kernels and the parsers, under ASan and UBSan.
-test-native: build/seeds
-	$(call native_tests,sanitized,-DCMAKE_CXX_FLAGS='$(SANITIZE)')
+test-native: sanitized build/seeds
 	build/sanitized/kernels
 	for target in $(FUZZ_TARGETS); do \
 	    build/sanitized/$$target build/seeds/$$target $$(ls -d tests/native/found/$$target 2>/dev/null) \
 	    || exit; done
+
+sanitized: .venv/group-build
+	$(call native_tests,sanitized,-DCMAKE_CXX_FLAGS='$(SANITIZE)')
 
 test-aarch64: .venv/group-build
 	scripts/system-packages.sh --apt g++-aarch64-linux-gnu qemu-user
@@ -86,13 +101,13 @@ test-install: wheel
 	scripts/check-install.sh $(PYTHON) git+file://$(CURDIR)
 
 # With the oldest release of each dependency that pyproject.toml allows.
-test-lowest: .venv/group-release
+test-lowest: .venv/bin/uv
 	# Twice, since the extras need a newer NumPy than the core does.
 	for wanted in . '.[train,onnx,ray,s3,http]'; do \
 	    uv venv --quiet --clear --python $(PYTHON) .venvs/lowest && \
 	    uv pip install --quiet --python .venvs/lowest --resolution lowest-direct "$$wanted" && \
 	    uv pip install --quiet --python .venvs/lowest --group test-basic && \
-	    .venvs/lowest/bin/python -m pytest -q -n auto --maxprocesses 8 --dist loadgroup || exit; done
+	    .venvs/lowest/bin/python -m pytest -q $(IN_PARALLEL) || exit; done
 
 lint: .venv/built .venv/group-lint
 	$(BIN)/ruff format --check
@@ -107,31 +122,40 @@ format: .venv/built .venv/group-lint
 	@$(BIN)/clang-format -i $(ALL_CPP)
 	$(BIN)/python scripts/reference.py > docs/reference.md
 
-bench: .venv/built .venv/group-peer .venvs/tensorflow/ready .venvs/dali/ready
+bench-setup: .venv/built .venv/group-peer .venvs/tensorflow/ready .venvs/dali/ready .venvs/ffcv/ready
+
+# `make bench PHOTOS=folder`. benchmarks/README.md lists the other inputs.
+bench: bench-setup
 	for script in loading floor cold remote ordering memory packing auditing accuracy; do \
 	    $(BIN)/python benchmarks/$$script.py || exit; done
 
 clean:
 	rm -rf .venv .venvs build dist benchmarks/data
 
-.venv/ready:
+.venv/bin/uv:
 	scripts/system-packages.sh $(PYTHON)
 	$(PYTHON) -m venv .venv
-	$(PIP) install --quiet 'pip>=25.1'
-	@touch $@
+	$(BIN)/python -m pip install --quiet uv
 
-.venv/group-%: pyproject.toml | .venv/ready
-	$(PIP) install --quiet --group $*
+.venv/group-%: pyproject.toml | .venv/bin/uv
+	$(INSTALL) --group $*
 	@touch $@
 
 .venv/built: .venv/group-build CMakeLists.txt $(wildcard cmake/*) $(NATIVE)
 	@echo "Building tonearm and installing PyTorch. The first time, this takes a few minutes."
-	$(PIP) install --quiet --no-build-isolation -Cbuild-dir=build/module \
+	$(INSTALL) --no-build-isolation-package tonearm --reinstall-package tonearm -Cbuild-dir=build/module \
 	    -Ccmake.define.TONEARM_WERROR=$(WERROR) --editable '.[train,onnx]'
 	@touch $@
 
+# One installation at a time can change .venv, and the one that compiles should go first.
+.venv/group-test .venv/group-lint .venv/group-peer: | .venv/built
+
 # Oracles and peers have environments of their own, so that tonearm's never holds TensorFlow.
-.venvs/%/ready: | .venv/ready
-	$(BIN)/python -m venv .venvs/$*
-	$(PIP) --python .venvs/$*/bin/python install --quiet --no-compile --group $*
+.venvs/%/ready: | .venv/bin/uv
+	$(if $(APT),scripts/system-packages.sh --apt $(APT))
+	$(UV) venv --clear --python $(BIN)/python .venvs/$*
+	$(UV) pip install --python .venvs/$* --group $*
 	@touch $@
+
+# FFCV is built from source.
+.venvs/ffcv/ready: APT := pkg-config libopencv-dev libturbojpeg0-dev

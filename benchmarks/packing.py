@@ -8,23 +8,22 @@ import tempfile
 import time
 from pathlib import Path
 
+from inputs import jpeg_of
 from memory import peak_bytes
 from PIL import Image
-from workloads import DATA, SHARED, cifar_folders, describe_machine, last_line, python_with
+from workloads import DATA, PEER_SCRIPTS, cifar_folders, describe_machine, last_line, photos, prepare_records, python_with
 
 import tonearm
 from tonearm._audit.timing import time_loader
 
 ROUNDS = 5
-PHOTOS = SHARED / "data" / "imagenet-sample"
 
 
 def photo_folders(folder: Path, copies: int) -> Path:
-    """A folder for each photo's class, with that many links to the photo."""
-    for photo in sorted(PHOTOS.iterdir()):
-        home = folder / photo.name.partition("_")[0]
-        home.mkdir(parents=True)
-        first = Path(shutil.copyfile(photo, home / "0.JPEG"))
+    """A class folder for each photo, with that many links to the photo."""
+    for label, photo in enumerate(photos()):
+        (home := folder / f"class{label:03d}").mkdir(parents=True)
+        (first := home / "0.JPEG").write_bytes(jpeg_of(photo))
         for number in range(1, copies):
             (home / f"{number}.JPEG").hardlink_to(first)
     return folder
@@ -44,7 +43,7 @@ def pack_elsewhere(source: Path, scratch: Path) -> tuple[float, int, int]:
 
 
 def compare(name: str, source: Path, method: str, scratch: Path) -> None:
-    script = Path(__file__).with_name("pack_with_tensorflow.py")
+    script = PEER_SCRIPTS / "pack_with_tensorflow.py"
     ours, theirs = [], []
     for _ in range(ROUNDS):
         seconds, count, _ = pack_elsewhere(source, scratch)
@@ -74,15 +73,15 @@ def report_memory(scratch: Path) -> None:
 def report_shrinking(scratch: Path) -> None:
     large = scratch / "large" / "photos"
     large.mkdir(parents=True)
-    for photo in sorted(PHOTOS.iterdir())[:128]:
+    for number, photo in enumerate(photos()[:128]):
         with Image.open(photo) as image:
             size = [side * 3000 // max(image.size) for side in image.size]
-            image.convert("RGB").resize(size).save(large / photo.name, "JPEG", quality=92)
+            image.convert("RGB").resize(size).save(large / f"{number}.jpg", quality=92)
     print(
         "\n| Photos | Packed with | Size | `imagenet_train`, images a second |\n|---|---|---|---|"
     )
     for name, source, side in [
-        ("ImageNet", photo_folders(scratch / "plain", 1), 320),
+        ("as they are", photo_folders(scratch / "plain", 1), 320),
         ("the same, enlarged to 3,000 pixels", large.parent, 512),
     ]:
         outs = [scratch / f"{side}-{kind}" for kind in ("whole", "shrunk")]
@@ -105,13 +104,14 @@ def report_shrinking(scratch: Path) -> None:
 
 
 def main() -> None:
+    prepare_records()
     print(f"{describe_machine()}; median of {ROUNDS} rounds\n")
     print("| Source | tonearm | TensorFlow script | Ratio |\n|---|---|---|---|")
     cifar = cifar_folders()
     with tempfile.TemporaryDirectory(dir=DATA) as folder:
         scratch = Path(folder)
-        compare("ImageNet photos", photo_folders(scratch / "photos", 20), "tuned", scratch)
-        compare("CIFAR-10 JPEGs", cifar, "usual", scratch)
+        compare("photos", photo_folders(scratch / "photos", 20), "tuned", scratch)
+        compare("JPEGs of 32 × 32", cifar, "usual", scratch)
         report_memory(scratch)
         report_shrinking(scratch)
 

@@ -1,16 +1,23 @@
 """The workloads, and the records that they read."""
 
+import json
+import os
 import platform
+import shutil
 import subprocess
-import tarfile
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
+
+from inputs import photos_in, small_pictures
 
 from tonearm._cpus import usable_cpus
 
 ROOT = Path(__file__).resolve().parents[1]
-SHARED = ROOT.parent / "shared"
 DATA = ROOT / "benchmarks" / "data"
+PEER_SCRIPTS = ROOT / "benchmarks" / "peers"
+# Says which folders the records were made from. It is written after them.
+SOURCES = DATA / "sources.json"
 
 
 @dataclass(frozen=True)
@@ -47,7 +54,10 @@ ANNOTATED_WORKLOADS = {
 
 
 def python_with(name: str) -> Path:
-    return ROOT / ".venvs" / name / "bin" / "python"
+    python = ROOT / ".venvs" / name / "bin" / "python"
+    if not python.exists():
+        raise SystemExit(f"This needs {name} in an environment of its own: run `make bench-setup`.")
+    return python
 
 
 def last_line(*command: object) -> str:
@@ -57,31 +67,53 @@ def last_line(*command: object) -> str:
     return result.stdout.strip().rpartition("\n")[2]
 
 
+def sources() -> dict[str, str]:
+    """The folders that PHOTOS, CIFAR and COCO name or, without any of those, the last run's."""
+    given = {
+        name: str(Path(folder).expanduser().resolve())
+        for name in ("PHOTOS", "CIFAR", "COCO")
+        if (folder := os.environ.get(name))
+    }
+    if not given and SOURCES.exists():
+        return json.loads(SOURCES.read_text())
+    if "PHOTOS" not in given:
+        raise SystemExit("Name a folder of photos: `make bench PHOTOS=folder`.")
+    for name, part in {"PHOTOS": "", "CIFAR": "train", "COCO": "val2017"}.items():
+        if name in given and not Path(given[name], part).is_dir():
+            raise SystemExit(f"{name} needs the folder {Path(given[name], part)}, which is missing.")
+    return given
+
+
+def photos() -> list[Path]:
+    return photos_in(Path(sources()["PHOTOS"]))
+
+
 def cifar_folders() -> Path:
-    """CIFAR-10 as train/<class>/ and test/<class>/ folders."""
-    folder = DATA / "cifar10"
-    if not folder.exists():
-        with tarfile.open(SHARED / "data" / "cifar10-folders.tar.xz") as archive:
-            archive.extractall(DATA / "unpacking", filter="data")
-        next((DATA / "unpacking").glob("**/train")).parent.rename(folder)
+    """CIFAR-10 as train/<class>/ folders or, without it, as many small crops of the photos."""
+    if "CIFAR" in sources():
+        return Path(sources()["CIFAR"])
+    folder = DATA / "small-crops"
+    shutil.rmtree(folder, ignore_errors=True)
+    for number, (picture, label) in enumerate(small_pictures(None, photos())):
+        (home := folder / "train" / str(label)).mkdir(parents=True, exist_ok=True)
+        picture.save(home / f"{number}.jpg")
     return folder
 
 
 def prepare_records() -> None:
-    """TensorFlow writes them, so that no reader is given files of its own making."""
-    if not SHARED.exists():
-        raise SystemExit(f"The benchmarks need the reference data and peer scripts in {SHARED}.")
-    if not (DATA / "records-written").exists():
-        script, photos = SHARED / "bench" / "make_data.py", SHARED / "data" / "imagenet-sample"
-        last_line(python_with("tensorflow"), script, photos, cifar_folders(), DATA)
-        (DATA / "records-written").touch()
-    if not (DATA / "coco.tfrecord").exists():
-        script, coco = (
-            ROOT / "benchmarks" / "annotated_tensorflow.py",
-            SHARED / "data/annotated/coco",
-        )
-        last_line(python_with("tensorflow"), script, "write", coco, DATA / "coco.partial")
-        (DATA / "coco.partial").rename(DATA / "coco.tfrecord")
+    """Writes the records, unless they were last made from the same folders."""
+    wanted = sources()
+    if SOURCES.exists() and json.loads(SOURCES.read_text()) == wanted:
+        return
+    DATA.mkdir(exist_ok=True)
+    script = ROOT / "benchmarks" / "write_records.py"
+    flags = [f"--{name.lower()}={folder}" for name, folder in wanted.items()]
+    with tempfile.TemporaryDirectory(dir=DATA) as partial:
+        last_line(python_with("tensorflow"), script, partial, *flags)
+        SOURCES.unlink(missing_ok=True)
+        for file in Path(partial).iterdir():
+            file.replace(DATA / file.name)
+    SOURCES.write_text(json.dumps(wanted))
 
 
 def describe_machine() -> str:

@@ -11,7 +11,7 @@ has() { command -v "$1" >/dev/null; }
 
 apt_install() {
     as_root apt-get update -q
-    as_root env DEBIAN_FRONTEND=noninteractive apt-get install -q -y "$@"
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get install -q -y --no-install-recommends "$@"
 }
 
 if [ "${1:-}" = --apt ]; then

@@ -13,7 +13,7 @@ from support.pictures import encode, pillow_pixels, textured
 from support.records import dataset_of
 from tonearm import _native
 
-# Made from `textured` pictures by libjpeg-turbo 3's cjpeg, since Pillow cannot write these kinds.
+# Made by scripts/jpeg_fixtures.py.
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "jpeg"
 END = b"\xff\xd9"
 

@@ -1,15 +1,9 @@
 """Detection and segmentation with torchvision's v2 transforms, under PyTorch's DataLoader."""
 
-import itertools
-import os
-import sys
-import time
-import warnings
-
 import numpy as np
 import torch
-from tfrecord.tools.tfrecord2idx import create_index
-from tfrecord.torch.dataset import TFRecordDataset
+from harness import requested_job
+from pytorch import time_data_loader
 from torchvision import tv_tensors
 from torchvision.io import decode_image
 from torchvision.transforms import v2
@@ -58,27 +52,9 @@ def segmentation(stored: dict) -> tuple:
     return SEGMENTATION(picture, mask)
 
 
-def main(workload: str, path: str, seconds: float) -> None:
-    warnings.simplefilter("ignore")
-    create_index(path, f"{path}.index")
-    sample, batch_size, collate = {
-        "detection": (detection, 4, padded),
-        "segmentation": (segmentation, 16, None),
-    }[workload]
-    loader = torch.utils.data.DataLoader(
-        TFRecordDataset(path, f"{path}.index", transform=sample),
-        batch_size,
-        num_workers=len(os.sched_getaffinity(0)),
-        persistent_workers=True,
-        collate_fn=collate,
-    )
-    batches = itertools.chain.from_iterable(itertools.repeat(loader))
-    for duration in (2, seconds):
-        began, images = time.perf_counter(), 0
-        while time.perf_counter() - began < duration:
-            images += len(next(batches)[0])
-    print(images / (time.perf_counter() - began))
-
-
 if __name__ == "__main__":
-    main(sys.argv[1], sys.argv[2], float(sys.argv[3]))
+    job = requested_job()
+    if job.workload == "detection":
+        time_data_loader(job, detection, padded)
+    else:
+        time_data_loader(job, segmentation)
