@@ -19,7 +19,7 @@ SANITIZE := -O1 -g1 -fsanitize=address,undefined,float-cast-overflow -fno-saniti
 
 .PHONY: demo setup test test-quick test-python test-native test-tensorflow test-dali test-slim \
     test-gpu test-aarch64 test-address test-thread test-lowest test-install sanitized fuzz fuzzers \
-    wheel lint format bench bench-setup clean
+    wheel docs lint format bench bench-setup clean
 .PRECIOUS: .venv/group-% .venvs/%/ready
 
 demo: .venv/built
@@ -108,6 +108,11 @@ test-lowest: .venv/bin/uv
 	    uv pip install --quiet --python .venvs/lowest --resolution lowest-direct "$$wanted" && \
 	    uv pip install --quiet --python .venvs/lowest --group test-basic && \
 	    .venvs/lowest/bin/python -m pytest -q $(IN_PARALLEL) || exit; done
+
+# A searchable site. A broken link fails it, and so does a page that docs/index.md does not list.
+docs: .venv/group-docs
+	$(BIN)/sphinx-build --quiet --fresh-env --fail-on-warning --conf-dir docs . build/site
+	@echo "Open build/site/docs/index.html"
 
 lint: .venv/built .venv/group-lint
 	$(BIN)/ruff format --check

@@ -1,38 +1,70 @@
-"""The Python in the docs runs as it stands."""
+"""The manual's examples run as they are written, and its reference explains everything."""
 
-import re
-from pathlib import Path
+import runpy
+import shutil
 
-import numpy as np
 import pytest
+import typer
+from typer.testing import CliRunner
 
-from support.pictures import encode, textured
-from support.records import picture_row, write_records
-from support.scenes import scene_row
+from support.manual import ROOT, examples_of, write_inputs
+from tonearm._cli import app
+from tonearm._recipes.plan import Plan
 
-ROOT = Path(__file__).parents[1]
 # Their Python goes into the source.
-FOR_CONTRIBUTORS = ("architecture.md", "adding-an-op.md")
-SNIPPETS = {
-    page.name: snippets
-    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-    if page.name not in FOR_CONTRIBUTORS
-    if (snippets := re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
-}
-
-
-@pytest.mark.parametrize("page", SNIPPETS)
-def test_snippets_run_in_order(tmp_path, monkeypatch, page):
-    pytest.importorskip("timm", reason="needs the train extra")
-    rows = (picture_row(encode(textured(40, 50, seed=n)), n % 3) for n in range(100))
-    write_records(tmp_path / "flowers" / "train.tfrecord", rows)
-    write_records(tmp_path / "raccoons" / "train.tfrecord", map(scene_row, range(8)))
-    marks = {"label/marks": np.linspace(0.1, 0.9, 10)}
-    write_records(
-        tmp_path / "faces" / "train.tfrecord", [picture_row(encode(textured(40, 50))) | marks] * 8
+FOR_CONTRIBUTORS = ("docs/architecture.md", "docs/adding-an-op.md")
+PAGES = [
+    page
+    for page in ["README.md", *(f"docs/{path.name}" for path in sorted(ROOT.glob("docs/*.md")))]
+    if page not in FOR_CONTRIBUTORS and examples_of(page)
+]
+# On other pages, shell commands are only parsed.
+RUN_COMMANDS = {
+    f"docs/{name}.md"
+    for name in (
+        *("auditing", "detection-and-segmentation", "extracting", "inherited-records", "packing"),
+        *("packing-annotations", "recipes", "replaying-a-sample", "targets"),
     )
-    monkeypatch.chdir(tmp_path)
-    names = {}
-    for snippet in SNIPPETS[page]:
-        exec(snippet, names)
-    assert "tonearm" in names
+}
+REFERENCE = runpy.run_path(ROOT / "scripts" / "reference.py")
+COMMANDS = dict(REFERENCE["commands"](typer.main.get_command(app)))
+
+
+@pytest.fixture(scope="session")
+def inputs(tmp_path_factory):
+    write_inputs(folder := tmp_path_factory.mktemp("inputs"))
+    return folder
+
+
+def run_examples(page):
+    """Run a page's examples in order, in this process. Return what its commands printed."""
+    names, printed = {}, ""
+    for example in examples_of(page):
+        if example.runs and example.language == "python":
+            exec(example.code, names)
+        for program, *arguments in example.commands() if example.runs else ():
+            if program == "tonearm" and page in RUN_COMMANDS:
+                result = CliRunner().invoke(app, arguments, catch_exceptions=False)
+                assert result.exit_code == 0, result.output
+                printed += result.output
+    return printed
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_examples_run_in_order(inputs, tmp_path, monkeypatch, page):
+    pytest.importorskip("timm", reason="needs the train extra")
+    monkeypatch.chdir(shutil.copytree(inputs, tmp_path / "work"))
+    run_examples(page)
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_even_commands_that_are_not_run_have_real_flags_and_recipes(page):
+    for words in (words for example in examples_of(page) for words in example.commands()):
+        if words[0] == "torchrun" and "tonearm" in words:
+            words = words[words.index("tonearm") :]
+        if words[0] == "python" and words[1].startswith("examples/"):
+            assert (ROOT / words[1]).is_file()
+        if words[0] == "tonearm" and words[1] != "--version":
+            length = 3 if words[1] == "cache" else 2
+            command = COMMANDS[" ".join(words[:length])]
+            Plan(command.make_context(words[1], words[length:]).params.get("recipe"))

@@ -12,19 +12,27 @@ if TYPE_CHECKING:
 
 
 class TonearmError(Exception):
-    """Something is wrong with the data, or with what was asked of it."""
+    """The base class of tonearm's errors. It is also raised for problems with a whole file."""
 
     __module__ = "tonearm"
 
 
 class UsageError(TonearmError, ValueError):
-    """An argument or a recipe is wrong."""
+    """An argument or a recipe is invalid. It is also a ValueError."""
 
     __module__ = "tonearm"
 
 
 class RecordError(TonearmError):
-    """One record cannot be used. `record` counts from 0 within `shard`."""
+    """One record cannot be used.
+
+    Args:
+        message: What is wrong, and where.
+        shard: The path or URL of the file that holds the record.
+        record: The record's number within that file, counted from 0.
+        offset: The byte offset at which the record starts.
+        filename: The image's file name, if the record stores one.
+    """
 
     __module__ = "tonearm"
 
@@ -47,7 +55,7 @@ class RecordError(TonearmError):
 
 
 class TonearmWarning(UserWarning):
-    """Work goes on, but the result may not be what was meant."""
+    """The class of tonearm's warnings: the work continues, but the result may be unintended."""
 
     __module__ = "tonearm"
 

@@ -1,7 +1,7 @@
-"""What a record holds, besides its picture and its one label, that a model is trained to give.
+"""Training targets other than a class label: boxes, masks, keypoints and the like.
 
-Pass these as `Dataset(..., targets={name: target})`. What is left as None is inferred from the
-records, and `data.targets` shows the result.
+Pass these as `Dataset(..., targets={name: target})`. An argument that is left as None is inferred
+from the records, and `data.targets` shows the result.
 """
 
 import dataclasses
@@ -62,17 +62,19 @@ class Target:
 
 @dataclass(frozen=True, repr=False)
 class Keypoints(Target):
-    """The same number of points in each picture, as N×P×2 float32: x then y, in output pixels.
+    """A fixed number of points in each image. A batch is N×P×2 float32: x and y in output pixels.
 
     Args:
         key: One feature of interleaved coordinates, or a pair of features for x and for y.
-        normalized: Whether coordinates are fractions of the width and height.
-        flip_pairs: Pairs of points, such as the two eyes, that swap places in a mirrored picture.
-        order: "xy" or "yx", as the coordinates are stored.
-        visibility: The feature that is 0 for a point with no label, or True if that is the third
-            value of each point.
-        count: The number of points.
-        dtype: The type of numbers that are stored as bytes.
+        normalized: Whether the stored coordinates are fractions of the width and height, rather
+            than pixels.
+        flip_pairs: Pairs of point numbers, such as the two eyes, that swap places when the image is
+            flipped.
+        order: The order in which each point's coordinates are stored.
+        visibility: The feature that is 0 for an unlabelled point, or True if visibility is stored
+            as the third value of each point.
+        count: The number of points in each image.
+        dtype: The NumPy type of the coordinates, if they are stored as bytes.
     """
 
     key: str | tuple[str, str]
@@ -92,8 +94,8 @@ class Keypoints(Target):
             self._keep(count=_checks.whole_number(self._name("count"), self.count, 1))
         if isinstance(self.visibility, str) != isinstance(self.key, tuple) and self.visibility:
             raise UsageError(
-                f"{self._name('visibility')} is a feature where x and y have one each, and True "
-                "where one feature holds all three values."
+                f"{self._name('visibility')} must be a feature's key if x and y are separate "
+                "features, or True if one feature holds all three values."
             )
         name = self._name("flip_pairs")
         try:
@@ -108,21 +110,26 @@ class Keypoints(Target):
 
 @dataclass(frozen=True, repr=False)
 class Objects(Target):
-    """Boxes, with their labels, masks and keypoints: a dict for each picture, as torchvision takes.
+    """Boxes with their labels, masks and keypoints. A batch has torchvision's dict for each image.
 
     Args:
-        boxes: One feature with four values an object, or four features in the order of `format`.
-        labels: The feature of class ids or names.
-        masks: The feature with a mask for each object.
-        keypoints: The points of each object, as a key or as `Keypoints`.
-        format: "xyxy", "yxyx", "xywh" or "cxcywh", as the boxes are stored.
-        normalized: Whether coordinates are fractions of the width and height.
-        features: Other features with a value for each object, by the name that each is to have.
-        classes: `classes[label]` is that label's name.
-        min_visible: A crop drops an object when less than this share of its box is left.
-        min_size: A recipe with a crop drops boxes that end up narrower or lower than this.
-        dtype: The type of coordinates that are stored as bytes.
-        mask_scale: The length of a stored mask's sides, as a multiple of the picture's.
+        boxes: One feature with four values for each object, or four features in the order that
+            `format` gives.
+        labels: The feature that holds the class ids or names.
+        masks: The feature that holds an instance mask for each object.
+        keypoints: The points of each object, as a feature key or as `Keypoints`.
+        format: The order and meaning of the four stored values.
+        normalized: Whether the stored coordinates are fractions of the width and height, rather
+            than pixels.
+        features: Other features with a value for each object, as a dict from the name to use in a
+            batch to the feature key.
+        classes: The class names, where `classes[label]` is that label's name.
+        min_visible: A crop drops an object when less than this fraction of its box is left.
+        min_size: A recipe with a crop drops boxes whose final width or height is under this many
+            pixels.
+        dtype: The NumPy type of the coordinates, if they are stored as bytes.
+        mask_scale: The size of the stored masks relative to the image, such as 0.5 for half its
+            width and height.
     """
 
     boxes: str | tuple[str, str, str, str]
@@ -170,16 +177,19 @@ class Objects(Target):
 
 @dataclass(frozen=True, repr=False)
 class Mask(Target):
-    """A class id for each pixel, as N×H×W.
+    """A segmentation mask, with a class id for each pixel. A batch is N×H×W.
 
     Args:
-        key: The feature that holds an image file, raw values, a tensor or a list of numbers.
-        ignore: The id that fills the mask where the picture is padded.
-        colours: For a colour mask, each id's (red, green, blue), or a dict from colour to id.
-        dtype: The type of raw values.
-        wide: Whether ids are int32 rather than uint8.
-        classes: `classes[id]` is that id's name.
-        scale: The length of a stored mask's sides, as a multiple of the picture's.
+        key: The feature that holds the mask, as an image file, raw values, a serialised tensor or a
+            list of numbers.
+        ignore: The id that fills the mask wherever the image is padded.
+        colours: For a colour mask, a list with each id's (red, green, blue), or a dict from colour
+            to id.
+        dtype: The NumPy type of the values, if they are stored as raw bytes.
+        wide: Whether a batch holds the ids as int32 rather than uint8.
+        classes: The class names, where `classes[id]` is that id's name.
+        scale: The size of the stored masks relative to the image, such as 0.5 for half its width
+            and height.
     """
 
     key: str
@@ -228,15 +238,18 @@ class Mask(Target):
 
 @dataclass(frozen=True, repr=False)
 class Paired(Target):
-    """A second picture, at the same scale or another, that takes the same geometric ops.
+    """A second image, at the same scale or another, that goes through the same geometric ops.
 
     Args:
-        key: The feature that holds it.
-        shape: As for `Dataset`, for raw pixels.
-        dtype: As for `Dataset`, so "uint16" reads a 16-bit depth map in full.
-        pixel_order: As for `Dataset`.
-        channels: As for `Dataset`, whose choice is the default.
-        keep_values: Leave out `normalize` and the other fixed changes of value, as for a depth map.
+        key: The feature that holds the second image.
+        shape: The (height, width, channels) of raw pixels.
+        dtype: The NumPy type of raw pixels. "uint16" also reads all 16 bits of a PNG or TIFF, such
+            as a depth map.
+        pixel_order: The layout of raw pixels: "HWC", "CHW" or "HWC-BGR".
+        channels: 3 for RGB, 1 for gray, or "stored" for every band. By default it is the same as
+            for the main image.
+        keep_values: Whether to skip `normalize` and the other fixed changes of value, as a depth
+            map needs.
     """
 
     key: str
@@ -254,12 +267,12 @@ class Paired(Target):
 
 @dataclass(frozen=True, repr=False)
 class MultiLabel(Target):
-    """Any number of classes a picture, as N×C float32 rows of 0 and 1.
+    """Any number of classes for each image. A batch is N×C float32, with multi-hot rows.
 
     Args:
-        key: One feature of ids, of names or of a 0/1 row, or a feature for each class.
+        key: One feature that holds ids, names or a multi-hot row, or a feature for each class.
         classes: The name of each column.
-        form: "ids", "names" or "row", for one feature.
+        form: What a single feature holds: class ids, class names, or a row of 0 and 1.
     """
 
     key: str | tuple[str, ...]
@@ -275,11 +288,11 @@ class MultiLabel(Target):
 
 @dataclass(frozen=True, repr=False)
 class Values(Target):
-    """Numbers to regress, as N×K float32. Several features are put side by side.
+    """Regression targets. A batch is N×K float32.
 
     Args:
-        key: A feature, or several.
-        dtype: The type of numbers that are stored as bytes.
+        key: The feature that holds the numbers, or several features to concatenate.
+        dtype: The NumPy type of the numbers, if they are stored as bytes.
     """
 
     key: str | tuple[str, ...]

@@ -77,7 +77,7 @@ def test_pictures_that_the_set_has_in_another_way_are_pointed_out(src, out):
     (src / "dog/cat0.jpg").rename(src / "cat/copy.jpg")
     with pytest.warns(tonearm.TonearmWarning, match="another name .*cat/copy.jpg"):
         assert tonearm.pack(src, out, append=True).added == {"train": 1}
-    with pytest.warns(tonearm.TonearmWarning, match="other bytes"):
+    with pytest.warns(tonearm.TonearmWarning, match="different bytes"):
         tonearm.pack(src, out, append=True, max_side=8)
 
 
@@ -170,7 +170,7 @@ def test_objects_get_the_numbers_of_their_classes(src, out, tmp_path):
     data = tonearm.Dataset(out)
     assert data.targets["objects"].classes[1:] == ["cat", "dog", "ant"]
     assert [data.sample(n)["objects"]["labels"].tolist() for n in range(2)] == [[1, 2], [2, 3]]
-    with pytest.raises(tonearm.UsageError, match="not be of one kind"):
+    with pytest.raises(tonearm.UsageError, match="mix two kinds"):
         tonearm.pack(class_folders(tmp_path / "classes"), out, append=True)
 
 

@@ -82,7 +82,10 @@ def _remedies(
     split, plan = spec.split, spec.plans["image"]
     table = split.table
     if bottleneck == "idle":
-        yield "A larger batch: the threads fill these faster than Python hands them over."
+        yield (
+            "A larger batch size: the threads fill small batches faster than Python can deliver "
+            "them."
+        )
         return
     if plan.size:
         longest = int(np.median([max(picture.shape[:2]) for picture in pictures]))

@@ -60,8 +60,8 @@ class Preview:
             return "\n".join(map(printable, [*self.notes, summary]))
         listed = "".join(f"\n  {number}. {text}" for number, text in enumerate(self.candidates, 1))
         return (
-            "The raw pixels can be read in several ways. "
-            f"Pass the row that looks right in {printable(self.out)}:{listed}"
+            "The raw pixels can be read in several ways. Pass the arguments of the row that looks "
+            f"right in {printable(self.out)}:{listed}"
         )
 
 
@@ -87,7 +87,7 @@ def preview(
     if local_path(out, "--out").suffix.lower() != ".png":
         raise UsageError("--out must be the name of a .png file.")
     if recipe is None and (replay.epoch or replay.seed):
-        raise UsageError("--epoch and --seed choose a recipe's random draws. Give the --recipe.")
+        raise UsageError("--epoch and --seed replay a recipe's random augmentation. Give the --recipe too.")
     present = shards_by_split(source)
     name = name or ("train" if "train" in present else next(iter(present)))
     options = replace(options, on_error=OnError.SKIP)

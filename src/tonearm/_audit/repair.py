@@ -50,7 +50,7 @@ def repair(source: Located, out: Path, split: str | None, options: ReadOptions) 
     kept = sum(len(opened.table) - len(lost) for opened, lost in zip(splits, losses, strict=True))
     if not kept:
         cause = "" if isinstance(splits[0].refusal, RecordError | None) else f" {splits[0].refusal}"
-        raise TonearmError(f"No sound record was found, so nothing was written.{cause}")
+        raise TonearmError(f"No undamaged record was found, so nothing was written.{cause}")
 
     paths = [shard.path for opened in splits for shard in opened.table.shards]
     folders = [as_path(item) for item in source if is_folder(item)]
@@ -103,7 +103,7 @@ def _losses(opened: Opened) -> dict[int, Problem]:
     lost: dict[int, Problem] = {}
     for record, fault in damaged_records(table):
         if not is_damage(fault):
-            raise table.error(record, fault, "It may be sound, so nothing was written.")
+            raise table.error(record, fault, "The record may be undamaged, so nothing was written.")
         lost[record] = Problem.at(table, record, "damage", _with_extent(table, record, str(fault)))
     if split is None:
         if len(lost) < len(table):
@@ -129,7 +129,8 @@ def _losses(opened: Opened) -> dict[int, Problem]:
         )
     if unusual:
         warn(
-            f"{unusual:,} sound records are unlike the others, and were kept. See `tonearm verify`."
+            f"{unusual:,} undamaged records are unlike the others in their schema, and were kept. "
+            "See `tonearm verify`."
         )
     return lost
 
@@ -160,6 +161,8 @@ def _copy_shard(table: RecordTable, number: int, lost: Mapping[int, Problem], ta
             try:
                 frame = _native.frame(table.read(record) if payload is None else payload)
             except Failure as error:
-                raise table.error(record, error, "It was sound a moment ago. Try again.") from None
+                raise table.error(record, error, (
+                    "It was read without error a moment ago. Try again."
+                )) from None
             file.write(deflater.compress(frame) if deflater else frame)
         file.write(deflater.flush() if deflater else b"")

@@ -9,21 +9,21 @@ from tonearm._cli import options
 from tonearm._cli.terminal import print_result, show_warning
 from tonearm._errors import TonearmError
 
-Out = Annotated[Path, typer.Argument(help="A new or empty folder.")]
+Out = Annotated[Path, typer.Argument(help='The folder to write, which must be new or empty.')]
 
 
 @options.sharing("split", "target", "channels", *options.PIXELS, *options.LABELS)
 def verify(
     data: options.Data,
     checksums_only: Annotated[
-        bool, typer.Option("--checksums-only", help="Decode nothing.")
+        bool, typer.Option("--checksums-only", help='Check the checksums without decoding any image.')
     ] = False,
     num_classes: Annotated[
-        int | None, typer.Option(min=1, help="Labels must be below this.")
+        int | None, typer.Option(min=1, help='Report labels that are not below this number.')
     ] = None,
     **flags: Any,
 ) -> None:
-    """Read and decode everything, and list every problem. Exits with 1 if there is one."""
+    """Read and decode every record, and list all problems. Exits with 1 if there are any."""
     from tonearm._audit import verify
 
     result = verify.verify(
@@ -44,10 +44,10 @@ def verify(
 @options.sharing("split", "channels", *options.PIXELS)
 def repair(
     data: options.Data,
-    out: Annotated[Path, typer.Argument(help="A new folder, or for one shard, a new file.")],
+    out: Annotated[Path, typer.Argument(help='The new folder to write, or a new file if there is one shard.')],
     **flags: Any,
 ) -> None:
-    """Write a copy without the damaged records. The input is left alone."""
+    """Copy the records, leaving out the damaged ones. The input is not changed."""
     from tonearm._audit import repair
 
     print_result(
@@ -63,25 +63,28 @@ def preview(
     data: options.Data,
     out: Annotated[Path, typer.Option(help="The PNG file to write.")] = Path("preview.png"),
     recipe: Annotated[
-        str | None, typer.Option(help="Show each picture before and after this.")
+        str | None, typer.Option(help='Show each image before and after this recipe.')
     ] = None,
-    count: Annotated[int, typer.Option(min=1, max=1000, help="How many pictures.")] = 24,
+    count: Annotated[int, typer.Option(min=1, max=1000, help='The number of images to show.')] = 24,
     index: Annotated[
         list[int] | None,
         typer.Option(
-            min=0, help='Show this record, as the "index" field numbers it. May be repeated.'
+            min=0, help='Show the record with this number, as in the "index" field. May be repeated.'
         ),
     ] = None,
     epoch: Annotated[
         int,
         typer.Option(
-            min=0, max=2**63 - 2, help="Replay this epoch's random draws. The first is 0."
+            min=0, max=2**63 - 2, help='Replay the augmentation of this epoch, counted from 0.'
         ),
     ] = 0,
-    seed: Annotated[int, typer.Option(help="The seed of the loader or the run.")] = 0,
+    seed: Annotated[int, typer.Option(help='The seed of the loader or training run to replay.')] = 0,
     **flags: Any,
 ) -> None:
-    """Draw a contact sheet, or the ways in which unclear raw pixels could be read."""
+    """Draw a contact sheet of the images, with their labels and annotations.
+
+    If the shape of raw pixels is unknown, the sheet compares the possible shapes.
+    """
     from tonearm._audit import preview
 
     arguments = options.read_options(flags)
@@ -98,7 +101,7 @@ def extract(
     out: Out,
     **flags: Any,
 ) -> None:
-    """Write the images back into class folders, with their original bytes and annotations."""
+    """Write the images back to files, with their original bytes, classes and annotations."""
     from tonearm._audit.extract import extract
 
     arguments = options.read_options(flags)

@@ -27,11 +27,11 @@ _PICTURES = 1000
 
 def demo(
     folder: Annotated[
-        Path | None, typer.Argument(help="A new or empty folder. By default, a temporary one.")
+        Path | None, typer.Argument(help='A new or empty folder for the results. By default, a temporary one.')
     ] = None,
     json: options.Json = False,
 ) -> None:
-    """Draw pictures, pack them, train a net, evaluate it and write a report, all offline."""
+    """Generate a small dataset, train a model on it and write a report, all offline."""
     folder = folder or Path(tempfile.mkdtemp(prefix="tonearm-demo-"))
     if not is_unused(folder):
         raise tonearm.UsageError(f"{folder} is in use. Give a new or empty folder.")
@@ -45,7 +45,7 @@ def _run_demo(folder: Path) -> dict[str, Any]:
     results: dict[str, Any] = {}
     records, run, report = folder / "records", folder / "run", folder / "report.html"
 
-    _announce(f"Drawing {_PICTURES:,} pictures and packing them")
+    _announce(f"Generating {_PICTURES:,} images and packing them")
     print(results.setdefault("pack", tonearm.pack(_drawings(), records, val_fraction=0.2)))
 
     _announce("Loading", "bench", records, "--split", "train")

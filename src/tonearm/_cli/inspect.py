@@ -26,7 +26,7 @@ def inspect(
     stats: Annotated[
         bool,
         typer.Option(
-            "--stats", help="Measure each channel's mean and deviation, and every record's targets."
+            "--stats", help="Read every record, to measure each channel's mean and standard deviation and " 'to count all the targets.'
         ),
     ] = False,
     **flags: Any,

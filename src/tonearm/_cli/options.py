@@ -22,10 +22,10 @@ Data = Annotated[
     list[str], typer.Argument(help="TFRecord files, a folder of them, a glob or a URL.")
 ]
 Cache = Annotated[
-    str | None, typer.Option(help="memory keeps decoded pixels, and disk fetched records.")
+    str | None, typer.Option(help='Cache decoded images (memory) or remote records (disk).')
 ]
 CacheBytes = Annotated[
-    str | None, typer.Option(help="The most that --cache may hold, such as 20GB.")
+    str | None, typer.Option(help='The size limit of --cache, such as 20GB.')
 ]
 Target = Annotated[
     list[str] | None,
@@ -48,31 +48,31 @@ def _switch(flag: str, text: str, default: bool = False) -> tuple[Any, Any]:
 
 # Each one's annotation and default.
 _SHARED = {
-    "device": _value(str, "Such as cpu or cuda. By default, CUDA if there is one."),
-    "threads": _value(int, "By default, one for each usable CPU.", min=1),
+    "device": _value(str, 'The device to run on, such as cpu or cuda. By default, CUDA if it is ' 'available.'),
+    "threads": _value(int, 'The number of worker threads. By default, one for each usable CPU.', min=1),
     "distributed": _switch(
         "--distributed/--no-distributed", "Under torchrun, share the work among the ranks.", True
     ),
     "split": _value(str, "The split to read, such as train or val."),
     "task": _value(str, "classification, multilabel or regression. A packed set knows its own."),
     "image": _value(
-        list[str], "The picture's feature. Several are stacked as its bands.", metavar="KEY"
+        list[str], "The key of the image's feature. Several keys are stacked as bands.", metavar="KEY"
     ),
-    "channels": _value(str, "3 for RGB, 1 for gray, or stored for every band."),
-    "label": _value(str, "The label's feature.", metavar="KEY"),
-    "no_label": _switch("--no-label", "Read no label."),
+    "channels": _value(str, 'Convert images to RGB (3) or gray (1), or keep every band (stored).'),
+    "label": _value(str, "The key of the label's feature.", metavar="KEY"),
+    "no_label": _switch("--no-label", 'Ignore any labels.'),
     "label_offset": _value(int, "Subtract this from each stored label."),
     "target": _value(
         list[str],
-        """A target, such as 'marks=Keypoints("label/marks")'. Repeat it for several.""",
+        'A target to read, such as \'marks=Keypoints("label/marks")\'. May be repeated.',
         metavar="NAME=TARGET",
     ),
     "shape": _value(str, "The shape of raw pixels.", metavar="H,W,C"),
-    "dtype": _value(str, "The type of raw pixels, or uint16 for 16-bit PNG and TIFF in full."),
-    "pixel_order": _value(str, "HWC, CHW or HWC-BGR, for raw pixels."),
-    "skip_bad": _switch("--skip-bad", "Leave out damaged records."),
+    "dtype": _value(str, 'The NumPy type of raw pixels. uint16 also reads all 16 bits of a PNG or TIFF.'),
+    "pixel_order": _value(str, 'The layout of raw pixels: HWC, CHW or HWC-BGR.'),
+    "skip_bad": _switch("--skip-bad", 'Leave out damaged records and images instead of stopping.'),
     "storage_options": _value(
-        list[str], "For URLs, an option of fsspec's, or a JSON object.", metavar="KEY=VALUE"
+        list[str], 'An fsspec option for URLs, or a JSON object of options. May be repeated.', metavar="KEY=VALUE"
     ),
     "json": (Json, False),
 }

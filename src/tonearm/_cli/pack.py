@@ -10,8 +10,8 @@ import tonearm
 from tonearm._cli import options
 from tonearm._errors import LeftOutWarning
 
-_COLUMN = "The label file's column of {}: a heading, or a number from 1."
-_SEVERAL = " For several columns, their headings with commas between."
+_COLUMN = "The label file's column of {}, as a heading or a number from 1."
+_SEVERAL = " Separate several headings with commas."
 
 
 @options.sharing("skip_bad", "threads", *options.PIXELS, *options.LABELS)
@@ -23,8 +23,7 @@ def pack(
     labels: Annotated[
         list[Path] | None,
         typer.Option(
-            help="A CSV, TSV, text or JSON file of names and labels. Or annotations: COCO's JSON, "
-            "a CSV of boxes, or a folder of VOC's XML, YOLO's text files or masks. May be repeated."
+            help='A label file (CSV, TSV, text or JSON), or annotations: COCO JSON, a CSV of ' 'boxes, or a folder of Pascal VOC XML, YOLO text files or masks. May be ' 'repeated.'
         ),
     ] = None,
     file_column: Annotated[str | None, typer.Option(help=_COLUMN.format("file names"))] = None,
@@ -33,51 +32,51 @@ def pack(
     ] = None,
     task: Annotated[
         str | None,
-        typer.Option(help="multilabel or regression, if --labels is not one class a picture."),
+        typer.Option(help='What the labels are for: classification (the default), multilabel or ' 'regression.'),
     ] = None,
     classes: Annotated[
-        Path | None, typer.Option(help="A file of class names: id:name lines, or a name a line.")
+        Path | None, typer.Option(help='A file of class names, with one name or id:name on each line.')
     ] = None,
     split: Annotated[
-        str | None, typer.Option(help="The split to pack, or the name for a source with one.")
+        str | None, typer.Option(help='The split to pack from a source that has several, or the name to give a source ' 'that has none.')
     ] = None,
     val_fraction: Annotated[
-        float | None, typer.Option(help="The share of each training class to hold out.")
+        float | None, typer.Option(help='The fraction of each class in the training split to hold out for validation.')
     ] = None,
     group: Annotated[
         str | None,
         typer.Option(
-            help="A column or feature, such as a patient, whose equal values share a split.",
+            help='A column or feature, such as a patient id. Images with the same value stay in ' 'the same split.',
             metavar="COLUMN",
         ),
     ] = None,
-    seed: Annotated[int, typer.Option(help="Decides the order and what is held out.")] = 0,
+    seed: Annotated[int, typer.Option(help='The random seed for the record order and the validation split.')] = 0,
     order: Annotated[
         Path | None,
-        typer.Option(help="With annotations, a CSV of split and file to follow, not shuffle."),
+        typer.Option(help='With annotations, a CSV file whose file and split columns give the record ' 'order, in place of shuffling.'),
     ] = None,
     keep_orientation: Annotated[
-        bool, typer.Option("--keep-orientation", help="Do not turn pictures upright by their EXIF.")
+        bool, typer.Option("--keep-orientation", help='Ignore EXIF orientations instead of storing photos upright.')
     ] = False,
     layout: Annotated[
-        str, typer.Option(help="slim keeps the image files. raw and scene store pixels.")
+        str, typer.Option(help='The features to write: slim stores image files, and raw and scene store ' 'pixels.')
     ] = "slim",
     max_side: Annotated[
-        int | None, typer.Option(help="Shrink larger images to this longer side.")
+        int | None, typer.Option(help='Shrink larger images so that their longer side has this length.')
     ] = None,
     quality: Annotated[
         int | None, typer.Option(help="Store images as JPEG of this quality, from 1 to 100.")
     ] = None,
     shards: Annotated[
-        int | None, typer.Option(help="Shards in each split. By default, about 128 MB each.")
+        int | None, typer.Option(help='The number of shards in each split. By default, each holds about 128 MB.')
     ] = None,
     gzip: Annotated[bool, typer.Option("--gzip", help="Compress the shards.")] = False,
     index: Annotated[bool, typer.Option("--index", help="Write index files for DALI.")] = False,
     overwrite: Annotated[
-        bool, typer.Option("--overwrite", help="Replace a set that tonearm packed in OUT.")
+        bool, typer.Option("--overwrite", help='Replace a dataset that tonearm packed in OUT.')
     ] = False,
     append: Annotated[
-        bool, typer.Option("--append", help="Add to the set in OUT. Its records stay as they are.")
+        bool, typer.Option("--append", help='Add to the dataset in OUT, leaving its records as they are.')
     ] = False,
     ray: Annotated[
         bool, typer.Option("--ray", help="Write the shards in parallel Ray tasks.")

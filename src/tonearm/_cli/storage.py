@@ -21,7 +21,7 @@ def index(
     ] = False,
     **flags: Any,
 ) -> None:
-    """Keep an index in .tonearm/ beside the shards, so that opening them need not read them."""
+    """Write an index in .tonearm/ beside the shards, so that they open without a scan."""
     from tonearm._audit.index import index
     from tonearm._audit.seek_points import build_seek_points
 
@@ -34,14 +34,14 @@ def index(
 
 
 def list_cache(json: options.Json = False) -> None:
-    """Show what the cache holds, and its bound."""
+    """Show what the cache holds, and its size limit."""
     from tonearm._audit.cache import list_cache
 
     print_result(list_cache(), json)
 
 
 def clear_cache(json: options.Json = False) -> None:
-    """Delete all that the cache holds, except what a running program is reading."""
+    """Delete everything in the cache, except what a running program is reading."""
     from tonearm._audit.cache import clear_cache
 
     print_result(clear_cache(), json)

@@ -10,10 +10,12 @@ from tonearm._errors import UsageError
 
 
 def concat(datasets: Iterable[Dataset], *, classes: Iterable[str] | None = None) -> Dataset:
-    """One Dataset of these in turn, whose classes are joined by name.
+    """Concatenate datasets into one, matching their classes by name.
 
-    Each may be a subset, and may be stored in a layout of its own. The first keeps its class
-    numbers and new names follow, unless `classes` lists the names in the order wanted.
+    Args:
+        datasets: The datasets, in order. Each may be a subset, and may have a layout of its own.
+        classes: The class names in the order wanted. By default the first dataset keeps its class
+            numbers, and new names follow.
     """
     if isinstance(datasets, Dataset | str) or not isinstance(datasets, Iterable):
         raise UsageError("concat takes a list of Datasets, as in concat([a, b]).")

@@ -31,26 +31,34 @@ from tonearm.targets import Target
 class Dataset:
     """Image TFRecords with a length and random access: `image, label = data[i]`.
 
-    Args:
-        source: A file, a folder, a glob, a URL, or a list of them.
-        split: Which split of a folder or glob to read, such as "train" or "val".
-        image: The key of the picture's feature, or a list of keys to stack as its bands.
-        label: The key of the label's feature, or False to read none.
-        shape: (height, width, channels) of raw pixels.
-        dtype: The type of raw pixels. "uint16" also reads 16-bit PNG and TIFF in full, as float32.
-        pixel_order: "HWC", "CHW" or "HWC-BGR", for raw pixels.
-        channels: 3 for RGB or 1 for gray, whatever is stored, or "stored" for every band.
-        label_offset: Subtracted from each stored label.
-        classes: The name of each label.
-        num_classes: The width of one-hot labels.
-        on_error: "skip" opens damaged files, and has loaders leave out bad records.
-        storage_options: For a URL, the options of its fsspec file system.
-        targets: Boxes, masks and others from `tonearm.targets`, by the name of each one's field.
-        transform: What `data[i]` does to the picture, which it gets as a Pillow image, as in
-            torchvision's ImageFolder. Albumentations' transforms are taken as they are.
-        target_transform: What `data[i]` does to the label.
+    The feature keys, pixel format, class names and targets are inferred from the records, unless
+    you pass them.
 
-    What is not given is worked out from the records.
+    Args:
+        source: A TFRecord file, a folder, a glob, a URL, or a list of them.
+        split: The split to read, such as "train" or "val". A folder or glob with several splits
+            needs it.
+        image: The key of the feature that holds the image, or a list of keys to stack as its bands.
+        label: The key of the feature that holds the label, or False to read no label.
+        shape: The (height, width, channels) of raw pixels.
+        dtype: The NumPy type of raw pixels. "uint16" also reads all 16 bits of a PNG or TIFF, as
+            float32.
+        pixel_order: The layout of raw pixels.
+        channels: 3 converts every image to RGB and 1 to gray, dropping any alpha. "stored" keeps
+            every band.
+        label_offset: A number to subtract from each stored label. Use 1 for ImageNet's records with
+            a 1,000-way head.
+        classes: The class names, in label order.
+        num_classes: The number of classes, which is the width of one-hot labels.
+        on_error: "skip" opens damaged files, and makes loaders leave out bad records with a
+            warning.
+        storage_options: For a URL, the options to pass to its fsspec file system, such as
+            credentials.
+        targets: Boxes, masks and other targets from `tonearm.targets`, as a dict from a loader
+            field's name to its target.
+        transform: A function that `data[i]` applies to the image. It receives a Pillow image, as in
+            torchvision's ImageFolder. An Albumentations transform can be passed directly.
+        target_transform: A function that `data[i]` applies to the label.
     """
 
     __module__ = "tonearm"
@@ -110,9 +118,9 @@ class Dataset:
         return len(self._split)
 
     def __getitem__(self, position: SupportsIndex) -> tuple[Any, Any]:
-        """The H×W×C picture and the label, or what the transforms make of them.
+        """Return the H×W×C image and the label, after any transforms.
 
-        A bad record raises, whatever `on_error` is.
+        A bad record always raises, even with `on_error="skip"`.
         """
         record = self._record_at(position)
         picture, label = self._reader.read(record)
@@ -129,7 +137,11 @@ class Dataset:
         return None, None
 
     def sample(self, position: SupportsIndex) -> dict[str, Any]:
-        """A dict of "image", "label" and every target, untransformed."""
+        """Return a dict with one record's "image", "label" and targets, before any transforms.
+
+        Args:
+            position: The record's position in this dataset, as in `data[position]`.
+        """
         return self._sample_reader.read(self._record_at(position))
 
     def _record_at(self, position: SupportsIndex) -> int:
@@ -158,13 +170,13 @@ class Dataset:
 
     @property
     def classes(self) -> list[str] | None:
-        """`classes[label]` is that label's name. None where no names are known."""
+        """The class names, where `classes[label]` is that label's name, or None if unknown."""
         names = self._split.classes.names
         return None if names is None else list(names)
 
     @overridable_property
     def class_to_idx(self) -> dict[str, int]:
-        """The label of each name, as in torchvision. Empty where no names are known."""
+        """A dict from class name to label, as in torchvision. It is empty if there are no names."""
         return {name: label for label, name in enumerate(self._split.classes.names or [])}
 
     @overridable_property
@@ -176,12 +188,12 @@ class Dataset:
 
     @property
     def num_classes(self) -> int:
-        """`len(classes)`, or else one more than the largest label in any split of the source."""
+        """The number of class names, or else one more than the largest label in any split."""
         return self._split.classes.count
 
     @property
     def labels(self) -> npt.NDArray[np.int64]:
-        """Every record's label, read without decoding. A missing one is -1."""
+        """Every record's label, read without decoding the images. A missing label is -1."""
         if self._labels is None:
             self._split.warn_about_label()
             self._labels = self._split.read_labels()
@@ -190,18 +202,27 @@ class Dataset:
 
     @property
     def targets(self) -> dict[str, Target]:
-        """Each target by the name of its field, with all that was inferred about it."""
+        """A dict from field name to target, with every inferred argument filled in."""
         return {name: reader_of(self._split, name).described() for name in targets_of(self._split)}
 
     def column(self, key: str) -> npt.NDArray[Any] | list[Any]:
-        """One feature of every record: an N or N×K array, or a list for bytes and ragged values."""
+        """Return one feature of every record, without decoding the images.
+
+        Numbers come as an N or N×K array. Bytes and ragged values come as a list.
+
+        Args:
+            key: The feature's key.
+        """
         return self._split.read_column(key)
 
     def subset(self, indices: Iterable[int] | npt.NDArray[Any]) -> "Dataset":
-        """The records at these positions (or where a mask is true), in that order.
+        """Return a dataset of some of the records.
 
-        It keeps this dataset's classes and transforms, and its record numbers, which `indices`
-        and the "index" field give. Positions count from 0 again.
+        Its positions count from 0 again. It keeps this dataset's classes, transforms and record
+        numbers, so each record gets the same augmentation as before.
+
+        Args:
+            indices: The positions to keep, in the order wanted, or a boolean mask.
         """
         if np.shape(indices) == (len(self),) and np.asarray(indices).dtype == bool:  # type: ignore[arg-type]
             indices = np.flatnonzero(np.asarray(indices))
@@ -235,9 +256,10 @@ def split_of(dataset: Dataset) -> Split:
     if transform is not None or target_transform is not None:
         name = "target_transform" if transform is None else "transform"
         raise UsageError(
-            f"This Dataset has a {name}, which is for data[i] and PyTorch's DataLoader. "
-            "tonearm's Loader, train and pack read the stored pictures and labels. Open it "
-            f"without {name}=, and give the Loader a recipe, where ops.Apply runs any function."
+            f"This Dataset has a {name}, which applies only to data[i] and PyTorch's DataLoader. "
+            "tonearm's Loader, train and pack read the stored images and labels, and would ignore "
+            f"it. Open it without {name}=, and give the Loader a recipe, where ops.Apply runs any "
+            "function."
         )
     return split
 

@@ -38,8 +38,8 @@ class Losses:
         }
         if not has_alpha:
             self._unsaid[_native.Finding.FOURTH_BAND] = (
-                f"Some raw pictures under {key!r} have 4 channels. The fourth band is taken for "
-                f"alpha, and dropped. {every_band_advice()}."
+                f"Some raw pictures under {key!r} have 4 channels. The fourth band is assumed to "
+                f"be alpha, and is dropped. {every_band_advice()}."
             )
 
     def silence(self) -> None:
@@ -55,9 +55,9 @@ class Losses:
         if recipe not in self._flattening_recipes:
             self._flattening_recipes.add(recipe)
             warn(
-                f"The pictures under {self._key!r} are read with 16 bits, but the recipe takes "
-                "white as 255. Say where black and white are by beginning it with "
-                "value_range(0, 255, source=(0, 65535))."
+                f"The pictures under {self._key!r} are read with 16 bits, but the recipe assumes "
+                "that white is 255. Set the value range by beginning it with value_range(0, 255, "
+                "source=(0, 65535))."
             )
 
     def warn_of_unit_floats(self, recipe: Hashable, sampled: tuple[float, float] | None) -> None:
@@ -75,7 +75,7 @@ class Losses:
             return
         self._flattening_recipes.add(recipe)
         warn(
-            f"{found}, but the recipe takes white as 255, so they come out nearly black. Say where "
-            f"black and white are by beginning it with value_range(0, 255, source=({low:.3g}, "
+            f"{found}, but the recipe assumes that white is 255, so they come out nearly black. "
+            f"Set the value range by beginning it with value_range(0, 255, source=({low:.3g}, "
             f"{high:.3g}))."
         )

@@ -131,10 +131,9 @@ class Assembler:
             (first, first_shape), (other, other_shape) = misfit
             problem = f"the image is {other_shape}, but the one at index {first} is {first_shape}"
             advice = (
-                "The images of a batch need one size. End the recipe with a resize or a crop "
-                "(after any quarter_turns), "
-                f"as in {option('recipe', 'resize(224)')} or {option('recipe', 'imagenet_eval')}, "
-                "or have the Loader pad them, with pad=1."
+                "All the images in a batch must have the same size. End the recipe with a resize "
+                f"or a crop (after any quarter_turns), as in {option('recipe', 'resize(224)')} or "
+                f"{option('recipe', 'imagenet_eval')}, or have the Loader pad them, with pad=1."
             )
             pixels = self._spec.split.schema.pixels
             if pixels.every_band and not pixels.raw:

@@ -26,33 +26,45 @@ _USUAL_FIELDS = ("image", "label")
 
 
 class Loader:
-    """Batches of a Dataset. Each iteration is the next epoch.
+    """Decodes, augments and batches a Dataset on background threads. Each iteration is an epoch.
 
     Args:
         dataset: The records to load.
-        batch_size: Records in a batch, on each rank.
-        recipe: Text such as "imagenet_train(224)", or a list of ops and such text. A dict of
-            recipes gives several views of each record, as fields named by its keys.
-        shuffle: Whether each epoch has a new random order. "blocks" mixes long reads instead.
-        seed: Decides the order and every random op.
-        drop_last: Whether to leave out a last batch that is not full.
-        fields: What a batch holds, from "image", "label", "index", "position", "repeat",
-            "display", "size", "transform", "feature:KEY" and the names of the dataset's targets.
-        one_hot: Whether labels are float32 rows, `dataset.num_classes` wide.
-        framework: "numpy" or "jax" for N×H×W×C arrays, or "torch" for N×C×H×W tensors.
-        channels_last: False lays images out as contiguous N×C×H×W.
-        device: Where PyTorch's or JAX's arrays are put. For JAX, it may be a NamedSharding.
-        threads: By default, this process's share of the CPUs that it may use.
-        rank: This process's number, by default from PyTorch's process group or from JAX.
-        world_size: The number of processes that share each epoch.
-        order: `order(epoch)` gives that epoch's positions in the dataset, repeats allowed.
-        on_error: "skip" leaves out bad records with a warning. By default, the dataset's.
-        cache: "memory" keeps decoded pixels, and "disk" keeps fetched records.
-        cache_bytes: The most that `cache` may hold, as a number or such as "20 GB".
-        pad: Pad a batch's images to its largest, rounded up to a multiple of this.
-        max_objects: Give objects as one dict of arrays that are padded to this many.
-        even: Give all ranks batches of one size, by repeating a few records in an epoch's last.
-            The "repeat" field is true for those.
+        batch_size: The number of records in a batch, on each rank.
+        recipe: The preprocessing and augmentation, as text such as "imagenet_train(224)", or as a
+            list of ops and text. A dict of recipes gives several views of each record, in fields
+            named after its keys. With no recipe, a batch holds the stored pixels.
+        shuffle: True shuffles all the records in each epoch. "blocks" shuffles blocks of
+            neighbouring records, which is faster on object storage and slow disks.
+        seed: The random seed for the order and for every random op.
+        drop_last: Whether to leave out the last batch if it is not full.
+        fields: What each batch tuple holds. Choose from "image", "label", "index", "position",
+            "repeat", "display", "size", "transform", "feature:KEY" and the names of the dataset's
+            targets.
+        one_hot: Whether labels come as one-hot float32 rows of length `dataset.num_classes`.
+        framework: The kind of array. "numpy" and "jax" give N×H×W×C images, and "torch" gives
+            N×C×H×W in channels-last memory.
+        channels_last: False gives contiguous N×C×H×W images in any framework, for models that call
+            `.view`.
+        device: The PyTorch or JAX device to put batches on. For JAX it may be a NamedSharding.
+        threads: The number of worker threads. By default it is the number of usable CPUs, divided
+            among the ranks on this machine.
+        rank: This process's rank. By default it comes from PyTorch's process group or from JAX.
+        world_size: The number of processes that share each epoch. By default it comes from the same
+            place.
+        order: A sampler: `order(epoch)` returns the positions to load in that epoch, and may repeat
+            them. `shuffle=True` then shuffles those.
+        on_error: "skip" leaves out bad records with a warning. By default it is the dataset's
+            setting.
+        cache: "memory" keeps decoded images in memory. "disk" keeps remote records in the cache
+            folder.
+        cache_bytes: The size limit of `cache`, in bytes or as text such as "20 GB".
+        pad: Pad a batch's images to the size of the largest, rounded up to a multiple of this
+            number.
+        max_objects: Give a batch's objects as one dict of arrays that are padded to this length,
+            rather than as a dict for each image.
+        even: Whether to repeat a few records at the end of an epoch, so that all ranks get batches
+            of the same size. The "repeat" field is true for those records.
     """
 
     __module__ = "tonearm"
@@ -127,12 +139,16 @@ class Loader:
         return copied
 
     def replace(self, **changes: Any) -> "Loader":
-        """A loader with some other arguments, such as `recipe=` or `batch_size=`.
+        """Return a new loader with some arguments changed, leaving this one as it is.
 
-        It goes on from this one's epoch, and shares its cache. This one is left as it is.
+        The new loader continues from this one's epoch, and shares its cache.
+
+        Args:
+            changes: Any of Loader's arguments except `dataset`, such as `recipe` or `batch_size`.
         """
         if "dataset" in changes:
-            raise UsageError("Another dataset needs a new Loader. set_epoch() chooses its epoch.")
+            raise UsageError("replace() cannot change the dataset. Another dataset needs a new Loader, where "
+                "set_epoch() chooses the epoch.")
         if unknown := sorted(changes.keys() - self._given_arguments.keys()):
             advice = suggestion(unknown[0], self._given_arguments)
             raise TypeError(f"A Loader has no argument {unknown[0]!r}. {advice}")
@@ -147,41 +163,52 @@ class Loader:
 
     @overridable_property
     def stats(self) -> LoaderStats:
-        """How long the loop has waited for data, in the epoch under way or else the latest."""
+        """How long the loop has waited for data, in the current or most recent epoch."""
         return self._runner.timer.stats()
 
     @property
     def dataset(self) -> Dataset:
+        """The dataset that this loader reads."""
         return self._dataset
 
     @property
     def batch_size(self) -> int:
+        """The number of records in a full batch, on each rank."""
         return self._runner.spec.batch_size
 
     @property
     def recipe(self) -> str:
-        """The recipe as text, with its presets spelled out. Views get a line each."""
+        """The recipe as text, with its presets expanded. Several views get a line each."""
         return self._runner.spec.recipe
 
     @property
     def skipped(self) -> list[int]:
-        """The number of each record that was left out, once, in the order they were met."""
+        """The record numbers that have been skipped, each once, in the order they were found."""
         return self._runner.skipped
 
     def __len__(self) -> int:
-        """The batches in a full epoch."""
+        """Return the number of batches in a full epoch."""
         return len(self._runner)
 
     def set_epoch(self, epoch: int) -> None:
-        """Choose the next iterator's epoch. A loaded position in that epoch is kept."""
+        """Choose the epoch that the next iteration runs.
+
+        Args:
+            epoch: The epoch, counted from 0. If a loaded state is part of the way through this
+                epoch, that position is kept.
+        """
         self._runner.set_epoch(_checks.whole_number("epoch", epoch, 0, LARGEST_COUNT - 1))
 
     def state_dict(self) -> dict[str, Any]:
-        """The position after the last batch that was delivered, as a JSON-able dict."""
+        """Return the position after the last delivered batch, as a JSON-serialisable dict."""
         return self._runner.state_dict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Have the next iterator go on from a saved position, with the seed that it had."""
+        """Make the next iteration resume from a saved position, with the saved seed.
+
+        Args:
+            state: What `state_dict` returned, from a loader of the same data.
+        """
         self._runner.load_state_dict(state)
 
     def __iter__(self) -> Iterator[tuple[Any, ...]]:

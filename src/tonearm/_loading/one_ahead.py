@@ -29,7 +29,7 @@ class OneAhead(Generic[T]):
             pending = self._pool.submit(self._make)
             yield item
             if os.getpid() != process:
-                raise TonearmError("This iterator cannot go on after a fork. Begin a new one.")
+                raise TonearmError("This iterator cannot continue after a fork. Start a new one.")
 
     def close(self) -> None:
         if not self._is_closed:

@@ -17,11 +17,15 @@ from tonearm._ray import import_ray
 
 
 def to_ray(loader: Loader, epoch: int = 0, *, tasks: int | None = None) -> Any:
-    """A `ray.data.Dataset` of one epoch, with a column for each of the loader's fields.
+    """Return one epoch of a loader as a `ray.data.Dataset`, with a column for each field.
 
-    Ray's tasks read, decode and transform. The rows are those that the loader itself would give
-    for that epoch, whichever task makes them and however often it is run. By default, Ray
-    chooses the number of `tasks`.
+    Ray's tasks read, decode and transform the records. The rows are the same as the loader's own,
+    even if a task is retried.
+
+    Args:
+        loader: A loader with `framework="numpy"`.
+        epoch: The epoch whose order and augmentation to use.
+        tasks: The number of read tasks. By default Ray chooses it.
     """
     if not isinstance(loader, Loader):
         raise UsageError(f"to_ray needs a tonearm.Loader, not {type(loader).__name__}.")

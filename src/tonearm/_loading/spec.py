@@ -56,11 +56,13 @@ class LoaderSpec:
         if self.cache is not None:
             _checks.one_of("cache", self.cache, ("memory", "disk"))
         elif self.cache_bytes is not None:
-            raise UsageError("cache_bytes bounds a cache. Choose one with cache=.")
+            raise UsageError("cache_bytes limits the size of a cache, but none is in use. Choose one with "
+                "cache=.")
         if self.cache == "memory" and any(plan.decode.reduce for plan in self.plans.values()):
             raise UsageError(
-                'cache="memory" keeps whole pictures, and decode(reduce=True) never makes them. '
-                "Choose one, or shrink the pictures with `tonearm pack --max-side`."
+                'cache="memory" keeps full-size images, but decode(reduce=True) never decodes '
+                "them at full size. Choose one of the two, or shrink the images with `tonearm "
+                "pack --max-side`."
             )
         if self.batch_size % (devices := self.framework.batch_multiple):
             raise UsageError(

@@ -6,7 +6,16 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class LoaderStats:
-    """One epoch so far, in this process, from its first `next()` to its latest."""
+    """The timing of one epoch in this process, from its first `next()` to its latest.
+
+    Attributes:
+        epoch: The epoch, counted from 0.
+        batches: The number of batches delivered so far.
+        records: The number of records in those batches.
+        seconds: The time that has passed.
+        wait_seconds: The part of that time that the loop spent waiting inside `next()`.
+        wait_fraction: `wait_seconds` as a fraction of `seconds`.
+    """
 
     __module__ = "tonearm"
 
@@ -14,7 +23,6 @@ class LoaderStats:
     batches: int
     records: int
     seconds: float
-    # The part of `seconds` that the loop spent inside `next()`, and that part as a fraction.
     wait_seconds: float
     wait_fraction: float
 

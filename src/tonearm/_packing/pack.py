@@ -70,13 +70,48 @@ def pack(
     pixel_order: Literal["HWC", "CHW", "HWC-BGR"] | None = None,
     storage_options: StorageOptions = None,
 ) -> PackResult:
-    """Write labelled images to the folder `out` as shuffled TFRecord shards.
+    """Write labelled images as shuffled TFRecord shards, as `tonearm pack` does.
 
-    `source` is a folder of images, of MNIST or CIFAR files, or of TFRecords, a Dataset, or any
-    iterable of (image, label). It may also be a dict with one of those for each split.
-    The keywords are the flags of `tonearm pack`: see docs/packing.md.
-    `labels` may also hold boxes, masks and keypoints: see docs/packing-annotations.md.
-    `append` adds to the set in `out`: see docs/changing-a-set.md.
+    Args:
+        source: A folder of images, of MNIST or CIFAR files, or of TFRecords; a Dataset; or any
+            iterable of (image, label). It may also be a dict with one of those for each split.
+        out: The folder to write, or a URL in a bucket.
+        labels: One or more label files (CSV, TSV, text or JSON), or annotations: COCO JSON, a CSV
+            of boxes, or a folder of Pascal VOC XML, YOLO text files or masks.
+        file_column: The label file's column of file names, as a heading or a number from 1.
+        label_column: The label file's column of labels, as a heading or a number from 1. Separate
+            several headings with commas.
+        task: What the labels are for. By default each image has one class.
+        no_label: Whether to pack the images without labels.
+        classes: The class names in label order, or a file of them.
+        split: The split to pack from a source that has several, or the name to give a source that
+            has none.
+        val_fraction: The fraction of each class in the training split to hold out for validation.
+        group: A column or feature, such as a patient id. Images with the same value stay in the
+            same split.
+        seed: The random seed for the record order and the validation split.
+        order: With annotations, a CSV file whose `file` and `split` columns give the record order,
+            in place of shuffling.
+        keep_orientation: Whether to ignore EXIF orientations rather than store photos upright.
+        layout: The features to write. "slim" stores image files, and the other two store raw
+            pixels.
+        max_side: Shrink larger images so that their longer side has this length.
+        quality: Encode images as JPEG with this quality, from 1 to 100.
+        shards: The number of shards in each split. By default each holds about 128 MB.
+        gzip: Whether to compress the shards.
+        index: Whether to write index files for DALI.
+        skip_bad: Whether to leave out unreadable images and records rather than stop.
+        overwrite: Whether to replace a dataset that tonearm packed in `out`.
+        append: Whether to add to the dataset in `out`, leaving its records as they are.
+        threads: The number of worker threads. By default there is one for each usable CPU.
+        ray: Whether to write the shards in parallel Ray tasks.
+        image: For a source of TFRecords, the key of the image's feature.
+        label: For a source of TFRecords, the key of the label's feature, or False for none.
+        shape: For a source of TFRecords, the (height, width, channels) of raw pixels.
+        dtype: For a source of TFRecords, the NumPy type of raw pixels.
+        pixel_order: For a source of TFRecords, the layout of raw pixels.
+        storage_options: For a URL, the options to pass to its fsspec file system, such as
+            credentials.
     """
     if label is False:
         label, no_label = None, True

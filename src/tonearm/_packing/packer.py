@@ -99,8 +99,9 @@ class Packer:
         self._output.publish(manifest)
         if reduced := self._tally.counts.pop(REDUCED, 0):
             warn(
-                f"16-bit values were cut to 8, or a fourth band was dropped, in "
-                f"{counted(reduced, 'image')}. The slim layout keeps both, when it does not shrink."
+                "16-bit values were cut to 8, or a fourth band was dropped, in "
+                f"{counted(reduced, 'image')}. The slim layout keeps both, unless it shrinks the "
+                "image."
             )
         return self._result(manifest.shards, shards if self._earlier else None)
 
@@ -153,7 +154,7 @@ class Packer:
         ):
             return
         count = len(self._tally.bad)
-        advice = "" if self._settings.skip_bad else "\nMend or remove these, or pass --skip-bad."
+        advice = "" if self._settings.skip_bad else "\nFix or remove these, or pass --skip-bad."
         listed = "".join(f"\n  {line}" for line in describe_bad(self._tally.bad))
         raise TonearmError(
             f"Nothing was written, since {counted(count, 'image')} cannot be used:{listed}{advice}"

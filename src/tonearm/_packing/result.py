@@ -9,37 +9,57 @@ from tonearm._errors import counted, listing, printable
 
 @dataclass(frozen=True)
 class PackResult:
-    """`str(result)` is the summary that `tonearm pack` prints."""
+    """What `pack` wrote and left out. `str(result)` is the summary that `tonearm pack` prints.
+
+    After an append, `splits`, `classes`, `shards` and `bytes` describe the whole dataset.
+
+    Attributes:
+        out: The output folder or URL.
+        source_kind: The kind of source that was recognised, in words.
+        layout: The layout of the records.
+        splits: The number of records in each split.
+        classes: The class names, where `classes[label]` is that label's name. Among the classes of
+            objects, an unused number has the name "".
+        shards: The shards' file names.
+        bytes: The total size of the shards.
+        unlabelled: How many records have no label.
+        converted: How many images were converted from another format.
+        turned_upright: How many images were rotated according to their EXIF orientation.
+        shrunk: How many images were shrunk to `max_side`.
+        first_frame_only: How many images had several frames, of which only the first was kept.
+        bad: The images that `skip_bad` left out, as a dict from name to problem.
+        images_without_label: The images that were left out because no label file mentions them.
+        rows_without_image: The label rows or annotations whose image was not found.
+        other_files: The files that are not images, and the empty folders.
+        objects: The total number of objects in all the records.
+        task: "multilabel", "regression", or None for one class for each image.
+        values: The keys of the features that hold regression targets.
+        kept_columns: The keys of the features that hold the label file's other columns.
+        added: After an append, the number of records that each split gained.
+        already_present: After an append, the images that were left out because the dataset already
+            had them.
+    """
 
     out: str
     source_kind: str
     layout: str
-    # Records in each split.
     splits: dict[str, int]
-    # `classes[label]` is that label's name. Among objects' classes, an unused number has "".
     classes: list[str] | None
     shards: list[str]
     bytes: int
-    # Counts of records.
     unlabelled: int = 0
     converted: int = 0
     turned_upright: int = 0
     shrunk: int = 0
     first_frame_only: int = 0
-    # What was left out. `bad` gives the problem with each image.
     bad: dict[str, str] = field(default_factory=dict)
     images_without_label: list[str] = field(default_factory=list)
     rows_without_image: list[str] = field(default_factory=list)
     other_files: list[str] = field(default_factory=list)
-    # In all the records.
     objects: int = 0
-    # "multilabel", "regression", or None for one class a picture.
     task: str | None = None
-    # The features that hold the values to regress, and the label file's other columns.
     values: list[str] = field(default_factory=list)
     kept_columns: list[str] = field(default_factory=list)
-    # Of an append: the records that each split gained, and the images that the set had already.
-    # `splits`, `classes`, `shards` and `bytes` are then those of the whole set.
     added: dict[str, int] | None = None
     already_present: list[str] = field(default_factory=list)
 

@@ -8,7 +8,7 @@ from tonearm._errors import UsageError
 from tonearm._recipes.builder import Argument, PlanBuilder
 from tonearm._recipes.op import Fill, Filling, Op, is_sequence, pair, require_colours
 
-# One number is an amount's largest distance from neutral. A pair is its lowest and highest.
+# A pair is the range (low, high). One number is the largest change in either direction.
 Spread: TypeAlias = float | tuple[float, float]
 Sampling: TypeAlias = Literal["nearest", "bilinear"]
 
@@ -55,7 +55,7 @@ class OnBytes(Augmentation):
         if floats:
             raise UsageError(
                 f"{self} needs uint8 pixels, and these are stored as floats. Put an ops.Apply "
-                "before it that turns them into levels."
+                "before it that converts them to uint8."
             )
 
 
@@ -87,7 +87,11 @@ def _any_varies(*intervals: tuple[float, float]) -> bool:
 
 @dataclass(frozen=True)
 class VerticalFlip(Augmentation):
-    """Mirror top and bottom."""
+    """Flip the image top to bottom.
+
+    Args:
+        p: The probability that the op is applied to an image.
+    """
 
     p: float = 0.5
 
@@ -100,7 +104,12 @@ class VerticalFlip(Augmentation):
 
 @dataclass(frozen=True)
 class QuarterTurns(Augmentation):
-    """Turn anticlockwise by `turns` right angles, or by 0 to 3 at random."""
+    """Rotate the image anticlockwise by a multiple of 90 degrees.
+
+    Args:
+        turns: The number of right angles, from 0 to 3. By default it is random.
+        p: The probability that the op is applied to an image.
+    """
 
     turns: int | None = None
     _: KW_ONLY
@@ -126,7 +135,15 @@ class QuarterTurns(Augmentation):
 
 @dataclass(frozen=True)
 class Rotate(Warping):
-    """Turn anticlockwise about the centre by a random angle, keeping the size."""
+    """Rotate the image anticlockwise about its centre by a random angle, keeping its size.
+
+    Args:
+        degrees: The range of the angle. One number `d` means (-d, d).
+        method: The interpolation method. torchvision's own default is "nearest".
+        fill: The value of added pixels, on the image's current scale: one number, or one for each
+            channel.
+        p: The probability that the op is applied to an image.
+    """
 
     degrees: Spread
     _: KW_ONLY
@@ -155,10 +172,19 @@ class Rotate(Warping):
 
 @dataclass(frozen=True)
 class Affine(Warping):
-    """Shear, turn clockwise, scale and shift at random, as torchvision's RandomAffine does.
+    """Shear, rotate, scale and shift the image at random, as torchvision's RandomAffine does.
 
-    `translate` is the largest shift, as fractions of the width and the height. `shear` and
-    `shear_y` are angles in degrees.
+    Args:
+        degrees: The range of the clockwise angle. One number `d` means (-d, d).
+        translate: The largest shift, as fractions of the width and the height. One number is used
+            for both.
+        scale: The range of the scale factor.
+        shear: The range of the shear along x, in degrees. One number `d` means (-d, d).
+        shear_y: The range of the shear along y, in the same form.
+        method: The interpolation method. torchvision's own default is "nearest".
+        fill: The value of added pixels, on the image's current scale: one number, or one for each
+            channel.
+        p: The probability that the op is applied to an image.
     """
 
     degrees: Spread = 0
@@ -209,7 +235,13 @@ class Affine(Warping):
 
 @dataclass(frozen=True)
 class GaussianBlur(Augmentation):
-    """Blur by a random `sigma`, with the image reflected at its edges."""
+    """Blur the image with a Gaussian kernel, reflecting the image at its edges.
+
+    Args:
+        kernel_size: The kernel's width in pixels. It must be odd, and at most 255.
+        sigma: The kernel's standard deviation in pixels, or a range to sample it from.
+        p: The probability that the op is applied to an image.
+    """
 
     kernel_size: int = 23
     sigma: float | tuple[float, float] = (0.1, 2.0)
@@ -238,7 +270,15 @@ class GaussianBlur(Augmentation):
 
 @dataclass(frozen=True)
 class RandomErasing(Augmentation):
-    """Set a random box to `value`, or to noise. It usually comes after normalize."""
+    """Fill a random box with a constant or with noise. It usually comes after normalize.
+
+    Args:
+        p: The probability that the op is applied to an image.
+        scale: The range of the box's area, as a fraction of the image's.
+        ratio: The range of the box's aspect ratio, as in torchvision's RandomErasing.
+        value: The value to fill the box with. "random" gives normal noise on floats, and uniformly
+            random values on uint8.
+    """
 
     p: float = 0.5
     scale: tuple[float, float] = (0.02, 0.33)
@@ -270,7 +310,19 @@ class RandomErasing(Augmentation):
 
 @dataclass(frozen=True)
 class ColorJitter(OnBytes):
-    """Change brightness, contrast, saturation and hue in a random order, as torchvision does."""
+    """Change brightness, contrast, saturation and hue in a random order, as torchvision does.
+
+    It needs uint8 pixels, so it must come before normalize.
+
+    Args:
+        brightness: The range of the brightness factor. One number `a` means (1 - a, 1 + a), limited
+            to 0 below.
+        contrast: The range of the contrast factor, in the same form.
+        saturation: The range of the saturation factor, in the same form.
+        hue: The range of the hue shift, as a fraction of the colour wheel from -0.5 to 0.5. One
+            number `a` means (-a, a).
+        p: The probability that the op is applied to an image.
+    """
 
     brightness: Spread = 0
     contrast: Spread = 0
@@ -303,7 +355,11 @@ class ColorJitter(OnBytes):
 
 @dataclass(frozen=True)
 class Grayscale(OnBytes):
-    """Take the colour out, keeping the channels."""
+    """Convert a uint8 image to gray, keeping its number of channels.
+
+    Args:
+        p: The probability that the op is applied to an image.
+    """
 
     p: float = 1
 
@@ -317,7 +373,12 @@ class Grayscale(OnBytes):
 
 @dataclass(frozen=True)
 class Solarize(OnBytes):
-    """Invert the levels from `threshold` up."""
+    """Invert the bright values of a uint8 image.
+
+    Args:
+        threshold: Values at or above this one are inverted. It is on the scale of 0 to 256.
+        p: The probability that the op is applied to an image.
+    """
 
     threshold: float = 128
     _: KW_ONLY
@@ -328,7 +389,8 @@ class Solarize(OnBytes):
         self._keep(threshold=self._real("threshold", 0, 256))
         if 0 < self.threshold <= 1:
             raise UsageError(
-                f"{self} has a threshold, from 0 to 256. A probability is given as p=."
+                f"{self} takes a threshold from 0 to 256 as its first argument. A probability is "
+                "given as p=."
             )
 
     def _lower(self, plan: PlanBuilder) -> None:
@@ -341,10 +403,19 @@ class Solarize(OnBytes):
 
 @dataclass(frozen=True)
 class RandAugment(OnBytes, Warping):
-    """Apply `num_ops` randomly chosen ops at one `magnitude`.
+    """Apply several randomly chosen augmentations to a uint8 image, as RandAugment does.
 
-    The "timm" policy is its rand-m9-mstd0.5-inc1, with magnitudes up to 10. "torchvision" has
-    magnitudes up to 30, and no `magnitude_std`. What is None is the policy's own.
+    Args:
+        num_ops: How many augmentations are chosen for each image.
+        magnitude: Their strength, up to 10 in timm's policy and up to 30 in torchvision's.
+        magnitude_std: The standard deviation of the noise that timm's policy adds to the magnitude,
+            0.5 by default. torchvision's policy adds none.
+        policy: Whose list of augmentations to use. With the defaults, "timm" is its
+            rand-m9-mstd0.5-inc1.
+        method: The interpolation method. torchvision's own default is "nearest".
+        fill: The value of added pixels. By default it is ImageNet's mean colour in timm's policy,
+            and 0 in torchvision's.
+        p: The probability that the op is applied to an image.
     """
 
     num_ops: int = 2
@@ -381,7 +452,14 @@ class RandAugment(OnBytes, Warping):
 
 @dataclass(frozen=True)
 class TrivialAugment(OnBytes, Warping):
-    """Apply one randomly chosen op at a random strength, as TrivialAugmentWide does."""
+    """Apply one random augmentation to a uint8 image, as torchvision's TrivialAugmentWide does.
+
+    Args:
+        method: The interpolation method. torchvision's own default is "nearest".
+        fill: The value of added pixels, on the image's current scale: one number, or one for each
+            channel.
+        p: The probability that the op is applied to an image.
+    """
 
     _: KW_ONLY
     method: Sampling = "bilinear"

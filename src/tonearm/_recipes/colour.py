@@ -1,4 +1,4 @@
-"""Ops that change pixel values. All give floats, and only `Clip` clips."""
+"""Ops that change pixel values. They all produce floats, and only `Clip` limits the result."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -17,7 +17,7 @@ IMAGENET_STD = (0.229, 0.224, 0.225)
 
 @dataclass(frozen=True)
 class Jitter(ValueOp):
-    """An amount is drawn from [low, high). One number is its largest distance from neutral."""
+    """An op with an amount that is sampled from [low, high), or from a range around no change."""
 
     low: float
     high: float | None = None
@@ -46,7 +46,13 @@ class Jitter(ValueOp):
 
 @dataclass(frozen=True)
 class Brightness(Jitter):
-    """Add a random amount, on the image's current scale: `brightness(63)` is within ±63."""
+    """Add a random amount to every value, on the image's current scale.
+
+    Args:
+        low: The smallest amount. Without `high`, the range is (-low, low), so `brightness(63)` adds
+            up to ±63.
+        high: The largest amount.
+    """
 
     def _lower(self, plan: PlanBuilder) -> None:
         plan.emit("brightness", {"amount": self._bounds()}, stream_key="brightness")
@@ -54,7 +60,12 @@ class Brightness(Jitter):
 
 @dataclass(frozen=True)
 class Contrast(Jitter):
-    """Scale each channel about its own mean by a random factor."""
+    """Scale each channel about its own mean by a random factor.
+
+    Args:
+        low: The smallest factor. Without `high`, the range is (1 - low, 1 + low).
+        high: The largest factor.
+    """
 
     _neutral = 1
     _least = 0
@@ -65,7 +76,12 @@ class Contrast(Jitter):
 
 @dataclass(frozen=True)
 class Saturation(Jitter):
-    """Scale HSV saturation by a random factor."""
+    """Scale the HSV saturation by a random factor.
+
+    Args:
+        low: The smallest factor. Without `high`, the range is (1 - low, 1 + low).
+        high: The largest factor.
+    """
 
     _neutral = 1
     _least = 0
@@ -77,7 +93,12 @@ class Saturation(Jitter):
 
 @dataclass(frozen=True)
 class Hue(Jitter):
-    """Turn the hue by a random fraction of the colour wheel."""
+    """Shift the hue by a random fraction of the colour wheel.
+
+    Args:
+        low: The smallest shift. Without `high`, the range is (-low, low).
+        high: The largest shift.
+    """
 
     def _lower(self, plan: PlanBuilder) -> None:
         require_colours(self, plan)
@@ -87,7 +108,8 @@ class Hue(Jitter):
 def _known_range(op: Op, plan: PlanBuilder, remedy: str) -> tuple[float, float]:
     if plan.value_range is None:
         raise UsageError(
-            f"After normalize or standardize the values have no set range, so {op} needs {remedy}."
+            f"After normalize or standardize the values have no fixed range, so {op} needs "
+            f"{remedy}."
         )
     return plan.value_range
 
@@ -105,7 +127,12 @@ class Rescaling(ValueOp):
 
 @dataclass(frozen=True)
 class Clip(ValueOp):
-    """Hold values within [low, high], by default the image's current range."""
+    """Clamp the values to a range.
+
+    Args:
+        low: The lower bound. By default it is the current value of black.
+        high: The upper bound. By default it is the current value of white.
+    """
 
     low: float | None = None
     high: float | None = None
@@ -128,9 +155,14 @@ class Clip(ValueOp):
 
 @dataclass(frozen=True)
 class ValueRange(Rescaling):
-    """Map black to `low` and white to `high`.
+    """Rescale the values linearly to a new range.
 
-    They start as 0 and 255. `source` says where they are now, for pixels stored on another scale.
+    Args:
+        low: The value that black becomes.
+        high: The value that white becomes.
+        source: The values of black and white in the input. By default they are (0, 255), or
+            whatever an earlier `value_range` made them. Pass it for pixels that are stored on
+            another scale.
     """
 
     low: float
@@ -153,9 +185,13 @@ class ValueRange(Rescaling):
 
 @dataclass(frozen=True)
 class Normalize(Rescaling):
-    """Subtract `mean` and divide by `std`, ImageNet's by default.
+    """Subtract a mean and divide by a standard deviation, which are ImageNet's by default.
 
-    Both are given on a scale on which white is `white`, whatever the image's current range is.
+    Args:
+        mean: One mean, or one for each channel.
+        std: One standard deviation, or one for each channel.
+        white: The value of white on the scale that `mean` and `std` are written in, such as 1 or
+            255. It does not depend on the image's current range.
     """
 
     mean: PerChannel = IMAGENET_MEAN
@@ -214,7 +250,7 @@ class Normalize(Rescaling):
 
 @dataclass(frozen=True)
 class Standardize(ValueOp):
-    """Give each image a mean of 0 and a deviation of 1, as per_image_standardization does."""
+    """Give each image mean 0 and standard deviation 1, as per_image_standardization does."""
 
     def _lower(self, plan: PlanBuilder) -> None:
         plan.emit("standardize", {}, stream_key="standardize", for_pairs=True)

@@ -11,7 +11,14 @@ from tonearm._recipes.op import Fill, Filling, Method, Op, Size, is_sequence, pa
 
 @dataclass(frozen=True)
 class Letterbox(SizedOp, Filling):
-    """Resize to fit within `size`, keeping the aspect ratio, and pad both sides evenly."""
+    """Resize to fit within a size, keeping the aspect ratio, then pad both sides evenly.
+
+    Args:
+        size: The output size, as one side of a square or as (height, width).
+        method: The interpolation method. `Resize` describes each one.
+        fill: The value of added pixels, on the image's current scale: one number, or one for each
+            channel.
+    """
 
     method: Method = "bilinear"
     _: KW_ONLY
@@ -30,7 +37,14 @@ class Letterbox(SizedOp, Filling):
 
 @dataclass(frozen=True)
 class PadTo(Filling):
-    """Pad at the bottom and the right to at least `size`. A longer side is left as it is."""
+    """Pad the bottom and the right up to a minimum size.
+
+    Args:
+        size: The minimum size, as one side or as (height, width). A side that is already longer is
+            not cropped.
+        fill: The value of added pixels, on the image's current scale: one number, or one for each
+            channel.
+    """
 
     size: Size
     _: KW_ONLY
@@ -51,7 +65,13 @@ class PadTo(Filling):
 
 @dataclass(frozen=True)
 class ScaleJitter(Op):
-    """Resize to fit within `size` times a random `scale`, as torchvision's ScaleJitter does."""
+    """Resize to fit within a randomly scaled size, as torchvision's ScaleJitter does.
+
+    Args:
+        size: The size to fit within at a scale of 1, as one side or as (height, width).
+        scale: The range of the factor that multiplies `size`.
+        method: The interpolation method. `Resize` describes each one.
+    """
 
     size: Size
     scale: tuple[float, float] = (0.1, 2.0)
@@ -75,7 +95,14 @@ class ScaleJitter(Op):
 
 @dataclass(frozen=True)
 class ZoomOut(Filling):
-    """Put the image anywhere on a background whose sides are a random `scale` times its own."""
+    """Place the image at a random position on a larger background, as SSD's zoom out does.
+
+    Args:
+        scale: The range of the background's sides, as multiples of the image's.
+        fill: The value of added pixels, on the image's current scale: one number, or one for each
+            channel.
+        p: The probability that the op is applied to an image.
+    """
 
     scale: tuple[float, float] = (1, 4)
     _: KW_ONLY
@@ -97,10 +124,16 @@ class ZoomOut(Filling):
 
 @dataclass(frozen=True)
 class IouCrop(Op):
-    """Keep a random window that overlaps an object, as torchvision's RandomIoUCrop does.
+    """Crop a random window that overlaps an object, as torchvision's RandomIoUCrop does.
 
-    `scale` bounds the share of each side. The least overlap is drawn from `min_ious`, where 1 means
-    no crop. Objects whose centres fall outside the window are dropped.
+    Objects whose centres fall outside the window are dropped.
+
+    Args:
+        scale: The range of each side of the window, as a fraction of the image's.
+        ratio: The range of the window's aspect ratio.
+        min_ious: The values from which each image's minimum intersection over union is chosen. 1
+            means no crop.
+        trials: How many windows are tried before another minimum is chosen.
     """
 
     scale: tuple[float, float] = (0.3, 1)
@@ -121,7 +154,8 @@ class IouCrop(Op):
 
     def _lower(self, plan: PlanBuilder) -> None:
         if plan.follows_function:
-            raise UsageError(f"{self} must come before ops.Apply, which the objects cannot follow.")
+            raise UsageError(f"{self} must come before ops.Apply, because the boxes cannot follow what your "
+                "function does.")
         arguments: dict[str, Argument] = {
             "scale": self.scale,
             "ratio": self.ratio,

@@ -11,7 +11,7 @@ from tonearm._recipes.op import Op, OutputOp
 
 @dataclass(frozen=True)
 class Mix(OutputOp):
-    """The share of each image is drawn for each batch, from Beta(alpha, alpha)."""
+    """An op that mixes pairs of images, with one weight a batch from Beta(alpha, alpha)."""
 
     alpha: float = 1
     _: KW_ONLY
@@ -29,7 +29,13 @@ class Mix(OutputOp):
 
 @dataclass(frozen=True)
 class Mixup(Mix):
-    """Blend each image of a batch with another, and their labels likewise."""
+    """Blend image `i` with image `N - 1 - i` of the same batch, and blend their labels too.
+
+    Args:
+        alpha: The parameter of the Beta(alpha, alpha) distribution from which each batch's mixing
+            weight is sampled.
+        p: The probability that a batch is mixed.
+    """
 
     alpha: float = 0.2
 
@@ -40,12 +46,23 @@ class Mixup(Mix):
 
 @dataclass(frozen=True)
 class Cutmix(Mix):
-    """Swap a box between pairs of images in a batch, and blend their labels by its area."""
+    """Swap a box between images `i` and `N - 1 - i` of a batch, and blend their labels by area.
+
+    Args:
+        alpha: The parameter of the Beta(alpha, alpha) distribution from which each batch's mixing
+            weight is sampled.
+        p: The probability that a batch is mixed.
+    """
 
 
 @dataclass(frozen=True)
 class Cast(OutputOp):
-    """Give the images as "uint8", "float16", "bfloat16" or "float32"."""
+    """Convert the images to another data type.
+
+    Args:
+        dtype: The type. "uint8" needs values from 0 to 255, and NumPy's "bfloat16" needs the
+            ml_dtypes package.
+    """
 
     dtype: Literal["uint8", "float16", "bfloat16", "float32"]
 

@@ -31,7 +31,13 @@ class SizedOp(Op):
 
 @dataclass(frozen=True)
 class Crop(SizedOp):
-    """Keep the window of `size` whose corner is at `top`, `left`."""
+    """Crop a window at a fixed position.
+
+    Args:
+        size: The output size, as one side of a square or as (height, width).
+        top: The window's first row.
+        left: The window's first column.
+    """
 
     # By name only, so that crop(32, 48) is not quietly a square window further down.
     _: KW_ONLY
@@ -50,7 +56,11 @@ class Crop(SizedOp):
 
 @dataclass(frozen=True)
 class RandomCrop(SizedOp):
-    """Keep a window of `size`, anywhere in the image."""
+    """Crop a window at a random position. An image that is smaller than the window is an error.
+
+    Args:
+        size: The output size, as one side of a square or as (height, width).
+    """
 
     def _lower(self, plan: PlanBuilder) -> None:
         plan.emit("pad_crop", {"size": pair(self.size), "padding": 0}, stream_key="pad_crop")
@@ -62,7 +72,13 @@ class RandomCrop(SizedOp):
 
 @dataclass(frozen=True)
 class CenterCrop(SizedOp):
-    """Keep the middle, as torchvision does: half pixels round to even, and small images pad."""
+    """Crop the centre, as torchvision's CenterCrop does.
+
+    An offset of half a pixel is rounded to even, and a smaller image is padded with zeros.
+
+    Args:
+        size: The output size, as one side of a square or as (height, width).
+    """
 
     def _lower(self, plan: PlanBuilder) -> None:
         plan.emit("center_crop", {"size": pair(self.size)}, stream_key="center_crop")
@@ -71,7 +87,13 @@ class CenterCrop(SizedOp):
 
 @dataclass(frozen=True)
 class CropOrPad(SizedOp):
-    """Keep the middle or pad with zeros, as TensorFlow does: the odd pixel goes last."""
+    """Crop the centre or pad with zeros, as TensorFlow's resize_with_crop_or_pad does.
+
+    An odd pixel is removed or added at the bottom or the right.
+
+    Args:
+        size: The output size, as one side of a square or as (height, width).
+    """
 
     def _lower(self, plan: PlanBuilder) -> None:
         plan.emit("crop_or_pad", {"size": pair(self.size)}, stream_key="crop_or_pad")
@@ -80,7 +102,11 @@ class CropOrPad(SizedOp):
 
 @dataclass(frozen=True)
 class CentralCrop(Op):
-    """Keep the middle `fraction` of each side."""
+    """Crop the central fraction of the image, as TensorFlow's central_crop does.
+
+    Args:
+        fraction: The fraction of the height and of the width to keep.
+    """
 
     fraction: float = 0.875
 
@@ -94,7 +120,13 @@ class CentralCrop(Op):
 
 @dataclass(frozen=True)
 class PadCrop(Op):
-    """Pad each side with zeros, then keep a random window of `size`, or of the image's own."""
+    """Pad every side with zeros, then crop a window at a random position.
+
+    Args:
+        size: The window's size, as one side or as (height, width). By default it is the size before
+            padding.
+        padding: The number of pixels to add on each side.
+    """
 
     size: Size | None = None
     padding: int = 4
@@ -115,7 +147,15 @@ class PadCrop(Op):
 
 @dataclass(frozen=True)
 class DistortedBox(Op):
-    """Keep a random box, drawn as by TensorFlow's sample_distorted_bounding_box."""
+    """Crop a random box, sampled as by TensorFlow's sample_distorted_bounding_box.
+
+    The defaults are those of Inception's preprocessing.
+
+    Args:
+        scale: The range of the box's area, as a fraction of the image's.
+        ratio: The range of the box's aspect ratio, which is its width divided by its height.
+        min_covered: The smallest fraction of the image that the box must cover.
+    """
 
     scale: tuple[float, float] = (0.05, 1.0)
     ratio: tuple[float, float] = (0.75, 1.33)
@@ -142,7 +182,14 @@ class DistortedBox(Op):
 
 @dataclass(frozen=True)
 class RandomResizedCrop(SizedOp):
-    """Resize a random box, drawn as by torchvision: `scale` is its share of the area."""
+    """Crop a random box and resize it, as torchvision's RandomResizedCrop does.
+
+    Args:
+        size: The output size, as one side of a square or as (height, width).
+        scale: The range of the box's area, as a fraction of the image's.
+        ratio: The range of the box's aspect ratio, which is its width divided by its height.
+        method: The interpolation method. `Resize` describes each one.
+    """
 
     scale: tuple[float, float] = (0.08, 1.0)
     ratio: tuple[float, float] = (3 / 4, 4 / 3)
@@ -177,11 +224,13 @@ class RandomResizedCrop(SizedOp):
 
 @dataclass(frozen=True)
 class Resize(SizedOp):
-    """Resize to `size`, ignoring the aspect ratio.
+    """Resize to a fixed size, ignoring the aspect ratio.
 
-    "bilinear" and "bicubic" are Pillow's antialiased filters, and keep uint8. "tf1" and "tf2" are
-    TensorFlow's legacy and half-pixel bilinear, and give floats. "nearest" copies the pixel with
-    the nearest centre.
+    Args:
+        size: The output size, as one side of a square or as (height, width).
+        method: "bilinear" and "bicubic" are Pillow's antialiased filters, and "nearest" copies the
+            pixel with the nearest centre. These keep the input's type. "tf1" and "tf2" are
+            TensorFlow's legacy and half-pixel bilinear resizes, which produce float32.
     """
 
     method: Method = "bilinear"
@@ -218,9 +267,14 @@ class ResizeBySide(Op):
 
 @dataclass(frozen=True)
 class ResizeShorter(ResizeBySide):
-    """Resize so that the shorter side is `side`, or is drawn from (low, high), both included.
+    """Resize so that the shorter side has a given length, keeping the aspect ratio.
 
-    If the longer side would then be over `max_side`, the image is made that long instead.
+    Args:
+        side: The new length of the shorter side, or an inclusive range (low, high) to sample it
+            from.
+        method: The interpolation method. `Resize` describes each one.
+        max_side: An upper limit on the longer side. An image that would exceed it is scaled to this
+            length instead.
     """
 
     _: KW_ONLY
@@ -240,7 +294,13 @@ class ResizeShorter(ResizeBySide):
 
 @dataclass(frozen=True)
 class ResizeLonger(ResizeBySide):
-    """Resize so that the longer side is `side`, or is drawn from (low, high), both included."""
+    """Resize so that the longer side has a given length, keeping the aspect ratio.
+
+    Args:
+        side: The new length of the longer side, or an inclusive range (low, high) to sample it
+            from.
+        method: The interpolation method. `Resize` describes each one.
+    """
 
     def _lower(self, plan: PlanBuilder) -> None:
         plan.emit("resize_longer", self._arguments(plan), stream_key="resize_longer")
@@ -248,7 +308,11 @@ class ResizeLonger(ResizeBySide):
 
 @dataclass(frozen=True)
 class Flip(Op):
-    """Mirror left and right, with probability `p`."""
+    """Flip the image left to right.
+
+    Args:
+        p: The probability that the op is applied to an image.
+    """
 
     p: float = 0.5
 

@@ -38,37 +38,57 @@ _TENSORFLOW_PIXELS = Decode(dct="fast")
 
 
 def scene(size: Size = 120) -> list[Op]:
-    """Standardise at full size, then resize as TensorFlow 1 did."""
+    """Per-image standardisation at full size, then TensorFlow 1's resize.
+
+    Args:
+        size: The output size, as one side of a square or as (height, width).
+    """
     return [Standardize(), Resize(size, "tf1")]
 
 
 def cifar_raw() -> list[Op]:
-    """Values from -0.5 to 0.5."""
+    """A rescaling to values from -0.5 to 0.5."""
     return [ValueRange(-0.5, 0.5)]
 
 
 def cifar_raw_train() -> list[Op]:
-    """cifar_raw with the distortions of TensorFlow's CIFAR-10 tutorial."""
+    """cifar_raw, then the distortions of TensorFlow's CIFAR-10 tutorial."""
     return [*cifar_raw(), *_CIFAR_JITTER]
 
 
 def cifar_eval(size: Size = 32) -> list[Op]:
-    """TF-Slim's cifarnet preprocessing for evaluation."""
+    """TF-Slim's cifarnet preprocessing for evaluation.
+
+    Args:
+        size: The output size, as one side of a square or as (height, width).
+    """
     return [CropOrPad(size), Standardize()]
 
 
 def cifar_train(size: Size = 32) -> list[Op]:
-    """TF-Slim's cifarnet preprocessing for training."""
+    """TF-Slim's cifarnet preprocessing for training.
+
+    Args:
+        size: The output size, as one side of a square or as (height, width).
+    """
     return [PadCrop(size), *_CIFAR_JITTER]
 
 
 def inception_eval(size: Size = 299) -> list[Op]:
-    """TF-Slim's Inception preprocessing for evaluation."""
+    """TF-Slim's Inception preprocessing for evaluation.
+
+    Args:
+        size: The output size, as one side of a square or as (height, width).
+    """
     return [_TENSORFLOW_PIXELS, CentralCrop(), Resize(size, "tf1"), ValueRange(-1, 1)]
 
 
 def inception_train(size: Size = 299) -> list[Op]:
-    """TF-Slim's Inception preprocessing for training, in its default fast mode."""
+    """TF-Slim's Inception preprocessing for training, in its default fast mode.
+
+    Args:
+        size: The output size, as one side of a square or as (height, width).
+    """
     return [
         _TENSORFLOW_PIXELS,
         DistortedBox(),
@@ -82,63 +102,107 @@ def inception_train(size: Size = 299) -> list[Op]:
 
 
 def vgg_eval(size: Size = 224, side: int = 256) -> list[Op]:
-    """TF-Slim's VGG preprocessing for evaluation."""
+    """TF-Slim's VGG preprocessing for evaluation.
+
+    Args:
+        size: The output size, as one side of a square or as (height, width).
+        side: The length that the shorter side is resized to before the crop.
+    """
     crop = CropOrPad(size)
     resize = _covering(crop.size, ResizeShorter(side, "tf1"))
     return [_TENSORFLOW_PIXELS, resize, crop, Normalize(_VGG_MEAN, 1, white=255)]
 
 
 def vgg_train(size: Size = 224) -> list[Op]:
-    """TF-Slim's VGG preprocessing for training."""
+    """TF-Slim's VGG preprocessing for training.
+
+    Args:
+        size: The output size, as one side of a square or as (height, width).
+    """
     crop = RandomCrop(size)
     resize = _covering(crop.size, ResizeShorter(_VGG_SIDES, "tf1"))
     return [_TENSORFLOW_PIXELS, resize, crop, Flip(), Normalize(_VGG_MEAN, 1, white=255)]
 
 
 def imagenet_eval(size: Size = 224, side: int = 256) -> list[Op]:
-    """torchvision's Resize, CenterCrop and Normalize."""
+    """torchvision's Resize, CenterCrop and Normalize.
+
+    Args:
+        size: The output size, as one side of a square or as (height, width).
+        side: The length that the shorter side is resized to before the crop.
+    """
     crop = CenterCrop(size)
     return [_covering(crop.size, ResizeShorter(side)), crop, Normalize()]
 
 
 def imagenet_train(size: Size = 224) -> list[Op]:
-    """torchvision's RandomResizedCrop, RandomHorizontalFlip and Normalize."""
+    """torchvision's RandomResizedCrop, RandomHorizontalFlip and Normalize.
+
+    Args:
+        size: The output size, as one side of a square or as (height, width).
+    """
     return [RandomResizedCrop(size), Flip(), Normalize()]
 
 
 def detection_train(side: int | tuple[int, int] = 800, max_side: int = 1333) -> list[Op]:
-    """Faster R-CNN's flip and resize, with values from 0 to 1. Sizes vary, so use `pad=`."""
+    """Faster R-CNN's flip and resize, with values from 0 to 1. Sizes vary, so pass `pad=`.
+
+    Args:
+        side: The length of the shorter side, or a range (low, high) to sample it from.
+        max_side: An upper limit on the longer side.
+    """
     return [Flip(), ResizeShorter(side, max_side=max_side), *unit()]
 
 
 def detection_eval(side: int = 800, max_side: int = 1333) -> list[Op]:
-    """detection_train without its flip."""
+    """Faster R-CNN's resize, with values from 0 to 1. Sizes vary, so pass `pad=`.
+
+    Args:
+        side: The length of the shorter side.
+        max_side: An upper limit on the longer side.
+    """
     return [ResizeShorter(side, max_side=max_side), *unit()]
 
 
 def ssd_train(size: Size = 300) -> list[Op]:
-    """SSD's colour jitter, zoom out, IoU crop and flip, with values from 0 to 1."""
+    """SSD's colour jitter, zoom out, IoU crop and flip, with values from 0 to 1.
+
+    Args:
+        size: The output size, as one side of a square or as (height, width).
+    """
     jitter = ColorJitter(0.125, 0.5, 0.5, 0.05, p=0.5)
     return [jitter, ZoomOut(fill=_SSD_FILL), IouCrop(), Flip(), *ssd_eval(size)]
 
 
 def ssd_eval(size: Size = 300) -> list[Op]:
-    """A resize that ignores the aspect ratio, with values from 0 to 1."""
+    """A resize that ignores the aspect ratio, with values from 0 to 1.
+
+    Args:
+        size: The output size, as one side of a square or as (height, width).
+    """
     return [Resize(size), *unit()]
 
 
 def segmentation_train(size: Size = 512) -> list[Op]:
-    """A random scale from 0.5 to 2, padding, a random crop, a flip and Normalize."""
+    """A random scale from 0.5 to 2, padding, a random crop, a flip and normalisation.
+
+    Args:
+        size: The output size, as one side of a square or as (height, width).
+    """
     return [ScaleJitter(size, (0.5, 2)), PadTo(size), RandomCrop(size), Flip(), Normalize()]
 
 
 def segmentation_eval(size: Size = 512) -> list[Op]:
-    """The whole picture fitted within `size`, padded at the bottom and right, and normalised."""
+    """A resize that fits the whole image, padding at the bottom and right, and normalisation.
+
+    Args:
+        size: The output size, as one side of a square or as (height, width).
+    """
     return [ScaleJitter(size, (1, 1)), PadTo(size), Normalize()]
 
 
 def unit() -> list[Op]:
-    """Values from 0 to 1."""
+    """A rescaling to values from 0 to 1."""
     return [ValueRange(0, 1)]
 
 

@@ -15,11 +15,14 @@ from tonearm._recipes.op import Op, OutputOp
 
 @dataclass(frozen=True)
 class Decode(Op):
-    """Set how images are decoded. It comes first, and overrides a preset's own.
+    """Set how images are decoded. It must come first, and it replaces a preset's own settings.
 
-    `dct` is "accurate" for Pillow's JPEG pixels, or "fast" for TensorFlow's. `exif` turns photos
-    upright. `reduce` decodes large JPEGs at 1/2, 1/4 or 1/8 size where a resize would shrink them
-    further anyway, which is faster and changes the pixels slightly.
+    Args:
+        dct: The inverse DCT for JPEG. "accurate" gives Pillow's pixels, and "fast" gives
+            TensorFlow's.
+        exif: Whether to turn photos upright according to their EXIF orientation.
+        reduce: Whether to decode a large JPEG at 1/2, 1/4 or 1/8 size when a resize would shrink it
+            further anyway. This is faster, and changes the pixels slightly.
     """
 
     dct: Literal["accurate", "fast"] = "accurate"
@@ -39,7 +42,7 @@ class Decode(Op):
 
 @dataclass(frozen=True)
 class Flatten(OutputOp):
-    """Give each image as one vector, in H, W, C order."""
+    """Flatten each image to one vector, in H, W, C order."""
 
     def _lower(self, plan: PlanBuilder) -> None:
         plan.flatten = True
@@ -47,10 +50,13 @@ class Flatten(OutputOp):
 
 @dataclass(frozen=True)
 class Apply(Op):
-    """Call `fn(image, rng)`, from any thread, and go on with the image that it returns.
+    """Run your own Python function on each image. This op has no text form.
 
-    `image` is a writable H×W×C array, uint8 until an op makes floats. `rng` is a NumPy generator
-    seeded for that sample: draw from it alone, and runs repeat exactly.
+    Args:
+        fn: It is called as `fn(image, rng)` from any thread, and returns the new image. `image` is
+            a writable H×W×C array, which is uint8 unless an earlier op produced floats. `rng` is a
+            NumPy generator that is seeded for this sample, so runs are reproducible if all your
+            randomness comes from it.
     """
 
     # Quoted, since naming numpy.random would import it.
@@ -69,6 +75,6 @@ class Apply(Op):
 
     def _eval_form(self, follows_tensorflow: bool) -> list[Op]:
         raise UsageError(
-            f"What {self} does to the values cannot be known or stored. Pass eval_recipe= with "
-            "native ops that give validation images on the same scale."
+            f"An eval transform cannot be derived from {self}, since it is your own function. "
+            "Pass eval_recipe= with built-in ops that give validation images on the same scale."
         )

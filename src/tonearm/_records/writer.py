@@ -27,9 +27,12 @@ _STRINGS = (bytes, bytearray, memoryview, str)
 
 
 class Writer:
-    """Writes one TFRecord file, which appears at `path` only once it is closed without error.
+    """Writes `tf.train.Example` records to one TFRecord file. Use it as a context manager.
 
-    `compression` is "gzip", "zlib" or "none". By default, `.gz` and `.zlib` names choose it.
+    Args:
+        path: The file to write. It appears only when the writer closes without an error.
+        compression: How to compress the file. By default a name that ends in `.gz` or `.zlib` is
+            compressed, and any other is not.
     """
 
     __module__ = "tonearm"
@@ -56,7 +59,12 @@ class Writer:
             raise self._unwritable(error) from None
 
     def write(self, features: Mapping[str, Any]) -> None:
-        """Add a record. Values are bytes, text, numbers, or lists or arrays of one of those."""
+        """Add one record.
+
+        Args:
+            features: A dict from key to value. A value is bytes, text, a number, or a list or array
+                of one of those. Arrays are flattened, and floats are stored as float32.
+        """
         frame = encode_record(features)
         with self._lock:
             if self._file.closed:
@@ -67,6 +75,7 @@ class Writer:
                 raise self._abandon(error) from None
 
     def close(self) -> None:
+        """Finish the file and move it into place."""
         with self._lock:
             try:
                 if self._deflater and not self._file.closed:

@@ -32,8 +32,9 @@ def chosen_targets(split: Split, has_labels: bool) -> dict[str, Target]:
     for name, target in found.items():
         if isinstance(target, Mask) and has_labels and not is_stated:
             warn(
-                f"The masks under {target.key!r} were left out, since their folder would pass for "
-                f"a class. Pass {option('label', False)} or {target_option({name: target})}."
+                f"The masks under {target.key!r} were left out, since their folder would be "
+                f"mistaken for a class. Pass {option('label', False)} or "
+                f"{target_option({name: target})}."
             )
             continue
         try:
@@ -136,8 +137,8 @@ class AnnotationWriter:
             return None
         if arrays := sum(picture.suffix == ARRAY_SUFFIX for _, picture in self._order):
             warn(
-                f"`tonearm pack` cannot pack this again, since it does not read the "
-                f"{counted(arrays, ARRAY_SUFFIX + ' file')} of pixels that are not whole levels."
+                "`tonearm pack` cannot pack this again, since it does not read the "
+                f"{counted(arrays, ARRAY_SUFFIX + ' file')} of pixels that are not 8-bit values."
             )
             return None
         if unpacked:

@@ -83,12 +83,12 @@ class Classes:
     def _check_arguments(self) -> None:
         names = self._stated_names
         if names and self._given_count is not None and self._given_count < len(names):
-            raise UsageError(f"num_classes is {self._given_count}, below the {len(names)} classes.")
+            raise UsageError(f"num_classes is {self._given_count}, but there are {len(names)} classes.")
         labels = self._sampled_labels()
         if labels and names and not self.label_maps and max(labels) >= len(names):
             raise UsageError(
-                f"There is a label {max(labels)}, but classes names only 0 to {len(names) - 1}. "
-                "If the stored labels count from 1, pass label_offset=1."
+                f"There is a label {max(labels)}, but classes= has names only for 0 to "
+                f"{len(names) - 1}. If the stored labels count from 1, pass label_offset=1."
             )
 
     @cached_property
@@ -211,8 +211,8 @@ class Classes:
             conflict := find_conflict(NamedShard(path, dict(some)) for path, some in shards)
         ):
             warn(
-                f"{conflict}. The labels keep their stored numbers, which are not the same classes "
-                f"everywhere. To number them by name, pass {option('label', text_key)}."
+                f"{conflict}. The labels keep their stored numbers, so one number can mean "
+                f"different classes. To number them by name, pass {option('label', text_key)}."
             )
         # Two texts for one label are no names. Nor is the label's own number.
         if (
@@ -249,9 +249,9 @@ class Classes:
             first = np.arange(min(len(split.table), _RECORDS_TO_FIND_A_LABEL))
             if (split.readable_labels({}, first) != MISSING).any():
                 warn(
-                    f"These labels are names, and are numbered in sorted order, but those in "
-                    f"{printable(split.table.shards[0].path)} are numbers, which may count in "
-                    "another. Pass classes= in the order of those numbers."
+                    "These labels are names, and are numbered in sorted order, but those in "
+                    f"{printable(split.table.shards[0].path)} are numbers, which may follow a "
+                    "different order. Pass classes= in the order of those numbers."
                 )
                 return
 
@@ -263,8 +263,8 @@ class Classes:
                 if isinstance(values, list) and len(values) == 1 and is_name(values[0]):
                     warn(
                         f"These labels are numbers, but those in {printable(shard)} are names, "
-                        "which are numbered in sorted order. If these numbers count in another, "
-                        "pass classes= in their order to both splits."
+                        "which are numbered in sorted order. If these numbers follow a different "
+                        "order, pass classes= in that order to both splits."
                     )
                     return
                 if len(values):

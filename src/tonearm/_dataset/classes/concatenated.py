@@ -66,7 +66,8 @@ def join_classes(
         if len({tuple(splits[number].selection.folders) for number in unnamed}) > 1:
             warn(
                 f"These datasets have no names for their {what}, so they are joined by number: "
-                "0 is taken for the same class in all. To join by name, give each one classes=."
+                "each number is assumed to mean the same class in all of them. To join by name, "
+                "pass classes= to each dataset."
             )
         return None
     if unnamed:

@@ -54,8 +54,8 @@ class FolderFiles:
                 warn(
                     f"In {printable(folder)}, {listing(path.name for path in rivals)} give "
                     "different class names, and are ignored. Pass classes= to choose. If each "
-                    "numbers one split, move it with that split's shards to a folder of their "
-                    "own, so that the splits are joined by name."
+                    "file belongs to one split, put each split's shards and file in a separate "
+                    "folder, so that the splits are joined by name."
                 )
                 return
 

@@ -81,13 +81,14 @@ class ShardNames:
             problem = f"{conflict}, and classes= lacks {listing(map(repr, sorted(lacking)), 5)}"
             if find_conflict(own):
                 raise UsageError(f"{problem}. List every name, so that they can be joined by name.")
-            warn(f"{problem}. So the labels keep their numbers, which differ between the splits.")
+            warn(f"{problem}. The labels therefore keep their stored numbers, which differ between "
+                "the splits.")
             return None
         # Text that is no class name, such as a breed beside a species, could look like this too.
         if not given and conflict.first.path.parent == conflict.second.path.parent:
             warn(
-                f"{conflict}. So the classes are joined by name, and some labels are not the "
-                "stored numbers. Pass classes= to choose their order."
+                f"{conflict}. The classes are therefore joined by name, and some labels are not "
+                "the stored numbers. Pass classes= to choose their order."
             )
         names = given or joined_names(shards)
         maps = [label_map(shard, names) for shard in own]
@@ -123,8 +124,9 @@ class ShardNames:
         if not unnamed or named is None:
             return None
         return (
-            f"{printable(unnamed[0])} has no names file, so its labels are taken to be numbered as "
-            f"in {printable(named.path)}. Put a labels.txt there, or pass classes= if they are."
+            f"{printable(unnamed[0])} has no names file, so its labels are assumed to be numbered "
+            f"as in {printable(named.path)}. Put a labels.txt there, or pass classes= to confirm "
+            "that numbering."
         )
 
     def _extended(

@@ -50,8 +50,8 @@ def names_of_texts(texts: set[str], label: LabelFeature, files: Sequence[Declare
         if label.offset:
             raise UsageError(f"{problem}, and label_offset is for numbers. Correct those records.")
         warn(
-            f"{problem}. So all are taken as class names, and numbered in sorted order. Correct "
-            "those records, or list the names in classes=."
+            f"{problem}. All the labels are therefore read as class names, and numbered in sorted "
+            "order. Correct those records, or list the names in classes=."
         )
     elif doubt := doubt_about_names(sorted(texts)):
         warn(

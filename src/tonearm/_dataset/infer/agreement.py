@@ -27,8 +27,8 @@ def require_same_key(sample: Sample, key: str) -> None:
         shard = shards[0]
         path, keys = sample.table.shards[shard].path, listing(sample.by_shard[shard][0])
         raise UsageError(
-            f"The shards disagree: {printable(path)} has no {key!r}, as others do, "
-            f"but {keys or 'nothing'}. Use a glob for one kind."
+            f"The shards disagree: {printable(path)} has no {key!r}, as others do, but "
+            f"{keys or 'nothing'}. Use a glob to open only shards of one kind."
         )
 
 
@@ -41,13 +41,13 @@ def require_files_throughout(sample: Sample, files: SampledFeature) -> None:
         sample.read_more([shard], 4 * _RECORDS_A_SHARD)
         own = SampledFeature.of(sample.by_shard[shard], files.key)
         if own.wrapping != files.wrapping and (own.is_encoded or own.wrapping == "tensor"):
-            form = "wraps its pictures in another way"
+            form = "encodes its images in a different wrapper, such as base64"
         elif _holds_shapeless_pixels(own):
             form = "holds raw pixels, where others hold image files"
         else:
             continue
         path = printable(sample.table.shards[shard].path)
-        raise UsageError(f"The shards disagree: {path} {form}. Use a glob for one kind.")
+        raise UsageError(f"The shards disagree: {path} {form}. Use a glob to open only shards of one kind.")
 
 
 def _holds_shapeless_pixels(stored: SampledFeature) -> bool:
@@ -77,6 +77,6 @@ def require_agreement(table: RecordTable, pixels: Pixels) -> None:
     if len(shapes) > 1:
         sizes = listing(f"{h}x{w} in {name}" for (h, w, _), name in shapes.items())
         warn(
-            f"Each shard has one size of its own: {sizes}. If they are the same pictures at "
-            "several resolutions, open only one file."
+            f"Each shard holds images of a different size: {sizes}. If they are the same images "
+            "at several resolutions, open only one file."
         )

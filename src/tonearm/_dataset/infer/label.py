@@ -23,7 +23,7 @@ from tonearm._options import option
 
 
 class NoLabelReason(Enum):
-    NOT_FOUND = "is not named as a label is"
+    NOT_FOUND = "does not have a name like a label's"
     SEVERAL_VALUES = "has several values in a record, so it is not one label"
     FRACTIONS = "holds fractions, so it is not a class"
     OTHER_BYTES = "holds bytes that are not one number, name or one-hot row"
@@ -180,7 +180,7 @@ def _from_bytes(label: LabelFeature, strings: list[bytes]) -> InferredLabel:
     if len(set(strings)) == 1 and len(strings[0]) > 1 and packed.packing != "tensor":
         doubt = (
             f"The sampled labels under {label.key!r} are all the same bytes, which are read as "
-            f"{packed.describe()}. Open the files of all classes together to be sure."
+            f"{packed.describe()}. Open the files of all the classes together to confirm this."
         )
         return InferredLabel(packed, doubts=(doubt,))
     return InferredLabel(packed)

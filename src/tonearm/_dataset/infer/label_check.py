@@ -100,9 +100,9 @@ def checked_on_all_records(
             return without_label(reason, label.key)
         raise mixed_forms_error(label.key, f"that of {first}")
     doubt = (
-        f"{label.key!r} is not one label in {count:,} of {len(table):,} records, and reading those "
-        f"is an error. That of {first}. {feature_advice(label.key)} Or leave those records out "
-        f"with {option('on_error', 'skip')}."
+        f"{label.key!r} is not one label in {count:,} of {len(table):,} records, and reading "
+        f"those is an error. For example, that of {first}. {feature_advice(label.key)} Or leave "
+        f"those records out with {option('on_error', 'skip')}."
     )
     return replace(inferred, doubts=(*inferred.doubts, doubt))
 

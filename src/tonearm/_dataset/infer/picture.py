@@ -28,8 +28,8 @@ def infer_pixels(sample: Sample, stated: ReadOptions, *, packed: bool) -> Pixels
         return _stacked(sample, stated, packed)
     if stated.shape and stated.shape[2] not in CHANNELS and not stated.every_band:
         raise UsageError(
-            f"shape is (height, width, channels) with 1, 3 or 4 channels, not {stated.shape}. "
-            "For pixels stored channel by channel, keep that order and add "
+            f"shape is (height, width, channels) with 1, 3 or 4 channels, not {stated.shape}. For "
+            "pixels stored channel by channel, still give the shape in this order, and add "
             f"{option('pixel_order', 'CHW')}. {every_band_advice()}."
         )
     stored = (
@@ -127,7 +127,7 @@ def _require_one_picture(stored: SampledFeature) -> None:
     if stored.count > 1:
         raise TonearmError(
             f"Each record has {stored.count} values under {key!r}, such as the frames of a video, "
-            f"and a Dataset takes one picture a record. {OTHER_TOOLS}"
+            f"and a Dataset takes one image from each record. {OTHER_TOOLS}"
         )
 
 
@@ -143,7 +143,8 @@ def _of_feature(
     if only_files and (stated.shape or stated.pixel_order or stated.dtype not in (None, "uint16")):
         raise UsageError(
             f"shape, dtype and pixel_order describe raw pixels, but {key!r} holds image files. "
-            f"Those take only {option('dtype', 'uint16')}, which reads 16-bit files in full."
+            f"The only one that applies to image files is {option('dtype', 'uint16')}, which "
+            "reads all 16 bits."
         )
     files = _as_files(stored, format_key, stated)
     if only_files and stated.dtype:

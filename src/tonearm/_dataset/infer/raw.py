@@ -166,7 +166,8 @@ def _with_known_shape(
         rows, columns, depth = pixels.extents
         if rows.key and evidence.has_sides_swapped(arrays):
             warnings.append(
-                f"The height and width of {pixels.key!r} look swapped, and are read the other way."
+                f"The height and width of {pixels.key!r} look swapped, so they have been swapped "
+                "back."
             )
             pixels = replace(pixels, extents=(columns, rows, depth))
         elif evidence.is_planar(arrays):
@@ -192,8 +193,8 @@ def _doubts_about_sides(key: str, arrays: list[np.ndarray], order: str | None) -
         return []
     return [
         f"The records give {key!r} a height of {height} and a width of {width}, and it is read "
-        f"so, but its rows line up at a width of {truer}. Look with `tonearm preview`, and pass "
-        f"{option('shape', (height * width // truer, truer, channels))} or "
+        f"that way, but its rows line up at a width of {truer}. Look with `tonearm preview`, and "
+        f"pass {option('shape', (height * width // truer, truer, channels))} or "
         f"{option('shape', (height, width, channels))}."
     ]
 
@@ -208,7 +209,7 @@ def _wrong_length(
         if fitting[0].pixel_bytes % size == 0:
             return _bands_by_length(key, fitting[0], size)
     return UsageError(
-        f"Feature {key!r} has {len(values[0].data):,} bytes, which is not its shape in "
+        f"Feature {key!r} has {len(values[0].data):,} bytes, which is not its shape's size in "
         f"{dtype or 'any type'}. Pass the right {option('shape')} and {option('dtype')}."
     )
 
@@ -308,7 +309,7 @@ def _announcement(key: str, arguments: str, guesses: Guesses) -> str:
     if guesses.sign:
         return (
             f"{judged} No sampled value shows whether they are signed, so a record in which that "
-            f"matters is refused until you pass {option('dtype', 'uint16')} or "
+            f"matters is refused unless you pass {option('dtype', 'uint16')} or "
             f"{option('dtype', 'int16')}."
         )
     return f"{judged} Pass that to confirm it, or look with `tonearm preview`."

@@ -23,8 +23,8 @@ def unclear(key: str, what: str, readings: list[Reading]) -> UnclearPixels:
     listed = "".join(f"\n  {reading}" for reading in readings)
     choice = f"Pass one of these, which `tonearm preview` draws side by side:{listed}"
     error = UnclearPixels(
-        f"Feature {key!r} holds raw pixels whose {what} the records do not settle. "
-        + f"Any number of bands is read with {option('channels', 'stored')} and their shape. "
+        f"Feature {key!r} holds raw pixels whose {what} cannot be inferred from the records. "
+        + f"To read any number of bands, pass {option('channels', 'stored')} and their shape. "
         + (choice if readings else f"Pass {option('shape', tuple('HWC'))} and {option('dtype')}.")
     )
     error.key, error.readings = key, tuple(readings)
@@ -65,8 +65,8 @@ def judged_reading(stored: SampledFeature, dtype: str | None, order: str | None)
     if 4 * len(data) < 3 * len(stored.values):
         raise UsageError(
             f"Feature {stored.key!r} holds raw values of several lengths, and no feature gives "
-            "their shape. If each file has one size, open one at a time, with "
-            f"{option('shape')} if need be."
+            f"their shape. If each file has one size, open one at a time, with {option('shape')} "
+            "if necessary."
         )
     reading = content_reading(stored, dtype)
     if reading is None and len(data[0]) == _CIFAR_BYTES and dtype in (None, "uint8"):

@@ -91,8 +91,8 @@ def _own_layout(sample: Sample, shard: int, main: Pixels, stated: ReadOptions) -
             return None
         path = printable(sample.table.shards[shard].path)
         raise UsageError(
-            f"The shards disagree: the pixels in {path} are not stored as the others are. "
-            f"Use a glob for one kind. Of that shard alone: {error}"
+            f"The shards disagree: the pixels in {path} are not stored as the others are. Use a "
+            f"glob to open only shards of one kind. Opening that shard alone gives: {error}"
         ) from None
 
 
@@ -112,7 +112,7 @@ def _with_exceptions(sample: Sample, main: Settled, own: dict[int, Pixels]) -> S
     )
     warning = (
         f"The shards store the pixels under {main.pixels.key!r} in different ways, and each is "
-        f"read in its own: {described}, and the rest with {_described(main.pixels)}."
+        f"read in its own way: {described}, and the rest with {_described(main.pixels)}."
     )
     if as_floats and any(pixels.dtype == "uint8" for pixels in (main.pixels, *own.values())):
         warning += " All become float32, on whatever scale they were stored."

@@ -38,7 +38,7 @@ def warn_of_broken_links(others: Iterable[AnyPath]) -> None:
             try:
                 path.stat()
             except OSError as error:
-                warn(f"{_broken_link(path, error)}. Any shards that it stood for are missing.")
+                warn(f"{_broken_link(path, error)}. If it pointed to shards, they are missing.")
                 return
 
 

@@ -53,8 +53,8 @@ def settle_boxes(spec: Objects, split: Split) -> tuple[Objects, NumberForm]:
     swapped = {"xyxy": "yxyx", "yxyx": "xyxy"}.get(str(spec.format))
     if swapped and misfits[swapped] == 0 and misfits[str(spec.format)] > max(len(rows) // 4, 1):
         raise UsageError(
-            f"The boxes under {keys[0]!r} fit their pictures only with x and y swapped. "
-            f"If they are stored so, pass {_in_format(field, spec, swapped)}"
+            f"The boxes under {keys[0]!r} fit their pictures only with x and y swapped. If they "
+            f"are stored that way, pass {_in_format(field, spec, swapped)}"
         )
     points = {record: np.vstack(corners(rows[record], str(spec.format))) for record in rows}
     review_coordinates(split, keys[0], points, bool(spec.normalized))
@@ -117,8 +117,9 @@ def _with_fitting_format(spec: Objects, misfits: Mapping[str, int], field: str) 
     likely = sorted(_FORMATS, key=misfits.__getitem__)
     listed = "".join(f"\n  {_in_format(field, spec, name)}" for name in likely)
     raise UsageError(
-        f"The records do not settle the order of the values under {keys_of(spec.boxes)[0]!r}. "
-        f"Pass one of these, and check it with `tonearm preview`:{listed}"
+        "The records do not settle the box format of the values under "
+        f"{keys_of(spec.boxes)[0]!r}. Pass one of these, and check it with `tonearm "
+        f"preview`:{listed}"
     )
 
 

@@ -107,7 +107,7 @@ def _require_order(
     if outside[other] == 0 and outside[spec.order] > max(len(sizes) // 4, 1):
         raise UsageError(
             f"The points under {keys_of(spec.key)[0]!r} fit their pictures only with x and y "
-            f'swapped. If they are stored so, pass order="{other}".'
+            f'swapped. If they are stored that way, pass order="{other}".'
         )
 
 

@@ -44,8 +44,8 @@ def judged_mask_scale(spec: Objects, form: NumberForm, split: Split) -> float | 
         return None
     (scale,) = scales
     warn(
-        f"The masks under {key!r} are not of their pictures' size, but lie on their boxes when "
-        f"they are read with mask_scale={scale:g}. Pass that to confirm it."
+        f"The masks under {key!r} are not the size of their images, but they match their boxes "
+        f"when they are read with mask_scale={scale:g}. Pass that to confirm it."
     )
     return scale
 

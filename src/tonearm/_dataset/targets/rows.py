@@ -45,7 +45,7 @@ class ValuesReader(RowReader):
                 raise bad_annotation(f"its bytes under {key!r} are not numbers ({error})") from None
             if len(parts[-1]) != self._widths[key]:
                 raise bad_annotation(
-                    f"it has {len(parts[-1])} values under {key!r}, and others "
+                    f"it has {len(parts[-1])} values under {key!r}, where other records have "
                     f"{self._widths[key]}{self._about_lengths}"
                 )
         return np.concatenate(parts).astype(np.float32)

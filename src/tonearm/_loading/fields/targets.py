@@ -83,7 +83,8 @@ class PairField(TargetField):
         super().__init__(spec, name, view, reader)
         plan = spec.plans[view]
         if plan.decode.reduce:
-            raise UsageError(f"decode(reduce=True) cannot keep {name!r} in step. Leave it out.")
+            raise UsageError(f"decode(reduce=True) cannot keep {name!r} aligned with the image. Leave out "
+                "reduce=True.")
         self._channels = reader.channels
         self._cast = plan.cast if reader.with_values else None
 
@@ -113,10 +114,10 @@ class PairField(TargetField):
         for record, pair in zip(batch.kept(batch.records), pairs, strict=True):
             if pair.dtype != pairs[0].dtype or pair.shape[start:] != pairs[0].shape[start:]:
                 problem = (
-                    f"its {self.name!r} comes out as {pair.dtype} {pair.shape}, but another's as "
-                    f"{pairs[0].dtype} {pairs[0].shape}"
+                    f"its {self.name!r} comes out as {pair.dtype} {pair.shape}, but another "
+                    f"record's comes out as {pairs[0].dtype} {pairs[0].shape}"
                 )
-                advice = "The pairs of a batch need one scale and one type."
+                advice = "All the paired images in a batch must have the same scale and type."
                 raise self.spec.split.table.error(
                     int(record), Refusal(FailureKind.MISFIT, problem), advice
                 )
@@ -127,7 +128,8 @@ class ObjectsField(TargetField):
         super().__init__(spec, name, view, reader)
         self._empty = reader.empty()
         if spec.max_objects is None and spec.framework.is_sharded:
-            raise UsageError(f"To be sharded, {name!r} needs a row a picture. Pass max_objects.")
+            raise UsageError(f"To be sharded, {name!r} needs one fixed-size row for each image. Pass "
+                "max_objects.")
 
     def build(self, batch: FilledBatch, parsed: list[Any]) -> Any:
         pictures, size = batch.kept(parsed), self.padded_size(batch)

@@ -29,10 +29,19 @@ def transform(
     channels: Literal[1, 3, "stored"] = 3,
     dtype: Literal["uint16"] | None = None,
 ) -> "PictureTransform":
-    """A picklable function that gives one picture the pixels that a Loader would.
+    """Return a picklable function that runs a recipe on one image, exactly as a Loader would.
 
-    The function takes an H×W×C or H×W array, a Pillow image, a path or an image file's bytes.
-    `channels` and `dtype` are a Dataset's arguments, and the others are a Loader's.
+    The function takes an H×W×C or H×W array, a Pillow image, a path or the bytes of an image file.
+    Call it with `index=` and `epoch=` to repeat the augmentation that a Loader gives that record in
+    that epoch.
+
+    Args:
+        recipe: The preprocessing and augmentation, as text or as a list of ops and text.
+        seed: The random seed for every random op.
+        framework: The kind of array. "numpy" and "jax" give H×W×C, and "torch" gives C×H×W.
+        channels_last: False gives a contiguous C×H×W image in any framework.
+        channels: 3 converts the image to RGB and 1 to gray. "stored" keeps every band.
+        dtype: "uint16" reads all 16 bits of a PNG or TIFF, as float32.
     """
     if dtype is not None and ReadOptions.checked(dtype=dtype).dtype != "uint16":
         raise UsageError(
@@ -93,7 +102,7 @@ class PictureTransform:
         return f"tonearm.transform({str(self._plan)!r})"
 
     def __call__(self, picture: Any, *, index: int | None = None, epoch: int = 0) -> Any:
-        """With an `index`, random ops draw what a Loader draws for that record in `epoch`."""
+        """With an `index`, random ops get the parameters that a Loader gives that record."""
         epoch = _checks.whole_number("epoch", epoch, 0, LARGEST_COUNT - 1)
         if index is None:
             seed, record = self._counter.next_call()

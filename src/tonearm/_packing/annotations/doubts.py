@@ -50,11 +50,12 @@ def review(signs: Mapping[Enum, Sequence[str]], pictures: int) -> None:
     if unsettled:
         warn(
             f"{unsettled[0]}: for {counted(len(unsettled), 'picture')} with an EXIF rotation, no "
-            "stated size shows which way up the annotations are. They were taken to be of the "
-            "upright picture. If they are of the stored pixels, remove the EXIF orientation."
+            "stated size shows which way up the annotations are. They were assumed to refer to "
+            "the upright image. If they refer to the stored pixels, remove the EXIF orientation."
         )
     if binary and not signs.get(Sign.HAS_CLASS_IDS):
         warn(
-            f"{binary[0]}: the masks hold only 0 and 255, and are stored so. Most readers take 255 "
-            "for pixels to ignore. If it is a class, change it to 1, or read with another `ignore`."
+            f"{binary[0]}: the masks hold only 0 and 255, and are stored unchanged. Most readers "
+            "treat 255 as pixels to ignore. If it is a class, change it to 1, or read with "
+            "another `ignore`."
         )

@@ -185,9 +185,9 @@ class Pictures:
     def _only(self, found: Sequence[int], name: str, where: str) -> int | None:
         if len(found) > 1:
             raise TonearmError(
-                f"{where}: {name!r:.80} could be of any of "
-                f"{listing((self.files.images[position] for position in found), 3)}. Pack only the "
-                "folder that it describes, or rename the pictures."
+                f"{where}: {name!r:.80} could refer to any of "
+                f"{listing((self.files.images[position] for position in found), 3)}. Pack only "
+                "the folder that it describes, or rename the pictures."
             )
         return found[0] if found else None
 
@@ -224,6 +224,6 @@ class Pictures:
         """For an annotation that is too damaged to say which picture it is of."""
         if not self._skip_bad:
             raise TonearmError(
-                f"{where}: {printable(cause)}. Mend it, or pass {option('skip_bad', True)}."
+                f"{where}: {printable(cause)}. Correct it, or pass {option('skip_bad', True)}."
             )
         self.skipped_strays.append(where)

@@ -30,7 +30,7 @@ def inherited_settings(settings: PackSettings, existing: ExistingSet) -> PackSet
     gzip = manifest.shards[0].name.endswith(".gz")
     # slim is also what a caller has who says nothing.
     if settings.layout not in ("slim", manifest.layout):
-        raise UsageError(f"The set has the {manifest.layout} layout, and so must what is added.")
+        raise UsageError(f"The set has the {manifest.layout} layout, so the new records must have it too.")
     if settings.gzip and not gzip:
         raise UsageError(f"The set is not compressed, so leave out {option('gzip')}.")
     if (settings.index and gzip) or (settings.quality and manifest.layout != "slim"):
@@ -121,8 +121,9 @@ def _typed_like(stored: Values, key: str, cells: Cells) -> Cells:
     if not isinstance(first, list) and stored.dtype == np.float32:
         return as_cells([cell if cell is None else cell.astype(np.float32) for cell in cells])
     warn(
-        f"The set's {key!r} holds {stored.dtype} numbers, which the new cells are not all. They "
-        "are stored as another type, so a reader with a fixed schema must leave that feature out."
+        f"The set's {key!r} holds {stored.dtype} numbers, but some of the new cells do not. Those "
+        "are stored as a different type, so a reader with a fixed schema must leave that feature "
+        "out."
     )
     return cells
 
@@ -168,7 +169,7 @@ def require_same_annotations(
         # A new split may be a test set, with nothing but pictures.
         if ours != theirs and (split in firsts or not ours <= theirs):
             raise UsageError(
-                f"The set's {split} split would not be of one kind: its records have "
+                f"The set's {split} split would mix two kinds of record: its records have "
                 f"{listing(sorted(theirs)) or 'no labels'}, and the new ones "
                 f"{listing(sorted(ours)) or 'no labels'}."
             )

@@ -86,9 +86,9 @@ class RepeatFinder:
             ),
             (
                 self._changed,
-                "The set has other bytes under the name and class of {}, and now has both: {}. "
-                f"If it was packed with {option('max_side')} or {option('quality')}, these may be "
-                "the same pictures.",
+                "The set already has different bytes under the same name and class for {}, and "
+                f"now has both: {{}}. If it was packed with {option('max_side')} or "
+                f"{option('quality')}, these may be the same pictures.",
             ),
         ):
             if places:

@@ -16,7 +16,7 @@ def join_splits(collections: Mapping[str, Collection]) -> Collection:
     tasks = {split: (found.task, set(found.value_keys)) for split, found in labelled.items()}
     if any(task != next(iter(tasks.values())) for task in tasks.values()):
         kinds = (f"{split} is for {found.purpose}" for split, found in labelled.items())
-        raise UsageError(f"The splits of a set are for one task, but {listing(kinds)}.")
+        raise UsageError(f"All the splits must be for the same task, but {listing(kinds)}.")
     names_files: dict[str, bytes] = {}
     for found in every:
         for name, content in found.names_files.items():

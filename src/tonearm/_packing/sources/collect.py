@@ -121,7 +121,7 @@ def _collect_one(source: Any, options: SourceOptions, folder: AnyPath, scratch: 
     files = None
     if path and path.is_dir():
         if os.path.realpath(path) == os.path.realpath(out):
-            raise UsageError("The output must be another folder than the source.")
+            raise UsageError("The output must be a different folder from the source.")
         files = list_files(path, out)
         is_inside = out.resolve().is_relative_to(path.resolve())
         if is_inside and list_files(out, out).images:

@@ -163,7 +163,7 @@ def _require_shared_classes(files: Listing, classes: Mapping[str, set[str]]) -> 
         if known and names and not names & known:
             raise TonearmError(
                 f"In {printable(files.root)}, the {split} split's folders "
-                f"({listing(sorted(names), 3)}) are none of the training classes "
+                f"({listing(sorted(names), 3)}) match none of the training classes "
                 f"({listing(sorted(known), 3)}). Sort its images into the same class folders, or "
                 "put them directly in the split's folder to pack them with no labels."
             )

@@ -67,7 +67,8 @@ def from_annotations(
         )
     if strays := pictures.skipped_strays:
         warn(
-            f"Left out {len(strays):,} annotations of no known picture: {listing(strays, 3)}.",
+            f"Left out {len(strays):,} annotations whose image was not found: "
+            f"{listing(strays, 3)}.",
             LeftOutWarning,
         )
 

@@ -32,7 +32,7 @@ def join_by_name(
         if unnamed or len(numbers) < len(known) or len(set(own.values())) < len(own):
             raise TonearmError(
                 f"The {split} split numbers its classes differently from the others, and some "
-                "classes have no name of their own to join them by. Pack each split by itself."
+                "classes have no unique name to match them by. Pack each split by itself."
             )
         following = max(max(known) + 1, len(names.get("train", [])))
         for name in own.values():

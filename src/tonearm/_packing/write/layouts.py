@@ -66,7 +66,7 @@ class RecordMaker:
         for key in (*collection.value_keys, collection.group):
             if key is not None and self._is_reserved(key):
                 raise UsageError(
-                    f"The {layout} layout has its own use for the key {key!r}. Rename that column."
+                    f"The {layout} layout already uses the key {key!r}. Rename that column."
                 )
         self._names = {label: key_bytes(name) for label, name in classes.items()}
         self._all_names = set(self._names.values())

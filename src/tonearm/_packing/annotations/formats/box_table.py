@@ -184,7 +184,7 @@ class _TableReader:
         if votes > 0 and self._table.boxes.may_be_centre:
             raise TonearmError(
                 f"In {printable(self._table.path)}, x and y are fractions, and may be a box's "
-                "centre or its corner. Head them x_center and y_center, or xmin and ymin."
+                "centre or its corner. Name the columns x_center and y_center, or xmin and ymin."
             )
         return votes > 0
 
@@ -235,7 +235,7 @@ class _TableReader:
         if others:
             raise TonearmError(
                 f"In {printable(self._table.path)}, the class could be in: "
-                f'{listing(header[column] for column in others)}. Head its column "class". If the '
+                f'{listing(header[column] for column in others)}. Name its column "class". If the '
                 "boxes have no class, remove those columns."
             )
         return None
