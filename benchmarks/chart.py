@@ -47,7 +47,9 @@ def main() -> None:
     loaders, lines = loaders_in(rows), math.ceil(len(rows) / COLUMNS)
     pyplot.rcParams |= {"svg.fonttype": "none", "svg.hashsalt": "", "font.family": "sans-serif"}
     size = (10, 0.3 + lines * (0.45 + 0.25 * len(loaders)))
-    figure, panels = pyplot.subplots(lines, COLUMNS, figsize=size, sharey=True, layout="constrained")
+    figure, panels = pyplot.subplots(
+        lines, COLUMNS, figsize=size, sharey=True, layout="constrained"
+    )
     for panel, row in zip(panels.flat, rows, strict=False):
         draw(panel, row, loaders)
     for unused in panels.flat[len(rows) :]:

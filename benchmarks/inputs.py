@@ -14,9 +14,7 @@ SMALL_COUNT = 50_000
 
 def pictures_under(folder: Path) -> list[Path]:
     found = sorted(
-        path
-        for path in folder.rglob("[!.]*")
-        if path.suffix.lower() in SUFFIXES and path.is_file()
+        path for path in folder.rglob("[!.]*") if path.suffix.lower() in SUFFIXES and path.is_file()
     )
     if not found:
         raise SystemExit(f"There are no pictures in {folder} or its subfolders.")
@@ -41,7 +39,9 @@ def jpeg_of(photo: Path) -> bytes:
 def small_pictures(cifar: Path | None, photos: list[Path]) -> Iterator[tuple[Image.Image, int]]:
     """CIFAR-10's training pictures and labels, or as many 32 × 32 crops of the photos."""
     if cifar:
-        for label, folder in enumerate(sorted(path for path in cifar.glob("train/*") if path.is_dir())):
+        for label, folder in enumerate(
+            sorted(path for path in cifar.glob("train/*") if path.is_dir())
+        ):
             for path in pictures_under(folder):
                 yield Image.open(path).convert("RGB"), label
         return

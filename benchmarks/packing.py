@@ -11,7 +11,16 @@ from pathlib import Path
 from inputs import jpeg_of
 from memory import peak_bytes
 from PIL import Image
-from workloads import DATA, PEER_SCRIPTS, cifar_folders, describe_machine, last_line, photos, prepare_records, python_with
+from workloads import (
+    DATA,
+    PEER_SCRIPTS,
+    cifar_folders,
+    describe_machine,
+    last_line,
+    photos,
+    prepare_records,
+    python_with,
+)
 
 import tonearm
 from tonearm._audit.timing import time_loader

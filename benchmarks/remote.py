@@ -55,7 +55,9 @@ def main() -> None:
                 server.kill()
 
 
-def report(folder: Path, names: list[str], endpoint: str, seconds: float, rounds: int, only: str) -> None:
+def report(
+    folder: Path, names: list[str], endpoint: str, seconds: float, rounds: int, only: str
+) -> None:
     options = {"endpoint_url": endpoint, "key": "dummy", "secret": "dummy"}
     local = tonearm.Dataset(folder)
     web = tonearm.Dataset([f"{endpoint}/bucket/set/{name}" for name in names])

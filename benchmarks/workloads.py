@@ -80,7 +80,9 @@ def sources() -> dict[str, str]:
         raise SystemExit("Name a folder of photos: `make bench PHOTOS=folder`.")
     for name, part in {"PHOTOS": "", "CIFAR": "train", "COCO": "val2017"}.items():
         if name in given and not Path(given[name], part).is_dir():
-            raise SystemExit(f"{name} needs the folder {Path(given[name], part)}, which is missing.")
+            raise SystemExit(
+                f"{name} needs the folder {Path(given[name], part)}, which is missing."
+            )
     return given
 
 

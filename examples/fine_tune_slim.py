@@ -1,6 +1,6 @@
-"""Two-class fine-tuning from TF-Slim shards, with Slim's preprocessing and its usual schedule.
+"""Fine-tuning a TF-Slim checkpoint on Slim's shards, with Slim's usual schedule.
 
-usage: fine_tune_slim.py RECORDS WORK_FOLDER [TIMM_MODEL SIZE]
+usage: fine_tune_slim.py RECORDS WORK_FOLDER inception_resnet_v2.ckpt
 """
 
 import sys
@@ -12,13 +12,13 @@ from PIL import Image
 import tonearm
 
 records, work = map(Path, sys.argv[1:3])
-model, size = sys.argv[3:] or ("inception_resnet_v2.tf_in1k", 299)
+checkpoint = sys.argv[3]
 
+# The checkpoint brings its own preprocessing, and gets a new head for the records' classes.
 result = tonearm.train(
     records,
-    model,
+    checkpoint,
     work / "run",
-    recipe=f"inception_train({size})",
     optimizer="adam",
     lr=0.0002,
     schedule="staircase",

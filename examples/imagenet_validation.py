@@ -1,17 +1,15 @@
-"""ImageNet validation of a pretrained net, from records whose labels count from 1.
+"""ImageNet validation of a TF-Slim checkpoint, from records whose labels count from 1.
 
-usage: imagenet_validation.py RECORDS [TIMM_MODEL [WEIGHTS.safetensors]]
+usage: imagenet_validation.py RECORDS inception_v3.ckpt
 """
 
 import sys
 
 import tonearm
 
-records = sys.argv[1]
-model = sys.argv[2] if len(sys.argv) > 2 else "resnet50.a1_in1k"
-weights = sys.argv[3] if len(sys.argv) > 3 else None
+records, checkpoint = sys.argv[1:]
 
-# The labels are matched to the model's 1,000 outputs by synset, or else by their range.
-result = tonearm.evaluate(records, model, weights=weights)
+# The labels are matched to the 1,000 or 1,001 outputs by synset, or else by their range.
+result = tonearm.evaluate(records, checkpoint)
 print(result.label_matching)
 print(f"{result.count:,} photos; top-5: {result.top5:.3f}, top-1 accuracy: {result.top1:.3f}")

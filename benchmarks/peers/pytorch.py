@@ -8,12 +8,24 @@ from functools import partial
 
 import numpy as np
 import torch
-from harness import CPUS, MEAN, STD, Job, labels_of_every_epoch, report_rate, requested_job, write_index
+from harness import (
+    CPUS,
+    MEAN,
+    STD,
+    Job,
+    labels_of_every_epoch,
+    report_rate,
+    requested_job,
+    write_index,
+)
 from PIL import Image
 from tfrecord.torch.dataset import TFRecordDataset
 from torchvision import transforms
 
-NORMALIZED = [transforms.ToTensor(), transforms.Normalize(np.divide(MEAN, 255).tolist(), np.divide(STD, 255).tolist())]
+NORMALIZED = [
+    transforms.ToTensor(),
+    transforms.Normalize(np.divide(MEAN, 255).tolist(), np.divide(STD, 255).tolist()),
+]
 
 
 def encoded_sample(transform: Callable, stored: dict) -> tuple:

@@ -39,7 +39,9 @@ def center_crop(record: tf.Tensor) -> Pair:
     jpeg, label = file_and_label(record)
     sides = tf.io.extract_jpeg_shape(jpeg)[:2]
     size = tf.fill([2], tf.reduce_min(sides) * 224 // 256)
-    picture = tf.io.decode_and_crop_jpeg(jpeg, tf.concat([(sides - size) // 2, size], 0), channels=3)
+    picture = tf.io.decode_and_crop_jpeg(
+        jpeg, tf.concat([(sides - size) // 2, size], 0), channels=3
+    )
     return resized_and_normalized(picture), label
 
 

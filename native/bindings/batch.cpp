@@ -114,7 +114,8 @@ nb::list moved(const Batch &batch, size_t view, size_t number) {
 
 // The job's columns, for records whose features are those of `rows[row_numbers[slot]]`.
 std::shared_ptr<Batch> batch_of_rows(const Job &job, const Vector<int64_t> &records,
-                                     const std::vector<nb::bytes> &rows, const Vector<int64_t> &row_numbers) {
+                                     const std::vector<nb::bytes> &rows,
+                                     const Vector<int64_t> &row_numbers) {
   if (row_numbers.size() != records.size())
     throw std::invalid_argument("each record needs one row");
   std::vector<Slot> slots(records.size());

@@ -215,7 +215,8 @@ void bind_job(nb::module_ &module) {
 
 void bind_queue(nb::module_ &module) {
   nb::class_<Queue>(module, "Queue")
-      .def(nb::init<const Job &, int, std::shared_ptr<ResidentRecords>>(), "job"_a, "threads"_a, "resident"_a = nb::none(), nb::keep_alive<1, 2>())
+      .def(nb::init<const Job &, int, std::shared_ptr<ResidentRecords>>(), "job"_a, "threads"_a,
+           "resident"_a = nb::none(), nb::keep_alive<1, 2>())
       .def(
           "submit",
           [](Queue &queue, const Vector<int64_t> &records, uint64_t seed, uint64_t epoch,

@@ -41,7 +41,8 @@ private:
   bool is_remote_;
 };
 
-nb::tuple scan(nb::handle shard, bool check_payloads, const nb::callable &checkpoint, LabelRows *labels) {
+nb::tuple scan(nb::handle shard, bool check_payloads, const nb::callable &checkpoint,
+               LabelRows *labels) {
   std::unique_ptr<Source> source;
   if (nb::isinstance<nb::bytes>(shard))
     source = std::make_unique<File>(std::string(as_text(view(nb::borrow<nb::bytes>(shard)))));
@@ -50,10 +51,13 @@ nb::tuple scan(nb::handle shard, bool check_payloads, const nb::callable &checkp
   ShardIndex index;
   {
     const WithoutGil unlocked;
-    index = scan_shard(*source, check_payloads, [&] {
-      const WithGil locked;
-      checkpoint();
-    }, labels);
+    index = scan_shard(
+        *source, check_payloads,
+        [&] {
+          const WithGil locked;
+          checkpoint();
+        },
+        labels);
   }
   return to_python(std::move(index));
 }
@@ -152,7 +156,8 @@ void bind_table(nb::module_ &module) {
         return tonearm::to_python(payload);
       });
   // It is used only beside its table, which Python keeps alive.
-  nb::class_<ResidentRecords>(module, "ResidentRecords").def_static("within", ResidentRecords::within);
+  nb::class_<ResidentRecords>(module, "ResidentRecords")
+      .def_static("within", ResidentRecords::within);
 }
 
 std::vector<std::string> to_strings(const std::vector<nb::bytes> &values) {
@@ -171,13 +176,16 @@ nb::list to_python(const std::vector<std::string> &strings) {
 
 void bind_label_rows(nb::module_ &module) {
   nb::class_<LabelRows>(module, "LabelRows")
-      .def("__init__", [](LabelRows *self, const std::vector<nb::bytes> &words, const std::vector<nb::bytes> &keys) {
-        new (self) LabelRows(to_strings(words), to_strings(keys));
-      })
-      .def("add_frame", [](LabelRows &rows, const nb::bytes &frame) {
-        if (frame.size() >= framing_bytes)
-          rows.add(view(frame).subspan(header_bytes, frame.size() - framing_bytes));
-      })
+      .def("__init__",
+           [](LabelRows *self, const std::vector<nb::bytes> &words,
+              const std::vector<nb::bytes> &keys) {
+             new (self) LabelRows(to_strings(words), to_strings(keys));
+           })
+      .def("add_frame",
+           [](LabelRows &rows, const nb::bytes &frame) {
+             if (frame.size() >= framing_bytes)
+               rows.add(view(frame).subspan(header_bytes, frame.size() - framing_bytes));
+           })
       .def("keys", [](const LabelRows &rows) { return to_python(rows.keys()); })
       .def("distinct_rows", [](const LabelRows &rows) { return to_python(rows.distinct_rows()); })
       .def("row_numbers", [](const LabelRows &rows) { return to_numpy(rows.row_numbers()); });

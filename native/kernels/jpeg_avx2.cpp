@@ -83,8 +83,7 @@ AVX2_INLINE void inverse_dct_pass(__m256i (&rows)[8], int shift) {
   const Wide pairs_26 = paired(rows[2], rows[6]);
   const Wide outer = rotated(dct::even_outer, pairs_26), inner = rotated(dct::even_inner, pairs_26);
 
-  const Wide sums =
-      paired(_mm256_add_epi16(rows[7], rows[3]), _mm256_add_epi16(rows[5], rows[1]));
+  const Wide sums = paired(_mm256_add_epi16(rows[7], rows[3]), _mm256_add_epi16(rows[5], rows[1]));
   const Wide shared_73 = rotated(dct::shared_73, sums), shared_51 = rotated(dct::shared_51, sums);
   const Wide pairs_71 = paired(rows[7], rows[1]), pairs_53 = paired(rows[5], rows[3]);
 
@@ -118,13 +117,13 @@ AVX2_INLINE void transpose(__m256i (&rows)[8]) {
 AVX2_INLINE void store_columns(const __m256i (&columns)[8], uint8_t *out, size_t stride) {
   __m256i bytes[4];
   for (int i = 0; i < 4; ++i)
-    bytes[i] = _mm256_xor_si256(_mm256_packs_epi16(columns[i / 2 * 4 + i % 2],
-                                                   columns[i / 2 * 4 + i % 2 + 2]),
-                                _mm256_set1_epi8(-128));
-  const Wide left = paired(_mm256_unpacklo_epi8(bytes[0], bytes[1]),
-                           _mm256_unpackhi_epi8(bytes[0], bytes[1]));
-  const Wide right = paired(_mm256_unpacklo_epi8(bytes[2], bytes[3]),
-                            _mm256_unpackhi_epi8(bytes[2], bytes[3]));
+    bytes[i] = _mm256_xor_si256(
+        _mm256_packs_epi16(columns[i / 2 * 4 + i % 2], columns[i / 2 * 4 + i % 2 + 2]),
+        _mm256_set1_epi8(-128));
+  const Wide left =
+      paired(_mm256_unpacklo_epi8(bytes[0], bytes[1]), _mm256_unpackhi_epi8(bytes[0], bytes[1]));
+  const Wide right =
+      paired(_mm256_unpacklo_epi8(bytes[2], bytes[3]), _mm256_unpackhi_epi8(bytes[2], bytes[3]));
   const __m256i row_pairs[4] = {
       _mm256_unpacklo_epi32(left.low, right.low), _mm256_unpackhi_epi32(left.low, right.low),
       _mm256_unpacklo_epi32(left.high, right.high), _mm256_unpackhi_epi32(left.high, right.high)};

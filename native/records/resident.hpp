@@ -15,7 +15,9 @@ public:
 
   // Whether `file` is the shard as it was when this was made. If not, it must be read, so that
   // the change is reported.
-  bool is_unchanged(size_t shard, const File &file) const { return stamps_[shard] && stamps_[shard] == file.stamp(); }
+  bool is_unchanged(size_t shard, const File &file) const {
+    return stamps_[shard] && stamps_[shard] == file.stamp();
+  }
   bool has(int64_t record) const {
     return states_[record].load(std::memory_order_acquire) == State::kept;
   }

@@ -17,7 +17,8 @@ constexpr int reads_between_checkpoints = 256;
 
 class Scanner {
 public:
-  Scanner(const Source &source, bool check_payloads, const std::function<void()> &checkpoint, LabelRows *labels)
+  Scanner(const Source &source, bool check_payloads, const std::function<void()> &checkpoint,
+          LabelRows *labels)
       : source_(source), size_(source.size()), check_payloads_(check_payloads),
         checkpoint_(checkpoint), labels_(labels) {}
 

@@ -3,7 +3,6 @@
 import pickle
 
 import numpy as np
-import pytest
 
 import tonearm
 from support.checkpoints import assert_holds, write_version1, write_version2

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from urllib.parse import parse_qs, unquote, urlsplit
+from urllib.parse import urlsplit
 
 import fsspec
 import pytest

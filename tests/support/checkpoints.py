@@ -83,7 +83,9 @@ def write_version1(path, arrays, *, snappy=False):
     entries, listed = {}, b""
     for name, array in arrays.items():
         named, whole = field(1, name.encode()), field(1, b"") * array.ndim
-        listed += field(1, named + field(2, shape_message(array.shape)) + field(3, 1) + field(4, whole))
+        listed += field(
+            1, named + field(2, shape_message(array.shape)) + field(3, 1) + field(4, whole)
+        )
         values = field(5, array.astype(np.float32).tobytes())
         key = slice_key(name, whole_extents(array.shape))
         entries[key] = field(2, named + field(2, whole) + field(3, values))

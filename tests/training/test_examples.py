@@ -6,11 +6,11 @@ import sys
 from pathlib import Path
 
 import numpy as np
-import safetensors.torch
-import timm
 from PIL import Image
 
 import tonearm
+from support import slim
+from support.checkpoints import write_version2
 from support.pictures import textured
 from support.records import write_records
 from support.scenes import MASK_KEY, detection_row, png
@@ -56,18 +56,18 @@ def test_kaggle_cifar(tmp_path):
 
 def test_fine_tune_slim(tmp_path):
     data = pack_tinted(tmp_path / "data", classes=2, side=40)
-    # timm has no weights for this one to download.
-    printed = run_example("fine_tune_slim", data, tmp_path, "resnetblur18", "32")
+    checkpoint = write_version2(tmp_path / "model.ckpt", slim.vgg_16(width=16, side=32))
+    printed = run_example("fine_tune_slim", data, tmp_path, checkpoint)
     assert accuracies(printed)[0] > 0.9
     assert Image.open(tmp_path / "pictures.png").size == (6 * 32, 32)
 
 
 def test_imagenet_validation(tmp_path):
-    model = timm.create_model("resnet10t")
-    model.fc.bias.data[999] = 1e4
-    safetensors.torch.save_file(model.state_dict(), weights := tmp_path / "w.safetensors")
+    variables = slim.vgg_16(classes=1000)
+    variables["vgg_16/fc8/biases"][999] = 1e4
+    checkpoint = write_version2(tmp_path / "vgg_16.ckpt", variables)
     write_labelled(tmp_path / "data" / "validation-00000-of-00001", [1, 7, 1000, 1000])
-    printed = run_example("imagenet_validation", tmp_path / "data", "resnet10t", weights)
+    printed = run_example("imagenet_validation", tmp_path / "data", checkpoint)
     assert "less 1" in printed
     assert accuracies(printed) == [0.5]
 

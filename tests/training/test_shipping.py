@@ -1,7 +1,6 @@
 """`load_model` and `export`, for every task."""
 
 import json
-import shutil
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +15,7 @@ import tonearm
 from support.pictures import encode, textured
 from support.records import write_records
 from support.tasks import TAGS
-from support.training import CLASSES, onnx_classifier, tinted
+from support.training import CLASSES, onnx_classifier
 from tonearm._cli import app
 from tonearm._training.models.own_models import Softmax
 
@@ -76,7 +75,9 @@ def test_onnx_runtime_alone_can_use_the_file(trained):
     session, model = onnxruntime.InferenceSession(path), tonearm.load_model(folder)
     metadata = session.get_modelmeta().custom_metadata_map
     assert (json.loads(metadata["classes"]), metadata["task"]) == (model.classes, task)
-    batch = np.stack(list(map(tonearm.transform(metadata["recipe"], channels_last=False), PICTURES)))
+    batch = np.stack(
+        list(map(tonearm.transform(metadata["recipe"], channels_last=False), PICTURES))
+    )
     with torch.no_grad():
         expected = model.module(torch.from_numpy(batch))
     np.testing.assert_allclose(session.run(None, {"images": batch})[0], expected, 1e-3, 1e-4)
@@ -128,7 +129,9 @@ def test_16_bit_files_are_read_as_the_run_read_its_own(tmp_path):
 def test_a_timm_model_agrees_with_timm_before_and_after_export(tiny_timm, tmp_path):
     name, weights, network = tiny_timm
     picture = Image.fromarray(textured(200, 240))
-    batch = timm.data.create_transform(**timm.data.resolve_model_data_config(network))(picture)[None]
+    batch = timm.data.create_transform(**timm.data.resolve_model_data_config(network))(picture)[
+        None
+    ]
     with torch.no_grad():
         chances = network(batch).softmax(1)
         features = network.forward_head(network.forward_features(batch), pre_logits=True)

@@ -63,7 +63,9 @@ def test_an_onnx_file_cannot_be_trained(tints, out, tmp_path):
 def test_a_regression_starts_with_the_same_predictions_on_other_records(task_runs, out):
     data, earlier = task_runs["regression"]
     records, target = tonearm.Dataset(data, "train"), ["price", "depth"]
-    tonearm.train(records.subset(range(20)), earlier, out, task="regression", target=target, **STILL)
+    tonearm.train(
+        records.subset(range(20)), earlier, out, task="regression", target=target, **STILL
+    )
     before, after = (tonearm.load_model(one).predict(records) for one in (earlier, out))
     torch.testing.assert_close(after, before)
 

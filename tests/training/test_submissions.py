@@ -48,7 +48,8 @@ def numbers(columns):
 
 
 @pytest.mark.parametrize(
-    ("task", "tta"), [("classification", "flip"), ("multilabel", "flips"), ("regression", "dihedral")]
+    ("task", "tta"),
+    [("classification", "flip"), ("multilabel", "flips"), ("regression", "dihedral")],
 )
 def test_augmentation_is_the_mean_over_flipped_pictures(task_runs, table, tmp_path, task, tta):
     model = tonearm.load_model(folder := task_runs[task][1])
@@ -135,7 +136,9 @@ def test_rows_lead_to_their_records_even_from_a_subset(run, unlabelled, table):
 def test_the_command_writes_embeddings_in_the_order_of_its_rows(run, unlabelled, tmp_path):
     path = tmp_path / "features.npy"
     flags = ["--embeddings", path, "--batch-size", 3, "--tta", "flip"]
-    result = CliRunner().invoke(app, list(map(str, ["predict", "--model", run, unlabelled, *flags])))
+    result = CliRunner().invoke(
+        app, list(map(str, ["predict", "--model", run, unlabelled, *flags]))
+    )
     assert result.stdout == "Wrote 7 embeddings.\n"
     expected = tonearm.load_model(run).embed(tonearm.Dataset(unlabelled))
     np.testing.assert_allclose(np.load(path), expected, atol=1e-5)

@@ -44,7 +44,9 @@ def tagger(tmp_path_factory, lit):
 def regressor(tmp_path_factory, lit):
     target = targets.Values(("price", "depth"))
     settings = {"recipe": "normalize(0.25, 0.2)", "epochs": 4}
-    return tonearm.train(lit, "softmax", tmp_path_factory.mktemp("values"), target=target, **settings)
+    return tonearm.train(
+        lit, "softmax", tmp_path_factory.mktemp("values"), target=target, **settings
+    )
 
 
 def columns_of(path):

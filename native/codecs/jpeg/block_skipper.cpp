@@ -90,8 +90,8 @@ ScanFault BlockSkipper::skip_mcu(McuStart &start) const {
       position += symbol.bits();
       passed += Leap(symbol).advance();
       if (passed > block_size && passed < Leap::end_advance)
-        fault = std::max(fault, symbol.value(coming) ? ScanFault::overfull_block
-                                                     : ScanFault::spare_zeros);
+        fault = std::max(fault,
+                         symbol.value(coming) ? ScanFault::overfull_block : ScanFault::spare_zeros);
     }
   }
   start.position = uint32_t(position);

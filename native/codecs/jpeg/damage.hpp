@@ -19,8 +19,8 @@ void require_no_damage(ScanFault fault);
 
 // As far as the first marker, or all of `data`.
 Bytes before_marker(Bytes data);
-// For what libjpeg left unread of a scan that BaselineDecoder cannot read. False for padding, and for a
-// few stray bytes.
+// For what libjpeg left unread of a scan that BaselineDecoder cannot read. False for padding, and
+// for a few stray bytes.
 bool is_scan_data(Bytes left_over);
 
 } // namespace tonearm

@@ -233,7 +233,8 @@ void Jpeg::check_what_is_left() {
 
 // Call in place of decode(). Whether the scan is a baseline one with no fault.
 bool Jpeg::check_scan(BaselineDecoder &baseline) {
-  // This has libjpeg check the rest of the header, and supply the codes that motion JPEG leaves out.
+  // This has libjpeg check the rest of the header, and supply the codes that motion JPEG leaves
+  // out.
   handle_.out_color_space = handle_.num_components == 4 ? JCS_CMYK : JCS_RGB;
   guarded([&] { jpeg_start_decompress(&handle_); });
   return baseline.open(handle_, encoded_, scan_data_) && baseline.check();

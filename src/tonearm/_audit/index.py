@@ -33,8 +33,10 @@ class Indexing:
 
 def index(source: Located, split: str | None) -> Indexing:
     if any(isinstance(item, RemotePath) and item.store.is_web for item in source):
-        raise UsageError("A web server can only be read, so no index can be written to it. Index the folder "
-            "that it serves.")
+        raise UsageError(
+            "A web server can only be read, so no index can be written to it. Index the folder "
+            "that it serves."
+        )
     groups = [select_shards(source, split).shards] if split else shards_by_split(source).values()
     paths = [path for group in groups for path in group]
     plain = [path for path in paths if not compression_of(read_head(path))]

@@ -87,7 +87,9 @@ def preview(
     if local_path(out, "--out").suffix.lower() != ".png":
         raise UsageError("--out must be the name of a .png file.")
     if recipe is None and (replay.epoch or replay.seed):
-        raise UsageError("--epoch and --seed replay a recipe's random augmentation. Give the --recipe too.")
+        raise UsageError(
+            "--epoch and --seed replay a recipe's random augmentation. Give the --recipe too."
+        )
     present = shards_by_split(source)
     name = name or ("train" if "train" in present else next(iter(present)))
     options = replace(options, on_error=OnError.SKIP)

@@ -161,8 +161,8 @@ def _copy_shard(table: RecordTable, number: int, lost: Mapping[int, Problem], ta
             try:
                 frame = _native.frame(table.read(record) if payload is None else payload)
             except Failure as error:
-                raise table.error(record, error, (
-                    "It was read without error a moment ago. Try again."
-                )) from None
+                raise table.error(
+                    record, error, ("It was read without error a moment ago. Try again.")
+                ) from None
             file.write(deflater.compress(frame) if deflater else frame)
         file.write(deflater.flush() if deflater else b"")

@@ -57,7 +57,9 @@ class CheckpointFiles:
     def version1_shards(self) -> list[CheckpointFile]:
         if self.prefix in self.tree.paths:
             return [self.file("")]
-        suffixes = [path[len(self.prefix) :] for path in self.tree.paths if _prefix_of(path) == self.prefix]
+        suffixes = [
+            path[len(self.prefix) :] for path in self.tree.paths if _prefix_of(path) == self.prefix
+        ]
         counts = {int(match[2]) for match in map(_V1_SHARD_SUFFIX.match, suffixes) if match}
         if not counts:
             # Only a data file or a .meta file is there, so this names the missing index.
@@ -194,7 +196,9 @@ def _latest(state: CheckpointFile) -> str:
     except (TextFormatError, UnicodeDecodeError) as error:
         raise TonearmError(f"{state.name} is cut short or damaged: {printable(error)}.") from None
     if field is None or not isinstance(field.value, bytes):
-        raise TonearmError(f"{state.name} is cut short or damaged: it has no model_checkpoint_path.")
+        raise TonearmError(
+            f"{state.name} is cut short or damaged: it has no model_checkpoint_path."
+        )
     # A Saver on Windows writes backslashes.
     return os.fsdecode(field.value).replace("\\", "/")
 

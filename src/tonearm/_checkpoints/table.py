@@ -106,7 +106,9 @@ class SortedTable:
 
 def require_few_entries(file: CheckpointFile, count: int) -> None:
     if count > (most := limits()).checkpoint_entries:
-        raise TonearmError(f"{file.name} is {most.over('checkpoint_entries', 'tensors and slices')}.")
+        raise TonearmError(
+            f"{file.name} is {most.over('checkpoint_entries', 'tensors and slices')}."
+        )
 
 
 def _handle(cursor: Cursor) -> tuple[int, int]:

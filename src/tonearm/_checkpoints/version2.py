@@ -57,7 +57,9 @@ def open_version2(
     return variables
 
 
-def _read(name: str, file: CheckpointFile, entry: WireMessage, data_type: int, count: int) -> Tensor:
+def _read(
+    name: str, file: CheckpointFile, entry: WireMessage, data_type: int, count: int
+) -> Tensor:
     content = file.read(entry.number(_OFFSET), entry.number(_SIZE))
     if data_type == tensors.STRING:
         values, checked = _strings(content, count)

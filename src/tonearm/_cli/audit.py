@@ -9,17 +9,18 @@ from tonearm._cli import options
 from tonearm._cli.terminal import print_result, show_warning
 from tonearm._errors import TonearmError
 
-Out = Annotated[Path, typer.Argument(help='The folder to write, which must be new or empty.')]
+Out = Annotated[Path, typer.Argument(help="The folder to write, which must be new or empty.")]
 
 
 @options.sharing("split", "target", "channels", *options.PIXELS, *options.LABELS)
 def verify(
     data: options.Data,
     checksums_only: Annotated[
-        bool, typer.Option("--checksums-only", help='Check the checksums without decoding any image.')
+        bool,
+        typer.Option("--checksums-only", help="Check the checksums without decoding any image."),
     ] = False,
     num_classes: Annotated[
-        int | None, typer.Option(min=1, help='Report labels that are not below this number.')
+        int | None, typer.Option(min=1, help="Report labels that are not below this number.")
     ] = None,
     **flags: Any,
 ) -> None:
@@ -44,7 +45,9 @@ def verify(
 @options.sharing("split", "channels", *options.PIXELS)
 def repair(
     data: options.Data,
-    out: Annotated[Path, typer.Argument(help='The new folder to write, or a new file if there is one shard.')],
+    out: Annotated[
+        Path, typer.Argument(help="The new folder to write, or a new file if there is one shard.")
+    ],
     **flags: Any,
 ) -> None:
     """Copy the records, leaving out the damaged ones. The input is not changed."""
@@ -63,22 +66,25 @@ def preview(
     data: options.Data,
     out: Annotated[Path, typer.Option(help="The PNG file to write.")] = Path("preview.png"),
     recipe: Annotated[
-        str | None, typer.Option(help='Show each image before and after this recipe.')
+        str | None, typer.Option(help="Show each image before and after this recipe.")
     ] = None,
-    count: Annotated[int, typer.Option(min=1, max=1000, help='The number of images to show.')] = 24,
+    count: Annotated[int, typer.Option(min=1, max=1000, help="The number of images to show.")] = 24,
     index: Annotated[
         list[int] | None,
         typer.Option(
-            min=0, help='Show the record with this number, as in the "index" field. May be repeated.'
+            min=0,
+            help='Show the record with this number, as in the "index" field. May be repeated.',
         ),
     ] = None,
     epoch: Annotated[
         int,
         typer.Option(
-            min=0, max=2**63 - 2, help='Replay the augmentation of this epoch, counted from 0.'
+            min=0, max=2**63 - 2, help="Replay the augmentation of this epoch, counted from 0."
         ),
     ] = 0,
-    seed: Annotated[int, typer.Option(help='The seed of the loader or training run to replay.')] = 0,
+    seed: Annotated[
+        int, typer.Option(help="The seed of the loader or training run to replay.")
+    ] = 0,
     **flags: Any,
 ) -> None:
     """Draw a contact sheet of the images, with their labels and annotations.

@@ -20,13 +20,17 @@ def bench(
     recipe: Annotated[
         str | None,
         typer.Option(
-            help='The recipe to measure. By default, cifar_train for small images and ' 'imagenet_train for others.'
+            help="The recipe to measure. By default, cifar_train for small images and "
+            "imagenet_train for others."
         ),
     ] = None,
-    batch_size: Annotated[int, typer.Option(min=1, help='The number of images in a batch.')] = 64,
-    seconds: Annotated[float, typer.Option(min=0, help='How many seconds to measure for.')] = 5,
+    batch_size: Annotated[int, typer.Option(min=1, help="The number of images in a batch.")] = 64,
+    seconds: Annotated[float, typer.Option(min=0, help="How many seconds to measure for.")] = 5,
     shuffle: Annotated[
-        str | None, typer.Option(help='How to shuffle: full, blocks or none. By default, what train would choose.')
+        str | None,
+        typer.Option(
+            help="How to shuffle: full, blocks or none. By default, what train would choose."
+        ),
     ] = None,
     cache: options.Cache = None,
     cache_bytes: options.CacheBytes = None,

@@ -27,7 +27,8 @@ _PICTURES = 1000
 
 def demo(
     folder: Annotated[
-        Path | None, typer.Argument(help='A new or empty folder for the results. By default, a temporary one.')
+        Path | None,
+        typer.Argument(help="A new or empty folder for the results. By default, a temporary one."),
     ] = None,
     json: options.Json = False,
 ) -> None:

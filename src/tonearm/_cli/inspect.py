@@ -26,7 +26,9 @@ def inspect(
     stats: Annotated[
         bool,
         typer.Option(
-            "--stats", help="Read every record, to measure each channel's mean and standard deviation and " 'to count all the targets.'
+            "--stats",
+            help="Read every record, to measure each channel's mean and standard deviation and "
+            "to count all the targets.",
         ),
     ] = False,
     **flags: Any,

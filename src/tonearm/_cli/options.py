@@ -22,11 +22,9 @@ Data = Annotated[
     list[str], typer.Argument(help="TFRecord files, a folder of them, a glob or a URL.")
 ]
 Cache = Annotated[
-    str | None, typer.Option(help='Cache decoded images (memory) or remote records (disk).')
+    str | None, typer.Option(help="Cache decoded images (memory) or remote records (disk).")
 ]
-CacheBytes = Annotated[
-    str | None, typer.Option(help='The size limit of --cache, such as 20GB.')
-]
+CacheBytes = Annotated[str | None, typer.Option(help="The size limit of --cache, such as 20GB.")]
 Target = Annotated[
     list[str] | None,
     typer.Option(
@@ -48,31 +46,41 @@ def _switch(flag: str, text: str, default: bool = False) -> tuple[Any, Any]:
 
 # Each one's annotation and default.
 _SHARED = {
-    "device": _value(str, 'The device to run on, such as cpu or cuda. By default, CUDA if it is ' 'available.'),
-    "threads": _value(int, 'The number of worker threads. By default, one for each usable CPU.', min=1),
+    "device": _value(
+        str, "The device to run on, such as cpu or cuda. By default, CUDA if it is available."
+    ),
+    "threads": _value(
+        int, "The number of worker threads. By default, one for each usable CPU.", min=1
+    ),
     "distributed": _switch(
         "--distributed/--no-distributed", "Under torchrun, share the work among the ranks.", True
     ),
     "split": _value(str, "The split to read, such as train or val."),
     "task": _value(str, "classification, multilabel or regression. A packed set knows its own."),
     "image": _value(
-        list[str], "The key of the image's feature. Several keys are stacked as bands.", metavar="KEY"
+        list[str],
+        "The key of the image's feature. Several keys are stacked as bands.",
+        metavar="KEY",
     ),
-    "channels": _value(str, 'Convert images to RGB (3) or gray (1), or keep every band (stored).'),
+    "channels": _value(str, "Convert images to RGB (3) or gray (1), or keep every band (stored)."),
     "label": _value(str, "The key of the label's feature.", metavar="KEY"),
-    "no_label": _switch("--no-label", 'Ignore any labels.'),
+    "no_label": _switch("--no-label", "Ignore any labels."),
     "label_offset": _value(int, "Subtract this from each stored label."),
     "target": _value(
         list[str],
-        'A target to read, such as \'marks=Keypoints("label/marks")\'. May be repeated.',
+        "A target to read, such as 'marks=Keypoints(\"label/marks\")'. May be repeated.",
         metavar="NAME=TARGET",
     ),
     "shape": _value(str, "The shape of raw pixels.", metavar="H,W,C"),
-    "dtype": _value(str, 'The NumPy type of raw pixels. uint16 also reads all 16 bits of a PNG or TIFF.'),
-    "pixel_order": _value(str, 'The layout of raw pixels: HWC, CHW or HWC-BGR.'),
-    "skip_bad": _switch("--skip-bad", 'Leave out damaged records and images instead of stopping.'),
+    "dtype": _value(
+        str, "The NumPy type of raw pixels. uint16 also reads all 16 bits of a PNG or TIFF."
+    ),
+    "pixel_order": _value(str, "The layout of raw pixels: HWC, CHW or HWC-BGR."),
+    "skip_bad": _switch("--skip-bad", "Leave out damaged records and images instead of stopping."),
     "storage_options": _value(
-        list[str], 'An fsspec option for URLs, or a JSON object of options. May be repeated.', metavar="KEY=VALUE"
+        list[str],
+        "An fsspec option for URLs, or a JSON object of options. May be repeated.",
+        metavar="KEY=VALUE",
     ),
     "json": (Json, False),
 }

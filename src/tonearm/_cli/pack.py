@@ -23,7 +23,9 @@ def pack(
     labels: Annotated[
         list[Path] | None,
         typer.Option(
-            help='A label file (CSV, TSV, text or JSON), or annotations: COCO JSON, a CSV of ' 'boxes, or a folder of Pascal VOC XML, YOLO text files or masks. May be ' 'repeated.'
+            help="A label file (CSV, TSV, text or JSON), or annotations: COCO JSON, a CSV of "
+            "boxes, or a folder of Pascal VOC XML, YOLO text files or masks. May be "
+            "repeated."
         ),
     ] = None,
     file_column: Annotated[str | None, typer.Option(help=_COLUMN.format("file names"))] = None,
@@ -32,51 +34,80 @@ def pack(
     ] = None,
     task: Annotated[
         str | None,
-        typer.Option(help='What the labels are for: classification (the default), multilabel or ' 'regression.'),
+        typer.Option(
+            help="What the labels are for: classification (the default), multilabel or regression."
+        ),
     ] = None,
     classes: Annotated[
-        Path | None, typer.Option(help='A file of class names, with one name or id:name on each line.')
+        Path | None,
+        typer.Option(help="A file of class names, with one name or id:name on each line."),
     ] = None,
     split: Annotated[
-        str | None, typer.Option(help='The split to pack from a source that has several, or the name to give a source ' 'that has none.')
+        str | None,
+        typer.Option(
+            help="The split to pack from a source that has several, or the name to give a source "
+            "that has none."
+        ),
     ] = None,
     val_fraction: Annotated[
-        float | None, typer.Option(help='The fraction of each class in the training split to hold out for validation.')
+        float | None,
+        typer.Option(
+            help="The fraction of each class in the training split to hold out for validation."
+        ),
     ] = None,
     group: Annotated[
         str | None,
         typer.Option(
-            help='A column or feature, such as a patient id. Images with the same value stay in ' 'the same split.',
+            help="A column or feature, such as a patient id. Images with the same value stay in "
+            "the same split.",
             metavar="COLUMN",
         ),
     ] = None,
-    seed: Annotated[int, typer.Option(help='The random seed for the record order and the validation split.')] = 0,
+    seed: Annotated[
+        int, typer.Option(help="The random seed for the record order and the validation split.")
+    ] = 0,
     order: Annotated[
         Path | None,
-        typer.Option(help='With annotations, a CSV file whose file and split columns give the record ' 'order, in place of shuffling.'),
+        typer.Option(
+            help="With annotations, a CSV file whose file and split columns give the record "
+            "order, in place of shuffling."
+        ),
     ] = None,
     keep_orientation: Annotated[
-        bool, typer.Option("--keep-orientation", help='Ignore EXIF orientations instead of storing photos upright.')
+        bool,
+        typer.Option(
+            "--keep-orientation", help="Ignore EXIF orientations instead of storing photos upright."
+        ),
     ] = False,
     layout: Annotated[
-        str, typer.Option(help='The features to write: slim stores image files, and raw and scene store ' 'pixels.')
+        str,
+        typer.Option(
+            help="The features to write: slim stores image files, and raw and scene store pixels."
+        ),
     ] = "slim",
     max_side: Annotated[
-        int | None, typer.Option(help='Shrink larger images so that their longer side has this length.')
+        int | None,
+        typer.Option(help="Shrink larger images so that their longer side has this length."),
     ] = None,
     quality: Annotated[
         int | None, typer.Option(help="Store images as JPEG of this quality, from 1 to 100.")
     ] = None,
     shards: Annotated[
-        int | None, typer.Option(help='The number of shards in each split. By default, each holds about 128 MB.')
+        int | None,
+        typer.Option(
+            help="The number of shards in each split. By default, each holds about 128 MB."
+        ),
     ] = None,
     gzip: Annotated[bool, typer.Option("--gzip", help="Compress the shards.")] = False,
     index: Annotated[bool, typer.Option("--index", help="Write index files for DALI.")] = False,
     overwrite: Annotated[
-        bool, typer.Option("--overwrite", help='Replace a dataset that tonearm packed in OUT.')
+        bool, typer.Option("--overwrite", help="Replace a dataset that tonearm packed in OUT.")
     ] = False,
     append: Annotated[
-        bool, typer.Option("--append", help='Add to the dataset in OUT, leaving its records as they are.')
+        bool,
+        typer.Option(
+            "--append", help="Add to the dataset in OUT, leaving its records as they are."
+        ),
     ] = False,
     ray: Annotated[
         bool, typer.Option("--ray", help="Write the shards in parallel Ray tasks.")

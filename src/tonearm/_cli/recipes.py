@@ -14,7 +14,7 @@ from tonearm._recipes.text import OPS, signature_of
 
 def recipes(
     recipe: Annotated[
-        str | None, typer.Argument(help='A recipe to check and print with its presets expanded.')
+        str | None, typer.Argument(help="A recipe to check and print with its presets expanded.")
     ] = None,
     json: options.Json = False,
 ) -> None:

@@ -27,7 +27,9 @@ class FunctionError(Exception):
 
 def escaped_stop(function: str, error: StopIteration) -> RuntimeError:
     """A loop would take a StopIteration for its own end, so it is wrapped, as generators do."""
-    wrapped = RuntimeError(f"{function} raised StopIteration, as next() does on an exhausted iterator.")
+    wrapped = RuntimeError(
+        f"{function} raised StopIteration, as next() does on an exhausted iterator."
+    )
     wrapped.__cause__ = error
     return wrapped
 

@@ -147,8 +147,10 @@ class Loader:
             changes: Any of Loader's arguments except `dataset`, such as `recipe` or `batch_size`.
         """
         if "dataset" in changes:
-            raise UsageError("replace() cannot change the dataset. Another dataset needs a new Loader, where "
-                "set_epoch() chooses the epoch.")
+            raise UsageError(
+                "replace() cannot change the dataset. Another dataset needs a new Loader, where "
+                "set_epoch() chooses the epoch."
+            )
         if unknown := sorted(changes.keys() - self._given_arguments.keys()):
             advice = suggestion(unknown[0], self._given_arguments)
             raise TypeError(f"A Loader has no argument {unknown[0]!r}. {advice}")

@@ -56,8 +56,10 @@ class LoaderSpec:
         if self.cache is not None:
             _checks.one_of("cache", self.cache, ("memory", "disk"))
         elif self.cache_bytes is not None:
-            raise UsageError("cache_bytes limits the size of a cache, but none is in use. Choose one with "
-                "cache=.")
+            raise UsageError(
+                "cache_bytes limits the size of a cache, but none is in use. Choose one with "
+                "cache=."
+            )
         if self.cache == "memory" and any(plan.decode.reduce for plan in self.plans.values()):
             raise UsageError(
                 'cache="memory" keeps full-size images, but decode(reduce=True) never decodes '

@@ -49,8 +49,12 @@ class State:
         elif self.data != data:
             difference = "it has as many records, but their contents or their order differ"
         elif self.shuffle != shuffle:
-            raise UsageError(f"The state was saved with shuffle={self.shuffle!r}. Pass the same value to this "
-                "loader.")
+            raise UsageError(
+                f"The state was saved with shuffle={self.shuffle!r}. Pass the same value to this "
+                "loader."
+            )
         else:
             return
-        raise UsageError(f"The state was saved from other data, not from this dataset: {difference}.")
+        raise UsageError(
+            f"The state was saved from other data, not from this dataset: {difference}."
+        )

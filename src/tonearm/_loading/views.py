@@ -29,11 +29,15 @@ def plans_of(recipe: Recipe | Mapping[str, Recipe]) -> dict[str, Plan]:
             raise UsageError(f"A view cannot be called {name!r}. Choose another name.")
     plans = {name: Plan(one) for name, one in recipe.items()}
     if len({plan.decode for plan in plans.values()}) > 1:
-        raise UsageError("Each image is decoded once for all the views, so begin each recipe with the same "
-            "decode(...).")
+        raise UsageError(
+            "Each image is decoded once for all the views, so begin each recipe with the same "
+            "decode(...)."
+        )
     if len(plans) > 1 and any(plan.mixes for plan in plans.values()):
-        raise UsageError("mixup and cutmix cannot be used with several views, because they change the labels "
-            "that the views share.")
+        raise UsageError(
+            "mixup and cutmix cannot be used with several views, because they change the labels "
+            "that the views share."
+        )
     return plans
 
 

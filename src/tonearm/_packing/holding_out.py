@@ -134,4 +134,6 @@ def nothing_held_out(part: Part, collection: Collection, fraction: float) -> Usa
             f" in {counted(len(set(map(group_name, part.columns[collection.group]))), 'group')}"
         )
     count = len(np.unique(part.positions))
-    return UsageError(f"--val-fraction {fraction} of {count:,} images{groups} leaves none for validation.")
+    return UsageError(
+        f"--val-fraction {fraction} of {count:,} images{groups} leaves none for validation."
+    )

@@ -77,7 +77,9 @@ class Packer:
         converter = settings.converter(collection)
         self.framer = Framer(converter, maker, settings.threads, settings.skip_bad)
         append = (earlier.appends or 0) + 1 if earlier else 0
-        self._writer = ShardWriter(output.staging, settings.gzip, settings.index, append, collection.target_keys)
+        self._writer = ShardWriter(
+            output.staging, settings.gzip, settings.index, append, collection.target_keys
+        )
         self._tally = PackTally()
 
     def run(self, parts: Mapping[str, Part]) -> PackResult:

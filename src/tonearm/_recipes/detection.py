@@ -154,8 +154,10 @@ class IouCrop(Op):
 
     def _lower(self, plan: PlanBuilder) -> None:
         if plan.follows_function:
-            raise UsageError(f"{self} must come before ops.Apply, because the boxes cannot follow what your "
-                "function does.")
+            raise UsageError(
+                f"{self} must come before ops.Apply, because the boxes cannot follow what your "
+                "function does."
+            )
         arguments: dict[str, Argument] = {
             "scale": self.scale,
             "ratio": self.ratio,

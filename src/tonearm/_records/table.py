@@ -28,8 +28,8 @@ from tonearm._records.fetch.fetcher import Fetched, Fetcher, whole_batch
 from tonearm._records.fetch.mirrors import reserve_mirrors
 from tonearm._records.index.cache_entry import distrust
 from tonearm._records.index.index_file import Index
-from tonearm._records.index.seek_files import reserve_seek_files
 from tonearm._records.index.kept_labels import KeptLabels, kept_labels
+from tonearm._records.index.seek_files import reserve_seek_files
 from tonearm._records.resident import resident_records
 from tonearm._records.shard import Shard
 

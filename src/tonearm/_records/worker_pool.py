@@ -15,7 +15,13 @@ _WAIT_MILLISECONDS = 50
 class WorkerPool:
     """`hooks` is what the native core calls for the work that only Python can do."""
 
-    def __init__(self, job: _native.Job, threads: int, hooks: object = None, resident: _native.ResidentRecords | None = None) -> None:
+    def __init__(
+        self,
+        job: _native.Job,
+        threads: int,
+        hooks: object = None,
+        resident: _native.ResidentRecords | None = None,
+    ) -> None:
         self._queue = _native.Queue(job, threads, resident)
         self._process = os.getpid()
         # Daemons, or Python would wait for them at exit before anything told them to stop.

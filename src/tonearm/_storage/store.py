@@ -90,7 +90,12 @@ class Store:
         self.gzip_encoded: set[str] = set()
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_clients": {}, "_presigned": {}, "_watchdogs": {}, "_busy_until": 0.0}
+        return self.__dict__ | {
+            "_clients": {},
+            "_presigned": {},
+            "_watchdogs": {},
+            "_busy_until": 0.0,
+        }
 
     def info(self, key: str) -> FileInfo | None:
         """None for a folder, which on the web is any page."""

@@ -45,13 +45,16 @@ class Run:
     task: Task = field(default_factory=ClassificationTask)
     # The arguments of the MultiLabel or Values that was learned.
     target: dict[str, Any] | None = None
+    # For a Slim network, so that the run needs its checkpoint no longer.
+    kernel_shapes: dict[str, str] = field(default_factory=dict)
 
     @property
     def version(self) -> int:
         """1 for as long as the first release would score and resume the run in the same way."""
         settings = self.settings
         is_classic = self.task == ClassificationTask() and settings.metric == "top1"
-        return 1 if is_classic and not (settings.patience or settings.class_weights) else 2
+        has_later_parts = settings.patience or settings.class_weights or self.kernel_shapes
+        return 1 if is_classic and not has_later_parts else 2
 
     @property
     def best(self) -> EpochResult:

@@ -38,7 +38,9 @@ void examine(Bytes given) {
   const Bytes input = shard;
   for (const bool check_payloads : {false, true}) {
     LabelRows labels({"a"}, {});
-    const ShardIndex index = scan_shard(InMemory(input, input.size() % 2), check_payloads, [] {}, input.size() % 3 ? &labels : nullptr);
+    const ShardIndex index = scan_shard(
+        InMemory(input, input.size() % 2), check_payloads, [] {},
+        input.size() % 3 ? &labels : nullptr);
     require(labels.row_numbers().size() <= index.checksums.size());
     require(index.offsets.size() == index.checksums.size() + 1);
     require(index.offsets.front() == 0 && index.offsets.back() == input.size());

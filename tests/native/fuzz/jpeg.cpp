@@ -82,8 +82,7 @@ void examine(Bytes input) {
                     input[3] * (width - left) / 256 + 1};
   if (picture.may_reduce())
     compare_with_libjpeg(input.subspan(5), window,
-                         {options & 1 ? 1 : 3, bool(options & 2), reduction},
-                         input[0] ^ input[3]);
+                         {options & 1 ? 1 : 3, bool(options & 2), reduction}, input[0] ^ input[3]);
   const Image pixels = picture.read(window, reduction);
   require(pixels.size == window.size());
   sum_of(pixels);

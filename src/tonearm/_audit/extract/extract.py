@@ -170,6 +170,6 @@ def _as_record(table: RecordTable, record: int) -> bytes:
     try:
         return _native.frame(table.read(record))
     except Failure as failure:
-        raise table.error(record, failure, (
-            "The record may be undamaged, so nothing was written."
-        )) from None
+        raise table.error(
+            record, failure, ("The record may be undamaged, so nothing was written.")
+        ) from None

@@ -46,8 +46,10 @@ class MaskWriter(TargetWriter):
             names = names_text(writable_names(dict(enumerate(lists[0]))), only_copy=False)
             self._folder.write(self._home / "classes.txt", names)
         if any(other != lists[0] for other in lists):
-            warn("The splits name their masks' classes differently. Only the first split's names "
-                "are written.")
+            warn(
+                "The splits name their masks' classes differently. Only the first split's names "
+                "are written."
+            )
         if self._arrays:
             warn(
                 f"{counted(self._arrays, 'mask')} in {printable(self._home)} had ids outside 0 to "

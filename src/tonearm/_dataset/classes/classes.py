@@ -83,7 +83,9 @@ class Classes:
     def _check_arguments(self) -> None:
         names = self._stated_names
         if names and self._given_count is not None and self._given_count < len(names):
-            raise UsageError(f"num_classes is {self._given_count}, but there are {len(names)} classes.")
+            raise UsageError(
+                f"num_classes is {self._given_count}, but there are {len(names)} classes."
+            )
         labels = self._sampled_labels()
         if labels and names and not self.label_maps and max(labels) >= len(names):
             raise UsageError(

@@ -81,8 +81,10 @@ class ShardNames:
             problem = f"{conflict}, and classes= lacks {listing(map(repr, sorted(lacking)), 5)}"
             if find_conflict(own):
                 raise UsageError(f"{problem}. List every name, so that they can be joined by name.")
-            warn(f"{problem}. The labels therefore keep their stored numbers, which differ between "
-                "the splits.")
+            warn(
+                f"{problem}. The labels therefore keep their stored numbers, which differ between "
+                "the splits."
+            )
             return None
         # Text that is no class name, such as a breed beside a species, could look like this too.
         if not given and conflict.first.path.parent == conflict.second.path.parent:

@@ -47,7 +47,9 @@ def require_files_throughout(sample: Sample, files: SampledFeature) -> None:
         else:
             continue
         path = printable(sample.table.shards[shard].path)
-        raise UsageError(f"The shards disagree: {path} {form}. Use a glob to open only shards of one kind.")
+        raise UsageError(
+            f"The shards disagree: {path} {form}. Use a glob to open only shards of one kind."
+        )
 
 
 def _holds_shapeless_pixels(stored: SampledFeature) -> bool:

@@ -146,7 +146,9 @@ def _walk_local(top: Path) -> Iterator[AnyPath]:
 
 def _walk_remote(folder: RemotePath, depth: int) -> Iterator[AnyPath]:
     if depth > _DEEPEST_REMOTE_FOLDER:
-        raise TonearmError(f"{printable(folder)} is nested too deeply. Check for a loop of symbolic links.")
+        raise TonearmError(
+            f"{printable(folder)} is nested too deeply. Check for a loop of symbolic links."
+        )
     names = folder.names() or _packed_names(folder)
     files = [name for name in names if not name.endswith("/")]
     yield from _files_of(folder, files, f"{OWN_FOLDER}/" in names)

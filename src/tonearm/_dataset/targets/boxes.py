@@ -10,7 +10,13 @@ import numpy.typing as npt
 
 from tonearm._dataset.classes.side_files import declared_box_format
 from tonearm._dataset.split import Split
-from tonearm._dataset.targets.evidence import NumberForm, are_fractions, picture_sizes, records_with, review_coordinates
+from tonearm._dataset.targets.evidence import (
+    NumberForm,
+    are_fractions,
+    picture_sizes,
+    records_with,
+    review_coordinates,
+)
 from tonearm._dataset.targets.reader import keys_of
 from tonearm._errors import UsageError, warn
 from tonearm._options import one_target

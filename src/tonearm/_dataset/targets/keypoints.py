@@ -10,7 +10,13 @@ import numpy as np
 
 from tonearm import _native
 from tonearm._dataset.split import Split
-from tonearm._dataset.targets.evidence import NumberForm, are_fractions, picture_sizes, records_with, review_coordinates
+from tonearm._dataset.targets.evidence import (
+    NumberForm,
+    are_fractions,
+    picture_sizes,
+    records_with,
+    review_coordinates,
+)
 from tonearm._dataset.targets.reader import Moved, TargetReader, keys_of
 from tonearm._errors import UsageError
 from tonearm._records.features import Example, Values

@@ -83,8 +83,10 @@ class PairField(TargetField):
         super().__init__(spec, name, view, reader)
         plan = spec.plans[view]
         if plan.decode.reduce:
-            raise UsageError(f"decode(reduce=True) cannot keep {name!r} aligned with the image. Leave out "
-                "reduce=True.")
+            raise UsageError(
+                f"decode(reduce=True) cannot keep {name!r} aligned with the image. Leave out "
+                "reduce=True."
+            )
         self._channels = reader.channels
         self._cast = plan.cast if reader.with_values else None
 
@@ -128,8 +130,10 @@ class ObjectsField(TargetField):
         super().__init__(spec, name, view, reader)
         self._empty = reader.empty()
         if spec.max_objects is None and spec.framework.is_sharded:
-            raise UsageError(f"To be sharded, {name!r} needs one fixed-size row for each image. Pass "
-                "max_objects.")
+            raise UsageError(
+                f"To be sharded, {name!r} needs one fixed-size row for each image. Pass "
+                "max_objects."
+            )
 
     def build(self, batch: FilledBatch, parsed: list[Any]) -> Any:
         pictures, size = batch.kept(parsed), self.padded_size(batch)

@@ -38,7 +38,9 @@ class ObjectsWithMask:
     def stated_size(self) -> Size | None:
         size = self._mask.stated_size()
         if self._objects.stated_size() not in (None, size):
-            raise BadAnnotation(f"{self.where}: its size differs from the size given at {self._objects.where}")
+            raise BadAnnotation(
+                f"{self.where}: its size differs from the size given at {self._objects.where}"
+            )
         return size
 
     def features(self, reshaping: Reshaping) -> Annotated:

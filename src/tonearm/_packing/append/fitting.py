@@ -30,7 +30,9 @@ def inherited_settings(settings: PackSettings, existing: ExistingSet) -> PackSet
     gzip = manifest.shards[0].name.endswith(".gz")
     # slim is also what a caller has who says nothing.
     if settings.layout not in ("slim", manifest.layout):
-        raise UsageError(f"The set has the {manifest.layout} layout, so the new records must have it too.")
+        raise UsageError(
+            f"The set has the {manifest.layout} layout, so the new records must have it too."
+        )
     if settings.gzip and not gzip:
         raise UsageError(f"The set is not compressed, so leave out {option('gzip')}.")
     if (settings.index and gzip) or (settings.quality and manifest.layout != "slim"):

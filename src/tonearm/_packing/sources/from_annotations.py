@@ -13,10 +13,18 @@ from tonearm._options import option
 from tonearm._packing.annotations.annotated_items import AnnotatedItems, Annotation, ObjectsWithMask
 from tonearm._packing.annotations.doubts import review
 from tonearm._packing.annotations.formats.box_table import read_box_tables
-from tonearm._packing.annotations.formats.class_files import find_yolo_yamls, names_in_folders, read_yaml
+from tonearm._packing.annotations.formats.class_files import (
+    find_yolo_yamls,
+    names_in_folders,
+    read_yaml,
+)
 from tonearm._packing.annotations.formats.coco import read_coco
 from tonearm._packing.annotations.formats.mask_files import MASK_KEY, read_mask
-from tonearm._packing.annotations.formats.split_lists import SplitLists, read_image_sets, read_yolo_splits
+from tonearm._packing.annotations.formats.split_lists import (
+    SplitLists,
+    read_image_sets,
+    read_yolo_splits,
+)
 from tonearm._packing.annotations.formats.voc import read_voc
 from tonearm._packing.annotations.formats.yolo import read_yolo
 from tonearm._packing.annotations.listed_order import read_order

@@ -96,7 +96,7 @@ class RecordItems:
             levels = image.astype(np.uint8, copy=False)
         if levels is not image and not np.array_equal(levels, image):
             raise TonearmError(
-                f"{self.describe(record)} holds values other than whole levels from 0 to 255, "
+                f"{self.describe(record)} holds values other than whole numbers from 0 to 255, "
                 "which no layout stores."
             )
         return levels

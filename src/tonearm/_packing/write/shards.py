@@ -64,7 +64,9 @@ class ShardWriter:
             size = shard.tell()
         if not self.gzip:
             labels = encode_labels(rows, len(offsets) - 1)
-            index = Index(np.asarray(offsets, np.uint64), np.frombuffer(checksums, np.uint32), {}, labels)
+            index = Index(
+                np.asarray(offsets, np.uint64), np.frombuffer(checksums, np.uint32), {}, labels
+            )
             keep_index(self.folder / name, index, stamped=False)
         if self.dali_index:
             with publishing(self.folder / _dali_name(name)) as file:

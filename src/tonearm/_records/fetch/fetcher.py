@@ -66,7 +66,9 @@ class Fetcher:
         self._closed = threading.Event()
         self._in_bulk = in_bulk and any(map(_s3_path, shards))
         # In bulk, each of these threads also waits for the replies to one `request`.
-        self._disk = DaemonPool(REQUESTS_AT_ONCE if self._in_bulk else _LOCAL_THREADS, "tonearm-read")
+        self._disk = DaemonPool(
+            REQUESTS_AT_ONCE if self._in_bulk else _LOCAL_THREADS, "tonearm-read"
+        )
         self._network = DaemonPool(REQUESTS_AT_ONCE, "tonearm-fetch")
 
     def request(self, records: Numbers, *, scattered: bool = False) -> PendingRead:
@@ -111,7 +113,9 @@ class Fetcher:
                     taken.add(run)
         return [run for run in runs if run not in taken]
 
-    def _take(self, frames: _native.Frames, number: int, start: int, stop: int, content: bytes) -> bool:
+    def _take(
+        self, frames: _native.Frames, number: int, start: int, stop: int, content: bytes
+    ) -> bool:
         is_sound = frames.take(number, start, stop, content)
         if is_sound and self._mirrored:
             write_to_mirror(self._shards[number].local_path, start, content)

@@ -16,7 +16,13 @@ from tonearm._records.faults import DESCRIPTOR_ADVICE, lacks_descriptors
 from tonearm._records.index.cache_entry import Entry, entry_name, read_entry
 from tonearm._records.index.index_file import Index
 from tonearm._records.index.kept_index import kept_index
-from tonearm._records.index.scanning import CacheFull, scan_copy, scan_plain, scan_stream, scan_whole
+from tonearm._records.index.scanning import (
+    CacheFull,
+    scan_copy,
+    scan_plain,
+    scan_stream,
+    scan_whole,
+)
 from tonearm._records.shard import Shard
 from tonearm._storage.cache_budget import CacheBudget
 from tonearm._storage.cache_folder import cache_folder, shown_cache_folder

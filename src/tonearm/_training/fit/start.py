@@ -29,7 +29,7 @@ from tonearm._training.fit.trainer import Setup, Trainer
 from tonearm._training.fit.truth import Outputs
 from tonearm._training.metrics import TITLES
 from tonearm._training.models import networks
-from tonearm._training.models.opening import architecture_named, source_to_train
+from tonearm._training.models.opening import architecture_of, source_to_train
 from tonearm._training.models.own_models import OWN_MODELS
 from tonearm._training.models.source import NetworkSource
 from tonearm._training.process_group import ProcessGroup
@@ -102,9 +102,10 @@ def run_training(
     with torch.random.fork_rng([device] if device.type == "cuda" else []):
         seed_torch(run.settings.seed, device)
         if can_resume:
-            model = architecture_named(run.settings.model).build(run.input_shape, run.num_classes)
+            model = architecture_of(run).build(run.input_shape, run.num_classes)
         else:
-            model = _first_model(run, outputs, source or source_to_train(name, request.weights))
+            source = source or source_to_train(run.started_from or name, request.weights)
+            model = _first_model(run, outputs, source)
         setup = Setup(
             folder,
             data,
@@ -172,6 +173,7 @@ def _new_run(
     run.task, run.target = outputs.task, outputs.target
     run.reading, run.image_was_given = arguments_of(data), request.image_was_given
     run.float_pixels = has_float_pixels(data)
+    run.kernel_shapes = dict(source.architecture.kernel_shapes)
     if request.given["model"] != name:
         run.started_from = request.given["model"]
     if settings.pretrained:
@@ -237,9 +239,7 @@ def _is_model_of(run: Run, model: str) -> bool:
     """What the run was started from need not exist any longer."""
     if model in (run.settings.model, run.started_from):
         return True
-    return source_to_train(model, None).architecture.is_same_as(
-        architecture_named(run.settings.model)
-    )
+    return source_to_train(model, None).architecture.is_same_as(architecture_of(run))
 
 
 def _first_model(run: Run, outputs: Outputs, source: NetworkSource) -> nn.Module:

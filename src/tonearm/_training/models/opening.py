@@ -1,13 +1,13 @@
 """Recognising whatever a user names as a model. PyTorch is imported only where it is needed."""
 
 import os
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from tonearm._checkpoints.locate import looks_like_checkpoint
 from tonearm._dataset.locate.sources import PathLike
-from tonearm._errors import UsageError, printable
+from tonearm._errors import UsageError, printable, warn
 from tonearm._options import option
 from tonearm._recipes.plan import Plan
 from tonearm._recipes.text import Recipe, to_ops
@@ -15,7 +15,7 @@ from tonearm._storage.places import local_path
 from tonearm._training.extras import require_extra
 from tonearm._training.models.scorer import Scorer
 from tonearm._training.process_group import ProcessGroup
-from tonearm._training.run_folder import Run
+from tonearm._training.run_folder import DESCRIPTION, Run
 
 if TYPE_CHECKING:
     from tonearm._training.models.source import Architecture, NetworkSource
@@ -34,10 +34,15 @@ def open_source(model: PathLike, weights: PathLike | None) -> "NetworkSource":
             f"{printable(path)} is an ONNX file, which can only be evaluated and predicted with. "
             "Give the run or the model that it was exported from."
         )
+    if _is_checkpoint(path):
+        require_extra("train")
+        from tonearm._training.models.slim.source import SlimSource
+
+        return SlimSource(path, weights)
     if path.is_file():
         raise UsageError(
-            f"{printable(path)} is not an ONNX file. Give a run's folder, or a timm model's name "
-            "with the file as --weights."
+            f"{printable(path)} is not an ONNX file or a TensorFlow checkpoint. Give a run's "
+            "folder, or a timm model's name with the file as --weights."
         )
     require_extra("train")
     if not path.is_dir():
@@ -45,22 +50,41 @@ def open_source(model: PathLike, weights: PathLike | None) -> "NetworkSource":
     from tonearm._training.models.run_source import RunSource
 
     run = Run.load(path)
-    return RunSource(path, run, architecture_named(run.settings.model), weights)
+    return RunSource(path, run, architecture_of(run), weights)
 
 
 def source_to_train(model: str, weights: PathLike | None) -> "NetworkSource":
     """A model's name comes before a folder's here, since runs are often named after their model."""
-    with suppress(UsageError):
-        return _source_named(model, weights)
-    return open_source(model, weights)
+    path = Path(os.path.expanduser(model))
+    is_checkpoint = _is_checkpoint(path)
+    if is_checkpoint and not path.is_dir():
+        return open_source(model, weights)
+    try:
+        source = _source_named(model, weights)
+    except UsageError:
+        return open_source(model, weights)
+    if is_checkpoint:
+        warn(
+            f"{model!r} is taken as a model's name, although a folder of that name holds a "
+            f"checkpoint. To start from the checkpoint, write ./{printable(model)}."
+        )
+    return source
 
 
-def architecture_named(name: str) -> "Architecture":
-    """The architecture whose `name` a run has stored."""
+def _is_checkpoint(path: Path) -> bool:
+    return not (path / DESCRIPTION).exists() and looks_like_checkpoint(path)
+
+
+def architecture_of(run: Run) -> "Architecture":
     from tonearm._training.models.own_models import OWN_MODELS
 
+    name = run.settings.model
     if name in OWN_MODELS:
         return OWN_MODELS[name]
+    if run.kernel_shapes:
+        from tonearm._training.models.slim.architecture import SlimArchitecture
+
+        return SlimArchitecture.of_run(name, run.kernel_shapes)
     from tonearm._training.models.timm_models import TimmArchitecture
 
     return TimmArchitecture(name)

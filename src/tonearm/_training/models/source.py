@@ -4,8 +4,9 @@ A new kind subclasses `Architecture` and `NetworkSource`, and is recognised in `
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import Any, TypeAlias
 
 import numpy.typing as npt
@@ -23,8 +24,10 @@ Pictures: TypeAlias = Sequence[npt.NDArray[Any]]
 class Architecture(ABC):
     """A network's design, without weights."""
 
-    # A run stores this, and `architecture_named` makes the architecture again from it alone.
+    # A run stores these two, and `architecture_of` makes the architecture again from them alone.
     name: str
+    # Such as "3x3x64x128" for each kernel, where the name does not fix the network's widths.
+    kernel_shapes: Mapping[str, str] = MappingProxyType({})
 
     @abstractmethod
     def build(self, shape: Sequence[int], outputs: int) -> nn.Module:

@@ -39,7 +39,9 @@ def current_name(name: str) -> str:
 def timm_config(name: str) -> dict[str, Any]:
     if not timm.is_model(name) or ":" in name:
         known = suggestion(name, [*OWN_MODELS, *timm.list_models()], most=5)
-        raise UsageError(f"There is no run folder, ONNX file or model called {name!r}. {known}")
+        raise UsageError(
+            f"There is no run folder, checkpoint, ONNX file or model called {name!r}. {known}"
+        )
     name = current_name(name)
     try:
         config = timm.get_pretrained_cfg(name) or timm.models.PretrainedCfg()

@@ -97,7 +97,9 @@ def as_split(files: list[str], scorer: Scorer, skip_bad: bool) -> Iterator[Split
                 written += 1
         if not written:
             raise TonearmError("None of the images can be decoded.")
-        options = ReadOptions(label=False).updated(channels=scorer.channels, dtype=scorer.file_dtype)
+        options = ReadOptions(label=False).updated(
+            channels=scorer.channels, dtype=scorer.file_dtype
+        )
         split = open_split(path, None, options)
         split.table.shards[0].entry.with_suffix(".index").unlink(missing_ok=True)
         yield split

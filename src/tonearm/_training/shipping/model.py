@@ -114,7 +114,9 @@ class Model:
     ) -> npt.NDArray[np.float32]:
         batch_size = _checks.whole_number("batch_size", batch_size, 1)
         is_dataset = isinstance(images, Dataset)
-        batches = self._records(images, batch_size) if is_dataset else self._loose(images, batch_size)
+        batches = (
+            self._records(images, batch_size) if is_dataset else self._loose(images, batch_size)
+        )
         parts = [(positions, compute(batch)) for batch, positions in batches]
         # With no picture, only a blank one can show how wide a row is.
         some = parts[0][1] if parts else compute(np.zeros((1, *self._scorer.input_shape), np.uint8))

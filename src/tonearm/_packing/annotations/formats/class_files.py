@@ -44,7 +44,10 @@ def find_yolo_settings(folders: Iterable[Path], given: Mapping[int, str] | None)
         # Names that are numbered from 1 are of the labels as they will be stored.
         first = 0 if 0 in given else 1
         return YoloSettings(
-            {n - first: name for n, name in given.items()}, "the classes given", shape, flip_pairs=pairs
+            {n - first: name for n, name in given.items()},
+            "the classes given",
+            shape,
+            flip_pairs=pairs,
         )
     named = [found for near in nearest for found in near if found.names]
     for other in named[1:]:

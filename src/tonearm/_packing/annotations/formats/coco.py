@@ -11,11 +11,11 @@ from tonearm._dataset.labels.forms import MOST_CLASSES
 from tonearm._errors import TonearmError, printable, warn
 from tonearm._packing.annotations.objects import (
     LARGEST_COORDINATE,
+    Box,
     ClassNumbers,
     ObjectSet,
     PictureObjects,
     SourceObject,
-    Box,
     box_of_size,
     check_visibility,
     parse_flag,

@@ -85,7 +85,9 @@ DESIGNS = {
         _googles(inception.inception_v4, "InceptionV4", "Mixed_6h", "Logits", 299),
         _googles(inception.inception_v3, "InceptionV3", "Mixed_7c", "Conv2d_1c_1x1", 299),
         _googles(inception.inception_resnet_v2, "InceptionResnetV2", "Block8", "Logits", 299),
-        _googles(mobilenet.mobilenet_v1, "MobilenetV1", "Conv2d_13_pointwise", "Conv2d_1c_1x1", 224),
+        _googles(
+            mobilenet.mobilenet_v1, "MobilenetV1", "Conv2d_13_pointwise", "Conv2d_1c_1x1", 224
+        ),
         _googles(mobilenet.mobilenet_v2, "MobilenetV2", "expanded_conv_16", "Conv2d_1c_1x1", 224),
         *(_resnet(version, counts) for version in (1, 2) for counts in _RESNET_UNITS),
         _vgg((2, 2, 4, 4, 4)),

@@ -54,7 +54,9 @@ class SlimVariables:
         if averaged:
             chosen |= {n.removesuffix(_AVERAGE): n for n in layers if n.endswith(_AVERAGE)}
         design, root = _recognise(chosen, checkpoint, origin)
-        inside = {n.removeprefix(root): stored for n, stored in chosen.items() if n.startswith(root)}
+        inside = {
+            n.removeprefix(root): stored for n, stored in chosen.items() if n.startswith(root)
+        }
         stored_shapes = checkpoint.shapes
         shapes = {name: stored_shapes[stored] for name, stored in inside.items()}
         outside = [name for name in chosen if not name.startswith(root)]
