@@ -29,7 +29,6 @@ In the types below, a `Recipe` is text, an op, or a list of text and ops, as
 
 # Type aliases that read better by name than expanded.
 KEPT_ALIASES = {"Recipe"}
-VALUE_NAMES = {"int": "INTEGER", "float": "NUMBER", "path": "PATH"}
 
 
 class Entry(NamedTuple):
@@ -234,10 +233,8 @@ def commands(group: Any, prefix: str = "tonearm") -> Iterator[tuple[str, Any]]:
 def flag(parameter: Any) -> str:
     if parameter.param_type_name == "argument":
         return parameter.name.upper() + ("..." if parameter.nargs < 0 else "")
-    kind = parameter.type.name.lower()
-    value = next((name for start, name in VALUE_NAMES.items() if kind.startswith(start)), "TEXT")
     flags = " / ".join([*parameter.opts, *parameter.secondary_opts])
-    return flags if parameter.is_flag else f"{flags} {parameter.metavar or value}"
+    return flags if parameter.is_flag else f"{flags} {parameter.metavar or parameter.name.upper()}"
 
 
 def command_section() -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""tf.data at its fastest: parallel maps, cropping while decoding, and whole batches where it can."""
+"""tf.data at its fastest: parallel maps, cropping while decoding, and whole batches."""
 
 import os
 

@@ -1,7 +1,6 @@
 """Writing TensorFlow's checkpoints without TensorFlow. tests/oracles shows that it reads them."""
 
 import io
-import os
 import runpy
 import struct
 import tarfile
@@ -42,7 +41,7 @@ def table(entries, *, snappy=False, per_block=4, damage=lambda block: block):
     def add_block(pairs):
         block, previous = b"", b""
         for key, value in pairs:
-            shared = len(os.path.commonprefix([previous, key]))
+            shared = next(n for n in range(len(key), -1, -1) if previous[:n] == key[:n])
             block += varint(shared) + varint(len(key) - shared) + varint(len(value))
             block += key[shared:] + value
             previous = key

@@ -82,7 +82,7 @@ class Variable:
                 parts.append((region, self._values(piece, region)))
         whole = np.empty(self.shape, dtype)
         for region, values in parts:
-            whole[(*region, ...)] = values
+            whole[region] = values
         if len(parts) > 1:
             self._require_covered([region for region, _ in parts])
         if self.data_type == BFLOAT16:

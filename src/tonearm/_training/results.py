@@ -208,7 +208,11 @@ class PredictResult:
 
 @dataclass(frozen=True)
 class ExportResult:
-    """`difference` is the most that ONNX Runtime's outputs differed from PyTorch's, over the largest."""
+    """What `export` wrote.
+
+    `difference` is the largest difference between ONNX Runtime's outputs and PyTorch's, as a
+    fraction of the largest output.
+    """
 
     path: str
     model: str

@@ -55,13 +55,15 @@ def test_a_picture_in_two_lists_or_in_none_is_reported(tmp_path):
         splits = packed_splits(*write_voc(tmp_path, train="ab", val="bc"))
     assert splits == {"train": "ab", "validation": "c"}
     said = " ".join(str(warning.message) for warning in caught)
-    assert "b.jpg in train" in said and "no split: d.jpg" in said
+    assert "b.jpg in train" in said
+    assert "no split: d.jpg" in said
 
 
 def test_an_order_file_overrides_the_lists(tmp_path):
     order = write(tmp_path / "order.csv", "file,split\na.jpg,test\n")
     splits = packed_splits(*write_voc(tmp_path, train="a", val="b"), order=order)
-    assert splits["test"] == "a" and "validation" not in splits
+    assert splits["test"] == "a"
+    assert "validation" not in splits
 
 
 def test_masks_follow_the_lists_for_segmentation(tmp_path):

@@ -57,7 +57,8 @@ def _read_nodes(path: AnyPath, argument: str) -> list[tuple[tuple[str, ...], dic
         return list(_nodes(json.loads(read_text(path), object_pairs_hook=_without_repeats), ()))
     except (ValueError, RecursionError) as error:
         raise TonearmError(
-            f"{printable(path)} is not valid JSON: {printable(error)}. Correct it, or pass {argument}."
+            f"{printable(path)} is not valid JSON: {printable(error)}. "
+            f"Correct it, or pass {argument}."
         ) from None
 
 

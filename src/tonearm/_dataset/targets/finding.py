@@ -106,7 +106,7 @@ def _tfds_objects(split: Split, keys: Collection[str]) -> Objects | None:
     is_tfds = all(not isinstance(values, list) and values.max() <= 2 for values in sampled)
     others = [key for key in keys if key not in (boxes, labels)]
     features = _per_object(split, group, boxes, 4, others)
-    format = described_format(split, boxes) or ("yxyx" if is_tfds else None)
+    format: Any = described_format(split, boxes) or ("yxyx" if is_tfds else None)
     return Objects(boxes, labels, format=format, features=features)
 
 

@@ -32,7 +32,7 @@ def declared_names(split: Split, key: str) -> list[str] | None:
 
 def require_one_numbering(split: Split, key: str, holds_names: bool = False) -> None:
     """Ids stay as they are stored, so folders whose names files disagree cannot be read as one."""
-    files = FolderFiles(split.selection, LabelFeature(key, "number"), split.schema.features)
+    files = FolderFiles(split.selection, LabelFeature(key, "number", 0), split.schema.features)
     if len(files.folders) < 2:
         return
 

@@ -45,11 +45,9 @@ class RecordItems:
         if self._label and self._label.key in _NUMBER_KEYS:
             self._replaced.add(self._label.key)
         # These describe another label than the one chosen, so they are kept under other keys.
-        self._moved: set[str | None] = (
-            set() if self._label and self._label.is_main else {*_LABEL_KEYS}
-        )
+        self._moved: set[str] = set() if self._label and self._label.is_main else {*_LABEL_KEYS}
         if relabelled and (label := split.schema.label) and label.key not in NAMED_ID_KEYS:
-            self._moved |= {label.key, label.text_key}
+            self._moved |= {label.key, label.text_key or label.key}
         self._has_targets = bool(targets_of(split)) and not relabelled
         if task := split.task:
             # These go by another way, so that shrinking the picture cannot change them.

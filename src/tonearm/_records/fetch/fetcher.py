@@ -55,7 +55,7 @@ def whole_batch(frames: _native.Frames, count: int) -> Fetched:
 
 
 class Fetcher:
-    """`mirrored` reads and fills the disk cache. `in_bulk` is worth its set-up for a whole epoch."""
+    """`mirrored` reads and fills the disk cache. `in_bulk` suits fetching a whole epoch."""
 
     def __init__(
         self, table: _native.Table, shards: Sequence[Shard], mirrored: bool, in_bulk: bool

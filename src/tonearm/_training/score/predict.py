@@ -144,7 +144,7 @@ def predict(
 
 
 def _listed(model: PathLike | Sequence[PathLike], with_embeddings: bool) -> list[PathLike]:
-    models = list(model) if isinstance(model, list | tuple) else [model]
+    models: list[Any] = list(model) if isinstance(model, list | tuple) else [model]
     if not models or not all(isinstance(one, str | os.PathLike) for one in models):
         raise UsageError(
             f"model must be a path or a name, or a list of them, not {model!r:.80}. What "

@@ -83,7 +83,7 @@ class SlimArchitecture(Architecture):
             kernels = {key: tuple(map(int, text.split("x"))) for key, text in kernel_shapes.items()}
         except (KeyError, ValueError, AttributeError) as error:
             raise TonearmError(
-                f"The run's description is damaged, or is from a later tonearm ({printable(error)})."
+                f"run.json is damaged, or is from a later tonearm ({printable(error)})."
             ) from None
         return cls(design, kernels, "the run")
 

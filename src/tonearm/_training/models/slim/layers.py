@@ -91,7 +91,8 @@ class SlimBatchNorm(nn.BatchNorm2d, SlimLayer):
         self.scope = scope
 
     def variables(self) -> dict[str, Tensor]:
-        assert self.running_mean is not None and self.running_var is not None
+        assert self.running_mean is not None
+        assert self.running_var is not None
         return {
             f"{self.scope}/gamma": self.weight,
             f"{self.scope}/beta": self.bias,

@@ -45,7 +45,7 @@ def _for_channels(recipe: list[Op], channels: int) -> list[Op]:
     """Without the parts that need red, green and blue."""
     if channels == 3:
         return recipe
-    adapted = []
+    adapted: list[Op] = []
     for op in recipe:
         if isinstance(op, ops.Normalize) and isinstance(op.mean, tuple):
             adapted.append(replace(op, mean=round(sum(op.mean) / len(op.mean), 2)))
