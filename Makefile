@@ -25,21 +25,24 @@ SANITIZE := -O1 -g1 -fsanitize=address,undefined,float-cast-overflow -fno-saniti
 demo: .venv/built
 	$(BIN)/tonearm demo
 
-# All that `lint` and `test` need. With -j, the downloads overlap the two native builds.
-setup: .venv/built sanitized .venvs/tensorflow/ready .venv/group-test .venv/group-lint
+# All that `lint`, `docs` and `test` need. With -j, the downloads overlap the two native builds.
+setup: .venv/built sanitized .venvs/tensorflow/ready .venv/group-test .venv/group-lint .venv/group-docs
 
 test: test-native test-python
 
 test-python: .venv/built .venv/group-test .venvs/tensorflow/ready
-	$(PYTEST) $(IN_PARALLEL)
+	$(PYTEST) $(IN_PARALLEL) -m 'not deep_networks'
 
 # Leaves out the sanitizers, and the tests that tests/conftest.py marks as slow.
 test-quick: .venv/built .venv/group-test
 	$(PYTEST) $(IN_PARALLEL) -m 'not slow'
 
 # Only the comparisons with one other program. `make test` skips DALI's and Slim's until then.
-test-tensorflow test-dali test-slim: test-%: .venv/built .venv/group-test .venvs/%/ready
+test-tensorflow test-dali: test-%: .venv/built .venv/group-test .venvs/%/ready
 	$(PYTEST) tests/oracles -k '$(subst tensorflow,tensorflow or tf_data,$*)'
+
+test-slim: .venv/built .venv/group-test .venvs/slim/ready
+	$(PYTEST) tests/oracles/test_slim.py tests/training/test_slim_golden.py
 
 # Checks CUDA batches against the CPU's, trains on the GPU, and times it beside PyTorch's loader.
 test-gpu: .venv/built .venv/group-test
@@ -77,7 +80,7 @@ fuzz: $(FUZZ_TARGETS:%=fuzz-%)
 fuzz-%: fuzzers
 	mkdir -p build/corpus/$* tests/native/found/$*
 	build/fuzz/$* build/corpus/$* build/seeds/$* -max_total_time=$(FUZZ_SECONDS) -timeout=5 \
-	    -max_len=4096 -verbosity=0 -print_final_stats=1 -artifact_prefix=tests/native/found/$*/
+	    -max_len=$(if $(filter jpeg,$*),16384,4096) -verbosity=0 -print_final_stats=1 -artifact_prefix=tests/native/found/$*/
 fuzzers: build/seeds
 	scripts/system-packages.sh --apt clang libclang-rt-dev
 	$(call native_tests,fuzz,-DCMAKE_CXX_COMPILER=clang++ -DTONEARM_LIBFUZZER=ON \
@@ -153,7 +156,7 @@ clean:
 	@touch $@
 
 # One installation at a time can change .venv, and the one that compiles should go first.
-.venv/group-test .venv/group-lint .venv/group-peer: | .venv/built
+.venv/group-test .venv/group-lint .venv/group-docs .venv/group-peer: | .venv/built
 
 # Oracles and peers have environments of their own, so that tonearm's never holds TensorFlow.
 .venvs/%/ready: | .venv/bin/uv

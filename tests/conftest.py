@@ -25,6 +25,20 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+# These start other programs or servers, or try thousands of inputs.
+SLOW = (
+    *("oracles/", "scaling/", "storage/", "test_docs", "test_limits", "cli/test_commands"),
+    *("audit/test_extract_targets", "audit/test_tools", "packing/test_safety"),
+    *("loading/test_faults", "loading/test_jax", "loading/test_lifecycle"),
+    *("packing/annotations/test_damage", "recipes/test_properties", "records/test_any_damage"),
+    *("training/test_examples", "training/test_resume", "training/test_slim_golden"),
+)
+
+
+def pytest_itemcollected(item):
+    if item.nodeid.removeprefix("tests/").startswith(SLOW):
+        item.add_marker(pytest.mark.slow)
+
 
 @pytest.fixture(scope="session", autouse=True)
 def _private_cache(tmp_path_factory):

@@ -3,7 +3,7 @@
 import itertools
 import json
 import runpy
-import time
+from types import SimpleNamespace
 
 import pytest
 
@@ -22,7 +22,8 @@ def bench(monkeypatch, capsys):
         arguments = ["bench", str(source), *flags, f"--seconds={8 * tick}", "--json"]
         with monkeypatch.context() as patch:
             patch.setattr("sys.argv", ["tonearm", *arguments])
-            patch.setattr(time, "perf_counter", itertools.count(0.0, tick).__next__)
+            clock = SimpleNamespace(perf_counter=itertools.count(0.0, tick).__next__)
+            patch.setattr("tonearm._audit.timing.time", clock)
             with pytest.raises(SystemExit) as ended:
                 runpy.run_module("tonearm", run_name="__main__")
         printed = capsys.readouterr()

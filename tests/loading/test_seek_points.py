@@ -72,7 +72,7 @@ def test_the_second_epoch_starts_from_seek_points(data):
             np.testing.assert_array_equal(picture, pillow_pixels(jpeg))
 
 
-@pytest.mark.parametrize("decode", ["", "decode(fast_dct=True) | ", "decode(reduce=True) | "])
+@pytest.mark.parametrize("decode", ["", "decode('fast') | ", "decode(reduce=True) | "])
 @pytest.mark.parametrize("channels", [1, 3])
 def test_windows_are_libjpegs_as_the_points_grow(tmp_path, cache, decode, channels):
     data = dataset_of(tmp_path, PHOTOS, channels=channels)
@@ -127,7 +127,7 @@ def test_the_points_of_a_replaced_picture_are_not_used(tmp_path, cache):
 def test_a_damaged_scan_stays_an_error_in_later_epochs(tmp_path, cache):
     at = len(PHOTOS[0]) * 3 // 4
     data = dataset_of(tmp_path, [PHOTOS[0], PHOTOS[0][:at] + b"\xff\x00" * 4 + PHOTOS[0][at:]])
-    images_of(data, "crop(0, 0, 40, 40)")
+    images_of(data, "crop(40)")
     for _ in range(2):
         with pytest.raises(tonearm.RecordError, match=r"record 1 .*Huffman"):
             images_of(data)

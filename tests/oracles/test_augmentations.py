@@ -67,10 +67,17 @@ def outcomes(tmp_path, recipe, count):
     return np.concatenate([images for images, _ in tonearm.Loader(data, count, recipe)])
 
 
+def distinct(images):
+    """Each different image, with how often it occurs."""
+    counts = Counter(image.tobytes() for image in images)
+    shape = images[0].shape
+    return [(np.frombuffer(key, np.uint8).reshape(shape), times) for key, times in counts.items()]
+
+
 def share_of_each(images, candidates):
     """Each image must be one of the candidates, which is then counted."""
     counts = Counter()
-    for image, times in zip(*np.unique(images, axis=0, return_counts=True), strict=True):
+    for image, times in distinct(images):
         gaps = [(difference(image, candidate) > 1).mean() for candidate in candidates]
         # A pixel that lies right on the edge of a fill may fall either way.
         assert min(gaps) < 0.005
@@ -81,7 +88,7 @@ def share_of_each(images, candidates):
 def assert_same_distribution(ours, transform):
     random.seed(0), np.random.seed(0), torch.manual_seed(0)
     theirs = np.stack([np.asarray(transform(to_pillow(PICTURE))) for _ in ours])
-    candidates = np.unique(theirs, axis=0)
+    candidates = [image for image, _ in distinct(theirs)]
     shares = [share_of_each(images, candidates) for images in (ours, theirs)]
     assert (shares[0] > 0).sum() == (shares[1] > 0).sum() > 15
     assert np.abs(shares[0] - shares[1]).max() < 0.04

@@ -1,4 +1,4 @@
-"""Checkpoints pass between TensorFlow and tonearm, and Slim's layers compute the same in both."""
+"""Checkpoints pass between TensorFlow and tonearm."""
 
 import pickle
 
@@ -18,10 +18,11 @@ READING = """
     # Enough entries for many blocks, and slices whose starts take several bytes.
     with tf.Graph().as_default(), v1.Session() as session:
         for n in range(40):
-            v1.Variable(np.float32(rng.normal(size=(n, 200)).round()), name=f"layer{n}/é")
+            v1.Variable(np.float32(rng.normal(size=(n, 200)).round()), name=f"layer{n}/w")
         v1.get_variable("table", (70_000, 2), partitioner=v1.fixed_size_partitioner(5))
         session.run(v1.global_variables_initializer())
         for version in (1, 2):
+            os.mkdir(f"v{version}")
             v1.train.Saver(write_version=version).save(session, f"v{version}/model.ckpt")
 
     read = {}
@@ -46,7 +47,7 @@ def test_tensorflow_reads_the_same_tensors(tmp_path, tensorflow):
     }
     tensorflow(READING, tmp_path, *names)
     read = pickle.loads((tmp_path / "read.pickle").read_bytes())
-    assert_holds(read["./ours2"] and dict(sorted(read["./ours2"].items())), arrays)
+    assert_holds(dict(sorted(read["./ours2"].items())), arrays)
     for prefix, others in names.items():
         expected = {
             name: np.array(value, object if isinstance(value, bytes) else None)

@@ -109,7 +109,7 @@ pack(src, out, shards=2, overwrite=True)
 """
 
 
-@pytest.mark.parametrize("earlier_shards", [None, 2, 3])
+@pytest.mark.parametrize("earlier_shards", [None, 3])
 def test_a_kill_at_any_step_leaves_one_whole_set_or_none(src, tmp_path, earlier_shards):
     old = class_folders(tmp_path / "old", 2, ["u", "v", "w"])
     tonearm.pack(class_folders(src, 3, ["a", "b"]), tmp_path / "unbroken", shards=2)

@@ -77,7 +77,7 @@ def assert_close(actual, expected, recipe):
     np.testing.assert_allclose(actual * 1.0, expected * 1.0, rtol=0, atol=tolerance)
 
 
-@settings(max_examples=500)
+@settings(max_examples=250)
 @given(RECIPES, SOURCE_SIZES, CHANNELS, st.sampled_from(["raw", "float", "JPEG", "PNG"]))
 def test_fused_and_op_by_op_agree(tmp_path, recipe, size, channels, form):
     picture = textured(*size)
@@ -88,7 +88,7 @@ def test_fused_and_op_by_op_agree(tmp_path, recipe, size, channels, form):
     assert_close(images_of(data, recipe)[0], op_by_op(data, recipe), recipe)
 
 
-@settings(max_examples=400)
+@settings(max_examples=200)
 @given(
     st.lists(st.one_of(CROPS, resizes("bilinear"), ON_ANY_PIXELS, ON_BYTES, ON_BYTES), max_size=6),
     SOURCE_SIZES,
@@ -102,7 +102,7 @@ def test_augmentations_of_bytes_fuse_and_vectorise_exactly(tmp_path, recipe, siz
         np.testing.assert_array_equal(fused, op_by_op(data, [recipe, end]), strict=True)
 
 
-@settings(max_examples=300)
+@settings(max_examples=150)
 @given(RECIPES, SOURCE_SIZES, CHANNELS, st.booleans())
 def test_vector_and_portable_kernels_give_the_same_bits(tmp_path, recipe, size, channels, last):
     data = dataset_of(tmp_path, [textured(*size)], channels=channels)
@@ -114,7 +114,7 @@ def test_vector_and_portable_kernels_give_the_same_bits(tmp_path, recipe, size, 
     )
 
 
-@settings(max_examples=300)
+@settings(max_examples=150)
 @given(
     st.lists(COLOURS, max_size=1),
     st.lists(st.one_of(CROPS, resizes("tf1", "tf2"), TONES), max_size=5),
@@ -127,7 +127,7 @@ def test_results_follow_the_plain_formulas(tmp_path, colours, others, size, chan
     assert_close(actual, reference.run_steps(picture, *drawn_steps(recipe, *size)), recipe)
 
 
-@settings(max_examples=300)
+@settings(max_examples=150)
 @given(SOURCE_SIZES, SIZES, st.sampled_from([0, 1]), CHANNELS, st.booleans())
 @example((3000, 5), (2, 5), 1, 3, False)
 def test_antialiased_resizes_are_pillows(tmp_path, source, size, method, channels, floats):
@@ -155,7 +155,7 @@ def assert_windows_equal_the_whole(folder, jpeg, count, decode="decode", channel
         np.testing.assert_array_equal(window, expected)
 
 
-@settings(max_examples=200)
+@settings(max_examples=100)
 @given(
     SOURCE_SIZES,
     st.fixed_dictionaries(

@@ -15,7 +15,7 @@ def textured(height, width, channels=3, seed=0):
 
 
 def to_pillow(pixels):
-    return Image.fromarray(pixels[:, :, 0] if pixels.shape[2] == 1 else pixels)
+    return Image.fromarray(pixels[:, :, 0] if pixels.shape[2:] == (1,) else pixels)
 
 
 def encode(picture, format="JPEG", **options):

@@ -56,9 +56,12 @@ def test_kaggle_cifar(tmp_path):
 
 def test_fine_tune_slim(tmp_path):
     data = pack_tinted(tmp_path / "data", classes=2, side=40)
-    checkpoint = write_version2(tmp_path / "model.ckpt", slim.vgg_16(width=16, side=32))
+    checkpoint = write_version2(tmp_path / "model.ckpt", slim.cifarnet(side=32))
     printed = run_example("fine_tune_slim", data, tmp_path, checkpoint)
-    assert accuracies(printed)[0] > 0.9
+    # A few steps at the example's low rate do little for a network with random weights.
+    first, *_, last = json.loads((tmp_path / "run" / "run.json").read_text())["history"]
+    assert last["loss"] < first["loss"]
+    assert accuracies(printed) == [round(last["top1"], 3)]
     assert Image.open(tmp_path / "pictures.png").size == (6 * 32, 32)
 
 

@@ -159,7 +159,7 @@ def test_eval_says_which_size_it_used(photos, tmp_path):
 def test_a_graph_that_computes_something_else_is_not_written(task_runs, tmp_path, monkeypatch):
     forward = Softmax.forward
     # Tracing keeps only the branch that it took.
-    monkeypatch.setattr(Softmax, "forward", lambda self, x: forward(self, x) + (len(x) > 2))
+    monkeypatch.setattr(Softmax, "forward", lambda self, x: forward(self, x) + int(len(x) > 2))
     with pytest.raises(tonearm.TonearmError, match="differ from PyTorch's"):
         tonearm.export(task_runs["multilabel"][1], tmp_path / "m.onnx")
     assert list(tmp_path.iterdir()) == []

@@ -12,11 +12,13 @@ from support.shared import shared
 from support.slim import random_variable
 
 NETWORKS = [
-    *("cifarnet", "lenet", "inception_resnet_v2", "vgg_16", "vgg_19"),
+    *("cifarnet", "lenet", "inception_resnet_v2", "vgg_16", "resnet_v1_50", "resnet_v2_50"),
     *("mobilenet_v1", "mobilenet_v1_025", "mobilenet_v2", "mobilenet_v2_140"),
     *(f"inception_v{version}" for version in (1, 2, 3, 4)),
-    *(f"resnet_v{version}_{depth}" for version in (1, 2) for depth in (50, 101, 152)),
 ]
+# These only repeat a block more often, so they are left to `make test-slim`.
+DEEPER = ["vgg_19", "resnet_v1_101", "resnet_v1_152", "resnet_v2_101", "resnet_v2_152"]
+NETWORKS += [pytest.param(name, marks=pytest.mark.deep_networks) for name in DEEPER]
 
 
 def golden_images(side, channels):
@@ -26,7 +28,6 @@ def golden_images(side, channels):
     return np.float32(0.75 * coarse + 0.25 * random.uniform(-1, 1, (2, side, side, channels)))
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", NETWORKS)
 def test_logits_are_tensorflows(tmp_path, name):
     network = json.loads(shared("golden/slim/nets.json").read_text())[name]

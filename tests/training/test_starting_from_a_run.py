@@ -62,7 +62,7 @@ def test_an_onnx_file_cannot_be_trained(tints, out, tmp_path):
 
 def test_a_regression_starts_with_the_same_predictions_on_other_records(task_runs, out):
     data, earlier = task_runs["regression"]
-    records, target = tonearm.Dataset(data, "train"), ["price", "depth"]
+    records, target = tonearm.Dataset(data, "train", label=False), ["price", "depth"]
     tonearm.train(
         records.subset(range(20)), earlier, out, task="regression", target=target, **STILL
     )
@@ -74,7 +74,7 @@ def test_values_in_another_unit_get_a_new_head(task_runs, out, tmp_path):
     rows = [row | {"price": row["price"] / 1e6} for row in map(lit_row, range(20))]
     data, target = write_records(tmp_path / "millions.tfrecord", rows), ["price", "depth"]
     tonearm.train(data, task_runs["regression"][1], out, task="regression", target=target, **STILL)
-    prices = tonearm.load_model(out).predict(tonearm.Dataset(data))[:, 0]
+    prices = tonearm.load_model(out).predict(tonearm.Dataset(data, label=False))[:, 0]
     assert prices.mean() == pytest.approx(sum(row["price"] for row in rows) / 20, rel=0.1)
 
 

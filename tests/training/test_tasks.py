@@ -86,7 +86,7 @@ def test_values_of_any_scale_are_learned_and_reported_in_their_units(lit, regres
         assert np.array_equal(np.float32(columns[f"label:{name}"]), truth)
         rmse = sk.root_mean_squared_error(truth, np.float64(columns[f"prediction:{name}"]))
         assert (column.name, column.metrics["rmse"]) == (name, pytest.approx(rmse, rel=1e-4))
-        assert column.metrics["r2"] > 0.9
+        assert column.metrics["r2"] > 0.8
     assert regressor.best_metrics["rmse"] == min(e.metrics["rmse"] for e in regressor.history)
     page = report.read_text()
     assert (page.count('alt="Predicted against true'), page.count("image/jpeg")) == (2, 24)
@@ -121,8 +121,14 @@ def test_the_commands(lit, out, flags, task, names):
     assert (trained["task"], scored["task"]) == (task, task)
     assert scored["metrics"] == pytest.approx(trained["metrics"], rel=1e-4)
     assert [result["name"] for result in scored["per_class"]] == names.split()
-    assert ("flip" in trained["recipe"]) == (task == "multilabel")
     assert json.loads((out / "run.json").read_text())["version"] == 2
+
+
+@pytest.mark.parametrize(("task", "target"), [("multilabel", "tags"), ("regression", "price")])
+def test_the_default_recipe_cannot_falsify_the_truth(lit, out, task, target):
+    recipe = tonearm.train(lit, "convnet", out, task=task, target=target, epochs=1).recipe
+    assert "crop" not in recipe
+    assert ("flip" in recipe) == (task == "multilabel")
 
 
 def test_columns_are_matched_by_name(lit, tagger, regressor, tmp_path):

@@ -88,6 +88,10 @@ class _OpenArchive:
         with tarfile.open(fileobj=self._file, mode="r:") as tar:
             while len(members) <= _MOST_MEMBERS and (member := tar.next()):
                 members.append(member)
+            # tarfile takes a damaged header, or a cut, for the end.
+            has_ended = self.pread(tar.offset, 0, tarfile.BLOCKSIZE) == bytes(tarfile.BLOCKSIZE)
+        if len(members) <= _MOST_MEMBERS and not has_ended:
+            raise tarfile.ReadError("it has no end marker after its last sound member")
         return members
 
     def pread(self, start: int, offset: int, length: int) -> bytes:

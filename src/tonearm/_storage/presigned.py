@@ -6,6 +6,7 @@ reports: a range that does not arrive is left to the store's own client, which d
 
 import asyncio
 import os
+import ssl
 import threading
 import time
 import urllib.request
@@ -36,8 +37,7 @@ def may_presign(options: Mapping[str, Any]) -> bool:
     """Whether a plain HTTP client would reach the store just as s3fs does with these options."""
     given = {*options, *options.get("client_kwargs", ())} - {"client_kwargs"}
     has_proxy = urllib.request.getproxies().keys() & {"http", "https"}
-    has_own_trust = os.environ.get("AWS_CA_BUNDLE") or os.environ.get("REQUESTS_CA_BUNDLE")
-    return given <= _PLAIN_OPTIONS and not has_proxy and not has_own_trust
+    return given <= _PLAIN_OPTIONS and not has_proxy
 
 
 class PresignedReader:
@@ -47,6 +47,9 @@ class PresignedReader:
         self._signer = signer
         self._root = root
         self._web = WebClient(skip_instance_cache=True, client_kwargs=_session_options())
+        # The certificates that botocore would trust.
+        bundle = os.environ.get("AWS_CA_BUNDLE") or os.environ.get("REQUESTS_CA_BUNDLE")
+        self._tls = ssl.create_default_context(cafile=bundle or None)
         self._turns = asyncio.Semaphore(REQUESTS_AT_ONCE)
         self._signing = asyncio.Lock()
         # Each with the time at which it is to be signed again.
@@ -75,7 +78,8 @@ class PresignedReader:
             try:
                 patience = _PATIENCE_SECONDS + (stop - start) / _SLOWEST_BYTES_A_SECOND
                 async with asyncio.timeout(patience):
-                    content = await _get_range(session, await self._url_of(key), start, stop)
+                    url = await self._url_of(key)
+                    content = await _get_range(session, url, self._tls, start, stop)
             except Exception:
                 content = None
             self._failures = 0 if content else self._failures + 1
@@ -102,9 +106,9 @@ def _session_options() -> dict[str, Any]:
     }
 
 
-async def _get_range(session: Any, url: yarl.URL, start: int, stop: int) -> bytes | None:
+async def _get_range(session: Any, url: yarl.URL, tls: ssl.SSLContext, start: int, stop: int) -> bytes | None:
     headers = {"Range": f"bytes={start}-{stop - 1}"}
-    async with session.get(url, headers=headers, allow_redirects=False) as reply:
+    async with session.get(url, headers=headers, allow_redirects=False, ssl=tls) as reply:
         if reply.status not in (200, 206) or reply.content_length != stop - start:
             return None
         content: bytes = await reply.read()

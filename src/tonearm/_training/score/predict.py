@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from itertools import chain
-from typing import Unpack
+from typing import Any, Unpack
 
 import numpy as np
 
