@@ -19,8 +19,9 @@ READING = """
     with tf.Graph().as_default(), v1.Session() as session:
         for n in range(40):
             v1.Variable(np.float32(rng.normal(size=(n, 200)).round()), name=f"layer{n}/w")
-        v1.get_variable("table", (70_000, 2), partitioner=v1.fixed_size_partitioner(5))
+        table = v1.get_variable("table", (70_000, 2), partitioner=v1.fixed_size_partitioner(5))
         session.run(v1.global_variables_initializer())
+        whole_table = session.run(tf.convert_to_tensor(table))
         for version in (1, 2):
             os.mkdir(f"v{version}")
             v1.train.Saver(write_version=version).save(session, f"v{version}/model.ckpt")
@@ -28,7 +29,9 @@ READING = """
     read = {}
     for prefix in sys.argv[2:]:
         reader = tf.train.load_checkpoint(prefix)
-        read[prefix] = {n: reader.get_tensor(n) for n in reader.get_variable_to_shape_map()}
+        # TensorFlow's reader cannot join the slices of version 1.
+        tensor = lambda name: whole_table if name == "table" else reader.get_tensor(name)
+        read[prefix] = {name: tensor(name) for name in reader.get_variable_to_shape_map()}
     with open("read.pickle", "wb") as file:
         pickle.dump(read, file)
     """

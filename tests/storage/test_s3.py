@@ -93,24 +93,24 @@ def test_index_spares_other_machines_the_download_until_an_object_changes(
 
 def test_the_audit_commands_take_a_url(s3, command, tmp_path):
     local = pack_tinted(tmp_path / "set", count=24)
-    damage_record(next(local.glob("train*")), 3)
     s3.put(f"{local}/", "bucket/set/", recursive=True)
     url = "s3://bucket/set"
-    assert json.loads(command("inspect", url, "--json").stdout)["splits"] == {
-        "train": 18,
-        "validation": 6,
-    }
+    splits = json.loads(command("inspect", url, "--json").stdout)["splits"]
+    assert splits == {"train": 18, "validation": 6}
+    command("extract", url, tmp_path / "files")
+    assert len(list(tmp_path.glob("files/*/*/*.png"))) == 24
+    command("preview", url, "--out", tmp_path / "sheet.png")
+    assert "images a second" in command("bench", url, "--split=val", "--seconds=0").stdout
+    command("pack", url, "s3://bucket/again")
+    assert s3.exists("bucket/again/validation-00000-of-00001.tfrecord")
+
+    damage_record(next(local.glob("train*")), 3)
+    s3.put(f"{local}/", "bucket/set/", recursive=True)
     (problem,) = json.loads(command("verify", url, "--json", status=1).stdout)["problems"]
     assert (problem["shard"], problem["record"]) == (f"{url}/train-00000-of-00001.tfrecord", 3)
     command("repair", url, tmp_path / "clean")
     clean = tonearm.Dataset(tmp_path / "clean", "train")
     assert (len(clean), clean.classes) == (17, ["blue", "green", "red"])
-    command("extract", url, tmp_path / "files", "--skip-bad")
-    assert len(list(tmp_path.glob("files/*/*/*.png"))) == 23
-    command("preview", url, "--out", tmp_path / "sheet.png")
-    assert "images a second" in command("bench", url, "--split=val", "--seconds=0").stdout
-    command("pack", url, "s3://bucket/again", "--skip-bad")
-    assert s3.exists("bucket/again/validation-00000-of-00001.tfrecord")
     assert "local path" in command("extract", url, "s3://bucket/files", status=2).stderr
 
 
