@@ -134,7 +134,7 @@ bench-setup: .venv/built .venv/group-peer .venvs/tensorflow/ready .venvs/dali/re
 
 # `make bench PHOTOS=folder`. benchmarks/README.md lists the other inputs.
 bench: bench-setup
-	for script in loading floor cold remote ordering memory packing auditing accuracy; do \
+	for script in loading floor cold remote ordering memory packing auditing accuracy tasks; do \
 	    $(BIN)/python benchmarks/$$script.py || exit; done
 
 clean:

@@ -7,8 +7,8 @@ from sphinx.application import Sphinx
 project = html_title = "tonearm"
 extensions = ["myst_parser"]
 root_doc = "docs/index"
-include_patterns = ["README.md", "CONTRIBUTING.md", "docs/*.md"]
-exclude_patterns = [".*", "benchmarks", "build"]
+include_patterns = ["README.md", "CONTRIBUTING.md", "docs/*.md", "benchmarks/README.md"]
+exclude_patterns = [".*", "benchmarks/data", "build"]
 
 # Headings get GitHub's anchors, so that one link works there and here.
 myst_heading_anchors = 4

@@ -108,7 +108,8 @@ def parameters_of(thing: Any) -> list[inspect.Parameter]:
                 for key in DataOptions.__annotations__
                 if (thing, key) != (tonearm.predict, "label")
             ]
-        elif parameter.name != "self":
+        # Only tonearm itself passes a positional-only argument.
+        elif parameter.name != "self" and parameter.kind != parameter.POSITIONAL_ONLY:
             parameters.append(parameter.replace(annotation=parameter.empty))
     return parameters
 
@@ -192,6 +193,8 @@ def python_section() -> Iterator[str]:
     }
     for name, thing in public(tonearm, "ops", "targets").items():
         if dataclasses.is_dataclass(thing):
+            sections["Results"] += describe(name, thing, with_call=False)
+        elif thing is tonearm.Model:
             sections["Results"] += describe(name, thing, with_call=False)
         elif inspect.isclass(thing) and issubclass(thing, Exception):
             sections["Errors and warnings"] += describe(name, thing, with_call=False)

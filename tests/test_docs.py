@@ -1,5 +1,6 @@
 """The manual's examples run as they are written, and its reference explains everything."""
 
+import re
 import runpy
 import shutil
 
@@ -18,14 +19,6 @@ PAGES = [
     for page in ["README.md", *(f"docs/{path.name}" for path in sorted(ROOT.glob("docs/*.md")))]
     if page not in FOR_CONTRIBUTORS and examples_of(page)
 ]
-# On other pages, shell commands are only parsed.
-RUN_COMMANDS = {
-    f"docs/{name}.md"
-    for name in (
-        *("auditing", "detection-and-segmentation", "extracting", "inherited-records", "packing"),
-        *("packing-annotations", "recipes", "replaying-a-sample", "targets"),
-    )
-}
 REFERENCE = runpy.run_path(ROOT / "scripts" / "reference.py")
 COMMANDS = dict(REFERENCE["commands"](typer.main.get_command(app)))
 
@@ -43,7 +36,8 @@ def run_examples(page):
         if example.runs and example.language == "python":
             exec(example.code, names)
         for program, *arguments in example.commands() if example.runs else ():
-            if program == "tonearm" and page in RUN_COMMANDS:
+            # The inputs stand in for what the demo leaves, and it has a test of its own.
+            if program == "tonearm" and arguments[0] != "demo":
                 result = CliRunner().invoke(app, arguments, catch_exceptions=False)
                 assert result.exit_code == 0, result.output
                 printed += result.output
@@ -55,6 +49,13 @@ def test_examples_run_in_order(inputs, tmp_path, monkeypatch, page):
     pytest.importorskip("timm", reason="needs the train extra")
     monkeypatch.chdir(shutil.copytree(inputs, tmp_path / "work"))
     run_examples(page)
+
+
+def test_the_reference_gives_every_argument_a_type_and_a_meaning():
+    page = (ROOT / "docs" / "reference.md").read_text()
+    assert page.count("\n- **`") > 400
+    assert re.findall(r"(?m)^- \*\*`\w+`\*\* \((?:``.*|.*\): *$(?!\n  ))", page) == []
+    assert re.findall(r"(?m)^\| `[^|]*` \| +\|", page) == []
 
 
 @pytest.mark.parametrize("page", PAGES)

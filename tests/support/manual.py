@@ -9,6 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 import tonearm
+from support import slim
+from support.checkpoints import write_version2
 from support.annotated import CLASSES, HEIGHT, SCENES, WIDTH, write, write_labels, write_pictures
 from support.packing import class_folders, make_images
 from support.pictures import encode, textured
@@ -48,6 +50,10 @@ def write_inputs(folder):
     rows = "".join(f"{n},{CLASSES[n % 3]}\n" for n in range(6))
     write(folder / "kaggle" / "trainLabels.csv", f"id,label\n{rows}")
     _write_pets(folder / "pets")
+    _write_scenes(folder / "scenes")
+    class_folders(folder / "new-photos", per_class=2)
+    (folder / "photo.jpg").write_bytes(encode(textured(40, 50), "JPEG"))
+    write_version2(folder / "mobilenet.ckpt", slim.mobilenet_v1())
     tonearm.pack(folder / "pets/images", folder / "pet-records", labels=folder / "pets/labels")
     tonearm.pack(_small_drawings(), folder / "demo" / "records", val_fraction=0.2)
 
@@ -59,6 +65,14 @@ def _small_drawings():
         jpeg = io.BytesIO()
         drawings.draw_picture(name, rng).save(jpeg, "JPEG")
         yield jpeg.getvalue(), name
+
+
+def _write_scenes(folder):
+    make_images(folder / "images", *(f"{n}.jpg" for n in range(20)))
+    tags = "".join(f"{n}.jpg,{' '.join(CLASSES[n % 3 :])}\n" for n in range(20))
+    write(folder / "tags.csv", f"file,tags\n{tags}")
+    ages = "".join(f"{n}.jpg,{20.5 + n},clinic {n % 5}\n" for n in range(20))
+    write(folder / "ages.csv", f"file,age,site\n{ages}")
 
 
 def _write_pets(folder):

@@ -43,9 +43,12 @@ class TensorFlowCheckpoint(Mapping[str, Tensor]):
 def read_checkpoint(path: str | os.PathLike[str]) -> TensorFlowCheckpoint:
     """Open a TensorFlow checkpoint as a lazy, read-only mapping from name to NumPy array.
 
-    `path` is the checkpoint's prefix, any of its files, a folder that has a `checkpoint` file, a
-    SavedModel, or a `.tar.gz` of any of these. The mapping's `shapes` gives each tensor's shape
-    without reading it.
+    Each lookup reads one tensor and verifies its checksum. The mapping's `shapes` gives every
+    tensor's shape without reading it. This needs neither TensorFlow nor PyTorch.
+
+    Args:
+        path: The checkpoint's prefix, any of its files, a folder that has a `checkpoint` file, a
+            SavedModel, or a `.tar.gz` of any of these.
     """
     files = locate_checkpoint(local_path(path, "A checkpoint"))
     if files.is_version2:

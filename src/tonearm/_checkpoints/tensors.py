@@ -82,7 +82,8 @@ class Variable:
                 parts.append((region, self._values(piece, region)))
         whole = np.empty(self.shape, dtype)
         for region, values in parts:
-            whole[region] = values
+            # An empty region would store a scalar string as an array inside the array.
+            whole[region or ...] = values
         if len(parts) > 1:
             self._require_covered([region for region, _ in parts])
         if self.data_type == BFLOAT16:

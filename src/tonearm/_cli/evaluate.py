@@ -12,20 +12,20 @@ from tonearm._cli.terminal import print_result
 from tonearm._errors import printable, writing
 from tonearm._training.run_folder import DESCRIPTION
 
-_MODEL = "A run's folder, a timm name, or an ONNX file."
+_MODEL = "A run folder, a timm name, an ONNX file or a Slim checkpoint."
 
 Weights = Annotated[
-    str | None, typer.Option(help="A safetensors file, or for a run, best or last.")
+    str | None, typer.Option(help="A safetensors file; best or last for a run; plain or ema for Slim.")
 ]
 Recipe = Annotated[
-    str | None, typer.Option(help="By default, the model's own. Others' ONNX files need one.")
+    str | None, typer.Option(help="The eval transform. By default, the model's own.")
 ]
 TestSize = Annotated[
     bool,
     typer.Option("--test-size", help="Use the size that a timm model's accuracy is quoted at."),
 ]
-Predictions = Annotated[Path | None, typer.Option(help="Write a CSV file with a row an image.")]
-BatchSize = Annotated[int, typer.Option(min=1, help="Images in a batch.")]
+Predictions = Annotated[Path | None, typer.Option(help="Write a CSV file with a row for each image.")]
+BatchSize = Annotated[int, typer.Option(min=1, help="The number of images in a batch.")]
 
 
 def _naming(*outputs: Path | None) -> AbstractContextManager[None]:
@@ -53,7 +53,7 @@ def evaluate(
     target: options.Target = None,
     limit: Annotated[int | None, typer.Option(min=1, help="Score only this many records.")] = None,
     predictions: Predictions = None,
-    report: Annotated[Path | None, typer.Option(help="Write an HTML page.")] = None,
+    report: Annotated[Path | None, typer.Option(help="Write an HTML report.")] = None,
     batch_size: BatchSize = 64,
     **flags: Any,
 ) -> None:
@@ -79,7 +79,7 @@ def predict(
     top: Annotated[int, typer.Option(min=1, help="How many classes to show.")] = 3,
     predictions: Predictions = None,
     id: Annotated[
-        str | None, typer.Option(metavar="KEY", help="The feature that keys each row.")
+        str | None, typer.Option(metavar="KEY", help="The feature that identifies each row.")
     ] = None,
     probabilities: Annotated[
         bool, typer.Option("--probabilities", help="Give the CSV file a column for each class.")
@@ -93,7 +93,7 @@ def predict(
         typer.Option("--trace", help="Add each row's index, shard and record to the CSV file."),
     ] = False,
     embeddings: Annotated[
-        Path | None, typer.Option(help="Write a .npy file with a row of features an image.")
+        Path | None, typer.Option(help="Write a .npy file with an embedding for each image.")
     ] = None,
     weights: Weights = None,
     recipe: Recipe = None,
@@ -102,7 +102,7 @@ def predict(
     batch_size: BatchSize = 64,
     **flags: Any,
 ) -> None:
-    """Name the likeliest classes of each image, or give a regression's values."""
+    """Predict the likeliest classes of each image, or a regression's values."""
     given = dict(locals())
     del given["models"]
     if models:
@@ -126,7 +126,7 @@ def export(
     model: Annotated[str, typer.Argument(help="A run's folder, a timm name or a Slim checkpoint.")],
     out: Annotated[Path, typer.Argument(help="The file to write, such as model.onnx.")],
     weights: Weights = None,
-    recipe: Annotated[str | None, typer.Option(help="By default, the model's own.")] = None,
+    recipe: Annotated[str | None, typer.Option(help="The eval transform to store. By default, the model's own.")] = None,
     test_size: TestSize = False,
     json: options.Json = False,
 ) -> None:

@@ -24,53 +24,53 @@ from tonearm._training.run_folder import Run
 )
 def train(
     data: options.Data,
-    out: Annotated[Path, typer.Option(help="The run's folder.")],
+    out: Annotated[Path, typer.Option(help="The run folder to write.")],
     model: Annotated[
-        str | None, typer.Option(help="softmax, convnet, or a timm name such as resnet18.a1_in1k.")
+        str | None, typer.Option(help="softmax, convnet, a timm name, a Slim checkpoint or an earlier run.")
     ] = None,
-    resume: Annotated[bool, typer.Option("--resume", help="Go on with the run in --out.")] = False,
+    resume: Annotated[bool, typer.Option("--resume", help="Continue the run in --out.")] = False,
     target: options.Target = None,
     metric: Annotated[
         str | None,
-        typer.Option(help="What chooses the best epoch, such as auc, f1, kappa, mae or loss."),
+        typer.Option(help="The metric that chooses the best epoch, such as auc, f1 or mae."),
     ] = None,
     patience: Annotated[
         int | None, typer.Option(help="Stop after this many epochs with no better --metric.")
     ] = None,
-    epochs: Annotated[int | None, typer.Option(help="Passes over the data.")] = None,
+    epochs: Annotated[int | None, typer.Option(help="The number of passes over the data.")] = None,
     recipe: Annotated[
-        str | None, typer.Option(help="Such as cifar_train. See `tonearm recipes`.")
+        str | None, typer.Option(help="The training recipe. `tonearm recipes` lists the ops.")
     ] = None,
     eval_recipe: Annotated[
-        str | None, typer.Option(help="By default, the recipe without its randomness.")
+        str | None, typer.Option(help="The eval transform. By default, --recipe without its randomness.")
     ] = None,
     size: Annotated[
         int | None, typer.Option(help="The side of the default recipe's images.")
     ] = None,
     pretrained: Annotated[
-        bool | None, typer.Option(help="By default, if timm has weights for it.")
+        bool | None, typer.Option(help="Start from the model's weights. This is the default if it has any.")
     ] = None,
     weights: Annotated[
-        Path | None, typer.Option(help="Pretrained weights in a safetensors file.")
+        Path | None, typer.Option(help="A safetensors file; best or last for a run; plain or ema for Slim.")
     ] = None,
     freeze: Annotated[
         bool | None, typer.Option("--freeze", help="Train only the new head.")
     ] = None,
     batch_size: Annotated[
-        int | None, typer.Option(help="Images in a step, on all ranks together.")
+        int | None, typer.Option(help="The number of images in a step, over all ranks together.")
     ] = None,
-    optimizer: Annotated[str | None, typer.Option(help="sgd, adam or adamw.")] = None,
-    lr: Annotated[float | None, typer.Option(help="The highest learning rate.")] = None,
-    momentum: Annotated[float | None, typer.Option(help="For sgd. By default 0.9.")] = None,
-    weight_decay: Annotated[float | None, typer.Option(help="Not applied to biases.")] = None,
-    schedule: Annotated[str | None, typer.Option(help="cosine, constant or staircase.")] = None,
+    optimizer: Annotated[str | None, typer.Option(help="The optimizer: sgd, adam or adamw.")] = None,
+    lr: Annotated[float | None, typer.Option(help="The peak learning rate.")] = None,
+    momentum: Annotated[float | None, typer.Option(help="SGD's momentum. By default, 0.9.")] = None,
+    weight_decay: Annotated[float | None, typer.Option(help="The weight decay, which is not applied to biases.")] = None,
+    schedule: Annotated[str | None, typer.Option(help="The learning rate schedule: cosine, constant or staircase.")] = None,
     decay_rate: Annotated[
-        float | None, typer.Option(help="Each stair's factor. By default 0.7.")
+        float | None, typer.Option(help="The factor at each step of a staircase schedule. By default, 0.7.")
     ] = None,
     decay_epochs: Annotated[
-        float | None, typer.Option(help="Each stair's length. By default 2.")
+        float | None, typer.Option(help="The number of epochs between those steps. By default, 2.")
     ] = None,
-    label_smoothing: Annotated[float | None, typer.Option(help="Such as 0.1.")] = None,
+    label_smoothing: Annotated[float | None, typer.Option(help="The label smoothing, such as 0.1.")] = None,
     balanced: Annotated[
         bool | None, typer.Option("--balanced", help="Sample every class equally often.")
     ] = None,
@@ -78,7 +78,7 @@ def train(
         bool | None, typer.Option("--class-weights", help="Weigh rare classes more in the loss.")
     ] = None,
     seed: Annotated[
-        int | None, typer.Option(help="Decides the weights, order and augmentation.")
+        int | None, typer.Option(help="The random seed for the weights, the order and the augmentation.")
     ] = None,
     shuffle: Annotated[
         str | None,
@@ -87,7 +87,7 @@ def train(
     cache: options.Cache = None,
     cache_bytes: options.CacheBytes = None,
     checkpoint_seconds: Annotated[
-        float, typer.Option(help="Save this often, and after each epoch.")
+        float, typer.Option(help="Write a checkpoint this often, and after each epoch.")
     ] = 60,
     validation: Annotated[
         str | None,
@@ -98,6 +98,6 @@ def train(
     """Train a model. What you leave out is chosen for the data and the model, and printed."""
     if model is None:
         if not resume:
-            raise tonearm.UsageError("Choose a --model: softmax, convnet, or a timm name.")
+            raise tonearm.UsageError("Choose a --model: softmax, convnet, a timm name or a checkpoint.")
         model = Run.load(local_path(out, "--out")).settings.model
     options.call(tonearm.train, locals())

@@ -239,10 +239,12 @@ class Dataset:
         *,
         classes: Iterable[str] | None = None,
     ) -> "Dataset":
-        """The same records with a new label, a number or a name, for each position.
+        """Return the same records with new labels. Nothing is written until you pack them.
 
-        Nothing is written until it is packed. `classes` names the new labels, if the old names
-        do not.
+        Args:
+            labels: A class number or a class name for each position. None means no label.
+            classes: The class names in label order. By default the existing classes keep their
+                numbers.
         """
         split = relabelled(self._split, labels, _checks.class_names(classes))
         dataset = copy.copy(self)

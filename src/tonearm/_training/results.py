@@ -21,9 +21,23 @@ def _headline(metrics: Mapping[str, float], chosen: str | None) -> list[str]:
 
 @dataclass(frozen=True)
 class EpochResult:
-    """`loss`, `top1`, `top3` and `metrics` are the validation's: None or empty where there is none.
+    """One epoch of training, and the validation after it.
 
-    Only classification has a top-1 and a top-3.
+    The top-k accuracies are None unless the task is classification. With no validation, `loss`,
+    `top1` and `top3` are None, and `metrics` is empty.
+
+    Attributes:
+        epoch: The epoch, counted from 1.
+        train_loss: The mean loss of the training batches.
+        train_top1: The top-1 accuracy on the training batches, from 0 to 1.
+        train_top3: The top-3 accuracy on the training batches.
+        loss: The validation loss.
+        top1: The validation top-1 accuracy.
+        top3: The validation top-3 accuracy.
+        images_per_second: The training speed.
+        data_wait: The fraction of the training time that was spent waiting for data.
+        seconds: The time that the training steps took.
+        metrics: Every validation metric of the task, by name.
     """
 
     epoch: int
@@ -34,7 +48,6 @@ class EpochResult:
     top1: float | None
     top3: float | None
     images_per_second: float
-    # The share of the training time that was spent waiting for data.
     data_wait: float
     seconds: float
     metrics: dict[str, float] = field(default_factory=dict)
@@ -63,7 +76,27 @@ def epoch_from_json(stored: Mapping[str, Any]) -> EpochResult:
 
 @dataclass(frozen=True)
 class TrainResult:
-    """`top1`, `top3`, `loss` and `metrics` are the last validation's. `metric` chose the best."""
+    """What `train` did. `str(result)` is the summary that `tonearm train` prints.
+
+    Attributes:
+        out: The run folder.
+        model: The network's name.
+        recipe: The training recipe.
+        eval_recipe: The eval transform.
+        epochs: The number of epochs that have been completed.
+        validation_split: The name of the split that was validated on, if there was one.
+        top1: The last epoch's validation top-1 accuracy, from 0 to 1.
+        top3: The last epoch's validation top-3 accuracy.
+        loss: The last epoch's validation loss.
+        best_epoch: The epoch with the best `metric`, counted from 1.
+        best_top1: That epoch's validation top-1 accuracy.
+        history: The result of each epoch.
+        task: "classification", "multilabel" or "regression".
+        metric: The name of the metric that chose the best epoch.
+        metrics: The last epoch's validation metrics, by name.
+        best_metrics: The best epoch's validation metrics.
+        stopped_early: Whether `patience` ended the run.
+    """
 
     out: str
     model: str
@@ -99,7 +132,15 @@ class TrainResult:
 
 @dataclass(frozen=True)
 class ClassResult:
-    """One class, or one column of a regression. `label` is in the model's numbering."""
+    """The scores of one class, or of one output of a regression.
+
+    Attributes:
+        label: The number of the model's output.
+        name: Its name.
+        count: The number of records that have this class.
+        top1: The accuracy on those records, for classification.
+        metrics: Its other metrics, by name, such as "f1" or "rmse".
+    """
 
     label: int
     name: str
@@ -121,7 +162,23 @@ def weakest_first(per_class: list[ClassResult]) -> list[ClassResult]:
 
 @dataclass(frozen=True)
 class EvalResult:
-    """`metrics` are averaged over the classes. Only classification has the top-k figures."""
+    """What `evaluate` measured. `str(result)` is what `tonearm eval` prints.
+
+    Attributes:
+        count: The number of records that were scored.
+        top1: The top-1 accuracy, from 0 to 1. It is None unless the task is classification.
+        top3: The top-3 accuracy.
+        top5: The top-5 accuracy.
+        loss: The mean loss.
+        split: The name of the split that was scored.
+        model: A description of the model and its weights.
+        recipe: The eval transform.
+        label_matching: How the records' labels were matched to the model's outputs, in words.
+        per_class: The scores of each class.
+        skipped: The record numbers that `skip_bad` left out.
+        task: "classification", "multilabel" or "regression".
+        metrics: Every metric of the task by name, averaged over the classes.
+    """
 
     count: int
     top1: float | None
@@ -131,7 +188,6 @@ class EvalResult:
     split: str | None
     model: str
     recipe: str
-    # How the records' labels were matched to the model's outputs.
     label_matching: str
     per_class: list[ClassResult]
     skipped: list[int]
@@ -172,10 +228,17 @@ def _class_line(result: ClassResult) -> str:
 
 @dataclass(frozen=True)
 class Prediction:
-    """The likeliest classes first. `id` is the chosen feature, else a file name or the index.
+    """The prediction for one image, with the likeliest class first.
 
-    A regression has `values` in place of `probabilities`, and `classes` names them. `index` counts
-    through the whole split, and `record` through `shard`. Loose files have no shard.
+    Attributes:
+        index: The record's number in the whole split, or the file's place among the files.
+        id: The value of the `id` feature, or else the file name, or else the index.
+        labels: The numbers of the likeliest outputs.
+        classes: Their names, or the names of a regression's outputs.
+        probabilities: Their probabilities. This is empty for a regression.
+        values: A regression's values, in the target's own units.
+        shard: The file that holds the record. It is None for a loose image file.
+        record: The record's number within that shard.
     """
 
     index: int
@@ -195,6 +258,17 @@ class Prediction:
 
 @dataclass(frozen=True)
 class PredictResult:
+    """What `predict` found. `str(result)` has a line for each image.
+
+    Attributes:
+        count: The number of images that were predicted.
+        model: A description of the model or models.
+        recipe: The eval transform.
+        predictions: The prediction for each image, in order.
+        skipped: The numbers of the records or files that `skip_bad` left out.
+        task: "classification", "multilabel" or "regression".
+    """
+
     count: int
     model: str
     recipe: str
@@ -210,15 +284,22 @@ class PredictResult:
 class ExportResult:
     """What `export` wrote.
 
-    `difference` is the largest difference between ONNX Runtime's outputs and PyTorch's, as a
-    fraction of the largest output.
+    Attributes:
+        path: The ONNX file.
+        model: A description of the model and its weights.
+        task: "classification", "multilabel" or "regression".
+        recipe: The eval transform that is stored in the file.
+        input_shape: The shape of one input: [C, H, W], or [values] if the recipe flattens it.
+        outputs: The number of outputs.
+        bytes: The file's size.
+        difference: The largest difference between ONNX Runtime's outputs and PyTorch's, as a
+            fraction of the largest output.
     """
 
     path: str
     model: str
     task: str
     recipe: str
-    # Of one image: [C, H, W], or [values] if the recipe flattens it.
     input_shape: list[int]
     outputs: int
     bytes: int

@@ -71,10 +71,67 @@ def train(
     on_epoch: Callable[[EpochResult], object] | None = None,
     **data_options: Unpack[DataOptions],
 ) -> TrainResult:
-    """Train "softmax", "convnet" or a timm model on `data`, into the run folder `out`.
+    """Train or fine-tune a model, and write its weights and history to a run folder.
 
-    `data` is a Dataset or what a Dataset opens. What is left as None is chosen for the data and the
-    model, or on resuming is taken from the run. docs/training.md describes each keyword.
+    An argument that is left as None is chosen for the data and the model, and is printed. When a
+    run is resumed, it is taken from the run.
+
+    Args:
+        data: A `Dataset`, or the path or URL of records.
+        model: "softmax", "convnet", a timm model's name, a TF-Slim checkpoint, or an earlier run's
+            folder to start from.
+        out: The run folder. It must be new or empty, unless you resume.
+        split: The split to train on. By default it is "train".
+        validation: The records to validate on after each epoch. By default they are the validation
+            split of `data`, or else its test split.
+        task: What the model predicts. A packed set and a run both record their task, so this is
+            only for other people's records and models.
+        target: For multi-label or regression, the key or keys of the features that hold the truth,
+            or a `MultiLabel` or `Values`.
+        metric: The validation metric that chooses the best epoch, such as "auc" or "mae". By
+            default it is "top1", "map" or "rmse", according to the task.
+        recipe: The training augmentation and preprocessing. By default it is the model's own.
+        eval_recipe: The eval transform. By default it is the model's own, or `recipe` without its
+            randomness.
+        size: The side of the images that the default recipe gives.
+        pretrained: Whether to start from the model's weights. By default it does if there are any.
+        weights: For a timm model, a safetensors file to start from. For a run, "best" or "last".
+            For a Slim checkpoint, "plain" or "ema".
+        freeze: Whether to train only the head.
+        epochs: The number of passes over the data.
+        patience: Stop early once this many epochs have passed without improving `metric`.
+        batch_size: The number of images in a step, over all ranks together.
+        optimizer: The optimizer. By default it is AdamW, or SGD if you give `momentum`.
+        lr: The peak learning rate.
+        momentum: SGD's momentum. By default it is 0.9.
+        weight_decay: The weight decay, which is not applied to biases.
+        schedule: The learning rate schedule. The default, "cosine", begins with a short warm-up.
+        decay_rate: The factor at each step of a staircase schedule. By default it is 0.7.
+        decay_epochs: The number of epochs between those steps. By default it is 2.
+        label_smoothing: The amount of label smoothing, such as 0.1.
+        balanced: Whether to sample every class equally often.
+        class_weights: Weights in the loss. True weighs each class by its rarity. You can also give
+            a weight for each class, as a list or as a dict by name.
+        seed: The random seed for the first weights, the order and the augmentation.
+        shuffle: "full" shuffles all records. "blocks" makes long reads, and is the default for
+            remote records.
+        cache: "memory" keeps decoded images, and "disk" keeps fetched records, as for `Loader`.
+        cache_bytes: The most that the cache may hold for each split, such as "4 GB".
+        label_offset: A number to subtract from each stored label.
+        device: "cpu", "cuda" or "cuda:N". By default a PyTorch model uses CUDA if there is a GPU.
+        threads: The number of loader threads. By default it is this process's share of the CPUs.
+        distributed: Whether to share the work with the other ranks under `torchrun`. Pass False to
+            call this from one rank alone.
+        checkpoint_seconds: The time between checkpoints. One is also written after each epoch.
+        resume: Whether to continue the run in `out`.
+        on_epoch: A function that rank 0 calls with each epoch's `EpochResult`, for your own logger.
+        image: The key of the feature that holds the image, as for `Dataset`.
+        label: The key of the feature that holds the label, as for `Dataset`.
+        shape: The shape of raw pixels, as for `Dataset`.
+        dtype: The type of raw pixels, as for `Dataset`.
+        pixel_order: The order of raw pixels, as for `Dataset`.
+        skip_bad: Whether to leave out damaged records with a warning, instead of stopping.
+        storage_options: Options for a bucket's fsspec client, as for `Dataset`.
     """
     given = checked(
         {

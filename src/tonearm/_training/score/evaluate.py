@@ -62,10 +62,40 @@ def evaluate(
     distributed: bool = True,
     **data_options: Unpack[DataOptions],
 ) -> EvalResult:
-    """Score each record of `data` once with a run folder, a timm model or an ONNX file.
+    """Score each record once, and return the metrics overall and for each class.
 
-    With several splits and no `split`, that is the validation split, or else the test split.
-    docs/training.md describes each keyword.
+    Args:
+        data: A `Dataset`, or the path or URL of records.
+        model: A run folder, a timm model's name, an ONNX file or a TF-Slim checkpoint.
+        split: The split to score. By default it is the validation split, or else the test split.
+        task: What the model predicts. A packed set and a run both record their task, so this is
+            only for other people's records and models.
+        target: For multi-label or regression, the key or keys of the features that hold the truth,
+            or a `MultiLabel` or `Values`.
+        weights: For a run, "best" (the default) or "last". For a Slim checkpoint, "plain" (the
+            default) or "ema" for its moving averages. For a run or a timm model, it can also be a
+            safetensors file.
+        recipe: The eval transform. By default it is the model's own. An ONNX file from another
+            program needs one.
+        test_size: Whether to use the image size at which a timm model's accuracy is published,
+            instead of the size that it was trained at.
+        label_offset: A number to subtract from each stored label to get the model's output. By
+            default, labels are matched to outputs by name, or else by their range.
+        limit: Score only this many records, from the start.
+        predictions: A CSV file to write, with a row for each record.
+        report: An HTML report to write.
+        batch_size: The number of images in a batch.
+        device: "cpu", "cuda" or "cuda:N". By default a PyTorch model uses CUDA if there is a GPU.
+        threads: The number of loader threads. By default it is this process's share of the CPUs.
+        distributed: Whether to share the work with the other ranks under `torchrun`. Pass False to
+            call this from one rank alone.
+        image: The key of the feature that holds the image, as for `Dataset`.
+        label: The key of the feature that holds the label, as for `Dataset`.
+        shape: The shape of raw pixels, as for `Dataset`.
+        dtype: The type of raw pixels, as for `Dataset`.
+        pixel_order: The order of raw pixels, as for `Dataset`.
+        skip_bad: Whether to leave out damaged records with a warning, instead of stopping.
+        storage_options: Options for a bucket's fsspec client, as for `Dataset`.
     """
     if label_offset is not None:
         _checks.whole_number("label_offset", label_offset, -(2**31), 2**31)

@@ -63,10 +63,46 @@ def predict(
     distributed: bool = True,
     **data_options: Unpack[DataOptions],
 ) -> PredictResult:
-    """What a model, or the mean of several, gives for image files, folders of them, or records.
+    """Run a model, or an ensemble of models, on image files or on records.
 
-    With several splits and no `split`, that is the test split. docs/training.md and
-    docs/shipping-a-model.md describe each keyword.
+    Args:
+        data: Image files, folders of them, a `Dataset`, or the path or URL of records.
+        model: A run folder, a timm model's name, an ONNX file or a TF-Slim checkpoint. The
+            predictions of a list of models are averaged.
+        split: The split to predict. By default it is the test split.
+        task: What the model predicts. A packed set and a run both record their task, so this is
+            only for other people's records and models.
+        target: For multi-label or regression, the key or keys of the features that hold the truth,
+            or a `MultiLabel` or `Values`.
+        weights: For a run, "best" (the default) or "last". For a Slim checkpoint, "plain" (the
+            default) or "ema" for its moving averages. For a run or a timm model, it can also be a
+            safetensors file.
+        recipe: The eval transform. By default it is the model's own. An ONNX file from another
+            program needs one.
+        test_size: Whether to use the image size at which a timm model's accuracy is published,
+            instead of the size that it was trained at.
+        tta: Test-time augmentation. It averages the predictions for 2, 4 or 8 flipped and turned
+            copies.
+        top: The number of classes to return for each image.
+        predictions: A CSV file to write, with a row for each image.
+        id: The key of the feature that identifies each row. By default the file name does.
+        probabilities: Whether the CSV file gets a column for each class.
+        columns: The CSV file's own header, such as "id,label", or a dict from each column's name to
+            its content.
+        trace: Whether the CSV file also gets each row's record number, shard and place in the
+            shard.
+        embeddings: A .npy file to write, with a row of features for each image.
+        batch_size: The number of images in a batch.
+        device: "cpu", "cuda" or "cuda:N". By default a PyTorch model uses CUDA if there is a GPU.
+        threads: The number of loader threads. By default it is this process's share of the CPUs.
+        distributed: Whether to share the work with the other ranks under `torchrun`. Pass False to
+            call this from one rank alone.
+        image: The key of the feature that holds the image, as for `Dataset`.
+        shape: The shape of raw pixels, as for `Dataset`.
+        dtype: The type of raw pixels, as for `Dataset`.
+        pixel_order: The order of raw pixels, as for `Dataset`.
+        skip_bad: Whether to leave out damaged records with a warning, instead of stopping.
+        storage_options: Options for a bucket's fsspec client, as for `Dataset`.
     """
     if "label" in data_options:
         raise TypeError("predict() reads no labels, and takes no keyword 'label'")

@@ -23,8 +23,18 @@ def export(
 ) -> ExportResult:
     """Write a model as an ONNX file that takes any batch size, and holds its recipe and classes.
 
-    `model` is what `load_model` takes, or what it gave. The file is written only if ONNX Runtime's
-    outputs agree with PyTorch's.
+    The file is written only if ONNX Runtime's outputs agree with PyTorch's.
+
+    Args:
+        model: A run folder, a timm model's name, a TF-Slim checkpoint, or what `load_model`
+            returned.
+        out: The file to write, whose name ends in `.onnx`.
+        weights: For a run, "best" (the default) or "last". For a Slim checkpoint, "plain" (the
+            default) or "ema" for its moving averages. For a run or a timm model, it can also be a
+            safetensors file.
+        recipe: The eval transform. By default it is the model's own.
+        test_size: Whether to use the image size at which a timm model's accuracy is published,
+            instead of the size that it was trained at.
     """
     path = local_path(out, "The ONNX file")
     if not is_onnx(path):

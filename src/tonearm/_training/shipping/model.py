@@ -41,9 +41,18 @@ def load_model(
     test_size: bool = False,
     device: str = "cpu",
 ) -> "Model":
-    """Open a run folder, a timm name, an ONNX file or a Slim checkpoint, with its preprocessing.
+    """Open a trained model, with its preprocessing and its classes.
 
-    The keywords are those of `evaluate`.
+    Args:
+        source: A run folder, a timm model's name, an ONNX file or a TF-Slim checkpoint.
+        weights: For a run, "best" (the default) or "last". For a Slim checkpoint, "plain" (the
+            default) or "ema" for its moving averages. For a run or a timm model, it can also be a
+            safetensors file.
+        recipe: The eval transform. By default it is the model's own. An ONNX file from another
+            program needs one.
+        test_size: Whether to use the image size at which a timm model's accuracy is published,
+            instead of the size that it was trained at.
+        device: "cpu", "cuda" or "cuda:N".
     """
     return Model(open_model(source, weights, recipe, str(device), test_size))
 
@@ -85,10 +94,13 @@ class Model:
         return self._scorer.task.name
 
     def predict(self, images: Any, *, batch_size: int = 64) -> npt.NDArray[np.float32]:
-        """A row for each picture: every class's probability, or a regression's values.
+        """Return a row for each image: every class's probability, or a regression's values.
 
-        `images` is one picture in any form that `transform` takes, several, or a Dataset. A
-        record that the Dataset skips gets a row of NaN.
+        Args:
+            images: One image, an iterable of images, or a `Dataset`. An image is a path, a file's
+                bytes, a Pillow image or an H×W×C array, before preprocessing. A record that the
+                `Dataset` skips gets a row of NaN.
+            batch_size: The number of images that the network is given at once.
         """
         scorer = self._scorer
         scorer.require_head()
@@ -97,7 +109,14 @@ class Model:
         )
 
     def embed(self, images: Any, *, batch_size: int = 64) -> npt.NDArray[np.float32]:
-        """A row for each picture: the features that the model's head is given."""
+        """Return a row for each image: the features that the model's head is given.
+
+        Args:
+            images: One image, an iterable of images, or a `Dataset`. An image is a path, a file's
+                bytes, a Pillow image or an H×W×C array, before preprocessing. A record that the
+                `Dataset` skips gets a row of NaN.
+            batch_size: The number of images that the network is given at once.
+        """
         scorer = self._scorer
         return self._rows(lambda batch: scorer.logits_and_features(batch)[1], images, batch_size)
 
