@@ -71,35 +71,44 @@ void CoefficientDecoder::build_tables() {
   Tables &tables = *tables_;
   const auto has_ended = [&](Lane lane) { return lane.slot >= last_slot; };
   while (std::ranges::none_of(lanes, has_ended)) {
-    std::array<std::array<Coefficient, steps_per_load>, lane_count> found;
+    std::array<BitWindow, lane_count> windows;
+    std::array<size_t, lane_count> slots;
+    std::array<std::array<Coefficient, lane_count>, steps_per_load> found;
 #pragma GCC unroll 8
     for (size_t number = 0; number < lane_count; ++number) {
-      auto [position, slot] = lanes[number];
-      uint64_t coming = bits_at(data, position);
-#pragma GCC unroll 8
-      for (size_t step = 0; step < steps_per_load; ++step) {
-        Symbol symbol = symbols[tables.table_of[slot] + (coming >> (64 - index_bits))];
-        int16_t value;
-        if (symbol) [[likely]] {
-          value = symbol.value(coming);
-          coming <<= symbol.bits();
-        } else {
-          symbol = long_symbol({position, slot});
-          value = symbol.value(bits_at(data, position));
-          coming = bits_at(data, position + symbol.bits());
-        }
-        position += symbol.bits();
-        slot = slot_after(slot, symbol);
-        found[number][step] = {tables.place_of[slot], value};
-      }
-      lanes[number] = {position, slot};
+      windows[number] = BitWindow(data, lanes[number].position);
+      slots[number] = lanes[number].slot;
     }
 #pragma GCC unroll 8
-    for (size_t number = 0; number < lane_count; ++number) {
-      const auto own = found[number];
+    for (size_t step = 0; step < steps_per_load; ++step) {
 #pragma GCC unroll 8
-      for (const auto [place, value] : own)
-        tables.coefficients[number][place] = value;
+      for (size_t number = 0; number < lane_count; ++number) {
+        BitWindow &window = windows[number];
+        size_t &slot = slots[number];
+        Symbol symbol = symbols[tables.table_of[slot] + window.index()];
+        int16_t value;
+        if (symbol) [[likely]] {
+          value = symbol.value(window.coming());
+          window.skip(symbol.bits());
+        } else {
+          size_t &position = lanes[number].position;
+          position += window.skipped();
+          symbol = long_symbol({position, slot});
+          value = symbol.value(bits_at(data, position));
+          window = BitWindow(data, position += symbol.bits());
+        }
+        slot = slot_after(slot, symbol);
+        found[step][number] = {tables.place_of[slot], value};
+      }
+    }
+#pragma GCC unroll 8
+    for (size_t number = 0; number < lane_count; ++number)
+      lanes[number] = {lanes[number].position + windows[number].skipped(), slots[number]};
+#pragma GCC unroll 8
+    for (size_t step = 0; step < steps_per_load; ++step) {
+#pragma GCC unroll 8
+      for (size_t number = 0; number < lane_count; ++number)
+        tables.coefficients[number][found[step][number].place] = found[step][number].value;
     }
   }
 }

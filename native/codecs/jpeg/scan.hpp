@@ -32,6 +32,22 @@ struct McuStart {
   return __builtin_bswap64(load<uint64_t>(data + position / 8)) << position % 8;
 }
 
+// Up to 56 bits from a position. A marker bit below them counts how many have been skipped, which
+// saves the inner loops a register.
+class BitWindow {
+public:
+  BitWindow() = default;
+  BitWindow(const uint8_t *data, size_t position) : bits_(bits_at(data, position) | 1) {}
+
+  uint64_t coming() const { return bits_; }
+  size_t index() const { return bits_ >> (64 - index_bits); }
+  void skip(uint32_t count) { bits_ <<= count % 64; }
+  size_t skipped() const { return size_t(__builtin_ctzll(bits_)); }
+
+private:
+  uint64_t bits_;
+};
+
 class JpegScan {
 public:
   // The DC codes come first, then the AC codes.
