@@ -25,8 +25,8 @@ constexpr auto zigzag = [] {
 
 // The end of a block moves to its last coefficient, and gives that the value zero.
 [[gnu::always_inline]] inline size_t slot_after(size_t slot, Symbol symbol) {
-  const uint32_t last_if_ended = (symbol.advance() - 1) >> 26;
-  return (slot + symbol.advance()) | last_if_ended;
+  const uint64_t advance = symbol.advance(), last_if_ended = (advance - 1) >> 58;
+  return (slot + advance) | last_if_ended;
 }
 
 } // namespace
@@ -51,14 +51,14 @@ void CoefficientDecoder::build_tables() {
     const size_t code = (slot + 1) % block_size == 0 ? next.dc : next.ac;
     // A lane that has finished marks time until the loop notices.
     const size_t table = slot < last_slot_ ? code : JpegScan::code_count;
-    tables_->table_of[slot] = uint16_t(table * table_size);
-    tables_->place_of[slot] = uint16_t(slot - slot % block_size + zigzag[slot % block_size]);
+    tables_->slots[slot].table = uint16_t(table * table_size);
+    tables_->slots[slot].place = uint16_t(slot - slot % block_size + zigzag[slot % block_size]);
   }
 }
 
 // The index found no fault here, so only a wrong seek point leads to an unknown code.
 [[gnu::noinline]] Symbol CoefficientDecoder::long_symbol(Lane lane) const {
-  const HuffmanCode &code = scan_->code(tables_->table_of[lane.slot] / table_size);
+  const HuffmanCode &code = scan_->code(tables_->slots[lane.slot].table / table_size);
   const Symbol symbol = code.symbol_at(bits_at(scan_->data(), lane.position));
   return symbol ? symbol : Symbol(1, 1, 0);
 }
@@ -85,7 +85,7 @@ void CoefficientDecoder::build_tables() {
       for (size_t number = 0; number < lane_count; ++number) {
         BitWindow &window = windows[number];
         size_t &slot = slots[number];
-        Symbol symbol = symbols[tables.table_of[slot] + window.index()];
+        Symbol symbol = symbols[tables.slots[slot].table + window.index()];
         int16_t value;
         if (symbol) [[likely]] {
           value = symbol.value(window.coming());
@@ -98,7 +98,7 @@ void CoefficientDecoder::build_tables() {
           window = BitWindow(data, position += symbol.bits());
         }
         slot = slot_after(slot, symbol);
-        found[step][number] = {tables.place_of[slot], value};
+        found[step][number] = {tables.slots[slot].place, value};
       }
     }
 #pragma GCC unroll 8

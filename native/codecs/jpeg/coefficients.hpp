@@ -43,11 +43,15 @@ private:
     std::optional<McuIndex::Entry> to_check;
   };
 
+  // Where the next symbol's table starts, and where the zigzag puts the coefficient.
+  struct SlotEntry {
+    uint16_t table, place;
+  };
+
   // All in one allocation, so that one register reaches everything.
   struct alignas(64) Tables {
     std::array<std::array<int16_t, slot_count>, lane_count> coefficients;
-    // By slot: where the next symbol's table starts, and where the zigzag puts the coefficient.
-    std::array<uint16_t, slot_count> table_of, place_of;
+    std::array<SlotEntry, slot_count> slots;
   };
 
   void build_tables();
