@@ -18,7 +18,10 @@ from workloads import DATA, describe_machine, sources
 
 MOSAICS = {"train": 8000, "test": 2000}
 VEHICLES = {"airplane", "automobile", "ship", "truck"}
-JOBS = {"multilabel": ("tags", ("map", "auc", "f1")), "regression": ("animals", ("rmse", "mae", "r2"))}
+JOBS = {
+    "multilabel": ("tags", ("map", "auc", "f1")),
+    "regression": ("animals", ("rmse", "mae", "r2")),
+}
 
 
 def write_mosaics(cifar: Path, folder: Path) -> None:

@@ -192,9 +192,7 @@ def python_section() -> Iterator[str]:
         "Errors and warnings": [],
     }
     for name, thing in public(tonearm, "ops", "targets").items():
-        if dataclasses.is_dataclass(thing):
-            sections["Results"] += describe(name, thing, with_call=False)
-        elif thing is tonearm.Model:
+        if dataclasses.is_dataclass(thing) or thing is tonearm.Model:
             sections["Results"] += describe(name, thing, with_call=False)
         elif inspect.isclass(thing) and issubclass(thing, Exception):
             sections["Errors and warnings"] += describe(name, thing, with_call=False)

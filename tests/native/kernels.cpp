@@ -13,7 +13,7 @@ namespace {
 
 // What x86-64 gives. Batches must not depend on the machine.
 constexpr uint64_t expected_digest = 0x0bca3acd2fd98f82;
-constexpr uint64_t expected_jpeg_digest = 0;
+constexpr uint64_t expected_jpeg_digest = 0xfa76350aab2457ef;
 
 int failures = 0;
 

@@ -10,8 +10,8 @@ import numpy as np
 
 import tonearm
 from support import slim
-from support.checkpoints import write_version2
 from support.annotated import CLASSES, HEIGHT, SCENES, WIDTH, write, write_labels, write_pictures
+from support.checkpoints import write_version2
 from support.packing import class_folders, make_images
 from support.pictures import encode, textured
 from support.records import picture_row, write_records

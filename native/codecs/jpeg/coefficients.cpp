@@ -79,6 +79,7 @@ void CoefficientDecoder::build_tables() {
       windows[number] = BitWindow(data, lanes[number].position);
       slots[number] = lanes[number].slot;
     }
+    // The lanes take turns at each step, since a CPU looks only a few lookups ahead.
 #pragma GCC unroll 8
     for (size_t step = 0; step < steps_per_load; ++step) {
 #pragma GCC unroll 8
@@ -104,6 +105,7 @@ void CoefficientDecoder::build_tables() {
 #pragma GCC unroll 8
     for (size_t number = 0; number < lane_count; ++number)
       lanes[number] = {lanes[number].position + windows[number].skipped(), slots[number]};
+    // The stores come last, since one whose address is not yet known can hold up all later loads.
 #pragma GCC unroll 8
     for (size_t step = 0; step < steps_per_load; ++step) {
 #pragma GCC unroll 8

@@ -15,7 +15,8 @@ from tonearm._training.run_folder import DESCRIPTION
 _MODEL = "A run folder, a timm name, an ONNX file or a Slim checkpoint."
 
 Weights = Annotated[
-    str | None, typer.Option(help="A safetensors file; best or last for a run; plain or ema for Slim.")
+    str | None,
+    typer.Option(help="A safetensors file; best or last for a run; plain or ema for Slim."),
 ]
 Recipe = Annotated[
     str | None, typer.Option(help="The eval transform. By default, the model's own.")
@@ -24,7 +25,9 @@ TestSize = Annotated[
     bool,
     typer.Option("--test-size", help="Use the size that a timm model's accuracy is quoted at."),
 ]
-Predictions = Annotated[Path | None, typer.Option(help="Write a CSV file with a row for each image.")]
+Predictions = Annotated[
+    Path | None, typer.Option(help="Write a CSV file with a row for each image.")
+]
 BatchSize = Annotated[int, typer.Option(min=1, help="The number of images in a batch.")]
 
 
@@ -126,7 +129,9 @@ def export(
     model: Annotated[str, typer.Argument(help="A run's folder, a timm name or a Slim checkpoint.")],
     out: Annotated[Path, typer.Argument(help="The file to write, such as model.onnx.")],
     weights: Weights = None,
-    recipe: Annotated[str | None, typer.Option(help="The eval transform to store. By default, the model's own.")] = None,
+    recipe: Annotated[
+        str | None, typer.Option(help="The eval transform to store. By default, the model's own.")
+    ] = None,
     test_size: TestSize = False,
     json: options.Json = False,
 ) -> None:

@@ -26,7 +26,8 @@ def train(
     data: options.Data,
     out: Annotated[Path, typer.Option(help="The run folder to write.")],
     model: Annotated[
-        str | None, typer.Option(help="softmax, convnet, a timm name, a Slim checkpoint or an earlier run.")
+        str | None,
+        typer.Option(help="softmax, convnet, a timm name, a Slim checkpoint or an earlier run."),
     ] = None,
     resume: Annotated[bool, typer.Option("--resume", help="Continue the run in --out.")] = False,
     target: options.Target = None,
@@ -42,16 +43,19 @@ def train(
         str | None, typer.Option(help="The training recipe. `tonearm recipes` lists the ops.")
     ] = None,
     eval_recipe: Annotated[
-        str | None, typer.Option(help="The eval transform. By default, --recipe without its randomness.")
+        str | None,
+        typer.Option(help="The eval transform. By default, --recipe without its randomness."),
     ] = None,
     size: Annotated[
         int | None, typer.Option(help="The side of the default recipe's images.")
     ] = None,
     pretrained: Annotated[
-        bool | None, typer.Option(help="Start from the model's weights. This is the default if it has any.")
+        bool | None,
+        typer.Option(help="Start from the model's weights. This is the default if it has any."),
     ] = None,
     weights: Annotated[
-        Path | None, typer.Option(help="A safetensors file; best or last for a run; plain or ema for Slim.")
+        Path | None,
+        typer.Option(help="A safetensors file; best or last for a run; plain or ema for Slim."),
     ] = None,
     freeze: Annotated[
         bool | None, typer.Option("--freeze", help="Train only the new head.")
@@ -59,18 +63,27 @@ def train(
     batch_size: Annotated[
         int | None, typer.Option(help="The number of images in a step, over all ranks together.")
     ] = None,
-    optimizer: Annotated[str | None, typer.Option(help="The optimizer: sgd, adam or adamw.")] = None,
+    optimizer: Annotated[
+        str | None, typer.Option(help="The optimizer: sgd, adam or adamw.")
+    ] = None,
     lr: Annotated[float | None, typer.Option(help="The peak learning rate.")] = None,
     momentum: Annotated[float | None, typer.Option(help="SGD's momentum. By default, 0.9.")] = None,
-    weight_decay: Annotated[float | None, typer.Option(help="The weight decay, which is not applied to biases.")] = None,
-    schedule: Annotated[str | None, typer.Option(help="The learning rate schedule: cosine, constant or staircase.")] = None,
+    weight_decay: Annotated[
+        float | None, typer.Option(help="The weight decay, which is not applied to biases.")
+    ] = None,
+    schedule: Annotated[
+        str | None, typer.Option(help="The learning rate schedule: cosine, constant or staircase.")
+    ] = None,
     decay_rate: Annotated[
-        float | None, typer.Option(help="The factor at each step of a staircase schedule. By default, 0.7.")
+        float | None,
+        typer.Option(help="The factor at each step of a staircase schedule. By default, 0.7."),
     ] = None,
     decay_epochs: Annotated[
         float | None, typer.Option(help="The number of epochs between those steps. By default, 2.")
     ] = None,
-    label_smoothing: Annotated[float | None, typer.Option(help="The label smoothing, such as 0.1.")] = None,
+    label_smoothing: Annotated[
+        float | None, typer.Option(help="The label smoothing, such as 0.1.")
+    ] = None,
     balanced: Annotated[
         bool | None, typer.Option("--balanced", help="Sample every class equally often.")
     ] = None,
@@ -78,7 +91,8 @@ def train(
         bool | None, typer.Option("--class-weights", help="Weigh rare classes more in the loss.")
     ] = None,
     seed: Annotated[
-        int | None, typer.Option(help="The random seed for the weights, the order and the augmentation.")
+        int | None,
+        typer.Option(help="The random seed for the weights, the order and the augmentation."),
     ] = None,
     shuffle: Annotated[
         str | None,
@@ -98,6 +112,8 @@ def train(
     """Train a model. What you leave out is chosen for the data and the model, and printed."""
     if model is None:
         if not resume:
-            raise tonearm.UsageError("Choose a --model: softmax, convnet, a timm name or a checkpoint.")
+            raise tonearm.UsageError(
+                "Choose a --model: softmax, convnet, a timm name or a checkpoint."
+            )
         model = Run.load(local_path(out, "--out")).settings.model
     options.call(tonearm.train, locals())

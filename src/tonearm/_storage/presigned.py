@@ -106,7 +106,9 @@ def _session_options() -> dict[str, Any]:
     }
 
 
-async def _get_range(session: Any, url: yarl.URL, tls: ssl.SSLContext, start: int, stop: int) -> bytes | None:
+async def _get_range(
+    session: Any, url: yarl.URL, tls: ssl.SSLContext, start: int, stop: int
+) -> bytes | None:
     headers = {"Range": f"bytes={start}-{stop - 1}"}
     async with session.get(url, headers=headers, allow_redirects=False, ssl=tls) as reply:
         if reply.status not in (200, 206) or reply.content_length != stop - start:

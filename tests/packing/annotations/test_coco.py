@@ -232,3 +232,27 @@ def test_real_coco_equals_pycocotools(out):
             np.testing.assert_allclose(boxes_of(record)[index], expected, atol=1e-3)
             points = people.anns.get(annotation["id"], {}).get("keypoints", [0] * 51)
             np.testing.assert_allclose(keypoints_of(record)[index].ravel(), points, atol=1e-3)
+
+
+def with_first_object(**changes):
+    content = coco_of()
+    content["annotations"][0] |= changes
+    return content
+
+
+def test_detectron2s_corners_are_read_as_corners(src, out):
+    pack(src, out, with_first_object(bbox=[8, 4, 40, 20], bbox_mode=0))
+    assert scenes_of(out) == SCENES
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"bbox_mode": 4}, "its bbox_mode is 4"),
+        ({"bbox": [10, 5, 39, 20], "segmentation": TRIANGLE}, "gives the corners of its polygon"),
+        ({"attributes": {"rotation": 30}}, "turned by 30 degrees"),
+    ],
+)
+def test_a_box_in_another_form_is_refused(src, out, changes, message):
+    with pytest.raises(tonearm.TonearmError, match=message):
+        pack(src, out, with_first_object(**changes))
