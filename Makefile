@@ -53,7 +53,7 @@ test-gpu: .venv/built .venv/group-test
 
 # Builds tests/native in build/$(1), with CMake's options $(2).
 native_tests = cmake -S tests/native -B build/$(1) -G Ninja --log-level=WARNING \
-    -DTONEARM_WERROR=$(WERROR) $(2) && cmake --build build/$(1) -- --quiet
+    -DTONEARM_WERROR=$(WERROR) $(2) && MAKEFLAGS= cmake --build build/$(1) -- --quiet
 
 # The kernels and the parsers, under ASan and UBSan.
 test-native: sanitized build/seeds
@@ -134,7 +134,7 @@ bench-setup: .venv/built .venv/group-peer .venvs/tensorflow/ready .venvs/dali/re
 
 # `make bench PHOTOS=folder`. benchmarks/README.md lists the other inputs.
 bench: bench-setup
-	for script in loading floor cold remote ordering memory packing auditing accuracy tasks; do \
+	for script in loading large_set floor cold remote ordering memory packing auditing accuracy tasks; do \
 	    $(BIN)/python benchmarks/$$script.py || exit; done
 
 clean:

@@ -70,15 +70,22 @@ def later_epochs_rate(workload: Workload, seconds: float) -> float:
     return timing.images_per_second
 
 
-def unseen_records() -> Path:
-    """Enough copies of the photos for an epoch that can be timed. No two have the same bytes."""
-    photos, copies = DATA / "imagenet.tfrecord", DATA / "imagenet-copies.tfrecord"
-    if not copies.exists() or copies.stat().st_mtime < photos.stat().st_mtime:
-        with tonearm.Writer(copies) as writer:
-            for number, row in enumerate(list(tonearm.read_examples(photos)) * FIRST_EPOCH_COPIES):
+def write_copies(path: Path, copies: range) -> None:
+    """Writes the photos once for each of `copies`, with a JPEG comment that makes each distinct."""
+    rows = list(tonearm.read_examples(DATA / "imagenet.tfrecord"))
+    with tonearm.Writer(path) as writer:
+        for copy in copies:
+            for number, row in enumerate(rows, copy * len(rows)):
                 (jpeg,) = row["image/encoded"]
                 comment = b"\xff\xfe\x00\x0a%08d" % number
                 writer.write(row | {"image/encoded": jpeg[:2] + comment + jpeg[2:]})
+
+
+def unseen_records() -> Path:
+    """Enough copies of the photos for an epoch that can be timed."""
+    photos, copies = DATA / "imagenet.tfrecord", DATA / "imagenet-copies.tfrecord"
+    if not copies.exists() or copies.stat().st_mtime < photos.stat().st_mtime:
+        write_copies(copies, range(FIRST_EPOCH_COPIES))
     return copies
 
 
@@ -139,7 +146,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", default=list(EVERY_WORKLOAD), metavar="WORKLOAD")
     parser.add_argument("--seconds", type=float, default=2)
-    parser.add_argument("--rounds", type=int, default=4)
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--alone", action="store_true", help="run tonearm once, with no peers")
     arguments = parser.parse_args()
     known = [*EVERY_WORKLOAD, FIRST_EPOCH] if arguments.alone else list(EVERY_WORKLOAD)

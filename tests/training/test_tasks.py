@@ -125,8 +125,9 @@ def test_the_commands(lit, out, flags, task, names):
 
 
 @pytest.mark.parametrize(("task", "target"), [("multilabel", "tags"), ("regression", "price")])
-def test_the_default_recipe_cannot_falsify_the_truth(lit, out, task, target):
-    recipe = tonearm.train(lit, "convnet", out, task=task, target=target, epochs=1).recipe
+def test_the_default_recipe_cannot_falsify_the_truth(tmp_path, out, task, target):
+    data = write_records(tmp_path / "a.tfrecord", (lit_row(n, side=72) for n in range(16)))
+    recipe = tonearm.train(data, "convnet", out, task=task, target=target, epochs=1, size=8).recipe
     assert "crop" not in recipe
     assert ("flip" in recipe) == (task == "multilabel")
 
