@@ -1,6 +1,6 @@
-"""Each workload on one thread against its floor, then on two, and the time that holds the GIL.
+"""Each workload on one thread against the bare codec, then on two, and the time that holds the GIL.
 
-The floor is one read of each record, and the bare codec call on the window that tonearm needs.
+The bare codec is one read of each record, and the library's call on the window that tonearm needs.
 """
 
 import io
@@ -26,7 +26,7 @@ CODECS = {
     "scene": "none",
     "imagenet-randaugment": "jpeg",
 }
-ROUNDS = 9
+ROUNDS = 5
 
 
 def window(recipe: str, jpeg: bytes, record: int) -> list[int]:
@@ -90,7 +90,7 @@ def main() -> None:
         program, source = Path(folder, "floor"), Path(__file__).with_suffix(".cpp")
         subprocess.run(["c++", "-O2", source, "-o", program, "-ljpeg", "-ldeflate"], check=True)
         print(f"{describe_machine()}; median of {ROUNDS} epochs\n")
-        print("| Workload | Floor | One thread | Floor's share | Two threads | GIL held |")
+        print("| Workload | Bare codec | One thread | Bare codec over one thread | Two threads | GIL held |")
         print("|---" * 6 + "|")
         for name in CODECS:
             floor, one, share, scaling, held = measure(name, program)

@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 from inputs import jpeg_of
-from memory import peak_bytes
+from memory import status_bytes
 from PIL import Image
 from workloads import (
     DATA,
@@ -42,7 +42,7 @@ def pack_here(source: str, out: str) -> None:
     pack = tonearm.pack
     began = time.perf_counter()
     count = sum(pack(source, out).splits.values())
-    print(json.dumps([time.perf_counter() - began, count, peak_bytes()]))
+    print(json.dumps([time.perf_counter() - began, count, status_bytes("VmHWM")]))
 
 
 def pack_elsewhere(source: Path, scratch: Path) -> tuple[float, int, int]:

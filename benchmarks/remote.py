@@ -34,7 +34,7 @@ def rate(data: tonearm.Dataset, seconds: float, **options: object) -> tuple[floa
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=20, help="if an epoch takes longer")
+    parser.add_argument("--seconds", type=float, default=8, help="if an epoch takes longer")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--only", default="", help="only the rows whose names end with this")
     arguments = parser.parse_args()

@@ -30,7 +30,8 @@ def packed_entries(shards: Iterable[AnyPath]) -> dict[AnyPath, ShardEntry]:
 
 def warn_of_changes(shards: list[AnyPath], found: list[AnyPath], whole_folder: bool) -> None:
     """A shard cut between two records, or a lost split, shows nowhere else."""
-    entries = packed_entries(found)
+    if not (entries := packed_entries(found)):
+        return
     for shard in shards:
         entry = entries.get(final_place(shard))
         with suppress(OSError):

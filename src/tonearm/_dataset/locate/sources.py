@@ -43,11 +43,11 @@ class Selection:
         """Of the packed sets that `shards` lie in, by folder."""
         return manifests_of(self.shards)
 
-    @property
+    @cached_property
     def is_packed(self) -> bool:
         manifests = self.manifests.items()
         packed = {folder / entry.name for folder, found in manifests for entry in found.shards}
-        return set(map(final_place, self.shards)) <= packed
+        return all(final_place(shard) in packed for shard in self.shards)
 
     @property
     def task(self) -> PackedTask | None:

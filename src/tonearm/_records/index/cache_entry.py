@@ -3,9 +3,10 @@
 Entries are published by rename. One that fails any check is a miss.
 """
 
+import functools
 import hashlib
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -23,14 +24,25 @@ from tonearm._storage.remote_path import RemotePath
 _COMPANIONS = {"copy": ".records", "stream": ".points"}
 
 
-def entry_name(shard: AnyPath) -> str:
-    address = shard.identity if isinstance(shard, RemotePath) else os.path.realpath(shard)
-    return hashlib.blake2b(os.fsencode(address), digest_size=16).hexdigest()
+def entry_names(shards: Iterable[AnyPath]) -> list[str]:
+    """A hash of each shard's real path or address."""
+    real_folder = functools.cache(os.path.realpath)
+
+    def address(shard: AnyPath) -> str:
+        if isinstance(shard, RemotePath):
+            return shard.identity
+        if os.path.islink(shard):
+            return os.path.realpath(shard)
+        folder, name = os.path.split(shard)
+        return os.path.join(real_folder(folder), name)
+
+    return [hashlib.blake2b(os.fsencode(address(s)), digest_size=16).hexdigest() for s in shards]
 
 
 def read_entry(entry: Path) -> tuple[Index, dict[str, Any]] | None:
     try:
-        return decode_index(entry.with_suffix(".index").read_bytes())
+        with open(f"{entry}.index", "rb", buffering=0) as file:
+            return decode_index(file.read())
     except OSError:
         return None
 
@@ -45,11 +57,11 @@ def distrust(entry: Path) -> None:
 class Entry:
     """For the shard as it is now."""
 
-    def __init__(self, path: AnyPath, name: str, take_lease: Callable[[], Lease]) -> None:
+    def __init__(self, path: AnyPath, base: Path, take_lease: Callable[[], Lease]) -> None:
         self.path = path
         self._take_lease = take_lease
         self.info = file_info(path)
-        self.base = cache_folder() / name
+        self.base = base
         # What the index was before the shard changed, if the cache knows.
         self.outdated: Index | None = None
 
@@ -76,7 +88,7 @@ class Entry:
         except OSError:
             return None
         with suppress(OSError):
-            os.utime(self.base.with_suffix(".index"))
+            os.utime(f"{self.base}.index")
         return shard, index
 
     def save(self, shard: Shard, index: Index, budget: CacheBudget) -> None:

@@ -13,7 +13,7 @@ from tonearm._limits import limits
 from tonearm._parallel import ordered_map
 from tonearm._records.compression import Compression, compression_of, read_head
 from tonearm._records.faults import DESCRIPTOR_ADVICE, lacks_descriptors
-from tonearm._records.index.cache_entry import Entry, entry_name, read_entry
+from tonearm._records.index.cache_entry import Entry, entry_names, read_entry
 from tonearm._records.index.index_file import Index
 from tonearm._records.index.kept_index import kept_index
 from tonearm._records.index.scanning import (
@@ -44,11 +44,16 @@ def index_shards(
     """
     indexer = _Indexer(paths, afresh)
     is_remote = any(isinstance(path, RemotePath) for path in paths)
+    done = 0
+    # Handing a shard to a thread costs several times what looking it up in the cache does.
+    while not is_remote and done < len(paths) and (found := indexer.look_up(paths[done])):
+        done += 1
+        yield found
     # More threads than CPUs, since on a cold disk they mostly wait.
     threads = _MOST_THREADS if is_remote else min(2 * usable_cpus(), _MOST_THREADS)
     yield from ordered_map(
         indexer.obtain,
-        paths,
+        paths[done:],
         threads,
         "tonearm-index",
         stopping=indexer.abandoned,
@@ -67,16 +72,23 @@ class _Indexer:
         limits()
         self.abandoned = threading.Event()
         self.cache_error: OSError | None = None
-        self._names = {path: entry_name(path) for path in paths}
+        self._names = dict(zip(paths, entry_names(paths), strict=True))
+        self._folder = cache_folder()
         self._afresh = afresh
         self._budget = CacheBudget(self._names.values())
         self._first_download = threading.Lock()
         self._leasing = threading.Lock()
         self._lease: Lease | None = None
 
+    def look_up(self, path: AnyPath) -> tuple[Shard, Index] | None:
+        """None if the cache lacks it. Any failure is left for `obtain` to explain."""
+        with suppress(OSError):
+            return self._cached(self._entry(path))
+        return None
+
     def obtain(self, path: AnyPath) -> tuple[Shard, Index]:
         try:
-            entry = Entry(path, self._names[path], self._take_lease)
+            entry = self._entry(path)
             if found := self._cached(entry):
                 return found
             with turn(self._names[path], self._checkpoint):
@@ -87,6 +99,9 @@ class _Indexer:
             raise unreadable(path, error) from None
         except Failure as error:
             raise TonearmError(f"{printable(path)}: {error}.") from None
+
+    def _entry(self, path: AnyPath) -> Entry:
+        return Entry(path, self._folder / self._names[path], self._take_lease)
 
     def _take_lease(self) -> Lease:
         """One for the whole set, made when the first shard turns out to need it."""
@@ -155,7 +170,7 @@ class _Indexer:
 
     @cached_property
     def _would_fit_inflated(self) -> bool:
-        entries = (read_entry(cache_folder() / name) for name in self._names.values())
+        entries = (read_entry(self._folder / name) for name in self._names.values())
         needed = sum(
             int(held[0].offsets[-1]) for held in entries if held and held[1]["compression"]
         )
