@@ -50,7 +50,9 @@ def main(scratch: Path) -> None:
         rate = statistics.median(rates[number] for rates in rounds)
         share = statistics.median(rates[number] / rates[0] for rates in rounds)
         print(f"| {name} | {rate:,.0f} | {share:.0%} |")
-    print(f"\nSeek points take {bytes_in(cache, '*.seek') / bytes_in(records, '*'):.1%} of the data.")
+    print(
+        f"\nSeek points take {bytes_in(cache, '*.seek') / bytes_in(records, '*'):.1%} of the data."
+    )
 
 
 if __name__ == "__main__":

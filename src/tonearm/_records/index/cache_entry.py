@@ -16,7 +16,6 @@ from tonearm._records.compression import Compression
 from tonearm._records.index.index_file import Index, decode_index, encode_index
 from tonearm._records.shard import Access, Shard
 from tonearm._storage.cache_budget import CacheBudget
-from tonearm._storage.cache_folder import cache_folder
 from tonearm._storage.cache_locks import Lease
 from tonearm._storage.places import AnyPath, file_info
 from tonearm._storage.remote_path import RemotePath
