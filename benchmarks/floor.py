@@ -91,7 +91,7 @@ def main() -> None:
         subprocess.run(["c++", "-O2", source, "-o", program, "-ljpeg", "-ldeflate"], check=True)
         print(f"{describe_machine()}; median of {ROUNDS} epochs\n")
         print(
-            "| Workload | Bare codec | One thread | Bare codec over one thread | Two threads | GIL held |"
+            "| Workload | Bare codec | One thread | Ratio | Two threads | GIL held |"
         )
         print("|---" * 6 + "|")
         for name in CODECS:

@@ -7,10 +7,12 @@ build=$PWD/build/$1
 
 if [ "$1" = thread ]; then
   flags=-fsanitize=thread runtime=libtsan.so
-  tests=(tests/loading/test_{batches,blocks,views,order,faults}.py tests/storage/test_web.py)
+  tests=(tests/loading/test_{batches,blocks,views,order,faults,seek_points}.py tests/records/test_resident.py
+    tests/storage/test_web.py)
 else
   flags="-fsanitize=address,undefined -fno-sanitize-recover=all" runtime=libasan.so
-  tests=(tests/records tests/dataset tests/recipes tests/loading tests/storage/test_web.py)
+  tests=(tests/records tests/dataset tests/recipes tests/loading tests/targets
+    tests/storage/test_{web,kept_labels}.py)
 fi
 cmake -S . -B "$build" -G Ninja --log-level=WARNING -DCMAKE_CXX_FLAGS="-O1 -g $flags" \
   -DPython_EXECUTABLE="$(command -v python)" -Dnanobind_DIR="$(python -m nanobind --cmake_dir)"
