@@ -90,9 +90,7 @@ def main() -> None:
         program, source = Path(folder, "floor"), Path(__file__).with_suffix(".cpp")
         subprocess.run(["c++", "-O2", source, "-o", program, "-ljpeg", "-ldeflate"], check=True)
         print(f"{describe_machine()}; median of {ROUNDS} epochs\n")
-        print(
-            "| Workload | Bare codec | One thread | Ratio | Two threads | GIL held |"
-        )
+        print("| Workload | Bare codec | One thread | Ratio | Two threads | GIL held |")
         print("|---" * 6 + "|")
         for name in CODECS:
             floor, one, share, scaling, held = measure(name, program)

@@ -9,6 +9,8 @@ import pytest
 import tonearm
 from support.batches import assert_same_batches, indices_of
 from support.records import damage_record, small_rows, write_records
+from tonearm import _native
+from tonearm._dataset.dataset import split_of
 
 COUNT = 640
 counts_reads = pytest.mark.skipif(not Path("/proc/self/io").exists(), reason="needs /proc/self/io")
@@ -72,10 +74,10 @@ def test_the_bound_holds_for_all_sets_together_until_one_is_dropped(folder, monk
     one, other = (loader_of(tonearm.Dataset(folder)) for _ in range(2))
     gc.collect()
     low, high = 0, 1 << 30
-    table = tonearm._dataset.dataset.split_of(tonearm.Dataset(folder)).table.native
+    table = split_of(tonearm.Dataset(folder)).table.native
     while high - low > 1:
         middle = (low + high) // 2
-        fits = tonearm._native.ResidentRecords.within(table, middle) is not None
+        fits = _native.ResidentRecords.within(table, middle) is not None
         low, high = (low, middle) if fits else (middle, high)
     assert high >= size
     monkeypatch.setenv("TONEARM_RESIDENT_BYTES", str(high + size - 1))

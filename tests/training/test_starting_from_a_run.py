@@ -82,3 +82,15 @@ def test_another_task_gets_a_new_head_though_the_names_are_the_same(task_runs, r
     tonearm.train(task_runs["multilabel"][0], run, out, task="multilabel", target="tags", **STILL)
     before, after = weights_of(run, "best"), weights_of(out)
     assert {name for name in before if not torch.equal(before[name], after[name])} == set(HEAD)
+
+
+def test_an_earlier_run_is_scored_on_the_old_classes_after_an_append(tints, run, tmp_path):
+    grown = shutil.copytree(tints, tmp_path / "grown")
+    new = [(tinted(0, 1000 + n), "amber") for n in range(8)]
+    tonearm.pack(new, grown, append=True, val_fraction=0.25)
+    for offset in (None, 0):
+        with pytest.raises(tonearm.UsageError, match="evaluate a subset"):
+            tonearm.evaluate(grown, run, label_offset=offset)
+    data = tonearm.Dataset(grown, "validation")
+    old = tonearm.evaluate(data.subset(data.labels < 3), run)
+    assert old.loss == pytest.approx(tonearm.evaluate(tints, run).loss)

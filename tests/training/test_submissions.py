@@ -93,13 +93,22 @@ def test_an_ensemble_matches_classes_by_name(task_runs, unlabelled, table, tmp_p
         tonearm.predict(unlabelled, [tagger, task_runs["classification"][1]])
 
 
+def test_files_of_one_name_need_their_paths_as_ids(run, tmp_path, table):
+    for folder in "ab":
+        (tmp_path / "loose" / folder).mkdir(parents=True)
+        (tmp_path / "loose" / folder / "0.png").write_bytes(lit_row(0)["image/encoded"])
+    with pytest.raises(tonearm.UsageError, match="have the same name"):
+        table(tmp_path / "loose", run, columns="id,label")
+    assert len(set(table(tmp_path / "loose", run, columns="id=id,label")["id"])) == 2
+
+
 def test_a_submission_has_the_columns_that_are_asked_for(run, unlabelled, table):
     model = tonearm.load_model(run)
     chances = model.predict(tonearm.Dataset(unlabelled))
     best = chances.argmax(axis=1)
     # As a spreadsheet saves a sample submission's first line.
     assert table(unlabelled, run, columns='\ufeff"Image Id", label\r\n') == {
-        "Image Id": [f"test/{n}.png" for n in range(7)],
+        "Image Id": [f"{n}.png" for n in range(7)],
         "label": [model.classes[label] for label in best],
     }
     columns = table(unlabelled, run, columns="id=stem,n=prediction,target=red,blue")

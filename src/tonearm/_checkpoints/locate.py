@@ -119,7 +119,7 @@ def _folder_tree(folder: Path) -> FileTree:
     except OSError as error:
         raise unreadable(folder, error) from error
     paths |= {f"variables/{path.name}" for path in folder.glob(f"{_SAVED_VARIABLES}.*")}
-    return FileTree(printable(folder), paths, lambda path: local_file(folder / path))
+    return FileTree(printable(folder.absolute()), paths, lambda path: local_file(folder / path))
 
 
 def _prefix_of(path: str) -> str:

@@ -307,7 +307,7 @@ class ExportResult:
 
     def __str__(self) -> str:
         lines = [
-            f"Wrote {self.path} ({self.bytes / 1e6:,.1f} MB)",
+            f"Wrote {self.path} ({self.bytes / 1e6:,.2f} MB)",
             f"  model    {self.model}",
             f"  recipe   {self.recipe or 'none'}",
             f"  input    N × {' × '.join(map(str, self.input_shape))}, float32",

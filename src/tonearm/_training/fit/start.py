@@ -101,11 +101,13 @@ def run_training(
     # The caller's own random state is left as it was.
     with torch.random.fork_rng([device] if device.type == "cuda" else []):
         seed_torch(run.settings.seed, device)
+        has_new_head = False
         if can_resume:
             model = architecture_of(run).build(run.input_shape, run.num_classes)
         else:
             source = source or source_to_train(run.started_from or name, request.weights)
             model = _first_model(run, outputs, source)
+            has_new_head = run.settings.pretrained and not source.has_head_for(run)
         setup = Setup(
             folder,
             data,
@@ -125,7 +127,7 @@ def run_training(
         trainer = Trainer(run, model, setup)
         trainer.try_shapes(run.input_shape, _input_shape(data, run.settings.eval_recipe))
         if group.leads:
-            _announce(run, model, setup)
+            _announce(run, model, setup, has_new_head)
         if can_resume:
             trainer.resume()
         elif group.leads:
@@ -254,7 +256,7 @@ def _first_model(run: Run, outputs: Outputs, source: NetworkSource) -> nn.Module
     return model
 
 
-def _announce(run: Run, model: nn.Module, setup: Setup) -> None:
+def _announce(run: Run, model: nn.Module, setup: Setup, has_new_head: bool) -> None:
     settings, data, held_out = run.settings, setup.data, setup.validation
     classes = f"in {run.num_classes:,} classes"
     if isinstance(run.task, RegressionTask):
@@ -270,6 +272,8 @@ def _announce(run: Run, model: nn.Module, setup: Setup) -> None:
     start = "pretrained" if settings.pretrained else "from scratch"
     if settings.pretrained and run.started_from:
         start = f"from {run.started_from}"
+    if has_new_head:
+        start += ", with a new head"
     if settings.freeze:
         start += ", head only"
     validation = "none: there is no validation or test split with labels"

@@ -63,7 +63,7 @@ class ColumnChoices:
         taken = {name for name, _ in columns}
         return [*columns, *((name, _OF_THE_RECORD[name]) for name in _TRACE if name not in taken)]
 
-    def named(self, columns: Columns) -> list[Column]:
+    def named(self, columns: Columns, has_id_feature: bool) -> list[Column]:
         outputs = dict(self._outputs)
         known = outputs | _OF_THE_RECORD | self._of_the_answer
         entries = _entries(columns, outputs)
@@ -73,8 +73,8 @@ class ColumnChoices:
         for position, (name, content) in enumerate(entries):
             if content is not None:
                 cell = known.get(content)
-            elif position == 0 and name not in known:
-                cell = _OF_THE_RECORD["id"]
+            elif position == 0 and (name == "id" or name not in known):
+                cell = _OF_THE_RECORD["id"] if has_id_feature else _file_name_cell(name)
             else:
                 cell = outputs.get(name) or known.get(name)
                 cell = cell or (answer if position == 1 and len(entries) == 2 else None)
@@ -92,6 +92,22 @@ class ColumnChoices:
         # A float32 is written with all its digits, and a float with six.
         kind = np.float32 if self._is_regression else float
         return lambda row: kind(row.outputs[number])
+
+
+def _file_name_cell(column: str) -> Cell:
+    """A competition knows a picture by its file's name, wherever the user keeps the file."""
+    paths: dict[str, str] = {}
+
+    def file_name(row: Row) -> str:
+        name = PurePosixPath(row.key).name
+        if (other := paths.setdefault(name, row.key)) != row.key:
+            raise UsageError(
+                f"{printable(other)} and {printable(row.key)} have the same name. For the column "
+                f"to hold whole paths, write {printable(column)}=id in {option('columns')}."
+            )
+        return name
+
+    return file_name
 
 
 def _answer_cells(task: Task, names: list[str]) -> dict[str, Cell]:

@@ -15,6 +15,10 @@ from tonearm._training.models.scorer import Scorer
 
 _SYNSET = re.compile(r"n[0-9]{8}")
 _ASK = "Pass --label-offset: the model's output is the stored label less that."
+_TOO_MANY = (
+    "Train the model on them with `tonearm train --model`, or in Python evaluate a subset that "
+    "has only the model's classes."
+)
 
 
 @dataclass(frozen=True)
@@ -73,6 +77,11 @@ def _by_offset(
     labels: Numbers, offset: int, already: int, scorer: Scorer, reason: str
 ) -> LabelMatching:
     outputs, total = labels - offset, offset + already
+    if len(labels) > scorer.outputs:
+        raise UsageError(
+            f"The records have {len(labels):,} classes, which does not fit the model's "
+            f"{scorer.outputs:,} outputs. {_TOO_MANY}"
+        )
     if outputs[0] < 0 or outputs[-1] >= scorer.outputs:
         raise UsageError(
             f"The stored labels run from {labels[0] + already} to {labels[-1] + already}, which "
@@ -137,9 +146,11 @@ def _by_name(labels: Numbers, names: list[str], kind: str, scorer: Scorer) -> La
         outputs = _by_offset(labels, min(offsets), 0, scorer, "").outputs
     else:
         unknown = [name for name, outputs in zip(names, found, strict=True) if len(outputs) != 1]
+        advice = "If the numbers agree anyway, pass --label-offset."
         raise UsageError(
             f"{len(unknown):,} of the records' {len(labels):,} classes match no single class of "
-            f"the model: {listing(unknown, 5)}. If the numbers agree anyway, pass --label-offset."
+            f"the model: {listing(unknown, 5)}. "
+            f"{_TOO_MANY if len(labels) > scorer.outputs else advice}"
         )
     kind = "synset" if all(map(_SYNSET.match, names)) else kind
     effect = f"offset {min(offsets)}" if len(offsets) == 1 else "renumbered"

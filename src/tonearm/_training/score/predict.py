@@ -129,7 +129,7 @@ def predict(
             first.require_head()
         ensemble = Ensemble(scorers, tta, npy_path is not None)
         choices = ColumnChoices(first.task, first.output_names)
-        chosen = None if columns is None else choices.named(columns)
+        chosen = None if columns is None else choices.named(columns, id is not None)
 
         loaders = []
         for scorer in scorers:
