@@ -39,7 +39,7 @@ def read_numbers(cells: Iterable[str], where: Callable[[str], str]) -> dict[str,
         plain = cell.replace("−", "-")
         readings[cell] = _with_point(plain), _with_comma(plain)
         if readings[cell] == (None, None):
-            advice = "Leave the cell empty if it has no value." if is_gap(cell) else "Correct it."
+            advice = "Fill it in, or remove the row." if is_gap(cell) else "Correct it."
             raise TonearmError(f"{where(cell)}: {cell!r:.40} is not a plain number. {advice}")
     need_point = [cell for cell, (_, with_comma) in readings.items() if with_comma is None]
     need_comma = [cell for cell, (with_point, _) in readings.items() if with_point is None]
