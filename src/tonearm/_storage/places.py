@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import tempfile
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
@@ -98,6 +99,14 @@ def parts_below(path: AnyPath, folder: AnyPath) -> tuple[str, ...] | None:
     """None if `path` is not in `folder`."""
     depth = len(folder.parts)
     return path.parts[depth:] if path.parts[:depth] == folder.parts else None
+
+
+def by_folder(paths: Iterable[AnyPath]) -> dict[AnyPath, list[AnyPath]]:
+    """Grouped by their parts, since making and hashing a parent for each is slow."""
+    groups: defaultdict[tuple[str, ...], list[AnyPath]] = defaultdict(list)
+    for path in paths:
+        groups[path.parts[:-1]].append(path)
+    return {members[0].parent: members for members in groups.values()}
 
 
 def common_folder(folders: Iterable[AnyPath]) -> AnyPath:

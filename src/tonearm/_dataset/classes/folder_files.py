@@ -10,7 +10,7 @@ from tonearm._dataset.labels.forms import LabelFeature
 from tonearm._dataset.locate.sources import Selection
 from tonearm._dataset.locate.splits import without_split_words
 from tonearm._errors import TonearmError, listing, printable, warn
-from tonearm._storage.places import AnyPath
+from tonearm._storage.places import AnyPath, by_folder
 
 _TRAINING = re.compile(r"(?<![a-z])train(ing)?(?![a-z])", re.IGNORECASE)
 
@@ -25,7 +25,7 @@ class FolderFiles:
         self._found: dict[AnyPath, Declared | None] = {}
         shards = [shard for split in (selection.shards, *selection.others) for shard in split]
         # Those of every split.
-        self.folders: list[AnyPath] = list(dict.fromkeys(shard.parent for shard in shards))
+        self.folders: list[AnyPath] = list(by_folder(shards))
 
     def nearest(self) -> Declared | None:
         """The file of the first shard that was asked for. It raises if it cannot be read."""

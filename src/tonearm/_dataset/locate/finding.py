@@ -32,6 +32,7 @@ P = TypeVar("P", bound=AnyPath)
 _COMPRESSED = r"(\.(gz|gzip|zlib|zz|z))?"
 _RECORDS_SUFFIX = r"\.(tf_?records?|tfrecs?|tfr|records?)"
 _SHARD_NAME = re.compile(rf"({_RECORDS_SUFFIX}(-\d+)?|\d+-of-\d+){_COMPRESSED}$", re.IGNORECASE)
+_NUMBER = re.compile(r"\d+")
 _TENSORBOARD = "events.out.tfevents."
 # A web server follows its links for us, so a loop shows only as depth.
 _DEEPEST_REMOTE_FOLDER = 32
@@ -174,6 +175,8 @@ def shards_among(files: Sequence[P]) -> list[P]:
     files = [file for file in files if not file.name.startswith(_TENSORBOARD)]
     files = _without_other_formats(files)
     sure = {file for file in files if _SHARD_NAME.search(file.name) or _holds_records(file)}
+    if len(sure) == len(files):
+        return files
     families = {_family(file) for file in sure}
     suffixes = {file.suffix for file in sure}
     return [
@@ -199,7 +202,7 @@ def _without_other_formats(files: list[P]) -> list[P]:
         )
         if is_doubtful and not any(map(_holds_records, members)):
             foreign.update(filter(other_format, members))
-    return [file for file in files if file not in foreign]
+    return [file for file in files if file not in foreign] if foreign else files
 
 
 def _starts_with_a_length(file: AnyPath) -> bool:
@@ -219,4 +222,4 @@ def _holds_records(file: AnyPath) -> bool:
 
 
 def _family(file: AnyPath) -> str:
-    return without_split_words(re.sub(r"\d+", "0", file.name))
+    return without_split_words(_NUMBER.sub("0", file.name))

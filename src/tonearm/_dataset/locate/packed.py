@@ -10,13 +10,13 @@ from tonearm._records.manifest import (
     current_manifest,
     final_place,
 )
-from tonearm._storage.places import AnyPath, file_info
+from tonearm._storage.places import AnyPath, by_folder, file_info
 
 
 def manifests_of(shards: Iterable[AnyPath]) -> dict[AnyPath, Manifest]:
     """Of those of these shards' folders that hold a packed set."""
     found = {}
-    for folder in dict.fromkeys(final_place(shard).parent for shard in shards):
+    for folder in by_folder(map(final_place, shards)):
         if manifest := current_manifest(folder):
             found[folder] = manifest
     return found

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from tonearm._errors import printable, warn
-from tonearm._storage.places import AnyPath
+from tonearm._storage.places import AnyPath, by_folder
 
 _SERIES = re.compile(r"(.*?)(\d+)-of-(\d+)(.*)")
 
@@ -13,9 +13,10 @@ _SERIES = re.compile(r"(.*?)(\d+)-of-(\d+)(.*)")
 def warn_of_gaps(shards: Sequence[AnyPath], whole_folder: bool) -> None:
     """A glob may pick a few shards on purpose, so then only those absent from the disk count."""
     series: defaultdict[tuple[AnyPath, str, str, str], set[int]] = defaultdict(set)
-    for shard in shards:
-        if parts := _SERIES.fullmatch(shard.name):
-            series[shard.parent, parts[1], parts[3], parts[4]].add(int(parts[2]))
+    for folder, members in by_folder(shards).items():
+        for shard in members:
+            if parts := _SERIES.fullmatch(shard.name):
+                series[folder, parts[1], parts[3], parts[4]].add(int(parts[2]))
     counts: dict[tuple[AnyPath, str, str], str] = {}
     for (folder, prefix, count, suffix), present in series.items():
         total = int(count)
@@ -49,9 +50,9 @@ def warn_of_empty(shards: Sequence[AnyPath], counts: Sequence[int]) -> None:
 
 
 def warn_of_copies(shards: Sequence[AnyPath]) -> None:
-    present = set(shards)
+    present = {shard.parts for shard in shards}
     for shard in shards:
-        if shard.suffix[1:].isalpha() and shard.with_suffix("") in present:
+        if (*shard.parts[:-1], shard.stem) in present and shard.suffix[1:].isalpha():
             warn(
                 f"{printable(shard)} looks like a backup or a compressed copy of "
                 f"{printable(shard.stem)}, and both are being read. A glob can leave one out."

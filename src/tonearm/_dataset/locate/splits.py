@@ -9,7 +9,7 @@ from tonearm._dataset.locate.packed import packed_entries
 from tonearm._dataset.locate.tfds import SHARD_NAME, edition_in
 from tonearm._errors import UsageError, printable
 from tonearm._records.manifest import final_place
-from tonearm._storage.places import AnyPath, parts_below
+from tonearm._storage.places import AnyPath, by_folder, parts_below
 
 UNNAMED = ""
 
@@ -151,26 +151,27 @@ def _readings(words: Sequence[str]) -> list[tuple[str, str, str]]:
 
 def group_by_split(shards: Sequence[AnyPath], root: AnyPath) -> dict[str, list[AnyPath]]:
     """`root` is the folder that was searched. Folders above it say nothing about splits."""
-    by_folder: defaultdict[AnyPath, list[AnyPath]] = defaultdict(list)
-    for shard in map(final_place, shards):
-        by_folder[shard.parent].append(shard)
-    above = {folder: splits_of_folders(parts_below(folder, root) or ()) for folder in by_folder}
+    folders = by_folder(map(final_place, shards))
+    above = {folder: splits_of_folders(parts_below(folder, root) or ()) for folder in folders}
     exact = {folder: splits[0] for folder, splits in above.items()}
+    do_folders_differ = len(set(exact.values())) > 1
     packed = packed_entries(shards)
 
     split_of = {}
-    for folder, members in by_folder.items():
+    for folder, members in folders.items():
         named = _splits_of_names(folder, [shard.name for shard in members])
         named = [packed[s].split if s in packed else n for s, n in zip(members, named, strict=True)]
         fallback = above[folder][1] or exact_split(root.name)
+        # A script run once for each split often gives every file the same prefix.
+        are_named_alike = len(set(named)) == 1
+        of_folder = exact[folder]
         for shard, split in zip(members, named, strict=True):
-            # A script run once for each split often gives every file the same prefix.
-            if exact[folder] and (len(set(named)) == 1 or not split):
-                split = exact[folder]
-            elif exact[folder] not in (UNNAMED, split) and len(set(exact.values())) > 1:
+            if of_folder and (are_named_alike or not split):
+                split = of_folder
+            elif of_folder not in (UNNAMED, split) and do_folders_differ:
                 raise UsageError(
                     f"{printable(shard)} is named for the {split} split, but lies in the folder of "
-                    f"the {exact[folder]} split. Rename it, or list the files that you mean."
+                    f"the {of_folder} split. Rename it, or list the files that you mean."
                 )
             split_of[shard] = split or fallback
 

@@ -9,7 +9,7 @@ from tonearm._dataset.locate.first_pictures import are_the_same, first_pictures
 from tonearm._dataset.locate.tfds import SHARD_NAME, edition_in
 from tonearm._errors import UsageError, listing, printable, warn
 from tonearm._records.manifest import final_place
-from tonearm._storage.places import AnyPath, common_folder, parts_below
+from tonearm._storage.places import AnyPath, by_folder, common_folder, parts_below
 
 _MOST_FOLDERS_TO_COMPARE = 4
 _VERSION_OR_SIZE = re.compile(
@@ -28,7 +28,7 @@ _ADVICE = "Give one of those folders as the source, or a list of them to join th
 def require_one_version(shards: Sequence[AnyPath]) -> None:
     """`shards` are one split's, from one folder or glob. What is only likely is a warning."""
     first: dict[AnyPath, AnyPath] = {}
-    for shard in shards:
+    for shard, *_ in by_folder(shards).values():
         first.setdefault(final_place(shard).parent, shard)
     if len(first) < 2:
         return
