@@ -14,6 +14,7 @@ from support.cli import tonearm_command
 from support.pictures import encode, pillow_pixels, textured
 from support.records import dataset_of, flipped, picture_row, write_records
 from tonearm import _native
+from tonearm._audit.cache import list_cache
 
 CROPS = "random_resized_crop(48, scale=(0.02, 1))"
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "seek-v1"
@@ -97,6 +98,15 @@ def test_seek_points_take_under_two_percent_and_are_cleared(data, cache, tmp_pat
     assert 0 < seek_file(cache).stat().st_size < 0.02 * sum(map(len, PHOTOS))
     tonearm_command("cache", "clear")
     assert not list(cache.glob("*.seek"))
+
+
+def test_the_seek_points_of_a_set_with_kept_indexes_are_listed_under_its_name(tmp_path, cache):
+    shard = write_records(tmp_path / "photos.tfrecord", map(picture_row, PHOTOS))
+    tonearm_command("index", shard)
+    tonearm_command("cache", "clear")
+    epochs(tonearm.Dataset(shard))
+    assert seek_file(cache).exists()
+    assert [cached.source for cached in list_cache().sets] == [str(tmp_path)]
 
 
 def test_a_damaged_seek_file_changes_no_pixel(data, cache):

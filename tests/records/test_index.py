@@ -9,6 +9,8 @@ import tonearm
 from support.batches import run_python
 from support.records import damage_record, flipped, small_rows, write_records
 from tonearm import _native
+from tonearm._audit.index import index
+from tonearm._records.index.kept_index import keep_index, read_kept_index
 from tonearm._records.writer import encode_record
 
 
@@ -69,6 +71,31 @@ def test_an_unusable_cache_folder_only_warns(tmp_path, monkeypatch):
     monkeypatch.setenv("TONEARM_CACHE_DIR", str(shard / "below-a-file"))
     with pytest.warns(tonearm.TonearmWarning, match="TONEARM_CACHE_DIR"):
         assert labels(shard) == list(range(5))
+
+
+@pytest.fixture
+def indexed_elsewhere(tmp_path, cache):
+    shard = write_records(tmp_path / "a.tfrecord", small_rows(5))
+    index([str(shard)], None)
+    for entry in cache.iterdir():
+        entry.unlink()
+    return shard
+
+
+def test_a_kept_index_on_the_caches_disk_is_read_in_place(indexed_elsewhere, cache, monkeypatch):
+    monkeypatch.setattr(_native, "scan", None)
+    assert labels(indexed_elsewhere) == list(range(5))
+    assert not list(cache.glob("*.index"))
+
+
+def test_a_kept_index_that_proves_wrong_is_not_used_again(indexed_elsewhere):
+    kept, _ = read_kept_index(indexed_elsewhere)
+    # As if the shard had been rewritten within one tick of the file system's clock.
+    write_records(indexed_elsewhere, small_rows(5)[::-1])
+    keep_index(indexed_elsewhere, kept, stamped=True)
+    with pytest.raises(tonearm.RecordError, match="changed"):
+        labels(indexed_elsewhere)
+    assert labels(indexed_elsewhere) == [4, 3, 2, 1, 0]
 
 
 def test_several_processes_can_open_the_same_data_together(tmp_path, cache):

@@ -77,7 +77,10 @@ class RecordTable:
 
     def indexed(self) -> Iterator[tuple[Shard, Index]]:
         for number, shard in enumerate(self.shards):
-            yield shard, Index(*self.native.index(number))
+            yield shard, self._index_of(number)
+
+    def _index_of(self, shard: int) -> Index:
+        return Index(*self.native.index(shard))
 
     @cached_property
     def fingerprint(self) -> str:
@@ -110,7 +113,7 @@ class RecordTable:
 
     def keep_seek_points(self, job: _native.Job) -> bool:
         """Has the job share JPEG seek points through the cache. Whether every shard has room."""
-        paths = reserve_seek_files(self.shards, self._sizes)
+        paths = reserve_seek_files(self.shards, self._sizes, self._index_of)
         if any(paths):
             job.keep_seek_points([os.fsencode(path or "") for path in paths])
         return all(paths)
@@ -195,14 +198,14 @@ class RecordTable:
         """By default, the advice for a bad record is how to skip it, and a refusal has none."""
         if advice is None:
             advice = skip_advice() if isinstance(failure, BadRecord) else ""
-        shard = self.shards[self.native.locate(record)[0]]
+        shard = self.shards[number := self.native.locate(record)[0]]
         if failure.kind is FailureKind.FILE_ACCESS and lacks_descriptors(_opening_error(shard)):
             advice = DESCRIPTOR_ADVICE
         elif shard.access == "copy" and self._is_spoilt_in_copy(record, shard):
-            distrust(shard.entry)
+            distrust(shard, self._index_of(number))
             advice = "The fault is in the cache's own copy. Open the dataset again to renew it."
         elif failure.kind is FailureKind.SHARD_CHANGED:
-            distrust(shard.entry)
+            distrust(shard, self._index_of(number))
             advice = advice and "Open the dataset again."
             if shard.access == "remote":
                 failure = BadRecord(failure.kind, "the shard has changed since its index was made")

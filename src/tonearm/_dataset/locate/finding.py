@@ -91,7 +91,8 @@ def find_shards(item: str | RemotePath) -> tuple[list[AnyPath], AnyPath]:
         if len(files) < len(found):
             seen = "TensorFlow Datasets has not finished writing it: its files are incomplete."
         raise TonearmError(f"{printable(item)}: no TFRecord files were found. {seen}")
-    warn_of_broken_links(sorted(set(files) - set(shards), key=str))
+    if len(shards) < len(files):
+        warn_of_broken_links(sorted(set(files) - set(shards), key=str))
     return shards, root
 
 
@@ -173,10 +174,12 @@ def _files_of(folder: AnyPath, names: list[str], is_packed: bool) -> Iterator[An
 def shards_among(files: Sequence[P]) -> list[P]:
     """Content finds shards under any name. Names find the damaged ones, which must not vanish."""
     files = [file for file in files if not file.name.startswith(_TENSORBOARD)]
-    files = _without_other_formats(files)
-    sure = {file for file in files if _SHARD_NAME.search(file.name) or _holds_records(file)}
-    if len(sure) == len(files):
+    named = [file for file in files if _SHARD_NAME.search(file.name)]
+    foreign = _in_other_formats(named)
+    if len(named) == len(files) and not foreign:
         return files
+    files = [file for file in files if file not in foreign]
+    sure = {file for file in files if _SHARD_NAME.search(file.name) or _holds_records(file)}
     families = {_family(file) for file in sure}
     suffixes = {file.suffix for file in sure}
     return [
@@ -188,12 +191,11 @@ def shards_among(files: Sequence[P]) -> list[P]:
     ]
 
 
-def _without_other_formats(files: list[P]) -> list[P]:
+def _in_other_formats(named_as_shards: list[P]) -> set[P]:
     """Other formats number their files as shards do. One sound member vouches for its family."""
     families: defaultdict[str, list[P]] = defaultdict(list)
-    for file in files:
-        if _SHARD_NAME.search(file.name):
-            families[_family(file)].append(file)
+    for file in named_as_shards:
+        families[_family(file)].append(file)
     foreign: set[P] = set()
     for family, members in families.items():
         # Most sets are one family or say what they are, and so cost no read here.
@@ -202,7 +204,7 @@ def _without_other_formats(files: list[P]) -> list[P]:
         )
         if is_doubtful and not any(map(_holds_records, members)):
             foreign.update(filter(other_format, members))
-    return [file for file in files if file not in foreign] if foreign else files
+    return foreign
 
 
 def _starts_with_a_length(file: AnyPath) -> bool:

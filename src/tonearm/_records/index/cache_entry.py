@@ -46,11 +46,35 @@ def read_entry(entry: Path) -> tuple[Index, dict[str, Any]] | None:
         return None
 
 
-def distrust(entry: Path) -> None:
+def save_entry(shard: Shard, index: Index, budget: CacheBudget) -> None:
+    encoded = encode_index(index, _notes(shard) | {"companion": _companion_stamp(shard)})
+    # Other entries make way if they can. An index is small, and is kept even if they cannot.
+    budget.claim(len(encoded))
+    with replacing(shard.entry.with_suffix(".index"), durable=False) as file:
+        file.write(encoded)
+
+
+def distrust(shard: Shard, index: Index) -> None:
     """The index is kept as one that proved wrong, so the same one in `.tonearm/` is not used."""
-    if held := read_entry(entry):
-        with suppress(OSError), replacing(entry.with_suffix(".index"), durable=False) as file:
-            file.write(encode_index(held[0], held[1] | {"facts": None}))
+    notes = _notes(shard) | {"facts": None}
+    with suppress(OSError), replacing(shard.entry.with_suffix(".index"), durable=False) as file:
+        file.write(encode_index(index, notes))
+
+
+def _notes(shard: Shard) -> dict[str, Any]:
+    return {
+        "shard": str(shard.path),
+        "facts": shard.info,
+        "access": shard.access,
+        "compression": shard.compression,
+    }
+
+
+def _companion_stamp(shard: Shard) -> list[int] | None:
+    if shard.access not in _COMPANIONS:
+        return None
+    status = shard.entry.with_suffix(_COMPANIONS[shard.access]).stat()
+    return [status.st_size, status.st_mtime_ns]
 
 
 class Entry:
@@ -82,30 +106,10 @@ class Entry:
         if shard.access == "copy" and not self.info.version:
             return None
         try:
-            if notes["companion"] != self._companion_stamp(shard):
+            if notes["companion"] != _companion_stamp(shard):
                 return None
         except OSError:
             return None
         with suppress(OSError):
             os.utime(f"{self.base}.index")
         return shard, index
-
-    def save(self, shard: Shard, index: Index, budget: CacheBudget) -> None:
-        notes = {
-            "shard": str(self.path),
-            "facts": self.info,
-            "access": shard.access,
-            "compression": shard.compression,
-            "companion": self._companion_stamp(shard),
-        }
-        encoded = encode_index(index, notes)
-        # Other entries make way if they can. An index is small, and is kept even if they cannot.
-        budget.claim(len(encoded))
-        with replacing(self.base.with_suffix(".index"), durable=False) as file:
-            file.write(encoded)
-
-    def _companion_stamp(self, shard: Shard) -> list[int] | None:
-        if shard.access not in _COMPANIONS:
-            return None
-        status = self.base.with_suffix(_COMPANIONS[shard.access]).stat()
-        return [status.st_size, status.st_mtime_ns]

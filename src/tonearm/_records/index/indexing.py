@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import suppress
 from functools import cached_property
+from pathlib import Path
 
 from tonearm._cpus import usable_cpus
 from tonearm._errors import TonearmError, printable, unreadable, warn
@@ -13,7 +14,7 @@ from tonearm._limits import limits
 from tonearm._parallel import ordered_map
 from tonearm._records.compression import Compression, compression_of, read_head
 from tonearm._records.faults import DESCRIPTOR_ADVICE, lacks_descriptors
-from tonearm._records.index.cache_entry import Entry, entry_names, read_entry
+from tonearm._records.index.cache_entry import Entry, entry_names, read_entry, save_entry
 from tonearm._records.index.index_file import Index
 from tonearm._records.index.kept_index import kept_index
 from tonearm._records.index.scanning import (
@@ -25,7 +26,7 @@ from tonearm._records.index.scanning import (
 )
 from tonearm._records.shard import Shard
 from tonearm._storage.cache_budget import CacheBudget
-from tonearm._storage.cache_folder import cache_folder, shown_cache_folder
+from tonearm._storage.cache_folder import cache_folder, make_cache_folder, shown_cache_folder
 from tonearm._storage.cache_locks import Lease, turn
 from tonearm._storage.places import AnyPath, file_info
 from tonearm._storage.remote_path import RemotePath
@@ -81,9 +82,14 @@ class _Indexer:
         self._lease: Lease | None = None
 
     def look_up(self, path: AnyPath) -> tuple[Shard, Index] | None:
-        """None if the cache lacks it. Any failure is left for `obtain` to explain."""
+        """A local shard's index, if it is at hand. Any failure is left for `obtain` to explain."""
         with suppress(OSError):
-            return self._cached(self._entry(path))
+            entry = self._entry(path)
+            if found := self._cached(entry):
+                return found
+            # On the cache's own disk, a copy of a kept index would be no quicker to read.
+            if self._is_on_cache_disk and (index := self._kept(entry)):
+                return entry.shard("file"), index
         return None
 
     def obtain(self, path: AnyPath) -> tuple[Shard, Index]:
@@ -114,12 +120,15 @@ class _Indexer:
         # The user may have made room since, to be able to shuffle.
         return None if found and found[0].access == "stream" and self._would_fit_inflated else found
 
+    def _kept(self, entry: Entry) -> Index | None:
+        return None if self._afresh else kept_index(entry.path, entry.info, entry.outdated)
+
     def _build_and_save(self, entry: Entry) -> tuple[Shard, Index]:
         shard, index = self._build(entry)
         # Damage is not remembered, in case the storage was only having a bad moment.
         if not index.damage:
             try:
-                entry.save(shard, index, self._budget)
+                save_entry(shard, index, self._budget)
             except OSError as error:
                 self.cache_error = error
         return shard, index
@@ -130,7 +139,7 @@ class _Indexer:
         # Asked first, since its reply also shows whether a web server honours ranges.
         head = read_head(path) if remote and remote.store.is_web else None
         needs_copy = bool(remote and remote.store.ignores_ranges)
-        if not needs_copy and not self._afresh and (index := kept_index(path, entry.outdated)):
+        if not needs_copy and (index := self._kept(entry)):
             return entry.shard("remote" if remote else "file"), index
         compression = compression_of(read_head(path) if head is None else head)
         if compression or needs_copy:
@@ -176,6 +185,11 @@ class _Indexer:
         )
         # With a margin for indexes and access points, or every open would try in vain.
         return needed * 1.05 + 40_000 * len(self._names) <= self._budget.capacity
+
+    @cached_property
+    def _is_on_cache_disk(self) -> bool:
+        first = next(iter(self._names))
+        return isinstance(first, Path) and first.stat().st_dev == make_cache_folder().stat().st_dev
 
     @cached_property
     def _set_bytes(self) -> int:

@@ -5,12 +5,11 @@ import os
 from contextlib import suppress
 from typing import Any
 
-import numpy as np
-
 from tonearm._records.index.index_file import Index, decode_index, encode_index
 from tonearm._records.manifest import OWN_FOLDER
 from tonearm._storage.places import AnyPath, file_info, publishing, read_range
 from tonearm._storage.remote_path import RemotePath
+from tonearm._storage.store import FileInfo
 
 _FRAMING_BYTES = 16
 # A spoilt reply must not cost a download of the whole shard.
@@ -28,10 +27,9 @@ def keep_index(shard: AnyPath, index: Index, *, stamped: bool) -> None:
         file.write(encode_index(index, notes))
 
 
-def kept_index(shard: AnyPath, outdated: Index | None) -> Index | None:
+def kept_index(shard: AnyPath, info: FileInfo, outdated: Index | None) -> Index | None:
     """None if there is none that can be trusted. Each record is checked against it when read."""
     held = read_kept_index(shard)
-    info = file_info(shard)
     if held is None or not _tiles(held[0], info.size) or (outdated and outdated.equals(held[0])):
         return None
     index, notes = held
@@ -59,9 +57,9 @@ def _place(shard: AnyPath) -> str:
 
 def _tiles(index: Index, size: int) -> bool:
     offsets = index.offsets
-    lengths = np.diff(offsets.astype(np.int64))
-    in_range = (offsets <= size).all() and (lengths >= _FRAMING_BYTES).all()
-    return bool(in_range and offsets[0] == 0 and offsets[-1] == size)
+    if offsets[0] != 0 or offsets[-1] != size or offsets.max() > size:
+        return False
+    return bool((offsets[1:] >= offsets[:-1] + _FRAMING_BYTES).all())
 
 
 def _ends_match(shard: RemotePath, index: Index) -> bool:
