@@ -69,7 +69,9 @@ class DaemonPool(Executor):
 
     def submit(self, function: Callable[..., Any], /, *arguments: Any, **_: Any) -> Future[Any]:
         future: Future[Any] = Future()
-        self._tasks.put((future, lambda: function(*arguments)))
+        # Once closed, no thread takes from the queue, which would keep the arguments alive.
+        if not self._closed.is_set():
+            self._tasks.put((future, lambda: function(*arguments)))
         with self._lock:
             if self._closed.is_set():
                 future.cancel()
