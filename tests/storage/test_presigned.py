@@ -1,6 +1,8 @@
 """A loader's records come from S3 by presigned URLs, and by s3fs when those fail."""
 
 import itertools
+import ssl
+import sys
 
 import pytest
 
@@ -10,6 +12,7 @@ from support.buckets import s3_error, s3_limited_to, serving
 from support.records import flipped, record_offsets, small_rows, write_records
 
 pytest.importorskip("s3fs")
+pytest.importorskip("pycurl")
 COUNT = 40
 
 
@@ -22,7 +25,7 @@ def batches_of(data):
     return list(tonearm.Loader(data, 4, "flip", shuffle=True))
 
 
-def load_from_bucket(shard, presigned=None, **options):
+def load_from_bucket(shard, presigned=None, tls=None, **options):
     """Returns the query of each request for a record. `presigned` may give another answer."""
     usual, queries = s3_limited_to("set/", shard.read_bytes()), []
 
@@ -32,7 +35,7 @@ def load_from_bucket(shard, presigned=None, **options):
         other = presigned() if presigned and "X-Amz-Signature" in query else None
         return other or usual(method, path, query)
 
-    with serving(answer) as (endpoint, _):
+    with serving(answer, tls) as (endpoint, _):
         options = {"endpoint_url": endpoint, "key": "1234", "secret": "dummy"} | options
         data = tonearm.Dataset("s3://bucket/set", storage_options=options)
         queries.clear()
@@ -59,9 +62,25 @@ def test_s3fs_repeats_a_request_that_fails(shard, fault):
 
 
 def test_a_store_that_refuses_presigned_urls_is_soon_asked_through_s3fs_alone(shard, monkeypatch):
-    monkeypatch.setattr("tonearm._storage.presigned.REQUESTS_AT_ONCE", 1)
+    monkeypatch.setattr("tonearm._storage.range_requests.REQUESTS_AT_ONCE", 1)
     queries = load_from_bucket(shard, lambda: s3_error(403, "AccessDenied"))
     assert sum(map(bool, queries)) == 8
+
+
+def test_https_is_used_with_the_certificates_that_botocore_trusts(shard, tmp_path, monkeypatch):
+    authority = pytest.importorskip("trustme").CA()
+    authority.issue_cert("127.0.0.1").configure_cert(tls := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER))
+    authority.cert_pem.write_to_path(bundle := tmp_path / "authority.pem")
+    monkeypatch.setenv("AWS_CA_BUNDLE", str(bundle))
+    queries = load_from_bucket(shard, tls=tls)
+    assert len(queries) > COUNT / 2
+    assert all(queries)
+
+
+def test_without_pycurl_s3fs_does_it_all_and_a_warning_says_so(shard, monkeypatch):
+    monkeypatch.setitem(sys.modules, "tonearm._storage.presigned", None)
+    with pytest.warns(tonearm.TonearmWarning, match="pycurl"):
+        assert not any(load_from_bucket(shard))
 
 
 def test_an_option_that_may_change_requests_leaves_them_all_to_s3fs(shard):

@@ -11,7 +11,7 @@ class _Server(ThreadingHTTPServer):
 
 
 @contextmanager
-def serving(answer):
+def serving(answer, tls=None):
     """`answer(method, path, query)` gives a status and a body. Yields the URL and the replies."""
     replies = []
 
@@ -36,9 +36,11 @@ def serving(answer):
         do_HEAD = do_GET
 
     with _Server(("127.0.0.1", 0), Handler) as server:
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
         try:
-            yield f"http://127.0.0.1:{server.server_port}", replies
+            yield f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}", replies
         finally:
             server.shutdown()
 

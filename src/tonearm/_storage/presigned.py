@@ -1,34 +1,24 @@
-"""Many range requests to S3 at once, sent as plain HTTP to one presigned URL for each object.
+"""Range requests to S3, sent as plain HTTP to one presigned URL for each object.
 
-botocore takes ten times as long to build, sign and parse a request. Nothing here retries or
-reports: a range that does not arrive is left to the store's own client, which does both.
+botocore takes twenty times as long to build, sign and parse a request. A range that does not
+arrive is left to the store's own client, which retries and reports.
 """
 
-import asyncio
 import os
-import ssl
 import threading
 import time
 import urllib.request
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import aiohttp
-import fsspec.asyn
-import yarl
+from botocore.httpsession import get_cert_path
 
-from tonearm._storage.web_client import WebClient
+from tonearm._storage.range_requests import RangeClient
 
-# Enough for 3,000 requests a second where each takes 30 ms.
-REQUESTS_AT_ONCE = 96
-_PATIENCE_SECONDS = 10
-_SLOWEST_BYTES_A_SECOND = 200_000
+_SECONDS_TO_SIGN = 10
 # botocore renews temporary credentials ten minutes before they expire.
 _SECONDS_TO_USE_A_URL = 300
 _SECONDS_A_URL_IS_VALID = 1800
-# After this many failures in a row, the store's own client takes over for a while.
-_MOST_FAILURES = 8
-_SECONDS_OF_REST = 60
 # Any other option may change how a request must be sent.
 _PLAIN_OPTIONS = {"key", "secret", "token", "anon", "profile", "endpoint_url", "region_name"}
 
@@ -41,77 +31,37 @@ def may_presign(options: Mapping[str, Any]) -> bool:
 
 
 class PresignedReader:
-    """`signer` is an s3fs client. Apart from `read`, all of this runs on fsspec's event loop."""
+    """`signer` is an s3fs client."""
 
     def __init__(self, signer: Any, root: str) -> None:
         self._signer = signer
         self._root = root
-        self._web = WebClient(skip_instance_cache=True, client_kwargs=_session_options())
         # The certificates that botocore would trust.
         bundle = os.environ.get("AWS_CA_BUNDLE") or os.environ.get("REQUESTS_CA_BUNDLE")
-        self._tls = ssl.create_default_context(cafile=bundle or None)
-        self._turns = asyncio.Semaphore(REQUESTS_AT_ONCE)
-        self._signing = asyncio.Lock()
+        self._client = RangeClient(get_cert_path(bundle or True))
+        self._signing = threading.Lock()
         # Each with the time at which it is to be signed again.
-        self._urls: dict[str, tuple[yarl.URL, float]] = {}
-        self._failures = 0
-        self._rests_until = 0.0
+        self._urls: dict[str, tuple[str, float]] = {}
 
     def read(
         self, ranges: Sequence[tuple[str, int, int]], abandoned: threading.Event
     ) -> list[bytes | None]:
         """The bytes from each start to its stop in the object with that key, or else None."""
-
-        async def read_all() -> list[bytes | None]:
-            session = await self._web.set_session()
-            return await asyncio.gather(*(self._try(session, abandoned, *one) for one in ranges))
-
-        replies: list[bytes | None] = fsspec.asyn.sync(self._signer.loop, read_all)
-        return replies
-
-    async def _try(
-        self, session: Any, abandoned: threading.Event, key: str, start: int, stop: int
-    ) -> bytes | None:
-        async with self._turns:
-            if abandoned.is_set() or time.monotonic() < self._rests_until:
-                return None
-            try:
-                patience = _PATIENCE_SECONDS + (stop - start) / _SLOWEST_BYTES_A_SECOND
-                async with asyncio.timeout(patience):
-                    url = await self._url_of(key)
-                    content = await _get_range(session, url, self._tls, start, stop)
-            except Exception:
-                content = None
-            self._failures = 0 if content else self._failures + 1
-            if self._failures >= _MOST_FAILURES:
+        with self._signing:
+            if self._client.is_resting:
                 self._urls.clear()
-                self._failures, self._rests_until = 0, time.monotonic() + _SECONDS_OF_REST
-            return content
+                return [None] * len(ranges)
+            try:
+                signed = [(self._url_of(key), start, stop) for key, start, stop in ranges]
+            except Exception:
+                self._client.rest()
+                return [None] * len(ranges)
+        return self._client.read(signed, abandoned)
 
-    async def _url_of(self, key: str) -> yarl.URL:
-        async with self._signing:
-            if key not in self._urls or self._urls[key][1] < time.monotonic():
-                signed = await self._signer._url(self._root + key, _SECONDS_A_URL_IS_VALID)  # noqa: SLF001 (fsspec's API)
-                renewal = time.monotonic() + _SECONDS_TO_USE_A_URL
-                self._urls[key] = yarl.URL(signed, encoded=True), renewal
-            return self._urls[key][0]
-
-
-def _session_options() -> dict[str, Any]:
-    return {
-        "timeout": aiohttp.ClientTimeout(),
-        "auto_decompress": False,
-        "skip_auto_headers": ("Accept", "Accept-Encoding"),
-        "read_bufsize": 1 << 20,
-    }
-
-
-async def _get_range(
-    session: Any, url: yarl.URL, tls: ssl.SSLContext, start: int, stop: int
-) -> bytes | None:
-    headers = {"Range": f"bytes={start}-{stop - 1}"}
-    async with session.get(url, headers=headers, allow_redirects=False, ssl=tls) as reply:
-        if reply.status not in (200, 206) or reply.content_length != stop - start:
-            return None
-        content: bytes = await reply.read()
-        return content
+    def _url_of(self, key: str) -> str:
+        if key not in self._urls or self._urls[key][1] < time.monotonic():
+            url = self._signer.url(
+                self._root + key, _SECONDS_A_URL_IS_VALID, timeout=_SECONDS_TO_SIGN
+            )
+            self._urls[key] = url, time.monotonic() + _SECONDS_TO_USE_A_URL
+        return self._urls[key][0]

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-from tonearm._errors import UsageError, printable
+from tonearm._errors import UsageError, printable, warn
 from tonearm._storage.content_encoding import encoding_problem, is_gzipped_twice
 from tonearm._storage.store_errors import Diagnosis, LastingError, diagnose
 from tonearm._storage.urls import has_shard_name, without_secrets
@@ -175,8 +175,11 @@ class Store:
     def _presigned_reader(self) -> "PresignedReader | None":
         import fsspec
 
-        from tonearm._storage.presigned import PresignedReader, may_presign
-
+        try:
+            from tonearm._storage.presigned import PresignedReader, may_presign
+        except ImportError:
+            warn("S3 is read several times as fast with pycurl: pip install 'tonearm[s3]'")
+            return None
         if not may_presign(fsspec.config.conf.get("s3", {}) | self._options):
             return None
         # Unless it is told, botocore presigns in an old way that newer buckets refuse.

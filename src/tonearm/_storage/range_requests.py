@@ -1,0 +1,132 @@
+"""Many HTTP range requests at once, through libcurl, which takes a third of aiohttp's CPU time.
+
+Nothing here retries or reports. A range that does not arrive is left for another client to get.
+"""
+
+import resource
+import threading
+import time
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import pycurl
+
+# Enough for 5,000 requests a second where each takes 30 ms.
+REQUESTS_AT_ONCE = 160
+_PATIENCE_SECONDS = 10
+_SLOWEST_BYTES_A_SECOND = 200_000
+# After this many failures in a row, no request is sent for a while.
+_MOST_FAILURES = 8
+_SECONDS_OF_REST = 60
+# Short, since other threads' requests start only between two waits.
+_WAIT_SECONDS = 0.002
+_BUFFER_BYTES = 256 << 10
+
+
+@dataclass(slots=True)
+class _Request:
+    url: str
+    start: int
+    stop: int
+    abandoned: threading.Event
+    parts: list[bytes] = field(default_factory=list)
+    has_ended: bool = False
+    content: bytes | None = None
+
+
+class RangeClient:
+    """Has no thread of its own: its callers take turns at driving everyone's requests."""
+
+    def __init__(self, certificates: str) -> None:
+        self._certificates = certificates
+        most_files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+        # A connection stays open, and macOS allows a process only 256 files by default.
+        self._most_at_once = min(REQUESTS_AT_ONCE, most_files // 4)
+        self._multi = pycurl.CurlMulti()
+        self._multi.setopt(pycurl.M_MAXCONNECTS, self._most_at_once)
+        self._driving = threading.Lock()
+        self._waiting: deque[_Request] = deque()
+        self._running: dict[pycurl.Curl, _Request] = {}
+        self._idle: list[pycurl.Curl] = []
+        self._failures = 0
+        self._rests_until = 0.0
+
+    @property
+    def is_resting(self) -> bool:
+        return time.monotonic() < self._rests_until
+
+    def rest(self) -> None:
+        self._failures, self._rests_until = 0, time.monotonic() + _SECONDS_OF_REST
+
+    def read(
+        self, ranges: Sequence[tuple[str, int, int]], abandoned: threading.Event
+    ) -> list[bytes | None]:
+        """The bytes from each start to its stop at that URL, or else None."""
+        requests = [_Request(*one, abandoned) for one in ranges]
+        self._waiting.extend(requests)
+        with self._driving:
+            for request in requests:
+                while not (request.has_ended or abandoned.is_set()):
+                    self._advance()
+        return [request.content for request in requests]
+
+    def _advance(self) -> None:
+        while self._waiting and len(self._running) < self._most_at_once:
+            request = self._waiting.popleft()
+            if request.abandoned.is_set() or self.is_resting:
+                request.has_ended = True
+            else:
+                self._send(request)
+        self._multi.perform()
+        _, finished, failed = self._multi.info_read()
+        for handle in finished:
+            self._end(handle, handle.getinfo(pycurl.RESPONSE_CODE) in (200, 206))
+        for handle, *_ in failed:
+            self._end(handle, False)
+        if self._running and not (finished or failed):
+            self._wait_for_replies()
+
+    def _wait_for_replies(self) -> None:
+        # With no socket that it can watch, such as one numbered over 1023, `select` does not wait.
+        if any(self._multi.fdset()):
+            self._multi.select(_WAIT_SECONDS)
+        else:
+            time.sleep(_WAIT_SECONDS)
+
+    def _send(self, request: _Request) -> None:
+        size = request.stop - request.start
+        handle = self._idle.pop() if self._idle else self._new_handle()
+        handle.setopt(pycurl.URL, request.url)
+        handle.setopt(pycurl.RANGE, f"{request.start}-{request.stop - 1}")
+        # A server that ignores the range would send the whole shard.
+        handle.setopt(pycurl.MAXFILESIZE_LARGE, size)
+        handle.setopt(pycurl.TIMEOUT, _PATIENCE_SECONDS + size // _SLOWEST_BYTES_A_SECOND)
+        handle.setopt(pycurl.WRITEFUNCTION, request.parts.append)
+        self._multi.add_handle(handle)
+        self._running[handle] = request
+
+    def _end(self, handle: pycurl.Curl, has_succeeded: bool) -> None:
+        self._multi.remove_handle(handle)
+        self._idle.append(handle)
+        request = self._running.pop(handle)
+        content = b"".join(request.parts)
+        request.parts.clear()
+        request.has_ended = True
+        if has_succeeded and len(content) == request.stop - request.start:
+            request.content, self._failures = content, 0
+        # Once its caller has gone, nobody may have driven it until it timed out.
+        elif not request.abandoned.is_set():
+            self._failures += 1
+            if self._failures >= _MOST_FAILURES:
+                self.rest()
+
+    def _new_handle(self) -> pycurl.Curl:
+        handle = pycurl.Curl()
+        handle.setopt(pycurl.CAINFO, self._certificates)
+        handle.setopt(pycurl.PROXY, "")
+        handle.setopt(pycurl.NOSIGNAL, True)
+        # A signature covers the path as it is written.
+        handle.setopt(pycurl.PATH_AS_IS, True)
+        handle.setopt(pycurl.BUFFERSIZE, _BUFFER_BYTES)
+        return handle
