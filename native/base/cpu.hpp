@@ -12,11 +12,15 @@
 
 namespace tonearm::cpu {
 
+enum class VectorCode { none, avx2, avx512 };
+
 bool use_avx2();
+// With VBMI and VNNI, as from Ice Lake and Zen 4. Older CPUs slow their clocks for AVX-512.
+bool use_avx512();
 bool use_hardware_crc();
 
-// Tests turn vector code off to compare it with its portable version.
-void allow_vector_code(bool allowed);
+// Tests hold vector code back, to compare it with its narrower and portable versions.
+void allow_vector_code(VectorCode widest);
 
 std::string describe();
 

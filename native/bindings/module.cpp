@@ -16,7 +16,9 @@ NB_MODULE(_native, module) {
     limits::jpeg_scans = scans;
     limits::batch_bytes = batch;
   });
-  module.def("allow_vector_code", cpu::allow_vector_code);
+  module.def("allow_vector_code", [](bool allowed) {
+    cpu::allow_vector_code(allowed ? cpu::VectorCode::avx512 : cpu::VectorCode::none);
+  });
   module.def("allow_baseline_decoder", [](bool allowed) { baseline_decoder_is_allowed = allowed; });
   module.def("jpeg_counts", [] {
     return nb::make_tuple(jpeg_counts.by_libjpeg.load(), jpeg_counts.from_the_top.load(),

@@ -145,8 +145,8 @@ AVX2 void affine(std::span<const T> values, const AffinePattern &pattern, float 
     scale[part] = load_eight(&pattern.scale[8 * part]);
     shift[part] = load_eight(&pattern.shift[8 * part]);
   }
-  // Too large for the CPU's cache, so there is no point in reading the old contents into it.
-  const bool streams = values.size() >= 1 << 17 && reinterpret_cast<uintptr_t>(out) % 32 == 0;
+  const bool streams = values.size() * sizeof(float) >= bytes_worth_streaming &&
+                       reinterpret_cast<uintptr_t>(out) % 32 == 0;
   size_t i = 0;
   for (; i + pattern.period <= values.size(); i += pattern.period)
     for (int part = 0; part < 3; ++part) {
@@ -271,11 +271,23 @@ AVX2 void narrow(std::span<const float> values, Depth depth, uint8_t *out) {
   narrow_values(values, depth, out);
 }
 
+AVX2 void stream(Bytes values, uint8_t *out) {
+  constexpr size_t line = 64;
+  size_t i = std::min(-reinterpret_cast<uintptr_t>(out) % line, values.size());
+  std::memcpy(out, values.data(), i);
+  for (; i + line <= values.size(); i += line)
+    for (const size_t at : {i, i + 32})
+      _mm256_stream_si256(reinterpret_cast<__m256i *>(out + at), load256(&values[at]));
+  std::memcpy(out + i, values.data() + i, values.size() - i);
+}
+
+void finish_streaming() { _mm_sfence(); }
+
 } // namespace
 
 const Kernels avx2_kernels = {
-    filter_across, filter_down, lerp_across, mirror_bytes,   affine<uint8_t>,
-    affine<float>, sum_bytes,   saturate,    unfilter_paeth, narrow,
+    filter_across, filter_down, lerp_across,    mirror_bytes, affine<uint8_t>, affine<float>,
+    sum_bytes,     saturate,    unfilter_paeth, narrow,       stream,          finish_streaming,
 };
 
 } // namespace tonearm

@@ -134,7 +134,7 @@ AVX2_INLINE void store_columns(const __m256i (&columns)[8], uint8_t *out, size_t
   }
 }
 
-AVX2 bool inverse_dct(BlockPairs pairs, const QuantisationTable &table, uint8_t *out,
+AVX2 bool inverse_dct(const BlockPairs &pairs, const QuantisationTable &table, uint8_t *out,
                       size_t stride) {
   __m256i magnitudes = _mm256_setzero_si256();
   for (size_t number = 0; number < pairs.count; ++number, out += 16) {

@@ -32,7 +32,7 @@ struct JpegKernels {
   Unstuffed (*unstuff)(Bytes data, uint8_t *out);
   // Writes 8 rows of 16 samples for each pair. False if a coefficient is far larger than any
   // picture gives, since libjpeg's own versions then disagree.
-  bool (*inverse_dct)(BlockPairs pairs, const QuantisationTable &table, uint8_t *out,
+  bool (*inverse_dct)(const BlockPairs &pairs, const QuantisationTable &table, uint8_t *out,
                       size_t stride);
   // Doubles a row's width with a triangle filter, which weighs row `near` three times as much as
   // row `far`. It reads one sample before and one after the `count`.
@@ -46,7 +46,7 @@ const JpegKernels &jpeg_kernels();
 
 extern const JpegKernels portable_jpeg_kernels;
 #ifdef __x86_64__
-extern const JpegKernels avx2_jpeg_kernels;
+extern const JpegKernels avx2_jpeg_kernels, avx512_jpeg_kernels;
 #endif
 
 // The inverse DCT of Loeffler, Ligtenberg and Moschytz, with 13 fraction bits. Each constant is a

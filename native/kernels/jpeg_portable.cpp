@@ -72,7 +72,8 @@ bool inverse_dct_block(const int16_t *block, const QuantisationTable &table, uin
   return is_in_range;
 }
 
-bool inverse_dct(BlockPairs pairs, const QuantisationTable &table, uint8_t *out, size_t stride) {
+bool inverse_dct(const BlockPairs &pairs, const QuantisationTable &table, uint8_t *out,
+                 size_t stride) {
   bool is_in_range = true;
   for (size_t number = 0; number < 2 * pairs.count; ++number) {
     const int16_t *block = pairs.first + number / 2 * pairs.step + number % 2 * pairs.gap;
@@ -109,6 +110,8 @@ const JpegKernels portable_jpeg_kernels = {unstuff, inverse_dct, upsample, ycbcr
 
 const JpegKernels &jpeg_kernels() {
 #ifdef __x86_64__
+  if (cpu::use_avx512())
+    return avx512_jpeg_kernels;
   if (cpu::use_avx2())
     return avx2_jpeg_kernels;
 #endif

@@ -35,6 +35,9 @@ struct ChannelSums {
   std::array<uint64_t, colour_channels> values{}, squares{};
 };
 
+// A larger output would not stay in the CPU's cache, so there is no point in reading it in.
+constexpr size_t bytes_worth_streaming = 512 << 10;
+
 struct Kernels {
   // `to` has at least 16 spare bytes at the end of each row.
   void (*filter_across)(const Image &from, const FixedTaps &taps, const Image &to);
@@ -52,13 +55,16 @@ struct Kernels {
   void (*unfilter_paeth)(const Image &filtered, const uint8_t *above, const Image &out);
   // To any depth but float32.
   void (*narrow)(std::span<const float> values, Depth depth, uint8_t *out);
+  // Copies without reading `out` into the CPU's cache. Call finish_streaming() after the last.
+  void (*stream)(Bytes values, uint8_t *out);
+  void (*finish_streaming)();
 };
 
 const Kernels &kernels();
 
 extern const Kernels portable_kernels;
 #ifdef __x86_64__
-extern const Kernels avx2_kernels;
+extern const Kernels avx2_kernels, avx512_kernels;
 #endif
 
 // Plain enough for the compiler to vectorise, so both sets of kernels compile this one body.

@@ -123,15 +123,20 @@ void narrow(std::span<const float> values, Depth depth, uint8_t *out) {
   narrow_values(values, depth, out);
 }
 
+void stream(Bytes values, uint8_t *out) { std::memcpy(out, values.data(), values.size()); }
+void finish_streaming() {}
+
 } // namespace
 
 const Kernels portable_kernels = {
-    filter_across, filter_down, lerp_across, mirror_bytes,   affine<uint8_t>,
-    affine<float>, sum_bytes,   saturate,    unfilter_paeth, narrow,
+    filter_across, filter_down, lerp_across,    mirror_bytes, affine<uint8_t>, affine<float>,
+    sum_bytes,     saturate,    unfilter_paeth, narrow,       stream,          finish_streaming,
 };
 
 const Kernels &kernels() {
 #ifdef __x86_64__
+  if (cpu::use_avx512())
+    return avx512_kernels;
   if (cpu::use_avx2())
     return avx2_kernels;
 #endif

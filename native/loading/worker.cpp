@@ -5,6 +5,8 @@
 namespace tonearm {
 namespace {
 
+constexpr size_t most_collated_buffers = 4;
+
 // `total` runs over the views.
 void require_within_limit(Shape shape, size_t count, uint64_t &total) {
   if ((total += shape.bytes() * count) > limits::batch_bytes)
@@ -26,13 +28,6 @@ std::string without_picture(Example &example, const Job &job) {
     if (!job.layout->reads(entry.key) || is_read_by_a_pair(entry.key, job))
       builder.add(entry.key, example.get(entry));
   return builder.finish();
-}
-
-void hold(const Canvas &canvas, Depth depth, HeldImage &held) {
-  held.pixels = Image::in(held.memory, canvas.pixels());
-  copy_pixels(canvas.pixels(), held.pixels);
-  held.tone = canvas.deferred_tone();
-  held.depth = depth;
 }
 
 // Failed slots have no size, so they add nothing.
@@ -185,6 +180,16 @@ void Worker::render(Batch &batch, size_t slot) {
           renderers_.size(), Depth::uint8);
 }
 
+void Worker::hold(Canvas &canvas, Depth depth, HeldImage &held) {
+  if (!collated_.empty()) {
+    held.memory = std::move(collated_.front());
+    collated_.pop_front();
+  }
+  held.pixels = canvas.hand_over(held.memory);
+  held.tone = canvas.deferred_tone();
+  held.depth = depth;
+}
+
 void Worker::collate(Batch &batch, size_t slot) {
   if (batch.slots[slot].error)
     return;
@@ -194,7 +199,7 @@ void Worker::collate(Batch &batch, size_t slot) {
     for (size_t number = 0; number < batch.buffers.size(); ++number) {
       const View &view = number < job_.views.size() ? job_.views[number] : *job_.display;
       BatchBuffer &buffer = batch.buffers[number];
-      const HeldImage held = std::move(batch.held[number][slot]);
+      HeldImage held = std::move(batch.held[number][slot]);
       const Shape shape{padded_size(buffer.sizes(), job_.pad_multiple), held.pixels.channels,
                         held.depth};
       require_within_limit(shape, batch.slots.size(), bytes);
@@ -203,6 +208,8 @@ void Worker::collate(Batch &batch, size_t slot) {
         collating_.tone() = *held.tone;
       if (uint8_t *out = buffer.slot_memory(slot, shape, *view.pool))
         collating_.write(out, shape.size, shape.depth, view.planar);
+      if (collated_.size() < most_collated_buffers)
+        collated_.push_back(std::move(held.memory));
     }
   } catch (const std::exception &) {
     batch.slots[slot].error = std::current_exception();

@@ -29,6 +29,7 @@ private:
   void read_targets(int64_t record);
   void move_targets(size_t view, Batch &batch, size_t slot);
   void render(Batch &batch, size_t slot);
+  void hold(Canvas &canvas, Depth depth, HeldImage &held);
   // Adds the time since the last lap to a timer, if the job has timers.
   void lap(std::atomic<int64_t> Timers::*timer);
 
@@ -44,6 +45,8 @@ private:
   std::vector<Box> boxes_for_draws_;
   Buffer target_scratch_;
   Canvas collating_;
+  // Held images' memory, kept for the next ones, since fresh pages are slow to touch.
+  std::deque<Buffer> collated_;
   std::chrono::steady_clock::time_point lap_began_;
 };
 

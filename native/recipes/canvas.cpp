@@ -1,5 +1,7 @@
 #include "recipes/canvas.hpp"
 
+#include <utility>
+
 namespace tonearm {
 namespace {
 
@@ -14,13 +16,13 @@ template <typename T> void copy_channel(const Image &from, int channel, const Im
 }
 
 // The part of a packed image that a picture of `size` takes. The rest is set to zero.
-Image corner_of(Shape padded, uint8_t *memory, Size size) {
-  const Image whole = Image::packed(padded, memory), corner = whole.part(Rect::whole(size));
-  if (size.width < padded.size.width)
+Image corner_of(const Image &whole, Size size) {
+  const Image corner = whole.part(Rect::whole(size));
+  if (size.width < whole.size.width)
     for (int y = 0; y < size.height; ++y)
       std::memset(whole.row(y) + corner.row_bytes(), 0, whole.stride - corner.row_bytes());
-  if (size.height < padded.size.height)
-    std::memset(whole.row(size.height), 0, (padded.size.height - size.height) * whole.stride);
+  if (size.height < whole.size.height)
+    std::memset(whole.row(size.height), 0, (whole.size.height - size.height) * whole.stride);
   return corner;
 }
 
@@ -67,13 +69,23 @@ const Image &Canvas::own_floats() {
 
 const Image &Canvas::own_pixels() {
   settle();
+  copy_unless_owned();
+  moments_.reset();
+  return pixels_;
+}
+
+void Canvas::copy_unless_owned() {
   if (!owned_) {
     const Image copy = Image::in(spare(), pixels_);
     copy_pixels(pixels_, copy);
     replace(copy);
   }
-  moments_.reset();
-  return pixels_;
+}
+
+Image Canvas::hand_over(Buffer &exchanged) {
+  copy_unless_owned();
+  std::swap(buffers_[next_buffer_], exchanged);
+  return std::exchange(pixels_, {});
 }
 
 void Canvas::require_gray_or_rgb() const {
@@ -93,15 +105,31 @@ Shape Canvas::shape() const {
 
 void Canvas::write(uint8_t *out, Size padded, Depth depth, bool planar) {
   if (!planar)
-    return convert(pixels_, tone_, corner_of({padded, pixels_.channels, depth}, out, pixels_.size));
+    return convert_padded(pixels_, tone_, Image::packed({padded, pixels_.channels, depth}, out));
   const Shape plane_shape{padded, 1, depth};
   const Image plane = Image::in(plane_, {pixels_.size, 1, pixels_.depth});
   for (int c = 0; c < pixels_.channels; ++c) {
     (pixels_.depth == Depth::uint8 ? copy_channel<uint8_t> : copy_channel<float>)(pixels_, c,
                                                                                   plane);
-    convert(plane, tone_ ? std::optional(tone_->of_channel(c)) : std::nullopt,
-            corner_of(plane_shape, out + c * plane_shape.bytes(), pixels_.size));
+    convert_padded(plane, tone_ ? std::optional(tone_->of_channel(c)) : std::nullopt,
+                   Image::packed(plane_shape, out + c * plane_shape.bytes()));
   }
+}
+
+void Canvas::convert_padded(const Image &from, const std::optional<Tone> &tone, const Image &to) {
+  if (from.size == to.size || to.bytes() < bytes_worth_streaming)
+    return convert(from, tone, corner_of(to, from.size));
+  // Each row is joined to its padding first, since only whole cache lines stream well.
+  const Image row = Image::in(padded_row_, {{1, to.size.width}, to.channels, to.depth});
+  std::memset(row.data, 0, row.bytes());
+  for (int y = 0; y < to.size.height; ++y) {
+    if (y < from.size.height)
+      convert(from.part({y, 0, 1, from.size.width}), tone, row.part({0, 0, 1, from.size.width}));
+    else if (y == from.size.height)
+      std::memset(row.data, 0, row.bytes());
+    kernels().stream({row.data, row.bytes()}, to.row(y));
+  }
+  kernels().finish_streaming();
 }
 
 void Canvas::convert(const Image &from, const std::optional<Tone> &tone, const Image &to) {

@@ -30,6 +30,8 @@ public:
   const Image &own_pixels();
   // Like own_pixels(), but bytes become floats.
   const Image &own_floats();
+  // Gives up pixels(), whose memory changes places with that of `exchanged`.
+  Image hand_over(Buffer &exchanged);
 
   // A buffer for a step's result. It does not hold the current pixels.
   Buffer &spare() { return buffers_[next_buffer_ ^= 1]; }
@@ -52,7 +54,9 @@ public:
   void write(uint8_t *out, Size padded, Depth depth, bool planar);
 
 private:
+  void copy_unless_owned();
   void convert(const Image &from, const std::optional<Tone> &tone, const Image &to);
+  void convert_padded(const Image &from, const std::optional<Tone> &tone, const Image &to);
 
   Image pixels_;
   Rect area_;
@@ -60,7 +64,7 @@ private:
   std::optional<Tone> tone_;
   std::optional<Moments> moments_;
   Resizer resizer_;
-  Buffer buffers_[2], plane_, scratch_;
+  Buffer buffers_[2], plane_, padded_row_, scratch_;
   int next_buffer_ = 0;
 };
 

@@ -23,10 +23,8 @@ Lerp lerp_at(Axis axis, int output) {
 }
 
 // Shrinking stretches the filter, which is what removes the aliasing.
-double stretch_of(Axis axis) { return std::max(double(axis.inputs) / axis.outputs, 1.0); }
-double centre_of(Axis axis, int output) {
-  return (output + 0.5) * (double(axis.inputs) / axis.outputs);
-}
+double stretch_of(Axis axis) { return std::max(axis.scale, 1.0); }
+double centre_of(Axis axis, int output) { return (output + 0.5) * axis.scale; }
 
 double filter_weight(Method method, double distance) {
   if (method == Method::bilinear)
@@ -36,14 +34,17 @@ double filter_weight(Method method, double distance) {
   return distance < 2 ? ((-0.5 * distance + 2.5) * distance - 4) * distance + 2 : 0;
 }
 
-Range inputs_of(Axis axis, int output) {
-  if (!is_antialiased(axis.method)) {
-    const Lerp lerp = lerp_at(axis, output);
-    return {lerp.near, lerp.far + 1};
-  }
+Range filter_inputs(Axis axis, int output) {
   const double reach = (axis.method == Method::bicubic ? 2 : 1) * stretch_of(axis);
   const double centre = centre_of(axis, output);
   return {std::max(int(centre - reach + 0.5), 0), std::min(int(centre + reach + 0.5), axis.inputs)};
+}
+
+Range inputs_of(Axis axis, int output) {
+  if (is_antialiased(axis.method))
+    return filter_inputs(axis, output);
+  const Lerp lerp = lerp_at(axis, output);
+  return {lerp.near, lerp.far + 1};
 }
 
 Range inputs_of(Axis axis) {
@@ -135,7 +136,7 @@ void Resizer::find_taps(Axis axis, int multiple) {
   const Range held = inputs_of(axis);
   int widest = 0;
   for (int i = 0; i < axis.count; ++i) {
-    const Range range = inputs_of(axis, axis.begin + i);
+    const Range range = filter_inputs(axis, axis.begin + i);
     widest = std::max(widest, range.end - range.begin);
   }
   taps_.count = round_up(widest, multiple);
@@ -144,7 +145,7 @@ void Resizer::find_taps(Axis axis, int multiple) {
 
   const double squeeze = 1 / stretch_of(axis);
   for (int i = 0; i < axis.count; ++i) {
-    const Range range = inputs_of(axis, axis.begin + i);
+    const Range range = filter_inputs(axis, axis.begin + i);
     const double centre = centre_of(axis, axis.begin + i);
     // Starting early near the end keeps even the unweighted taps close to the pixels held.
     const int first = std::max(std::min(range.begin, held.end - taps_.count), held.begin);

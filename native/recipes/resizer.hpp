@@ -31,6 +31,7 @@ public:
   struct Axis {
     Method method;
     int inputs, outputs, begin, count;
+    double scale = double(inputs) / outputs;
   };
 
 private:

@@ -161,10 +161,51 @@ uint64_t jpeg_digest() {
   return hash;
 }
 
+// Several pairs of blocks, some with a coefficient that is out of range.
+bool transforms_as_portable_code(uint64_t seed) {
+  Random random(seed);
+  const size_t count = random.integer(1, 7);
+  std::vector<int16_t> coefficients(128 * count);
+  QuantisationTable table;
+  const int largest = seed % 2 ? 30 : 600;
+  std::ranges::generate(coefficients, [&] { return int16_t(random.integer(-largest, largest)); });
+  std::ranges::generate(table, [&] { return uint16_t(random.integer(2, 12)); });
+  if (seed % 3 == 0)
+    coefficients[64 * (random.bits() % (2 * count)) + random.bits() % 8] = 4500;
+  const auto outcome = [&](const JpegKernels &kernel) {
+    std::vector<uint8_t> out(128 * count);
+    const bool is_in_range =
+        kernel.inverse_dct({coefficients.data(), 64, 128, count}, table, out.data(), 16 * count);
+    return is_in_range ? out : std::vector<uint8_t>();
+  };
+  return outcome(jpeg_kernels()) == outcome(portable_jpeg_kernels);
+}
+
+// Large enough to be streamed, and to an address with any alignment.
+bool pads_with_zeros(uint64_t seed) {
+  Random random(seed);
+  Buffer source;
+  const Image picture = noise(source, {any_size(random), 3}, random);
+  const Shape padded{{random.integer(420, 440), random.integer(420, 440)}, 3, Depth(seed % 4)};
+  Shape plain = padded;
+  plain.size = picture.size;
+  Canvas canvas;
+  canvas.begin(picture, Rect::whole(picture.size));
+  std::vector<uint8_t> alone(plain.bytes()), expected(padded.bytes());
+  canvas.write(alone.data(), plain.depth, false);
+  copy_pixels(Image::packed(plain, alone.data()), Image::packed(padded, expected.data()));
+
+  const size_t offset = 4 * random.integer(0, 15);
+  std::vector<uint8_t> out(offset + padded.bytes(), 0xAA);
+  canvas.write(&out[offset], padded.size, padded.depth, false);
+  return std::ranges::equal(std::span(out).subspan(offset), expected);
+}
+
 } // namespace
 
 int main() {
-  for (const bool vector_code : {true, false}) {
+  for (const auto vector_code :
+       {cpu::VectorCode::avx512, cpu::VectorCode::avx2, cpu::VectorCode::none}) {
     cpu::allow_vector_code(vector_code);
     const uint64_t found = digest();
     std::printf("%s: %#llx\n", cpu::describe().c_str(), static_cast<unsigned long long>(found));
@@ -172,6 +213,10 @@ int main() {
     const uint64_t of_jpeg = jpeg_digest();
     std::printf("JPEG: %#llx\n", static_cast<unsigned long long>(of_jpeg));
     check(of_jpeg == expected_jpeg_digest, "the digest of the JPEG kernels");
+    for (uint64_t seed = 0; seed < 200; ++seed)
+      check(transforms_as_portable_code(seed), "the inverse DCT, against its portable version");
+    for (uint64_t seed = 0; seed < 12; ++seed)
+      check(pads_with_zeros(seed), "a large padded image, against the image alone");
   }
   for (uint64_t seed = 0; seed < 40; ++seed)
     check(treats_bands_as_one(seed), "the last of many bands, against that band alone");

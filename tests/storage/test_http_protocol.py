@@ -176,7 +176,9 @@ def test_compression_on_the_way_is_named(server, shard, times, headers):
         labels(f"{server.url}/a.tfrecord")
 
 
-@pytest.mark.parametrize(("name", "path"), [*itertools.product(["a.tfrecord", "a.gz"], ["", "a.*"])])
+@pytest.mark.parametrize(
+    ("name", "path"), [*itertools.product(["a.tfrecord", "a.gz"], ["", "a.*"])]
+)
 def test_a_shard_served_as_html_is_read(server, tmp_path, name, path):
     write_records(tmp_path / name, small_rows(60))
     server.file_headers = {"Content-Type": "text/html; charset=utf-8"}

@@ -247,6 +247,19 @@ def test_pad_fills_out_a_batch_to_a_multiple(scenes, ending, channels_last):
             np.testing.assert_array_equal(objects[n]["boxes"], alone["boxes"])
 
 
+@pytest.mark.parametrize("channels_last", [True, False])
+def test_large_padded_images_equal_those_loaded_alone(scenes, channels_last):
+    recipe = "flip | resize_shorter((380, 440)) | normalize"
+    loader = tonearm.Loader(
+        scenes, 4, recipe, fields=("image",), pad=5, channels_last=channels_last, threads=2
+    )
+    images = [image for (batch,) in list(loader) for image in batch]
+    for padded, (alone,) in zip(images, one_by_one(scenes, recipe, "image"), strict=True):
+        padded = padded if channels_last else padded.transpose(1, 2, 0)
+        spare = [(0, side) for side in np.subtract(padded.shape, alone.shape)]
+        np.testing.assert_array_equal(padded, np.pad(alone, spare), strict=True)
+
+
 def test_max_objects_gives_one_dict(scenes):
     options = {"fields": ("objects",), "recipe": "resize(32)"}
     (listed,), (padded,) = (

@@ -170,7 +170,7 @@ bool CoefficientDecoder::decode(Rect area, McuSink &sink) {
   Lanes lanes;
   int next_row = area.top, rows_done = 0;
   for (size_t number = 0; number < lane_count; ++number) {
-    tables_->coefficients[number].fill(0);
+    std::memset(tables_->coefficients[number].data(), 0, slot_count * sizeof(int16_t));
     tasks[number] = task_for(next_row++, area);
     lanes[number] = begin_run(tasks[number]);
   }

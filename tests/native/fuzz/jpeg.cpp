@@ -70,7 +70,9 @@ void examine(Bytes input) {
   if (input.size() < 6)
     return;
   const int options = input[4];
-  cpu::allow_vector_code(options < 224);
+  cpu::allow_vector_code(options < 128   ? cpu::VectorCode::avx512
+                         : options < 224 ? cpu::VectorCode::avx2
+                                         : cpu::VectorCode::none);
   NoCallbacks callbacks;
   Picture picture({options & 1 ? 1 : 3, bool(options & 2), bool(options & 4), true}, callbacks);
   picture.open_encoded(input.subspan(5));
