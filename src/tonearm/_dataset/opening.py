@@ -14,6 +14,10 @@ from tonearm._storage.places import AnyPath
 
 def open_table(shards: list[AnyPath], on_error: OnError) -> RecordTable:
     require_plain_files(shards)
+    return open_plain_files(shards, on_error)
+
+
+def open_plain_files(shards: list[AnyPath], on_error: OnError) -> RecordTable:
     table = RecordTable(index_shards(shards))
     if table.damage and (not on_error.skips or len(table.damage) == len(table)):
         location = table.location(min(table.damage))

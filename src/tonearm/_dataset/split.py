@@ -23,7 +23,7 @@ from tonearm._dataset.infer.picture_key import shared_with_picture
 from tonearm._dataset.labels.column import LabelColumn
 from tonearm._dataset.labels.forms import LabelFeature
 from tonearm._dataset.locate.sources import Selection, Source, has_grown, select_shards
-from tonearm._dataset.opening import open_table, require_records
+from tonearm._dataset.opening import open_plain_files, require_records
 from tonearm._dataset.pixels import Pixels
 from tonearm._dataset.read_options import ReadOptions
 from tonearm._dataset.sample import Sample, require_key
@@ -223,7 +223,7 @@ def open_split(source: Source, name: str | None, options: ReadOptions) -> Split:
 
 
 def _open_selection(selection: Selection, options: ReadOptions) -> Split:
-    table = open_table(selection.shards, options.on_error)
+    table = open_plain_files(selection.shards, options.on_error)
     require_records(table)
     sample = Sample(table)
     options = _with_listed_keys(options, sample.keys)

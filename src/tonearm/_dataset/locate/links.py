@@ -15,20 +15,29 @@ from tonearm._storage.places import AnyPath
 def require_plain_files(paths: Iterable[AnyPath]) -> None:
     """Opening a pipe would wait for ever, so this comes before any read."""
     for path in paths:
-        if not isinstance(path, Path):
-            continue
-        try:
-            mode = path.stat().st_mode
-        except OSError as error:
-            if os.path.islink(path):
-                raise TonearmError(f"{_broken_link(path, error)}.") from None
-            raise unreadable(path, error) from None
-        if not stat.S_ISREG(mode):
-            kind = "a pipe" if stat.S_ISFIFO(mode) else "not a regular file"
-            raise TonearmError(
-                f"{printable(path)} is {kind}, and records are read only from files. Save them "
-                "to a file, and give that. GZIP and ZLIB files are read as they are."
-            )
+        plain_file_identity(path)
+
+
+def plain_file_identity(path: AnyPath) -> Hashable:
+    """The same for every name of one file. What is not a plain file is refused."""
+    if not isinstance(path, Path):
+        return path
+    try:
+        status = path.stat()
+    except OSError as error:
+        if os.path.islink(path):
+            raise TonearmError(f"{_broken_link(path, error)}.") from None
+        raise unreadable(path, error) from None
+    if not stat.S_ISREG(status.st_mode):
+        kind = "a pipe" if stat.S_ISFIFO(status.st_mode) else "not a regular file"
+        raise TonearmError(
+            f"{printable(path)} is {kind}, and records are read only from files. Save them "
+            "to a file, and give that. GZIP and ZLIB files are read as they are."
+        )
+    # Some file systems give every file the inode 0.
+    if not status.st_ino or not status.st_size:
+        return path
+    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns
 
 
 def warn_of_broken_links(others: Iterable[AnyPath]) -> None:
@@ -82,11 +91,11 @@ def _warn_of_overlap(groups: dict[str, list[AnyPath]], identity: dict[AnyPath, H
                 return
 
 
-def warn_of_repeats(shards: Sequence[AnyPath]) -> None:
+def warn_of_repeats(shards: Sequence[AnyPath], identities: Sequence[Hashable]) -> None:
     """For repeats that may be meant: those in a list, and those that are numbered as shards."""
     first: dict[Hashable, AnyPath] = {}
-    for shard in shards:
-        if (earlier := first.setdefault(_identity(shard), shard)) != shard:
+    for shard, identity in zip(shards, identities, strict=True):
+        if (earlier := first.setdefault(identity, shard)) != shard:
             warn(
                 f"{printable(shard)} and {printable(earlier)} are one file, so its records are "
                 "read more than once. Leave one of them out."
@@ -109,13 +118,8 @@ def _preference(shard: AnyPath) -> tuple[bool, bool]:
 
 
 def _identity(path: AnyPath) -> Hashable:
-    if not isinstance(path, Path):
-        return path
+    """A file is refused only if its split is opened."""
     try:
-        status = path.stat()
-    except OSError:
+        return plain_file_identity(path)
+    except TonearmError:
         return path
-    # Some file systems give every file the inode 0.
-    if not status.st_ino or not status.st_size:
-        return path
-    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns

@@ -8,7 +8,12 @@ from pathlib import Path
 from typing import TypeAlias
 
 from tonearm._dataset.locate.finding import find_shards, is_file, is_folder
-from tonearm._dataset.locate.links import require_plain_files, warn_of_repeats, without_repeats
+from tonearm._dataset.locate.links import (
+    plain_file_identity,
+    require_plain_files,
+    warn_of_repeats,
+    without_repeats,
+)
 from tonearm._dataset.locate.packed import manifests_of, warn_of_changes
 from tonearm._dataset.locate.series import warn_of_copies, warn_of_gaps
 from tonearm._dataset.locate.splits import UNNAMED, canonical, group_by_split, without_split_words
@@ -103,14 +108,14 @@ def select_shards(source: Source, split: str | None) -> Selection:
         shards = merged.pop(split)
         others = list(merged.values())
 
-    require_plain_files(shards)
+    identities = [plain_file_identity(shard) for shard in shards]
     if isinstance(shards[0], Path):
         refuse_other_format(shards[0])
     for groups, _ in found:
         for name, group in groups.items():
             if split in (None, name):
                 require_one_version(group)
-    warn_of_repeats(shards)
+    warn_of_repeats(shards, identities)
     whole_folder = any(map(is_folder, items))
     if not all(map(is_file, items)):
         warn_of_gaps([final_place(shard) for shard in shards], whole_folder)

@@ -48,7 +48,7 @@ def decode_index(stored: bytes) -> tuple[Index, dict[str, Any]] | None:
             or not stored.endswith(_TRAILER.pack(zlib.crc32(memoryview(stored)[: -_TRAILER.size])))
         ):
             return None
-        notes = dict(json.loads(stored[_HEADER.size : start]))
+        notes = dict(json.loads(stored[_HEADER.size : start].decode()))
     except (struct.error, ValueError, TypeError, RecursionError):
         return None
     offsets = np.frombuffer(stored, np.uint64, count + 1, start)
