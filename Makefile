@@ -99,9 +99,9 @@ wheel: .venv/group-release
 	rm -r dist/plain
 
 test-install: wheel
-	scripts/check-install.sh $(PYTHON) $(CURDIR)/dist/*.whl
-	scripts/check-install.sh $(PYTHON) $(CURDIR)/dist/*.tar.gz
-	scripts/check-install.sh $(PYTHON) git+file://$(CURDIR)
+	scripts/check-install.sh $(BIN)/python $(CURDIR)/dist/*.whl
+	scripts/check-install.sh $(BIN)/python $(CURDIR)/dist/*.tar.gz
+	scripts/check-install.sh $(BIN)/python git+file://$(CURDIR)
 
 # With the oldest release of each dependency that pyproject.toml allows.
 test-lowest: .venv/bin/uv
