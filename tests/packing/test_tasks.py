@@ -110,6 +110,16 @@ def test_the_values_are_chosen_by_heading_or_by_the_user(packed, out):
 
 
 @pytest.mark.parametrize(
+    ("task", "heading"), [(None, "Label"), ("multilabel", "tags"), ("regression", "target")]
+)
+def test_another_column_does_not_stand_in_silently_for_an_empty_one(packed, task, heading):
+    text = f"file,{heading},camera\na,,2\nb,,3\nc,,2\nd,,3\n"
+    with pytest.warns(tonearm.TonearmWarning, match=f"'{heading}' is empty.* from camera"):
+        packed(text, task)
+    packed(text, task, label_column="camera")
+
+
+@pytest.mark.parametrize(
     ("task", "text", "message"),
     [
         ("regression", "file,y\na,1\nb,NaN\nc,2\n", "line 3: 'NaN' is not a plain number"),

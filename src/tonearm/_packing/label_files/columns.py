@@ -17,6 +17,8 @@ from tonearm._packing.label_files.tables import Row, Sheet, readings
 
 _FILE_HEADING = re.compile(r"(image|img|file|photo|picture)?s?(file)?(name|path|id)?")
 _LABEL_HEADING = re.compile(r"(label|class|category|target|breed|species)(s|es|id|name)?")
+# What the column to predict is usually called, whatever the task.
+_ANSWER_HEADING = re.compile(rf"{_LABEL_HEADING.pattern}|categories|tags?|y")
 _SPLIT_HEADING = re.compile(r"split|(data|sub)?set|partition|usage")
 # Where pandas writes its index.
 _ROW_NUMBERS = ("", "unnamed0", "index")
@@ -119,7 +121,10 @@ def read_label_table(
         label = columns.label(used, {file, split, group})
     else:
         label = chosen
-    taken = {file, split, *([label] if isinstance(label, int) else label)}
+    label_columns = [label] if isinstance(label, int) else list(label)
+    if choices.label is None:
+        columns.warn_of_empty_label_column(used, label_columns)
+    taken = {file, split, *label_columns}
     others = columns.others(used, taken, group)
     group_key = next((key for key, column in others.items() if column == group), None)
     return LabelTable(path, table.row_word, rows, matches, file, label, split, others, group_key)
@@ -335,6 +340,17 @@ class Columns:
         ):
             return self.one_hot(used, flags)
         return self.only(filled, _LABEL_HEADING, "label", "--label-column")
+
+    def warn_of_empty_label_column(self, used: list[Row], inferred: list[int]) -> None:
+        """A test set's file often has an empty label column beside one of notes or sources."""
+        headed = [c for c in range(self.width) if _ANSWER_HEADING.fullmatch(self.plain_heading(c))]
+        empty = [c for c in headed if not any(row.cell(c) for row in used)]
+        if empty and not set(headed) & set(inferred):
+            warn(
+                f"{printable(self.path)}: the column {self.heading(empty[0])!r} is empty, so the "
+                f"labels are taken from {self.describe(inferred)}. If that is right, say so with "
+                f"{option('label_column')}."
+            )
 
     def _one_hot_columns(self, used: list[Row], free: list[int], filled: list[int]) -> list[int]:
         if self._header:
