@@ -27,6 +27,8 @@ public:
     return memory_.get();
   }
 
+  size_t capacity() const { return capacity_; }
+
 private:
   // One huge photo must not leave every thread holding its size.
   static constexpr size_t keep_at_most = 16 << 20;

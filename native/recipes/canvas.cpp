@@ -69,21 +69,22 @@ const Image &Canvas::own_floats() {
 
 const Image &Canvas::own_pixels() {
   settle();
-  copy_unless_owned();
-  moments_.reset();
-  return pixels_;
-}
-
-void Canvas::copy_unless_owned() {
   if (!owned_) {
     const Image copy = Image::in(spare(), pixels_);
     copy_pixels(pixels_, copy);
     replace(copy);
   }
+  moments_.reset();
+  return pixels_;
 }
 
 Image Canvas::hand_over(Buffer &exchanged) {
-  copy_unless_owned();
+  // A buffer that once held the full-size photo must not stay with each small image of a batch.
+  if (!owned_ || buffers_[next_buffer_].capacity() > 4 * pixels_.bytes()) {
+    const Image copy = Image::in(exchanged, pixels_);
+    copy_pixels(std::exchange(pixels_, {}), copy);
+    return copy;
+  }
   std::swap(buffers_[next_buffer_], exchanged);
   return std::exchange(pixels_, {});
 }

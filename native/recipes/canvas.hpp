@@ -30,7 +30,7 @@ public:
   const Image &own_pixels();
   // Like own_pixels(), but bytes become floats.
   const Image &own_floats();
-  // Gives up pixels(), whose memory changes places with that of `exchanged`.
+  // Gives up pixels(), which then lie in `exchanged`. The canvas may keep that buffer's old memory.
   Image hand_over(Buffer &exchanged);
 
   // A buffer for a step's result. It does not hold the current pixels.
@@ -54,7 +54,6 @@ public:
   void write(uint8_t *out, Size padded, Depth depth, bool planar);
 
 private:
-  void copy_unless_owned();
   void convert(const Image &from, const std::optional<Tone> &tone, const Image &to);
   void convert_padded(const Image &from, const std::optional<Tone> &tone, const Image &to);
 
