@@ -87,6 +87,18 @@ def test_a_large_local_set_uses_them_until_a_shard_changes(tmp_path, monkeypatch
     assert tonearm.Dataset(shard).labels.tolist() == swapped
 
 
+def test_an_outdated_cache_entry_does_not_hide_them(tmp_path, monkeypatch, no_pass):
+    shard = write_records(tmp_path / "set/a.tfrecord", small_rows(20))
+    tonearm_command("index", shard.parent)
+    write_records(shard, small_rows(30))
+    with monkeypatch.context() as patch:
+        patch.setenv("TONEARM_CACHE_DIR", str(tmp_path / "another cache"))
+        tonearm_command("index", shard.parent)
+    monkeypatch.setattr(columns, "_MOST_BYTES_TO_READ_FOR_LABELS", 0)
+    no_pass()
+    assert tonearm.Dataset(shard).labels.tolist() == list(range(30))
+
+
 def test_labels_that_were_added_after_the_index_was_cached_are_found(server, tmp_path, no_pass):
     shutil.copytree(FIXTURES / "index-v1", tmp_path / "set")
     assert tonearm.Dataset(f"{server.url}/set").labels.tolist() == [0, 1, 2]

@@ -54,7 +54,7 @@ def _labels_of(indexed: tuple[Shard, Index]) -> ShardLabels | None:
     shard, index = indexed
     held = read_entry(shard.entry)
     # The cache's copy may be older than the last `tonearm index`.
-    if not (held and held[0].labels) and not shard.compression:
+    if not (held and held[0].labels and held[0].equals(index)) and not shard.compression:
         held = read_kept_index(shard.path)
     if held is None or index.damage or not held[0].equals(index):
         return None
