@@ -63,15 +63,24 @@ def test_s3fs_repeats_a_request_that_fails(shard, fault):
 
 def test_a_store_that_refuses_presigned_urls_is_soon_asked_through_s3fs_alone(shard, monkeypatch):
     monkeypatch.setattr("tonearm._storage.range_requests.REQUESTS_AT_ONCE", 1)
+    monkeypatch.setattr("tonearm._storage.range_requests._transfers_by_process", {})
     queries = load_from_bucket(shard, lambda: s3_error(403, "AccessDenied"))
     assert sum(map(bool, queries)) == 8
 
 
-def test_https_is_used_with_the_certificates_that_botocore_trusts(shard, tmp_path, monkeypatch):
+@pytest.mark.parametrize("named_in", ["environment", "config"])
+def test_https_is_used_with_the_certificates_that_botocore_trusts(
+    shard, tmp_path, monkeypatch, named_in
+):
     authority = pytest.importorskip("trustme").CA()
     authority.issue_cert("127.0.0.1").configure_cert(tls := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER))
-    authority.cert_pem.write_to_path(bundle := tmp_path / "authority.pem")
-    monkeypatch.setenv("AWS_CA_BUNDLE", str(bundle))
+    authority.cert_pem.write_to_path(bundle := tmp_path / "autorité.pem")
+    if named_in == "config":
+        (config := tmp_path / "config").write_text(f"[default]\nca_bundle = {bundle}\n")
+        monkeypatch.setenv("AWS_CONFIG_FILE", str(config))
+        monkeypatch.delenv("AWS_CA_BUNDLE", raising=False)
+    else:
+        monkeypatch.setenv("AWS_CA_BUNDLE", str(bundle))
     queries = load_from_bucket(shard, tls=tls)
     assert len(queries) > COUNT / 2
     assert all(queries)

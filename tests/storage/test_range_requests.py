@@ -1,5 +1,6 @@
 """The client that a full shuffle uses gives exactly the bytes that were asked for, or None."""
 
+import os
 import random
 import ssl
 import threading
@@ -58,6 +59,32 @@ def test_a_caller_that_gives_up_does_not_hold_up_the_next(server):
     server.fault = hang_at_the_start
     assert read(client, server.url, [(0, 10)], abandoned) == [None]
     assert read(client, server.url, [(10, 20)]) == [CONTENT[10:20]]
+
+
+def test_a_caller_gets_its_replies_while_the_driver_waits_for_its_own(server):
+    client, is_asked, is_released = RangeClient("unused"), threading.Event(), threading.Event()
+
+    def hold_the_start(path, start):
+        if not start:
+            is_asked.set()
+            is_released.wait()
+
+    server.fault = hold_the_start
+    with ThreadPoolExecutor(1) as pool:
+        slow = pool.submit(read, client, server.url, [(0, 10)])
+        is_asked.wait()
+        quick = read(client, server.url, [(10, 20)])
+        is_released.set()
+        assert (slow.result(), quick) == ([CONTENT[:10]], [CONTENT[10:20]])
+
+
+def test_more_clients_leave_no_more_connections_open(server):
+    server.delay, clients = 0.02, [RangeClient("unused") for _ in range(12)]
+    before = len(os.listdir("/dev/fd"))
+    for client in clients:
+        assert read(client, server.url, [(0, 10)] * 8) == [CONTENT[:10]] * 8
+    # The server's end of each connection is in this process too.
+    assert len(os.listdir("/dev/fd")) - before < 4 * 8
 
 
 @pytest.mark.parametrize(("is_trusted", "host"), [(False, "127.0.0.1"), (True, "other.invalid")])

@@ -12,6 +12,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from botocore.httpsession import get_cert_path
+from botocore.session import Session
 
 from tonearm._storage.range_requests import RangeClient
 
@@ -33,11 +34,12 @@ def may_presign(options: Mapping[str, Any]) -> bool:
 class PresignedReader:
     """`signer` is an s3fs client."""
 
-    def __init__(self, signer: Any, root: str) -> None:
+    def __init__(self, signer: Any, root: str, profile: str | None) -> None:
         self._signer = signer
         self._root = root
         # The certificates that botocore would trust.
-        bundle = os.environ.get("AWS_CA_BUNDLE") or os.environ.get("REQUESTS_CA_BUNDLE")
+        configured = Session(profile=profile).get_config_variable("ca_bundle")
+        bundle = configured or os.environ.get("REQUESTS_CA_BUNDLE")
         self._client = RangeClient(get_cert_path(bundle or True))
         self._signing = threading.Lock()
         # Each with the time at which it is to be signed again.

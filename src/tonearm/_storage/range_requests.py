@@ -3,12 +3,14 @@
 Nothing here retries or reports. A range that does not arrive is left for another client to get.
 """
 
+import os
 import resource
 import threading
 import time
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from weakref import WeakValueDictionary
 
 import pycurl
 
@@ -21,34 +23,17 @@ _MOST_FAILURES = 8
 _SECONDS_OF_REST = 60
 # Short, since other threads' requests start only between two waits.
 _WAIT_SECONDS = 0.002
+_SECONDS_BETWEEN_LOOKS = 0.02
 _BUFFER_BYTES = 256 << 10
 
 
-@dataclass(slots=True)
-class _Request:
-    url: str
-    start: int
-    stop: int
-    abandoned: threading.Event
-    parts: list[bytes] = field(default_factory=list)
-    has_ended: bool = False
-    content: bytes | None = None
-
-
 class RangeClient:
-    """Has no thread of its own: its callers take turns at driving everyone's requests."""
+    """The requests to one store."""
 
     def __init__(self, certificates: str) -> None:
-        self._certificates = certificates
-        most_files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
-        # A connection stays open, and macOS allows a process only 256 files by default.
-        self._most_at_once = min(REQUESTS_AT_ONCE, most_files // 4)
-        self._multi = pycurl.CurlMulti()
-        self._multi.setopt(pycurl.M_MAXCONNECTS, self._most_at_once)
-        self._driving = threading.Lock()
-        self._waiting: deque[_Request] = deque()
-        self._running: dict[pycurl.Curl, _Request] = {}
-        self._idle: list[pycurl.Curl] = []
+        self.certificates = os.fsencode(certificates)
+        # A forked child must not use its parent's connections.
+        self._transfers = _transfers_by_process.setdefault(os.getpid(), _Transfers())
         self._failures = 0
         self._rests_until = 0.0
 
@@ -59,22 +44,67 @@ class RangeClient:
     def rest(self) -> None:
         self._failures, self._rests_until = 0, time.monotonic() + _SECONDS_OF_REST
 
+    def note_outcome(self, has_succeeded: bool) -> None:
+        self._failures = 0 if has_succeeded else self._failures + 1
+        if self._failures >= _MOST_FAILURES:
+            self.rest()
+
     def read(
         self, ranges: Sequence[tuple[str, int, int]], abandoned: threading.Event
     ) -> list[bytes | None]:
         """The bytes from each start to its stop at that URL, or else None."""
-        requests = [_Request(*one, abandoned) for one in ranges]
-        self._waiting.extend(requests)
-        with self._driving:
-            for request in requests:
-                while not (request.has_ended or abandoned.is_set()):
-                    self._advance()
+        requests = [_Request(*one, self, abandoned) for one in ranges]
+        self._transfers.run(requests, abandoned)
         return [request.content for request in requests]
+
+
+@dataclass(slots=True)
+class _Request:
+    url: str
+    start: int
+    stop: int
+    client: RangeClient
+    abandoned: threading.Event
+    parts: list[bytes] = field(default_factory=list)
+    has_ended: bool = False
+    content: bytes | None = None
+
+
+class _Transfers:
+    """All of a process's clients share one, so that their idle connections do not add up.
+
+    It has no thread of its own: its callers take turns at driving everyone's requests.
+    """
+
+    def __init__(self) -> None:
+        most_files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+        # A connection stays open, and macOS allows a process only 256 files by default.
+        self._most_at_once = min(REQUESTS_AT_ONCE, most_files // 4)
+        self._multi = pycurl.CurlMulti()
+        self._multi.setopt(pycurl.M_MAXCONNECTS, self._most_at_once)
+        self._driving = threading.Lock()
+        self._waiting: deque[_Request] = deque()
+        self._running: dict[pycurl.Curl, _Request] = {}
+        self._idle: list[pycurl.Curl] = []
+
+    def run(self, requests: Sequence[_Request], abandoned: threading.Event) -> None:
+        def is_over() -> bool:
+            return abandoned.is_set() or all(request.has_ended for request in requests)
+
+        self._waiting.extend(requests)
+        while not is_over():
+            # The driver may finish our requests long before a slow one of its own.
+            if self._driving.acquire(timeout=_SECONDS_BETWEEN_LOOKS):
+                try:
+                    while not is_over():
+                        self._advance()
+                finally:
+                    self._driving.release()
 
     def _advance(self) -> None:
         while self._waiting and len(self._running) < self._most_at_once:
             request = self._waiting.popleft()
-            if request.abandoned.is_set() or self.is_resting:
+            if request.abandoned.is_set() or request.client.is_resting:
                 request.has_ended = True
             else:
                 self._send(request)
@@ -97,7 +127,8 @@ class RangeClient:
     def _send(self, request: _Request) -> None:
         size = request.stop - request.start
         handle = self._idle.pop() if self._idle else self._new_handle()
-        handle.setopt(pycurl.URL, request.url)
+        handle.setopt(pycurl.URL, request.url.encode())
+        handle.setopt(pycurl.CAINFO, request.client.certificates)
         handle.setopt(pycurl.RANGE, f"{request.start}-{request.stop - 1}")
         # A server that ignores the range would send the whole shard.
         handle.setopt(pycurl.MAXFILESIZE_LARGE, size)
@@ -112,21 +143,21 @@ class RangeClient:
         request = self._running.pop(handle)
         content = b"".join(request.parts)
         request.parts.clear()
-        request.has_ended = True
         if has_succeeded and len(content) == request.stop - request.start:
-            request.content, self._failures = content, 0
+            request.content = content
         # Once its caller has gone, nobody may have driven it until it timed out.
-        elif not request.abandoned.is_set():
-            self._failures += 1
-            if self._failures >= _MOST_FAILURES:
-                self.rest()
+        if not request.abandoned.is_set():
+            request.client.note_outcome(request.content is not None)
+        request.has_ended = True
 
     def _new_handle(self) -> pycurl.Curl:
         handle = pycurl.Curl()
-        handle.setopt(pycurl.CAINFO, self._certificates)
         handle.setopt(pycurl.PROXY, "")
         handle.setopt(pycurl.NOSIGNAL, True)
         # A signature covers the path as it is written.
         handle.setopt(pycurl.PATH_AS_IS, True)
         handle.setopt(pycurl.BUFFERSIZE, _BUFFER_BYTES)
         return handle
+
+
+_transfers_by_process: WeakValueDictionary[int, _Transfers] = WeakValueDictionary()

@@ -180,11 +180,12 @@ class Store:
         except ImportError:
             warn("S3 is read several times as fast with pycurl: pip install 'tonearm[s3]'")
             return None
-        if not may_presign(fsspec.config.conf.get("s3", {}) | self._options):
+        options = fsspec.config.conf.get("s3", {}) | self._options
+        if not may_presign(options):
             return None
         # Unless it is told, botocore presigns in an old way that newer buckets refuse.
         signer = self._connect(cache_regions=True, config_kwargs={"signature_version": "s3v4"})
-        return PresignedReader(signer, self._root)
+        return PresignedReader(signer, self._root, options.get("profile"))
 
     def upload(self, local: str, key: str) -> None:
         self._ask(key, lambda: self._client.put_file(local, self._root + key), is_long=True)
