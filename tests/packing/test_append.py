@@ -174,6 +174,42 @@ def test_objects_get_the_numbers_of_their_classes(src, out, tmp_path):
         tonearm.pack(class_folders(tmp_path / "classes"), out, append=True)
 
 
+@pytest.mark.parametrize(
+    ("task", "header", "first", "corrected"),
+    [
+        ("regression", "age", "1.5", "9.5"),
+        ("multilabel", "tags", "cat dog", "cat"),
+        (None, "class,xmin,ymin,xmax,ymax", "cat,1,1,5,9", "cat,1,1,6,9"),
+        (None, "class,xmin,ymin,xmax,ymax", "cat,1,1,5,9", "dog,1,1,5,9"),
+    ],
+)
+def test_a_correction_that_is_not_taken_is_pointed_out(src, out, task, header, first, corrected):
+    def pack(count, cells, **options):
+        make_images(src, f"{count}.png")
+        rows = "".join(f"{n}.png,{first}\n" for n in range(2, count + 1))
+        (labels := src.parent / "l.csv").write_text(f"file,{header}\n1.png,{cells}\n{rows}")
+        return tonearm.pack(src, out, labels=labels, task=task, **options)
+
+    pack(1, first)
+    assert pack(2, first, append=True).added == {"train": 1}
+    with pytest.warns(tonearm.TonearmWarning, match=r"1 new image with other tags.*1\.png"):
+        pack(3, corrected, append=True)
+
+
+@pytest.mark.parametrize(
+    ("first", "expected"), [("No Finding|Mass", {"Old Scar"}), ("Edema|Mass", {"Old", "Scar"})]
+)
+def test_new_tags_with_a_space_are_read_as_the_sets_are(src, out, first, expected):
+    def pack(name, tags, **options):
+        (labels := src.parent / "l.csv").write_text(f"file,tags\n{name},{tags}\n")
+        tonearm.pack(make_images(src / name[0], name), out, labels=labels, **options)
+
+    pack("a.png", first, task="multilabel")
+    with pytest.warns(tonearm.TonearmWarning, match="'Old Scar' could be one tag or several"):
+        pack("b.png", "Old Scar", append=True)
+    assert rows_by_file(out)["b.png"] == expected
+
+
 def test_what_does_not_fit_changes_nothing(src, out, new, tmp_path):
     with pytest.raises(tonearm.UsageError, match="nothing to add"):
         tonearm.pack(new, out, append=True)

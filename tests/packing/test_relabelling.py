@@ -47,6 +47,7 @@ def test_a_subset_takes_a_label_for_each_position(pets):
     ("labels", "given", "classes", "numbers"),
     [
         (["dog", "ant", None], None, ["cat", "dog", "emu", "ant"], [1, 3, -1]),
+        (["dog ", " ant", " "], None, ["cat", "dog", "emu", "ant"], [1, 3, -1]),
         (np.array(["mammal", "bird", "bird"]), None, ["bird", "mammal"], [1, 0, 0]),
         (["b", "a", "b"], ["b", "c", "a"], ["b", "c", "a"], [0, 2, 0]),
         (np.array([True, False, True]), ["sharp", "blurred"], ["sharp", "blurred"], [1, 0, 1]),

@@ -35,6 +35,7 @@ def packed(src, out):
         "file,tags\na,cat;dog\nb,emu\nc,\nd,emu;cat;dog;cat\n",
         'file,tags\na,"cat, dog"\nb,emu\nc,\nd,"emu,cat,dog"\n',
         "file,tags\na,cat,dog\nb,emu\nc\nd,emu,cat,dog\n",
+        "file,tags,Unnamed: 2,Unnamed: 3\na,cat,dog,\nb,emu,,\nc,,,\nd,emu,cat,dog\n",
         "a.png,cat,dog\nb.png,emu\nc.png\nd.png,emu,cat,dog\n",
         "a.png cat dog\nb.png emu\nc.png\nd.png emu cat dog\n",
         "file;tags\na;cat,dog\nb;emu\nc;\nd;emu,cat,dog\n",
@@ -109,6 +110,32 @@ def test_the_values_are_chosen_by_heading_or_by_the_user(packed, out):
     assert packed("a.png 1\nb.png 2\nc.png 3\nd.png 4.5", "regression").values == ["value"]
 
 
+def test_y_beside_x_is_a_coordinate(packed):
+    assert packed("file,X,Y\na,1,2\nb,3,4\nc,5,6\nd,7,8\n", "regression").values == ["X", "Y"]
+
+
+def test_a_point_that_may_separate_thousands_is_pointed_out(packed, out):
+    text = "file;price\na;1.200\nb;950\nc;2.500\nd;7\n"
+    with pytest.warns(tonearm.TonearmWarning, match="line 2: the point in '1.200'"):
+        packed(text, "regression")
+    packed(text.replace(";", ","), "regression")
+    packed(text.replace("2.500", "2.5"), "regression")
+    assert rows_by_file(out)["c.png"] == [2.5]
+
+
+@pytest.mark.parametrize("spellings", [("p{}", "P{}"), ("{}", "{:03}")])
+def test_a_group_that_is_spelled_in_two_ways_stays_together(src, out, spellings):
+    groups = {f"{n}-{k}.png": form.format(n) for n in range(12) for k, form in enumerate(spellings)}
+    rows = "".join(f"{name},{int(name[-5])},{group}\n" for name, group in groups.items())
+    (labels := src.parent / "l.csv").write_text("file,label,patient\n" + rows)
+    tonearm.pack(make_images(src, *groups), out, labels=labels, group="patient", val_fraction=0.4)
+    train, validation = (
+        {name.split(b"-")[0] for name in tonearm.Dataset(out, split).column("image/filename")}
+        for split in ("train", "validation")
+    )
+    assert (len(train), len(validation), train & validation) == (7, 5, set())
+
+
 @pytest.mark.parametrize(
     ("task", "heading"), [(None, "Label"), ("multilabel", "tags"), ("regression", "target")]
 )
@@ -124,6 +151,8 @@ def test_another_column_does_not_stand_in_silently_for_an_empty_one(packed, task
     [
         ("regression", "file,y\na,1\nb,NaN\nc,2\n", "line 3: 'NaN' is not a plain number"),
         ("regression", "file,p,q\na,1,5%\nb,2,6%\n", "line 2: '5%' is not a plain number"),
+        ("regression", "file,w,h\na,1,2 cm\nb,3,4cm\n", "line 2: '2 cm' is not a plain number"),
+        ("multilabel", "file,p,q,r\na,1,0,x\nb,0,1,\n", "line 2: 'r' holds 'x'"),
         ("regression", "file,p,q\na,3,2\nb,,6\nc,4,4\n", "line 3: there is no value for p"),
         ("regression", "file;y\na;1,250\nb;7\n", "line 2: .* decimals or thousands"),
         ("regression", "file;y\na;1,25\nb;7.5\n", "line 2: .* decimal comma"),

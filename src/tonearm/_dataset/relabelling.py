@@ -21,9 +21,13 @@ def relabelled(split: Split, labels: Any, classes: list[str] | None) -> Split:
             f"with_labels gives each picture one class, but this is a {split.task.kind} set. "
             "Correct its label file and pack it again, or leave pictures out with subset()."
         )
-    values = _listed(labels, len(split))
-    texts = {value for value in values if isinstance(value, str)}
     names = classes or split.classes.names
+    known = set(names or [])
+    values = [
+        (value.strip() or None) if isinstance(value, str) and value not in known else value
+        for value in _listed(labels, len(split))
+    ]
+    texts = {value for value in values if isinstance(value, str)}
     if texts and any(isinstance(value, int) for value in values) and not names:
         raise UsageError("labels mixes names with numbers. Give classes=, or only one kind.")
     if texts:

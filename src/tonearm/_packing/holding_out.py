@@ -11,6 +11,7 @@ from tonearm import _native
 from tonearm._dataset.labels.forms import MISSING
 from tonearm._errors import UsageError, counted, warn
 from tonearm._packing.items import Collection, Part
+from tonearm._packing.numbering import tidy
 from tonearm._records.features import Numbers, Values
 from tonearm._records.manifest import TAG_IDS_KEY
 
@@ -22,11 +23,12 @@ def seeded_order(count: int, seed: int, purpose: str) -> Numbers:
 
 
 def group_name(cell: Values | None) -> Hashable:
-    """Equal for 7, 7.0 and "7", since each label file gives its columns their own types."""
+    """Equal for 7, 7.0 and "007", and for "p7" and "P7". Joining too much leaks nothing."""
     if cell is None or len(cell) == 0:
         return None
     value = cell[0].decode(errors="replace") if isinstance(cell, list) else cell[0].item()
-    return str(value).removesuffix(".0")
+    name = tidy(str(value)).casefold().removesuffix(".0")
+    return (name.lstrip("0") or "0") if name.isdecimal() else name
 
 
 def held_out(

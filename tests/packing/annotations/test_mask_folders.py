@@ -82,13 +82,21 @@ def test_masks_inside_the_source_are_not_pictures(src, out):
     write(src / "masks/train/a.png", file_of(IDS))
     write(src / "masks/val/a.png", file_of(IDS[::-1]))
     write(src / "masks/classes.txt", "sky\nroad\ntree\n")
-    tonearm.pack(src, out, labels=src / "masks")
+    with pytest.warns(tonearm.TonearmWarning, match="9 has no class name"):
+        tonearm.pack(src, out, labels=src / "masks")
     for split, expected in {"train": IDS, "validation": IDS[::-1]}.items():
         (record,) = records_by_file(out, split).values()
         np.testing.assert_array_equal(gray_pixels(record[MASK][0]), expected)
     assert (out / "labels.txt").read_text() == "0:sky\n1:road\n2:tree\n"
     with pytest.raises(tonearm.TonearmError, match="a folder of their own"):
         tonearm.pack(src, out, labels=src, overwrite=True)
+
+
+def test_a_value_with_no_name_is_warned_of(src, out):
+    mask = file_of(np.where(IDS == 9, 0, IDS))
+    with pytest.warns(tonearm.TonearmWarning, match=r"a\.png: the value 2 has no class name"):
+        pack(src, out, mask, classes=["cat", "dog"])
+    pack(src, out, mask, classes=["background", "cat", "dog"], overwrite=True)
 
 
 def test_masks_of_only_0_and_255_are_warned_of(src, out):

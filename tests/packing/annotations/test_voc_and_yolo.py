@@ -127,6 +127,11 @@ def test_yolo_polygons_give_masks_and_boxes(src, out):
     assert boxes_of(record).tolist() == [[16, 10, 48, 20]]
 
 
+def test_a_score_and_a_track_are_not_silently_a_triangle(src, out):
+    with pytest.warns(tonearm.TonearmWarning, match="a score and a track"):
+        pack_one(src, out, "a.txt", "0 0.25 0.25 0.2 0.2 0.9 1\n")
+
+
 @pytest.mark.parametrize(
     ("points", "shape"),
     [("0.25 0.5 2 0 0 0", "[2, 3]"), ("0.25 0.5 2 0 0 0", None), ("0.25 0.5 0 0", "[2, 2]")],

@@ -7,6 +7,7 @@ from typing import Any
 from tonearm._dataset.split import Split
 from tonearm._dataset.targets.boxes import described_format, is_settled
 from tonearm._dataset.targets.evidence import records_with
+from tonearm._dataset.targets.keypoint_names import flip_pairs_named, keypoint_names
 from tonearm._image_formats import format_of
 from tonearm._records.manifest import TAG_IDS_KEY, TAG_NAMES_KEY
 from tonearm.targets import Keypoints, Mask, MultiLabel, Objects, Paired, Target, Values
@@ -76,21 +77,15 @@ def _detection_api_objects(split: Split, keys: Collection[str]) -> Objects | Non
 
 
 def _detection_api_keypoints(split: Split, keys: Collection[str]) -> Keypoints | None:
-    x, y, visibility, text = (f"{_API}keypoint/{n}" for n in ("x", "y", "visibility", "text"))
+    x, y, visibility = (f"{_API}keypoint/{name}" for name in ("x", "y", "visibility"))
     if not _first_filled(split, keys, x):
         return None
-    example = next(iter(records_with(split, x).values()))
-    count = len(example[x]) // max(len(example.get(_API_BOXES[0], ())), 1)
-    names = list(example.get(text, []))[:count]
-    pairs = [
-        (number, names.index(name.replace(b"left", b"right")))
-        for number, name in enumerate(names)
-        if isinstance(name, bytes) and b"left" in name and name.replace(b"left", b"right") in names
+    name_lists = [
+        names for example in records_with(split, x).values() for names in keypoint_names(example)
     ]
-    is_distinct = len(set(names)) == len(names)
     return Keypoints(
         (x, y),
-        flip_pairs=pairs if is_distinct else (),
+        flip_pairs=flip_pairs_named(name_lists),
         visibility=_first_filled(split, keys, visibility),
     )
 

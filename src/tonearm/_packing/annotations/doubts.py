@@ -19,6 +19,7 @@ class Sign(Enum):
     TURN_UNSETTLED = auto()
     ONLY_0_AND_255 = auto()
     HAS_CLASS_IDS = auto()
+    UNNAMED_ID = auto()
 
 
 def review(signs: Mapping[Enum, Sequence[str]], pictures: int) -> None:
@@ -52,6 +53,11 @@ def review(signs: Mapping[Enum, Sequence[str]], pictures: int) -> None:
             f"{unsettled[0]}: for {counted(len(unsettled), 'picture')} with an EXIF rotation, no "
             "stated size shows which way up the annotations are. They were assumed to refer to "
             "the upright image. If they refer to the stored pixels, remove the EXIF orientation."
+        )
+    if unnamed := signs.get(Sign.UNNAMED_ID):
+        warn(
+            f"{unnamed[0]} has no class name ({counted(len(unnamed), 'mask')} in all). A list of "
+            "names counts from 0, so if it leaves out the background, every name is off by one."
         )
     if binary and not signs.get(Sign.HAS_CLASS_IDS):
         warn(

@@ -29,10 +29,12 @@ def append_to(
     output: Output,
 ) -> PackResult:
     collection = with_same_columns(with_same_task(collection, existing), existing)
-    contents = existing.read_contents(collection.group)
+    contents = existing.read_contents(collection.group, collection.target_keys)
     collection = with_same_classes(collection, existing, contents, given=bool(options.classes))
 
-    finder = RepeatFinder(contents, settings.converter(collection), settings.threads)
+    finder = RepeatFinder(
+        contents, settings.converter(collection), settings.threads, collection.target_keys
+    )
     has_labels = not collection.is_annotated
     parts = {s: finder.without_repeats(p, has_labels) for s, p in collection.parts.items()}
     is_for_train = "train" in existing.splits or arrangement.val_fraction

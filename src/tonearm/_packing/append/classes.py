@@ -42,7 +42,9 @@ def join_labels(collection: Collection, existing: Mapping[int, str], *, given: b
     return replace(collection, parts=parts, classes=classes)
 
 
-def join_objects(collection: Collection, existing: Mapping[int, str]) -> Collection:
+def join_objects(
+    collection: Collection, existing: Mapping[int, str], keypoints: Mapping[int, list[bytes]]
+) -> Collection:
     """A new class keeps its id if that is free, since COCO's ids are meant to be kept."""
     own = collection.classes
     if own and all(map(str.isdecimal, own.values())) != all(map(str.isdecimal, existing.values())):
@@ -60,7 +62,7 @@ def join_objects(collection: Collection, existing: Mapping[int, str]) -> Collect
         classes.setdefault(numbers[number], name)
     _warn_of_misspellings(classes, existing)
     parts = {
-        split: replace(part, items=RenumberedObjects(part.items, numbers))
+        split: replace(part, items=RenumberedObjects(part.items, numbers, keypoints))
         for split, part in collection.parts.items()
     }
     return replace(collection, parts=parts, classes=classes)

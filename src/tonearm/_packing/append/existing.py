@@ -1,26 +1,33 @@
 """What an append must know of the set that it adds to."""
 
 import hashlib
-from collections.abc import Hashable
+from collections.abc import Container, Hashable
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 from tonearm._dataset.bad_records import OnError
 from tonearm._dataset.classes.label_map import label_map_names
 from tonearm._dataset.classes.side_files import declared_classes
 from tonearm._dataset.labels.forms import MISSING
 from tonearm._dataset.opening import open_table
+from tonearm._dataset.targets.keypoint_names import keypoint_names
 from tonearm._errors import TonearmError, UsageError, printable
 from tonearm._options import option
 from tonearm._packing.holding_out import group_name
 from tonearm._packing.names_file import LABEL_MAP_FILE
+from tonearm._packing.sources.object_numbers import OBJECT_LABEL_KEY
 from tonearm._packing.write.layouts import label_key, picture_key
 from tonearm._progress import progress_bar
-from tonearm._records.features import Example
+from tonearm._records.features import Example, key_bytes
 from tonearm._records.manifest import OWN_FOLDER, Manifest, read_manifest
 from tonearm._records.table import RecordTable
 from tonearm._storage.places import AnyPath, file_info
 
+_ANNOTATION_KEYS = (
+    *(OBJECT_LABEL_KEY, "image/object/bbox/", "image/object/mask", "image/object/keypoint/"),
+    "image/segmentation/",
+)
 _DAMAGE_ADVICE = "Nothing was added. Run `tonearm verify` to list all the damage."
 
 
@@ -28,16 +35,34 @@ def picture_digest(data: bytes) -> bytes:
     return hashlib.sha256(data).digest()[:16]
 
 
+def targets_digest(example: Example, target_keys: Container[str]) -> bytes:
+    """Of its boxes, masks and points, and of the features with those keys."""
+    digest = hashlib.sha256()
+    for key, values in sorted(example.items()):
+        if len(values) and (key in target_keys or key.startswith(_ANNOTATION_KEYS)):
+            digest.update(key_bytes(key))
+            digest.update(b"".join(values) if isinstance(values, list) else values.tobytes())
+    return digest.digest()[:8]
+
+
+class StoredPicture(NamedTuple):
+    name: bytes
+    label: int
+    targets: bytes
+
+
 @dataclass
 class Contents:
     """What one pass over all the records shows."""
 
-    # For each picture's digest, the file name and the label of each record that holds it.
-    pictures: dict[bytes, list[tuple[bytes, int]]] = field(default_factory=dict)
+    # For each picture's digest, the records that hold it.
+    pictures: dict[bytes, list[StoredPicture]] = field(default_factory=dict)
     names: set[tuple[bytes, int]] = field(default_factory=set)
     # By split, without MISSING.
     labels: dict[str, set[int]] = field(default_factory=dict)
     split_of_group: dict[Hashable, str] = field(default_factory=dict)
+    # By the objects' class.
+    keypoint_names: dict[int, list[bytes]] = field(default_factory=dict)
 
 
 class ExistingSet:
@@ -80,7 +105,7 @@ class ExistingSet:
         names = declared.names if declared else {}
         return dict(names) if isinstance(names, dict) else dict(enumerate(names))
 
-    def read_contents(self, group: str | None) -> Contents:
+    def read_contents(self, group: str | None, target_keys: Container[str]) -> Contents:
         contents, layout = Contents(), self.manifest.layout
         with progress_bar("Reading the set", sum(map(len, self._tables.values()))) as advance:
             for split, table in self._tables.items():
@@ -91,11 +116,16 @@ class ExistingSet:
                     label = int(numbers[0]) if len(numbers) else MISSING
                     name = _only_bytes(example, "image/filename")
                     digest = picture_digest(_only_bytes(example, picture_key(layout)))
-                    contents.pictures.setdefault(digest, []).append((name, label))
+                    stored = StoredPicture(name, label, targets_digest(example, target_keys))
+                    contents.pictures.setdefault(digest, []).append(stored)
                     contents.names.add((name, label))
                     labels.add(label)
                     if group is not None and group in example:
                         contents.split_of_group.setdefault(group_name(example[group]), split)
+                    classes = map(int, example.get(OBJECT_LABEL_KEY, []))
+                    contents.keypoint_names.update(
+                        zip(classes, keypoint_names(example), strict=False)
+                    )
                     advance(1)
                 labels.discard(MISSING)
         return contents

@@ -145,7 +145,7 @@ def with_same_classes(
                 "classes, with the same numbers."
             )
     if collection.has_objects:
-        return join_objects(collection, existing.classes)
+        return join_objects(collection, existing.classes, contents.keypoint_names)
     if collection.is_annotated:
         return join_mask_values(collection, existing.classes)
     stored = {label: str(label) for labels in contents.labels.values() for label in labels}

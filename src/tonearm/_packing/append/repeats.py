@@ -2,18 +2,26 @@
 
 from contextlib import closing
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
 from tonearm._errors import counted, listing, warn
 from tonearm._options import option
-from tonearm._packing.append.existing import Contents, picture_digest
-from tonearm._packing.items import Item, Part
-from tonearm._packing.write.convert import Converter
+from tonearm._packing.append.existing import Contents, picture_digest, targets_digest
+from tonearm._packing.items import BadAnnotation, Item, Part
+from tonearm._packing.write.convert import Converter, StoredImage
 from tonearm._parallel import ordered_map
 from tonearm._progress import progress_bar
+from tonearm._records.features import Example
 
 _ITEMS_A_TASK = 8
+
+
+class _Identity(NamedTuple):
+    name: bytes
+    picture: bytes
+    targets: bytes
 
 
 @dataclass
@@ -26,9 +34,11 @@ class RepeatFinder:
     contents: Contents
     converter: Converter
     threads: int
+    target_keys: tuple[str, ...]
     # Each list says how the user would find its items.
     repeats: list[str] = field(default_factory=list)
     _relabelled: list[str] = field(default_factory=list)
+    _reannotated: list[str] = field(default_factory=list)
     _renamed: list[str] = field(default_factory=list)
     _changed: list[str] = field(default_factory=list)
 
@@ -37,35 +47,38 @@ class RepeatFinder:
         for index, found in enumerate(self._identify(part)):
             if found is None:
                 continue
-            (name, digest), label = found, int(part.labels[index])
-            twins = self.contents.pictures.get(digest, [])
+            (name, digest, targets), label = found, int(part.labels[index])
+            copies = self.contents.pictures.get(digest, [])
             same = [
-                theirs
-                for their_name, theirs in twins
-                if (name == their_name if name and their_name else label == theirs)
+                copy
+                for copy in copies
+                if (name == copy.name if name and copy.name else label == copy.label)
             ]
             if same:
                 is_new[index] = False
                 self.repeats.append(part.describe(index))
-                if has_labels and label not in same:
+                if has_labels and all(label != copy.label for copy in same):
                     self._relabelled.append(self.repeats[-1])
-            elif twins:
+                elif all(targets != copy.targets for copy in same):
+                    self._reannotated.append(self.repeats[-1])
+            elif copies:
                 self._renamed.append(part.describe(index))
             elif name and (name, label) in self.contents.names:
                 self._changed.append(part.describe(index))
         return part.take(is_new)
 
-    def _identify(self, part: Part) -> list[tuple[bytes, bytes] | None]:
-        """Each item's name and digest. None for a bad one, which is listed when it is packed."""
+    def _identify(self, part: Part) -> list[_Identity | None]:
+        """None for a bad item, which is listed when it is packed."""
         converter = self.converter.for_part(part)
 
-        def task(start: int) -> list[tuple[bytes, bytes] | None]:
+        def task(start: int) -> list[_Identity | None]:
             items = part.items.load(part.positions[start : start + _ITEMS_A_TASK].tolist())
+            converted = zip(items, converter.convert(items), strict=True)
             return [
-                (item.filename, picture_digest(stored.data))
+                self._identity(item, stored, part.features(index))
                 if isinstance(item, Item) and not isinstance(stored, str)
                 else None
-                for item, stored in zip(items, converter.convert(items), strict=True)
+                for index, (item, stored) in enumerate(converted, start)
             ]
 
         found = []
@@ -76,9 +89,25 @@ class RepeatFinder:
                 advance(len(some))
         return found
 
+    def _identity(self, item: Item, stored: StoredImage, columns: Example) -> _Identity | None:
+        digest, features = picture_digest(stored.data), item.features or {}
+        if item.annotate and digest in self.contents.pictures:
+            try:
+                features = item.annotate(stored.reshaping).features
+            except BadAnnotation:
+                return None
+        return _Identity(
+            item.filename, digest, targets_digest(features | columns, self.target_keys)
+        )
+
     def warn(self) -> None:
         for places, text in (
             (self._relabelled, "The set has {} under another label, which it keeps: {}."),
+            (
+                self._reannotated,
+                "The set has {} with other tags, values or annotations, which it keeps: {}. To "
+                "correct them, pack the set again.",
+            ),
             (
                 self._renamed,
                 "The set has {} under another name or label, and now has both: {}. "

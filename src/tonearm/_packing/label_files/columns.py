@@ -42,6 +42,7 @@ class ColumnChoices(NamedTuple):
 class LabelTable:
     path: Path
     row_word: str
+    separator: str
     rows: list[Row]
     # For each row, the images that it could mean.
     matches: list[list[int]]
@@ -127,7 +128,9 @@ def read_label_table(
     taken = {file, split, *label_columns}
     others = columns.others(used, taken, group)
     group_key = next((key for key, column in others.items() if column == group), None)
-    return LabelTable(path, table.row_word, rows, matches, file, label, split, others, group_key)
+    return LabelTable(
+        path, table.row_word, table.separator, rows, matches, file, label, split, others, group_key
+    )
 
 
 def _best_reading(path: Path, matcher: Matcher) -> _Reading | None:
@@ -199,7 +202,9 @@ class Columns:
         return _plain(self.heading(column))
 
     def is_last_heading(self, column: int) -> bool:
-        return column == len(self._header or []) - 1
+        """pandas calls a column with no heading "Unnamed: 2"."""
+        later = range(column + 1, len(self._header or []))
+        return all(re.fullmatch(r"(unnamed\d+)?", self.plain_heading(c)) for c in later)
 
     def where(self, row: Row) -> str:
         return f"{printable(self.path)}, {self._row_word} {row.line}"

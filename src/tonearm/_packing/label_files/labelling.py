@@ -10,7 +10,7 @@ from tonearm._dataset.labels.forms import MISSING
 from tonearm._errors import TonearmError, counted, listing, printable, warn
 from tonearm._packing.items import Cells, as_cells
 from tonearm._packing.label_files.columns import LabelTable
-from tonearm._packing.label_files.numbers import read_numbers
+from tonearm._packing.label_files.numbers import may_group_thousands, read_numbers
 from tonearm._packing.label_files.one_hot import marked
 from tonearm._packing.label_files.tables import Row
 from tonearm._packing.label_files.tags import split_tags
@@ -77,7 +77,14 @@ def _numbers_in(table: LabelTable, rows: Sequence[Row], column: int) -> dict[str
     def where(cell: str) -> str:
         return table.where(next(row for row in rows if row.cell(column) == cell))
 
-    return read_numbers(filter(None, (row.cell(column) for row in rows)), where)
+    cells = [cell for row in rows if (cell := row.cell(column))]
+    # Where a point separates thousands, spreadsheets do not put commas between cells.
+    if table.separator in (";", "\t") and (doubtful := may_group_thousands(cells)):
+        warn(
+            f"{where(doubtful)}: the point in {doubtful!r} is taken for a decimal point. If it "
+            "separates thousands, remove it."
+        )
+    return read_numbers(cells, where)
 
 
 def value_names(tables: Sequence[LabelTable]) -> list[str]:

@@ -14,12 +14,13 @@ _COMMA_AFTER_GROUPS = re.compile(r"[+-]?[1-9][0-9]{0,2}(\.[0-9]{3})+(,[0-9]+)?")
 _WITH_UNIT = re.compile(
     r"[(+−-]?[$€£¥]? ?[+−-]?[0-9.,'\s]*[0-9][0-9.,'\s]*([eE][+-]?[0-9]+)? ?[%$€£¥)]?"
 )
+_WITH_NAMED_UNIT = re.compile(r"[+−-]?[0-9.,]*[0-9] ?[a-zA-Zµμ°][a-zA-Z/²³]{0,4}")
 _LARGEST = float(np.finfo(np.float32).max)
 
 
 def looks_numeric(cell: str) -> bool:
-    """Also true of "12%" and "$5", so that their column is refused rather than passed over."""
-    return len(cell) < 100 and _WITH_UNIT.fullmatch(cell) is not None
+    """Also true of "12%", "$5" and "2 cm", so that their column is refused, not passed over."""
+    return len(cell) < 100 and bool(_WITH_UNIT.fullmatch(cell) or _WITH_NAMED_UNIT.fullmatch(cell))
 
 
 def _with_point(cell: str) -> float | None:
@@ -30,6 +31,14 @@ def _with_point(cell: str) -> float | None:
 def _with_comma(cell: str) -> float | None:
     plain = cell.replace(".", "") if _COMMA_AFTER_GROUPS.fullmatch(cell) else cell
     return None if "." in plain else _with_point(plain.replace(",", "."))
+
+
+def may_group_thousands(cells: Iterable[str]) -> str | None:
+    """A cell such as "1.200", if the column has whole numbers too and no other kind."""
+    distinct = list(dict.fromkeys(cells))
+    others = [cell for cell in distinct if not re.fullmatch(r"[+-]?[0-9]{1,3}", cell)]
+    are_grouped = all(re.fullmatch(r"[+-]?[1-9][0-9]{0,2}\.[0-9]{3}", cell) for cell in others)
+    return others[0] if are_grouped and 0 < len(others) < len(distinct) else None
 
 
 def read_numbers(cells: Iterable[str], where: Callable[[str], str]) -> dict[str, float]:

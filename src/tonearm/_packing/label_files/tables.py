@@ -30,6 +30,7 @@ class Sheet(NamedTuple):
     # Known beforehand only for JSON.
     header: list[str] | None = None
     row_word: str = "line"
+    separator: str = ""
 
 
 def readings(path: Path) -> Iterator[Sheet]:
@@ -42,7 +43,7 @@ def readings(path: Path) -> Iterator[Sheet]:
         return
     for separator in "\t,;|":
         if separator in text:
-            yield Sheet(_separated(text, separator, path))
+            yield Sheet(_separated(text, separator, path), separator=separator)
     lines = enumerate(text.split("\n"), 1)
     yield Sheet([Row(number, _words(line.strip())) for number, line in lines if line.strip()])
 

@@ -25,9 +25,12 @@ def split_tags(cells: Iterable[str], known: Collection[str]) -> dict[str, list[s
     has_punctuation = bool(listed) or any(map(_PUNCTUATION.search, pieces))
     names = {name for found in (*listed.values(), *pieces.values()) for name in found}
     spaced = {name for found in pieces.values() for name in found if " " in name} - set(known)
-    at_spaces = not has_punctuation or _are_lists(spaced, names | set(known))
+    if has_punctuation:
+        lists = spaced if _are_lists(spaced, names | set(known)) else set()
+    else:
+        lists = spaced - _new_names_with_spaces(spaced, known)
     tags = listed | {
-        cell: [t for p in found for t in (p.split() if at_spaces and p in spaced else [p])]
+        cell: [t for p in found for t in (p.split() if p in lists else [p])]
         for cell, found in pieces.items()
     }
     return _marked_places(tags) or tags
@@ -66,12 +69,25 @@ def _are_lists(spaced: set[str], names: set[str]) -> bool:
     )
     are_lists = 2 * len(lists) > len(spaced)
     if lists:
-        reading = "several tags" if are_lists else "one tag"
-        warn(
-            f"{lists[0]!r:.60} could be one tag or several, and is taken as {reading}. Use one "
-            f"separator throughout, or list the names in a file and pass it as {option('classes')}."
-        )
+        _warn_of_reading(lists[0], are_lists)
     return are_lists
+
+
+def _new_names_with_spaces(spaced: set[str], known: Collection[str]) -> set[str]:
+    """The few rows of an append may lack the punctuation that the set's own file had."""
+    new = {name for name in spaced if not any(w in known or w.isdigit() for w in name.split())}
+    names_have_spaces = any(" " in name for name in known)
+    if known and new:
+        _warn_of_reading(min(new), not names_have_spaces)
+    return new if names_have_spaces else set()
+
+
+def _warn_of_reading(cell: str, is_list: bool) -> None:
+    reading = "several tags" if is_list else "one tag"
+    warn(
+        f"{cell!r:.60} could be one tag or several, and is taken as {reading}. Use one "
+        f"separator throughout, or list the names in a file and pass it as {option('classes')}."
+    )
 
 
 def _marked_places(tags: dict[str, list[str]]) -> dict[str, list[str]]:

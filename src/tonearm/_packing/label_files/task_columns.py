@@ -15,6 +15,9 @@ _TAGS_HEADING = re.compile(
     r"\w*(tag|label|class|classe|category|categorie|target|genre|attribute|finding)s?(id|name)?s?"
 )
 _VALUE_HEADING = re.compile(r"(target|label|y)s?\d*")
+_ABSCISSA_HEADING = re.compile(r"xs?\d*")
+# What a class's column may hold in place of 0 and 1: doubt, a probability or a tick.
+_NEAR_FLAG = re.compile(r"-1([.,]0+)?|0?[.,][0-9]+|[xXyYnN✓✔✗?]")
 _ID_HEADING = re.compile(r"(?i:(.*[\W_])?(id|k?fold))|.*[a-z](Id|ID)")
 # A column is meant as numbers, or as 0 and 1, if this share of its cells is.
 _MOST = 0.7
@@ -65,6 +68,9 @@ def _likely_values(columns: Columns, used: list[Row], free: list[int]) -> list[i
         )
     numeric = [c for c in numeric if not _ID_HEADING.fullmatch(columns.heading(c))] or numeric
     headed = [c for c in numeric if _VALUE_HEADING.fullmatch(columns.plain_heading(c))]
+    if any(_ABSCISSA_HEADING.fullmatch(columns.plain_heading(c)) for c in numeric):
+        # Beside x, y is a coordinate.
+        headed = [c for c in headed if not columns.plain_heading(c).startswith("y")]
     # Beside measurements, a column of 0 and 1 is as likely to describe the picture.
     if not headed and len({holds_flags(used, column) for column in numeric}) > 1:
         raise _unclear(columns, "values", numeric)
@@ -77,11 +83,11 @@ def _is_mostly_numbers(used: list[Row], column: int) -> bool:
 
 
 def _is_mostly_flags(used: list[Row], column: int) -> bool:
-    """A stray cell must stop the pack, rather than drop the class. So must -1 and 0.5."""
+    """A stray cell must stop the pack, rather than drop the class."""
     first = {row.cell(column): row for row in used}
     counts = Counter(row.cell(column) for row in used)
     strays = [cell for cell, row in first.items() if not holds_flags([row], column)]
-    if all(re.fullmatch(r"-1([.,]0+)?|0?[.,][0-9]+", cell) or is_gap(cell) for cell in strays):
+    if all(_NEAR_FLAG.fullmatch(cell) or is_gap(cell) for cell in strays):
         return True
     filled = counts.total() - counts[""]
     return filled - sum(counts[cell] for cell in strays) >= _MOST * filled

@@ -53,9 +53,9 @@ def from_annotations(
     mask_folders = {mask.root for mask in given.masks}
     names_files = {}
     if given.kind is AnnotationKind.MASKS:
-        for position, sidecar in pictures.paired(given.masks).items():
-            annotations[position] = partial(read_mask, sidecar.path)
         names = dict(classes or names_in_folders(mask_folders) or {})
+        for position, sidecar in pictures.paired(given.masks).items():
+            annotations[position] = partial(read_mask, sidecar.path, names)
     else:
         found = _read_objects(given, pictures, classes, file_column)
         schema, names = ObjectSchema.of(found), found.classes.names
@@ -65,8 +65,9 @@ def from_annotations(
             if picture.problem:
                 problems[position] = picture.problem
         if given.masks:
-            _add_masks(given.masks, pictures, annotations, problems)
-            if mask_names := names_in_folders(mask_folders):
+            mask_names = names_in_folders(mask_folders) or {}
+            _add_masks(given.masks, mask_names, pictures, annotations, problems)
+            if mask_names:
                 names_files = feature_names_file(MASK_KEY, mask_names)
     if not annotations:
         raise TonearmError(
@@ -127,6 +128,7 @@ def _split_lists(given: AnnotationFiles, pictures: Pictures) -> SplitLists:
 
 def _add_masks(
     masks: Sequence[Sidecar],
+    names: Mapping[int, str],
     pictures: Pictures,
     annotations: dict[int, Callable[[], Annotation]],
     problems: dict[int, str],
@@ -137,7 +139,7 @@ def _add_masks(
     pictures.without_image += masked.without_image
     for position, objects in annotations.items():
         if position in pairs:
-            mask = partial(read_mask, pairs[position].path)
+            mask = partial(read_mask, pairs[position].path, names)
             annotations[position] = partial(ObjectsWithMask, objects, mask)
         else:
             problems.setdefault(position, "it has no mask")

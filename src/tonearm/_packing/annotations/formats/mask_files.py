@@ -1,5 +1,6 @@
 """A folder of masks, each the class of every pixel of one picture, stored under DeepLab's keys."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from enum import Enum
 from pathlib import Path
@@ -21,6 +22,8 @@ _IGNORE = 255
 class MaskAnnotation:
     where: str
     ids: np.ndarray
+    # The values that have names. Empty if the classes are not named.
+    named: Collection[int]
 
     def stated_size(self) -> Size:
         return self.ids.shape[0], self.ids.shape[1]
@@ -36,13 +39,18 @@ class MaskAnnotation:
             signs[Sign.HAS_CLASS_IDS] = self.where
         elif self.ids.any():
             signs[Sign.ONLY_0_AND_255] = self.where
+        present = np.flatnonzero(np.bincount(self.ids.ravel())).tolist() if self.named else []
+        if unnamed := [
+            value for value in present if value not in self.named and value not in (0, _IGNORE)
+        ]:
+            signs[Sign.UNNAMED_ID] = f"{self.where}: the value {unnamed[0]}"
         return Annotated(features, signs)
 
 
-def read_mask(path: Path) -> MaskAnnotation:
+def read_mask(path: Path, named: Collection[int]) -> MaskAnnotation:
     where = printable(path)
     try:
-        return MaskAnnotation(where, decode_mask(path.read_bytes()))
+        return MaskAnnotation(where, decode_mask(path.read_bytes()), named)
     except OSError as error:
         raise BadAnnotation(f"{where}: it cannot be read: {error.strerror}") from None
     except BadAnnotation as error:

@@ -105,7 +105,8 @@ def _guess_keypoint_shape(lines: Sequence[_Line]) -> tuple[int, int] | None:
     visibilities = {value for line in lines for value in line.numbers[6::3]}
     if (length - 4) % 3 == 0 and visibilities <= {0, 1, 2} and (2 in visibilities or length % 2):
         return (length - 4) // 3, 3
-    if length % 2 == 0 and length != _ORIENTED_BOX and len(lines) >= _TELLING_LINES:
+    is_telling = len(lines) >= _TELLING_LINES or all(line.numbers[-1] >= 1 for line in lines)
+    if length % 2 == 0 and length != _ORIENTED_BOX and is_telling:
         warn(
             f"{lines[0].where}: every line has {length} coordinates, which were read as a polygon. "
             "If they are a box and keypoints, give kpt_shape in a data.yaml. If they are a box, a "
