@@ -95,8 +95,9 @@ def test_an_outdated_cache_entry_does_not_hide_them(tmp_path, monkeypatch, no_pa
         patch.setenv("TONEARM_CACHE_DIR", str(tmp_path / "another cache"))
         tonearm_command("index", shard.parent)
     monkeypatch.setattr(columns, "_MOST_BYTES_TO_READ_FOR_LABELS", 0)
+    data = tonearm.Dataset(shard)
     no_pass()
-    assert tonearm.Dataset(shard).labels.tolist() == list(range(30))
+    assert data.labels.tolist() == list(range(30))
 
 
 def test_labels_that_were_added_after_the_index_was_cached_are_found(server, tmp_path, no_pass):
