@@ -3,6 +3,7 @@
 import pickle
 
 import numpy as np
+import pytest
 
 import tonearm
 from support.checkpoints import assert_holds, write_version1, write_version2
@@ -37,6 +38,7 @@ READING = """
     """
 
 
+@pytest.mark.skipif(np.__version__ < "2", reason="NumPy 1 cannot unpickle the oracle's arrays")
 def test_tensorflow_reads_the_same_tensors(tmp_path, tensorflow):
     arrays = {f"t{n}": np.arange(n * 3, dtype=np.float32).reshape(3, n) for n in range(1, 9)}
     write_version1(tmp_path / "ours1", arrays, snappy=True)

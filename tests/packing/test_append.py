@@ -276,14 +276,14 @@ def test_a_kill_at_any_step_leaves_the_old_set_or_the_new(src, out, new, tmp_pat
 
 def test_a_reader_that_is_overtaken_by_an_append_sees_all_of_it(src, out, new, monkeypatch):
     tonearm.pack(class_folders(src), out)
-    pending, open_table = [new], split_module.open_table
+    pending, open_files = [new], split_module.open_plain_files
 
     def append_after_listing(*arguments):
         if pending:
             tonearm.pack(pending.pop(), out, append=True, shards=2)
-        return open_table(*arguments)
+        return open_files(*arguments)
 
-    monkeypatch.setattr(split_module, "open_table", append_after_listing)
+    monkeypatch.setattr(split_module, "open_plain_files", append_after_listing)
     data = tonearm.Dataset(out)
     assert (len(data), data.num_classes) == (28, 5)
 

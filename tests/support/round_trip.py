@@ -42,7 +42,9 @@ def assert_same_set(before, after):
         slack = 3e-7 * max(old["image"].shape)
         for key, values in old.get("objects", {}).items():
             tolerance = slack if key in ("boxes", "keypoints") else 0
-            np.testing.assert_allclose(new["objects"][key], values, 0, tolerance, strict=True)
+            found = new["objects"][key]
+            assert (found.shape, found.dtype) == (values.shape, values.dtype)
+            np.testing.assert_allclose(found, values, 0, tolerance)
 
 
 def _image_file(data, index):
