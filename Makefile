@@ -105,11 +105,11 @@ test-install: wheel
 
 # With the oldest release of each dependency that pyproject.toml allows.
 test-lowest: .venv/bin/uv
-	# Twice, since the extras need a newer NumPy than the core does.
+	# Twice, since the extras need a newer NumPy than the core does. Ray's pyarrow must suit it.
 	for wanted in . '.[train,onnx,ray,s3,http]'; do \
 	    uv venv --quiet --clear --python $(PYTHON) .venvs/lowest && \
 	    uv pip install --quiet --python .venvs/lowest --resolution lowest-direct "$$wanted" && \
-	    uv pip install --quiet --python .venvs/lowest --group test-basic && \
+	    uv pip install --quiet --python .venvs/lowest --group test-basic 'pyarrow<22' && \
 	    .venvs/lowest/bin/python -m pytest -q $(IN_PARALLEL) || exit; done
 
 # A searchable site. A broken link fails it, and so does a page that docs/index.md does not list.

@@ -1,6 +1,8 @@
 """A JPEG whose decoder has seen a fault is a bad record, and one with stray bytes is not."""
 
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -130,3 +132,10 @@ def test_lossless_jpeg_is_cropped_and_reduced(tmp_path, name, channels):
     (reduced,) = images_of(data, "decode(reduce=True) | resize((6, 8))")
     small = Image.fromarray(expected).resize((8, 6), Image.Resampling.BILINEAR)
     assert np.abs(reduced - np.asarray(small, int)).mean() < 12
+
+
+def test_the_library_that_tonearm_was_built_with_is_known_to_decode_windows():
+    # In a process of its own, since torchvision may have brought another into this one.
+    code = "from tonearm import _native; print(_native.describe_build())"
+    described = subprocess.check_output([sys.executable, "-c", code], text=True)
+    assert re.match(r"libjpeg-turbo [\d.]+, ", described)

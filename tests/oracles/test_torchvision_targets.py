@@ -14,6 +14,9 @@ v2 = pytest.importorskip("torchvision.transforms.v2")
 F = v2.functional
 # Its masks take the pixel at the corner unless they are resized as images.
 EXACT = v2.InterpolationMode.NEAREST_EXACT
+needs_make_params = pytest.mark.skipif(
+    not hasattr(v2.Transform, "make_params"), reason="needs torchvision 0.21"
+)
 
 
 def resized(size, **options):
@@ -81,6 +84,7 @@ def assert_same_spread(ours, theirs):
     np.testing.assert_allclose(*quantiles, atol=0.07 * np.ptp(theirs))
 
 
+@needs_make_params
 def test_scale_jitter_and_zoom_out_draw_as_theirs_do():
     torch.manual_seed(0)
     image, records = torch.zeros(3, 49, 67), range(1500)
@@ -93,6 +97,7 @@ def test_scale_jitter_and_zoom_out_draw_as_theirs_do():
     assert_same_spread([(-x, -y, w + x - 67, h + y - 49) for y, x, h, w, *_ in windows], margins)
 
 
+@needs_make_params
 def test_iou_crop_draws_as_theirs_does(tmp_path):
     torch.manual_seed(0)
     data = opened(tmp_path, [scene_row(0, (49, 67), 5)] * 2)

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 from PIL import Image
 
 import tonearm
@@ -113,6 +114,7 @@ BACKBONE = "lcnet_035"
 
 
 def test_raccoon_detection(tmp_path):
+    pytest.importorskip("pycocotools")
     printed = run_example("raccoon_detection", write_squares(tmp_path), BACKBONE, "64", "16")
     assert figure(printed, "trained AP50") > 0.3 > figure(printed, "untrained AP50")
 

@@ -38,6 +38,7 @@ def trained(request, task_runs, tmp_path_factory):
 @pytest.fixture(scope="module")
 def tiny_timm(tmp_path_factory):
     """A model that is trained at 160 pixels and tested at 224, its weights, and timm's own copy."""
+    pytest.importorskip("timm", minversion="1.0.10", reason="older releases lack this model")
     name, weights = "test_resnet.r160_in1k", tmp_path_factory.mktemp("timm") / "w.safetensors"
     torch.manual_seed(0)
     network = timm.create_model(name, num_classes=5).eval()

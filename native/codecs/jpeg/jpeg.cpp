@@ -2,11 +2,18 @@
 
 #include "base/cpu.hpp"
 #include "codecs/jpeg/damage.hpp"
+#include "codecs/jpeg/loaded_library.hpp"
 
 #include <jerror.h>
 
 #define QUOTED(text) #text
 #define QUOTED_VALUE(macro) QUOTED(macro)
+
+#ifdef __ELF__
+// The library that is loaded may be too old to have them, and then they are not called.
+#pragma weak jpeg_crop_scanline
+#pragma weak jpeg_skip_scanlines
+#endif
 
 namespace tonearm {
 namespace {
@@ -50,7 +57,10 @@ Jpeg &owner(j_common_ptr handle) { return *static_cast<Jpeg *>(handle->client_da
 
 } // namespace
 
-std::string jpeg_library() { return "libjpeg-turbo " QUOTED_VALUE(LIBJPEG_TURBO_VERSION); }
+std::string jpeg_library() {
+  const std::string built_with = "libjpeg-turbo " QUOTED_VALUE(LIBJPEG_TURBO_VERSION);
+  return libjpeg_is_recent() ? built_with : built_with + " (but an older one is loaded)";
+}
 
 // libjpeg reports errors by longjmp, so `call` must own nothing that has a destructor.
 template <typename Call> void Jpeg::guarded(Call call) {
@@ -161,7 +171,7 @@ DecodedJpeg Jpeg::decode(Rect window, JpegOptions options, Buffer &buffer,
   }
 
   const Rect decoded = start(window, reduction);
-  const bool is_fed = baseline && LibjpegFeed::is_possible &&
+  const bool is_fed = baseline && LibjpegFeed::is_possible() &&
                       baseline->open(handle_, encoded_, scan_data_) &&
                       baseline->feed(handle_, request);
   if (decoded.top > 0)
@@ -207,7 +217,7 @@ bool Jpeg::can_crop(int reduction) const {
   // Before 3.0, libjpeg-turbo misjudges the width of cropped and reduced 4x2 or 2x4 chroma.
   if (reduction > 1 && handle_.max_h_samp_factor * handle_.max_v_samp_factor > 4)
     return false;
-  return !is_lossless(handle_) && has_end_marker(encoded_);
+  return libjpeg_is_recent() && !is_lossless(handle_) && has_end_marker(encoded_);
 }
 
 Bytes Jpeg::unread() const {

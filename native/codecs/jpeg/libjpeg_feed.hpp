@@ -3,13 +3,16 @@
 #pragma once
 
 #include "codecs/jpeg/coefficients.hpp"
+#include "codecs/jpeg/loaded_library.hpp"
 
 namespace tonearm {
 
 class LibjpegFeed final : public McuSink {
 public:
   // The pointer lies alike in 2.1 and 3. A later major version is left alone until checked.
-  static constexpr bool is_possible = LIBJPEG_TURBO_VERSION_NUMBER < 4'000'000;
+  static bool is_possible() {
+    return libjpeg_is_recent() && LIBJPEG_TURBO_VERSION_NUMBER < 4'000'000;
+  }
 
   // Call after jpeg_start_decompress. MCUs outside `area` are left as zeros.
   void attach(jpeg_decompress_struct &handle, const JpegScan &scan, CoefficientDecoder &decoder,
