@@ -21,7 +21,9 @@ def keypoint_names(example: Example) -> list[list[bytes]]:
 def flip_pairs_named(name_lists: Iterable[Sequence[bytes]]) -> Pairs:
     """The pairs on which all the objects' lists of names agree."""
     found = [_pairs_in(names) for names in dict.fromkeys(map(tuple, name_lists))]
-    common = [pair for pair in (found or [[]])[0] if all(pair in pairs for pairs in found)]
+    if not found:
+        return []
+    common = [pair for pair in found[0] if all(pair in pairs for pairs in found)]
     if any(pairs != common for pairs in found):
         warn(
             "The objects' keypoints are named in different ways, so a flip swaps only the left "

@@ -39,12 +39,13 @@ class MaskAnnotation:
             signs[Sign.HAS_CLASS_IDS] = self.where
         elif self.ids.any():
             signs[Sign.ONLY_0_AND_255] = self.where
-        present = np.flatnonzero(np.bincount(self.ids.ravel())).tolist() if self.named else []
-        if unnamed := [
-            value for value in present if value not in self.named and value not in (0, _IGNORE)
-        ]:
+        if self.named and (unnamed := self._unnamed_values()):
             signs[Sign.UNNAMED_ID] = f"{self.where}: the value {unnamed[0]}"
         return Annotated(features, signs)
+
+    def _unnamed_values(self) -> list[int]:
+        present = np.flatnonzero(np.bincount(self.ids.ravel())).tolist()
+        return [value for value in present if value not in self.named and value not in (0, _IGNORE)]
 
 
 def read_mask(path: Path, named: Collection[int]) -> MaskAnnotation:
