@@ -10,7 +10,7 @@ from workloads import DATA, describe_machine, last_line, prepare_records, python
 
 import tonearm
 from tonearm._audit.verify import verify
-from tonearm._dataset.read_options import ReadOptions
+from tonearm._schema.options import ReadOptions
 
 ROUNDS = 3
 # In batches, which is several times faster than a Python loop over single records.

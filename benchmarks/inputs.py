@@ -1,4 +1,4 @@
-"""Reading the user's pictures. TensorFlow's environment imports this, so it needs only Pillow."""
+"""Reading the user's images. TensorFlow's environment imports this, so it needs only Pillow."""
 
 import io
 import random
@@ -12,37 +12,37 @@ PHOTO_COUNT = 250
 SMALL_COUNT = 50_000
 
 
-def pictures_under(folder: Path) -> list[Path]:
+def images_under(folder: Path) -> list[Path]:
     found = sorted(
         path for path in folder.rglob("[!.]*") if path.suffix.lower() in SUFFIXES and path.is_file()
     )
     if not found:
-        raise SystemExit(f"There are no pictures in {folder} or its subfolders.")
+        raise SystemExit(f"There are no images in {folder} or its subfolders.")
     return found
 
 
 def photos_in(folder: Path) -> list[Path]:
-    """Evenly spaced among the folder's pictures, which are repeated if they are too few."""
-    found = pictures_under(folder)
+    """Evenly spaced among the folder's images, which are repeated if they are too few."""
+    found = images_under(folder)
     return [found[number * len(found) // PHOTO_COUNT] for number in range(PHOTO_COUNT)]
 
 
 def jpeg_of(photo: Path) -> bytes:
     """The file itself, unless it is of a kind that some peer cannot read."""
-    with Image.open(photo) as picture:
-        if picture.format in ("JPEG", "MPO") and picture.mode in ("RGB", "L"):
+    with Image.open(photo) as image:
+        if image.format in ("JPEG", "MPO") and image.mode in ("RGB", "L"):
             return photo.read_bytes()
-        picture.convert("RGB").save(file := io.BytesIO(), "JPEG", quality=90)
+        image.convert("RGB").save(file := io.BytesIO(), "JPEG", quality=90)
     return file.getvalue()
 
 
-def small_pictures(cifar: Path | None, photos: list[Path]) -> Iterator[tuple[Image.Image, int]]:
-    """CIFAR-10's training pictures and labels, or as many 32 × 32 crops of the photos."""
+def small_images(cifar: Path | None, photos: list[Path]) -> Iterator[tuple[Image.Image, int]]:
+    """CIFAR-10's training images and labels, or as many 32 × 32 crops of the photos."""
     if cifar:
         for label, folder in enumerate(
             sorted(path for path in cifar.glob("train/*") if path.is_dir())
         ):
-            for path in pictures_under(folder):
+            for path in images_under(folder):
                 yield Image.open(path).convert("RGB"), label
         return
     rng = random.Random(0)

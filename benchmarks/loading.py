@@ -60,7 +60,7 @@ def loader_for(workload: Workload, records: Path) -> tonearm.Loader:
 
 
 def later_epochs_rate(workload: Workload, seconds: float) -> float:
-    """Every picture that is timed was seen in an earlier epoch."""
+    """Every image that is timed was seen in an earlier epoch."""
     loader = loader_for(workload, DATA / workload.file)
     for _ in loader:
         pass
@@ -90,7 +90,7 @@ def unseen_records() -> Path:
 
 
 def first_epoch_rate() -> float:
-    """One whole epoch, its start and its end included, in which each picture is new."""
+    """One whole epoch, its start and its end included, in which each image is new."""
     records = unseen_records()
     # As in the other rows, the page cache is warm.
     records.read_bytes()

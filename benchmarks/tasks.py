@@ -12,7 +12,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from inputs import pictures_under
+from inputs import images_under
 from PIL import Image
 from workloads import DATA, describe_machine, sources
 
@@ -28,7 +28,7 @@ def write_mosaics(cifar: Path, folder: Path) -> None:
     (folder / "images").mkdir()
     tables = {column: [f"file,split,{column}"] for column, _ in JOBS.values()}
     for split, count in MOSAICS.items():
-        tiles = random.Random(0).sample(pictures_under(cifar / split), 4 * count)
+        tiles = random.Random(0).sample(images_under(cifar / split), 4 * count)
         for number in range(count):
             own, mosaic = tiles[4 * number : 4 * number + 4], Image.new("RGB", (64, 64))
             for place, tile in enumerate(own):

@@ -10,9 +10,9 @@ import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
-from inputs import photos_in, small_pictures
+from inputs import photos_in, small_images
 
-from tonearm._cpus import usable_cpus
+from tonearm._parallel import usable_cpus
 
 # Large sets are made of links to one file.
 warnings.filterwarnings("ignore", ".* are one file")
@@ -100,9 +100,9 @@ def cifar_folders() -> Path:
         return Path(sources()["CIFAR"])
     folder = DATA / "small-crops"
     shutil.rmtree(folder, ignore_errors=True)
-    for number, (picture, label) in enumerate(small_pictures(None, photos())):
+    for number, (image, label) in enumerate(small_images(None, photos())):
         (home := folder / "train" / str(label)).mkdir(parents=True, exist_ok=True)
-        picture.save(home / f"{number}.jpg")
+        image.save(home / f"{number}.jpg")
     return folder
 
 

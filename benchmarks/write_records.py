@@ -13,12 +13,12 @@ from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
-from inputs import jpeg_of, photos_in, small_pictures
+from inputs import jpeg_of, photos_in, small_images
 from PIL import Image, ImageDraw
 
 BOX_KEYS = [f"image/object/bbox/{side}" for side in ("xmin", "ymin", "xmax", "ymax")]
 ANNOTATED_RECORDS = 400
-MOST_RAW_BYTES = 1 << 30
+MAX_RAW_BYTES = 1 << 30
 
 
 def write(path: Path, rows: Iterable[dict]) -> None:
@@ -41,19 +41,19 @@ def encoded_row(file: bytes, kind: bytes, label: int) -> dict:
     return {"image/encoded": file, "image/format": kind, "image/class/label": label}
 
 
-def png_of(picture: Image.Image) -> bytes:
-    picture.save(file := io.BytesIO(), "PNG")
+def png_of(image: Image.Image) -> bytes:
+    image.save(file := io.BytesIO(), "PNG")
     return file.getvalue()
 
 
 def scene_rows(photos: list[Path]) -> Iterator[dict]:
     written = 0
     for number, photo in enumerate(photos):
-        picture = Image.open(photo).convert("RGB")
-        sides = {"h": picture.height, "w": picture.width, "c": 3}
-        yield {"image": picture.tobytes(), **sides, "label": number % 80}
-        written += picture.height * picture.width * 3
-        if written > MOST_RAW_BYTES:
+        image = Image.open(photo).convert("RGB")
+        sides = {"h": image.height, "w": image.width, "c": 3}
+        yield {"image": image.tobytes(), **sides, "label": number % 80}
+        written += image.height * image.width * 3
+        if written > MAX_RAW_BYTES:
             return
 
 
@@ -104,13 +104,13 @@ def main() -> None:
         parser.add_argument(name, type=Path)
     given = parser.parse_args()
     photos = photos_in(given.photos)
-    small = list(small_pictures(given.cifar, photos))
+    small = list(small_images(given.cifar, photos))
     annotated = coco_rows(given.coco) if given.coco else rows_with_random_objects(photos)
     sets = {
         "imagenet": (encoded_row(jpeg_of(p), b"JPEG", n + 1) for n, p in enumerate(photos)),
         "scene": scene_rows(photos),
-        "cifar-png": (encoded_row(png_of(picture), b"png", label) for picture, label in small),
-        "cifar-raw": ({"image_raw": picture.tobytes(), "label": label} for picture, label in small),
+        "cifar-png": (encoded_row(png_of(image), b"png", label) for image, label in small),
+        "cifar-raw": ({"image_raw": image.tobytes(), "label": label} for image, label in small),
         "coco": itertools.islice(itertools.cycle(annotated), ANNOTATED_RECORDS),
     }
     for name, rows in sets.items():

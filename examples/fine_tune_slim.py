@@ -28,9 +28,9 @@ result = tonearm.train(
 )
 print(f"top-1 accuracy: {result.top1:.3f}")
 
-# "display" is the whole picture in bytes, as it was before the crop and the scaling.
+# "display" is the whole image in bytes, as it was before the crop and the scaling.
 data = tonearm.Dataset(records, "validation")
 loader = tonearm.Loader(data, 6, result.eval_recipe, fields=("display", "index"))
-pictures, indices = next(iter(loader))
-Image.fromarray(np.hstack(pictures)).save(work / "pictures.png")
+images, indices = next(iter(loader))
+Image.fromarray(np.hstack(images)).save(work / "images.png")
 print(tonearm.predict(data.subset(indices), work / "run", top=1))

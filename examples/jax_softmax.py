@@ -1,4 +1,4 @@
-"""Softmax regression in JAX on small pictures, such as CIFAR-10's.
+"""Softmax regression in JAX on small images, such as CIFAR-10's.
 
 usage: jax_softmax.py RECORDS
 """

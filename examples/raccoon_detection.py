@@ -34,7 +34,7 @@ class Backbone(nn.Module):
         pretrained = timm.is_model_pretrained(name)
         self.body = timm.create_model(name, pretrained, features_only=True, out_indices=(3, 4))
         if pretrained:
-            # A few dozen pictures are too few to improve on its weights or statistics.
+            # A few dozen images are too few to improve on its weights or statistics.
             timm.utils.freeze(self.body)
         self.neck = FeaturePyramidNetwork(self.body.feature_info.channels(), self.out_channels)
 
@@ -44,7 +44,7 @@ class Backbone(nn.Module):
 
 
 def unpadded(images, sizes):
-    """The model resizes what it is given, and would count the padding as part of the picture."""
+    """The model resizes what it is given, and would count the padding as part of the image."""
     return [image[:, :h, :w] for image, (h, w) in zip(images, sizes, strict=True)]
 
 
@@ -75,7 +75,7 @@ def evaluate(title):
     stored, predicted = [], []
     for index, (images, transforms) in enumerate(loader):
         (found,) = model(list(images))
-        # The inverse of the transform takes each corner back to the stored picture.
+        # The inverse of the transform takes each corner back to the stored image.
         back = transforms[0].inverse().float()
         found["boxes"] = (found["boxes"].view(-1, 2) @ back[:2, :2].T + back[:2, 2]).view(-1, 4)
         for entry, score in zip(coco_objects(index, found), found["scores"].tolist(), strict=True):

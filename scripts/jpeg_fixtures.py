@@ -1,4 +1,4 @@
-"""Makes tests/fixtures/jpeg, the kinds of JPEG that Pillow cannot write, from textured pictures.
+"""Makes tests/fixtures/jpeg, the kinds of JPEG that Pillow cannot write, from textured images.
 
 It needs cjpeg from libjpeg-turbo 3 or later on the PATH. Many systems have an older one, which
 is why its results are committed. With --check, it compares them instead of writing them.
@@ -11,9 +11,9 @@ from pathlib import Path
 TESTS = Path(__file__).resolve().parents[1] / "tests"
 sys.path.insert(0, str(TESTS))
 
-from support.pictures import encode, textured  # noqa: E402
+from support.images import encode, textured  # noqa: E402
 
-# Each picture's height, width and channels, and cjpeg's flags.
+# Each image's height, width and channels, and cjpeg's flags.
 FIXTURES = {
     "12-bit": ((24, 32, 3), "-precision 12"),
     "arithmetic": ((64, 64, 3), "-arithmetic -quality 80"),
@@ -26,8 +26,8 @@ FIXTURES = {
 
 def main() -> None:
     for name, (shape, flags) in FIXTURES.items():
-        picture = encode(textured(*shape), "PPM")
-        jpeg = subprocess.check_output(["cjpeg", *flags.split()], input=picture)
+        image = encode(textured(*shape), "PPM")
+        jpeg = subprocess.check_output(["cjpeg", *flags.split()], input=image)
         path = TESTS / "fixtures" / "jpeg" / f"{name}.jpg"
         if "--check" not in sys.argv:
             path.write_bytes(jpeg)

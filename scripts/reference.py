@@ -143,7 +143,7 @@ def members_of(thing: Any) -> dict[str, Any]:
 
 def result_type(function: Any) -> str:
     node, module = definition_of(function)
-    return type_text(node.returns, module).replace("PictureTransform", "Callable")
+    return type_text(node.returns, module).replace("ImageTransform", "Callable")
 
 
 def bullet(entry: Entry) -> str:

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import tonearm
-from support.pictures import encode, textured
+from support.images import encode, textured
 from support.records import write_records
 
 # Tests run on every CPU already, and download nothing.
@@ -58,7 +58,7 @@ def cache(tmp_path_factory, monkeypatch):
 
 @pytest.fixture(scope="session")
 def photo_folder(tmp_path_factory, _private_cache):
-    """45 pictures of varying size and format in three shards. Record i has the label i % 5."""
+    """45 images of varying size and format in three shards. Record i has the label i % 5."""
     folder = tmp_path_factory.mktemp("photos")
     for shard in range(3):
         rows = (

@@ -8,8 +8,8 @@ import pytest
 
 import tonearm
 from support.batches import run_python
-from support.pictures import encode, textured
-from support.records import picture_row, write_records
+from support.images import encode, textured
+from support.records import image_row, write_records
 from tonearm import _native
 
 PNG, JPEG = encode(textured(8, 8), "PNG"), encode(textured(8, 8), progressive=True)
@@ -48,8 +48,8 @@ def bomb(path):
     path.write_bytes(first + more * 1000)
 
 
-def holding(picture):
-    return lambda path: write_records(path, [picture_row(picture)])
+def holding(image):
+    return lambda path: write_records(path, [image_row(image)])
 
 
 CAPPED = """
@@ -91,7 +91,7 @@ def test_each_is_refused_when_memory_is_capped(tmp_path, cache, case):
 
 
 @pytest.mark.parametrize(
-    ("variable", "low", "high", "picture", "recipe"),
+    ("variable", "low", "high", "image", "recipe"),
     [
         ("RECORD_BYTES", "100", "1 kB", PNG, ""),
         ("IMAGE_PIXELS", "63", "64", PNG, ""),
@@ -101,8 +101,8 @@ def test_each_is_refused_when_memory_is_capped(tmp_path, cache, case):
     ],
     ids=lambda value: value if str(value).isupper() else "",
 )
-def test_each_can_be_moved(tmp_path, monkeypatch, variable, low, high, picture, recipe):
-    path = holding(picture)(tmp_path / "a.tfrecord")
+def test_each_can_be_moved(tmp_path, monkeypatch, variable, low, high, image, recipe):
+    path = holding(image)(tmp_path / "a.tfrecord")
     monkeypatch.setenv(f"TONEARM_MAX_{variable}", high)
     assert len(list(tonearm.Loader(tonearm.Dataset(path), 1, recipe))) == 1
     for value, message in [(low, "over the limit.*TONEARM_MAX_{}"), ("many", "{} must be")]:

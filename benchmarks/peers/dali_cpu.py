@@ -31,13 +31,13 @@ def imagenet_train(job: Job) -> Pair:
 
 def imagenet_eval(job: Job) -> Pair:
     jpeg, label = read(job, ENCODED, shuffle=False)
-    picture = fn.resize(fn.decoders.image(jpeg), resize_shorter=256)
-    return fn.crop_mirror_normalize(picture, crop=(224, 224), **NORMALIZED), label
+    image = fn.resize(fn.decoders.image(jpeg), resize_shorter=256)
+    return fn.crop_mirror_normalize(image, crop=(224, 224), **NORMALIZED), label
 
 
-def distorted(picture: DataNode) -> DataNode:
+def distorted(image: DataNode) -> DataNode:
     changed = fn.brightness_contrast(
-        fn.flip(picture, horizontal=fn.random.coin_flip()),
+        fn.flip(image, horizontal=fn.random.coin_flip()),
         brightness_shift=fn.random.uniform(range=(-0.25, 0.25)),
         contrast=fn.random.uniform(range=(0.2, 1.8)),
         dtype=types.FLOAT,
@@ -66,8 +66,8 @@ def cifar_raw(job: Job) -> Pair:
 def scene(job: Job) -> Pair:
     numbers = dict.fromkeys(("h", "w", "c", "label"), NUMBER)
     pixels, *sides, label = read(job, {"image": BYTES, **numbers})
-    picture = fn.reshape(pixels, shape=fn.cast(fn.stack(*sides), dtype=types.INT32), layout="HWC")
-    return fn.resize(fn.normalize(picture), size=(120, 120), antialias=False), label
+    image = fn.reshape(pixels, shape=fn.cast(fn.stack(*sides), dtype=types.INT32), layout="HWC")
+    return fn.resize(fn.normalize(image), size=(120, 120), antialias=False), label
 
 
 GRAPHS = {

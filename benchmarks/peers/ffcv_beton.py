@@ -38,7 +38,7 @@ def converted(records: str) -> str:
             for stored in example_loader(records, None)
         ]
         fields = {"image": UnchangedJpeg(), "label": IntField()}
-        # A picture must fit in a page.
+        # An image must fit in a page.
         page = max(1 << 23, 2 << max(len(jpeg) for jpeg, _ in pairs).bit_length())
         DatasetWriter(str(partial), fields, page, num_workers=1).from_indexed_dataset(pairs)
         partial.rename(beton)

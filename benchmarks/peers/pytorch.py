@@ -29,36 +29,36 @@ NORMALIZED = [
 
 
 def encoded_sample(transform: Callable, stored: dict) -> tuple:
-    picture = Image.open(io.BytesIO(stored["image/encoded"])).convert("RGB")
-    return transform(picture), stored["image/class/label"]
+    image = Image.open(io.BytesIO(stored["image/encoded"])).convert("RGB")
+    return transform(image), stored["image/class/label"]
 
 
 def standardized(values: np.ndarray) -> np.ndarray:
     return (values - values.mean()) / max(values.std(), values.size**-0.5)
 
 
-def distorted(picture: np.ndarray) -> np.ndarray:
+def distorted(image: np.ndarray) -> np.ndarray:
     if random.random() < 0.5:
-        picture = picture[:, ::-1]
-    values = picture.astype(np.float32) + random.uniform(-63, 63)
+        image = image[:, ::-1]
+    values = image.astype(np.float32) + random.uniform(-63, 63)
     means = values.mean(axis=(0, 1))
     return standardized(means + (values - means) * random.uniform(0.2, 1.8))
 
 
-def padded_crop(picture: Image.Image) -> np.ndarray:
+def padded_crop(image: Image.Image) -> np.ndarray:
     # Pillow fills what lies outside with black.
     left, top = random.randint(-4, 4), random.randint(-4, 4)
-    return distorted(np.asarray(picture.crop((left, top, left + 32, top + 32))))
+    return distorted(np.asarray(image.crop((left, top, left + 32, top + 32))))
 
 
 def raw_sample(stored: dict) -> tuple:
-    picture = np.frombuffer(stored["image_raw"], np.uint8).reshape(32, 32, 3)
-    return distorted(picture), stored["label"]
+    image = np.frombuffer(stored["image_raw"], np.uint8).reshape(32, 32, 3)
+    return distorted(image), stored["label"]
 
 
 def scene_sample(stored: dict) -> tuple:
-    picture = np.frombuffer(stored["image"], np.uint8).reshape(1, *stored["h"], *stored["w"], 3)
-    planes = torch.from_numpy(standardized(picture.astype(np.float32))).permute(0, 3, 1, 2)
+    image = np.frombuffer(stored["image"], np.uint8).reshape(1, *stored["h"], *stored["w"], 3)
+    planes = torch.from_numpy(standardized(image.astype(np.float32))).permute(0, 3, 1, 2)
     return torch.nn.functional.interpolate(planes, (120, 120), mode="bilinear")[0], stored["label"]
 
 

@@ -27,29 +27,29 @@ def decoded(file: bytes, mode: str) -> torch.Tensor:
 
 
 def detection(stored: dict) -> tuple:
-    picture = tv_tensors.Image(decoded(stored["image/encoded"], "RGB"))
-    size = picture.shape[1:]
+    image = tv_tensors.Image(decoded(stored["image/encoded"], "RGB"))
+    size = image.shape[1:]
     boxes = np.stack([stored[key] for key in BOX_KEYS], 1) * np.float32([*size[::-1]] * 2)
     objects = {
         "boxes": tv_tensors.BoundingBoxes(boxes, format="XYXY", canvas_size=size),
         "labels": torch.as_tensor(stored["image/object/class/label"]),
     }
-    return DETECTION(picture, objects)
+    return DETECTION(image, objects)
 
 
 def padded(samples: list[tuple]) -> tuple:
-    pictures, objects = zip(*samples, strict=True)
-    height, width = (max(picture.shape[axis] for picture in pictures) for axis in (1, 2))
-    batch = torch.zeros(len(pictures), 3, height + -height % 32, width + -width % 32)
-    for place, picture in zip(batch, pictures, strict=True):
-        place[:, : picture.shape[1], : picture.shape[2]] = picture
+    images, objects = zip(*samples, strict=True)
+    height, width = (max(image.shape[axis] for image in images) for axis in (1, 2))
+    batch = torch.zeros(len(images), 3, height + -height % 32, width + -width % 32)
+    for place, image in zip(batch, images, strict=True):
+        place[:, : image.shape[1], : image.shape[2]] = image
     return batch, objects
 
 
 def segmentation(stored: dict) -> tuple:
-    picture = tv_tensors.Image(decoded(stored["image/encoded"], "RGB"))
+    image = tv_tensors.Image(decoded(stored["image/encoded"], "RGB"))
     mask = tv_tensors.Mask(decoded(stored["image/segmentation/class/encoded"], "GRAY"))
-    return SEGMENTATION(picture, mask)
+    return SEGMENTATION(image, mask)
 
 
 if __name__ == "__main__":

@@ -16,8 +16,8 @@ def file_and_label(records: tf.Tensor) -> Pair:
     return stored["image/encoded"], stored["image/class/label"]
 
 
-def resized_and_normalized(picture: tf.Tensor) -> tf.Tensor:
-    return (tf.image.resize(picture, (224, 224)) - MEAN) / STD
+def resized_and_normalized(image: tf.Tensor) -> tf.Tensor:
+    return (tf.image.resize(image, (224, 224)) - MEAN) / STD
 
 
 def random_crop(record: tf.Tensor) -> Pair:
@@ -31,18 +31,16 @@ def random_crop(record: tf.Tensor) -> Pair:
         aspect_ratio_range=(3 / 4, 4 / 3),
         max_attempts=10,
     )
-    picture = tf.io.decode_and_crop_jpeg(jpeg, tf.concat([corner[:2], size[:2]], 0), channels=3)
-    return resized_and_normalized(tf.image.random_flip_left_right(picture)), label
+    image = tf.io.decode_and_crop_jpeg(jpeg, tf.concat([corner[:2], size[:2]], 0), channels=3)
+    return resized_and_normalized(tf.image.random_flip_left_right(image)), label
 
 
 def center_crop(record: tf.Tensor) -> Pair:
     jpeg, label = file_and_label(record)
     sides = tf.io.extract_jpeg_shape(jpeg)[:2]
     size = tf.fill([2], tf.reduce_min(sides) * 224 // 256)
-    picture = tf.io.decode_and_crop_jpeg(
-        jpeg, tf.concat([(sides - size) // 2, size], 0), channels=3
-    )
-    return resized_and_normalized(picture), label
+    image = tf.io.decode_and_crop_jpeg(jpeg, tf.concat([(sides - size) // 2, size], 0), channels=3)
+    return resized_and_normalized(image), label
 
 
 def padded_crop(png: tf.Tensor, label: tf.Tensor) -> Pair:
@@ -50,14 +48,14 @@ def padded_crop(png: tf.Tensor, label: tf.Tensor) -> Pair:
     return tf.image.random_crop(padded, (32, 32, 3)), tf.one_hot(label, 10)
 
 
-def distorted(pictures: tf.Tensor, labels: tf.Tensor) -> Pair:
-    """A flip, a brightness and a contrast for each picture of a batch."""
-    each = (tf.shape(pictures)[0], 1, 1, 1)
-    pictures = tf.image.random_flip_left_right(tf.cast(pictures, tf.float32))
-    pictures += tf.random.uniform(each, -63, 63)
-    means = tf.reduce_mean(pictures, axis=(1, 2), keepdims=True)
-    pictures = means + (pictures - means) * tf.random.uniform(each, 0.2, 1.8)
-    return tf.image.per_image_standardization(pictures), labels
+def distorted(images: tf.Tensor, labels: tf.Tensor) -> Pair:
+    """A flip, a brightness and a contrast for each image of a batch."""
+    each = (tf.shape(images)[0], 1, 1, 1)
+    images = tf.image.random_flip_left_right(tf.cast(images, tf.float32))
+    images += tf.random.uniform(each, -63, 63)
+    means = tf.reduce_mean(images, axis=(1, 2), keepdims=True)
+    images = means + (images - means) * tf.random.uniform(each, 0.2, 1.8)
+    return tf.image.per_image_standardization(images), labels
 
 
 def distorted_raw(records: tf.Tensor) -> Pair:
@@ -69,8 +67,8 @@ def distorted_raw(records: tf.Tensor) -> Pair:
 def scene(record: tf.Tensor) -> Pair:
     numbers = dict.fromkeys(("h", "w", "c", "label"), NUMBER)
     stored = tf.io.parse_single_example(record, {"image": BYTES, **numbers})
-    picture = tf.reshape(tf.io.decode_raw(stored["image"], tf.uint8), (stored["h"], stored["w"], 3))
-    standardized = tf.image.per_image_standardization(picture)
+    image = tf.reshape(tf.io.decode_raw(stored["image"], tf.uint8), (stored["h"], stored["w"], 3))
+    standardized = tf.image.per_image_standardization(image)
     return tf.compat.v1.image.resize_images(standardized, (120, 120)), stored["label"]
 
 

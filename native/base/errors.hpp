@@ -24,7 +24,7 @@ enum class FailureKind {
   annotation,
   over_limit,
   out_of_memory,
-  // The recipe or the model cannot take this picture.
+  // The recipe or the model cannot take this image.
   misfit,
 };
 
@@ -40,7 +40,7 @@ struct BadRecord : Failure {
 };
 
 // The record may be sound but the request cannot be met. Skipping would hide the mistake.
-struct Refusal : Failure {
+struct UnsupportedRecord : Failure {
   using Failure::Failure;
 };
 

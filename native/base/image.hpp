@@ -15,7 +15,7 @@ namespace tonearm {
 constexpr int colour_channels = 4;
 constexpr int max_channels = 512;
 
-// What is kept of a stored picture, beyond 8 bits each of gray or RGB.
+// What is kept of a stored image, beyond 8 bits each of gray or RGB.
 struct Keeping {
   bool every_band = false;
   // Of image files, which then all give floats.

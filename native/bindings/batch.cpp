@@ -199,8 +199,8 @@ void bind_batch(nb::module_ &module) {
       .def("raise_failure", [](Batch &batch, size_t slot) {
         // The traceback will lead back to this batch, and the collector cannot see through it.
         if (const auto error = std::exchange(batch.slots.at(slot).error, nullptr)) {
-          batch.slots[slot].error =
-              std::make_exception_ptr(Refusal(FailureKind::misfit, "it has already failed"));
+          batch.slots[slot].error = std::make_exception_ptr(
+              UnsupportedRecord(FailureKind::misfit, "it has already failed"));
           std::rethrow_exception(error);
         }
       });

@@ -31,6 +31,8 @@ inline Bytes view(const nb::bytes &bytes) {
   return {static_cast<const uint8_t *>(bytes.data()), bytes.size()};
 }
 
+inline std::string to_string(const nb::bytes &bytes) { return std::string(as_text(view(bytes))); }
+
 inline nb::bytes to_python(Bytes bytes) { return nb::bytes(bytes.data(), bytes.size()); }
 
 template <typename T> nb::capsule owner_of(std::unique_ptr<T> value) {
@@ -55,6 +57,7 @@ void bind_recipes(nb::module_ &module);
 void bind_order(nb::module_ &module);
 void bind_batch(nb::module_ &module);
 void bind_targets(nb::module_ &module);
+void bind_layout(nb::module_ &module);
 void bind_loading(nb::module_ &module);
 void bind_packing(nb::module_ &module);
 

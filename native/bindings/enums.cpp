@@ -19,8 +19,8 @@ void translate_failure(const std::exception_ptr &thrown, void *) {
     std::rethrow_exception(thrown);
   } catch (const BadRecord &failure) {
     raise_in_python("BadRecord", failure);
-  } catch (const Refusal &failure) {
-    raise_in_python("Refusal", failure);
+  } catch (const UnsupportedRecord &failure) {
+    raise_in_python("UnsupportedRecord", failure);
   }
 }
 

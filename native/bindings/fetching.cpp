@@ -15,9 +15,9 @@ std::vector<RunTuple> missing_runs(const Frames &frames) {
 }
 
 nb::tuple inflate_to_boundary(BoundaryFinder &finder, const nb::bytes &data, size_t from) {
-  constexpr size_t most_bytes = 1 << 20;
+  constexpr size_t max_bytes = 1 << 20;
   Buffer buffer;
-  const std::span out(buffer.reserve(most_bytes), most_bytes);
+  const std::span out(buffer.reserve(max_bytes), max_bytes);
   const Bytes in = view(data).subspan(std::min(from, data.size()));
   BoundaryFinder::Progress progress;
   {

@@ -51,8 +51,8 @@ public:
     try {
       return copy_in(call("apply", nb::make_tuple(function, copy_out(image), seed)), buffer);
     } catch (const BadRecord &error) {
-      throw Refusal(FailureKind::misfit,
-                    std::string("after the recipe's function, ") + error.what());
+      throw UnsupportedRecord(FailureKind::misfit,
+                              std::string("after the recipe's function, ") + error.what());
     }
   }
 

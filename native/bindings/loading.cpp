@@ -8,12 +8,9 @@
 namespace tonearm {
 namespace {
 
-using ExtentTuple = std::tuple<nb::bytes, size_t, int64_t>;
 using Occurrences = std::optional<Vector<int64_t>>;
 // Records that are in memory already, and which of these holds each slot's.
 using Fetched = std::optional<std::pair<std::vector<std::shared_ptr<Frames>>, Vector<int64_t>>>;
-
-std::string to_string(const nb::bytes &bytes) { return std::string(as_text(view(bytes))); }
 
 std::shared_ptr<Batch> new_batch(const Job &job, const Vector<int64_t> &records, uint64_t seed,
                                  uint64_t epoch, const Occurrences &occurrences,
@@ -104,68 +101,6 @@ void keep_seek_points(Job &job, const std::vector<nb::bytes> &paths) {
     job.seek_files.push_back(to_string(path));
 }
 
-// Whether it is an image file. Throws what loading would, short of decoding.
-bool holds_file(const Layout &layout, const nb::bytes &payload) {
-  Example example;
-  Buffer scratch;
-  example.parse(view(payload));
-  return std::holds_alternative<Bytes>(find_picture(layout, example, scratch));
-}
-
-// The worker sizes a stack by its count, and then writes each feature's bands into it.
-void require_filled_stack(const Layout &layout) {
-  int bands = 0;
-  for (const Layout &feature : layout.stack) {
-    if (feature.band_count < 1)
-      throw std::invalid_argument("each feature of a stack needs a band count");
-    bands += feature.band_count;
-  }
-  if (!layout.stack.empty() && (bands != layout.band_count || bands > max_channels))
-    throw std::invalid_argument("a stack's band count must be that of its features");
-}
-
-void bind_layout(nb::module_ &module) {
-  using Advice = std::optional<std::string>;
-  nb::class_<Guesses>(module, "Guesses")
-      .def(nb::init<Advice, Advice, Advice, Advice, size_t, std::string>(), "shape"_a.none(),
-           "type"_a.none(), "sign"_a.none(), "order"_a.none(), "pixel_bytes"_a, "bands"_a);
-
-  nb::class_<Layout>(module, "Layout")
-      .def(
-          "__init__",
-          [](Layout *self, const nb::bytes &image_key, const nb::bytes &format_key, bool raw,
-             Number number, PixelOrder order, const std::array<ExtentTuple, 3> &extents,
-             Wrapping wrapping, bool as_floats, const Guesses &guesses,
-             const std::vector<std::tuple<int64_t, int64_t, Layout>> &exceptions, bool every_band,
-             bool every_bit, int band_count, std::vector<Layout> stack) {
-            new (self) Layout{to_string(image_key),
-                              to_string(format_key),
-                              raw,
-                              {number, order, as_floats, every_band},
-                              {}};
-            self->wrapping = wrapping;
-            self->guesses = guesses;
-            self->keeping = {every_band, every_bit};
-            self->band_count = band_count;
-            self->stack = std::move(stack);
-            require_filled_stack(*self);
-            for (size_t i = 0; i < extents.size(); ++i) {
-              const auto &[key, position, fixed] = extents[i];
-              self->extents[i] = {to_string(key), position, fixed};
-            }
-            for (auto [begin, end, layout] : exceptions) {
-              layout.findings = self->findings;
-              self->exceptions.push_back({begin, end, std::make_shared<Layout>(layout)});
-            }
-          },
-          "image_key"_a, "format_key"_a, "raw"_a, "number"_a, "order"_a, "extents"_a, "wrapping"_a,
-          "as_floats"_a, "guesses"_a, "exceptions"_a, "every_band"_a, "every_bit"_a, "band_count"_a,
-          "stack"_a)
-      .def("has_found",
-           [](const Layout &layout, Finding finding) { return layout.findings->has(finding); })
-      .def("holds_file", holds_file);
-}
-
 void bind_job(nb::module_ &module) {
   nb::class_<Job>(module, "Job")
       .def(
@@ -175,7 +110,7 @@ void bind_job(nb::module_ &module) {
              const std::vector<nb::bytes> &columns, std::optional<bool> planar_display,
              std::optional<uint64_t> cache_bytes, bool timed) {
             if (layout.has_value() == views.empty())
-              throw std::invalid_argument("pictures need both a layout and a view");
+              throw std::invalid_argument("images need both a layout and a view");
             new (self) Job{table, std::move(layout), {}, {}, {}, {}, {}};
             for (const auto &[plan, number, planar] : views)
               self->views.push_back({plan, number, planar});
@@ -248,9 +183,8 @@ void bind_loading(nb::module_ &module) {
     const auto [number, dimensions, content] = parse_tensor(view(message));
     return nb::make_tuple(number, dimensions, to_python(content));
   });
-  module.attr("MOST_BANDS") = max_channels;
+  module.attr("MAX_BANDS") = max_channels;
   module.attr("SEEK_FILE_SCALE") = SeekFiles::scale;
-  bind_layout(module);
   bind_job(module);
   bind_queue(module);
 }

@@ -35,6 +35,7 @@ NB_MODULE(_native, module) {
   bind_recipes(module);
   bind_order(module);
   bind_batch(module);
+  bind_layout(module);
   bind_loading(module);
   bind_targets(module);
   bind_packing(module);

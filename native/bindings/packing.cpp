@@ -1,7 +1,7 @@
 // Work on many loose files in one call, since giving up the GIL for each costs more than the work.
 #include "bindings/hook_callbacks.hpp"
 #include "codecs/examine.hpp"
-#include "codecs/picture.hpp"
+#include "codecs/input_image.hpp"
 #include "records/file.hpp"
 
 namespace tonearm {
@@ -60,13 +60,13 @@ nb::list examine(const std::vector<nb::bytes> &files) {
 nb::object decode(const nb::bytes &file, bool exif, nb::handle hooks) {
   const Bytes encoded = view(file);
   HookCallbacks callbacks(hooks);
-  Picture picture({.exif = exif}, callbacks);
+  InputImage input({.exif = exif}, callbacks);
   {
     const WithoutGil unlocked;
-    picture.open_encoded(encoded);
-    picture.whole();
+    input.open_encoded(encoded);
+    input.whole();
   }
-  return copy_out(picture.whole());
+  return copy_out(input.whole());
 }
 
 } // namespace

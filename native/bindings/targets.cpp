@@ -42,13 +42,13 @@ void bind_targets(nb::module_ &module) {
           "__init__",
           [](ObjectsLayout *self, const NumberSource &boxes, BoxFormat format,
              std::optional<MaskLayout> masks, std::optional<PointLayout> keypoints,
-             double min_visible, double min_size, size_t most_objects, size_t most_masks) {
+             double min_visible, double min_size, size_t max_objects, size_t max_masks) {
             new (self) ObjectsLayout{{boxes, format}, std::move(masks), std::move(keypoints),
-                                     min_visible,     min_size,         most_objects,
-                                     most_masks};
+                                     min_visible,     min_size,         max_objects,
+                                     max_masks};
           },
           "boxes"_a, "format"_a, "masks"_a.none(), "keypoints"_a.none(), "min_visible"_a,
-          "min_size"_a, "most_objects"_a, "most_masks"_a);
+          "min_size"_a, "max_objects"_a, "max_masks"_a);
 
   nb::class_<PairLayout>(module, "PairLayout")
       .def(nb::init<Layout, int, bool>(), "layout"_a, "channels"_a, "with_values"_a);

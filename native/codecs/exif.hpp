@@ -12,7 +12,7 @@ int exif_orientation(Bytes tiff);
 
 Image turn_upright(const Image &stored, int orientation, Buffer &buffer);
 
-// The reversals are those of the stored picture, and come before the transposition.
+// The reversals are those of the stored image, and come before the transposition.
 struct Turning {
   bool transposed, last_column_first, last_row_first;
 };

@@ -3,11 +3,10 @@
 namespace tonearm {
 namespace {
 
-template <typename Stored, typename Value>
-Image read_as(const RawPicture &picture, Buffer &buffer) {
-  const Bytes bytes = picture.bytes;
-  const PixelOrder order = picture.format.order;
-  const Shape shape{picture.size, checked_channels(picture),
+template <typename Stored, typename Value> Image read_as(const RawImage &input, Buffer &buffer) {
+  const Bytes bytes = input.bytes;
+  const PixelOrder order = input.format.order;
+  const Shape shape{input.size, checked_channels(input),
                     std::is_same_v<Value, uint8_t> ? Depth::uint8 : Depth::float32};
   if (shape.depth == Depth::uint8 && (order == PixelOrder::hwc || shape.channels == 1))
     return Image::packed(shape, const_cast<uint8_t *>(bytes.data()));
@@ -34,31 +33,31 @@ Image read_as(const RawPicture &picture, Buffer &buffer) {
 
 } // namespace
 
-int checked_channels(const RawPicture &picture) {
-  const size_t byte_count = picture.bytes.size(), value_bytes = bytes_of(picture.format.number);
-  const size_t plane_bytes = size_t(picture.size.height) * picture.size.width * value_bytes;
-  const int64_t channels = int64_t(byte_count / plane_bytes), stated = picture.channels;
+int checked_channels(const RawImage &input) {
+  const size_t byte_count = input.bytes.size(), value_bytes = bytes_of(input.format.number);
+  const size_t plane_bytes = size_t(input.size.height) * input.size.width * value_bytes;
+  const int64_t channels = int64_t(byte_count / plane_bytes), stated = input.channels;
   if (channels == 0 || byte_count % plane_bytes != 0 || (stated != 0 && stated != channels))
     throw BadRecord(FailureKind::schema,
                     "the image has " + std::to_string(byte_count) + " bytes, which is not " +
-                        describe(picture.size) + (stated ? "x" + std::to_string(stated) : "") +
+                        describe(input.size) + (stated ? "x" + std::to_string(stated) : "") +
                         " values of " + std::to_string(8 * value_bytes) + " bits");
   if (channels > max_channels)
     throw BadRecord(FailureKind::over_limit, "the image has " + std::to_string(channels) +
                                                  " bands, over the limit of " +
                                                  std::to_string(max_channels));
-  if (!picture.format.every_band && channels != 1 && channels != 3 && channels != 4)
-    throw Refusal(FailureKind::schema, "the image has " + std::to_string(channels) +
-                                           " bands, where gray, RGB and RGBA have 1, 3 and 4");
+  if (!input.format.every_band && channels != 1 && channels != 3 && channels != 4)
+    throw UnsupportedRecord(FailureKind::schema,
+                            "the image has " + std::to_string(channels) +
+                                " bands, where gray, RGB and RGBA have 1, 3 and 4");
   return int(channels);
 }
 
-Image read_raw(const RawPicture &picture, Buffer &buffer) {
-  if (picture.format.number == Number::uint8 && !picture.format.as_floats)
-    return read_as<uint8_t, uint8_t>(picture, buffer);
-  return with_type(picture.format.number, [&]<typename Stored>(Stored) {
-    return read_as<Stored, float>(picture, buffer);
-  });
+Image read_raw(const RawImage &input, Buffer &buffer) {
+  if (input.format.number == Number::uint8 && !input.format.as_floats)
+    return read_as<uint8_t, uint8_t>(input, buffer);
+  return with_type(input.format.number,
+                   [&]<typename Stored>(Stored) { return read_as<Stored, float>(input, buffer); });
 }
 
 } // namespace tonearm

@@ -49,7 +49,7 @@ struct RawFormat {
   bool every_band = false;
 };
 
-struct RawPicture {
+struct RawImage {
   Bytes bytes;
   RawFormat format;
   Size size;
@@ -57,10 +57,10 @@ struct RawPicture {
   int64_t channels = 0;
 };
 
-// Throws unless the length is that of a picture of this size, with bands that its format allows.
-int checked_channels(const RawPicture &picture);
+// Throws unless the length is that of an image of this size, with bands that its format allows.
+int checked_channels(const RawImage &input);
 
 // Interleaved uint8 is returned in place, so the bytes must lie in a Buffer.
-Image read_raw(const RawPicture &picture, Buffer &buffer);
+Image read_raw(const RawImage &input, Buffer &buffer);
 
 } // namespace tonearm

@@ -6,8 +6,8 @@ namespace tonearm {
 namespace {
 
 constexpr int few_probes = 12, some_probes = 64, many_probes = 768;
-// Smaller pictures say too little about their layout.
-constexpr int least_side = 12;
+// Smaller images say too little about their layout.
+constexpr int min_side = 12;
 
 // Golden-ratio steps below `range`, which fall in with no row or channel.
 size_t probe(int number, size_t range) {
@@ -98,7 +98,7 @@ bool shows_width_besides(const Values<Stored> &values, size_t width, size_t pixe
     return false;
   const float expected = values.steps(row, range, many_probes);
   const size_t pixels = values.size() / pixel;
-  for (size_t side = least_side; side * side <= pixels; ++side) {
+  for (size_t side = min_side; side * side <= pixels; ++side) {
     if (pixels % side != 0)
       continue;
     for (const size_t other : {side, pixels / side})
@@ -111,7 +111,7 @@ bool shows_width_besides(const Values<Stored> &values, size_t width, size_t pixe
   return false;
 }
 
-bool is_large_enough(Size size) { return std::min(size.height, size.width) >= least_side; }
+bool is_large_enough(Size size) { return std::min(size.height, size.width) >= min_side; }
 
 template <typename Stored, typename Test> bool nearly_all_nonzero(Bytes bytes, Test passes) {
   const size_t count = bytes.size() / sizeof(Stored);
@@ -145,31 +145,31 @@ bool looks_like_integers(Bytes bytes, size_t value_bytes) {
                           : nearly_all_nonzero<int64_t>(bytes, is_ordinary);
 }
 
-bool shows_other_order(const RawPicture &picture) {
-  if (picture.channels != 3 || !is_large_enough(picture.size))
+bool shows_other_order(const RawImage &input) {
+  if (input.channels != 3 || !is_large_enough(input.size))
     return false;
-  return with_type(picture.format.number, [&]<typename Stored>(Stored) {
-    const Values<Stored> values(picture.bytes);
-    return picture.format.order == PixelOrder::chw ? shows_interleaving(values, picture.size.width)
-                                                   : shows_planes(values, picture.size.width);
+  return with_type(input.format.number, [&]<typename Stored>(Stored) {
+    const Values<Stored> values(input.bytes);
+    return input.format.order == PixelOrder::chw ? shows_interleaving(values, input.size.width)
+                                                 : shows_planes(values, input.size.width);
   });
 }
 
-bool shows_other_width(const RawPicture &picture) {
-  const size_t pixel = picture.format.order == PixelOrder::chw ? 1 : picture.channels;
-  return is_large_enough(picture.size) &&
-         with_type(picture.format.number, [&]<typename Stored>(Stored) {
-           return shows_width_besides(Values<Stored>(picture.bytes), picture.size.width, pixel);
+bool shows_other_width(const RawImage &input) {
+  const size_t pixel = input.format.order == PixelOrder::chw ? 1 : input.channels;
+  return is_large_enough(input.size) &&
+         with_type(input.format.number, [&]<typename Stored>(Stored) {
+           return shows_width_besides(Values<Stored>(input.bytes), input.size.width, pixel);
          });
 }
 
-bool has_varied_fourth_band(const RawPicture &picture) {
-  if (picture.channels != 4)
+bool has_varied_fourth_band(const RawImage &input) {
+  if (input.channels != 4)
     return false;
-  return with_type(picture.format.number, [&]<typename Stored>(Stored) {
-    const Values<Stored> values(picture.bytes);
+  return with_type(input.format.number, [&]<typename Stored>(Stored) {
+    const Values<Stored> values(input.bytes);
     const size_t pixels = values.size() / 4;
-    const bool planar = picture.format.order == PixelOrder::chw;
+    const bool planar = input.format.order == PixelOrder::chw;
     const size_t first = planar ? 3 * pixels : 3, stride = planar ? 1 : 4;
     for (int number = 0; number < some_probes; ++number)
       if (values[first + stride * probe(number, pixels)] != values[first])

@@ -30,11 +30,11 @@ uint64_t tiff_number(Bytes file, uint64_t offset, size_t size) {
 }
 
 uint64_t tiff_bits_per_sample(Bytes file) {
-  constexpr uint64_t bits_tag = 258, most_entries = 512;
+  constexpr uint64_t bits_tag = 258, max_entries = 512;
   const bool is_big_tiff = tiff_number(file, 2, 2) == '+';
   const size_t word = is_big_tiff ? 8 : 4, count_size = is_big_tiff ? 8 : 2;
   const uint64_t directory = tiff_number(file, word, word);
-  const uint64_t entries = std::min(tiff_number(file, directory, count_size), most_entries);
+  const uint64_t entries = std::min(tiff_number(file, directory, count_size), max_entries);
   for (uint64_t number = 0; number < entries; ++number) {
     const uint64_t entry = directory + count_size + number * (4 + 2 * word);
     if (tiff_number(file, entry, 2) != bits_tag)

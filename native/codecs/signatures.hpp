@@ -5,9 +5,9 @@
 
 namespace tonearm {
 
-// Whether these begin as one of the formats that are read. A few raw pictures do too.
+// Whether these begin as one of the formats that are read. A few raw images do too.
 bool has_file_signature(Bytes bytes);
-// Whether they are a PNG or a whole JPEG, which no raw picture spells by chance.
+// Whether they are a PNG or a whole JPEG, which no raw image spells by chance.
 bool is_surely_file(Bytes bytes);
 // Whether they are a PNG or TIFF with more than 8 bits a value.
 bool has_wide_samples(Bytes bytes);

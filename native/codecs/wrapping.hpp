@@ -1,4 +1,4 @@
-// Pictures that were wrapped once more before they went into a record.
+// Images that were wrapped once more before they went into a record.
 #pragma once
 
 #include <optional>

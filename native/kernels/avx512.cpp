@@ -19,14 +19,14 @@ AVX512_INLINE __m512i to_levels(const __m512i (&sums)[4], int fraction_bits) {
 
 // Sixteen neighbouring values of an output row. For each two taps, one load holds their inputs.
 struct Stretch {
-  static constexpr int most_tap_pairs = 8;
+  static constexpr int max_tap_pairs = 8;
 
   // The byte at which the first load starts, and how many pairs of taps have any weight.
   size_t start;
   int tap_pairs;
   // Where each value's two inputs lie in a load.
   std::array<uint16_t, 2 * sums_per_vector> places;
-  std::array<std::array<int32_t, sums_per_vector>, most_tap_pairs> weights;
+  std::array<std::array<int32_t, sums_per_vector>, max_tap_pairs> weights;
 };
 
 // False if the inputs lie too far apart for one load.
@@ -84,7 +84,7 @@ AVX512 void filter_four_rows(const Image &from, int top, std::span<const Stretch
 }
 
 void filter_across(const Image &from, const FixedTaps &taps, const Image &to) {
-  if (from.channels != 3 || taps.count > 2 * Stretch::most_tap_pairs)
+  if (from.channels != 3 || taps.count > 2 * Stretch::max_tap_pairs)
     return avx2_kernels.filter_across(from, taps, to);
   const size_t count = (to.row_values() + sums_per_vector - 1) / sums_per_vector;
   const auto stretches = std::make_unique_for_overwrite<Stretch[]>(count);

@@ -10,7 +10,7 @@ namespace tonearm {
 
 using QuantisationTable = std::array<uint16_t, 64>;
 
-// Blocks that lie side by side in the picture. Pair i starts at first + i × step, and its second
+// Blocks that lie side by side in the image. Pair i starts at first + i × step, and its second
 // block `gap` coefficients after that.
 struct BlockPairs {
   const int16_t *first;
@@ -31,7 +31,7 @@ struct JpegKernels {
   // Copies up to the first marker, or the last byte, without the zero that follows each 0xFF.
   Unstuffed (*unstuff)(Bytes data, uint8_t *out);
   // Writes 8 rows of 16 samples for each pair. False if a coefficient is far larger than any
-  // picture gives, since libjpeg's own versions then disagree.
+  // image gives, since libjpeg's own versions then disagree.
   bool (*inverse_dct)(const BlockPairs &pairs, const QuantisationTable &table, uint8_t *out,
                       size_t stride);
   // Doubles a row's width with a triangle filter, which weighs row `near` three times as much as

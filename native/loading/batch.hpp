@@ -35,11 +35,11 @@ struct Timers {
 // What to do with every record. It does not change once work has begun.
 struct Job {
   const Table &table;
-  // Without one, no picture is decoded. With one, there is a view, and all decode alike.
+  // Without one, no image is decoded. With one, there is a view, and all decode alike.
   std::optional<Layout> layout;
   std::vector<View> views;
   std::vector<std::string> column_keys;
-  // The whole picture, at the first view's size. Its plan is not used.
+  // The whole image, at the first view's size. Its plan is not used.
   std::optional<View> display;
   std::shared_ptr<PixelCache> cache;
   std::shared_ptr<Timers> timers;

@@ -1,4 +1,4 @@
-// What the threads have noticed about pictures that they could read, for Python to warn of.
+// What the threads have noticed about images that they could read, for Python to warn of.
 #pragma once
 
 #include <atomic>

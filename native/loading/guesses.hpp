@@ -16,8 +16,8 @@ struct Guesses {
   std::string bands{};
 };
 
-// Returns the picture with its channels counted. A contradiction is a Refusal, since the record
-// is sound. `is_typed` says that the record itself gave the type of its numbers.
-RawPicture checked_against(const Guesses &guesses, RawPicture picture, bool is_typed);
+// Returns the image with its channels counted. A contradiction is a UnsupportedRecord, since the
+// record is sound. `is_typed` says that the record itself gave the type of its numbers.
+RawImage checked_against(const Guesses &guesses, RawImage input, bool is_typed);
 
 } // namespace tonearm

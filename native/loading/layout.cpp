@@ -11,21 +11,21 @@ namespace {
 
 using Extents = std::array<int64_t, 3>;
 
-bool is_marked_raw(const Layout &layout, Example &example) {
+bool is_marked_raw(const Layout &layout, Record &record) {
   if (layout.format_key.empty())
     return false;
-  const auto &values = example.get(layout.format_key).strings;
+  const auto &values = record.get(layout.format_key).strings;
   return values.size() == 1 && (as_text(values[0]) == "raw" || as_text(values[0]) == "RAW");
 }
 
-int64_t read_extent(const Layout::Extent &extent, Example &example) {
+int64_t read_extent(const Layout::Extent &extent, Record &record) {
   if (extent.key.empty())
     return extent.fixed;
-  const auto &values = example.get(extent.key).ints;
+  const auto &values = record.get(extent.key).ints;
   return extent.position < values.size() ? values[extent.position] : extent.fixed;
 }
 
-// A flat tensor says nothing of its picture's shape.
+// A flat tensor says nothing of its image's shape.
 std::optional<Extents> extents_of(std::span<const int64_t> dimensions, PixelOrder order) {
   while (dimensions.size() > 3 && dimensions[0] == 1)
     dimensions = dimensions.subspan(1);
@@ -55,17 +55,17 @@ bool has_length_of(const Extents &extents, size_t length, size_t value_bytes) {
   return plane == double(length) || 3 * plane == double(length) || 4 * plane == double(length);
 }
 
-// Among image files, a damaged one may have a tiny picture's length by chance.
+// Among image files, a damaged one may have a tiny image's length by chance.
 bool could_be_raw(const Extents &extents, size_t length, bool is_among_files) {
-  constexpr double least_pixels = 64;
-  if (is_among_files && double(extents[0]) * double(extents[1]) < least_pixels)
+  constexpr double min_pixels = 64;
+  if (is_among_files && double(extents[0]) * double(extents[1]) < min_pixels)
     return false;
   return std::ranges::any_of(std::array{1, 2, 4, 8}, [&](size_t value_bytes) {
     return has_length_of(extents, length, value_bytes);
   });
 }
 
-// Whether there are fractions and no value beyond 1. Other pictures end this at once.
+// Whether there are fractions and no value beyond 1. Other images end this at once.
 bool holds_unit_floats(const Image &image) {
   bool has_fraction = false;
   for (int y = 0; y < image.size.height; ++y)
@@ -79,9 +79,9 @@ bool holds_unit_floats(const Image &image) {
 
 } // namespace
 
-const Layout &Layout::of(int64_t record) const {
-  const auto found = std::ranges::upper_bound(exceptions, record, {}, &Exception::end);
-  return found != exceptions.end() && found->begin <= record ? *found->layout : *this;
+const Layout &Layout::of(int64_t number) const {
+  const auto found = std::ranges::upper_bound(exceptions, number, {}, &Exception::end);
+  return found != exceptions.end() && found->begin <= number ? *found->layout : *this;
 }
 
 bool Layout::reads(std::string_view key) const {
@@ -89,8 +89,8 @@ bool Layout::reads(std::string_view key) const {
          std::ranges::any_of(stack, [&](const Layout &band) { return key == band.image_key; });
 }
 
-StoredPicture find_picture(const Layout &layout, Example &example, Buffer &scratch) {
-  const Feature &feature = example.get(layout.image_key);
+StoredImage find_image(const Layout &layout, Record &record, Buffer &scratch) {
+  const Feature &feature = record.get(layout.image_key);
   if (feature.count() == 0)
     throw BadRecord(FailureKind::schema, "it has no image under '" + layout.image_key + "'");
   if (feature.strings.size() > 1)
@@ -121,14 +121,14 @@ StoredPicture find_picture(const Layout &layout, Example &example, Buffer &scrat
 
   // The content decides between a file and raw pixels. What is expected only settles a doubt.
   const bool is_bytes = feature.kind == Kind::bytes, is_typed = !is_bytes || tensor_has_type;
-  const bool expects_file = is_bytes && !layout.raw && !is_marked_raw(layout, example);
+  const bool expects_file = is_bytes && !layout.raw && !is_marked_raw(layout, record);
   const bool may_be_file = is_bytes && has_file_signature(pixels);
   if (may_be_file && (expects_file || is_surely_file(pixels)))
     return pixels;
 
-  const Extents stated{read_extent(layout.extents[0], example),
-                       read_extent(layout.extents[1], example),
-                       read_extent(layout.extents[2], example)};
+  const Extents stated{read_extent(layout.extents[0], record),
+                       read_extent(layout.extents[1], record),
+                       read_extent(layout.extents[2], record)};
   // A shape that the caller gave beats a tensor's own.
   const bool is_given = layout.extents[0].fixed != 0;
   if (!extents || (is_given && has_length_of(stated, pixels.size(), bytes_of(format.number))))
@@ -152,25 +152,25 @@ void require_bands(const Layout &layout, int found) {
                                              std::to_string(layout.band_count));
 }
 
-void open_feature(const Layout &layout, Example &example, Picture &picture, Buffer &scratch,
+void open_feature(const Layout &layout, Record &record, InputImage &input, Buffer &scratch,
                   Findings &findings) {
-  const StoredPicture stored = find_picture(layout, example, scratch);
-  if (const auto *raw = std::get_if<RawPicture>(&stored)) {
+  const StoredImage stored = find_image(layout, record, scratch);
+  if (const auto *raw = std::get_if<RawImage>(&stored)) {
     require_bands(layout, int(raw->channels));
-    picture.open_raw(*raw);
+    input.open_raw(*raw);
     if (!layout.keeping.every_band)
       findings.look_for(Finding::fourth_band, [&] { return has_varied_fourth_band(*raw); });
   } else {
     const Bytes file = std::get<Bytes>(stored);
-    picture.open_encoded(file, layout.keeping);
+    input.open_encoded(file, layout.keeping);
     findings.look_for(Finding::wide_samples,
-                      [&] { return !picture.has_floats() && has_wide_samples(file); });
+                      [&] { return !input.has_floats() && has_wide_samples(file); });
     if (layout.keeping.every_bit)
       findings.look_for(Finding::narrow_samples, [&] { return !has_wide_samples(file); });
   }
 }
 
-void open_stack(const Layout &layout, int64_t record, Example &example, Picture &picture,
+void open_stack(const Layout &layout, int64_t number, Record &record, InputImage &input,
                 Buffer &scratch) {
   const Depth depth = layout.raw_format.as_floats ? Depth::float32 : Depth::uint8;
   Image stacked;
@@ -181,12 +181,12 @@ void open_stack(const Layout &layout, int64_t record, Example &example, Picture 
     };
     Image pixels;
     try {
-      open_feature(band.of(record), example, picture, scratch, *layout.findings);
-      pixels = picture.whole();
+      open_feature(band.of(number), record, input, scratch, *layout.findings);
+      pixels = input.whole();
     } catch (const BadRecord &failure) {
       throw BadRecord(failure.kind, about("cannot be read: ") + failure.what());
-    } catch (const Refusal &failure) {
-      throw Refusal(failure.kind, about("cannot be read: ") + failure.what());
+    } catch (const UnsupportedRecord &failure) {
+      throw UnsupportedRecord(failure.kind, about("cannot be read: ") + failure.what());
     }
     require_bands(band, pixels.channels);
     if (filled == 0) {
@@ -194,8 +194,8 @@ void open_stack(const Layout &layout, int64_t record, Example &example, Picture 
           limits::image_pixels * colour_channels)
         throw BadRecord(FailureKind::over_limit,
                         "its bands, at four a pixel, are " + limits::over_image_pixels());
-      stacked = Image::in(picture.stacked(), {pixels.size, layout.band_count, depth});
-      orientation = picture.orientation();
+      stacked = Image::in(input.stacked(), {pixels.size, layout.band_count, depth});
+      orientation = input.orientation();
     }
     if (pixels.size != stacked.size)
       throw BadRecord(FailureKind::schema,
@@ -206,20 +206,20 @@ void open_stack(const Layout &layout, int64_t record, Example &example, Picture 
     copy_bands(pixels, stacked, filled);
     filled += pixels.channels;
   }
-  picture.open_decoded(stacked, orientation);
+  input.open_decoded(stacked, orientation);
 }
 
 } // namespace
 
-void open_picture(const Layout &layout, int64_t record, Example &example, Picture &picture,
-                  Buffer &scratch) {
+void open_image(const Layout &layout, int64_t number, Record &record, InputImage &input,
+                Buffer &scratch) {
   Findings &findings = *layout.findings;
   if (layout.stack.empty())
-    open_feature(layout.of(record), example, picture, scratch, findings);
+    open_feature(layout.of(number), record, input, scratch, findings);
   else
-    open_stack(layout, record, example, picture, scratch);
+    open_stack(layout, number, record, input, scratch);
   findings.look_for(Finding::unit_floats,
-                    [&] { return picture.has_floats() && holds_unit_floats(picture.whole()); });
+                    [&] { return input.has_floats() && holds_unit_floats(input.whole()); });
 }
 
 } // namespace tonearm

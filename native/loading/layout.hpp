@@ -1,14 +1,14 @@
-// Where a record keeps its picture, and in what form.
+// Where a record keeps its image, and in what form.
 #pragma once
 
 #include <memory>
 #include <variant>
 
-#include "codecs/picture.hpp"
+#include "codecs/input_image.hpp"
 #include "codecs/wrapping.hpp"
 #include "loading/findings.hpp"
 #include "loading/guesses.hpp"
-#include "records/example.hpp"
+#include "records/record.hpp"
 
 namespace tonearm {
 
@@ -26,7 +26,7 @@ struct Layout {
     std::shared_ptr<const Layout> layout;
   };
 
-  const Layout &of(int64_t record) const;
+  const Layout &of(int64_t number) const;
   bool reads(std::string_view key) const;
 
   std::string image_key;
@@ -43,17 +43,17 @@ struct Layout {
   Keeping keeping{};
   // How many bands raw pixels or a stack must have, or zero.
   int band_count = 0;
-  // The features that are stacked to make the picture, if there are several.
+  // The features that are stacked to make the image, if there are several.
   std::vector<Layout> stack{};
 };
 
 // An image file, or raw pixels.
-using StoredPicture = std::variant<Bytes, RawPicture>;
+using StoredImage = std::variant<Bytes, RawImage>;
 
 // `scratch` receives pixels that are stored as a list or as base64.
-StoredPicture find_picture(const Layout &layout, Example &example, Buffer &scratch);
+StoredImage find_image(const Layout &layout, Record &record, Buffer &scratch);
 // With the layout of the record's own shard.
-void open_picture(const Layout &layout, int64_t record, Example &example, Picture &picture,
-                  Buffer &scratch);
+void open_image(const Layout &layout, int64_t number, Record &record, InputImage &input,
+                Buffer &scratch);
 
 } // namespace tonearm

@@ -1,4 +1,4 @@
-// Decoded pictures that are kept from one epoch to the next.
+// Decoded images that are kept from one epoch to the next.
 #pragma once
 
 #include <atomic>
@@ -17,7 +17,7 @@ public:
   struct Details {
     std::vector<FeatureValue> features;
     int orientation = 1;
-    // For a job with targets, the record's Example without its picture.
+    // For a job with targets, the record's Example without its image.
     std::string example;
   };
   struct Kept : Details {
@@ -33,7 +33,7 @@ public:
     return uint64_t(record) < kept_.size() ? kept_[record].load(std::memory_order_acquire)
                                            : nullptr;
   }
-  // Asked before a whole picture is decoded only to be kept.
+  // Asked before a whole image is decoded only to be kept.
   bool has_room(Shape shape);
   void keep(int64_t record, const Image &image, Details details);
 

@@ -5,14 +5,14 @@
 namespace tonearm {
 namespace {
 
-constexpr size_t most_collated_buffers = 4;
+constexpr size_t max_collated_buffers = 4;
 
 // `total` runs over the views.
 void require_within_limit(Shape shape, size_t count, uint64_t &total) {
   if ((total += shape.bytes() * count) > limits::batch_bytes)
-    throw Refusal(FailureKind::over_limit, "a batch of " + std::to_string(count) + " images of " +
-                                               describe(shape.size) + " is " +
-                                               limits::over_batch_bytes());
+    throw UnsupportedRecord(FailureKind::over_limit, "a batch of " + std::to_string(count) +
+                                                         " images of " + describe(shape.size) +
+                                                         " is " + limits::over_batch_bytes());
 }
 
 bool is_read_by_a_pair(std::string_view key, const Job &job) {
@@ -22,7 +22,7 @@ bool is_read_by_a_pair(std::string_view key, const Job &job) {
   });
 }
 
-std::string without_picture(Example &example, const Job &job) {
+std::string without_image(Example &example, const Job &job) {
   ExampleBuilder builder;
   for (const Example::Entry &entry : example.entries())
     if (!job.layout->reads(entry.key) || is_read_by_a_pair(entry.key, job))
@@ -43,8 +43,8 @@ Size padded_size(std::span<const Size> sizes, int multiple) {
 
 Worker::Worker(const Job &job, OpenFiles *files, PythonCallbacks &callbacks)
     : job_(job), reader_(job.table, files), seek_files_(job.table, job.seek_files),
-      picture_(job.views.empty() ? DecodeOptions{} : job.views[0].plan.decode, callbacks) {
-  picture_.keep_seek_points_in(&seek_files_);
+      input_(job.views.empty() ? DecodeOptions{} : job.views[0].plan.decode, callbacks) {
+  input_.keep_seek_points_in(&seek_files_);
   for (const View &view : job.views)
     renderers_.emplace_back(view.plan, callbacks);
   for (const TargetLayout &target : job.targets)
@@ -60,9 +60,9 @@ void Worker::fill(Batch &batch, size_t slot) {
       read(batch, slot);
       if (!job_.layout)
         return;
-      open_picture(*job_.layout, batch.slots[slot].record, example_, picture_, scratch_);
+      open_image(*job_.layout, batch.slots[slot].record, example_, input_, scratch_);
       if (job_.cache)
-        keep_picture(batch, slot);
+        keep_image(batch, slot);
     }
     if (reads_targets())
       read_targets(batch.slots[slot].record);
@@ -90,26 +90,26 @@ void Worker::read(Batch &batch, size_t slot) {
   lap(&Timers::reading);
 }
 
-void Worker::keep_picture(const Batch &batch, size_t slot) {
-  if (!job_.cache->has_room({picture_.size(), job_.views[0].plan.decode.channels}))
+void Worker::keep_image(const Batch &batch, size_t slot) {
+  if (!job_.cache->has_room({input_.size(), job_.views[0].plan.decode.channels}))
     return;
-  PixelCache::Details details{{}, picture_.orientation(), {}};
+  PixelCache::Details details{{}, input_.orientation(), {}};
   for (const auto &column : batch.columns)
     details.features.push_back(column[slot]);
   if (reads_targets())
-    details.example = without_picture(example_, job_);
+    details.example = without_image(example_, job_);
   try {
-    job_.cache->keep(batch.slots[slot].record, picture_.whole(), std::move(details));
+    job_.cache->keep(batch.slots[slot].record, input_.whole(), std::move(details));
   } catch (const BadRecord &) {
     // With no cache, damage that lies outside the recipe's window would have done no harm.
-    open_picture(*job_.layout, batch.slots[slot].record, example_, picture_, scratch_);
+    open_image(*job_.layout, batch.slots[slot].record, example_, input_, scratch_);
   }
 }
 
 void Worker::open_kept(const PixelCache::Kept &kept, Batch &batch, size_t slot) {
   for (size_t column = 0; column < kept.features.size(); ++column)
     batch.columns[column][slot] = kept.features[column];
-  picture_.open_decoded(kept.image, kept.orientation);
+  input_.open_decoded(kept.image, kept.orientation);
   if (reads_targets()) {
     // Kernels read raw pixels where they lie, which must be in a Buffer.
     const size_t size = kept.example.size();
@@ -122,14 +122,14 @@ void Worker::open_kept(const PixelCache::Kept &kept, Batch &batch, size_t slot) 
 void Worker::read_targets(int64_t record) {
   if (job_.boxes_for_draws)
     boxes_for_draws_ =
-        read_boxes(*job_.boxes_for_draws, example_, picture_.stored_size(), target_scratch_);
+        read_boxes(*job_.boxes_for_draws, example_, input_.stored_size(), target_scratch_);
   for (const auto &mover : movers_)
-    mover->read(record, example_, picture_);
+    mover->read(record, example_, input_);
   lap(&Timers::decoding);
 }
 
 void Worker::move_targets(size_t view, Batch &batch, size_t slot) {
-  geometry_.begin(picture_, renderers_[view], batch.slots.size());
+  geometry_.begin(input_, renderers_[view], batch.slots.size());
   TracedSample &sample = batch.traced[view][slot];
   sample.transform = geometry_.trace().matrix();
   for (const size_t target : job_.views[view].targets)
@@ -143,7 +143,7 @@ void Worker::render(Batch &batch, size_t slot) {
   uint64_t foreseen_bytes = 0, actual_bytes = 0;
   for (size_t view = 0; view < renderers_.size(); ++view) {
     const uint64_t key = extend_hash(batch.slots[slot].sample_key, job_.views[view].number);
-    const Renderer::Need need = renderers_[view].prepare(picture_, key, boxes_for_draws_);
+    const Renderer::Need need = renderers_[view].prepare(input_, key, boxes_for_draws_);
     if (job_.views[view].plan.runs.size() == 1)
       require_within_limit({need.size, job_.views[view].plan.decode.channels}, batch.slots.size(),
                            foreseen_bytes);
@@ -151,9 +151,9 @@ void Worker::render(Batch &batch, size_t slot) {
       shared = shared ? shared->joined(need.window) : need.window;
   }
   if (job_.display)
-    picture_.whole();
+    input_.whole();
   else if (shared)
-    picture_.hold(*shared);
+    input_.hold(*shared);
 
   const auto write = [&](Canvas &canvas, const View &view, size_t buffer, std::optional<Depth> as) {
     Shape shape = canvas.shape();
@@ -168,7 +168,7 @@ void Worker::render(Batch &batch, size_t slot) {
   };
   for (size_t number = 0; number < renderers_.size(); ++number) {
     const Renderer::Need need = renderers_[number].need();
-    const Image pixels = picture_.read(need.window, need.reduction);
+    const Image pixels = input_.read(need.window, need.reduction);
     lap(&Timers::decoding);
     const View &view = job_.views[number];
     write(renderers_[number].render(pixels), view, number, view.plan.cast);
@@ -176,7 +176,7 @@ void Worker::render(Batch &batch, size_t slot) {
       move_targets(number, batch, slot);
   }
   if (job_.display)
-    write(renderers_[0].display(picture_.whole(), batch.buffers[0].sizes()[slot]), *job_.display,
+    write(renderers_[0].display(input_.whole(), batch.buffers[0].sizes()[slot]), *job_.display,
           renderers_.size(), Depth::uint8);
 }
 
@@ -208,7 +208,7 @@ void Worker::collate(Batch &batch, size_t slot) {
         collating_.tone() = *held.tone;
       if (uint8_t *out = buffer.slot_memory(slot, shape, *view.pool))
         collating_.write(out, shape.size, shape.depth, view.planar);
-      if (collated_.size() < most_collated_buffers)
+      if (collated_.size() < max_collated_buffers)
         collated_.push_back(std::move(held.memory));
     }
   } catch (const std::exception &) {

@@ -23,7 +23,7 @@ public:
 
 private:
   void read(Batch &batch, size_t slot);
-  void keep_picture(const Batch &batch, size_t slot);
+  void keep_image(const Batch &batch, size_t slot);
   void open_kept(const PixelCache::Kept &kept, Batch &batch, size_t slot);
   bool reads_targets() const { return !movers_.empty() || job_.boxes_for_draws; }
   void read_targets(int64_t record);
@@ -37,7 +37,7 @@ private:
   RecordReader reader_;
   SeekFiles seek_files_;
   Example example_;
-  Picture picture_;
+  InputImage input_;
   std::deque<Renderer> renderers_;
   Buffer scratch_;
   std::vector<std::unique_ptr<TargetMover>> movers_;

@@ -15,7 +15,7 @@ template <typename T> void copy_channel(const Image &from, int channel, const Im
   }
 }
 
-// The part of a packed image that a picture of `size` takes. The rest is set to zero.
+// The part of a packed image that an image of `size` takes. The rest is set to zero.
 Image corner_of(const Image &whole, Size size) {
   const Image corner = whole.part(Rect::whole(size));
   if (size.width < whole.size.width)
@@ -91,8 +91,9 @@ Image Canvas::hand_over(Buffer &exchanged) {
 
 void Canvas::require_gray_or_rgb() const {
   if (pixels_.channels != 1 && pixels_.channels != 3)
-    throw Refusal(FailureKind::misfit, "the colour ops need RGB or gray, but the image has " +
-                                           std::to_string(pixels_.channels) + " channels");
+    throw UnsupportedRecord(FailureKind::misfit,
+                            "the colour ops need RGB or gray, but the image has " +
+                                std::to_string(pixels_.channels) + " channels");
 }
 
 bool Canvas::has_colour() const {

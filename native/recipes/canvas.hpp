@@ -1,4 +1,4 @@
-// The picture as it moves through a recipe's steps.
+// The image as it moves through a recipe's steps.
 #pragma once
 
 #include <optional>

@@ -1,4 +1,4 @@
-// A number for each channel of a picture, such as a fill or a scale.
+// A number for each channel of an image, such as a fill or a scale.
 #pragma once
 
 #include <array>
@@ -42,7 +42,7 @@ private:
   Others others_;
 };
 
-// A step views its instruction's numbers, since copying steps must stay cheap for small pictures.
+// A step views its instruction's numbers, since copying steps must stay cheap for small images.
 using Fill = ChannelValues<float, std::span<const double>>;
 using PerChannel = ChannelValues<double, std::span<const double>>;
 using OwnedPerChannel = ChannelValues<double, std::vector<double>>;

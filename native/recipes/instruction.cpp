@@ -100,7 +100,7 @@ Steps draw_steps_for_pair(std::span<const Instruction> instructions, Size size, 
                   double(pair_size.width) / size.width};
   Steps drawn, steps;
   const auto follow = [&](const Instruction &instruction, const Step &step, Size input) {
-    scale.picture = input;
+    scale.input = input;
     const size_t first = steps.size();
     std::visit(
         [&]<typename T>(const T &known) {

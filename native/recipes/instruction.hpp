@@ -8,13 +8,13 @@
 namespace tonearm {
 
 struct Instruction {
-  // Appends the steps for one picture of the given size. `boxes` are in its coordinates.
+  // Appends the steps for one image of the given size. `boxes` are in its coordinates.
   std::function<void(Size, Random &, Steps &, std::span<const Box> boxes)> draw;
   double probability;
   // Keeps this instruction's random draws apart from those of the others.
   uint64_t stream;
   bool looks_at_boxes = false;
-  // Whether it changes the values of a paired picture as well.
+  // Whether it changes the values of a paired image as well.
   bool is_for_pairs = false;
   // What its steps' values for each channel point into.
   KeptNumbers kept_numbers{};
@@ -28,7 +28,7 @@ Instruction make_instruction(const std::string &name, Arguments::ByName argument
 void draw_steps(std::span<const Instruction> instructions, Size size, uint64_t sample_key,
                 Steps &steps, std::span<const Box> boxes = {});
 
-// The same draws, as steps for a paired picture of `pair_size`. Of the steps that change values,
+// The same draws, as steps for a paired image of `pair_size`. Of the steps that change values,
 // it takes those that are for pairs if `with_values`, and no others.
 Steps draw_steps_for_pair(std::span<const Instruction> instructions, Size size, uint64_t sample_key,
                           std::span<const Box> boxes, Size pair_size, bool with_values);

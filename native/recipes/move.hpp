@@ -72,9 +72,9 @@ struct Move {
   }
 };
 
-// How a paired picture compares with the picture, at the input of one step.
+// How a paired image compares with the image, at the input of one step.
 struct PairScale {
-  Size picture, pair;
+  Size input, pair;
   // The ratios of their stored sizes, which the outputs keep as nearly as whole pixels can.
   double down, across;
 
@@ -85,7 +85,7 @@ struct PairScale {
     return {scaled(output.height, down), scaled(output.width, across)};
   }
   Matrix to_pair() const {
-    return Matrix::scale(double(pair.width) / picture.width, double(pair.height) / picture.height);
+    return Matrix::scale(double(pair.width) / input.width, double(pair.height) / input.height);
   }
 };
 

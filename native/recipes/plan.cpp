@@ -31,17 +31,17 @@ void require_values_within_limit(std::span<const Stage> stages, int channels) {
   for (const Stage &stage : stages) {
     const Size size = stage.regions.wanted.size();
     if (int64_t(size.height) * size.width * channels > limits::image_pixels * colour_channels)
-      throw Refusal(FailureKind::over_limit, "the recipe makes an image of " + describe(size) +
-                                                 " with " + std::to_string(channels) +
-                                                 " bands, which at four bands a pixel is " +
-                                                 limits::over_image_pixels());
+      throw UnsupportedRecord(
+          FailureKind::over_limit,
+          "the recipe makes an image of " + describe(size) + " with " + std::to_string(channels) +
+              " bands, which at four bands a pixel is " + limits::over_image_pixels());
   }
 }
 
-void begin_trace(const Picture &picture, Trace &trace) {
-  trace.begin(picture.stored_size());
-  if (picture.orientation() != upright)
-    trace.add(step::Orient{picture.orientation()});
+void begin_trace(const InputImage &input, Trace &trace) {
+  trace.begin(input.stored_size());
+  if (input.orientation() != upright)
+    trace.add(step::Orient{input.orientation()});
 }
 
 } // namespace
@@ -65,19 +65,19 @@ void Renderer::run_on_whole(const Image &image) {
   run_stages();
 }
 
-Renderer::Need Renderer::prepare(const Picture &picture, uint64_t sample_key,
+Renderer::Need Renderer::prepare(const InputImage &input, uint64_t sample_key,
                                  std::span<const Box> boxes) {
   sample_key_ = sample_key;
   boxes_.clear();
   if (!boxes.empty()) {
     Trace turning;
-    begin_trace(picture, turning);
+    begin_trace(input, turning);
     for (const MovedBox &moved : turning.move(boxes))
       boxes_.push_back(moved.box);
   }
-  Size size = picture.size();
+  Size size = input.size();
   draw(0, size);
-  need_.reduction = picture.may_reduce() ? reduce_source(steps_, size) : 1;
+  need_.reduction = input.may_reduce() ? reduce_source(steps_, size) : 1;
   need_.window = find_route(steps_, size, plan_.fused, stages_);
   if (plan_.decode.channels > colour_channels)
     require_values_within_limit(stages_, plan_.decode.channels);
@@ -85,17 +85,17 @@ Renderer::Need Renderer::prepare(const Picture &picture, uint64_t sample_key,
   return need_;
 }
 
-void Renderer::trace(const Picture &picture, Trace &trace) const {
-  begin_trace(picture, trace);
+void Renderer::trace(const InputImage &input, Trace &trace) const {
+  begin_trace(input, trace);
   if (need_.reduction > 1)
     trace.add_reduction(need_.reduction);
   for (const Step &step : steps_)
     trace.add(step);
 }
 
-Steps Renderer::steps_for_pair(const Picture &picture, Size stored_pair, bool with_values) const {
-  const step::Orient turn{picture.orientation()};
-  Steps steps = draw_steps_for_pair(plan_.runs[0], picture.size(), sample_key_, boxes_,
+Steps Renderer::steps_for_pair(const InputImage &input, Size stored_pair, bool with_values) const {
+  const step::Orient turn{input.orientation()};
+  Steps steps = draw_steps_for_pair(plan_.runs[0], input.size(), sample_key_, boxes_,
                                     turn.size_after(stored_pair), with_values);
   if (turn.orientation != upright)
     steps.insert(steps.begin(), turn);

@@ -1,7 +1,7 @@
-// Runs a recipe on one picture: draw the steps, decode only what they need, apply them.
+// Runs a recipe on one image: draw the steps, decode only what they need, apply them.
 #pragma once
 
-#include "codecs/picture.hpp"
+#include "codecs/input_image.hpp"
 #include "recipes/instruction.hpp"
 #include "recipes/route.hpp"
 
@@ -15,7 +15,7 @@ struct RenderPlan {
   int first_function = 0;
   std::optional<Depth> cast;
   Method display_method = Method::bilinear;
-  // Tests turn this off to run each op alone on the whole picture.
+  // Tests turn this off to run each op alone on the whole image.
   bool fused = true;
 };
 
@@ -25,7 +25,7 @@ public:
   Renderer(const RenderPlan &plan, PythonCallbacks &callbacks)
       : plan_(plan), callbacks_(callbacks) {}
 
-  // The part of the picture that the recipe reads. See Jpeg::decode for `reduction`.
+  // The part of the image that the recipe reads. See Jpeg::decode for `reduction`.
   struct Need {
     Rect window;
     int reduction = 1;
@@ -33,15 +33,15 @@ public:
     Size size;
   };
 
-  // Draws the sample's steps, from the picture's size and its stored `boxes` alone.
-  Need prepare(const Picture &picture, uint64_t sample_key, std::span<const Box> boxes = {});
+  // Draws the sample's steps, from the image's size and its stored `boxes` alone.
+  Need prepare(const InputImage &input, uint64_t sample_key, std::span<const Box> boxes = {});
   Need need() const { return need_; }
   // These two describe the prepared sample, of a plan that has no user function.
-  void trace(const Picture &picture, Trace &trace) const;
-  Steps steps_for_pair(const Picture &picture, Size stored_pair, bool with_values) const;
+  void trace(const InputImage &input, Trace &trace) const;
+  Steps steps_for_pair(const InputImage &input, Size stored_pair, bool with_values) const;
   const RenderPlan &plan() const { return plan_; }
   Canvas &render(const Image &needed);
-  // The whole picture at `size`, on the scale of bytes.
+  // The whole image at `size`, on the scale of bytes.
   Canvas &display(const Image &whole, Size size);
 
 private:
@@ -54,7 +54,7 @@ private:
   uint64_t sample_key_ = 0;
   Need need_;
   Steps steps_;
-  // Once the picture is upright.
+  // Once the image is upright.
   std::vector<Box> boxes_;
   std::vector<Stage> stages_;
   Canvas canvas_;

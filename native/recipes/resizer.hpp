@@ -1,4 +1,4 @@
-// Resizing of any part of a picture, with the pixels that resizing all of it would give.
+// Resizing of any part of an image, with the pixels that resizing all of it would give.
 #pragma once
 
 #include "base/image.hpp"
@@ -12,7 +12,7 @@ enum class Method { bilinear, bicubic, tf1, tf2, nearest };
 inline bool is_antialiased(Method method) { return method <= Method::bicubic; }
 inline bool is_tensorflows(Method method) { return method == Method::tf1 || method == Method::tf2; }
 
-// The sizes are those of the whole picture.
+// The sizes are those of the whole image.
 struct Resizing {
   Size input, output;
   Method method;

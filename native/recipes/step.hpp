@@ -1,4 +1,4 @@
-// What every step provides. A step is one change to a picture, with nothing left to chance.
+// What every step provides. A step is one change to an image, with nothing left to chance.
 #pragma once
 
 #include <concepts>
@@ -10,9 +10,9 @@
 
 namespace tonearm {
 
-// The parts of the picture on which a step works, for one sample.
+// The parts of the image on which a step works, for one sample.
 struct Regions {
-  // The size of the whole picture that the step is defined on.
+  // The size of the whole image that the step is defined on.
   Size input;
   // The part of the input that is read, and the part of the output that later steps need.
   Rect from, wanted;
@@ -29,7 +29,7 @@ template <typename... Values> Description description(const char *name, Values..
 template <typename T> struct InstructionsOf;
 
 // A step that moves pixels says where they go, so that boxes, masks and points can follow. It also
-// has `for_pair(PairScale, steps)`, which appends the same step for a picture at another scale.
+// has `for_pair(PairScale, steps)`, which appends the same step for an image at another scale.
 template <typename T>
 concept SaysWhereItMoves = requires(const T step, Size input) {
   { step.move(input) } -> std::same_as<Move>;
@@ -51,8 +51,8 @@ concept IsStep = requires(const T step, Size input, Rect wanted, Canvas &canvas,
 
 inline void require_within_limit(Size size) {
   if (int64_t(size.height) * size.width > limits::image_pixels)
-    throw Refusal(FailureKind::misfit, "the recipe makes a " + describe(size) + " image, " +
-                                           limits::over_image_pixels());
+    throw UnsupportedRecord(FailureKind::misfit, "the recipe makes a " + describe(size) +
+                                                     " image, " + limits::over_image_pixels());
 }
 
 } // namespace tonearm

@@ -1,4 +1,4 @@
-// The geometry of one sample, from its stored picture to its output. Every target replays it.
+// The geometry of one sample, from its stored image to its output. Every target replays it.
 #pragma once
 
 #include "recipes/steps.hpp"

@@ -4,24 +4,11 @@
 #include <string>
 #include <vector>
 
-#include "base/bytes.hpp"
+#include "records/record.hpp"
 
 namespace tonearm {
 
-// The numbers are those of Feature's fields.
-enum class Kind : uint8_t { none = 0, bytes = 1, floats = 2, ints = 3 };
-
-struct Feature {
-  Kind kind = Kind::none;
-  std::vector<Bytes> strings;
-  std::vector<float> floats;
-  std::vector<int64_t> ints;
-
-  size_t count() const { return strings.size() + floats.size() + ints.size(); }
-  void reset(Kind new_kind);
-};
-
-class Example {
+class Example final : public Record {
 public:
   struct Entry {
     std::string_view key;
@@ -34,8 +21,8 @@ public:
   void parse_lists(Bytes payload) { find_entries(payload, 2); }
   const std::vector<Entry> &entries() const { return entries_; }
 
-  // Valid until the next call. A missing key has no kind; of duplicates, the last wins.
-  const Feature &get(std::string_view key);
+  // Of duplicate keys, the last wins.
+  const Feature &get(std::string_view key) override;
   const Feature &get(const Entry &entry);
   std::vector<Feature> steps(const Entry &list) const;
 

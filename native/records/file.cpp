@@ -29,7 +29,8 @@ File::File(const std::string &path) {
     descriptor_ = ::open(path.c_str(), O_RDONLY | O_CLOEXEC);
   while (descriptor_ < 0 && errno == EINTR);
   if (descriptor_ < 0)
-    throw Refusal(FailureKind::file_access, "the file cannot be opened (" + last_error() + ")");
+    throw UnsupportedRecord(FailureKind::file_access,
+                            "the file cannot be opened (" + last_error() + ")");
 #ifdef O_NOATIME
   // Saves a look at the clock on every read. Only the file's owner may ask for it.
   ::fcntl(descriptor_, F_SETFL, O_NOATIME);
@@ -41,8 +42,8 @@ File::~File() { ::close(descriptor_); }
 uint64_t File::size() const {
   struct stat status;
   if (::fstat(descriptor_, &status) != 0)
-    throw Refusal(FailureKind::file_access,
-                  "the file's size cannot be read (" + last_error() + ")");
+    throw UnsupportedRecord(FailureKind::file_access,
+                            "the file's size cannot be read (" + last_error() + ")");
   return uint64_t(status.st_size);
 }
 

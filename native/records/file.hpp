@@ -15,7 +15,8 @@ public:
   // It differs once the file has been written to or replaced.
   using Stamp = std::array<int64_t, 4>;
 
-  // Throws Refusal: a missing file or a full descriptor table says nothing about one record.
+  // Throws UnsupportedRecord: a missing file or a full descriptor table says nothing about one
+  // record.
   explicit File(const std::string &path);
   File(const File &) = delete;
   File &operator=(const File &) = delete;

@@ -17,8 +17,8 @@ Frames::Frames(const Table &table, std::vector<int64_t> records, uint64_t longes
     : table_(table), longest_gap_(longest_gap), records_(std::move(records)) {
   std::sort(records_.begin(), records_.end());
   records_.erase(std::unique(records_.begin(), records_.end()), records_.end());
-  const auto absent =
-      std::make_exception_ptr(Refusal(FailureKind::file_access, "the record has not been fetched"));
+  const auto absent = std::make_exception_ptr(
+      UnsupportedRecord(FailureKind::file_access, "the record has not been fetched"));
   for (size_t held = 0; held < records_.size(); ++held) {
     const Table::Location location = table_.locate(records_[held]);
     const std::string *damage = table_.known_damage(location);

@@ -7,10 +7,10 @@
 namespace tonearm {
 namespace {
 
-// A longer string is a mask or a picture. A feature has room for a one-hot row of 1,001 floats.
+// A longer string is a mask or an image. A feature has room for a one-hot row of 1,001 floats.
 constexpr size_t longest_text = 256, longest_feature = 8 << 10;
 // The distinct rows and the keys may take this much, and that much more for each record.
-constexpr size_t most_bytes = 8 << 20, most_bytes_a_record = 128;
+constexpr size_t max_bytes = 8 << 20, max_bytes_a_record = 128;
 
 bool is_short(const Example::Entry &entry, Example &example) {
   const auto is_short_text = [](Bytes text) { return text.size() <= longest_text; };
@@ -21,7 +21,7 @@ bool is_short(const Example::Entry &entry, Example &example) {
 } // namespace
 
 void LabelRows::add(Bytes payload) {
-  if (bytes_ > most_bytes + most_bytes_a_record * row_numbers_.size())
+  if (bytes_ > max_bytes + max_bytes_a_record * row_numbers_.size())
     return;
   try {
     const auto [row, is_new] = distinct_.try_emplace(row_of(payload), uint32_t(distinct_.size()));

@@ -8,7 +8,7 @@ namespace tonearm {
 namespace {
 
 constexpr uint64_t longest_joint_read = 128 << 10;
-constexpr size_t cache_line = 64, most_bytes_to_prefetch = 4096;
+constexpr size_t cache_line = 64, max_bytes_to_prefetch = 4096;
 
 } // namespace
 
@@ -92,7 +92,7 @@ void RecordReader::prefetch_resident(int64_t record) const {
   if (record < 0 || record >= table_.size() || !resident_->has(record))
     return;
   const Bytes payload = resident_->payload(table_.locate(record));
-  for (size_t at = 0; at < std::min(payload.size(), most_bytes_to_prefetch); at += cache_line)
+  for (size_t at = 0; at < std::min(payload.size(), max_bytes_to_prefetch); at += cache_line)
     __builtin_prefetch(&payload[at]);
   __builtin_prefetch(payload.data() + payload.size());
 }

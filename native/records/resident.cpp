@@ -11,9 +11,9 @@ std::atomic<uint64_t> resident_bytes{0};
 
 } // namespace
 
-std::shared_ptr<ResidentRecords> ResidentRecords::within(const Table &table, uint64_t most_bytes) {
+std::shared_ptr<ResidentRecords> ResidentRecords::within(const Table &table, uint64_t max_bytes) {
   const uint64_t bytes = table.bytes() + Buffer::slack * table.size();
-  if (bytes == 0 || resident_bytes + bytes > most_bytes)
+  if (bytes == 0 || resident_bytes + bytes > max_bytes)
     return nullptr;
   try {
     return std::shared_ptr<ResidentRecords>(new ResidentRecords(table, bytes));

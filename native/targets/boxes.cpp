@@ -18,23 +18,22 @@ Box corners_of(std::span<const double, 4> row, BoxFormat format) {
   throw std::invalid_argument("there is no such box format");
 }
 
-Matrix to_pixels(const NumberSource &source, Size picture) {
-  return source.normalized ? Matrix::scale(picture.width, picture.height) : Matrix();
+Matrix to_pixels(const NumberSource &source, Size input) {
+  return source.normalized ? Matrix::scale(input.width, input.height) : Matrix();
 }
 
 } // namespace
 
-std::vector<Box> read_boxes(const BoxLayout &layout, Example &example, Size picture,
-                            Buffer &scratch) {
-  const std::vector<double> rows = read_rows(layout.source, 4, example, scratch);
-  const Matrix scale = to_pixels(layout.source, picture);
+std::vector<Box> read_boxes(const BoxLayout &layout, Record &record, Size input, Buffer &scratch) {
+  const std::vector<double> rows = read_rows(layout.source, 4, record, scratch);
+  const Matrix scale = to_pixels(layout.source, input);
   std::vector<Point> corners;
   for (size_t at = 0; at < rows.size(); at += 4) {
     const Box stored = corners_of(std::span(rows).subspan(at).first<4>(), layout.format);
     corners.push_back(scale({stored.x0, stored.y0}));
     corners.push_back(scale({stored.x1, stored.y1}));
   }
-  require_plausible(corners, 2, "object", layout.source, picture);
+  require_plausible(corners, 2, "object", layout.source, input);
 
   std::vector<Box> boxes;
   for (size_t at = 0; at < corners.size(); at += 2) {
@@ -48,16 +47,16 @@ std::vector<Box> read_boxes(const BoxLayout &layout, Example &example, Size pict
   return boxes;
 }
 
-std::vector<Keypoint> read_keypoints(const PointLayout &layout, size_t owners, Example &example,
-                                     Size picture, Buffer &scratch) {
+std::vector<Keypoint> read_keypoints(const PointLayout &layout, size_t owners, Record &record,
+                                     Size input, Buffer &scratch) {
   const size_t width = layout.has_visibility ? 3 : 2;
-  const std::vector<double> rows = read_rows(layout.source, width, example, scratch);
+  const std::vector<double> rows = read_rows(layout.source, width, record, scratch);
   if (rows.size() != owners * layout.count * width)
     throw BadRecord(FailureKind::annotation,
                     "it has " + std::to_string(rows.size() / width) + " points under '" +
                         layout.source.keys[0] + "', where " +
                         std::to_string(owners * layout.count) + " are expected");
-  const Matrix scale = to_pixels(layout.source, picture);
+  const Matrix scale = to_pixels(layout.source, input);
   std::vector<Keypoint> keypoints;
   std::vector<Point> points;
   for (size_t at = 0; at < rows.size(); at += width) {
@@ -70,7 +69,7 @@ std::vector<Keypoint> read_keypoints(const PointLayout &layout, size_t owners, E
     keypoints.push_back({scale(stored), visibility});
     points.push_back(visibility > 0 ? keypoints.back().point : Point{0, 0});
   }
-  require_plausible(points, 1, "point", layout.source, picture);
+  require_plausible(points, 1, "point", layout.source, input);
   return keypoints;
 }
 

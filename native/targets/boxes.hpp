@@ -1,4 +1,4 @@
-// Reads a record's boxes and keypoints, in the pixels of its stored picture.
+// Reads a record's boxes and keypoints, in the pixels of its stored image.
 #pragma once
 
 #include "targets/numbers.hpp"
@@ -14,12 +14,12 @@ struct BoxLayout {
 
 struct PointLayout {
   NumberSource source;
-  // The points of a picture, or of each object.
+  // The points of an image, or of each object.
   size_t count = 0;
   // Whether each point has a third value, which is zero for one that is not labelled.
   bool has_visibility = false;
   bool y_first = false;
-  // The point that takes each one's place in a mirrored picture. Empty if they stay.
+  // The point that takes each one's place in a mirrored image. Empty if they stay.
   std::vector<size_t> mirrored;
 };
 
@@ -28,11 +28,10 @@ struct Keypoint {
   float visibility;
 };
 
-std::vector<Box> read_boxes(const BoxLayout &layout, Example &example, Size picture,
-                            Buffer &scratch);
+std::vector<Box> read_boxes(const BoxLayout &layout, Record &record, Size input, Buffer &scratch);
 
-// `layout.count` of them for each of the `owners`, which are objects or the one picture.
-std::vector<Keypoint> read_keypoints(const PointLayout &layout, size_t owners, Example &example,
-                                     Size picture, Buffer &scratch);
+// `layout.count` of them for each of the `owners`, which are objects or the one image.
+std::vector<Keypoint> read_keypoints(const PointLayout &layout, size_t owners, Record &record,
+                                     Size input, Buffer &scratch);
 
 } // namespace tonearm

@@ -37,29 +37,29 @@ std::string describe_colour(uint32_t colour) {
 }
 
 // A scaled side may have been rounded either way.
-bool is_scaled(Size mask, Size picture, double scale) {
-  return std::abs(mask.height - picture.height * scale) < 1 &&
-         std::abs(mask.width - picture.width * scale) < 1;
+bool is_scaled(Size mask, Size input, double scale) {
+  return std::abs(mask.height - input.height * scale) < 1 &&
+         std::abs(mask.width - input.width * scale) < 1;
 }
 
-std::string about_scale(Size mask, Size picture, double expected) {
+std::string about_scale(Size mask, Size input, double expected) {
   std::ostringstream text;
-  const double found = double(mask.width) / picture.width;
+  const double found = double(mask.width) / input.width;
   if (expected != 1)
     text << ", and masks are read at a scale of " << expected;
-  else if (is_scaled(mask, picture, found))
-    text << ". If every mask covers its picture at that scale, pass Mask(key, scale=" << found
+  else if (is_scaled(mask, input, found))
+    text << ". If every mask covers its image at that scale, pass Mask(key, scale=" << found
          << ") or Objects(..., mask_scale=" << found << ")";
   return text.str();
 }
 
 } // namespace
 
-void MaskReader::take_feature(Example &example, Size picture) {
-  picture_ = picture;
+void MaskReader::take_feature(Record &record, Size input) {
+  input_ = input;
   const auto scaled = [&](int side) { return std::max(int(std::lround(side * layout_.scale)), 1); };
-  stored_size_ = {scaled(picture.height), scaled(picture.width)};
-  const Feature &feature = example.get(layout_.key);
+  stored_size_ = {scaled(input.height), scaled(input.width)};
+  const Feature &feature = record.get(layout_.key);
   stored_ = feature.strings;
   raw_ = layout_.raw || feature.kind != Kind::bytes;
   format_ = layout_.raw_format;
@@ -104,27 +104,27 @@ Image MaskReader::decode(Bytes stored, const std::string &what) {
   } catch (const Failure &failure) {
     throw BadRecord(FailureKind::annotation, mask + " cannot be read: " + failure.what());
   }
-  if (!is_scaled(values.size, picture_, layout_.scale))
+  if (!is_scaled(values.size, input_, layout_.scale))
     throw BadRecord(FailureKind::annotation, mask + " is " + describe(values.size) +
-                                                 ", but the picture is " + describe(picture_) +
-                                                 about_scale(values.size, picture_, layout_.scale));
-  return values.size == picture_ ? values : at_picture_size(values);
+                                                 ", but the image is " + describe(input_) +
+                                                 about_scale(values.size, input_, layout_.scale));
+  return values.size == input_ ? values : at_image_size(values);
 }
 
-// Each of the picture's pixels takes the value under its centre.
-Image MaskReader::at_picture_size(const Image &values) {
-  const Image rescaled = Image::in(rescaled_, {picture_, values.channels, values.depth});
+// Each of the image's pixels takes the value under its centre.
+Image MaskReader::at_image_size(const Image &values) {
+  const Image rescaled = Image::in(rescaled_, {input_, values.channels, values.depth});
   const size_t pixel = values.pixel_bytes();
   uint8_t *out = rescaled.data;
   const auto under = [](int64_t at, int64_t from, int64_t to) {
     return (2 * at + 1) * from / (2 * to);
   };
   std::vector<size_t> offsets;
-  for (int x = 0; x < picture_.width; ++x)
+  for (int x = 0; x < input_.width; ++x)
     for (size_t byte = 0; byte < pixel; ++byte)
-      offsets.push_back(under(x, values.size.width, picture_.width) * pixel + byte);
-  for (int y = 0; y < picture_.height; ++y) {
-    const uint8_t *row = values.row<uint8_t>(int(under(y, values.size.height, picture_.height)));
+      offsets.push_back(under(x, values.size.width, input_.width) * pixel + byte);
+  for (int y = 0; y < input_.height; ++y) {
+    const uint8_t *row = values.row<uint8_t>(int(under(y, values.size.height, input_.height)));
     for (const size_t offset : offsets)
       *out++ = row[offset];
   }
@@ -133,7 +133,7 @@ Image MaskReader::at_picture_size(const Image &values) {
 
 template <typename Id> const uint8_t *MaskReader::to_ids(const Image &values) {
   const std::string mask = "the mask under '" + layout_.key + "'";
-  uint8_t *const ids = ids_.reserve(size_t(picture_.height) * picture_.width * sizeof(Id));
+  uint8_t *const ids = ids_.reserve(size_t(input_.height) * input_.width * sizeof(Id));
   Id *out = reinterpret_cast<Id *>(ids);
   auto known = layout_.colours.end();
   for_each_pixel(values, [&](auto pixel) {
@@ -154,18 +154,20 @@ template <typename Id> const uint8_t *MaskReader::to_ids(const Image &values) {
       throw BadRecord(FailureKind::annotation,
                       mask + " holds " + std::to_string(first) + ", which is not a class id");
     if (first != second || first != third)
-      throw Refusal(FailureKind::annotation, mask + " is in colour. Give the colour of each class "
-                                                    "as Mask(key, colours=...)");
+      throw UnsupportedRecord(FailureKind::annotation,
+                              mask + " is in colour. Give the colour of each class "
+                                     "as Mask(key, colours=...)");
     if (sizeof(Id) == 1 && (first < 0 || first > 255))
-      throw Refusal(FailureKind::annotation, mask + " holds " + std::to_string(int(first)) +
-                                                 ", which uint8 cannot. Pass Mask(key, wide=True)");
+      throw UnsupportedRecord(FailureKind::annotation,
+                              mask + " holds " + std::to_string(int(first)) +
+                                  ", which uint8 cannot. Pass Mask(key, wide=True)");
     *out++ = Id(first);
   });
   return ids;
 }
 
-const uint8_t *MaskReader::class_ids(Example &example, Size picture) {
-  take_feature(example, picture);
+const uint8_t *MaskReader::class_ids(Record &record, Size input) {
+  take_feature(record, input);
   if (stored_.size() != 1)
     throw BadRecord(FailureKind::annotation, "it has " + std::to_string(stored_.size()) +
                                                  " masks under '" + layout_.key + "', not one");
@@ -176,8 +178,8 @@ const uint8_t *MaskReader::class_ids(Example &example, Size picture) {
   return is_plain && layout_.colours.empty() ? values.data : to_ids<uint8_t>(values);
 }
 
-void MaskReader::find_instances(Example &example, size_t count, Size picture) {
-  take_feature(example, picture);
+void MaskReader::find_instances(Record &record, size_t count, Size input) {
+  take_feature(record, input);
   // One value may hold them all, one after another.
   const size_t each = size_t(stored_size_.height) * stored_size_.width * bytes_of(format_.number);
   if (raw_ && stored_.size() == 1 && stored_[0].size() % each == 0) {
@@ -194,7 +196,7 @@ void MaskReader::find_instances(Example &example, size_t count, Size picture) {
 
 const uint8_t *MaskReader::instance(size_t object) {
   const Image values = decode(stored_.at(object), "the mask of object " + std::to_string(object));
-  const size_t pixels = size_t(picture_.height) * picture_.width;
+  const size_t pixels = size_t(input_.height) * input_.width;
   uint8_t *const inside = ids_.reserve(pixels), *out = inside;
   if (values.depth == Depth::uint8 && values.channels == 1 && values.is_packed())
     std::transform(values.data, values.data + pixels, out,

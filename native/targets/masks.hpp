@@ -6,7 +6,7 @@
 #include "base/python_callbacks.hpp"
 #include "codecs/png/png.hpp"
 #include "codecs/wrapping.hpp"
-#include "records/example.hpp"
+#include "records/record.hpp"
 
 namespace tonearm {
 
@@ -21,7 +21,7 @@ struct MaskLayout {
   int32_t ignore = 255;
   // Whether ids are int32 rather than uint8.
   bool wide = false;
-  // The length of a mask's sides, as a multiple of the picture's.
+  // The length of a mask's sides, as a multiple of the image's.
   double scale = 1;
 };
 
@@ -31,23 +31,23 @@ public:
   MaskReader(const MaskLayout &layout, PythonCallbacks &callbacks)
       : layout_(layout), callbacks_(callbacks) {}
 
-  // The class ids of the whole picture, packed, as uint8 or int32 as the layout says.
-  const uint8_t *class_ids(Example &example, Size picture);
+  // The class ids of the whole image, packed, as uint8 or int32 as the layout says.
+  const uint8_t *class_ids(Record &record, Size input);
 
   // Finds the masks of `count` objects, and decodes none of them yet.
-  void find_instances(Example &example, size_t count, Size picture);
+  void find_instances(Record &record, size_t count, Size input);
   // One where the object is and zero elsewhere, packed.
   const uint8_t *instance(size_t object);
 
 private:
-  void take_feature(Example &example, Size picture);
+  void take_feature(Record &record, Size input);
   Image decode(Bytes stored, const std::string &what);
-  Image at_picture_size(const Image &values);
+  Image at_image_size(const Image &values);
   template <typename Id> const uint8_t *to_ids(const Image &values);
 
   const MaskLayout &layout_;
   PythonCallbacks &callbacks_;
-  Size picture_, stored_size_;
+  Size input_, stored_size_;
   // A value for each mask, and how those values are stored.
   std::vector<Bytes> stored_;
   bool raw_ = false;

@@ -32,15 +32,15 @@ public:
       masks_.emplace(*layout.masks, callbacks);
   }
 
-  void read(int64_t, Example &example, const Picture &picture) override {
-    const Size size = picture.stored_size();
-    boxes_ = read_boxes(layout_.boxes, example, size, scratch_);
-    require_at_most(boxes_.size(), layout_.most_objects, "objects", "OBJECTS");
+  void read(int64_t, Record &record, const InputImage &input) override {
+    const Size size = input.stored_size();
+    boxes_ = read_boxes(layout_.boxes, record, size, scratch_);
+    require_at_most(boxes_.size(), layout_.max_objects, "objects", "OBJECTS");
     if (layout_.keypoints)
-      keypoints_ = read_keypoints(*layout_.keypoints, boxes_.size(), example, size, scratch_);
+      keypoints_ = read_keypoints(*layout_.keypoints, boxes_.size(), record, size, scratch_);
     if (masks_) {
-      require_at_most(boxes_.size(), layout_.most_masks, "masks", "MASKS");
-      masks_->find_instances(example, boxes_.size(), size);
+      require_at_most(boxes_.size(), layout_.max_masks, "masks", "MASKS");
+      masks_->find_instances(record, boxes_.size(), size);
     }
   }
 
@@ -101,8 +101,8 @@ public:
   MaskMover(const MaskLayout &layout, PythonCallbacks &callbacks)
       : layout_(layout), reader_(layout, callbacks) {}
 
-  void read(int64_t, Example &example, const Picture &picture) override {
-    ids_ = reader_.class_ids(example, picture.stored_size());
+  void read(int64_t, Record &record, const InputImage &input) override {
+    ids_ = reader_.class_ids(record, input.stored_size());
   }
 
   MovedTarget move(SampleGeometry &geometry) override {
@@ -131,8 +131,8 @@ class PointsMover final : public TargetMover {
 public:
   explicit PointsMover(const PointLayout &layout) : layout_(layout) {}
 
-  void read(int64_t, Example &example, const Picture &picture) override {
-    keypoints_ = read_keypoints(layout_, 1, example, picture.stored_size(), scratch_);
+  void read(int64_t, Record &record, const InputImage &input) override {
+    keypoints_ = read_keypoints(layout_, 1, record, input.stored_size(), scratch_);
   }
 
   MovedTarget move(SampleGeometry &geometry) override {
@@ -154,18 +154,18 @@ private:
 
 class PairMover final : public TargetMover {
 public:
-  // The pair is turned as the picture is, whatever its own file says.
+  // The pair is turned as the image is, whatever its own file says.
   PairMover(const PairLayout &layout, const DecodeOptions &decode, PythonCallbacks &callbacks)
       : layout_(layout), pair_({layout.channels, decode.fast_dct}, callbacks) {}
 
-  void read(int64_t record, Example &example, const Picture &) override {
-    about_the_pair([&] { open_picture(layout_.layout, record, example, pair_, scratch_); });
+  void read(int64_t number, Record &record, const InputImage &) override {
+    about_the_pair([&] { open_image(layout_.layout, number, record, pair_, scratch_); });
   }
 
   MovedTarget move(SampleGeometry &geometry) override {
     const Renderer &renderer = geometry.renderer();
     const Steps steps =
-        renderer.steps_for_pair(geometry.picture(), pair_.size(), layout_.with_values);
+        renderer.steps_for_pair(geometry.input(), pair_.size(), layout_.with_values);
     const Rect window = find_route(steps, pair_.size(), true, stages_);
     about_the_pair([&] { canvas_.begin(pair_.read(window), window); });
     for (const Stage &stage : stages_)
@@ -184,18 +184,18 @@ public:
   }
 
 private:
-  // Or the message would seem to be about the picture.
+  // Or the message would seem to be about the image.
   template <typename Work> void about_the_pair(Work work) const {
     try {
       work();
     } catch (const BadRecord &failure) {
       throw BadRecord(FailureKind::annotation,
-                      "its paired picture cannot be read: " + std::string(failure.what()));
+                      "its paired image cannot be read: " + std::string(failure.what()));
     }
   }
 
   const PairLayout &layout_;
-  Picture pair_;
+  InputImage pair_;
   Canvas canvas_;
   std::vector<Stage> stages_;
   Buffer scratch_;
@@ -203,11 +203,11 @@ private:
 
 } // namespace
 
-void SampleGeometry::begin(const Picture &picture, const Renderer &renderer, size_t batch_size) {
-  picture_ = &picture;
+void SampleGeometry::begin(const InputImage &input, const Renderer &renderer, size_t batch_size) {
+  input_ = &input;
   renderer_ = &renderer;
   batch_size_ = batch_size;
-  renderer.trace(picture, trace_);
+  renderer.trace(input, trace_);
   has_pixel_map_ = false;
 }
 
@@ -220,9 +220,9 @@ const PixelMap &SampleGeometry::pixel_map() {
 
 void SampleGeometry::allocate(MovedTarget &target, size_t bytes) const {
   if (bytes > limits::batch_bytes / batch_size_)
-    throw Refusal(FailureKind::over_limit, "a batch of " + std::to_string(batch_size_) +
-                                               " targets of " + std::to_string(bytes) +
-                                               " bytes is " + limits::over_batch_bytes());
+    throw UnsupportedRecord(FailureKind::over_limit, "a batch of " + std::to_string(batch_size_) +
+                                                         " targets of " + std::to_string(bytes) +
+                                                         " bytes is " + limits::over_batch_bytes());
   target.pixels.reset(new uint8_t[bytes + Buffer::slack], std::default_delete<uint8_t[]>());
   target.pixel_bytes = bytes;
 }

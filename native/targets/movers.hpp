@@ -1,4 +1,4 @@
-// Each kind of target: how it is stored, and how it follows its picture through a recipe.
+// Each kind of target: how it is stored, and how it follows its image through a recipe.
 #pragma once
 
 #include <variant>
@@ -17,7 +17,7 @@ struct ObjectsLayout {
   std::optional<PointLayout> keypoints;
   // After a crop, an object is dropped if less of its box is left, or a side is shorter.
   double min_visible = 0, min_size = 0;
-  size_t most_objects = 0, most_masks = 0;
+  size_t max_objects = 0, max_masks = 0;
 };
 
 struct PairLayout {
@@ -48,9 +48,9 @@ struct MovedTarget {
 // The geometry of the sample in hand, for one view.
 class SampleGeometry {
 public:
-  void begin(const Picture &picture, const Renderer &renderer, size_t batch_size);
+  void begin(const InputImage &input, const Renderer &renderer, size_t batch_size);
 
-  const Picture &picture() const { return *picture_; }
+  const InputImage &input() const { return *input_; }
   const Renderer &renderer() const { return *renderer_; }
   const Trace &trace() const { return trace_; }
   const PixelMap &pixel_map();
@@ -59,7 +59,7 @@ public:
   void allocate(MovedTarget &target, size_t bytes) const;
 
 private:
-  const Picture *picture_ = nullptr;
+  const InputImage *input_ = nullptr;
   const Renderer *renderer_ = nullptr;
   size_t batch_size_ = 1;
   Trace trace_;
@@ -72,7 +72,7 @@ class TargetMover {
 public:
   virtual ~TargetMover() = default;
   // Once for each record, whose bytes must then stay where they are.
-  virtual void read(int64_t record, Example &example, const Picture &picture) = 0;
+  virtual void read(int64_t number, Record &record, const InputImage &input) = 0;
   // Once for each view.
   virtual MovedTarget move(SampleGeometry &geometry) = 0;
 };

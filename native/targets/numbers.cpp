@@ -27,8 +27,8 @@ std::vector<double> unpack(Bytes bytes, const NumberSource &source, Buffer &scra
 }
 
 std::vector<double> numbers_under(const std::string &key, const NumberSource &source,
-                                  Example &example, Buffer &scratch) {
-  const Feature &feature = example.get(key);
+                                  Record &record, Buffer &scratch) {
+  const Feature &feature = record.get(key);
   std::vector<double> values(feature.floats.begin(), feature.floats.end());
   values.insert(values.end(), feature.ints.begin(), feature.ints.end());
   for (const Bytes bytes : feature.strings) {
@@ -46,9 +46,9 @@ std::string describe(Point point) {
 
 } // namespace
 
-std::vector<double> read_rows(const NumberSource &source, size_t width, Example &example,
+std::vector<double> read_rows(const NumberSource &source, size_t width, Record &record,
                               Buffer &scratch) {
-  std::vector<double> first = numbers_under(source.keys.at(0), source, example, scratch);
+  std::vector<double> first = numbers_under(source.keys.at(0), source, record, scratch);
   if (source.keys.size() == 1) {
     if (first.size() % width)
       throw BadRecord(FailureKind::annotation, "it has " + std::to_string(first.size()) +
@@ -60,8 +60,7 @@ std::vector<double> read_rows(const NumberSource &source, size_t width, Example 
   std::vector<double> rows(first.size() * width);
   for (size_t column = 0; column < width; ++column) {
     const std::string &key = source.keys.at(column);
-    const std::vector<double> values =
-        column ? numbers_under(key, source, example, scratch) : first;
+    const std::vector<double> values = column ? numbers_under(key, source, record, scratch) : first;
     if (values.size() != first.size())
       throw BadRecord(FailureKind::annotation,
                       "its lists have unequal lengths: " + std::to_string(first.size()) +
@@ -78,25 +77,24 @@ std::string naming(const char *noun, size_t number, const NumberSource &source) 
 }
 
 void require_plausible(std::span<const Point> points, size_t points_a_row, const char *noun,
-                       const NumberSource &source, Size picture) {
+                       const NumberSource &source, Size input) {
   bool all_within_one = true, has_fraction = false;
   for (size_t i = 0; i < points.size(); ++i) {
     const auto [x, y] = points[i];
-    // Written so that NaN fails too. A point may lie outside by as much as the picture's size.
-    if (!(std::abs(x / picture.width - 0.5) <= 1.5 && std::abs(y / picture.height - 0.5) <= 1.5)) {
-      const Point stored =
-          source.normalized ? Point{x / picture.width, y / picture.height} : points[i];
+    // Written so that NaN fails too. A point may lie outside by as much as the image's size.
+    if (!(std::abs(x / input.width - 0.5) <= 1.5 && std::abs(y / input.height - 0.5) <= 1.5)) {
+      const Point stored = source.normalized ? Point{x / input.width, y / input.height} : points[i];
       throw BadRecord(
           FailureKind::annotation,
           naming(noun, i / points_a_row, source) + "is at " + describe(stored) +
-              ", far outside the " + describe(picture) + " picture" +
+              ", far outside the " + describe(input) + " image" +
               (source.normalized ? ". If these are pixels, pass normalized=False" : ""));
     }
     all_within_one &= x <= 1.05 && y <= 1.05;
     has_fraction |= x != std::floor(x) || y != std::floor(y);
   }
   if (!source.normalized && all_within_one && has_fraction &&
-      std::min(picture.height, picture.width) > 4)
+      std::min(input.height, input.width) > 4)
     throw BadRecord(
         FailureKind::annotation,
         "the coordinates under '" + source.keys[0] +

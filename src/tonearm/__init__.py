@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 from tonearm import ops, targets
-from tonearm._errors import RecordError, TonearmError, TonearmWarning, UsageError
+from tonearm._errors import RecordError, SchemaError, TonearmError, TonearmWarning, UsageError
 
 if TYPE_CHECKING:
     from tonearm._checkpoints.checkpoint import read_checkpoint
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from tonearm._packing.pack import pack
     from tonearm._packing.result import PackResult
     from tonearm._records.writer import Writer
+    from tonearm._schema.schema import Schema
     from tonearm._training.fit.train import train
     from tonearm._training.results import (
         ClassResult,
@@ -48,6 +49,8 @@ __all__ = [
     "PredictResult",
     "Prediction",
     "RecordError",
+    "Schema",
+    "SchemaError",
     "TonearmError",
     "TonearmWarning",
     "TrainResult",
@@ -71,6 +74,7 @@ __all__ = [
 # Imported on first use, to keep `import tonearm` quick.
 _LAZY = {
     "Dataset": "tonearm._dataset.dataset",
+    "Schema": "tonearm._schema.schema",
     "concat": "tonearm._dataset.concatenate",
     "Loader": "tonearm._loading.loader",
     "LoaderStats": "tonearm._loading.stats",

@@ -1,14 +1,19 @@
-"""The errors and warnings that users see."""
+"""Errors, warnings, and the wording of their advice."""
 
 import difflib
 import inspect
+import json
+import shlex
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tonearm._failures import Failure
+
+
+_MAX_SUGGESTIONS_SHOWN = 6
 
 
 class TonearmError(Exception):
@@ -21,6 +26,32 @@ class UsageError(TonearmError, ValueError):
     """An argument or a recipe is invalid. It is also a ValueError."""
 
     __module__ = "tonearm"
+
+
+class SchemaError(UsageError):
+    """The data does not declare how to read it, and fits no convention. It is also a UsageError.
+
+    Args:
+        message: What could not be decided.
+        suggestions: Dicts of `Dataset` arguments to add, best first. The list may be empty.
+    """
+
+    __module__ = "tonearm"
+
+    def __init__(self, message: str, suggestions: Iterable[Mapping[str, Any]] = ()) -> None:
+        self.suggestions = [dict(arguments) for arguments in suggestions]
+        self._problem = message
+        super().__init__(f"{message} {_advice(self.suggestions)}".strip())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return SchemaError, (self._problem, self.suggestions)
+
+
+def _advice(suggestions: list[dict[str, Any]]) -> str:
+    pasted = [options(**arguments) for arguments in suggestions[:_MAX_SUGGESTIONS_SHOWN]]
+    if len(pasted) > 1:
+        return "Pass one of these:" + "".join(f"\n  {one}" for one in pasted)
+    return "".join(f"Pass {one}" for one in pasted)
 
 
 class RecordError(TonearmError):
@@ -55,7 +86,7 @@ class RecordError(TonearmError):
 
 
 class TonearmWarning(UserWarning):
-    """The class of tonearm's warnings: the work continues, but the result may be unintended."""
+    """The class of tonearm's warnings: something is slow, is absent, or was skipped."""
 
     __module__ = "tonearm"
 
@@ -111,3 +142,77 @@ def suggestion(word: str, known: Iterable[str], most: int = 40) -> str:
     if nearest := difflib.get_close_matches(word.lower(), choices, n=1):
         return f"Did you mean {nearest[0]!r}?"
     return f"Choose from: {listing(choices, most)}."
+
+
+# Arguments that become one flag when they have this value.
+_SWITCHES: dict[tuple[str, object], str] = {
+    ("on_error", "skip"): "--skip-bad",
+    ("label", False): "--no-label",
+    ("test_size", True): "--test-size",
+}
+_NO_VALUE = object()
+
+# For the whole process, since worker threads give advice too.
+_uses_flags = False
+
+
+@contextmanager
+def spelling(*, flags: bool) -> Iterator[None]:
+    global _uses_flags
+    before, _uses_flags = _uses_flags, flags
+    try:
+        yield
+    finally:
+        _uses_flags = before
+
+
+def option(name: str, value: object = _NO_VALUE) -> str:
+    """`option("split")` is `split=` or `--split`, and `option("split", "val")` adds the value."""
+    if name == "targets" and isinstance(value, Mapping):
+        return target_option(value, "tonearm.targets")
+    if not _uses_flags:
+        return f"{name}=" if value is _NO_VALUE else f"{name}={_as_literal(value)}"
+    flag = "--target" if name == "targets" else "--" + name.replace("_", "-")
+    if value is _NO_VALUE:
+        return flag
+    if isinstance(value, list):
+        return f"{flag} {shlex.quote(','.join(value))}"
+    return _SWITCHES.get((name, value)) or f"{flag} {shlex.quote(_as_word(value))}"
+
+
+def options(**values: object) -> str:
+    separator = " " if _uses_flags else ", "
+    return separator.join(option(name, value) for name, value in values.items())
+
+
+def target_option(targets: Mapping[str, object], module: str = "targets") -> str:
+    """`targets=` with these, or a `--target` for each. `module` is how Python reaches them."""
+    if _uses_flags:
+        return " ".join(_target_flag(name, target) for name, target in targets.items())
+    listed = ", ".join(f'"{name}": {module}.{target!r}' for name, target in targets.items())
+    # Only `Objects` holds another target.
+    listed = listed.replace(", keypoints=Keypoints(", f", keypoints={module}.Keypoints(")
+    return f"targets={{{listed}}}"
+
+
+def one_target(name: str, target: object) -> str:
+    """What to pass in place of the target that has this name."""
+    return _target_flag(name, target) if _uses_flags else repr(target)
+
+
+def _target_flag(name: str, target: object) -> str:
+    text = f"{name}={target!r}"
+    # Double quotes are easier to read around Python's single ones, but a shell acts on these.
+    return f"--target {shlex.quote(text)}" if set(text) & set('"$`\\!') else f'--target "{text}"'
+
+
+def _as_literal(value: object) -> str:
+    if isinstance(value, list):
+        return json.dumps(value)
+    if isinstance(value, tuple):
+        return f"({', '.join(map(str, value))})"
+    return json.dumps(value) if isinstance(value, str) else str(value)
+
+
+def _as_word(value: object) -> str:
+    return ",".join(map(str, value)) if isinstance(value, tuple) else str(value)

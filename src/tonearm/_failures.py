@@ -1,7 +1,9 @@
 """What is wrong with one record, before it is known where that record lies.
 
-The native core raises these. They never reach a user: `RecordTable.error` makes a RecordError.
+The native core raises these. They never reach a user: `TFRecordSource.error` makes a RecordError.
 """
+
+from enum import Enum
 
 from tonearm._native import FailureKind as FailureKind
 
@@ -22,5 +24,16 @@ class BadRecord(Failure):
     """The record itself is damaged, so on_error="skip" may leave it out."""
 
 
-class Refusal(Failure):
+class UnsupportedRecord(Failure):
     """The record may be sound, but the request cannot be met. Skipping would hide the mistake."""
+
+
+class OnError(Enum):
+    RAISE = "raise"
+    SKIP = "skip"
+    # For tools that list the bad records themselves.
+    SKIP_QUIETLY = "skip quietly"
+
+    @property
+    def skips(self) -> bool:
+        return self is not OnError.RAISE

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
+from tonearm._errors import option
 from tonearm._limits import limits
-from tonearm._options import option
 
 _SIGNATURES = {
     "JPEG": rb"\xff\xd8\xff",

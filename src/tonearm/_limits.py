@@ -1,10 +1,16 @@
-"""Bounds on what input may ask of memory and time. An environment variable moves each one."""
+"""The limits on input, and the switches for fast paths. Environment variables set both."""
 
 import os
 from typing import NamedTuple
 
 from tonearm import _checks, _native
-from tonearm._switches import FAST_JPEG, is_on
+
+FAST_JPEG = "TONEARM_FAST_JPEG"
+SEEK_POINTS = "TONEARM_SEEK_POINTS"
+
+
+def is_on(variable: str) -> bool:
+    return _checks.one_of(variable, os.environ.get(variable) or "1", ("0", "1")) == "1"
 
 
 class Limits(NamedTuple):
@@ -16,7 +22,7 @@ class Limits(NamedTuple):
     inflation: int = 500
     recipe_ops: int = 100
     batch_bytes: int = 8 << 30
-    # In one record. The most crowded picture of LVIS has fewer than 1,000 objects.
+    # In one record. The most crowded image of LVIS has fewer than 1,000 objects.
     objects: int = 10_000
     masks: int = 2_000
     # In a TensorFlow checkpoint. VGG's largest tensor has 411 MB, and the networks have hundreds.

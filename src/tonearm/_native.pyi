@@ -10,7 +10,7 @@ _Index: TypeAlias = tuple[NDArray[np.uint64], NDArray[np.uint32], dict[int, str]
 _Fetched: TypeAlias = tuple[Sequence[Frames], NDArray[np.int64]]
 
 LANE_OF: list[int]
-MOST_BANDS: int
+MAX_BANDS: int
 SEEK_FILE_SCALE: int
 
 class FailureKind(Enum):
@@ -107,7 +107,7 @@ class Table:
 
 class ResidentRecords:
     @staticmethod
-    def within(table: Table, most_bytes: int, /) -> ResidentRecords | None: ...
+    def within(table: Table, max_bytes: int, /) -> ResidentRecords | None: ...
 
 class LabelRows:
     def __init__(self, words: Sequence[bytes], keys: Sequence[bytes], /) -> None: ...
@@ -237,8 +237,8 @@ class ObjectsLayout:
         keypoints: PointLayout | None,
         min_visible: float,
         min_size: float,
-        most_objects: int,
-        most_masks: int,
+        max_objects: int,
+        max_masks: int,
     ) -> None: ...
 
 class PairLayout:

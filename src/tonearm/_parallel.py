@@ -1,14 +1,40 @@
-"""Running Python functions on threads."""
+"""Threads: how many to use, running functions on them, and stopping them at exit."""
 
+import atexit
 import itertools
+import math
+import os
 import queue
 import threading
+import time
 import weakref
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Executor, Future
 from contextlib import suppress
-from typing import Any, TypeAlias, TypeVar
+from pathlib import Path
+from typing import Any, Protocol, TypeAlias, TypeVar
+
+from tonearm._errors import TonearmError
+
+_CGROUPS = Path("/sys/fs/cgroup")
+
+
+def usable_cpus() -> int:
+    """The CPUs that we may run on, or a container's quota if that is smaller."""
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return max(1, math.ceil(min(allowed or 1, _quota())))
+
+
+def _quota() -> float:
+    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        # "max" and -1 both mean that there is no quota.
+        with suppress(OSError, ValueError):
+            quota, period = " ".join((_CGROUPS / name).read_text() for name in names).split()
+            if int(quota) > 0:
+                return int(quota) / int(period)
+    return math.inf
+
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -58,8 +84,8 @@ def ordered_map(
 class DaemonPool(Executor):
     """Python would wait at exit for a ThreadPoolExecutor's stalled requests, but not for these."""
 
-    def __init__(self, most_threads: int, name: str) -> None:
-        self._most_threads = most_threads
+    def __init__(self, max_threads: int, name: str) -> None:
+        self._max_threads = max_threads
         self._name = name
         self._tasks: _Tasks = queue.SimpleQueue()
         self.threads: list[threading.Thread] = []
@@ -75,7 +101,7 @@ class DaemonPool(Executor):
         with self._lock:
             if self._closed.is_set():
                 future.cancel()
-            elif len(self.threads) < self._most_threads:
+            elif len(self.threads) < self._max_threads:
                 work = (self._tasks, self._closed)
                 self.threads.append(threading.Thread(None, _work, self._name, work, daemon=True))
                 self.threads[-1].start()
@@ -103,3 +129,56 @@ def _work(tasks: _Tasks, closed: threading.Event) -> None:
         del task, future, call
     # For the next thread.
     tasks.put(None)
+
+
+# Long enough for a thread to finish its record, and short enough not to hold up Ctrl-C.
+_PATIENCE_SECONDS = 1.0
+_PATIENCE_AT_EXIT_SECONDS = 0.5
+
+
+class Closable(Protocol):
+    def close(self) -> None: ...
+
+
+_open: weakref.WeakSet[Closable] = weakref.WeakSet()
+_left_running: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
+_exiting = threading.Event()
+
+
+def close_at_exit(owner: Closable) -> None:
+    """This does not keep `owner` alive."""
+    _open.add(owner)
+
+
+def join_briefly(threads: Iterable[threading.Thread], seconds: float = _PATIENCE_SECONDS) -> None:
+    """Wait for threads that were told to stop. Those that take too long are left to finish."""
+    deadline = time.monotonic() + seconds
+    for thread in threads:
+        # The garbage collector can close a pool from one of its own threads.
+        if thread.is_alive() and thread is not threading.current_thread():
+            thread.join(max(deadline - time.monotonic(), 0))
+        if thread.is_alive():
+            _left_running.add(thread)
+
+
+def stopped_error() -> BaseException:
+    """For a caller whose threads were stopped. At exit, a daemon thread ends with no traceback."""
+    if _exiting.is_set() and threading.current_thread().daemon:
+        return SystemExit()
+    return TonearmError("The loader's threads have stopped.")
+
+
+@atexit.register
+def _close_all() -> None:
+    _exiting.set()
+    for owner in list(_open):
+        owner.close()
+    if running := [thread for thread in _left_running if thread.is_alive()]:
+        import ctypes
+
+        # A thread that is still calling a library such as PyTorch would abort the exiting process.
+        for thread in running:
+            ctypes.pythonapi.PyThreadState_SetAsyncExc(
+                ctypes.c_ulong(thread.ident or 0), ctypes.py_object(SystemExit)
+            )
+        join_briefly(running, _PATIENCE_AT_EXIT_SECONDS)

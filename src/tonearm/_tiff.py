@@ -1,7 +1,7 @@
 """TIFF files with more bands or bits than any of Pillow's modes holds.
 
 Pillow still parses the tags and does the decompression. It is shown each plane's strips or tiles
-as one tall picture of gray bytes, and NumPy then gives those bytes their meaning.
+as one tall image of gray bytes, and NumPy then gives those bytes their meaning.
 """
 
 import io
@@ -27,7 +27,7 @@ _LONG = 4
 
 
 class Tiff:
-    """The first picture of a file."""
+    """The first image of a file."""
 
     def __init__(self, data: bytes) -> None:
         self._data = data
@@ -58,8 +58,8 @@ class Tiff:
         """H×W×C in the stored type, and upright, as Pillow gives any TIFF."""
         tags = self._tags
         height, width = tags[Tags.IMAGELENGTH], tags[Tags.IMAGEWIDTH]
-        if not 1 <= self.bands <= _native.MOST_BANDS:
-            raise ValueError(f"it has {self.bands} bands, and the limit is {_native.MOST_BANDS}")
+        if not 1 <= self.bands <= _native.MAX_BANDS:
+            raise ValueError(f"it has {self.bands} bands, and the limit is {_native.MAX_BANDS}")
         if Tags.TILEOFFSETS in tags:
             rows, columns = tags[Tags.TILELENGTH], tags[Tags.TILEWIDTH]
             offsets, lengths = tags[Tags.TILEOFFSETS], tags[Tags.TILEBYTECOUNTS]
@@ -75,7 +75,7 @@ class Tiff:
         plane_count = self.bands if tags.get(Tags.PLANAR_CONFIGURATION) == 2 else 1
         count, bands = down * across, self.bands // plane_count
         if not len(offsets) == len(lengths) == count * plane_count:
-            raise ValueError("its strips or tiles do not cover the picture")
+            raise ValueError("its strips or tiles do not cover the image")
         if any(at + length > len(self._data) for at, length in zip(offsets, lengths, strict=True)):
             raise ValueError("the file is cut short")
 

@@ -24,7 +24,6 @@ from tonearm._recipes.colour import (
     ValueRange,
 )
 from tonearm._recipes.detection import IouCrop, Letterbox, PadTo, ScaleJitter, ZoomOut
-from tonearm._recipes.finishing import Cast, Cutmix, Mixup
 from tonearm._recipes.geometry import (
     CenterCrop,
     CentralCrop,
@@ -40,7 +39,7 @@ from tonearm._recipes.geometry import (
     ResizeShorter,
 )
 from tonearm._recipes.op import Op
-from tonearm._recipes.special import Apply, Decode, Flatten
+from tonearm._recipes.special import Apply, Cast, Cutmix, Decode, Flatten, Mixup
 
 __all__ = [
     "Affine",

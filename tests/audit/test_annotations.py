@@ -7,15 +7,15 @@ import pytest
 
 import tonearm
 from support.cli import tonearm_command
-from support.pictures import encode, textured
+from support.images import encode, textured
 from support.records import write_records
 from support.scenes import BOX_KEYS, MASK_KEY, detection_row, png, scene, scene_row
 from tonearm._audit.annotations import statistics
 from tonearm._audit.inspect import inspect
 from tonearm._audit.verify import verify
 from tonearm._dataset.locate.sources import locate
-from tonearm._dataset.read_options import ReadOptions
 from tonearm._dataset.targets import showing
+from tonearm._schema.options import ReadOptions
 from tonearm.targets import Keypoints, Mask, MultiLabel, Objects, Paired, Values
 
 
@@ -52,7 +52,7 @@ def test_a_sound_set_has_no_problem_and_no_warning(tmp_path, counts):
     ("box", "words"),
     [
         ([30, 5, 20, 9], "inverted"),
-        ([30, 5, 72, 9], "far outside the picture"),
+        ([30, 5, 72, 9], "far outside the image"),
         ([65, 5, 67, 9], "wholly outside"),
         ([30, 5, 640, 9], "far outside"),
         ([30, 5, np.nan, 9], "nan"),
@@ -89,7 +89,7 @@ def test_every_fault_of_every_target_is_listed(tmp_path):
         (3, "unequal lengths"),
         (5, "unequal lengths"),
         (7, "object 2"),
-        (7, "is 64x48, but the picture is 48x64"),
+        (7, "is 64x48, but the image is 48x64"),
         (38, "cannot be read"),
         (39, "unequal lengths"),
     ]
@@ -119,7 +119,7 @@ def test_stated_targets_are_checked(tmp_path):
     assert [problem.record for problem in result.problems] == [1, 2, 3]
     (warning,) = result.warnings
     assert "record 4 " in warning
-    assert "'marks' has points outside the picture: 1" in warning
+    assert "'marks' has points outside the image: 1" in warning
 
 
 def test_a_pair_at_another_scale_than_the_rest_is_a_problem(tmp_path):
@@ -131,7 +131,7 @@ def test_a_pair_at_another_scale_than_the_rest_is_a_problem(tmp_path):
     ]
     problems = verified(tmp_path, rows, targets={"low": Paired("low")}).problems
     assert [problem.record for problem in problems] == [8, 9]
-    assert "'low' is 16x12 for a picture of 24x32" in problems[0].problem
+    assert "'low' is 16x12 for an image of 24x32" in problems[0].problem
 
 
 def test_the_number_of_classes_bounds_objects_and_masks(tmp_path):
@@ -154,27 +154,27 @@ def test_a_target_that_needs_arguments_fails_only_if_it_was_asked_for(tmp_path):
 
 
 def test_inspect_counts_objects_and_their_sizes(tmp_path):
-    picture = textured(128, 256)
+    image = textured(128, 256)
     small, medium, large = [0, 0, 31, 32], [8, 8, 40, 40], [0, 0, 192, 96]
     rows = [
-        detection_row(picture, [small, medium, large], [1, 1, 2]),
-        detection_row(picture, [small, small], [2, 2]),
-        detection_row(picture, []),
-        detection_row(picture, [[9, 9, 3, 3]]),
+        detection_row(image, [small, medium, large], [1, 1, 2]),
+        detection_row(image, [small, small], [2, 2]),
+        detection_row(image, []),
+        detection_row(image, [[9, 9, 3, 3]]),
     ]
     (tmp_path / "label_map.pbtxt").write_text("item {id: 1 name: 'ant'} item {id: 2 name: 'bee'}")
     summary = inspected(tmp_path, rows)
     objects = summary.targets["objects"]
     assert (objects.records, objects.unreadable, objects.is_sample) == (3, 1, False)
     sizes = {"small": 3, "medium": 1, "large": 1}
-    assert objects.counts == {"objects": 5, "pictures_without_objects": 1, **sizes}
+    assert objects.counts == {"objects": 5, "images_without_objects": 1, **sizes}
     assert [tuple(vars(figures).values()) for figures in objects.classes] == [
         (1, "ant", 1, 2, 0.4),
         (2, "bee", 2, 3, 0.6),
     ]
     ends = {name: (q["min"], q["median"], q["max"]) for name, q in objects.quantiles.items()}
     assert ends == {
-        "objects_per_picture": (0, 2, 3),
+        "objects_per_image": (0, 2, 3),
         "width": (31, 31, 192),
         "height": (32, 32, 96),
     }
@@ -190,8 +190,8 @@ def test_inspect_gives_each_ids_share_of_the_pixels(tmp_path):
 
 
 def test_a_large_set_is_sampled_and_says_so(tmp_path, monkeypatch):
-    monkeypatch.setattr(statistics, "_MOST_RECORDS", 4)
-    monkeypatch.setattr(showing, "_MOST_BYTES_FOR_NAMES", 0)
+    monkeypatch.setattr(statistics, "_MAX_RECORDS", 4)
+    monkeypatch.setattr(showing, "_MAX_BYTES_FOR_NAMES", 0)
     rows = [row | {"image/object/class/text": [b"a", b"b", b"c"]} for row in sound_rows(9)]
     some = inspected(tmp_path, rows).targets["objects"]
     assert (some.records, some.is_sample, some.counts["objects"]) == (4, True, 12)

@@ -1,4 +1,4 @@
-"""What `verify` says of the records that hold one picture."""
+"""What `verify` says of the records that hold one image."""
 
 import json
 
@@ -6,13 +6,13 @@ import pytest
 
 import tonearm
 from support.cli import tonearm_command
+from support.images import encode, textured
 from support.packing import make_images
-from support.pictures import encode, textured
-from support.records import picture_row, write_records
+from support.records import image_row, write_records
 
 
 def rows(*seeds_and_labels):
-    return [picture_row(encode(textured(9, 9, seed=s)), label) for s, label in seeds_and_labels]
+    return [image_row(encode(textured(9, 9, seed=s)), label) for s, label in seeds_and_labels]
 
 
 def problems_of(folder):

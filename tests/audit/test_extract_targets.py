@@ -12,13 +12,13 @@ from PIL import Image
 
 import tonearm
 from support.cli import tonearm_command
-from support.pictures import encode, textured
-from support.records import picture_row, write_records
+from support.images import encode, textured
+from support.records import image_row, write_records
 from support.round_trip import assert_same_set, extracted, packed_again, round_trip
 from support.scenes import BOX_KEYS, MASK_KEY, detection_row, scene, scene_row
 from support.shared import shared
 from tonearm import TonearmWarning, targets
-from tonearm._dataset.bad_records import OnError
+from tonearm._failures import OnError
 
 LABELS = "image/object/class/label"
 
@@ -81,8 +81,8 @@ def test_pycocotools_reads_and_scores_the_json(tmp_path):
     truth, data = coco.COCO(tmp_path / "out" / "instances_train.json"), tonearm.Dataset(source)
     assert truth.getImgIds() == [70, 71, 72, 73]
     for number, image in enumerate(truth.loadImgs(truth.getImgIds())):
-        picture, boxes = scene(number, count=number)
-        np.testing.assert_array_equal(Image.open(tmp_path / "out" / image["file_name"]), picture)
+        photo, boxes = scene(number, count=number)
+        np.testing.assert_array_equal(Image.open(tmp_path / "out" / image["file_name"]), photo)
         entries = truth.loadAnns(truth.getAnnIds(image["id"]))
         masks = data.sample(number)["objects"]["masks"]
         for entry, box, mask in zip(entries, boxes, masks, strict=True):
@@ -98,7 +98,7 @@ def test_pycocotools_reads_and_scores_the_json(tmp_path):
 
 
 @pytest.mark.parametrize("orientation", [3, 6])
-def test_pictures_with_an_exif_orientation_keep_their_bytes(tmp_path, orientation):
+def test_images_with_an_exif_orientation_keep_their_bytes(tmp_path, orientation):
     exif = Image.Exif()
     exif[0x0112] = orientation
     rows = [
@@ -165,18 +165,18 @@ def test_deep_masks_and_their_names_come_back(tmp_path):
     np.testing.assert_array_equal(written, tonearm.Dataset(source).sample(1)["mask"])
 
 
-def test_pictures_stay_in_the_class_folders_of_their_only_objects(tmp_path):
+def test_images_stay_in_the_class_folders_of_their_only_objects(tmp_path):
     rows = [
         row | {LABELS: [n], "image/object/class/text": [["test", "train"][n]], "filename": "a.jpg"}
         for n, row in enumerate(box_rows(2, objects=1))
     ]
     source = write_set(tmp_path / "set", train=rows)
     round_trip(source, tmp_path / "out")
-    pictures = [name for name in files_in(tmp_path / "out") if "/" in name]
-    assert pictures == [f"{name}/a.jpg" for name in tonearm.Dataset(source).classes]
+    images = [name for name in files_in(tmp_path / "out") if "/" in name]
+    assert images == [f"{name}/a.jpg" for name in tonearm.Dataset(source).classes]
 
 
-def test_masks_never_pass_for_a_class_of_labelled_pictures(tmp_path):
+def test_masks_never_pass_for_a_class_of_labelled_images(tmp_path):
     rows = [mask_row(n) | {"image/class/label": n} for n in range(2)]
     source = write_set(tmp_path / "set", train=rows)
     with pytest.warns(TonearmWarning, match="masks under .* were left out"):
@@ -190,7 +190,7 @@ def test_a_bad_annotation_stops_only_a_caller_who_named_the_target(tmp_path):
     rows = box_rows(4)
     rows[2] |= {LABELS: [1, 2]}
     source = write_set(tmp_path / "set", train=rows)
-    with pytest.warns(TonearmWarning, match="1 picture had to be written without annotations"):
+    with pytest.warns(TonearmWarning, match="1 image had to be written without annotations"):
         result = extracted(source, tmp_path / "out")
     assert [problem.record for problem in result.unannotated] == [2]
     assert "unequal lengths" in str(result)
@@ -223,7 +223,7 @@ def test_what_pack_cannot_take_back_is_written_with_a_warning(tmp_path):
 def test_other_targets_are_written_in_plain_forms(tmp_path):
     large = [encode(textured(24, 32, seed=n), "PNG") for n in range(2)]
     rows = [
-        picture_row(encode(textured(12, 16, seed=n)))
+        image_row(encode(textured(12, 16, seed=n)))
         | {
             "marks": [0.25, 0.5, 0.5, 0.75],
             "age": [n + 0.5],
@@ -254,22 +254,22 @@ def test_other_targets_are_written_in_plain_forms(tmp_path):
 
 
 def test_each_shards_fourth_band_is_kept_without_a_warning(tmp_path):
-    pictures = [textured(24, 32, 3 if n < 8 else 4, seed=n) for n in range(12)]
+    images = [textured(24, 32, 3 if n < 8 else 4, seed=n) for n in range(12)]
     source = tmp_path / "set"
     source.mkdir()
-    floats = [picture_row(picture.astype(np.float32)) for picture in pictures[:8]]
+    floats = [image_row(image.astype(np.float32)) for image in images[:8]]
     write_records(source / "train-0.tfrecord", floats)
-    write_records(source / "train-1.tfrecord", map(picture_row, pictures[8:]))
+    write_records(source / "train-1.tfrecord", map(image_row, images[8:]))
     with warnings.catch_warnings(record=True) as seen:
         warnings.simplefilter("always")
         extracted(source, tmp_path / "out")
         tonearm.pack(source, tmp_path / "packed")
     assert not [warning for warning in seen if "fourth band" in str(warning.message)]
-    for path, picture in zip(sorted((tmp_path / "out").glob("0/*")), pictures, strict=True):
-        np.testing.assert_array_equal(Image.open(path), picture)
+    for path, image in zip(sorted((tmp_path / "out").glob("0/*")), images, strict=True):
+        np.testing.assert_array_equal(Image.open(path), image)
     packed = {file for (file,) in stored(tmp_path / "packed", "image/encoded")}
     assert {Image.open(io.BytesIO(file)).tobytes() for file in packed} == {
-        picture.tobytes() for picture in pictures
+        image.tobytes() for image in images
     }
 
 
@@ -287,16 +287,16 @@ def test_real_records_come_back(tmp_path, name):
 
 
 @pytest.mark.parametrize(
-    ("pictures", "labels"),
+    ("images", "labels"),
     [
         ("coco/val2017", "coco/annotations"),
         ("raccoon/images", "raccoon/annotations"),
         ("camvid/val", "camvid/valannot"),
     ],
 )
-def test_real_packs_come_back(tmp_path, pictures, labels):
+def test_real_packs_come_back(tmp_path, images, labels):
     root = shared("data/annotated")
     with warnings.catch_warnings(action="ignore"):
-        tonearm.pack(root / pictures, tmp_path / "set", labels=root / labels)
+        tonearm.pack(root / images, tmp_path / "set", labels=root / labels)
     _, again = round_trip(tmp_path / "set", tmp_path / "out")
     assert stored(again, "image/filename") == stored(tmp_path / "set", "image/filename")

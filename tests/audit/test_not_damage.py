@@ -1,4 +1,4 @@
-"""The tools report damage inside pictures, and never lose a record that may be sound."""
+"""The tools report damage inside images, and never lose a record that may be sound."""
 
 from pathlib import Path
 
@@ -6,22 +6,22 @@ import pytest
 
 import tonearm
 from support.cli import tonearm_command
-from support.pictures import encode, textured
-from support.records import picture_row, small_rows, write_records
+from support.images import encode, textured
+from support.records import image_row, small_rows, write_records
 from tonearm import _native
 from tonearm._audit.extract.extract import extract
 from tonearm._audit.new_folder import new_folder
 from tonearm._audit.repair import repair
 from tonearm._audit.verify import verify
-from tonearm._dataset.bad_records import OnError
-from tonearm._dataset.read_options import ReadOptions
 from tonearm._dataset.reader import SampleReader
+from tonearm._failures import OnError
+from tonearm._schema.options import ReadOptions
 
 SOUND = [encode(textured(32, 32, seed=seed)) for seed in range(3)]
 
 
 def shard_of(folder, files):
-    return write_records(folder / "a.tfrecord", map(picture_row, files))
+    return write_records(folder / "a.tfrecord", map(image_row, files))
 
 
 def problems_in(shard):
@@ -63,7 +63,7 @@ def test_lack_of_memory_is_not_damage(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("format", ["JPEG", "PNG", "BMP"])
-def test_a_picture_over_the_limit_is_kept(tmp_path, monkeypatch, format):
+def test_an_image_over_the_limit_is_kept(tmp_path, monkeypatch, format):
     shard = shard_of(tmp_path, [*SOUND, encode(textured(64, 64), format)])
     monkeypatch.setenv("TONEARM_MAX_IMAGE_PIXELS", "2000")
     assert "IMAGE_PIXELS" in tonearm_command("repair", shard, tmp_path / "out").stderr

@@ -3,14 +3,14 @@
 import numpy as np
 from PIL import Image
 
-from support.pictures import encode, textured
+from support.images import encode, textured
 from support.records import write_records
 from support.scenes import MASK_KEY, box_mask, detection_row, opened, png
 from tonearm._audit.preview import preview
 from tonearm._dataset.locate.sources import locate
 from tonearm._dataset.notebook import viewable
-from tonearm._dataset.read_options import ReadOptions
 from tonearm._dataset.targets.drawing import colour_of
+from tonearm._schema.options import ReadOptions
 from tonearm.targets import Keypoints, MultiLabel, Paired, Values
 
 # Half of a tile's side, so that a stored pixel is shown as 2×2.
@@ -74,7 +74,7 @@ def test_a_pair_has_a_tile_of_its_own(tmp_path):
     np.testing.assert_array_equal(tiles[3], low[:, ::-1])
 
 
-def test_a_picture_with_a_bad_annotation_is_still_shown(tmp_path):
+def test_an_image_with_a_bad_annotation_is_still_shown(tmp_path):
     rows = [detection_row(gray(), [60, 40, 20, 100])]
     rows += [detection_row(gray(seed), BOX) for seed in (1, 2)]
     result, tiles = drawn(tmp_path, rows, "flip(1)")

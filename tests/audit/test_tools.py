@@ -9,8 +9,8 @@ from PIL import Image
 
 import tonearm
 from support.cli import tonearm_command
+from support.images import encode, textured
 from support.packing import make_images, snapshot
-from support.pictures import encode, textured
 from support.records import damage_record, flipped, record_offsets, small_rows, write_records
 from tonearm._records.writer import encode_record
 
@@ -20,15 +20,15 @@ def as_json(*arguments, status=0):
 
 
 def row(seed, label, name="a.jpg", **options):
-    picture = encode(textured(40, 48, seed=seed), **options)
-    return {"image/encoded": picture, "image/class/label": label, "image/filename": name}
+    image = encode(textured(40, 48, seed=seed), **options)
+    return {"image/encoded": image, "image/class/label": label, "image/filename": name}
 
 
 def test_inspect_describes_every_split_and_its_line_of_python_runs(tmp_path):
-    pictures = [textured(32, 32, seed=n) for n in range(9)]
+    images = [textured(32, 32, seed=n) for n in range(9)]
     write_records(tmp_path / "train.tfrecord", [row(0, 0), row(1, 1), row(2, 1, format="PNG")])
     write_records(
-        tmp_path / "val.tfrecord", ({"x": np.float32(p).tobytes(), "y": 0} for p in pictures)
+        tmp_path / "val.tfrecord", ({"x": np.float32(p).tobytes(), "y": 0} for p in images)
     )
     (tmp_path / "labels.txt").write_text("0:cat\n1:\x1b[31mdog")
     result = as_json("inspect", tmp_path, "--stats")
@@ -39,9 +39,9 @@ def test_inspect_describes_every_split_and_its_line_of_python_runs(tmp_path):
     train, validation = result["details"].values()
     assert (train["formats"], train["sizes"]) == ({"JPEG": 2, "PNG": 1}, {"40x48": 3})
     assert train["histogram"] == {"0": 1, "1": 2}
-    np.testing.assert_allclose(validation["mean"], np.mean(pictures, axis=(0, 1, 2)))
-    np.testing.assert_allclose(validation["std"], np.std(pictures, axis=(0, 1, 2)))
-    np.testing.assert_array_equal(eval(validation["python"])[0][0], pictures[0])
+    np.testing.assert_allclose(validation["mean"], np.mean(images, axis=(0, 1, 2)))
+    np.testing.assert_allclose(validation["std"], np.std(images, axis=(0, 1, 2)))
+    np.testing.assert_array_equal(eval(validation["python"])[0][0], images[0])
     printed = tonearm_command("inspect", tmp_path).stdout
     assert "\x1b" not in printed
     assert r"\x1b[31mdog" in printed
@@ -139,13 +139,13 @@ def test_repair_finds_the_next_good_record(tmp_path, data):
     assert tonearm.Dataset(tmp_path / "b.tfrecord").labels.tolist() == [0, 1, 3, 4, 5]
 
 
-def test_preview_draws_pictures_before_and_after(tmp_path):
-    picture = textured(150, 150)
-    write_records(tmp_path / "a", [{"image": encode(picture, "PNG"), "label": "x" * 99}])
+def test_preview_draws_images_before_and_after(tmp_path):
+    image = textured(150, 150)
+    write_records(tmp_path / "a", [{"image": encode(image, "PNG"), "label": "x" * 99}])
     tonearm_command("preview", tmp_path / "a", "--out", tmp_path / "p.png", "--recipe", "flip(1)")
     sheet = np.asarray(Image.open(tmp_path / "p.png"))
-    np.testing.assert_array_equal(sheet[10:160, 10:160], picture)
-    np.testing.assert_array_equal(sheet[10:160, 170:320], picture[:, ::-1])
+    np.testing.assert_array_equal(sheet[10:160, 10:160], image)
+    np.testing.assert_array_equal(sheet[10:160, 170:320], image[:, ::-1])
 
 
 def test_preview_draws_the_candidates_for_unclear_pixels(tmp_path):

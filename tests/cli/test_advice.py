@@ -7,7 +7,7 @@ import pytest
 import tonearm
 from support.cli import tonearm_command
 from support.records import damage_record, small_rows, write_records
-from tonearm._options import option, options, spelling
+from tonearm._errors import option, options, spelling
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from support.pictures import encode, textured
-from support.records import picture_row, small_rows, write_records
+from support.images import encode, textured
+from support.records import image_row, small_rows, write_records
 
 # So short that the threads never seem idle, which leaves only the work that they did.
 INSTANT = 2**-30
@@ -58,7 +58,7 @@ def advice_for(bench, source, recipe, bottleneck):
 
 def test_large_jpegs_are_bound_by_decoding(bench, tmp_path):
     jpeg = encode(textured(900, 1200), progressive=True, quality=90)
-    write_records(tmp_path / "a.tfrecord", [picture_row(jpeg)] * 8)
+    write_records(tmp_path / "a.tfrecord", [image_row(jpeg)] * 8)
     advice = advice_for(bench, tmp_path, "resize(32)", "decode")
     for words in ("--max-side 48", "reduce=True", "32 MB"):
         assert words in advice
@@ -69,7 +69,7 @@ def test_large_jpegs_are_bound_by_decoding(bench, tmp_path):
     assert "reduce" not in advice
 
 
-def test_records_with_much_besides_the_picture_are_bound_by_reading(bench, tmp_path):
+def test_records_with_much_besides_the_image_are_bound_by_reading(bench, tmp_path):
     rows = [row | {"other": ["x" * 4_000_000, ""]} for row in small_rows(4)]
     advice = advice_for(bench, write_records(tmp_path / "a.tfrecord", rows), "flip", "read")
     assert "blocks" in advice

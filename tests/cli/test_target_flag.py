@@ -8,11 +8,11 @@ import pytest
 
 import tonearm
 from support.cli import tonearm_command
-from support.pictures import encode, textured
+from support.images import encode, textured
 from support.records import write_records
 from support.scenes import opened
 from tonearm._cli.target_text import parse_targets
-from tonearm._options import spelling, target_option
+from tonearm._errors import spelling, target_option
 from tonearm.targets import Keypoints, Mask, MultiLabel, Objects, Paired, Values
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tonearm
-from support.pictures import textured
+from support.images import textured
 from support.records import damage_record, small_rows, write_records
 
 

@@ -13,8 +13,8 @@ from PIL import Image
 import tonearm
 from support.batches import images_of
 from support.cli import tonearm_command
-from support.pictures import banded, encode, textured
-from support.records import dataset_of, picture_row, write_records
+from support.images import banded, encode, textured
+from support.records import dataset_of, image_row, write_records
 from support.shared import shared
 from support.tiff import tiff
 from tonearm.targets import Mask, Paired
@@ -54,8 +54,8 @@ def patches(count=4, height=24, width=40):
     return [banded(height, width, 5, seed).astype(np.float32) / 7 for seed in range(count)]
 
 
-def band_rows(pictures):
-    return [{key: p[..., n].ravel() for n, key in enumerate(KEYS)} | {"label": 0} for p in pictures]
+def band_rows(images):
+    return [{key: p[..., n].ravel() for n, key in enumerate(KEYS)} | {"label": 0} for p in images]
 
 
 def export(folder, rows, width=40, height=24):
@@ -67,9 +67,9 @@ def export(folder, rows, width=40, height=24):
 @pytest.mark.parametrize("bands", [1, 2, 4, 6, 13])
 @pytest.mark.parametrize("dtype", ["uint8", "uint16", "float32"])
 def test_raw_bands_are_kept(tmp_path, bands, dtype):
-    pictures = [banded(24, 40, bands, seed).astype(dtype) for seed in range(3)]
-    data = pickle.loads(pickle.dumps(dataset_of(tmp_path, pictures, channels="stored")))
-    expected = np.stack(pictures).astype("uint8" if dtype == "uint8" else "float32")
+    images = [banded(24, 40, bands, seed).astype(dtype) for seed in range(3)]
+    data = pickle.loads(pickle.dumps(dataset_of(tmp_path, images, channels="stored")))
+    expected = np.stack(images).astype("uint8" if dtype == "uint8" else "float32")
     assert_same(data[1][0], expected[1])
     assert_same(data.sample(2)["image"], expected[2])
     assert_same(images_of(data), expected)
@@ -87,15 +87,15 @@ def test_raw_bands_are_kept(tmp_path, bands, dtype):
     ],
 )
 def test_the_refusal_of_many_bands_offers_what_reads_them(tmp_path, shape, planar, stated):
-    pictures = [banded(*shape, seed) for seed in range(4)]
-    stored = [p.transpose(2, 0, 1) if planar else p for p in pictures]
+    images = [banded(*shape, seed) for seed in range(4)]
+    stored = [p.transpose(2, 0, 1) if planar else p for p in images]
     rows = [{"image": p.tobytes(), "label": 0} | stated for p in stored]
-    assert_same(opened_as_offered(write_records(tmp_path / "a", rows))[3][0], pictures[3])
+    assert_same(opened_as_offered(write_records(tmp_path / "a", rows))[3][0], images[3])
 
 
 def test_a_record_with_other_bands_is_bad(tmp_path):
-    pictures = [banded(24, 40, bands) for bands in (6, 6, 5, 6)]
-    data = dataset_of(tmp_path, pictures, channels="stored")
+    images = [banded(24, 40, bands) for bands in (6, 6, 5, 6)]
+    data = dataset_of(tmp_path, images, channels="stored")
     with pytest.raises(tonearm.RecordError, match="5 bands under 'image', where other records"):
         data[2]
 
@@ -178,13 +178,13 @@ def test_8_bit_files_and_recipes_are_warned_of_among_16_bits(tmp_path):
 
 
 def test_an_earth_engine_export_loads_as_its_error_offers(tmp_path):
-    pictures = patches()
+    photos = patches()
     ids = [banded(24, 40, 1, seed)[..., 0] // 50 for seed in range(4)]
-    rows = band_rows(pictures)
+    rows = band_rows(photos)
     for row, mask in zip(rows, ids, strict=True):
         row["landcover"] = mask.astype(np.float32).ravel()
     path = export(tmp_path, rows)
-    assert_same(opened_as_offered(path)[2][0], pictures[2])
+    assert_same(opened_as_offered(path)[2][0], photos[2])
     data = tonearm.Dataset(path, image=KEYS[::-1], targets={"mask": Mask("landcover")})
     assert_same(data.sample(1)["mask"], ids[1])
     loader = tonearm.Loader(
@@ -197,14 +197,14 @@ def test_an_earth_engine_export_loads_as_its_error_offers(tmp_path):
     )
     for _ in range(2):
         ((images, masks),) = loader
-        assert_same(images, np.stack(pictures)[:, ::-1, :, ::-1])
+        assert_same(images, np.stack(photos)[:, ::-1, :, ::-1])
         assert_same(masks, np.stack(ids)[:, ::-1])
 
 
 def test_bands_with_no_mixer_and_no_texture_are_offered_a_square(tmp_path):
-    pictures = list(np.random.default_rng(0).random((3, 9, 9, 5), np.float32))
-    data = opened_as_offered(write_records(tmp_path / "a", band_rows(pictures)))
-    assert_same(data[1][0], pictures[1])
+    images = list(np.random.default_rng(0).random((3, 9, 9, 5), np.float32))
+    data = opened_as_offered(write_records(tmp_path / "a", band_rows(images)))
+    assert_same(data[1][0], images[1])
 
 
 @pytest.mark.parametrize("length", [0, 480, 959, 1920])
@@ -234,7 +234,7 @@ def test_files_and_raw_pixels_are_stacked(tmp_path):
 
 def test_a_paired_depth_map_keeps_16_bits(tmp_path):
     depth = deep(1)
-    path = write_records(tmp_path / "a", [picture_row(textured(24, 40)) | {"z": png16(depth)}])
+    path = write_records(tmp_path / "a", [image_row(textured(24, 40)) | {"z": png16(depth)}])
     pair = Paired("z", channels="stored", dtype="uint16", keep_values=True)
     data = tonearm.Dataset(path, targets={"depth": pair})
     assert_same(data.sample(0)["depth"], depth.astype(np.float32))
@@ -248,7 +248,7 @@ def test_commands_take_bands(tmp_path):
     shown = tonearm_command("inspect", path, "--stats", "--image", "B4", "--image", "B8").stdout
     assert "image=['B4', 'B8']" in shown
     tonearm_command("preview", path, "--image", ",".join(KEYS), "--out", tmp_path / "a.png")
-    raw = write_records(tmp_path / "raw" / "a", [picture_row(banded(24, 40, 6))])
+    raw = write_records(tmp_path / "raw" / "a", [image_row(banded(24, 40, 6))])
     assert "no problems" in tonearm_command("verify", raw, "--channels", "stored").stdout
     tonearm_command("extract", raw, tmp_path / "files", "--channels", "stored")
     assert_same(np.load(next((tmp_path / "files").rglob("*.npy"))), banded(24, 40, 6))

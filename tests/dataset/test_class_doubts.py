@@ -5,7 +5,7 @@ import json
 import pytest
 
 import tonearm
-from support.pictures import encode, textured
+from support.images import encode, textured
 from support.records import write_records
 
 PNG = encode(textured(4, 4), "PNG")

@@ -5,7 +5,7 @@ import pickle
 import pytest
 
 import tonearm
-from support.pictures import encode, textured
+from support.images import encode, textured
 from support.records import write_records
 from tonearm._dataset import columns
 
@@ -50,7 +50,7 @@ def assert_true_names(data):
 )
 def test_two_sets_are_joined_by_name(tmp_path, monkeypatch, first, second, is_large, classes):
     if is_large:
-        monkeypatch.setattr(columns, "MOST_RECORDS_TO_SURVEY", 0)
+        monkeypatch.setattr(columns, "MAX_RECORDS_TO_SURVEY", 0)
     write_set(tmp_path / "a" / "x.tfrecord", ["cat", "dog"], **first)
     write_set(tmp_path / "b" / "y.tfrecord", ["dog", "fox"], **second)
     data = tonearm.Dataset([tmp_path / "a", tmp_path / "b"], classes=classes)
@@ -106,7 +106,7 @@ def test_split_folders_with_their_own_names_files(tmp_path):
 
 
 def test_large_splits_that_disagree_are_a_warning(tmp_path, monkeypatch):
-    monkeypatch.setattr(columns, "MOST_RECORDS_TO_SURVEY", 0)
+    monkeypatch.setattr(columns, "MAX_RECORDS_TO_SURVEY", 0)
     write_set(tmp_path / "train.tfrecord", ["cat", "ant"], text=True)
     write_set(tmp_path / "test.tfrecord", ["ant", "cat"], text=True)
     with pytest.warns(tonearm.TonearmWarning, match='label="image/class/text"'):

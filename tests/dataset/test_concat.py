@@ -5,8 +5,8 @@ import pytest
 
 import tonearm
 from support.batches import assert_same_batches, images_of
-from support.pictures import encode, textured
-from support.records import damage_record, picture_row, write_records
+from support.images import encode, textured
+from support.records import damage_record, image_row, write_records
 from support.scenes import MASK_KEY, detection_row, one_by_one, scene, scene_row
 from tonearm import targets
 
@@ -19,8 +19,8 @@ def opened(folder, rows, **options):
 def sets(tmp_path_factory):
     """Image files with numbers, raw pixels with numbers under another key, and text labels."""
     root = tmp_path_factory.mktemp("sets")
-    files = (picture_row(encode(textured(20, 24, seed=n)), n % 2) | {"age": n} for n in range(6))
-    raw = (picture_row(textured(20, 24, seed=10 + n), n % 3) for n in range(7))
+    files = (image_row(encode(textured(20, 24, seed=n)), n % 2) | {"age": n} for n in range(6))
+    raw = (image_row(textured(20, 24, seed=10 + n), n % 3) for n in range(7))
     texts = (
         {"png": encode(textured(20, 24, seed=20 + n), "PNG"), "label": ["Cat", "eel"][n % 2]}
         for n in range(4)
@@ -49,7 +49,7 @@ def assert_joins(joined, parts):
     assert loaded == dict(enumerate(expected))
 
 
-def test_every_picture_keeps_its_class_name_whatever_its_layout(sets):
+def test_every_image_keeps_its_class_name_whatever_its_layout(sets):
     joined = tonearm.concat(sets)
     assert joined.classes == ["dog", "cat", "bird", "eel"]
     assert joined.num_classes == 4
@@ -95,7 +95,7 @@ def test_sets_without_names_are_joined_by_number_only_with_each_other(sets, phot
     assert halves.labels.tolist() == [n % 5 for n in range(45)]
     with pytest.raises(tonearm.UsageError, match=r"dataset 1 .* has no names"):
         tonearm.concat([sets[0], photos])
-    other = opened(tmp_path, [picture_row(encode(textured(9, 9)), 7)])
+    other = opened(tmp_path, [image_row(encode(textured(9, 9)), 7)])
     with pytest.warns(tonearm.TonearmWarning, match="joined by number"):
         assert tonearm.concat([photos, other]).num_classes == 8
 
@@ -107,7 +107,7 @@ def test_unlabelled_records_stay_unlabelled(sets, photo_folder):
 
 
 def test_a_bad_record_is_named_in_its_own_shard(sets, tmp_path):
-    rows = [picture_row(encode(textured(20, 24, seed=n))) for n in range(4)]
+    rows = [image_row(encode(textured(20, 24, seed=n))) for n in range(4)]
     damage_record(path := write_records(tmp_path / "bad.tfrecord", rows), 2)
     joined = tonearm.concat([sets[0], tonearm.Dataset(path, classes=["cat"])])
     with pytest.raises(tonearm.RecordError, match=r"bad.tfrecord: record 2 .*index 8"):
@@ -149,15 +149,15 @@ def test_objects_are_joined_by_class_name(tmp_path):
 
 
 def test_multi_labels_are_joined_by_class_name(tmp_path):
-    picture = {"image/encoded": encode(textured(9, 9))}
+    image = {"image/encoded": encode(textured(9, 9))}
     a = opened(
         tmp_path / "a",
-        [picture | {"tags": ["sea", "sun"]}, picture | {"tags": ["sun"]}],
+        [image | {"tags": ["sea", "sun"]}, image | {"tags": ["sun"]}],
         targets={"tags": targets.MultiLabel("tags")},
     )
     b = opened(
         tmp_path / "b",
-        [picture | {"row": [1, 0]}, picture | {"row": [0, 1]}],
+        [image | {"row": [1, 0]}, image | {"row": [0, 1]}],
         targets={"tags": targets.MultiLabel("row", classes=["sun", "fog"])},
     )
     joined = tonearm.concat([a, b])

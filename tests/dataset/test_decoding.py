@@ -14,24 +14,24 @@ from PIL import Image, ImageOps
 
 import tonearm
 from support.batches import images_of, portable_code
-from support.pictures import encode, pillow_pixels, textured, to_pillow
+from support.images import encode, pillow_pixels, textured, to_pillow
 from support.records import dataset_of
 from support.shared import golden, shared
 
-PICTURE = textured(37, 53)
+IMAGE = textured(37, 53)
 
 
 @pytest.mark.parametrize(
     "data",
     [
-        *(encode(PICTURE, subsampling=kind) for kind in (0, 1, 2)),
-        encode(PICTURE, progressive=True),
-        encode(PICTURE[..., :1]),
-        encode(PICTURE) + b"trailing bytes",
+        *(encode(IMAGE, subsampling=kind) for kind in (0, 1, 2)),
+        encode(IMAGE, progressive=True),
+        encode(IMAGE[..., :1]),
+        encode(IMAGE) + b"trailing bytes",
         *(encode(textured(37, 53, channels), "PNG") for channels in (1, 2, 3, 4)),
-        encode(to_pillow(PICTURE).quantize(16), "PNG"),
-        encode(to_pillow(PICTURE).convert("1"), "PNG"),
-        *(encode(PICTURE, format) for format in ("GIF", "BMP", "WEBP", "TIFF")),
+        encode(to_pillow(IMAGE).quantize(16), "PNG"),
+        encode(to_pillow(IMAGE).convert("1"), "PNG"),
+        *(encode(IMAGE, format) for format in ("GIF", "BMP", "WEBP", "TIFF")),
     ],
     ids=lambda data: f"{Image.open(io.BytesIO(data)).format}-{len(data)}",
 )
@@ -87,7 +87,7 @@ def test_cmyk_is_within_a_level_of_pillow(tmp_path):
 
 
 def test_gray_is_luma(tmp_path):
-    jpeg, png = encode(PICTURE), encode(PICTURE, "PNG")
+    jpeg, png = encode(IMAGE), encode(IMAGE, "PNG")
     luma = Image.open(io.BytesIO(jpeg))
     luma.draft("L", luma.size)
     data = dataset_of(tmp_path, [jpeg, png], channels=1)
@@ -125,7 +125,7 @@ def test_every_png_filter_in_both_kernels(tmp_path, width, height, colour_type, 
 def test_exif_turns_a_photo_only_when_asked(tmp_path, format, orientation):
     exif = Image.Exif()
     exif[0x0112] = orientation
-    stored = encode(PICTURE, format, exif=exif)
+    stored = encode(IMAGE, format, exif=exif)
     upright = np.asarray(ImageOps.exif_transpose(Image.open(io.BytesIO(stored))))
     data = dataset_of(tmp_path, [stored])
     np.testing.assert_array_equal(data[0][0], pillow_pixels(stored))
@@ -155,8 +155,8 @@ def without_huffman_tables(jpeg):
 
 
 def test_one_jpegs_tables_are_not_lent_to_the_next(tmp_path):
-    plain = encode(PICTURE)
-    data = dataset_of(tmp_path, [encode(PICTURE, optimize=True), without_huffman_tables(plain)])
+    plain = encode(IMAGE)
+    data = dataset_of(tmp_path, [encode(IMAGE, optimize=True), without_huffman_tables(plain)])
     np.testing.assert_array_equal(images_of(data, threads=1)[1], pillow_pixels(plain))
 
 
@@ -166,7 +166,7 @@ def test_one_jpegs_tables_are_not_lent_to_the_next(tmp_path):
         (b"", "empty"),
         (b"<html>Not found</html>", "no known format"),
         (b"\0\0\0\x20ftypavif", "HEIC or AVIF"),
-        (encode(PICTURE)[:900] + b"\xff\xd9", "premature end"),
+        (encode(IMAGE)[:900] + b"\xff\xd9", "premature end"),
         (png_file(60_000, 60_000, 2, b""), "over the limit"),
         (png_file(4, 4, 0, bytes(10)), "PNG cannot be decoded"),
         (png_file(1, 1, 0, b"\x09\x00"), "PNG cannot be decoded"),
@@ -175,7 +175,7 @@ def test_one_jpegs_tables_are_not_lent_to_the_next(tmp_path):
 )
 def test_a_bad_image_says_what_is_wrong(tmp_path, bad, problem):
     with pytest.raises(tonearm.RecordError, match=f"record 1 .*{problem}"):
-        dataset_of(tmp_path, [encode(PICTURE), bad])[1]
+        dataset_of(tmp_path, [encode(IMAGE), bad])[1]
 
 
 @pytest.mark.parametrize("name", ["decode_jpeg", "decode_png"])

@@ -1,4 +1,4 @@
-"""What is inferred about pictures is right, or is refused with its cause, in every record."""
+"""What is inferred about images is right, or is refused with its cause, in every record."""
 
 import pickle
 import warnings
@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 import tonearm
-from support.pictures import encode
+from support.images import encode
 from support.records import write_records
 
 SIZE = {"height": 24, "width": 32}
@@ -32,12 +32,12 @@ def gray(seed):
     return photo(seed, channels=1)
 
 
-def chw(picture):
-    return picture.transpose(2, 0, 1)
+def chw(image):
+    return image.transpose(2, 0, 1)
 
 
-def write_raw(path, pictures, size=SIZE):
-    return write_records(path, ({"image": picture.tobytes()} | size for picture in pictures))
+def write_raw(path, images, size=SIZE):
+    return write_records(path, ({"image": image.tobytes()} | size for image in images))
 
 
 def said_while_loading(data, recipe):
@@ -73,7 +73,7 @@ def test_raw_pixels_beat_a_mask_or_thumbnail(tmp_path, key, other, side):
         {"height": 64, "width": 64},
     ],
 )
-def test_a_picture_does_not_take_anothers_shape(tmp_path, shapes):
+def test_an_image_does_not_take_anothers_shape(tmp_path, shapes):
     large = [np.float32(photo(n, 64, 64)) for n in range(8)]
     rows = ({"hr_image": p.tobytes(), "lr_image": p[::2, ::2].tobytes()} | shapes for p in large)
     path = write_records(tmp_path / "a", rows)
@@ -121,9 +121,9 @@ def test_a_shard_is_read_in_its_own_layout(tmp_path, store, count):
     ],
 )
 def test_a_rare_record_that_contradicts_a_guess_is_not_skipped(tmp_path, usual, rare, size, remedy):
-    pictures = [usual(n) for n in range(20)] * 25
-    pictures[251] = rare
-    data = tonearm.Dataset(write_raw(tmp_path / "a", pictures, size), on_error="skip")
+    images = [usual(n) for n in range(20)] * 25
+    images[251] = rare
+    data = tonearm.Dataset(write_raw(tmp_path / "a", images, size), on_error="skip")
     with pytest.raises(tonearm.RecordError, match=f"record 251 .*{remedy}"):
         list(tonearm.Loader(data, 50))
 
@@ -145,9 +145,9 @@ def test_values_settle_the_sign(tmp_path, store):
 
 
 def test_saturated_pixels_leave_the_sign_open(tmp_path):
-    pictures = (np.where(gray(n) > 180, 65535, np.uint16(gray(n))).astype("u2") for n in range(12))
+    images = (np.where(gray(n) > 180, 65535, np.uint16(gray(n))).astype("u2") for n in range(12))
     with pytest.raises(tonearm.UsageError, match=r'(?s)"uint16".*"int16"'):
-        tonearm.Dataset(write_raw(tmp_path / "a", pictures))
+        tonearm.Dataset(write_raw(tmp_path / "a", images))
 
 
 @JUDGED
@@ -160,7 +160,7 @@ def test_saturated_pixels_leave_the_sign_open(tmp_path):
         lambda n: np.uint16(gray(n)) * 257,
     ],
 )
-def test_small_and_wide_gray_pictures_keep_their_shape(tmp_path, make):
+def test_small_and_wide_gray_images_keep_their_shape(tmp_path, make):
     data = tonearm.Dataset(write_raw(tmp_path / "a", map(make, range(30)), {}), channels=1)
     np.testing.assert_array_equal(data[4][0], make(4))
 
@@ -198,9 +198,9 @@ def test_one_sixteen_bit_file_gives_one_warning(tmp_path, kind):
 )
 def test_unit_floats_warn_only_where_white_is_255(tmp_path, unit_records, recipe, count):
     usual = np.float32(photo(0))
-    pictures = [usual] * (100 - unit_records) + [usual / 255] * unit_records
+    images = [usual] * (100 - unit_records) + [usual / 255] * unit_records
     said = said_while_loading(
-        tonearm.Dataset(write_raw(tmp_path / "a", pictures), dtype="f4"), recipe
+        tonearm.Dataset(write_raw(tmp_path / "a", images), dtype="f4"), recipe
     )
     assert ["source=(0, 1)" in message for message in said] == [True for _ in range(count)]
 
@@ -208,9 +208,9 @@ def test_unit_floats_warn_only_where_white_is_255(tmp_path, unit_records, recipe
 @JUDGED
 @pytest.mark.parametrize("channels", [1, 3])
 def test_small_integers_of_both_signs_are_not_taken_for_bands(tmp_path, channels):
-    pictures = [np.int32(photo(n, channels=channels)) - 120 for n in range(6)]
-    data = tonearm.Dataset(write_raw(tmp_path / "a.tfrecord", pictures), channels=channels)
-    np.testing.assert_array_equal(data[3][0], pictures[3])
+    images = [np.int32(photo(n, channels=channels)) - 120 for n in range(6)]
+    data = tonearm.Dataset(write_raw(tmp_path / "a.tfrecord", images), channels=channels)
+    np.testing.assert_array_equal(data[3][0], images[3])
 
 
 @pytest.mark.parametrize("scale", [1, 255])

@@ -10,13 +10,13 @@ import pytest
 
 import tonearm
 from support import reference
-from support.pictures import encode, textured
+from support.images import encode, textured
 from support.records import small_rows, write_records
 from support.shared import shared
 from tonearm import _native
 
-PICTURES = [reference.resize(textured(12, 16, seed=seed), 24, 32, 1) for seed in range(12)]
-PNG = encode(PICTURES[0], "PNG")
+IMAGES = [reference.resize(textured(12, 16, seed=seed), 24, 32, 1) for seed in range(12)]
+PNG = encode(IMAGES[0], "PNG")
 
 
 def field(number, body):
@@ -40,8 +40,8 @@ def opened(folder, rows):
     return data, " ".join(str(warning.message) for warning in caught)
 
 
-def chw(picture):
-    return picture.transpose(2, 0, 1)
+def chw(image):
+    return image.transpose(2, 0, 1)
 
 
 SIZE = {"rows": 24, "cols": 32}
@@ -74,20 +74,18 @@ SIZE = {"rows": 24, "cols": 32}
     ],
 )
 def test_pixels_in_every_form(tmp_path, store, said):
-    data, warned = opened(tmp_path, (store(picture) | {"label": 1} for picture in PICTURES))
+    data, warned = opened(tmp_path, (store(photo) | {"label": 1} for photo in IMAGES))
     assert said in warned
     assert bool(said) == bool(warned)
-    np.testing.assert_array_equal([image for image, _ in data], PICTURES)
+    np.testing.assert_array_equal([image for image, _ in data], IMAGES)
 
 
 def test_float16_is_never_taken_for_integers(tmp_path):
-    rows = [
-        {"image": np.float16(picture / 255).tobytes(), "depth": 3} | SIZE for picture in PICTURES
-    ]
+    rows = [{"image": np.float16(image / 255).tobytes(), "depth": 3} | SIZE for image in IMAGES]
     with pytest.raises(tonearm.UsageError, match=r'(?s)"float16".*"int16"'):
         opened(tmp_path, rows)
     data = tonearm.Dataset(tmp_path, dtype="float16")
-    np.testing.assert_array_equal(data[0][0], np.float16(PICTURES[0] / 255))
+    np.testing.assert_array_equal(data[0][0], np.float16(IMAGES[0] / 255))
 
 
 def test_noise_has_no_shape_and_lists_the_candidates(tmp_path):
@@ -233,7 +231,7 @@ def test_a_git_lfs_pointer_is_named(tmp_path, name):
                 read(source)
 
 
-def test_a_notebook_shows_pictures_and_names_as_text(tmp_path):
+def test_a_notebook_shows_images_and_names_as_text(tmp_path):
     page = opened(tmp_path, [{"image": PNG, "label": "<b>"}] * 2)[0]._repr_html_()
     assert (page.count("data:image/png"), page.count("&lt;b&gt;"), page.count("<b>")) == (2, 3, 0)
 
@@ -262,9 +260,9 @@ def test_other_peoples_sets_read_as_tensorflow_reads_them():
 
 
 def test_sixteen_bits_are_not_taken_for_pairs_of_bytes(tmp_path):
-    sparse = [np.where(picture[..., 0] > 170, picture[..., 0], 0) for picture in PICTURES]
+    sparse = [np.where(image[..., 0] > 170, image[..., 0], 0) for image in IMAGES]
     with pytest.raises(tonearm.UsageError, match=r'shape=\(24, 32, 1\), dtype="int16"'):
-        opened(tmp_path, ({"image": np.int16(picture > 0).tobytes()} for picture in sparse))
+        opened(tmp_path, ({"image": np.int16(image > 0).tobytes()} for image in sparse))
 
 
 def test_an_empty_file_beside_one_split_needs_no_choice(tmp_path):
@@ -274,18 +272,18 @@ def test_an_empty_file_beside_one_split_needs_no_choice(tmp_path):
 
 
 def test_a_size_stored_as_width_and_height_is_noticed(tmp_path):
-    data, warned = opened(tmp_path, ({"image": p.tobytes(), "size": [32, 24]} for p in PICTURES))
+    data, warned = opened(tmp_path, ({"image": p.tobytes(), "size": [32, 24]} for p in IMAGES))
     assert "swapped" in warned
-    np.testing.assert_array_equal(data[0][0], PICTURES[0])
+    np.testing.assert_array_equal(data[0][0], IMAGES[0])
 
 
 def test_raw_pixels_are_preferred_to_an_encoded_mask(tmp_path):
-    data, _ = opened(tmp_path, ({"data": p.tobytes(), "mask": PNG} | SIZE for p in PICTURES))
-    np.testing.assert_array_equal(data[5][0], PICTURES[5])
+    data, _ = opened(tmp_path, ({"data": p.tobytes(), "mask": PNG} | SIZE for p in IMAGES))
+    np.testing.assert_array_equal(data[5][0], IMAGES[5])
 
 
 def test_bytes_and_floats_under_one_key_are_refused(tmp_path):
-    grays = [p[..., 0] for p in PICTURES] + [np.float32(p[..., 0]) for p in PICTURES[:4]]
+    grays = [p[..., 0] for p in IMAGES] + [np.float32(p[..., 0]) for p in IMAGES[:4]]
     with pytest.raises(tonearm.UsageError, match="others float32"):
         opened(tmp_path, ({"image": gray.tobytes()} | SIZE for gray in grays))
 

@@ -11,7 +11,7 @@ from PIL import Image
 
 import tonearm
 from support.batches import images_of
-from support.pictures import encode, pillow_pixels, textured
+from support.images import encode, pillow_pixels, textured
 from support.records import dataset_of
 from tonearm import _native
 

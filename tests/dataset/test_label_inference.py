@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tonearm
-from support.pictures import encode, textured
+from support.images import encode, textured
 from support.records import write_records
 from tonearm._dataset import columns
 
@@ -24,7 +24,7 @@ def with_one(odd, usual, count=1000):
 @pytest.fixture
 def large(monkeypatch):
     """Every set is too large for a pass at opening."""
-    monkeypatch.setattr(columns, "MOST_RECORDS_TO_SURVEY", 0)
+    monkeypatch.setattr(columns, "MAX_RECORDS_TO_SURVEY", 0)
 
 
 @pytest.mark.parametrize(

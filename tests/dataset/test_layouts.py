@@ -5,8 +5,8 @@ import pytest
 
 import tonearm
 from support.batches import images_of
-from support.pictures import encode, pillow_pixels, textured
-from support.records import picture_row, write_records
+from support.images import encode, pillow_pixels, textured
+from support.records import image_row, write_records
 from support.shared import golden, shared
 
 
@@ -40,47 +40,43 @@ def test_a_labels_file_names_only_the_records_that_it_fits():
     assert cifar.num_classes == cifar.labels.max() + 1
 
 
-def assert_holds(data, pictures):
-    assert len(data) == len(pictures)
-    for (image, _), picture in zip(data, pictures, strict=True):
-        np.testing.assert_array_equal(image, picture, strict=True)
+def assert_holds(data, images):
+    assert len(data) == len(images)
+    for (image, _), photo in zip(data, images, strict=True):
+        np.testing.assert_array_equal(image, photo, strict=True)
 
 
 def test_raw_pixels_of_varying_size(tmp_path):
-    pictures = [textured(20 + n, 30 - n) for n in range(4)]
+    images = [textured(20 + n, 30 - n) for n in range(4)]
     # These two spell the start of a BMP file and of a JPEG.
-    pictures[0][0, 0], pictures[1][0, 0] = (66, 77, 0), (255, 216, 255)
-    assert_holds(
-        tonearm.Dataset(write_records(tmp_path / "a", map(picture_row, pictures))), pictures
-    )
+    images[0][0, 0], images[1][0, 0] = (66, 77, 0), (255, 216, 255)
+    assert_holds(tonearm.Dataset(write_records(tmp_path / "a", map(image_row, images))), images)
 
 
-def write_cifar(path, pictures):
-    return write_records(
-        path, ({"image_raw": picture.tobytes(), "label": 1} for picture in pictures)
-    )
+def write_cifar(path, images):
+    return write_records(path, ({"image_raw": image.tobytes(), "label": 1} for image in images))
 
 
 def test_raw_cifar_with_no_shape(tmp_path):
-    pictures = [textured(32, 32, seed=seed) for seed in range(9)]
-    write_cifar(tmp_path / "train.tfrecords", pictures[:6])
-    write_cifar(tmp_path / "validation.tfrecords", pictures[6:])
-    assert_holds(tonearm.Dataset(tmp_path, "train"), pictures[:6])
-    assert_holds(tonearm.Dataset(tmp_path, "val"), pictures[6:])
+    images = [textured(32, 32, seed=seed) for seed in range(9)]
+    write_cifar(tmp_path / "train.tfrecords", images[:6])
+    write_cifar(tmp_path / "validation.tfrecords", images[6:])
+    assert_holds(tonearm.Dataset(tmp_path, "train"), images[:6])
+    assert_holds(tonearm.Dataset(tmp_path, "val"), images[6:])
 
 
 def test_planar_pixels_are_read_as_such_with_a_warning(tmp_path):
-    pictures = [textured(32, 32, seed=seed) for seed in range(6)]
-    path = write_cifar(tmp_path / "a", [picture.transpose(2, 0, 1) for picture in pictures])
+    images = [textured(32, 32, seed=seed) for seed in range(6)]
+    path = write_cifar(tmp_path / "a", [image.transpose(2, 0, 1) for image in images])
     with pytest.warns(tonearm.TonearmWarning, match='pixel_order="CHW"'):
-        assert_holds(tonearm.Dataset(path), pictures)
+        assert_holds(tonearm.Dataset(path), images)
 
 
 @pytest.mark.parametrize("channels", [1, 3])
 def test_noise_is_not_taken_for_planar(tmp_path, channels):
     noise = np.random.default_rng(0).integers(0, 256, (9, 32, 32, channels), dtype=np.uint8)
-    pictures = noise.repeat(3 // channels, axis=3)
-    assert_holds(tonearm.Dataset(write_cifar(tmp_path / "a", pictures)), pictures)
+    images = noise.repeat(3 // channels, axis=3)
+    assert_holds(tonearm.Dataset(write_cifar(tmp_path / "a", images)), images)
 
 
 def test_a_shape_that_fits_no_record_is_refused_at_once(tmp_path):
@@ -90,16 +86,16 @@ def test_a_shape_that_fits_no_record_is_refused_at_once(tmp_path):
 
 
 def test_slim_records_may_mix_raw_and_encoded(tmp_path):
-    picture = textured(9, 11)
-    jpeg = encode(picture)
+    image = textured(9, 11)
+    jpeg = encode(image)
     size = {"image/height": 9, "image/width": 11}
     rows = [
-        {"image/encoded": picture.tobytes(), "image/format": "raw"} | size,
+        {"image/encoded": image.tobytes(), "image/format": "raw"} | size,
         {"image/encoded": jpeg, "image/format": "jpg"} | size,
-        {"image/encoded": encode(picture, "PNG"), "image/format": "JPEG"},
+        {"image/encoded": encode(image, "PNG"), "image/format": "JPEG"},
     ]
     data = tonearm.Dataset(write_records(tmp_path / "a", rows))
-    assert_holds(data, [picture, pillow_pixels(jpeg), picture])
+    assert_holds(data, [image, pillow_pixels(jpeg), image])
 
 
 @pytest.mark.parametrize(
@@ -107,19 +103,19 @@ def test_slim_records_may_mix_raw_and_encoded(tmp_path):
 )
 @pytest.mark.parametrize("order", ["HWC", "CHW", "HWC-BGR"])
 def test_raw_pixels_as_the_user_describes_them(tmp_path, dtype, order):
-    picture = (textured(5, 7).astype(int) * 3 - 200).astype(dtype)
-    stored = {"HWC": picture, "CHW": picture.transpose(2, 0, 1), "HWC-BGR": picture[..., ::-1]}
+    image = (textured(5, 7).astype(int) * 3 - 200).astype(dtype)
+    stored = {"HWC": image, "CHW": image.transpose(2, 0, 1), "HWC-BGR": image[..., ::-1]}
     path = write_records(tmp_path / "a", [{"x": stored[order].tobytes(), "y": 4}])
     data = tonearm.Dataset(
         path, image="x", label="y", shape=(5, 7, 3), dtype=dtype, pixel_order=order
     )
-    assert_holds(data, [picture if dtype == "uint8" else picture.astype(np.float32)])
+    assert_holds(data, [image if dtype == "uint8" else image.astype(np.float32)])
     assert data[0][1] == 4
 
 
 def test_raw_channels_become_rgb_or_gray(tmp_path):
     gray, rgba = textured(5, 7, 1), textured(5, 7, 4)
-    path = write_records(tmp_path / "a", map(picture_row, [gray, rgba]))
+    path = write_records(tmp_path / "a", map(image_row, [gray, rgba]))
     with pytest.warns(tonearm.TonearmWarning, match="fourth band"):
         assert_holds(tonearm.Dataset(path), [gray.repeat(3, axis=2), rgba[..., :3]])
     luma = pillow_pixels(encode(rgba, "PNG"), "L")
@@ -153,7 +149,7 @@ def test_doubt_names_the_argument_that_settles_it(tmp_path, row, remedy):
     ],
 )
 def test_a_record_that_breaks_the_layout_is_an_error(tmp_path, change, problem):
-    row = picture_row(textured(5, 7))
+    row = image_row(textured(5, 7))
     data = tonearm.Dataset(write_records(tmp_path / "a", [row, row, row | change]))
     with pytest.raises(tonearm.RecordError, match=f"record 2 .*{problem}"):
         data[2]
@@ -171,9 +167,7 @@ def test_a_record_that_breaks_the_layout_is_an_error(tmp_path, change, problem):
 )
 @pytest.mark.filterwarnings("ignore:Judging by their content")
 def test_drawn_patterns_do_not_overturn_the_usual_layouts(tmp_path, pattern, size):
-    pictures = [(pattern(*np.ogrid[: size[0], : size[1], :3]) % 256).astype(np.uint8)] * 9
-    assert_holds(
-        tonearm.Dataset(write_records(tmp_path / "a", map(picture_row, pictures))), pictures
-    )
+    images = [(pattern(*np.ogrid[: size[0], : size[1], :3]) % 256).astype(np.uint8)] * 9
+    assert_holds(tonearm.Dataset(write_records(tmp_path / "a", map(image_row, images))), images)
     if size == (32, 32):
-        assert_holds(tonearm.Dataset(write_cifar(tmp_path / "b", pictures)), pictures)
+        assert_holds(tonearm.Dataset(write_cifar(tmp_path / "b", images)), images)

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 import tonearm
-from support.pictures import encode, textured
+from support.images import encode, textured
 from support.records import flipped, small_rows, write_records
 from support.shared import shared
 from tonearm._dataset.locate.sources import shards_by_split
@@ -95,10 +95,10 @@ def test_sets_that_tfds_wrote():
         tonearm.Dataset(root / "arr")
 
 
-def write_pictures(path, seeds, side=64, **options):
+def write_images(path, seeds, side=64, **options):
     def resized(seed):
-        picture = Image.open(io.BytesIO(encode(textured(96, 96, seed=seed), "PNG")))
-        picture.resize((side, side)).save(stored := io.BytesIO(), "JPEG")
+        image = Image.open(io.BytesIO(encode(textured(96, 96, seed=seed), "PNG")))
+        image.resize((side, side)).save(stored := io.BytesIO(), "JPEG")
         return stored.getvalue()
 
     write_records(path, ({"image": resized(seed), "label": seed} for seed in seeds), **options)
@@ -107,7 +107,7 @@ def write_pictures(path, seeds, side=64, **options):
 @pytest.mark.parametrize("differing", ["version", "configName"])
 def test_tfds_versions_and_configs_are_not_merged(tmp_path, differing):
     for n, folder in enumerate("ab"):
-        write_pictures(tmp_path / folder / "p-train.tfrecord-00000-of-00001", [n])
+        write_images(tmp_path / folder / "p-train.tfrecord-00000-of-00001", [n])
         info = {"name": "p", "version": "1.0.0", differing: f"{n}.0.0"}
         (tmp_path / folder / "dataset_info.json").write_text(json.dumps(info))
     with pytest.raises(tonearm.UsageError, match="several versions of one set: a, b"):
@@ -120,19 +120,19 @@ def test_tfds_versions_and_configs_are_not_merged(tmp_path, differing):
 )
 def test_folders_named_as_versions(tmp_path, folders):
     first, second = (tmp_path / folder / "train" / "0.tfrec" for folder in folders)
-    write_pictures(first, range(6), 32)
-    write_pictures(second, range(5, -1, -1), 64)
-    with pytest.raises(tonearm.UsageError, match="the same pictures in several"):
+    write_images(first, range(6), 32)
+    write_images(second, range(5, -1, -1), 64)
+    with pytest.raises(tonearm.UsageError, match="the same images in several"):
         tonearm.Dataset(tmp_path, "train")
-    write_pictures(second, range(6, 12), 64)
+    write_images(second, range(6, 12), 64)
     with pytest.warns(tonearm.TonearmWarning, match="seems to hold several versions"):
         assert len(tonearm.Dataset(tmp_path, "train")) == 12
 
 
 @pytest.mark.parametrize("side", [32, 64])
-def test_the_same_pictures_under_any_folder_names_are_a_warning(tmp_path, side):
-    write_pictures(tmp_path / "new" / "a.tfrec", range(6), side, compression="gzip")
-    write_pictures(tmp_path / "old" / "a.tfrec", range(6))
+def test_the_same_images_under_any_folder_names_are_a_warning(tmp_path, side):
+    write_images(tmp_path / "new" / "a.tfrec", range(6), side, compression="gzip")
+    write_images(tmp_path / "old" / "a.tfrec", range(6))
     with pytest.warns(tonearm.TonearmWarning, match="all are being read: new, old"):
         tonearm.Dataset(tmp_path)
 
@@ -149,7 +149,7 @@ def test_the_same_pictures_under_any_folder_names_are_a_warning(tmp_path, side):
 )
 def test_one_set_in_several_folders_opens_without_a_warning(tmp_path, folders):
     for n, folder in enumerate(folders):
-        write_pictures(tmp_path / folder / "a.tfrec", range(6 * n, 6 * n + 6), 32 + 32 * n)
+        write_images(tmp_path / folder / "a.tfrec", range(6 * n, 6 * n + 6), 32 + 32 * n)
     assert labels(tmp_path) == list(range(12))
 
 

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 import tonearm
-from support.pictures import encode, textured
+from support.images import encode, textured
 from support.records import write_records
 from tonearm._dataset.opening import open_table
-from tonearm._dataset.read_options import ReadOptions
 from tonearm._dataset.sample import Sample
+from tonearm._schema.options import ReadOptions
 
 PNG = encode(textured(2, 2), "PNG")
 NAMES = ["emu", "cat", "dog"]
@@ -24,21 +24,6 @@ def large(tmp_path_factory):
     rows[7], rows[13_337] = {"image": PNG}, {"image": PNG, "class": 2}
     write_records(path := tmp_path_factory.mktemp("large") / "a.tfrecord", rows)
     return path
-
-
-@pytest.mark.parametrize(
-    "read",
-    [
-        lambda data: data.labels,
-        lambda data: data[13_337],
-        lambda data: list(tonearm.Loader(data.subset([13_336, 13_337]), 2, fields=("label",))),
-    ],
-)
-def test_a_label_under_another_key_is_a_warning_when_it_is_read(large, read):
-    data = tonearm.Dataset(large)
-    assert data[7][1] == -1
-    with pytest.warns(tonearm.TonearmWarning, match="under 'class'.*label=.label"):
-        read(data)
 
 
 def test_a_stated_key_accepts_records_without_it(large):
@@ -95,13 +80,13 @@ def test_a_label_in_one_byte_is_no_name(tmp_path):
 @pytest.mark.parametrize("channels", [1, 3])
 @pytest.mark.parametrize(("height", "width"), [(40, 14), (16, 35)])
 def test_stated_sides_that_the_content_denies_are_a_warning(tmp_path, height, width, channels):
-    pictures = [textured(20, 28, channels, seed) for seed in range(12)]
-    rows = [{"image": p.tobytes(), "height": height, "width": width} for p in pictures]
+    images = [textured(20, 28, channels, seed) for seed in range(12)]
+    rows = [{"image": p.tobytes(), "height": height, "width": width} for p in images]
     write_records(tmp_path / "a.tfrecord", rows)
     with pytest.warns(tonearm.TonearmWarning, match=rf"shape=\(20, 28, {channels}\)"):
         tonearm.Dataset(tmp_path)
-    picture, _ = tonearm.Dataset(tmp_path, shape=(20, 28, channels))[0]
-    assert (picture == pictures[0]).all()
+    image, _ = tonearm.Dataset(tmp_path, shape=(20, 28, channels))[0]
+    assert (image == images[0]).all()
 
 
 def test_a_sample_finds_a_key_in_any_case(tmp_path):

@@ -3,10 +3,10 @@
 import pytest
 
 from support.records import write_records
-from tonearm._dataset.bad_records import OnError
 from tonearm._dataset.locate.sources import select_shards
 from tonearm._dataset.opening import open_table
 from tonearm._dataset.sample import Sample
+from tonearm._failures import OnError
 
 
 def sample_of(folder):

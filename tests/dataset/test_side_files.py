@@ -8,9 +8,8 @@ import pytest
 
 import tonearm
 from support.label_maps import random_label_map
-from tonearm._dataset.classes.label_map import MOST_BYTES, label_map_names
 from tonearm._dataset.classes.side_files import declared_classes
-from tonearm._dataset.classes.text_format import TextFormatError, parse_text_format
+from tonearm._schema.label_map import MAX_BYTES, TextFormatError, label_map_names, parse_text_format
 
 TFDS_SHARD = {"pets-train.tfrecord-00000-of-00001": ""}
 
@@ -71,7 +70,7 @@ def test_a_faulty_label_map_names_the_line(tmp_path, line, cause):
 
 def test_a_label_map_over_the_limit_is_refused(tmp_path):
     (path := tmp_path / "label_map.pbtxt").touch()
-    os.truncate(path, MOST_BYTES + 1)
+    os.truncate(path, MAX_BYTES + 1)
     with pytest.raises(tonearm.TonearmError, match="over the limit"):
         label_map_names(path)
 

@@ -6,7 +6,7 @@ import pytest
 import tonearm
 from support import reference
 from support.batches import assert_same_batches, images_of, indices_of
-from support.pictures import textured
+from support.images import textured
 from support.records import damage_record, dataset_of, small_rows, write_records
 
 
@@ -21,9 +21,9 @@ def test_batches_do_not_depend_on_thread_count(photos, recipe, threads):
 
 
 def test_with_no_recipe_batches_are_the_stored_pixels(tmp_path):
-    pictures = [textured(6, 7, seed=n) for n in range(2)] + [textured(9, 4)] * 2
-    batches = tonearm.Loader(dataset_of(tmp_path, pictures), 2, fields=["image"])
-    assert_same_batches(batches, [(np.stack(pictures[:2]),), (np.stack(pictures[2:]),)])
+    images = [textured(6, 7, seed=n) for n in range(2)] + [textured(9, 4)] * 2
+    batches = tonearm.Loader(dataset_of(tmp_path, images), 2, fields=["image"])
+    assert_same_batches(batches, [(np.stack(images[:2]),), (np.stack(images[2:]),)])
 
 
 @pytest.mark.parametrize("on_error", ["raise", "skip"])
@@ -59,7 +59,7 @@ def test_a_ragged_feature_is_a_list_even_when_a_batch_happens_to_be_even(photos)
     assert {type(boxes) for (boxes,) in loader} == {list}
 
 
-def test_the_display_is_the_whole_picture_and_leaves_the_image_alone(photos):
+def test_the_display_is_the_whole_image_and_leaves_the_image_alone(photos):
     recipe = "imagenet_train((20, 28))"
     ((images, displays),) = tonearm.Loader(photos, 45, recipe, fields=("image", "display"))
     np.testing.assert_array_equal(images, images_of(photos, recipe))
@@ -70,9 +70,9 @@ def test_the_display_is_the_whole_picture_and_leaves_the_image_alone(photos):
 
 @pytest.mark.parametrize("scale", [1, 1 / 255])
 def test_float_pixels_display_as_levels(tmp_path, scale):
-    picture = textured(9, 9)
-    data = dataset_of(tmp_path, [(picture * scale).astype(np.float32)])
-    assert_same_batches(tonearm.Loader(data, 1, fields=("display",)), [(picture[None],)])
+    image = textured(9, 9)
+    data = dataset_of(tmp_path, [(image * scale).astype(np.float32)])
+    assert_same_batches(tonearm.Loader(data, 1, fields=("display",)), [(image[None],)])
 
 
 def test_one_hot_rows(tmp_path):

@@ -12,7 +12,7 @@ import pytest
 
 import tonearm
 from support.batches import assert_same_batches, run_python
-from support.pictures import textured
+from support.images import textured
 from support.records import small_rows, write_records
 from tonearm._loading import order
 

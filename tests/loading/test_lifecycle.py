@@ -11,7 +11,7 @@ import pytest
 
 import tonearm
 from support.batches import run_python
-from tonearm import _cpus, ops
+from tonearm import _parallel, ops
 
 PRELUDE = """
 import os, signal, sys, threading, time, warnings
@@ -239,9 +239,9 @@ for _ in tonearm.Loader(data, 1):
 @pytest.mark.parametrize(("quota", "cpus"), [("250000 100000", 3), ("max 100000", 64)])
 def test_threads_respect_a_containers_quota(tmp_path, monkeypatch, quota, cpus):
     (tmp_path / "cpu.max").write_text(f"{quota}\n")
-    monkeypatch.setattr(_cpus, "_CGROUPS", tmp_path)
+    monkeypatch.setattr(_parallel, "_CGROUPS", tmp_path)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
-    assert _cpus.usable_cpus() == cpus
+    assert _parallel.usable_cpus() == cpus
 
 
 def test_importing_loads_nothing_heavy():

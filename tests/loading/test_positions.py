@@ -7,7 +7,7 @@ from tonearm import targets
 
 @pytest.mark.parametrize("shuffle", [False, True, "blocks"])
 @pytest.mark.parametrize("order", [None, lambda epoch: [4, 0, 4, 2]])
-def test_a_position_finds_the_picture_in_a_subset(photos, shuffle, order):
+def test_a_position_finds_the_image_in_a_subset(photos, shuffle, order):
     fold = photos.subset(range(44, 0, -3)).subset([9, 2, 5, 2, 7, 0])
     assert fold.indices.tolist() == [17, 38, 29, 38, 23, 44]
     fields = ("image", "label", "index", "position")

@@ -11,8 +11,8 @@ import pytest
 import tonearm
 from support.batches import assert_same_batches, images_of, portable_code
 from support.cli import tonearm_command
-from support.pictures import encode, pillow_pixels, textured
-from support.records import dataset_of, flipped, picture_row, write_records
+from support.images import encode, pillow_pixels, textured
+from support.records import dataset_of, flipped, image_row, write_records
 from tonearm import _native
 from tonearm._audit.cache import list_cache
 
@@ -67,10 +67,10 @@ def seek_file(cache):
 def test_the_second_epoch_starts_from_seek_points(data):
     for expected_counts in ([0, 10, 0], [0, 0, 10]):
         with counting() as counts:
-            pictures = images_of(data)
+            images = images_of(data)
         assert counts == expected_counts
-        for picture, jpeg in zip(pictures, PHOTOS, strict=True):
-            np.testing.assert_array_equal(picture, pillow_pixels(jpeg))
+        for image, jpeg in zip(images, PHOTOS, strict=True):
+            np.testing.assert_array_equal(image, pillow_pixels(jpeg))
 
 
 @pytest.mark.parametrize("decode", ["", "decode('fast') | ", "decode(reduce=True) | "])
@@ -101,7 +101,7 @@ def test_seek_points_take_under_two_percent_and_are_cleared(data, cache, tmp_pat
 
 
 def test_the_seek_points_of_a_set_with_kept_indexes_are_listed_under_its_name(tmp_path, cache):
-    shard = write_records(tmp_path / "photos.tfrecord", map(picture_row, PHOTOS))
+    shard = write_records(tmp_path / "photos.tfrecord", map(image_row, PHOTOS))
     tonearm_command("index", shard)
     tonearm_command("cache", "clear")
     epochs(tonearm.Dataset(shard))
@@ -124,7 +124,7 @@ def test_a_damaged_seek_file_changes_no_pixel(data, cache):
         assert counts[1] > 0
 
 
-def test_the_points_of_a_replaced_picture_are_not_used(tmp_path, cache):
+def test_the_points_of_a_replaced_image_are_not_used(tmp_path, cache):
     size = max(map(len, PHOTOS))
     for jpeg in PHOTOS[0], PHOTOS[3]:
         # At the same place and of the same length, so that only the checksum tells them apart.
@@ -168,14 +168,14 @@ def test_a_switch_is_zero_or_one(data, monkeypatch):
         epochs(data)
 
 
-def test_other_pictures_get_no_seek_file(tmp_path, cache):
+def test_other_images_get_no_seek_file(tmp_path, cache):
     epochs(dataset_of(tmp_path, [encode(textured(90, 90), "PNG")]))
     assert not list(cache.glob("*.seek"))
 
 
 def test_index_finds_the_points_ahead(tmp_path, cache):
     for name, some in ("train-0", PHOTOS[:4]), ("train-1", PHOTOS[4:8]), ("test", PHOTOS[8:]):
-        write_records(tmp_path / f"{name}.tfrecord", map(picture_row, some))
+        write_records(tmp_path / f"{name}.tfrecord", map(image_row, some))
     printed = tonearm_command("index", tmp_path, "--seek-points", "--json").stdout
     assert json.loads(printed)["seek_points"] == 10
     with counting() as counts:

@@ -8,12 +8,12 @@ from PIL import Image
 
 import tonearm
 from support.batches import images_of, run_python
-from support.pictures import banded, encode, textured, to_pillow
+from support.images import banded, encode, textured, to_pillow
 from support.records import write_records
 from tonearm import ops
 
 RANDOM = "random_resized_crop(16) | flip | rand_augment | normalize | random_erasing"
-PICTURE = textured(40, 56)
+IMAGE = textured(40, 56)
 
 
 def loaded(folder, row, recipe, reading=None, **options):
@@ -54,7 +54,7 @@ def test_an_index_and_an_epoch_give_that_records_draws(photos):
 
 @pytest.mark.parametrize("channels", [1, 3])
 @pytest.mark.parametrize("mode", ["RGB", "RGBA", "L", "LA", "P", "1"])
-def test_every_form_of_a_picture_gives_the_same(tmp_path, mode, channels):
+def test_every_form_of_an_image_gives_the_same(tmp_path, mode, channels):
     image = to_pillow(textured(40, 56, 4)).convert(mode)
     (path := tmp_path / "a.png").write_bytes(file := encode(image, "PNG"))
     expected = loaded(tmp_path, {"image/encoded": file}, "resize(20)", {"channels": channels})
@@ -69,11 +69,11 @@ def test_every_form_of_a_picture_gives_the_same(tmp_path, mode, channels):
 def test_only_the_recipe_turns_a_photo_upright():
     exif = Image.Exif()
     exif[0x0112] = 6
-    file = encode(PICTURE, "PNG", exif=exif)
+    file = encode(IMAGE, "PNG", exif=exif)
     for form in (file, Image.open(io.BytesIO(file))):
-        np.testing.assert_array_equal(tonearm.transform()(form), PICTURE)
+        np.testing.assert_array_equal(tonearm.transform()(form), IMAGE)
         upright = tonearm.transform("decode(exif=True)")(form)
-        np.testing.assert_array_equal(upright, np.rot90(PICTURE, -1))
+        np.testing.assert_array_equal(upright, np.rot90(IMAGE, -1))
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "uint16", ">u2", "float32", "float64"])
@@ -87,7 +87,7 @@ def test_arrays_of_any_type_and_band_count_are_raw_records(tmp_path, dtype):
 
 
 def test_16_bit_files_are_cut_with_a_warning_or_kept():
-    values = PICTURE[:, :, 0].astype(np.uint16) * 255
+    values = IMAGE[:, :, 0].astype(np.uint16) * 255
     file = encode(Image.fromarray(values), "PNG")
     with pytest.warns(tonearm.TonearmWarning, match="high 8"):
         tonearm.transform()(file)
@@ -98,14 +98,14 @@ def test_16_bit_files_are_cut_with_a_warning_or_kept():
 
 def test_floats_from_0_to_1_are_not_silently_black():
     with pytest.warns(tonearm.TonearmWarning, match="nearly black"):
-        tonearm.transform("normalize")(PICTURE / 255)
+        tonearm.transform("normalize")(IMAGE / 255)
 
 
 @pytest.mark.parametrize("channels_last", [True, False])
 @pytest.mark.parametrize("framework", ["numpy", "torch"])
 def test_layouts_are_a_loaders(tmp_path, framework, channels_last):
     pytest.importorskip(framework)
-    options, file = {"framework": framework, "channels_last": channels_last}, encode(PICTURE)
+    options, file = {"framework": framework, "channels_last": channels_last}, encode(IMAGE)
     expected = loaded(tmp_path, {"image/encoded": file}, "unit", **options)
     actual = pickle.loads(pickle.dumps(tonearm.transform("unit", **options)))(file)
     assert type(actual) is type(expected)
@@ -114,9 +114,9 @@ def test_layouts_are_a_loaders(tmp_path, framework, channels_last):
 
 def test_a_used_transform_pickles_and_goes_on():
     transform = tonearm.transform(RANDOM)
-    first = transform(PICTURE)
-    second = pickle.loads(pickle.dumps(transform))(PICTURE)
-    np.testing.assert_array_equal(second, transform(PICTURE))
+    first = transform(IMAGE)
+    second = pickle.loads(pickle.dumps(transform))(IMAGE)
+    np.testing.assert_array_equal(second, transform(IMAGE))
     assert not np.array_equal(first, second)
 
 
@@ -128,7 +128,7 @@ class Repeated:
         return 4
 
     def __getitem__(self, _):
-        return self.transform(PICTURE)
+        return self.transform(IMAGE)
 
 
 @pytest.mark.filterwarnings("ignore:.*fork", "ignore:This DataLoader")
@@ -154,32 +154,32 @@ def test_data_loader_workers_and_epochs_draw_differently_and_follow_the_seed(per
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_copies_in_a_process_pool_draw_differently():
     with multiprocessing.get_context("fork").Pool(1) as pool:
-        images = pool.map(tonearm.transform(RANDOM), [PICTURE] * 4, chunksize=1)
+        images = pool.map(tonearm.transform(RANDOM), [IMAGE] * 4, chunksize=1)
     assert len({image.tobytes() for image in images}) == 4
 
 
 @pytest.mark.parametrize(
-    ("picture", "message"),
+    ("image", "message"),
     [
         ("absent.jpg", r"absent\.jpg: "),
-        (encode(PICTURE)[:-200], "the JPEG"),
+        (encode(IMAGE)[:-200], "the JPEG"),
         (b"photo.jpg", "no known format"),
-        (Image.open(io.BytesIO(encode(PICTURE)[:-200])), "cannot be decoded"),
-        (PICTURE.transpose(2, 0, 1), "channels last"),
-        (PICTURE[None], r"shape \(1, 40, 56, 3\)"),
-        (PICTURE[:0], "shape"),
-        (PICTURE > 9, "bool"),
+        (Image.open(io.BytesIO(encode(IMAGE)[:-200])), "cannot be decoded"),
+        (IMAGE.transpose(2, 0, 1), "channels last"),
+        (IMAGE[None], r"shape \(1, 40, 56, 3\)"),
+        (IMAGE[:0], "shape"),
+        (IMAGE > 9, "bool"),
         (None, "not NoneType"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_a_bad_picture_is_an_error_that_says_why(picture, message):
+def test_a_bad_image_is_an_error_that_says_why(image, message):
     with pytest.raises(tonearm.TonearmError, match=message):
-        tonearm.transform("resize(8)")(picture)
+        tonearm.transform("resize(8)")(image)
 
 
 @pytest.mark.parametrize("recipe", ["resize(8) | mixup", "iou_crop"])
-def test_ops_that_need_more_than_a_picture_are_refused(recipe):
+def test_ops_that_need_more_than_an_image_are_refused(recipe):
     with pytest.raises(tonearm.UsageError, match="needs a Loader"):
         tonearm.transform(recipe)
 

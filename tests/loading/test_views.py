@@ -5,7 +5,7 @@ import pytest
 
 import tonearm
 from support.batches import assert_same_batches
-from support.pictures import encode, textured
+from support.images import encode, textured
 from support.records import damage_record, dataset_of, small_rows, write_records
 from tonearm import _image_formats as formats
 from tonearm import ops

@@ -64,14 +64,14 @@ Step any_step(Size size, Random &random) {
 uint32_t render(uint64_t seed) {
   Random random(seed);
   Buffer source;
-  const Image picture = noise(source, {any_size(random), seed % 4 ? 3 : 1}, random);
+  const Image input = noise(source, {any_size(random), seed % 4 ? 3 : 1}, random);
   Steps steps{step_on_bytes(random)};
-  for (Size size = picture.size; steps.size() < 4; size = size_after(steps.back(), size))
+  for (Size size = input.size; steps.size() < 4; size = size_after(steps.back(), size))
     steps.push_back(any_step(size, random));
   std::vector<Stage> stages;
-  const Rect window = find_route(steps, picture.size, true, stages);
+  const Rect window = find_route(steps, input.size, true, stages);
   Canvas canvas;
-  canvas.begin(picture.part(window), window);
+  canvas.begin(input.part(window), window);
   for (const Stage &stage : stages)
     stage.run(canvas);
   Shape shape = canvas.shape();
@@ -82,11 +82,11 @@ uint32_t render(uint64_t seed) {
 }
 
 // The last band of the result.
-std::vector<float> last_band_after(const Steps &steps, const Image &picture) {
+std::vector<float> last_band_after(const Steps &steps, const Image &input) {
   std::vector<Stage> stages;
-  const Rect window = find_route(steps, picture.size, true, stages);
+  const Rect window = find_route(steps, input.size, true, stages);
   Canvas canvas;
-  canvas.begin(picture.part(window), window);
+  canvas.begin(input.part(window), window);
   for (const Stage &stage : stages)
     stage.run(canvas);
   const Shape shape = canvas.shape();
@@ -185,12 +185,12 @@ bool transforms_as_portable_code(uint64_t seed) {
 bool pads_with_zeros(uint64_t seed) {
   Random random(seed);
   Buffer source;
-  const Image picture = noise(source, {any_size(random), 3}, random);
+  const Image input = noise(source, {any_size(random), 3}, random);
   const Shape padded{{random.integer(420, 440), random.integer(420, 440)}, 3, Depth(seed % 4)};
   Shape plain = padded;
-  plain.size = picture.size;
+  plain.size = input.size;
   Canvas canvas;
-  canvas.begin(picture, Rect::whole(picture.size));
+  canvas.begin(input, Rect::whole(input.size));
   std::vector<uint8_t> alone(plain.bytes()), expected(padded.bytes());
   canvas.write(alone.data(), plain.depth, false);
   copy_pixels(Image::packed(plain, alone.data()), Image::packed(padded, expected.data()));

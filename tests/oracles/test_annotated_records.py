@@ -6,8 +6,8 @@ import numpy as np
 from PIL import Image
 
 import tonearm
-from support.annotated import HEIGHT, WIDTH, coco_of, write, write_pictures
-from support.pictures import encode
+from support.annotated import HEIGHT, WIDTH, coco_of, write, write_images
+from support.images import encode
 
 
 def test_tensorflow_parses_objects_masks_and_the_label_map(tmp_path, tensorflow):
@@ -18,8 +18,8 @@ def test_tensorflow_parses_objects_masks_and_the_label_map(tmp_path, tensorflow)
         x, y, w, h = entry["bbox"]
         entry |= {"segmentation": [[x, y, x + w, y, x + w, y + h, x, y + h]], "area": w * h}
     content["annotations"][0] |= {"keypoints": [16, 10, 2, 0, 0, 0], "iscrowd": 1}
-    pictures = write_pictures(tmp_path / "pictures")
-    tonearm.pack(pictures, tmp_path / "objects", labels=write(tmp_path / "coco.json", content))
+    images = write_images(tmp_path / "images")
+    tonearm.pack(images, tmp_path / "objects", labels=write(tmp_path / "coco.json", content))
 
     ids = np.random.default_rng(0).integers(0, 21, (HEIGHT, WIDTH), np.uint8)
     masks = {"a": Image.fromarray(ids), "b": Image.fromarray(ids)}
@@ -27,7 +27,7 @@ def test_tensorflow_parses_objects_masks_and_the_label_map(tmp_path, tensorflow)
     masks["c"] = Image.fromarray(ids * np.uint16(1000))
     for name, mask in masks.items():
         write(tmp_path / "masks" / f"{name}.png", encode(mask, "PNG"))
-    tonearm.pack(pictures, tmp_path / "deeplab", labels=tmp_path / "masks")
+    tonearm.pack(images, tmp_path / "deeplab", labels=tmp_path / "masks")
 
     printed = tensorflow(
         """

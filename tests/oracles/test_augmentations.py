@@ -9,7 +9,7 @@ from PIL import Image
 
 import tonearm
 from support.batches import drawn_steps, images_of
-from support.pictures import textured, to_pillow
+from support.images import textured, to_pillow
 from support.records import dataset_of
 
 torch = pytest.importorskip("torch")
@@ -18,7 +18,7 @@ auto_augment = pytest.importorskip("timm.data.auto_augment")
 F = v2.functional
 BILINEAR, NEAREST = v2.InterpolationMode.BILINEAR, v2.InterpolationMode.NEAREST
 # With no black and no white, so that stretching it changes it.
-PICTURE = (textured(61, 84) * 0.7 + 30).astype(np.uint8)
+IMAGE = (textured(61, 84) * 0.7 + 30).astype(np.uint8)
 
 
 def blurred(image, size, sigma):
@@ -55,15 +55,15 @@ FIXED = {
 @pytest.mark.parametrize("channels", [3, 1])
 @pytest.mark.parametrize("recipe", FIXED)
 def test_fixed_parameters_give_torchvisions_pixels(tmp_path, recipe, channels):
-    picture, (oracle, most) = PICTURE[:, :, :channels].copy(), FIXED[recipe]
-    (actual,) = images_of(dataset_of(tmp_path, [picture], channels=channels), recipe)
-    gap = difference(actual, oracle(to_pillow(picture)))
+    image, (oracle, most) = IMAGE[:, :, :channels].copy(), FIXED[recipe]
+    (actual,) = images_of(dataset_of(tmp_path, [image], channels=channels), recipe)
+    gap = difference(actual, oracle(to_pillow(image)))
     assert gap.max() <= most
     assert (gap > 0).mean() < 0.02
 
 
 def outcomes(tmp_path, recipe, count):
-    data = dataset_of(tmp_path, [PICTURE]).subset([0] * count)
+    data = dataset_of(tmp_path, [IMAGE]).subset([0] * count)
     return np.concatenate([images for images, _ in tonearm.Loader(data, count, recipe)])
 
 
@@ -87,7 +87,7 @@ def share_of_each(images, candidates):
 
 def assert_same_distribution(ours, transform):
     random.seed(0), np.random.seed(0), torch.manual_seed(0)
-    theirs = np.stack([np.asarray(transform(to_pillow(PICTURE))) for _ in ours])
+    theirs = np.stack([np.asarray(transform(to_pillow(IMAGE))) for _ in ours])
     candidates = [image for image, _ in distinct(theirs)]
     shares = [share_of_each(images, candidates) for images in (ours, theirs)]
     assert (shares[0] > 0).sum() == (shares[1] > 0).sum() > 15
@@ -133,13 +133,11 @@ def test_rand_augment_is_torchvisions(tmp_path, magnitude):
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_random_parameters_change_pictures_as_much(tmp_path, recipe, transform):
+def test_random_parameters_change_images_as_much(tmp_path, recipe, transform):
     ours = outcomes(tmp_path, recipe, 2000)
     random.seed(0), np.random.seed(0), torch.manual_seed(0)
-    theirs = np.stack([np.asarray(transform(to_pillow(PICTURE))) for _ in ours])
-    changes = [
-        np.sort(difference(images, PICTURE).mean(axis=(1, 2, 3))) for images in (ours, theirs)
-    ]
+    theirs = np.stack([np.asarray(transform(to_pillow(IMAGE))) for _ in ours])
+    changes = [np.sort(difference(images, IMAGE).mean(axis=(1, 2, 3))) for images in (ours, theirs)]
     # The Kolmogorov-Smirnov distance, with a little slack for rounding.
     below = [[np.searchsorted(c, changes[1] + 0.05, "right") / len(c)] for c in changes]
     assert np.abs(np.subtract(*below)).max() < 0.06
@@ -147,10 +145,10 @@ def test_random_parameters_change_pictures_as_much(tmp_path, recipe, transform):
 
 def test_a_shift_is_torchvisions(tmp_path):
     recipe = "affine(translate=(0.4, 0.2), fill=(1, 2, 3))"
-    (((_, matrix),),) = drawn_steps(recipe, *PICTURE.shape[:2])
-    (actual,) = images_of(dataset_of(tmp_path, [PICTURE]), recipe)
+    (((_, matrix),),) = drawn_steps(recipe, *IMAGE.shape[:2])
+    (actual,) = images_of(dataset_of(tmp_path, [IMAGE]), recipe)
     assert matrix[2] or matrix[5]
-    expected = F.affine(to_pillow(PICTURE), 0, [-matrix[2], -matrix[5]], 1, 0, fill=[1, 2, 3])
+    expected = F.affine(to_pillow(IMAGE), 0, [-matrix[2], -matrix[5]], 1, 0, fill=[1, 2, 3])
     np.testing.assert_array_equal(actual, expected)
 
 

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 import tonearm
-from support.pictures import encode, textured
+from support.images import encode, textured
 from support.records import dataset_of
 
 torch = pytest.importorskip("torch")
@@ -26,8 +26,8 @@ def folders(tmp_path_factory):
         folder = root / "photos" / "train" / ["n10", "n9", "Cat", "ant"][number % 4]
         folder.mkdir(parents=True, exist_ok=True)
         mode, format = forms[number % 5]
-        picture = Image.fromarray(textured(30 + number, 50 - number, seed=number)).convert(mode)
-        (folder / f"{number:02}.{format.lower()}").write_bytes(encode(picture, format))
+        image = Image.fromarray(textured(30 + number, 50 - number, seed=number)).convert(mode)
+        (folder / f"{number:02}.{format.lower()}").write_bytes(encode(image, format))
     tonearm.pack(root / "photos", root / "set")
     return root / "photos" / "train", root / "set"
 

@@ -4,10 +4,10 @@ import numpy as np
 from PIL import Image
 
 import tonearm
-from support.pictures import encode, textured
+from support.images import encode, textured
 
 
-def pack_awkward_pictures(out, **options):
+def pack_awkward_images(out, **options):
     exif = Image.Exif()
     exif[0x0112] = 6
     kinds = [{}, {"progressive": True}, {"exif": exif}]
@@ -29,7 +29,7 @@ def test_tf_data_reads_every_layout(tmp_path, tensorflow):
     sets = [(layout, gzip) for layout in ("slim", "raw", "scene") for gzip in (False, True)]
     outs = [tmp_path / f"{layout}-{'GZIP' * gzip}" for layout, gzip in sets]
     for out, (layout, gzip) in zip(outs, sets, strict=True):
-        pack_awkward_pictures(out, layout=layout, gzip=gzip, index=not gzip)
+        pack_awkward_images(out, layout=layout, gzip=gzip, index=not gzip)
     tensorflow(
         """
         text, number = (tf.io.FixedLenFeature([], kind) for kind in (tf.string, tf.int64))
@@ -70,7 +70,7 @@ def test_tf_data_reads_every_layout(tmp_path, tensorflow):
 def test_dali_reads_every_layout_with_our_index(tmp_path, dali):
     outs = [tmp_path / layout for layout in ("slim", "raw", "scene")]
     for out in outs:
-        pack_awkward_pictures(out, layout=out.name, index=True)
+        pack_awkward_images(out, layout=out.name, index=True)
     dali(
         """
         text = tfrecord.FixedLenFeature((), tfrecord.string, "")
@@ -81,7 +81,7 @@ def test_dali_reads_every_layout_with_our_index(tmp_path, dali):
             "scene": ("image", "label", "h", "w", "c"),
         }
         for out in map(Path, sys.argv[1:]):
-            picture, label, *size = keys[out.name]
+            image, label, *size = keys[out.name]
             shards = sorted(out.glob("*.tfrecord"))
 
             @pipeline_def(batch_size=10, num_threads=1, device_id=None)
@@ -89,12 +89,12 @@ def test_dali_reads_every_layout_with_our_index(tmp_path, dali):
                 row = fn.readers.tfrecord(
                     path=list(map(str, shards)),
                     index_path=[f"{out}/.tonearm/{shard.name}.idx" for shard in shards],
-                    features={picture: text} | dict.fromkeys([label, *size], number),
+                    features={image: text} | dict.fromkeys([label, *size], number),
                 )
                 if not size:
-                    return fn.decoders.image(row[picture]), row[label]
+                    return fn.decoders.image(row[image]), row[label]
                 shape = fn.cast(fn.stack(*(row[key] for key in size)), dtype=types.INT32)
-                return fn.reshape(row[picture], shape=shape), row[label]
+                return fn.reshape(row[image], shape=shape), row[label]
 
             images, labels = pipeline().run()
             np.savez(f"{out}.npz", **{str(labels.at(n)): images.at(n) for n in range(10)})

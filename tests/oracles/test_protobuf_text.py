@@ -3,7 +3,7 @@
 import json
 
 from support.label_maps import random_label_map
-from tonearm._dataset.classes.label_map import read_label_map
+from tonearm._schema.label_map import read_label_map
 
 SCHEMA = """
 name: "map.proto"

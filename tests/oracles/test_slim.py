@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tonearm
-from support.pictures import encode, textured
+from support.images import encode, textured
 from support.records import dataset_of
 
 torch = pytest.importorskip("torch", reason="needs the train extra")
@@ -34,7 +34,7 @@ def prepared(payload):
     middle = tf.image.central_crop(tf.image.convert_image_dtype(image, tf.float32), 0.875)
     return (tf.image.resize_bilinear([middle], (299, 299))[0] - 0.5) * 2
 
-payloads = tf.data.TFRecordDataset(f"{folder}/pictures.tfrecord")
+payloads = tf.data.TFRecordDataset(f"{folder}/images.tfrecord")
 batch = [prepared(payload).numpy() for payload in payloads]
 with tf.Graph().as_default(), tf.Session() as session:
     tf.set_random_seed(0)
@@ -62,5 +62,5 @@ def test_slim_gives_the_same_logits_with_random_weights(tmp_path, slim, net):
         error = np.abs(model.module(images).numpy() - expected).max()
     print(f"{net}: logits differ by {error / np.abs(expected).max():.1e} of the largest")
     assert error < 1e-4 * np.abs(expected).max()
-    # Otherwise any picture would pass.
+    # Otherwise any image would pass.
     assert error < 0.01 * np.abs(expected[0] - expected[1]).max()

@@ -4,7 +4,7 @@ import numpy as np
 
 import tonearm
 from support.batches import images_of
-from support.pictures import encode, textured
+from support.images import encode, textured
 from support.records import dataset_of, write_records
 
 
@@ -46,7 +46,7 @@ def test_tensorflow_reads_what_the_writer_writes_and_writes_the_same(tmp_path, t
         )
 
 
-def test_presets_match_tensorflow_on_photo_sized_pictures(tmp_path, tensorflow):
+def test_presets_match_tensorflow_on_photo_sized_images(tmp_path, tensorflow):
     sizes = [(375, 500), (333, 251), (90, 700)]
     data = dataset_of(tmp_path, [encode(textured(*size)) for size in sizes])
     tensorflow(
@@ -54,7 +54,7 @@ def test_presets_match_tensorflow_on_photo_sized_pictures(tmp_path, tensorflow):
         resize = tf.compat.v1.image.resize_bilinear
         results = {"inception_eval": [], "vgg_eval": [], "decode('fast') | scene": []}
         spec = {"image/encoded": tf.io.FixedLenFeature([], tf.string)}
-        for payload in tf.data.TFRecordDataset(f"{sys.argv[1]}/pictures.tfrecord"):
+        for payload in tf.data.TFRecordDataset(f"{sys.argv[1]}/images.tfrecord"):
             image = tf.io.decode_jpeg(tf.io.parse_single_example(payload, spec)["image/encoded"], 3)
             middle = tf.image.central_crop(tf.image.convert_image_dtype(image, tf.float32), 0.875)
             size = np.float32(image.shape[:2])

@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 from support.batches import drawn_steps, images_of
-from support.pictures import encode, textured, to_pillow
+from support.images import encode, textured, to_pillow
 from support.records import dataset_of
 from support.shared import shared
 from tonearm import ops
@@ -16,8 +16,8 @@ transforms = pytest.importorskip("torchvision.transforms")
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
-def assert_within_levels(actual, picture):
-    expected = transforms.Normalize(MEAN, STD)(transforms.ToTensor()(picture)).permute(1, 2, 0)
+def assert_within_levels(actual, image):
+    expected = transforms.Normalize(MEAN, STD)(transforms.ToTensor()(image)).permute(1, 2, 0)
     levels = np.abs(actual - expected.numpy()) * STD * 255
     assert levels.mean() <= 0.5
     assert levels.max() <= 2.001
@@ -66,6 +66,6 @@ def test_random_resized_crop_draws_as_torchvision_does(size):
 
 @pytest.mark.parametrize("side", range(3, 16))
 def test_center_crop_rounds_and_pads_as_torchvision_does(tmp_path, side):
-    picture = textured(10, 11)
-    (ours,) = images_of(dataset_of(tmp_path, [picture]), ops.CenterCrop(side))
-    np.testing.assert_array_equal(ours, transforms.CenterCrop(side)(to_pillow(picture)))
+    image = textured(10, 11)
+    (ours,) = images_of(dataset_of(tmp_path, [image]), ops.CenterCrop(side))
+    np.testing.assert_array_equal(ours, transforms.CenterCrop(side)(to_pillow(image)))

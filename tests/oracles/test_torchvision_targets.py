@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from support.batches import drawn_steps, images_of
-from support.pictures import textured, to_pillow
+from support.images import textured, to_pillow
 from support.records import dataset_of
 from support.scenes import one_by_one, opened, scene_row
 
@@ -69,9 +69,9 @@ def test_boxes_and_masks(tmp_path, recipe):
 
 @pytest.mark.parametrize("size", [(31, 91), (120, 13)])
 def test_nearest_is_pillows(tmp_path, size):
-    picture = textured(49, 67)
-    data = dataset_of(tmp_path, [picture])
-    expected = np.asarray(to_pillow(picture).resize(size[::-1], 0))
+    image = textured(49, 67)
+    data = dataset_of(tmp_path, [image])
+    expected = np.asarray(to_pillow(image).resize(size[::-1], 0))
     np.testing.assert_array_equal(images_of(data, f"resize({size}, 'nearest')")[0], expected)
     cropped = images_of(data, f"resize({size}, 'nearest') | crop(9, top=7, left=3)")[0]
     np.testing.assert_array_equal(cropped, expected[7:16, 3:12])
@@ -114,9 +114,9 @@ def test_iou_crop_draws_as_theirs_does(tmp_path):
     np.testing.assert_allclose(np.mean(ours, axis=0), np.mean(theirs, axis=0), rtol=0.07)
 
 
-def test_letterbox_centres_the_picture_on_its_fill(tmp_path):
-    picture = textured(49, 67)
-    (image,) = images_of(dataset_of(tmp_path, [picture]), "letterbox(100, fill=(1, 2, 3))")
-    inside = np.asarray(to_pillow(picture).resize((100, 73), 2))
+def test_letterbox_centres_the_image_on_its_fill(tmp_path):
+    photo = textured(49, 67)
+    (image,) = images_of(dataset_of(tmp_path, [photo]), "letterbox(100, fill=(1, 2, 3))")
+    inside = np.asarray(to_pillow(photo).resize((100, 73), 2))
     assert np.abs(image[13:86].astype(int) - inside).max() <= 1
     assert (np.r_[image[:13], image[86:]] == (1, 2, 3)).all()

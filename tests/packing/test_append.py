@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 import tonearm
+from support.images import textured
 from support.packing import class_folders, make_images, names_by_file, rows_by_file, snapshot
-from support.pictures import textured
 from tonearm._dataset import split as split_module
 from tonearm._dataset.locate import finding
 
@@ -69,7 +69,7 @@ def test_a_whole_folder_can_be_added_again(src, out, options):
     assert (data[9][0].shape, data[9][1]) == (data[0][0].shape, 1)
 
 
-def test_pictures_that_the_set_has_in_another_way_are_pointed_out(src, out):
+def test_images_that_the_set_has_in_another_way_are_pointed_out(src, out):
     tonearm.pack(class_folders(src), out)
     (src / "cat/cat0.jpg").rename(src / "dog/cat0.jpg")
     with pytest.warns(tonearm.TonearmWarning, match="another label, which it keeps: .*dog/cat0"):
@@ -139,7 +139,7 @@ def test_tags_and_values_need_no_flags_again(src, out, tmp_path):
     assert rows_by_file(out / "regression")["4.png"] == [9, 50]
 
 
-def test_new_pictures_join_their_groups(src, out, tmp_path):
+def test_new_images_join_their_groups(src, out, tmp_path):
     def pack(numbers, **options):
         make_images(src, *(f"{n}.png" for n in numbers))
         rows = (f"{n}.png,{n % 2},{n % 10 if n < 40 else n}\n" for n in numbers)

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 import tonearm
+from support.images import textured
 from support.packing import labels_by_file, make_images, names_by_file
-from support.pictures import textured
 from tonearm._packing.files import Listing
 from tonearm._packing.label_files import matching
 

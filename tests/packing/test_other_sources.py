@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import tonearm
-from support.packing import labels_by_file, make_images, names_by_file, picture_for, snapshot
-from support.pictures import encode, textured, to_pillow
+from support.images import encode, textured, to_pillow
+from support.packing import image_for, labels_by_file, make_images, names_by_file, snapshot
 from support.records import damage_record, small_rows, write_records
 from support.shared import shared
 
@@ -69,12 +69,12 @@ def test_cifar_10_batches(src, out):
 
 
 def test_cifar_100_takes_the_fine_label_and_keeps_the_coarse(src, out):
-    picture = textured(32, 32)
-    (src / "train.bin").write_bytes(bytes([11, 87]) + picture.transpose(2, 0, 1).tobytes())
+    image = textured(32, 32)
+    (src / "train.bin").write_bytes(bytes([11, 87]) + image.transpose(2, 0, 1).tobytes())
     (src / "fine_label_names.txt").write_text("".join(f"fine{n}\r\n" for n in range(100)) + "\n")
     tonearm.pack(src, out, layout="raw")
     data = tonearm.Dataset(out)
-    assert contents(data) == contents([(picture, 87)])
+    assert contents(data) == contents([(image, 87)])
     assert (data.classes[87], data.column("coarse_label").tolist()) == ("fine87", [11])
 
 
@@ -135,7 +135,7 @@ def test_a_generator_of_every_kind_of_image(src, out):
     path = make_images(src, "d.png") / "d.png"
     pairs = [(a, "x"), (to_pillow(b), "y"), (encode(c, "PNG"), "x"), (path, None), (a[..., 0], "w")]
     assert tonearm.pack(iter(pairs), out).classes == ["w", "x", "y"]
-    expected = [(a, 1), (b, 2), (c, 1), (picture_for("d.png"), -1), (a[..., [0, 0, 0]], 0)]
+    expected = [(a, 1), (b, 2), (c, 1), (image_for("d.png"), -1), (a[..., [0, 0, 0]], 0)]
     assert contents(tonearm.Dataset(out)) == contents(expected)
     assert sorted(path.name for path in (out / ".tonearm").iterdir()) == [
         "manifest.json",

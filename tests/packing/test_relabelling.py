@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import tonearm
+from support.images import encode, textured
 from support.packing import class_folders, make_images, names_by_file, rows_by_file
-from support.pictures import encode, textured
-from support.records import picture_row
+from support.records import image_row
 from support.scenes import detection_row, opened, scene
 
 
@@ -83,7 +83,7 @@ def test_unclear_labels_are_refused(pets, labels, classes, message):
 def test_a_packed_copy_has_the_same_bytes_and_remembers_the_old_labels(pets, out):
     data = pets.with_labels((pets.labels + 1) % 3)
     tonearm.pack({"train": data.subset(range(4)), "validation": data.subset([4])}, out)
-    sources = {picture: n for n, picture in enumerate(pets.column("image/encoded"))}
+    sources = {image: n for n, image in enumerate(pets.column("image/encoded"))}
     for split, positions in (("train", [0, 1, 2, 3]), ("validation", [4])):
         examples = list(tonearm.read_examples(out, split))
         assert sorted(sources[example["image/encoded"][0]] for example in examples) == positions
@@ -105,7 +105,7 @@ def test_records_without_labels_can_be_given_some(tmp_path, out):
 
 
 def test_sets_of_different_layouts_are_merged_by_class_name(pets, tmp_path, out):
-    rows = [picture_row(textured(7, 9, seed=n), n % 2) for n in range(4)]
+    rows = [image_row(textured(7, 9, seed=n), n % 2) for n in range(4)]
     raw = opened(tmp_path / "raw", rows, classes=["owl", "cat"])
     parts = [pets.subset([4, 0]).with_labels(["ant", "dog"]), raw, pets.subset([1])]
     expected = {k: name for part in parts for k, name in names_by_pixels(part).items()}

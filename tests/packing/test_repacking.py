@@ -7,8 +7,8 @@ import pytest
 from PIL import Image
 
 import tonearm
+from support.images import encode, textured
 from support.packing import class_folders, make_images, names_by_file, snapshot
-from support.pictures import encode, textured
 from support.records import write_records
 from tonearm import _native
 
@@ -17,8 +17,8 @@ MASK = MASK.astype(np.uint8)
 
 
 def row(number=0, **features):
-    picture = encode(textured(80, 64, seed=number))
-    return {"image/encoded": picture, "image/class/label": number % 2, "n": number} | features
+    image = encode(textured(80, 64, seed=number))
+    return {"image/encoded": image, "image/class/label": number % 2, "n": number} | features
 
 
 def repacked(src, out, features, **options):
@@ -113,7 +113,7 @@ def test_features_in_a_layouts_way_are_set_aside(src, out, layout):
 
 
 @pytest.mark.parametrize("layout", ["slim", "raw"])
-def test_the_chosen_picture_is_the_one_that_reads_back(src, out, layout):
+def test_the_chosen_image_is_the_one_that_reads_back(src, out, layout):
     other = textured(20, 24, seed=5)
     record = repacked(src, out, {"side": encode(other, "PNG")}, image="side", layout=layout)
     assert record["original/image/encoded"] == [row()["image/encoded"]]
@@ -136,7 +136,7 @@ def test_cutting_16_bit_values_is_a_warning(out):
 
 
 @pytest.mark.parametrize("layout", ["slim", "raw"])
-def test_annotations_shrink_with_the_picture(src, out, layout):
+def test_annotations_shrink_with_the_image(src, out, layout):
     palette = Image.fromarray(MASK).convert("P")
     features = {
         "gray": encode(Image.fromarray(MASK), "PNG"),
@@ -189,7 +189,7 @@ def test_what_cannot_be_shrunk_is_refused_and_never_skipped(src, out, features):
     assert not out.exists()
 
 
-def test_lack_of_memory_names_the_picture_and_is_never_skipped(src, out, monkeypatch):
+def test_lack_of_memory_names_the_image_and_is_never_skipped(src, out, monkeypatch):
     large, examine = (class_folders(src, 20) / "dog/dog7.jpg").read_bytes(), _native.examine
 
     def short_of_memory(files):

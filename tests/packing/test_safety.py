@@ -10,20 +10,20 @@ import pytest
 
 import tonearm
 from support.batches import run_python
+from support.images import encode, textured
 from support.packing import class_folders, make_images, names_by_file, snapshot
-from support.pictures import encode, textured
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
 def test_every_bad_image_is_listed_and_nothing_is_written(src, out):
     class_folders(src)
-    picture = textured(90, 90)
+    image = textured(90, 90)
     bad = {
-        "cat/cut.jpg": encode(picture)[:-300],
-        "cat/cut-progressive.jpg": encode(picture, progressive=True)[:-300],
-        "cat/cut.png": encode(picture, "PNG")[:-300],
-        "dog/cut.gif": encode(picture, "GIF")[:-300],
+        "cat/cut.jpg": encode(image)[:-300],
+        "cat/cut-progressive.jpg": encode(image, progressive=True)[:-300],
+        "cat/cut.png": encode(image, "PNG")[:-300],
+        "dog/cut.gif": encode(image, "GIF")[:-300],
         "dog/empty.jpg": b"",
         "emu/page.jpg": b"<html>Not found</html>",
         "emu/phone.heic": b"\0\0\0\x18ftypheic",

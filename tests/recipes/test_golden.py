@@ -15,9 +15,9 @@ from tonearm._recipes.text import to_ops
 DRAWS = 20_000
 
 
-def assert_matches(folder, picture, recipe, expected, tolerance):
-    channels = 3 if isinstance(picture, bytes) else picture.shape[2]
-    (actual,) = images_of(dataset_of(folder, [picture], channels=channels), recipe)
+def assert_matches(folder, image, recipe, expected, tolerance):
+    channels = 3 if isinstance(image, bytes) else image.shape[2]
+    (actual,) = images_of(dataset_of(folder, [image], channels=channels), recipe)
     assert actual.shape == expected.shape
     np.testing.assert_allclose(actual * 1.0, expected * 1.0, rtol=0, atol=tolerance)
 
@@ -76,11 +76,11 @@ EVALUATION = {
 def test_evaluation_presets(tmp_path, name):
     recipe, tolerance = EVALUATION[name]
     for case in golden(name).values():
-        picture = case["encoded"].tobytes() if "encoded" in case else case["input"]
-        assert_matches(tmp_path, picture, recipe(case), case["output"], tolerance)
+        image = case["encoded"].tobytes() if "encoded" in case else case["input"]
+        assert_matches(tmp_path, image, recipe(case), case["output"], tolerance)
         if "output_accurate" in case:
             accurate = f"decode | {recipe(case)}"
-            assert_matches(tmp_path, picture, accurate, case["output_accurate"], tolerance)
+            assert_matches(tmp_path, image, accurate, case["output_accurate"], tolerance)
 
 
 def test_the_display_image(tmp_path):

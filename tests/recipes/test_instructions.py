@@ -6,8 +6,7 @@ import pytest
 
 from support.batches import drawn_steps
 from tonearm import UsageError, _native, ops
-from tonearm._recipes.builder import PlanBuilder
-from tonearm._recipes.op import lower, text_name
+from tonearm._recipes.op import PlanBuilder, lower, text_name
 from tonearm._recipes.plan import Plan
 from tonearm._recipes.text import OPS
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from support import reference
 from support.batches import drawn_steps, images_of, op_by_op, portable_code
-from support.pictures import encode, textured
+from support.images import encode, textured
 from support.records import dataset_of
 from support.shared import shared
 from tonearm import ops
@@ -80,10 +80,10 @@ def assert_close(actual, expected, recipe):
 @settings(max_examples=250)
 @given(RECIPES, SOURCE_SIZES, CHANNELS, st.sampled_from(["raw", "float", "JPEG", "PNG"]))
 def test_fused_and_op_by_op_agree(tmp_path, recipe, size, channels, form):
-    picture = textured(*size)
-    stored = {"raw": picture, "float": picture.astype(np.float32)}.get(form)
+    image = textured(*size)
+    stored = {"raw": image, "float": image.astype(np.float32)}.get(form)
     data = dataset_of(
-        tmp_path, [encode(picture, form) if stored is None else stored], channels=channels
+        tmp_path, [encode(image, form) if stored is None else stored], channels=channels
     )
     assert_close(images_of(data, recipe)[0], op_by_op(data, recipe), recipe)
 
@@ -122,29 +122,29 @@ def test_vector_and_portable_kernels_give_the_same_bits(tmp_path, recipe, size, 
     CHANNELS,
 )
 def test_results_follow_the_plain_formulas(tmp_path, colours, others, size, channels):
-    recipe, picture = colours + others, textured(*size, channels)
-    (actual,) = images_of(dataset_of(tmp_path, [picture], channels=channels), recipe)
-    assert_close(actual, reference.run_steps(picture, *drawn_steps(recipe, *size)), recipe)
+    recipe, image = colours + others, textured(*size, channels)
+    (actual,) = images_of(dataset_of(tmp_path, [image], channels=channels), recipe)
+    assert_close(actual, reference.run_steps(image, *drawn_steps(recipe, *size)), recipe)
 
 
 @settings(max_examples=150)
 @given(SOURCE_SIZES, SIZES, st.sampled_from([0, 1]), CHANNELS, st.booleans())
 @example((3000, 5), (2, 5), 1, 3, False)
 def test_antialiased_resizes_are_pillows(tmp_path, source, size, method, channels, floats):
-    picture = textured(*source, channels).astype(np.float32 if floats else np.uint8)
+    image = textured(*source, channels).astype(np.float32 if floats else np.uint8)
     recipe = ops.Resize(size, ["bilinear", "bicubic"][method])
-    (actual,) = images_of(dataset_of(tmp_path, [picture], channels=channels), recipe)
-    difference = np.abs(actual * 1.0 - reference.resize(picture, *size, method))
-    assert actual.dtype == picture.dtype
+    (actual,) = images_of(dataset_of(tmp_path, [image], channels=channels), recipe)
+    difference = np.abs(actual * 1.0 - reference.resize(image, *size, method))
+    assert actual.dtype == image.dtype
     assert difference.max() <= (1e-3 if floats else 2)
     assert difference.size < 500 or difference.mean() < 0.15
 
 
 def test_statistics_of_a_large_white_image_do_not_overflow(tmp_path):
-    picture = np.full((700, 700, 3), 255, np.uint8)
-    picture[:9, :9] = textured(9, 9)
-    (actual,) = images_of(dataset_of(tmp_path, [picture]), "standardize")
-    np.testing.assert_allclose(actual, reference.standardize(picture), rtol=1e-5, atol=1e-5)
+    image = np.full((700, 700, 3), 255, np.uint8)
+    image[:9, :9] = textured(9, 9)
+    (actual,) = images_of(dataset_of(tmp_path, [image]), "standardize")
+    np.testing.assert_allclose(actual, reference.standardize(image), rtol=1e-5, atol=1e-5)
 
 
 def assert_windows_equal_the_whole(folder, jpeg, count, decode="decode", channels=3):

@@ -5,10 +5,10 @@ import pytest
 
 import tonearm
 from support.batches import drawn_steps, images_of
-from support.pictures import textured
+from support.images import textured
 from support.records import dataset_of
 from tonearm import ops
-from tonearm._recipes.eval_recipe import eval_recipe_of
+from tonearm._recipes.op import eval_recipe_of
 from tonearm._recipes.plan import Plan
 from tonearm._recipes.presets import PRESETS
 from tonearm._recipes.text import to_ops, to_text
@@ -89,10 +89,10 @@ def test_a_wrong_recipe_says_what_is_wrong(recipe, message):
     ],
 )
 def test_normalize_means_the_same_on_any_scale(tmp_path, recipe):
-    picture = textured(5, 6)
-    expected = (picture / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
+    image = textured(5, 6)
+    expected = (image / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
     np.testing.assert_allclose(
-        images_of(dataset_of(tmp_path, [picture]), recipe)[0], expected, atol=1e-5
+        images_of(dataset_of(tmp_path, [image]), recipe)[0], expected, atol=1e-5
     )
 
 
@@ -145,7 +145,7 @@ def test_validation_keeps_only_augmentations_with_no_chance_in_them(recipe, is_k
 
 
 @pytest.mark.parametrize("size", [(64, 256), (256, 64), (60, 64), 64])
-def test_the_eval_form_of_a_resized_crop_sees_most_of_a_picture_of_its_shape(tmp_path, size):
+def test_the_eval_form_of_a_resized_crop_sees_most_of_an_image_of_its_shape(tmp_path, size):
     height, width = size if isinstance(size, tuple) else (size, size)
     rows, columns = np.indices((height, width), np.uint8)
     data = dataset_of(tmp_path, [np.dstack([rows, columns, rows])])

@@ -12,12 +12,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tonearm
-from support.pictures import encode, textured
-from support.records import picture_row, record_offsets
+from support.images import encode, textured
+from support.records import image_row, record_offsets
 from tonearm._records.writer import encode_record
 
-PICTURES = [textured(5, 6, seed=n) for n in range(8)]
-PLAIN = b"".join(encode_record(picture_row(encode(p, "PNG"), n)) for n, p in enumerate(PICTURES))
+IMAGES = [textured(5, 6, seed=n) for n in range(8)]
+PLAIN = b"".join(encode_record(image_row(encode(p, "PNG"), n)) for n, p in enumerate(IMAGES))
 OFFSETS = record_offsets(PLAIN)
 MEMBERS = [gzip.compress(PLAIN[a:b], mtime=0) for a, b in pairwise(OFFSETS)]
 FORMS = {
@@ -57,7 +57,7 @@ def labels_read(path, on_error, shuffle=False):
         tonearm.Dataset(path, on_error=on_error), 3, shuffle=shuffle
     ):
         for image, label in zip(images, some.tolist(), strict=True):
-            np.testing.assert_array_equal(image, PICTURES[label])
+            np.testing.assert_array_equal(image, IMAGES[label])
             labels.append(label)
     return labels
 

@@ -7,8 +7,8 @@ import pytest
 
 import tonearm
 from support.batches import assert_same_batches
-from support.pictures import textured
-from support.records import flipped, picture_row, small_rows, write_records
+from support.images import textured
+from support.records import flipped, image_row, small_rows, write_records
 from tonearm._records import access_points
 from tonearm._records.compression import failed_in_trailer
 from tonearm._records.writer import encode_record
@@ -94,8 +94,8 @@ def _members(data, size):
     ids=["gzip", "zlib", "stored", "members"],
 )
 def test_a_set_too_large_for_the_cache_is_streamed(tmp_path, cache, no_room, compress):
-    pictures = [textured(40, 40, seed=n) for n in range(700)]
-    plain = write_records(tmp_path / "plain", (picture_row(p, n) for n, p in enumerate(pictures)))
+    images = [textured(40, 40, seed=n) for n in range(700)]
+    plain = write_records(tmp_path / "plain", (image_row(p, n) for n, p in enumerate(images)))
     (tmp_path / "packed").write_bytes(compress(plain.read_bytes()))
     streamed, usual = tonearm.Dataset(tmp_path / "packed"), tonearm.Dataset(plain)
     (points,) = cache.glob("*.points")
@@ -104,13 +104,13 @@ def test_a_set_too_large_for_the_cache_is_streamed(tmp_path, cache, no_room, com
     for shuffle in (False, "blocks"):
         assert_same_batches(*(tonearm.Loader(d, 50, shuffle=shuffle) for d in (streamed, usual)))
     for record in range(0, 700, 37):
-        np.testing.assert_array_equal(streamed[record][0], pictures[record])
+        np.testing.assert_array_equal(streamed[record][0], images[record])
 
 
 def test_a_full_shuffle_of_a_streamed_set_names_the_space_and_works_once_there_is_room(
     tmp_path, no_room, monkeypatch
 ):
-    path = write_records(tmp_path / "a.gz", [picture_row(textured(400, 400))])
+    path = write_records(tmp_path / "a.gz", [image_row(textured(400, 400))])
     with pytest.raises(tonearm.UsageError, match=r'about 0\.5 MB.*shuffle="blocks"'):
         tonearm.Loader(tonearm.Dataset(path), 1, shuffle=True)
     monkeypatch.setenv("TONEARM_CACHE_LIMIT", "0.6 MB")

@@ -5,11 +5,11 @@ import os
 import pytest
 
 import tonearm
-from support.pictures import encode, textured
-from support.records import damage_record, picture_row, write_records
-from tonearm._failures import BadRecord, FailureKind, Refusal
+from support.images import encode, textured
+from support.records import damage_record, image_row, write_records
+from tonearm._failures import BadRecord, FailureKind, UnsupportedRecord
 
-SOUND = picture_row(encode(textured(8, 8), "PNG"))
+SOUND = image_row(encode(textured(8, 8), "PNG"))
 
 
 def failure_in(data, recipe=None):
@@ -24,7 +24,7 @@ def failure_in(data, recipe=None):
     [
         (lambda path: damage_record(path, 0), FailureKind.CHECKSUM, BadRecord),
         (lambda path: os.truncate(path, 30), FailureKind.SHARD_CHANGED, BadRecord),
-        (os.unlink, FailureKind.FILE_ACCESS, Refusal),
+        (os.unlink, FailureKind.FILE_ACCESS, UnsupportedRecord),
     ],
     ids=["damaged payload", "shortened shard", "deleted shard"],
 )
@@ -35,7 +35,7 @@ def test_harm_to_an_open_shard(tmp_path, harm, kind, category):
 
 
 @pytest.mark.parametrize(
-    ("picture", "kind"),
+    ("image", "kind"),
     [
         (encode(textured(8, 8))[:-30], FailureKind.IMAGE),
         (encode(textured(8, 8), "PNG")[:-30], FailureKind.IMAGE),
@@ -45,13 +45,13 @@ def test_harm_to_an_open_shard(tmp_path, harm, kind, category):
     ],
     ids=["cut JPEG", "cut PNG", "unknown format", "no image", "too many pixels"],
 )
-def test_a_bad_image(tmp_path, monkeypatch, picture, kind):
+def test_a_bad_image(tmp_path, monkeypatch, image, kind):
     monkeypatch.setenv("TONEARM_MAX_IMAGE_PIXELS", "100")
-    path = write_records(tmp_path / "a", [SOUND, SOUND, SOUND | {"image/encoded": picture}])
+    path = write_records(tmp_path / "a", [SOUND, SOUND, SOUND | {"image/encoded": image}])
     assert failure_in(tonearm.Dataset(path)) == (2, BadRecord, kind)
 
 
 def test_a_batch_over_the_limit_is_no_fault_of_its_records(tmp_path, monkeypatch):
     monkeypatch.setenv("TONEARM_MAX_BATCH_BYTES", "100")
     data = tonearm.Dataset(write_records(tmp_path / "a", [SOUND]))
-    assert failure_in(data) == (0, Refusal, FailureKind.OVER_LIMIT)
+    assert failure_in(data) == (0, UnsupportedRecord, FailureKind.OVER_LIMIT)

@@ -17,7 +17,7 @@ from support.packing import snapshot
 from support.records import write_records
 from tonearm import ops
 from tonearm._loading import order
-from tonearm._recipes.eval_recipe import eval_recipe_of
+from tonearm._recipes.op import eval_recipe_of
 from tonearm._recipes.presets import PRESETS
 from tonearm._recipes.text import OPS, to_ops, to_text
 from tonearm._training.fit.sampling import balanced_order
@@ -143,7 +143,7 @@ def check(name, value):
 
 
 @pytest.fixture(scope="module")
-def pictures():
+def images():
     return tonearm.Dataset(FIXTURES / "digests.tfrecord")
 
 
@@ -153,8 +153,8 @@ def test_every_op_and_preset_is_pinned():
 
 
 @pytest.mark.parametrize("recipe", RECIPES + BATCH_RECIPES)
-def test_recipes(pictures, recipe):
-    check(recipe, two_epochs(pictures, 5 if recipe in BATCH_RECIPES else 1, recipe))
+def test_recipes(images, recipe):
+    check(recipe, two_epochs(images, 5 if recipe in BATCH_RECIPES else 1, recipe))
 
 
 @pytest.mark.parametrize("recipe", RECIPES + BATCH_RECIPES)
@@ -181,8 +181,8 @@ def test_targets(tmp_path, recipe):
 
 
 @pytest.mark.parametrize("name", LOADERS)
-def test_loaders(pictures, name):
-    check(name, two_epochs(pictures, 5, **LOADERS[name]))
+def test_loaders(images, name):
+    check(name, two_epochs(images, 5, **LOADERS[name]))
 
 
 @pytest.mark.parametrize("shuffle", [True, "blocks"])
@@ -207,7 +207,7 @@ def test_packed_sets(tmp_path, source, layout):
     for example in tonearm.read_examples(records):
         folder = tmp_path / "folders" / example["image/class/text"][0].decode()
         folder.mkdir(parents=True, exist_ok=True)
-        # Turning a picture upright would encode it again, in a way that depends on Pillow.
+        # Turning an image upright would encode it again, in a way that depends on Pillow.
         if b"Exif" not in example["image/encoded"][0]:
             (folder / example["image/filename"][0].decode()).write_bytes(*example["image/encoded"])
     options = {"layout": layout, "shards": 2, "val_fraction": 0.3, "seed": SEED}

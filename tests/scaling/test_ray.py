@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import tonearm
-from support.annotated import SCENES, scenes_of, write_labels, write_pictures
+from support.annotated import SCENES, scenes_of, write_images, write_labels
 from support.packing import class_folders, snapshot
 from support.records import damage_record, small_rows, write_records
 from support.scenes import one_by_one, opened, scene_row
@@ -92,11 +92,11 @@ def test_a_pack_has_the_local_bytes(ray, tmp_path, options):
 
 def test_annotations_are_packed_and_doubted_as_they_are_locally(ray, tmp_path):
     scenes = SCENES | {f"{n}.jpg": [("cat", 30, 20, 90, 55)] for n in range(3)}
-    pictures = write_pictures(tmp_path / "pictures", scenes)
+    images = write_images(tmp_path / "images", scenes)
     labels = write_labels("coco", tmp_path, scenes)
     for on in (True, False):
         with pytest.warns(tonearm.TonearmWarning, match="well outside 3 of 6"):
-            result = tonearm.pack(pictures, tmp_path / f"{on}", labels=labels, shards=2, ray=on)
+            result = tonearm.pack(images, tmp_path / f"{on}", labels=labels, shards=2, ray=on)
         assert (result.objects, scenes_of(tmp_path / f"{on}")) == (7, scenes)
     assert snapshot(tmp_path / "True") == snapshot(tmp_path / "False")
 

@@ -1,7 +1,7 @@
 import pytest
 
 import tonearm
-from support.pictures import encode, textured
+from support.images import encode, textured
 from support.web import Server
 from tonearm._records.fetch import fetcher
 from tonearm._storage import store

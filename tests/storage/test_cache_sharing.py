@@ -14,8 +14,8 @@ from support.batches import run_python
 from support.records import small_rows, write_records
 from tonearm._audit.cache import clear_cache, list_cache
 from tonearm._records.index import indexing
-from tonearm._records.table import RecordTable
-from tonearm._storage import cache_budget
+from tonearm._sources.tfrecord import TFRecordSource
+from tonearm._storage import cache as cache_module
 
 
 @pytest.mark.parametrize("opened_before", [False, True])
@@ -28,7 +28,7 @@ def test_an_entry_is_leased_from_the_moment_it_is_indexed(tmp_path, opened_befor
         clear_cache()
         indexed.append(found)
     assert clear_cache().freed == 0
-    table = RecordTable(indexed)
+    table = TFRecordSource(indexed)
     assert all(map(table.is_intact, range(15)))
 
 
@@ -90,8 +90,8 @@ def test_a_full_cache_is_not_listed_for_each_shard(tmp_path, cache, monkeypatch,
     tonearm.Dataset(tmp_path / "a")
     full = list_cache().bytes
     monkeypatch.setenv("TONEARM_CACHE_LIMIT", str(full) if limit == "full" else limit)
-    listings, real = [], cache_budget.cached_files
-    monkeypatch.setattr(cache_budget, "cached_files", lambda: listings.append(1) or real())
+    listings, real = [], cache_module.cached_files
+    monkeypatch.setattr(cache_module, "cached_files", lambda: listings.append(1) or real())
     assert len(tonearm.Dataset(tmp_path / "b")) == 300
     assert len(listings) < 40
     assert list_cache().bytes < full * 1.05

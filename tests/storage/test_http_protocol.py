@@ -13,7 +13,7 @@ import pytest
 
 import tonearm
 from support.records import small_rows, write_records
-from tonearm._storage import store, watchdog
+from tonearm._storage import store, store_errors
 
 LABELS = list(range(60))
 
@@ -75,7 +75,7 @@ def test_a_host_that_was_never_reached_is_soon_given_up_on(server, clock):
 
 
 def test_a_stall_is_reported_while_it_lasts(server, shard, monkeypatch):
-    monkeypatch.setattr(watchdog, "SILENT_SECONDS", 0.05)
+    monkeypatch.setattr(store_errors, "SILENT_SECONDS", 0.05)
     server.signature, said, warned = "sig=secret", [], threading.Event()
     server.fault = lambda *_: None if warned.wait(20) else 404
     with warnings.catch_warnings():

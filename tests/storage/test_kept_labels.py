@@ -77,7 +77,7 @@ def test_a_feature_that_is_not_kept_is_read_from_the_records(server, tmp_path):
 def test_a_large_local_set_uses_them_until_a_shard_changes(tmp_path, monkeypatch):
     shard = write_records(tmp_path / "set/a.tfrecord", small_rows(30))
     tonearm_command("index", shard.parent)
-    monkeypatch.setattr(columns, "_MOST_BYTES_TO_READ_FOR_LABELS", 0)
+    monkeypatch.setattr(columns, "_MAX_BYTES_TO_READ_FOR_LABELS", 0)
     data = tonearm.Dataset(shard)
     with monkeypatch.context() as patch:
         patch.setattr(columns, "scan_columns", None)
@@ -94,7 +94,7 @@ def test_an_outdated_cache_entry_does_not_hide_them(tmp_path, monkeypatch, no_pa
     with monkeypatch.context() as patch:
         patch.setenv("TONEARM_CACHE_DIR", str(tmp_path / "another cache"))
         tonearm_command("index", shard.parent)
-    monkeypatch.setattr(columns, "_MOST_BYTES_TO_READ_FOR_LABELS", 0)
+    monkeypatch.setattr(columns, "_MAX_BYTES_TO_READ_FOR_LABELS", 0)
     data = tonearm.Dataset(shard)
     no_pass()
     assert data.labels.tolist() == list(range(30))

@@ -87,7 +87,7 @@ def test_https_is_used_with_the_certificates_that_botocore_trusts(
 
 
 def test_without_pycurl_s3fs_does_it_all_and_a_warning_says_so(shard, monkeypatch):
-    monkeypatch.setitem(sys.modules, "tonearm._storage.presigned", None)
+    monkeypatch.setitem(sys.modules, "tonearm._storage.range_requests", None)
     with pytest.warns(tonearm.TonearmWarning, match="pycurl"):
         assert not any(load_from_bucket(shard))
 

@@ -34,7 +34,7 @@ def test_each_of_many_callers_gets_its_own_ranges(server):
     with ThreadPoolExecutor(6) as pool:
         replies = list(pool.map(lambda spans: read(client, server.url, spans), asked))
     assert replies == [[CONTENT[start:stop] for start, stop in spans] for spans in asked]
-    assert 1 < server.most_at_once <= REQUESTS_AT_ONCE
+    assert 1 < server.max_at_once <= REQUESTS_AT_ONCE
 
 
 @pytest.mark.parametrize("fault", [302, 404, 503, "short", "cut"])

@@ -77,9 +77,9 @@ def test_a_set_with_no_index_is_downloaded_once(server, packed):
 
 def test_requests_overlap_and_blocks_are_long_reads(server, packed):
     data = tonearm.Dataset(f"{server.url}/set")
-    server.delay, server.most_at_once = 0.02, 0
+    server.delay, server.max_at_once = 0.02, 0
     list(loader(data, shuffle=True))
-    assert server.most_at_once > 8
+    assert server.max_at_once > 8
     server.sent.clear()
     list(loader(data, shuffle="blocks"))
     assert len(server.sent) <= 5
@@ -171,8 +171,8 @@ def test_an_object_that_changes_under_a_reader_is_an_error(server, tmp_path, on_
 def test_a_kept_index_is_not_trusted_for_other_records_of_the_same_size(
     server, tmp_path, opened_before
 ):
-    pictures = [np.asarray(row["image"]).tobytes() for row in small_rows(9)]
-    arrays = [np.frombuffer(p, np.uint8).reshape(6, 7, 3) for p in pictures]
+    images = [np.asarray(row["image"]).tobytes() for row in small_rows(9)]
+    arrays = [np.frombuffer(p, np.uint8).reshape(6, 7, 3) for p in images]
     tonearm.pack(zip(arrays, range(9), strict=True), tmp_path / "set", layout="raw")
     if opened_before:
         tonearm.Dataset(f"{server.url}/set")

@@ -7,10 +7,10 @@ import numpy as np
 from PIL import Image
 
 import tonearm
-from support.pictures import encode, textured
+from support.images import encode, textured
 
 HEIGHT, WIDTH = 40, 64
-# Each picture's objects, as a class and the left, top, right and bottom in pixels.
+# Each image's objects, as a class and the left, top, right and bottom in pixels.
 SCENES = {
     "a.jpg": [("dog", 8, 4, 40, 20), ("cat", 0, 10, 16, 40), ("dog", 48, 0, 64, 10)],
     "b.png": [("sea lion", 16, 5, 32, 35)],
@@ -27,7 +27,7 @@ def write(path, content):
     return path
 
 
-def write_pictures(folder, names=SCENES):
+def write_images(folder, names=SCENES):
     for seed, name in enumerate(names):
         format = "PNG" if name.endswith("png") else "JPEG"
         write(folder / name, encode(textured(HEIGHT, WIDTH, seed=seed), format))

@@ -10,11 +10,11 @@ import numpy as np
 
 import tonearm
 from support import slim
-from support.annotated import CLASSES, HEIGHT, SCENES, WIDTH, write, write_labels, write_pictures
+from support.annotated import CLASSES, HEIGHT, SCENES, WIDTH, write, write_images, write_labels
 from support.checkpoints import write_version2
+from support.images import encode, textured
 from support.packing import class_folders, make_images
-from support.pictures import encode, textured
-from support.records import picture_row, write_records
+from support.records import image_row, write_records
 from support.scenes import png, scene_row
 from tonearm._cli import drawings
 
@@ -40,10 +40,10 @@ def examples_of(page):
 
 
 def write_inputs(folder):
-    rows = (picture_row(encode(textured(40, 50, seed=n)), n % 3) for n in range(100))
+    rows = (image_row(encode(textured(40, 50, seed=n)), n % 3) for n in range(100))
     write_records(folder / "flowers" / "train.tfrecord", rows)
     write_records(folder / "raccoons" / "train.tfrecord", map(scene_row, range(8)))
-    face = picture_row(encode(textured(40, 50))) | {"label/marks": np.linspace(0.1, 0.9, 10)}
+    face = image_row(encode(textured(40, 50))) | {"label/marks": np.linspace(0.1, 0.9, 10)}
     write_records(folder / "faces" / "train.tfrecord", [face] * 8)
     class_folders(folder / "photos", per_class=10)
     make_images(folder / "kaggle" / "train", *(f"{n}.png" for n in range(6)))
@@ -63,7 +63,7 @@ def _small_drawings():
     rng = np.random.default_rng(0)
     for name in drawings.CLASSES * 25:
         jpeg = io.BytesIO()
-        drawings.draw_picture(name, rng).save(jpeg, "JPEG")
+        drawings.draw_image(name, rng).save(jpeg, "JPEG")
         yield jpeg.getvalue(), name
 
 
@@ -78,7 +78,7 @@ def _write_scenes(folder):
 def _write_pets(folder):
     """Five images, annotated in every format."""
     scenes = SCENES | {"d.jpg": SCENES["a.jpg"], "e.jpg": SCENES["b.png"]}
-    write_pictures(folder / "images", scenes)
+    write_images(folder / "images", scenes)
     write_labels("coco", folder, scenes).rename(folder / "instances.json")
     write_labels("voc", folder / "Annotations", scenes)
     write_labels("yolo", folder / "labels", scenes)

@@ -3,10 +3,10 @@
 import zlib
 
 import tonearm
-from support.pictures import encode, textured
+from support.images import encode, textured
 
 
-def picture_for(name):
+def image_for(name):
     return textured(12, 16, seed=zlib.crc32(name.encode(errors="surrogateescape")))
 
 
@@ -15,9 +15,7 @@ def make_images(folder, *names):
     for name in names:
         path = folder / name
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(
-            encode(picture_for(name), "PNG" if name.lower().endswith("png") else "JPEG")
-        )
+        path.write_bytes(encode(image_for(name), "PNG" if name.lower().endswith("png") else "JPEG"))
     return folder
 
 
@@ -37,7 +35,7 @@ def names_by_file(out, split=None):
 
 
 def rows_by_file(out, split=None):
-    """Each picture's tags by name, or its values."""
+    """Each image's tags by name, or its values."""
     data = tonearm.Dataset(out, split)
     ((field, target),) = data.targets.items()
     rows = [data.sample(position)[field].tolist() for position in range(len(data))]

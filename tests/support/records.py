@@ -5,7 +5,7 @@ import struct
 import numpy as np
 
 import tonearm
-from support.pictures import textured
+from support.images import textured
 
 
 def write_records(path, rows, **options):
@@ -15,26 +15,26 @@ def write_records(path, rows, **options):
     return path
 
 
-def picture_row(picture, label=0):
+def image_row(image, label=0):
     """Bytes are stored as an image file, and an array as raw pixels."""
-    if isinstance(picture, bytes):
-        return {"image/encoded": picture, "image/class/label": label}
-    height, width, channels = picture.shape
-    return {"image": picture.tobytes(), "h": height, "w": width, "c": channels, "label": label}
+    if isinstance(image, bytes):
+        return {"image/encoded": image, "image/class/label": label}
+    height, width, channels = image.shape
+    return {"image": image.tobytes(), "h": height, "w": width, "c": channels, "label": label}
 
 
 def small_rows(count, first=0):
     """Record i has the label i."""
     return [
-        picture_row(textured(6, 7, seed=i), i) | {"filename": f"small{i}.png"}
+        image_row(textured(6, 7, seed=i), i) | {"filename": f"small{i}.png"}
         for i in range(first, first + count)
     ]
 
 
-def dataset_of(folder, pictures, **options):
-    path = write_records(folder / "pictures.tfrecord", map(picture_row, pictures))
-    if isinstance(pictures[0], np.ndarray):
-        options = {"dtype": pictures[0].dtype, "pixel_order": "HWC"} | options
+def dataset_of(folder, images, **options):
+    path = write_records(folder / "images.tfrecord", map(image_row, images))
+    if isinstance(images[0], np.ndarray):
+        options = {"dtype": images[0].dtype, "pixel_order": "HWC"} | options
     return tonearm.Dataset(path, **options)
 
 

@@ -5,7 +5,7 @@ import colorsys
 import numpy as np
 from PIL import Image
 
-from support.pictures import to_pillow
+from support.images import to_pillow
 
 
 def crop(image, top, left, height, width):

@@ -9,7 +9,7 @@ import tonearm
 from tonearm._audit.extract.extract import extract
 from tonearm._cli import app
 from tonearm._dataset.dataset import split_of
-from tonearm._dataset.read_options import ReadOptions
+from tonearm._schema.options import ReadOptions
 
 
 def extracted(source, out, **options):
@@ -38,7 +38,7 @@ def assert_same_set(before, after):
         if "mask" in old:
             np.testing.assert_array_equal(new["mask"], old["mask"], strict=True)
         assert old.get("objects", {}).keys() == new.get("objects", {}).keys()
-        # A few roundings of a float32 fraction of the picture's side.
+        # A few roundings of a float32 fraction of the image's side.
         slack = 3e-7 * max(old["image"].shape)
         for key, values in old.get("objects", {}).items():
             tolerance = slack if key in ("boxes", "keypoints") else 0
@@ -49,7 +49,7 @@ def assert_same_set(before, after):
 
 def _image_file(data, index):
     split = split_of(data)
-    return split.schema.pixels.file_in(split.table.example(int(split.records_at(index))))
+    return split.schema.image.file_in(split.source.example(int(split.records_at(index))))
 
 
 def round_trip(source, out, splits=(None,), **options):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from support.pictures import encode, textured
+from support.images import encode, textured
 from support.records import write_records
 
 TAGS = ["blue", "green", "red"]
@@ -13,14 +13,14 @@ def lit_row(seed, side=8):
     rng = np.random.default_rng(seed)
     is_lit = rng.random(3) < (0.5, 0.4, 0.25)
     lift = is_lit * rng.integers(60, 120, 3)
-    picture = textured(side, side, seed=seed) // 4 + lift[::-1].astype(np.uint8)
+    image = textured(side, side, seed=seed) // 4 + lift[::-1].astype(np.uint8)
     return {
-        "image/encoded": encode(picture),
+        "image/encoded": encode(image),
         "image/filename": f"{seed}.png",
         "tags": [tag for tag, lit in zip(TAGS, is_lit, strict=True) if lit],
         "ids": np.flatnonzero(is_lit),
-        "price": float(2_000_000 + 10_000 * picture[:, :, 0].mean()),
-        "depth": float(-0.001 * picture[:, :, 2].mean()),
+        "price": float(2_000_000 + 10_000 * image[:, :, 0].mean()),
+        "depth": float(-0.001 * image[:, :, 2].mean()),
         "grade": int(lift[0] > 0) + int(lift[0] > 90),
     }
 

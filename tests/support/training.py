@@ -3,7 +3,7 @@
 import numpy as np
 
 import tonearm
-from support.pictures import encode, textured
+from support.images import encode, textured
 from support.records import write_records
 
 CLASSES = ["blue", "green", "red"]
@@ -11,9 +11,9 @@ CLASSES = ["blue", "green", "red"]
 
 def tinted(label, seed, side=16):
     """Textured, and brighter in the channel that the label names."""
-    picture = textured(side, side, seed=seed) // 2
-    picture[:, :, 2 - label] += 100
-    return picture
+    image = textured(side, side, seed=seed) // 2
+    image[:, :, 2 - label] += 100
+    return image
 
 
 def pack_tinted(out, count=120, side=16, classes=3, **options):

@@ -31,7 +31,7 @@ class Server(ThreadingHTTPServer):
         self.sent = []
         # Each fault that spoilt a reply.
         self.faults_served = []
-        self.most_at_once = self._at_once = 0
+        self.max_at_once = self._at_once = 0
         self._lock = threading.Lock()
 
     def __enter__(self):
@@ -51,7 +51,7 @@ class Server(ThreadingHTTPServer):
     def linger(self):
         with self._lock:
             self._at_once += 1
-            self.most_at_once = max(self.most_at_once, self._at_once)
+            self.max_at_once = max(self.max_at_once, self._at_once)
         time.sleep(self.delay)
         with self._lock:
             self._at_once -= 1

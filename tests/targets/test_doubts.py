@@ -4,19 +4,19 @@ import numpy as np
 import pytest
 
 import tonearm
-from support.pictures import encode, textured
+from support.images import encode, textured
 from support.records import write_records
 from support.scenes import BOX_KEYS, MASK_KEY, detection_row, opened
 from tonearm import TonearmWarning, UsageError
 from tonearm.targets import Keypoints, Mask, MultiLabel, Objects
 
-PICTURE = textured(40, 60)
+IMAGE = textured(40, 60)
 IDS = textured(40, 60, 1)[..., 0] // 70
 BOX = [[3, 5, 50, 20]]
 
 
 def first_value(folder, features, target):
-    rows = [{"image/encoded": encode(PICTURE, "PNG"), **features}] * 4
+    rows = [{"image/encoded": encode(IMAGE, "PNG"), **features}] * 4
     return opened(folder, rows, label=False, targets={"it": target}).sample(0)["it"]
 
 
@@ -26,7 +26,7 @@ def first_value(folder, features, target):
         (np.float32([10, 20, 0.9, 30, 25, 0.4]), Keypoints("k"), "Every third value"),
         (np.float32([0.1, 0.2, -0.3, 0.5, 0.6, -0.1]), Keypoints("k"), "Every third value"),
         (
-            encode(np.dstack([PICTURE * 0, IDS * 60]), "PNG"),
+            encode(np.dstack([IMAGE * 0, IDS * 60]), "PNG"),
             Mask("k"),
             "only in their transparency",
         ),
@@ -52,7 +52,7 @@ def test_a_mask_of_half_floats_gives_its_ids(tmp_path):
         ({"b": np.float32(BOX[0]), "height": 80, "width": 120}, "resized without them"),
     ],
 )
-def test_boxes_of_another_picture_size_are_questioned(tmp_path, features, message):
+def test_boxes_of_another_image_size_are_questioned(tmp_path, features, message):
     with pytest.warns(TonearmWarning, match=message):
         first_value(tmp_path, features, Objects("b", format="xyxy"))
 
@@ -65,7 +65,7 @@ def test_two_spellings_of_an_objects_class_are_questioned(tmp_path):
 
 def test_folders_that_number_objects_differently_are_not_read_as_one(tmp_path):
     for folder, (one, two) in (("a", ("cat", "dog")), ("b", ("dog", "cat"))):
-        write_records(tmp_path / folder / "train.tfrecord", [detection_row(PICTURE, BOX)])
+        write_records(tmp_path / folder / "train.tfrecord", [detection_row(IMAGE, BOX)])
         items = f"item {{id: 1 name: '{one}'}} item {{id: 2 name: '{two}'}}"
         (tmp_path / folder / "label_map.pbtxt").write_text(items)
     target = Objects(BOX_KEYS, "image/object/class/label")
@@ -74,13 +74,13 @@ def test_folders_that_number_objects_differently_are_not_read_as_one(tmp_path):
 
 
 def test_npy_files_are_not_taken_for_raw_pixels(tmp_path):
-    np.save(tmp_path / "a.npy", PICTURE)
+    np.save(tmp_path / "a.npy", IMAGE)
     with pytest.raises(tonearm.TonearmError, match=r"holds \.npy files"):
         opened(tmp_path, [{"image": (tmp_path / "a.npy").read_bytes(), "label": 0}])
 
 
 def test_two_series_of_one_name_are_questioned(tmp_path):
     for name in ("00000-of-00001", "00000-of-00002", "00001-of-00002"):
-        write_records(tmp_path / f"train-{name}", [detection_row(PICTURE, BOX)])
+        write_records(tmp_path / f"train-{name}", [detection_row(IMAGE, BOX)])
     with pytest.warns(TonearmWarning, match="are both being read"):
         tonearm.Dataset(tmp_path)

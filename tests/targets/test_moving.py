@@ -1,4 +1,4 @@
-"""One draw moves a picture and all its targets."""
+"""One draw moves an image and all its targets."""
 
 import numpy as np
 import pytest
@@ -8,7 +8,7 @@ from PIL import Image
 
 import tonearm
 from support.batches import assert_same_batches, images_of
-from support.pictures import encode, textured
+from support.images import encode, textured
 from support.scenes import (
     MASK_KEY,
     box_mask,
@@ -42,21 +42,21 @@ CROPS = [
 @pytest.fixture(scope="module")
 def painted(tmp_path_factory):
     """A red box with a green dot in it, stored in each of the eight EXIF orientations."""
-    picture = np.zeros((*SIZE, 3), np.uint8)
-    picture[..., 0] = box_mask(SIZE, BOX) * 255
-    picture[..., 1] = box_mask(SIZE, (30, 20, 37, 27)) * 255
+    image = np.zeros((*SIZE, 3), np.uint8)
+    image[..., 0] = box_mask(SIZE, BOX) * 255
+    image[..., 1] = box_mask(SIZE, (30, 20, 37, 27)) * 255
     rows = []
     for orientation in range(1, 9):
         exif = Image.Exif()
         exif[0x0112] = orientation
         rows.append(
-            detection_row(picture, BOX)
+            detection_row(image, BOX)
             | {
-                "image/encoded": encode(picture, "PNG", exif=exif),
+                "image/encoded": encode(image, "PNG", exif=exif),
                 "image/object/mask": png(box_mask(SIZE, BOX)),
                 MASK_KEY: png(box_mask(SIZE, BOX)),
                 "point": POINT,
-                "pair": encode(picture, "PNG"),
+                "pair": encode(image, "PNG"),
             }
         )
     folder = tmp_path_factory.mktemp("painted")
@@ -160,9 +160,9 @@ def test_mirrors_swap_flip_pairs(tmp_path):
 
 
 def test_targets_follow_a_reduced_decode(tmp_path):
-    picture = np.repeat(box_mask((400, 520), (120, 80, 360, 240))[..., None] * 255, 3, 2)
-    row = detection_row(picture, [120, 80, 360, 240], format="JPEG") | {
-        MASK_KEY: png(picture[..., 0] // 255)
+    photo = np.repeat(box_mask((400, 520), (120, 80, 360, 240))[..., None] * 255, 3, 2)
+    row = detection_row(photo, [120, 80, 360, 240], format="JPEG") | {
+        MASK_KEY: png(photo[..., 0] // 255)
     }
     recipe = "decode(reduce=True) | random_resized_crop(40, (0.6, 1)) | flip"
     for image, objects, mask in one_by_one(
@@ -308,7 +308,7 @@ def test_each_view_has_its_own_targets(scenes):
 
 
 @pytest.mark.parametrize("mix", ["mixup(8)", "cutmix"])
-def test_mixing_blends_rows_as_it_blends_the_pictures(tmp_path, mix):
+def test_mixing_blends_rows_as_it_blends_the_images(tmp_path, mix):
     rows = [
         {"image": png(np.full((9, 9), n * 50, np.uint8)), "level": n * 50.0, "tags": [n, 4]}
         for n in range(4)
@@ -343,11 +343,11 @@ def test_iou_crop_needs_objects(photos):
 @pytest.mark.parametrize("framework", ["torch", "jax"])
 def test_frameworks_reach_inside_dicts_and_keep_wide_ids(tmp_path, framework):
     module = pytest.importorskip(framework)
-    picture, boxes = scene(0)
-    ids = np.full(picture.shape[:2], 65_000, np.uint16)
+    image, boxes = scene(0)
+    ids = np.full(image.shape[:2], 65_000, np.uint16)
     data = opened(
         tmp_path,
-        [detection_row(picture, boxes) | {MASK_KEY: encode(Image.fromarray(ids), "PNG")}] * 2,
+        [detection_row(image, boxes) | {MASK_KEY: encode(Image.fromarray(ids), "PNG")}] * 2,
     )
     objects, masks = next(
         iter(tonearm.Loader(data, 2, fields=("objects", "mask"), framework=framework))
@@ -364,14 +364,14 @@ def test_a_stated_ignore_fills_the_padding(tmp_path):
 
 
 @pytest.mark.parametrize("cache", [None, "memory"])
-def test_the_only_picture_may_be_its_own_pair(tmp_path, cache):
-    picture = textured(20, 28)
-    row = {"image/encoded": encode(picture, "PNG"), MASK_KEY: png(picture[..., 0] // 64)}
+def test_the_only_image_may_be_its_own_pair(tmp_path, cache):
+    image = textured(20, 28)
+    row = {"image/encoded": encode(image, "PNG"), MASK_KEY: png(image[..., 0] // 64)}
     data = opened(tmp_path, [row] * 2, targets={"clean": Paired("image/encoded")})
     loader = tonearm.Loader(
         data, 2, "flip(1) | solarize(0)", fields=("image", "clean"), cache=cache
     )
     for _ in range(2):
         ((images, clean),) = loader
-        np.testing.assert_array_equal(clean[0], picture[:, ::-1])
+        np.testing.assert_array_equal(clean[0], image[:, ::-1])
         np.testing.assert_array_equal(images, 255 - clean)

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 import tonearm
-from support.pictures import encode, textured
+from support.images import encode, textured
 from support.records import write_records
 from support.scenes import (
     BOX_KEYS,
@@ -23,8 +23,8 @@ from support.scenes import (
 )
 from tonearm.targets import Keypoints, Mask, MultiLabel, Objects, Paired, Values
 
-PICTURE = textured(40, 60)
-FILE = encode(PICTURE, "PNG")
+IMAGE = textured(40, 60)
+FILE = encode(IMAGE, "PNG")
 BOXES = np.array([[3, 5, 50, 20], [30, 10, 58, 38]], np.float32)
 IDS = textured(40, 60, 1)[..., 0] // 40
 
@@ -37,10 +37,10 @@ def test_the_detection_api_layout_needs_no_arguments(tmp_path):
     with pytest.warns(tonearm.TonearmWarning, match="every label is -1"):
         assert data.labels.tolist() == [-1] * 8
     for n in range(8):
-        picture, boxes = scene(n, count=n % 4)
+        image, boxes = scene(n, count=n % 4)
         sample = pickle.loads(pickle.dumps(data)).sample(n)
         objects = sample["objects"]
-        np.testing.assert_array_equal(sample["image"], picture)
+        np.testing.assert_array_equal(sample["image"], image)
         np.testing.assert_allclose(objects["boxes"], boxes, atol=1e-4)
         assert objects["labels"].tolist() == list(range(1, n % 4 + 1))
         assert objects["iscrowd"].tolist() == [0, 1, 0][: n % 4]
@@ -59,7 +59,7 @@ def test_the_detection_api_layout_needs_no_arguments(tmp_path):
 
 
 def test_one_object_a_record_is_still_its_label(tmp_path):
-    data = opened(tmp_path, [detection_row(PICTURE, BOXES[:1], [n]) for n in (1, 2)])
+    data = opened(tmp_path, [detection_row(IMAGE, BOXES[:1], [n]) for n in (1, 2)])
     assert data.labels.tolist() == [1, 2]
     assert data.sample(1)["objects"]["labels"].tolist() == [2]
 
@@ -67,7 +67,7 @@ def test_one_object_a_record_is_still_its_label(tmp_path):
 def test_objects_are_found_where_few_records_have_any(tmp_path):
     rows = (
         [{"image/encoded": FILE}] * 150
-        + [detection_row(PICTURE, BOXES)]
+        + [detection_row(IMAGE, BOXES)]
         + [{"image/encoded": FILE}] * 149
     )
     data = opened(tmp_path, rows)
@@ -170,8 +170,8 @@ def test_a_wrong_statement_about_boxes_is_refused(tmp_path, stated, message):
 
 
 def test_names_are_numbered_over_all_splits(tmp_path):
-    write_records(tmp_path / "train.tfrecord", [detection_row(PICTURE, BOXES, ["owl", "bee"])] * 2)
-    write_records(tmp_path / "test.tfrecord", [detection_row(PICTURE, BOXES, ["ant", "owl"])] * 2)
+    write_records(tmp_path / "train.tfrecord", [detection_row(IMAGE, BOXES, ["owl", "bee"])] * 2)
+    write_records(tmp_path / "test.tfrecord", [detection_row(IMAGE, BOXES, ["ant", "owl"])] * 2)
     for split, labels in (("train", [2, 1]), ("test", [0, 2])):
         data = tonearm.Dataset(tmp_path, split)
         assert data.targets["objects"].classes == ["ant", "bee", "owl"]
@@ -179,7 +179,7 @@ def test_names_are_numbered_over_all_splits(tmp_path):
 
 
 def test_class_text_names_the_ids(tmp_path):
-    row = detection_row(PICTURE, BOXES, [3, 1]) | {"image/object/class/text": ["owl", "ant"]}
+    row = detection_row(IMAGE, BOXES, [3, 1]) | {"image/object/class/text": ["owl", "ant"]}
     assert opened(tmp_path, [row] * 2).targets["objects"].classes == ["0", "ant", "2", "owl"]
 
 
@@ -193,14 +193,14 @@ def test_class_text_names_the_ids(tmp_path):
 )
 def test_bare_names_count_as_the_ids_do(tmp_path, ids, classes):
     (tmp_path / "classes.txt").write_text("ant\nbee\nowl\n")
-    rows = [detection_row(PICTURE, BOXES, [1, 1])] * 60 + [detection_row(PICTURE, BOXES, ids)]
+    rows = [detection_row(IMAGE, BOXES, [1, 1])] * 60 + [detection_row(IMAGE, BOXES, ids)]
     assert opened(tmp_path, rows).targets["objects"].classes == classes
 
 
 @pytest.mark.parametrize(("ids", "unnamed"), [([0, 1], 0), ([2, 3], 3)])
 def test_a_label_map_that_lacks_an_id_gets_a_warning(tmp_path, ids, unnamed):
     (tmp_path / "label_map.pbtxt").write_text("item {id: 1 name: 'a'} item {id: 2 name: 'b'}")
-    data = opened(tmp_path, [detection_row(PICTURE, BOXES, ids)] * 2)
+    data = opened(tmp_path, [detection_row(IMAGE, BOXES, ids)] * 2)
     with pytest.warns(tonearm.TonearmWarning, match=f"none for label {unnamed} "):
         assert data.targets["objects"].classes == ["0", "a", "b"]
 
@@ -303,7 +303,7 @@ def test_masks_give_their_ids(tmp_path, form):
     [
         (MASKS["colours"][0], "is in colour"),
         (MASKS["16 bits"][0], "wide=True"),
-        (png(IDS[:, 1:]), "is 40x59, but the picture is 40x60"),
+        (png(IDS[:, 1:]), "is 40x59, but the image is 40x60"),
         ([], "0 masks"),
     ],
     ids=["colour", "16 bits", "size", "absent"],
@@ -369,12 +369,12 @@ def test_values_stand_side_by_side(tmp_path):
 
 
 def test_a_pair_under_the_labels_key_is_no_label(tmp_path):
-    rows = [{"image": FILE, "label": PICTURE[::2, ::2].tobytes()}] * 3
+    rows = [{"image": FILE, "label": IMAGE[::2, ::2].tobytes()}] * 3
     data = opened(
         tmp_path, rows, targets={"small": Paired("label", shape=(20, 30, 3), pixel_order="HWC")}
     )
     sample = data.sample(0)
-    np.testing.assert_array_equal(sample["small"], PICTURE[::2, ::2])
+    np.testing.assert_array_equal(sample["small"], IMAGE[::2, ::2])
     assert sample["label"] == -1
 
 
@@ -414,7 +414,7 @@ def test_masks_at_another_scale_are_read_where_they_lie_on_their_boxes(tmp_path)
 
 
 def test_masks_at_another_scale_that_miss_their_boxes_are_refused(tmp_path):
-    with pytest.raises(tonearm.RecordError, match=r"96x128, but the picture is 48x64.*scale=2"):
+    with pytest.raises(tonearm.RecordError, match=r"96x128, but the image is 48x64.*scale=2"):
         opened(tmp_path, scaled_rows(2, shift=30)).sample(1)
 
 
@@ -431,17 +431,17 @@ def test_a_class_mask_at_a_stated_scale_is_resized_as_pillow_does(tmp_path, enco
         data.sample(3)
 
 
-def test_raw_pictures_of_several_sizes_keep_their_shape_beside_a_raw_mask(tmp_path):
-    pictures = [textured(*size, seed=n) for n, size in enumerate([(56, 100), *[(75, 100)] * 2])]
+def test_raw_images_of_several_sizes_keep_their_shape_beside_a_raw_mask(tmp_path):
+    images = [textured(*size, seed=n) for n, size in enumerate([(56, 100), *[(75, 100)] * 2])]
     rows = [
-        {"image_raw": picture.tobytes(), "mask_raw": (picture[..., 0] // 40).tobytes()}
-        | {"height": picture.shape[0], "width": picture.shape[1]}
-        for picture in pictures
+        {"image_raw": image.tobytes(), "mask_raw": (image[..., 0] // 40).tobytes()}
+        | {"height": image.shape[0], "width": image.shape[1]}
+        for image in images
     ]
     data = opened(tmp_path, rows)
-    for number, picture in enumerate(pictures):
-        np.testing.assert_array_equal(data.sample(number)["image"], picture)
-        np.testing.assert_array_equal(data.sample(number)["mask"], picture[..., 0] // 40)
+    for number, image in enumerate(images):
+        np.testing.assert_array_equal(data.sample(number)["image"], image)
+        np.testing.assert_array_equal(data.sample(number)["mask"], image[..., 0] // 40)
 
 
 @pytest.mark.parametrize("absent", [-1, np.nan])
@@ -459,14 +459,14 @@ def test_names_that_are_one_short_of_the_labels_are_pointed_out(tmp_path):
         data.sample(0)
 
 
-def test_values_may_read_the_shape_of_a_raw_picture(tmp_path):
-    pictures = [textured(20, 45), textured(45, 20), textured(30, 30)]
-    rows = [{"image": p.tobytes(), "height": p.shape[0], "width": p.shape[1]} for p in pictures]
+def test_values_may_read_the_shape_of_a_raw_image(tmp_path):
+    images = [textured(20, 45), textured(45, 20), textured(30, 30)]
+    rows = [{"image": p.tobytes(), "height": p.shape[0], "width": p.shape[1]} for p in images]
     data = opened(tmp_path, rows, targets={"sides": Values(["height", "width"])})
-    for number, picture in enumerate(pictures):
+    for number, image in enumerate(images):
         sample = data.sample(number)
-        np.testing.assert_array_equal(sample["image"], picture)
-        assert sample["sides"].tolist() == list(picture.shape[:2])
+        np.testing.assert_array_equal(sample["image"], image)
+        assert sample["sides"].tolist() == list(image.shape[:2])
 
 
 def test_a_split_with_no_objects_has_empty_labels(tmp_path):

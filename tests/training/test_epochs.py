@@ -8,7 +8,7 @@ import torch
 from safetensors.numpy import load_file
 
 import tonearm
-from support.records import picture_row, write_records
+from support.records import image_row, write_records
 from support.training import tinted
 from tonearm import ops
 from tonearm._training.fit import stepper
@@ -58,18 +58,18 @@ def test_a_logger_that_fails_loses_no_epoch(tints, out):
 def test_class_weights_are_scikit_learns(tmp_path, out):
     oracle = pytest.importorskip("sklearn.utils.class_weight")
     labels = np.array([0, 0, 0, 0, 0, 1, 1, 2])
-    pictures = np.stack([tinted(label, n, 4) for n, label in enumerate(labels)])
-    path = write_records(tmp_path / "a", map(picture_row, pictures, labels))
+    images = np.stack([tinted(label, n, 4) for n, label in enumerate(labels)])
+    path = write_records(tmp_path / "a", map(image_row, images, labels))
     sgd = {"optimizer": "sgd", "lr": 0.5, "schedule": "constant", "batch_size": 8, "epochs": 1}
     tonearm.train(path, "softmax", out, recipe="unit", class_weights=True, **sgd)
     errors = (1 / 3 - np.eye(3)[labels]) * oracle.compute_sample_weight("balanced", labels)[:, None]
     weights = load_file(out / "last.safetensors")["linear.weight"]
-    expected = -0.5 * errors.T @ pictures.reshape(8, -1) / 255 / 8
+    expected = -0.5 * errors.T @ images.reshape(8, -1) / 255 / 8
     np.testing.assert_allclose(weights, expected, atol=1e-6)
 
 
 def test_balanced_accuracy_shows_a_model_that_knows_one_class(tmp_path, out, capsys):
-    rows = [picture_row(tinted(0, 0, 4), label) for label in [0] * 14 + [1, 2]]
+    rows = [image_row(tinted(0, 0, 4), label) for label in [0] * 14 + [1, 2]]
     path = write_records(tmp_path / "a", rows)
     trained = tonearm.train(path, "softmax", out, validation=path, epochs=1)
     assert "top-1 87.5%  top-3 100.0%  balanced accuracy 33.3%" in capsys.readouterr().err

@@ -10,8 +10,8 @@ from PIL import Image
 
 import tonearm
 from support.batches import images_of, run_python
-from support.pictures import encode, textured
-from support.records import damage_record, dataset_of, picture_row, write_records
+from support.images import encode, textured
+from support.records import damage_record, dataset_of, image_row, write_records
 from support.shared import golden
 from support.training import CLASSES, onnx_classifier, tinted, write_labelled
 from tonearm._training.models.imagenet import imagenet_classes
@@ -166,10 +166,10 @@ def test_a_run_remembers_its_label_offset(tmp_path, out):
 def test_preprocessing_is_timms_own(tmp_path, name):
     config = timm.get_pretrained_cfg(name).to_dict()
     transform = timm.data.create_transform(**timm.data.resolve_data_config(pretrained_cfg=config))
-    picture = textured(333, 500)
-    (ours,) = images_of(dataset_of(tmp_path, [picture]), timm_recipe(config))
+    image = textured(333, 500)
+    (ours,) = images_of(dataset_of(tmp_path, [image]), timm_recipe(config))
     levels = (
-        np.abs(ours - transform(Image.fromarray(picture)).permute(1, 2, 0).numpy())
+        np.abs(ours - transform(Image.fromarray(image)).permute(1, 2, 0).numpy())
         * config["std"]
         * 255
     )
@@ -228,7 +228,7 @@ def test_the_report_is_one_page_in_which_names_stay_text(tmp_path, out, classes)
 
 
 def test_a_run_remembers_how_its_records_were_read(tmp_path, out):
-    rows = [picture_row(tinted(n % 3, n)[..., ::-1], 0) | {"colour": n % 3} for n in range(48)]
+    rows = [image_row(tinted(n % 3, n)[..., ::-1], 0) | {"colour": n % 3} for n in range(48)]
     data = write_records(tmp_path / "a", rows)
     tonearm.train(data, "softmax", out, label="colour", pixel_order="HWC-BGR", epochs=2)
     assert tonearm.train(data, "softmax", out, resume=True, epochs=3).history[-1].train_top1 == 1
@@ -238,11 +238,9 @@ def test_a_run_remembers_how_its_records_were_read(tmp_path, out):
 
 
 def test_a_run_on_floats_scores_bytes_on_the_same_scale(tmp_path, out):
-    pictures, labels = [tinted(n % 3, n) for n in range(24)], [n % 3 for n in range(24)]
-    floats = write_records(
-        tmp_path / "floats", map(picture_row, np.float32(pictures) / 255, labels)
-    )
-    levels = write_records(tmp_path / "bytes", map(picture_row, pictures, labels))
+    images, labels = [tinted(n % 3, n) for n in range(24)], [n % 3 for n in range(24)]
+    floats = write_records(tmp_path / "floats", map(image_row, np.float32(images) / 255, labels))
+    levels = write_records(tmp_path / "bytes", map(image_row, images, labels))
     tonearm.train(floats, "softmax", out, dtype="float32", epochs=1)
     expected = tonearm.evaluate(floats, out, dtype="float32").loss
     assert tonearm.evaluate(levels, out).loss == pytest.approx(expected, rel=1e-3)

@@ -12,7 +12,7 @@ from PIL import Image
 import tonearm
 from support import slim
 from support.checkpoints import write_version2
-from support.pictures import textured
+from support.images import textured
 from support.records import write_records
 from support.scenes import MASK_KEY, detection_row, png
 from support.training import CLASSES, pack_tinted, tinted, write_labelled
@@ -31,7 +31,7 @@ def accuracies(printed):
     return [float(line.split()[-1]) for line in printed.splitlines() if "accuracy:" in line]
 
 
-def save_pictures(folder, suffix, count=90):
+def save_images(folder, suffix, count=90):
     folder.mkdir()
     for n in range(count):
         Image.fromarray(tinted(n % 3, n, 32)).save(folder / f"{n}.{suffix}")
@@ -42,7 +42,7 @@ def test_scene_classification(tmp_path):
     # With classes that never occur, top-3 is not right by default.
     rows = [{"image_id": f"{n}.jpg", "label_id": str(n % 3 * 5)} for n in range(90)]
     (labels := tmp_path / "labels.json").write_text(json.dumps(rows))
-    images = save_pictures(tmp_path / "images", "jpg")
+    images = save_images(tmp_path / "images", "jpg")
     assert accuracies(run_example("scene_classification", images, labels, tmp_path)) == [1]
     assert tonearm.evaluate(tmp_path / "records", tmp_path / "run").top1 > 0.9
 
@@ -50,7 +50,7 @@ def test_scene_classification(tmp_path):
 def test_kaggle_cifar(tmp_path):
     labels = tmp_path / "trainLabels.csv"
     labels.write_text("id,label\n" + "".join(f"{n},{CLASSES[n % 3]}\n" for n in range(90)))
-    images = save_pictures(tmp_path / "train", "png")
+    images = save_images(tmp_path / "train", "png")
     plain, distorted = accuracies(run_example("kaggle_cifar", images, labels, tmp_path))
     assert min(plain, distorted) > 0.9
 
@@ -63,7 +63,7 @@ def test_fine_tune_slim(tmp_path):
     first, *_, last = json.loads((tmp_path / "run" / "run.json").read_text())["history"]
     assert last["loss"] < first["loss"]
     assert accuracies(printed) == [round(last["top1"], 3)]
-    assert Image.open(tmp_path / "pictures.png").size == (6 * 32, 32)
+    assert Image.open(tmp_path / "images.png").size == (6 * 32, 32)
 
 
 def test_imagenet_validation(tmp_path):
@@ -92,17 +92,17 @@ def figure(printed, name):
 
 
 def write_squares(folder):
-    """Both splits hold the same pictures, so that a few steps are enough.
+    """Both splits hold the same images, so that a few steps are enough.
 
     They are stored larger than the model's input, so a good score needs the inverse transform.
     """
     rows = []
     for seed, (left, top) in enumerate([(0, 8), (90, 48), (30, 40), (80, 8)]):
-        picture, mask = textured(144, 192, seed=seed) // 3, np.zeros((144, 192), np.uint8)
-        picture[top : top + 96, left : left + 96, 0] += 160
+        image, mask = textured(144, 192, seed=seed) // 3, np.zeros((144, 192), np.uint8)
+        image[top : top + 96, left : left + 96, 0] += 160
         mask[top : top + 96, left : left + 96] = 1
         mask[:4] = 11
-        row = detection_row(picture, [left, top, left + 96, top + 96])
+        row = detection_row(image, [left, top, left + 96, top + 96])
         rows.append(row | {"image/object/class/text": "square", MASK_KEY: png(mask)})
     write_records(folder / "train.tfrecord", rows * 3)
     write_records(folder / "validation.tfrecord", rows)

@@ -15,7 +15,7 @@ from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import tonearm
-from support.pictures import encode
+from support.images import encode
 from support.training import pack_tinted, tinted
 from tonearm import ops
 from tonearm._training.fit.monitor import TensorBoardLog
@@ -36,13 +36,13 @@ def test_an_unfinished_run_is_called_so(tints, run, out):
         tonearm.predict(tints, out)
 
 
-def test_pictures_in_memory_are_told_from_paths(run, tmp_path):
+def test_images_in_memory_are_told_from_paths(run, tmp_path):
     pixels = tinted(0, 1)
     content = encode(pixels)
     forms = [content, bytearray(content), io.BytesIO(content), pixels, Image.fromarray(pixels)]
-    for picture in [*forms, torch.from_numpy(pixels)]:
-        for data in (picture, [picture]):
-            with pytest.raises(tonearm.UsageError, match="not a picture in memory"):
+    for image in [*forms, torch.from_numpy(pixels)]:
+        for data in (image, [image]):
+            with pytest.raises(tonearm.UsageError, match="not an image in memory"):
                 tonearm.predict(data, run)
     Image.fromarray(pixels).save(path := tmp_path / "a.png")
     for data in (os.fsencode(path), np.array([str(path)])):

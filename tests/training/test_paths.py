@@ -3,7 +3,7 @@
 import pytest
 
 import tonearm
-from support.pictures import encode, textured
+from support.images import encode, textured
 from support.records import write_records
 from tonearm._training.csv_files import csv_file
 

@@ -7,7 +7,7 @@ from PIL import Image
 
 import tonearm
 from support.cli import tonearm_command
-from support.pictures import encode
+from support.images import encode
 from support.records import write_records
 from support.training import CLASSES, tinted
 from tonearm._training.csv_files import csv_file
@@ -15,7 +15,7 @@ from tonearm._training.csv_files import csv_file
 
 @pytest.fixture
 def files(tmp_path):
-    paths = [tmp_path / "pictures" / name for name in ("=b.png", "g.bmp", "r.jpg")]
+    paths = [tmp_path / "images" / name for name in ("=b.png", "g.bmp", "r.jpg")]
     paths[0].parent.mkdir()
     for label, path in enumerate(paths):
         Image.fromarray(tinted(label, 500 + label, side=40)).save(path)

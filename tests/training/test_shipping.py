@@ -12,7 +12,7 @@ from PIL import Image
 from typer.testing import CliRunner
 
 import tonearm
-from support.pictures import encode, textured
+from support.images import encode, textured
 from support.records import write_records
 from support.tasks import TAGS
 from support.training import CLASSES, onnx_classifier
@@ -23,7 +23,7 @@ onnx = pytest.importorskip("onnx")
 onnxruntime = pytest.importorskip("onnxruntime")
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
-PICTURES = [textured(20 + n, 30, seed=n) for n in range(5)]
+IMAGES = [textured(20 + n, 30, seed=n) for n in range(5)]
 
 
 @pytest.fixture(scope="module", params=["classification", "multilabel", "regression"])
@@ -53,9 +53,9 @@ def test_predict_is_the_module_on_the_recipes_pixels(trained):
     assert (model.task, model.classes, model.module.training) == (task, names[task], False)
     prepare = tonearm.transform(model.recipe, framework="torch", channels_last=False)
     with torch.no_grad():
-        outputs = model.module(torch.stack([prepare(picture) for picture in PICTURES]))
+        outputs = model.module(torch.stack([prepare(image) for image in IMAGES]))
     expected = {"classification": outputs.softmax(1), "multilabel": outputs.sigmoid()}
-    actual = model.predict(PICTURES, batch_size=2)
+    actual = model.predict(IMAGES, batch_size=2)
     np.testing.assert_allclose(actual, expected.get(task, outputs), rtol=1e-3, atol=1e-6)
 
 
@@ -66,8 +66,8 @@ def test_an_exported_file_scores_as_its_run_with_no_flags(trained):
     assert ours.metrics == pytest.approx(theirs.metrics, rel=1e-3)
     exported, model = tonearm.load_model(path), tonearm.load_model(folder)
     assert (exported.module, exported.classes) == (None, model.classes)
-    np.testing.assert_allclose(exported.predict(PICTURES), model.predict(PICTURES), 1e-3, 1e-6)
-    np.testing.assert_allclose(exported.embed(PICTURES), model.embed(PICTURES), atol=1e-4)
+    np.testing.assert_allclose(exported.predict(IMAGES), model.predict(IMAGES), 1e-3, 1e-6)
+    np.testing.assert_allclose(exported.embed(IMAGES), model.embed(IMAGES), atol=1e-4)
 
 
 def test_onnx_runtime_alone_can_use_the_file(trained):
@@ -76,9 +76,7 @@ def test_onnx_runtime_alone_can_use_the_file(trained):
     session, model = onnxruntime.InferenceSession(path), tonearm.load_model(folder)
     metadata = session.get_modelmeta().custom_metadata_map
     assert (json.loads(metadata["classes"]), metadata["task"]) == (model.classes, task)
-    batch = np.stack(
-        list(map(tonearm.transform(metadata["recipe"], channels_last=False), PICTURES))
-    )
+    batch = np.stack(list(map(tonearm.transform(metadata["recipe"], channels_last=False), IMAGES)))
     with torch.no_grad():
         expected = model.module(torch.from_numpy(batch))
     np.testing.assert_allclose(session.run(None, {"images": batch})[0], expected, 1e-3, 1e-4)
@@ -87,24 +85,24 @@ def test_onnx_runtime_alone_can_use_the_file(trained):
 def test_embeddings_are_what_the_head_receives(run):
     model = tonearm.load_model(run)
     with torch.no_grad():
-        logits = model.module.get_classifier()(torch.from_numpy(model.embed(PICTURES)))
-    np.testing.assert_allclose(model.predict(PICTURES), logits.softmax(1), atol=1e-5)
+        logits = model.module.get_classifier()(torch.from_numpy(model.embed(IMAGES)))
+    np.testing.assert_allclose(model.predict(IMAGES), logits.softmax(1), atol=1e-5)
     assert (model.embed([]).shape, model.predict([]).shape) == ((0, 256), (0, 3))
 
 
 def test_every_form_of_a_photo_is_turned_upright_and_predicted_alike(run, tmp_path):
-    picture, exif = textured(20, 30), Image.Exif()
+    image, exif = textured(20, 30), Image.Exif()
     exif[0x0112] = 6
-    (path := tmp_path / "a.png").write_bytes(encode(np.rot90(picture), "PNG", exif=exif))
+    (path := tmp_path / "a.png").write_bytes(encode(np.rot90(image), "PNG", exif=exif))
     model = tonearm.load_model(run)
-    expected = model.embed(picture)
+    expected = model.embed(image)
     with Image.open(path) as opened:
-        for given in (path, str(path), path.read_bytes(), opened, iter([path]), picture[None]):
+        for given in (path, str(path), path.read_bytes(), opened, iter([path]), image[None]):
             np.testing.assert_array_equal(model.embed(given), expected)
 
 
 def test_a_datasets_rows_keep_their_places_past_a_skipped_record(run, tmp_path):
-    files = [encode(picture, "PNG") for picture in PICTURES]
+    files = [encode(image, "PNG") for image in IMAGES]
     files[2] = files[2][:-40]
     path = write_records(tmp_path / "a.tfrecord", ({"image/encoded": file} for file in files))
     model, data = tonearm.load_model(run), tonearm.Dataset(path, on_error="skip").subset([4, 2, 0])
@@ -129,10 +127,8 @@ def test_16_bit_files_are_read_as_the_run_read_its_own(tmp_path):
 
 def test_a_timm_model_agrees_with_timm_before_and_after_export(tiny_timm, tmp_path):
     name, weights, network = tiny_timm
-    picture = Image.fromarray(textured(200, 240))
-    batch = timm.data.create_transform(**timm.data.resolve_model_data_config(network))(picture)[
-        None
-    ]
+    image = Image.fromarray(textured(200, 240))
+    batch = timm.data.create_transform(**timm.data.resolve_model_data_config(network))(image)[None]
     with torch.no_grad():
         chances = network(batch).softmax(1)
         features = network.forward_head(network.forward_features(batch), pre_logits=True)
@@ -140,8 +136,8 @@ def test_a_timm_model_agrees_with_timm_before_and_after_export(tiny_timm, tmp_pa
     printed = json.loads(CliRunner().invoke(app, arguments, catch_exceptions=False).stdout)
     assert (printed["input_shape"], printed["outputs"]) == ([3, 160, 160], 5)
     for model in (tonearm.load_model(name, weights=weights), tonearm.load_model(printed["path"])):
-        np.testing.assert_allclose(model.predict(picture), chances, atol=1e-3)
-        np.testing.assert_allclose(model.embed(picture), features, atol=2e-3)
+        np.testing.assert_allclose(model.predict(image), chances, atol=1e-3)
+        np.testing.assert_allclose(model.embed(image), features, atol=2e-3)
 
 
 def test_eval_says_which_size_it_used(photos, tmp_path):
@@ -184,7 +180,7 @@ def test_the_first_metadata_format_still_opens():
     with pytest.warns(tonearm.TonearmWarning, match="unfinished"):
         expected = tonearm.load_model(FIXTURES / "run-v2" / "regression")
     assert (model.task, model.classes) == (expected.task, expected.classes)
-    np.testing.assert_allclose(model.predict(PICTURES), expected.predict(PICTURES), rtol=1e-4)
+    np.testing.assert_allclose(model.predict(IMAGES), expected.predict(IMAGES), rtol=1e-4)
 
 
 @pytest.mark.parametrize(

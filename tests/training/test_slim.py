@@ -11,11 +11,11 @@ from torch.nn import functional
 import tonearm
 from support import slim
 from support.checkpoints import archive, files_in, write_version1, write_version2
-from support.pictures import textured
+from support.images import textured
 from support.training import CLASSES, write_labelled
 from tonearm import TonearmError, TonearmWarning, UsageError
 
-PICTURES = [textured(40, 50, seed=seed) for seed in range(2)]
+IMAGES = [textured(40, 50, seed=seed) for seed in range(2)]
 HEAD = "MobilenetV1/Logits/Conv2d_1c_1x1"
 
 
@@ -25,7 +25,7 @@ def save(tmp_path):
 
 
 def predictions(path, **options):
-    return tonearm.load_model(path, **options).predict(PICTURES)
+    return tonearm.load_model(path, **options).predict(IMAGES)
 
 
 def averages_of(variables):
@@ -139,7 +139,7 @@ def test_imagenet_records_need_no_flag_with_either_label_base(tmp_path, save, ne
 
 def test_a_published_mobilenets_name_gives_its_size(save):
     model = tonearm.load_model(save(slim.mobilenet_v1(), "mobilenet_v1_0.25_128.ckpt"))
-    assert tonearm.transform(model.recipe)(PICTURES[0]).shape == (128, 128, 3)
+    assert tonearm.transform(model.recipe)(IMAGES[0]).shape == (128, 128, 3)
 
 
 def test_a_fine_tuned_run_stands_alone(tmp_path, tints, out):

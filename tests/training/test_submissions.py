@@ -10,7 +10,7 @@ import safetensors.numpy
 from typer.testing import CliRunner
 
 import tonearm
-from support.pictures import encode, textured
+from support.images import encode, textured
 from support.records import write_records
 from support.tasks import TAGS, lit_row
 from tonearm._cli import app
@@ -51,18 +51,18 @@ def numbers(columns):
     ("task", "tta"),
     [("classification", "flip"), ("multilabel", "flips"), ("regression", "dihedral")],
 )
-def test_augmentation_is_the_mean_over_flipped_pictures(task_runs, table, tmp_path, task, tta):
+def test_augmentation_is_the_mean_over_flipped_images(task_runs, table, tmp_path, task, tta):
     model = tonearm.load_model(folder := task_runs[task][1])
-    picture = textured(*[16 if task == "classification" else 8] * 2)
+    image = textured(*[16 if task == "classification" else 8] * 2)
     copies = {
-        "flip": [picture, picture[:, ::-1]],
-        "flips": [picture, picture[:, ::-1], picture[::-1], picture[::-1, ::-1]],
-        "dihedral": [np.rot90(p, turns) for p in (picture, picture[::-1]) for turns in range(4)],
+        "flip": [image, image[:, ::-1]],
+        "flips": [image, image[:, ::-1], image[::-1], image[::-1, ::-1]],
+        "dihedral": [np.rot90(p, turns) for p in (image, image[::-1]) for turns in range(4)],
     }[tta]
-    (path := tmp_path / "a.png").write_bytes(encode(picture, "PNG"))
+    (path := tmp_path / "a.png").write_bytes(encode(image, "PNG"))
     actual = numbers(table(path, folder, tta=tta, probabilities=True))
     np.testing.assert_allclose(actual[0], model.predict(copies).mean(axis=0), rtol=1e-4)
-    assert not np.allclose(actual, model.predict(picture), rtol=1e-4, atol=0)
+    assert not np.allclose(actual, model.predict(image), rtol=1e-4, atol=0)
 
 
 @pytest.mark.parametrize("task", TASKS)

@@ -12,11 +12,11 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import tonearm
 from support.batches import run_python
-from support.records import damage_record, picture_row, write_records
+from support.records import damage_record, image_row, write_records
 from support.shared import golden
 from support.training import CLASSES, pack_tinted, tinted, write_labelled
 from tonearm import ops
-from tonearm._recipes.eval_recipe import eval_recipe_of
+from tonearm._recipes.op import eval_recipe_of
 from tonearm._recipes.text import to_ops, to_text
 from tonearm._training.fit.sampling import balanced_order
 from tonearm._training.settings import complete
@@ -54,7 +54,7 @@ def test_the_saved_weights_score_what_training_reported(tints, out):
     assert best.top1 == max(epoch.top1 for epoch in result.history)
 
 
-def test_tensorboard_has_scalars_and_pictures(run):
+def test_tensorboard_has_scalars_and_images(run):
     events = EventAccumulator(str(run / "tensorboard")).Reload()
     assert {"train/loss", "train/lr", "speed/data_wait"} <= set(events.Tags()["scalars"])
     assert len(events.Scalars("validation/top1")) == 3
@@ -118,14 +118,14 @@ def test_the_staircase_is_tensorflows():
 
 
 def test_one_step_of_sgd_follows_the_formula(tmp_path, out):
-    pictures, labels = np.stack([tinted(n % 3, n, 4) for n in range(8)]), np.arange(8) % 3
-    path = write_records(tmp_path / "a", map(picture_row, pictures, labels))
+    images, labels = np.stack([tinted(n % 3, n, 4) for n in range(8)]), np.arange(8) % 3
+    path = write_records(tmp_path / "a", map(image_row, images, labels))
     options = {"optimizer": "sgd", "lr": 0.5, "schedule": "constant", "label_smoothing": 0.3}
     result = tonearm.train(path, "softmax", out, recipe="unit", epochs=1, batch_size=8, **options)
     errors = 1 / 3 - (np.eye(3)[labels] * 0.7 + 0.1)
     weights = safetensors.torch.load_file(out / "last.safetensors")["linear.weight"]
     np.testing.assert_allclose(
-        weights, -0.5 * errors.T @ pictures.reshape(8, -1) / 255 / 8, atol=1e-6
+        weights, -0.5 * errors.T @ images.reshape(8, -1) / 255 / 8, atol=1e-6
     )
     assert result.history[0].train_loss == pytest.approx(np.log(3))
 
@@ -176,9 +176,9 @@ def test_a_label_beyond_the_classes_names_its_record(tmp_path, out):
 def test_a_loss_that_is_not_finite_names_its_cause(tints, tmp_path):
     with pytest.raises(tonearm.TonearmError, match=r"not finite at step .*--lr"):
         tonearm.train(tints, "convnet", tmp_path / "a", optimizer="sgd", lr=1e30)
-    pictures = np.float32([tinted(n % 2, n) for n in range(8)])
-    pictures[5, 3, 3] = np.nan
-    path = write_records(tmp_path / "floats", map(picture_row, pictures, [0, 1] * 4))
+    images = np.float32([tinted(n % 2, n) for n in range(8)])
+    images[5, 3, 3] = np.nan
+    path = write_records(tmp_path / "floats", map(image_row, images, [0, 1] * 4))
     with pytest.raises(tonearm.RecordError, match=r"record 5 .*not all finite"):
         tonearm.train(path, "softmax", tmp_path / "b", dtype="float32", pixel_order="HWC")
 

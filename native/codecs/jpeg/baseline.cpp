@@ -61,7 +61,7 @@ bool BaselineDecoder::cover(uint32_t mcus) {
     points.decode(scan_, store_->read(encoded_));
   has_used_seek_points_ = points.starts().size() > 1;
   ScanFault fault = index_.cover(scan_, mcus);
-  // Nothing that is stored gets a picture called damaged.
+  // Nothing that is stored gets an image called damaged.
   if (fault != ScanFault::none && has_used_seek_points_) {
     has_used_seek_points_ = false;
     points.clear(scan_, room);

@@ -14,12 +14,12 @@ public:
   // It must outlive this.
   void keep_seek_points_in(SeekPointStore *store) { store_ = store; }
 
-  // `scan_data` is all of `encoded` that follows the scan's header. False if the picture is of
+  // `scan_data` is all of `encoded` that follows the scan's header. False if the image is of
   // another kind, and otherwise one of the following may be called.
   bool open(jpeg_decompress_struct &handle, Bytes encoded, Bytes scan_data);
 
   // These check the scan from its start to the window's last row, or to its end if `checks_all`.
-  // They throw BadRecord for damage, and fail if the picture is for libjpeg to decode after all.
+  // They throw BadRecord for damage, and fail if the image is for libjpeg to decode after all.
   struct Request {
     Rect window;
     int reduction = 1;
@@ -33,7 +33,7 @@ public:
   // The whole scan, with no pixels.
   bool check();
 
-  // Whether the last picture was decoded from stored seek points, with no pass from its top.
+  // Whether the last image was decoded from stored seek points, with no pass from its top.
   bool has_used_seek_points() const { return has_used_seek_points_; }
 
 private:

@@ -99,8 +99,8 @@ ScanFault BlockSkipper::skip_mcu(McuStart &start) const {
 }
 
 BlockSkipper::Lane BlockSkipper::start_lane(size_t number, size_t position) const {
-  tables_->positions[number * most_blocks] = uint32_t(position);
-  return {position, 0, number * most_blocks};
+  tables_->positions[number * max_blocks] = uint32_t(position);
+  return {position, 0, number * max_blocks};
 }
 
 // For a long code. A fault shows that the lane is out of step, so it starts afresh.
@@ -157,13 +157,13 @@ void BlockSkipper::run_lanes(uint32_t begin, uint32_t end, uint32_t limit) {
     for (size_t number = 0; number < lane_count; ++number) {
       const Lane &lane = lanes_[number];
       is_behind |= lane.position < begin + (number + 1) * share;
-      has_room &= lane.position < limit && lane.last + steps_per_run < (number + 1) * most_blocks;
+      has_room &= lane.position < limit && lane.last + steps_per_run < (number + 1) * max_blocks;
     }
   }
 }
 
 std::span<const uint32_t> BlockSkipper::block_positions(size_t lane) const {
-  return std::span(tables_->positions).first(lanes_[lane].last + 1).subspan(lane * most_blocks);
+  return std::span(tables_->positions).first(lanes_[lane].last + 1).subspan(lane * max_blocks);
 }
 
 } // namespace tonearm

@@ -44,7 +44,7 @@ private:
   static constexpr size_t state_count = D_MAX_BLOCKS_IN_MCU * states_per_block;
   // Each code has a table of single leaps, and then one of long ones. The last table is empty.
   static constexpr size_t table_count = 2 * JpegScan::code_count + 1;
-  static constexpr size_t most_blocks = 8 << 10;
+  static constexpr size_t max_blocks = 8 << 10;
 
   struct Lane {
     size_t position, state;
@@ -59,7 +59,7 @@ private:
     // By state: where its table starts, the state to advance from, and whether a block has ended.
     std::array<uint16_t, state_count> table_of, origin_of;
     std::array<size_t, state_count> ends_block;
-    std::array<uint32_t, lane_count * most_blocks> positions;
+    std::array<uint32_t, lane_count * max_blocks> positions;
   };
 
   void build_leaps(size_t code);

@@ -71,8 +71,8 @@ Bytes before_marker(Bytes data) {
 }
 
 bool is_scan_data(Bytes left_over) {
-  constexpr size_t most_stray_bytes = 32, padding_bytes = 4;
-  if (left_over.size() <= most_stray_bytes)
+  constexpr size_t max_stray_bytes = 32, padding_bytes = 4;
+  if (left_over.size() <= max_stray_bytes)
     return false;
   const Bytes ending = left_over.last(padding_bytes);
   return size_t(std::ranges::count(ending, ending.back())) < padding_bytes;

@@ -8,7 +8,7 @@ namespace tonearm {
 namespace {
 
 // For a smaller file, building the tables would cost more than they save.
-constexpr size_t fewest_bytes = 2048;
+constexpr size_t min_bytes = 2048;
 
 // Nothing here can fail but for lack of memory, where libjpeg's own handler ends the process.
 std::string textured_jpeg(Size sampling) {
@@ -80,7 +80,7 @@ bool baseline_decoder_is_proven() {
 }
 
 BaselineDecoder *baseline_decoder_for(Bytes encoded, BaselineDecoder &decoder) {
-  const bool pays = encoded.size() >= fewest_bytes;
+  const bool pays = encoded.size() >= min_bytes;
   return pays && baseline_decoder_is_allowed && baseline_decoder_is_proven() ? &decoder : nullptr;
 }
 

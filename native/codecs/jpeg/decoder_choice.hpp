@@ -10,7 +10,7 @@ namespace tonearm {
 // The user's switch.
 inline std::atomic<bool> baseline_decoder_is_allowed{true};
 
-// Whether BaselineDecoder gives the pixels of the libjpeg that is loaded, on some small pictures
+// Whether BaselineDecoder gives the pixels of the libjpeg that is loaded, on some small images
 // of each kind. It is found out on the first call.
 bool baseline_decoder_is_proven();
 

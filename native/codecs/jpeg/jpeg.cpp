@@ -24,7 +24,7 @@ bool has_end_marker(Bytes encoded) {
   return as_text(encoded).ends_with("\xFF\xD9");
 }
 
-// Counted beforehand, since decoding as far as the limit would take seconds on a large picture.
+// Counted beforehand, since decoding as far as the limit would take seconds on a large image.
 int64_t scans_from_here(Bytes rest) {
   int64_t scans = 1;
   const std::string_view text = as_text(rest);
@@ -152,7 +152,7 @@ DecodedJpeg Jpeg::decode(Rect window, JpegOptions options, Buffer &buffer,
                          BaselineDecoder *baseline) {
   const auto [channels, fast_dct, reduction] = options;
   const bool cmyk = handle_.num_components == 4;
-  // libjpeg neither converts nor reduces a lossless picture.
+  // libjpeg neither converts nor reduces a lossless image.
   const bool lossless = is_lossless(handle_);
   const bool gray = (lossless ? handle_.num_components : channels) == 1;
   handle_.out_color_space = cmyk ? JCS_CMYK : gray ? JCS_GRAYSCALE : JCS_RGB;

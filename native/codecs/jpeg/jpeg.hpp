@@ -1,4 +1,4 @@
-// JPEG, decoding no more of the picture than is asked for. libjpeg-turbo reads the header, and
+// JPEG, decoding no more of the image than is asked for. libjpeg-turbo reads the header, and
 // decodes whatever BaselineDecoder does not.
 #pragma once
 
@@ -26,7 +26,7 @@ struct DecodedJpeg {
   bool is_by_libjpeg;
 };
 
-// Good for one picture. A reused libjpeg handle would lend one file's tables to the next.
+// Good for one image. A reused libjpeg handle would lend one file's tables to the next.
 class Jpeg {
 public:
   // Reads the header.

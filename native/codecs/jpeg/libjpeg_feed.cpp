@@ -11,7 +11,7 @@ struct EntropyDecoder {
   boolean (*decode_mcu)(j_decompress_ptr, JBLOCKROW *);
 };
 
-// A thread decodes one picture at a time.
+// A thread decodes one image at a time.
 thread_local LibjpegFeed *attached = nullptr;
 
 } // namespace

@@ -1,4 +1,4 @@
-// Gives libjpeg our coefficients in place of its own Huffman decoding, for the pictures and the
+// Gives libjpeg our coefficients in place of its own Huffman decoding, for the images and the
 // CPUs that Reconstruction does not serve. That takes a pointer which libjpeg does not publish.
 #pragma once
 

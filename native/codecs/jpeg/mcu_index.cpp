@@ -7,7 +7,7 @@ namespace tonearm {
 namespace {
 
 // With fewer bits, the lanes would spend most of them on falling into step.
-constexpr uint64_t fewest_bits_for_lanes = 8 * (3 << 10), most_bits_for_lanes = 8 * (64 << 10);
+constexpr uint64_t min_bits_for_lanes = 8 * (3 << 10), max_bits_for_lanes = 8 * (64 << 10);
 
 // An encoder fills the last byte of its data with ones.
 bool is_filled_with_ones(const uint8_t *data, size_t position) {
@@ -50,10 +50,10 @@ void McuIndex::pass_interval(uint32_t end) {
   while (may_go_on()) {
     const uint64_t bits_left = limit_ - std::min(next_.position, limit_);
     const uint64_t expected = bits_left * (stop_ - next_mcu()) / (interval_stop - next_mcu());
-    if (expected < fewest_bits_for_lanes)
+    if (expected < min_bits_for_lanes)
       pass_mcu();
     else
-      pass_in_lanes(uint32_t(std::min(expected, most_bits_for_lanes)));
+      pass_in_lanes(uint32_t(std::min(expected, max_bits_for_lanes)));
   }
   if (is_in_step() && next_mcu() == interval_stop && are_blocks_left_over())
     fault_ = ScanFault::blocks_left_over;
@@ -116,7 +116,7 @@ bool McuIndex::are_blocks_left_over() const {
   for (; spare.position + 8 <= limit_; ++mcus)
     if (is_damage(skipper_.skip_mcu(spare)) || spare.position > limit_)
       return false;
-  // Some cameras write more rows than the header states. In a narrow picture, that is mere chance.
+  // Some cameras write more rows than the header states. In a narrow image, that is mere chance.
   constexpr uint32_t wide = 16;
   const uint32_t columns = scan_->grid().width;
   const bool are_spare_rows = next_mcu() == scan_->mcus() && columns >= wide && mcus % columns == 0;

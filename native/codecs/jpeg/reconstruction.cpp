@@ -25,7 +25,7 @@ bool Reconstruction::can_do(const jpeg_decompress_struct &handle) {
   if (handle.jpeg_color_space == JCS_GRAYSCALE)
     return true;
   const jpeg_component_info &luma = handle.comp_info[0];
-  // libjpeg does not blend the chroma of a narrower picture.
+  // libjpeg does not blend the chroma of a narrower image.
   const bool is_blended =
       handle.image_width > 4 && (has_sampling(luma, 1, 2) || has_sampling(luma, 2, 2));
   return handle.jpeg_color_space == JCS_YCbCr && (has_sampling(luma, 1, 1) || is_blended);
@@ -100,7 +100,7 @@ Image Reconstruction::finish(Rect window, Buffer &buffer) {
   const Size factor = planes_[0].blocks;
   if (factor.width == 2)
     for (const Plane &chroma : std::span(planes_).subspan(1)) {
-      // The edge repeats. Away from the picture's own, no pixel of the window depends on that.
+      // The edge repeats. Away from the image's own, no pixel of the window depends on that.
       const int width = std::min(chroma.held.width, chroma.whole.width - chroma.held.left);
       for (int y = 0; y < chroma.held.height; ++y) {
         uint8_t *samples = chroma.samples.row(y);

@@ -8,7 +8,7 @@ namespace tonearm {
 namespace {
 
 // So that a position in bits fits 32 of them.
-constexpr size_t most_scan_bytes = 1 << 28;
+constexpr size_t max_scan_bytes = 1 << 28;
 
 } // namespace
 
@@ -16,7 +16,7 @@ bool JpegScan::open(jpeg_decompress_struct &handle, Bytes data) {
   const bool is_sequential =
       !handle.progressive_mode && !is_lossless(handle) && !jpeg_has_multiple_scans(&handle);
   if (!is_sequential || handle.arith_code || handle.data_precision != 8 ||
-      data.size() > most_scan_bytes)
+      data.size() > max_scan_bytes)
     return false;
   if (codes_.empty()) {
     codes_.resize(code_count);

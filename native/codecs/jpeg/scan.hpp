@@ -61,12 +61,12 @@ public:
     bool operator==(const Block &) const = default;
   };
 
-  // `data` is all that follows the scan's header. False for any other kind of picture, and for one
+  // `data` is all that follows the scan's header. False for any other kind of image, and for one
   // that libjpeg would refuse. Throws nothing that libjpeg does.
   bool open(jpeg_decompress_struct &handle, Bytes data);
 
   std::span<const Block> blocks() const { return blocks_; }
-  // An MCU's pixels, and the picture's MCUs.
+  // An MCU's pixels, and the image's MCUs.
   Size mcu_size() const { return mcu_size_; }
   Size grid() const { return grid_; }
   uint32_t mcus() const { return uint32_t(grid_.height) * grid_.width; }

@@ -18,7 +18,7 @@ McuStart unpacked(uint64_t word) {
   return start;
 }
 
-// Nothing for a start that does not fit, such as one of a CMYK picture.
+// Nothing for a start that does not fit, such as one of a CMYK image.
 std::optional<uint64_t> packed(const McuStart &start) {
   uint64_t word = start.position;
   for (int component = 0; component < stored_components; ++component)

@@ -31,7 +31,7 @@ class PngDecoder {
 public:
   // The same pixels as decode_with_libpng, without its set-up cost for plain 8-bit files.
   Image decode(Bytes encoded, Buffer &buffer, PngValues values = PngValues::levels);
-  // The last picture's EXIF block, or nothing.
+  // The last image's EXIF block, or nothing.
   Bytes exif() const { return exif_; }
 
 private:

@@ -1,4 +1,4 @@
-// Gaussian blur, with the picture reflected at its edges.
+// Gaussian blur, with the image reflected at its edges.
 #pragma once
 
 #include "recipes/step.hpp"

@@ -1,4 +1,4 @@
-// Keeps a window of the picture, padding with zeros where the window leaves it.
+// Keeps a window of the image, padding with zeros where the window leaves it.
 #pragma once
 
 #include <cmath>
@@ -10,7 +10,7 @@ namespace tonearm {
 
 namespace step {
 
-// The window of a paired picture. Where it falls between pixels, a shift is appended first.
+// The window of a paired image. Where it falls between pixels, a shift is appended first.
 inline Rect window_for_pair(Rect window, const PairScale &scale, auto &steps) {
   const Point corner = scale.to_pair()({double(window.left), double(window.top)});
   const double left = std::floor(corner.x + 1e-6), top = std::floor(corner.y + 1e-6);
@@ -32,7 +32,7 @@ struct Crop {
     return inside.empty() ? Rect{0, 0, 1, 1} : inside;
   }
   bool allows_reduction(Size input) const { return is_inside(input); }
-  // The same crop of a picture that was decoded `reduction` times smaller, at the size `input`.
+  // The same crop of an image that was decoded `reduction` times smaller, at the size `input`.
   Crop reduced(int reduction, Size input) const {
     const auto shrink = [&](int length) { return (length + reduction / 2) / reduction; };
     const int height = std::min(shrink(window.height), input.height);
@@ -67,10 +67,11 @@ struct Crop {
 
 namespace instruction {
 
-inline Refusal too_small(Size size, Size wanted) {
-  return Refusal(FailureKind::misfit, "the image is " + describe(size) +
-                                          " where the recipe crops " + describe(wanted) +
-                                          " from it. Resize before the crop, or use crop_or_pad");
+inline UnsupportedRecord too_small(Size size, Size wanted) {
+  return UnsupportedRecord(FailureKind::misfit,
+                           "the image is " + describe(size) + " where the recipe crops " +
+                               describe(wanted) +
+                               " from it. Resize before the crop, or use crop_or_pad");
 }
 
 struct FixedCrop {
@@ -88,7 +89,7 @@ struct FixedCrop {
 
 struct PadCrop {
   static constexpr auto name = "pad_crop";
-  // Without a size, the result has the size of the picture.
+  // Without a size, the result has the size of the image.
   std::optional<Size> output;
   int padding;
 
@@ -180,17 +181,17 @@ struct RandomAreaCrop {
 struct IouCrop {
   static constexpr auto name = "iou_crop";
   Interval sides, aspects;
-  std::vector<double> least_overlaps;
+  std::vector<double> min_overlaps;
   int trials;
 
   explicit IouCrop(Arguments &given)
       : sides(given.interval("scale")), aspects(given.interval("ratio")),
-        least_overlaps(given.numbers("min_ious", 1, 100)), trials(given.integer("trials")) {}
+        min_overlaps(given.numbers("min_ious", 1, 100)), trials(given.integer("trials")) {}
   void draw(Size size, Random &random, auto &steps, std::span<const Box> objects) const {
     // torchvision goes on for ever if no overlap can be reached.
-    constexpr int most_rounds = 100;
-    for (int round = 0; round < most_rounds && !objects.empty(); ++round) {
-      const double least = least_overlaps[random.integer(0, int(least_overlaps.size()) - 1)];
+    constexpr int max_rounds = 100;
+    for (int round = 0; round < max_rounds && !objects.empty(); ++round) {
+      const double least = min_overlaps[random.integer(0, int(min_overlaps.size()) - 1)];
       if (least >= 1)
         return;
       for (int trial = 0; trial < trials; ++trial)

@@ -174,9 +174,10 @@ void enhance(const Image &from, step::Enhance change, const Image &to) {
 void step::Enhance::apply(Canvas &canvas, const Regions &) const {
   canvas.require_gray_or_rgb();
   if (canvas.shape().depth != Depth::uint8)
-    throw Refusal(FailureKind::misfit,
-                  "color_jitter, grayscale, solarize, rand_augment and trivial_augment need uint8 "
-                  "pixels, and these are floats");
+    throw UnsupportedRecord(
+        FailureKind::misfit,
+        "color_jitter, grayscale, solarize, rand_augment and trivial_augment need uint8 "
+        "pixels, and these are floats");
   const Image result = Image::in(canvas.spare(), canvas.pixels());
   enhance(canvas.pixels(), *this, result);
   canvas.replace(result);

@@ -1,4 +1,4 @@
-// Turns the picture as a viewer turns one that has an EXIF orientation.
+// Turns the image as a viewer turns one that has an EXIF orientation.
 #pragma once
 
 #include "codecs/exif.hpp"

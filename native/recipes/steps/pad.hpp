@@ -1,4 +1,4 @@
-// Puts the whole picture on a larger background. Unlike a crop, it never clips an object.
+// Puts the whole image on a larger background. Unlike a crop, it never clips an object.
 #pragma once
 
 #include "recipes/pixel_values.hpp"
@@ -10,7 +10,7 @@ namespace tonearm {
 namespace step {
 
 struct Pad {
-  // The background, in the picture's coordinates.
+  // The background, in the image's coordinates.
   Rect window;
   Fill fill;
 

@@ -1,4 +1,4 @@
-// Resizes the picture.
+// Resizes the image.
 #pragma once
 
 #include <cmath>
@@ -56,7 +56,8 @@ namespace instruction {
 // Truncated, as torchvision does.
 inline Size scaled(Size size, double factor) {
   if (std::max(size.height, size.width) * factor > double(limits::image_pixels))
-    throw Refusal(FailureKind::misfit, "the image is " + describe(size) + ", too long to enlarge");
+    throw UnsupportedRecord(FailureKind::misfit,
+                            "the image is " + describe(size) + ", too long to enlarge");
   return {std::max(int(size.height * factor), 1), std::max(int(size.width * factor), 1)};
 }
 
@@ -102,8 +103,9 @@ struct ResizeShorter {
                                 ? double(wanted) * side / shorter
                                 : std::nearbyint(float(side) * (float(wanted) / float(shorter)));
       if (result > double(limits::image_pixels))
-        throw Refusal(FailureKind::misfit, "the image is " + describe(size) +
-                                               ", too long to resize by its shorter side");
+        throw UnsupportedRecord(FailureKind::misfit,
+                                "the image is " + describe(size) +
+                                    ", too long to resize by its shorter side");
       return int(result);
     };
     Size output{resized(size.height), resized(size.width)};

@@ -18,7 +18,7 @@ struct Affine {
   bool allows_reduction(Size) const { return true; }
   void apply(Canvas &canvas, const Regions &) const {
     if (channels != 0 && channels != canvas.pixels().channels)
-      throw Refusal(
+      throw UnsupportedRecord(
           FailureKind::misfit,
           "normalize has values for " + std::to_string(channels) +
               " channels where the image has " + std::to_string(canvas.pixels().channels) +

@@ -36,7 +36,7 @@ void store(Floats values, uint8_t *pixel) {
 }
 
 // As Pillow does: a pixel is filled if its centre falls outside, and blends are truncated.
-// `known_channels` is zero for a picture of many bands.
+// `known_channels` is zero for an image of many bands.
 template <typename T, int known_channels>
 void warp_as(const Image &from, const step::Warp &warp, const Image &to) {
   const int channels = known_channels ? known_channels : from.channels;

@@ -30,7 +30,7 @@ struct Warp {
   }
   void for_pair(const PairScale &scale, auto &steps) const {
     const auto [a, b, c, d, e, f] =
-        scale.to_pair().inverse().then(move(scale.picture).backward).then(scale.to_pair());
+        scale.to_pair().inverse().then(move(scale.input).backward).then(scale.to_pair());
     steps.push_back(Warp{{a, b, c, d, e, f}, bilinear, fill});
   }
   Description describe() const {

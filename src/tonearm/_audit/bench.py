@@ -10,20 +10,19 @@ import numpy as np
 import numpy.typing as npt
 
 from tonearm._audit.timing import Timing, time_parts
-from tonearm._cpus import usable_cpus
-from tonearm._dataset.reader import some_pictures
+from tonearm._dataset.reader import some_images
 from tonearm._dataset.split import Split
-from tonearm._errors import RecordError
+from tonearm._errors import RecordError, option
 from tonearm._image_formats import format_of
 from tonearm._loading.spec import LoaderSpec
 from tonearm._loading.views import plans_of
-from tonearm._options import option
+from tonearm._parallel import usable_cpus
 
 _SMALL_SIDE = 64
 _DETECTORS_STRIDE = 32
 # What a random crop can make use of, as a multiple of the side that it is resized to.
 _USEFUL_SIDE = 1.5
-_MOST_BYTES_WORTH_CACHING = 16e9
+_MAX_BYTES_WORTH_CACHING = 16e9
 
 
 @dataclass(frozen=True)
@@ -56,31 +55,31 @@ def bench(
     split: Split, recipe: str | None, batch_size: int, seconds: float, **options: Any
 ) -> Benchmark:
     """`options` are further members of the LoaderSpec."""
-    pictures = some_pictures(split)
-    chosen = _usual_recipe(pictures) if recipe is None else recipe
-    options.setdefault("shuffle", True if split.table.is_local else "blocks")
+    images = some_images(split)
+    chosen = _usual_recipe(images) if recipe is None else recipe
+    options.setdefault("shuffle", True if split.source.is_local else "blocks")
     plans, fields = plans_of(chosen), ("image", *(split.options.targets or ["label"]))
     if split.options.targets and plans["image"].size is None:
         options["pad"] = _DETECTORS_STRIDE
     spec = LoaderSpec(split, batch_size, plans, fields, **options)
     timing, shares = time_parts(spec, seconds)
     bottleneck = max(shares, key=shares.__getitem__)
-    remedies = list(_remedies(bottleneck, spec, timing.threads, pictures))
+    remedies = list(_remedies(bottleneck, spec, timing.threads, images))
     return Benchmark(**vars(timing), shares=shares, bottleneck=bottleneck, remedies=remedies)
 
 
-def _usual_recipe(pictures: list[npt.NDArray[Any]]) -> str:
-    sizes = {picture.shape[:2] for picture in pictures}
+def _usual_recipe(images: list[npt.NDArray[Any]]) -> str:
+    sizes = {image.shape[:2] for image in images}
     if len(sizes) == 1 and max(size := sizes.pop()) <= _SMALL_SIDE:
         return f"cifar_train({size})"
     return "imagenet_train"
 
 
 def _remedies(
-    bottleneck: str, spec: LoaderSpec, threads: int, pictures: list[npt.NDArray[Any]]
+    bottleneck: str, spec: LoaderSpec, threads: int, images: list[npt.NDArray[Any]]
 ) -> Iterator[str]:
     split, plan = spec.split, spec.plans["image"]
-    table = split.table
+    table = split.source
     if bottleneck == "idle":
         yield (
             "A larger batch size: the threads fill small batches faster than Python can deliver "
@@ -88,18 +87,18 @@ def _remedies(
         )
         return
     if plan.size:
-        longest = int(np.median([max(picture.shape[:2]) for picture in pictures]))
+        longest = int(np.median([max(image.shape[:2]) for image in images]))
         useful = -(-int(max(plan.size) * _USEFUL_SIDE) // 16) * 16
         if longest > useful * 1.25:
             yield f"`tonearm pack --max-side {useful}`: a typical longer side is {longest:,}."
         is_large = longest > 3 * useful and bottleneck == "decode"
         if is_large and not plan.decode.reduce and _holds_jpeg(split):
             yield "Or decode(reduce=True) at the recipe's start, which changes pixels slightly."
-    decoded = np.mean([picture.nbytes for picture in pictures]) * len(split)
+    decoded = np.mean([image.nbytes for image in images]) * len(split)
     may_cache = spec.cache != "memory" and not plan.decode.reduce
-    if bottleneck != "transform" and may_cache and decoded < _MOST_BYTES_WORTH_CACHING:
+    if bottleneck != "transform" and may_cache and decoded < _MAX_BYTES_WORTH_CACHING:
         room = option("cache_bytes", f"{math.ceil(decoded * 1.2 / 1e6)} MB")
-        yield f"{option('cache', 'memory')} with {room}, if there is room for the decoded pictures."
+        yield f"{option('cache', 'memory')} with {room}, if there is room for the decoded images."
     if bottleneck == "read":
         if spec.shuffle is True:
             yield f"{option('shuffle', 'blocks')}, if the records are not in memory. It seeks less."
@@ -115,5 +114,5 @@ def _remedies(
 
 def _holds_jpeg(split: Split) -> bool:
     with suppress(RecordError):
-        return format_of(split.schema.pixels.file_in(split.table.example(0)) or b"") == "JPEG"
+        return format_of(split.schema.image.file_in(split.source.example(0)) or b"") == "JPEG"
     return False

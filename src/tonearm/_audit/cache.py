@@ -7,14 +7,15 @@ from rich.filesize import decimal
 
 from tonearm._errors import counted, printable
 from tonearm._records.index.cache_entry import read_entry
-from tonearm._storage.cache_folder import (
+from tonearm._storage.cache import (
     CachedFiles,
     cache_folder,
     cache_limit,
     cached_files,
+    eviction_lock,
+    leased_names,
     shown_cache_folder,
 )
-from tonearm._storage.cache_locks import eviction_lock, leased_names
 
 
 @dataclass(frozen=True)

@@ -4,13 +4,12 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from typing import TypeVar
 
-from tonearm._cpus import usable_cpus
 from tonearm._errors import RecordError
-from tonearm._failures import Failure, FailureKind, Refusal
-from tonearm._parallel import ordered_map
+from tonearm._failures import Failure, FailureKind, UnsupportedRecord
+from tonearm._parallel import ordered_map, usable_cpus
 from tonearm._progress import progress_bar
 from tonearm._records.faults import failure_of
-from tonearm._records.table import RecordTable
+from tonearm._sources.tfrecord import TFRecordSource
 
 T = TypeVar("T")
 
@@ -19,13 +18,13 @@ _THREADS_THAT_WAIT = 12
 
 
 def _concerns_the_shard(failure: Failure) -> bool:
-    cannot_open = isinstance(failure, Refusal) and failure.kind is FailureKind.FILE_ACCESS
+    cannot_open = isinstance(failure, UnsupportedRecord) and failure.kind is FailureKind.FILE_ACCESS
     return cannot_open or failure.kind is FailureKind.SHARD_CHANGED
 
 
 def for_each_record(
     what: str | None,
-    table: RecordTable,
+    table: TFRecordSource,
     work: Callable[[int], T],
     records: Sequence[int] | None = None,
 ) -> Iterator[tuple[int, T | RecordError]]:
@@ -42,7 +41,9 @@ def for_each_record(
                 raise
             return record, error.with_traceback(None)
         except MemoryError:
-            failure = Refusal(FailureKind.OUT_OF_MEMORY, "there is not enough memory to load it")
+            failure = UnsupportedRecord(
+                FailureKind.OUT_OF_MEMORY, "there is not enough memory to load it"
+            )
             return record, table.error(record, failure)
 
     def task(start: int) -> list[tuple[int, T | RecordError]]:

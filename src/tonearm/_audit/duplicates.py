@@ -1,4 +1,4 @@
-"""Pictures that several records hold, and whether their labels agree."""
+"""Images that several records hold, and whether their labels agree."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -9,9 +9,9 @@ import numpy as np
 
 from tonearm._audit.opening import Opened
 from tonearm._audit.problems import Original, Problem
-from tonearm._dataset.labels.forms import MISSING
 from tonearm._dataset.targets.showing import class_of
 from tonearm._errors import TonearmError
+from tonearm._schema.class_map import MISSING
 from tonearm.targets import MultiLabel, Target, Values
 
 
@@ -54,7 +54,7 @@ def describe_rows(targets: Mapping[str, Target], values: Mapping[str, Any]) -> s
     return " ".join(f"[{', '.join(row)}]" for row in rows)
 
 
-class SeenPictures:
+class SeenImages:
     def __init__(self) -> None:
         self._first: dict[bytes, Sighting] = {}
 
@@ -68,7 +68,7 @@ class SeenPictures:
             kind, text = "duplicate", f"it is a duplicate of {place.where}"
         else:
             kind = "leak"
-            text = f"the same picture is in the {first.opened.name} split, at {place.where}"
+            text = f"the same image is in the {first.opened.name} split, at {place.where}"
         if differ := sighting.contradicts(first):
             text += f", with a different label: {first.text()} there, and {sighting.text()} here"
         original = Original(

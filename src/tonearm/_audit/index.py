@@ -8,7 +8,7 @@ from tonearm._progress import progress_bar
 from tonearm._records.compression import compression_of, read_head
 from tonearm._records.index.indexing import index_shards
 from tonearm._records.index.kept_index import keep_index
-from tonearm._records.table import RecordTable
+from tonearm._sources.tfrecord import TFRecordSource
 from tonearm._storage.remote_path import RemotePath
 
 
@@ -46,7 +46,7 @@ def index(source: Located, split: str | None) -> Indexing:
             advance(1)
             if found.damage:
                 advice = "Damaged shards got no index. `tonearm repair` writes a clean copy."
-                damage.append(RecordTable([(shard, found)]).damage_error(advice))
+                damage.append(TFRecordSource([(shard, found)]).damage_error(advice))
                 continue
             try:
                 keep_index(shard.path, found, stamped=True)

@@ -13,22 +13,21 @@ from tonearm._audit.annotations.statistics import TargetSummary, summarise_targe
 from tonearm._audit.decoding import for_each_record
 from tonearm._audit.opening import Opened, noting, open_splits, spread
 from tonearm._dataset.locate.sources import Located
-from tonearm._dataset.read_options import ReadOptions
 from tonearm._dataset.reader import SampleReader
 from tonearm._dataset.split import Split
 from tonearm._dataset.targets.binding import target_advice, targets_of
-from tonearm._errors import RecordError, TonearmError
+from tonearm._errors import RecordError, TonearmError, spelling, target_option
 from tonearm._failures import BadRecord
 from tonearm._image_formats import format_of
-from tonearm._options import spelling, target_option
 from tonearm._records.foreign import other_payload
+from tonearm._schema.options import ReadOptions
 from tonearm._storage.places import file_info
 
 _SAMPLE = 64
-_MOST_BYTES_SAMPLED = 16 << 20
+_MAX_BYTES_SAMPLED = 16 << 20
 # Beyond this the histogram comes from a sample, to keep inspect quick.
-_MOST_BYTES_FOR_LABELS = 256 << 20
-_MOST_RECORDS_FOR_LABELS = 200_000
+_MAX_BYTES_FOR_LABELS = 256 << 20
+_MAX_RECORDS_FOR_LABELS = 200_000
 
 
 @dataclass
@@ -76,7 +75,7 @@ def inspect(source: Located, split: str | None, options: ReadOptions, stats: boo
         )
         chosen = spread(
             len(table),
-            max(min(_SAMPLE, _MOST_BYTES_SAMPLED * len(table) // max(table.bytes, 1)), 3),
+            max(min(_SAMPLE, _MAX_BYTES_SAMPLED * len(table) // max(table.bytes, 1)), 3),
         )
         with table.prefetched(chosen):
             _describe_features(opened, chosen, summary)
@@ -89,7 +88,7 @@ def inspect(source: Located, split: str | None, options: ReadOptions, stats: boo
         else:
             with noting(summary.notes), spelling(flags=False):
                 with table.prefetched(chosen):
-                    _describe_pictures(opened.split, chosen, summary)
+                    _describe_images(opened.split, chosen, summary)
                 classes = _count_labels(opened.split, summary)
                 result.classes = result.classes or classes
                 if not (summary.label or targets_of(opened.split)):
@@ -99,7 +98,7 @@ def inspect(source: Located, split: str | None, options: ReadOptions, stats: boo
             # Advice on a target is for this command, since it must be settled to be measured.
             with noting(summary.notes):
                 summary.targets = summarise_targets(opened.split, everything=stats)
-            given = opened.split.schema.pixels.arguments() | options.stated()
+            given = opened.split.schema.image.arguments() | options.stated()
             given |= {"on_error": "skip"} if table.damage else {}
             arguments += [f"{name}={value!r}" for name, value in given.items()]
             if options.targets:
@@ -154,21 +153,21 @@ def _describe_values(seen: list[Any], sampled: int) -> str:
     return description
 
 
-def _describe_pictures(split: Split, records: list[int], summary: SplitSummary) -> None:
+def _describe_images(split: Split, records: list[int], summary: SplitSummary) -> None:
     from PIL import Image
 
-    pixels, label = split.schema.pixels, split.schema.label
+    pixels, label = split.schema.image, split.schema.label
     summary.image = f"{pixels.key}: {pixels.describe()}"
-    if label and label.key in split.schema.features:
+    if label and label.key in split.features:
         summary.label = f"{label.key}: {label.describe()}"
     formats: Counter[str] = Counter()
     sizes: Counter[tuple[int, ...]] = Counter()
     reader = SampleReader(split)
     for record in records:
         try:
-            file = pixels.file_in(split.table.example(record))
+            file = pixels.file_in(split.source.example(record))
             if file is None:
-                sizes[reader.picture(record).shape[:2]] += 1
+                sizes[reader.image(record).shape[:2]] += 1
             else:
                 # Only the header is read.
                 with Image.open(io.BytesIO(file), formats=[format_of(file) or "JPEG"]) as image:
@@ -181,9 +180,9 @@ def _describe_pictures(split: Split, records: list[int], summary: SplitSummary) 
 
 
 def _count_labels(split: Split, summary: SplitSummary) -> list[str] | None:
-    table = split.table
-    most_bytes = _MOST_BYTES_FOR_LABELS if table.is_local else _MOST_BYTES_SAMPLED
-    affordable = min(most_bytes * len(table) // max(table.bytes, 1), _MOST_RECORDS_FOR_LABELS)
+    table = split.source
+    max_bytes = _MAX_BYTES_FOR_LABELS if table.is_local else _MAX_BYTES_SAMPLED
+    affordable = min(max_bytes * len(table) // max(table.bytes, 1), _MAX_RECORDS_FOR_LABELS)
     try:
         if summary.label:
             counted = split
@@ -203,7 +202,7 @@ def _channel_statistics(split: Split) -> tuple[list[float], list[float]]:
     reader = SampleReader(split)
 
     def sums(record: int) -> np.ndarray:
-        image = reader.picture(record)
+        image = reader.image(record)
         planes = np.ascontiguousarray(image.reshape(-1, image.shape[2]).T, np.float64)
         planes /= 255 if image.dtype == np.uint8 else 1
         return np.stack(
@@ -214,7 +213,7 @@ def _channel_statistics(split: Split) -> tuple[list[float], list[float]]:
             ]
         )
 
-    results = (result for _, result in for_each_record("Measuring", split.table, sums))
+    results = (result for _, result in for_each_record("Measuring", split.source, sums))
     count, total, squares = sum(
         (r for r in results if not isinstance(r, RecordError)), np.zeros((3, 1))
     )

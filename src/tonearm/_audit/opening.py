@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
-from tonearm._dataset.bad_records import OnError
 from tonearm._dataset.locate.sources import Source, select_shards, shards_by_split
-from tonearm._dataset.read_options import ReadOptions
-from tonearm._dataset.sample import scattered
 from tonearm._dataset.split import Split, open_split
 from tonearm._errors import TonearmError, TonearmWarning
+from tonearm._failures import OnError
 from tonearm._records.index.indexing import index_shards
-from tonearm._records.table import RecordTable
+from tonearm._schema.options import ReadOptions
+from tonearm._schema.sample import scattered
+from tonearm._sources.tfrecord import TFRecordSource
 
 
 @dataclass
@@ -21,7 +21,7 @@ class Opened:
 
     # Empty where the source names none.
     split_name: str
-    table: RecordTable
+    table: TFRecordSource
     split: Split | None = None
     refusal: TonearmError | None = None
     notes: list[str] = field(default_factory=list)
@@ -52,10 +52,10 @@ def open_splits(source: Source, chosen: str | None, options: ReadOptions) -> lis
         with noting(notes):
             try:
                 split = open_split(source, name, options)
-                opened.append(Opened(split.name or "", split.table, split, None, notes))
+                opened.append(Opened(split.name or "", split.source, split, None, notes))
             except TonearmError as error:
                 selection = select_shards(source, name)
-                table = RecordTable(index_shards(selection.shards))
+                table = TFRecordSource(index_shards(selection.shards))
                 opened.append(Opened(selection.split or "", table, None, error, notes))
     return opened
 

@@ -1,4 +1,4 @@
-"""A contact sheet of a set's pictures."""
+"""A contact sheet of a set's images."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,35 +12,42 @@ from PIL import Image, ImageDraw
 
 from tonearm import _checks
 from tonearm._audit.opening import spread
-from tonearm._dataset.bad_records import OnError
 from tonearm._dataset.infer.raw import UnclearPixels
-from tonearm._dataset.labels.forms import MISSING
 from tonearm._dataset.locate.sources import Located, shards_by_split
 from tonearm._dataset.notebook import Tile, has_bands, heading_of, tiles_of, viewable
-from tonearm._dataset.read_options import ReadOptions
 from tonearm._dataset.reader import SampleReader
 from tonearm._dataset.split import Split, open_split
 from tonearm._dataset.targets.binding import target_advice
 from tonearm._dataset.targets.drawing import font, is_drawn
 from tonearm._dataset.targets.showing import PartialSample, ReadableTargets
-from tonearm._errors import RecordError, TonearmError, UsageError, listing, printable, writing
+from tonearm._errors import (
+    RecordError,
+    TonearmError,
+    UsageError,
+    listing,
+    printable,
+    spelling,
+    writing,
+)
+from tonearm._failures import OnError
 from tonearm._files import replacing
 from tonearm._loading.epochs import EpochRunner
 from tonearm._loading.spec import LoaderSpec
 from tonearm._loading.views import plans_of
-from tonearm._options import spelling
 from tonearm._recipes.op import Op
 from tonearm._recipes.plan import Plan, for_showing
 from tonearm._recipes.text import to_ops
+from tonearm._schema.class_map import MISSING
+from tonearm._schema.options import ReadOptions
 from tonearm._storage.places import local_path
 from tonearm.targets import Paired, Target
 
 _SIDE, _SIDE_WITH_TARGETS = 150, 260
 _SIDE_TO_REPLAY, _LONGEST_SIDE = 512, 2048
 # From here on, `viewable` enlarges by repeating pixels.
-_LEAST_SHARP_ENLARGEMENT = 3
+_MIN_SHARP_ENLARGEMENT = 3
 _GAP, _LINE = 10, 16
-_PICTURES_A_READING = 4
+_IMAGES_A_READING = 4
 
 
 @dataclass(frozen=True)
@@ -56,7 +63,7 @@ class Preview:
     def __str__(self) -> str:
         if not self.candidates:
             shown = f", with {listing(map(repr, self.targets))}," if self.targets else ""
-            summary = f"Drew {len(self.records)} pictures{shown} in {self.out}"
+            summary = f"Drew {len(self.records)} images{shown} in {self.out}"
             return "\n".join(map(printable, [*self.notes, summary]))
         listed = "".join(f"\n  {number}. {text}" for number, text in enumerate(self.candidates, 1))
         return (
@@ -69,7 +76,7 @@ class Preview:
 class Replay:
     """Which samples to show, and which of a loader's random draws."""
 
-    # Record numbers. With none, the pictures are taken from all over the split.
+    # Record numbers. With none, the images are taken from all over the split.
     records: Sequence[int] = ()
     epoch: int = 0
     seed: int = 0
@@ -133,13 +140,13 @@ def preview(
             tiles += tiles_of(after, targets, _caption_after(replay), side)
         is_labelled = is_labelled or sample.label != MISSING
     if not tiles:
-        raise TonearmError("None of the pictures tried can be decoded. Run `tonearm verify`.")
+        raise TonearmError("None of the images tried can be decoded. Run `tonearm verify`.")
     if not (targets or is_labelled) and (advice := target_advice(split)):
         notes.append(advice)
     # A record's tiles stay in one row.
     together = len(tiles) // len(records)
-    most_columns = 8 if recipe and not is_detailed else 6
-    _save_sheet(out, tiles, min(len(tiles), max(most_columns // together, 1) * together), side)
+    max_columns = 8 if recipe and not is_detailed else 6
+    _save_sheet(out, tiles, min(len(tiles), max(max_columns // together, 1) * together), side)
     return Preview(str(out), records, [], list(targets), list(dict.fromkeys(notes)))
 
 
@@ -150,7 +157,7 @@ def _side_for_replay(plan: Plan) -> int:
     longest = max(plan.size)
     if longest >= _SIDE:
         return min(longest, _LONGEST_SIDE)
-    return longest * max(math.ceil(_SIDE / longest), _LEAST_SHARP_ENLARGEMENT)
+    return longest * max(math.ceil(_SIDE / longest), _MIN_SHARP_ENLARGEMENT)
 
 
 def _caption_after(replay: Replay) -> str:
@@ -161,13 +168,13 @@ def _notes(
     split: Split, record: int, sample: PartialSample, targets: Mapping[str, Target]
 ) -> Iterator[str]:
     for name, failure in sample.failures.items():
-        yield f"{split.table.location(record)}: {name!r} is not drawn, since {failure.problem}."
+        yield f"{split.source.location(record)}: {name!r} is not drawn, since {failure.problem}."
     if has_bands(sample.image):
         bands = sample.image.shape[2]
         shown = "first three are shown as red, green and blue" if bands > 2 else "first is shown"
-        yield f"Of {bands} bands, the {shown}, stretched to the range of each picture."
+        yield f"Of {bands} bands, the {shown}, stretched to the range of each image."
     elif sample.image.dtype != np.uint8 and sample.image.max() > 255:
-        yield "Values are stretched to the range of each picture."
+        yield "Values are stretched to the range of each image."
 
 
 def _after_recipe(
@@ -193,7 +200,7 @@ def _after_recipe(
 
 
 def _as_levels(after: npt.NDArray[Any], before: npt.NDArray[Any], plan: Plan) -> npt.NDArray[Any]:
-    """Undoes normalising. Stretching each picture to its own range would hide any jitter."""
+    """Undoes normalising. Stretching each image to its own range would hide any jitter."""
     scaling = plan.scaling(before.shape[2])
     if scaling is None or before.dtype != np.uint8:
         return after
@@ -208,7 +215,7 @@ def _compare_readings(
     for number, (shape, dtype, order) in enumerate(unclear.readings, 1):
         reading = replace(options, shape=shape, dtype=dtype, pixel_order=order, label=False)
         split = open_split(source, name, reading)
-        records = spread(len(split), _PICTURES_A_READING)
+        records = spread(len(split), _IMAGES_A_READING)
         captions = [
             f"{number}. {'x'.join(map(str, shape))} {dtype}",
             order if shape[2] > 1 else "",
@@ -216,7 +223,7 @@ def _compare_readings(
             "",
         ]
         tiles += [
-            Tile(viewable(SampleReader(split).picture(record), _SIDE), [caption])
+            Tile(viewable(SampleReader(split).image(record), _SIDE), [caption])
             for record, caption in zip(records, captions, strict=False)
         ]
     _save_sheet(out, tiles, len(records), _SIDE)
@@ -230,9 +237,9 @@ def _save_sheet(out: Path, tiles: list[Tile], columns: int, side: int) -> None:
         "RGB", (columns * across + _GAP, math.ceil(len(tiles) / columns) * down + _GAP), "white"
     )
     pen = ImageDraw.Draw(sheet)
-    for number, (picture, lines) in enumerate(tiles):
+    for number, (image, lines) in enumerate(tiles):
         x, y = _GAP + number % columns * across, _GAP + number // columns * down
-        sheet.paste(picture, (x, y + side - picture.height))
+        sheet.paste(image, (x, y + side - image.height))
         for row, line in enumerate(lines):
             text = printable(line)[:80]
             while pen.textlength(text, font(12)) > side:

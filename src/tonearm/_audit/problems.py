@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from tonearm._errors import printable
 from tonearm._failures import BadRecord, Failure, FailureKind
-from tonearm._records.table import RecordTable
+from tonearm._sources.tfrecord import TFRecordSource
 
 # Any other failure leaves open whether the record is sound.
 _DAMAGE = (
@@ -22,7 +22,7 @@ def is_damage(failure: Failure) -> bool:
 
 @dataclass(frozen=True)
 class Original:
-    """The first record that has a picture which another repeats."""
+    """The first record that has an image which another repeats."""
 
     split: str
     index: int
@@ -53,7 +53,7 @@ class Problem:
     original: Original | None = None
 
     @classmethod
-    def at(cls, table: RecordTable, record: int, kind: str, problem: str) -> "Problem":
+    def at(cls, table: TFRecordSource, record: int, kind: str, problem: str) -> "Problem":
         location = table.location(record)
         return cls(
             kind,
@@ -66,7 +66,9 @@ class Problem:
         )
 
     @classmethod
-    def of(cls, table: RecordTable, record: int, failure: Failure, damage_kind: str) -> "Problem":
+    def of(
+        cls, table: TFRecordSource, record: int, failure: Failure, damage_kind: str
+    ) -> "Problem":
         """Its kind is `damage_kind` only if the failure shows that the record is damaged."""
         if is_damage(failure):
             return cls.at(table, record, damage_kind, failure.problem)

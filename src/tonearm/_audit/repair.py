@@ -8,15 +8,14 @@ from pathlib import Path
 
 from tonearm import _native
 from tonearm._audit.decoding import for_each_record
+from tonearm._audit.images import checked_image
 from tonearm._audit.new_folder import new_folder, require_unused
 from tonearm._audit.opening import Opened, open_splits
-from tonearm._audit.pictures import checked_picture
 from tonearm._audit.problems import Problem, is_damage
 from tonearm._audit.verify import damaged_records
 from tonearm._dataset.classes.side_files import describing_files
 from tonearm._dataset.locate.finding import as_path, is_folder
 from tonearm._dataset.locate.sources import Located, select_shards
-from tonearm._dataset.read_options import ReadOptions
 from tonearm._dataset.reader import SampleReader
 from tonearm._dataset.split import Split
 from tonearm._errors import RecordError, TonearmError, counted, printable, unreadable, warn, writing
@@ -26,7 +25,8 @@ from tonearm._image_formats import format_of
 from tonearm._progress import progress_bar
 from tonearm._records.compression import WINDOW_BITS
 from tonearm._records.faults import failure_of
-from tonearm._records.table import RecordTable
+from tonearm._schema.options import ReadOptions
+from tonearm._sources.tfrecord import TFRecordSource
 from tonearm._storage.places import AnyPath, common_folder, parts_below
 
 
@@ -111,7 +111,7 @@ def _losses(opened: Opened) -> dict[int, Problem]:
         return lost
     unusual, unchecked, reader = 0, [], SampleReader(split)
     for record, outcome in for_each_record(
-        f"Decoding {opened.name}", table, lambda r: checked_picture(split, reader, r)[1]
+        f"Decoding {opened.name}", table, lambda r: checked_image(split, reader, r)[1]
     ):
         if not isinstance(outcome, RecordError) or record in lost:
             continue
@@ -138,11 +138,11 @@ def _losses(opened: Opened) -> dict[int, Problem]:
 def _is_in_unknown_format(split: Split, record: int, failure: Failure) -> bool:
     if failure.kind is not FailureKind.IMAGE:
         return False
-    file = split.schema.pixels.file_in(split.table.example(record))
+    file = split.schema.image.file_in(split.source.example(record))
     return file is None or (len(file) > 0 and format_of(file) is None)
 
 
-def _with_extent(table: RecordTable, record: int, problem: str) -> str:
+def _with_extent(table: TFRecordSource, record: int, problem: str) -> str:
     if record not in table.damage:
         return problem
     shard, _, start, end = table.native.locate(record)
@@ -150,7 +150,9 @@ def _with_extent(table: RecordTable, record: int, problem: str) -> str:
     return f"{problem}. Lost here: {end - start:,} bytes{rest}, which may have held several records"
 
 
-def _copy_shard(table: RecordTable, number: int, lost: Mapping[int, Problem], target: Path) -> None:
+def _copy_shard(
+    table: TFRecordSource, number: int, lost: Mapping[int, Problem], target: Path
+) -> None:
     compression, records = table.shards[number].compression, table.records_of(number)
     deflater = zlib.compressobj(wbits=WINDOW_BITS[compression]) if compression else None
     target.parent.mkdir(parents=True, exist_ok=True)

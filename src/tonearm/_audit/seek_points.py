@@ -4,26 +4,26 @@ import numpy as np
 
 from tonearm._audit.decoding import for_each_record
 from tonearm._dataset.locate.sources import Located, shards_by_split
-from tonearm._dataset.read_options import ReadOptions
 from tonearm._dataset.split import Split, open_split
 from tonearm._errors import TonearmError
 from tonearm._image_formats import Decoder
+from tonearm._limits import FAST_JPEG, SEEK_POINTS
 from tonearm._recipes.plan import Plan
-from tonearm._storage.cache_folder import shown_cache_folder
-from tonearm._switches import FAST_JPEG, SEEK_POINTS
+from tonearm._schema.options import ReadOptions
+from tonearm._storage.cache import shown_cache_folder
 
 
 def build_seek_points(source: Located, split: str | None, options: ReadOptions) -> int:
-    """Decodes each picture whole, and returns how many records that was done for."""
+    """Decodes each image whole, and returns how many records that was done for."""
     names = [split] if split else shards_by_split(source)
     return sum(_decode_all(open_split(source, name, options)) for name in names)
 
 
 def _decode_all(split: Split) -> int:
-    if not split.schema.has_jpegs:
+    if not split.has_jpegs:
         return 0
-    table = split.table
-    job = split.job([(Plan(None).native(split.options.channels), 0, False)], [])
+    table = split.source
+    job = split.job([(Plan(None).native(split.schema.image.channels), 0, False)], [])
     if not table.keep_seek_points(job):
         raise TonearmError(
             f"The seek points cannot all be kept in {shown_cache_folder()}. It must be writable, "

@@ -11,24 +11,24 @@ import numpy as np
 
 from tonearm._audit.annotations.checks import Finding, findings, pairs_out_of_scale
 from tonearm._audit.decoding import for_each_record
-from tonearm._audit.duplicates import SeenPictures, Sighting, describe_rows
+from tonearm._audit.duplicates import SeenImages, Sighting, describe_rows
+from tonearm._audit.images import UPRIGHT, checked_read
 from tonearm._audit.opening import Opened, noting, open_splits
-from tonearm._audit.pictures import UPRIGHT, checked_read
 from tonearm._audit.problems import Problem
 from tonearm._dataset.columns import scan_columns
-from tonearm._dataset.labels.forms import MISSING
 from tonearm._dataset.locate.sources import Source
-from tonearm._dataset.read_options import ReadOptions
 from tonearm._dataset.split import Split
 from tonearm._dataset.targets.binding import target_advice, targets_of
 from tonearm._dataset.targets.showing import ReadableTargets, label_is_an_objects
 from tonearm._errors import RecordError, TonearmError, counted, listing
-from tonearm._failures import BadRecord, Failure, FailureKind, Refusal
+from tonearm._failures import BadRecord, Failure, FailureKind, UnsupportedRecord
 from tonearm._limits import limits
 from tonearm._progress import progress_bar
 from tonearm._records.faults import failure_of
 from tonearm._records.features import Numbers
-from tonearm._records.table import RecordTable
+from tonearm._schema.class_map import MISSING
+from tonearm._schema.options import ReadOptions
+from tonearm._sources.tfrecord import TFRecordSource
 from tonearm.targets import Paired
 
 _FRAMING_BYTES = 16
@@ -62,7 +62,7 @@ class _Decoded(NamedTuple):
     # Of the targets that could not be read, and of those that could.
     failures: dict[str, Failure]
     findings: list[Finding]
-    # For each Paired, the picture's height and width, and then its own.
+    # For each Paired, the image's height and width, and then its own.
     pair_sizes: dict[str, tuple[int, ...]]
     # Its tags and values, as text.
     rows: str
@@ -76,7 +76,7 @@ def verify(
     checksums_only: bool,
 ) -> Verification:
     result = Verification()
-    seen = SeenPictures()
+    seen = SeenImages()
     for opened in open_splits(source, split, options):
         result.records += len(opened.table)
         damage = dict(damaged_records(opened.table))
@@ -98,7 +98,7 @@ def verify(
     return result
 
 
-def damaged_records(table: RecordTable) -> Iterator[tuple[int, BadRecord]]:
+def damaged_records(table: TFRecordSource) -> Iterator[tuple[int, BadRecord]]:
     """Those whose framing or checksum is wrong, and those too large for it to be checked."""
     with progress_bar("Checking checksums", len(table)) as advance:
         for records, batch in scan_columns(table, [], None):
@@ -108,12 +108,12 @@ def damaged_records(table: RecordTable) -> Iterator[tuple[int, BadRecord]]:
                 except BadRecord as error:
                     table.require_unchanged(record, error)
                     yield record, _over_limit(table, record) or error.with_traceback(None)
-                except Refusal as error:
+                except UnsupportedRecord as error:
                     raise table.error(record, error) from None
             advance(len(records))
 
 
-def _over_limit(table: RecordTable, record: int) -> BadRecord | None:
+def _over_limit(table: TFRecordSource, record: int) -> BadRecord | None:
     """The index marks a record over the limit as it marks damage, so only its length tells."""
     *_, start, end = table.native.locate(record)
     most = limits()
@@ -137,17 +137,17 @@ def _check_split(
     opened: Opened,
     split: Split,
     damage: Container[int],
-    seen: SeenPictures,
+    seen: SeenImages,
     result: Verification,
     num_classes: int | None,
 ) -> Iterator[Problem]:
     label = split.schema.label
-    has_own_label = label is not None and label.key in split.schema.features
+    has_own_label = label is not None and label.key in split.features
     has_own_label = has_own_label and not label_is_an_objects(split)
-    # The number of classes is that of the pictures' labels, where they have any.
+    # The number of classes is that of the images' labels, where they have any.
     target_classes = None if has_own_label else num_classes
     labels, faults = _read_labels(split.without_label() if label_is_an_objects(split) else split)
-    yield from _check_pictures(opened, split, labels, damage, seen, result, target_classes)
+    yield from _check_images(opened, split, labels, damage, seen, result, target_classes)
     if not label_is_an_objects(split):
         yield from _check_labels(opened, split, labels, faults, damage, num_classes)
         _check_class_names(opened, split)
@@ -164,16 +164,16 @@ def _check_class_names(opened: Opened, split: Split) -> None:
         opened.notes.append(str(error))
 
 
-def _check_pictures(
+def _check_images(
     opened: Opened,
     split: Split,
     labels: Numbers,
     damage: Container[int],
-    seen: SeenPictures,
+    seen: SeenImages,
     result: Verification,
     num_classes: int | None,
 ) -> Iterator[Problem]:
-    """With their targets, so that each picture is decoded once."""
+    """With their targets, so that each image is decoded once."""
     table, readable, turned = opened.table, ReadableTargets(split.without_label()), []
     pairs = {name for name, target in readable.described.items() if isinstance(target, Paired)}
     pair_sizes: defaultdict[str, dict[int, tuple[int, ...]]] = defaultdict(dict)
@@ -215,7 +215,7 @@ def _check_pictures(
             yield Problem.at(table, record, "annotation", text)
     if turned:
         opened.notes.append(
-            f"{len(turned):,} pictures in {opened.name} have an EXIF rotation, which is "
+            f"{len(turned):,} images in {opened.name} have an EXIF rotation, which is "
             "ignored unless the recipe begins with decode(exif=True). "
             f"The first is {table.location(turned[0])}."
         )
@@ -225,7 +225,7 @@ def _target_problems(
     opened: Opened, split: Split, record: int, outcome: _Decoded, refused: set[str]
 ) -> Iterator[Problem]:
     """What is only a warning goes to the notes. `refused` has the targets already warned of."""
-    table = split.table
+    table = split.source
     for name, failure in outcome.failures.items():
         if isinstance(failure, BadRecord) or split.options.targets:
             yield _target_problem(table, record, name, failure)
@@ -242,7 +242,7 @@ def _target_problems(
             yield problem
 
 
-def _target_problem(table: RecordTable, record: int, name: str, failure: Failure) -> Problem:
+def _target_problem(table: TFRecordSource, record: int, name: str, failure: Failure) -> Problem:
     is_bad = isinstance(failure, BadRecord) and failure.kind is not FailureKind.OVER_LIMIT
     kind = "annotation" if is_bad else "unchecked"
     return Problem.at(table, record, kind, f"in {name!r}, {failure.problem}")
@@ -250,7 +250,7 @@ def _target_problem(table: RecordTable, record: int, name: str, failure: Failure
 
 def _read_labels(split: Split) -> tuple[Numbers, dict[int, str]]:
     """With what is wrong with each bad one. That is empty where the whole record is bad."""
-    table, label = split.table, split.schema.label
+    table, label = split.source, split.schema.label
     labels = np.full(len(table), MISSING)
     faults: dict[int, str] = {}
     for records, batch in scan_columns(table, [label.key], None) if label else []:

@@ -17,14 +17,14 @@ from typing import IO
 
 from tonearm._checkpoints.files import CheckpointFile
 from tonearm._errors import TonearmError, printable
-from tonearm._failures import Refusal
+from tonearm._failures import UnsupportedRecord
 from tonearm._records.compression import require_sane_inflation
 
 _GZIP_MAGIC = b"\x1f\x8b\x08"
 _TAR_MAGIC = b"ustar"
 _TAR_MAGIC_AT = 257
 _CHUNK_BYTES = 1 << 20
-_MOST_MEMBERS = 10_000
+_MAX_MEMBERS = 10_000
 
 
 def is_archive(file: CheckpointFile) -> bool:
@@ -45,15 +45,15 @@ def archive_members(path: Path) -> dict[str, CheckpointFile]:
         raise TonearmError(
             f"{name} is cut short or damaged, or is not a tar archive: {printable(error)}."
         ) from None
-    except Refusal as refusal:
+    except UnsupportedRecord as refusal:
         raise TonearmError(f"{name} cannot be unpacked: {refusal}.") from None
     except OSError as error:
         raise TonearmError(
             f"{name} cannot be unpacked in {printable(tempfile.gettempdir())}: "
             f"{error.strerror or error}. TMPDIR chooses another folder."
         ) from error
-    if len(members) > _MOST_MEMBERS:
-        raise TonearmError(f"{name} has over {_MOST_MEMBERS:,} members. Unpack it first.")
+    if len(members) > _MAX_MEMBERS:
+        raise TonearmError(f"{name} has over {_MAX_MEMBERS:,} members. Unpack it first.")
     return {
         posixpath.normpath(member.name): CheckpointFile(
             f"{printable(member.name)} in {name}",
@@ -86,11 +86,11 @@ class _OpenArchive:
     def members(self) -> list[tarfile.TarInfo]:
         members: list[tarfile.TarInfo] = []
         with tarfile.open(fileobj=self._file, mode="r:") as tar:
-            while len(members) <= _MOST_MEMBERS and (member := tar.next()):
+            while len(members) <= _MAX_MEMBERS and (member := tar.next()):
                 members.append(member)
             # tarfile takes a damaged header, or a cut, for the end.
             has_ended = self.pread(tar.offset, 0, tarfile.BLOCKSIZE) == bytes(tarfile.BLOCKSIZE)
-        if len(members) <= _MOST_MEMBERS and not has_ended:
+        if len(members) <= _MAX_MEMBERS and not has_ended:
             raise tarfile.ReadError("it has no end marker after its last sound member")
         return members
 

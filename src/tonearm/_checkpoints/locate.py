@@ -10,8 +10,8 @@ from pathlib import Path
 from tonearm._checkpoints.archive import archive_members, is_archive
 from tonearm._checkpoints.files import CheckpointFile, local_file
 from tonearm._checkpoints.table import is_table
-from tonearm._dataset.classes.text_format import TextFormatError, parse_text_format
 from tonearm._errors import TonearmError, listing, printable, unreadable
+from tonearm._schema.label_map import TextFormatError, parse_text_format
 
 # The text file in which a Saver names its latest checkpoint.
 _STATE = "checkpoint"

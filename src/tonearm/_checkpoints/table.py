@@ -14,7 +14,7 @@ _FOOTER_BYTES = 48
 _TRAILER_BYTES = 5
 _PLAIN, _SNAPPY = 0, 1
 # Three bytes of Snappy copy at most 64.
-_MOST_SNAPPY_RATIO = 22
+_MAX_SNAPPY_RATIO = 22
 _LONGEST_KEY = 4096
 
 
@@ -77,7 +77,7 @@ class SortedTable:
         import cramjam
 
         size = Cursor(content).varint()
-        if size > _MOST_SNAPPY_RATIO * len(content):
+        if size > _MAX_SNAPPY_RATIO * len(content):
             raise Malformed("a compressed block claims more than it can hold")
         require_within_limit(f"A part of {self._file.name}", size)
         try:

@@ -46,7 +46,7 @@ DTYPES = {
 # The length of a slice that takes a whole axis.
 _WHOLE = -1
 # NumPy 1's limit.
-_MOST_AXES = 32
+_MAX_AXES = 32
 
 
 class Piece(NamedTuple):
@@ -141,7 +141,7 @@ def parse_name(name: bytes) -> str:
 def parse_shape(message: WireMessage) -> Shape:
     """From a TensorShapeProto."""
     shape = tuple(axis.number(1) for axis in message.messages(2))
-    if len(shape) > _MOST_AXES or any(side >= 1 << 63 for side in shape):
+    if len(shape) > _MAX_AXES or any(side >= 1 << 63 for side in shape):
         raise Malformed("a tensor has an impossible shape")
     return shape
 

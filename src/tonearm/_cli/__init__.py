@@ -12,7 +12,7 @@ from tonearm import _native
 from tonearm._cli import audit, bench, demo, evaluate, inspect, pack, recipes, storage, train
 from tonearm._cli.stdout import guard_stdout
 from tonearm._cli.terminal import show_problem, show_warning
-from tonearm._options import spelling
+from tonearm._errors import spelling
 
 app = typer.Typer(
     help=tonearm.__doc__,

@@ -17,12 +17,12 @@ import tonearm
 from tonearm._audit.new_folder import is_unused
 from tonearm._audit.timing import time_loader
 from tonearm._cli import options
-from tonearm._cli.drawings import CLASSES, draw_picture
+from tonearm._cli.drawings import CLASSES, draw_image
 from tonearm._cli.terminal import print_json, working
 from tonearm._errors import printable
 from tonearm._training.extras import missing_extra
 
-_PICTURES = 1000
+_IMAGES = 1000
 
 
 def demo(
@@ -46,7 +46,7 @@ def _run_demo(folder: Path) -> dict[str, Any]:
     results: dict[str, Any] = {}
     records, run, report = folder / "records", folder / "run", folder / "report.html"
 
-    _announce(f"Generating {_PICTURES:,} images and packing them")
+    _announce(f"Generating {_IMAGES:,} images and packing them")
     print(results.setdefault("pack", tonearm.pack(_drawings(), records, val_fraction=0.2)))
 
     _announce("Loading", "bench", records, "--split", "train")
@@ -87,7 +87,7 @@ def _announce(step: str, *command: object) -> None:
 
 def _drawings() -> Iterator[tuple[bytes, str]]:
     rng = np.random.default_rng(0)
-    for name in CLASSES * (_PICTURES // len(CLASSES)):
+    for name in CLASSES * (_IMAGES // len(CLASSES)):
         jpeg = io.BytesIO()
-        draw_picture(name, rng).save(jpeg, "JPEG", quality=90)
+        draw_image(name, rng).save(jpeg, "JPEG", quality=90)
         yield jpeg.getvalue(), name

@@ -1,4 +1,4 @@
-"""Pictures for the demo: one shape each, in any colour, on a cloudy ground."""
+"""Images for the demo: one shape each, in any colour, on a cloudy ground."""
 
 import numpy as np
 from PIL import Image, ImageDraw
@@ -6,17 +6,17 @@ from PIL import Image, ImageDraw
 CLASSES = ("cross", "disc", "ring", "triangle")
 
 
-def draw_picture(name: str, rng: np.random.Generator) -> Image.Image:
+def draw_image(name: str, rng: np.random.Generator) -> Image.Image:
     width, height = (int(side) for side in rng.integers(160, 240, 2))
     clouds = Image.fromarray(rng.integers(0, 130, (6, 6, 3), dtype=np.uint8))
-    picture = clouds.resize((width, height), Image.Resampling.BICUBIC)
+    image = clouds.resize((width, height), Image.Resampling.BICUBIC)
 
     radius = min(width, height) * rng.uniform(0.25, 0.38)
     x, y = (side * rng.uniform(0.42, 0.58) for side in (width, height))
     colour = tuple(rng.integers(140, 256, 3).tolist())
     thickness = int(radius / 3)
     box = (x - radius, y - radius, x + radius, y + radius)
-    pen = ImageDraw.Draw(picture)
+    pen = ImageDraw.Draw(image)
     if name == "disc":
         pen.ellipse(box, fill=colour)
     elif name == "ring":
@@ -30,4 +30,4 @@ def draw_picture(name: str, rng: np.random.Generator) -> Image.Image:
             pen.line((x - across, y - down, x + across, y + down), colour, thickness)
 
     grain = rng.integers(-8, 9, (height, width, 1), dtype=np.int16)
-    return Image.fromarray(np.clip(np.asarray(picture) + grain, 0, 255).astype(np.uint8))
+    return Image.fromarray(np.clip(np.asarray(image) + grain, 0, 255).astype(np.uint8))

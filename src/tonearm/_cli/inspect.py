@@ -14,10 +14,10 @@ from tonearm._cli import options
 from tonearm._cli.terminal import print_json, working
 from tonearm._errors import counted, listing, printable
 
-_MOST_CLASSES_SHOWN = 20
+_MAX_CLASSES_SHOWN = 20
 _SIZES = {"small": "under 32×32", "medium": "under 96×96", "large": "the rest"}
 # What a class's count is a count of.
-_COUNTED = {"Objects": "objects", "Mask": "pixels", "MultiLabel": "pictures"}
+_COUNTED = {"Objects": "objects", "Mask": "pixels", "MultiLabel": "images"}
 
 
 @options.sharing("split", "target", "channels", *options.PIXELS, *options.LABELS)
@@ -81,7 +81,7 @@ def _histogram(summary: SplitSummary, classes: list[str]) -> Iterator[str]:
         sampled = f", in {summary.labels_counted:,} sampled records"
     yield f"  labels: {len(counts):,} different, from {min(counts)} to {max(counts)}{sampled}"
     shown = list(counts)
-    if len(shown) > _MOST_CLASSES_SHOWN:
+    if len(shown) > _MAX_CLASSES_SHOWN:
         by_count = sorted(shown, key=lambda label: -counts[label])
         shown = by_count[:5] + by_count[-5:]
         yield "    the five commonest and the five rarest:"
@@ -108,15 +108,15 @@ def _target_lines(field: str, summary: TargetSummary) -> Iterator[str]:
         listed = ", ".join(f"{quantile} {value:.4g}" for quantile, value in quantiles.items())
         yield f"    {name.replace('_', ' '):<21}{listed}"
     shown = summary.classes
-    if len(shown) > _MOST_CLASSES_SHOWN:
+    if len(shown) > _MAX_CLASSES_SHOWN:
         by_count = sorted(shown, key=lambda figures: -figures.count)
         yield f"    the five commonest and the five rarest of {len(shown):,} (--json has all):"
         shown = by_count[:5] + by_count[-5:]
     if shown:
-        yield f"    {'label':>5} {'class':<22} {_COUNTED[summary.kind]:>13}   share  in pictures"
+        yield f"    {'label':>5} {'class':<22} {_COUNTED[summary.kind]:>13}   share  in images"
     for figures in shown:
         name = "" if figures.name == str(figures.label) else figures.name
         yield (
             f"    {figures.label:>5} {name:<22.22} {figures.count:>13,} {figures.share:>7.1%} "
-            f"{figures.pictures:>12,}"
+            f"{figures.images:>12,}"
         )

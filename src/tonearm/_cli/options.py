@@ -11,9 +11,9 @@ import typer
 import tonearm
 from tonearm._cli.target_text import parse_target, parse_targets
 from tonearm._cli.terminal import print_result
-from tonearm._dataset.bad_records import OnError
 from tonearm._dataset.locate.sources import Located, locate
-from tonearm._dataset.read_options import ReadOptions
+from tonearm._failures import OnError
+from tonearm._schema.options import ReadOptions
 from tonearm._training.process_group import follows_a_leader
 
 Command: TypeAlias = Callable[..., None]

@@ -1,1 +1,1 @@
-"""From paths to pictures and labels: shards, splits, schema and class names."""
+"""From paths to images and labels: shards, splits, schema and class names."""

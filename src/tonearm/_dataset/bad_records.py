@@ -1,29 +1,16 @@
 """Turning the failed slots of a batch into errors, or into warnings when skipping."""
 
 from collections.abc import Mapping
-from enum import Enum
 
 from tonearm import _native
-from tonearm._errors import warn
-from tonearm._failures import BadRecord, FailureKind, Refusal
-from tonearm._options import option
+from tonearm._errors import option, warn
+from tonearm._failures import BadRecord, FailureKind, OnError, UnsupportedRecord
 from tonearm._records.features import Numbers
-from tonearm._records.table import RecordTable
-
-
-class OnError(Enum):
-    RAISE = "raise"
-    SKIP = "skip"
-    # For tools that list the bad records themselves.
-    SKIP_QUIETLY = "skip quietly"
-
-    @property
-    def skips(self) -> bool:
-        return self is not OnError.RAISE
+from tonearm._sources.tfrecord import TFRecordSource
 
 
 def bad_slots(
-    table: RecordTable,
+    table: TFRecordSource,
     batch: _native.Batch,
     records: Numbers,
     rejected: Mapping[int, BadRecord],
@@ -62,17 +49,21 @@ def _advice_for(kind: FailureKind) -> str | None:
     )
 
 
-def _native_failure(table: RecordTable, batch: _native.Batch, slot: int, record: int) -> BadRecord:
+def _native_failure(
+    table: TFRecordSource, batch: _native.Batch, slot: int, record: int
+) -> BadRecord:
     try:
         batch.raise_failure(slot)
     except BadRecord as failure:
         table.require_unchanged(record, failure)
         return failure.with_traceback(None)
     except MemoryError:
-        no_memory = Refusal(FailureKind.OUT_OF_MEMORY, "there is not enough memory to load it")
+        no_memory = UnsupportedRecord(
+            FailureKind.OUT_OF_MEMORY, "there is not enough memory to load it"
+        )
         advice = "Use a smaller batch or size, or fewer threads."
         raise table.error(record, no_memory, advice) from None
-    except Refusal as refusal:
+    except UnsupportedRecord as refusal:
         raise table.error(record, refusal) from None
     except Exception as error:
         error.add_note(f"While loading {table.location(record)}")

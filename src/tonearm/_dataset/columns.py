@@ -1,4 +1,4 @@
-"""Reading a feature of many records without decoding any picture."""
+"""Reading a feature of many records without decoding any image."""
 
 from collections import Counter, deque
 from collections.abc import Hashable, Iterator
@@ -9,26 +9,26 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from tonearm import _native
-from tonearm._cpus import usable_cpus
-from tonearm._dataset.bad_records import OnError
 from tonearm._dataset.sample import Sample
+from tonearm._failures import OnError
+from tonearm._parallel import usable_cpus
 from tonearm._records.features import Numbers, Values, key_bytes
-from tonearm._records.table import RecordTable
 from tonearm._records.worker_pool import WorkerPool
+from tonearm._sources.tfrecord import TFRecordSource
 
 Column: TypeAlias = np.ndarray | list[Any]
 
 _CHUNK_RECORDS = 4096
 _CHUNK_BYTES_FETCHED = 8 << 20
 # Within these limits, a pass over one feature takes tens of milliseconds.
-MOST_BYTES_TO_SURVEY = 64 << 20
-MOST_RECORDS_TO_SURVEY = 20_000
+MAX_BYTES_TO_SURVEY = 64 << 20
+MAX_RECORDS_TO_SURVEY = 20_000
 # Labels are read from local records up to this size, which also checks those records.
-_MOST_BYTES_TO_READ_FOR_LABELS = 1 << 30
+_MAX_BYTES_TO_READ_FOR_LABELS = 1 << 30
 
 
 def scan_columns(
-    table: RecordTable, keys: list[str], records: Numbers | None
+    table: TFRecordSource, keys: list[str], records: Numbers | None
 ) -> Iterator[tuple[Numbers, _native.Batch]]:
     """Batches whose columns are `keys`, over `records` or else the whole table."""
     job = _native.Job(table.native, None, [], list(map(key_bytes, keys)))
@@ -47,10 +47,10 @@ def scan_columns(
 
 
 def scan_labels(
-    table: RecordTable, keys: list[str], records: Numbers | None, on_error: OnError
+    table: TFRecordSource, keys: list[str], records: Numbers | None, on_error: OnError
 ) -> Iterator[tuple[Numbers, _native.Batch]]:
     """As `scan_columns`, but from the indexes if they hold `keys` and that saves a long pass."""
-    is_long = not table.is_local or table.bytes > _MOST_BYTES_TO_READ_FOR_LABELS
+    is_long = not table.is_local or table.bytes > _MAX_BYTES_TO_READ_FOR_LABELS
     is_sparse = records is not None and len(records) < len(table.shards)
     # A record that is skipped has no label, and only reading it shows that it is.
     kept = table.kept_labels if is_long and not is_sparse and not on_error.skips else None
@@ -60,15 +60,15 @@ def scan_labels(
     return ((chunk, kept.batch(job, chunk)) for chunk in _chunks(table, records, _CHUNK_RECORDS))
 
 
-def _chunks(table: RecordTable, records: Numbers | None, step: int) -> Iterator[Numbers]:
+def _chunks(table: TFRecordSource, records: Numbers | None, step: int) -> Iterator[Numbers]:
     count = len(table) if records is None else len(records)
     for start in range(0, count, step):
         stop = min(start + step, count)
         yield np.arange(start, stop) if records is None else records[start:stop]
 
 
-def is_cheap_to_survey(table: RecordTable) -> bool:
-    is_small = table.bytes <= MOST_BYTES_TO_SURVEY and len(table) <= MOST_RECORDS_TO_SURVEY
+def is_cheap_to_survey(table: TFRecordSource) -> bool:
+    is_small = table.bytes <= MAX_BYTES_TO_SURVEY and len(table) <= MAX_RECORDS_TO_SURVEY
     return is_small and table.is_local and not table.is_streamed
 
 
@@ -78,7 +78,7 @@ class DistinctValue(NamedTuple):
     records: int
 
 
-def survey_column(table: RecordTable, key: str) -> list[DistinctValue]:
+def survey_column(table: TFRecordSource, key: str) -> list[DistinctValue]:
     """Each different value of a feature in the table's sound records, in the order first met."""
     firsts: dict[Hashable, tuple[Values, int]] = {}
     counts: Counter[Hashable] = Counter()
@@ -128,7 +128,7 @@ class ColumnForm:
             return self.dtype is None and len(values) <= 1
         return self.dtype is not None and len(values) == self.width and values.dtype == self.dtype
 
-    def checked(self, table: RecordTable, key: str, records: Numbers | None) -> "ColumnForm":
+    def checked(self, table: TFRecordSource, key: str, records: Numbers | None) -> "ColumnForm":
         """Ragged if a record does not fit, as far as a cheap pass can show."""
         if self.ragged or not is_cheap_to_survey(table):
             return self

@@ -1,8 +1,9 @@
-"""The Dataset: pictures and labels by number."""
+"""The Dataset: images and labels by number."""
 
 import copy
 import operator
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Literal, SupportsIndex
 
 import numpy as np
@@ -10,7 +11,6 @@ import numpy.typing as npt
 
 from tonearm import _checks
 from tonearm._dataset.locate.sources import Source, locate
-from tonearm._dataset.read_options import ReadOptions, checked_on_error
 from tonearm._dataset.reader import SampleReader
 from tonearm._dataset.relabelling import relabelled
 from tonearm._dataset.split import Split, open_split
@@ -19,12 +19,14 @@ from tonearm._dataset.targets.values import WholeSampleReader
 from tonearm._dataset.transforms import (
     Transform,
     checked_transform,
+    transformed_image,
     transformed_label,
-    transformed_picture,
 )
 from tonearm._errors import UsageError, counted
 from tonearm._overridable import overridable_property
 from tonearm._records.features import Numbers
+from tonearm._schema.options import ReadOptions, checked_on_error
+from tonearm._schema.schema import Schema
 from tonearm.targets import Target
 
 
@@ -123,10 +125,10 @@ class Dataset:
         A bad record always raises, even with `on_error="skip"`.
         """
         record = self._record_at(position)
-        picture, label = self._reader.read(record)
+        image, label = self._reader.read(record)
         transform, target_transform = self._transforms()
         return (
-            transformed_picture(transform, picture, record),
+            transformed_image(transform, image, record),
             transformed_label(target_transform, label, record),
         )
 
@@ -158,8 +160,8 @@ class Dataset:
     def __repr__(self) -> str:
         split, label = self._split, self._split.schema.label
         return (
-            f"<Dataset of {len(self):,} records in {counted(len(split.table.shards), 'shard')}: "
-            f"split={split.name!r}, image={split.schema.pixels.image_argument!r}, "
+            f"<Dataset of {len(self):,} records in {counted(len(split.source.shards), 'shard')}: "
+            f"split={split.name!r}, image={split.schema.image.image_argument!r}, "
             f"label={label.key if label else False!r}>"
         )
 
@@ -167,6 +169,11 @@ class Dataset:
         from tonearm._dataset.notebook import to_html
 
         return to_html(repr(self), self._split)
+
+    @property
+    def schema(self) -> Schema:
+        """What the features mean, as a plain value that `Dataset(schema=)` takes."""
+        return schema_of(self._split)
 
     @property
     def classes(self) -> list[str] | None:
@@ -250,6 +257,12 @@ class Dataset:
         dataset = copy.copy(self)
         dataset._wrap(split)  # noqa: SLF001 (our own copy)
         return dataset
+
+
+def schema_of(split: Split) -> Schema:
+    """The split's whole schema, with the classes and targets that are found only on demand."""
+    targets = {name: reader_of(split, name).described() for name in targets_of(split)}
+    return replace(split.schema, classes=split.class_map, targets=targets)
 
 
 def split_of(dataset: Dataset) -> Split:

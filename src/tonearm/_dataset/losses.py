@@ -3,8 +3,7 @@
 from collections.abc import Hashable
 
 from tonearm import _native
-from tonearm._errors import UsageError, warn
-from tonearm._options import option
+from tonearm._errors import UsageError, option, warn
 
 
 def every_band_advice() -> str:
@@ -14,7 +13,7 @@ def every_band_advice() -> str:
 def unread_bands(key: str, bands: str) -> UsageError:
     """`bands` says how many there are."""
     return UsageError(
-        f"The pictures under {key!r} have {bands}, where gray, RGB and RGBA have 1, 3 and 4. "
+        f"The images under {key!r} have {bands}, where gray, RGB and RGBA have 1, 3 and 4. "
         f"{every_band_advice()}."
     )
 
@@ -28,17 +27,17 @@ class Losses:
         self._flattening_recipes: set[Hashable] = set()
         self._unsaid = {
             _native.Finding.WIDE_SAMPLES: (
-                f"Some pictures under {key!r} are 16-bit PNG or TIFF files, and only the high 8 "
+                f"Some images under {key!r} are 16-bit PNG or TIFF files, and only the high 8 "
                 f"bits of each value are kept. To keep all 16, pass {option('dtype', 'uint16')}."
             ),
             _native.Finding.NARROW_SAMPLES: (
-                f"Some pictures under {key!r} are 8-bit files. Their values stay from 0 to 255, "
+                f"Some images under {key!r} are 8-bit files. Their values stay from 0 to 255, "
                 f"although {option('dtype', 'uint16')} was passed."
             ),
         }
         if not has_alpha:
             self._unsaid[_native.Finding.FOURTH_BAND] = (
-                f"Some raw pictures under {key!r} have 4 channels. The fourth band is assumed to "
+                f"Some raw images under {key!r} have 4 channels. The fourth band is assumed to "
                 f"be alpha, and is dropped. {every_band_advice()}."
             )
 
@@ -55,7 +54,7 @@ class Losses:
         if recipe not in self._flattening_recipes:
             self._flattening_recipes.add(recipe)
             warn(
-                f"The pictures under {self._key!r} are read with 16 bits, but the recipe assumes "
+                f"The images under {self._key!r} are read with 16 bits, but the recipe assumes "
                 "that white is 255. Set the value range by beginning it with value_range(0, 255, "
                 "source=(0, 65535))."
             )
@@ -70,7 +69,7 @@ class Losses:
             found = f"The pixels under {self._key!r} are floats from {low:.3g} to {high:.3g}"
         elif self._layout.has_found(_native.Finding.UNIT_FLOATS):
             low, high = 0, 1
-            found = f"Some pictures under {self._key!r} are floats no greater than 1"
+            found = f"Some images under {self._key!r} are floats no greater than 1"
         else:
             return
         self._flattening_recipes.add(recipe)

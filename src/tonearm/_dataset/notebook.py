@@ -11,20 +11,20 @@ import numpy as np
 import numpy.typing as npt
 from PIL import Image
 
-from tonearm._dataset.labels.forms import MISSING
 from tonearm._dataset.split import Split
 from tonearm._dataset.targets.drawing import captions, is_drawn, with_targets
 from tonearm._dataset.targets.showing import PartialSample, ReadableTargets
 from tonearm._errors import RecordError, listing
+from tonearm._schema.class_map import MISSING
 from tonearm.targets import Paired, Target
 
 _SIDE = 112
 _SIDE_WITH_TARGETS = 224
-_PICTURES = 8
+_IMAGES = 8
 
 
 class Tile(NamedTuple):
-    picture: Image.Image
+    image: Image.Image
     lines: list[str]
 
 
@@ -65,12 +65,12 @@ def _stretched_bands(bands: npt.NDArray[Any]) -> npt.NDArray[np.uint8]:
 def tiles_of(
     sample: PartialSample, targets: Mapping[str, Target], heading: str | None, side: int
 ) -> list[Tile]:
-    """The picture with its targets, and then one tile for each Paired."""
+    """The image with its targets, and then one tile for each Paired."""
     values = sample.values
-    picture = with_targets(viewable(sample.image, side), sample.image.shape[:2], targets, values)
+    image = with_targets(viewable(sample.image, side), sample.image.shape[:2], targets, values)
     lines = [heading] if heading else []
     lines += [f"{name}: cannot be read" for name in sample.failures]
-    tiles = [Tile(picture, [*lines, *captions(targets, values)])]
+    tiles = [Tile(image, [*lines, *captions(targets, values)])]
     for name, target in targets.items():
         if isinstance(target, Paired) and name in values:
             height, width, _ = values[name].shape
@@ -81,12 +81,12 @@ def tiles_of(
 
 
 def heading_of(split: Split, label: int, targets: Mapping[str, Target]) -> str | None:
-    """A picture with targets needs no label."""
+    """An image with targets needs no label."""
     return None if targets and label == MISSING else split.classes.caption(label)
 
 
 def to_html(summary: str, split: Split) -> str:
-    few = split.evenly_spaced(_PICTURES)
+    few = split.evenly_spaced(_IMAGES)
     records = few.records_at(range(len(few))).tolist()
     readable, tiles = ReadableTargets(split, records), []
     targets = readable.described
@@ -101,9 +101,9 @@ def to_html(summary: str, split: Split) -> str:
 
 
 def _figures(tiles: Iterable[Tile], side: int) -> Iterable[str]:
-    for picture, lines in tiles:
+    for image, lines in tiles:
         png = io.BytesIO()
-        picture.save(png, "PNG")
+        image.save(png, "PNG")
         source = f"data:image/png;base64,{base64.b64encode(png.getvalue()).decode()}"
         yield (
             f'<figure style="margin:0;width:{side}px"><img alt="" src="{source}">'

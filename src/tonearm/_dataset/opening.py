@@ -1,24 +1,23 @@
 """Indexing a split's shards, and refusing those that hold no usable records."""
 
-from tonearm._dataset.bad_records import OnError
 from tonearm._dataset.locate.links import require_plain_files
 from tonearm._dataset.locate.series import warn_of_empty
-from tonearm._errors import TonearmError, listing, printable
-from tonearm._options import option
+from tonearm._errors import TonearmError, listing, option, printable
+from tonearm._failures import OnError
 from tonearm._records.compression import read_head, starts_with_record
 from tonearm._records.foreign import LFS_ADVICE, is_lfs_pointer, other_payload, refuse_other_format
 from tonearm._records.index.indexing import index_shards
-from tonearm._records.table import RecordTable
+from tonearm._sources.tfrecord import TFRecordSource
 from tonearm._storage.places import AnyPath
 
 
-def open_table(shards: list[AnyPath], on_error: OnError) -> RecordTable:
+def open_table(shards: list[AnyPath], on_error: OnError) -> TFRecordSource:
     require_plain_files(shards)
     return open_plain_files(shards, on_error)
 
 
-def open_plain_files(shards: list[AnyPath], on_error: OnError) -> RecordTable:
-    table = RecordTable(index_shards(shards))
+def open_plain_files(shards: list[AnyPath], on_error: OnError) -> TFRecordSource:
+    table = TFRecordSource(index_shards(shards))
     if table.damage and (not on_error.skips or len(table.damage) == len(table)):
         location = table.location(min(table.damage))
         advice = (
@@ -35,7 +34,7 @@ def open_plain_files(shards: list[AnyPath], on_error: OnError) -> RecordTable:
     return table
 
 
-def require_records(table: RecordTable) -> None:
+def require_records(table: TFRecordSource) -> None:
     if len(table) == 0:
         raise TonearmError(f"There are no records in {listing(s.path for s in table.shards)}.")
     payloads = table.payloads([0, len(table) // 2, len(table) - 1])

@@ -7,9 +7,10 @@ import numpy as np
 import numpy.typing as npt
 
 from tonearm import _native
-from tonearm._dataset.bad_records import OnError, bad_slots
+from tonearm._dataset.bad_records import bad_slots
 from tonearm._dataset.split import Split
 from tonearm._errors import TonearmError
+from tonearm._failures import OnError
 from tonearm._image_formats import Decoder
 from tonearm._recipes.plan import Plan
 
@@ -28,35 +29,35 @@ class SampleReader:
 
     @cached_property
     def _job(self) -> _native.Job:
-        plan = Plan(None).native(self._split.options.channels)
+        plan = Plan(None).native(self._split.schema.image.channels)
         return self._split.job([(plan, 0, False)], list(self._columns))
 
     def read(self, record: int) -> tuple[npt.NDArray[Any], int]:
-        """The H×W×C picture and the label. A bad record raises, whatever `on_error` is."""
-        table, records = self._split.table, np.array([record], np.int64)
+        """The H×W×C image and the label. A bad record raises, whatever `on_error` is."""
+        table, records = self._split.source, np.array([record], np.int64)
         batch = self._job.run(records, Decoder(), table.fetched(records))
         labels, rejected = self._split.labels_in(batch, self._columns, records)
         bad_slots(table, batch, records, rejected, OnError.RAISE, _ADVICE)
-        self._split.schema.pixels.losses.warn_of_cut_values()
+        self._split.schema.image.losses.warn_of_cut_values()
         images = batch.images(0, False)
         assert images is not None
         return images[0], int(labels[0])
 
-    def picture(self, record: int) -> npt.NDArray[Any]:
+    def image(self, record: int) -> npt.NDArray[Any]:
         return self.read(record)[0]
 
 
-def some_pictures(split: Split, count: int = 16) -> list[npt.NDArray[Any]]:
+def some_images(split: Split, count: int = 16) -> list[npt.NDArray[Any]]:
     """From all over the split. Bad records are passed over, unless there are no others."""
     few = split.evenly_spaced(count)
     records, reader = few.records_at(range(len(few))).tolist(), SampleReader(split)
-    pictures, failure = [], None
-    with split.table.prefetched(records):
+    images, failure = [], None
+    with split.source.prefetched(records):
         for record in records:
             try:
-                pictures.append(reader.picture(record))
+                images.append(reader.image(record))
             except TonearmError as error:
                 failure = failure or error
-    if failure and not pictures:
+    if failure and not images:
         raise failure
-    return pictures
+    return images

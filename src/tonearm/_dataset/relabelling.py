@@ -9,17 +9,18 @@ from typing import Any
 import numpy as np
 
 from tonearm._dataset.classes.concatenated import ConcatClasses
-from tonearm._dataset.labels.forms import MISSING, MOST_CLASSES, LabelFeature
 from tonearm._dataset.split import Split
 from tonearm._errors import UsageError, listing, warn
 from tonearm._records.features import Numbers
+from tonearm._schema.class_map import MAX_CLASSES, MISSING
+from tonearm._schema.label import LabelSpec
 
 
 def relabelled(split: Split, labels: Any, classes: list[str] | None) -> Split:
     if split.task:
         raise UsageError(
-            f"with_labels gives each picture one class, but this is a {split.task.kind} set. "
-            "Correct its label file and pack it again, or leave pictures out with subset()."
+            f"with_labels gives each image one class, but this is a {split.task.kind} set. "
+            "Correct its label file and pack it again, or leave images out with subset()."
         )
     names = classes or split.classes.names
     known = set(names or [])
@@ -38,10 +39,11 @@ def relabelled(split: Split, labels: Any, classes: list[str] | None) -> Split:
         np.int64,
     )
     names = _covering(names, int(given.max(initial=MISSING)), split, is_closed=classes is not None)
-    label = split.schema.label or LabelFeature("image/class/label", "number", 0, True)
+    label = split.schema.label or LabelSpec("image/class/label", "number", 0, True)
     return replace(
         split,
-        schema=replace(split.schema, label=label, label_warnings=()),
+        schema=replace(split.schema, label=label),
+        label_warnings=(),
         classes=ConcatClasses(names, [split]),
         given_labels=_by_record(split, given),
     )
@@ -69,11 +71,11 @@ def _checked(value: Any, position: int) -> int | str | None:
     is_whole = isinstance(value, numbers.Integral) or (
         isinstance(value, float) and value.is_integer()
     )
-    if is_whole and MISSING <= int(value) < MOST_CLASSES:
+    if is_whole and MISSING <= int(value) < MAX_CLASSES:
         return None if value == MISSING else int(value)
     raise UsageError(
         f"labels[{position}] is {value!r:.60}. A label is a class's name, its number from 0 to "
-        f"{MOST_CLASSES - 1:,}, or -1 for none."
+        f"{MAX_CLASSES - 1:,}, or -1 for none."
     )
 
 
@@ -116,7 +118,7 @@ def _covering(
 
 def _by_record(split: Split, labels: Numbers) -> Numbers:
     records = split.records_at(np.arange(len(split)))
-    by_record = np.full(len(split.table), MISSING, np.int64)
+    by_record = np.full(len(split.source), MISSING, np.int64)
     by_record[records] = labels
     if len(differing := np.flatnonzero(by_record[records] != labels)):
         positions = np.flatnonzero(records == records[differing[0]])

@@ -5,31 +5,23 @@ from bisect import bisect
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 
-import numpy as np
-
 from tonearm import _native
 from tonearm._dataset.shard_kinds import representative_shards
 from tonearm._errors import RecordError, UsageError, suggestion
 from tonearm._failures import Failure
 from tonearm._records.features import Example, Values
-from tonearm._records.table import RecordTable
+from tonearm._schema.sample import Sample as PlainSample
+from tonearm._schema.sample import scattered
+from tonearm._sources.tfrecord import TFRecordSource
 
 _RECORDS = 48
-_MOST_BYTES = 32 << 20
+_MAX_BYTES = 32 << 20
 # Only to tell a rare feature from a mistyped one.
 _RECORDS_FOR_A_KEY = 2000
 
 
-def scattered(count: int, most: int) -> list[int]:
-    """Up to `most` different positions below `count`, from all over."""
-    if count <= most:
-        return list(range(count))
-    # Golden-ratio steps never fall in with a period in the data, such as its classes.
-    return list(dict.fromkeys(int(step * 0.6180339887498949 % 1 * count) for step in range(most)))
-
-
 def _readable(
-    table: RecordTable, records: list[int]
+    table: TFRecordSource, records: list[int]
 ) -> Iterator[tuple[int, Example | RecordError]]:
     for record, payload in zip(records, table.payloads(records), strict=True):
         try:
@@ -38,7 +30,7 @@ def _readable(
             yield record, error
 
 
-def _spread(table: RecordTable, count: int) -> Iterator[tuple[int, Example]]:
+def _spread(table: TFRecordSource, count: int) -> Iterator[tuple[int, Example]]:
     """Any prefix covers the set evenly. A bad record is left for its own read to report."""
     records = scattered(len(table), count)
     errors = []
@@ -51,20 +43,20 @@ def _spread(table: RecordTable, count: int) -> Iterator[tuple[int, Example]]:
         raise errors[0]
 
 
-class Sample:
+class Sample(PlainSample):
     """`examples` is an even spread, and then one record of each kind that the spread missed.
 
     So it decides by majority as the whole set would, and still shows a small shard's keys.
     """
 
-    def __init__(self, table: RecordTable) -> None:
+    def __init__(self, table: TFRecordSource) -> None:
         self.table = table
         self._read: dict[int, Example] = {}
         size = 0
         for record, example in _spread(table, _RECORDS):
             self._read[record] = example
             size += sum(map(_size, example.values()))
-            if size > _MOST_BYTES and len(self._read) >= 3:
+            if size > _MAX_BYTES and len(self._read) >= 3:
                 break
         self.examples = list(self._read.values())
         self._cover_shards()
@@ -116,27 +108,6 @@ class Sample:
                 seen |= _traits(example)
                 common &= example.keys()
 
-    def values(self, key: str) -> list[Values]:
-        """From the records that have any."""
-        return [example[key] for example in self.examples if len(example.get(key, ()))]
-
-    def strings(self, key: str) -> list[bytes]:
-        return [values[0] for values in self.values(key) if isinstance(values, list)]
-
-    def is_single(self, key: str) -> bool:
-        found = self.values(key)
-        return bool(found) and all(len(values) == 1 for values in found)
-
-    def holds_ints(self, key: str) -> bool:
-        found = self.values(key)
-        return bool(found) and all(getattr(v, "dtype", None) == np.int64 for v in found)
-
-    def named(self, *names: str) -> str | None:
-        """The first of these that is a key, in any letter case."""
-        by_lower = {key.lower(): key for key in self.keys}
-        found = (name if name in self.keys else by_lower.get(name.lower()) for name in names)
-        return next((key for key in found if key is not None), None)
-
 
 def _traits(example: Example) -> set[tuple[str, str, bool]]:
     """Each key, with its type and whether it has several values."""
@@ -157,7 +128,7 @@ def _size(values: Values) -> int:
     return sum(map(len, values)) if isinstance(values, list) else values.nbytes
 
 
-def require_key(table: RecordTable, key: object, known: list[str]) -> str:
+def require_key(table: TFRecordSource, key: object, known: list[str]) -> str:
     if not isinstance(key, str):
         raise UsageError(f"A feature's key must be text, not {key!r}.")
     others = (example for _, example in _spread(table, _RECORDS_FOR_A_KEY))

@@ -4,22 +4,22 @@ import itertools
 import math
 import re
 
-from tonearm._records.table import RecordTable
+from tonearm._sources.tfrecord import TFRecordSource
 
 # How many shards are looked at even though they seem to be of one kind.
 _LOCAL_SHARDS = 128
 _REMOTE_SHARDS = 24
-_FEWEST_SHARDS = 8
-_MOST_BYTES = 16 << 20
+_MIN_SHARDS = 8
+_MAX_BYTES = 16 << 20
 # Shards that seem to differ may take this many times as much.
 _ALLOWANCE_FOR_KINDS = 4
 _NUMBER = re.compile(r"\d+")
 
 
-def representative_shards(table: RecordTable) -> list[int]:
+def representative_shards(table: TFRecordSource) -> list[int]:
     """Every shard that has records or, if they are too many, some of each kind."""
     filled = [number for number in range(len(table.shards)) if table.records_of(number)]
-    affordable = max(_MOST_BYTES * len(table) // max(table.bytes, 1), _FEWEST_SHARDS)
+    affordable = max(_MAX_BYTES * len(table) // max(table.bytes, 1), _MIN_SHARDS)
     most = min(_LOCAL_SHARDS if table.is_local else _REMOTE_SHARDS, affordable)
     if len(filled) <= most:
         return filled
@@ -38,7 +38,7 @@ def _ends_first(shards: list[int], most: int) -> list[int]:
     return list(dict.fromkeys([shards[-1], *shards[:: len(shards) // most + 1]]))
 
 
-def _kind_of(table: RecordTable, number: int) -> tuple[object, ...]:
+def _kind_of(table: TFRecordSource, number: int) -> tuple[object, ...]:
     """The path without its numbers, and roughly how many records there are and how long."""
     records = table.records_of(number)
     _, _, start, first_end = table.native.locate(records[0])

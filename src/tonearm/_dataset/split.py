@@ -16,16 +16,13 @@ from tonearm._dataset.classes.classes import Classes
 from tonearm._dataset.classes.concatenated import ConcatClasses
 from tonearm._dataset.columns import Column, ColumnForm, scan_labels
 from tonearm._dataset.infer.agreement import require_agreement
+from tonearm._dataset.infer.image import infer_pixels
+from tonearm._dataset.infer.image_key import shared_with_image
 from tonearm._dataset.infer.label import InferredLabel, infer_label
-from tonearm._dataset.infer.label_check import OtherKeyWatch, checked_on_all_records
-from tonearm._dataset.infer.picture import infer_pixels
-from tonearm._dataset.infer.picture_key import shared_with_picture
+from tonearm._dataset.infer.label_check import checked_on_all_records
 from tonearm._dataset.labels.column import LabelColumn
-from tonearm._dataset.labels.forms import LabelFeature
 from tonearm._dataset.locate.sources import Selection, Source, has_grown, select_shards
 from tonearm._dataset.opening import open_plain_files, require_records
-from tonearm._dataset.pixels import Pixels
-from tonearm._dataset.read_options import ReadOptions
 from tonearm._dataset.sample import Sample, require_key
 from tonearm._dataset.target_keys import (
     is_for_targets,
@@ -38,26 +35,15 @@ from tonearm._failures import BadRecord
 from tonearm._image_formats import format_of
 from tonearm._records.features import Numbers, key_bytes
 from tonearm._records.manifest import PackedTask
-from tonearm._records.table import RecordTable
+from tonearm._schema.class_map import ClassMap
+from tonearm._schema.options import ReadOptions
+from tonearm._schema.schema import Schema
+from tonearm._sources.tfrecord import TFRecordSource
+from tonearm._storage.places import AnyPath
 from tonearm.targets import Target
 
 # For a smaller JPEG, reading its seek points takes about as long as they save.
-_FEWEST_BYTES_FOR_SEEK_POINTS = 8 << 10
-
-
-@dataclass(frozen=True)
-class Schema:
-    """What the records hold, as it was stated or inferred."""
-
-    pixels: Pixels
-    label: LabelFeature | None
-    # The form of each feature that the sample had.
-    features: Mapping[str, ColumnForm]
-    # Warnings about the label that wait until it is asked for.
-    label_warnings: tuple[str, ...] = ()
-    other_key_watch: OtherKeyWatch | None = field(default=None, compare=False)
-    # Whether the sample had a JPEG that is worth seek points. Only speed depends on it.
-    has_jpegs: bool = False
+_MIN_BYTES_FOR_SEEK_POINTS = 8 << 10
 
 
 @dataclass
@@ -76,11 +62,16 @@ class Split:
     """
 
     name: str | None
-    table: RecordTable
+    source: TFRecordSource
     schema: Schema
     classes: Classes | ConcatClasses
     options: ReadOptions
     selection: Selection
+    # The form of each feature that the sample had.
+    features: Mapping[str, ColumnForm]
+    # Whether the sample had a JPEG that is worth seek points. Only speed depends on it.
+    has_jpegs: bool = False
+    label_warnings: tuple[str, ...] = ()
     found: FoundTargets = field(default_factory=FoundTargets)
     # The record number at each position, unless the two are the same.
     records: Numbers | None = None
@@ -88,7 +79,7 @@ class Split:
     given_labels: Numbers | None = None
 
     def __len__(self) -> int:
-        return len(self.table) if self.records is None else len(self.records)
+        return len(self.source) if self.records is None else len(self.records)
 
     def records_at(self, positions: npt.ArrayLike) -> Numbers:
         listed = np.asarray(positions, np.int64)
@@ -101,19 +92,29 @@ class Split:
         return self.subset(range(0, len(self), len(self) // most + 1))
 
     def without_label(self) -> "Split":
-        """The same pictures, none of which a bad label can then hide."""
+        """The same images, none of which a bad label can then hide."""
         return replace(self, schema=replace(self.schema, label=None), given_labels=None)
 
     def without_loss_warnings(self) -> "Split":
         """For a reader that keeps by other means the bands and bits that loading drops."""
-        pixels = replace(self.schema.pixels)
+        pixels = replace(self.schema.image)
         pixels.losses.silence()
-        return replace(self, schema=replace(self.schema, pixels=pixels))
+        return replace(self, schema=replace(self.schema, image=pixels))
 
     @property
     def task(self) -> PackedTask | None:
-        """What `pack` recorded. None for one class a picture, and for other people's records."""
+        """What `pack` recorded. None for one class an image, and for other people's records."""
         return None if self.schema.label else self.selection.task
+
+    @property
+    def folders(self) -> Sequence[AnyPath]:
+        """Where files that describe the records may lie, nearest first."""
+        return self.selection.folders
+
+    @cached_property
+    def class_map(self) -> ClassMap:
+        """The classes of the label. Finding them may take a pass over every split."""
+        return ClassMap(self.classes.names or (), self.classes.count)
 
     @property
     def has_given_labels(self) -> bool:
@@ -123,7 +124,7 @@ class Split:
     @property
     def fingerprint(self) -> str:
         """Saved loader state and run folders hold this."""
-        digest = hashlib.blake2b(self.table.fingerprint.encode(), digest_size=8)
+        digest = hashlib.blake2b(self.source.fingerprint.encode(), digest_size=8)
         if self.records is not None:
             digest.update(self.records.data)
         if self.given_labels is not None:
@@ -137,35 +138,30 @@ class Split:
 
     def form_of(self, key: str) -> ColumnForm:
         """Raises if the records have no such feature."""
-        features = self.schema.features
-        return features.get(require_key(self.table, key, list(features)), ColumnForm())
+        features = self.features
+        return features.get(require_key(self.source, key, list(features)), ColumnForm())
 
     def read_column(self, key: str) -> Column:
         form, parts = self.form_of(key), []
-        for chunk, batch in scan_labels(self.table, [key], self.records, self.options.on_error):
-            bad_slots(self.table, batch, chunk, {}, self.options.on_error)
+        for chunk, batch in scan_labels(self.source, [key], self.records, self.options.on_error):
+            bad_slots(self.source, batch, chunk, {}, self.options.on_error)
             parts.append(form.read(batch, 0))
         return form.join(parts)
 
     def warn_about_label(self) -> None:
-        for warning in self.schema.label_warnings:
+        for warning in self.label_warnings:
             warn(warning)
 
     def read_labels(self) -> Numbers:
         if self.given_labels is not None:
             return self.given_labels[self.records_at(np.arange(len(self)))]
         labels = self._label_column.read_labels(self.records, self.classes.numbering)
-        self._watch_for_other_key(self.records, labels)
         return labels
-
-    def _watch_for_other_key(self, records: Numbers | None, labels: Numbers) -> None:
-        if self.schema.label and self.schema.other_key_watch:
-            self.schema.other_key_watch.check(self.table, records, labels)
 
     @cached_property
     def _label_column(self) -> LabelColumn:
         label, maps = self.schema.label, self.classes.label_maps
-        return LabelColumn(self.table, label, self.options.on_error, label_maps=maps)
+        return LabelColumn(self.source, label, self.options.on_error, label_maps=maps)
 
     def labels_in(
         self, batch: _native.Batch, columns: Mapping[str, int], records: Numbers
@@ -179,7 +175,6 @@ class Split:
         column = columns[self.schema.label.key] if self.schema.label else 0
         numbering = self.classes.numbering if self.schema.label else {}
         labels, problems = self._label_column.labels_in(batch, column, records, numbering)
-        self._watch_for_other_key(records, labels)
         return labels, problems
 
     def job(
@@ -191,10 +186,10 @@ class Split:
         timed: bool = False,
     ) -> _native.Job:
         """Each view is a plan, its number, and whether its images are planar."""
-        layout = self.schema.pixels.native() if views else None
+        layout = self.schema.image.native() if views else None
         keys = [key_bytes(key) for key in columns]
         return _native.Job(
-            self.table.native, layout, views, keys, planar_display, cache_bytes, timed
+            self.source.native, layout, views, keys, planar_display, cache_bytes, timed
         )
 
 
@@ -206,14 +201,14 @@ def _with_listed_keys(options: ReadOptions, known: list[str]) -> ReadOptions:
 
 
 def _is_worth_seek_points(stored: bytes) -> bool:
-    return len(stored) >= _FEWEST_BYTES_FOR_SEEK_POINTS and format_of(stored) == "JPEG"
+    return len(stored) >= _MIN_BYTES_FOR_SEEK_POINTS and format_of(stored) == "JPEG"
 
 
 def open_split(source: Source, name: str | None, options: ReadOptions) -> Split:
     """Index the shards of one split, and infer from a sample what `options` leaves open."""
     while True:
         split = _open_selection(select_shards(source, name), options)
-        if not (split.selection.is_packed and split.table.is_local):
+        if not (split.selection.is_packed and split.source.is_local):
             return split
         # Read now, the names are those of these records, unless an append has just finished.
         with suppress(TonearmError):
@@ -233,9 +228,9 @@ def _open_selection(selection: Selection, options: ReadOptions) -> Split:
             require_key(table, key, sample.keys)
     features = {key: ColumnForm.of(sample, key) for key in sample.keys}
     taken = taken_keys(stated) - {*image_keys, options.label}
-    for_picture = sample.without(taken - shared_with_picture(sample, stated, taken))
-    pixels = infer_pixels(for_picture, options, packed=selection.is_packed)
-    has_jpegs = any(map(_is_worth_seek_points, for_picture.strings(pixels.key)))
+    for_image = sample.without(taken - shared_with_image(sample, stated, taken))
+    pixels = infer_pixels(for_image, options, packed=selection.is_packed)
+    has_jpegs = any(map(_is_worth_seek_points, for_image.strings(pixels.key)))
     sample = sample.without(taken)
     require_agreement(table, pixels)
     if pixels.every_band:
@@ -255,8 +250,9 @@ def _open_selection(selection: Selection, options: ReadOptions) -> Split:
         for warning in warnings:
             warn(warning)
         warnings = ()
-    watch = OtherKeyWatch(inferred.feature, sample, options)
-    schema = Schema(pixels, inferred.feature, features, warnings, watch, has_jpegs)
+    schema = Schema(replace(pixels, channels=options.channels), inferred.feature)
     column = LabelColumn.of(table, sample, inferred.feature, options.on_error)
     classes = Classes(column, sample, selection, options)
-    return Split(selection.split, table, schema, classes, options, selection)
+    return Split(
+        selection.split, table, schema, classes, options, selection, features, has_jpegs, warnings
+    )

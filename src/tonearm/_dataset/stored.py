@@ -69,7 +69,7 @@ class SampledFeature:
         texts = [
             value.data[:4096].decode(errors="replace") for value in self.values if not value.dtype
         ]
-        # A flat gray picture may spell one letter over and over.
+        # A flat gray image may spell one letter over and over.
         return bool(texts) and all(
             "".join(text[:-3].split()).isprintable()
             and "\ufffd" not in text[:-3]

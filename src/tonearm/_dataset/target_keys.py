@@ -1,4 +1,4 @@
-"""Which features belong to targets, and so are neither the picture nor its one label."""
+"""Which features belong to targets, and so are neither the image nor its one label."""
 
 from collections.abc import Collection, Iterator, Mapping
 

@@ -39,13 +39,13 @@ def checked_transform(name: str, transform: Any) -> Any:
     raise UsageError(f"{name} must be callable, not {type(transform).__name__}.{advice}")
 
 
-def transformed_picture(transform: Any, picture: npt.NDArray[Any], record: int) -> Any:
+def transformed_image(transform: Any, image: npt.NDArray[Any], record: int) -> Any:
     transform = _transform_of(record, transform)
     if transform is None:
-        return picture
+        return image
     if _is_from_albumentations(transform):
-        return transform(image=picture)["image"]
-    return transform(_as_pillow_if_possible(picture))
+        return transform(image=image)["image"]
+    return transform(_as_pillow_if_possible(image))
 
 
 def transformed_label(transform: Any, label: int, record: int) -> Any:
@@ -65,10 +65,10 @@ def _is_from_albumentations(transform: Any) -> bool:
     return any(kind.__module__.startswith("albumentations.") for kind in type(transform).__mro__)
 
 
-def _as_pillow_if_possible(picture: npt.NDArray[Any]) -> Any:
+def _as_pillow_if_possible(image: npt.NDArray[Any]) -> Any:
     """Pillow has no mode for floats in colour, and would take a fourth band for alpha."""
     from PIL import Image
 
-    if picture.dtype != np.uint8 or picture.shape[2] not in (1, 3):
-        return picture
-    return Image.fromarray(picture[:, :, 0] if picture.shape[2] == 1 else picture)
+    if image.dtype != np.uint8 or image.shape[2] not in (1, 3):
+        return image
+    return Image.fromarray(image[:, :, 0] if image.shape[2] == 1 else image)

@@ -10,8 +10,8 @@ from tonearm._dataset.bad_records import bad_slots
 from tonearm._dataset.split import Split
 from tonearm._dataset.targets.binding import reader_of, target_advice, targets_of
 from tonearm._dataset.targets.objects import ObjectsReader
-from tonearm._errors import UsageError
-from tonearm._failures import BadRecord, FailureKind, Refusal
+from tonearm._errors import UsageError, option
+from tonearm._failures import BadRecord, FailureKind, UnsupportedRecord
 from tonearm._loading.fields.field import FilledBatch
 from tonearm._loading.fields.mixing import mix_images
 from tonearm._loading.fields.names import field_named
@@ -19,7 +19,6 @@ from tonearm._loading.hooks import Hooks
 from tonearm._loading.order import Draw, EpochOrder
 from tonearm._loading.spec import LoaderSpec
 from tonearm._loading.views import View
-from tonearm._options import option
 from tonearm.targets import Objects, Paired
 
 # In place of a view's number, in the key of a whole batch's draws.
@@ -74,8 +73,8 @@ class Assembler:
         columns = list(self._columns)
         spec = self._spec
         job = spec.split.job(views, columns, planar_display, cache_bytes, spec.timed)
-        if views and spec.split.schema.has_jpegs:
-            spec.split.table.keep_seek_points(job)
+        if views and spec.split.has_jpegs:
+            spec.split.source.keep_seek_points(job)
         if self._targets:
             self._add_targets(job)
         if self._objects_for_draws:
@@ -106,7 +105,7 @@ class Assembler:
         for name, field in self._fields.items():
             parsed[name], problems = field.parse(batch)
             rejected.update(problems)
-        bad = bad_slots(spec.split.table, native, records, rejected, spec.error_policy)
+        bad = bad_slots(spec.split.source, native, records, rejected, spec.error_policy)
         batch.repeats = repeats
         if bad:
             good = np.delete(np.arange(len(records)), bad)
@@ -135,10 +134,12 @@ class Assembler:
                 f"or a crop (after any quarter_turns), as in {option('recipe', 'resize(224)')} or "
                 f"{option('recipe', 'imagenet_eval')}, or have the Loader pad them, with pad=1."
             )
-            pixels = self._spec.split.schema.pixels
+            pixels = self._spec.split.schema.image
             if pixels.every_band and not pixels.raw:
                 advice += f" Where their bands differ, {option('channels', 3)} makes them all RGB."
-            raise self._spec.split.table.error(other, Refusal(FailureKind.MISFIT, problem), advice)
+            raise self._spec.split.source.error(
+                other, UnsupportedRecord(FailureKind.MISFIT, problem), advice
+            )
 
 
 def _first_objects(split: Split) -> ObjectsReader:

@@ -26,7 +26,7 @@ class EpochRunner:
         self.spec = spec
         self.pipeline = Pipeline(spec)
         if spec.cache == "disk":
-            spec.split.table.mirror(spec.cache_bytes)
+            spec.split.source.mirror(spec.cache_bytes)
         self._latest_order: EpochOrder | None = None
         # Both are (epoch, records delivered). They differ once an epoch is under way: a saved
         # state goes on with that epoch, but a new iterator begins the next.

@@ -72,8 +72,8 @@ class Hooks(Decoder):
             raise UsageError(f"{op} must return an image, not {type(returned).__name__}.{hint}")
         if array.ndim == 2:
             array = array[:, :, None]
-        # More channels than it was given are most often a picture's width, moved there by mistake.
-        most = _native.MOST_BANDS if image.shape[2] > 4 else 4
+        # More channels than it was given are most often an image's width, moved there by mistake.
+        most = _native.MAX_BANDS if image.shape[2] > 4 else 4
         if array.ndim != 3 or array.size == 0 or array.shape[2] > most:
             raise UsageError(
                 f"{op} must return height × width × channels with 1 to {most} channels, not "

@@ -7,7 +7,6 @@ from typing import Any, Literal
 
 from tonearm import _checks
 from tonearm._dataset.dataset import Dataset, split_of
-from tonearm._dataset.read_options import checked_on_error
 from tonearm._errors import UsageError, suggestion
 from tonearm._limits import limits
 from tonearm._loading.epochs import EpochRunner
@@ -21,6 +20,7 @@ from tonearm._overridable import overridable_property
 from tonearm._recipes.op import LONGEST_SIDE
 from tonearm._recipes.plan import Plan
 from tonearm._recipes.text import Recipe
+from tonearm._schema.options import checked_on_error
 
 _USUAL_FIELDS = ("image", "label")
 

@@ -6,8 +6,13 @@ from concurrent.futures import Future
 from typing import Generic, TypeVar
 
 from tonearm._errors import TonearmError
-from tonearm._parallel import DaemonPool, wait_for_result
-from tonearm._shutdown import close_at_exit, join_briefly, stopped_error
+from tonearm._parallel import (
+    DaemonPool,
+    close_at_exit,
+    join_briefly,
+    stopped_error,
+    wait_for_result,
+)
 
 T = TypeVar("T")
 

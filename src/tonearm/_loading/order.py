@@ -42,7 +42,7 @@ class EpochOrder:
         self.checksum = None
         if positions is not None:
             self.checksum = hashlib.blake2b(positions.data, digest_size=8).hexdigest()
-        table = split.table
+        table = split.source
         # Odd, so that the lanes of a set with a round size do not all change blocks together.
         self.block_length = _BLOCK_BYTES * len(table) // max(table.bytes, 1) | 1
 

@@ -32,7 +32,7 @@ class _Made(NamedTuple):
 class Pipeline:
     def __init__(self, spec: LoaderSpec) -> None:
         self._spec = spec
-        self._table = spec.split.table
+        self._table = spec.split.source
         self._assembler = Assembler(spec)
         self._memory_budget = None
         if spec.cache == "memory":
@@ -68,7 +68,7 @@ class Pipeline:
         if self._warns_of_full_cache and job.cache_use()[1]:
             self._warns_of_full_cache = False
             warn(
-                f"The memory cache is full at {_USUAL_CACHE_BYTES / 1e9:g} GB, so other pictures "
+                f"The memory cache is full at {_USUAL_CACHE_BYTES / 1e9:g} GB, so other images "
                 "are decoded every epoch. cache_bytes sets its size."
             )
         prefetcher = resident = None

@@ -9,7 +9,7 @@ from tonearm import _native
 from tonearm._loading.order import Draw, EpochOrder
 from tonearm._records.features import Numbers
 from tonearm._records.fetch.fetcher import Fetched, PendingRead
-from tonearm._records.table import RecordTable
+from tonearm._sources.tfrecord import TFRecordSource
 
 
 @dataclass(frozen=True)
@@ -35,13 +35,13 @@ class BatchReads:
         return self.frames, self.holders
 
 
-def needs_prefetcher(table: RecordTable, order: EpochOrder) -> bool:
+def needs_prefetcher(table: TFRecordSource, order: EpochOrder) -> bool:
     return not table.is_local or order.shuffle == "blocks"
 
 
 class Prefetcher:
     def __init__(
-        self, table: RecordTable, order: EpochOrder, world_size: int, job: _native.Job
+        self, table: TFRecordSource, order: EpochOrder, world_size: int, job: _native.Job
     ) -> None:
         self._uncached = job.uncached
         self._fetcher = table.fetcher(in_bulk=True)
@@ -51,7 +51,7 @@ class Prefetcher:
         self._by_blocks = order.shuffle == "blocks" or in_long_reads
         # A block for each of this rank's lanes, and for lanes that it shares with its neighbours.
         lanes = len(_native.LANE_OF) // world_size if order.shuffle else 0
-        self._most_blocks = lanes + lanes // 4 + 8 if order.shuffle else 2
+        self._max_blocks = lanes + lanes // 4 + 8 if order.shuffle else 2
         self._blocks: OrderedDict[int, _native.Frames] = OrderedDict()
 
     def request(self, draw: Draw) -> BatchReads:
@@ -68,7 +68,7 @@ class Prefetcher:
             else:
                 reads.append(self._fetcher.request(self._uncached(self._order.block(number))))
                 blocks[number] = reads[-1].frames
-        while len(blocks) > max(self._most_blocks, len(numbers)):
+        while len(blocks) > max(self._max_blocks, len(numbers)):
             blocks.popitem(last=False)
         return BatchReads([blocks[number] for number in numbers], holders, reads)
 

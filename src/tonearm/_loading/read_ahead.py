@@ -13,14 +13,14 @@ from tonearm._loading.order import Draw, EpochOrder
 from tonearm._loading.prefetcher import BatchReads, Prefetcher
 from tonearm._records.worker_pool import WorkerPool
 
-_MOST_BYTES = 64 << 20
+_MAX_BYTES = 64 << 20
 # With fewer, threads would idle each time a batch ends.
-_FEWEST_BATCHES = 2
+_MIN_BATCHES = 2
 # Enough to ride out a consumer that wakes late, when batches take under a millisecond.
 _USUAL_BATCHES = 6
 _RECORDS_PER_THREAD = 4
-_MOST_BYTES_FETCHED = 64 << 20
-_MOST_BATCHES_FETCHED = 128
+_MAX_BYTES_FETCHED = 64 << 20
+_MAX_BATCHES_FETCHED = 128
 
 
 @dataclass
@@ -55,7 +55,7 @@ class ReadAhead:
         self._pool: WorkerPool | None = None
         self._prefetcher: Prefetcher | None = None
         self._is_stopped = False
-        self._depth = _FEWEST_BATCHES
+        self._depth = _MIN_BATCHES
         # Batches move from the second of these to the first.
         self._submitted: deque[_Upcoming] = deque()
         self._waiting: deque[_Upcoming] = deque()
@@ -75,7 +75,7 @@ class ReadAhead:
 
         records = done.draw.records
         wanted = max(_USUAL_BATCHES, _RECORDS_PER_THREAD * self._threads // max(len(records), 1))
-        self._depth = max(_FEWEST_BATCHES, min(wanted, _MOST_BYTES // max(batch.image_bytes(), 1)))
+        self._depth = max(_MIN_BATCHES, min(wanted, _MAX_BYTES // max(batch.image_bytes(), 1)))
         self._feed(pool, insist=False)
         if not self:
             self.close()
@@ -128,8 +128,8 @@ class ReadAhead:
 
     def _may_fetch_more(self) -> bool:
         count = len(self._waiting)
-        has_room = self._bytes_waiting < _MOST_BYTES_FETCHED and count < _MOST_BATCHES_FETCHED
-        return has_room or count < _FEWEST_BATCHES
+        has_room = self._bytes_waiting < _MAX_BYTES_FETCHED and count < _MAX_BATCHES_FETCHED
+        return has_room or count < _MIN_BATCHES
 
     def _plan_another(self) -> bool:
         step = next(self._steps, None)

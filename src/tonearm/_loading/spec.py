@@ -5,18 +5,17 @@ from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 from tonearm import _checks
-from tonearm._dataset.bad_records import OnError
 from tonearm._dataset.split import Split
-from tonearm._errors import UsageError
+from tonearm._errors import UsageError, option
+from tonearm._failures import OnError
 from tonearm._loading.frameworks.arrays import NumPy
 from tonearm._loading.frameworks.framework import Framework
-from tonearm._options import option
 from tonearm._recipes.plan import Plan
-from tonearm._storage.cache_folder import cache_folder
+from tonearm._storage.cache import cache_folder
 
 Shuffle: TypeAlias = bool | Literal["blocks"]
 
-_MOST_THREADS = 1024
+_MAX_THREADS = 1024
 
 
 @dataclass(frozen=True)
@@ -52,7 +51,7 @@ class LoaderSpec:
     def __post_init__(self) -> None:
         """The checks that `train`, `eval` and `bench` need too."""
         if self.threads is not None:
-            _checks.whole_number("threads", self.threads, 1, _MOST_THREADS)
+            _checks.whole_number("threads", self.threads, 1, _MAX_THREADS)
         if self.cache is not None:
             _checks.one_of("cache", self.cache, ("memory", "disk"))
         elif self.cache_bytes is not None:
@@ -71,7 +70,7 @@ class LoaderSpec:
                 f"The sharding divides each batch among {devices} devices, so batch_size must be "
                 f"a multiple of {devices}, not {self.batch_size}."
             )
-        table = self.split.table
+        table = self.split.source
         if self.shuffle is True and table.is_streamed:
             raise UsageError(
                 f"These shards are compressed, and a full shuffle needs an inflated copy of about "

@@ -4,8 +4,8 @@ import os
 import re
 import sys
 
-from tonearm._cpus import usable_cpus
 from tonearm._loading.ranks import torch_ranks
+from tonearm._parallel import usable_cpus
 
 # From torchrun, Open MPI and MPICH.
 _LOCAL_SIZE_VARIABLES = ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS")

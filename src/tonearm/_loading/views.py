@@ -15,15 +15,15 @@ from tonearm._recipes.text import Recipe
 # A view that is named like any later field keeps its name, and hides that field.
 _RESERVED_NAMES = ("label", "index", "display")
 FEATURE_PREFIX = "feature:"
-_MOST_VIEWS = 64
+_MAX_VIEWS = 64
 
 
 def plans_of(recipe: Recipe | Mapping[str, Recipe]) -> dict[str, Plan]:
     """By the name of the field that each gives."""
     if not isinstance(recipe, Mapping):
         return {"image": Plan(recipe)}
-    if not 1 <= len(recipe) <= _MOST_VIEWS:
-        raise UsageError(f"A dict of recipes must have from 1 to {_MOST_VIEWS} views.")
+    if not 1 <= len(recipe) <= _MAX_VIEWS:
+        raise UsageError(f"A dict of recipes must have from 1 to {_MAX_VIEWS} views.")
     for name in recipe:
         if not isinstance(name, str) or name in _RESERVED_NAMES or name.startswith(FEATURE_PREFIX):
             raise UsageError(f"A view cannot be called {name!r}. Choose another name.")
@@ -56,16 +56,16 @@ def takes_white_as_255(plan: Plan) -> bool:
 class View:
     def __init__(self, spec: LoaderSpec, name: str, finishes_here: bool = False) -> None:
         plan, framework = spec.plans[name], spec.framework
-        self._pixels = spec.split.schema.pixels
+        self._pixels = spec.split.schema.image
         stored_floats = self._pixels.gives_floats
         # The views of one loader share a warning.
         self._recipes = tuple(map(str, spec.plans.values()))
         self._takes_white_as_255 = takes_white_as_255(plan)
-        plan.require_fit(spec.split.options.channels, stored_floats)
+        plan.require_fit(spec.split.schema.image.channels, stored_floats)
         # Its place among the recipes keys its random draws.
         self._number = list(spec.plans).index(name)
         self._framework = framework
-        self._channels = spec.split.options.channels
+        self._channels = spec.split.schema.image.channels
         self._cast = plan.cast
         self.mixes = plan.mixes
         self.planar = not spec.channels_last and not plan.flatten

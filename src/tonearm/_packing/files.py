@@ -9,7 +9,7 @@ from tonearm import _native
 from tonearm._image_formats import IMAGE_SUFFIXES, format_of, suffix_of
 from tonearm._packing.items import Item
 from tonearm._records.compression import read_head
-from tonearm._storage.walk import leads_to_folder, walk
+from tonearm._storage.places import leads_to_folder, walk
 
 _TEXT_SUFFIXES = frozenset(("txt", "csv", "tsv", "json", "xml", "md"))
 _LITTER = frozenset(

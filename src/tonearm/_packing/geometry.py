@@ -1,4 +1,4 @@
-"""What packing does to a picture's shape. Each size is a height and a width."""
+"""What packing does to an image's shape. Each size is a height and a width."""
 
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
@@ -28,7 +28,7 @@ class Shrinking:
 
 
 class Turn(NamedTuple):
-    """An EXIF orientation, as the steps that make the picture upright, in this order."""
+    """An EXIF orientation, as the steps that make the image upright, in this order."""
 
     transpose: bool = False
     mirror: bool = False

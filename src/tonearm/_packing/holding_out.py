@@ -8,14 +8,14 @@ import numpy as np
 import numpy.typing as npt
 
 from tonearm import _native
-from tonearm._dataset.labels.forms import MISSING
 from tonearm._errors import UsageError, counted, warn
 from tonearm._packing.items import Collection, Part
 from tonearm._packing.numbering import tidy
 from tonearm._records.features import Numbers, Values
 from tonearm._records.manifest import TAG_IDS_KEY
+from tonearm._schema.class_map import MISSING
 
-_MOST_VALUE_BINS = 10
+_MAX_VALUE_BINS = 10
 
 
 def seeded_order(count: int, seed: int, purpose: str) -> Numbers:
@@ -59,7 +59,7 @@ def _strata(part: Part, collection: Collection) -> Numbers:
     if collection.value_keys and collection.value_keys[0] in part.columns:
         values = [np.nan if v is None else v[0] for v in part.columns[collection.value_keys[0]]]
         ranks = np.argsort(np.argsort(values, kind="stable"))
-        return ranks * min(len(part) // 10 + 1, _MOST_VALUE_BINS) // len(part)
+        return ranks * min(len(part) // 10 + 1, _MAX_VALUE_BINS) // len(part)
     return part.labels
 
 

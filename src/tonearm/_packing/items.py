@@ -23,22 +23,22 @@ def as_cells(values: Sequence[Values | None]) -> Cells:
 
 
 class BadAnnotation(Exception):
-    """Says what is wrong. The picture then counts as a bad one."""
+    """Says what is wrong. The image then counts as a bad one."""
 
 
 class Annotated(NamedTuple):
     features: Example
-    # What the picture shows of a mistake that runs through the set, and where.
+    # What the image shows of a mistake that runs through the set, and where.
     signs: dict[Enum, str]
     objects: int = 0
 
 
 class Item(NamedTuple):
     # An image file's bytes, or H×W×C pixels with 1, 3 or 4 channels.
-    picture: bytes | npt.NDArray[np.uint8]
+    image: bytes | npt.NDArray[np.uint8]
     filename: bytes = b""
     features: Example | None = None
-    # For a picture with annotations in place of a label. It is told what was done to the picture.
+    # For an image with annotations in place of a label. It is told what was done to the image.
     annotate: Callable[[Reshaping], Annotated] | None = None
     # Whether `features` hold annotations in place of a label.
     is_annotated: bool = False
@@ -76,7 +76,7 @@ class Part:
     items: Items
     positions: Numbers
     labels: Numbers
-    # Features that are stored as they are, whatever happens to the picture.
+    # Features that are stored as they are, whatever happens to the image.
     columns: Mapping[str, Cells] = field(default_factory=dict)
     # False for existing records, in a set whose other splits are image files.
     turn_upright: bool = True
@@ -131,7 +131,7 @@ class Collection:
     has_objects: bool = False
     # The content of each file that names the classes of a target, other than `classes`.
     names_files: dict[str, bytes] = field(default_factory=dict)
-    # Judges the signs of all the annotated pictures, given their count, before they are published.
+    # Judges the signs of all the annotated images, given their count, before they are published.
     review: Callable[[Mapping[Enum, Sequence[str]], int], None] | None = None
     # "multilabel", whose tags `classes` names, or "regression", with these columns.
     task: str | None = None

@@ -3,8 +3,7 @@
 from collections.abc import Mapping
 
 from tonearm._dataset.classes.names_file import is_per_record
-from tonearm._errors import TonearmError, listing
-from tonearm._options import option
+from tonearm._errors import TonearmError, listing, option
 
 NAMES_FILE = "labels.txt"
 LABEL_MAP_FILE = "label_map.pbtxt"

@@ -6,17 +6,16 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from decimal import Decimal
 
-from tonearm._dataset.labels.forms import MISSING, MOST_CLASSES
-from tonearm._dataset.labels.strays import (
+from tonearm._errors import TonearmError, listing, option, warn
+from tonearm._packing import strays
+from tonearm._packing.names_file import name_problem
+from tonearm._schema.class_map import MAX_CLASSES, MISSING
+from tonearm._suggest.labels import (
     doubtful_among,
     is_gap,
     means_no_label,
     numbers_among_names,
 )
-from tonearm._errors import TonearmError, listing, warn
-from tonearm._options import option
-from tonearm._packing import strays
-from tonearm._packing.names_file import name_problem
 
 _NUMBER = re.compile(r"[+-]?[0-9]{1,18}([.,][0-9]{1,30})?([eE][+-][0-9]{1,2})?")
 _MAYBE_THOUSANDS = re.compile(r"[1-9][0-9]{0,2}[.,][0-9]{3}")
@@ -158,9 +157,9 @@ def _names_of_integers(
     integers: dict[str, int], given: Mapping[int, str] | None, where: Callable[[str], str]
 ) -> dict[int, str]:
     for label, number in integers.items():
-        if not MISSING <= number < MOST_CLASSES:
+        if not MISSING <= number < MAX_CLASSES:
             raise TonearmError(
-                f"{where(label)}: the label {number} is not from 0 to {MOST_CLASSES - 1:,}, or -1 "
+                f"{where(label)}: the label {number} is not from 0 to {MAX_CLASSES - 1:,}, or -1 "
                 f"for none. {strays.names_advice()}"
             )
         if given and number != MISSING and number not in given:

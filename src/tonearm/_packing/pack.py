@@ -8,13 +8,10 @@ from typing import Any, Literal
 import numpy.typing as npt
 
 from tonearm import _checks
-from tonearm._cpus import usable_cpus
-from tonearm._dataset.classes.label_map import label_map_names
 from tonearm._dataset.classes.names_file import read_names
 from tonearm._dataset.dataset import Dataset
 from tonearm._dataset.locate.finding import shards_among
 from tonearm._dataset.locate.sources import PathLike
-from tonearm._dataset.read_options import ReadOptions
 from tonearm._errors import LeftOutWarning, TonearmError, UsageError, listing, printable, warn
 from tonearm._packing.annotations.formats.class_files import is_yaml, read_yaml
 from tonearm._packing.append.append import append_to
@@ -28,12 +25,15 @@ from tonearm._packing.result import PackResult
 from tonearm._packing.sources.collect import SourceOptions, checked_split, collect
 from tonearm._packing.write.layouts import LAYOUTS
 from tonearm._packing.write.settings import PackSettings
+from tonearm._parallel import usable_cpus
 from tonearm._ray import import_ray
 from tonearm._records.manifest import TASKS
+from tonearm._schema.label_map import label_map_names
+from tonearm._schema.options import ReadOptions
 from tonearm._storage.places import AnyPath, Locator, StorageOptions, is_url, local_path
 from tonearm._storage.remote_path import RemotePath
 
-_MOST_SHARDS = 99_999
+_MAX_SHARDS = 99_999
 
 
 def pack(
@@ -119,7 +119,7 @@ def pack(
         _checks.one_of("layout", layout, LAYOUTS),
         None if max_side is None else _checks.whole_number("max_side", max_side, 1),
         None if quality is None else _checks.whole_number("quality", quality, 1, 100),
-        None if shards is None else _checks.whole_number("shards", shards, 1, _MOST_SHARDS),
+        None if shards is None else _checks.whole_number("shards", shards, 1, _MAX_SHARDS),
         _checks.switch("gzip", gzip),
         _checks.switch("index", index),
         _checks.switch("skip_bad", skip_bad),

@@ -2,9 +2,8 @@
 
 from collections.abc import Callable, Collection
 
-from tonearm._dataset.labels.strays import plain_lists, possible_lists
-from tonearm._errors import TonearmError, warn
-from tonearm._options import option
+from tonearm._errors import TonearmError, option, warn
+from tonearm._suggest.labels import plain_lists, possible_lists
 
 
 def names_advice() -> str:

@@ -5,14 +5,22 @@ from typing import Any, Literal, TypeAlias
 
 from tonearm import _checks, _native
 from tonearm._errors import UsageError
-from tonearm._recipes.builder import Argument, PlanBuilder
-from tonearm._recipes.op import Fill, Filling, Op, is_sequence, pair, require_colours
+from tonearm._recipes.op import (
+    Argument,
+    Fill,
+    Filling,
+    Op,
+    PlanBuilder,
+    is_sequence,
+    pair,
+    require_colours,
+)
 
 # A pair is the range (low, high). One number is the largest change in either direction.
 Spread: TypeAlias = float | tuple[float, float]
 Sampling: TypeAlias = Literal["nearest", "bilinear"]
 
-_MOST_FACTOR = 1000
+_MAX_FACTOR = 1000
 # ImageNet's mean colour.
 _TIMM_FILL = (124, 116, 104)
 
@@ -334,7 +342,7 @@ class ColorJitter(OnBytes):
     def __post_init__(self) -> None:
         super().__post_init__()
         factors = ("brightness", "contrast", "saturation")
-        self._keep(**{name: self._spread(name, 0, _MOST_FACTOR) for name in factors})
+        self._keep(**{name: self._spread(name, 0, _MAX_FACTOR) for name in factors})
         self._keep(hue=self._spread("hue", -0.5, 0.5))
 
     def _intervals(self) -> dict[str, tuple[float, float]]:

@@ -6,8 +6,7 @@ from typing import ClassVar, TypeAlias
 
 from tonearm import _checks, _native
 from tonearm._errors import UsageError
-from tonearm._recipes.builder import PlanBuilder
-from tonearm._recipes.op import Op, ValueOp, is_sequence, require_colours
+from tonearm._recipes.op import Op, PlanBuilder, ValueOp, is_sequence, require_colours
 
 PerChannel: TypeAlias = float | tuple[float, ...]
 
@@ -215,7 +214,7 @@ class Normalize(Rescaling):
         value = getattr(self, argument)
         if not is_sequence(value):
             return self._real(argument, least)
-        if not 1 <= len(value) <= _native.MOST_BANDS:
+        if not 1 <= len(value) <= _native.MAX_BANDS:
             raise UsageError(f"{self._name(argument)} must have one value for each channel.")
         return tuple(_checks.real_number(self._name(argument), item, least) for item in value)
 
@@ -243,7 +242,7 @@ class Normalize(Rescaling):
         # Gray and RGB are refused by the core, with their first record.
         if count not in (1, channels) and channels not in (1, 3):
             raise UsageError(
-                f"normalize has values for {count} channels, and these pictures have {channels} "
+                f"normalize has values for {count} channels, and these images have {channels} "
                 "bands. Give it one mean and std, or one for each band."
             )
 

@@ -4,9 +4,18 @@ from dataclasses import KW_ONLY, dataclass, replace
 
 from tonearm import _checks
 from tonearm._errors import UsageError
-from tonearm._recipes.builder import Argument, PlanBuilder
 from tonearm._recipes.geometry import SizedOp, resize_with
-from tonearm._recipes.op import Fill, Filling, Method, Op, Size, is_sequence, pair
+from tonearm._recipes.op import (
+    Argument,
+    Fill,
+    Filling,
+    Method,
+    Op,
+    PlanBuilder,
+    Size,
+    is_sequence,
+    pair,
+)
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,7 @@ from dataclasses import KW_ONLY, dataclass, replace
 
 from tonearm import _native
 from tonearm._errors import UsageError
-from tonearm._recipes.builder import Argument, PlanBuilder
-from tonearm._recipes.op import Method, Op, Size, pair
+from tonearm._recipes.op import Argument, Method, Op, PlanBuilder, Size, pair
 
 # The share of each side that evaluation keeps in place of a random box.
 _CENTRAL_SHARE = 0.875
@@ -216,7 +215,7 @@ class RandomResizedCrop(SizedOp):
     def _eval_form(self, follows_tensorflow: bool) -> list[Op]:
         height, width = pair(self.size)
         if height != width:
-            # Cropping this shape out of a larger resize would keep only a strip of the picture.
+            # Cropping this shape out of a larger resize would keep only a strip of the image.
             return [CentralCrop(_CENTRAL_SHARE), Resize(self.size, self.method)]
         side = round(height / _CENTRAL_SHARE)
         return [ResizeShorter(side, self.method), CenterCrop(self.size)]

@@ -1,16 +1,85 @@
-"""What all ops share: a name, a text form, checked arguments, and the methods they override."""
+"""Collects a recipe's native instructions, and what is known of the image after each op."""
 
 import dataclasses
 import re
+import zlib
+from collections import Counter
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
 from tonearm import _checks, _native
 from tonearm._errors import UsageError
 from tonearm._limits import limits
-from tonearm._recipes.builder import PlanBuilder
+
+Argument: TypeAlias = float | Sequence[float] | _native.Method | _native.Sampling
+
+
+class Instruction(NamedTuple):
+    name: str
+    arguments: dict[str, Argument]
+    probability: float
+    stream: int
+    is_for_pairs: bool
+
+
+class PlanBuilder:
+    """Each op in turn emits its instructions here, and records its effect on the image."""
+
+    def __init__(self) -> None:
+        # A new run of instructions starts after each of the user's functions.
+        self.runs: list[list[Instruction]] = [[]]
+        # The height and width, or None while they depend on the image.
+        self.size: tuple[int, int] | None = None
+        # The values of black and white, or None once the values have no such meaning.
+        self.value_range: tuple[float, float] | None = (0, 255)
+        self.makes_floats = False
+        # The scales and shifts of each change of range. None is one that depends on the pixels.
+        self.rescalings: list[tuple[Sequence[float], Sequence[float]] | None] = []
+        # How the whole image is resized when it is shown beside the result.
+        self.display_method = _native.Method.bilinear
+        self.flatten = False
+        self.cast: str | None = None
+        # Whether a mixup, cutmix or cast has ended the recipe.
+        self.has_ended = False
+        # Whether images are blended, which would round them if they were bytes.
+        self.blends_images = False
+        # Whether a draw depends on where the objects are.
+        self.looks_at_objects = False
+        self.source_checks: list[Callable[[int, bool], None]] = []
+        self._stream_uses: Counter[str] = Counter()
+
+    @property
+    def follows_function(self) -> bool:
+        return len(self.runs) > 1
+
+    def emit(
+        self,
+        name: str,
+        arguments: dict[str, Argument],
+        *,
+        stream_key: str,
+        p: float = 1,
+        for_pairs: bool = False,
+    ) -> None:
+        """Add the native instruction `name`, which is applied with probability `p`.
+
+        `stream_key` seeds its draws, so a released key must never change. Seeding by a key, and
+        not by the place in the recipe, means that adding an op leaves the others' draws alone.
+        `for_pairs` has a change of values applied to a `Paired` target too.
+        """
+        stream = zlib.crc32(stream_key.encode()) << 32 | self._stream_uses[stream_key]
+        self._stream_uses[stream_key] += 1
+        self.runs[-1].append(Instruction(name, arguments, p, stream, for_pairs))
+
+    def check_source(self, check: Callable[[int, bool], None]) -> None:
+        """Have `check(channels, floats)` called once the stored pixels are known."""
+        # A user's function may change both the channels and the type.
+        if not self.follows_function:
+            self.source_checks.append(check)
+
 
 Size: TypeAlias = int | tuple[int, int]
 Method: TypeAlias = Literal["bilinear", "bicubic", "tf1", "tf2", "nearest"]
@@ -100,7 +169,7 @@ class Filling(Op):
 
     def _check_fill(self) -> None:
         fills: Any = self.fill if is_sequence(self.fill) else [self.fill]
-        if not 1 <= len(fills) <= _native.MOST_BANDS:
+        if not 1 <= len(fills) <= _native.MAX_BANDS:
             raise UsageError(f"{self._name('fill')} must be one number, or one for each channel.")
         numbers = tuple(_checks.real_number(self._name("fill"), fill) for fill in fills)
         self._keep(fill=numbers if is_sequence(self.fill) else numbers[0])
@@ -125,7 +194,7 @@ def require_colours(op: Op, plan: PlanBuilder) -> None:
 def _check_colours(op: Op, channels: int, floats: bool) -> None:
     if channels not in (1, 3):
         raise UsageError(
-            f"{op} needs gray or RGB, and these pictures have {channels} bands. Geometric ops, "
+            f"{op} needs gray or RGB, and these images have {channels} bands. Geometric ops, "
             "brightness, contrast, gaussian_blur and random_erasing take any number."
         )
 
@@ -155,3 +224,8 @@ def is_sequence(value: object) -> bool:
 
 def pair(size: Any) -> tuple[int, int]:
     return (size[0], size[1]) if is_sequence(size) else (size, size)
+
+
+def eval_recipe_of(recipe: Sequence[Op]) -> list[Op]:
+    follows_tensorflow = any(str(getattr(op, "method", "")).startswith("tf") for op in recipe)
+    return [fixed for op in recipe for fixed in eval_form(op, follows_tensorflow)]

@@ -7,16 +7,14 @@ import numpy as np
 import numpy.typing as npt
 
 from tonearm import _native
-from tonearm._recipes.builder import PlanBuilder
 from tonearm._recipes.colour import Rescaling
-from tonearm._recipes.finishing import Mix
-from tonearm._recipes.op import Op, OutputOp, lower
-from tonearm._recipes.special import Apply, Decode
+from tonearm._recipes.op import Op, OutputOp, PlanBuilder, lower
+from tonearm._recipes.special import Apply, Decode, Mix
 from tonearm._recipes.text import Recipe, to_ops, to_text
 
 
 def for_showing(recipe: Sequence[Op]) -> list[Op]:
-    """Leave out the ops after which one record's result could not be drawn as a picture."""
+    """Leave out the ops after which one record's result could not be drawn as an image."""
     return [op for op in recipe if not isinstance(op, OutputOp)]
 
 

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 from tonearm._errors import UsageError, suggestion
 from tonearm._limits import limits
-from tonearm._recipes import augment, colour, detection, finishing, geometry, special
+from tonearm._recipes import augment, colour, detection, geometry, special
 from tonearm._recipes.op import Op, text_name
 from tonearm._recipes.presets import PRESETS
 
@@ -32,7 +32,7 @@ def _ops_in(*modules: ModuleType) -> dict[str, type[Op]]:
     return {text_name(kind): kind for kind in sorted(writable, key=text_name)}
 
 
-OPS = _ops_in(augment, colour, detection, finishing, geometry, special)
+OPS = _ops_in(augment, colour, detection, geometry, special)
 
 
 def to_text(recipe: Sequence[Op]) -> str:

@@ -8,7 +8,7 @@ from typing import Any, BinaryIO, Literal, TypeAlias
 
 from tonearm import _native
 from tonearm._errors import unreadable
-from tonearm._failures import BadRecord, FailureKind, Refusal
+from tonearm._failures import BadRecord, FailureKind, UnsupportedRecord
 from tonearm._limits import limits
 from tonearm._storage.places import AnyPath, read_range
 from tonearm._storage.remote_path import RemotePath
@@ -95,7 +95,7 @@ def plain_chunks(
 
 def require_sane_inflation(inflated: int, compressed: int) -> None:
     if inflated > _BYTES_BEFORE_JUDGING and inflated > (most := limits()).inflation * compressed:
-        raise Refusal(
+        raise UnsupportedRecord(
             FailureKind.OVER_LIMIT, f"it inflates to {most.over('inflation', 'times its size')}"
         )
 

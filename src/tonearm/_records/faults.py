@@ -4,9 +4,8 @@ import copy
 import errno
 from dataclasses import dataclass
 
-from tonearm._errors import RecordError, printable
+from tonearm._errors import RecordError, option, printable
 from tonearm._failures import Failure
-from tonearm._options import option
 from tonearm._storage.places import AnyPath
 
 DESCRIPTOR_ADVICE = "The process has run out of file descriptors. Raise the limit with `ulimit -n`."

@@ -34,7 +34,7 @@ class ShardEntry:
 
 @dataclass(frozen=True)
 class PackedTask:
-    """What a set holds in place of one class a picture."""
+    """What a set holds in place of one class an image."""
 
     # One of TASKS.
     kind: str

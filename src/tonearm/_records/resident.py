@@ -7,21 +7,21 @@ from pathlib import Path
 from tonearm import _checks, _native
 
 _VARIABLE = "TONEARM_RESIDENT_BYTES"
-_MOST_BYTES = 256 << 20
+_MAX_BYTES = 256 << 20
 _SHARE_OF_MEMORY = 1 / 16
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 # Beside the work on a larger record, a read costs little.
-_MOST_BYTES_A_RECORD = 16 << 10
+_MAX_BYTES_A_RECORD = 16 << 10
 
 
 def resident_records(table: _native.Table, size: int) -> _native.ResidentRecords | None:
     """Room for a table of `size` bytes, if its records are small and the bound allows."""
-    if size > _MOST_BYTES_A_RECORD * len(table):
+    if size > _MAX_BYTES_A_RECORD * len(table):
         return None
     if text := os.environ.get(_VARIABLE):
         bound = min(_checks.byte_count(_VARIABLE, text), 1 << 62)
     else:
-        bound = min(_MOST_BYTES, int(_usable_memory() * _SHARE_OF_MEMORY))
+        bound = min(_MAX_BYTES, int(_usable_memory() * _SHARE_OF_MEMORY))
     return _native.ResidentRecords.within(table, bound)
 
 

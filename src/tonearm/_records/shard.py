@@ -7,7 +7,7 @@ from typing import Literal, TypeAlias
 
 from tonearm._records.access_points import read_inflated
 from tonearm._records.compression import Compression
-from tonearm._storage.cache_locks import Lease
+from tonearm._storage.cache import Lease
 from tonearm._storage.places import AnyPath, file_info, read_range
 from tonearm._storage.remote_path import RemotePath
 from tonearm._storage.store import FileInfo

@@ -4,9 +4,9 @@ import os
 import threading
 
 from tonearm import _native
+from tonearm._parallel import close_at_exit, join_briefly, stopped_error
 from tonearm._records.features import Numbers
 from tonearm._records.fetch.fetcher import Fetched
-from tonearm._shutdown import close_at_exit, join_briefly, stopped_error
 
 # Python handles Ctrl-C only between native calls.
 _WAIT_MILLISECONDS = 50

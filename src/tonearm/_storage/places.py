@@ -1,4 +1,4 @@
-"""Local and remote paths alike."""
+"""Local and remote paths: locating them, walking folders and reading text files."""
 
 import errno
 import os
@@ -6,18 +6,17 @@ import re
 import shutil
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 from typing import Any, BinaryIO, TypeAlias
 from urllib.parse import unquote
 
-from tonearm._errors import UsageError, printable
+from tonearm._errors import TonearmError, UsageError, printable, unreadable
 from tonearm._files import replacing
-from tonearm._storage.catalogue import Catalogue
-from tonearm._storage.remote_path import RemotePath
+from tonearm._storage.remote_path import Catalogue, RemotePath
 from tonearm._storage.store import FileInfo, Store
-from tonearm._storage.urls import without_secrets
+from tonearm._storage.store_errors import without_secrets
 
 AnyPath: TypeAlias = Path | RemotePath
 StorageOptions: TypeAlias = Mapping[str, Any] | None
@@ -150,3 +149,72 @@ def remove_tree(folder: AnyPath) -> None:
             remove_tree(folder / name)
         else:
             (folder / name).unlink(missing_ok=True)
+
+
+def walk(
+    top: Path,
+    *,
+    repeats: bool | Callable[[tuple[str, ...]], Hashable],
+    ignored: Collection[str] = (),
+    leave_out: Path | None = None,
+    skip_unreadable: bool = False,
+) -> Iterator[tuple[Path, list[os.DirEntry[str]]]]:
+    """Yield `top` and each folder below it that is not hidden, with its entries, depth first.
+
+    A link back to a folder above is never followed. With `repeats`, a folder that several links
+    lead to is given once for each. If `repeats` is a function of the names below `top`, the folder
+    is given once for each of its values. `ignored` holds names in lower case.
+    """
+    barred = set(map(str, Path(os.path.realpath(top)).parents))
+    if leave_out is not None:
+        barred.add(os.path.realpath(leave_out))
+    visited: set[Hashable] = set()
+    pending: list[tuple[Path, tuple[str, ...], set[str]]] = [(top, (), barred)]
+    while pending:
+        folder, names, barred = pending.pop()
+        real = os.path.realpath(folder)
+        if names and real in barred:
+            continue
+        if repeats is not True:
+            visit = (real, repeats(names) if repeats else None)
+            if visit in visited:
+                continue
+            visited.add(visit)
+        entries = [e for e in _entries(folder, skip_unreadable) if e.name.lower() not in ignored]
+        yield folder, entries
+        below = sorted(e.name for e in entries if not e.name.startswith(".") and leads_to_folder(e))
+        barred = barred | {real}
+        pending += [(folder / name, (*names, name), barred) for name in reversed(below)]
+
+
+def leads_to_folder(entry: os.DirEntry[str]) -> bool:
+    """False for a link that leads in a circle, where `is_dir` raises."""
+    try:
+        return entry.is_dir()
+    except OSError:
+        return False
+
+
+def _entries(folder: Path, skip_unreadable: bool) -> list[os.DirEntry[str]]:
+    try:
+        with os.scandir(folder) as scanned:
+            return list(scanned)
+    except OSError as error:
+        # Only root may read this one, at the top of a disk.
+        if skip_unreadable or folder.name == "lost+found":
+            return []
+        raise unreadable(folder, error) from None
+
+
+def read_text(path: AnyPath) -> str:
+    """UTF-8, with any line ending read as a newline."""
+    advice = f"{printable(path)} is not UTF-8 text. Save it as UTF-8 (in Excel, as 'CSV UTF-8')."
+    try:
+        text = path.read_text("utf-8-sig")
+    except UnicodeDecodeError:
+        raise TonearmError(advice) from None
+    except OSError as error:
+        raise unreadable(path, error) from None
+    if "\0" in text:
+        raise TonearmError(f"{advice} It holds zero bytes, as UTF-16 does.")
+    return text

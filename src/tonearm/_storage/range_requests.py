@@ -1,25 +1,31 @@
-"""Many HTTP range requests at once, through libcurl, which takes a third of aiohttp's CPU time.
+"""Range requests to S3 in bulk, through libcurl and presigned URLs.
 
-Nothing here retries or reports. A range that does not arrive is left for another client to get.
+libcurl takes a third of aiohttp's CPU time, and botocore twenty times as long to build, sign and
+parse a request. Nothing here retries or reports: a range that does not arrive is left to the
+store's own client.
 """
 
 import os
 import resource
 import threading
 import time
+import urllib.request
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 from weakref import WeakValueDictionary
 
 import pycurl
+from botocore.httpsession import get_cert_path
+from botocore.session import Session
 
 # Enough for 5,000 requests a second where each takes 30 ms.
 REQUESTS_AT_ONCE = 160
 _PATIENCE_SECONDS = 10
 _SLOWEST_BYTES_A_SECOND = 200_000
 # After this many failures in a row, no request is sent for a while.
-_MOST_FAILURES = 8
+_MAX_FAILURES = 8
 _SECONDS_OF_REST = 60
 # Short, since other threads' requests start only between two waits.
 _WAIT_SECONDS = 0.002
@@ -46,7 +52,7 @@ class RangeClient:
 
     def note_outcome(self, has_succeeded: bool) -> None:
         self._failures = 0 if has_succeeded else self._failures + 1
-        if self._failures >= _MOST_FAILURES:
+        if self._failures >= _MAX_FAILURES:
             self.rest()
 
     def read(
@@ -77,11 +83,11 @@ class _Transfers:
     """
 
     def __init__(self) -> None:
-        most_files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+        max_files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
         # A connection stays open, and macOS allows a process only 256 files by default.
-        self._most_at_once = min(REQUESTS_AT_ONCE, most_files // 4)
+        self._max_at_once = min(REQUESTS_AT_ONCE, max_files // 4)
         self._multi = pycurl.CurlMulti()
-        self._multi.setopt(pycurl.M_MAXCONNECTS, self._most_at_once)
+        self._multi.setopt(pycurl.M_MAXCONNECTS, self._max_at_once)
         self._driving = threading.Lock()
         self._waiting: deque[_Request] = deque()
         self._running: dict[pycurl.Curl, _Request] = {}
@@ -102,7 +108,7 @@ class _Transfers:
                     self._driving.release()
 
     def _advance(self) -> None:
-        while self._waiting and len(self._running) < self._most_at_once:
+        while self._waiting and len(self._running) < self._max_at_once:
             request = self._waiting.popleft()
             if request.abandoned.is_set() or request.client.is_resting:
                 request.has_ended = True
@@ -161,3 +167,56 @@ class _Transfers:
 
 
 _transfers_by_process: WeakValueDictionary[int, _Transfers] = WeakValueDictionary()
+
+
+_SECONDS_TO_SIGN = 10
+# botocore renews temporary credentials ten minutes before they expire.
+_SECONDS_TO_USE_A_URL = 300
+_SECONDS_A_URL_IS_VALID = 1800
+# Any other option may change how a request must be sent.
+_PLAIN_OPTIONS = {"key", "secret", "token", "anon", "profile", "endpoint_url", "region_name"}
+
+
+def may_presign(options: Mapping[str, Any]) -> bool:
+    """Whether a plain HTTP client would reach the store just as s3fs does with these options."""
+    given = {*options, *options.get("client_kwargs", ())} - {"client_kwargs"}
+    has_proxy = urllib.request.getproxies().keys() & {"http", "https"}
+    return given <= _PLAIN_OPTIONS and not has_proxy
+
+
+class PresignedReader:
+    """`signer` is an s3fs client."""
+
+    def __init__(self, signer: Any, root: str, profile: str | None) -> None:
+        self._signer = signer
+        self._root = root
+        # The certificates that botocore would trust.
+        configured = Session(profile=profile).get_config_variable("ca_bundle")
+        bundle = configured or os.environ.get("REQUESTS_CA_BUNDLE")
+        self._client = RangeClient(get_cert_path(bundle or True))
+        self._signing = threading.Lock()
+        # Each with the time at which it is to be signed again.
+        self._urls: dict[str, tuple[str, float]] = {}
+
+    def read(
+        self, ranges: Sequence[tuple[str, int, int]], abandoned: threading.Event
+    ) -> list[bytes | None]:
+        """The bytes from each start to its stop in the object with that key, or else None."""
+        with self._signing:
+            if self._client.is_resting:
+                self._urls.clear()
+                return [None] * len(ranges)
+            try:
+                signed = [(self._url_of(key), start, stop) for key, start, stop in ranges]
+            except Exception:
+                self._client.rest()
+                return [None] * len(ranges)
+        return self._client.read(signed, abandoned)
+
+    def _url_of(self, key: str) -> str:
+        if key not in self._urls or self._urls[key][1] < time.monotonic():
+            url = self._signer.url(
+                self._root + key, _SECONDS_A_URL_IS_VALID, timeout=_SECONDS_TO_SIGN
+            )
+            self._urls[key] = url, time.monotonic() + _SECONDS_TO_USE_A_URL
+        return self._urls[key][0]

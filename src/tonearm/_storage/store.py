@@ -10,19 +10,25 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from tonearm._errors import UsageError, printable, warn
-from tonearm._storage.content_encoding import encoding_problem, is_gzipped_twice
-from tonearm._storage.store_errors import Diagnosis, LastingError, diagnose
-from tonearm._storage.urls import has_shard_name, without_secrets
-from tonearm._storage.watchdog import Watchdog
+from tonearm._storage.store_errors import (
+    Diagnosis,
+    LastingError,
+    Watchdog,
+    diagnose,
+    encoding_problem,
+    has_shard_name,
+    is_gzipped_twice,
+    without_secrets,
+)
 
 if TYPE_CHECKING:
-    from tonearm._storage.presigned import PresignedReader
+    from tonearm._storage.range_requests import PresignedReader
 
 T = TypeVar("T")
 
 REQUESTS_AT_ONCE = 32
 ATTEMPTS = 8
-_FEWEST_ATTEMPTS = 3
+_MIN_ATTEMPTS = 3
 # For a host that has never answered, whose name is more likely mistyped.
 _ATTEMPTS_TO_REACH = 5
 FIRST_PAUSE_SECONDS = 0.1
@@ -33,7 +39,7 @@ PATIENCE_SECONDS = 30
 # A long reply gets more time, as if it came at this rate.
 _SLOWEST_BYTES_A_SECOND = 50_000
 # A client may have spent minutes on retries of its own.
-_MOST_SECONDS_OF_RETRIES = 120
+_MAX_SECONDS_OF_RETRIES = 120
 
 _EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs", "http": "http", "https": "http"}
 # Each client has its own name for what changes when an object is written.
@@ -56,10 +62,10 @@ class FileInfo(NamedTuple):
 
 def attempts(first_pause: float) -> Iterator[int]:
     """Pauses ever longer between attempts, by uneven amounts so that ranks fall out of step."""
-    deadline = time.monotonic() + _MOST_SECONDS_OF_RETRIES
+    deadline = time.monotonic() + _MAX_SECONDS_OF_RETRIES
     for attempt in range(ATTEMPTS):
         if attempt:
-            if attempt >= _FEWEST_ATTEMPTS and time.monotonic() > deadline:
+            if attempt >= _MIN_ATTEMPTS and time.monotonic() > deadline:
                 return
             time.sleep(first_pause * 2 ** (attempt - 1) * _jitter())
         yield attempt
@@ -176,7 +182,7 @@ class Store:
         import fsspec
 
         try:
-            from tonearm._storage.presigned import PresignedReader, may_presign
+            from tonearm._storage.range_requests import PresignedReader, may_presign
         except ImportError:
             warn("S3 is read several times as fast with pycurl: pip install 'tonearm[s3]'")
             return None
@@ -212,7 +218,7 @@ class Store:
         if (process := os.getpid()) not in self._watchdogs:
             self._watchdogs.setdefault(process, Watchdog())
         path, _, query = key.partition("?")
-        deadline = time.monotonic() + _MOST_SECONDS_OF_RETRIES
+        deadline = time.monotonic() + _MAX_SECONDS_OF_RETRIES
         delay = None if is_long else "the reply is slow, or has stalled"
         with self._watchdogs[process].watching(self.shown + path, delay) as watched:
             for attempt in range(1, ATTEMPTS + 1):
@@ -233,7 +239,7 @@ class Store:
                 watched.delay = found.error.strerror
                 self._pause_all(found)
                 is_absent = found.is_unreachable and not self._has_answered
-                is_late = attempt >= _FEWEST_ATTEMPTS and time.monotonic() > deadline
+                is_late = attempt >= _MIN_ATTEMPTS and time.monotonic() > deadline
                 if is_late or attempt >= (_ATTEMPTS_TO_REACH if is_absent else ATTEMPTS):
                     break
                 time.sleep(FIRST_PAUSE_SECONDS * _PAUSES[attempt - 1] * _jitter())

@@ -1,16 +1,58 @@
-"""What the errors of the stores' clients mean. They share no base class, and none is imported."""
+"""What goes wrong with a bucket or a web server, worded without a URL's secrets."""
 
 import errno
 import json
 import re
 import socket
+import threading
 import time
-from contextlib import suppress
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from email.utils import mktime_tz, parsedate_tz
 from typing import Any, NamedTuple
 
-from tonearm._errors import UsageError, printable
-from tonearm._storage.urls import without_secrets
+from tonearm._errors import UsageError, printable, warn
+
+_SHARD_NAME = re.compile(
+    r"(\.(tf_?records?|tfrecs?|tfr|records?)(-\d+)?|\d+-of-\d+|\.(gz|gzip|zlib|zz))$", re.IGNORECASE
+)
+_CLOUD_SIGNATURE = re.compile(r"x-(amz|goog|oss)-.*|(awsaccesskey|googleaccess)id", re.IGNORECASE)
+_OTHER_SIGNATURE = re.compile(
+    r".*(signature|token|hmac).*|sign?|auth(orization)?|exp(ires?|iry)?|policy|key-?(pair-id|name)"
+    # Azure's shared access signatures.
+    r"|s(v|s|rt?|pr?|t|e|ip?|dd|es|k(oid|tid|t|e|s|v)|[au]oid|cid)",
+    re.IGNORECASE,
+)
+
+
+def without_secrets(url: str) -> str:
+    """With no query and no password. Off the web, a name before `@` is part of the address."""
+    url = url.partition("?")[0]
+    user = r"[^/]*@" if url.lower().startswith("http") else r"[^/]*:[^/]*@"
+    return re.sub(rf"^([^/]*:/+){user}", r"\1", url)
+
+
+def has_shard_name(path: str) -> bool:
+    return _SHARD_NAME.search(path) is not None
+
+
+def unsigned_query(path: str, query: str) -> str:
+    """What is left of `query` once its signature is gone, such as `?id=7`.
+
+    At an address such as `/download?token=...`, the token may be all that tells two files apart.
+    """
+
+    def signs(parameter: str) -> bool:
+        name = parameter.partition("=")[0]
+        if _CLOUD_SIGNATURE.fullmatch(name):
+            return True
+        return has_shard_name(path) and _OTHER_SIGNATURE.fullmatch(name) is not None
+
+    kept = "&".join(part for part in query.removeprefix("?").split("&") if not signs(part))
+    return f"?{kept}" if kept else ""
+
 
 # S3's and Azure's error codes, and the names of botocore's and google-auth's exceptions.
 _EXPIRED = {
@@ -144,3 +186,85 @@ def _words(error: BaseException) -> str:
     text = getattr(error, "strerror", None) or str(error) or "no reply came"
     text = re.sub(r"\w+://\S+", lambda url: without_secrets(url[0]), text.partition("?")[0])
     return printable(" ".join(text.split()).rstrip("."))
+
+
+_GZIP_WINDOW_BITS = 31
+_MAX_GUNZIPPED_BYTES = 256 << 20
+
+
+def encoding_problem(encoding: str) -> str:
+    return (
+        f"the server compresses it as it is sent (Content-Encoding: {printable(encoding)}), which "
+        "rules out range requests. Serve it without that encoding, or download it"
+    )
+
+
+def gunzipped_start(start: bytes, count: int) -> bytes:
+    with suppress(zlib.error):
+        return zlib.decompressobj(_GZIP_WINDOW_BITS).decompress(start, count)
+    return b""
+
+
+def is_gzipped_twice(start: bytes) -> bool:
+    return gunzipped_start(start, 3) == b"\x1f\x8b\x08"
+
+
+def gunzipped(content: bytes) -> bytes:
+    inflater = zlib.decompressobj(_GZIP_WINDOW_BITS)
+    with suppress(zlib.error):
+        plain = inflater.decompress(content, _MAX_GUNZIPPED_BYTES)
+        if inflater.eof and not inflater.unused_data:
+            return plain
+    raise OSError(errno.EIO, "its Content-Encoding is gzip, and it is damaged or too large")
+
+
+SILENT_SECONDS = 15.0
+_SECONDS_BETWEEN_WARNINGS = 120
+
+
+@dataclass(eq=False)
+class WatchedRequest:
+    address: str
+    began: float
+    # Why it is taking long. None where that is to be expected.
+    delay: str | None
+
+
+class Watchdog:
+    """Its thread lives only while there are requests. It belongs to one process."""
+
+    def __init__(self) -> None:
+        self._requests: set[WatchedRequest] = set()
+        self._lock = threading.Lock()
+        self._is_running = False
+        self._quiet_until = 0.0
+
+    @contextmanager
+    def watching(self, address: str, delay: str | None) -> Iterator[WatchedRequest]:
+        request = WatchedRequest(address, time.monotonic(), delay)
+        with self._lock:
+            self._requests.add(request)
+            if not self._is_running:
+                threading.Thread(target=self._run, name="tonearm-watchdog", daemon=True).start()
+                self._is_running = True
+        try:
+            yield request
+        finally:
+            with self._lock:
+                self._requests.remove(request)
+
+    def _run(self) -> None:
+        never = threading.Event()
+        while not never.wait(SILENT_SECONDS / 30):
+            with self._lock:
+                if not self._requests:
+                    self._is_running = False
+                    return
+                now = time.monotonic()
+                late = [r for r in self._requests if r.delay and now - r.began > SILENT_SECONDS]
+            if late and now >= self._quiet_until:
+                self._quiet_until = now + _SECONDS_BETWEEN_WARNINGS
+                warn(
+                    f"Still waiting for {printable(late[0].address)} after "
+                    f"{now - late[0].began:.0f} s: {late[0].delay}."
+                )

@@ -9,8 +9,7 @@ import aiohttp
 import yarl
 from fsspec.implementations.http import HTTPFileSystem
 
-from tonearm._storage.content_encoding import encoding_problem, gunzipped_start
-from tonearm._storage.store_errors import LastingError
+from tonearm._storage.store_errors import LastingError, encoding_problem, gunzipped_start
 
 _SNIFFED_BYTES = 512
 _LEGAL_IN_A_URL = "%/?:@!$&'()*+,;=[]|{}^"

@@ -75,7 +75,7 @@ def _cell(value: object) -> str:
 
 
 def filename_field(split: Split) -> tuple[str, ...]:
-    return tuple(f"feature:{key}" for key in FILENAME_KEYS if key in split.schema.features)[:1]
+    return tuple(f"feature:{key}" for key in FILENAME_KEYS if key in split.features)[:1]
 
 
 def as_texts(column: Any) -> list[str]:

@@ -7,17 +7,15 @@ from typing import Literal, TypeAlias, TypedDict
 import numpy as np
 import numpy.typing as npt
 
-from tonearm._dataset.bad_records import OnError
 from tonearm._dataset.dataset import Dataset, split_of
-from tonearm._dataset.labels.forms import MISSING
 from tonearm._dataset.locate.sources import Located, Source, locate, shards_by_split
-from tonearm._dataset.read_options import ReadOptions
 from tonearm._dataset.split import Split, open_split
 from tonearm._dataset.targets.binding import target_advice
-from tonearm._errors import TonearmError, UsageError
-from tonearm._failures import FailureKind, Refusal
-from tonearm._options import option
+from tonearm._errors import TonearmError, UsageError, option
+from tonearm._failures import FailureKind, OnError, UnsupportedRecord
 from tonearm._records.features import Numbers
+from tonearm._schema.class_map import MISSING
+from tonearm._schema.options import ReadOptions
 from tonearm._storage.places import StorageOptions
 from tonearm._training.process_group import ProcessGroup
 
@@ -93,12 +91,12 @@ def name_of(split: Split) -> str:
 
 def usable_labels(data: LabelledSplit, class_count: int | None = None) -> Numbers:
     """Every label, once each is known to be there. Only a record to be skipped may have none."""
-    split, labels, table = data.split, data.labels, data.split.table
+    split, labels, table = data.split, data.labels, data.split.source
     if len(labels) == 0 or (labels == MISSING).all():
         raise TonearmError(
             f"No record in {name_of(split)} has a label. If they are under another key, choose "
-            f"it with {option('label')}. If they are in a file, pack the pictures again with "
-            f"--labels. For several classes a picture or for numbers, pass {option('task')} and "
+            f"it with {option('label')}. If they are in a file, pack the images again with "
+            f"--labels. For several classes an image or for numbers, pass {option('task')} and "
             f"{option('target')}. Unlabelled records are for `tonearm predict`. "
             f"{target_advice(split)}".strip()
         )
@@ -107,14 +105,14 @@ def usable_labels(data: LabelledSplit, class_count: int | None = None) -> Number
     for record, label in zip(split.records_at(odd).tolist(), labels[odd], strict=True):
         if label != MISSING:
             bounds = "negative" if label < 0 else f"outside the {class_count} classes"
-            stray = Refusal(FailureKind.LABEL, f"its label, {label}, is {bounds}")
+            stray = UnsupportedRecord(FailureKind.LABEL, f"its label, {label}, is {bounds}")
             raise table.error(record, stray, "Check --label-offset.")
         if not split.options.on_error.skips or table.is_intact(record):
             count = np.count_nonzero(labels == MISSING)
             problem = f"it has no label, which is so for {count:,} of {len(labels):,} records"
             raise table.error(
                 record,
-                Refusal(FailureKind.LABEL, problem),
+                UnsupportedRecord(FailureKind.LABEL, problem),
                 "Check --label-offset, or from Python use data.subset(data.labels >= 0).",
             )
     return labels

@@ -9,11 +9,11 @@ import numpy as np
 from tonearm import ops
 from tonearm._dataset.dataset import Dataset
 from tonearm._dataset.locate.sources import Located
-from tonearm._dataset.read_options import ReadOptions
-from tonearm._dataset.reader import some_pictures
+from tonearm._dataset.reader import some_images
 from tonearm._dataset.split import Split
 from tonearm._errors import TonearmError, listing, warn
 from tonearm._recipes.op import Op
+from tonearm._schema.options import ReadOptions
 from tonearm._training.data import open_data
 from tonearm._training.models.scorer import Scorer
 from tonearm._training.run_folder import Run
@@ -21,13 +21,13 @@ from tonearm._training.run_folder import Run
 
 def arguments_of(split: Split) -> dict[str, Any]:
     """Those that the records themselves could not have settled."""
-    pixels, label = split.schema.pixels, split.schema.label
+    pixels, label = split.schema.image, split.schema.label
     chosen = {"label": label.key} if label and not label.is_main else {}
     return {"image": pixels.key, **pixels.arguments(), **chosen}
 
 
 def has_float_pixels(split: Split) -> bool:
-    return bool(some_pictures(split, 4)[0].dtype != np.uint8)
+    return bool(some_images(split, 4)[0].dtype != np.uint8)
 
 
 def open_for(
@@ -59,12 +59,12 @@ def open_for(
 
 
 def _carried_over(learned: dict[str, Any], split: Split, run: Run) -> dict[str, Any]:
-    keys, found = split.schema.features, arguments_of(split)
+    keys, found = split.features, arguments_of(split)
     carried = {"label": learned["label"]} if learned.get("label") in keys else {}
     of_pixels = {name: value for name, value in learned.items() if name != "label"}
     if learned.get("image") in keys and learned["image"] != found["image"]:
         return carried | of_pixels
-    if not split.schema.pixels.raw or found["image"] != run.reading["image"]:
+    if not split.schema.image.raw or found["image"] != run.reading["image"]:
         return carried
     usual = {"dtype": "uint8", "pixel_order": "HWC"} | found
     differing = {
@@ -84,7 +84,7 @@ def _carried_over(learned: dict[str, Any], split: Split, run: Run) -> dict[str, 
 
 
 def _stored_bytes(arguments: dict[str, Any]) -> int:
-    """Of a picture, or with no shape, of a value."""
+    """Of an image, or with no shape, of a value."""
     return int(np.prod(arguments.get("shape", 1)) * np.dtype(arguments["dtype"]).itemsize)
 
 

@@ -11,7 +11,7 @@ from tonearm._training.metrics import described
 # Each task has only some of these.
 _IN_A_CLASSIFIERS_LINE = ("top1", "top3", "balanced_accuracy")
 _IN_OTHER_LINES = ("map", "auc", "f1", "rmse", "mae", "r2")
-_MOST_CLASSES_LISTED = 20
+_MAX_CLASSES_LISTED = 20
 
 
 def _headline(metrics: Mapping[str, float], chosen: str | None) -> list[str]:
@@ -209,7 +209,7 @@ class EvalResult:
         if absent := sum(result.count == 0 for result in self.per_class):
             lines.append(f"  absent   {absent:,} of {len(self.per_class):,} classes have no record")
         shown = self.per_class
-        if len(shown) > _MOST_CLASSES_LISTED:
+        if len(shown) > _MAX_CLASSES_LISTED:
             shown = weakest_first(shown)[:10]
             noun = "columns" if self.task == "regression" else "classes"
             lines.append(f"The 10 weakest of {len(self.per_class):,} {noun}:")

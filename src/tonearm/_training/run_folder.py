@@ -109,7 +109,7 @@ class Run:
         except FileNotFoundError:
             raise TonearmError(
                 f"{printable(folder)} is not a run: it has no {DESCRIPTION}. Give the folder "
-                "that `train --out` wrote. In `tonearm predict`, it comes before the pictures."
+                "that `train --out` wrote. In `tonearm predict`, it comes before the images."
             ) from None
         except OSError as error:
             raise unreadable(path, error) from None

@@ -10,7 +10,7 @@ from tonearm._records.features import Numbers
 from tonearm._training.metrics import Floats, log_softmax
 
 # AUC and average precision need a number for every record and class, which is too many beyond this.
-MOST_RANKED_CLASSES = 500
+MAX_RANKED_CLASSES = 500
 
 
 @dataclass(frozen=True)
@@ -33,13 +33,13 @@ class ClassScores(Scores):
     confidence: Floats
     # How many classes scored strictly above the label.
     rank: Numbers
-    # A column for each class, or no columns beyond MOST_RANKED_CLASSES.
+    # A column for each class, or no columns beyond MAX_RANKED_CLASSES.
     log_probabilities: Floats
 
     @classmethod
     def of(cls, logits: Floats, labels: Numbers, indices: Numbers) -> "ClassScores":
         logs, rows = log_softmax(logits), np.arange(len(labels))
-        kept = logs if logs.shape[1] <= MOST_RANKED_CLASSES else logs[:, :0]
+        kept = logs if logs.shape[1] <= MAX_RANKED_CLASSES else logs[:, :0]
         return cls(
             index=indices,
             loss=-logs[rows, labels],

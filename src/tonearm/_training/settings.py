@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tonearm import _checks
-from tonearm._errors import UsageError
-from tonearm._options import option
+from tonearm._errors import UsageError, option
 
 OPTIMIZERS = ("sgd", "adam", "adamw")
 SCHEDULES = ("constant", "cosine", "staircase")

@@ -13,8 +13,7 @@ from tonearm._dataset.targets.evidence import records_with
 from tonearm._dataset.targets.reader import bad_annotation, keys_of
 from tonearm._dataset.targets.rows import RowReader
 from tonearm._dataset.targets.values import read_target
-from tonearm._errors import TonearmError, UsageError, listing, warn
-from tonearm._options import option
+from tonearm._errors import TonearmError, UsageError, listing, option, warn
 from tonearm._records.features import Numbers
 from tonearm._training.data import name_of
 from tonearm._training.metrics import Floats
@@ -62,7 +61,7 @@ def with_target(split: Split, target: RowTarget, group: ProcessGroup) -> TargetS
     for key in keys_of(target.key):
         split.form_of(key)
     # Such a feature does not show whether it holds ids or names.
-    if target.key in split.schema.features and not records_with(split, str(target.key)):
+    if target.key in split.features and not records_with(split, str(target.key)):
         raise _unlabelled(split, target)
     options = replace(split.options, targets={TARGET_FIELD: target})
     split = replace(split.without_label(), options=options, found=FoundTargets())
@@ -96,12 +95,12 @@ def _survey(split: Split, reader: RowReader) -> tuple[list[_Moments], list[int]]
     """The moments of each chunk, since all the rows may not fit in memory, and the bad records."""
     columns = {key: number for number, key in enumerate(dict.fromkeys(reader.features))}
     moments, skipped = [], []
-    for records, batch in scan_columns(split.table, list(columns), split.records):
+    for records, batch in scan_columns(split.source, list(columns), split.records):
         rows, rejected = read_target(reader, batch, columns, None, records)
         for slot, row in enumerate(rows):
             if row is not None and not np.isfinite(row).all():
                 rejected[slot] = bad_annotation(f"its target holds {row[~np.isfinite(row)][0]}")
-        bad = set(bad_slots(split.table, batch, records, rejected, split.options.on_error))
+        bad = set(bad_slots(split.source, batch, records, rejected, split.options.on_error))
         skipped += [int(records[slot]) for slot in sorted(bad)]
         if good := [row for slot, row in enumerate(rows) if slot not in bad]:
             values = np.array(good, np.float64)

@@ -5,13 +5,12 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal, TypeAlias
 
 from tonearm import _checks
-from tonearm._dataset.read_options import ReadOptions
 from tonearm._dataset.split import Split
 from tonearm._dataset.targets.binding import target_advice, targets_of
 from tonearm._dataset.targets.evidence import records_with
 from tonearm._dataset.targets.reader import keys_of
-from tonearm._errors import UsageError, listing
-from tonearm._options import option
+from tonearm._errors import UsageError, listing, option
+from tonearm._schema.options import ReadOptions
 from tonearm._training.data import name_of
 from tonearm._training.target_rows import RowTarget
 from tonearm._training.tasks.classification import ClassificationTask
@@ -104,7 +103,7 @@ class TaskChoice:
             raise UsageError(
                 f"The {self.task} task needs a target, and none is known in {name_of(split)}. Name "
                 f"its feature with {option('target')}: the records have "
-                f"{listing(sorted(split.schema.features))}. {target_advice(split)}".strip()
+                f"{listing(sorted(split.features))}. {target_advice(split)}".strip()
             )
         return None
 
@@ -118,7 +117,7 @@ class TaskChoice:
                 f"{option('task', 'regression')}."
             )
         # Keys may be joined by commas, unless the whole is itself a key.
-        features = split.schema.features
+        features = split.features
         keys = [key for word in words for key in ([word] if word in features else word.split(","))]
         return _KINDS[self.task](tuple(keys))
 

@@ -34,10 +34,10 @@ void examine(Bytes input) {
                       {{{"h"}, {"w"}, {"c"}}},
                       Wrapping(choice / 30 % 3)};
   NoCallbacks callbacks;
-  Picture picture({choice < 128 ? 3 : 1}, callbacks);
+  InputImage input({choice < 128 ? 3 : 1}, callbacks);
   example.parse(payload);
-  open_picture(layout, 0, example, picture, scratch);
-  sum_of(picture.whole());
+  open_image(layout, 0, example, input, scratch);
+  sum_of(input.whole());
 }
 
 } // namespace tonearm

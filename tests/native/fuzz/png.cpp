@@ -15,9 +15,9 @@ void examine(Bytes input) {
     at += length + 12;
   }
   NoCallbacks callbacks;
-  Picture picture({file.size() % 2 ? 3 : 1, false, true}, callbacks);
-  picture.open_encoded(file);
-  sum_of(picture.whole());
+  InputImage input({file.size() % 2 ? 3 : 1, false, true}, callbacks);
+  input.open_encoded(file);
+  sum_of(input.whole());
 }
 
 } // namespace tonearm

@@ -34,7 +34,7 @@ struct NoCallbacks final : PythonCallbacks {
     throw BadRecord(FailureKind::image, "another format");
   }
   Image apply(int, const Image &, uint64_t, Buffer &) override {
-    throw Refusal(FailureKind::image, "no function");
+    throw UnsupportedRecord(FailureKind::image, "no function");
   }
 };
 
@@ -42,12 +42,12 @@ struct NoCallbacks final : PythonCallbacks {
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   using namespace tonearm;
-  // Larger pictures take the same paths, only more slowly.
+  // Larger images take the same paths, only more slowly.
   limits::image_pixels = 1 << 18;
   try {
     examine({data, size});
   } catch (const BadRecord &) {
-  } catch (const Refusal &) {
+  } catch (const UnsupportedRecord &) {
   }
   return 0;
 }

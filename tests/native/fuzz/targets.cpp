@@ -80,20 +80,20 @@ void examine(Bytes input) {
 
   NoCallbacks callbacks;
   static const RenderPlan plan = geometric_plan();
-  Picture picture(plan.decode, callbacks);
-  picture.open_decoded(Image::in(pixels, {{4, 6}, 3}), 1);
+  InputImage input(plan.decode, callbacks);
+  input.open_decoded(Image::in(pixels, {{4, 6}, 3}), 1);
   for (const TargetLayout &layout : layouts_for(input[0])) {
     // One bad target must not hide the others.
     try {
       const auto *objects = std::get_if<ObjectsLayout>(&layout);
-      const auto boxes = objects ? read_boxes(objects->boxes, example, picture.size(), scratch)
-                                 : std::vector<Box>{};
+      const auto boxes =
+          objects ? read_boxes(objects->boxes, example, input.size(), scratch) : std::vector<Box>{};
       Renderer renderer(plan, callbacks);
-      renderer.prepare(picture, input[1], boxes);
+      renderer.prepare(input, input[1], boxes);
       SampleGeometry geometry;
-      geometry.begin(picture, renderer, 1);
+      geometry.begin(input, renderer, 1);
       const auto mover = mover_for(layout, plan.decode, callbacks);
-      mover->read(0, example, picture);
+      mover->read(0, example, input);
       require_sound(mover->move(geometry), geometry.trace());
     } catch (const Failure &) {
     }

@@ -1,4 +1,4 @@
-// A TensorProto, read as a picture in each pixel order, and the same bytes as base64.
+// A TensorProto, read as an image in each pixel order, and the same bytes as base64.
 #include "target.hpp"
 
 namespace tonearm {
@@ -17,11 +17,11 @@ void examine(Bytes input) {
   Example example;
   example.parse(as_bytes(payload).first(payload.size() - Buffer::slack));
   NoCallbacks callbacks;
-  Picture picture({}, callbacks);
+  InputImage input({}, callbacks);
   const Layout layout{"image",         "", true, {Number::uint8, PixelOrder(input.size() % 3)}, {},
                       Wrapping::tensor};
-  open_picture(layout, 0, example, picture, scratch);
-  sum_of(picture.whole());
+  open_image(layout, 0, example, input, scratch);
+  sum_of(input.whole());
 }
 
 } // namespace tonearm

@@ -3,7 +3,7 @@
 import pytest
 
 import tonearm
-from support.annotated import csv_of, records_by_file, scenes_of, write, write_pictures
+from support.annotated import csv_of, records_by_file, scenes_of, write, write_images
 from support.packing import names_by_file
 
 CORNERS = "filename,class,xmin,ymin,xmax,ymax\n"
@@ -11,7 +11,7 @@ CORNERS = "filename,class,xmin,ymin,xmax,ymax\n"
 
 def pack(src, out, text, **options):
     labels = write(src.parent / "boxes.csv", text)
-    return tonearm.pack(write_pictures(src, ["a.jpg"]), out, labels=labels, **options)
+    return tonearm.pack(write_images(src, ["a.jpg"]), out, labels=labels, **options)
 
 
 @pytest.mark.parametrize(
@@ -63,8 +63,8 @@ def test_a_split_and_flags_but_no_class(src, out):
         (CORNERS + "a.jpg,cat,8,4,5,40,20", "line 2: it has 7 cells"),
         (CORNERS + "a.jpg,cat", "line 2: it has a class, but no box"),
         (CORNERS + "a.jpg,,8,4,40,20", "line 2: it has a box, but no class"),
-        (CORNERS + "a.jpg,cat,8,4,40,20\n,cat,8,4,40,20", "line 3: .*names no picture"),
-        (csv_of().replace("64,40,cat", "32,20,cat"), "line 3: the picture has another size"),
+        (CORNERS + "a.jpg,cat,8,4,40,20\n,cat,8,4,40,20", "line 3: .*names no image"),
+        (csv_of().replace("64,40,cat", "32,20,cat"), "line 3: the image has another size"),
         ("file,x,y,w,h,label\na.jpg,0.3,0.3,0.2,0.2,cat", "centre or its corner"),
         ("file,xmin,ymin,xmax,ymax,animal\na.jpg,8,4,40,20,cat", "class could be in: animal"),
     ],
@@ -74,7 +74,7 @@ def test_what_is_unclear_is_refused(src, out, text, cause):
         pack(src, out, text)
 
 
-def test_choosing_a_label_column_labels_the_whole_picture(src, out):
+def test_choosing_a_label_column_labels_the_whole_image(src, out):
     pack(src, out, CORNERS + "a.jpg,cat,8,4,40,20", label_column="class")
     assert names_by_file(out) == {"a.jpg": "cat"}
 

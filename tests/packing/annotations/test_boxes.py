@@ -12,8 +12,8 @@ from support.annotated import (
     records_by_file,
     scenes_of,
     write,
+    write_images,
     write_labels,
-    write_pictures,
 )
 from support.packing import snapshot
 
@@ -28,7 +28,7 @@ SECOND_OBJECT = {
 
 def pack(kind, src, out, scenes=SCENES, **options):
     labels = write_labels(kind, src.parent / "notes", scenes)
-    return tonearm.pack(write_pictures(src, scenes), out, labels=labels, **options)
+    return tonearm.pack(write_images(src, scenes), out, labels=labels, **options)
 
 
 def with_second_box(*box):
@@ -96,14 +96,14 @@ def test_a_whole_set_shows_swapped_axes_that_one_box_cannot(kind, src, tmp_path)
     scenes = {f"{n}.jpg": [("cat", 4, 10, 30, 55 + n)] for n in range(6)}
     with pytest.warns(tonearm.TonearmWarning, match="x and y seem to be swapped"):
         pack(kind, src, tmp_path / "few", dict(list(scenes.items())[:1]))
-    with pytest.raises(tonearm.TonearmError, match=r"x and y seem to be swapped.*6 pictures"):
+    with pytest.raises(tonearm.TonearmError, match=r"x and y seem to be swapped.*6 images"):
         pack(kind, src, tmp_path / "many", scenes)
     assert not (tmp_path / "many").exists()
 
 
 @KINDS
 def test_many_boxes_that_reach_outside_are_doubted(kind, src, out):
-    with pytest.warns(tonearm.TonearmWarning, match="well outside 3 of 3 pictures"):
+    with pytest.warns(tonearm.TonearmWarning, match="well outside 3 of 3 images"):
         pack(kind, src, out, {f"{n}.jpg": [("cat", 30, 20, 90, 55)] for n in range(3)})
 
 
@@ -132,7 +132,7 @@ def test_namesakes_in_split_folders_keep_their_own_objects(kind, src, out, layou
     splits = {"train": {"1.jpg": SCENES["a.jpg"]}, "valid": {"1.jpg": SCENES["b.png"]}}
     labels = []
     for split, scenes in splits.items():
-        write_pictures(src / layout.format(split=split, what="images"), scenes)
+        write_images(src / layout.format(split=split, what="images"), scenes)
         labels.append(write_labels(kind, src / layout.format(split=split, what="labels"), scenes))
     tonearm.pack(src, out, labels=labels)
     assert scenes_of(out, "train") == splits["train"]
@@ -143,7 +143,7 @@ def test_namesakes_in_split_folders_keep_their_own_objects(kind, src, out, layou
 
 @pytest.mark.parametrize("kind", ["coco", "csv"])
 def test_a_files_name_gives_its_split(kind, src, out):
-    write_pictures(src)
+    write_images(src)
     labels = []
     for split, names in {"train": ["a.jpg", "c.jpg"], "val": ["b.png"]}.items():
         path = write_labels(kind, src.parent, {name: SCENES[name] for name in names})
@@ -156,26 +156,26 @@ def test_a_files_name_gives_its_split(kind, src, out):
 
 
 @pytest.mark.parametrize("kind", ["coco", "voc", "yolo"])
-def test_annotations_may_lie_among_the_pictures(kind, src, out):
-    write_labels(kind, write_pictures(src))
+def test_annotations_may_lie_among_the_images(kind, src, out):
+    write_labels(kind, write_images(src))
     tonearm.pack(src, out, labels=src)
     assert scenes_of(out) == SCENES
 
 
 @pytest.mark.parametrize("kind", ["coco", "voc", "csv"])
-def test_a_picture_that_no_annotation_mentions_is_left_out_and_listed(kind, src, out):
+def test_an_image_that_no_annotation_mentions_is_left_out_and_listed(kind, src, out):
     labels = write_labels(kind, src.parent / "notes", SCENES | {"gone.jpg": SCENES["a.jpg"]})
     with pytest.warns(tonearm.TonearmWarning, match=r"Left out 1.*new\.jpg"):
-        result = tonearm.pack(write_pictures(src, [*SCENES, "new.jpg"]), out, labels=labels)
+        result = tonearm.pack(write_images(src, [*SCENES, "new.jpg"]), out, labels=labels)
     assert scenes_of(out) == SCENES
     assert [name[:4] for name in result.rows_without_image] == ["gone"]
 
 
 @KINDS
-def test_annotations_of_other_pictures_are_refused(kind, src, out):
+def test_annotations_of_other_images_are_refused(kind, src, out):
     labels = write_labels(kind, src.parent / "notes")
     with pytest.raises(tonearm.TonearmError, match=r"notes.*such as"):
-        tonearm.pack(write_pictures(src, ["z.jpg"]), out, labels=labels)
+        tonearm.pack(write_images(src, ["z.jpg"]), out, labels=labels)
 
 
 @pytest.mark.parametrize("kind", ["voc", "csv"])

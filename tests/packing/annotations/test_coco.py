@@ -18,7 +18,7 @@ from support.annotated import (
     records_by_file,
     scenes_of,
     write,
-    write_pictures,
+    write_images,
 )
 from support.packing import snapshot
 from support.shared import shared
@@ -41,7 +41,7 @@ def filled(oracle, polygons, size=(HEIGHT, WIDTH)):
 
 def pack(src, out, content, **options):
     labels = write(src.parent / "coco.json", content)
-    return tonearm.pack(write_pictures(src), out, labels=labels, **options)
+    return tonearm.pack(write_images(src), out, labels=labels, **options)
 
 
 def changed(index=0, key="annotations", **fields):
@@ -134,7 +134,7 @@ def test_keypoints_join_their_instances_in_either_order(src, tmp_path):
     ]
     labels = [write(tmp_path / "a.json", instances), write(tmp_path / "b.json", people)]
     for out, order in {"one": labels, "other": labels[::-1]}.items():
-        tonearm.pack(write_pictures(src), tmp_path / out, labels=order)
+        tonearm.pack(write_images(src), tmp_path / out, labels=order)
     assert snapshot(tmp_path / "one") == snapshot(tmp_path / "other")
     assert scenes_of(tmp_path / "one") == SCENES
     record = records_by_file(tmp_path / "one")["a.jpg"]
@@ -191,26 +191,26 @@ def test_a_bad_annotation_is_named_and_can_be_skipped(src, out, fields, cause):
     [
         (changed(1, "images", id=70), r"images\[1\].*id '70' too"),
         (changed(2, "images", file_name="a.jpg"), r"images\[2\].*listed already"),
-        (changed(0, "images", width=128, height=80), "picture of 128x80, but this one is 64x40"),
+        (changed(0, "images", width=128, height=80), "image of 128x80, but this one is 64x40"),
         (changed(0, "images", width=HEIGHT, height=WIDTH), "may be swapped"),
         (changed(1, "categories", id=1), "'dog' here, but 'cat' before"),
         (changed(segments_info=[]), "panoptic"),
         (json.dumps(coco_of())[:-9], "not valid JSON"),
     ],
 )
-def test_a_file_that_contradicts_itself_or_the_pictures(src, out, content, cause):
+def test_a_file_that_contradicts_itself_or_the_images(src, out, content, cause):
     with pytest.raises(tonearm.TonearmError, match=cause):
         pack(src, out, content)
 
 
-def test_cocos_own_folder_with_only_one_split_of_pictures(src, out):
+def test_cocos_own_folder_with_only_one_split_of_images(src, out):
     folder = src.parent / "annotations"
     write(folder / "instances_val2017.json", coco_of())
     write(folder / "instances_train2017.json", coco_of({"z.jpg": SCENES["a.jpg"]}))
     captions = [{"id": 1, "image_id": 70, "caption": "Two dogs."}]
     write(folder / "captions_val2017.json", coco_of() | {"annotations": captions})
     with pytest.warns(tonearm.TonearmWarning, match="None of the images.*instances_train2017"):
-        tonearm.pack(write_pictures(src), out, labels=folder)
+        tonearm.pack(write_images(src), out, labels=folder)
     assert scenes_of(out, "validation") == SCENES
 
 

@@ -15,10 +15,10 @@ from support.annotated import (
     coco_of,
     records_by_file,
     write,
+    write_images,
     write_labels,
-    write_pictures,
 )
-from support.pictures import encode
+from support.images import encode
 from tonearm._packing.annotations.rle import RunLengths
 
 pytestmark = pytest.mark.filterwarnings("ignore::tonearm.TonearmWarning", "error::RuntimeWarning")
@@ -97,7 +97,7 @@ def test_damaged_bytes(src, out, kind, name):
         write(folder / name, encode(Image.fromarray(IDS), "PNG"))
     elif name == "data.yaml":
         write(folder / name, "kpt_shape: [2, 3]\nnames:\n  0: cat\n  1: dog\n  2: sea lion\n")
-    write_pictures(src)
+    write_images(src)
     sound, rng, refused = (folder / name).read_bytes(), random.Random(name), 0
     for number in range(ROUNDS):
         write(folder / name, damaged(sound, rng))
@@ -106,7 +106,7 @@ def test_damaged_bytes(src, out, kind, name):
 
 
 def test_coco_with_any_value_in_any_place(src, out):
-    write_pictures(src)
+    write_images(src)
     rng, refused = random.Random(0), 0
     for number in range(3 * ROUNDS):
         content = full_coco()

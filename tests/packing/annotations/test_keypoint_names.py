@@ -4,14 +4,14 @@ import pytest
 
 import tonearm
 from support.annotated import HEIGHT, WIDTH, write
-from support.pictures import encode, textured
+from support.images import encode, textured
 
 POINTS = [20, 10, 2, 10, 5, 2, 30, 6, 2]
 FACE = ["nose", "left_eye", "right_eye"]
 
 
 def pack(folder, out, *name_lists, **options):
-    """One picture, with an object for each list of names."""
+    """One image, with an object for each list of names."""
     name, kinds = f"{folder.name}.png", list(enumerate(name_lists, 1))
     write(folder / name, encode(textured(HEIGHT, WIDTH, seed=ord(name[0])), "PNG"))
     content = {

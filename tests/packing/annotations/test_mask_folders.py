@@ -5,8 +5,8 @@ import pytest
 from PIL import Image
 
 import tonearm
-from support.annotated import HEIGHT, WIDTH, gray_pixels, records_by_file, write, write_pictures
-from support.pictures import encode, textured
+from support.annotated import HEIGHT, WIDTH, gray_pixels, records_by_file, write, write_images
+from support.images import encode, textured
 from support.records import flipped
 
 IDS = np.random.default_rng(0).choice(np.uint8([0, 1, 2, 9, 255]), (HEIGHT, WIDTH))
@@ -25,7 +25,7 @@ def with_palette(values, format="PNG", **options):
 
 def pack(src, out, mask, name="a.png", **options):
     path = write(src.parent / "masks" / name, mask)
-    return tonearm.pack(write_pictures(src, ["a.jpg"]), out, labels=path.parent, **options)
+    return tonearm.pack(write_images(src, ["a.jpg"]), out, labels=path.parent, **options)
 
 
 @pytest.mark.parametrize(
@@ -67,7 +67,7 @@ def test_any_mask_is_stored_as_a_gray_png_of_its_ids(src, out, mask, expected):
     ],
     ids=range(8),
 )
-def test_a_mask_that_is_not_ids_of_the_picture_is_refused(src, out, mask, cause):
+def test_a_mask_that_is_not_ids_of_the_image_is_refused(src, out, mask, cause):
     with pytest.raises(tonearm.TonearmError, match=rf"masks/a\.png: .*{cause}"):
         pack(src, out, mask)
 
@@ -77,8 +77,8 @@ def test_the_usual_names_of_masks(src, out, name):
     assert pack(src, out, file_of(IDS), name).splits == {"train": 1}
 
 
-def test_masks_inside_the_source_are_not_pictures(src, out):
-    write_pictures(src, ["images/train/a.png", "images/val/a.png"])
+def test_masks_inside_the_source_are_not_images(src, out):
+    write_images(src, ["images/train/a.png", "images/val/a.png"])
     write(src / "masks/train/a.png", file_of(IDS))
     write(src / "masks/val/a.png", file_of(IDS[::-1]))
     write(src / "masks/classes.txt", "sky\nroad\ntree\n")

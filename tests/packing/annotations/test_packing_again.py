@@ -1,12 +1,12 @@
-"""Annotated sets have no whole-picture label, however often they are packed."""
+"""Annotated sets have no whole-image label, however often they are packed."""
 
 import numpy as np
 import pytest
 from PIL import Image
 
 import tonearm
-from support.annotated import SCENES, records_by_file, write, write_labels, write_pictures
-from support.pictures import encode, textured
+from support.annotated import SCENES, records_by_file, write, write_images, write_labels
+from support.images import encode, textured
 from support.records import write_records
 from support.scenes import BOX_KEYS, MASK_KEY, png, scene_row
 from tonearm import targets
@@ -22,15 +22,15 @@ def write_masks(folder, names=SCENES):
 
 @pytest.mark.parametrize("kinds", [["mask"], ["objects"], ["mask", "objects"]], ids=str)
 def test_names_belong_to_the_targets_and_survive_packing_again(tmp_path, kinds):
-    # With one object each, its class could pass for the picture's.
+    # With one object each, its class could pass for the image's.
     scenes = {"a.jpg": SCENES["a.jpg"][:1], "b.png": SCENES["b.png"]}
     labels = {
         "mask": write_masks(tmp_path / "masks", scenes),
         "objects": write_labels("coco", tmp_path, scenes),
     }
     names = {"mask": ["sky", "road", "tree"], "objects": ["0", "cat", "dog", "sea lion"]}
-    pictures = write_pictures(tmp_path / "pictures", scenes)
-    tonearm.pack(pictures, tmp_path / "once", labels=[labels[kind] for kind in kinds])
+    images = write_images(tmp_path / "images", scenes)
+    tonearm.pack(images, tmp_path / "once", labels=[labels[kind] for kind in kinds])
     result = tonearm.pack(tmp_path / "once", tmp_path / "twice")
     assert result.unlabelled == 0
     for out in (tmp_path / "once", tmp_path / "twice"):
@@ -73,18 +73,18 @@ def test_shrinking_scales_a_pixel_edge_that_looks_like_a_fraction(tmp_path):
     assert data.sample(0)["objects"]["boxes"].tolist() == [[0.375, 0.25, 1, 10]]
 
 
-def test_a_picture_with_objects_needs_its_mask_too(tmp_path):
+def test_an_image_with_objects_needs_its_mask_too(tmp_path):
     labels = [write_labels("voc", tmp_path / "xml"), write_masks(tmp_path / "masks", ["a.jpg"])]
     with pytest.raises(tonearm.TonearmError, match=r"b\.png: it has no mask"):
-        tonearm.pack(write_pictures(tmp_path / "pictures"), tmp_path / "out", labels=labels)
+        tonearm.pack(write_images(tmp_path / "images"), tmp_path / "out", labels=labels)
 
 
 def test_an_order_file_gives_order_and_splits(tmp_path):
-    pictures, labels = write_pictures(tmp_path / "pictures"), write_labels("coco", tmp_path)
+    images, labels = write_images(tmp_path / "images"), write_labels("coco", tmp_path)
     order = write(
         tmp_path / "order.csv", "split,file\ntrain,c.jpg\nval,b.png\n,gone\ntrain,a.jpg\n"
     )
-    tonearm.pack(pictures, tmp_path / "out", labels=labels, order=order)
+    tonearm.pack(images, tmp_path / "out", labels=labels, order=order)
     assert list(records_by_file(tmp_path / "out", "train")) == ["c.jpg", "a.jpg"]
     assert list(records_by_file(tmp_path / "out", "validation")) == ["b.png"]
 
@@ -95,16 +95,16 @@ def test_an_order_file_gives_order_and_splits(tmp_path):
         ("name\na.jpg\n", 'heading "file"'),
         ("file\na.jpg\na.jpg\n", "line 3: 'a.jpg' is listed already"),
         ("split,file\n../up,a.jpg\n", "cannot be the name of a split"),
-        ("file\nother.jpg\n", "lists no picture"),
+        ("file\nother.jpg\n", "lists no image"),
     ],
 )
 def test_a_bad_order_file_is_refused(tmp_path, text, problem):
-    pictures, labels = write_pictures(tmp_path / "pictures"), write_labels("coco", tmp_path)
+    images, labels = write_images(tmp_path / "images"), write_labels("coco", tmp_path)
     with pytest.raises(tonearm.TonearmError, match=problem):
-        tonearm.pack(pictures, tmp_path / "out", labels=labels, order=write(tmp_path / "o", text))
+        tonearm.pack(images, tmp_path / "out", labels=labels, order=write(tmp_path / "o", text))
 
 
-def test_yolo_labels_need_upright_pictures(tmp_path):
-    pictures, labels = write_pictures(tmp_path / "pictures"), write_labels("yolo", tmp_path / "y")
+def test_yolo_labels_need_upright_images(tmp_path):
+    images, labels = write_images(tmp_path / "images"), write_labels("yolo", tmp_path / "y")
     with pytest.raises(tonearm.UsageError, match="keep_orientation= does not apply to YOLO"):
-        tonearm.pack(pictures, tmp_path / "out", labels=labels, keep_orientation=True)
+        tonearm.pack(images, tmp_path / "out", labels=labels, keep_orientation=True)

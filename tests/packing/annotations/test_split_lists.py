@@ -10,16 +10,16 @@ from support.annotated import (
     records_by_file,
     voc_of,
     write,
-    write_pictures,
+    write_images,
     yolo_of,
 )
-from support.pictures import encode
+from support.images import encode
 
 CAT = [("cat", 8, 4, 40, 20)]
 
 
 def packed_splits(source, labels, out, **options):
-    """The first letters of each split's pictures."""
+    """The first letters of each split's images."""
     result = tonearm.pack(source, out, labels=labels, **options)
     return {
         split: "".join(sorted(name[-5] for name in records_by_file(out, split)))
@@ -28,7 +28,7 @@ def packed_splits(source, labels, out, **options):
 
 
 def write_voc(root, **lists):
-    write_pictures(root / "JPEGImages", [f"{stem}.jpg" for stem in "abcd"])
+    write_images(root / "JPEGImages", [f"{stem}.jpg" for stem in "abcd"])
     for stem in "abcd":
         write(root / f"Annotations/{stem}.xml", voc_of(f"{stem}.jpg", CAT))
     for name, stems in lists.items():
@@ -50,7 +50,7 @@ def test_image_sets_assign_splits(tmp_path, lists, expected):
     assert packed_splits(*write_voc(tmp_path, **lists)) == expected
 
 
-def test_a_picture_in_two_lists_or_in_none_is_reported(tmp_path):
+def test_an_image_in_two_lists_or_in_none_is_reported(tmp_path):
     with pytest.warns(tonearm.TonearmWarning) as caught:
         splits = packed_splits(*write_voc(tmp_path, train="ab", val="bc"))
     assert splits == {"train": "ab", "validation": "c"}
@@ -79,7 +79,7 @@ def test_masks_follow_the_lists_for_segmentation(tmp_path):
 
 def write_yolo(root, paths):
     names = ["day/a", "night/b", "dusk/c"]
-    write_pictures(root / "images", [f"{name}.jpg" for name in names])
+    write_images(root / "images", [f"{name}.jpg" for name in names])
     for name in names:
         write(root / f"labels/{name}.txt", yolo_of(CAT))
     write(root / "lists/fit.txt", "./images/day/a.jpg\nC:\\pets\\images\\night\\b.jpg\n")

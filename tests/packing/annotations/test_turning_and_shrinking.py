@@ -1,4 +1,4 @@
-"""A painted shape stays with its box, its mask and its points, whatever is done to the picture."""
+"""A painted shape stays with its box, its mask and its points, whatever is done to the image."""
 
 import warnings
 
@@ -15,7 +15,7 @@ from support.annotated import (
     records_by_file,
     write,
 )
-from support.pictures import encode, pillow_pixels, textured
+from support.images import encode, pillow_pixels, textured
 from tonearm._packing.annotations.rle import RunLengths
 
 SHAPE, DOT = 1, 2
@@ -70,7 +70,7 @@ def painted_ids(record):
 @pytest.mark.parametrize("max_side", [None, 40])
 @pytest.mark.parametrize("frame", ["stored", "upright"])
 @pytest.mark.parametrize("format", ["PNG", "TIFF"])
-def test_annotations_of_either_frame_follow_the_picture(src, tmp_path, format, frame, max_side):
+def test_annotations_of_either_frame_follow_the_image(src, tmp_path, format, frame, max_side):
     drawn = {}
     for orientation in range(1, 9):
         ids = paint(src / f"{orientation}.png", orientation, format)
@@ -97,7 +97,7 @@ def test_annotations_of_either_frame_follow_the_picture(src, tmp_path, format, f
 
 
 @pytest.mark.parametrize("kind", ["yolo", "csv"])
-def test_with_no_size_to_go_by_annotations_are_of_the_upright_picture(src, out, kind):
+def test_with_no_size_to_go_by_annotations_are_of_the_upright_image(src, out, kind):
     ids = upright(paint(src / "a.png", 6), 6)
     box = box_around(ids)
     if kind == "yolo":

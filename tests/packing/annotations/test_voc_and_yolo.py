@@ -1,4 +1,4 @@
-"""The formats with a file for each picture."""
+"""The formats with a file for each image."""
 
 import numpy as np
 import pytest
@@ -14,8 +14,8 @@ from support.annotated import (
     scenes_of,
     voc_of,
     write,
+    write_images,
     write_labels,
-    write_pictures,
 )
 
 GOOD = voc_of("a.jpg", SCENES["a.jpg"])
@@ -23,7 +23,7 @@ GOOD = voc_of("a.jpg", SCENES["a.jpg"])
 
 def pack_one(src, out, name, content, **options):
     path = write(src.parent / "labels" / name, content)
-    tonearm.pack(write_pictures(src, ["a.jpg"]), out, labels=path.parent, **options)
+    tonearm.pack(write_images(src, ["a.jpg"]), out, labels=path.parent, **options)
     return records_by_file(out)["a.jpg"]
 
 
@@ -74,17 +74,17 @@ def test_bad_xml_is_named(src, out, content, cause):
         pack_one(src, out, "a.xml", content)
 
 
-def test_xml_that_names_two_pictures_is_refused(src, out):
+def test_xml_that_names_two_images_is_refused(src, out):
     labels = write_labels("voc", src.parent / "labels")
     write(labels / "c.xml", GOOD)
     with pytest.raises(tonearm.TonearmError, match=r"c\.xml.*<filename> is 'a\.jpg'"):
-        tonearm.pack(write_pictures(src), out, labels=labels)
+        tonearm.pack(write_images(src), out, labels=labels)
 
 
 @pytest.mark.parametrize("kind", ["voc", "yolo"])
 def test_files_may_be_given_one_by_one(kind, src, out):
     labels = sorted(write_labels(kind, src.parent / "labels").glob("?.*"))
-    tonearm.pack(write_pictures(src), out, labels=labels)
+    tonearm.pack(write_images(src), out, labels=labels)
     assert scenes_of(out) == SCENES
 
 
@@ -101,7 +101,7 @@ def test_yolo_finds_its_names_or_is_given_them(src, out, tmp_path, name, content
     labels = write_labels("yolo", tmp_path / "labels")
     (labels / "classes.txt").unlink()
     (labels / "c.txt").unlink()
-    assert tonearm.pack(write_pictures(src), out, labels=labels).classes == ["", "0", "1", "2"]
+    assert tonearm.pack(write_images(src), out, labels=labels).classes == ["", "0", "1", "2"]
     path = write(tmp_path / name, content)
     tonearm.pack(src, out, labels=labels, overwrite=True)
     assert scenes_of(out) == SCENES
@@ -114,7 +114,7 @@ def test_yolo_names_that_disagree_are_refused(src, out):
     labels = write_labels("yolo", src.parent / "labels")
     write(labels / "data.yaml", "names: [dog, no, cat]")
     with pytest.raises(tonearm.TonearmError, match="name the classes differently"):
-        tonearm.pack(write_pictures(src), out, labels=labels)
+        tonearm.pack(write_images(src), out, labels=labels)
     (labels / "classes.txt").unlink()
     assert tonearm.pack(src, out, labels=labels / "data.yaml").classes == ["", "dog", "no", "cat"]
 
@@ -162,22 +162,22 @@ def test_a_bad_yolo_line_is_named(src, out, line, cause):
 
 
 def test_yolo_has_no_backgrounds_in_a_folder_without_labels(src, out):
-    write_pictures(src, ["train/a.jpg", "train/c.jpg", "test/a.jpg"])
+    write_images(src, ["train/a.jpg", "train/c.jpg", "test/a.jpg"])
     labels = write_labels("yolo", src.parent / "labels/train", {"a.jpg": SCENES["a.jpg"]})
     with pytest.warns(tonearm.TonearmWarning, match=r"Left out 1.*test/a\.jpg"):
         assert tonearm.pack(src, out, labels=labels.parent).splits == {"train": 2}
     assert scenes_of(out) == {name: SCENES[name] for name in ("a.jpg", "c.jpg")}
 
 
-def test_a_file_finds_the_picture_with_the_closest_name_and_folders(src, out):
+def test_a_file_finds_the_image_with_the_closest_name_and_folders(src, out):
     names = ["one/a.jpg", "one/A.jpg", "one/a_l.jpg", "one/b.jpg"]
     scenes = {name: [("cat", 8 * n, 0, 32, 20)] for n, name in enumerate(names[:3])}
     labels = write_labels("yolo", src.parent / "labels", scenes | {"two/b.jpg": SCENES["b.png"]})
-    result = tonearm.pack(write_pictures(src, names), out, labels=labels)
+    result = tonearm.pack(write_images(src, names), out, labels=labels)
     assert scenes_of(out) == {name[4:]: scenes.get(name, []) for name in names}
     assert result.rows_without_image == ["two/b.txt"]
 
 
 def test_a_set_with_no_objects_at_all_is_warned_of(src, out):
-    with pytest.warns(tonearm.TonearmWarning, match="no picture of the set has an object"):
+    with pytest.warns(tonearm.TonearmWarning, match="no image of the set has an object"):
         pack_one(src, out, "a.txt", "")

@@ -11,8 +11,8 @@ from tonearm.targets import Keypoints, Mask, Objects, Target, Values
 
 # Writers round their coordinates.
 _ROUNDING_PIXELS = 0.5
-# As a share of the picture's side. The Object Detection API refuses a box beyond this.
-_MOST_OVERHANG = 0.1
+# As a share of the image's side. The Object Detection API refuses a box beyond this.
+_MAX_OVERHANG = 0.1
 
 
 class Finding(NamedTuple):
@@ -24,7 +24,7 @@ class Finding(NamedTuple):
 def findings(
     name: str, target: Target, value: Any, size: tuple[int, int], num_classes: int | None
 ) -> Iterator[Finding]:
-    """`size` is the picture's height and width."""
+    """`size` is the image's height and width."""
     sides = np.array(size[::-1])
     match target:
         case Objects():
@@ -52,17 +52,17 @@ def pairs_out_of_scale(
 ) -> Iterator[tuple[int, str]]:
     """The records whose pair could not share a batch with most others, each with the reason.
 
-    `sizes` has each record's picture's height and width, and then its pair's.
+    `sizes` has each record's image's height and width, and then its pair's.
     """
-    pictures, pairs = np.hsplit(np.array(list(sizes.values())), 2)
-    usual = np.quantile(pairs / pictures, 0.5, axis=0, method="lower")
+    images, pairs = np.hsplit(np.array(list(sizes.values())), 2)
+    usual = np.quantile(pairs / images, 0.5, axis=0, method="lower")
     # Sides are rounded, including those from which the usual scale comes.
     allowed = np.maximum(0.02 * pairs, max(*usual, 1))
-    is_odd = (np.abs(pairs - pictures * usual) >= allowed).any(axis=1)
+    is_odd = (np.abs(pairs - images * usual) >= allowed).any(axis=1)
     for record in np.array(list(sizes))[is_odd].tolist():
         height, width, pair_height, pair_width = sizes[record]
         problem = (
-            f"{name!r} is {pair_height}x{pair_width} for a picture of {height}x{width}, "
+            f"{name!r} is {pair_height}x{pair_width} for an image of {height}x{width}, "
             f"where the usual scale is {usual[0]:.3g} by {usual[1]:.3g}"
         )
         yield record, problem
@@ -76,15 +76,15 @@ def _in_boxes(name: str, boxes: npt.NDArray[Any], sides: npt.NDArray[Any]) -> It
     for number in np.flatnonzero(reaches_out | is_empty):
         corners = ", ".join(f"{value:g}" for value in boxes[number].round(1))
         box = f"object {number} of {name!r} has the box ({corners})"
-        picture = f"the picture, which is {sides[0]} wide and {sides[1]} high"
+        image = f"the image, which is {sides[0]} wide and {sides[1]} high"
         if not reaches_out[number]:
             yield Finding(f"{box}, which is empty", True)
         elif (low[number] >= sides).any() or (high[number] <= 0).any():
-            yield Finding(f"{box}, wholly outside {picture}", False)
-        elif (overhang[number] > np.maximum(_MOST_OVERHANG * sides, 1) + 1e-3).any():
-            yield Finding(f"{box}, which reaches far outside {picture}", False)
+            yield Finding(f"{box}, wholly outside {image}", False)
+        elif (overhang[number] > np.maximum(_MAX_OVERHANG * sides, 1) + 1e-3).any():
+            yield Finding(f"{box}, which reaches far outside {image}", False)
         else:
-            yield Finding(f"{box}, which reaches a little outside {picture}", True)
+            yield Finding(f"{box}, which reaches a little outside {image}", True)
 
 
 def _in_points(owner: str, points: npt.NDArray[Any], sides: npt.NDArray[Any]) -> Iterator[Finding]:
@@ -92,7 +92,7 @@ def _in_points(owner: str, points: npt.NDArray[Any], sides: npt.NDArray[Any]) ->
     is_outside = (np.maximum(-points, points - sides) > _ROUNDING_PIXELS).any(axis=1)
     if is_outside.any():
         numbers = listing(np.flatnonzero(is_outside).tolist())
-        yield Finding(f"{owner} has points outside the picture: {numbers}", True)
+        yield Finding(f"{owner} has points outside the image: {numbers}", True)
 
 
 def _in_class(

@@ -16,9 +16,9 @@ from tonearm._errors import RecordError
 from tonearm.targets import Keypoints, Mask, MultiLabel, Objects, Paired, Target, Values
 
 # Each of these records is decoded, so beyond this the figures come from a sample.
-_MOST_BYTES = 48 << 20
-_MOST_BYTES_FETCHED = 16 << 20
-_MOST_RECORDS = 2000
+_MAX_BYTES = 48 << 20
+_MAX_BYTES_FETCHED = 16 << 20
+_MAX_RECORDS = 2000
 # COCO's bounds on the area of a small and of a medium object.
 _SMALL, _MEDIUM = 32**2, 96**2
 _QUANTILES = {"min": 0, "5%": 0.05, "median": 0.5, "95%": 0.95, "max": 1}
@@ -28,8 +28,8 @@ _QUANTILES = {"min": 0, "5%": 0.05, "median": 0.5, "95%": 0.95, "max": 1}
 class ClassFigures:
     label: int
     name: str
-    pictures: int
-    # Its objects, its pixels, or for a MultiLabel its pictures, and their share of all.
+    images: int
+    # Its objects, its pixels, or for a MultiLabel its images, and their share of all.
     count: int
     share: float
 
@@ -43,7 +43,7 @@ class TargetSummary:
     records: int
     unreadable: int
     is_sample: bool
-    # Totals, such as "objects", and quantiles, such as those of "objects_per_picture".
+    # Totals, such as "objects", and quantiles, such as those of "objects_per_image".
     counts: dict[str, int] = field(default_factory=dict)
     quantiles: dict[str, dict[str, float]] = field(default_factory=dict)
     classes: list[ClassFigures] = field(default_factory=list)
@@ -60,9 +60,9 @@ class _Measured(NamedTuple):
 def summarise_targets(split: Split, everything: bool) -> dict[str, TargetSummary]:
     if not targets_of(split):
         return {}
-    table = split.table
-    most_bytes = _MOST_BYTES if table.is_local else _MOST_BYTES_FETCHED
-    affordable = min(most_bytes * len(table) // max(table.bytes, 1), _MOST_RECORDS)
+    table = split.source
+    max_bytes = _MAX_BYTES if table.is_local else _MAX_BYTES_FETCHED
+    affordable = min(max_bytes * len(table) // max(table.bytes, 1), _MAX_RECORDS)
     records = spread(len(table), len(table) if everything else max(affordable, 3))
     readable = ReadableTargets(split.without_label(), records)
     if not (targets := readable.described):
@@ -89,10 +89,10 @@ def _measure(target: Target, value: Any) -> _Measured:
             widths, heights = (value["boxes"][:, 2:] - value["boxes"][:, :2]).round(3).T
             areas = widths * heights
             counts["objects"] = len(areas)
-            counts["pictures_without_objects"] = int(len(areas) == 0)
+            counts["images_without_objects"] = int(len(areas) == 0)
             sizes = np.bincount(np.digitize(areas, (_SMALL, _MEDIUM)), minlength=3).tolist()
             counts.update(dict(zip(("small", "medium", "large"), sizes, strict=True)))
-            series |= {"objects_per_picture": [len(areas)], "width": widths, "height": heights}
+            series |= {"objects_per_image": [len(areas)], "width": widths, "height": heights}
             by_class.update(value["labels"].tolist() if target.labels else [])
         case Mask():
             by_class.update(_pixels_by_id(value))
@@ -105,7 +105,7 @@ def _measure(target: Target, value: Any) -> _Measured:
             series |= {"width": [value.shape[1]], "height": [value.shape[0]]}
         case MultiLabel():
             by_class.update(np.flatnonzero(value >= 0.5).tolist())
-            series["labels_per_picture"] = [len(by_class)]
+            series["labels_per_image"] = [len(by_class)]
         case Values():
             series["values"] = value[np.isfinite(value)]
     return measured
@@ -125,14 +125,14 @@ class _Totals:
         self._records = 0
         self._counts: Counter[str] = Counter()
         self._by_class: Counter[int] = Counter()
-        self._pictures: Counter[int] = Counter()
+        self._images: Counter[int] = Counter()
         self._series: dict[str, list[Any]] = {}
 
     def add(self, measured: _Measured) -> None:
         self._records += 1
         self._counts.update(measured.counts)
         self._by_class.update(measured.by_class)
-        self._pictures.update(measured.by_class.keys())
+        self._images.update(measured.by_class.keys())
         for name, numbers in measured.series.items():
             self._series.setdefault(name, []).append(numbers)
 
@@ -148,7 +148,7 @@ class _Totals:
             counts=dict(self._counts),
             quantiles={name: _quantiles(values) for name, values in joined.items() if len(values)},
             classes=[
-                ClassFigures(n, class_of(target, n), self._pictures[n], count, count / whole)
+                ClassFigures(n, class_of(target, n), self._images[n], count, count / whole)
                 for n, count in sorted(self._by_class.items())
             ],
         )

@@ -1,4 +1,4 @@
-"""Choosing the targets to write beside the pictures, and the command that packs them again."""
+"""Choosing the targets to write beside the images, and the command that packs them again."""
 
 import shlex
 from collections.abc import Iterable, Mapping
@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 from tonearm import _native
 from tonearm._audit.extract.coco import CocoWriter
 from tonearm._audit.extract.files import OutputFolder, UniqueNames
-from tonearm._audit.extract.picture_targets import MaskWriter, PairWriter
-from tonearm._audit.extract.pictures import ARRAY_SUFFIX
+from tonearm._audit.extract.image_targets import MaskWriter, PairWriter
+from tonearm._audit.extract.images import ARRAY_SUFFIX
 from tonearm._audit.extract.tables import RowWriter, csv_bytes, path_cell
 from tonearm._audit.extract.target_writer import RecordTargets, TargetWriter
 from tonearm._dataset.split import Split
@@ -17,8 +17,7 @@ from tonearm._dataset.target_keys import keys_in
 from tonearm._dataset.targets.binding import reader_of, targets_of
 from tonearm._dataset.targets.finding import suggested_targets
 from tonearm._dataset.targets.values import WholeSampleReader
-from tonearm._errors import UsageError, counted, listing, warn
-from tonearm._options import option, target_option
+from tonearm._errors import UsageError, counted, listing, option, target_option, warn
 from tonearm._records.features import FILENAME_KEYS, Example
 from tonearm.targets import Mask, Objects, Paired, Target
 
@@ -26,7 +25,7 @@ _TOP = Path()
 
 
 def chosen_targets(split: Split, has_labels: bool) -> dict[str, Target]:
-    """One that was only found, not stated, never keeps the pictures from being written."""
+    """One that was only found, not stated, never keeps the images from being written."""
     found, chosen = targets_of(split), {}
     is_stated = split.options.targets is not None
     for name, target in found.items():
@@ -59,7 +58,7 @@ def _warn_of_suggestions(split: Split, found: Iterable[Target]) -> None:
 
 class EncodedTargets(NamedTuple):
     values: dict[str, Any]
-    # Whether packing might turn the picture by its EXIF orientation.
+    # Whether packing might turn the image by its EXIF orientation.
     may_turn: bool
 
 
@@ -71,7 +70,7 @@ class AnnotationWriter:
         folder: OutputFolder,
         folder_names: Iterable[str],
     ) -> None:
-        """Splits and their targets are by title. `folder_names` are those that pictures take."""
+        """Splits and their targets are by title. `folder_names` are those that images take."""
         self._splits = splits
         self._targets = targets
         self._folder = folder
@@ -107,7 +106,7 @@ class AnnotationWriter:
         paths = {title: self._claim(f"{name}_{title}", ".csv") for title in each}
         return RowWriter(name, each, self._folder, paths)
 
-    def encode(self, title: str, record: int, example: Example, picture: bytes) -> EncodedTargets:
+    def encode(self, title: str, record: int, example: Example, image: bytes) -> EncodedTargets:
         """Safe to call from several threads. A bad annotation raises RecordError."""
         targets = RecordTargets(example, self._readers[title].read(record))
         values = {
@@ -115,13 +114,13 @@ class AnnotationWriter:
             for name, writer in self._writers.items()
             if name in self._targets[title] or isinstance(writer, CocoWriter)
         }
-        (header,) = _native.examine([picture])
+        (header,) = _native.examine([image])
         return EncodedTargets(values, not isinstance(header, tuple) or header[2] != 1)
 
-    def add(self, title: str, picture: Path, encoded: EncodedTargets) -> None:
+    def add(self, title: str, image: Path, encoded: EncodedTargets) -> None:
         for name, value in encoded.values.items():
-            self._writers[name].add(title, picture, value)
-        self._order.append((title, picture))
+            self._writers[name].add(title, image, value)
+        self._order.append((title, image))
         self._may_turn |= encoded.may_turn
 
     def finish(self) -> str | None:
@@ -135,7 +134,7 @@ class AnnotationWriter:
                 unpacked.append(name)
         if not labels:
             return None
-        if arrays := sum(picture.suffix == ARRAY_SUFFIX for _, picture in self._order):
+        if arrays := sum(image.suffix == ARRAY_SUFFIX for _, image in self._order):
             warn(
                 "`tonearm pack` cannot pack this again, since it does not read the "
                 f"{counted(arrays, ARRAY_SUFFIX + ' file')} of pixels that are not 8-bit values."

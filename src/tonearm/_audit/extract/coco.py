@@ -23,11 +23,11 @@ _KNOWN = ("area", *FLAGS)
 # For boxes that have no labels.
 _ONLY_CLASS = {1: "object"}
 # Larger ids would not survive JSON readers that hold numbers as doubles.
-_MOST_ID_DIGITS = 15
+_MAX_ID_DIGITS = 15
 
 
 @dataclass
-class _CocoPicture:
+class _CocoImage:
     height: int
     width: int
     source_id: str | None
@@ -48,31 +48,31 @@ class CocoWriter(TargetWriter):
         self._targets = targets
         self._folder = folder
         self._claim = claim
-        self._pictures: dict[str, dict[Path, _CocoPicture]] = {}
+        self._images: dict[str, dict[Path, _CocoImage]] = {}
 
-    def encode(self, title: str, record: RecordTargets) -> _CocoPicture:
+    def encode(self, title: str, record: RecordTargets) -> _CocoImage:
         height, width = record.sample["image"].shape[:2]
-        picture = _CocoPicture(height, width, _source_id(record.example))
+        image = _CocoImage(height, width, _source_id(record.example))
         if title not in self._targets:
-            return picture
+            return image
         objects = record.sample[self._name]
         count = len(objects["boxes"])
-        picture.objects = [_entry(objects, index) for index in range(count)]
+        image.objects = [_entry(objects, index) for index in range(count)]
         if len(views := _texts(record.example, f"{_API}view")) == count:
-            for entry, view in zip(picture.objects, views, strict=True):
+            for entry, view in zip(image.objects, views, strict=True):
                 entry["view"] = view
         names = _texts(record.example, f"{_API}keypoint/text")
         if "keypoints" in objects and len(names) == objects["keypoints"][:, :, 0].size:
             points = objects["keypoints"].shape[1]
-            for index, entry in enumerate(picture.objects):
+            for index, entry in enumerate(image.objects):
                 own = names[index * points : (index + 1) * points]
-                picture.keypoint_names[entry["category_id"]] = [
+                image.keypoint_names[entry["category_id"]] = [
                     name or str(number) for number, name in enumerate(own)
                 ]
-        return picture
+        return image
 
-    def add(self, title: str, picture: Path, encoded: _CocoPicture) -> None:
-        self._pictures.setdefault(title, {})[picture] = encoded
+    def add(self, title: str, image: Path, encoded: _CocoImage) -> None:
+        self._images.setdefault(title, {})[image] = encoded
 
     def finish(self) -> list[Path]:
         features = {name for target in self._targets.values() for name in target.features or {}}
@@ -84,7 +84,7 @@ class CocoWriter(TargetWriter):
         stem = "instances" if self._name == "objects" else self._name
         paths = []
         for title, categories in self._categories().items():
-            images, annotations = _images_and_annotations(self._pictures[title])
+            images, annotations = _images_and_annotations(self._images[title])
             content = {
                 "info": {FILLED_IN: [key for key in _REQUIRED if key not in features]},
                 "licenses": [],
@@ -98,9 +98,9 @@ class CocoWriter(TargetWriter):
 
     def _categories(self) -> dict[str, list[dict[str, Any]]]:
         """The same for every split, except where their own names disagree."""
-        pictures = [picture for split in self._pictures.values() for picture in split.values()]
-        used = {entry["category_id"] for picture in pictures for entry in picture.objects}
-        points = {n: names for picture in pictures for n, names in picture.keypoint_names.items()}
+        images = [image for split in self._images.values() for image in split.values()]
+        used = {entry["category_id"] for image in images for entry in image.objects}
+        points = {n: names for image in images for n, names in image.keypoint_names.items()}
         own = {title: _class_names(target) for title, target in self._targets.items()}
         # An id with no name is called by its number. The last one keeps the count of classes.
         last = {len(target.classes) - 1 for target in self._targets.values() if target.classes}
@@ -118,7 +118,7 @@ class CocoWriter(TargetWriter):
                 | ({"keypoints": points[number]} if number in points else {})
                 for number, name in sorted((shared | own.get(title, {})).items())
             ]
-            for title in self._pictures
+            for title in self._images
         }
 
 
@@ -157,30 +157,30 @@ def _entry(objects: Mapping[str, Any], index: int) -> dict[str, Any]:
 
 
 def _images_and_annotations(
-    pictures: Mapping[Path, _CocoPicture],
+    photos: Mapping[Path, _CocoImage],
 ) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
     """COCO's tools need whole numbers as ids, so any other source id is kept beside the id."""
-    stored = [picture.source_id or "" for picture in pictures.values()]
+    stored = [photo.source_id or "" for photo in photos.values()]
     are_ids = len(set(stored)) == len(stored) and all(map(_is_id, stored))
     images: list[dict[str, Any]] = []
     annotations: list[dict[str, Any]] = []
-    for number, (path, picture) in enumerate(pictures.items(), 1):
+    for number, (path, photo) in enumerate(photos.items(), 1):
         image = {
-            "id": int(picture.source_id or 0) if are_ids else number,
+            "id": int(photo.source_id or 0) if are_ids else number,
             "file_name": path.as_posix(),
-            "height": picture.height,
-            "width": picture.width,
+            "height": photo.height,
+            "width": photo.width,
         }
-        if picture.source_id and not are_ids:
-            image["source_id"] = picture.source_id
+        if photo.source_id and not are_ids:
+            image["source_id"] = photo.source_id
         images.append(image)
-        for entry in picture.objects:
+        for entry in photo.objects:
             annotations.append({"id": len(annotations) + 1, "image_id": image["id"], **entry})
     return images, annotations
 
 
 def _is_id(text: str) -> bool:
-    return text.isdecimal() and len(text) <= _MOST_ID_DIGITS and str(int(text)) == text
+    return text.isdecimal() and len(text) <= _MAX_ID_DIGITS and str(int(text)) == text
 
 
 def _source_id(example: Example) -> str | None:

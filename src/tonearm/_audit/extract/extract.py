@@ -8,19 +8,18 @@ from tonearm import _native
 from tonearm._audit.decoding import for_each_record
 from tonearm._audit.extract.annotations import AnnotationWriter, EncodedTargets, chosen_targets
 from tonearm._audit.extract.files import OutputFolder, UniqueNames
-from tonearm._audit.extract.pictures import PictureFile, PictureFiles
+from tonearm._audit.extract.images import ImageFile, ImageFiles
 from tonearm._audit.new_folder import new_folder, require_unused
 from tonearm._audit.problems import Problem, is_damage
 from tonearm._dataset.locate.sources import Located, shards_by_split
-from tonearm._dataset.read_options import ReadOptions
 from tonearm._dataset.split import Split, open_split
 from tonearm._dataset.target_keys import keys_in
-from tonearm._errors import RecordError, counted, printable, warn
+from tonearm._errors import RecordError, counted, option, printable, warn
 from tonearm._failures import Failure
-from tonearm._options import option
 from tonearm._records.faults import failure_of
 from tonearm._records.features import Numbers
-from tonearm._records.table import RecordTable
+from tonearm._schema.options import ReadOptions
+from tonearm._sources.tfrecord import TFRecordSource
 from tonearm.targets import Mask, Paired
 
 _TOP = Path()
@@ -31,7 +30,7 @@ class Extraction:
     out: str
     splits: dict[str, int]
     skipped: list[Problem]
-    # The records whose picture was written without its annotations.
+    # The records whose image was written without its annotations.
     unannotated: list[Problem] = field(default_factory=list)
     # For a set with objects or masks, the command that packs it again.
     pack_command: str | None = None
@@ -48,7 +47,7 @@ class Extraction:
 
 
 def extract(source: Located, out: Path, chosen: str | None, options: ReadOptions) -> Extraction:
-    """The pictures go to the same places whether or not there are annotations to write too."""
+    """The images go to the same places whether or not there are annotations to write too."""
     require_unused(out)
     present = [chosen] if chosen else list(shards_by_split(source))
     opened = [open_split(source, name, options) for name in present]
@@ -85,18 +84,18 @@ class _Extractor:
         return bool((self._labels[title] >= 0).any())
 
     def write_split(self, title: str) -> int:
-        """Returns the number of pictures."""
+        """Returns the number of images."""
         split, labels, names = self._splits[title], self._labels[title], self._names
         home = names.claim(_TOP, title) if len(self._splits) > 1 else _TOP
         folders = {n: names.claim(home, name) for n, name in _class_names(split, labels).items()}
-        read, written = partial(self._read, title, PictureFiles(split)), 0
-        for record, outcome in for_each_record("Extracting", split.table, read):
+        read, written = partial(self._read, title, ImageFiles(split)), 0
+        for record, outcome in for_each_record("Extracting", split.source, read):
             if isinstance(outcome, RecordError):
                 self._skip(split, record, outcome, home)
                 continue
-            picture, targets = outcome
-            path = names.claim(folders.get(int(labels[record]), home), picture.stem, picture.suffix)
-            self._folder.write(path, picture.content)
+            image, targets = outcome
+            path = names.claim(folders.get(int(labels[record]), home), image.stem, image.suffix)
+            self._folder.write(path, image.content)
             written += 1
             if isinstance(targets, RecordError):
                 self._skip_annotations(split, record, targets)
@@ -105,19 +104,19 @@ class _Extractor:
         return written
 
     def _read(
-        self, title: str, pictures: PictureFiles, record: int
-    ) -> tuple[PictureFile, EncodedTargets | RecordError | None]:
-        example = self._splits[title].table.example(record)
-        picture = pictures.read(record, example)
+        self, title: str, images: ImageFiles, record: int
+    ) -> tuple[ImageFile, EncodedTargets | RecordError | None]:
+        example = self._splits[title].source.example(record)
+        image = images.read(record, example)
         if self._annotations is None:
-            return picture, None
+            return image, None
         try:
-            return picture, self._annotations.encode(title, record, example, picture.content)
+            return image, self._annotations.encode(title, record, example, image.content)
         except RecordError as error:
-            return picture, error.with_traceback(None)
+            return image, error.with_traceback(None)
 
     def _skip(self, split: Split, record: int, error: RecordError, home: Path) -> None:
-        table, failure = split.table, failure_of(error)
+        table, failure = split.source, failure_of(error)
         if not split.options.on_error.skips:
             advice = f"With {option('on_error', 'skip')}, it is written out as a record."
             raise error if is_damage(failure) else table.error(record, failure, advice)
@@ -132,7 +131,7 @@ class _Extractor:
         """A bad target stops only a caller who asked for it."""
         if split.options.targets is not None and not split.options.on_error.skips:
             raise error
-        self.unannotated.append(Problem.of(split.table, record, failure_of(error), "image"))
+        self.unannotated.append(Problem.of(split.source, record, failure_of(error), "image"))
 
     def finish(self) -> str | None:
         """Returns the command that packs the annotations again, if there is one."""
@@ -140,19 +139,19 @@ class _Extractor:
             return None
         if self.unannotated:
             warn(
-                f"{counted(len(self.unannotated), 'picture')} had to be written without "
+                f"{counted(len(self.unannotated), 'image')} had to be written without "
                 "annotations, and will be left out of a new pack."
             )
         command = self._annotations.finish()
         if command and any(map(self._has_own_labels, self._splits)):
             warn(
-                "The pictures' own labels are kept as class folders, but `tonearm pack` leaves "
+                "The images' own labels are kept as class folders, but `tonearm pack` leaves "
                 "them out when it packs annotations."
             )
         return command
 
     def _has_own_labels(self, title: str) -> bool:
-        """Rather than the label of each picture's only object."""
+        """Rather than the label of each image's only object."""
         label = self._splits[title].schema.label
         taken = {key for target in self._targets[title].values() for key in keys_in(target)}
         return label is not None and label.key not in taken and self._has_labels(title)
@@ -165,7 +164,7 @@ def _class_names(split: Split, labels: Numbers) -> dict[int, str]:
     return {n: classes[n] if n < len(classes) else str(n) for n in numbers}
 
 
-def _as_record(table: RecordTable, record: int) -> bytes:
+def _as_record(table: TFRecordSource, record: int) -> bytes:
     """For a sound record that cannot be made into an image file."""
     try:
         return _native.frame(table.read(record))

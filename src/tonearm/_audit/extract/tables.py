@@ -1,4 +1,4 @@
-"""CSV files with a row for each picture."""
+"""CSV files with a row for each image."""
 
 import csv
 import io
@@ -42,8 +42,8 @@ class RowWriter(TargetWriter):
     def encode(self, title: str, record: RecordTargets) -> list[str]:
         return [_number_cell(value) for value in record.sample[self._name].ravel()]
 
-    def add(self, title: str, picture: Path, encoded: list[str]) -> None:
-        self._rows.setdefault(title, []).append([path_cell(picture), *encoded])
+    def add(self, title: str, image: Path, encoded: list[str]) -> None:
+        self._rows.setdefault(title, []).append([path_cell(image), *encoded])
 
     def finish(self) -> list[Path]:
         for title, rows in self._rows.items():

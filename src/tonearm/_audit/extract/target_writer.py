@@ -25,8 +25,8 @@ class TargetWriter(ABC):
         """The slow part, which runs on several threads."""
 
     @abstractmethod
-    def add(self, title: str, picture: Path, encoded: Any) -> None:
-        """Called in the records' order. `picture` is relative to the output folder."""
+    def add(self, title: str, image: Path, encoded: Any) -> None:
+        """Called in the records' order. `image` is relative to the output folder."""
 
     def finish(self) -> list[Path]:
         """Writes what remains, and returns what `pack` takes as labels, if anything."""

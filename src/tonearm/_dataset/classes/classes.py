@@ -18,19 +18,20 @@ from tonearm._dataset.classes.side_files import Declared
 from tonearm._dataset.classes.text_labels import is_listed_in, names_of_texts, numbering_of_digits
 from tonearm._dataset.infer.label import infer_label
 from tonearm._dataset.labels.column import LabelColumn
-from tonearm._dataset.labels.forms import MISSING, MOST_CLASSES, is_name, is_whole
 from tonearm._dataset.labels.renumbering import LabelMaps
-from tonearm._dataset.locate.first_pictures import first_examples
+from tonearm._dataset.locate.first_images import first_examples
 from tonearm._dataset.locate.sources import Selection
 from tonearm._dataset.opening import open_table
-from tonearm._dataset.read_options import ReadOptions
-from tonearm._dataset.sample import Sample, scattered
-from tonearm._errors import TonearmError, UsageError, printable, warn
-from tonearm._options import option
+from tonearm._dataset.sample import Sample
+from tonearm._errors import TonearmError, UsageError, option, printable, warn
 from tonearm._records.features import Numbers, key_bytes
+from tonearm._schema.class_map import MAX_CLASSES, MISSING
+from tonearm._schema.label import is_name, is_whole
+from tonearm._schema.options import ReadOptions
+from tonearm._schema.sample import scattered
 
 # Beyond this, a pass over every record would be too long a wait for the names.
-_MOST_BYTES_TO_CHECK_NAMES = 1 << 30
+_MAX_BYTES_TO_CHECK_NAMES = 1 << 30
 # Enough records to meet every class of a large set, as a rule.
 _RECORDS_A_CLASS = 4
 _RECORDS_TO_FIND_A_LABEL = 16
@@ -126,7 +127,7 @@ class Classes:
 
     def quick_names(self) -> list[str]:
         """The names, if they can be had without a long wait."""
-        is_small = self._column.table.is_quick_to_read(_MOST_BYTES_TO_CHECK_NAMES)
+        is_small = self._column.table.is_quick_to_read(_MAX_BYTES_TO_CHECK_NAMES)
         return self.names_at_hand(whole=is_small) or []
 
     def caption(self, label: int) -> str:
@@ -168,7 +169,7 @@ class Classes:
 
     def _evidence(self) -> LabelEvidence:
         table, sampled = self._column.table, self._sampled_labels()
-        is_small = table.is_quick_to_read(_MOST_BYTES_TO_CHECK_NAMES)
+        is_small = table.is_quick_to_read(_MAX_BYTES_TO_CHECK_NAMES)
         return LabelEvidence(
             self._options.label_offset,
             sampled,
@@ -183,7 +184,7 @@ class Classes:
         table, seen = self._column.table, self._sampled_labels()
         if max(seen, default=MISSING) >= labels.stop:
             return None
-        if table.is_quick_to_read(_MOST_BYTES_TO_CHECK_NAMES):
+        if table.is_quick_to_read(_MAX_BYTES_TO_CHECK_NAMES):
             if max(self._own_labels, default=MISSING) >= labels.stop:
                 return None
         else:
@@ -219,7 +220,7 @@ class Classes:
         # Two texts for one label are no names. Nor is the label's own number.
         if (
             len(names) < len(pairs)
-            or max(names, default=0) >= MOST_CLASSES
+            or max(names, default=0) >= MAX_CLASSES
             or all(n.isdigit() for n in names.values())
         ):
             return None
@@ -292,9 +293,9 @@ class Classes:
         count = max(self._distinct_labels, default=MISSING) + 1
         if self._declared and self._declared.total and not self._options.label_offset:
             count = max(count, self._declared.total)
-        if count > MOST_CLASSES:
+        if count > MAX_CLASSES:
             raise TonearmError(
-                f"The largest label is {count - 1:,}, over the limit of {MOST_CLASSES:,} classes. "
+                f"The largest label is {count - 1:,}, over the limit of {MAX_CLASSES:,} classes. "
                 f"Choose the right feature with {option('label')}."
             )
         return max(count, 0)

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tonearm._dataset.classes.joining import NamedShard, in_one_spelling, joined_names, label_map
-from tonearm._dataset.labels.forms import MISSING
 from tonearm._errors import UsageError, printable, warn
 from tonearm._records.features import Numbers
+from tonearm._schema.class_map import MISSING
 
 if TYPE_CHECKING:
     from tonearm._dataset.split import Split
@@ -48,7 +48,7 @@ class ConcatClasses:
 
 
 def described(number: int, split: "Split") -> str:
-    return f"dataset {number} ({printable(split.table.shards[0].path)})"
+    return f"dataset {number} ({printable(split.source.shards[0].path)})"
 
 
 def join_classes(
@@ -76,7 +76,7 @@ def join_classes(
             f"no names for its {what}. Give it classes=, in the order of its numbers."
         )
     named = [
-        NamedShard(split.table.shards[0].path, dict(enumerate(names or ())))
+        NamedShard(split.source.shards[0].path, dict(enumerate(names or ())))
         for split, names in zip(splits, own_names, strict=True)
     ]
     named = in_one_spelling(named, given or [])

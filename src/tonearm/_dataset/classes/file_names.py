@@ -8,7 +8,7 @@ from tonearm._dataset.classes.side_files import Declared
 from tonearm._errors import printable, warn
 from tonearm._storage.places import AnyPath
 
-_MOST_HEADING_LINES = 3
+_MAX_HEADING_LINES = 3
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ def _numbered(names: list[str], path: AnyPath, evidence: LabelEvidence) -> dict[
         return {}
     last = start + len(names) - 1 - offset
     # At least two names stand below a heading.
-    suspect = range(last - min(_MOST_HEADING_LINES, len(names) - 2), last)
+    suspect = range(last - min(_MAX_HEADING_LINES, len(names) - 2), last)
     if suspect and (largest := evidence.largest_among(suspect)) is not None:
         if largest == last - 1:
             warn_of_spare_name(path, names)

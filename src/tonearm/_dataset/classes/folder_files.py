@@ -6,19 +6,17 @@ from contextlib import suppress
 from functools import cached_property
 
 from tonearm._dataset.classes.side_files import Declared, declared_classes, rival_lists
-from tonearm._dataset.labels.forms import LabelFeature
 from tonearm._dataset.locate.sources import Selection
 from tonearm._dataset.locate.splits import without_split_words
 from tonearm._errors import TonearmError, listing, printable, warn
+from tonearm._schema.label import LabelSpec
 from tonearm._storage.places import AnyPath, by_folder
 
 _TRAINING = re.compile(r"(?<![a-z])train(ing)?(?![a-z])", re.IGNORECASE)
 
 
 class FolderFiles:
-    def __init__(
-        self, selection: Selection, label: LabelFeature, features: Collection[str]
-    ) -> None:
+    def __init__(self, selection: Selection, label: LabelSpec, features: Collection[str]) -> None:
         self._features = list(features)
         self._selection = selection
         self._label = label

@@ -5,11 +5,10 @@ import re
 from contextlib import suppress
 
 from tonearm._dataset.classes.bracketed_names import bracketed_names, is_bracketed, unquoted
-from tonearm._dataset.labels.forms import MOST_CLASSES
 from tonearm._errors import TonearmError, printable
 from tonearm._image_formats import IMAGE_SUFFIXES
-from tonearm._records.text import read_text
-from tonearm._storage.places import AnyPath
+from tonearm._schema.class_map import MAX_CLASSES
+from tonearm._storage.places import AnyPath, read_text
 
 _NUMBERED = re.compile(r"(?P<id>\d{1,9})(?P<gap>\s*[:,;\t=|]\s*|[.)]\s+|\s+-\s+|\s+)(?P<name>.*)")
 _NUMBER_LAST = re.compile(r"(?P<name>.*?)\s*[:,;\t=|]\s*(?P<id>\d{1,9})")
@@ -59,8 +58,8 @@ def read_names(path: AnyPath) -> dict[int, str] | list[str]:
 
 
 def _add(names: dict[int, str], label: int, name: str, where: str) -> None:
-    if label >= MOST_CLASSES:
-        raise TonearmError(f"{where}: the id is over the limit of {MOST_CLASSES:,}. {_ADVICE}")
+    if label >= MAX_CLASSES:
+        raise TonearmError(f"{where}: the id is over the limit of {MAX_CLASSES:,}. {_ADVICE}")
     if names.setdefault(label, name) != name:
         raise TonearmError(f"{where}: id {label} already has another name. {_ADVICE}")
 

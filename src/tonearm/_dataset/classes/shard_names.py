@@ -20,23 +20,23 @@ from tonearm._dataset.classes.joining import (
     plain_spelling,
 )
 from tonearm._dataset.classes.names_file import is_per_record
-from tonearm._dataset.columns import MOST_BYTES_TO_SURVEY, is_cheap_to_survey
+from tonearm._dataset.columns import MAX_BYTES_TO_SURVEY, is_cheap_to_survey
 from tonearm._dataset.labels.column import LabelColumn
-from tonearm._dataset.labels.forms import MISSING, MOST_CLASSES, class_name
 from tonearm._dataset.labels.renumbering import LabelMaps
 from tonearm._dataset.locate.sources import Selection
 from tonearm._dataset.sample import Sample
-from tonearm._errors import TonearmError, UsageError, listing, printable, warn
-from tonearm._options import option
+from tonearm._errors import TonearmError, UsageError, listing, option, printable, warn
 from tonearm._records.features import Numbers
 from tonearm._records.index.indexing import index_shards
-from tonearm._records.table import RecordTable
+from tonearm._schema.class_map import MAX_CLASSES, MISSING
+from tonearm._schema.label import class_name
+from tonearm._sources.tfrecord import TFRecordSource
 from tonearm._storage.places import AnyPath, file_info
 from tonearm._storage.remote_path import RemotePath
 
 # A large set is probed, a few records of some shards, before a pass over all of it is begun.
 _RECORDS_A_PROBE = 16
-_MOST_PROBES = 32
+_MAX_PROBES = 32
 
 _Pairs = set[tuple[int, str]]
 
@@ -161,13 +161,13 @@ class ShardNames:
             columns = self._columns if self._are_others_small() else [self._column]
             return _disagree(pairs for one in columns for pairs in _pairs_by_shard(one, None))
         if _has_two_names(sampled):
-            probed = _first_records(table, list(sample.by_shard)[:_MOST_PROBES], _RECORDS_A_PROBE)
+            probed = _first_records(table, list(sample.by_shard)[:_MAX_PROBES], _RECORDS_A_PROBE)
             return not any(map(_has_two_names, _pairs_by_shard(self._column, probed)))
         # Sets of many classes may have none in common in the sample.
         shard_of_folder = {shard.path.parent: n for n, shard in enumerate(table.shards)}
         if len(shard_of_folder) == 1 or not table.is_local:
             return False
-        each = _MOST_PROBES * _RECORDS_A_PROBE // len(shard_of_folder)
+        each = _MAX_PROBES * _RECORDS_A_PROBE // len(shard_of_folder)
         probed = _first_records(table, shard_of_folder.values(), each)
         return _disagree(_pairs_by_shard(self._column, probed))
 
@@ -195,7 +195,7 @@ class ShardNames:
         if any(isinstance(shard, RemotePath) for shard in shards):
             return False
         with suppress(OSError):
-            return sum(file_info(shard).size for shard in shards) <= MOST_BYTES_TO_SURVEY
+            return sum(file_info(shard).size for shard in shards) <= MAX_BYTES_TO_SURVEY
         return False
 
     @cached_property
@@ -204,7 +204,7 @@ class ShardNames:
         columns = [self._column]
         for shards in self._selection.others:
             with suppress(TonearmError):
-                columns.append(replace(self._column, table=RecordTable(index_shards(shards))))
+                columns.append(replace(self._column, table=TFRecordSource(index_shards(shards))))
         return columns
 
     def _named_shards(self) -> list[NamedShard]:
@@ -273,7 +273,7 @@ class ShardNames:
                     )
 
 
-def _first_records(table: RecordTable, shards: Iterable[int], most: int) -> Numbers:
+def _first_records(table: TFRecordSource, shards: Iterable[int], most: int) -> Numbers:
     """Up to `most` of each of these shards."""
     ranges = [table.records_of(shard)[:most] for shard in shards]
     return np.concatenate([np.empty(0, np.int64), *(np.arange(r.start, r.stop) for r in ranges)])
@@ -283,7 +283,7 @@ def _pairs_by_shard(column: LabelColumn, records: Numbers | None) -> list[_Pairs
     found: list[_Pairs] = [set() for _ in column.table.shards]
     for shard, label, text in column.read_named_labels_by_shard(records):
         # The label's own number is no name.
-        if label < MOST_CLASSES and not text.isdigit():
+        if label < MAX_CLASSES and not text.isdigit():
             found[shard].add((label, text))
     return found
 

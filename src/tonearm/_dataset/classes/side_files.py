@@ -6,7 +6,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from tonearm._dataset.classes.label_map import label_map_names
 from tonearm._dataset.classes.names_file import is_per_record, read_names
 from tonearm._dataset.classes.tfds_features import (
     comparable,
@@ -17,6 +16,7 @@ from tonearm._dataset.classes.tfds_features import (
 )
 from tonearm._dataset.locate.tfds import SHARD_NAME
 from tonearm._errors import TonearmError, unreadable
+from tonearm._schema.label_map import label_map_names
 from tonearm._storage.places import AnyPath, file_info
 from tonearm._storage.remote_path import RemotePath
 
@@ -24,7 +24,7 @@ _NAMES_FILE = re.compile(
     r"(.*labels?|classes|class_names|label_names)\.txt|.*\.names", re.IGNORECASE
 )
 _LABEL_MAP = re.compile(r".*label_?map.*\.(pbtxt|txt)", re.IGNORECASE)
-_MOST_BYTES_TO_COMPARE = 1 << 20
+_MAX_BYTES_TO_COMPARE = 1 << 20
 _TFDS_DESCRIPTIONS = ("features.json", "dataset_info.json")
 _DESCRIBES_CLASSES = re.compile(
     rf"{_NAMES_FILE.pattern}|{_LABEL_MAP.pattern}|(features|dataset_info)\.json", re.IGNORECASE
@@ -110,7 +110,7 @@ def rival_lists(folder: AnyPath, key: str, features: Collection[str]) -> list[An
     found = {}
     for path in _lists_in(_listed(folder), key, features):
         with suppress(TonearmError, OSError):
-            if file_info(path).size > _MOST_BYTES_TO_COMPARE:
+            if file_info(path).size > _MAX_BYTES_TO_COMPARE:
                 continue
             stored = read_names(path)
             numbered = stored if isinstance(stored, dict) else dict(enumerate(stored))

@@ -10,24 +10,24 @@ from tonearm._dataset.classes.file_names import (
 )
 from tonearm._dataset.classes.joining import plain_spelling
 from tonearm._dataset.classes.side_files import Declared
-from tonearm._dataset.labels.forms import (
-    LabelFeature,
+from tonearm._errors import UsageError, listing, warn
+from tonearm._records.features import key_bytes
+from tonearm._schema.label import (
+    LabelSpec,
     NegativeLabel,
     is_placeholder,
     is_whole,
     placeholder_warning,
 )
-from tonearm._dataset.labels.strays import is_gap, numbers_among_names, plain_lists
-from tonearm._errors import UsageError, listing, warn
-from tonearm._records.features import key_bytes
+from tonearm._suggest.labels import is_gap, numbers_among_names, plain_lists
 
 
-def numbering_of_digits(texts: set[str], label: LabelFeature) -> dict[str, int] | None:
+def numbering_of_digits(texts: set[str], label: LabelSpec) -> dict[str, int] | None:
     """None unless the texts are whole numbers, and perhaps placeholders for missing ones."""
     others = {text for text in texts if not is_whole(key_bytes(text))}
     if others and (others == texts or not all(is_placeholder(key_bytes(t)) for t in others)):
         return None
-    as_numbers = LabelFeature(label.key, "number", label.offset)
+    as_numbers = LabelSpec(label.key, "number", label.offset)
     try:
         numbering = {text: as_numbers.number([key_bytes(text)], {}) for text in texts}
     except NegativeLabel as error:
@@ -41,7 +41,7 @@ def is_listed_in(texts: set[str], declared: Declared) -> bool:
     return texts <= set(as_numbered(declared.names).values())
 
 
-def names_of_texts(texts: set[str], label: LabelFeature, files: Sequence[Declared]) -> list[str]:
+def names_of_texts(texts: set[str], label: LabelSpec, files: Sequence[Declared]) -> list[str]:
     """In the order of the names files, if those have them all. Otherwise they are sorted."""
     if files and (names := _in_order_of_files(texts, files)):
         return names

@@ -5,10 +5,9 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from tonearm._dataset.labels.forms import MOST_CLASSES
 from tonearm._errors import TonearmError, printable
-from tonearm._records.text import read_text
-from tonearm._storage.places import AnyPath
+from tonearm._schema.class_map import MAX_CLASSES
+from tonearm._storage.places import AnyPath, read_text
 
 LABELS_SUFFIX = ".labels.txt"
 # The levels that lie between features in the JSON. They differ between versions.
@@ -86,5 +85,5 @@ def _classes_in(node: dict[str, Any]) -> list[str] | int | None:
     if isinstance(names, list) and names and all(isinstance(name, str) for name in names):
         return names
     count = str(node.get("numClasses", node.get("num_classes")))
-    is_count = count.isdecimal() and len(count) < 10 and int(count) <= MOST_CLASSES
+    is_count = count.isdecimal() and len(count) < 10 and int(count) <= MAX_CLASSES
     return int(count) if is_count else None

@@ -1,19 +1,19 @@
-"""One description of the pictures of several sets, each of which is read in its own layout."""
+"""One description of the images of several sets, each of which is read in its own layout."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from tonearm._dataset.classes.concatenated import described
-from tonearm._dataset.pixels import Pixels
 from tonearm._dataset.split import Split
 from tonearm._errors import UsageError, counted
+from tonearm._schema.image import ImageSpec
 
 
-def require_alike_pictures(splits: Sequence[Split]) -> None:
-    """Pictures may be stored in any way, but must come out alike to share a batch."""
-    first = _kind_of_picture(splits[0])
+def require_alike_images(splits: Sequence[Split]) -> None:
+    """Images may be stored in any way, but must come out alike to share a batch."""
+    first = _kind_of_image(splits[0])
     for number, split in enumerate(splits):
-        if (kind := _kind_of_picture(split)) != first:
+        if (kind := _kind_of_image(split)) != first:
             raise UsageError(
                 f"These datasets cannot share a batch: {described(0, splits[0])} gives "
                 f"{_kind_as_text(*first)}, but {described(number, split)} gives "
@@ -22,9 +22,13 @@ def require_alike_pictures(splits: Sequence[Split]) -> None:
             )
 
 
-def _kind_of_picture(split: Split) -> tuple[int, bool, tuple[int, ...]]:
-    pixels = split.schema.pixels
-    return split.options.channels, pixels.gives_floats, tuple(b.band_count for b in pixels.stack)
+def _kind_of_image(split: Split) -> tuple[int, bool, tuple[int, ...]]:
+    pixels = split.schema.image
+    return (
+        split.schema.image.channels,
+        pixels.gives_floats,
+        tuple(b.band_count for b in pixels.stack),
+    )
 
 
 def _kind_as_text(channels: int, floats: bool, stack: tuple[int, ...]) -> str:
@@ -32,7 +36,7 @@ def _kind_as_text(channels: int, floats: bool, stack: tuple[int, ...]) -> str:
     return f"{counted(channels, 'channel')} of {'float32' if floats else 'uint8'}{stacked}"
 
 
-def joined_pixels(layouts: Sequence[Pixels], records: Sequence[range]) -> Pixels:
+def joined_pixels(layouts: Sequence[ImageSpec], records: Sequence[range]) -> ImageSpec:
     """The first layout, with an exception for each stretch of `records` that has another."""
     main = layouts[0]
     if main.stack:
@@ -49,7 +53,7 @@ def joined_pixels(layouts: Sequence[Pixels], records: Sequence[range]) -> Pixels
     return replace(main, exceptions=exceptions, has_alpha=all(one.has_alpha for one in raw))
 
 
-def _stretches(layout: Pixels, numbers: range) -> Iterator[tuple[range, Pixels]]:
+def _stretches(layout: ImageSpec, numbers: range) -> Iterator[tuple[range, ImageSpec]]:
     """One set's records under their new `numbers`, cut wherever its own layout changes."""
     usual, reached = replace(layout, exceptions=()), 0
     for stretch, own in layout.exceptions:

@@ -8,25 +8,25 @@ from typing import cast
 import numpy as np
 
 from tonearm import _native
-from tonearm._dataset.bad_records import OnError
 from tonearm._dataset.classes.concatenated import ConcatClasses, described, join_classes
 from tonearm._dataset.columns import ColumnForm
-from tonearm._dataset.concat.pixels import joined_pixels, require_alike_pictures
-from tonearm._dataset.labels.forms import MISSING
+from tonearm._dataset.concat.pixels import joined_pixels, require_alike_images
 from tonearm._dataset.labels.renumbering import LabelMaps
 from tonearm._dataset.locate.sources import Selection
-from tonearm._dataset.split import Schema, Split
+from tonearm._dataset.split import Split
 from tonearm._errors import UsageError, listing
-from tonearm._failures import BadRecord
+from tonearm._failures import BadRecord, OnError
 from tonearm._records.features import Numbers, Values
-from tonearm._records.table import RecordTable
+from tonearm._schema.class_map import MISSING
+from tonearm._schema.schema import Schema
+from tonearm._sources.tfrecord import TFRecordSource
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ConcatSplit(Split):
     """Its table holds the shards of all `parts` in turn.
 
-    `schema.label` and the keys of `schema.pixels` are only those of the first part. Code that
+    `schema.label` and the keys of `schema.image` are only those of the first part. Code that
     reads stored features itself should take each record to its own part, with `part_of`.
     """
 
@@ -46,7 +46,7 @@ class ConcatSplit(Split):
         parts: list[Split] = []
         for part in self.parts:
             parts += part.flattened().parts if isinstance(part, ConcatSplit) else [part]
-        starts = np.cumsum([0, *(len(part.table) for part in parts[:-1])])
+        starts = np.cumsum([0, *(len(part.source) for part in parts[:-1])])
         schema = replace(self.schema, label=None)
         return replace(
             self,
@@ -77,7 +77,7 @@ class ConcatSplit(Split):
         labels, unnamed = self._renumbered(labels, records)
         if unnamed and not self.options.on_error.skips:
             slot = min(unnamed)
-            raise self.table.error(int(records[slot]), unnamed[slot])
+            raise self.source.error(int(records[slot]), unnamed[slot])
         return labels
 
     def labels_in(
@@ -126,14 +126,14 @@ class _SomeSlots:
 
 
 def concat_splits(splits: Sequence[Split], classes: list[str] | None) -> ConcatSplit:
-    require_alike_pictures(splits)
+    require_alike_images(splits)
     own_names = list(map(_class_names, splits))
     names, maps = join_classes(splits, own_names, classes, "labels") or (classes, [])
     for number, mapping in enumerate(maps):
         _require_listed(number, splits[number], mapping)
 
-    tables = [split.table for split in splits]
-    table = RecordTable(
+    tables = [split.source for split in splits]
+    table = TFRecordSource(
         (shard for one in tables for shard in one.indexed()), any(t.is_mirrored for t in tables)
     )
     edges = [0, *itertools.accumulate(map(len, tables))]
@@ -145,15 +145,12 @@ def concat_splits(splits: Sequence[Split], classes: list[str] | None) -> ConcatS
 
     first, schemas = splits[0], [split.schema for split in splits]
     schema = Schema(
-        joined_pixels([one.pixels for one in schemas], numbers),
+        joined_pixels([one.image for one in schemas], numbers),
         next((one.label for one in schemas if one.label), None),
-        _joined_features(schemas),
-        tuple(dict.fromkeys(warning for one in schemas for warning in one.label_warnings)),
-        has_jpegs=any(one.has_jpegs for one in schemas),
     )
     skips = any(split.options.on_error.skips for split in splits)
     name = first.name if all(split.name == first.name for split in splits) else None
-    folders = dict.fromkeys(folder for split in splits for folder in split.selection.folders)
+    folders = dict.fromkeys(folder for split in splits for folder in split.folders)
     return ConcatSplit(
         name,
         table,
@@ -161,6 +158,9 @@ def concat_splits(splits: Sequence[Split], classes: list[str] | None) -> ConcatS
         ConcatClasses(names, splits),
         replace(first.options, classes=names, on_error=OnError.SKIP if skips else OnError.RAISE),
         Selection([shard.path for shard in table.shards], [], name, list(folders)),
+        _joined_features(splits),
+        any(split.has_jpegs for split in splits),
+        tuple(dict.fromkeys(w for split in splits for w in split.label_warnings)),
         records=records,
         parts=tuple(splits),
         starts=np.array(edges[:-1], np.int64),
@@ -173,7 +173,7 @@ def _class_names(split: Split) -> list[str] | None:
     label = split.schema.label
     if label is None:
         return []
-    has_labels = split.has_given_labels or label.key in split.schema.features
+    has_labels = split.has_given_labels or label.key in split.features
     return split.classes.names or (None if has_labels else [])
 
 
@@ -190,7 +190,7 @@ def _require_listed(number: int, split: Split, mapping: Mapping[int, int]) -> No
         )
 
 
-def _joined_features(schemas: Sequence[Schema]) -> dict[str, ColumnForm]:
+def _joined_features(schemas: Sequence[Split]) -> dict[str, ColumnForm]:
     """A feature is ragged where the sets disagree. Only bytes can be absent without that."""
     joined = {}
     for key in dict.fromkeys(key for schema in schemas for key in schema.features):

@@ -1,1 +1,1 @@
-"""Schema inference: which features hold the picture and the label, and in what form."""
+"""Schema inference: which features hold the image and the label, and in what form."""

@@ -4,15 +4,15 @@ from contextlib import suppress
 
 from tonearm._dataset.infer.extents import stated_shape
 from tonearm._dataset.infer.shapeless import content_reading
-from tonearm._dataset.pixels import Pixels
-from tonearm._dataset.read_options import ReadOptions
 from tonearm._dataset.sample import Sample
 from tonearm._dataset.stored import SampledFeature
 from tonearm._errors import RecordError, UsageError, listing, printable, warn
 from tonearm._records.features import Example
-from tonearm._records.table import RecordTable
+from tonearm._schema.image import ImageSpec
+from tonearm._schema.options import ReadOptions
+from tonearm._sources.tfrecord import TFRecordSource
 
-_MOST_SHARDS = 24
+_MAX_SHARDS = 24
 _RECORDS_A_SHARD = 4
 
 
@@ -22,7 +22,7 @@ def require_same_key(sample: Sample, key: str) -> None:
 
     if len(sample.table.shards) == 1:
         return
-    sample.read_more(lacking()[:_MOST_SHARDS], _RECORDS_A_SHARD)
+    sample.read_more(lacking()[:_MAX_SHARDS], _RECORDS_A_SHARD)
     if shards := lacking():
         shard = shards[0]
         path, keys = sample.table.shards[shard].path, listing(sample.by_shard[shard][0])
@@ -59,13 +59,13 @@ def _holds_shapeless_pixels(stored: SampledFeature) -> bool:
     return content_reading(stored, stored.values[0].dtype) is not None
 
 
-def require_agreement(table: RecordTable, pixels: Pixels) -> None:
+def require_agreement(table: TFRecordSource, pixels: ImageSpec) -> None:
     """Warns where the shards may be one set at several resolutions."""
     filled = [n for n in range(len(table.shards)) if table.records_of(n)]
     if len(filled) < 2 or not (pixels.raw and pixels.extents[0].key):
         return
     shapes: dict[tuple[int, ...], str] = {}
-    for number in filled[:: len(filled) // _MOST_SHARDS + 1]:
+    for number in filled[:: len(filled) // _MAX_SHARDS + 1]:
         records = table.records_of(number)
         examples: list[Example] = []
         for record in records[:: len(records) // _RECORDS_A_SHARD or 1]:

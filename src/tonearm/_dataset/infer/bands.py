@@ -1,4 +1,4 @@
-"""Pictures that keep every band: how many they have, and which features could be stacked."""
+"""Images that keep every band: how many they have, and which features could be stacked."""
 
 import math
 import re
@@ -12,38 +12,38 @@ from tonearm import _native
 from tonearm._dataset.infer.extents import stated_shape
 from tonearm._dataset.infer.mixer import patch_shape
 from tonearm._dataset.infer.shapeless import content_reading
-from tonearm._dataset.pixels import Pixels
-from tonearm._dataset.read_options import ReadOptions
-from tonearm._dataset.sample import Sample, scattered
+from tonearm._dataset.sample import Sample
 from tonearm._dataset.stored import SampledFeature
-from tonearm._errors import RecordError
+from tonearm._errors import RecordError, options, target_option
 from tonearm._failures import Failure
 from tonearm._image_formats import Decoder
-from tonearm._options import options, target_option
 from tonearm._recipes.plan import Plan
-from tonearm._records.table import RecordTable
+from tonearm._schema.image import ImageSpec
+from tonearm._schema.options import ReadOptions
+from tonearm._schema.sample import scattered
+from tonearm._sources.tfrecord import TFRecordSource
 from tonearm.targets import Mask
 
 _RECORDS_DECODED = 8
 # A band with no more whole numbers than this, beside others with more, is a map of classes.
-_MOST_CLASSES = 32
+_MAX_CLASSES = 32
 
 
-def usual_picture(table: RecordTable, pixels: Pixels) -> tuple[tuple[int, ...], bool] | None:
+def usual_image(table: TFRecordSource, pixels: ImageSpec) -> tuple[tuple[int, ...], bool] | None:
     """The commonest shape among a few records, and whether any has floats. None if all are bad."""
     job = _native.Job(table.native, pixels.native(), [(Plan(None).native(3), 0, False)], [])
-    pictures = []
+    photos = []
     for record in scattered(len(table), _RECORDS_DECODED):
         records = np.array([record], np.int64)
         with suppress(Failure, RecordError):
             images = job.run(records, Decoder(), table.fetched(records)).images(0, False)
             if images is not None:
-                pictures.append((images.shape[1:], images.dtype != np.uint8))
-    if not pictures:
+                photos.append((images.shape[1:], images.dtype != np.uint8))
+    if not photos:
         return None
-    bands = Counter(shape[2] for shape, _ in pictures).most_common(1)[0][0]
-    shape = next(shape for shape, _ in pictures if shape[2] == bands)
-    return shape, any(has_floats for _, has_floats in pictures)
+    bands = Counter(shape[2] for shape, _ in photos).most_common(1)[0][0]
+    shape = next(shape for shape, _ in photos if shape[2] == bands)
+    return shape, any(has_floats for _, has_floats in photos)
 
 
 def shared_shape(sample: Sample, bands: list[SampledFeature]) -> tuple[int, int, int] | None:
@@ -75,7 +75,7 @@ def stacking_advice(sample: Sample, features: Iterable[SampledFeature], stated: 
     if lacks_shape(bands[0], stated) and shared_shape(sample, bands) is None:
         side = math.isqrt(count := _length_of(bands[0]))
         arguments["shape"] = (side, side) if side * side == count else ("H", "W")
-    advice = f"To stack features as the bands of one picture, pass {options(**arguments)}."
+    advice = f"To stack features as the bands of one image, pass {options(**arguments)}."
     if masks:
         target = target_option({"mask": Mask(masks[0].key)})
         advice += f" {masks[0].key!r} may be a mask, which {target} reads."
@@ -98,4 +98,4 @@ def _holds_classes(band: SampledFeature) -> bool:
         return False
     data = b"".join(band.of_usual_length[:_RECORDS_DECODED])
     levels = np.unique(np.frombuffer(data, band.values[0].dtype or "uint8"))
-    return len(levels) <= _MOST_CLASSES and bool((levels == np.round(levels)).all())
+    return len(levels) <= _MAX_CLASSES and bool((levels == np.round(levels)).all())

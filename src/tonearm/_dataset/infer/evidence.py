@@ -10,16 +10,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tonearm._options import options
+from tonearm._errors import options
 
-_MOST_VALUES = 1_500_000
+_MAX_VALUES = 1_500_000
 _VALUES_COMPARED = 150_000
 _USUAL_ASPECT = 8
-_LEAST_SIDE = 4
+_MIN_SIDE = 4
 # How much more alike the pixel below must be than those beside it, to mark a row's length.
 _CLEAR_DIP = 1.08
 _FAINT_DIP = 1.02
-_MOST_CANDIDATES = 12
+_MAX_CANDIDATES = 12
 
 
 class Reading(NamedTuple):
@@ -34,9 +34,9 @@ class Reading(NamedTuple):
 
 
 def as_rows(data: Sequence[bytes], dtype: str) -> np.ndarray:
-    """One row of finite floats for each of a few equally long pictures."""
+    """One row of finite floats for each of a few equally long images."""
     length = len(data[0]) // np.dtype(dtype).itemsize
-    chosen = data[: max(_MOST_VALUES // max(length, 1), 2)]
+    chosen = data[: max(_MAX_VALUES // max(length, 1), 2)]
     with np.errstate(invalid="ignore", over="ignore"):
         rows = np.stack([np.frombuffer(d, dtype) for d in chosen]).astype(np.float32)
     return np.clip(np.nan_to_num(rows, copy=False), -1e9, 1e9, out=rows)
@@ -54,7 +54,7 @@ def _steps(rows: np.ndarray, lag: int) -> float:
 
 
 class Texture:
-    """Equally long pictures, as flat rows of values of one type."""
+    """Equally long images, as flat rows of values of one type."""
 
     def __init__(self, data: Sequence[bytes], dtype: str) -> None:
         self.dtype = dtype
@@ -119,7 +119,7 @@ class Texture:
                     cost += 0.2
                 if pixel != found:
                     cost += 0.1
-                # A picture that is smooth along its rows shows their length only from afar.
+                # An image that is smooth along its rows shows their length only from afar.
                 dip = max(self._dip(width, pixel, shift) for shift in (2, max(width // 8, 2)))
                 cost -= min(10 * max(dip - 1, 0), 1.5)
                 if self._spans_several_rows(width, pixel):
@@ -133,12 +133,12 @@ class Texture:
             self._steps(part * pixel) < self._steps(width * pixel)
             and self._dip(part, pixel) > _CLEAR_DIP
             for part in parts
-            if part >= 3 * _LEAST_SIDE
+            if part >= 3 * _MIN_SIDE
         )
 
     def _widths(self, channels: int) -> list[int]:
         pixels, spare = divmod(self._length, channels)
-        sides = [n for n in range(_LEAST_SIDE, math.isqrt(pixels) + 1) if pixels % n == 0]
+        sides = [n for n in range(_MIN_SIDE, math.isqrt(pixels) + 1) if pixels % n == 0]
         return [] if spare else sorted({*sides, *(pixels // side for side in sides)})
 
     def _dip(self, width: int, pixel: int, shift: int = 2) -> float:
@@ -157,12 +157,12 @@ class Texture:
         if self._length % 3 or self._length < 12:
             return 1
         if steps(3) < 0.95 * steps(2):
-            # In a narrow gray picture, the third value on may be nearly the one below.
+            # In a narrow gray image, the third value on may be nearly the one below.
             return 3 if steps(3) < 0.95 * steps(4) or steps(3) < steps(1) else 1
         return 3 if self._has_gray_triples(margin=1.6) else 1
 
     def _has_gray_triples(self, margin: float) -> bool:
-        """In colourless RGB, two steps in three are small, at nearly every place in the picture."""
+        """In colourless RGB, two steps in three are small, at nearly every place in the image."""
         by_place = np.sqrt(np.abs(np.diff(self._rows[:, :150_001], axis=1))).mean(axis=0) ** 2
         triples = by_place[: len(by_place) // 3 * 3].reshape(-1, 3)
         triples = triples[triples.any(axis=1)]
@@ -180,7 +180,7 @@ class Texture:
             return None
         pixels = self._length // channels
         narrowest = math.sqrt(pixels / (_USUAL_ASPECT * (3 if channels == 1 else 1)))
-        # Dithering repeats every few pixels, as the rows of a very narrow picture would.
+        # Dithering repeats every few pixels, as the rows of a very narrow image would.
         if best < int(narrowest):
             return None
         for width in smoothest:
@@ -198,7 +198,7 @@ class Texture:
         rows, pair = self._rows, 2 * channels
         pairs = rows[:, : self._length // pair * pair].reshape(-1, 2, channels)
         gap = np.abs(np.diff(pairs.mean(axis=0, dtype=float), axis=0)).max()
-        # The columns of a narrow picture differ of themselves.
+        # The columns of a narrow image differ of themselves.
         if gap > max(0.05, 1.5 / width) * rows.std():
             return True
         periods = [n for n in range(2, 17) if n == 2 or (width % n == 0 and 4 * n <= width)]
@@ -210,7 +210,7 @@ class Texture:
         )
 
     def _planes(self, width: int) -> int | None:
-        """How many channels lie one above the other in what looks like a tall gray picture."""
+        """How many channels lie one above the other in what looks like a tall gray image."""
         height = self._length // width
         images = self._rows.reshape(len(self._rows), height, width)
         images = images[: max(_VALUES_COMPARED * 4 // self._length, 2)]
@@ -251,7 +251,7 @@ def likely_readings(data: Sequence[bytes], dtypes: Sequence[str]) -> list[Readin
     """The best few of each type. The first type is the likeliest, and has the most."""
     best = []
     for number, dtype in enumerate(dtypes):
-        count = max(_MOST_CANDIDATES - 3 * (len(dtypes) - 1), 6) if number == 0 else 3
+        count = max(_MAX_CANDIDATES - 3 * (len(dtypes) - 1), 6) if number == 0 else 3
         best += Texture(data, dtype).ranked_readings()[:count]
     return [reading for _, reading in sorted(best)]
 
@@ -271,7 +271,7 @@ def has_sides_swapped(arrays: Sequence[np.ndarray]) -> bool:
 
 
 def is_planar(arrays: Sequence[np.ndarray]) -> bool:
-    """For pictures whose H×W×C shape is known: whether they are stored channel by channel."""
+    """For images whose H×W×C shape is known: whether they are stored channel by channel."""
 
     def roughness(image: np.ndarray) -> np.ndarray:
         corner = np.nan_to_num(image[:64, :64].astype(np.float64), posinf=0, neginf=0)

@@ -1,11 +1,11 @@
-"""Finding the features that give one picture's height, width and channels."""
+"""Finding the features that give one image's height, width and channels."""
 
 import re
 from typing import NamedTuple
 
-from tonearm._dataset.pixels import Extent
-from tonearm._dataset.read_options import ReadOptions
 from tonearm._records.features import Example
+from tonearm._schema.image import Extent
+from tonearm._schema.options import ReadOptions
 
 CHANNELS = (1, 3, 4)
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+")
@@ -15,9 +15,9 @@ _EXTENT_WORDS = (
     re.compile(r"n?channels?|depth|c|n?bands"),
 )
 _SHAPE_WORD = re.compile(r"shape|size|dims|dimensions")
-# These do not tell one picture of a record from another.
+# These do not tell one image of a record from another.
 _PLAIN_WORDS = {"image", "img", "im", "raw", "data", "bytes", "encoded", "pixels", "num", "n"}
-# With these, a shape's key may still be that of any picture.
+# With these, a shape's key may still be that of any image.
 _LOOSE_WORDS = {"input", "train", "val", "test"}
 
 
@@ -25,7 +25,7 @@ class StatedShape(NamedTuple):
     extents: tuple[Extent, ...] = (Extent(), Extent(), Extent())
     # The pixel order, if that follows from the shape.
     order: str | None = None
-    # Whether it is surely this picture's, and not that of another in the same record.
+    # Whether it is surely this image's, and not that of another in the same record.
     is_own: bool = False
 
     @property
@@ -39,7 +39,7 @@ def words_of(key: str) -> list[str]:
 
 
 def stated_shape(examples: list[Example], key: str, stated: ReadOptions) -> StatedShape:
-    """Where the shape of the pictures under `key` is given in `examples`."""
+    """Where the shape of the images under `key` is given in `examples`."""
     if stated.shape:
         return StatedShape(tuple(Extent(fixed=length) for length in stated.shape), is_own=True)
     firsts = {

@@ -7,19 +7,18 @@ from enum import Enum
 import numpy as np
 
 from tonearm._dataset.infer import label_keys
-from tonearm._dataset.labels.forms import (
-    MOST_PACKED,
-    LabelFeature,
+from tonearm._dataset.sample import Sample
+from tonearm._dataset.stored import Value, from_tensor
+from tonearm._errors import UsageError, listing, option
+from tonearm._schema.label import (
+    MAX_PACKED,
+    LabelSpec,
     class_name,
     is_one_hot,
     is_placeholder,
     is_whole,
 )
-from tonearm._dataset.read_options import ReadOptions
-from tonearm._dataset.sample import Sample
-from tonearm._dataset.stored import Value, from_tensor
-from tonearm._errors import UsageError, listing
-from tonearm._options import option
+from tonearm._schema.options import ReadOptions
 
 
 class NoLabelReason(Enum):
@@ -57,7 +56,7 @@ class NoLabel:
 class InferredLabel:
     """Inference warns of nothing itself. Its caller chooses what to pass on to the user."""
 
-    feature: LabelFeature | None
+    feature: LabelSpec | None
     no_label: NoLabel | None = None
     doubts: tuple[str, ...] = ()
 
@@ -97,7 +96,7 @@ def _best_candidate(sample: Sample, stated: ReadOptions) -> InferredLabel:
         # Labels that are too rare to be in the sample are still read.
         key = label_keys.SLIM_KEY if "image/encoded" in sample.keys else "label"
         no_label = NoLabel(NoLabelReason.NOT_FOUND, tuple(others)) if others else None
-        return InferredLabel(LabelFeature(key, "number", stated.label_offset), no_label)
+        return InferredLabel(LabelSpec(key, "number", stated.label_offset), no_label)
     candidates = [_in_its_form(key, sample, stated) for key in likely]
     usable = {found.feature.key: found for found in candidates if found.feature}
     if len(usable) > 1:
@@ -118,7 +117,7 @@ def _best_candidate(sample: Sample, stated: ReadOptions) -> InferredLabel:
     return inferred
 
 
-def _number_with_name(label: LabelFeature, sample: Sample, stated: ReadOptions) -> LabelFeature:
+def _number_with_name(label: LabelSpec, sample: Sample, stated: ReadOptions) -> LabelSpec:
     """A number beside its name is one label. The number counts, unless `classes` has the names."""
     if label.packing or label.one_hot:
         return label
@@ -134,7 +133,7 @@ def _number_with_name(label: LabelFeature, sample: Sample, stated: ReadOptions) 
 def _in_its_form(
     key: str, sample: Sample, stated: ReadOptions, is_main: bool = True
 ) -> InferredLabel:
-    label = LabelFeature(key, "number", stated.label_offset, is_main)
+    label = LabelSpec(key, "number", stated.label_offset, is_main)
     found, strings = sample.values(key), [text for text in sample.strings(key) if text]
     if found and sum(len(values) > 1 for values in found) >= min(len(found), 2):
         if strings or label_keys.is_per_object(key, sample):
@@ -162,7 +161,7 @@ def without_label(reason: NoLabelReason, key: str) -> InferredLabel:
     return InferredLabel(None, NoLabel(reason, (key,)))
 
 
-def _from_rows(label: LabelFeature, rows: list[np.ndarray]) -> InferredLabel:
+def _from_rows(label: LabelSpec, rows: list[np.ndarray]) -> InferredLabel:
     if _are_one_hot(rows):
         return InferredLabel(replace(label, one_hot_width=len(rows[0])))
     # A list of ids has no id twice, as a one-hot row of three or more has.
@@ -173,7 +172,7 @@ def _from_rows(label: LabelFeature, rows: list[np.ndarray]) -> InferredLabel:
     return without_label(NoLabelReason.SEVERAL_VALUES, label.key)
 
 
-def _from_bytes(label: LabelFeature, strings: list[bytes]) -> InferredLabel:
+def _from_bytes(label: LabelSpec, strings: list[bytes]) -> InferredLabel:
     packed = _packed_form(label, strings)
     if packed is None:
         return without_label(NoLabelReason.OTHER_BYTES, label.key)
@@ -187,8 +186,8 @@ def _from_bytes(label: LabelFeature, strings: list[bytes]) -> InferredLabel:
 
 
 def _with_text_form(
-    label: LabelFeature, strings: list[bytes], sample: Sample, stated: ReadOptions
-) -> LabelFeature:
+    label: LabelSpec, strings: list[bytes], sample: Sample, stated: ReadOptions
+) -> LabelSpec:
     names = [text for text in strings if not is_whole(text) and not is_placeholder(text)]
     if number_count := sum(not isinstance(values, list) for values in sample.values(label.key)):
         if len(names) > 1 and number_count > 1 and not stated.on_error.skips:
@@ -219,7 +218,7 @@ def _are_one_hot(rows: list[np.ndarray]) -> bool:
     )
 
 
-def _packed_form(label: LabelFeature, strings: list[bytes]) -> LabelFeature | None:
+def _packed_form(label: LabelSpec, strings: list[bytes]) -> LabelSpec | None:
     """For numbers that were stored with tobytes() or serialize_tensor."""
     is_tensor = all(from_tensor(Value({}, text)) for text in strings)
     packings = (
@@ -238,7 +237,7 @@ def _packed_form(label: LabelFeature, strings: list[bytes]) -> LabelFeature | No
                 ):
                     return replace(candidate, one_hot_width=len(rows[0]))
                 if not one_hot and all(
-                    len(r) == 1 and is_whole(r[0]) and -1 <= r[0] < MOST_PACKED for r in rows
+                    len(r) == 1 and is_whole(r[0]) and -1 <= r[0] < MAX_PACKED for r in rows
                 ):
                     return candidate
     return None

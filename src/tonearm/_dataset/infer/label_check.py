@@ -14,40 +14,39 @@ from tonearm._dataset.infer.label import (
     mixed_forms_error,
     without_label,
 )
-from tonearm._dataset.labels.forms import (
-    MISSING,
-    LabelFeature,
+from tonearm._dataset.sample import Sample
+from tonearm._errors import RecordError, UsageError, option, warn
+from tonearm._records.features import Numbers, Values
+from tonearm._schema.class_map import MISSING
+from tonearm._schema.label import (
+    LabelSpec,
     NegativeLabel,
     class_name,
     is_placeholder,
     placeholder_warning,
 )
-from tonearm._dataset.read_options import ReadOptions
-from tonearm._dataset.sample import Sample
-from tonearm._errors import RecordError, UsageError, warn
-from tonearm._options import option
-from tonearm._records.features import Numbers, Values
-from tonearm._records.table import RecordTable
+from tonearm._schema.options import ReadOptions
+from tonearm._sources.tfrecord import TFRecordSource
 
 # Below this share of the records, those that are not one label are taken for mistakes.
-_MOST_STRAYS = 0.01
+_MAX_STRAYS = 0.01
 # How many records with no label are read again, to look for one under another key.
-_MOST_LOOKS = 256
-_MOST_SLOW_LOOKS = 4
+_MAX_LOOKS = 256
+_MAX_SLOW_LOOKS = 4
 
 
 class OtherKeyWatch:
     """Where every sampled record has the label's key, warns of one that has another instead."""
 
-    def __init__(self, label: LabelFeature | None, sample: Sample, stated: ReadOptions) -> None:
+    def __init__(self, label: LabelSpec | None, sample: Sample, stated: ReadOptions) -> None:
         self._key = label.key if label else ""
         self._usual_keys = sample.keys
         self._looks_left = 0
         if label and not stated.label and all(label.key in e for e in sample.examples):
             is_quick = sample.table.is_local and not sample.table.is_streamed
-            self._looks_left = _MOST_LOOKS if is_quick else _MOST_SLOW_LOOKS
+            self._looks_left = _MAX_LOOKS if is_quick else _MAX_SLOW_LOOKS
 
-    def check(self, table: RecordTable, records: Numbers | None, labels: Numbers) -> None:
+    def check(self, table: TFRecordSource, records: Numbers | None, labels: Numbers) -> None:
         """`labels` are those of `records`, or else of the whole table."""
         if self._looks_left <= 0 or MISSING not in labels:
             return
@@ -67,7 +66,7 @@ class OtherKeyWatch:
 
 
 def checked_on_all_records(
-    inferred: InferredLabel, table: RecordTable, sample: Sample, stated: ReadOptions
+    inferred: InferredLabel, table: TFRecordSource, sample: Sample, stated: ReadOptions
 ) -> InferredLabel:
     """In a larger set, what the sample missed is an error when its record is read."""
     label = inferred.feature
@@ -95,7 +94,7 @@ def checked_on_all_records(
     strays = [value for value, problem in zip(found, problems, strict=True) if problem]
     count = sum(stray.records for stray in strays)
     first = f"{table.location(strays[0].first_record)} {next(filter(None, problems))}"
-    if not stated.label and count > max(1, _MOST_STRAYS * len(table)):
+    if not stated.label and count > max(1, _MAX_STRAYS * len(table)):
         if reason := _reason(label, strays[0]):
             return without_label(reason, label.key)
         raise mixed_forms_error(label.key, f"that of {first}")
@@ -107,11 +106,11 @@ def checked_on_all_records(
     return replace(inferred, doubts=(*inferred.doubts, doubt))
 
 
-def _is_per_object(label: LabelFeature, sample: Sample) -> bool:
+def _is_per_object(label: LabelSpec, sample: Sample) -> bool:
     return not label.one_hot and label_keys.is_per_object(label.key, sample)
 
 
-def _problem(label: LabelFeature, values: Values) -> str | None:
+def _problem(label: LabelSpec, values: Values) -> str | None:
     if label.form == "name" and len(values) == 1:
         # Which names are classes is not known yet.
         return None if isinstance(values, list) else "is a number, where the others are text"
@@ -124,14 +123,14 @@ def _problem(label: LabelFeature, values: Values) -> str | None:
     return None
 
 
-def _placeholders(label: LabelFeature, seen: list[Values]) -> list[str]:
+def _placeholders(label: LabelSpec, seen: list[Values]) -> list[str]:
     if label.form != "number" or label.packing:
         return []
     texts = {values[0] for values in seen if isinstance(values, list) and len(values) == 1}
     return sorted(class_name(text) for text in texts if text and is_placeholder(text))
 
 
-def _reason(label: LabelFeature, stray: DistinctValue) -> NoLabelReason | None:
+def _reason(label: LabelSpec, stray: DistinctValue) -> NoLabelReason | None:
     """None if the stray value may be a label in another form."""
     values = stray.values
     if len(values) > 1:

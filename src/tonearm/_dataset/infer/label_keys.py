@@ -5,12 +5,11 @@ from collections.abc import Collection, Iterable
 from enum import IntEnum
 from itertools import chain
 
-from tonearm._dataset.labels.forms import class_name, is_whole
 from tonearm._dataset.sample import Sample
-from tonearm._errors import UsageError
+from tonearm._errors import UsageError, option
 from tonearm._image_formats import IMAGE_SUFFIXES, format_of
-from tonearm._options import option
 from tonearm._records.features import Example
+from tonearm._schema.label import class_name, is_whole
 
 SLIM_KEY = "image/class/label"
 _USUAL_KEYS = (
@@ -45,7 +44,7 @@ _BOX_WORDS = {"box", "boxes", "bbox", "bboxes"}
 # Fewer records than this may all be of one class by chance.
 _RECORDS_TO_JUDGE = 8
 # ImageNet-21k has about this many classes. A larger id is more likely each record's own.
-_MOST_LIKELY_CLASSES = 22_000
+_MAX_LIKELY_CLASSES = 22_000
 
 
 class _Likelihood(IntEnum):
@@ -95,7 +94,7 @@ def other_candidates(sample: Sample) -> list[str]:
         key
         for key in sample.keys
         if (_is_number(key, sample) and not _NOT_A_LABEL.fullmatch("".join(_words(key)[-1:])))
-        or (_likelihood(key) and not _holds_pictures(key, sample))
+        or (_likelihood(key) and not _holds_images(key, sample))
     ]
 
 
@@ -178,14 +177,14 @@ def _label_like(sample: Sample) -> list[str]:
 
 
 def _could_be_labels(key: str, sample: Sample) -> bool:
-    if _holds_pictures(key, sample):
+    if _holds_images(key, sample):
         return False
     is_plural = _words(key)[-1] in ("classes", "categories")
     is_doubtful = is_plural or _likelihood(key) is _Likelihood.POSSIBLE
     return not (is_doubtful and _is_constant(key, sample))
 
 
-def _holds_pictures(key: str, sample: Sample) -> bool:
+def _holds_images(key: str, sample: Sample) -> bool:
     """Image files, such as masks, or the name of their format."""
     strings = sample.strings(key)
     return bool(strings) and all(
@@ -237,7 +236,7 @@ def _is_numbering(number_key: str, text_key: str, sample: Sample) -> bool:
     # With one class, or a class a record, any two features go together. Then the keys must tell.
     if 1 < classes < len(sample.examples):
         return True
-    is_small = all(int(values[0]) < _MOST_LIKELY_CLASSES for values in sample.values(number_key))
+    is_small = all(int(values[0]) < _MAX_LIKELY_CLASSES for values in sample.values(number_key))
     return is_small and _stem(number_key) == _stem(text_key)
 
 

@@ -12,7 +12,7 @@ from tonearm._dataset.stored import SampledFeature
 from tonearm._storage.places import AnyPath, read_range
 
 _SUFFIX = re.compile(r"[-_.]?(mixer)?\.json$")
-_MOST_BYTES = 1 << 16
+_MAX_BYTES = 1 << 16
 
 
 def patch_shape(shard: AnyPath, band: SampledFeature) -> tuple[int, int, int] | None:
@@ -43,7 +43,7 @@ def _patch_dimensions(shard: AnyPath) -> tuple[int, int] | None:
     for path in sorted(named, key=lambda path: -len(_SUFFIX.sub("", path.name))):
         # Any other JSON may lie there too.
         with suppress(OSError, ValueError, RecursionError):
-            match json.loads(read_range(path, 0, _MOST_BYTES)):
+            match json.loads(read_range(path, 0, _MAX_BYTES)):
                 case {"patchDimensions": [int(width), int(height)]} if min(width, height) > 0:
                     return width, height
     return None

@@ -13,19 +13,18 @@ from tonearm._dataset.infer.extents import CHANNELS, StatedShape, is_channels_fi
 from tonearm._dataset.infer.shapeless import CIFAR, content_reading, judged_reading, unclear
 from tonearm._dataset.infer.shapeless import UnclearPixels as UnclearPixels
 from tonearm._dataset.losses import unread_bands
-from tonearm._dataset.pixels import Extent, Guesses, Pixels
-from tonearm._dataset.read_options import ReadOptions
 from tonearm._dataset.stored import SampledFeature, Value
-from tonearm._errors import UsageError
-from tonearm._options import option, options
+from tonearm._errors import UsageError, option, options
+from tonearm._schema.image import Extent, Guesses, ImageSpec
+from tonearm._schema.options import ReadOptions
 
 _VALUE_BYTES = (1, 2, 4, 8)
 # Shorter features are names and labels, which have no shape to lend.
-_FEWEST_PICTURE_BYTES = 192
+_MIN_IMAGE_BYTES = 192
 
 
 class Settled(NamedTuple):
-    pixels: Pixels
+    pixels: ImageSpec
     warnings: tuple[str, ...] = ()
 
 
@@ -58,7 +57,7 @@ def settle_raw(stored: SampledFeature, stated: ReadOptions) -> Settled:
         raise UsageError(f"The tensors under {stored.key!r} say that they are {first.dtype}.")
     dtype = first.dtype or stated.dtype
     shape = stated_shape([value.example for value in stored.values], stored.key, stated)
-    pixels = Pixels(
+    pixels = ImageSpec(
         stored.key,
         True,
         extents=shape.extents,
@@ -68,7 +67,7 @@ def settle_raw(stored: SampledFeature, stated: ReadOptions) -> Settled:
     warnings: tuple[str, ...] = ()
     if len(first.dimensions) > 1:
         pixels = _as_tensors(pixels, first, stated)
-    elif shape.is_known and not _is_another_pictures(shape, stored, dtype):
+    elif shape.is_known and not _is_another_images(shape, stored, dtype):
         order = stated.pixel_order or shape.order
         try:
             pixels, warnings = _with_known_shape(pixels, stored.values, dtype, order)
@@ -83,12 +82,12 @@ def settle_raw(stored: SampledFeature, stated: ReadOptions) -> Settled:
     return Settled(replace(pixels, float_range=_float_range(stored, pixels.dtype)), warnings)
 
 
-def _as_tensors(pixels: Pixels, first: Value, stated: ReadOptions) -> Pixels:
+def _as_tensors(pixels: ImageSpec, first: Value, stated: ReadOptions) -> ImageSpec:
     dimensions = first.dimensions
     if len(dimensions) > 3:
         raise UsageError(
             f"The tensors under {pixels.key!r} have the shape {dimensions}, which is not "
-            "one gray or colour picture. read_examples reads any records."
+            "one gray or colour image. read_examples reads any records."
         )
     has_bands = len(dimensions) == 3 and not {*dimensions[::2]} & {*CHANNELS}
     if has_bands and not stated.shape and not stated.every_band:
@@ -115,8 +114,8 @@ def _fitting_sizes(entry: _Shaped, dtype: str | None) -> list[int]:
     return [size for size in sizes if entry.unit_bytes / size in counts]
 
 
-def _is_another_pictures(shape: StatedShape, stored: SampledFeature, dtype: str | None) -> bool:
-    """Whether the record holds a second picture, and this one's content does not fit the shape."""
+def _is_another_images(shape: StatedShape, stored: SampledFeature, dtype: str | None) -> bool:
+    """Whether the record holds a second image, and this one's content does not fit the shape."""
     first = stored.values[0]
     lengths = (
         len(values[0]) if isinstance(values, list) else len(values)
@@ -124,11 +123,11 @@ def _is_another_pictures(shape: StatedShape, stored: SampledFeature, dtype: str 
         if key != stored.key and len(values)
     )
     fitting = _usual(_shaped(stored.values, shape.extents))
-    if shape.is_own or not fitting or all(length < _FEWEST_PICTURE_BYTES for length in lengths):
+    if shape.is_own or not fitting or all(length < _MIN_IMAGE_BYTES for length in lengths):
         return False
     entry, data = fitting[0], [entry.data for entry in fitting]
     if reading := content_reading(stored, dtype):
-        # A judgement from one or two pictures of a size is too weak to overturn what is stated.
+        # A judgement from one or two images of a size is too weak to overturn what is stated.
         is_of_one_size = 2 * len(stored.of_usual_length) > len(stored.values)
         judged = (entry for entry in fitting if len(entry.data) == len(stored.of_usual_length[0]))
         stated_sides = [{entry.height, entry.width} for entry in judged]
@@ -138,16 +137,16 @@ def _is_another_pictures(shape: StatedShape, stored: SampledFeature, dtype: str 
 
 
 def _with_known_shape(
-    pixels: Pixels, values: list[Value], dtype: str | None, order: str | None
+    pixels: ImageSpec, values: list[Value], dtype: str | None, order: str | None
 ) -> Settled:
     shaped = _shaped(values, pixels.extents)
     fitting = _usual(shaped)
     if not fitting or not _fitting_sizes(fitting[0], dtype):
         raise _wrong_length(pixels.key, values, fitting, dtype)
-    if fitting[0].channels > _native.MOST_BANDS:
+    if fitting[0].channels > _native.MAX_BANDS:
         raise UsageError(
-            f"The pictures under {pixels.key!r} have {fitting[0].channels:,} bands, and the limit "
-            f"is {_native.MOST_BANDS}. read_examples gives the stored bytes."
+            f"The images under {pixels.key!r} have {fitting[0].channels:,} bands, and the limit "
+            f"is {_native.MAX_BANDS}. read_examples gives the stored bytes."
         )
     if fitting[0].channels not in (0, *CHANNELS) and not pixels.every_band:
         raise unread_bands(pixels.key, f"{fitting[0].channels} bands")
@@ -184,7 +183,7 @@ def _with_known_shape(
 def _doubts_about_sides(key: str, arrays: list[np.ndarray], order: str | None) -> list[str]:
     height, width, channels = arrays[0].shape
     data = [array.tobytes() for array in arrays[:8] if array.shape == arrays[0].shape]
-    # One or two pictures may have a pattern of their own.
+    # One or two images may have a pattern of their own.
     if len(data) < 3:
         return []
     texture = evidence.Texture(data, arrays[0].dtype.name)
@@ -270,7 +269,7 @@ def _require_one_type(key: str, shaped: list[_Shaped], dtype: str) -> None:
 
 
 def _without_shape(
-    pixels: Pixels, stored: SampledFeature, dtype: str | None, order: str | None
+    pixels: ImageSpec, stored: SampledFeature, dtype: str | None, order: str | None
 ) -> Settled:
     reading = judged_reading(stored, dtype, order)
     guesses = Guesses(

@@ -5,8 +5,7 @@ import numpy as np
 from tonearm._dataset.infer.evidence import Reading, Texture, is_planar, likely_readings
 from tonearm._dataset.infer.value_types import item_size, plausible_dtypes
 from tonearm._dataset.stored import SampledFeature
-from tonearm._errors import UsageError
-from tonearm._options import option
+from tonearm._errors import UsageError, option
 
 CIFAR = Reading((32, 32, 3), "uint8", "HWC")
 _CIFAR_BYTES = 32 * 32 * 3
@@ -50,12 +49,12 @@ def content_reading(stored: SampledFeature, dtype: str | None) -> Reading | None
 
 
 def _has_doubled_bytes(data: list[bytes]) -> bool:
-    return all(picture[::2] == picture[1::2] for picture in data)
+    return all(image[::2] == image[1::2] for image in data)
 
 
 def _has_doubled_rows(data: list[bytes], reading: Reading) -> bool:
     height = reading.shape[0]
-    images = (np.frombuffer(picture, np.uint8).reshape(height, -1) for picture in data)
+    images = (np.frombuffer(photo, np.uint8).reshape(height, -1) for photo in data)
     return all(np.array_equal(image[::2], image[1::2]) for image in images)
 
 
@@ -81,7 +80,7 @@ def _as_cifar(data: list[bytes], order: str | None) -> Reading | None:
     texture = Texture(data, "uint8")
     if not texture.is_ramp and (item_size(data) > 1 or plausible_dtypes(data, 1) != ["uint8"]):
         return None
-    arrays = [np.frombuffer(picture, np.uint8).reshape(CIFAR.shape) for picture in data]
+    arrays = [np.frombuffer(image, np.uint8).reshape(CIFAR.shape) for image in data]
     reading = CIFAR._replace(order=order or ("CHW" if is_planar(arrays) else "HWC"))
     return None if texture.speaks_against(reading) else reading
 

@@ -5,18 +5,17 @@ from dataclasses import replace
 
 from tonearm._dataset.infer.raw import Settled, settle_raw
 from tonearm._dataset.infer.shapeless import UnclearPixels
-from tonearm._dataset.pixels import Pixels
-from tonearm._dataset.read_options import ReadOptions
 from tonearm._dataset.sample import Sample
 from tonearm._dataset.stored import SampledFeature
-from tonearm._errors import UsageError, listing, printable
-from tonearm._failures import Failure, Refusal
-from tonearm._options import options
+from tonearm._errors import UsageError, listing, options, printable
+from tonearm._failures import Failure, UnsupportedRecord
 from tonearm._records.features import Example
+from tonearm._schema.image import ImageSpec
+from tonearm._schema.options import ReadOptions
 
 _RECORDS_TO_TEST = 3
 _RECORDS_TO_JUDGE = 16
-_MOST_BYTES = 16 << 20
+_MAX_BYTES = 16 << 20
 
 
 def settle_shards(sample: Sample, stored: SampledFeature, stated: ReadOptions) -> Settled:
@@ -33,7 +32,7 @@ def settle_shards(sample: Sample, stored: SampledFeature, stated: ReadOptions) -
         return main
     sample.read_more(odd, _affordable(sample, len(odd), _RECORDS_TO_JUDGE))
     by_shard = sample.by_shard
-    own: dict[int, Pixels] = {}
+    own: dict[int, ImageSpec] = {}
     for shard in odd:
         examples = by_shard[shard]
         # Many shards may share one other layout, which need be judged only once.
@@ -47,7 +46,7 @@ def settle_shards(sample: Sample, stored: SampledFeature, stated: ReadOptions) -
 def _affordable(sample: Sample, shards: int, wanted: int) -> int:
     """How many records of each shard may be read."""
     record_bytes = sample.table.bytes // len(sample.table) + 1
-    return max(min(_MOST_BYTES // (record_bytes * shards), wanted), 1)
+    return max(min(_MAX_BYTES // (record_bytes * shards), wanted), 1)
 
 
 def _main_layout(sample: Sample, stored: SampledFeature, stated: ReadOptions) -> Settled:
@@ -66,7 +65,7 @@ def _main_layout(sample: Sample, stored: SampledFeature, stated: ReadOptions) ->
         raise
 
 
-def _failures(pixels: Pixels, examples: list[Example]) -> list[Failure]:
+def _failures(pixels: ImageSpec, examples: list[Example]) -> list[Failure]:
     failures = []
     for example in examples:
         try:
@@ -76,7 +75,9 @@ def _failures(pixels: Pixels, examples: list[Example]) -> list[Failure]:
     return failures
 
 
-def _own_layout(sample: Sample, shard: int, main: Pixels, stated: ReadOptions) -> Pixels | None:
+def _own_layout(
+    sample: Sample, shard: int, main: ImageSpec, stated: ReadOptions
+) -> ImageSpec | None:
     """None where the shard is only damaged, which is left for its records to report."""
     examples = sample.by_shard[shard]
     stored = SampledFeature.of(examples, main.key)
@@ -86,7 +87,7 @@ def _own_layout(sample: Sample, shard: int, main: Pixels, stated: ReadOptions) -
         return settle_raw(stored, stated).pixels
     except UsageError as error:
         failures = _failures(main, examples)
-        is_sound = isinstance(error, UnclearPixels) or isinstance(failures[0], Refusal)
+        is_sound = isinstance(error, UnclearPixels) or isinstance(failures[0], UnsupportedRecord)
         if not is_sound or 2 * len(failures) <= len(examples):
             return None
         path = printable(sample.table.shards[shard].path)
@@ -96,7 +97,7 @@ def _own_layout(sample: Sample, shard: int, main: Pixels, stated: ReadOptions) -
         ) from None
 
 
-def _with_exceptions(sample: Sample, main: Settled, own: dict[int, Pixels]) -> Settled:
+def _with_exceptions(sample: Sample, main: Settled, own: dict[int, ImageSpec]) -> Settled:
     table = sample.table
     as_floats = any(pixels.gives_floats for pixels in (main.pixels, *own.values()))
     exceptions = tuple(
@@ -120,5 +121,5 @@ def _with_exceptions(sample: Sample, main: Settled, own: dict[int, Pixels]) -> S
     return Settled(pixels, (f"{warning} Use a glob to open one kind.",))
 
 
-def _described(pixels: Pixels) -> str:
+def _described(pixels: ImageSpec) -> str:
     return options(**pixels.arguments() | {"dtype": pixels.dtype, "pixel_order": pixels.order})

@@ -45,7 +45,7 @@ def are_swapped_floats(data: Sequence[bytes]) -> bool:
 
 
 def plausible_dtypes(data: Sequence[bytes], size: int) -> list[str]:
-    """The types of that size under which the values could be a picture's."""
+    """The types of that size under which the values could be an image's."""
     joined = b"".join(d[: 1 << 16] for d in data)
     if size == 1:
         return [

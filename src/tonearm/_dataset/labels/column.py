@@ -1,4 +1,4 @@
-"""Passes over a table's labels, which decode no picture."""
+"""Passes over a table's labels, which decode no image."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -6,20 +6,21 @@ from dataclasses import dataclass
 import numpy as np
 
 from tonearm import _native
-from tonearm._dataset.bad_records import OnError, bad_slots
+from tonearm._dataset.bad_records import bad_slots
 from tonearm._dataset.columns import scan_labels
-from tonearm._dataset.labels.forms import MISSING, LabelFeature, class_name
 from tonearm._dataset.labels.renumbering import LabelMaps
 from tonearm._dataset.sample import Sample
-from tonearm._failures import BadRecord
+from tonearm._failures import BadRecord, OnError
 from tonearm._records.features import Numbers
-from tonearm._records.table import RecordTable
+from tonearm._schema.class_map import MISSING
+from tonearm._schema.label import LabelSpec, class_name
+from tonearm._sources.tfrecord import TFRecordSource
 
 
 @dataclass(frozen=True)
 class LabelColumn:
-    table: RecordTable
-    label: LabelFeature | None
+    table: TFRecordSource
+    label: LabelSpec | None
     on_error: OnError
     # The feature that gives each record's class as text, beside its number.
     text_key: str | None = None
@@ -28,7 +29,7 @@ class LabelColumn:
 
     @classmethod
     def of(
-        cls, table: RecordTable, sample: Sample, label: LabelFeature | None, on_error: OnError
+        cls, table: TFRecordSource, sample: Sample, label: LabelSpec | None, on_error: OnError
     ) -> "LabelColumn":
         return cls(table, label, on_error, sample.named(*_text_keys(label)) if label else None)
 
@@ -101,7 +102,7 @@ class LabelColumn:
         return scan_labels(self.table, keys, records, self.on_error)
 
 
-def _text_keys(label: LabelFeature) -> list[str]:
+def _text_keys(label: LabelSpec) -> list[str]:
     keys = [f"{label.key}_name", f"{label.key}_text"]
     if label.key.endswith("/label"):
         keys.insert(0, label.key.removesuffix("label") + "text")

@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from tonearm._dataset.labels.forms import MISSING
 from tonearm._failures import BadRecord, FailureKind
 from tonearm._records.features import Numbers
+from tonearm._schema.class_map import MISSING
 
 
 class LabelMaps:

@@ -23,9 +23,8 @@ from tonearm._records.foreign import (
     refuse_other_format,
 )
 from tonearm._records.manifest import OWN_FOLDER, files_in_transit, final_place, read_manifest
-from tonearm._storage.places import AnyPath, common_folder, parts_below
+from tonearm._storage.places import AnyPath, common_folder, leads_to_folder, parts_below, walk
 from tonearm._storage.remote_path import RemotePath
-from tonearm._storage.walk import leads_to_folder, walk
 
 P = TypeVar("P", bound=AnyPath)
 
@@ -85,7 +84,7 @@ def find_shards(item: str | RemotePath) -> tuple[list[AnyPath], AnyPath]:
         seen = f"It holds {listing((file.name for file in files), 5)}." if files else "It is empty."
         seen = _lookalike_among(files) or seen
         if any(has_image_suffix(file.name) for file in files):
-            seen += " `tonearm pack` turns pictures into records."
+            seen += " `tonearm pack` turns images into records."
         if not files and (path / OWN_FOLDER).exists():
             seen = "A pack into it has not finished."
         if len(files) < len(found):
@@ -213,7 +212,7 @@ def _starts_with_a_length(file: AnyPath) -> bool:
 
 
 def _may_be_shard(file: AnyPath) -> bool:
-    """Opening each of a million loose pictures would take minutes."""
+    """Opening each of a million loose images would take minutes."""
     return not has_image_suffix(file.name) and suffix_of(file.name) != "json"
 
 

@@ -6,9 +6,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from tonearm._dataset.locate.splits import splits_of_folders
-from tonearm._storage.places import AnyPath
+from tonearm._storage.places import AnyPath, walk
 from tonearm._storage.remote_path import RemotePath
-from tonearm._storage.walk import walk
 
 
 def local_matches(pattern: str) -> tuple[Path, list[AnyPath]]:

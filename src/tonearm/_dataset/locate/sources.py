@@ -18,8 +18,7 @@ from tonearm._dataset.locate.packed import manifests_of, warn_of_changes
 from tonearm._dataset.locate.series import warn_of_copies, warn_of_gaps
 from tonearm._dataset.locate.splits import UNNAMED, canonical, group_by_split, without_split_words
 from tonearm._dataset.locate.versions import require_one_version
-from tonearm._errors import UsageError, listing, printable, unreadable
-from tonearm._options import option
+from tonearm._errors import UsageError, listing, option, printable, unreadable
 from tonearm._records.compression import read_head
 from tonearm._records.foreign import refuse_other_format
 from tonearm._records.manifest import Manifest, PackedTask, final_place

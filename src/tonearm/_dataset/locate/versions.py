@@ -5,13 +5,13 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 
-from tonearm._dataset.locate.first_pictures import are_the_same, first_pictures
+from tonearm._dataset.locate.first_images import are_the_same, first_images
 from tonearm._dataset.locate.tfds import SHARD_NAME, edition_in
 from tonearm._errors import UsageError, listing, printable, warn
 from tonearm._records.manifest import final_place
 from tonearm._storage.places import AnyPath, by_folder, common_folder, parts_below
 
-_MOST_FOLDERS_TO_COMPARE = 4
+_MAX_FOLDERS_TO_COMPARE = 4
 _VERSION_OR_SIZE = re.compile(
     r"""(?<![a-z\d.])(
         (v|ver|version|rev)[ _-]?\d+(\.\d+)*
@@ -42,9 +42,9 @@ def require_one_version(shards: Sequence[AnyPath]) -> None:
         raise UsageError(f"{holds('holds several versions of one set', editions)} {_ADVICE}")
     named = _named_as_versions(below)
     branches = {below[folder].partition("/")[0]: folder for folder in reversed(first)}
-    same = _with_the_same_pictures({f: first[f] for f in named or sorted(branches.values())})
+    same = _with_the_same_images({f: first[f] for f in named or sorted(branches.values())})
     if named and same:
-        what = "holds the same pictures in several versions or resolutions"
+        what = "holds the same images in several versions or resolutions"
         raise UsageError(f"{holds(what, named)} {_ADVICE}")
     if named or same:
         what = "seems to hold several versions or resolutions of one set, and all are being read"
@@ -78,9 +78,9 @@ def _named_as_versions(below: dict[AnyPath, str]) -> list[AnyPath]:
     return []
 
 
-def _with_the_same_pictures(first: dict[AnyPath, AnyPath]) -> list[AnyPath]:
-    pictures = {f: first_pictures(first[f]) for f in list(first)[:_MOST_FOLDERS_TO_COMPARE]}
-    for one, other in itertools.combinations(pictures, 2):
-        if are_the_same(pictures[one], pictures[other]):
+def _with_the_same_images(first: dict[AnyPath, AnyPath]) -> list[AnyPath]:
+    images = {f: first_images(first[f]) for f in list(first)[:_MAX_FOLDERS_TO_COMPARE]}
+    for one, other in itertools.combinations(images, 2):
+        if are_the_same(images[one], images[other]):
             return [one, other]
     return []

@@ -18,8 +18,7 @@ from tonearm._dataset.targets.objects import ObjectsReader
 from tonearm._dataset.targets.pairs import PairReader
 from tonearm._dataset.targets.reader import TargetReader
 from tonearm._dataset.targets.rows import ValuesReader, multi_label_reader
-from tonearm._errors import UsageError
-from tonearm._options import target_option
+from tonearm._errors import UsageError, target_option
 
 
 def targets_of(split: Split) -> Mapping[str, targets.Target]:

@@ -13,13 +13,12 @@ from tonearm._dataset.split import Split
 from tonearm._dataset.targets.evidence import (
     NumberForm,
     are_fractions,
-    picture_sizes,
+    image_sizes,
     records_with,
     review_coordinates,
 )
 from tonearm._dataset.targets.reader import keys_of
-from tonearm._errors import UsageError, warn
-from tonearm._options import one_target
+from tonearm._errors import UsageError, one_target, warn
 from tonearm.targets import Objects
 
 _FORMATS = ("xyxy", "yxyx", "xywh", "cxcywh")
@@ -29,7 +28,7 @@ _KEY_ENDINGS = {
     "xywh": ("xmin|minx|left", "ymin|miny|top", "w|width", "h|height"),
     "cxcywh": ("cx|xc|xcenter|centerx", "cy|yc|ycenter|centery", "w|width", "h|height"),
 }
-# A box may reach outside the picture by this share of a side, and still count as fitting it.
+# A box may reach outside the image by this share of a side, and still count as fitting it.
 _SLACK = 0.05
 
 
@@ -59,7 +58,7 @@ def settle_boxes(spec: Objects, split: Split) -> tuple[Objects, NumberForm]:
     swapped = {"xyxy": "yxyx", "yxyx": "xyxy"}.get(str(spec.format))
     if swapped and misfits[swapped] == 0 and misfits[str(spec.format)] > max(len(rows) // 4, 1):
         raise UsageError(
-            f"The boxes under {keys[0]!r} fit their pictures only with x and y swapped. If they "
+            f"The boxes under {keys[0]!r} fit their images only with x and y swapped. If they "
             f"are stored that way, pass {_in_format(field, spec, swapped)}"
         )
     points = {record: np.vstack(corners(rows[record], str(spec.format))) for record in rows}
@@ -69,7 +68,7 @@ def settle_boxes(spec: Objects, split: Split) -> tuple[Objects, NumberForm]:
 
 def described_format(split: Split, key: str) -> Any:
     """What the files of TensorFlow Datasets say of these boxes, or None."""
-    name = declared_box_format(split.selection.folders, key)
+    name = declared_box_format(split.folders, key)
     return name if name in _FORMATS else None
 
 
@@ -87,7 +86,7 @@ def is_settled(spec: Objects, split: Split) -> bool:
 
 def _misfits_by_format(rows: Mapping[int, npt.NDArray[Any]], split: Split) -> dict[str, int]:
     fractions = are_fractions(list(rows.values()))
-    sizes = dict.fromkeys(rows, (1, 1)) if fractions else picture_sizes(split, list(rows))
+    sizes = dict.fromkeys(rows, (1, 1)) if fractions else image_sizes(split, list(rows))
     return {name: _misfits(rows, sizes, name) for name in _FORMATS}
 
 
@@ -147,7 +146,7 @@ def corners(boxes: npt.NDArray[Any], format: str) -> tuple[npt.NDArray[Any], npt
 def _misfits(
     rows: Mapping[int, npt.NDArray[Any]], sizes: Mapping[int, tuple[int, int]], format: str
 ) -> int:
-    """The records in which some box, read in this format, is inverted or outside the picture."""
+    """The records in which some box, read in this format, is inverted or outside the image."""
     count = 0
     for record, (height, width) in sizes.items():
         low, high = corners(rows[record], format)

@@ -1,4 +1,4 @@
-"""Drawing a sample's boxes, masks and points on its picture, and wording its other targets."""
+"""Drawing a sample's boxes, masks and points on its image, and wording its other targets."""
 
 import colorsys
 from collections.abc import Iterator, Mapping
@@ -16,10 +16,10 @@ from tonearm.targets import Keypoints, Mask, MultiLabel, Objects, Target, Values
 
 Colour: TypeAlias = tuple[int, int, int]
 
-# Beyond this many, names would hide the picture. The largest objects or regions have theirs.
-_MOST_TAGS = 12
+# Beyond this many, names would hide the image. The largest objects or regions have theirs.
+_MAX_TAGS = 12
 _LONGEST_TAG = 24
-_MOST_VALUES = 8
+_MAX_VALUES = 8
 _TINT = 0.45
 
 
@@ -43,13 +43,13 @@ def is_drawn(target: Target) -> bool:
 
 
 def with_targets(
-    picture: Image.Image,
+    image: Image.Image,
     size: tuple[int, int],
     targets: Mapping[str, Target],
     values: Mapping[str, Any],
 ) -> Image.Image:
-    """`picture` is a resized copy of one of this height and width, to which `values` refer."""
-    overlay = _Overlay(picture, size)
+    """`image` is a resized copy of one of this height and width, to which `values` refer."""
+    overlay = _Overlay(image, size)
     # Masks go first, since they would tint what is drawn before them.
     for name in sorted(values, key=lambda name: not isinstance(targets[name], Mask)):
         match target := targets[name]:
@@ -73,18 +73,18 @@ def captions(targets: Mapping[str, Target], values: Mapping[str, Any]) -> Iterat
                 ]
                 yield f"{name}: {', '.join(present) or 'none'}"
             case Values():
-                more = ", ..." if len(value) > _MOST_VALUES else ""
-                yield f"{name}: {', '.join(f'{n:.3g}' for n in value[:_MOST_VALUES])}{more}"
+                more = ", ..." if len(value) > _MAX_VALUES else ""
+                yield f"{name}: {', '.join(f'{n:.3g}' for n in value[:_MAX_VALUES])}{more}"
 
 
 class _Overlay:
-    def __init__(self, picture: Image.Image, size: tuple[int, int]) -> None:
-        self._picture = picture.copy()
-        self._pen = ImageDraw.Draw(self._picture)
-        self._scale = np.array(picture.size) / size[::-1]
+    def __init__(self, image: Image.Image, size: tuple[int, int]) -> None:
+        self._image = image.copy()
+        self._pen = ImageDraw.Draw(self._image)
+        self._scale = np.array(image.size) / size[::-1]
         # The stored pixel under the centre of each that is shown.
-        rows = (np.arange(picture.height) + 0.5) / self._scale[1]
-        columns = (np.arange(picture.width) + 0.5) / self._scale[0]
+        rows = (np.arange(image.height) + 0.5) / self._scale[1]
+        columns = (np.arange(image.width) + 0.5) / self._scale[0]
         self._nearest = np.ix_(rows.astype(int), columns.astype(int))
         self._tags: list[tuple[float, float, str, Colour]] = []
 
@@ -96,11 +96,11 @@ class _Overlay:
         ids, areas = np.unique(shown[(shown != 0) & (shown != target.ignore)], return_counts=True)
         colours = np.array([colour_of(label) for label in ids.tolist()], np.uint8).reshape(-1, 3)
         tinted = np.isin(shown, ids)
-        pixels = np.array(self._picture)
+        pixels = np.array(self._image)
         tints = colours[np.searchsorted(ids, shown[tinted])]
         pixels[tinted] = pixels[tinted] * (1 - _TINT) + tints * _TINT
-        self._picture.paste(Image.fromarray(pixels))
-        for label in ids[np.argsort(-areas)[:_MOST_TAGS]].tolist():
+        self._image.paste(Image.fromarray(pixels))
+        for label in ids[np.argsort(-areas)[:_MAX_TAGS]].tolist():
             region = np.argwhere(shown == label)
             y, x = region[np.abs(region - np.median(region, axis=0)).sum(axis=1).argmin()]
             self._tags.append((x, y, class_of(target, label), colour_of(label)))
@@ -118,7 +118,7 @@ class _Overlay:
             self.add_points(np.where(points[:, 2:] > 0, points[:, :2], np.nan))
         if "labels" in objects:
             areas = (boxes[:, 2:] - boxes[:, :2]).prod(axis=1)
-            for number in np.argsort(-areas)[:_MOST_TAGS]:
+            for number in np.argsort(-areas)[:_MAX_TAGS]:
                 (x, y), label = boxes[number, :2], labels[number]
                 self._tags.append((x, y - 12, class_of(target, label), colour_of(label)))
 
@@ -129,10 +129,10 @@ class _Overlay:
                 self._pen.ellipse((x - 2.5, y - 2.5, x + 2.5, y + 2.5), colour_of(number), "black")
 
     def _tint(self, where: npt.NDArray[np.bool_], colour: Colour) -> None:
-        self._picture.paste(colour, mask=Image.fromarray((where * 255 * _TINT).astype(np.uint8)))
+        self._image.paste(colour, mask=Image.fromarray((where * 255 * _TINT).astype(np.uint8)))
 
     def finished(self) -> Image.Image:
-        width, height = self._picture.size
+        width, height = self._image.size
         # Those of the largest come last, so that they lie on top.
         for x, y, name, colour in reversed(self._tags):
             text = printable(name)[:_LONGEST_TAG]
@@ -140,4 +140,4 @@ class _Overlay:
             left, top = max(min(x, width - length), 0), max(min(y, height - 12), 0)
             self._pen.rectangle((left, top, left + length, top + 11), colour)
             self._pen.text((left + 2, top), text, "black", font(10))
-        return self._picture
+        return self._image

@@ -9,29 +9,29 @@ import numpy as np
 import numpy.typing as npt
 
 from tonearm import _checks, _native
-from tonearm._dataset.pixels import DTYPES
 from tonearm._dataset.reader import SampleReader
-from tonearm._dataset.sample import scattered
 from tonearm._dataset.split import Split
 from tonearm._errors import RecordError, UsageError, warn
 from tonearm._failures import BadRecord
 from tonearm._records.features import Example, Values, key_bytes
+from tonearm._schema.image import DTYPES
+from tonearm._schema.sample import scattered
 
 _RECORDS = 24
 _RECORDS_SEARCHED = 2000
 _LOCAL_BYTES_SEARCHED, _REMOTE_BYTES_SEARCHED = 256 << 20, 16 << 20
 # No fraction of a side is beyond this, and a set's pixel coordinates are never all within it.
 _LARGEST_FRACTION = 2
-# As a share of the picture's side.
+# As a share of the image's side.
 _WELL_OUTSIDE = 0.2
 
 
 def records_with(split: Split, key: str) -> dict[int, Example]:
     """A few records from all over the split that have values under `key`."""
     found: dict[int, Example] = {}
-    table = split.table
-    most_bytes = _LOCAL_BYTES_SEARCHED if table.is_local else _REMOTE_BYTES_SEARCHED
-    affordable = most_bytes * len(table) // max(table.bytes, 1)
+    table = split.source
+    max_bytes = _LOCAL_BYTES_SEARCHED if table.is_local else _REMOTE_BYTES_SEARCHED
+    affordable = max_bytes * len(table) // max(table.bytes, 1)
     records = scattered(len(table), min(max(affordable, _RECORDS), _RECORDS_SEARCHED))
     for start in range(0, len(records), _RECORDS):
         some = records[start : start + _RECORDS]
@@ -45,13 +45,13 @@ def records_with(split: Split, key: str) -> dict[int, Example]:
     return found
 
 
-def picture_sizes(split: Split, records: Sequence[int]) -> dict[int, tuple[int, int]]:
+def image_sizes(split: Split, records: Sequence[int]) -> dict[int, tuple[int, int]]:
     """The height and width of each of these that can be decoded."""
     reader, sizes = SampleReader(split.without_label()), {}
-    with split.table.prefetched(records):
+    with split.source.prefetched(records):
         for record in records:
             with suppress(RecordError):
-                height, width, _ = reader.picture(record).shape
+                height, width, _ = reader.image(record).shape
                 sizes[record] = height, width
     return sizes
 
@@ -60,15 +60,15 @@ def review_coordinates(
     split: Split, key: str, points: Mapping[int, npt.NDArray[Any]], normalized: bool
 ) -> None:
     """Warns of units that the sample speaks against. `points` has each record's, x then y."""
-    sizes = dict.fromkeys(points, (1, 1)) if normalized else picture_sizes(split, list(points))
+    sizes = dict.fromkeys(points, (1, 1)) if normalized else image_sizes(split, list(points))
     examples = {} if normalized else records_with(split, key)
     for record in examples.keys() & sizes.keys():
         stated, (height, width) = _stated_size(examples[record]), sizes[record]
         if stated and sorted(stated) != sorted((height, width)):
             warn(
-                f"Record {record} says that its picture is {stated[0]}x{stated[1]}, but it is "
+                f"Record {record} says that its image is {stated[0]}x{stated[1]}, but it is "
                 f"{height}x{width}. The coordinates under {key!r} are taken as pixels of the "
-                "picture as it is, so they are wrong if it was resized without them."
+                "image as it is, so they are wrong if it was resized without them."
             )
             return
     outside = sum(
@@ -78,7 +78,7 @@ def review_coordinates(
     if outside >= 3 and 2 * outside > len(sizes):
         warn(
             f"The coordinates under {key!r}, read as {'fractions' if normalized else 'pixels'}, "
-            f"reach well outside {outside} of {len(sizes)} sampled pictures. They may be in other "
+            f"reach well outside {outside} of {len(sizes)} sampled images. They may be in other "
             "units or another order. Look with `tonearm preview`."
         )
 

@@ -28,11 +28,11 @@ _MASK_KEYS = (
     "annotation",
 )
 # A longer list is more likely a band or a map than a row of targets.
-_MOST_SUGGESTED_VALUES = 4096
+_MAX_SUGGESTED_VALUES = 4096
 
 
 def usual_targets(split: Split) -> dict[str, Target]:
-    keys = split.schema.features.keys() - {*split.schema.pixels.keys}
+    keys = split.features.keys() - {*split.schema.image.keys}
     found = _packed_targets(split, keys)
     layouts = (_detection_api_objects, _tfds_objects, _top_level_objects)
     if objects := next(filter(None, (layout(split, keys) for layout in layouts)), None):
@@ -57,7 +57,7 @@ def _packed_targets(split: Split, keys: Collection[str]) -> dict[str, Target]:
 
 def _detection_api_objects(split: Split, keys: Collection[str]) -> Objects | None:
     if not all(key in keys for key in _API_BOXES):
-        # Where most pictures have no object, the sample may have met none.
+        # Where most images have no object, the sample may have met none.
         if "image/source_id" not in keys and "image/class/label" in keys:
             return None
         if not (keys := _keys_beside(split, _API_BOXES[0])):
@@ -124,7 +124,7 @@ def _top_level_labels(split: Split, keys: Collection[str], boxes: Sequence[str])
 
 
 def _keys_beside(split: Split, key: str) -> set[str]:
-    if not any(name.startswith("image/") for name in split.schema.features):
+    if not any(name.startswith("image/") for name in split.features):
         return set()
     return {name for example in records_with(split, key).values() for name in example}
 
@@ -176,8 +176,8 @@ def _is_text(data: bytes) -> bool:
 
 def suggested_targets(split: Split) -> dict[str, Target]:
     """What the other features might be, for an error to offer. Nothing is read on their word."""
-    pixels, suggested = split.schema.pixels, dict[str, Target]()
-    for key in sorted(split.schema.features.keys() - {*pixels.keys, pixels.format_key}):
+    pixels, suggested = split.schema.image, dict[str, Target]()
+    for key in sorted(split.features.keys() - {*pixels.keys, pixels.format_key}):
         sampled = [example[key] for example in records_with(split, key).values()]
         words = set(re.findall(r"[a-z]+", key.lower()))
         if not sampled or key.startswith(_API) or words & {"shape", "size", "sha"}:
@@ -190,7 +190,7 @@ def suggested_targets(split: Split) -> dict[str, Target]:
             suggested.setdefault("objects", Objects(key))
         elif words & {"marks", "landmarks", "keypoints", "points", "joints"}:
             suggested.setdefault("keypoints", Keypoints(key))
-        elif len(first) > _MOST_SUGGESTED_VALUES:
+        elif len(first) > _MAX_SUGGESTED_VALUES:
             continue
         elif getattr(first, "dtype", None) == "float32":
             suggested.setdefault("values", Values(key))

@@ -1,4 +1,4 @@
-"""The names of objects' keypoints, and which of them change places in a mirrored picture."""
+"""The names of objects' keypoints, and which of them change places in a mirrored image."""
 
 from collections.abc import Iterable, Sequence
 

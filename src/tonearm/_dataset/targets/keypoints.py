@@ -1,4 +1,4 @@
-"""Keypoints, of a whole picture or of each object."""
+"""Keypoints, of a whole image or of each object."""
 
 import math
 from collections import Counter
@@ -13,7 +13,7 @@ from tonearm._dataset.split import Split
 from tonearm._dataset.targets.evidence import (
     NumberForm,
     are_fractions,
-    picture_sizes,
+    image_sizes,
     records_with,
     review_coordinates,
 )
@@ -32,7 +32,7 @@ class PointSource:
 
     @classmethod
     def of(cls, spec: Keypoints, split: Split, owners: Callable[[Example], int]) -> "PointSource":
-        """`owners(example)` is the number of a record's objects, or 1 for a picture's points."""
+        """`owners(example)` is the number of a record's objects, or 1 for an image's points."""
         keys = keys_of(spec.key)
         examples = records_with(split, keys[0])
         form = NumberForm.of(keys[0], list(examples.values()), spec.dtype)
@@ -64,7 +64,7 @@ class PointSource:
         if spec.normalized is None:
             spec = replace(spec, normalized=fractions)
         if not fractions:
-            _require_order(spec, points, picture_sizes(split, list(points)))
+            _require_order(spec, points, image_sizes(split, list(points)))
         step = 1 if spec.order == "xy" else -1
         labelled = {r: p[(p != -1).any(axis=1)][:, ::step] for r, p in points.items()}
         review_coordinates(split, keys[0], labelled, bool(spec.normalized))
@@ -112,7 +112,7 @@ def _require_order(
     other = "yx" if spec.order == "xy" else "xy"
     if outside[other] == 0 and outside[spec.order] > max(len(sizes) // 4, 1):
         raise UsageError(
-            f"The points under {keys_of(spec.key)[0]!r} fit their pictures only with x and y "
+            f"The points under {keys_of(spec.key)[0]!r} fit their images only with x and y "
             f'swapped. If they are stored that way, pass order="{other}".'
         )
 

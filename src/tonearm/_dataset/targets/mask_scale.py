@@ -1,4 +1,4 @@
-"""Noticing that objects' masks are stored at another scale than their pictures."""
+"""Noticing that objects' masks are stored at another scale than their images."""
 
 import io
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from tonearm._dataset.split import Split
 from tonearm._dataset.targets.boxes import corners
-from tonearm._dataset.targets.evidence import NumberForm, picture_sizes, records_with
+from tonearm._dataset.targets.evidence import NumberForm, image_sizes, records_with
 from tonearm._dataset.targets.reader import keys_of
 from tonearm._errors import warn
 from tonearm._image_formats import format_of
@@ -14,7 +14,7 @@ from tonearm._records.features import Values
 from tonearm.targets import Objects
 
 _RECORDS = 6
-# How far a mask's extent may be from its box, as a share of the picture's side.
+# How far a mask's extent may be from its box, as a share of the image's side.
 _SLACK = 0.05
 
 
@@ -24,7 +24,7 @@ def judged_mask_scale(spec: Objects, form: NumberForm, split: Split) -> float | 
     examples = records_with(split, key)
     scales = set()
     for record in list(examples)[:_RECORDS]:
-        size = picture_sizes(split, [record]).get(record)
+        size = image_sizes(split, [record]).get(record)
         boxes = form.rows(examples[record], keys_of(spec.boxes), 4)
         mask = _first_mask(examples[record][key])
         if size is None or mask is None or not len(boxes):

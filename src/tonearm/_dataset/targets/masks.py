@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from tonearm import _checks, _native
-from tonearm._dataset.pixels import DTYPES
 from tonearm._dataset.split import Split
-from tonearm._dataset.targets.evidence import is_tensor, picture_sizes, records_with
+from tonearm._dataset.targets.evidence import image_sizes, is_tensor, records_with
 from tonearm._dataset.targets.names import declared_names, require_one_numbering
 from tonearm._dataset.targets.reader import Moved, TargetReader
 from tonearm._errors import UsageError, warn
 from tonearm._image_formats import format_of
 from tonearm._records.features import Example, Values, key_bytes
+from tonearm._schema.image import DTYPES
 from tonearm.targets import Mask
 
 # Of raw values, by their size. A float's bits, read as an integer, are far too large for an id.
@@ -123,7 +123,7 @@ def _raw_dtype(
     key: str, examples: Mapping[int, Example], split: Split, scale: float, masks_in: Any
 ) -> str:
     sizes, data = [], []
-    for record, (height, width) in picture_sizes(split, list(examples)[:8]).items():
+    for record, (height, width) in image_sizes(split, list(examples)[:8]).items():
         content = b"".join(examples[record][key])
         masks = max(masks_in(examples[record]), 1) if masks_in else 1
         sizes.append(len(content) / (masks * _scaled(height, scale) * _scaled(width, scale)))
@@ -132,8 +132,8 @@ def _raw_dtype(
     if size not in _INTEGERS:
         raise UsageError(
             f"Feature {key!r} holds neither an image file nor a raw value for each of the "
-            "picture's pixels. Give a mask of another size its scale=, and read a second "
-            "picture with Paired."
+            "image's pixels. Give a mask of another size its scale=, and read a second "
+            "image with Paired."
         )
     dtype = _INTEGERS[int(size)]
     values = np.frombuffer(

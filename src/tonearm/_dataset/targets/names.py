@@ -11,19 +11,20 @@ from tonearm._dataset.classes.joining import Conflict, NamedShard, find_conflict
 from tonearm._dataset.classes.side_files import declared_classes
 from tonearm._dataset.classes.text_labels import doubt_about_names
 from tonearm._dataset.columns import scan_columns
-from tonearm._dataset.labels.forms import MOST_CLASSES, LabelFeature, class_name
 from tonearm._dataset.opening import open_table
 from tonearm._dataset.split import Split
 from tonearm._dataset.targets.evidence import records_with
 from tonearm._dataset.targets.reader import bad_annotation
 from tonearm._errors import TonearmError, UsageError, printable, warn
 from tonearm._records.features import Numbers, Values, key_bytes
+from tonearm._schema.class_map import MAX_CLASSES
+from tonearm._schema.label import LabelSpec, class_name
 from tonearm._storage.places import AnyPath
 
 
 def declared_names(split: Split, key: str) -> list[str] | None:
     """From a label map or a names file beside the shards. Bare names count from 0."""
-    declared = declared_classes(split.selection.folders, key, split.schema.features)
+    declared = declared_classes(split.folders, key, split.features)
     if declared is None or not declared.names:
         return None
     names = declared.names
@@ -32,7 +33,7 @@ def declared_names(split: Split, key: str) -> list[str] | None:
 
 def require_one_numbering(split: Split, key: str, holds_names: bool = False) -> None:
     """Ids stay as they are stored, so folders whose names files disagree cannot be read as one."""
-    files = FolderFiles(split.selection, LabelFeature(key, "number", 0), split.schema.features)
+    files = FolderFiles(split.selection, LabelSpec(key, "number", 0), split.features)
     if len(files.folders) < 2:
         return
 
@@ -82,7 +83,7 @@ class ClassList:
 
     def _has_ids_with_two_names(self) -> bool:
         text_key = self.key.removesuffix("label") + "text"
-        if self.holds_names or text_key not in self._split.schema.features:
+        if self.holds_names or text_key not in self._split.features:
             return False
         sampled = records_with(self._split, text_key).values()
         pairs = self._pairs((e.get(self.key, []), e[text_key]) for e in sampled)
@@ -152,17 +153,17 @@ class ClassList:
         largest = max(
             (max(map(int, values)) for (values,) in self._rows(self.key) if len(values)), default=-1
         )
-        if largest >= MOST_CLASSES:
+        if largest >= MAX_CLASSES:
             raise TonearmError(
                 f"The largest id under {self.key!r} is {largest:,}, over the limit of "
-                f"{MOST_CLASSES:,} classes."
+                f"{MAX_CLASSES:,} classes."
             )
         return largest + 1
 
     def _declared_by_id(self) -> dict[int, str]:
         """Bare names count from 0, unless only a count from 1 gives every stored id a name."""
         split = self._split
-        declared = declared_classes(split.selection.folders, self.key, split.schema.features)
+        declared = declared_classes(split.folders, self.key, split.features)
         if declared is None:
             return {}
         if isinstance(declared.names, dict):
@@ -180,7 +181,7 @@ class ClassList:
     def _names_of_ids(self, by_id: dict[int, str]) -> list[str] | None:
         declared = _as_list(by_id) if by_id else None
         text_key = self.key.removesuffix("label") + "text"
-        if text_key not in self._split.schema.features:
+        if text_key not in self._split.features:
             if by_id:
                 self._warn_of_ids_outside(min(by_id), max(by_id))
             return declared
@@ -220,13 +221,13 @@ class ClassList:
         for ids, texts in rows:
             if not isinstance(ids, list) and isinstance(texts, list) and len(ids) == len(texts):
                 pairs.update(zip(ids.astype(np.int64).tolist(), texts, strict=True))
-        return {(n, class_name(text)) for n, text in pairs if text and 0 <= n < MOST_CLASSES}
+        return {(n, class_name(text)) for n, text in pairs if text and 0 <= n < MAX_CLASSES}
 
     def _rows(self, *keys: str) -> Iterator[tuple[Values, ...]]:
         """These features of every record in every split. A loader reports the bad records."""
         split = self._split
         others = (open_table(shards, split.options.on_error) for shards in split.selection.others)
-        for table in (split.table, *others):
+        for table in (split.source, *others):
             for _, batch in scan_columns(table, list(keys), None):
                 yield from zip(*map(batch.feature_values, range(len(keys))), strict=True)
 
@@ -238,7 +239,7 @@ def _whole_ids(stored: Iterable[Values]) -> set[int]:
         if isinstance(values, list):
             ids.update(int(text) for text in values if text.isdigit() and len(text) < 10)
         else:
-            ids.update(map(int, values[(values >= 0) & (values < MOST_CLASSES)]))
+            ids.update(map(int, values[(values >= 0) & (values < MAX_CLASSES)]))
     return ids
 
 

@@ -48,8 +48,8 @@ class ObjectsReader(TargetReader):
             keypoints=self._points.native() if self._points else None,
             min_visible=spec.min_visible,
             min_size=spec.min_size,
-            most_objects=most.objects,
-            most_masks=most.masks,
+            max_objects=most.objects,
+            max_masks=most.masks,
         )
 
     def read(self, moved: Moved, stored: Mapping[str, Values]) -> dict[str, Any]:
@@ -79,7 +79,7 @@ class ObjectsReader(TargetReader):
         return np.asarray(values, dtype)[moved.kept]
 
     def empty(self) -> dict[str, Any]:
-        """The value of a picture with no pixels and no objects."""
+        """The value of an image with no pixels and no objects."""
         points = (self._points.spec.count or 0) if self._points else 0
         moved = Moved(
             np.empty((0, 4), np.float32),

@@ -34,7 +34,7 @@ class TargetReader(ABC):
     features: tuple[str, ...] = ()
 
     def native(self) -> NativeLayout | None:
-        """None for a target that does not move with the picture."""
+        """None for a target that does not move with the image."""
         return None
 
     @abstractmethod

@@ -1,4 +1,4 @@
-"""The targets that are one row of numbers a picture, wherever the picture moves."""
+"""The targets that are one row of numbers an image, wherever the image moves."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -83,7 +83,7 @@ class LabelRowReader(ValuesReader):
 
 
 class LabelListReader(RowReader):
-    """A MultiLabel that is stored as the ids or the names of a picture's classes."""
+    """A MultiLabel that is stored as the ids or the names of an image's classes."""
 
     def __init__(self, spec: targets.MultiLabel, split: Split) -> None:
         self._spec = spec

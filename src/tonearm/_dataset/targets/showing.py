@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tonearm._dataset.columns import scan_columns
-from tonearm._dataset.labels.forms import MOST_CLASSES, class_name
 from tonearm._dataset.reader import SampleReader
 from tonearm._dataset.split import Split
 from tonearm._dataset.targets.binding import reader_of, targets_of
@@ -17,10 +16,12 @@ from tonearm._dataset.targets.values import WholeSampleReader
 from tonearm._errors import RecordError, TonearmError, warn
 from tonearm._failures import Failure
 from tonearm._records.faults import failure_of
+from tonearm._schema.class_map import MAX_CLASSES
+from tonearm._schema.label import class_name
 from tonearm._storage.places import file_info
 from tonearm.targets import Objects, Target
 
-_MOST_BYTES_FOR_NAMES = 256 << 20
+_MAX_BYTES_FOR_NAMES = 256 << 20
 
 
 class PartialSample(NamedTuple):
@@ -32,7 +33,7 @@ class PartialSample(NamedTuple):
 
 
 def label_is_an_objects(split: Split) -> bool:
-    """Whether the label was inferred only because the sampled pictures had one object each."""
+    """Whether the label was inferred only because the sampled images had one object each."""
     label = split.schema.label
     if label is None or split.options.label:
         return False
@@ -57,19 +58,19 @@ class ReadableTargets:
                     raise
                 warn(f"The target {name!r} is left out. {error}")
         split = split.without_label() if label_is_an_objects(split) else split
-        self._pictures = SampleReader(split)
+        self._images = SampleReader(split)
         self._together = WholeSampleReader(split, list(self.described))
         self._apart = {name: WholeSampleReader(split, [name]) for name in self.described}
 
     def read(self, record: int) -> PartialSample:
-        """Raises only if the picture or its label is bad. A sound record is decoded once."""
+        """Raises only if the image or its label is bad. A sound record is decoded once."""
         if self.described:
             try:
                 values = self._together.read(record)
                 return PartialSample(values.pop("image"), values.pop("label"), values, {})
             except RecordError:
                 pass
-        sample = PartialSample(*self._pictures.read(record), {}, {})
+        sample = PartialSample(*self._images.read(record), {}, {})
         for name, reader in self._apart.items():
             try:
                 sample.values[name] = reader.read(record)[name]
@@ -90,7 +91,7 @@ def _described(split: Split, name: str, records: Sequence[int] | None) -> Target
     if records is None or not isinstance(target, Objects) or not target.labels or target.classes:
         return reader.described()
     text_key = target.labels.removesuffix("label") + "text"
-    if text_key not in split.schema.features or _is_small(split):
+    if text_key not in split.features or _is_small(split):
         return reader.described()
     names = declared_names(split, target.labels) or _names(split, target.labels, text_key, records)
     if not names:
@@ -100,14 +101,14 @@ def _described(split: Split, name: str, records: Sequence[int] | None) -> Target
 
 def _is_small(split: Split) -> bool:
     others = (file_info(shard).size for shards in split.selection.others for shard in shards)
-    return split.table.is_local and split.table.bytes + sum(others) <= _MOST_BYTES_FOR_NAMES
+    return split.source.is_local and split.source.bytes + sum(others) <= _MAX_BYTES_FOR_NAMES
 
 
 def _names(split: Split, key: str, text_key: str, records: Sequence[int]) -> list[str]:
     names: dict[int, bytes] = {}
-    for _, batch in scan_columns(split.table, [key, text_key], np.array(records, np.int64)):
+    for _, batch in scan_columns(split.source, [key, text_key], np.array(records, np.int64)):
         for ids, texts in zip(batch.feature_values(0), batch.feature_values(1), strict=True):
             if not isinstance(ids, list) and isinstance(texts, list) and len(ids) == len(texts):
                 names.update(zip(ids.astype(np.int64).tolist(), texts, strict=True))
-    count = max((label + 1 for label in names if label < MOST_CLASSES), default=0)
+    count = max((label + 1 for label in names if label < MAX_CLASSES), default=0)
     return [class_name(names[n]) if names.get(n) else str(n) for n in range(count)]

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from tonearm import _native
-from tonearm._dataset.bad_records import OnError, bad_slots
+from tonearm._dataset.bad_records import bad_slots
 from tonearm._dataset.split import Split
 from tonearm._dataset.targets.binding import reader_of, targets_of
 from tonearm._dataset.targets.reader import Moved, TargetReader
-from tonearm._failures import BadRecord
+from tonearm._failures import BadRecord, OnError
 from tonearm._image_formats import Decoder
 from tonearm._recipes.plan import Plan
 from tonearm._records.features import Numbers
@@ -73,14 +73,14 @@ class WholeSampleReader:
 
     @cached_property
     def _job(self) -> _native.Job:
-        plan = Plan(None).native(self._split.options.channels)
+        plan = Plan(None).native(self._split.schema.image.channels)
         job = self._split.job([(plan, 0, False)], list(self._columns))
         job.add_targets(list(self._layouts.values()), [list(range(len(self._layouts)))])
         return job
 
     def read(self, record: int) -> dict[str, Any]:
         """A bad record raises, whatever `on_error` is."""
-        table, records = self._split.table, np.array([record], np.int64)
+        table, records = self._split.source, np.array([record], np.int64)
         batch = self._job.run(records, Decoder(), table.fetched(records))
         labels, rejected = self._split.labels_in(batch, self._columns, records)
         # A record's several objects are no fault of its own.
@@ -96,7 +96,7 @@ class WholeSampleReader:
             rejected = {**problems, **rejected}
         advice = "Run `tonearm verify` to list all the damage."
         bad_slots(table, batch, records, rejected, OnError.RAISE, advice)
-        self._split.schema.pixels.losses.warn_of_cut_values()
+        self._split.schema.image.losses.warn_of_cut_values()
         images = batch.images(0, False)
         assert images is not None
         return {"image": images[0], "label": int(labels[0]), **values}

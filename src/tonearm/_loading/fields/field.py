@@ -19,11 +19,11 @@ from tonearm._records.features import Numbers, Values
 class Needs:
     """What a field asks of the native job."""
 
-    # The keys of stored features, which are read without decoding the picture.
+    # The keys of stored features, which are read without decoding the image.
     features: tuple[str, ...] = ()
     # The names of views whose images must be made.
     views: tuple[str, ...] = ()
-    # Whether the whole picture is wanted too, at the first view's size.
+    # Whether the whole image is wanted too, at the first view's size.
     display: bool = False
     # The views whose transforms are wanted, and the (view, target) pairs that must be moved.
     transforms: tuple[str, ...] = ()

@@ -1,4 +1,4 @@
-"""The fields that say where a recipe has put each picture."""
+"""The fields that say where a recipe has put each image."""
 
 from typing import Any
 
@@ -20,7 +20,7 @@ class SizeField(Field):
 
 
 class TransformField(Field):
-    """The matrix from each picture's stored coordinates to its output coordinates."""
+    """The matrix from each image's stored coordinates to its output coordinates."""
 
     def __init__(self, spec: LoaderSpec, view: str) -> None:
         super().__init__(spec)

@@ -1,4 +1,4 @@
-"""The fields that hold pictures."""
+"""The fields that hold images."""
 
 from typing import Any
 
@@ -21,7 +21,7 @@ class ImageField(Field):
 
 
 class DisplayField(Field):
-    """The whole pictures as bytes, at the size of the first recipe's images."""
+    """The whole images as bytes, at the size of the first recipe's images."""
 
     def __init__(self, spec: LoaderSpec) -> None:
         super().__init__(spec)
@@ -30,6 +30,6 @@ class DisplayField(Field):
 
     def build(self, batch: FilledBatch, parsed: None) -> Any:
         view = batch.views[self._view]
-        pictures = batch.native.images(len(batch.views), view.planar)
-        pictures = view.empty.astype(np.uint8) if pictures is None else batch.kept(pictures)
-        return self.spec.framework.images(pictures, view.planar, None)
+        images = batch.native.images(len(batch.views), view.planar)
+        images = view.empty.astype(np.uint8) if images is None else batch.kept(images)
+        return self.spec.framework.images(images, view.planar, None)

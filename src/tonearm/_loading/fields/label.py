@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from tonearm._dataset.labels.forms import MISSING
 from tonearm._errors import UsageError, warn
 from tonearm._loading.fields.field import Field, FilledBatch, Needs, Parsed
 from tonearm._loading.spec import LoaderSpec
 from tonearm._records.features import Numbers
+from tonearm._schema.class_map import MISSING
 
 
 class LabelField(Field):

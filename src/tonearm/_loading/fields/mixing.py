@@ -8,7 +8,7 @@ from typing import Any
 import numpy.typing as npt
 
 from tonearm import _native, ops
-from tonearm._recipes.finishing import Mix
+from tonearm._recipes.special import Mix
 
 
 def mix_images(images: npt.NDArray[Any], planar: bool, mixes: Sequence[Mix], key: int) -> float:

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from tonearm._errors import counted
-from tonearm._failures import FailureKind, Refusal
+from tonearm._failures import FailureKind, UnsupportedRecord
 from tonearm._loading.fields.field import Field, FilledBatch, Needs
 from tonearm._loading.spec import LoaderSpec
 
@@ -18,12 +18,12 @@ class FeatureField(Field):
     def __init__(self, spec: LoaderSpec, key: str) -> None:
         super().__init__(spec)
         split = spec.split
-        if key.endswith(_AS_LISTS) and key not in split.schema.features:
+        if key.endswith(_AS_LISTS) and key not in split.features:
             self._key = key.removesuffix(_AS_LISTS)
             self._form = replace(split.form_of(self._key), ragged=True)
         else:
             self._key = key
-            self._form = split.form_of(key).checked(split.table, key, split.records)
+            self._form = split.form_of(key).checked(split.source, key, split.records)
         self.needs = Needs(features=(self._key,))
 
     def build(self, batch: FilledBatch, parsed: None) -> Any:
@@ -43,6 +43,6 @@ class FeatureField(Field):
                 held = counted(len(values), f"{kind} value") if len(values) else "no value"
                 problem = f"it has {held} under {self._key!r}, unlike the records that were sampled"
                 advice = f'For a list in every batch, ask for "feature:{self._key}{_AS_LISTS}".'
-                raise self.spec.split.table.error(
-                    record, Refusal(FailureKind.LABEL, problem), advice
+                raise self.spec.split.source.error(
+                    record, UnsupportedRecord(FailureKind.LABEL, problem), advice
                 )

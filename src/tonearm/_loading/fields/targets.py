@@ -14,7 +14,7 @@ from tonearm._dataset.targets.reader import TargetReader
 from tonearm._dataset.targets.rows import RowReader
 from tonearm._dataset.targets.values import read_target
 from tonearm._errors import UsageError
-from tonearm._failures import FailureKind, Refusal
+from tonearm._failures import FailureKind, UnsupportedRecord
 from tonearm._loading.fields.field import Field, FilledBatch, Needs, Parsed
 from tonearm._loading.fields.geometry import require_traceable
 from tonearm._loading.spec import LoaderSpec
@@ -105,7 +105,7 @@ class PairField(TargetField):
         return self.spec.framework.typed(value, self._cast) if self._cast else value
 
     def _size(self, batch: FilledBatch, pairs: list[Any]) -> tuple[int, int]:
-        """That of the padded pictures, at the pairs' scale."""
+        """That of the padded images, at the pairs' scale."""
         sizes = np.array([pair.shape[:2] for pair in pairs])
         height, width = (sizes * self.padded_size(batch) // batch.sizes(self.view)).max(axis=0)
         return int(height), int(width)
@@ -120,8 +120,8 @@ class PairField(TargetField):
                     f"record's comes out as {pairs[0].dtype} {pairs[0].shape}"
                 )
                 advice = "All the paired images in a batch must have the same scale and type."
-                raise self.spec.split.table.error(
-                    int(record), Refusal(FailureKind.MISFIT, problem), advice
+                raise self.spec.split.source.error(
+                    int(record), UnsupportedRecord(FailureKind.MISFIT, problem), advice
                 )
 
 
@@ -136,13 +136,13 @@ class ObjectsField(TargetField):
             )
 
     def build(self, batch: FilledBatch, parsed: list[Any]) -> Any:
-        pictures, size = batch.kept(parsed), self.padded_size(batch)
+        images, size = batch.kept(parsed), self.padded_size(batch)
         if self.spec.max_objects is not None:
-            return self._handed_over(self._padded(batch, pictures, self.spec.max_objects))
-        for objects in pictures:
+            return self._handed_over(self._padded(batch, images, self.spec.max_objects))
+        for objects in images:
             if "masks" in objects and objects["masks"].shape[1:] != size:
                 objects["masks"] = _stacked(objects["masks"], size, np.uint8, 0)
-        return [self._handed_over(objects) for objects in pictures]
+        return [self._handed_over(objects) for objects in images]
 
     def _handed_over(self, objects: dict[str, Any]) -> dict[str, Any]:
         array = self.spec.framework.array
@@ -150,19 +150,19 @@ class ObjectsField(TargetField):
             n: value if isinstance(value, list) else array(value) for n, value in objects.items()
         }
 
-    def _padded(self, batch: FilledBatch, pictures: list[Any], most: int) -> dict[str, Any]:
-        counts = np.array([len(objects["boxes"]) for objects in pictures], np.int64)
+    def _padded(self, batch: FilledBatch, images: list[Any], most: int) -> dict[str, Any]:
+        counts = np.array([len(objects["boxes"]) for objects in images], np.int64)
         if (counts > most).any():
             first = int((counts > most).argmax())
             problem = f"it has {counts[first]} objects, and max_objects is {most}"
-            raise self.spec.split.table.error(
+            raise self.spec.split.source.error(
                 int(batch.kept(batch.records)[first]),
-                Refusal(FailureKind.MISFIT, problem),
-                "Raise max_objects. `tonearm inspect` shows how many objects the pictures have.",
+                UnsupportedRecord(FailureKind.MISFIT, problem),
+                "Raise max_objects. `tonearm inspect` shows how many objects the images have.",
             )
         padded: dict[str, Any] = {}
         for name, empty in self._empty.items():
-            values = [objects[name] for objects in pictures]
+            values = [objects[name] for objects in images]
             if isinstance(empty, list):
                 padded[name] = values
                 continue

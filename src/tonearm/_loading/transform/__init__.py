@@ -1,1 +1,1 @@
-"""A recipe as a function of one picture, outside any Loader."""
+"""A recipe as a function of one image, outside any Loader."""

@@ -1,4 +1,4 @@
-"""What decides the random draws of a picture that has no place in an epoch."""
+"""What decides the random draws of an image that has no place in an epoch."""
 
 import os
 import sys

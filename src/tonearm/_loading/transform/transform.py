@@ -5,8 +5,6 @@ from typing import Any, Literal
 import numpy.typing as npt
 
 from tonearm import _checks, _native
-from tonearm._dataset.pixels import Pixels
-from tonearm._dataset.read_options import ReadOptions
 from tonearm._errors import TonearmError, UsageError
 from tonearm._failures import Failure
 from tonearm._limits import limits
@@ -14,10 +12,12 @@ from tonearm._loading.frameworks.choice import choose_framework
 from tonearm._loading.hooks import Hooks
 from tonearm._loading.state import LARGEST_COUNT
 from tonearm._loading.transform.draws import CallCounter
-from tonearm._loading.transform.pictures import Keeping, StoredPicture, stored
+from tonearm._loading.transform.images import Keeping, StoredImage, stored
 from tonearm._loading.views import takes_white_as_255
 from tonearm._recipes.plan import Plan
 from tonearm._recipes.text import Recipe
+from tonearm._schema.image import ImageSpec
+from tonearm._schema.options import ReadOptions
 
 
 def transform(
@@ -28,7 +28,7 @@ def transform(
     channels_last: bool = True,
     channels: Literal[1, 3, "stored"] = 3,
     dtype: Literal["uint16"] | None = None,
-) -> "PictureTransform":
+) -> "ImageTransform":
     """Return a picklable function that runs a recipe on one image, exactly as a Loader would.
 
     The function takes an H×W×C or H×W array, a Pillow image, a path or the bytes of an image file.
@@ -49,7 +49,7 @@ def transform(
             "result's type, end the recipe with cast."
         )
     reading = ReadOptions.checked(channels=channels)
-    return PictureTransform(
+    return ImageTransform(
         Plan(recipe),
         _checks.seed(seed),
         framework,
@@ -59,7 +59,7 @@ def transform(
     )
 
 
-class PictureTransform:
+class ImageTransform:
     """Safe to call from several threads."""
 
     def __init__(
@@ -72,9 +72,7 @@ class PictureTransform:
         keeping: Keeping,
     ) -> None:
         if plan.mixes:
-            raise UsageError(
-                f"{plan.mixes[0]} blends the pictures of a batch, so it needs a Loader."
-            )
+            raise UsageError(f"{plan.mixes[0]} blends the images of a batch, so it needs a Loader.")
         if plan.looks_at_objects:
             raise UsageError("iou_crop looks at a record's boxes, so it needs a Loader.")
         self._arguments = (seed, framework, channels_last, channels, keeping)
@@ -87,21 +85,21 @@ class PictureTransform:
         if plan.cast:
             self._framework.require_dtype(plan.cast)
         self._counter = CallCounter(seed)
-        # By the pictures' form and channels. The Pixels is the one that keeps the job's warnings.
-        self._jobs: dict[tuple[Pixels, int], tuple[Pixels, _native.Job]] = {}
+        # By the images' form and channels. The ImageSpec is the one that keeps the job's warnings.
+        self._jobs: dict[tuple[ImageSpec, int], tuple[ImageSpec, _native.Job]] = {}
 
     def __getstate__(self) -> tuple[Any, ...]:
         return self._plan.ops, self._arguments, self._counter
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         ops, arguments, counter = state
-        PictureTransform.__init__(self, Plan(ops), *arguments)
+        ImageTransform.__init__(self, Plan(ops), *arguments)
         self._counter = counter
 
     def __repr__(self) -> str:
         return f"tonearm.transform({str(self._plan)!r})"
 
-    def __call__(self, picture: Any, *, index: int | None = None, epoch: int = 0) -> Any:
+    def __call__(self, image: Any, *, index: int | None = None, epoch: int = 0) -> Any:
         """With an `index`, random ops get the parameters that a Loader gives that record."""
         epoch = _checks.whole_number("epoch", epoch, 0, LARGEST_COUNT - 1)
         if index is None:
@@ -109,7 +107,7 @@ class PictureTransform:
         else:
             seed, record = self._seed, _checks.whole_number("index", index, 0, 2**63 - 1)
         limits()
-        given = stored(picture, self._keeping, self._plan.decode.exif)
+        given = stored(image, self._keeping, self._plan.decode.exif)
         pixels, job = self._job_for(given)
         batch = job.run_on_example(given.example, seed, epoch, record, Hooks(self._plan.functions))
         try:
@@ -121,7 +119,7 @@ class PictureTransform:
         assert images is not None
         return self._handed_over(images)
 
-    def _job_for(self, given: StoredPicture) -> tuple[Pixels, _native.Job]:
+    def _job_for(self, given: StoredImage) -> tuple[ImageSpec, _native.Job]:
         pixels, channels = given.pixels, self._channels
         if self._keeping.every_band and given.array is not None:
             channels = given.array.shape[2]
@@ -134,7 +132,7 @@ class PictureTransform:
             self._jobs[pixels, channels] = pixels, job
         return self._jobs[pixels, channels]
 
-    def _warn_of_losses(self, pixels: Pixels, array: npt.NDArray[Any] | None) -> None:
+    def _warn_of_losses(self, pixels: ImageSpec, array: npt.NDArray[Any] | None) -> None:
         pixels.losses.warn_of_cut_values()
         if not takes_white_as_255(self._plan):
             return

@@ -22,14 +22,14 @@ class Annotation(Protocol):
         """How the user would find it."""
 
     def stated_size(self) -> Size | None:
-        """The size of the picture that it was made for."""
+        """The size of the image that it was made for."""
 
     def features(self, reshaping: Reshaping) -> Annotated:
-        """`reshaping` starts from that picture."""
+        """`reshaping` starts from that image."""
 
 
 class ObjectsWithMask:
-    """The objects and the class mask of one picture."""
+    """The objects and the class mask of one image."""
 
     def __init__(self, objects: Callable[[], Annotation], mask: Callable[[], Annotation]) -> None:
         self._objects, self._mask = objects(), mask()
@@ -51,7 +51,7 @@ class ObjectsWithMask:
 
 
 class AnnotatedItems:
-    """Each of `annotations` is called when its picture is packed.
+    """Each of `annotations` is called when its image is packed.
 
     `always_upright` is for a format whose own tools apply the EXIF orientation.
     """
@@ -87,7 +87,7 @@ class AnnotatedItems:
         if stated and stated not in (stored, upright):
             hint = ". Its width and height may be swapped" if stated == stored[::-1] else ""
             raise BadAnnotation(
-                f"{annotation.where}: it is for a picture of {stated[1]}x{stated[0]}, but this one "
+                f"{annotation.where}: it is for an image of {stated[1]}x{stated[0]}, but this one "
                 f"is {upright[1]}x{upright[0]}{hint}"
             )
         is_of_stored: bool | None
@@ -104,7 +104,7 @@ class AnnotatedItems:
 
     @cached_property
     def _others_are_of_stored(self) -> bool | None:
-        """What the pictures that lie on their sides show, if there are any and they agree."""
+        """What the images that lie on their sides show, if there are any and they agree."""
         verdicts: list[bool] = []
         for position in sorted(self._annotations.keys() - self._problems.keys()):
             # A damaged file is reported when its own turn comes.

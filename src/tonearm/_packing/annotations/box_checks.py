@@ -10,7 +10,7 @@ from tonearm._packing.annotations.objects import Box
 from tonearm._packing.geometry import Size
 from tonearm._packing.items import BadAnnotation
 
-# How far outside the picture a coordinate lies, as a share of that side.
+# How far outside the image a coordinate lies, as a share of that side.
 _WELL_OUTSIDE = 0.1
 _FARTHEST_OUTSIDE = 1.0
 
@@ -30,7 +30,7 @@ def check_box(box: Box, size: Size, in_fractions: bool) -> None:
     lies_beyond = left > width * (1 + _WELL_OUTSIDE) or top > height * (1 + _WELL_OUTSIDE)
     if lies_beyond and right <= height and bottom <= width:
         raise BadAnnotation(
-            f"{_describe(box)} lies outside the picture of {width}x{height}, and would fit if x "
+            f"{_describe(box)} lies outside the image of {width}x{height}, and would fit if x "
             "and y were swapped"
         )
 
@@ -68,5 +68,5 @@ def _describe(box: Box) -> str:
 
 def _far_outside(size: Size, in_fractions: bool) -> str:
     if in_fractions:
-        return "reaches far outside the picture. It must be in fractions of the size, not in pixels"
-    return f"reaches far outside the picture of {size[1]}x{size[0]}"
+        return "reaches far outside the image. It must be in fractions of the size, not in pixels"
+    return f"reaches far outside the image of {size[1]}x{size[0]}"

@@ -4,19 +4,19 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 
 from tonearm._errors import TonearmError
-from tonearm._packing.annotations.objects import ClassNumbers, PictureObjects
+from tonearm._packing.annotations.objects import ClassNumbers, ImageObjects
 from tonearm._packing.names_file import BACKGROUND
 from tonearm._packing.numbering import number_labels
 
 
 def number_from_one(
-    pictures: Iterable[PictureObjects], given: Mapping[int, str] | None
+    images: Iterable[ImageObjects], given: Mapping[int, str] | None
 ) -> ClassNumbers:
     """The API keeps 0 for the background, so classes that start at 0 all move up by one."""
     written: Counter[str] = Counter()
     first_seen: dict[str, str] = {}
-    for picture in pictures:
-        for found in picture.objects:
+    for image in images:
+        for found in image.objects:
             written[found.label] += 1
             first_seen.setdefault(found.label, found.where)
     numbers, names = number_labels(written, given, first_seen.__getitem__)

@@ -1,17 +1,17 @@
-"""Misreadings that no one picture can show, but that a whole set does."""
+"""Misreadings that no one image can show, but that a whole set does."""
 
 from collections.abc import Mapping, Sequence
 from enum import Enum, auto
 
 from tonearm._errors import TonearmError, counted, warn
 
-# With this many pictures for it and none against, a swap of x and y is not chance.
+# With this many images for it and none against, a swap of x and y is not chance.
 _SURELY_SWAPPED = 5
-_FEWEST_OUTSIDE = 3
+_MIN_OUTSIDE = 3
 
 
 class Sign(Enum):
-    """What one picture shows."""
+    """What one image shows."""
 
     OUTSIDE = auto()
     FITS_ONLY_SWAPPED = auto()
@@ -22,7 +22,7 @@ class Sign(Enum):
     UNNAMED_ID = auto()
 
 
-def review(signs: Mapping[Enum, Sequence[str]], pictures: int) -> None:
+def review(signs: Mapping[Enum, Sequence[str]], images: int) -> None:
     """`signs` says where each was seen."""
     swapped, unswapped, outside, unsettled, binary = (
         signs.get(sign, ())
@@ -37,20 +37,20 @@ def review(signs: Mapping[Enum, Sequence[str]], pictures: int) -> None:
     if len(swapped) > len(unswapped):
         message = (
             f"{swapped[0]}: x and y seem to be swapped. The boxes of "
-            f"{counted(len(swapped), 'picture')} reach well outside, and would fit the other way "
+            f"{counted(len(swapped), 'image')} reach well outside, and would fit the other way "
             "round."
         )
         if len(swapped) >= _SURELY_SWAPPED and not unswapped:
             raise TonearmError(f"{message} Nothing was written.")
         warn(message)
-    elif len(outside) >= _FEWEST_OUTSIDE and 4 * len(outside) > pictures:
+    elif len(outside) >= _MIN_OUTSIDE and 4 * len(outside) > images:
         warn(
-            f"{outside[0]}: boxes reach well outside {len(outside):,} of {pictures:,} pictures. "
-            "Check that corners were not given for sizes, and that the pictures were not resized."
+            f"{outside[0]}: boxes reach well outside {len(outside):,} of {images:,} images. "
+            "Check that corners were not given for sizes, and that the images were not resized."
         )
     if unsettled:
         warn(
-            f"{unsettled[0]}: for {counted(len(unsettled), 'picture')} with an EXIF rotation, no "
+            f"{unsettled[0]}: for {counted(len(unsettled), 'image')} with an EXIF rotation, no "
             "stated size shows which way up the annotations are. They were assumed to refer to "
             "the upright image. If they refer to the stored pixels, remove the EXIF orientation."
         )

@@ -9,13 +9,13 @@ from pathlib import Path
 from tonearm._dataset.locate.splits import canonical
 from tonearm._errors import TonearmError, printable
 from tonearm._packing.files import Listing
-from tonearm._records.text import read_text
+from tonearm._storage.places import read_text
 
 _SPLIT = re.compile(r"\w[\w-]{0,63}")
 
 
 def read_order(path: Path, files: Listing) -> dict[int, str]:
-    """The split, or else "", of each picture that is listed, by its position and in order."""
+    """The split, or else "", of each image that is listed, by its position and in order."""
     positions = {unicodedata.normalize("NFC", name): n for n, name in enumerate(files.images)}
     rows = csv.DictReader(io.StringIO(read_text(path)), restval="")
     order: dict[int, str] = {}
@@ -27,7 +27,7 @@ def read_order(path: Path, files: Listing) -> dict[int, str]:
             if split and not _SPLIT.fullmatch(split):
                 raise TonearmError(f"{where}: {split!r:.80} cannot be the name of a split.")
             name = unicodedata.normalize("NFC", row["file"]).removeprefix("./")
-            # Pictures may have been deleted since the list was written.
+            # Images may have been deleted since the list was written.
             if (position := positions.get(name)) is None:
                 continue
             if position in order:
@@ -37,6 +37,6 @@ def read_order(path: Path, files: Listing) -> dict[int, str]:
         raise TonearmError(f"{printable(path)}, line {rows.line_num}: {error}.") from None
     if not order:
         raise TonearmError(
-            f"{printable(path)} lists no picture by its path within {printable(files.root)}."
+            f"{printable(path)} lists no image by its path within {printable(files.root)}."
         )
     return order

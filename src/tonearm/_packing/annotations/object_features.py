@@ -1,4 +1,4 @@
-"""A picture's objects, as the features that TensorFlow's Object Detection API reads."""
+"""An image's objects, as the features that TensorFlow's Object Detection API reads."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -12,8 +12,8 @@ from tonearm._packing.annotations.mask_pngs import encode_mask
 from tonearm._packing.annotations.objects import (
     Box,
     ClassNumbers,
+    ImageObjects,
     ObjectSet,
-    PictureObjects,
     SourceObject,
 )
 from tonearm._packing.annotations.polygons import fill_polygons
@@ -40,11 +40,9 @@ class ObjectSchema:
 
     @classmethod
     def of(cls, found: ObjectSet) -> "ObjectSchema":
-        objects = [one for picture in found.pictures.values() for one in picture.objects]
-        if found.pictures and not objects and not any(p.problem for p in found.pictures.values()):
-            warn(
-                f"{next(iter(found.pictures.values())).where}: no picture of the set has an object."
-            )
+        objects = [one for image in found.images.values() for one in image.objects]
+        if found.images and not objects and not any(p.problem for p in found.images.values()):
+            warn(f"{next(iter(found.images.values())).where}: no image of the set has an object.")
         without_mask = [one for one in objects if one.mask is None]
         has_masks = len(without_mask) < len(objects)
         if has_masks and without_mask:
@@ -69,22 +67,22 @@ class ObjectSchema:
 
 @dataclass(frozen=True)
 class ObjectAnnotation:
-    picture: PictureObjects
+    image: ImageObjects
     schema: ObjectSchema
 
     @property
     def where(self) -> str:
-        return self.picture.where
+        return self.image.where
 
     def stated_size(self) -> Size | None:
-        return self.picture.size
+        return self.image.size
 
     def features(self, reshaping: Reshaping) -> Annotated:
-        """`reshaping` starts from the picture that the annotations are of."""
-        picture, schema = self.picture, self.schema
+        """`reshaping` starts from the image that the annotations are of."""
+        image, schema = self.image, self.schema
         self._check_counts()
         corners, masks, keypoints = [], [], []
-        for one in picture.objects:
+        for one in image.objects:
             try:
                 mask = self._mask(one, reshaping.before) if schema.has_masks else None
                 box = one.box or _box_around(mask)
@@ -98,7 +96,7 @@ class ObjectAnnotation:
 
         as_given = np.reshape(corners, (-1, 2, 2))
         boxes = np.sort(reshaping.turn.points(as_given), axis=1).reshape(-1, 4)
-        labels = [schema.classes.numbers[one.label] for one in picture.objects]
+        labels = [schema.classes.numbers[one.label] for one in image.objects]
         features: Example = {
             f"bbox/{edge}": _floats(boxes[:, column]) for column, edge in enumerate(_EDGES)
         }
@@ -110,28 +108,28 @@ class ObjectAnnotation:
         if schema.keypoint_count:
             features |= self._keypoint_features(np.array(keypoints), labels)
         features = {_PREFIX + key: values for key, values in features.items()}
-        features["image/source_id"] = [_text(picture.source_id or "")]
-        places = [one.where for one in picture.objects]
+        features["image/source_id"] = [_text(image.source_id or "")]
+        places = [one.where for one in image.objects]
         signs = box_checks.box_signs(as_given, reshaping.before, places)
         return Annotated(features, signs, len(labels))
 
     def _check_counts(self) -> None:
-        count, most = len(self.picture.objects), self.schema.limits
+        count, most = len(self.image.objects), self.schema.limits
         if count > most.objects:
             limit = most.over("objects", "objects")
         elif self.schema.has_masks and count > most.masks:
             limit = most.over("masks", "masks")
         else:
             return
-        raise BadAnnotation(f"{self.where}: the picture has {count:,} objects, which is {limit}")
+        raise BadAnnotation(f"{self.where}: the image has {count:,} objects, which is {limit}")
 
     def _unit(self, size: Size) -> tuple[int, int]:
-        """The picture's width and height, as the annotations count them."""
-        return (1, 1) if self.picture.in_fractions else (size[1], size[0])
+        """The image's width and height, as the annotations count them."""
+        return (1, 1) if self.image.in_fractions else (size[1], size[0])
 
     def _corners(self, one: SourceObject, box: Box, size: Size) -> np.ndarray:
-        box_checks.check_box(box, size, self.picture.in_fractions)
-        if isinstance(one.mask, list) and not self.picture.in_fractions:
+        box_checks.check_box(box, size, self.image.in_fractions)
+        if isinstance(one.mask, list) and not self.image.in_fractions:
             box_checks.check_points(np.concatenate(one.mask), box, "polygons")
         corners: np.ndarray = np.reshape(box, (2, 2)) / self._unit(size)
         return corners
@@ -140,11 +138,11 @@ class ObjectAnnotation:
         if isinstance(one.mask, RunLengths):
             if one.mask.size != size:
                 raise BadAnnotation(
-                    f"its RLE's size is {list(one.mask.size)}, but the picture's height and width "
+                    f"its RLE's size is {list(one.mask.size)}, but the image's height and width "
                     f"are {list(size)}"
                 )
             return one.mask.to_mask()
-        scale = size[::-1] if self.picture.in_fractions else (1, 1)
+        scale = size[::-1] if self.image.in_fractions else (1, 1)
         return fill_polygons([polygon * scale for polygon in one.mask or []], size)
 
     def _keypoints(self, one: SourceObject, box: Box, reshaping: Reshaping) -> np.ndarray:
@@ -154,10 +152,10 @@ class ObjectAnnotation:
             return padded
         labelled = np.flatnonzero(one.keypoints[:, 2])
         points = one.keypoints[labelled, :2]
-        if not self.picture.in_fractions:
+        if not self.image.in_fractions:
             box_checks.check_points(points, box, "keypoints")
         fractions = points / self._unit(reshaping.before)
-        box_checks.check_keypoints_near(fractions, reshaping.before, self.picture.in_fractions)
+        box_checks.check_keypoints_near(fractions, reshaping.before, self.image.in_fractions)
         padded[labelled, :2] = reshaping.turn.points(fractions)
         padded[labelled, 2] = one.keypoints[labelled, 2]
         return padded
@@ -178,7 +176,7 @@ class ObjectAnnotation:
     def _attributes(self, boxes: np.ndarray, reshaping: Reshaping) -> Example:
         features: Example = {}
         for name in self.schema.attributes:
-            given = [one.attributes.get(name) for one in self.picture.objects]
+            given = [one.attributes.get(name) for one in self.image.objects]
             if name == "view":
                 features[name] = [_text(str(view or _UNSPECIFIED_VIEW)) for view in given]
             elif name == "area":

@@ -13,7 +13,7 @@ from tonearm._packing.items import BadAnnotation
 # Left, top, right and bottom.
 Box: TypeAlias = tuple[float, float, float, float]
 
-# No picture is nearly this large, and sums of such numbers cannot overflow.
+# No image is nearly this large, and sums of such numbers cannot overflow.
 LARGEST_COORDINATE = 1e8
 _NUMBER = re.compile(r"[+-]?([0-9]+([.,][0-9]*)?|[.,][0-9]+)([eE][+-]?[0-9]+)?")
 _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2},[0-9]{3}")
@@ -37,14 +37,14 @@ class SourceObject:
 
 
 @dataclass(slots=True)
-class PictureObjects:
+class ImageObjects:
     where: str
     objects: list[SourceObject] = field(default_factory=list)
-    # What the file says that the picture's size is.
+    # What the file says that the image's size is.
     size: Size | None = None
     in_fractions: bool = False
     source_id: str | None = None
-    # The first thing that could not be read. The picture then counts as bad.
+    # The first thing that could not be read. The image then counts as bad.
     problem: str = ""
 
     def fail(self, where: str, cause: object) -> None:
@@ -58,8 +58,8 @@ class ClassNumbers(NamedTuple):
 
 
 class ObjectSet(NamedTuple):
-    # By each picture's position in the listing.
-    pictures: dict[int, PictureObjects]
+    # By each image's position in the listing.
+    images: dict[int, ImageObjects]
     classes: ClassNumbers
     # For the classes that name their keypoints.
     keypoint_names: dict[int, list[str]] | None = None
@@ -99,7 +99,7 @@ def parse_size(height: str, width: str) -> Size | None:
     """Some tools write 0 for a size that they do not know."""
     sides = parse_number(height or "0", "height"), parse_number(width or "0", "width")
     if any(side < 0 or not side.is_integer() for side in sides):
-        raise BadAnnotation(f"the picture's size, {width:.20}x{height:.20}, is not whole pixels")
+        raise BadAnnotation(f"the image's size, {width:.20}x{height:.20}, is not whole pixels")
     return (int(sides[0]), int(sides[1])) if all(sides) else None
 
 

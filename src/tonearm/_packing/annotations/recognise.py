@@ -12,9 +12,9 @@ from tonearm._packing.annotations.formats.box_table import BoxTable, open_box_ta
 from tonearm._packing.annotations.formats.class_files import CLASS_FILE, is_yaml
 from tonearm._packing.annotations.formats.coco import CocoFile, open_coco
 from tonearm._packing.annotations.formats.yolo import looks_like_yolo
-from tonearm._packing.annotations.pictures import Pictures, Sidecar
+from tonearm._packing.annotations.images import Images, Sidecar
 from tonearm._packing.files import Listing, list_files
-from tonearm._records.text import read_text
+from tonearm._storage.places import read_text
 
 _HEAD_BYTES = 256
 
@@ -25,7 +25,7 @@ class AnnotationKind(Enum):
     YOLO = "YOLO's text files"
     BOX_TABLE = "a table of boxes"
     MASKS = "masks"
-    WHOLE_PICTURE = "labels of whole pictures"
+    WHOLE_IMAGE = "labels of whole images"
 
 
 @dataclass
@@ -51,7 +51,7 @@ def recognise(
     found = [(path, recogniser.recognise(path)) for path in paths]
     found.sort(key=lambda pair: pair[1].kind is AnnotationKind.MASKS)
     (first_path, first), *others = found
-    takes_masks = first.kind is not AnnotationKind.WHOLE_PICTURE
+    takes_masks = first.kind is not AnnotationKind.WHOLE_IMAGE
     for path, other in others:
         if other.kind is not first.kind and not (takes_masks and other.masks):
             raise UsageError(
@@ -67,7 +67,7 @@ def recognise(
 
 
 def without_masks(files: Listing, masks: Sequence[Sidecar]) -> Listing:
-    """Masks may lie in a subfolder of the source, and are none of its pictures."""
+    """Masks may lie in a subfolder of the source, and are none of its images."""
     roots = {root: os.path.realpath(root) for root in {files.root, *(mask.root for mask in masks)}}
     paths = {os.path.join(roots[mask.root], mask.name) for mask in masks}
     images = [name for name in files.images if os.path.join(roots[files.root], name) not in paths]
@@ -79,19 +79,19 @@ class _Recogniser:
         self._files = files
         self._out = out
         self._tables_hold_boxes = tables_hold_boxes
-        self._pictures: Pictures | None = None
+        self._images: Images | None = None
 
     def recognise(self, path: Path) -> AnnotationFiles:
         if path.is_dir():
             return self._folder(path)
         if not path.is_file():
             # A pipe can be read only once, and the reader of label files says what else is wrong.
-            return AnnotationFiles(AnnotationKind.WHOLE_PICTURE)
+            return AnnotationFiles(AnnotationKind.WHOLE_IMAGE)
         return self._file(path)
 
-    def _names_a_picture(self, sidecar: Sidecar) -> bool:
-        self._pictures = self._pictures or Pictures(self._files, skip_bad=False)
-        return self._pictures.has_namesake(sidecar)
+    def _names_an_image(self, sidecar: Sidecar) -> bool:
+        self._images = self._images or Images(self._files, skip_bad=False)
+        return self._images.has_namesake(sidecar)
 
     def _file(self, path: Path) -> AnnotationFiles:
         try:
@@ -109,25 +109,25 @@ class _Recogniser:
             return replace(self._folder(path.parent), yamls=[path])
         if coco := open_coco(path, text):
             return AnnotationFiles(AnnotationKind.COCO, coco=[coco])
-        if (looks_like_yolo(text) or not text.strip()) and self._names_a_picture(sidecar):
+        if (looks_like_yolo(text) or not text.strip()) and self._names_an_image(sidecar):
             return AnnotationFiles(AnnotationKind.YOLO, [sidecar])
         if self._tables_hold_boxes and (table := open_box_table(path, text)):
             return AnnotationFiles(AnnotationKind.BOX_TABLE, tables=[table])
-        return AnnotationFiles(AnnotationKind.WHOLE_PICTURE)
+        return AnnotationFiles(AnnotationKind.WHOLE_IMAGE)
 
     def _folder(self, folder: Path) -> AnnotationFiles:
         inside = list_files(folder, self._out)
         others = [name for name in inside.others if (folder / name).is_file()]
         texts = [name for name in others if not CLASS_FILE.fullmatch(os.path.basename(name))]
-        holds_pictures = self._files.root.resolve().is_relative_to(folder.resolve())
+        holds_images = self._files.root.resolve().is_relative_to(folder.resolve())
         names = {
             AnnotationKind.VOC: [name for name in others if suffix_of(name) == "xml"],
             AnnotationKind.YOLO: [name for name in texts if suffix_of(name) == "txt"],
-            AnnotationKind.MASKS: [] if holds_pictures else inside.images,
+            AnnotationKind.MASKS: [] if holds_images else inside.images,
         }
         sidecars = {kind: [Sidecar(folder, name) for name in names[kind]] for kind in names}
-        counts = {kind: sum(map(self._names_a_picture, sidecars[kind])) for kind in sidecars}
-        # Below the source, pictures that lie beside their own annotations match themselves.
+        counts = {kind: sum(map(self._names_an_image, sidecars[kind])) for kind in sidecars}
+        # Below the source, images that lie beside their own annotations match themselves.
         is_below = folder.resolve().is_relative_to(self._files.root.resolve())
         if is_below and (counts[AnnotationKind.VOC] or counts[AnnotationKind.YOLO]):
             counts[AnnotationKind.MASKS] = 0
@@ -146,10 +146,10 @@ class _Recogniser:
             kind = kinds[0] if kinds else AnnotationKind.VOC
             return AnnotationFiles(kind, sidecars[kind])
         held = listing([*inside.others, *inside.images], 3) or "nothing"
-        advice = " Masks need a folder of their own." if holds_pictures else ""
+        advice = " Masks need a folder of their own." if holds_images else ""
         raise TonearmError(
             f"{printable(folder)} has no COCO JSON, and no XML files, text files or masks that are "
-            f"named after pictures such as {listing(self._files.images, 2)}. It holds {held}."
+            f"named after images such as {listing(self._files.images, 2)}. It holds {held}."
             f"{advice}"
         )
 

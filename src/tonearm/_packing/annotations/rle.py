@@ -13,7 +13,7 @@ from tonearm._records.features import Numbers
 _BITS = 5
 _VALUE, _SIGN, _CONTINUES = 0x1F, 0x10, 0x20
 _FIRST_CHARACTER = ord("0")
-_MOST_CHARACTERS = 7
+_MAX_CHARACTERS = 7
 
 
 class RunLengths(NamedTuple):
@@ -32,7 +32,7 @@ class RunLengths(NamedTuple):
             raise BadAnnotation("its RLE has a run of negative length")
         if (total := sum(self.runs.tolist())) != height * width:
             raise BadAnnotation(
-                f"its RLE covers {total:,} pixels, but the picture has {height * width:,}"
+                f"its RLE covers {total:,} pixels, but the image has {height * width:,}"
             )
         values = (np.arange(len(self.runs)) % 2).astype(np.uint8)
         return np.repeat(values, self.runs).reshape(width, height).T
@@ -60,8 +60,8 @@ def decompress(text: str) -> Numbers:
         raise BadAnnotation("its RLE's counts are cut short, or are not in COCO's compressed form")
     ends = np.flatnonzero(codes < _CONTINUES) + 1
     lengths = np.diff(ends, prepend=0)
-    if lengths.max() > _MOST_CHARACTERS:
-        raise BadAnnotation("its RLE has a run that is longer than any picture")
+    if lengths.max() > _MAX_CHARACTERS:
+        raise BadAnnotation("its RLE has a run that is longer than any image")
     starts = ends - lengths
     places = np.arange(len(codes)) - np.repeat(starts, lengths)
     runs: Numbers = np.add.reduceat((codes & _VALUE) << (_BITS * places), starts)

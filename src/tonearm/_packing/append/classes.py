@@ -3,8 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from tonearm._errors import TonearmError, listing
-from tonearm._options import option
+from tonearm._errors import TonearmError, listing, option
 from tonearm._packing.items import Collection
 from tonearm._packing.numbering import tidy, warn_of_near_duplicates
 from tonearm._packing.sources.joining import mapped, used_labels

@@ -6,22 +6,21 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from tonearm._dataset.bad_records import OnError
-from tonearm._dataset.classes.label_map import label_map_names
 from tonearm._dataset.classes.side_files import declared_classes
-from tonearm._dataset.labels.forms import MISSING
 from tonearm._dataset.opening import open_table
 from tonearm._dataset.targets.keypoint_names import keypoint_names
-from tonearm._errors import TonearmError, UsageError, printable
-from tonearm._options import option
+from tonearm._errors import TonearmError, UsageError, option, printable
+from tonearm._failures import OnError
 from tonearm._packing.holding_out import group_name
 from tonearm._packing.names_file import LABEL_MAP_FILE
 from tonearm._packing.sources.object_numbers import OBJECT_LABEL_KEY
-from tonearm._packing.write.layouts import label_key, picture_key
+from tonearm._packing.write.layouts import image_key, label_key
 from tonearm._progress import progress_bar
 from tonearm._records.features import Example, key_bytes
 from tonearm._records.manifest import OWN_FOLDER, Manifest, read_manifest
-from tonearm._records.table import RecordTable
+from tonearm._schema.class_map import MISSING
+from tonearm._schema.label_map import label_map_names
+from tonearm._sources.tfrecord import TFRecordSource
 from tonearm._storage.places import AnyPath, file_info
 
 _ANNOTATION_KEYS = (
@@ -31,7 +30,7 @@ _ANNOTATION_KEYS = (
 _DAMAGE_ADVICE = "Nothing was added. Run `tonearm verify` to list all the damage."
 
 
-def picture_digest(data: bytes) -> bytes:
+def image_digest(data: bytes) -> bytes:
     return hashlib.sha256(data).digest()[:16]
 
 
@@ -45,7 +44,7 @@ def targets_digest(example: Example, target_keys: Container[str]) -> bytes:
     return digest.digest()[:8]
 
 
-class StoredPicture(NamedTuple):
+class StoredImage(NamedTuple):
     name: bytes
     label: int
     targets: bytes
@@ -55,8 +54,8 @@ class StoredPicture(NamedTuple):
 class Contents:
     """What one pass over all the records shows."""
 
-    # For each picture's digest, the records that hold it.
-    pictures: dict[bytes, list[StoredPicture]] = field(default_factory=dict)
+    # For each image's digest, the records that hold it.
+    images: dict[bytes, list[StoredImage]] = field(default_factory=dict)
     names: set[tuple[bytes, int]] = field(default_factory=set)
     # By split, without MISSING.
     labels: dict[str, set[int]] = field(default_factory=dict)
@@ -85,7 +84,7 @@ class ExistingSet:
                 )
 
     @cached_property
-    def _tables(self) -> dict[str, RecordTable]:
+    def _tables(self) -> dict[str, TFRecordSource]:
         shards = self.manifest.shards
         paths = {s: [self.folder / e.name for e in shards if e.split == s] for s in self.splits}
         return {split: open_table(found, OnError.RAISE) for split, found in paths.items()}
@@ -115,9 +114,9 @@ class ExistingSet:
                     numbers = [] if self.manifest.task else example.get(label_key(layout), [])
                     label = int(numbers[0]) if len(numbers) else MISSING
                     name = _only_bytes(example, "image/filename")
-                    digest = picture_digest(_only_bytes(example, picture_key(layout)))
-                    stored = StoredPicture(name, label, targets_digest(example, target_keys))
-                    contents.pictures.setdefault(digest, []).append(stored)
+                    digest = image_digest(_only_bytes(example, image_key(layout)))
+                    stored = StoredImage(name, label, targets_digest(example, target_keys))
+                    contents.images.setdefault(digest, []).append(stored)
                     contents.names.add((name, label))
                     labels.add(label)
                     if group is not None and group in example:

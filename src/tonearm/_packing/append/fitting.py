@@ -9,8 +9,7 @@ import numpy as np
 
 from tonearm import _native
 from tonearm._dataset.target_keys import NAMED_ID_KEYS
-from tonearm._errors import UsageError, listing, printable, warn
-from tonearm._options import option
+from tonearm._errors import UsageError, listing, option, printable, warn
 from tonearm._packing.append.classes import join_labels, join_mask_values, join_objects
 from tonearm._packing.append.existing import Contents, ExistingSet
 from tonearm._packing.items import Cells, Collection, Part, as_cells, describe_task
@@ -168,7 +167,7 @@ def require_same_annotations(
             continue
         old = firsts.get(split) or next(iter(firsts.values()), new)
         ours, theirs = new.keys() & keys, old.keys() & keys
-        # A new split may be a test set, with nothing but pictures.
+        # A new split may be a test set, with nothing but images.
         if ours != theirs and (split in firsts or not ours <= theirs):
             raise UsageError(
                 f"The set's {split} split would mix two kinds of record: its records have "

@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tonearm._errors import counted, listing, warn
-from tonearm._options import option
-from tonearm._packing.append.existing import Contents, picture_digest, targets_digest
+from tonearm._errors import counted, listing, option, warn
+from tonearm._packing.append.existing import Contents, image_digest, targets_digest
 from tonearm._packing.items import BadAnnotation, Item, Part
 from tonearm._packing.write.convert import Converter, StoredImage
 from tonearm._parallel import ordered_map
@@ -20,7 +19,7 @@ _ITEMS_A_TASK = 8
 
 class _Identity(NamedTuple):
     name: bytes
-    picture: bytes
+    image: bytes
     targets: bytes
 
 
@@ -48,7 +47,7 @@ class RepeatFinder:
             if found is None:
                 continue
             (name, digest, targets), label = found, int(part.labels[index])
-            copies = self.contents.pictures.get(digest, [])
+            copies = self.contents.images.get(digest, [])
             same = [
                 copy
                 for copy in copies
@@ -90,8 +89,8 @@ class RepeatFinder:
         return found
 
     def _identity(self, item: Item, stored: StoredImage, columns: Example) -> _Identity | None:
-        digest, features = picture_digest(stored.data), item.features or {}
-        if item.annotate and digest in self.contents.pictures:
+        digest, features = image_digest(stored.data), item.features or {}
+        if item.annotate and digest in self.contents.images:
             try:
                 features = item.annotate(stored.reshaping).features
             except BadAnnotation:
@@ -117,7 +116,7 @@ class RepeatFinder:
                 self._changed,
                 "The set already has different bytes under the same name and class for {}, and "
                 f"now has both: {{}}. If it was packed with {option('max_side')} or "
-                f"{option('quality')}, these may be the same pictures.",
+                f"{option('quality')}, these may be the same images.",
             ),
         ):
             if places:

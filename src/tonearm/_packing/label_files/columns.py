@@ -8,9 +8,8 @@ from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
 from tonearm._dataset.locate.splits import exact_split, split_named_in
-from tonearm._errors import TonearmError, UsageError, listing, printable, warn
+from tonearm._errors import TonearmError, UsageError, listing, option, printable, warn
 from tonearm._image_formats import has_image_suffix
-from tonearm._options import option
 from tonearm._packing.label_files.matching import Matcher
 from tonearm._packing.label_files.one_hot import are_exclusive, holds_flags, marked, rare_non_flag
 from tonearm._packing.label_files.tables import Row, Sheet, readings

@@ -6,11 +6,11 @@ from contextlib import suppress
 
 import numpy as np
 
-from tonearm._dataset.labels.strays import is_gap
 from tonearm._errors import TonearmError
 from tonearm._packing.items import Cells, as_cells
 from tonearm._packing.label_files.numbers import read_numbers
 from tonearm._records.features import Values, key_bytes
+from tonearm._suggest.labels import is_gap
 
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 # Zeros in front, or more digits than a float keeps, make a number an identifier.

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tonearm._dataset.labels.forms import MISSING
 from tonearm._errors import TonearmError, counted, listing, printable, warn
 from tonearm._packing.items import Cells, as_cells
 from tonearm._packing.label_files.columns import LabelTable
@@ -16,6 +15,7 @@ from tonearm._packing.label_files.tables import Row
 from tonearm._packing.label_files.tags import split_tags
 from tonearm._packing.numbering import number_labels, tidy
 from tonearm._records.manifest import TAG_IDS_KEY
+from tonearm._schema.class_map import MISSING
 
 # A class, some tags, or some numbers. None for a row that says nothing.
 Written = str | tuple[str, ...] | tuple[float, ...] | None
@@ -28,7 +28,7 @@ class Numbered(NamedTuple):
 
 
 def tags_in(table: LabelTable, rows: Sequence[Row], known: set[str]) -> list[Written]:
-    """A row with no tag is a picture of none of the classes."""
+    """A row with no tag is an image of none of the classes."""
     if isinstance(table.label, dict):
         return _marked_tags(table, table.label, rows)
     assert isinstance(table.label, tuple)

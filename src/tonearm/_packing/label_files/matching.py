@@ -9,7 +9,7 @@ from typing import NamedTuple
 from tonearm._image_formats import format_of_suffix, has_image_suffix
 from tonearm._packing.files import Listing
 
-_MOST_TO_COMPARE = 4
+_MAX_TO_COMPARE = 4
 
 
 class _Name(NamedTuple):
@@ -69,7 +69,7 @@ class Matcher:
         self._crowded = {
             key: _Namesakes(names)
             for key, names in self._by_key.items()
-            if len(names) > _MOST_TO_COMPARE
+            if len(names) > _MAX_TO_COMPARE
         }
 
     def column(self, cells: list[str]) -> list[list[int]]:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from tonearm._errors import TonearmError, printable
 from tonearm._image_formats import IMAGE_SUFFIXES
-from tonearm._records.text import read_text
+from tonearm._storage.places import read_text
 
 _FILE_FIRST = re.compile(rf"(.*?\.(?:{'|'.join(IMAGE_SUFFIXES)}))\s+(.*)", re.IGNORECASE)
 _FILE_LAST = re.compile(rf"(\S+)\s+(.*\.(?:{'|'.join(IMAGE_SUFFIXES)}))", re.IGNORECASE)

@@ -5,8 +5,7 @@ import re
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 
-from tonearm._errors import warn
-from tonearm._options import option
+from tonearm._errors import option, warn
 from tonearm._packing.numbering import tidy
 
 _PUNCTUATION = re.compile(r"[,;|\n]")

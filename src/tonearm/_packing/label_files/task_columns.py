@@ -3,13 +3,12 @@
 import re
 from collections import Counter
 
-from tonearm._dataset.labels.strays import is_gap
-from tonearm._errors import TonearmError, UsageError, printable
-from tonearm._options import option
+from tonearm._errors import TonearmError, UsageError, option, printable
 from tonearm._packing.label_files.columns import Columns, LabelColumns
 from tonearm._packing.label_files.numbers import looks_numeric
 from tonearm._packing.label_files.one_hot import holds_flags
 from tonearm._packing.label_files.tables import Row
+from tonearm._suggest.labels import is_gap
 
 _TAGS_HEADING = re.compile(
     r"\w*(tag|label|class|classe|category|categorie|target|genre|attribute|finding)s?(id|name)?s?"
@@ -71,7 +70,7 @@ def _likely_values(columns: Columns, used: list[Row], free: list[int]) -> list[i
     if any(_ABSCISSA_HEADING.fullmatch(columns.plain_heading(c)) for c in numeric):
         # Beside x, y is a coordinate.
         headed = [c for c in headed if not columns.plain_heading(c).startswith("y")]
-    # Beside measurements, a column of 0 and 1 is as likely to describe the picture.
+    # Beside measurements, a column of 0 and 1 is as likely to describe the image.
     if not headed and len({holds_flags(used, column) for column in numeric}) > 1:
         raise _unclear(columns, "values", numeric)
     return headed or numeric or filled

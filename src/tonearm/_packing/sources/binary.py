@@ -16,7 +16,7 @@ from tonearm._dataset.locate.splits import split_named_in
 from tonearm._errors import TonearmError, listing, printable
 from tonearm._packing.items import Collection, Item, Part
 from tonearm._records.compression import read_head
-from tonearm._records.text import read_text
+from tonearm._storage.places import read_text
 
 _IDX_IMAGES = re.compile(r"(.*)images[-.]idx3[-.]ubyte(\.gz)?", re.IGNORECASE)
 _CIFAR = re.compile(r"(data_batch_\d+|test_batch|train|test)\.bin", re.IGNORECASE)

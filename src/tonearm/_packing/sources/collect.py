@@ -12,10 +12,8 @@ from tonearm._dataset.locate.finding import as_path, shards_among
 from tonearm._dataset.locate.packed import packed_entries
 from tonearm._dataset.locate.sources import locate
 from tonearm._dataset.locate.splits import canonical
-from tonearm._dataset.read_options import ReadOptions
-from tonearm._errors import TonearmError, UsageError, listing, printable
+from tonearm._errors import TonearmError, UsageError, listing, option, printable
 from tonearm._image_formats import has_image_suffix
-from tonearm._options import option
 from tonearm._packing.annotations.recognise import AnnotationKind, recognise
 from tonearm._packing.files import Listing, list_files
 from tonearm._packing.items import Collection
@@ -28,6 +26,7 @@ from tonearm._packing.sources.from_annotations import from_annotations
 from tonearm._packing.sources.from_label_files import from_label_files
 from tonearm._packing.sources.from_python import from_pairs
 from tonearm._packing.sources.from_records import from_records, from_split
+from tonearm._schema.options import ReadOptions
 from tonearm._storage.places import AnyPath, StorageOptions
 
 _ARCHIVES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.xz", ".tar.bz2", ".7z")
@@ -156,13 +155,13 @@ def _collect_one(source: Any, options: SourceOptions, folder: AnyPath, scratch: 
 
 
 def _yields_its_records(dataset: Dataset) -> bool:
-    """A subclass may change the pictures or the labels, and is then packed as what it yields."""
+    """A subclass may change the images or the labels, and is then packed as what it yields."""
     kind = type(dataset)
     return kind.__getitem__ is Dataset.__getitem__ and kind.__iter__ is Dataset.__iter__
 
 
 def _are_the_data(records: list[Path], files: Listing) -> bool:
-    """Not if they are an earlier pack in a subfolder, or lie beside folders of pictures."""
+    """Not if they are an earlier pack in a subfolder, or lie beside folders of images."""
     packed = packed_entries(records)
     unpacked = [path for path in records if path not in packed or path.parent == files.root]
     return bool(unpacked) and len({name.rpartition("/")[0] for name in files.images} - {""}) <= 1
@@ -179,7 +178,7 @@ def _from_images(files: Listing, options: SourceOptions, out: Path) -> Collectio
         return from_folders(files, options.classes, labelled=not options.no_label)
     may_hold_boxes = not (options.label_column or options.task)
     given = recognise(options.label_files, files, out, tables_hold_boxes=may_hold_boxes)
-    if given.kind is AnnotationKind.WHOLE_PICTURE:
+    if given.kind is AnnotationKind.WHOLE_IMAGE:
         if options.order:
             raise UsageError(f"{option('order')} does not apply to {given.kind.value}.")
         choices = ColumnChoices(
@@ -196,7 +195,7 @@ def _from_images(files: Listing, options: SourceOptions, out: Path) -> Collectio
         (options.task, option("task", options.task)),
         (options.group, option("group")),
         (options.file_column and not given.tables, option("file_column")),
-        # These are always of the upright picture.
+        # These are always of the upright image.
         (
             options.keep_orientation and given.kind is AnnotationKind.YOLO,
             option("keep_orientation"),

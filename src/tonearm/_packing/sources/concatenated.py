@@ -28,7 +28,13 @@ def items_of(split: Split) -> Items:
         return RecordItems(split, split.has_given_labels)
     flat = split.flattened()
     parts = [
-        replace(p, options=replace(p.options, channels=split.options.channels)) for p in flat.parts
+        replace(
+            p,
+            schema=replace(
+                p.schema, image=replace(p.schema.image, channels=split.schema.image.channels)
+            ),
+        )
+        for p in flat.parts
     ]
     if split.schema.label is None:
         parts = [part.without_label() for part in parts]

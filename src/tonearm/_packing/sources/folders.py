@@ -6,7 +6,6 @@ from collections.abc import Container, Mapping
 
 import numpy as np
 
-from tonearm._dataset.labels.forms import MISSING
 from tonearm._dataset.locate.splits import (
     UNNAMED,
     exact_split,
@@ -14,12 +13,12 @@ from tonearm._dataset.locate.splits import (
     split_named_in,
     without_split_words,
 )
-from tonearm._errors import TonearmError, UsageError, listing, printable, warn
+from tonearm._errors import TonearmError, UsageError, listing, option, printable, warn
 from tonearm._image_formats import suffix_of
-from tonearm._options import option
 from tonearm._packing.files import FileItems, Listing
 from tonearm._packing.items import Collection, Part
 from tonearm._packing.numbering import number_labels, tidy
+from tonearm._schema.class_map import MISSING
 
 _HOLDER = re.compile(r"[ _-]?(jpeg)?(images?|imgs?|pictures|data)$", re.IGNORECASE)
 _LABEL_SUFFIXES = ("csv", "tsv", "json", "txt")
@@ -39,7 +38,7 @@ def split_folders(files: Listing, classes: Container[str] = ()) -> dict[str, str
         if all(tidy(top) in classes for top in tops):
             break
         flat = {top for top in tops if f"{top}/" in inner}
-        # Only a folder of folders can be called "seg_train". With pictures in it, it is a class.
+        # Only a folder of folders can be called "seg_train". With images in it, it is a class.
         splits = [exact_split(_HOLDER.sub("", t)) if t in flat else split_named_in(t) for t in tops]
         if tops and all(splits) and len(set(splits)) == len(splits):
             named = zip(tops, splits, strict=True)

@@ -9,8 +9,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tonearm._dataset.labels.forms import MISSING
-from tonearm._dataset.labels.strays import is_gap
 from tonearm._dataset.locate.splits import UNNAMED, exact_split, split_named_in
 from tonearm._errors import TonearmError, listing, printable
 from tonearm._packing.files import FileItems, Listing
@@ -36,6 +34,8 @@ from tonearm._packing.label_files.tables import Row
 from tonearm._packing.label_files.task_columns import tag_columns, value_columns
 from tonearm._packing.numbering import number_labels, tidy, whole_value
 from tonearm._packing.sources.folders import by_split, unused
+from tonearm._schema.class_map import MISSING
+from tonearm._suggest.labels import is_gap
 
 # As in the solution files of Kaggle's ImageNet.
 _SYNSET_AND_BOXES = re.compile(r"(n[0-9]{8})( [0-9]+){4}")

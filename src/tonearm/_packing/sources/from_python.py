@@ -12,13 +12,13 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from tonearm import _native
-from tonearm._dataset.labels.forms import MISSING
 from tonearm._dataset.locate.splits import UNNAMED
 from tonearm._errors import TonearmError, UsageError
 from tonearm._packing.items import Collection, Item, Part
 from tonearm._packing.numbering import number_labels, tidy
 from tonearm._progress import progress_bar
 from tonearm._records.writer import encode_record
+from tonearm._schema.class_map import MISSING
 
 
 class _SpooledItems:

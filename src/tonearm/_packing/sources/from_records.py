@@ -5,15 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from tonearm._dataset.bad_records import OnError
 from tonearm._dataset.classes.side_files import declared_classes, describing_files
 from tonearm._dataset.locate.sources import Source, shards_by_split
 from tonearm._dataset.locate.splits import UNNAMED
-from tonearm._dataset.read_options import ReadOptions
 from tonearm._dataset.sample import require_key
 from tonearm._dataset.split import Split, open_split
 from tonearm._dataset.target_keys import NAMED_ID_KEYS
 from tonearm._errors import UsageError, printable
+from tonearm._failures import OnError
 from tonearm._packing.items import Collection, Part
 from tonearm._packing.names_file import (
     LABEL_MAP_FILE,
@@ -26,6 +25,7 @@ from tonearm._packing.numbering import tidy
 from tonearm._packing.sources.concatenated import items_of, joined_objects
 from tonearm._packing.sources.joining import join_by_name, renumbered
 from tonearm._packing.sources.stored_columns import group_column, tag_numbers, task_columns
+from tonearm._schema.options import ReadOptions
 from tonearm._storage.places import AnyPath
 
 
@@ -49,12 +49,18 @@ def from_split(
     split: Split, classes: Mapping[int, str] | None, group: str | None, out: AnyPath
 ) -> Collection:
     """For a Dataset, which may be any selection of its shards' records."""
-    _require_elsewhere(out, (shard.path for shard in split.table.shards))
+    _require_elsewhere(out, (shard.path for shard in split.source.shards))
     options = replace(split.options, on_error=OnError.SKIP_QUIETLY, channels=3)
     own = set(map(tidy, _class_names(split)))
     # Classes that share no name with the Dataset's own can only be new names for its numbers.
     renames = bool(classes) and own.isdisjoint((classes or {}).values())
-    splits = {split.name or UNNAMED: replace(split, options=options)}
+    splits = {
+        split.name or UNNAMED: replace(
+            split,
+            options=options,
+            schema=replace(split.schema, image=replace(split.schema.image, channels=3)),
+        )
+    }
     return _from_splits(splits, classes, group, use_names=not renames)
 
 
@@ -89,7 +95,7 @@ def _from_splits(
     for name, split in splits.items():
         records = split.records_at(np.arange(len(split)))
         columns = task_columns(split) if task else {}
-        if group is not None and group in split.schema.features:
+        if group is not None and group in split.features:
             columns[group] = group_column(split, group)
         parts[name] = Part(items_of(split), records, split.read_labels(), columns)
         stored = _class_names(split) if use_names else []
@@ -118,9 +124,9 @@ def _from_splits(
 
 def _group_of(splits: Sequence[Split], stated: str | None) -> str | None:
     """A set that was packed by group stays so. Its test split may have no such feature."""
-    keys = sorted({key for split in splits for key in split.schema.features})
+    keys = sorted({key for split in splits for key in split.features})
     if stated is not None:
-        return require_key(splits[0].table, stated, keys)
+        return require_key(splits[0].source, stated, keys)
     groups = {found.group for split in splits for found in split.selection.manifests.values()}
     return groups.pop() if len(groups) == 1 and groups <= set(keys) else None
 
@@ -129,9 +135,9 @@ def _names_of_targets(splits: Iterable[Split]) -> dict[str, bytes]:
     """Masks and objects keep their ids, so the names that lie beside the shards stay true."""
     files: dict[str, bytes] = {}
     for split in splits:
-        keys = [key for key in NAMED_ID_KEYS if key in split.schema.features]
+        keys = [key for key in NAMED_ID_KEYS if key in split.features]
         for key in keys:
-            declared = declared_classes(split.selection.folders, key, split.schema.features)
+            declared = declared_classes(split.folders, key, split.features)
             # A label map is copied whole.
             if declared and declared.names and declared.path.suffix.lower() != ".pbtxt":
                 listed = declared.names
@@ -152,8 +158,8 @@ def _label_map_of_objects(splits: Sequence[Split]) -> bytes | None:
     folders = {
         shard.path.parent
         for split in splits
-        if any(key.startswith("image/object/class/") for key in split.schema.features)
-        for shard in split.table.shards
+        if any(key.startswith("image/object/class/") for key in split.features)
+        for shard in split.source.shards
     }
     paths = [path for folder in folders for path in describing_files(folder)]
     contents = {path.read_bytes() for path in paths if path.name.lower().endswith(".pbtxt")}

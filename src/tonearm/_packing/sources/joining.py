@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from tonearm._dataset.labels.forms import MISSING
 from tonearm._errors import TonearmError
 from tonearm._packing.items import Part, as_cells
 from tonearm._packing.numbering import number_labels, tidy
 from tonearm._records.manifest import TAG_IDS_KEY
+from tonearm._schema.class_map import MISSING
 
 
 def join_by_name(

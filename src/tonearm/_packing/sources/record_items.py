@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 
 from tonearm import _native
-from tonearm._dataset.pixels import Pixels
 from tonearm._dataset.reader import SampleReader
 from tonearm._dataset.split import Split
 from tonearm._dataset.target_keys import NAMED_ID_KEYS
 from tonearm._dataset.targets.binding import targets_of
 from tonearm._errors import RecordError, TonearmError
-from tonearm._failures import Refusal
+from tonearm._failures import UnsupportedRecord
 from tonearm._packing.items import Item, set_aside
 from tonearm._records.faults import failure_of
 from tonearm._records.features import Example, stored_filename
 from tonearm._records.manifest import TAG_IDS_KEY, TAG_NAMES_KEY
+from tonearm._schema.image import ImageSpec
 
 _NUMBER_KEYS = ("label", "image/class/label")
 _LABEL_KEYS = (*_NUMBER_KEYS, "image/class/text", "image/class/synset")
@@ -31,12 +31,12 @@ class RecordItems:
         self._reader = SampleReader(
             (split.without_label() if relabelled else split).without_loss_warnings()
         )
-        self._table = split.table
-        self._pixels = pixels = split.schema.pixels
+        self._table = split.source
+        self._pixels = pixels = split.schema.image
         self._label = None if relabelled else split.schema.label
         # The new layout states these afresh.
         self._replaced = set(pixels.keys)
-        if pixels.key == "image/encoded" or "image/encoded" not in split.schema.features:
+        if pixels.key == "image/encoded" or "image/encoded" not in split.features:
             self._replaced.add(pixels.format_key)
         for layout in (pixels, *(own for _, own in pixels.exceptions)):
             if layout.raw:
@@ -50,7 +50,7 @@ class RecordItems:
             self._moved |= {label.key, label.text_key or label.key}
         self._has_targets = bool(targets_of(split)) and not relabelled
         if task := split.task:
-            # These go by another way, so that shrinking the picture cannot change them.
+            # These go by another way, so that shrinking the image cannot change them.
             is_tagged = task.kind == "multilabel"
             self._replaced |= {TAG_IDS_KEY, TAG_NAMES_KEY} if is_tagged else set(task.names)
 
@@ -64,32 +64,32 @@ class RecordItems:
     def _item(self, record: int) -> Item | str:
         try:
             example = self._table.example(record)
-            picture = self._picture(record, example)
+            image = self._image(record, example)
             if self._label:
                 self._label.number(example.get(self._label.key, []), self._split.classes.numbering)
         except RecordError as error:
-            if isinstance(failure_of(error), Refusal):
+            if isinstance(failure_of(error), UnsupportedRecord):
                 raise
             return failure_of(error).problem
         except ValueError as error:
             return f"its label {error}"
-        keys = self._split.schema.features.keys() | example.keys()
+        keys = self._split.features.keys() | example.keys()
         has_label = self._label is not None and self._label.key in keys
         others = {key: values for key, values in example.items() if key not in self._replaced}
         others = set_aside(others, self._moved)
         return Item(
-            picture,
+            image,
             (stored_filename(example) or "").encode(),
             others,
             None,
             self._has_targets and not has_label,
         )
 
-    def _picture(self, record: int, example: Example) -> Any:
+    def _image(self, record: int, example: Example) -> Any:
         layout = self._pixels.at(record)
         if (file := layout.file_in(example)) is not None:
             return file
-        image = _with_stored_bands(self._reader.picture(record), layout, example)
+        image = _with_stored_bands(self._reader.image(record), layout, example)
         with np.errstate(invalid="ignore"):
             levels = image.astype(np.uint8, copy=False)
         if levels is not image and not np.array_equal(levels, image):
@@ -100,11 +100,11 @@ class RecordItems:
         return levels
 
 
-def _with_stored_bands(rgb: np.ndarray, layout: Pixels, example: Example) -> np.ndarray:
+def _with_stored_bands(rgb: np.ndarray, layout: ImageSpec, example: Example) -> np.ndarray:
     """A reader gives three bands, whether one, three or four are stored."""
     if layout.every_band and rgb.shape[2] not in (1, 3, 4):
         raise TonearmError(
-            f"The pictures have {rgb.shape[2]} bands, and pack writes 1, 3 or 4. "
+            f"The images have {rgb.shape[2]} bands, and pack writes 1, 3 or 4. "
             "tonearm.Writer writes any records."
         )
     if layout.every_band:
@@ -116,7 +116,7 @@ def _with_stored_bands(rgb: np.ndarray, layout: Pixels, example: Example) -> np.
     return rgb[:, :, :1] if len(values) < 2 * area else rgb
 
 
-def _raw_values(layout: Pixels, example: Example) -> np.ndarray:
+def _raw_values(layout: ImageSpec, example: Example) -> np.ndarray:
     held = example[layout.key]
     if not isinstance(held, list):
         return held

@@ -11,10 +11,10 @@ from tonearm._packing.holding_out import group_name
 from tonearm._packing.items import Cells, as_cells
 from tonearm._records.features import Numbers, Values, key_bytes
 from tonearm._records.manifest import TAG_IDS_KEY, TAG_NAMES_KEY, PackedTask
-from tonearm._records.table import RecordTable
+from tonearm._sources.tfrecord import TFRecordSource
 
 
-def read_cells(table: RecordTable, key: str, records: Numbers | None) -> list[Values | None]:
+def read_cells(table: TFRecordSource, key: str, records: Numbers | None) -> list[Values | None]:
     """None where a record has no values. A bad record is listed later, when it is loaded."""
     batches = (batch for _, batch in scan_columns(table, [key], records))
     return [v if len(v) else None for batch in batches for v in batch.feature_values(0)]
@@ -22,13 +22,13 @@ def read_cells(table: RecordTable, key: str, records: Numbers | None) -> list[Va
 
 def task_columns(split: Split) -> dict[str, Cells]:
     """Empty for a split that was packed with no labels."""
-    task, features = split.task, split.schema.features
+    task, features = split.task, split.features
     if task is None:
         return {}
     if task.kind == "multilabel":
         return {TAG_IDS_KEY: _tag_ids(split, task)} if TAG_IDS_KEY in features else {}
     keys = (key for key in task.names if key in features)
-    return {key: as_cells(read_cells(split.table, key, split.records)) for key in keys}
+    return {key: as_cells(read_cells(split.source, key, split.records)) for key in keys}
 
 
 def tag_numbers(split: Split, task: PackedTask) -> tuple[list[str], dict[bytes, int]]:
@@ -48,21 +48,21 @@ def _tag_ids(split: Split, task: PackedTask) -> Cells:
     """By name, since the records may come from sets that number their tags differently."""
     numbers = tag_numbers(split, task)[1]
     ids = []
-    for position, tags in enumerate(read_cells(split.table, TAG_NAMES_KEY, split.records)):
+    for position, tags in enumerate(read_cells(split.source, TAG_NAMES_KEY, split.records)):
         listed = tags if isinstance(tags, list) else []
         if strays := [tag for tag in listed if tag not in numbers]:
-            place = split.table.location(int(split.records_at(position)))
+            place = split.source.location(int(split.records_at(position)))
             raise TonearmError(f"{place}: its tag {strays[0]!r:.60} is not one of its set's.")
         ids.append(np.array(sorted(numbers[tag] for tag in listed), np.int64))
     return as_cells(ids)
 
 
 def group_column(split: Split, key: str) -> Cells:
-    cells = read_cells(split.table, key, split.records)
+    cells = read_cells(split.source, key, split.records)
     for position, cell in enumerate(cells):
         if group_name(cell) in (None, "", "nan"):
             record = int(split.records_at(position))
-            if next(split.table.payloads([record])) is not None:
-                place = split.table.location(record)
+            if next(split.source.payloads([record])) is not None:
+                place = split.source.location(record)
                 raise TonearmError(f"{place}: there is no {key!r} to group this record by.")
     return as_cells(cells)

@@ -1,7 +1,7 @@
-"""Keeping a record's masks, paired pictures and pixel coordinates in step with a resize.
+"""Keeping a record's masks, paired images and pixel coordinates in step with a resize.
 
 Records have no schema, so a feature is judged by the words of its key and by its values. One that
-seems tied to the picture's size, but cannot be moved with certainty, is refused.
+seems tied to the image's size, but cannot be moved with certainty, is refused.
 """
 
 import io
@@ -35,13 +35,13 @@ _DESCRIPTION = re.compile(
     r"|class(es)?|category|num|index|confidence|visibility|visible|occluded|truncated|difficult"
     r"|(is)?crowd|channels|dtype"
 )
-# Words of a key that measures something other than the stored picture.
+# Words of a key that measures something other than the stored image.
 _ELSEWHERE = re.compile(r"orig(inal)?|tile|grid|geo|gps|world|spacing|resolution|num")
 _UNRELATED = re.compile(r"thumb(nail)?s?|embeddings?|captions?|exif")
-# Fractions of the picture's size may reach somewhat outside it.
+# Fractions of the image's size may reach somewhat outside it.
 _LARGEST_FRACTION = 2
-_MOST_MASK_COLOURS = 64
-_FEWEST_PIXELS = 64
+_MAX_MASK_COLOURS = 64
+_MIN_PIXELS = 64
 _UNSEEN = -1
 _SAVE_OPTIONS: dict[str, dict[str, int]] = {
     "JPEG": {"quality": 95},
@@ -78,7 +78,7 @@ def _resized(key: str, values: Values, features: Example, resize: Shrinking) -> 
         return values
     if isinstance(values, list):
         return [_resized_bytes(value, words, resize) for value in values]
-    if _covers_picture(len(values), resize) and not _has(words, _BOX, _POINTS):
+    if _covers_image(len(values), resize) and not _has(words, _BOX, _POINTS):
         return _resized_grid(values, words, resize)
     if _DESCRIPTION.fullmatch(words[-1]) or _has(words, _ELSEWHERE):
         return values
@@ -88,20 +88,20 @@ def _resized(key: str, values: Values, features: Example, resize: Shrinking) -> 
     return _resized_coordinates(values, words, features, resize)
 
 
-def _covers_picture(length: int, resize: Shrinking) -> bool:
+def _covers_image(length: int, resize: Shrinking) -> bool:
     area = resize.before[0] * resize.before[1]
-    return length >= _FEWEST_PIXELS and length % area == 0
+    return length >= _MIN_PIXELS and length % area == 0
 
 
 def _resized_bytes(data: bytes, words: list[str], resize: Shrinking) -> bytes:
     if format := format_of(data):
         return _resized_file(data, format, words, resize)
-    if _covers_picture(len(data), resize):
+    if _covers_image(len(data), resize):
         return _resized_grid(np.frombuffer(data, np.uint8), words, resize).tobytes()
-    is_long = len(data) >= resize.before[0] * resize.before[1] >= _FEWEST_PIXELS
+    is_long = len(data) >= resize.before[0] * resize.before[1] >= _MIN_PIXELS
     is_prose = data[:256].count(b" ") > 16
     if is_long and not is_prose and not _DESCRIPTION.fullmatch(words[-1]):
-        raise CannotResize("bytes that may be a mask or a picture in an unknown form")
+        raise CannotResize("bytes that may be a mask or an image in an unknown form")
     is_name = re.fullmatch(rb"[A-Za-z_ -]*|[\w./-]+\.[A-Za-z]{3,4}", data) is not None
     if _has(words, _MASK, _BOX, _POINTS) and not _DESCRIPTION.fullmatch(words[-1]) and not is_name:
         raise CannotResize("annotations in an unknown form")
@@ -125,12 +125,12 @@ def _resized_file(data: bytes, format: str, words: list[str], resize: Shrinking)
                 return data
             is_deep_colour = format == "PNG" and data[24] == 16 and data[25] != 0
             if is_deep_colour or getattr(image, "is_animated", False):
-                raise CannotResize("a picture with 16-bit colour or several frames")
+                raise CannotResize("an image with 16-bit colour or several frames")
             is_mask = (
                 _has(words, _MASK)
                 or image.mode not in ("L", "RGB", "CMYK")
                 or words[-1] in ("label", "labels")
-                or (format != "JPEG" and image.getcolors(_MOST_MASK_COLOURS) is not None)
+                or (format != "JPEG" and image.getcolors(_MAX_MASK_COLOURS) is not None)
             )
             method = Image.Resampling.NEAREST if is_mask else Image.Resampling.LANCZOS
             image.resize(size[::-1], method).save(
@@ -144,22 +144,22 @@ def _resized_file(data: bytes, format: str, words: list[str], resize: Shrinking)
 def _paired_size(
     size: tuple[int, int], words: list[str], resize: Shrinking
 ) -> tuple[int, int] | None:
-    """None for a picture of another shape, which does not lie over the record's own."""
+    """None for an image of another shape, which does not lie over the record's own."""
     (height, width), (old_height, old_width) = size, resize.before
     if abs(height * old_width - width * old_height) > max(*size, *resize.before):
         if _has(words, _MASK):
-            raise CannotResize(f"a mask of {height}x{width}, which is not the picture's shape")
+            raise CannotResize(f"a mask of {height}x{width}, which is not the image's shape")
         return None
     new_height, new_width = (size[axis] * resize.after[axis] for axis in (0, 1))
     if old_height % height == 0 and (new_height % old_height or new_width % old_width):
         raise CannotResize(
-            f"a picture at 1/{old_height // height} of the scale, which would not stay exact"
+            f"an image at 1/{old_height // height} of the scale, which would not stay exact"
         )
     return max(round(new_height / old_height), 1), max(round(new_width / old_width), 1)
 
 
 def _resized_size(values: np.ndarray, words: list[str], resize: Shrinking) -> np.ndarray | None:
-    """For a feature that repeats the picture's size, as a mask's own height and width do."""
+    """For a feature that repeats the image's size, as a mask's own height and width do."""
     if "object" in words or "objects" in words:
         return None
     for axis, names in enumerate((_DOWN, _ACROSS)):
@@ -195,7 +195,7 @@ def _resized_coordinates(
     else:
         return values
     if largest > 1.5 * max(resize.before):
-        raise CannotResize("coordinates that are neither fractions nor pixels of the picture")
+        raise CannotResize("coordinates that are neither fractions nor pixels of the image")
     return _scaled(values, scale)
 
 

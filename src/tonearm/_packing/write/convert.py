@@ -1,4 +1,4 @@
-"""From a source's picture to the one that is stored, changed no more than it must be."""
+"""From a source's image to the one that is stored, changed no more than it must be."""
 
 import io
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ from tonearm._image_formats import Decoder, format_of
 from tonearm._packing.geometry import Reshaping, Shrinking, Turn
 from tonearm._packing.items import Item, Part
 
-# The change of a picture that lost bits or a band.
+# The change of an image that lost bits or a band.
 REDUCED = "reduced"
 
 _SHRUNK_QUALITY = 90
@@ -33,7 +33,7 @@ class StoredImage(NamedTuple):
     height: int
     width: int
     channels: int = 3
-    # Names of the counts in the summary that this picture adds to.
+    # Names of the counts in the summary that this image adds to.
     changes: tuple[str, ...] = ()
     # The height and width that it had, if it was resized.
     resized_from: tuple[int, int] | None = None
@@ -64,17 +64,17 @@ class Converter:
 
     def convert(self, items: Sequence[Item | str]) -> list[StoredImage | str]:
         """Decodes every file, and gives what is wrong with any that is not whole."""
-        files = [i.picture for i in items if isinstance(i, Item) and isinstance(i.picture, bytes)]
+        files = [i.image for i in items if isinstance(i, Item) and isinstance(i.image, bytes)]
         examined = iter(_native.examine(files))
         results: list[StoredImage | str] = []
         for item in items:
             try:
                 if isinstance(item, str):
                     results.append(item)
-                elif isinstance(item.picture, bytes):
-                    results.append(self._from_file(item.picture, next(examined)))
+                elif isinstance(item.image, bytes):
+                    results.append(self._from_file(item.image, next(examined)))
                 else:
-                    results.append(self._from_pixels(item.picture, ()))
+                    results.append(self._from_pixels(item.image, ()))
             except (BadRecord, _Unusable) as error:
                 results.append(str(error))
         return results

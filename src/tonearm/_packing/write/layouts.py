@@ -31,7 +31,7 @@ _PREFERRED_KEYS = ("image/encoded", "image", "image/format", "image/class/label"
 _CLASS_TEXT_KEYS = ("image/class/text", "class_name", "label_name", "label_text")
 
 
-def picture_key(layout: str) -> str:
+def image_key(layout: str) -> str:
     return _RAW_KEYS[layout][0] if layout in _RAW_KEYS else "image/encoded"
 
 
@@ -40,11 +40,11 @@ def label_key(layout: str) -> str:
 
 
 def frame_annotated(item: Item, stored: StoredImage, annotations: Example) -> bytes:
-    """The picture as a whole has no class, and so the record has no label."""
-    return _frame({**_picture_features(stored), "image/filename": item.filename, **annotations})
+    """The image as a whole has no class, and so the record has no label."""
+    return _frame({**_image_features(stored), "image/filename": item.filename, **annotations})
 
 
-def _picture_features(stored: StoredImage) -> dict[str, bytes | int]:
+def _image_features(stored: StoredImage) -> dict[str, bytes | int]:
     return {
         "image/encoded": stored.data,
         "image/format": stored.format.encode(),
@@ -84,13 +84,13 @@ class RecordMaker:
             if self._target_keys:
                 del own["label"]
         elif item.is_annotated or self._target_keys:
-            features, own = {"image/filename": item.filename}, _picture_features(stored)
+            features, own = {"image/filename": item.filename}, _image_features(stored)
         else:
             name = self._names.get(label, b"")
             features = {"image/class/text": name, "image/filename": item.filename}
             if self._synsets:
                 features["image/class/synset"] = name
-            own = _picture_features(stored) | {"image/class/label": label}
+            own = _image_features(stored) | {"image/class/label": label}
         # What a source's records already say about themselves is kept.
         if item.features:
             features |= self._kept(item.features, own, stored, label)

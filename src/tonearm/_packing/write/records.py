@@ -7,19 +7,18 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import NamedTuple
 
-from tonearm._dataset.labels.forms import MISSING
-from tonearm._errors import TonearmError, printable
+from tonearm._errors import TonearmError, option, printable
 from tonearm._limits import limits
-from tonearm._options import option
 from tonearm._packing.items import BadAnnotation, Item, Part
 from tonearm._packing.write.annotations import CannotResize
 from tonearm._packing.write.convert import Converter, StoredImage
 from tonearm._packing.write.layouts import RecordMaker, frame_annotated
 from tonearm._parallel import ordered_map
 from tonearm._records.features import Example
+from tonearm._schema.class_map import MISSING
 
 _TASK_BYTES = 1 << 20
-_MOST_IN_A_TASK = 256
+_MAX_IN_A_TASK = 256
 
 
 class Made(NamedTuple):
@@ -129,9 +128,9 @@ def _make_records(
             except CannotResize as error:
                 raise TonearmError(
                     f"{part.describe(index)}: {printable(error)}, so it cannot be shrunk with the "
-                    f"picture. Pack these records without {option('max_side')}."
+                    f"image. Pack these records without {option('max_side')}."
                 ) from None
-            weight += max(len(made[-1].frame), len(item.picture))
+            weight += max(len(made[-1].frame), len(item.image))
         return made, weight
 
     def shares() -> Iterator[range]:
@@ -145,5 +144,5 @@ def _make_records(
     with closing(ordered_map(task, shares(), threads, "tonearm-pack", ahead=3 * threads)) as tasks:
         for made, weight in tasks:
             # Tasks grow gradually, so that a few small files do not invite hundreds of large ones.
-            length = max(1, min(_TASK_BYTES * len(made) // weight, 2 * length, _MOST_IN_A_TASK))
+            length = max(1, min(_TASK_BYTES * len(made) // weight, 2 * length, _MAX_IN_A_TASK))
             yield from made

@@ -10,9 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from tonearm._errors import warn
-from tonearm._storage.cache_budget import CacheBudget
-from tonearm._storage.cache_folder import shown_cache_folder
-from tonearm._storage.cache_locks import turn
+from tonearm._storage.cache import CacheBudget, shown_cache_folder, turn
 
 
 def reserve_mirrors(sizes: Mapping[Path, int], budget: int | None) -> None:

@@ -15,8 +15,7 @@ from tonearm._files import replacing
 from tonearm._records.compression import Compression
 from tonearm._records.index.index_file import Index, decode_index, encode_index
 from tonearm._records.shard import Access, Shard
-from tonearm._storage.cache_budget import CacheBudget
-from tonearm._storage.cache_locks import Lease
+from tonearm._storage.cache import CacheBudget, Lease
 from tonearm._storage.places import AnyPath, file_info
 from tonearm._storage.remote_path import RemotePath
 

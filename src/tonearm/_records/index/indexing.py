@@ -7,11 +7,10 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
-from tonearm._cpus import usable_cpus
 from tonearm._errors import TonearmError, printable, unreadable, warn
 from tonearm._failures import Failure
 from tonearm._limits import limits
-from tonearm._parallel import ordered_map
+from tonearm._parallel import ordered_map, usable_cpus
 from tonearm._records.compression import Compression, compression_of, read_head
 from tonearm._records.faults import DESCRIPTOR_ADVICE, lacks_descriptors
 from tonearm._records.index.cache_entry import Entry, entry_names, read_entry, save_entry
@@ -25,13 +24,18 @@ from tonearm._records.index.scanning import (
     scan_whole,
 )
 from tonearm._records.shard import Shard
-from tonearm._storage.cache_budget import CacheBudget
-from tonearm._storage.cache_folder import cache_folder, make_cache_folder, shown_cache_folder
-from tonearm._storage.cache_locks import Lease, turn
+from tonearm._storage.cache import (
+    CacheBudget,
+    Lease,
+    cache_folder,
+    make_cache_folder,
+    shown_cache_folder,
+    turn,
+)
 from tonearm._storage.places import AnyPath, file_info
 from tonearm._storage.remote_path import RemotePath
 
-_MOST_THREADS = 16
+_MAX_THREADS = 16
 # Less is downloaded before anyone would wonder about the wait.
 _BYTES_WORTH_A_WARNING = 1 << 30
 
@@ -51,7 +55,7 @@ def index_shards(
         done += 1
         yield found
     # More threads than CPUs, since on a cold disk they mostly wait.
-    threads = _MOST_THREADS if is_remote else min(2 * usable_cpus(), _MOST_THREADS)
+    threads = _MAX_THREADS if is_remote else min(2 * usable_cpus(), _MAX_THREADS)
     yield from ordered_map(
         indexer.obtain,
         paths[done:],

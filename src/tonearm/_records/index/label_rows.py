@@ -17,8 +17,8 @@ _VERSION = 1
 _WORDS = (b"label", b"class", b"categor", b"target", b"species", b"breed", b"tags/")
 _KEYS = ("y", "Y")
 # Twice what the native core gathers, so that a forged index cannot fill the memory.
-_MOST_BYTES = 16 << 20
-_MOST_BYTES_A_RECORD = 256
+_MAX_BYTES = 16 << 20
+_MAX_BYTES_A_RECORD = 256
 
 
 class ShardLabels(NamedTuple):
@@ -53,7 +53,7 @@ def decode_labels(stored: Any, records: int) -> ShardLabels | None:
     try:
         if stored["version"] != _VERSION or not 0 <= stored["rows"] <= records:
             return None
-        most = _MOST_BYTES + _MOST_BYTES_A_RECORD * records
+        most = _MAX_BYTES + _MAX_BYTES_A_RECORD * records
         data = zlib.decompressobj().decompress(base64.b64decode(stored["data"]), most)
         numbers = np.frombuffer(data, np.uint32, records)
         lengths = np.frombuffer(data, np.uint32, stored["rows"], numbers.nbytes).tolist()

@@ -17,8 +17,7 @@ from tonearm._records.index.cache_entry import Entry
 from tonearm._records.index.index_file import Index
 from tonearm._records.index.label_rows import encode_labels, new_label_rows
 from tonearm._records.shard import Shard
-from tonearm._storage.cache_budget import CacheBudget
-from tonearm._storage.cache_folder import make_cache_folder, shown_cache_folder
+from tonearm._storage.cache import CacheBudget, make_cache_folder, shown_cache_folder
 from tonearm._storage.remote_path import RemotePath
 from tonearm._storage.store import ATTEMPTS
 

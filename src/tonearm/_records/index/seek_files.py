@@ -9,17 +9,17 @@ from contextlib import suppress
 from pathlib import Path
 
 from tonearm import _native
+from tonearm._limits import FAST_JPEG, SEEK_POINTS, is_on
 from tonearm._records.index.cache_entry import save_entry
 from tonearm._records.index.index_file import Index
 from tonearm._records.shard import Shard
-from tonearm._storage.cache_budget import CacheBudget
-from tonearm._switches import FAST_JPEG, SEEK_POINTS, is_on
+from tonearm._storage.cache import CacheBudget
 
 
 def reserve_seek_files(
     shards: list[Shard], sizes: list[int], index_of: Callable[[int], Index]
 ) -> list[Path | None]:
-    """None for a shard that gets no file, whose pictures are then decoded from the top."""
+    """None for a shard that gets no file, whose images are then decoded from the top."""
     if not (is_on(FAST_JPEG) and is_on(SEEK_POINTS)):
         return [None] * len(shards)
     budget = CacheBudget(shard.entry.name for shard in shards)

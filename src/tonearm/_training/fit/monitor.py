@@ -20,7 +20,7 @@ from tonearm._recipes.op import Op
 from tonearm._recipes.plan import for_showing
 from tonearm._training.results import EpochResult
 
-_PICTURES = 8
+_IMAGES = 8
 
 
 def say(line: str) -> None:
@@ -56,10 +56,10 @@ class TensorBoardLog:
         }
         self.scalars(step, held_out | speed)
 
-    def pictures(self, step: int, data: Split, recipe: list[Op], seed: int, epoch: int) -> None:
+    def images(self, step: int, data: Split, recipe: list[Op], seed: int, epoch: int) -> None:
         """A few records as they are stored, and as this epoch's draws leave them."""
-        few, plans = data.evenly_spaced(_PICTURES), plans_of(for_showing(recipe))
-        loader = EpochRunner(LoaderSpec(few, _PICTURES, plans, ("display", "image"), seed=seed))
+        few, plans = data.evenly_spaced(_IMAGES), plans_of(for_showing(recipe))
+        loader = EpochRunner(LoaderSpec(few, _IMAGES, plans, ("display", "image"), seed=seed))
         loader.set_epoch(epoch)
         for before, after in loader:
             if len(after):

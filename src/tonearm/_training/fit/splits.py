@@ -5,8 +5,8 @@ from typing import TypeAlias
 
 from tonearm._dataset.dataset import Dataset
 from tonearm._dataset.locate.sources import Located, shards_by_split
-from tonearm._dataset.read_options import ReadOptions
 from tonearm._dataset.split import Split
+from tonearm._schema.options import ReadOptions
 from tonearm._training.data import HELD_OUT, LabelledSplit, open_data, with_labels
 from tonearm._training.process_group import ProcessGroup
 from tonearm._training.run_folder import Run
@@ -63,7 +63,7 @@ class SplitOpener:
         split = open_data(data, name, preferred, options)
         # Reading the truth takes a pass over the records, which may as well fill the cache.
         if self.fills_disk_cache:
-            split.table.mirror(self.cache_bytes)
+            split.source.mirror(self.cache_bytes)
         return split
 
     def _with_truth(
@@ -79,7 +79,7 @@ class SplitOpener:
     def _read_alike(self, training: SplitWithTruth) -> ReadOptions:
         """Options under which other records get the training records' channels and numbering."""
         split = training.split
-        options = self.options.updated(channels=split.options.channels)
+        options = self.options.updated(channels=split.schema.image.channels)
         if isinstance(training, TargetSplit):
             return replace(options, label=False)
         label = split.schema.label

@@ -9,16 +9,14 @@ from typing import Any
 import torch
 from torch import nn
 
-from tonearm._dataset.reader import some_pictures
+from tonearm._dataset.reader import some_images
 from tonearm._dataset.split import Split
-from tonearm._errors import UsageError, counted, listing, warn
+from tonearm._errors import UsageError, counted, listing, option, warn
 from tonearm._loading.epochs import EpochRunner
 from tonearm._loading.frameworks.choice import choose_framework
 from tonearm._loading.spec import LoaderSpec
 from tonearm._loading.views import plans_of
-from tonearm._options import option
-from tonearm._recipes.eval_recipe import eval_recipe_of
-from tonearm._recipes.op import Op
+from tonearm._recipes.op import Op, eval_recipe_of
 from tonearm._recipes.text import to_ops, to_text
 from tonearm._training.data import LabelledSplit, name_of
 from tonearm._training.fit import truth
@@ -155,7 +153,7 @@ def _new_run(
         raise UsageError("--weights and --no-pretrained contradict each other.")
     recipe = request.recipe
     if recipe is None:
-        usual, eval_recipe = source.recipes_to_train(some_pictures(data), request.size)
+        usual, eval_recipe = source.recipes_to_train(some_images(data), request.size)
         recipe = outputs.task.default_recipe(usual)
         if eval_recipe is not None and recipe == usual:
             given.setdefault("eval_recipe", to_text(eval_recipe))
@@ -166,7 +164,7 @@ def _new_run(
     shape, eval_shape = (_input_shape(data, text) for text in (recipe, given["eval_recipe"]))
     if given["model"] == "softmax" and shape != eval_shape:
         raise UsageError(f"The two recipes must give one shape, not {shape} and {eval_shape}.")
-    if not data.table.is_local:
+    if not data.source.is_local:
         given.setdefault("shuffle", "blocks")
     settings = complete(given, len(data), torch.Size(shape).numel())
     label = data.schema.label

@@ -15,7 +15,7 @@ from torch import nn
 
 from tonearm._dataset.split import Split
 from tonearm._errors import TonearmError, UsageError, counted, warn
-from tonearm._failures import FailureKind, Refusal
+from tonearm._failures import FailureKind, UnsupportedRecord
 from tonearm._loading.epochs import EpochRunner
 from tonearm._loading.frameworks.choice import choose_framework
 from tonearm._loading.spec import LoaderSpec
@@ -40,7 +40,7 @@ T = TypeVar("T")
 
 _STEPS_BETWEEN_SCALARS = 20
 # So many in a row are no accident.
-_MOST_OVERFLOWS = 10
+_MAX_OVERFLOWS = 10
 
 
 @dataclass(frozen=True)
@@ -155,7 +155,7 @@ class Trainer:
                 if remaining := (epoch + 1) * self._steps_per_epoch - progress.step:
                     if self._log and remaining == self._steps_per_epoch:
                         shown = (setup.data, setup.recipe, self._settings.seed, epoch)
-                        self._wait_for_data(partial(self._log.pictures, progress.step + 1, *shown))
+                        self._wait_for_data(partial(self._log.images, progress.step + 1, *shown))
                     with progress_bar(heading, self._steps_per_epoch, self._group.leads) as advance:
                         advance(self._steps_per_epoch - remaining)
                         self._train_epoch(epoch, advance)
@@ -242,7 +242,7 @@ class Trainer:
         """A loss that is not finite ends the run, unless it is a passing overflow of float16."""
         self._group.gather(partial(_require_finite, self._setup.data, step.images, step.indices))
         self._overflows += 1
-        if not self._stepper.may_overflow or self._overflows >= _MOST_OVERFLOWS:
+        if not self._stepper.may_overflow or self._overflows >= _MAX_OVERFLOWS:
             raise self._divergence(step.number, step.images)
         self._say(f"Step {step.number + 1:,} overflowed float16, and was skipped.")
 
@@ -346,7 +346,7 @@ class Trainer:
 def _require_finite(data: Split, images: Any, indices: Any) -> None:
     if len(unsound := indices[~images.flatten(1).isfinite().all(1)]):
         problem = "its pixels are not all finite, and so neither is the loss"
-        raise data.table.error(int(unsound[0]), Refusal(FailureKind.MISFIT, problem))
+        raise data.source.error(int(unsound[0]), UnsupportedRecord(FailureKind.MISFIT, problem))
 
 
 def _validation_loader(setup: Setup, run: Run) -> EpochRunner | None:

@@ -9,8 +9,7 @@ import torch
 from torch import nn
 
 from tonearm._dataset.split import Split
-from tonearm._errors import TonearmError, UsageError, counted, listing
-from tonearm._options import option
+from tonearm._errors import TonearmError, UsageError, counted, listing, option
 from tonearm._training.data import LabelledSplit, usable_labels
 from tonearm._training.fit.splits import SplitWithTruth
 from tonearm._training.metrics import Floats

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING
 
 from tonearm._checkpoints.locate import looks_like_checkpoint
 from tonearm._dataset.locate.sources import PathLike
-from tonearm._errors import UsageError, printable, warn
-from tonearm._options import option
+from tonearm._errors import UsageError, option, printable, warn
 from tonearm._recipes.plan import Plan
 from tonearm._recipes.text import Recipe, to_ops
 from tonearm._storage.places import local_path

@@ -11,7 +11,7 @@ from tonearm import ops
 from tonearm._errors import UsageError
 from tonearm._recipes.op import Op, Size
 from tonearm._training.models.preprocessing import CROP_SCALE, as_size, flip_for, tone_for
-from tonearm._training.models.source import Architecture, NetworkSource, Pictures
+from tonearm._training.models.source import Architecture, Images, NetworkSource
 
 _SMALL_SIDE = 64
 
@@ -46,8 +46,8 @@ class SoftmaxArchitecture(Architecture):
     def features(self, network: Any, images: Tensor) -> Tensor:
         return _as_vectors(images)
 
-    def training_recipe(self, pictures: Pictures, size: int | None) -> list[Op]:
-        return [ops.Resize(size or _small_size(pictures) or 32), *tone_for(pictures)]
+    def training_recipe(self, images: Images, size: int | None) -> list[Op]:
+        return [ops.Resize(size or _small_size(images) or 32), *tone_for(images)]
 
 
 class Convnet(nn.Sequential):
@@ -56,7 +56,7 @@ class Convnet(nn.Sequential):
 
 
 class ConvnetArchitecture(Architecture):
-    """Five convolutions, narrow where the picture is large, so that a CPU can train it."""
+    """Five convolutions, narrow where the image is large, so that a CPU can train it."""
 
     name = "convnet"
 
@@ -75,18 +75,18 @@ class ConvnetArchitecture(Architecture):
     def features(self, network: Any, images: Tensor) -> Tensor:
         return network[:-1](images)  # type: ignore[no-any-return]
 
-    def training_recipe(self, pictures: Pictures, size: int | None) -> list[Op]:
-        if stored := _small_size(pictures):
+    def training_recipe(self, images: Images, size: int | None) -> list[Op]:
+        if stored := _small_size(images):
             crop = [ops.Resize(size or stored), ops.PadCrop(padding=2)]
         else:
             crop = [ops.RandomResizedCrop(size or _SMALL_SIDE, CROP_SCALE)]
-        return [*crop, *flip_for(pictures), *tone_for(pictures)]
+        return [*crop, *flip_for(images), *tone_for(images)]
 
 
-def _small_size(pictures: Pictures) -> Size | None:
-    """The pictures' size, if they all have the same small one."""
-    shapes = {picture.shape[:2] for picture in pictures}
-    is_small = len(shapes) == 1 and max(pictures[0].shape[:2]) <= _SMALL_SIDE
+def _small_size(images: Images) -> Size | None:
+    """The images' size, if they all have the same small one."""
+    shapes = {image.shape[:2] for image in images}
+    is_small = len(shapes) == 1 and max(images[0].shape[:2]) <= _SMALL_SIDE
     return as_size(*shapes.pop()) if is_small else None
 
 

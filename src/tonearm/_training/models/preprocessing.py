@@ -17,15 +17,15 @@ def as_size(height: int, width: int) -> Size:
     return height if height == width else (height, width)
 
 
-def flip_for(pictures: Sequence[npt.NDArray[Any]]) -> list[Op]:
-    """Gray pictures are mostly digits, letters and scans, which a mirror would falsify."""
-    return [ops.Flip()] if any((p != p[:, :, :1]).any() for p in pictures) else []
+def flip_for(images: Sequence[npt.NDArray[Any]]) -> list[Op]:
+    """Gray images are mostly digits, letters and scans, which a mirror would falsify."""
+    return [ops.Flip()] if any((p != p[:, :, :1]).any() for p in images) else []
 
 
-def tone_for(pictures: Sequence[npt.NDArray[Any]], usual: ops.Normalize | None = None) -> list[Op]:
-    """From the pictures' own scale to a model's. `usual` is its normalisation of RGB bytes."""
-    normalize = for_channels(usual or ops.Normalize(), pictures[0].shape[2])
-    return [*stored_range(pictures), normalize]
+def tone_for(images: Sequence[npt.NDArray[Any]], usual: ops.Normalize | None = None) -> list[Op]:
+    """From the images' own scale to a model's. `usual` is its normalisation of RGB bytes."""
+    normalize = for_channels(usual or ops.Normalize(), images[0].shape[2])
+    return [*stored_range(images), normalize]
 
 
 def for_channels(usual: ops.Normalize, channels: int) -> Op:
@@ -34,11 +34,11 @@ def for_channels(usual: ops.Normalize, channels: int) -> Op:
     return ops.Normalize(round(float(np.mean(usual.mean)), 3), round(float(np.mean(usual.std)), 3))
 
 
-def stored_range(pictures: Sequence[npt.NDArray[Any]]) -> list[Op]:
+def stored_range(images: Sequence[npt.NDArray[Any]]) -> list[Op]:
     """Floats have no agreed scale, so the sample's own range stands for black and white."""
-    if pictures[0].dtype == np.uint8:
+    if images[0].dtype == np.uint8:
         return []
-    values = np.concatenate([picture[np.isfinite(picture)] for picture in pictures])
+    values = np.concatenate([image[np.isfinite(image)] for image in images])
     low, high = float(values.min(initial=0)), float(values.max(initial=0))
     if low >= 0 and 1 < high <= 255:
         return []

@@ -7,13 +7,12 @@ import numpy as np
 from torch import nn
 
 from tonearm._dataset.locate.sources import PathLike
-from tonearm._errors import TonearmError, UsageError, counted, printable, warn
-from tonearm._options import option
+from tonearm._errors import TonearmError, UsageError, counted, option, printable, warn
 from tonearm._recipes.op import Op
 from tonearm._recipes.text import to_ops
 from tonearm._storage.places import local_path
 from tonearm._training.models.networks import load_weights, read_weights
-from tonearm._training.models.source import Architecture, NetworkSource, Pictures, TrainedNetwork
+from tonearm._training.models.source import Architecture, Images, NetworkSource, TrainedNetwork
 from tonearm._training.run_folder import BEST, LAST, Run
 from tonearm._training.tasks.regression import RegressionTask
 from tonearm._training.tasks.task import Task
@@ -70,13 +69,13 @@ class RunSource(NetworkSource):
         return self._run.task if self.has_head_for(run) else run.task
 
     def recipes_to_train(
-        self, pictures: Pictures, size: int | None
+        self, images: Images, size: int | None
     ) -> tuple[list[Op], list[Op] | None]:
         """The run's own, which its weights expect, unless the size or the pixels' type differs."""
         run = self._run
-        has_floats = pictures[0].dtype != np.uint8
+        has_floats = images[0].dtype != np.uint8
         if size not in (None, run.input_shape[0]) or has_floats != run.float_pixels:
-            return super().recipes_to_train(pictures, size)
+            return super().recipes_to_train(images, size)
         try:
             return to_ops(run.settings.recipe), to_ops(run.settings.eval_recipe)
         except UsageError:

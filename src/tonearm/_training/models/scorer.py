@@ -8,10 +8,9 @@ import numpy as np
 import numpy.typing as npt
 
 from tonearm._dataset.split import Split
-from tonearm._errors import UsageError, printable
-from tonearm._failures import FailureKind, Refusal
+from tonearm._errors import UsageError, option, printable
+from tonearm._failures import FailureKind, UnsupportedRecord
 from tonearm._loading.epochs import EpochRunner
-from tonearm._options import option
 from tonearm._progress import progress_bar
 from tonearm._recipes.op import Op
 from tonearm._records.features import Numbers
@@ -103,6 +102,6 @@ def _log_odds(chances: Floats) -> Floats:
 
 def require_finite(rows: Floats, indices: Numbers, split: Split) -> None:
     if not (sound := np.isfinite(rows).all(axis=1)).all():
-        problem = Refusal(FailureKind.MISFIT, "the model's output for it is not finite")
+        problem = UnsupportedRecord(FailureKind.MISFIT, "the model's output for it is not finite")
         record = int(indices[sound.argmin()])
-        raise split.table.error(record, problem, "Check the weights and the recipe.")
+        raise split.source.error(record, problem, "Check the weights and the recipe.")

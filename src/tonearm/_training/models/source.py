@@ -12,13 +12,12 @@ from typing import Any, TypeAlias
 import numpy.typing as npt
 from torch import Tensor, nn
 
-from tonearm._errors import UsageError
-from tonearm._options import option
+from tonearm._errors import UsageError, option
 from tonearm._recipes.op import Op
 from tonearm._training.run_folder import Run
 from tonearm._training.tasks.task import Task
 
-Pictures: TypeAlias = Sequence[npt.NDArray[Any]]
+Images: TypeAlias = Sequence[npt.NDArray[Any]]
 
 
 class Architecture(ABC):
@@ -46,8 +45,8 @@ class Architecture(ABC):
         return network(images), self.features(network, images)
 
     @abstractmethod
-    def training_recipe(self, pictures: Pictures, size: int | None) -> list[Op]:
-        """The default recipe for data of which `pictures` are a sample."""
+    def training_recipe(self, images: Images, size: int | None) -> list[Op]:
+        """The default recipe for data of which `images` are a sample."""
 
     def is_same_as(self, other: "Architecture") -> bool:
         return self.name == other.name
@@ -98,10 +97,10 @@ class NetworkSource(ABC):
         return run.task
 
     def recipes_to_train(
-        self, pictures: Pictures, size: int | None
+        self, images: Images, size: int | None
     ) -> tuple[list[Op], list[Op] | None]:
         """The default training recipe, and the eval recipe if it is not that one's eval form."""
-        return self.architecture.training_recipe(pictures, size), None
+        return self.architecture.training_recipe(images, size), None
 
     def test_recipe(self) -> list[Op]:
         """The eval recipe at the size for which the model's accuracy is published."""

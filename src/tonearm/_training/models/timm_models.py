@@ -10,8 +10,7 @@ import timm
 from torch import Tensor, nn
 
 from tonearm import ops
-from tonearm._errors import TonearmError, UsageError, listing, printable, suggestion
-from tonearm._options import option
+from tonearm._errors import TonearmError, UsageError, listing, option, printable, suggestion
 from tonearm._recipes.op import Op
 from tonearm._recipes.plan import Plan
 from tonearm._training.models.imagenet import imagenet_classes
@@ -24,7 +23,7 @@ from tonearm._training.models.preprocessing import (
     for_channels,
     tone_for,
 )
-from tonearm._training.models.source import Architecture, NetworkSource, Pictures, TrainedNetwork
+from tonearm._training.models.source import Architecture, Images, NetworkSource, TrainedNetwork
 
 
 def current_name(name: str) -> str:
@@ -85,11 +84,11 @@ class TimmArchitecture(Architecture):
         maps = network.forward_features(images)
         return network.forward_head(maps), network.forward_head(maps, pre_logits=True).flatten(1)
 
-    def training_recipe(self, pictures: Pictures, size: int | None) -> list[Op]:
+    def training_recipe(self, images: Images, size: int | None) -> list[Op]:
         config = self.config
         target = size or as_size(*config["input_size"][1:])
         crop = ops.RandomResizedCrop(target, CROP_SCALE, method=_method(config))
-        return [crop, *flip_for(pictures), *tone_for(pictures, _normalize(config))]
+        return [crop, *flip_for(images), *tone_for(images, _normalize(config))]
 
 
 class TimmSource(NetworkSource):

@@ -27,7 +27,7 @@ COLOURS = (
     "#78350f",
     "#0f172a",
 )
-_MOST_DOTS = 20_000
+_MAX_DOTS = 20_000
 
 
 def curves(history: Sequence[EpochResult], metric: str) -> bytes:
@@ -73,7 +73,7 @@ def roc_and_precision(rankings: Sequence[Ranking]) -> bytes:
 def predicted_against_true(truth: Floats, predictions: Floats) -> bytes:
     figure = Figure((4.6, 4.6), layout="constrained")
     axes = figure.subplots()
-    shown = slice(None, None, len(truth) // _MOST_DOTS + 1)
+    shown = slice(None, None, len(truth) // _MAX_DOTS + 1)
     opacity = float(np.clip(300 / len(truth[shown]), 0.1, 0.8))
     axes.scatter(truth[shown], predictions[shown], 14, _BLUE, linewidths=0, alpha=opacity)
     ends = (min(truth.min(), predictions.min()), max(truth.max(), predictions.max()))

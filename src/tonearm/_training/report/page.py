@@ -30,13 +30,13 @@ from tonearm._training.tasks.classification import ClassificationTask, ranking_o
 from tonearm._training.tasks.multi_label import MultiLabelTask, ranking_of_tag, true_and_chosen
 from tonearm._training.tasks.regression import RegressionTask
 
-_MOST_CLASSES_IN_A_TABLE = 24
-_MOST_CURVES = 100
-_MOST_SCATTER_PLOTS = 8
-_MOST_LINES_IN_A_CAPTION = 4
+_MAX_CLASSES_IN_A_TABLE = 24
+_MAX_CURVES = 100
+_MAX_SCATTER_PLOTS = 8
+_MAX_LINES_IN_A_CAPTION = 4
 _MISTAKES = 24
 _CONFUSIONS = 15
-_PICTURE_SIDE = 160
+_IMAGE_SIDE = 160
 
 
 def write_report(
@@ -65,7 +65,7 @@ def write_report(
         curves = charts.curves(
             run.history, run.task.metric_names[0] if metric == "loss" else metric
         )
-    parts = _PARTS[result.task](result, scores, scorer, partial(_pictures, scores, data))
+    parts = _PARTS[result.task](result, scores, scorer, partial(_images, scores, data))
     page = environment.get_template(f"{result.task}.html").render(
         result=result,
         curves=curves,
@@ -77,11 +77,11 @@ def write_report(
         file.write(page.encode(errors="backslashreplace"))
 
 
-Pictures = Callable[[Numbers], list[dict[str, Any]]]
+Images = Callable[[Numbers], list[dict[str, Any]]]
 
 
 def _classification(
-    result: EvalResult, scores: ClassScores, scorer: Scorer, pictures: Pictures
+    result: EvalResult, scores: ClassScores, scorer: Scorer, images: Images
 ) -> dict[str, Any]:
     cells, counts = np.unique(np.c_[scores.label, scores.prediction], axis=0, return_counts=True)
     shares = counts / np.bincount(scores.label)[cells[:, 0]]
@@ -91,13 +91,13 @@ def _classification(
         for (t, p), n, s in zip(cells.tolist(), counts.tolist(), shares.tolist(), strict=True)
     }
     matrix = None
-    if len(involved) > _MOST_CLASSES_IN_A_TABLE:
+    if len(involved) > _MAX_CLASSES_IN_A_TABLE:
         matrix = charts.confusion(cells[:, 0], cells[:, 1], shares, scorer.outputs)
     confusions = [(n, s, t, p) for (t, p), (n, s) in by_cell.items() if t != p]
 
     wrong = np.flatnonzero(scores.prediction != scores.label)
     worst = wrong[np.argsort(-scores.confidence[wrong], kind="stable")[:_MISTAKES]]
-    mistakes = pictures(worst)
+    mistakes = images(worst)
     for entry, mistake in zip(worst, mistakes, strict=True):
         for name in ("label", "prediction", "confidence"):
             mistake[name] = getattr(scores, name)[entry].item()
@@ -112,12 +112,12 @@ def _classification(
 
 
 def _multi_label(
-    result: EvalResult, scores: RowScores, scorer: Scorer, pictures: Pictures
+    result: EvalResult, scores: RowScores, scorer: Scorer, images: Images
 ) -> dict[str, Any]:
     true, chosen = true_and_chosen(scores)
     wrong = np.flatnonzero((true != chosen).any(axis=1))
     worst = wrong[np.argsort(-scores.loss[wrong], kind="stable")[:_MISTAKES]]
-    mistakes = pictures(worst)
+    mistakes = images(worst)
     for entry, mistake in zip(worst, mistakes, strict=True):
         logits = scores.outputs[entry]
         errors = np.flatnonzero(true[entry] != chosen[entry])
@@ -125,34 +125,34 @@ def _multi_label(
         probabilities = scorer.task.predictions(logits)
         mistake["errors"] = [
             (label, true[entry, label], probabilities[label])
-            for label in errors[:_MOST_LINES_IN_A_CAPTION].tolist()
+            for label in errors[:_MAX_LINES_IN_A_CAPTION].tolist()
         ]
         mistake["more"] = len(errors) - len(mistake["errors"])
     return {"mistakes": mistakes, **_rankings(result.per_class, partial(ranking_of_tag, scores))}
 
 
 def _regression(
-    result: EvalResult, scores: RowScores, scorer: Scorer, pictures: Pictures
+    result: EvalResult, scores: RowScores, scorer: Scorer, images: Images
 ) -> dict[str, Any]:
     truth, predictions = scores.truth, scorer.task.predictions(scores.outputs)
     worst = np.argsort(-scores.loss, kind="stable")[:_MISTAKES]
-    mistakes = pictures(worst)
+    mistakes = images(worst)
     spread = np.maximum(truth.std(axis=0), 1e-30)
     for entry, mistake in zip(worst, mistakes, strict=True):
         errors = np.abs(predictions[entry] - truth[entry]) / spread
-        columns = np.sort(np.argsort(-errors, kind="stable")[:_MOST_LINES_IN_A_CAPTION]).tolist()
+        columns = np.sort(np.argsort(-errors, kind="stable")[:_MAX_LINES_IN_A_CAPTION]).tolist()
         mistake["columns"] = [(n, predictions[entry, n], truth[entry, n]) for n in columns]
     plots = [
         (
             column,
             charts.predicted_against_true(truth[:, column.label], predictions[:, column.label]),
         )
-        for column in weakest_first(result.per_class)[:_MOST_SCATTER_PLOTS]
+        for column in weakest_first(result.per_class)[:_MAX_SCATTER_PLOTS]
     ]
     return {"mistakes": mistakes, "plots": plots}
 
 
-_PARTS: dict[str, Callable[[EvalResult, Any, Scorer, Pictures], dict[str, Any]]] = {
+_PARTS: dict[str, Callable[[EvalResult, Any, Scorer, Images], dict[str, Any]]] = {
     ClassificationTask.name: _classification,
     MultiLabelTask.name: _multi_label,
     RegressionTask.name: _regression,
@@ -162,7 +162,7 @@ _PARTS: dict[str, Callable[[EvalResult, Any, Scorer, Pictures], dict[str, Any]]]
 def _rankings(per_class: list[ClassResult], ranking_of: Callable[[int], Ranking]) -> dict[str, Any]:
     """The curves of the commonest classes."""
     ranked = [result for result in per_class if "auc" in result.metrics]
-    shown = sorted(ranked, key=lambda result: -result.count)[:_MOST_CURVES]
+    shown = sorted(ranked, key=lambda result: -result.count)[:_MAX_CURVES]
     rankings = [ranking_of(result.label) for result in shown]
     return {
         "rankings": charts.roc_and_precision(rankings) if rankings else None,
@@ -171,14 +171,14 @@ def _rankings(per_class: list[ClassResult], ranking_of: Callable[[int], Ranking]
     }
 
 
-def _pictures(scores: Scores, data: Split, entries: Numbers) -> list[dict[str, Any]]:
+def _images(scores: Scores, data: Split, entries: Numbers) -> list[dict[str, Any]]:
     chosen = replace(data, records=scores.index[entries])
     fields = ("display", "index", *filename_field(data))
-    plans = plans_of(ops.Resize(_PICTURE_SIDE, "bicubic"))
+    plans = plans_of(ops.Resize(_IMAGE_SIDE, "bicubic"))
     found = []
-    for pictures, indices, *names in EpochRunner(LoaderSpec(chosen, 1, plans, fields)):
+    for images, indices, *names in EpochRunner(LoaderSpec(chosen, 1, plans, fields)):
         jpeg = io.BytesIO()
-        Image.fromarray(pictures[0].squeeze()).save(jpeg, "JPEG", quality=85)
+        Image.fromarray(images[0].squeeze()).save(jpeg, "JPEG", quality=85)
         where = printable(as_texts(names[0])[0]) if names else ""
-        found.append({"picture": jpeg.getvalue(), "index": int(indices[0]), "where": where})
+        found.append({"image": jpeg.getvalue(), "index": int(indices[0]), "where": where})
     return found

@@ -6,8 +6,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 import numpy.typing as npt
 
-from tonearm._errors import UsageError
-from tonearm._options import option
+from tonearm._errors import UsageError, option
 
 Augmentation: TypeAlias = Literal["flip", "flips", "dihedral"]
 

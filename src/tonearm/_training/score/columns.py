@@ -7,8 +7,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from tonearm._errors import UsageError, listing, printable
-from tonearm._options import option
+from tonearm._errors import UsageError, listing, option, printable
 from tonearm._training.metrics import Floats
 from tonearm._training.results import Prediction
 from tonearm._training.tasks.multi_label import MultiLabelTask
@@ -95,7 +94,7 @@ class ColumnChoices:
 
 
 def _file_name_cell(column: str) -> Cell:
-    """A competition knows a picture by its file's name, wherever the user keeps the file."""
+    """A competition knows an image by its file's name, wherever the user keeps the file."""
     paths: dict[str, str] = {}
 
     def file_name(row: Row) -> str:

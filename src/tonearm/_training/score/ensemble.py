@@ -36,7 +36,7 @@ class Ensemble:
         with progress_bar("Scoring", len(loaders[0]), shown) as advance:
             for batches in zip(*loaders, strict=True):
                 advance(1)
-                # One recipe may skip a damaged picture of which another reads only the sound part.
+                # One recipe may skip a damaged image of which another reads only the sound part.
                 shared = reduce(np.intersect1d, [batch[1] for batch in batches])
                 if len(shared):
                     yield self._predict(batches, shared, loaders)

@@ -13,11 +13,10 @@ from tonearm import _checks
 from tonearm._dataset.dataset import Dataset
 from tonearm._dataset.locate.sources import Located, PathLike
 from tonearm._dataset.split import Split
-from tonearm._errors import TonearmError, warn
+from tonearm._errors import TonearmError, option, warn
 from tonearm._loading.epochs import EpochRunner
 from tonearm._loading.spec import LoaderSpec
 from tonearm._loading.views import plans_of
-from tonearm._options import option
 from tonearm._recipes.text import Recipe
 from tonearm._training.csv_files import as_texts, csv_file, filename_field, output_path
 from tonearm._training.data import (
@@ -120,7 +119,7 @@ def evaluate(
         if split is None and whole.name == "train" and not _names_training_data(source):
             warn(
                 "The data has no validation or test split, so its train split is scored. A model "
-                "that was trained on it scores higher than it would on new pictures. "
+                "that was trained on it scores higher than it would on new images. "
                 f"Pass {option('split', 'train')} if that is what you mean."
             )
         # All the labels have a say, even those beyond the limit.

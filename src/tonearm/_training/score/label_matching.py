@@ -98,7 +98,7 @@ def _names_in_records(
     is_main = split.schema.label is not None and split.schema.label.is_main
     is_main = is_main and not split.has_given_labels
     for key, kind in (("image/class/synset", "synset"), ("image/class/text", "class name")):
-        if is_main and key in split.schema.features:
+        if is_main and key in split.features:
             values = list(split.subset(first).read_column(key))
             if all(isinstance(value, bytes) and value for value in values):
                 yield [value.decode(errors="replace") for value in values], kind

@@ -15,7 +15,6 @@ from tonearm import _native, ops
 from tonearm._dataset.dataset import Dataset
 from tonearm._dataset.locate.finding import shards_among
 from tonearm._dataset.locate.sources import locate
-from tonearm._dataset.read_options import ReadOptions
 from tonearm._dataset.split import Split, open_split
 from tonearm._errors import TonearmError, UsageError, printable, warn
 from tonearm._failures import BadRecord, FailureKind
@@ -25,6 +24,7 @@ from tonearm._recipes.op import Op
 from tonearm._recipes.plan import Plan
 from tonearm._records.compression import read_head
 from tonearm._records.writer import Writer
+from tonearm._schema.options import ReadOptions
 from tonearm._training.data import Data
 from tonearm._training.models.scorer import Scorer
 
@@ -36,9 +36,9 @@ def image_files(data: Data) -> list[str]:
     for item in data if isinstance(data, list | tuple) else [data]:
         if _is_in_memory(item):
             raise UsageError(
-                f"predict takes the paths of image files, a folder, a glob or records, not a "
-                f"picture in memory ({type(item).__name__}). For those, use "
-                "tonearm.load_model(model).predict(pictures)."
+                f"predict takes the paths of image files, a folder, a glob or records, not an "
+                f"image in memory ({type(item).__name__}). For those, use "
+                "tonearm.load_model(model).predict(images)."
             )
     items = locate(data)
     found = [_images_in(item) if isinstance(item, str) else [] for item in items]
@@ -101,7 +101,7 @@ def as_split(files: list[str], scorer: Scorer, skip_bad: bool) -> Iterator[Split
             channels=scorer.channels, dtype=scorer.file_dtype
         )
         split = open_split(path, None, options)
-        split.table.shards[0].entry.with_suffix(".index").unlink(missing_ok=True)
+        split.source.shards[0].entry.with_suffix(".index").unlink(missing_ok=True)
         yield split
 
 

@@ -13,13 +13,12 @@ import numpy as np
 from tonearm import _checks
 from tonearm._dataset.locate.sources import PathLike
 from tonearm._dataset.split import Split
-from tonearm._errors import TonearmError, UsageError
+from tonearm._errors import TonearmError, UsageError, option
 from tonearm._loading.epochs import EpochRunner
 from tonearm._loading.spec import LoaderSpec
 from tonearm._loading.views import plans_of
-from tonearm._options import option
 from tonearm._recipes.text import Recipe
-from tonearm._records.table import RecordTable
+from tonearm._sources.tfrecord import TFRecordSource
 from tonearm._training.csv_files import csv_file, filename_field, output_path
 from tonearm._training.data import Data, DataOptions, located, read_options_of
 from tonearm._training.metrics import Floats
@@ -155,7 +154,7 @@ def predict(
             write_row = cleanup.enter_context(csv_file(csv_path, [name for name, _ in chosen]))
         if npy_path and group.leads:
             write_features = cleanup.enter_context(npy_file(npy_path))
-        describe = _describer(first, top, None if files else records.table)
+        describe = _describer(first, top, None if files else records.source)
         results = []
         for batch in batches:
             if write_features and batch.features is not None:
@@ -223,7 +222,7 @@ def _open_records(scorer: Scorer, data: Data, split: str | None, given: DataOpti
 
 
 def _describer(
-    scorer: Scorer, top: int, table: RecordTable | None
+    scorer: Scorer, top: int, table: TFRecordSource | None
 ) -> Callable[[int, str, Floats], Prediction]:
     """`table` is None for loose files, whose records are only temporary."""
     names = scorer.output_names

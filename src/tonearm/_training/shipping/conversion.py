@@ -26,7 +26,7 @@ _OPSET = 17
 # Of the largest output. Rounding alone leaves about a millionth.
 _TOLERANCE = 1e-3
 # Protocol Buffers cannot hold a longer message.
-_MOST_BYTES = 2**31 - 1
+_MAX_BYTES = 2**31 - 1
 _NAME = "The exported model"
 _CPU = torch.device("cpu")
 
@@ -65,7 +65,7 @@ def convert(scorer: Scorer) -> Converted:
 
 def _traced(module: nn.Module, batch: Tensor, output: str, scorer: Scorer) -> Any:
     name = printable(scorer.description)
-    if (size := sum(tensor.nbytes for tensor in module.state_dict().values())) > _MOST_BYTES:
+    if (size := sum(tensor.nbytes for tensor in module.state_dict().values())) > _MAX_BYTES:
         raise TonearmError(f"{name} has {size / 1e9:.1f} GB of weights, and one ONNX file holds 2.")
     file: Any = io.BytesIO()
     try:

@@ -2,9 +2,8 @@
 
 from tonearm import ops
 from tonearm._dataset.locate.sources import PathLike
-from tonearm._errors import UsageError, printable, writing
+from tonearm._errors import UsageError, option, printable, writing
 from tonearm._files import replacing
-from tonearm._options import option
 from tonearm._recipes.text import Recipe, to_text
 from tonearm._storage.places import local_path
 from tonearm._training.extras import require_extra

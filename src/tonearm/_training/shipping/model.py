@@ -16,7 +16,7 @@ from tonearm._dataset.locate.sources import PathLike
 from tonearm._errors import TonearmError
 from tonearm._loading.epochs import EpochRunner
 from tonearm._loading.spec import LoaderSpec
-from tonearm._loading.transform.transform import PictureTransform, transform
+from tonearm._loading.transform.transform import ImageTransform, transform
 from tonearm._loading.views import plans_of
 from tonearm._recipes.text import Recipe, to_text
 from tonearm._records.features import Numbers
@@ -64,8 +64,8 @@ class Model:
 
     def __init__(self, scorer: Scorer, /) -> None:
         self._scorer = scorer
-        # By whether the pictures are floats.
-        self._transforms: dict[bool, PictureTransform] = {}
+        # By whether the images are floats.
+        self._transforms: dict[bool, ImageTransform] = {}
 
     def __repr__(self) -> str:
         return f"<tonearm.Model {self._scorer.description!r}>"
@@ -137,15 +137,15 @@ class Model:
             self._records(images, batch_size) if is_dataset else self._loose(images, batch_size)
         )
         parts = [(positions, compute(batch)) for batch, positions in batches]
-        # With no picture, only a blank one can show how wide a row is.
+        # With no image, only a blank one can show how wide a row is.
         some = parts[0][1] if parts else compute(np.zeros((1, *self._scorer.input_shape), np.uint8))
         count = len(images) if is_dataset else sum(len(positions) for positions, _ in parts)
-        # A skipped record keeps its row, so that row i is always picture i's.
+        # A skipped record keeps its row, so that row i is always image i's.
         rows = np.full((count, some.shape[1]), np.nan, np.float32)
         for positions, part in parts:
             if not (sound := np.isfinite(part).all(axis=1)).all():
                 raise TonearmError(
-                    f"The model's output for picture {positions[sound.argmin()]} is not finite. "
+                    f"The model's output for image {positions[sound.argmin()]} is not finite. "
                     "Check its pixels, the weights and the recipe."
                 )
             rows[positions] = part
@@ -158,34 +158,34 @@ class Model:
         return ((batch, positions) for batch, positions in loader if len(batch))
 
     def _loose(self, images: Any, batch_size: int) -> Iterator[tuple[Batch, Numbers]]:
-        prepared = map(self._prepare, [images] if _is_one_picture(images) else images)
+        prepared = map(self._prepare, [images] if _is_one_image(images) else images)
         done = 0
-        # A recipe need not give every picture the same size.
+        # A recipe need not give every image the same size.
         for _, alike in groupby(prepared, lambda image: image.shape):
             while batch := list(islice(alike, batch_size)):
                 yield np.stack(batch), np.arange(done, done + len(batch))
                 done += len(batch)
 
-    def _prepare(self, picture: Any) -> Any:
+    def _prepare(self, image: Any) -> Any:
         run = self._scorer.run
         # Such a run's recipe has the scale of its floats in it, which must not be applied to bytes.
-        are_floats = bool(run and run.float_pixels) and self._decode(picture).dtype != np.uint8
+        are_floats = bool(run and run.float_pixels) and self._decode(image).dtype != np.uint8
         if are_floats not in self._transforms:
             steps = upright(recipe_for_pixels(self._scorer, are_floats))
             self._transforms[are_floats] = self._transform(steps)
-        return self._transforms[are_floats](picture)
+        return self._transforms[are_floats](image)
 
     @cached_property
-    def _decode(self) -> PictureTransform:
+    def _decode(self) -> ImageTransform:
         return self._transform(None)
 
-    def _transform(self, recipe: Recipe) -> PictureTransform:
-        """It reads a picture as the model's own were read."""
+    def _transform(self, recipe: Recipe) -> ImageTransform:
+        """It reads an image as the model's own were read."""
         channels: Any = self._scorer.channels if self._scorer.channels in (1, 3) else "stored"
         return transform(recipe, channels=channels, dtype=self._scorer.file_dtype)
 
 
-def _is_one_picture(images: Any) -> bool:
+def _is_one_image(images: Any) -> bool:
     if isinstance(images, str | os.PathLike | bytes | bytearray | memoryview | Image.Image):
         return True
     return getattr(images, "ndim", None) in (2, 3) or not isinstance(images, Iterable)

@@ -1,4 +1,4 @@
-"""One class a picture."""
+"""One class an image."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -6,13 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tonearm._errors import UsageError
-from tonearm._options import option
+from tonearm._errors import UsageError, option
 from tonearm._records.features import Numbers
 from tonearm._training import metrics
 from tonearm._training.metrics import Floats, Metrics, Ranking
 from tonearm._training.results import ClassResult
-from tonearm._training.scores import MOST_RANKED_CLASSES, ClassScores
+from tonearm._training.scores import MAX_RANKED_CLASSES, ClassScores
 from tonearm._training.settings import Settings
 from tonearm._training.tasks.task import Loss, NameOf, Task
 
@@ -38,9 +37,9 @@ class ClassificationTask(Task):
 
     def check(self, settings: Settings, outputs: int) -> None:
         super().check(settings, outputs)
-        if settings.metric in ("auc", "map") and outputs > MOST_RANKED_CLASSES:
+        if settings.metric in ("auc", "map") and outputs > MAX_RANKED_CLASSES:
             raise UsageError(
-                f"{option('metric', settings.metric)} is for at most {MOST_RANKED_CLASSES} "
+                f"{option('metric', settings.metric)} is for at most {MAX_RANKED_CLASSES} "
                 f"classes, and the data has {outputs:,}. Choose f1 or balanced_accuracy."
             )
 

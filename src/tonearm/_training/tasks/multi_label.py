@@ -1,4 +1,4 @@
-"""Any number of classes a picture."""
+"""Any number of classes an image."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""One number a picture, or several."""
+"""One number an image, or several."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tonearm._recipes.eval_recipe import eval_recipe_of
-from tonearm._recipes.op import Op
+from tonearm._recipes.op import Op, eval_recipe_of
 from tonearm._records.features import Numbers
 from tonearm._training import metrics
 from tonearm._training.metrics import Floats, Metrics

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 import numpy.typing as npt
 
-from tonearm._errors import UsageError, listing
-from tonearm._options import option
+from tonearm._errors import UsageError, listing, option
 from tonearm._recipes.op import Op
 from tonearm._records.features import Numbers
 from tonearm._training.metrics import Floats, Metrics

@@ -15,7 +15,7 @@ _LOWS = (_LOW.format("x", "left"), _LOW.format("y", "top"))
 _HIGHS = (_HIGH.format("x", "right"), _HIGH.format("y", "bottom"))
 _CENTRES = (_CENTRE.format("x"), _CENTRE.format("y"))
 _COORDINATE = re.compile("|".join([*_LOWS, *_CENTRES, "[xy][01]?"]))
-_PICTURE = "(image|img|im|picture|photo)"
+_IMAGE = "(image|img|im|picture|photo)"
 
 
 def _box_of_corners(left: float, top: float, right: float, bottom: float) -> Box:
@@ -27,7 +27,7 @@ class BoxColumns(NamedTuple):
     to_box: Callable[[float, float, float, float], Box]
     # Headed only x and y, which in YOLO's fractions are the centre, and elsewhere a corner.
     may_be_centre: bool
-    # The picture's height and width.
+    # The image's height and width.
     size: list[int]
 
 
@@ -76,5 +76,5 @@ def find_box_columns(header: Sequence[str]) -> BoxColumns | None:
     else:
         return None
     others = ["" if column in numbers else heading for column, heading in enumerate(header)]
-    size = pair((f"{_PICTURE}(h|height)", f"{_PICTURE}(w|width)"), others)
+    size = pair((f"{_IMAGE}(h|height)", f"{_IMAGE}(w|width)"), others)
     return BoxColumns(numbers, to_box, may_be_centre, size or pair(("height", "width"), others))

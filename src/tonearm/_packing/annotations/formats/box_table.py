@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tonearm._dataset.locate.splits import split_named_in
-from tonearm._errors import TonearmError, UsageError, listing, printable
-from tonearm._options import option
+from tonearm._errors import TonearmError, UsageError, listing, option, printable
 from tonearm._packing.annotations.classes import number_from_one
 from tonearm._packing.annotations.formats.box_columns import (
     BoxColumns,
@@ -16,16 +15,16 @@ from tonearm._packing.annotations.formats.box_columns import (
     find_box_columns,
     may_head_a_coordinate,
 )
+from tonearm._packing.annotations.images import Images, split_of_file
 from tonearm._packing.annotations.objects import (
     Box,
+    ImageObjects,
     ObjectSet,
-    PictureObjects,
     SourceObject,
     parse_flag,
     parse_number,
     parse_size,
 )
-from tonearm._packing.annotations.pictures import Pictures, split_of_file
 from tonearm._packing.items import BadAnnotation
 from tonearm._packing.label_files.tables import Row, readings
 from tonearm._packing.numbering import tidy
@@ -42,7 +41,7 @@ _SPLIT = r"split|(data|sub)?set|partition|usage"
 _FLAGS = {"is_crowd": "(is)?crowd", "difficult": "(is)?difficult", "truncated": "(is)?truncated"}
 _NOT_A_CLASS = r"|unnamed0|index|id|area|score|conf(idence)?|depth|channels"
 _ONLY_CLASS = "object"
-_MOST_TITLE_ROWS = 20
+_MAX_TITLE_ROWS = 20
 _HEAD_CHARACTERS = 8000
 _LARGEST_FRACTION = 1.5
 
@@ -63,7 +62,7 @@ def open_box_table(path: Path, text: str) -> BoxTable | None:
     # A file that cannot be parsed is left to the reader of label files, which says why.
     with suppress(TonearmError):
         for sheet in readings(path) if _may_have_boxes(text) else []:
-            top_rows = enumerate(sheet.rows[:_MOST_TITLE_ROWS], 1)
+            top_rows = enumerate(sheet.rows[:_MAX_TITLE_ROWS], 1)
             headers = [(0, sheet.header)] if sheet.header else [(n, r.cells) for n, r in top_rows]
             for start, header in headers:
                 if boxes := find_box_columns(header):
@@ -81,26 +80,26 @@ def _may_have_boxes(text: str) -> bool:
 
 def read_box_tables(
     tables: Sequence[BoxTable],
-    pictures: Pictures,
+    images: Images,
     classes: Mapping[int, str] | None,
     file_column: str | int | None,
 ) -> ObjectSet:
-    found: dict[int, PictureObjects] = {}
+    found: dict[int, ImageObjects] = {}
     for table in tables:
-        for position, picture in _TableReader(table, pictures, file_column).read().items():
+        for position, image in _TableReader(table, images, file_column).read().items():
             if position in found:
                 raise TonearmError(
-                    f"{found[position].where} and {picture.where} both annotate "
-                    f"{printable(pictures.files.images[position])}. Put its rows in one file."
+                    f"{found[position].where} and {image.where} both annotate "
+                    f"{printable(images.files.images[position])}. Put its rows in one file."
                 )
-            found[position] = picture
+            found[position] = image
     return ObjectSet(found, number_from_one(found.values(), classes))
 
 
 class _TableReader:
-    def __init__(self, table: BoxTable, pictures: Pictures, file_column: str | int | None) -> None:
+    def __init__(self, table: BoxTable, images: Images, file_column: str | int | None) -> None:
         self._table = table
-        self._pictures = pictures
+        self._images = images
         self._free = set(range(len(table.header))) - {*table.boxes.numbers, *table.boxes.size}
         self._file, self._matches = self._find_file_column(file_column)
         self._free.discard(self._file)
@@ -112,19 +111,19 @@ class _TableReader:
         self._class = self._find_class_column()
         self._in_fractions = self._holds_fractions()
 
-    def read(self) -> dict[int, PictureObjects]:
-        table, pictures = self._table, self._pictures
-        found: dict[int, PictureObjects] = {}
+    def read(self) -> dict[int, ImageObjects]:
+        table, images = self._table, self._images
+        found: dict[int, ImageObjects] = {}
         absent: dict[str, None] = {}
         named_split = split_of_file(table.path)
         for row, matches in zip(table.rows, self._matches, strict=True):
             where, name = table.where(row), row.cell(self._file)
             if not name:
                 if any(map(row.cell, table.boxes.numbers)):
-                    pictures.refuse_stray(where, "it has a box, but names no picture")
+                    images.refuse_stray(where, "it has a box, but names no image")
                 continue
             split = split_named_in(_cell(row, self._split))
-            position = pictures.choose(matches, name, split or named_split, table.path)
+            position = images.choose(matches, name, split or named_split, table.path)
             if position is None:
                 absent[name] = None
                 continue
@@ -132,17 +131,17 @@ class _TableReader:
                 raise TonearmError(
                     f"{where}: the split is {row.cell(self._split)!r:.40}, not train, val or test."
                 )
-            pictures.claim(position, split or named_split, where)
+            images.claim(position, split or named_split, where)
             if position not in found:
-                found[position] = PictureObjects(where, in_fractions=self._in_fractions)
+                found[position] = ImageObjects(where, in_fractions=self._in_fractions)
             try:
                 self._read_row(row, found[position], where)
             except BadAnnotation as error:
                 found[position].fail(where, error)
-        pictures.without_image += absent
+        images.without_image += absent
         return found
 
-    def _read_row(self, row: Row, picture: PictureObjects, where: str) -> None:
+    def _read_row(self, row: Row, image: ImageObjects, where: str) -> None:
         header, boxes = self._table.header, self._table.boxes
         if len(row.cells) > len(header):
             raise BadAnnotation(
@@ -150,14 +149,14 @@ class _TableReader:
                 "that holds the separator"
             )
         if boxes.size and (size := parse_size(*map(row.cell, boxes.size))):
-            if picture.size not in (None, size):
-                raise BadAnnotation(f"the picture has another size at {picture.where}")
-            picture.size = size
+            if image.size not in (None, size):
+                raise BadAnnotation(f"the image has another size at {image.where}")
+            image.size = size
         label = tidy(_cell(row, self._class))
         if not any(map(row.cell, boxes.numbers)):
             if label:
                 raise BadAnnotation(
-                    "it has a class, but no box. For a picture with no objects, leave both empty"
+                    "it has a class, but no box. For an image with no objects, leave both empty"
                 )
             return
         if not label and self._class is not None:
@@ -168,7 +167,7 @@ class _TableReader:
                 one.attributes[name] = parse_flag(text, name)
         if view := _cell(row, self._view):
             one.attributes["view"] = view
-        picture.objects.append(one)
+        image.objects.append(one)
 
     def _box(self, row: Row) -> Box:
         header, boxes = self._table.header, self._table.boxes
@@ -206,15 +205,15 @@ class _TableReader:
                 raise UsageError(
                     f"{printable(table.path)} has no column {choice!r}, only: {listing(header)}."
                 )
-        matcher = self._pictures.matcher
+        matcher = self._images.matcher
         matches = {c: matcher.column([row.cell(c) for row in table.rows]) for c in columns}
         named = {c: [found for found in matches[c] if found] for c in columns}
         counts = {c: len({found[0] for found in named[c]}) for c in columns}
         if not any(counts.values()):
             raise TonearmError(
                 f"No row of {printable(table.path)} names an image in "
-                f"{printable(self._pictures.files.root)}, such as "
-                f"{listing(self._pictures.files.images, 2)}."
+                f"{printable(self._images.files.root)}, such as "
+                f"{listing(self._images.files.images, 2)}."
             )
         best = max(columns, key=counts.__getitem__)
         rivals = [c for c in columns if 2 * counts[c] > counts[best] and named[c] != named[best]]

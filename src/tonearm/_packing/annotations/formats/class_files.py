@@ -7,12 +7,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tonearm._dataset.classes.names_file import read_names
-from tonearm._dataset.labels.forms import MOST_CLASSES
 from tonearm._dataset.locate.splits import exact_split
-from tonearm._errors import TonearmError, printable
-from tonearm._options import option
+from tonearm._errors import TonearmError, option, printable
 from tonearm._packing.numbering import tidy
-from tonearm._records.text import read_text
+from tonearm._schema.class_map import MAX_CLASSES
+from tonearm._storage.places import read_text
 
 CLASS_FILE = re.compile(r"(classes|labels|class_names)\.txt|.*\.names|_darknet\.labels", re.I)
 _YAML_SUFFIXES = (".yaml", ".yml")
@@ -160,4 +159,4 @@ def _split_paths(content: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
 
 def _is_count(text: Any) -> bool:
     is_number = isinstance(text, str) and re.fullmatch("[0-9]{1,9}", text)
-    return bool(is_number) and int(text) < MOST_CLASSES - 1
+    return bool(is_number) and int(text) < MAX_CLASSES - 1

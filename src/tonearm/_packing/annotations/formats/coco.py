@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tonearm._dataset.labels.forms import MOST_CLASSES
 from tonearm._errors import TonearmError, printable, warn
+from tonearm._packing.annotations.images import Images, split_of_file
 from tonearm._packing.annotations.objects import (
     LARGEST_COORDINATE,
     Box,
     ClassNumbers,
+    ImageObjects,
     ObjectSet,
-    PictureObjects,
     SourceObject,
     box_of_size,
     check_visibility,
@@ -22,11 +22,11 @@ from tonearm._packing.annotations.objects import (
     parse_size,
     require_upright,
 )
-from tonearm._packing.annotations.pictures import Pictures, split_of_file
 from tonearm._packing.annotations.rle import RunLengths, decompress
 from tonearm._packing.items import BadAnnotation
 from tonearm._packing.names_file import name_problem
 from tonearm._packing.numbering import tidy, whole_value
+from tonearm._schema.class_map import MAX_CLASSES
 
 FLAGS = {"iscrowd": "is_crowd", "difficult": "difficult", "truncated": "truncated"}
 # Under "info", the keys that `tonearm extract` wrote only because COCO's tools need them.
@@ -83,8 +83,8 @@ def open_coco(path: Path, text: str) -> CocoFile | None:
     return None
 
 
-def read_coco(files: Sequence[CocoFile], pictures: Pictures) -> ObjectSet:
-    reader = _CocoReader(pictures)
+def read_coco(files: Sequence[CocoFile], images: Images) -> ObjectSet:
+    reader = _CocoReader(images)
     # The instances come first and so give the order, whichever file was named first.
     for file in sorted(files, key=lambda file: file.has_keypoints):
         reader.read(file)
@@ -97,14 +97,14 @@ def read_coco(files: Sequence[CocoFile], pictures: Pictures) -> ObjectSet:
 
 
 class _CocoReader:
-    def __init__(self, pictures: Pictures) -> None:
-        self.found: dict[int, PictureObjects] = {}
+    def __init__(self, images: Images) -> None:
+        self.found: dict[int, ImageObjects] = {}
         self.names: dict[int, str] = {}
         self.keypoint_names: dict[int, list[str]] = {}
-        # A sentence for each file whose pictures are all absent.
+        # A sentence for each file whose images are all absent.
         self.unmatched: list[str] = []
-        self._pictures = pictures
-        # What earlier files gave, by the picture and the annotation's id.
+        self._images = images
+        # What earlier files gave, by the image and the annotation's id.
         self._earlier: dict[tuple[int, object], SourceObject] = {}
 
     def read(self, file: CocoFile) -> None:
@@ -122,7 +122,7 @@ class _CocoReader:
                 where += f" (id {printable(own_id):.40})"
             if image_id not in positions:
                 cause = f'its image_id, {entry.get("image_id")!r:.40}, is not among the "images"'
-                self._pictures.refuse_stray(where, cause)
+                self._images.refuse_stray(where, cause)
             elif (position := positions[image_id]) is not None:
                 try:
                     one = self._read_object(entry, where, is_named)
@@ -165,13 +165,13 @@ class _CocoReader:
         return bool(entries)
 
     def _read_images(self, file: CocoFile) -> dict[str | None, int | None]:
-        """The position of the picture with each id, or None for one that is absent."""
+        """The position of the image with each id, or None for one that is absent."""
         entries, split = file.entries("images"), split_of_file(file.path)
         # LVIS gives only the address.
         names = [_identifier(e.get("file_name") or e.get("coco_url")) or "" for e in entries]
         # Only for a file that tonearm wrote is it sure that the paths start at the source.
-        exact = self._pictures.at_paths(names) if file.is_extracted else None
-        matches = [[n] for n in exact] if exact else self._pictures.matcher.column(names)
+        exact = self._images.at_paths(names) if file.is_extracted else None
+        matches = [[n] for n in exact] if exact else self._images.matcher.column(names)
         positions: dict[str | None, int | None] = {}
         listed: set[int] = set()
         for index, (entry, name, found) in enumerate(zip(entries, names, matches, strict=True)):
@@ -181,29 +181,29 @@ class _CocoReader:
                 raise TonearmError(f"{where}: it must have an id and a file_name.")
             if image_id in positions:
                 raise TonearmError(f"{where}: an earlier image has the id {image_id!r:.40} too.")
-            position = found[0] if exact else self._pictures.choose(found, name, split, file.path)
+            position = found[0] if exact else self._images.choose(found, name, split, file.path)
             positions[image_id] = position
             if position is None:
-                self._pictures.without_image.append(name)
+                self._images.without_image.append(name)
                 continue
-            self._pictures.claim(position, split, where)
+            self._images.claim(position, split, where)
             source_id = _identifier(entry.get("source_id")) if file.is_extracted else None
             source_id = source_id or image_id
-            picture = self.found.setdefault(position, PictureObjects(where, source_id=source_id))
+            image = self.found.setdefault(position, ImageObjects(where, source_id=source_id))
             try:
                 if position in listed:
-                    raise BadAnnotation(f"the picture is listed already, at {picture.where}")
+                    raise BadAnnotation(f"the image is listed already, at {image.where}")
                 listed.add(position)
                 size = parse_size(str(entry.get("height") or ""), str(entry.get("width") or ""))
-                if size and picture.size not in (None, size):
-                    raise BadAnnotation(f"the picture has another size at {picture.where}")
-                picture.size = picture.size or size
+                if size and image.size not in (None, size):
+                    raise BadAnnotation(f"the image has another size at {image.where}")
+                image.size = image.size or size
             except BadAnnotation as error:
-                picture.fail(where, error)
+                image.fail(where, error)
         if not listed:
             self.unmatched.append(
                 f"None of the images that {printable(file.path)} lists, such as {names[0]!r:.80}, "
-                f"is in {printable(self._pictures.files.root)}."
+                f"is in {printable(self._images.files.root)}."
             )
         return positions
 
@@ -273,9 +273,9 @@ def _identifier(value: Any) -> str | None:
 
 def _category_id(value: Any, what: str) -> int:
     number = value if type(value) is int else whole_value(_identifier(value) or "")
-    if number is None or not 0 <= number < MOST_CLASSES:
+    if number is None or not 0 <= number < MAX_CLASSES:
         raise BadAnnotation(
-            f"its {what} is {value!r:.40}, not a whole number from 0 to {MOST_CLASSES - 1:,}"
+            f"its {what} is {value!r:.40}, not a whole number from 0 to {MAX_CLASSES - 1:,}"
         )
     return number
 

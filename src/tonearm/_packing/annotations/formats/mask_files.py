@@ -1,4 +1,4 @@
-"""A folder of masks, each the class of every pixel of one picture, stored under DeepLab's keys."""
+"""A folder of masks, each the class of every pixel of one image, stored under DeepLab's keys."""
 
 from collections.abc import Collection
 from dataclasses import dataclass

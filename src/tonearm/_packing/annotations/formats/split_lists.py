@@ -1,4 +1,4 @@
-"""The splits that Pascal VOC's ImageSets and YOLO's data.yaml give to pictures."""
+"""The splits that Pascal VOC's ImageSets and YOLO's data.yaml give to images."""
 
 import os
 import unicodedata
@@ -8,18 +8,17 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
 from tonearm._dataset.locate.splits import exact_split
-from tonearm._errors import LeftOutWarning, TonearmError, counted, listing, printable, warn
-from tonearm._options import option
+from tonearm._errors import LeftOutWarning, TonearmError, counted, listing, option, printable, warn
 from tonearm._packing.annotations.formats.class_files import YoloSettings
-from tonearm._packing.annotations.pictures import Pictures, Sidecar
+from tonearm._packing.annotations.images import Images, Sidecar
 from tonearm._packing.files import Listing
-from tonearm._records.text import read_text
+from tonearm._storage.places import read_text
 
 
 @dataclass
 class SplitLists:
     where: str = ""
-    # The splits that list each picture, by its position.
+    # The splits that list each image, by its position.
     splits: dict[int, set[str]] = field(default_factory=lambda: defaultdict(set))
 
     def add(self, split: str, positions: Iterable[int]) -> None:
@@ -27,7 +26,7 @@ class SplitLists:
             self.splits[position].add(split)
 
     def applied(self, by_folder: Mapping[int, str], files: Listing) -> dict[int, str]:
-        """Each picture's split. One that neither a list nor its folder gives any is left out."""
+        """Each image's split. One that neither a list nor its folder gives any is left out."""
         if self.splits.keys().isdisjoint(by_folder):
             return dict(by_folder)
         chosen, repeated, unlisted = {}, [], []
@@ -35,7 +34,7 @@ class SplitLists:
             listed = self.splits.get(position) or {own}
             if len(listed) > 1:
                 repeated.append(position)
-            # A picture that is trained on must not also count as held out.
+            # An image that is trained on must not also count as held out.
             order = ("train", "validation", *sorted(listed))
             split = own if own in listed else next(name for name in order if name in listed)
             if split:
@@ -44,19 +43,19 @@ class SplitLists:
                 unlisted.append(files.images[position])
         if repeated:
             warn(
-                f"{self.where} puts {counted(len(repeated), 'picture')} in several splits. Each is "
+                f"{self.where} puts {counted(len(repeated), 'image')} in several splits. Each is "
                 f"packed once: {printable(files.images[repeated[0]])} in {chosen[repeated[0]]}."
             )
         if unlisted:
             warn(
-                f"Left out {counted(len(unlisted), 'picture')} that {self.where} puts in no split: "
+                f"Left out {counted(len(unlisted), 'image')} that {self.where} puts in no split: "
                 f"{listing(unlisted, 3)}. To choose the splits yourself, pass {option('order')}.",
                 LeftOutWarning,
             )
         return chosen
 
 
-def read_image_sets(roots: Iterable[Path], task: str, pictures: Pictures) -> SplitLists:
+def read_image_sets(roots: Iterable[Path], task: str, images: Images) -> SplitLists:
     """From ImageSets/`task`, within or beside the folders of annotations."""
     lists = SplitLists()
     for root in sorted(roots):
@@ -65,7 +64,7 @@ def read_image_sets(roots: Iterable[Path], task: str, pictures: Pictures) -> Spl
             parent / "ImageSets" / inner for parent in (above, above.parent) for inner in (task, "")
         ]
         paths = next(filter(None, map(_split_files, folders)), [])
-        named = {path: _named_pictures(path, root, pictures) for path in paths}
+        named = {path: _named_images(path, root, images) for path in paths}
         for path in sorted(paths, key=lambda path: path.stem == "trainval"):
             lists.where = printable(path.parent)
             if path.stem == "trainval":
@@ -81,11 +80,11 @@ def _split_files(folder: Path) -> list[Path]:
     return [path for path in paths if exact_split(path.stem) or path.stem == "trainval"]
 
 
-def _named_pictures(path: Path, root: Path, pictures: Pictures) -> list[int]:
+def _named_images(path: Path, root: Path, images: Images) -> list[int]:
     names = _lines(path)
-    found = [pictures.beside(Sidecar(root, f"{name}.xml")) for name in names]
+    found = [images.beside(Sidecar(root, f"{name}.xml")) for name in names]
     if names and found.count(None) == len(names):
-        warn(f"{printable(path)} names none of the pictures. It begins with {names[0]!r:.80}.")
+        warn(f"{printable(path)} names none of the images. It begins with {names[0]!r:.80}.")
     return [position for position in found if position is not None]
 
 
@@ -95,7 +94,7 @@ def _lines(path: Path) -> list[str]:
 
 
 def read_yolo_splits(found: Sequence[YoloSettings], files: Listing) -> SplitLists:
-    """Each path is a folder of pictures, or a text file that lists them."""
+    """Each path is a folder of images, or a text file that lists them."""
     found = [settings for settings in found if settings.split_paths]
     if not found:
         return SplitLists()
@@ -107,20 +106,20 @@ def read_yolo_splits(found: Sequence[YoloSettings], files: Listing) -> SplitList
                 f"Give one of them as {option('labels')}."
             )
     lists, folder = SplitLists(printable(first.source)), Path(first.source).parent
-    index = _pictures_by_path(files)
+    index = _images_by_path(files)
     for split, written in first.split_paths:
         if not written.lower().endswith(".txt"):
-            lists.add(split, _pictures_at(written, [folder], index))
+            lists.add(split, _images_at(written, [folder], index))
         elif path := next(filter(os.path.isfile, _places(written, [folder])), None):
             for line in _lines(Path(path)):
-                lists.add(split, _pictures_at(line, [Path(path).parent, folder], index))
+                lists.add(split, _images_at(line, [Path(path).parent, folder], index))
         else:
             warn(f"{lists.where} lists its {split} split in {written!r:.80}, which is missing.")
     return lists
 
 
-def _pictures_by_path(files: Listing) -> dict[str, list[int]]:
-    """Each picture is under its own path, and under that of each folder above it."""
+def _images_by_path(files: Listing) -> dict[str, list[int]]:
+    """Each image is under its own path, and under that of each folder above it."""
     index = defaultdict(list)
     for root in {os.path.abspath(files.root), os.path.realpath(files.root)}:
         for position, name in enumerate(files.images):
@@ -131,7 +130,7 @@ def _pictures_by_path(files: Listing) -> dict[str, list[int]]:
     return index
 
 
-def _pictures_at(written: str, bases: Sequence[Path], index: Mapping[str, list[int]]) -> list[int]:
+def _images_at(written: str, bases: Sequence[Path], index: Mapping[str, list[int]]) -> list[int]:
     for place in _places(written, bases):
         # A place that exists is the one that was meant, even if it is outside the source.
         if (found := index.get(unicodedata.normalize("NFC", place), [])) or os.path.exists(place):

@@ -1,4 +1,4 @@
-"""Pascal VOC's XML: a file for each picture."""
+"""Pascal VOC's XML: a file for each image."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -7,16 +7,16 @@ from xml.parsers import expat
 
 from tonearm._errors import printable
 from tonearm._packing.annotations.classes import number_from_one
+from tonearm._packing.annotations.images import Images, Sidecar
 from tonearm._packing.annotations.objects import (
+    ImageObjects,
     ObjectSet,
-    PictureObjects,
     SourceObject,
     parse_flag,
     parse_number,
     parse_size,
     require_upright,
 )
-from tonearm._packing.annotations.pictures import Pictures, Sidecar
 from tonearm._packing.items import BadAnnotation
 from tonearm._packing.numbering import tidy
 
@@ -24,47 +24,47 @@ _EDGES = ("xmin", "ymin", "xmax", "ymax")
 
 
 def read_voc(
-    sidecars: Sequence[Sidecar], pictures: Pictures, classes: Mapping[int, str] | None
+    sidecars: Sequence[Sidecar], images: Images, classes: Mapping[int, str] | None
 ) -> ObjectSet:
     read = [_read_file(sidecar) for sidecar in sidecars]
-    matches = pictures.matcher.column([filename for _, filename in read])
+    matches = images.matcher.column([filename for _, filename in read])
     found = {}
-    for sidecar, (picture, filename), named in zip(sidecars, read, matches, strict=True):
+    for sidecar, (image, filename), named in zip(sidecars, read, matches, strict=True):
         # The file's own name comes first, since <filename> often outlives a renaming.
-        position = pictures.beside(sidecar)
+        position = images.beside(sidecar)
         if position is None:
-            position = pictures.choose(named, filename, pictures.split_of(sidecar), sidecar.path)
+            position = images.choose(named, filename, images.split_of(sidecar), sidecar.path)
         elif len(named) == 1 and named[0] != position:
-            picture.fail(
+            image.fail(
                 sidecar.where,
-                f"it is named after this picture, but its <filename> is {filename!r:.80}",
+                f"it is named after this image, but its <filename> is {filename!r:.80}",
             )
         if position is not None:
-            pictures.claim_alone(position, sidecar)
-            found[position] = picture
-        elif picture.problem and not filename:
-            pictures.refuse_stray(sidecar.where, picture.problem.removeprefix(f"{sidecar.where}: "))
+            images.claim_alone(position, sidecar)
+            found[position] = image
+        elif image.problem and not filename:
+            images.refuse_stray(sidecar.where, image.problem.removeprefix(f"{sidecar.where}: "))
         else:
-            pictures.without_image.append(sidecar.name)
+            images.without_image.append(sidecar.name)
     return ObjectSet(found, number_from_one(found.values(), classes))
 
 
-def _read_file(sidecar: Sidecar) -> tuple[PictureObjects, str]:
-    picture, filename = PictureObjects(sidecar.where), ""
-    where = picture.where
+def _read_file(sidecar: Sidecar) -> tuple[ImageObjects, str]:
+    image, filename = ImageObjects(sidecar.where), ""
+    where = image.where
     try:
         root = _parse(sidecar.path)
         filename = _text(root, "filename")
-        picture.size = parse_size(_text(root, "size/height"), _text(root, "size/width"))
+        image.size = parse_size(_text(root, "size/height"), _text(root, "size/width"))
         elements = root.findall("object")
         if len(elements) < len(root.findall(".//object")):
             raise BadAnnotation("it has an <object> that is not directly under <annotation>")
         for number, element in enumerate(elements, 1):
-            where = f"{picture.where}, object {number}"
-            picture.objects.append(_read_object(element, where))
+            where = f"{image.where}, object {number}"
+            image.objects.append(_read_object(element, where))
     except BadAnnotation as error:
-        picture.fail(where, error)
-    return picture, filename
+        image.fail(where, error)
+    return image, filename
 
 
 def _read_object(element: Element, where: str) -> SourceObject:

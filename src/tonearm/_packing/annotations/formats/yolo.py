@@ -1,4 +1,4 @@
-"""YOLO's text files: a file for each picture, and a line for each object, in fractions."""
+"""YOLO's text files: a file for each image, and a line for each object, in fractions."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -7,22 +7,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tonearm._dataset.labels.forms import MOST_CLASSES
 from tonearm._errors import TonearmError, printable, warn
 from tonearm._packing.annotations.formats.class_files import YoloSettings, find_yolo_settings
+from tonearm._packing.annotations.images import Images, Sidecar
 from tonearm._packing.annotations.objects import (
     ClassNumbers,
+    ImageObjects,
     ObjectSet,
-    PictureObjects,
     SourceObject,
     box_of_centre,
     check_visibility,
     parse_number,
 )
-from tonearm._packing.annotations.pictures import Pictures, Sidecar
 from tonearm._packing.items import BadAnnotation
 from tonearm._packing.numbering import whole_value
-from tonearm._records.text import read_text
+from tonearm._schema.class_map import MAX_CLASSES
+from tonearm._storage.places import read_text
 
 _FIRST_LINE = re.compile(r"\s*\d+(\.0*)?([ \t]+[-+.,\deE]+){4,}[ \t]*(\n|$)")
 # An oriented box is a polygon of four corners.
@@ -31,7 +31,7 @@ _TELLING_LINES = 5
 
 
 class _Line(NamedTuple):
-    picture: PictureObjects
+    image: ImageObjects
     where: str
     label: int
     numbers: list[float]
@@ -42,12 +42,12 @@ def looks_like_yolo(text: str) -> bool:
 
 
 def read_yolo(
-    sidecars: Sequence[Sidecar], pictures: Pictures, classes: Mapping[int, str] | None
+    sidecars: Sequence[Sidecar], images: Images, classes: Mapping[int, str] | None
 ) -> ObjectSet:
     settings = find_yolo_settings({sidecar.path.parent for sidecar in sidecars}, classes)
     found, lines = {}, []
-    for position, sidecar in pictures.paired(sidecars).items():
-        found[position] = PictureObjects(sidecar.where, in_fractions=True)
+    for position, sidecar in images.paired(sidecars).items():
+        found[position] = ImageObjects(sidecar.where, in_fractions=True)
         lines += _read_lines(sidecar.path, found[position])
     shape = settings.keypoint_shape or _guess_keypoint_shape(lines)
     if pairs := settings.flip_pairs:
@@ -59,34 +59,34 @@ def read_yolo(
     for line in lines:
         try:
             _check_named(line.label, settings)
-            line.picture.objects.append(_read_object(line, shape))
+            line.image.objects.append(_read_object(line, shape))
             names.setdefault(line.label, str(line.label))
         except BadAnnotation as error:
-            line.picture.fail(line.where, error)
-    _add_backgrounds(found, pictures)
+            line.image.fail(line.where, error)
+    _add_backgrounds(found, images)
     numbers = {str(index): index + 1 for index in names}
     return ObjectSet(found, ClassNumbers(numbers, {i + 1: name for i, name in names.items()}))
 
 
-def _read_lines(path: Path, picture: PictureObjects) -> list[_Line]:
+def _read_lines(path: Path, image: ImageObjects) -> list[_Line]:
     try:
         text = read_text(path)
     except TonearmError as error:
-        picture.problem = str(error)
+        image.problem = str(error)
         return []
     lines = []
     for number, line in enumerate(text.split("\n"), 1):
         if not (words := line.partition("#")[0].split()):
             continue
-        where = f"{picture.where}, line {number}"
+        where = f"{image.where}, line {number}"
         try:
             index = whole_value(words[0])
-            if index is None or not 0 <= index < MOST_CLASSES - 1:
+            if index is None or not 0 <= index < MAX_CLASSES - 1:
                 raise BadAnnotation(f"its class is {words[0]!r:.40}, not a whole number from 0")
             numbers = [parse_number(word, "coordinate") for word in words[1:]]
-            lines.append(_Line(picture, where, index, numbers))
+            lines.append(_Line(image, where, index, numbers))
         except BadAnnotation as error:
-            picture.fail(where, error)
+            image.fail(where, error)
     return lines
 
 
@@ -143,18 +143,18 @@ def _read_object(line: _Line, keypoint_shape: tuple[int, int] | None) -> SourceO
     return one
 
 
-def _add_backgrounds(found: dict[int, PictureObjects], pictures: Pictures) -> None:
-    """By YOLO's rule, a picture with no file has no objects, if others in its folder have files."""
-    folders = [name.rpartition("/")[0] for name in pictures.files.images]
-    splits = {folders[position]: pictures.claims[position][0] for position in found}
+def _add_backgrounds(found: dict[int, ImageObjects], images: Images) -> None:
+    """By YOLO's rule, an image with no file has no objects, if others in its folder have files."""
+    folders = [name.rpartition("/")[0] for name in images.files.images]
+    splits = {folders[position]: images.claims[position][0] for position in found}
     backgrounds = [p for p, folder in enumerate(folders) if folder in splits and p not in found]
     if len(backgrounds) > len(found):
         warn(
-            f"{len(backgrounds):,} of {len(backgrounds) + len(found):,} pictures have no text "
-            f"file, such as {printable(pictures.files.images[backgrounds[0]])}. They were packed "
+            f"{len(backgrounds):,} of {len(backgrounds) + len(found):,} images have no text "
+            f"file, such as {printable(images.files.images[backgrounds[0]])}. They were packed "
             "as having no objects."
         )
     for position in backgrounds:
-        where = printable(pictures.files.images[position])
-        pictures.claim(position, splits[folders[position]], where)
-        found[position] = PictureObjects(where, in_fractions=True)
+        where = printable(images.files.images[position])
+        images.claim(position, splits[folders[position]], where)
+        found[position] = ImageObjects(where, in_fractions=True)

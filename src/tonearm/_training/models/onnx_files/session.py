@@ -6,8 +6,7 @@ from typing import Any
 
 import onnxruntime
 
-from tonearm._errors import TonearmError, UsageError, printable
-from tonearm._options import option
+from tonearm._errors import TonearmError, UsageError, option, printable
 
 _CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 

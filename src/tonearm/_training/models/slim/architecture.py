@@ -11,8 +11,7 @@ from torch import Tensor, nn
 
 from tonearm._checkpoints.files import require_within_limit
 from tonearm._checkpoints.tensors import Shape
-from tonearm._errors import TonearmError, UsageError, counted, printable
-from tonearm._options import option
+from tonearm._errors import TonearmError, UsageError, counted, option, printable
 from tonearm._recipes.op import Op
 from tonearm._training.models.slim.catalog import DESIGNS, SlimDesign
 from tonearm._training.models.slim.layers import (
@@ -23,7 +22,7 @@ from tonearm._training.models.slim.layers import (
     SlimDense,
     SlimLayer,
 )
-from tonearm._training.models.source import Architecture, Pictures
+from tonearm._training.models.source import Architecture, Images
 
 # It tells these apart from timm's networks of the same names.
 _PREFIX = "slim/"
@@ -119,8 +118,8 @@ class SlimArchitecture(Architecture):
         features = self.features(network, images)
         return network.head(features), features
 
-    def training_recipe(self, pictures: Pictures, size: int | None) -> list[Op]:
-        return self.design.preprocessing.recipes_for(pictures, size or self.side)[0]
+    def training_recipe(self, images: Images, size: int | None) -> list[Op]:
+        return self.design.preprocessing.recipes_for(images, size or self.side)[0]
 
     def _adapter(self, channels: int) -> nn.Module:
         if channels == self.channels:

@@ -1,4 +1,4 @@
-"""Slim's preprocessing, for any size and for pictures of any type."""
+"""Slim's preprocessing, for any size and for images of any type."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -7,7 +7,7 @@ from tonearm import ops
 from tonearm._recipes import presets
 from tonearm._recipes.op import Op
 from tonearm._training.models.preprocessing import stored_range
-from tonearm._training.models.source import Pictures
+from tonearm._training.models.source import Images
 
 _VGG_SIDE = 224
 
@@ -18,27 +18,27 @@ class SlimPreprocessing:
 
     training: Callable[[int], list[Op]]
     evaluation: Callable[[int], list[Op]]
-    # Slim only crops or pads the pictures of its small networks.
+    # Slim only crops or pads the images of its small networks.
     resizes: bool = True
 
     def eval_recipe(self, side: int, channels: int) -> list[Op]:
         return _for_channels(self.evaluation(side), channels)
 
-    def recipes_for(self, pictures: Pictures, side: int) -> tuple[list[Op], list[Op]]:
-        """The training and eval recipes for data of which `pictures` are a sample."""
-        before: list[Op] = [replace(op, high=255) for op in _value_ranges(pictures)]
-        if not self.resizes and any(picture.shape[:2] != (side, side) for picture in pictures):
+    def recipes_for(self, images: Images, side: int) -> tuple[list[Op], list[Op]]:
+        """The training and eval recipes for data of which `images` are a sample."""
+        before: list[Op] = [replace(op, high=255) for op in _value_ranges(images)]
+        if not self.resizes and any(image.shape[:2] != (side, side) for image in images):
             before.append(ops.Resize(side))
 
         def adapted(recipe: list[Op]) -> list[Op]:
             start = 1 if isinstance(recipe[0], ops.Decode) else 0
-            return _for_channels([*recipe[:start], *before, *recipe[start:]], pictures[0].shape[2])
+            return _for_channels([*recipe[:start], *before, *recipe[start:]], images[0].shape[2])
 
         return adapted(self.training(side)), adapted(self.evaluation(side))
 
 
-def _value_ranges(pictures: Pictures) -> list[ops.ValueRange]:
-    return [op for op in stored_range(pictures) if isinstance(op, ops.ValueRange)]
+def _value_ranges(images: Images) -> list[ops.ValueRange]:
+    return [op for op in stored_range(images) if isinstance(op, ops.ValueRange)]
 
 
 def _for_channels(recipe: list[Op], channels: int) -> list[Op]:
@@ -55,7 +55,7 @@ def _for_channels(recipe: list[Op], channels: int) -> list[Op]:
 
 
 def _vgg_train(side: int) -> list[Op]:
-    """A crop takes the same share of the picture at every size."""
+    """A crop takes the same share of the image at every size."""
     decode, _, _, *rest = presets.vgg_train()
     sides = (256 * side // _VGG_SIDE, 512 * side // _VGG_SIDE)
     return [decode, ops.ResizeShorter(sides, "tf1"), ops.RandomCrop(side), *rest]

@@ -9,8 +9,7 @@ from torch import nn
 
 from tonearm._checkpoints.checkpoint import TensorFlowCheckpoint, read_checkpoint
 from tonearm._dataset.locate.sources import PathLike
-from tonearm._errors import TonearmError, UsageError, counted, listing, printable, warn
-from tonearm._options import option
+from tonearm._errors import TonearmError, UsageError, counted, listing, option, printable, warn
 from tonearm._recipes.op import Op
 from tonearm._recipes.plan import Plan
 from tonearm._training.models.imagenet import imagenet_classes
@@ -20,7 +19,7 @@ from tonearm._training.models.slim.variables import (
     has_moving_averages,
     known_networks,
 )
-from tonearm._training.models.source import NetworkSource, Pictures, TrainedNetwork
+from tonearm._training.models.source import Images, NetworkSource, TrainedNetwork
 
 _PLAIN, _AVERAGED = "plain", "ema"
 # No variable shows a MobileNet's input size, but the published files' names do.
@@ -63,8 +62,8 @@ class SlimSource(NetworkSource):
         self._load(network.body)
         return network
 
-    def recipes_to_train(self, pictures: Pictures, size: int | None) -> tuple[list[Op], list[Op]]:
-        return self.architecture.design.preprocessing.recipes_for(pictures, size or self._side)
+    def recipes_to_train(self, images: Images, size: int | None) -> tuple[list[Op], list[Op]]:
+        return self.architecture.design.preprocessing.recipes_for(images, size or self._side)
 
     def _recognised(self, checkpoint: TensorFlowCheckpoint) -> SlimVariables:
         averaged = self._choice == _AVERAGED

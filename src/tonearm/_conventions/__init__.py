@@ -1,0 +1,1 @@
+"""The named conventions by which data is read when nothing is declared."""

@@ -1,0 +1,1 @@
+"""What the stored features mean, as plain values."""

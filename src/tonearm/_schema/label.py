@@ -1,0 +1,160 @@
+"""How a label's stored values become a number."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from tonearm import _native
+from tonearm._dataset.stored import Value, from_tensor
+from tonearm._errors import listing, option
+from tonearm._failures import BadRecord, FailureKind
+from tonearm._records.features import Numbers, Values
+from tonearm._schema.class_map import MISSING
+from tonearm._suggest.labels import means_no_label
+
+# A larger number in bytes is more likely some other type, misread.
+MAX_PACKED = 1 << 20
+
+
+_DIGITS = re.compile(rb"\s*-?\d{1,18}(\.0{1,2})?\s*")
+
+
+class NegativeLabel(ValueError):
+    """The offset is larger than a stored label."""
+
+
+@dataclass(frozen=True)
+class LabelSpec:
+    key: str
+    form: Literal["number", "name"]
+    offset: int
+    # False where another feature is the usual label, which is then the one that names refer to.
+    is_main: bool = True
+    # The length of each row, where labels are one-hot rows.
+    one_hot_width: int | None = None
+    # For numbers that are stored as bytes: their NumPy type, or "tensor".
+    packing: str | None = None
+    # A feature that the sample showed to hold the name of each number.
+    text_key: str | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> "LabelSpec":
+        return cls(**stored)
+
+    @property
+    def one_hot(self) -> bool:
+        return self.one_hot_width is not None
+
+    def describe(self) -> str:
+        form = "text" if self.form == "name" else "one-hot rows" if self.one_hot else "numbers"
+        return f"{form}, stored as {self.packing} bytes" if self.packing else form
+
+    def unpack(self, data: bytes) -> np.ndarray:
+        if self.packing != "tensor":
+            return np.frombuffer(data, self.packing)
+        tensor = from_tensor(Value({}, data))
+        if tensor is None or tensor.dtype is None:
+            raise ValueError("is not a tensor of numbers")
+        return np.frombuffer(tensor.data, tensor.dtype)
+
+    def read(
+        self, batch: _native.Batch, column: int, numbering: Mapping[str, int]
+    ) -> tuple[Numbers, dict[int, BadRecord]]:
+        """A label for each slot, and the problem with each slot that has no usable one."""
+        is_plain = self.form == "number" and self.one_hot_width is None
+        if is_plain and (stored := batch.single_ints(column)) is not None:
+            if not self.offset:
+                return stored, {}
+            if not self._turns_negative(stored).any():
+                return stored - np.where(self._means_missing(stored), 0, self.offset), {}
+        stored_values = batch.feature_values(column)
+        labels, problems = np.full(len(stored_values), MISSING, np.int64), {}
+        for slot, values in enumerate(stored_values):
+            try:
+                labels[slot] = self.number(values, numbering)
+            except ValueError as error:
+                problem = f"its label under {self.key!r} {error}"
+                problems[slot] = BadRecord(FailureKind.LABEL, problem)
+        return labels, problems
+
+    def number(self, values: Values, numbering: Mapping[str, int]) -> int:
+        if len(values) == 0:
+            return MISSING
+        if self.packing and isinstance(values, list) and len(values) == 1:
+            values = self.unpack(values[0])
+        if self.one_hot:
+            if len(values) != self.one_hot_width or not is_one_hot(row := np.asarray(values)):
+                raise ValueError(f"is not a one-hot row of {self.one_hot_width}, as the others are")
+            return self.less_offset(int(row.argmax())) if row.any() else MISSING
+        if len(values) != 1:
+            raise ValueError(f"has {len(values)} values")
+        value = values[0]
+        if self.form == "name":
+            name = class_name(value) if isinstance(value, bytes) else str(value)
+            if name and name not in numbering:
+                raise ValueError(f"is {name!r}, which is not one of the classes")
+            return numbering.get(name, MISSING)
+        if not is_whole(value):
+            if isinstance(value, bytes) and is_placeholder(value):
+                return MISSING
+            raise ValueError(f"is {value!s:.40}, which is not a whole number")
+        stored = int(value.partition(b".")[0] if isinstance(value, bytes) else value)
+        if self.packing and abs(stored) >= MAX_PACKED:
+            raise ValueError(f"is not a class number in {self.packing}, as the others are")
+        return self.less_offset(stored)
+
+    def less_offset(self, stored: int) -> int:
+        if self._means_missing(stored):
+            return MISSING
+        if self.offset > 0 and stored < self.offset:
+            raise NegativeLabel(
+                f"is {stored}, which {option('label_offset', self.offset)} makes negative"
+            )
+        return stored - self.offset
+
+    def _turns_negative(self, stored: Numbers) -> np.ndarray:
+        return np.asarray((stored < self.offset) & (stored != MISSING) & (self.offset > 0))
+
+    def _means_missing(self, stored: Numbers | int) -> np.ndarray | bool:
+        # Only a negative offset makes a class of -1, as for labels of -1 and +1.
+        return (stored == MISSING) & (self.offset >= 0)
+
+
+def is_one_hot(row: np.ndarray) -> bool:
+    return row.dtype.kind != "S" and bool(((row == 0) | (row == 1)).all() and row.sum() <= 1)
+
+
+def class_name(stored: bytes) -> str:
+    return stored.decode(errors="surrogateescape")
+
+
+def is_whole(value: bytes | np.number) -> bool:
+    if isinstance(value, bytes):
+        return _DIGITS.fullmatch(value) is not None
+    return isinstance(value, np.integer) or (
+        float(value).is_integer() and abs(float(value)) < 2**62
+    )
+
+
+def is_placeholder(text: bytes) -> bool:
+    """Whether this is what a table holds where a number is missing, such as NA or ?."""
+    return not is_whole(text) and means_no_label(class_name(text))
+
+
+def is_name(text: bytes) -> bool:
+    is_text = class_name(text).strip().isprintable()
+    return is_text and len(text) > 0 and not is_whole(text) and not is_placeholder(text)
+
+
+def placeholder_warning(key: str, placeholders: Iterable[str]) -> str:
+    return (
+        f"The labels under {key!r} are numbers, except for {listing(map(repr, placeholders))}. "
+        "Those records have no label, which is -1. If every value names a class, list them all "
+        "in classes=."
+    )

@@ -1,0 +1,135 @@
+"""The Schema: which feature is what, the pixels' form, the classes and the targets."""
+
+import dataclasses
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from tonearm import targets as public_targets
+from tonearm._errors import TonearmError, UsageError, printable
+from tonearm._schema.class_map import ClassMap
+from tonearm._schema.image import ImageSpec
+from tonearm._schema.label import LabelSpec
+from tonearm._storage.places import read_text
+from tonearm.targets import Target
+
+VERSION = 1
+
+
+@dataclass(frozen=True)
+class Schema:
+    """What a dataset's features mean. `data.schema` gives one, and `Dataset(schema=)` takes it.
+
+    It is a plain value, with no records in it.
+
+    Args:
+        image: Which feature is the image, and the form of its pixels.
+        label: Which feature is the label, and its form, or None.
+        classes: The number of classes, and their names.
+        targets: A dict from field name to target, with every argument filled in.
+        label_candidates: With no `label`, the features that could be the class. Asking for labels
+            raises an error that offers them.
+    """
+
+    __module__ = "tonearm"
+
+    image: ImageSpec
+    label: LabelSpec | None = None
+    classes: ClassMap = field(default_factory=ClassMap)
+    targets: Mapping[str, Target] = field(default_factory=dict, hash=False)
+    label_candidates: tuple[str, ...] = ()
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the schema as a dict that `json.dumps` takes."""
+        return {
+            "version": VERSION,
+            "image": self.image.to_dict(),
+            "label": self.label and self.label.to_dict(),
+            "classes": self.classes.to_dict(),
+            "targets": {name: _target_to_dict(target) for name, target in self.targets.items()},
+            "label_candidates": list(self.label_candidates),
+        }
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> "Schema":
+        """Read a schema back.
+
+        Args:
+            stored: What `to_dict` returned.
+        """
+        try:
+            if stored["version"] != VERSION:
+                raise UsageError(
+                    f"The schema has version {stored['version']!r:.20}, and this tonearm reads "
+                    f"version {VERSION}. Upgrade tonearm."
+                )
+            label = stored["label"]
+            return cls(
+                ImageSpec.from_dict(stored["image"]),
+                None if label is None else LabelSpec.from_dict(label),
+                ClassMap.from_dict(stored["classes"]),
+                {name: _target_from_dict(one) for name, one in stored["targets"].items()},
+                tuple(map(str, stored["label_candidates"])),
+            )
+        except UsageError:
+            raise
+        except KeyError as error:
+            raise UsageError(f"The schema lacks {printable(error):.60}.") from None
+        except (TypeError, ValueError, AttributeError, RecursionError) as error:
+            raise UsageError(f"The schema is not valid: {printable(error):.200}.") from None
+
+
+@dataclass(frozen=True)
+class Declared:
+    """As much of a schema as a container declares. Conventions fill in what is None."""
+
+    image: ImageSpec | None = None
+    label: LabelSpec | Literal[False] | None = None
+    classes: ClassMap | None = None
+    targets: Mapping[str, Target] | None = None
+
+    @classmethod
+    def of(cls, schema: Schema) -> "Declared":
+        return cls(schema.image, schema.label or False, schema.classes, schema.targets)
+
+
+def checked_schema(given: object) -> Schema:
+    """From a Schema, or from the path of its JSON."""
+    if isinstance(given, Schema):
+        return given
+    if not isinstance(given, str | os.PathLike):
+        raise UsageError(f"schema must be a tonearm.Schema or a JSON file, not {given!r:.80}.")
+    try:
+        return Schema.from_dict(json.loads(read_text(Path(given))))
+    except UsageError as error:
+        raise UsageError(f"{printable(given)}: {error}") from None
+    except (ValueError, RecursionError) as error:
+        raise TonearmError(f"{printable(given)} is not JSON: {printable(error)}.") from None
+
+
+def _target_to_dict(target: Target) -> dict[str, Any]:
+    arguments = {one.name: getattr(target, one.name) for one in dataclasses.fields(target)}
+    # JSON's keys are only text, so a colour table becomes rows of red, green, blue and id.
+    if colours := arguments.get("colours"):
+        arguments["colours"] = [[*colour, number] for colour, number in colours.items()]
+    return {"type": type(target).__name__, **json.loads(json.dumps(arguments, default=_nested))}
+
+
+def _nested(value: object) -> dict[str, Any]:
+    assert isinstance(value, Target)
+    return _target_to_dict(value)
+
+
+def _target_from_dict(stored: Mapping[str, Any]) -> Target:
+    arguments = dict(stored)
+    if (kind := arguments.pop("type")) not in public_targets.__all__:
+        raise ValueError(f"{kind!r} is not a target")
+    if isinstance(arguments.get("keypoints"), Mapping):
+        arguments["keypoints"] = _target_from_dict(arguments["keypoints"])
+    if rows := arguments.get("colours"):
+        arguments["colours"] = {tuple(colour): number for *colour, number in rows}
+    target: Target = getattr(public_targets, kind)(**arguments)
+    return target
