@@ -18,7 +18,7 @@ from torch import nn
 from workloads import DATA, last_line, python_with
 
 import tonearm
-from tonearm._training.models.slim.catalog import DESIGNS
+from tonearm._training.models.slim.architecture import DESIGNS
 from tonearm._training.models.slim.layers import Scope, SlimLayer
 
 SAVE = """

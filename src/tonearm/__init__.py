@@ -19,7 +19,9 @@ if TYPE_CHECKING:
     from tonearm._packing.result import PackResult
     from tonearm._records.writer import Writer
     from tonearm._schema.schema import Schema
-    from tonearm._training.fit.train import train
+    from tonearm._training.evaluate import evaluate
+    from tonearm._training.model import Model, export, load_model
+    from tonearm._training.predict import predict
     from tonearm._training.results import (
         ClassResult,
         EpochResult,
@@ -29,10 +31,7 @@ if TYPE_CHECKING:
         PredictResult,
         TrainResult,
     )
-    from tonearm._training.score.evaluate import evaluate
-    from tonearm._training.score.predict import predict
-    from tonearm._training.shipping.export import export
-    from tonearm._training.shipping.model import Model, load_model
+    from tonearm._training.train import train
 
 __version__ = "0.1.0"
 
@@ -85,13 +84,13 @@ _LAZY = {
     "read_checkpoint": "tonearm._checkpoints.checkpoint",
     "pack": "tonearm._packing.pack",
     "PackResult": "tonearm._packing.result",
-    "train": "tonearm._training.fit.train",
-    "evaluate": "tonearm._training.score.evaluate",
-    "predict": "tonearm._training.score.predict",
-    "export": "tonearm._training.shipping.export",
+    "train": "tonearm._training.train",
+    "evaluate": "tonearm._training.evaluate",
+    "predict": "tonearm._training.predict",
+    "export": "tonearm._training.model",
     "ExportResult": "tonearm._training.results",
-    "load_model": "tonearm._training.shipping.model",
-    "Model": "tonearm._training.shipping.model",
+    "load_model": "tonearm._training.model",
+    "Model": "tonearm._training.model",
     **dict.fromkeys(
         ("TrainResult", "EpochResult", "EvalResult", "ClassResult", "PredictResult", "Prediction"),
         "tonearm._training.results",

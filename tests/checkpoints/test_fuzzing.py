@@ -16,8 +16,7 @@ from support.checkpoints import (
     stored_by_tensorflow,
     table,
 )
-from tonearm._checkpoints.files import local_file
-from tonearm._checkpoints.table import SortedTable
+from tonearm._checkpoints.table import SortedTable, local_file
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", 60))
 EDGES = (b"\0", b"\x7f", b"\x80", b"\xff", b"\xff\xff\xff\xff\x0f", b"\xff" * 9 + b"\x01")

@@ -20,7 +20,7 @@ from tonearm._loading import order
 from tonearm._recipes.op import eval_recipe_of
 from tonearm._recipes.presets import PRESETS
 from tonearm._recipes.text import OPS, to_ops, to_text
-from tonearm._training.fit.sampling import balanced_order
+from tonearm._training.trainer import balanced_order
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 PINNED = json.loads((FIXTURES / "digests.json").read_text())

@@ -9,8 +9,8 @@ from pathlib import Path
 import cramjam
 import numpy as np
 
+from tonearm._checkpoints.table import masked_crc32c
 from tonearm._checkpoints.tensors import slice_key, whole_extents
-from tonearm._checkpoints.wire import masked_crc32c
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "checkpoints"
 DATA_TYPES = {"float32": 1, "int64": 9}

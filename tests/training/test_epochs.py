@@ -11,7 +11,7 @@ import tonearm
 from support.records import image_row, write_records
 from support.training import tinted
 from tonearm import ops
-from tonearm._training.fit import stepper
+from tonearm._training import stepper
 from tonearm._training.process_group import ProcessGroup
 
 UNSTEADY = {"epochs": 5, "lr": 3, "schedule": "constant", "recipe": "crop(1) | unit"}

@@ -14,9 +14,9 @@ from support.images import encode, textured
 from support.records import damage_record, dataset_of, image_row, write_records
 from support.shared import golden
 from support.training import CLASSES, onnx_classifier, tinted, write_labelled
-from tonearm._training.models.imagenet import imagenet_classes
+from tonearm._training.metrics import ClassScores
+from tonearm._training.models.scorer import imagenet_classes
 from tonearm._training.models.timm_models import timm_recipe
-from tonearm._training.scores import ClassScores
 
 pytest.importorskip("onnxruntime")
 

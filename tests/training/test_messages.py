@@ -18,8 +18,8 @@ import tonearm
 from support.images import encode
 from support.training import pack_tinted, tinted
 from tonearm import ops
-from tonearm._training.fit.monitor import TensorBoardLog
 from tonearm._training.models import timm_models
+from tonearm._training.monitor import TensorBoardLog
 
 
 def test_an_unfinished_run_is_called_so(tints, run, out):

@@ -5,9 +5,7 @@ import pytest
 import torch
 
 from tonearm._training.metrics import Ranking
-from tonearm._training.tasks.classification import ClassificationTask
-from tonearm._training.tasks.multi_label import MultiLabelTask
-from tonearm._training.tasks.regression import RegressionTask
+from tonearm._training.tasks import ClassificationTask, MultiLabelTask, RegressionTask
 
 sk = pytest.importorskip("sklearn.metrics")
 pytestmark = pytest.mark.filterwarnings("ignore:y_pred contains classes not in y_true")

@@ -5,7 +5,7 @@ import pytest
 import tonearm
 from support.images import encode, textured
 from support.records import write_records
-from tonearm._training.csv_files import csv_file
+from tonearm._training.output_files import csv_file
 
 
 def test_an_unknown_home_folder_is_an_ordinary_name(tmp_path):

@@ -10,7 +10,7 @@ from support.cli import tonearm_command
 from support.images import encode
 from support.records import write_records
 from support.training import CLASSES, tinted
-from tonearm._training.csv_files import csv_file
+from tonearm._training.output_files import csv_file
 
 
 @pytest.fixture

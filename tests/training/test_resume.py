@@ -11,10 +11,10 @@ import tonearm
 from support.batches import run_python
 from support.cli import tonearm_command
 from support.training import pack_tinted
-from tonearm._training.fit import checkpoints
-from tonearm._training.fit.stepper import Stepper
-from tonearm._training.fit.trainer import Trainer
+from tonearm._training import stepper
 from tonearm._training.models import own_models
+from tonearm._training.stepper import Stepper
+from tonearm._training.trainer import Trainer
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
@@ -79,7 +79,7 @@ def test_after_a_failure_between_any_two_files(tints, tmp_path, monkeypatch, cal
 
     options = {"epochs": 2, "batch_size": 20, "checkpoint_seconds": 0}
     tonearm.train(tints, "softmax", tmp_path / "whole", **options)
-    break_at(monkeypatch, checkpoints, "save_tensors", call, fail)
+    break_at(monkeypatch, stepper, "replacing", call, fail)
     with pytest.raises(tonearm.TonearmError, match="No space"):
         tonearm.train(tints, "softmax", tmp_path / "broken", **options)
     tonearm.train(tints, "softmax", tmp_path / "broken", resume=True)
@@ -159,7 +159,7 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(tmp_path):
     result = run_python(
         """
         import resource, sys, tonearm
-        from tonearm._training.fit import start
+        from tonearm._training import start
         resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
         try:
             tonearm.train(sys.argv[1], "softmax", sys.argv[2], epochs=2, resume=True)

@@ -18,8 +18,8 @@ from support.training import CLASSES, pack_tinted, tinted, write_labelled
 from tonearm import ops
 from tonearm._recipes.op import eval_recipe_of
 from tonearm._recipes.text import to_ops, to_text
-from tonearm._training.fit.sampling import balanced_order
 from tonearm._training.settings import complete
+from tonearm._training.trainer import balanced_order
 
 
 @pytest.mark.parametrize("model", ["softmax", "convnet"])

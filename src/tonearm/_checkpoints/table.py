@@ -1,12 +1,156 @@
-"""LevelDB's sorted table, which is the container of both checkpoint formats."""
+"""A checkpoint's files, and LevelDB's sorted table, which is the container of both formats."""
 
 import bisect
-from collections.abc import Iterator
+import os
+import stat
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
 
-from tonearm._checkpoints.files import CheckpointFile, require_within_limit
-from tonearm._checkpoints.wire import Cursor, Malformed, masked_crc32c
-from tonearm._errors import TonearmError
+from tonearm import _native
+from tonearm._errors import TonearmError, printable, unreadable
 from tonearm._limits import limits
+
+_VARINT, _FIXED64, _BYTES, _FIXED32 = 0, 1, 2, 5
+
+
+class Malformed(Exception):
+    """Bytes that no sound checkpoint holds. `CheckpointFile.parsing` adds the file's name."""
+
+
+def masked_crc32c(data: bytes) -> int:
+    crc = _native.crc32c(data)
+    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
+
+
+class Cursor:
+    """Reads from the front of some bytes, and never past their end."""
+
+    def __init__(self, data: bytes | memoryview) -> None:
+        self._data = memoryview(data)
+        self.position = 0
+
+    @property
+    def remaining(self) -> int:
+        return len(self._data) - self.position
+
+    def take(self, count: int) -> memoryview:
+        if count > self.remaining:
+            raise Malformed("a length reaches past the end of its data")
+        self.position += count
+        return self._data[self.position - count : self.position]
+
+    def varint(self) -> int:
+        value = 0
+        for shift in range(0, 70, 7):
+            byte = self.take(1)[0]
+            value |= (byte & 0x7F) << shift
+            if byte < 0x80:
+                return value & 0xFFFFFFFFFFFFFFFF
+        raise Malformed("a number is longer than 10 bytes")
+
+
+class WireMessage:
+    """A message's fields by number. One that is absent has its default value."""
+
+    def __init__(self, data: bytes | memoryview) -> None:
+        self._varints: dict[int, int] = {}
+        self._chunks: dict[int, list[memoryview]] = defaultdict(list)
+        cursor = Cursor(data)
+        while cursor.remaining:
+            field, wire_type = divmod(cursor.varint(), 8)
+            if wire_type == _VARINT:
+                self._varints[field] = cursor.varint()
+            elif wire_type == _BYTES:
+                self._chunks[field].append(cursor.take(cursor.varint()))
+            elif wire_type in (_FIXED32, _FIXED64):
+                self._chunks[field].append(cursor.take(4 if wire_type == _FIXED32 else 8))
+            else:
+                raise Malformed(f"a field has the unknown wire type {wire_type}")
+
+    def has(self, field: int) -> bool:
+        return field in self._varints or field in self._chunks
+
+    def number(self, field: int) -> int:
+        """A varint, unsigned."""
+        return self._varints.get(field, 0)
+
+    def chunks(self, field: int) -> list[memoryview]:
+        return self._chunks.get(field, [])
+
+    def content(self, field: int) -> bytes:
+        """A string, a fixed-width number, or the values of a packed field."""
+        return b"".join(self.chunks(field))
+
+    def messages(self, field: int) -> list["WireMessage"]:
+        return [WireMessage(chunk) for chunk in self.chunks(field)]
+
+    def message(self, field: int) -> "WireMessage":
+        chunks = self.chunks(field)
+        return WireMessage(chunks[-1] if chunks else b"")
+
+
+@dataclass(frozen=True)
+class CheckpointFile:
+    # As messages show it.
+    name: str
+    size: int
+    # From an offset and a length to at most that many bytes.
+    pread: Callable[[int, int], bytes]
+
+    def read(self, offset: int, length: int) -> bytes:
+        self.require_size(offset + length)
+        require_within_limit(f"A part of {self.name}", length)
+        try:
+            content = self.pread(offset, length)
+        except OSError as error:
+            raise unreadable(self.name, error) from error
+        if len(content) != length:
+            raise TonearmError(f"{self.name} has been cut short since it was opened.")
+        return content
+
+    def head(self, most: int) -> bytes:
+        return self.read(0, min(most, self.size))
+
+    def require_size(self, size: int) -> None:
+        if size > self.size:
+            raise TonearmError(
+                f"{self.name} is cut short or damaged: it has {self.size:,} bytes, and should "
+                f"have at least {size:,}."
+            )
+
+    @contextmanager
+    def parsing(self) -> Iterator[None]:
+        try:
+            yield
+        except Malformed as problem:
+            raise TonearmError(f"{self.name} is damaged: {printable(problem)}.") from None
+
+
+def require_within_limit(what: str, size: int) -> None:
+    if size > (most := limits()).tensor_bytes:
+        raise TonearmError(f"{what} takes {size:,} bytes, {most.over('tensor_bytes', 'bytes')}.")
+
+
+def local_file(path: Path) -> CheckpointFile:
+    """Opened for each read, so that a checkpoint holds no descriptors."""
+    absolute = path.absolute()
+
+    def pread(offset: int, length: int) -> bytes:
+        with absolute.open("rb") as file:
+            file.seek(offset)
+            return file.read(length)
+
+    try:
+        status = os.stat(path)
+    except OSError as error:
+        raise unreadable(path, error) from error
+    if not stat.S_ISREG(status.st_mode):
+        raise TonearmError(f"{printable(path)} is not a regular file.")
+    return CheckpointFile(printable(path), status.st_size, pread)
+
 
 _MAGIC = (0xDB4775248B80FB57).to_bytes(8, "little")
 _FOOTER_BYTES = 48

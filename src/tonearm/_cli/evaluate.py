@@ -10,7 +10,7 @@ import tonearm
 from tonearm._cli import options
 from tonearm._cli.terminal import print_result
 from tonearm._errors import printable, writing
-from tonearm._training.run_folder import DESCRIPTION
+from tonearm._training.runs import DESCRIPTION
 
 _MODEL = "A run folder, a timm name, an ONNX file or a Slim checkpoint."
 

@@ -8,7 +8,7 @@ import typer
 import tonearm
 from tonearm._cli import options
 from tonearm._storage.places import local_path
-from tonearm._training.run_folder import Run
+from tonearm._training.runs import Run
 
 
 @options.sharing(

@@ -16,7 +16,7 @@ from tonearm._recipes.op import Op
 from tonearm._schema.options import ReadOptions
 from tonearm._training.data import open_data
 from tonearm._training.models.scorer import Scorer
-from tonearm._training.run_folder import Run
+from tonearm._training.runs import Run
 
 
 def arguments_of(split: Split) -> dict[str, Any]:

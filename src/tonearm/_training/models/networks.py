@@ -1,14 +1,120 @@
-"""What any PyTorch network needs: its head, its weights and its device."""
+"""What every kind of PyTorch model provides, and what any network needs: weights and a device."""
 
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from types import MappingProxyType
+from typing import Any, TypeAlias
 
+import numpy as np
+import numpy.typing as npt
 import safetensors
 import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from tonearm._errors import TonearmError, UsageError, printable
+from tonearm import ops
+from tonearm._errors import TonearmError, UsageError, option, printable
+from tonearm._recipes.op import Op, Size
+from tonearm._recipes.plan import Plan
+from tonearm._training.metrics import Floats
+from tonearm._training.models.scorer import Scorer
+from tonearm._training.runs import Run
+from tonearm._training.tasks import ClassificationTask, RegressionTask, Task
+
+Images: TypeAlias = Sequence[npt.NDArray[Any]]
+
+
+class Architecture(ABC):
+    """A network's design, without weights."""
+
+    # A run stores these two, and `architecture_of` makes the architecture again from them alone.
+    name: str
+    # Such as "3x3x64x128" for each kernel, where the name does not fix the network's widths.
+    kernel_shapes: Mapping[str, str] = MappingProxyType({})
+
+    @abstractmethod
+    def build(self, shape: Sequence[int], outputs: int) -> nn.Module:
+        """A network with random weights, from N×C×H×W images to N×`outputs` logits.
+
+        `shape` is one input's: (H, W, C), or (values,) after `flatten`. The network has a method
+        `get_classifier()`, which returns its head: the layers whose size depends on `outputs`.
+        """
+
+    @abstractmethod
+    def features(self, network: Any, images: Tensor) -> Tensor:
+        """What the head of a network from `build` is given: a row for each image."""
+
+    def logits_and_features(self, network: Any, images: Tensor) -> tuple[Tensor, Tensor]:
+        """Override this where one pass through the network can give both."""
+        return network(images), self.features(network, images)
+
+    @abstractmethod
+    def training_recipe(self, images: Images, size: int | None) -> list[Op]:
+        """The default recipe for data of which `images` are a sample."""
+
+    def is_same_as(self, other: "Architecture") -> bool:
+        return self.name == other.name
+
+    def require_images(self, shape: Sequence[int]) -> None:
+        if len(shape) != 3:
+            raise UsageError(f"{self.name} takes images, so its recipe must not flatten them.")
+
+
+@dataclass(frozen=True)
+class TrainedNetwork:
+    """A network with its own head, and what its inputs and outputs mean."""
+
+    network: nn.Module
+    description: str
+    # For evaluation.
+    recipe: list[Op]
+    # One input: (H, W, C), or (values,) after `flatten`.
+    shape: Sequence[int]
+    channels: int
+    outputs: int
+    # One for each output, including a background class if there is one.
+    names: list[str] | None = None
+    synsets: list[str] | None = None
+    run: Run | None = None
+
+
+class NetworkSource(ABC):
+    """What `--model` and `--weights` name together: an architecture, and weights for it."""
+
+    architecture: Architecture
+    has_weights: bool
+
+    @abstractmethod
+    def open(self, recipe: list[Op] | None) -> TrainedNetwork:
+        """The network as it was trained, for images from `recipe`, or else from its own."""
+
+    @abstractmethod
+    def to_fine_tune(self, shape: Sequence[int], outputs: int) -> nn.Module:
+        """A network with these weights under a head of `outputs`, which the caller renews."""
+
+    def has_head_for(self, run: Run) -> bool:
+        """Whether the head's outputs mean what `run`'s do, so that it needs no new one."""
+        return False
+
+    def task_for(self, run: Run) -> Task:
+        """`run`'s task, as a head that is kept has learned it."""
+        return run.task
+
+    def recipes_to_train(
+        self, images: Images, size: int | None
+    ) -> tuple[list[Op], list[Op] | None]:
+        """The default training recipe, and the eval recipe if it is not that one's eval form."""
+        return self.architecture.training_recipe(images, size), None
+
+    def test_recipe(self) -> list[Op]:
+        """The eval recipe at the size for which the model's accuracy is published."""
+        raise UsageError(
+            f"{option('test_size', True)} is for a timm model's name. For another size, "
+            f"give {option('recipe')}."
+        )
 
 
 def head_of(model: Any) -> nn.Module:
@@ -83,3 +189,113 @@ def to_input(images: Any, device: torch.device) -> Tensor:
     """From a NumPy batch to N×C×H×W floats in channels-last memory."""
     tensor = torch.from_numpy(images).to(device).float()
     return tensor.permute(0, 3, 1, 2) if tensor.ndim == 4 else tensor
+
+
+def scorer_of(source: NetworkSource, recipe: list[Op] | None, device_name: str | None) -> Scorer:
+    # Initialising draws random numbers, which are the caller's.
+    with torch.random.fork_rng([]):
+        trained = source.open(recipe)
+    device = choose_device(device_name)
+    network = trained.network
+    network.eval().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def logits_and_features(images: Any) -> tuple[Floats, Floats]:
+        with _inference(images, device) as batch:
+            logits, features = source.architecture.logits_and_features(network, batch)
+            # With no head, a network returns its features.
+            return logits[:, : trained.outputs].cpu().numpy(), features.cpu().numpy()
+
+    def logits(images: Any) -> Floats:
+        with _inference(images, device) as batch:
+            return network(batch).cpu().numpy()  # type: ignore[no-any-return]
+
+    shape = list(trained.shape)
+    if len(shape) == 3 and (size := Plan(trained.recipe).size):
+        shape[:2] = size
+    return Scorer(
+        trained.description,
+        trained.recipe,
+        trained.channels,
+        trained.outputs,
+        shape,
+        logits,
+        logits_and_features,
+        trained.names,
+        trained.synsets,
+        trained.run,
+        trained.run.task if trained.run else ClassificationTask(),
+        network,
+    )
+
+
+@contextmanager
+def _inference(images: Any, device: torch.device) -> Iterator[Tensor]:
+    try:
+        with torch.inference_mode():
+            yield to_input(images, device)
+    except (RuntimeError, AssertionError) as error:
+        raise UsageError(
+            f"The model cannot take a batch of {images.shape}: {str(error).splitlines()[0]}. "
+            "Check --recipe and --batch-size."
+        ) from error
+
+
+class InOwnUnits(nn.Module):
+    """A regression's network gives standardised values, and this undoes that."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, network: nn.Module, task: RegressionTask) -> None:
+        super().__init__()
+        self.network = network
+        device = next(network.parameters()).device
+        self.register_buffer("mean", torch.tensor(task.mean, dtype=torch.float32, device=device))
+        self.register_buffer("std", torch.tensor(task.std, dtype=torch.float32, device=device))
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.network(images) * self.std + self.mean  # type: ignore[no-any-return]
+
+
+def module_of(scorer: Scorer) -> nn.Module:
+    """From preprocessed images to logits, or to a regression's values."""
+    network: nn.Module = scorer.network
+    if isinstance(scorer.task, RegressionTask):
+        return InOwnUnits(network, scorer.task).eval()
+    return network
+
+
+# ImageNet's 0.08 suits long runs on a million photos. Short runs learn faster from milder crops.
+CROP_SCALE = (0.35, 1.0)
+
+
+def as_size(height: int, width: int) -> Size:
+    return height if height == width else (height, width)
+
+
+def flip_for(images: Sequence[npt.NDArray[Any]]) -> list[Op]:
+    """Gray images are mostly digits, letters and scans, which a mirror would falsify."""
+    return [ops.Flip()] if any((p != p[:, :, :1]).any() for p in images) else []
+
+
+def tone_for(images: Sequence[npt.NDArray[Any]], usual: ops.Normalize | None = None) -> list[Op]:
+    """From the images' own scale to a model's. `usual` is its normalisation of RGB bytes."""
+    normalize = for_channels(usual or ops.Normalize(), images[0].shape[2])
+    return [*stored_range(images), normalize]
+
+
+def for_channels(usual: ops.Normalize, channels: int) -> Op:
+    if channels == 3:
+        return usual
+    return ops.Normalize(round(float(np.mean(usual.mean)), 3), round(float(np.mean(usual.std)), 3))
+
+
+def stored_range(images: Sequence[npt.NDArray[Any]]) -> list[Op]:
+    """Floats have no agreed scale, so the sample's own range stands for black and white."""
+    if images[0].dtype == np.uint8:
+        return []
+    values = np.concatenate([image[np.isfinite(image)] for image in images])
+    low, high = float(values.min(initial=0)), float(values.max(initial=0))
+    if low >= 0 and 1 < high <= 255:
+        return []
+    return [ops.ValueRange(0, 1, source=(0, 1) if low >= 0 and high <= 1 else (low, high))]

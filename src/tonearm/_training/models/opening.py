@@ -5,19 +5,19 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tonearm._checkpoints.locate import looks_like_checkpoint
+from tonearm._checkpoints.checkpoint import looks_like_checkpoint
 from tonearm._dataset.locate.sources import PathLike
 from tonearm._errors import UsageError, option, printable, warn
+from tonearm._extras import require_extra
 from tonearm._recipes.plan import Plan
 from tonearm._recipes.text import Recipe, to_ops
 from tonearm._storage.places import local_path
-from tonearm._training.extras import require_extra
 from tonearm._training.models.scorer import Scorer
 from tonearm._training.process_group import ProcessGroup
-from tonearm._training.run_folder import DESCRIPTION, Run
+from tonearm._training.runs import DESCRIPTION, Run
 
 if TYPE_CHECKING:
-    from tonearm._training.models.source import Architecture, NetworkSource
+    from tonearm._training.models.networks import Architecture, NetworkSource
 
 
 def is_onnx(model: PathLike) -> bool:
@@ -46,7 +46,7 @@ def open_source(model: PathLike, weights: PathLike | None) -> "NetworkSource":
     require_extra("train")
     if not path.is_dir():
         return _source_named(str(model), weights)
-    from tonearm._training.models.run_source import RunSource
+    from tonearm._training.models.own_models import RunSource
 
     run = Run.load(path)
     return RunSource(path, run, architecture_of(run), weights)
@@ -94,6 +94,7 @@ def _source_named(name: str, weights: PathLike | None) -> "NetworkSource":
 
     if name in OWN_MODELS:
         return UntrainedSource(OWN_MODELS[name])
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     from tonearm._training.models.timm_models import TimmArchitecture, TimmSource
 
     path = None if weights is None else local_path(weights, "--weights")
@@ -120,13 +121,13 @@ def open_model(
         )
     if is_onnx(model):
         require_extra("onnx")
-        from tonearm._training.models.onnx_files.reading import open_onnx
+        from tonearm._training.models.onnx_files import open_onnx
 
         if weights is not None:
             raise UsageError("An ONNX file holds its own weights, so --weights does not apply.")
         return open_onnx(Path(os.path.expanduser(model)), given, device)
     source = open_source(model, weights)
-    from tonearm._training.models.torch_model import scorer_of
+    from tonearm._training.models.networks import scorer_of
 
     if not test_size:
         return scorer_of(source, given, device)

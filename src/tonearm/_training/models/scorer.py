@@ -1,7 +1,9 @@
 """A model that is ready to score batches, wherever it came from."""
 
+import importlib.util
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -15,10 +17,8 @@ from tonearm._progress import progress_bar
 from tonearm._recipes.op import Op
 from tonearm._records.features import Numbers
 from tonearm._training.metrics import Floats
-from tonearm._training.run_folder import Run
-from tonearm._training.tasks.classification import ClassificationTask
-from tonearm._training.tasks.multi_label import MultiLabelTask
-from tonearm._training.tasks.task import Task
+from tonearm._training.runs import Run
+from tonearm._training.tasks import ClassificationTask, MultiLabelTask, Task
 
 
 @dataclass(frozen=True)
@@ -105,3 +105,20 @@ def require_finite(rows: Floats, indices: Numbers, split: Split) -> None:
         problem = UnsupportedRecord(FailureKind.MISFIT, "the model's output for it is not finite")
         record = int(indices[sound.argmin()])
         raise split.source.error(record, problem, "Check the weights and the recipe.")
+
+
+def imagenet_classes(outputs: int) -> tuple[list[str], list[str]] | None:
+    """Synsets and names for a head of 1,000, or of 1,001 with a background class first."""
+    # Found without importing timm, which an ONNX model has no other use for.
+    spec = importlib.util.find_spec("timm")
+    if outputs not in (1000, 1001) or spec is None or spec.origin is None:
+        return None
+    folder = Path(spec.origin).parent / "data" / "_info"
+    try:
+        synsets = (folder / "imagenet_synsets.txt").read_text("utf-8").split()
+        lines = (folder / "imagenet_synset_to_lemma.txt").read_text("utf-8").splitlines()
+    except FileNotFoundError:
+        return None
+    lemmas = dict(line.split("\t") for line in lines)
+    background = ["background"] if outputs == 1001 else []
+    return background + synsets, background + [lemmas[synset] for synset in synsets]

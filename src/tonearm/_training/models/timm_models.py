@@ -13,17 +13,21 @@ from tonearm import ops
 from tonearm._errors import TonearmError, UsageError, listing, option, printable, suggestion
 from tonearm._recipes.op import Op
 from tonearm._recipes.plan import Plan
-from tonearm._training.models.imagenet import imagenet_classes
-from tonearm._training.models.networks import load_weights, read_weights
-from tonearm._training.models.own_models import OWN_MODELS
-from tonearm._training.models.preprocessing import (
+from tonearm._training.models.networks import (
     CROP_SCALE,
+    Architecture,
+    Images,
+    NetworkSource,
+    TrainedNetwork,
     as_size,
     flip_for,
     for_channels,
+    load_weights,
+    read_weights,
     tone_for,
 )
-from tonearm._training.models.source import Architecture, Images, NetworkSource, TrainedNetwork
+from tonearm._training.models.own_models import OWN_MODELS
+from tonearm._training.models.scorer import imagenet_classes
 
 
 def current_name(name: str) -> str:

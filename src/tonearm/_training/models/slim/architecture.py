@@ -1,19 +1,39 @@
-"""One of Slim's designs at the widths that a checkpoint gives it."""
+"""Slim's networks with their preprocessing, at the widths that a checkpoint gives them."""
 
 import math
 from collections import OrderedDict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from tonearm._checkpoints.files import require_within_limit
+from tonearm import ops
+from tonearm._checkpoints.table import require_within_limit
 from tonearm._checkpoints.tensors import Shape
 from tonearm._errors import TonearmError, UsageError, counted, option, printable
+from tonearm._recipes import presets
 from tonearm._recipes.op import Op
-from tonearm._training.models.slim.catalog import DESIGNS, SlimDesign
+from tonearm._training.models.networks import Architecture, Images, stored_range
+from tonearm._training.models.slim.designs import (
+    cifarnet,
+    inception_resnet_v2,
+    inception_v1,
+    inception_v2,
+    inception_v3,
+    inception_v4,
+    lenet,
+    mobilenet_v1,
+    mobilenet_v2,
+    resnet_v1,
+    resnet_v2,
+    twice_pooled_side,
+    vgg,
+    vgg_side,
+)
 from tonearm._training.models.slim.layers import (
     MisshapenVariable,
     MissingVariable,
@@ -22,7 +42,157 @@ from tonearm._training.models.slim.layers import (
     SlimDense,
     SlimLayer,
 )
-from tonearm._training.models.source import Architecture, Images
+
+_VGG_SIDE = 224
+
+
+@dataclass(frozen=True)
+class SlimPreprocessing:
+    """Each function takes the side of the network's input."""
+
+    training: Callable[[int], list[Op]]
+    evaluation: Callable[[int], list[Op]]
+    # Slim only crops or pads the images of its small networks.
+    resizes: bool = True
+
+    def eval_recipe(self, side: int, channels: int) -> list[Op]:
+        return _for_channels(self.evaluation(side), channels)
+
+    def recipes_for(self, images: Images, side: int) -> tuple[list[Op], list[Op]]:
+        """The training and eval recipes for data of which `images` are a sample."""
+        before: list[Op] = [replace(op, high=255) for op in _value_ranges(images)]
+        if not self.resizes and any(image.shape[:2] != (side, side) for image in images):
+            before.append(ops.Resize(side))
+
+        def adapted(recipe: list[Op]) -> list[Op]:
+            start = 1 if isinstance(recipe[0], ops.Decode) else 0
+            return _for_channels([*recipe[:start], *before, *recipe[start:]], images[0].shape[2])
+
+        return adapted(self.training(side)), adapted(self.evaluation(side))
+
+
+def _value_ranges(images: Images) -> list[ops.ValueRange]:
+    return [op for op in stored_range(images) if isinstance(op, ops.ValueRange)]
+
+
+def _for_channels(recipe: list[Op], channels: int) -> list[Op]:
+    """Without the parts that need red, green and blue."""
+    if channels == 3:
+        return recipe
+    adapted: list[Op] = []
+    for op in recipe:
+        if isinstance(op, ops.Normalize) and isinstance(op.mean, tuple):
+            adapted.append(replace(op, mean=round(sum(op.mean) / len(op.mean), 2)))
+        elif not isinstance(op, ops.Saturation):
+            adapted.append(op)
+    return adapted
+
+
+def _vgg_train(side: int) -> list[Op]:
+    """A crop takes the same share of the image at every size."""
+    decode, _, _, *rest = presets.vgg_train()
+    sides = (256 * side // _VGG_SIDE, 512 * side // _VGG_SIDE)
+    return [decode, ops.ResizeShorter(sides, "tf1"), ops.RandomCrop(side), *rest]
+
+
+def _vgg_eval(side: int) -> list[Op]:
+    return presets.vgg_eval(side, 256 * side // _VGG_SIDE)
+
+
+def _lenet(side: int) -> list[Op]:
+    return [ops.CropOrPad(side), ops.Normalize(128, 128, white=255)]
+
+
+INCEPTION = SlimPreprocessing(presets.inception_train, presets.inception_eval)
+VGG = SlimPreprocessing(_vgg_train, _vgg_eval)
+CIFARNET = SlimPreprocessing(presets.cifar_train, presets.cifar_eval, resizes=False)
+LENET = SlimPreprocessing(_lenet, _lenet, resizes=False)
+
+
+@dataclass(frozen=True)
+class SlimDesign:
+    name: str
+    # The variable scope that Slim gives it.
+    scope: str
+    # An inner scope that no later design has, for a network that was given another scope.
+    landmark: str | None
+    # The layers before the head.
+    body: Callable[[Scope], list[nn.Module]]
+    # The scope of the layer that gives the logits.
+    head: str
+    # Of batch normalisation, if the network has it.
+    epsilon: float | None
+    preprocessing: SlimPreprocessing
+    # The images' side, or how to find it from the variables.
+    side: int | Callable[[Scope], int]
+    head_is_conv: bool = True
+
+
+def _googles(
+    body: Callable[[Scope], list[nn.Module]], scope: str, landmark: str, head: str, side: int
+) -> SlimDesign:
+    """The Inceptions and MobileNets."""
+    return SlimDesign(
+        body.__name__,
+        scope,
+        landmark,
+        body,
+        f"Logits/{head}",
+        0.001,
+        INCEPTION,
+        side,
+        head_is_conv=head != "Logits",
+    )
+
+
+def _resnet(version: int, counts: tuple[int, ...]) -> SlimDesign:
+    name = f"resnet_v{version}_{3 * sum(counts) + 2}"
+    landmark = f"block3/unit_{counts[2]}/bottleneck_v{version}"
+    body = partial(resnet_v1 if version == 1 else resnet_v2, counts)
+    # The published weights of version 2 were trained with Inception's preprocessing.
+    preprocessing, side = (VGG, 224) if version == 1 else (INCEPTION, 299)
+    return SlimDesign(name, name, landmark, body, "logits", 1e-5, preprocessing, side)
+
+
+def _vgg(counts: tuple[int, ...]) -> SlimDesign:
+    name, landmark = f"vgg_{sum(counts) + 3}", f"conv5/conv5_{counts[-1]}"
+    body = partial(vgg, counts)
+    return SlimDesign(name, name, landmark, body, "fc8", None, VGG, vgg_side)
+
+
+def _small(
+    body: Callable[[Scope], list[nn.Module]],
+    scope: str,
+    head: str,
+    preprocessing: SlimPreprocessing,
+) -> SlimDesign:
+    """Their inner scopes, such as conv1 and fc3, are too common to be landmarks."""
+    side = twice_pooled_side
+    return SlimDesign(
+        body.__name__, scope, None, body, head, None, preprocessing, side, head_is_conv=False
+    )
+
+
+_RESNET_UNITS = ((3, 8, 36, 3), (3, 4, 23, 3), (3, 4, 6, 3))
+
+DESIGNS = {
+    design.name: design
+    for design in (
+        _googles(inception_v1, "InceptionV1", "Mixed_4f", "Conv2d_0c_1x1", 224),
+        _googles(inception_v2, "InceptionV2", "Mixed_4e", "Conv2d_1c_1x1", 224),
+        _googles(inception_v4, "InceptionV4", "Mixed_6h", "Logits", 299),
+        _googles(inception_v3, "InceptionV3", "Mixed_7c", "Conv2d_1c_1x1", 299),
+        _googles(inception_resnet_v2, "InceptionResnetV2", "Block8", "Logits", 299),
+        _googles(mobilenet_v1, "MobilenetV1", "Conv2d_13_pointwise", "Conv2d_1c_1x1", 224),
+        _googles(mobilenet_v2, "MobilenetV2", "expanded_conv_16", "Conv2d_1c_1x1", 224),
+        *(_resnet(version, counts) for version in (1, 2) for counts in _RESNET_UNITS),
+        _vgg((2, 2, 4, 4, 4)),
+        _vgg((2, 2, 3, 3, 3)),
+        _small(cifarnet, "CifarNet", "logits", CIFARNET),
+        _small(lenet, "LeNet", "fc4", LENET),
+    )
+}
+
 
 # It tells these apart from timm's networks of the same names.
 _PREFIX = "slim/"

@@ -1,1 +1,0 @@
-"""`train`: the loop, its checkpoints and its logs."""

@@ -1,1 +1,0 @@
-"""ONNX files as models. Reading one needs no PyTorch."""

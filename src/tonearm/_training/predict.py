@@ -1,0 +1,351 @@
+"""`tonearm.predict`, with ensembles and test-time augmentation."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial, reduce
+from itertools import chain
+from typing import Any, Literal, NamedTuple, TypeAlias, Unpack
+
+import numpy as np
+import numpy.typing as npt
+
+from tonearm import _checks
+from tonearm._dataset.locate.sources import PathLike
+from tonearm._dataset.split import Split
+from tonearm._errors import TonearmError, UsageError, listing, option, printable
+from tonearm._loading.epochs import EpochRunner
+from tonearm._loading.spec import LoaderSpec
+from tonearm._loading.views import plans_of
+from tonearm._progress import progress_bar
+from tonearm._recipes.text import Recipe
+from tonearm._records.features import Numbers
+from tonearm._sources.tfrecord import TFRecordSource
+from tonearm._training.data import Data, DataOptions, located, read_options_of
+from tonearm._training.loose_files import as_split, image_files, upright
+from tonearm._training.metrics import Floats
+from tonearm._training.models.opening import device_of_rank, open_model
+from tonearm._training.models.scorer import Scorer, require_finite
+from tonearm._training.output_files import (
+    THRESHOLD,
+    ColumnChoices,
+    Columns,
+    Row,
+    as_texts,
+    csv_file,
+    filename_field,
+    npy_file,
+    output_path,
+)
+from tonearm._training.process_group import joined_group
+from tonearm._training.reading import open_for, recipe_for
+from tonearm._training.results import Prediction, PredictResult
+from tonearm._training.tasks import TASKS, MultiLabelTask, RegressionTask
+from tonearm._training.truth import TargetArgument, TaskChoice, TaskName
+
+Augmentation: TypeAlias = Literal["flip", "flips", "dihedral"]
+
+# The axes of N×H×W×C that each copy reverses.
+_FLIPS: dict[str, list[tuple[int, ...]]] = {
+    "flip": [(), (2,)],
+    "flips": [(), (2,), (1,), (1, 2)],
+    "dihedral": [(), (2,), (1,), (1, 2)],
+}
+AUGMENTATIONS = tuple(_FLIPS)
+
+
+def predict(
+    data: Data,
+    model: PathLike | Sequence[PathLike],
+    *,
+    split: str | None = None,
+    task: TaskName | None = None,
+    target: TargetArgument | None = None,
+    weights: PathLike | None = None,
+    recipe: Recipe = None,
+    test_size: bool = False,
+    tta: Augmentation | None = None,
+    top: int = 3,
+    predictions: PathLike | None = None,
+    id: str | None = None,
+    probabilities: bool = False,
+    columns: Columns | None = None,
+    trace: bool = False,
+    embeddings: PathLike | None = None,
+    batch_size: int = 64,
+    device: str | None = None,
+    threads: int | None = None,
+    distributed: bool = True,
+    **data_options: Unpack[DataOptions],
+) -> PredictResult:
+    """Run a model, or an ensemble of models, on image files or on records.
+
+    Args:
+        data: Image files, folders of them, a `Dataset`, or the path or URL of records.
+        model: A run folder, a timm model's name, an ONNX file or a TF-Slim checkpoint. The
+            predictions of a list of models are averaged.
+        split: The split to predict. By default it is the test split.
+        task: What the model predicts. A packed set and a run both record their task, so this is
+            only for other people's records and models.
+        target: For multi-label or regression, the key or keys of the features that hold the truth,
+            or a `MultiLabel` or `Values`.
+        weights: For a run, "best" (the default) or "last". For a Slim checkpoint, "plain" (the
+            default) or "ema" for its moving averages. For a run or a timm model, it can also be a
+            safetensors file.
+        recipe: The eval transform. By default it is the model's own. An ONNX file from another
+            program needs one.
+        test_size: Whether to use the image size at which a timm model's accuracy is published,
+            instead of the size that it was trained at.
+        tta: Test-time augmentation. It averages the predictions for 2, 4 or 8 flipped and turned
+            copies.
+        top: The number of classes to return for each image.
+        predictions: A CSV file to write, with a row for each image.
+        id: The key of the feature that identifies each row. By default the file name does.
+        probabilities: Whether the CSV file gets a column for each class.
+        columns: The CSV file's own header, such as "id,label", or a dict from each column's name to
+            its content.
+        trace: Whether the CSV file also gets each row's record number, shard and place in the
+            shard.
+        embeddings: A .npy file to write, with a row of features for each image.
+        batch_size: The number of images in a batch.
+        device: "cpu", "cuda" or "cuda:N". By default a PyTorch model uses CUDA if there is a GPU.
+        threads: The number of loader threads. By default it is this process's share of the CPUs.
+        distributed: Whether to share the work with the other ranks under `torchrun`. Pass False to
+            call this from one rank alone.
+        image: The key of the feature that holds the image, as for `Dataset`.
+        shape: The shape of raw pixels, as for `Dataset`.
+        dtype: The type of raw pixels, as for `Dataset`.
+        pixel_order: The order of raw pixels, as for `Dataset`.
+        skip_bad: Whether to leave out damaged records with a warning, instead of stopping.
+        storage_options: Options for a bucket's fsspec client, as for `Dataset`.
+    """
+    if "label" in data_options:
+        raise TypeError("predict() reads no labels, and takes no keyword 'label'")
+    _checks.whole_number("top", top, 1)
+    _checks.whole_number("batch_size", batch_size, 1)
+    if tta is not None:
+        _checks.one_of("tta", tta, AUGMENTATIONS)
+    choice = TaskChoice.checked(task, target)
+    models = _listed(model, embeddings is not None)
+    csv_path = output_path(predictions, "--predictions")
+    npy_path = output_path(embeddings, "--embeddings")
+    _check_csv_options(csv_path is not None, probabilities, columns is not None, trace)
+    files = image_files(data)
+    with joined_group(distributed, device) as group, ExitStack() as cleanup:
+        scorers = [
+            _for_task(
+                open_model(one, weights, recipe, device_of_rank(one, device, group), test_size),
+                choice,
+            )
+            for one in models
+        ]
+        first = scorers[0]
+        if not npy_path or tta:
+            first.require_head()
+        ensemble = Ensemble(scorers, tta, npy_path is not None)
+        choices = ColumnChoices(first.task, first.output_names)
+        chosen = None if columns is None else choices.named(columns, id is not None)
+
+        loaders = []
+        for scorer in scorers:
+            if files:
+                skips = data_options.get("skip_bad", False)
+                records = cleanup.enter_context(as_split(files, scorer, skips))
+                steps = upright(recipe_for(scorer, records))
+            else:
+                records = _open_records(scorer, data, split, data_options)
+                steps = recipe_for(scorer, records)
+            id_field = (f"feature:{id}",) if id else filename_field(records)
+            mine, fields = group.share(records, batch_size), ("image", "index", *id_field)
+            spec = LoaderSpec(mine, int(batch_size), plans_of(steps), fields, threads=threads)
+            loaders.append(EpochRunner(spec))
+        batches: Iterable[PredictedBatch] = ensemble.batches(loaders, group.leads)
+        if group.size > 1:
+            batches = chain.from_iterable(group.gather(partial(list, batches)))
+
+        chosen = chosen or choices.usual(id or ("filename" if id_field else "index"), probabilities)
+        chosen = choices.traced(chosen) if trace else chosen
+        write_row = write_features = None
+        if csv_path and group.leads:
+            write_row = cleanup.enter_context(csv_file(csv_path, [name for name, _ in chosen]))
+        if npy_path and group.leads:
+            write_features = cleanup.enter_context(npy_file(npy_path))
+        describe = _describer(first, top, None if files else records.source)
+        results = []
+        for batch in batches:
+            if write_features and batch.features is not None:
+                write_features(batch.features)
+            rows = zip(batch.indices.tolist(), batch.ids, batch.predictions, strict=True)
+            for index, key, outputs in rows:
+                results.append(describe(index, key or str(index), outputs))
+                if write_row:
+                    row = Row(key, results[-1], outputs)
+                    write_row([cell(row) for _, cell in chosen])
+        if not results:
+            raise TonearmError("No record could be scored.")
+        shares = group.gather(lambda: [record for loader in loaders for record in loader.skipped])
+    return PredictResult(
+        len(results),
+        _description(scorers, tta),
+        "\n".join(dict.fromkeys(loader.spec.recipe for loader in loaders)),
+        results,
+        list(dict.fromkeys(chain.from_iterable(shares))),
+        first.task.name,
+    )
+
+
+def _listed(model: PathLike | Sequence[PathLike], with_embeddings: bool) -> list[PathLike]:
+    models: list[Any] = list(model) if isinstance(model, list | tuple) else [model]
+    if not models or not all(isinstance(one, str | os.PathLike) for one in models):
+        raise UsageError(
+            f"model must be a path or a name, or a list of them, not {model!r:.80}. What "
+            "load_model gives has a predict method of its own."
+        )
+    if with_embeddings and len(models) > 1:
+        raise UsageError(
+            f"{option('embeddings')} takes one model, since features cannot be averaged."
+        )
+    return models
+
+
+def _check_csv_options(has_file: bool, probabilities: bool, has_columns: bool, trace: bool) -> None:
+    given = {"--probabilities": probabilities, "--columns": has_columns, "--trace": trace}
+    for flag, is_given in given.items():
+        if is_given and not has_file:
+            raise UsageError(f"{flag} adds columns to a CSV file. Name it with --predictions.")
+    if probabilities and has_columns:
+        raise UsageError(
+            "--columns names every column, so leave --probabilities out. A column that is named "
+            "like a class holds its probability."
+        )
+
+
+def _for_task(scorer: Scorer, choice: TaskChoice) -> Scorer:
+    """A run knows its task. Any other model's outputs mean what the user says that they do."""
+    if scorer.run:
+        choice.for_model(scorer.task.name, None)
+        return scorer
+    if choice.task is not None:
+        scorer = scorer.for_task(TASKS[choice.task]())
+    if isinstance(choice.target, tuple) and len(choice.target) == scorer.outputs:
+        scorer = replace(scorer, names=list(choice.target), synsets=None)
+    return scorer
+
+
+def _open_records(scorer: Scorer, data: Data, split: str | None, given: DataOptions) -> Split:
+    options = replace(read_options_of(given), label=False)
+    return open_for(scorer, located(data, split, given), split, ["test"], options)
+
+
+def _describer(
+    scorer: Scorer, top: int, table: TFRecordSource | None
+) -> Callable[[int, str, Floats], Prediction]:
+    """`table` is None for loose files, whose records are only temporary."""
+    names = scorer.output_names
+
+    def describe(index: int, key: str, outputs: Floats) -> Prediction:
+        shard = record = None
+        if table is not None:
+            number, record, *_ = table.native.locate(index)
+            shard = str(table.shards[number].path)
+        if isinstance(scorer.task, RegressionTask):
+            labels = list(range(len(names)))
+            return Prediction(index, key, labels, names, [], outputs.tolist(), shard, record)
+        count = top
+        if isinstance(scorer.task, MultiLabelTask):
+            count = max(top, int(np.count_nonzero(outputs >= THRESHOLD)))
+        best = np.argsort(-outputs, kind="stable")[:count].tolist()
+        classes = [names[label] for label in best]
+        return Prediction(index, key, best, classes, outputs[best].tolist(), [], shard, record)
+
+    return describe
+
+
+def _description(scorers: Sequence[Scorer], tta: str | None) -> str:
+    text = "; ".join(scorer.description for scorer in scorers)
+    if len(scorers) > 1:
+        text = f"the mean of {text}"
+    return f"{text}, with test-time augmentation ({tta})" if tta else text
+
+
+class PredictedBatch(NamedTuple):
+    indices: Numbers
+    ids: list[str]
+    # A row of probabilities or values for each record, in the first model's order.
+    predictions: Floats
+    features: Floats | None
+
+
+class Ensemble:
+    def __init__(self, scorers: Sequence[Scorer], tta: str | None, with_features: bool) -> None:
+        self._scorers = scorers
+        self._orders = [_output_order(scorer, scorers[0]) for scorer in scorers]
+        self._tta = tta
+        self._with_features = with_features
+
+    def batches(self, loaders: Sequence[EpochRunner], shown: bool) -> Iterator[PredictedBatch]:
+        """Each model has a loader of its own, whose fields are the image, the index and any id."""
+        with progress_bar("Scoring", len(loaders[0]), shown) as advance:
+            for batches in zip(*loaders, strict=True):
+                advance(1)
+                # One recipe may skip a damaged image of which another reads only the sound part.
+                shared = reduce(np.intersect1d, [batch[1] for batch in batches])
+                if len(shared):
+                    yield self._predict(batches, shared, loaders)
+
+    def _predict(
+        self, batches: Sequence[tuple[Any, ...]], shared: Numbers, loaders: Sequence[EpochRunner]
+    ) -> PredictedBatch:
+        _, indices, *ids = batches[0]
+        kept = np.flatnonzero(np.isin(indices, shared))
+        keys = as_texts(ids[0] if ids else indices)
+        predictions, features = [], None
+        members = zip(self._scorers, self._orders, batches, loaders, strict=True)
+        for scorer, order, (images, own_indices, *_), loader in members:
+            for copy in copies_of(images[np.isin(own_indices, shared)], self._tta):
+                if self._with_features and features is None:
+                    logits, features = scorer.logits_and_features(copy)
+                    require_finite(features, indices[kept], loader.spec.split)
+                else:
+                    logits = scorer.logits(copy)
+                require_finite(logits, indices[kept], loader.spec.split)
+                own = scorer.task.predictions(logits) if scorer.outputs else logits
+                predictions.append(own[:, order])
+        mean = np.mean(predictions, axis=0)
+        return PredictedBatch(indices[kept], [keys[slot] for slot in kept], mean, features)
+
+
+def _output_order(scorer: Scorer, first: Scorer) -> list[int]:
+    """Which of `scorer`'s outputs stands for each of `first`'s."""
+    own, wanted = scorer.output_names, first.output_names
+    pair = f"{printable(first.description)} and {printable(scorer.description)}"
+    if scorer.task.name != first.task.name:
+        raise UsageError(
+            f"{pair} cannot be averaged: one is for the {first.task.name} task, and the other for "
+            f"{scorer.task.name}."
+        )
+    if own == wanted:
+        return list(range(len(own)))
+    if sorted(own) != sorted(wanted) or len(set(own)) < len(own):
+        differing = listing(sorted(set(own) ^ set(wanted)), 5) or "names that are used twice"
+        raise UsageError(f"{pair} cannot be averaged, since their classes differ: {differing}.")
+    numbers = {name: number for number, name in enumerate(own)}
+    return [numbers[name] for name in wanted]
+
+
+def copies_of(images: npt.NDArray[Any], kind: str | None) -> Iterator[npt.NDArray[Any]]:
+    """The batch itself comes first."""
+    if kind is None:
+        yield images
+        return
+    if images.ndim != 4:
+        raise UsageError(f"{option('tta')} mirrors images, and this recipe flattens them.")
+    if kind == "dihedral" and images.shape[1] != images.shape[2]:
+        raise UsageError(
+            f"{option('tta', kind)} turns images, so they must be square, and these are "
+            f"{images.shape[1]}x{images.shape[2]}. Use {option('tta', 'flips')}."
+        )
+    for base in [images, images.swapaxes(1, 2)] if kind == "dihedral" else [images]:
+        for axes in _FLIPS[kind]:
+            yield np.ascontiguousarray(np.flip(base, axes))

@@ -1,1 +1,0 @@
-"""Models to take away: `load_model` and `export`."""

@@ -1,1 +1,0 @@
-"""What a model can be trained to give: one class, several classes, or numbers."""
