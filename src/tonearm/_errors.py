@@ -148,7 +148,6 @@ def suggestion(word: str, known: Iterable[str], most: int = 40) -> str:
 _SWITCHES: dict[tuple[str, object], str] = {
     ("on_error", "skip"): "--skip-bad",
     ("label", False): "--no-label",
-    ("test_size", True): "--test-size",
 }
 _NO_VALUE = object()
 
@@ -177,6 +176,8 @@ def option(name: str, value: object = _NO_VALUE) -> str:
         return flag
     if isinstance(value, list):
         return f"{flag} {shlex.quote(','.join(value))}"
+    if isinstance(value, bool) and (name, value) not in _SWITCHES:
+        return flag if value else f"--no-{flag[2:]}"
     return _SWITCHES.get((name, value)) or f"{flag} {shlex.quote(_as_word(value))}"
 
 

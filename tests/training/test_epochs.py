@@ -1,6 +1,7 @@
 """Choosing the best epoch, stopping early, weighing classes, and the order of a step's work."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from safetensors.numpy import load_file
 
 import tonearm
 from support.records import image_row, write_records
-from support.training import tinted
+from support.training import tinted, write_labelled
 from tonearm import ops
 from tonearm._training import stepper
 from tonearm._training.process_group import ProcessGroup
@@ -72,7 +73,7 @@ def test_balanced_accuracy_shows_a_model_that_knows_one_class(tmp_path, out, cap
     rows = [image_row(tinted(0, 0, 4), label) for label in [0] * 14 + [1, 2]]
     path = write_records(tmp_path / "a", rows)
     trained = tonearm.train(path, "softmax", out, validation=path, epochs=1)
-    assert "top-1 87.5%  top-3 100.0%  balanced accuracy 33.3%" in capsys.readouterr().err
+    assert "top-1 87.5%  balanced accuracy 33.3%" in capsys.readouterr().err
     for result in (trained, tonearm.evaluate(path, out)):
         assert "balanced accuracy 33.33%" in str(result)
     assert version_of(out) == 1
@@ -127,3 +128,32 @@ def test_float16_validates_in_float32_where_it_must_and_gives_up_on_overflows(ti
     assert np.isfinite(result.loss)
     with pytest.raises(tonearm.TonearmError, match="not finite at step 10"):
         tonearm.train(tints, "softmax", tmp_path / "b", recipe=huge)
+
+
+def test_a_test_split_chooses_no_epoch(tmp_path, out):
+    splits = {"train": range(90), "test": range(90, 120)}
+    pairs = {name: [(tinted(n % 3, n), n % 3) for n in seeds] for name, seeds in splits.items()}
+    tonearm.pack(pairs, data := tmp_path / "set")
+    with pytest.raises(tonearm.UsageError, match="choose an epoch on the test split"):
+        tonearm.train(data, "softmax", out, patience=1)
+    result = tonearm.train(data, "softmax", out, metric="loss", **UNSTEADY)
+    assert min(epoch.loss for epoch in result.history) < result.loss
+    assert (result.best_epoch, "best" in str(result).split(str(out))[1]) == (5, False)
+    for weights in (None, "best"):
+        assert tonearm.evaluate(data, out, weights=weights).loss == pytest.approx(result.loss, 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("classes", "metric", "shown"),
+    [(3, None, set()), (4, None, {"top-3"}), (6, "kappa", {"top-3", "top-5", "kappa"})],
+)
+def test_reports_show_only_what_means_something(tmp_path, out, capsys, classes, metric, shown):
+    data = write_labelled(tmp_path / "a", np.arange(24) % classes)
+    trained = tonearm.train(data, "softmax", out, validation=data, epochs=1, metric=metric)
+    scored = tonearm.evaluate(data, out, report=(page := tmp_path / "r.html"))
+
+    def found(text):
+        return set(re.findall("top-[35]|kappa", text))
+
+    assert found(str(scored)) == found(page.read_text()) == shown
+    assert found(f"{trained}") == found(capsys.readouterr().err) == shown - {"top-5"}

@@ -112,7 +112,7 @@ def test_labels_are_matched_by_their_range(tmp_path, outputs, labels, offset, ex
 def test_an_offset_that_cannot_be_known_or_cannot_fit_is_asked_for(
     tmp_path, outputs, labels, offset
 ):
-    with pytest.raises(tonearm.UsageError, match="--label-offset"):
+    with pytest.raises(tonearm.UsageError, match="label_offset="):
         matched(tmp_path, outputs, labels, offset)
 
 
@@ -155,7 +155,7 @@ def test_a_run_remembers_its_label_offset(tmp_path, out):
     tonearm.train(data := write_records(tmp_path / "a", rows), "softmax", out, label_offset=1)
     assert tonearm.evaluate(data, out).top1 == 1
     with pytest.warns(
-        tonearm.TonearmWarning, match="100.0% with a --label-offset that is one higher"
+        tonearm.TonearmWarning, match="100.0% with a label_offset= that is one higher"
     ):
         tonearm.evaluate(write_records(data, rows[::3] + rows[1::3]), out, label_offset=0)
 
@@ -193,7 +193,7 @@ def test_a_timm_model_with_local_weights(photos, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("recipe", "message"), [(None, "--recipe"), ("resize(5)", "4x4, but the recipe gives 5x5")]
+    ("recipe", "message"), [(None, "recipe="), ("resize(5)", "4x4, but the recipe gives 5x5")]
 )
 def test_an_onnx_file_needs_a_recipe_that_fits(photos, tmp_path, recipe, message):
     with pytest.raises(tonearm.UsageError, match=message):

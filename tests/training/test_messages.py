@@ -29,7 +29,7 @@ def test_an_unfinished_run_is_called_so(tints, run, out):
     (out / "best.safetensors").unlink()
     with pytest.warns(tonearm.TonearmWarning, match="0 of 3 epochs, so its weights may be untr"):
         tonearm.evaluate(tints, out)
-    with pytest.raises(tonearm.TonearmError, match=r"unfinished.*no best\.safetensors.*--resume"):
+    with pytest.raises(tonearm.TonearmError, match=r"unfinished.*no best\.safetensors.*resume="):
         tonearm.evaluate(tints, out, weights="best")
     (out / "last.safetensors").unlink()
     with pytest.raises(tonearm.TonearmError, match=r"unfinished.*no last\.safetensors"):
@@ -140,5 +140,5 @@ def test_a_timm_model_without_weights_is_not_trained_from_scratch_in_silence(tin
     def net_without_weights(pretrained=False, num_classes=3, **_):
         return torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(768, num_classes))
 
-    with pytest.warns(tonearm.TonearmWarning, match="trained from scratch.*--no-pretrained"):
+    with pytest.warns(tonearm.TonearmWarning, match="trained from scratch.*pretrained=False"):
         tonearm.train(tints, "net_without_weights", out, epochs=1, size=16)

@@ -113,7 +113,7 @@ def test_a_finished_run_stays_as_it_is_or_goes_on_for_more_epochs(tints, run, ou
 
 def test_other_settings_or_data_are_refused(tints, run, out, tmp_path):
     shutil.copytree(run, out)
-    with pytest.raises(tonearm.UsageError, match=r"--lr .* cannot resume with 0\.5"):
+    with pytest.raises(tonearm.UsageError, match=r"lr=.* cannot resume with 0\.5"):
         tonearm.train(tints, "convnet", out, resume=True, lr=0.5)
     with pytest.raises(tonearm.UsageError, match="other data"):
         tonearm.train(pack_tinted(tmp_path / "other", seed=1), "convnet", out, resume=True)
@@ -205,3 +205,17 @@ def test_the_command_resumes_without_being_told_the_model(out):
     arguments = ["train", FIXTURES / "run-v1-data", "--out", out]
     assert "--model" in tonearm_command(*arguments, status=2).stderr
     assert json.loads(tonearm_command(*arguments, "--resume", "--json").stdout)["epochs"] == 2
+
+
+def test_a_run_writes_nothing_through_a_link(tints, run, out, tmp_path):
+    shutil.copytree(run, out, ignore=lambda *_: ["tensorboard"])
+    (outside := tmp_path / "outside").mkdir()
+    (out / "tensorboard").symlink_to(outside)
+    with pytest.raises(tonearm.TonearmError, match="is a link"):
+        tonearm.train(tints, "convnet", out, resume=True, epochs=4)
+    (out / "tensorboard").unlink()
+    kept = (out / "last.safetensors").rename(outside / "weights")
+    (out / "last.safetensors").symlink_to(kept)
+    tonearm.train(tints, "convnet", out, resume=True, epochs=4)
+    assert list(outside.iterdir()) == [kept]
+    assert kept.read_bytes() == (run / "last.safetensors").read_bytes()

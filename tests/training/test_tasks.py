@@ -20,7 +20,7 @@ from support.tasks import TAGS, lit_row, write_lit
 from support.training import onnx_classifier
 from tonearm import targets
 from tonearm._cli import app
-from tonearm._training.evaluate import evaluate as evaluate_module
+from tonearm._training import evaluate as evaluate_module
 from tonearm._training.process_group import ProcessGroup
 
 sk = pytest.importorskip("sklearn.metrics")

@@ -174,7 +174,7 @@ def test_a_label_beyond_the_classes_names_its_record(tmp_path, out):
 
 
 def test_a_loss_that_is_not_finite_names_its_cause(tints, tmp_path):
-    with pytest.raises(tonearm.TonearmError, match=r"not finite at step .*--lr"):
+    with pytest.raises(tonearm.TonearmError, match=r"not finite at step .*lr="):
         tonearm.train(tints, "convnet", tmp_path / "a", optimizer="sgd", lr=1e30)
     images = np.float32([tinted(n % 2, n) for n in range(8)])
     images[5, 3, 3] = np.nan
@@ -196,7 +196,7 @@ def test_bad_records_can_be_skipped(tmp_path, out):
     [
         ("resnet188", {}, "Did you mean 'resnet18'"),
         ("resnet18.a1", {}, "resnet18.a1_in1k"),
-        ("convnet", {"freeze": True}, "--freeze"),
+        ("convnet", {"freeze": True}, "freeze=True"),
         ("convnet", {"pretrained": True}, "no pretrained"),
         ("convnet", {"recipe": "flatten"}, "must not flatten"),
         ("convnet", {"size": 8, "batch_size": 1}, "cannot take"),
@@ -213,7 +213,7 @@ def test_a_wrong_call_leaves_no_folder(tints, out, model, options, message):
 
 
 def test_an_earlier_run_or_other_files_are_never_replaced(tints, run, out):
-    with pytest.raises(tonearm.UsageError, match="--resume"):
+    with pytest.raises(tonearm.UsageError, match="resume="):
         tonearm.train(tints, "convnet", shutil.copytree(run, out))
     with pytest.raises(tonearm.UsageError, match="other files"):
         tonearm.train(tints, "convnet", tints, resume=True)

@@ -106,13 +106,14 @@ def usable_labels(data: LabelledSplit, class_count: int | None = None) -> Number
         if label != MISSING:
             bounds = "negative" if label < 0 else f"outside the {class_count} classes"
             stray = UnsupportedRecord(FailureKind.LABEL, f"its label, {label}, is {bounds}")
-            raise table.error(record, stray, "Check --label-offset.")
+            raise table.error(record, stray, f"Check {option('label_offset')}.")
         if not split.options.on_error.skips or table.is_intact(record):
             count = np.count_nonzero(labels == MISSING)
             problem = f"it has no label, which is so for {count:,} of {len(labels):,} records"
             raise table.error(
                 record,
                 UnsupportedRecord(FailureKind.LABEL, problem),
-                "Check --label-offset, or from Python use data.subset(data.labels >= 0).",
+                f"Check {option('label_offset')}, or from Python use data.subset(data.labels >= "
+                "0).",
             )
     return labels

@@ -34,7 +34,7 @@ from tonearm._training.models.scorer import Scorer
 from tonearm._training.output_files import as_texts, csv_file, filename_field, output_path
 from tonearm._training.process_group import ProcessGroup, joined_group
 from tonearm._training.reading import open_for, recipe_for
-from tonearm._training.results import EvalResult
+from tonearm._training.results import EvalResult, hiding
 from tonearm._training.tasks import TASKS, ClassificationTask
 from tonearm._training.truth import (
     ColumnMatching,
@@ -107,8 +107,8 @@ def evaluate(
     if limit is not None:
         _checks.whole_number("limit", limit, 1)
     csv_path, report_path = (
-        output_path(predictions, "--predictions"),
-        output_path(report, "--report"),
+        output_path(predictions, "predictions"),
+        output_path(report, "report"),
     )
     if report_path:
         require_extra("report")
@@ -176,6 +176,8 @@ def evaluate(
         scorer.task.name,
         metrics,
     )
+    own = scorer.run.irrelevant_metrics if scorer.run else None
+    hiding(scorer.task.irrelevant_metrics(scorer.outputs) if own is None else own, result)
     if csv_path and group.leads:
         header, rows = scorer.task.table(scores, scorer.name_of)
         with csv_file(csv_path, ("index", "filename", *header)) as write:
@@ -239,5 +241,6 @@ def _warn_of_better_offset(scores: ClassScores) -> None:
         if hits > max(2 * right, 0.2 * count) and len(np.unique(scores.label[shifted])) > 1:
             warn(
                 f"Top-1 is {right / count:.1%}, but would be {hits / count:.1%} with a "
-                f"--label-offset that is one {word}. The labels probably count from another start."
+                f"{option('label_offset')} that is one {word}. The labels probably count from "
+                "another start."
             )

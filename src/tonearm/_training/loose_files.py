@@ -16,7 +16,7 @@ from tonearm._dataset.dataset import Dataset
 from tonearm._dataset.locate.finding import shards_among
 from tonearm._dataset.locate.sources import locate
 from tonearm._dataset.split import Split, open_split
-from tonearm._errors import TonearmError, UsageError, printable, warn
+from tonearm._errors import TonearmError, UsageError, option, printable, warn
 from tonearm._failures import BadRecord, FailureKind
 from tonearm._image_formats import Decoder, format_of, has_image_suffix
 from tonearm._packing.files import list_files
@@ -89,7 +89,8 @@ def as_split(files: list[str], scorer: Scorer, skip_bad: bool) -> Iterator[Split
                 except BadRecord as error:
                     if not skip_bad:
                         raise TonearmError(
-                            f"{printable(file)}: {error}. Pass --skip-bad to leave it out."
+                            f"{printable(file)}: {error}. Pass {option('on_error', 'skip')} to "
+                            "leave it out."
                         ) from None
                     warn(f"Skipped {printable(file)}: {error}.")
                     continue

@@ -8,15 +8,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from tonearm._dataset.split import Split
-from tonearm._errors import UsageError, listing, warn
+from tonearm._errors import UsageError, listing, option, warn
 from tonearm._records.features import Numbers
 from tonearm._training.data import LabelledSplit, usable_labels
 from tonearm._training.models.scorer import Scorer
 
 _SYNSET = re.compile(r"n[0-9]{8}")
-_ASK = "Pass --label-offset: the model's output is the stored label less that."
 _TOO_MANY = (
-    "Train the model on them with `tonearm train --model`, or in Python evaluate a subset that "
+    "Train the model on them with `tonearm train`, or in Python evaluate a subset that "
     "has only the model's classes."
 )
 
@@ -69,7 +68,7 @@ def match_labels(data: LabelledSplit, scorer: Scorer, offset: int | None) -> Lab
         return _by_offset(labels, -(count == 1001), 0, scorer, "since they start at 0")
     raise UsageError(
         f"The labels run from {low} to {high} and have no names that the model knows, so they "
-        f"could count from 0 or from 1. The model has {count:,} outputs. {_ASK}"
+        f"could count from 0 or from 1. The model has {count:,} outputs. {_ask()}"
     )
 
 
@@ -85,7 +84,7 @@ def _by_offset(
     if outputs[0] < 0 or outputs[-1] >= scorer.outputs:
         raise UsageError(
             f"The stored labels run from {labels[0] + already} to {labels[-1] + already}, which "
-            f"less {total} does not fit the model's {scorer.outputs:,} outputs. {_ASK}"
+            f"less {total} does not fit the model's {scorer.outputs:,} outputs. {_ask()}"
         )
     change = f"less {total}" if total > 0 else f"plus {-total}" if total else "used as they are"
     return LabelMatching(labels, outputs, f"stored labels {change} (offset {total}), {reason}")
@@ -146,7 +145,7 @@ def _by_name(labels: Numbers, names: list[str], kind: str, scorer: Scorer) -> La
         outputs = _by_offset(labels, min(offsets), 0, scorer, "").outputs
     else:
         unknown = [name for name, outputs in zip(names, found, strict=True) if len(outputs) != 1]
-        advice = "If the numbers agree anyway, pass --label-offset."
+        advice = f"If the numbers agree anyway, pass {option('label_offset')}."
         raise UsageError(
             f"{len(unknown):,} of the records' {len(labels):,} classes match no single class of "
             f"the model: {listing(unknown, 5)}. "
@@ -155,3 +154,7 @@ def _by_name(labels: Numbers, names: list[str], kind: str, scorer: Scorer) -> La
     kind = "synset" if all(map(_SYNSET.match, names)) else kind
     effect = f"offset {min(offsets)}" if len(offsets) == 1 else "renumbered"
     return LabelMatching(labels, outputs, f"{len(labels):,} classes matched by {kind} ({effect})")
+
+
+def _ask() -> str:
+    return f"Pass {option('label_offset')}: the model's output is the stored label less that."

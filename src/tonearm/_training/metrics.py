@@ -113,7 +113,7 @@ class Ranking:
         return metrics
 
 
-def f1(hits: int, positives: int, predicted: int, name: str = "f1") -> Metrics:
+def f1(hits: Any, positives: Any, predicted: Any, name: str = "f1") -> Metrics:
     return {name: float(2 * hits / (positives + predicted))} if positives + predicted else {}
 
 
@@ -149,6 +149,8 @@ class Scores:
 
     @classmethod
     def join(cls, parts: list[Self]) -> Self:
+        if len(parts) == 1:
+            return parts[0]
         columns = zip(*(vars(part).values() for part in parts), strict=True)
         return cls(*map(np.concatenate, columns))
 
@@ -186,7 +188,8 @@ class ClassScores(Scores):
 class RowScores(Scores):
     """For a target that is a row of numbers. Both arrays have a column for each output."""
 
-    truth: Floats
+    # Flags for multi-label, so that a record takes five bytes for each class.
+    truth: npt.NDArray[Any]
     outputs: Floats
 
 

@@ -130,7 +130,7 @@ class Model:
             return None
         from tonearm._training.models.networks import module_of
 
-        return module_of(self._scorer)
+        return module_of(self._scorer.network, self._scorer.task)
 
     def _rows(
         self, compute: Callable[[Batch], Floats], images: Any, batch_size: int

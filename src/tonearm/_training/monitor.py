@@ -12,13 +12,13 @@ from torch.utils.tensorboard import summary
 
 from tonearm import _native
 from tonearm._dataset.split import Split
-from tonearm._errors import TonearmError, printable
+from tonearm._errors import TonearmError, option, printable
 from tonearm._loading.epochs import EpochRunner
 from tonearm._loading.spec import LoaderSpec
 from tonearm._loading.views import plans_of
 from tonearm._recipes.op import Op
 from tonearm._recipes.plan import for_showing
-from tonearm._training.results import EpochResult
+from tonearm._training.results import EpochResult, reported
 
 _IMAGES = 8
 
@@ -39,6 +39,10 @@ class TensorBoardLog:
     """
 
     def __init__(self, folder: Path, step: int) -> None:
+        if (link := folder / "tensorboard").is_symlink():
+            raise TonearmError(
+                f"{printable(link)} is a link, and a run writes only in its own folder. Remove it."
+            )
         # TensorBoard reads the files in the order of their names.
         self._path = folder / "tensorboard" / f"events.out.tfevents.{time.time():.6f}"
         self._write(file_version="brain.Event:2")
@@ -50,7 +54,9 @@ class TensorBoardLog:
             self._write(step=step, summary=summary.scalar(tag, value))  # type: ignore[no-untyped-call]
 
     def epoch(self, step: int, result: EpochResult) -> None:
-        held_out = {f"validation/{name}": value for name, value in result.metrics.items()}
+        held_out = {
+            f"validation/{name}": value for name, value in reported(result, result.metrics).items()
+        }
         speed = {
             f"speed/{name}": getattr(result, name) for name in ("images_per_second", "data_wait")
         }
@@ -67,6 +73,8 @@ class TensorBoardLog:
                 values -= values.min(axis=(1, 2, 3), keepdims=True)
                 values /= np.maximum(values.max(axis=(1, 2, 3), keepdims=True), 1e-9)
                 for tag, images in (("before", before), ("after", values)):
+                    # TensorBoard shows one band or three.
+                    images = images[..., : 3 if images.shape[3] >= 3 else 1]
                     grid = summary.image(f"augmentation/{tag}", images, dataformats="NHWC")  # type: ignore[no-untyped-call]
                     self._write(step=step, summary=grid)
 
@@ -79,5 +87,5 @@ class TensorBoardLog:
         except OSError as error:
             raise TonearmError(
                 f"{printable(self._path)} cannot be written: {error.strerror or error}. "
-                "The run can go on from its last checkpoint with --resume."
+                f"The run can go on from its last checkpoint with {option('resume', True)}."
             ) from error

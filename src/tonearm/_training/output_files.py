@@ -21,9 +21,9 @@ from tonearm._training.results import Prediction
 from tonearm._training.tasks import MultiLabelTask, RegressionTask, Task
 
 _REPLACEABLE = {
-    "--predictions": (".csv",),
-    "--embeddings": (".npy",),
-    "--report": (".html", ".htm"),
+    "predictions": (".csv",),
+    "embeddings": (".npy",),
+    "report": (".html", ".htm"),
 }
 # A bare carriage return would end the row, and the others can drive a terminal.
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -31,16 +31,16 @@ _FORMULA = re.compile(r"\s*[=+\-@]|\t")
 _NUMBER = re.compile(r"[+-]?[0-9]+(\.[0-9]+)?([eE][+-]?[0-9]+)?")
 
 
-def output_path(path: PathLike | None, flag: str) -> Path | None:
+def output_path(path: PathLike | None, name: str) -> Path | None:
     """Checked before the work, so that hours of it are not lost to a wrong path."""
     if path is None:
         return None
-    chosen = local_path(path, flag)
+    chosen = local_path(path, option(name))
     # With the name forgotten, a shell's glob puts the first photo in its place.
-    if chosen.is_dir() or (chosen.exists() and chosen.suffix.lower() not in _REPLACEABLE[flag]):
+    if chosen.is_dir() or (chosen.exists() and chosen.suffix.lower() not in _REPLACEABLE[name]):
         raise UsageError(
-            f"{flag} names the file to write, and {printable(chosen)} exists and is of another "
-            f"kind. Give a name that ends in {_REPLACEABLE[flag][0]}."
+            f"{option(name)} names the file to write, and {printable(chosen)} exists and is of "
+            f"another kind. Give a name that ends in {_REPLACEABLE[name][0]}."
         )
     with writing(chosen):
         chosen.parent.mkdir(parents=True, exist_ok=True)

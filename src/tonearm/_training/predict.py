@@ -128,8 +128,8 @@ def predict(
         _checks.one_of("tta", tta, AUGMENTATIONS)
     choice = TaskChoice.checked(task, target)
     models = _listed(model, embeddings is not None)
-    csv_path = output_path(predictions, "--predictions")
-    npy_path = output_path(embeddings, "--embeddings")
+    csv_path = output_path(predictions, "predictions")
+    npy_path = output_path(embeddings, "embeddings")
     _check_csv_options(csv_path is not None, probabilities, columns is not None, trace)
     files = image_files(data)
     with joined_group(distributed, device) as group, ExitStack() as cleanup:
@@ -210,14 +210,16 @@ def _listed(model: PathLike | Sequence[PathLike], with_embeddings: bool) -> list
 
 
 def _check_csv_options(has_file: bool, probabilities: bool, has_columns: bool, trace: bool) -> None:
-    given = {"--probabilities": probabilities, "--columns": has_columns, "--trace": trace}
-    for flag, is_given in given.items():
+    given = {"probabilities": probabilities, "columns": has_columns, "trace": trace}
+    for name, is_given in given.items():
         if is_given and not has_file:
-            raise UsageError(f"{flag} adds columns to a CSV file. Name it with --predictions.")
+            raise UsageError(
+                f"{option(name)} adds columns to a CSV file. Name it with {option('predictions')}."
+            )
     if probabilities and has_columns:
         raise UsageError(
-            "--columns names every column, so leave --probabilities out. A column that is named "
-            "like a class holds its probability."
+            f"{option('columns')} names every column, so leave {option('probabilities')} out. A "
+            "column that is named like a class holds its probability."
         )
 
 

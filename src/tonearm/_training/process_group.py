@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from tonearm._dataset.split import Split
-from tonearm._errors import TonearmError, UsageError, printable
+from tonearm._errors import TonearmError, UsageError, option, printable
 
 T = TypeVar("T")
 
@@ -113,7 +113,7 @@ def _meet(backend: str) -> None:
     except (ValueError, torch.distributed.DistError) as error:
         raise UsageError(
             f"WORLD_SIZE is above 1, but the ranks cannot meet ({error}). Start them with "
-            "torchrun, or pass --no-distributed."
+            f"torchrun, or pass {option('distributed', False)}."
         ) from None
 
 
@@ -127,9 +127,9 @@ def _naming_the_cause() -> Iterator[None]:
         # NCCL puts what went wrong on a later line.
         cause = printable(" ".join(str(error).split()))
         raise TonearmError(
-            f"Communication with the other ranks failed: {cause}\nIf another rank has stopped, its "
-            "own error says why. A run goes on from its last checkpoint with --resume, on any "
-            "number of ranks."
+            f"Communication with the other ranks failed: {cause}\nIf another rank has stopped, "
+            "its own error says why. A run goes on from its last checkpoint with "
+            f"{option('resume', True)}, on any number of ranks."
         ) from error
 
 

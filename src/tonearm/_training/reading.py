@@ -11,7 +11,7 @@ from tonearm._dataset.dataset import Dataset
 from tonearm._dataset.locate.sources import Located
 from tonearm._dataset.reader import some_images
 from tonearm._dataset.split import Split
-from tonearm._errors import TonearmError, listing, warn
+from tonearm._errors import TonearmError, listing, option, warn
 from tonearm._recipes.op import Op
 from tonearm._schema.options import ReadOptions
 from tonearm._training.data import open_data
@@ -110,6 +110,6 @@ def recipe_for_pixels(scorer: Scorer, are_floats: bool) -> list[Op]:
         return [replace(stated[0], source=None) if op is stated[0] else op for op in scorer.recipe]
     warn(
         "Either the run's pixels or these are floats, and the others are bytes. Unless the floats "
-        "run from 0 to 255 too, give a --recipe that puts these on the run's scale."
+        f"run from 0 to 255 too, give a {option('recipe')} that puts these on the run's scale."
     )
     return scorer.recipe

@@ -35,14 +35,13 @@ from tonearm._training.metrics import (
 )
 from tonearm._training.models.scorer import Scorer
 from tonearm._training.output_files import as_texts, filename_field
-from tonearm._training.results import ClassResult, EpochResult, EvalResult, weakest_first
+from tonearm._training.results import ClassResult, EpochResult, EvalResult, reported, weakest_first
 from tonearm._training.tasks import (
     ClassificationTask,
     MultiLabelTask,
     RegressionTask,
     ranking_of_class,
     ranking_of_tag,
-    true_and_chosen,
 )
 
 _MAX_CLASSES_IN_A_TABLE = 24
@@ -83,6 +82,7 @@ def write_report(
     parts = _PARTS[result.task](result, scores, scorer, partial(_images, scores, data))
     page = environment.get_template(f"{result.task}.html").render(
         result=result,
+        metrics=reported(result, result.metrics),
         curves=curves,
         weakest_first=weakest_first(result.per_class),
         class_metrics=[n for n in TITLES if any(n in c.metrics for c in result.per_class)],
@@ -129,13 +129,14 @@ def _classification(
 def _multi_label(
     result: EvalResult, scores: RowScores, scorer: Scorer, images: Images
 ) -> dict[str, Any]:
-    true, chosen = true_and_chosen(scores)
-    wrong = np.flatnonzero((true != chosen).any(axis=1))
+    true = scores.truth
+    rows = zip(true, scores.outputs, strict=True)
+    wrong = np.flatnonzero([(tags != (logits >= 0)).any() for tags, logits in rows])
     worst = wrong[np.argsort(-scores.loss[wrong], kind="stable")[:_MISTAKES]]
     mistakes = images(worst)
     for entry, mistake in zip(worst, mistakes, strict=True):
         logits = scores.outputs[entry]
-        errors = np.flatnonzero(true[entry] != chosen[entry])
+        errors = np.flatnonzero(true[entry] != (logits >= 0))
         errors = errors[np.argsort(-np.abs(logits[errors]), kind="stable")]
         probabilities = scorer.task.predictions(logits)
         mistake["errors"] = [

@@ -1,8 +1,9 @@
 """What train, evaluate and predict return. `str()` of each is what its command prints."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Set
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 from tonearm._checks import from_stored
 from tonearm._errors import counted, printable
@@ -14,13 +15,31 @@ _IN_OTHER_LINES = ("map", "auc", "f1", "rmse", "mae", "r2")
 _MAX_CLASSES_LISTED = 20
 
 
+class _WithMetrics:
+    """A result holds every metric, and reports only those that mean something for its data."""
+
+    _irrelevant: Set[str] = frozenset()
+
+
+R = TypeVar("R", bound=_WithMetrics)
+
+
+def hiding(irrelevant: Set[str], result: R) -> R:
+    object.__setattr__(result, "_irrelevant", irrelevant)
+    return result
+
+
+def reported(result: _WithMetrics, metrics: Mapping[str, float]) -> dict[str, float]:
+    return {name: value for name, value in metrics.items() if name not in result._irrelevant}  # noqa: SLF001
+
+
 def _headline(metrics: Mapping[str, float], chosen: str | None) -> list[str]:
     names = list(_IN_A_CLASSIFIERS_LINE if "top1" in metrics else _IN_OTHER_LINES)
     return names if chosen in (None, "loss", *names) else [*names, str(chosen)]
 
 
 @dataclass(frozen=True)
-class EpochResult:
+class EpochResult(_WithMetrics):
     """One epoch of training, and the validation after it.
 
     The top-k accuracies are None unless the task is classification. With no validation, `loss`,
@@ -58,14 +77,14 @@ class EpochResult:
 
 def epoch_line(result: EpochResult, metric: str | None) -> str:
     """It shows `metric` as well as the usual ones."""
-    text = f"loss {result.train_loss:.3f}  "
-    if result.train_top1 is not None:
-        text += f"top-1 {result.train_top1:.1%}  top-3 {result.train_top3:.1%}  "
+    trained = {"loss": result.train_loss, "top1": result.train_top1, "top3": result.train_top3}
+    known = {name: value for name, value in trained.items() if value is not None}
+    text = f"{described(reported(result, known), trained)}  "
     text += f"{result.images_per_second:,.0f} images/s  waiting {result.data_wait:.1%}"
     if not result.metrics:
         return text
     shown = ["loss", *_headline(result.metrics, metric)]
-    return f"{text}  | held out: {described(result.metrics, shown)}"
+    return f"{text}  | held out: {described(reported(result, result.metrics), shown)}"
 
 
 def epoch_from_json(stored: Mapping[str, Any]) -> EpochResult:
@@ -75,7 +94,7 @@ def epoch_from_json(stored: Mapping[str, Any]) -> EpochResult:
 
 
 @dataclass(frozen=True)
-class TrainResult:
+class TrainResult(_WithMetrics):
     """What `train` did. `str(result)` is the summary that `tonearm train` prints.
 
     Attributes:
@@ -88,7 +107,8 @@ class TrainResult:
         top1: The last epoch's validation top-1 accuracy, from 0 to 1.
         top3: The last epoch's validation top-3 accuracy.
         loss: The last epoch's validation loss.
-        best_epoch: The epoch with the best `metric`, counted from 1.
+        best_epoch: The epoch with the best `metric`, counted from 1. It is the last one if the
+            only held-out records are a test split.
         best_top1: That epoch's validation top-1 accuracy.
         history: The result of each epoch.
         task: "classification", "multilabel" or "regression".
@@ -123,9 +143,10 @@ class TrainResult:
             return f"{text}, with no validation."
         if self.stopped_early:
             text += ", and stopped early"
-        last = described(self.metrics, _headline(self.metrics, self.metric), 4)
+        last = described(reported(self, self.metrics), _headline(self.metrics, self.metric), 4)
         text += f"\n  on {self.validation_split}: {last.replace('  ', ', ')}"
-        if best := described(self.best_metrics, [self.metric], 4):
+        best = described(self.best_metrics, [self.metric], 4)
+        if best and not is_test_split(self.validation_split):
             text += f"; best {best}, after epoch {self.best_epoch}"
         return text
 
@@ -161,7 +182,7 @@ def weakest_first(per_class: list[ClassResult]) -> list[ClassResult]:
 
 
 @dataclass(frozen=True)
-class EvalResult:
+class EvalResult(_WithMetrics):
     """What `evaluate` measured. `str(result)` is what `tonearm eval` prints.
 
     Attributes:
@@ -175,7 +196,7 @@ class EvalResult:
         recipe: The eval transform.
         label_matching: How the records' labels were matched to the model's outputs, in words.
         per_class: The scores of each class.
-        skipped: The record numbers that `skip_bad` left out.
+        skipped: The record numbers that `on_error="skip"` left out.
         task: "classification", "multilabel" or "regression".
         metrics: Every metric of the task by name, averaged over the classes.
     """
@@ -198,9 +219,10 @@ class EvalResult:
         where = f" of the {self.split} split" if self.split else ""
         skipped = f"; {len(self.skipped):,} skipped" if self.skipped else ""
         first = list(self.metrics) if self.top1 is None else ["top1", "top3", "top5", "loss"]
+        metrics = reported(self, self.metrics)
         lines = [
-            described(self.metrics, first, 4),
-            described(self.metrics, [name for name in self.metrics if name not in first], 4),
+            described(metrics, first, 4),
+            described(metrics, [name for name in metrics if name not in first], 4),
             f"  records  {self.count:,}{where}{skipped}",
             f"  model    {self.model}",
             f"  recipe   {self.recipe}",
@@ -265,7 +287,7 @@ class PredictResult:
         model: A description of the model or models.
         recipe: The eval transform.
         predictions: The prediction for each image, in order.
-        skipped: The numbers of the records or files that `skip_bad` left out.
+        skipped: The numbers of the records or files that `on_error="skip"` left out.
         task: "classification", "multilabel" or "regression".
     """
 
@@ -315,3 +337,7 @@ class ExportResult:
             f"  check    within {self.difference:.1e} of PyTorch's largest output",
         ]
         return "\n".join(map(printable, lines))
+
+
+def is_test_split(name: str | None) -> bool:
+    return "test" in re.split("[^a-z]+", name or "")

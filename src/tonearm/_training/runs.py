@@ -10,7 +10,7 @@ from tonearm._checks import from_stored
 from tonearm._errors import TonearmError, printable, unreadable
 from tonearm._files import replacing
 from tonearm._training.metrics import is_higher_better
-from tonearm._training.results import EpochResult, epoch_from_json
+from tonearm._training.results import EpochResult, epoch_from_json, is_test_split
 from tonearm._training.settings import Settings
 from tonearm._training.tasks import ClassificationTask, Task, task_as_json, task_from_json
 
@@ -57,7 +57,18 @@ class Run:
     @property
     def best(self) -> EpochResult:
         """The latest of the best. With no validation, that is the last."""
+        if self.is_watching_a_test_split:
+            return self.history[-1]
         return max(reversed(self.history), key=self._merit)
+
+    @property
+    def is_watching_a_test_split(self) -> bool:
+        """Its scores choose nothing, or the chosen epoch's score on it would be too high."""
+        return is_test_split(self.validation_split)
+
+    @property
+    def irrelevant_metrics(self) -> set[str]:
+        return self.task.irrelevant_metrics(self.num_classes) - {self.settings.metric}
 
     @property
     def is_out_of_patience(self) -> bool:
@@ -107,7 +118,7 @@ class Run:
         except FileNotFoundError:
             raise TonearmError(
                 f"{printable(folder)} is not a run: it has no {DESCRIPTION}. Give the folder "
-                "that `train --out` wrote. In `tonearm predict`, it comes before the images."
+                "that `train` wrote. In `tonearm predict`, it comes before the images."
             ) from None
         except OSError as error:
             raise unreadable(path, error) from None

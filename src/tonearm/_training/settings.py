@@ -127,16 +127,21 @@ def complete(given: Mapping[str, Any], records: int, input_values: int) -> Setti
     decays = "decay_rate" in given or "decay_epochs" in given
     schedule = given.get("schedule", "staircase" if decays else "cosine")
     if decays and schedule != "staircase":
-        raise UsageError("--decay-rate and --decay-epochs are for --schedule staircase.")
+        raise UsageError(
+            f"{option('decay_rate')} and {option('decay_epochs')} are for "
+            f"{option('schedule', 'staircase')}."
+        )
     if "momentum" in given and optimizer != "sgd":
-        raise UsageError("--momentum is for --optimizer sgd.")
+        raise UsageError(f"{option('momentum')} is for {option('optimizer', 'sgd')}.")
     if given.get("balanced") and given.get("class_weights") is True:
         raise UsageError(
             f"{option('balanced')} and {option('class_weights')} each make up for rare classes, "
             "and together would do so twice. Choose one."
         )
     if freeze and not pretrained:
-        raise UsageError("--freeze keeps pretrained weights as they are, and this model has none.")
+        raise UsageError(
+            f"{option('freeze', True)} keeps pretrained weights, and this model has none."
+        )
 
     if model == "softmax":
         # Each input adds to the logits, so more of them need smaller steps.

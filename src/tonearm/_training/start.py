@@ -1,7 +1,7 @@
 """From what the user asked for to a run and its model, new or resumed."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -35,7 +35,7 @@ from tonearm._training.reading import arguments_of, has_float_pixels
 from tonearm._training.results import EpochResult
 from tonearm._training.runs import CHECKPOINT, Run
 from tonearm._training.settings import complete
-from tonearm._training.stepper import seed_torch
+from tonearm._training.stepper import seed_torch, training_on
 from tonearm._training.tasks import ClassificationTask, MultiLabelTask, RegressionTask, Task
 from tonearm._training.trainer import Setup, Trainer
 from tonearm._training.truth import SplitWithTruth, TargetSplit, match_columns, target_as_json
@@ -90,7 +90,9 @@ def run_training(
     group = request.group
     can_resume = group.from_leader(lambda: earlier is not None and (folder / CHECKPOINT).exists())
     if earlier and earlier.history and not can_resume:
-        raise UsageError(f"The run has no {CHECKPOINT}, so it cannot go on. Choose another --out.")
+        raise UsageError(
+            f"The run has no {CHECKPOINT}, so it cannot go on. Choose another {option('out')}."
+        )
     name, source = request.given["model"], None
     if earlier:
         run = _continued(earlier, request, data, outputs)
@@ -108,16 +110,22 @@ def run_training(
     if group.size > 1 and run.settings.batch_size < 2 * group.size:
         raise UsageError(
             f"The {group.size} ranks share each batch of {run.settings.batch_size}, and each needs "
-            "at least two images. Use fewer ranks, or start with a larger --batch-size."
+            f"at least two images. Use fewer ranks, or start with a larger {option('batch_size')}."
         )
     fingerprint = None if validation is None else validation.fingerprint
     if run.validation_data not in (None, fingerprint):
-        raise UsageError("The run was validated on other data. Give the same --validation again.")
+        raise UsageError(
+            f"The run was validated on other data. Give the same {option('validation')} again."
+        )
     run.validation_data = fingerprint
     run.validation_split = None if validation is None else validation.name or "validation"
+    if run.is_watching_a_test_split and "patience" in request.given:
+        raise UsageError(
+            f"{option('patience')} would choose an epoch on the test split, whose score would then "
+            f"be too high. Give other records as {option('validation')}, or leave it out."
+        )
 
-    # The caller's own random state is left as it was.
-    with torch.random.fork_rng([device] if device.type == "cuda" else []):
+    with training_on(device):
         seed_torch(run.settings.seed, device)
         has_new_head = False
         if can_resume:
@@ -165,12 +173,14 @@ def _new_run(
     if not is_own and not has_weights and "pretrained" not in given and request.group.leads:
         warn(
             f"timm has no pretrained weights for {name}, so it is trained from scratch. "
-            "Give some with --weights, or pass --no-pretrained."
+            f"Give some with {option('weights')}, or pass {option('pretrained', False)}."
         )
     if (given.setdefault("pretrained", has_weights) or request.weights) and not has_weights:
         raise UsageError(f"{name} has no pretrained weights. Only timm's models take them.")
     if request.weights and not given["pretrained"]:
-        raise UsageError("--weights and --no-pretrained contradict each other.")
+        raise UsageError(
+            f"{option('weights')} and {option('pretrained', False)} contradict each other."
+        )
     recipe = request.recipe
     if recipe is None:
         usual, eval_recipe = source.recipes_to_train(some_images(data), request.size)
@@ -221,12 +231,14 @@ def _continued(earlier: Run, request: Request, data: Split, outputs: Outputs) ->
         may_change = name == "patience" or (name == "epochs" and value >= len(earlier.history))
         if value != had and not may_change:
             raise UsageError(
-                f"The run has --{name.replace('_', '-')} {had!r}, and cannot resume with "
-                f"{value!r}. Leave the flag out, or start a new run."
+                f"The run has {option(name, had) if isinstance(had, Hashable) else had}, and "
+                f"cannot resume with {value!r}. Leave that out, or start a new run."
             )
     label = data.schema.label
     if (label and label.offset != earlier.label_offset) or outputs.count != earlier.num_classes:
-        raise UsageError("The run was started with other classes or another --label-offset.")
+        raise UsageError(
+            f"The run was started with other classes or another {option('label_offset')}."
+        )
     names, trained = outputs.names or [], earlier.classes or []
     if earlier.target and (names != trained or _keys(outputs.target) != _keys(earlier.target)):
         learned = trained or _keys(earlier.target)
@@ -244,7 +256,8 @@ def _continued(earlier: Run, request: Request, data: Split, outputs: Outputs) ->
         raise UsageError(f"The run read its records with {earlier.reading}. Pass the same.")
     if request.size and request.size != earlier.input_shape[0]:
         raise UsageError(
-            f"The run has --size {earlier.input_shape[0]}, and cannot resume with another."
+            f"The run has {option('size')} {earlier.input_shape[0]}, and cannot resume with "
+            "another."
         )
     changes = {name: request.given[name] for name in request.given.keys() & {"epochs", "patience"}}
     return replace(earlier, settings=replace(earlier.settings, **changes))

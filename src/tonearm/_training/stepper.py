@@ -1,7 +1,8 @@
 """A model with its optimizer: one step of training, and the checkpoint that saves both."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -9,13 +10,21 @@ from typing import Any
 import safetensors.torch
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
 
 from tonearm import _native
 from tonearm._checks import from_stored
 from tonearm._errors import TonearmError, printable
 from tonearm._files import replacing
 from tonearm._training.metrics import Floats
-from tonearm._training.models.networks import head_of, load_weights, mixed_precision, read_weights
+from tonearm._training.models.networks import (
+    head_of,
+    load_weights,
+    mixed_precision,
+    placed,
+    read_weights,
+)
 from tonearm._training.process_group import ProcessGroup
 from tonearm._training.results import EpochResult, epoch_from_json
 from tonearm._training.runs import VERSIONS
@@ -48,7 +57,7 @@ class Stepper:
         device: torch.device,
         group: ProcessGroup,
     ) -> None:
-        self.model: nn.Module = model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.model = placed(model, device)
         self._settings = settings
         self._task = task
         weights = None
@@ -65,6 +74,7 @@ class Stepper:
         # Its range ends at 65,504, which a healthy model can pass now and then.
         self.may_overflow = self._precision == torch.float16
         self.scaler = torch.amp.GradScaler(device.type, enabled=self.may_overflow)
+        self._pooling = PlanarPooling if has_wrong_pooling_gradients(device) else nullcontext
         self._shared = nn.parallel.DistributedDataParallel(model) if group.size > 1 else model
 
     def set_training(self, training: bool) -> None:
@@ -126,7 +136,7 @@ class Stepper:
 
     def _forward(self, model: nn.Module, images: Tensor) -> Tensor:
         enabled = self._precision is not None
-        with torch.autocast(self._device.type, self._precision, enabled=enabled):
+        with torch.autocast(self._device.type, self._precision, enabled=enabled), self._pooling():
             logits: Tensor = model(images.float())
         return logits.float()
 
@@ -134,7 +144,40 @@ class Stepper:
 def seed_torch(seed: int, device: torch.device) -> None:
     torch.default_generator.manual_seed(seed)
     if device.type == "cuda":
-        torch.cuda.manual_seed_all(seed)
+        torch.cuda.manual_seed(seed)
+
+
+@contextmanager
+def training_on(device: torch.device) -> Iterator[None]:
+    """Afterwards, the caller's current device and random state are as they were."""
+    gpus = [device] if device.type == "cuda" else []
+    with torch.cuda.device(device) if gpus else nullcontext(), torch.random.fork_rng(gpus):
+        yield
+
+
+def has_wrong_pooling_gradients(device: torch.device) -> bool:
+    """Whether a padded average pool's gradient is wrong in channels-last memory.
+
+    On CUDA it is before PyTorch 2.14 (pytorch/pytorch#188344). Trying it needs no list of versions.
+    """
+    gradients: list[Tensor] = []
+    for layout in (torch.channels_last, torch.contiguous_format):
+        images = torch.zeros(2, 3, 4, 4, device=device).to(memory_format=layout).requires_grad_()
+        with torch.enable_grad():
+            pooled = functional.avg_pool2d(images, 3, 1, 1)
+            gradients += torch.autograd.grad(pooled.sum(), images)
+    return not torch.allclose(*gradients)
+
+
+class PlanarPooling(TorchFunctionMode):
+    """Gives every average pool its input in planar memory, whether it is a layer or a call."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func in (functional.avg_pool1d, functional.avg_pool2d):
+            kwargs = dict(kwargs or {})
+            images, *rest = args or [kwargs.pop("input")]
+            args = (images.clone(memory_format=torch.contiguous_format), *rest)
+        return func(*args, **(kwargs or {}))
 
 
 def _optimizer(model: nn.Module, settings: Settings) -> torch.optim.Optimizer:

@@ -65,6 +65,10 @@ class Task(ABC):
             if getattr(settings, name):
                 raise UsageError(f"{option(name)} does not apply to the {self.name} task.")
 
+    def irrelevant_metrics(self, outputs: int) -> set[str]:
+        """Those that say nothing about a model of this many outputs, unless they are asked for."""
+        return set()
+
     def default_recipe(self, for_classes: list[Op]) -> list[Op]:
         """The model's usual training recipe, without the ops that could falsify the truth."""
         return for_classes
@@ -98,7 +102,7 @@ class Task(ABC):
 
     @abstractmethod
     def table(self, scores: Any, name_of: NameOf) -> tuple[list[str], Iterator[list[object]]]:
-        """The header and the rows of `eval --predictions`, after the index and the file name."""
+        """The header and the rows of the predictions file, after the index and the file name."""
 
 
 @dataclass(frozen=True)
@@ -124,6 +128,10 @@ class ClassificationTask(Task):
                 f"{option('metric', settings.metric)} is for at most {MAX_RANKED_CLASSES} "
                 f"classes, and the data has {outputs:,}. Choose f1 or balanced_accuracy."
             )
+
+    def irrelevant_metrics(self, outputs: int) -> set[str]:
+        """Only the user knows whether classes are ordered grades, as kappa needs."""
+        return {"kappa", *(f"top{k}" for k in (3, 5) if k >= outputs)}
 
     def balancing_weights(self, means: Floats) -> Floats:
         """As scikit-learn's "balanced": the mean weight of a record is 1."""
@@ -235,23 +243,25 @@ class MultiLabelTask(Task):
     def scores(self, outputs: Floats, truth: Floats, indices: Numbers) -> RowScores:
         logits = outputs.astype(np.float64)
         losses = np.logaddexp(0, logits) - truth * logits
-        return RowScores(indices, losses.mean(axis=1), truth, outputs)
+        return RowScores(indices, losses.mean(axis=1), truth >= 0.5, outputs)
 
     def measure(self, scores: RowScores, name_of: NameOf) -> tuple[Metrics, list[ClassResult]]:
-        true, chosen = true_and_chosen(scores)
-        counts, predicted, hits = (flags.sum(axis=0) for flags in (true, chosen, true & chosen))
-        per_class = []
-        for label, count in enumerate(counts.tolist()):
-            own = ranking_of_tag(scores, label).metrics()
-            own |= f1(hits[label], count, predicted[label])
+        per_class, totals = [], np.zeros(3, np.int64)
+        # One class at a time, so that nothing else as large as the scores is made.
+        for label in range(scores.outputs.shape[1]):
+            true, logits = (np.array(rows[:, label]) for rows in (scores.truth, scores.outputs))
+            chosen = logits >= 0
+            hits, count, predicted = map(np.count_nonzero, (true & chosen, true, chosen))
+            totals += (hits, count, predicted)
+            own = Ranking.of(true, logits).metrics() | f1(hits, count, predicted)
             if 0 < count < len(true):
-                false_alarms = (predicted[label] - hits[label]) / (len(true) - count)
-                own["balanced_accuracy"] = float(hits[label] / count + 1 - false_alarms) / 2
-            per_class.append(ClassResult(label, name_of(label), count, None, own))
+                false_alarms = (predicted - hits) / (len(true) - count)
+                own["balanced_accuracy"] = float(hits / count + 1 - false_alarms) / 2
+            per_class.append(ClassResult(label, name_of(label), int(count), None, own))
         names = ("ap", "auc", "f1", "balanced_accuracy")
         overall = {
             **averaged([result.metrics for result in per_class], names),
-            **f1(hits.sum(), counts.sum(), predicted.sum(), "micro_f1"),
+            **f1(totals[0], totals[1], totals[2], "micro_f1"),
             "loss": float(scores.loss.mean()),
         }
         return overall, per_class
@@ -263,21 +273,16 @@ class MultiLabelTask(Task):
         def tags(flags: Flags) -> str:
             return separator.join(names[label] for label in np.flatnonzero(flags))
 
-        rows = zip(*true_and_chosen(scores), scores.outputs, strict=True)
+        rows = zip(scores.truth, scores.outputs, strict=True)
         return ["label", "prediction", *names], (
-            [tags(true), tags(chosen), *self.predictions(logits).tolist()]
-            for true, chosen, logits in rows
+            [tags(true), tags(logits >= 0), *self.predictions(logits).tolist()]
+            for true, logits in rows
         )
-
-
-def true_and_chosen(scores: RowScores) -> tuple[Flags, Flags]:
-    """A class is present, or is predicted, from a probability of one half."""
-    return scores.truth >= 0.5, scores.outputs >= 0
 
 
 def ranking_of_tag(scores: RowScores, label: int) -> Ranking:
     """By logits, since large ones all round to a probability of 1."""
-    return Ranking.of(scores.truth[:, label] >= 0.5, scores.outputs[:, label])
+    return Ranking.of(scores.truth[:, label], scores.outputs[:, label])
 
 
 def without_crops(recipe: list[Op]) -> list[Op]:

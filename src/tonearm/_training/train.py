@@ -11,7 +11,7 @@ from tonearm import _checks
 from tonearm._dataset.dataset import Dataset
 from tonearm._dataset.locate.sources import Located, PathLike, shards_by_split
 from tonearm._dataset.split import Split
-from tonearm._errors import TonearmError, UsageError, printable
+from tonearm._errors import TonearmError, UsageError, option, printable
 from tonearm._extras import require_extra
 from tonearm._files import exclusive
 from tonearm._loading.spec import checked_cache_bytes
@@ -29,7 +29,7 @@ from tonearm._training.data import (
     with_labels,
 )
 from tonearm._training.process_group import ProcessGroup, joined_group
-from tonearm._training.results import EpochResult, TrainResult
+from tonearm._training.results import EpochResult, TrainResult, hiding
 from tonearm._training.runs import DESCRIPTION, Run
 from tonearm._training.settings import checked
 from tonearm._training.truth import (
@@ -177,7 +177,8 @@ def train(
     )
     if size is not None and recipe is not None:
         raise UsageError(
-            "--size is for the default recipe. A recipe of your own sets the size itself."
+            f"{option('size')} is for the default recipe. A recipe of your own sets the size "
+            "itself."
         )
     if on_epoch is not None and not callable(on_epoch):
         raise UsageError(f"on_epoch must be a function of an EpochResult, not {on_epoch!r:.80}.")
@@ -187,7 +188,7 @@ def train(
     require_extra("train")
     from tonearm._training.start import Request, run_training
 
-    folder = local_path(out, "--out")
+    folder = local_path(out, option("out"))
     options, source = read_options_of(data_options), located(data, split, data_options)
     with joined_group(distributed, device) as group, ExitStack() as stack:
         earlier = group.from_leader(lambda: stack.enter_context(_run_folder(folder, resume)))
@@ -215,7 +216,7 @@ def train(
             given,
             None if recipe is None else to_ops(recipe),
             None if size is None else _checks.whole_number("size", size, 1, 4096),
-            None if weights is None else local_path(weights, "--weights"),
+            None if weights is None else local_path(weights, option("weights")),
             group.device(device),
             threads,
             interval,
@@ -227,7 +228,7 @@ def train(
         )
         run = run_training(folder, earlier, training, held_out, request)
     settings, last = run.settings, run.history[-1]
-    return TrainResult(
+    result = TrainResult(
         str(folder),
         settings.model,
         settings.recipe,
@@ -246,6 +247,7 @@ def train(
         run.best.metrics,
         len(run.history) < settings.epochs,
     )
+    return hiding(run.irrelevant_metrics, result)
 
 
 def _same_reading(run: Run) -> dict[str, object]:
@@ -265,7 +267,8 @@ def _run_folder(folder: Path, resume: bool) -> Iterator[Run | None]:
             has_run = (folder / DESCRIPTION).exists()
             if has_run and not resume:
                 raise UsageError(
-                    f"{printable(folder)} holds a run. Add --resume, or choose another --out."
+                    f"{printable(folder)} holds a run. Add {option('resume', True)}, or choose "
+                    f"another {option('out')}."
                 )
             if not has_run and any(not name.startswith(".") for name in os.listdir(folder)):
                 raise UsageError(

@@ -19,7 +19,7 @@ from torch import nn
 
 from tonearm import _native
 from tonearm._dataset.split import Split
-from tonearm._errors import TonearmError, UsageError, counted, warn
+from tonearm._errors import TonearmError, UsageError, counted, option, warn
 from tonearm._failures import FailureKind, UnsupportedRecord
 from tonearm._loading.epochs import EpochRunner
 from tonearm._loading.frameworks.choice import choose_framework
@@ -32,7 +32,7 @@ from tonearm._training.metrics import TITLES, Floats, Scores, ScoresBuffer
 from tonearm._training.models.networks import to_input
 from tonearm._training.monitor import TensorBoardLog, say
 from tonearm._training.process_group import ProcessGroup
-from tonearm._training.results import EpochResult, epoch_line
+from tonearm._training.results import EpochResult, epoch_line, hiding
 from tonearm._training.runs import BEST, CHECKPOINT, LAST, Run
 from tonearm._training.stepper import (
     EpochTotals,
@@ -136,7 +136,7 @@ class Trainer:
             except (RuntimeError, ValueError, AssertionError) as error:
                 raise UsageError(
                     f"The model cannot take {batch.shape}: {str(error).splitlines()[0]}. "
-                    "Check --size, the recipes and --batch-size."
+                    f"Check {option('size')}, the recipes and {option('batch_size')}."
                 ) from None
         self._model.load_state_dict(before)
 
@@ -153,6 +153,8 @@ class Trainer:
     def train(self) -> None:
         progress, setup, epochs = self._progress, self._setup, self._settings.epochs
         self._run.history = progress.history
+        for earlier in progress.history:
+            hiding(self._run.irrelevant_metrics, earlier)
         with deferred_interrupt() as self._interrupt:
             if self._group.leads:
                 self._log = TensorBoardLog(setup.folder, progress.step)
@@ -244,7 +246,8 @@ class Trainer:
             tally.top3 += hits[1]
             values |= {"top1": hits[0] / count, "top3": hits[1] / count}
         if self._log and step.number % _STEPS_BETWEEN_SCALARS == 0:
-            self._log.scalars(step.number + 1, {f"train/{n}": v for n, v in values.items()})
+            shown = values.keys() - self._run.irrelevant_metrics
+            self._log.scalars(step.number + 1, {f"train/{n}": values[n] for n in shown})
 
     def _pass_over(self, step: _UnreadStep) -> None:
         """A loss that is not finite ends the run, unless it is a passing overflow of float16."""
@@ -272,9 +275,9 @@ class Trainer:
 
     def _divergence(self, step: int, images: Any) -> TonearmError:
         return TonearmError(
-            f"The loss is not finite at step {step + 1:,}, so the weights have "
-            f"diverged. Start again with an --lr below {self._settings.lr:g}, and check that the "
-            f"recipe scales the pixels (they reach {float(images.float().abs().max()):.3g})."
+            f"The loss is not finite at step {step + 1:,}, so the weights have diverged. Start "
+            f"again with an {option('lr')} below {self._settings.lr:g}, and check that the recipe "
+            f"scales the pixels (they reach {float(images.float().abs().max()):.3g})."
         )
 
     def _validate(self) -> Scores | None:
@@ -312,7 +315,7 @@ class Trainer:
         images, seconds = max(tally.images, 1), max(tally.seconds, 1e-9)
         metrics = self._run.task.measure(scores, str)[0] if scores else {}
         has_hits = "top1" in self._run.task.metric_names
-        return EpochResult(
+        result = EpochResult(
             epoch + 1,
             tally.loss / images,
             tally.top1 / images if has_hits else None,
@@ -325,6 +328,7 @@ class Trainer:
             tally.seconds,
             metrics,
         )
+        return hiding(self._run.irrelevant_metrics, result)
 
     def _say(self, line: str) -> None:
         if self._group.leads:
@@ -334,7 +338,9 @@ class Trainer:
         self._read_step()
         # The others wait, since torchrun ends every rank once one has left.
         self._group.gather(self.save)
-        self._say(f"Stopped after step {self._progress.step:,}. Add --resume to go on.")
+        self._say(
+            f"Stopped after step {self._progress.step:,}. Add {option('resume', True)} to go on."
+        )
         raise KeyboardInterrupt
 
     def save(self) -> None:

@@ -82,7 +82,7 @@ class TrainedNetwork:
 
 
 class NetworkSource(ABC):
-    """What `--model` and `--weights` name together: an architecture, and weights for it."""
+    """What `model` and `weights` name together: an architecture, and weights for it."""
 
     architecture: Architecture
     has_weights: bool
@@ -165,18 +165,25 @@ def load_weights(
 
 
 def choose_device(name: str | None) -> torch.device:
+    """The caller's current device stays as it is."""
     try:
         device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
     except RuntimeError:
         raise UsageError(f"The device {name!r} cannot be used: give cpu, cuda or cuda:N.") from None
     try:
-        torch.empty(1, device=device)
-        if device.type == "cuda" and device.index is not None:
-            torch.cuda.set_device(device)
+        # A tensor's device has an index, so a model stays put if the current device changes.
+        return torch.empty(1, device=device).device
     except (RuntimeError, AssertionError, ImportError) as error:
         cause = str(error).splitlines()[0]
         raise UsageError(f"The device {name!r} cannot be used: {cause}") from None
-    return device
+
+
+def placed(network: nn.Module, device: torch.device) -> nn.Module:
+    """On the device, with its 2-D kernels in channels-last memory, as the images are."""
+    for layer in network.to(device).modules():
+        if isinstance(layer, nn.Conv2d):
+            layer.weight.data = layer.weight.data.to(memory_format=torch.channels_last)
+    return network
 
 
 def mixed_precision(device: torch.device) -> torch.dtype | None:
@@ -196,8 +203,7 @@ def scorer_of(source: NetworkSource, recipe: list[Op] | None, device_name: str |
     with torch.random.fork_rng([]):
         trained = source.open(recipe)
     device = choose_device(device_name)
-    network = trained.network
-    network.eval().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    network = placed(trained.network.eval(), device)
 
     def logits_and_features(images: Any) -> tuple[Floats, Floats]:
         with _inference(images, device) as batch:
@@ -225,6 +231,7 @@ def scorer_of(source: NetworkSource, recipe: list[Op] | None, device_name: str |
         trained.run,
         trained.run.task if trained.run else ClassificationTask(),
         network,
+        source.architecture,
     )
 
 
@@ -236,7 +243,7 @@ def _inference(images: Any, device: torch.device) -> Iterator[Tensor]:
     except (RuntimeError, AssertionError) as error:
         raise UsageError(
             f"The model cannot take a batch of {images.shape}: {str(error).splitlines()[0]}. "
-            "Check --recipe and --batch-size."
+            f"Check {option('recipe')} and {option('batch_size')}."
         ) from error
 
 
@@ -257,12 +264,9 @@ class InOwnUnits(nn.Module):
         return self.network(images) * self.std + self.mean  # type: ignore[no-any-return]
 
 
-def module_of(scorer: Scorer) -> nn.Module:
+def module_of(network: nn.Module, task: Task) -> nn.Module:
     """From preprocessed images to logits, or to a regression's values."""
-    network: nn.Module = scorer.network
-    if isinstance(scorer.task, RegressionTask):
-        return InOwnUnits(network, scorer.task).eval()
-    return network
+    return InOwnUnits(network, task).eval() if isinstance(task, RegressionTask) else network
 
 
 # ImageNet's 0.08 suits long runs on a million photos. Short runs learn faster from milder crops.

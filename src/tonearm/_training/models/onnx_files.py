@@ -30,8 +30,9 @@ def open_onnx(path: Path, recipe: list[Op] | None, device: str | None) -> Scorer
     exported, shape = file.exported, file.network.shape
     if recipe is None and exported is None:
         raise UsageError(
-            "This ONNX file does not say how its images are prepared. Pass --recipe, such as "
-            "imagenet_eval for a PyTorch model, or inception_eval or vgg_eval for TF-Slim's."
+            f"This ONNX file does not say how its images are prepared. Pass {option('recipe')}, "
+            "such as imagenet_eval for a PyTorch model, or inception_eval or vgg_eval for "
+            "TF-Slim's."
         )
     if recipe is None:
         assert exported is not None
@@ -86,7 +87,7 @@ class OnnxNetwork:
         if len(inputs) != 1 or len(dimensions) not in ranks or self._type is None:
             found = listing(f"{i.name} {i.type} {i.shape}" for i in inputs)
             raise TonearmError(f"{name} must take one batch of images, but takes: {found}.")
-        self._batch, *image = dimensions
+        self.fixed_batch, *image = dimensions
         if not is_exported and (image[0] in (1, 3)) == (image[-1] in (1, 3)):
             raise TonearmError(
                 f"{name} takes {inputs[0].shape}, which does not show where the channels "
@@ -105,7 +106,7 @@ class OnnxNetwork:
         batch = np.ascontiguousarray(
             images.transpose(0, 3, 1, 2) if self.planar else images, self._type
         )
-        size = self._batch or len(batch)
+        size = self.fixed_batch or len(batch)
         # A model with a fixed batch gets zeros after the last images, and those rows are dropped.
         if spare := -len(batch) % size:
             batch = np.concatenate([batch, np.zeros((spare, *batch.shape[1:]), batch.dtype)])

@@ -41,7 +41,7 @@ def open_source(model: PathLike, weights: PathLike | None) -> "NetworkSource":
     if path.is_file():
         raise UsageError(
             f"{printable(path)} is not an ONNX file or a TensorFlow checkpoint. Give a run's "
-            "folder, or a timm model's name with the file as --weights."
+            f"folder, or a timm model's name with the file as {option('weights')}."
         )
     require_extra("train")
     if not path.is_dir():
@@ -97,7 +97,7 @@ def _source_named(name: str, weights: PathLike | None) -> "NetworkSource":
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     from tonearm._training.models.timm_models import TimmArchitecture, TimmSource
 
-    path = None if weights is None else local_path(weights, "--weights")
+    path = None if weights is None else local_path(weights, option("weights"))
     return TimmSource(TimmArchitecture(name), path)
 
 
@@ -124,7 +124,9 @@ def open_model(
         from tonearm._training.models.onnx_files import open_onnx
 
         if weights is not None:
-            raise UsageError("An ONNX file holds its own weights, so --weights does not apply.")
+            raise UsageError(
+                f"An ONNX file holds its own weights, so {option('weights')} does not apply."
+            )
         return open_onnx(Path(os.path.expanduser(model)), given, device)
     source = open_source(model, weights)
     from tonearm._training.models.networks import scorer_of

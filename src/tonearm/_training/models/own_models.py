@@ -141,9 +141,10 @@ class RunSource(NetworkSource):
         self.architecture = architecture
         self._folder = folder
         self._run = run
-        which = weights or ("best" if (folder / BEST).exists() else "last")
+        has_best = (folder / BEST).exists() and not run.is_watching_a_test_split
+        which = weights or ("best" if has_best else "last")
         self._path = {"best": folder / BEST, "last": folder / LAST}.get(
-            str(which), local_path(which, "--weights")
+            str(which), local_path(which, option("weights"))
         )
         if self._path.parent == folder and not run.is_finished:
             _report_unfinished(run, self._path)
@@ -216,7 +217,7 @@ def _report_unfinished(run: Run, weights: Path) -> None:
         f"The run in {printable(weights.parent)} is unfinished: it has done {len(run.history):,} "
         f"of {counted(run.settings.epochs, 'epoch')}"
     )
-    advice = "If it has stopped, `tonearm train` with --resume finishes it."
+    advice = f"If it has stopped, `tonearm train` with {option('resume', True)} finishes it."
     if not weights.exists():
         raise TonearmError(f"{state}, and has no {printable(weights.name)} yet. {advice}")
     if not run.history:

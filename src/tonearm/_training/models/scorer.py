@@ -39,8 +39,9 @@ class Scorer:
     run: Run | None = None
     # What the logits mean. `task.predictions` turns them into probabilities or values.
     task: Task = field(default_factory=ClassificationTask)
-    # The PyTorch module, unless the model is an ONNX file.
+    # The PyTorch module and its Architecture, unless the model is an ONNX file.
     network: Any = None
+    architecture: Any = None
     # Whether `logits` gives probabilities already, as another program's ONNX file may.
     ends_in_sigmoid: Callable[[], bool] = lambda: False
 

@@ -78,7 +78,8 @@ class TimmArchitecture(Architecture):
             cause = printable(str(error).strip().partition("\n")[0])
             message = f"{self.name} cannot be set up: {cause}."
             if pretrained:
-                message += " Give a local file with --weights, or train with --no-pretrained."
+                message += f" Give a local file with {option('weights')}, or train with "
+                message += f"{option('pretrained', False)}."
             raise TonearmError(message) from error
 
     def features(self, network: Any, images: Tensor) -> Tensor:
@@ -115,7 +116,9 @@ class TimmSource(NetworkSource):
         shape, outputs = [*(Plan(recipe).size or size), channels], config["num_classes"]
         if path is None:
             if not config["has_weights"]:
-                raise UsageError(f"{name} has no pretrained classifier. Give one with --weights.")
+                raise UsageError(
+                    f"{name} has no pretrained classifier. Give one with {option('weights')}."
+                )
             network = self.architecture.build(shape, outputs, pretrained=True)
         else:
             tensors, head = read_weights(path)[0], config["classifier"]
@@ -148,7 +151,9 @@ def timm_recipe(config: Mapping[str, Any]) -> list[Op]:
     elif mode == "center" and height == width:
         resize = ops.ResizeShorter(scaled[0], method)
     else:
-        raise UsageError("This model's preprocessing has no native equal. Give one with --recipe.")
+        raise UsageError(
+            f"This model's preprocessing has no native equal. Give one with {option('recipe')}."
+        )
     return [
         resize,
         ops.CenterCrop(as_size(*config["input_size"][1:])),
