@@ -19,6 +19,8 @@ enum class FailureKind {
   image,
   // The record is not of the form that the schema says.
   schema,
+  // It has more bands than are read.
+  bands,
   label,
   // A box, mask, point or other target cannot be read.
   annotation,

@@ -4,6 +4,9 @@
 #include <algorithm>
 #include <string>
 
+#include <array>
+#include <optional>
+
 #include "base/buffer.hpp"
 #include "base/bytes.hpp"
 #include "base/errors.hpp"
@@ -15,11 +18,20 @@ namespace tonearm {
 constexpr int colour_channels = 4;
 constexpr int max_channels = 512;
 
-// What is kept of a stored image, beyond 8 bits each of gray or RGB.
-struct Keeping {
+// How stored values become an image's.
+struct PixelOptions {
   bool every_band = false;
-  // Of image files, which then all give floats.
+  // Whether every image gives floats. Wide numbers keep their values, and bytes span the range.
   bool every_bit = false;
+  // Whether a band that is not alpha may be left out, to give gray or RGB.
+  bool may_drop_bands = false;
+  // Whether the EXIF orientation is applied, and targets refer to the upright image.
+  bool upright = false;
+  // What alpha is composited over, in levels of 255. With none, alpha is dropped.
+  std::optional<std::array<float, 3>> background{};
+  float black = 0, white = 255;
+  // If not zero, wide numbers become bytes, as (value - black) * this, rounded down.
+  float narrowing = 0;
 };
 
 // Only a finished image has one of the last two.

@@ -8,7 +8,7 @@ namespace tonearm {
 class PythonCallbacks {
 public:
   // Decodes a format that has no native decoder into `buffer`, or throws BadRecord.
-  virtual Image decode(Bytes encoded, bool exif, Keeping keeping, Buffer &buffer) = 0;
+  virtual Image decode(Bytes encoded, bool exif, PixelOptions pixels, Buffer &buffer) = 0;
   // The EXIF orientation by which decode() turns such a file.
   virtual int orientation(Bytes encoded) = 0;
   // Like decode(), with the values as they are stored. A palette is applied only `with_colours`.

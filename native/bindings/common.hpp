@@ -15,6 +15,7 @@
 
 #include "base/bytes.hpp"
 #include "bindings/gil.hpp"
+#include "records/record.hpp"
 
 namespace tonearm {
 
@@ -50,6 +51,14 @@ template <typename T> nb::object to_numpy(std::vector<T> values) {
   return nb::cast(nb::ndarray<nb::numpy, T>(data, {size}, owner_of(std::move(held))));
 }
 
+// From bytes, an int, a list of bytes, or an array of int64 or float32. It points into `values`.
+Feature to_feature(nb::handle values);
+nb::object to_python(const Feature &feature);
+// Keys need not be UTF-8.
+nb::object key_to_python(std::string_view key);
+void add_features(const nb::dict &features, OwnedRecord &into);
+
+void bind_shards(nb::module_ &module);
 void bind_enums(nb::module_ &module);
 void bind_records(nb::module_ &module);
 void bind_fetching(nb::module_ &module);

@@ -2,7 +2,6 @@
 #include "base/image.hpp"
 #include "bindings/common.hpp"
 #include "codecs/wrapping.hpp"
-#include "loading/findings.hpp"
 
 namespace tonearm {
 namespace {
@@ -35,17 +34,13 @@ void bind_enums(nb::module_ &module) {
       .value("NOT_AN_EXAMPLE", FailureKind::not_an_example)
       .value("IMAGE", FailureKind::image)
       .value("SCHEMA", FailureKind::schema)
+      .value("BANDS", FailureKind::bands)
       .value("LABEL", FailureKind::label)
       .value("ANNOTATION", FailureKind::annotation)
       .value("OVER_LIMIT", FailureKind::over_limit)
       .value("OUT_OF_MEMORY", FailureKind::out_of_memory)
       .value("MISFIT", FailureKind::misfit);
   nb::register_exception_translator(translate_failure);
-  nb::enum_<Finding>(module, "Finding")
-      .value("WIDE_SAMPLES", Finding::wide_samples)
-      .value("NARROW_SAMPLES", Finding::narrow_samples)
-      .value("FOURTH_BAND", Finding::fourth_band)
-      .value("UNIT_FLOATS", Finding::unit_floats);
 
   // These members have the names that users write, so that Python can look them up.
   nb::enum_<Depth>(module, "Depth")

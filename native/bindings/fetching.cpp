@@ -45,9 +45,7 @@ void bind_fetching(nb::module_ &module) {
              const Bytes content = view(data);
              const WithoutGil unlocked;
              return frames.take({shard, start, stop}, content);
-           })
-      .def("payload",
-           [](const Frames &frames, int64_t record) { return to_python(frames.payload(record)); });
+           });
 
   nb::class_<BoundaryFinder>(module, "BoundaryFinder")
       .def(nb::init<int>())

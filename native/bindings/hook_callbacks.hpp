@@ -28,12 +28,22 @@ inline nb::object copy_out(const Image &image) {
   return image_array(memory, image.depth, shape);
 }
 
+// Python code lets go of the GIL and takes it back, perhaps after the interpreter began to exit.
+inline nb::object call_python(nb::handle function, const nb::tuple &arguments) {
+  PyObject *result = nullptr;
+  take_gil_or_park([&] { result = PyObject_CallObject(function.ptr(), arguments.ptr()); });
+  if (!result)
+    throw nb::python_error();
+  return nb::steal(result);
+}
+
 class HookCallbacks final : public PythonCallbacks {
 public:
   explicit HookCallbacks(nb::handle hooks) : hooks_(hooks) {}
 
-  Image decode(Bytes encoded, bool exif, Keeping keeping, Buffer &buffer) override {
-    return decode_by("decode", encoded, buffer, exif, keeping.every_band, keeping.every_bit);
+  Image decode(Bytes encoded, bool exif, PixelOptions pixels, Buffer &buffer) override {
+    return decode_by("decode", encoded, buffer, exif, pixels.every_band,
+                     pixels.every_bit || pixels.narrowing != 0, pixels.may_drop_bands);
   }
 
   int orientation(Bytes encoded) override {
@@ -65,14 +75,8 @@ private:
     return copy_in(result, buffer);
   }
 
-  // Python code lets go of the GIL and takes it back, perhaps after the interpreter began to exit.
   nb::object call(const char *name, const nb::tuple &arguments) {
-    const nb::object method = hooks_.attr(name);
-    PyObject *result = nullptr;
-    take_gil_or_park([&] { result = PyObject_CallObject(method.ptr(), arguments.ptr()); });
-    if (!result)
-      throw nb::python_error();
-    return nb::steal(result);
+    return call_python(nb::object(hooks_.attr(name)), arguments);
   }
 
   static Image copy_in(nb::handle result, Buffer &buffer) {

@@ -1,19 +1,23 @@
 // Where records keep their images, and in what form.
 #include "loading/layout.hpp"
 #include "bindings/common.hpp"
-#include "records/example.hpp"
 
 namespace tonearm {
 namespace {
 
 using ExtentTuple = std::tuple<nb::bytes, size_t, int64_t>;
 
-// Whether it is an image file. Throws what loading would, short of decoding.
-bool holds_file(const Layout &layout, const nb::bytes &payload) {
-  Example example;
+// An image file, or raw pixels with their type, order, height, width and channels. It throws what
+// loading would, short of decoding.
+nb::object stored_image(const Layout &layout, const nb::dict &features) {
+  OwnedRecord record;
   Buffer scratch;
-  example.parse(view(payload));
-  return std::holds_alternative<Bytes>(find_image(layout, example, scratch));
+  add_features(features, record);
+  const StoredImage stored = find_image(layout, record, scratch);
+  if (const auto *file = std::get_if<Bytes>(&stored))
+    return to_python(*file);
+  const auto &[bytes, format, size, channels] = std::get<RawImage>(stored);
+  return nb::make_tuple(to_python(bytes), format.number, size.height, size.width, channels);
 }
 
 // The worker sizes a stack by its count, and then writes each feature's bands into it.
@@ -31,45 +35,39 @@ void require_filled_stack(const Layout &layout) {
 } // namespace
 
 void bind_layout(nb::module_ &module) {
-  using Advice = std::optional<std::string>;
-  nb::class_<Guesses>(module, "Guesses")
-      .def(nb::init<Advice, Advice, Advice, Advice, size_t, std::string>(), "shape"_a.none(),
-           "type"_a.none(), "sign"_a.none(), "order"_a.none(), "pixel_bytes"_a, "bands"_a);
+  using Colour = std::optional<std::array<float, 3>>;
+  nb::class_<PixelOptions>(module, "PixelOptions")
+      .def(nb::init<bool, bool, bool, bool, Colour, float, float, float>(), "every_band"_a,
+           "every_bit"_a, "may_drop_bands"_a, "upright"_a, "background"_a.none(), "black"_a,
+           "white"_a, "narrowing"_a);
 
   nb::class_<Layout>(module, "Layout")
       .def(
           "__init__",
-          [](Layout *self, const nb::bytes &image_key, const nb::bytes &format_key, bool raw,
-             Number number, PixelOrder order, const std::array<ExtentTuple, 3> &extents,
-             Wrapping wrapping, bool as_floats, const Guesses &guesses,
-             const std::vector<std::tuple<int64_t, int64_t, Layout>> &exceptions, bool every_band,
-             bool every_bit, int band_count, std::vector<Layout> stack) {
-            new (self) Layout{to_string(image_key),
-                              to_string(format_key),
-                              raw,
-                              {number, order, as_floats, every_band},
-                              {}};
-            self->wrapping = wrapping;
-            self->guesses = guesses;
-            self->keeping = {every_band, every_bit};
-            self->band_count = band_count;
-            self->stack = std::move(stack);
-            require_filled_stack(*self);
+          [](Layout *self, const nb::bytes &image_key, const nb::bytes &format_key,
+             const nb::bytes &dtype_key, bool raw, Number number, PixelOrder order, bool has_alpha,
+             const std::array<ExtentTuple, 3> &extents, Wrapping wrapping, PixelOptions pixels,
+             int band_count, std::vector<Layout> stack) {
+            Layout layout{to_string(image_key),
+                          to_string(format_key),
+                          raw,
+                          {number, order, has_alpha},
+                          {},
+                          wrapping,
+                          to_string(dtype_key),
+                          pixels,
+                          band_count,
+                          std::move(stack)};
+            require_filled_stack(layout);
             for (size_t i = 0; i < extents.size(); ++i) {
               const auto &[key, position, fixed] = extents[i];
-              self->extents[i] = {to_string(key), position, fixed};
+              layout.extents[i] = {to_string(key), position, fixed};
             }
-            for (auto [begin, end, layout] : exceptions) {
-              layout.findings = self->findings;
-              self->exceptions.push_back({begin, end, std::make_shared<Layout>(layout)});
-            }
+            new (self) Layout(std::move(layout));
           },
-          "image_key"_a, "format_key"_a, "raw"_a, "number"_a, "order"_a, "extents"_a, "wrapping"_a,
-          "as_floats"_a, "guesses"_a, "exceptions"_a, "every_band"_a, "every_bit"_a, "band_count"_a,
-          "stack"_a)
-      .def("has_found",
-           [](const Layout &layout, Finding finding) { return layout.findings->has(finding); })
-      .def("holds_file", holds_file);
+          "image_key"_a, "format_key"_a, "dtype_key"_a, "raw"_a, "number"_a, "order"_a,
+          "has_alpha"_a, "extents"_a, "wrapping"_a, "pixels"_a, "band_count"_a, "stack"_a)
+      .def("stored_image", stored_image);
 }
 
 } // namespace tonearm

@@ -47,22 +47,20 @@ std::shared_ptr<Batch> run_here(const Job &job, const Vector<int64_t> &records, 
   return batch;
 }
 
-// A batch of one Example, with the draws that `record` gets in that epoch.
-std::shared_ptr<Batch> run_on_example(const Job &job, const nb::bytes &example, uint64_t seed,
-                                      uint64_t epoch, int64_t record, nb::handle hooks) {
-  const Bytes given = view(example);
-  Buffer copy;
-  uint8_t *memory = copy.reserve(given.size());
-  std::ranges::copy(given, memory);
+// A batch of one record that is in no table, with the draws that `record` gets in that epoch.
+std::shared_ptr<Batch> run_on_features(const Job &job, const nb::dict &features, uint64_t seed,
+                                       uint64_t epoch, int64_t record, nb::handle hooks) {
+  OwnedRecord given;
+  add_features(features, given);
   std::vector<Slot> slots(1);
   slots[0].record = record;
   slots[0].sample_key = extend_hash(extend_hash(hash_of(seed, epoch), record), 0);
-  slots[0].payload = Bytes(memory, given.size());
+  slots[0].given = &given;
   const auto batch = std::make_shared<Batch>(job, std::move(slots));
   HookCallbacks callbacks(hooks);
   const WithoutGil unlocked;
   Worker(job, nullptr, callbacks).fill(*batch, 0);
-  batch->slots[0].payload.reset();
+  batch->slots[0].given = nullptr;
   return batch;
 }
 
@@ -95,7 +93,7 @@ void add_targets(Job &job, std::vector<TargetLayout> targets,
 }
 
 void keep_seek_points(Job &job, const std::vector<nb::bytes> &paths) {
-  if (paths.size() != job.table.shards().size())
+  if (paths.size() != job.table.shard_count())
     throw std::invalid_argument("each shard needs one path");
   for (const nb::bytes &path : paths)
     job.seek_files.push_back(to_string(path));
@@ -105,25 +103,27 @@ void bind_job(nb::module_ &module) {
   nb::class_<Job>(module, "Job")
       .def(
           "__init__",
-          [](Job *self, const Table &table, std::optional<Layout> layout,
+          [](Job *self, const Table &table, const std::vector<std::pair<int64_t, Layout>> &layouts,
              const std::vector<std::tuple<RenderPlan, uint64_t, bool>> &views,
              const std::vector<nb::bytes> &columns, std::optional<bool> planar_display,
              std::optional<uint64_t> cache_bytes, bool timed) {
-            if (layout.has_value() == views.empty())
+            if (layouts.empty() != views.empty())
               throw std::invalid_argument("images need both a layout and a view");
-            new (self) Job{table, std::move(layout), {}, {}, {}, {}, {}};
+            new (self) Job{table, {}, {}, {}, {}, {}, {}};
+            for (const auto &[end, layout] : layouts)
+              self->layouts.push_back({end, layout});
             for (const auto &[plan, number, planar] : views)
               self->views.push_back({plan, number, planar});
             for (const nb::bytes &key : columns)
               self->column_keys.push_back(to_string(key));
             if (planar_display)
               self->display = View{{}, 0, *planar_display};
-            if (cache_bytes && self->layout)
+            if (cache_bytes && !views.empty())
               self->cache = std::make_shared<PixelCache>(table.size(), *cache_bytes);
             if (timed)
               self->timers = std::make_shared<Timers>();
           },
-          "table"_a, "layout"_a.none(), "views"_a, "columns"_a, "planar_display"_a = nb::none(),
+          "table"_a, "layouts"_a, "views"_a, "columns"_a, "planar_display"_a = nb::none(),
           "cache_bytes"_a = nb::none(), "timed"_a = false, nb::keep_alive<1, 2>())
       // These four complete a new job, before any work begins.
       .def("add_targets", add_targets)
@@ -144,7 +144,7 @@ void bind_job(nb::module_ &module) {
              return std::array{timers.reading.load(), timers.decoding.load(),
                                timers.transforming.load()};
            })
-      .def("run_on_example", run_on_example)
+      .def("run_on_features", run_on_features)
       .def("run", run_here, "records"_a, "hooks"_a, "fetched"_a = nb::none());
 }
 

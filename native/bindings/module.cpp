@@ -31,6 +31,7 @@ NB_MODULE(_native, module) {
 
   bind_enums(module);
   bind_records(module);
+  bind_shards(module);
   bind_fetching(module);
   bind_recipes(module);
   bind_order(module);

@@ -42,7 +42,7 @@ std::vector<uint8_t> read_whole(Bytes path) {
 
 nb::list read_files(const std::vector<nb::bytes> &paths) {
   return for_each_unlocked(paths, read_whole, [](std::vector<uint8_t> content) -> nb::object {
-    return to_python(content);
+    return tonearm::to_python(content);
   });
 }
 
@@ -57,13 +57,36 @@ nb::list examine(const std::vector<nb::bytes> &files) {
       });
 }
 
-nb::object decode(const nb::bytes &file, bool exif, nb::handle hooks) {
+nb::object to_python(std::optional<ImageHeader> header) {
+  if (!header)
+    return nb::none();
+  return nb::make_tuple(header->size.height, header->size.width, header->orientation,
+                        header->channels, header->bits);
+}
+
+// Most headers end within the first page, and nearly all within the second read.
+std::optional<ImageHeader> header_of_file(Bytes path) {
+  const File file{std::string(as_text(path))};
+  for (const size_t size : {4 << 10, 256 << 10}) {
+    Buffer buffer;
+    if (const auto header = read_header(file.read(0, {buffer.reserve(size), size})))
+      return header;
+  }
+  return std::nullopt;
+}
+
+nb::list headers_of_files(const std::vector<nb::bytes> &paths) {
+  return for_each_unlocked(paths, header_of_file,
+                           [](std::optional<ImageHeader> header) { return to_python(header); });
+}
+
+nb::object decode(const nb::bytes &file, PixelOptions pixels, nb::handle hooks) {
   const Bytes encoded = view(file);
   HookCallbacks callbacks(hooks);
-  InputImage input({.exif = exif}, callbacks);
+  InputImage input({}, callbacks);
   {
     const WithoutGil unlocked;
-    input.open_encoded(encoded);
+    input.open_encoded(encoded, pixels);
     input.whole();
   }
   return copy_out(input.whole());
@@ -75,6 +98,8 @@ void bind_packing(nb::module_ &module) {
   module.def("read_files", read_files);
   module.def("examine", examine);
   module.def("decode", decode);
+  module.def("header", [](const nb::bytes &file) { return to_python(read_header(view(file))); });
+  module.def("headers_of_files", headers_of_files);
 }
 
 } // namespace tonearm

@@ -47,9 +47,14 @@ void bind_recipes(nb::module_ &module) {
           "__init__",
           [](RenderPlan *self, const std::vector<std::vector<GivenInstruction>> &runs, int channels,
              bool fast_dct, bool exif, bool reduce, Method display_method, bool fused,
-             int first_function, std::optional<Depth> cast) {
-            RenderPlan plan{
-                {}, {channels, fast_dct, exif, reduce}, first_function, {}, display_method, fused};
+             bool drops_empty_boxes, int first_function, std::optional<Depth> cast) {
+            RenderPlan plan{{},
+                            {channels, fast_dct, exif, reduce},
+                            first_function,
+                            {},
+                            display_method,
+                            fused,
+                            drops_empty_boxes};
             if (cast)
               plan.cast = *cast;
             for (const auto &run : runs)
@@ -57,7 +62,7 @@ void bind_recipes(nb::module_ &module) {
             new (self) RenderPlan(std::move(plan));
           },
           "runs"_a, "channels"_a, "fast_dct"_a, "exif"_a, "reduce"_a, "display_method"_a, "fused"_a,
-          "first_function"_a = 0, "cast"_a = nb::none())
+          "drops_empty_boxes"_a, "first_function"_a = 0, "cast"_a = nb::none())
       .def("draw", draw);
 }
 

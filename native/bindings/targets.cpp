@@ -31,11 +31,13 @@ void bind_targets(nb::module_ &module) {
       .def(
           "__init__",
           [](MaskLayout *self, const nb::bytes &key, bool raw, Number number, Wrapping wrapping,
-             std::map<uint32_t, int32_t> colours, int32_t ignore, bool wide, double scale) {
-            new (self) MaskLayout{to_key(key),        raw,    {number}, wrapping,
-                                  std::move(colours), ignore, wide,     scale};
+             std::map<uint32_t, int32_t> colours, int32_t ignore, bool wide, double scale,
+             bool binary) {
+            new (self) MaskLayout{to_key(key), raw,  {number}, wrapping, std::move(colours),
+                                  ignore,      wide, scale,    binary};
           },
-          "key"_a, "raw"_a, "number"_a, "wrapping"_a, "colours"_a, "ignore"_a, "wide"_a, "scale"_a);
+          "key"_a, "raw"_a, "number"_a, "wrapping"_a, "colours"_a, "ignore"_a, "wide"_a, "scale"_a,
+          "binary"_a);
 
   nb::class_<ObjectsLayout>(module, "ObjectsLayout")
       .def(

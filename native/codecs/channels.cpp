@@ -1,5 +1,7 @@
 #include "codecs/channels.hpp"
 
+#include <algorithm>
+
 namespace tonearm {
 namespace {
 
@@ -38,7 +40,61 @@ void copy_bands_as(const Image &from, const Image &to, int first) {
     }
 }
 
+template <typename T, typename Blend>
+Image blended(const Image &from, Buffer &buffer, Blend blend) {
+  const Image to = Image::in(buffer, {from.size, 3, from.depth});
+  const int step = from.channels;
+  for (int y = 0; y < from.size.height; ++y) {
+    const T *in = from.row<T>(y);
+    T *out = to.row<T>(y);
+    for (int x = 0; x < from.size.width; ++x, in += step)
+      for (int c = 0; c < 3; ++c)
+        *out++ = blend(in[step == 2 ? 0 : c], in[step - 1], c);
+  }
+  return to;
+}
+
+template <typename From, typename To, typename Change>
+Image mapped(const Image &from, Depth depth, Buffer &buffer, Change change) {
+  const Image to = Image::in(buffer, {from.size, from.channels, depth});
+  for (int y = 0; y < from.size.height; ++y)
+    std::transform(from.row<From>(y), from.row<From>(y) + from.row_values(), to.row<To>(y), change);
+  return to;
+}
+
+float on_range(float level, const PixelOptions &options) {
+  return options.black + level * (options.white - options.black) / 255;
+}
+
 } // namespace
+
+Image composited(const Image &image, const PixelOptions &options, Buffer &buffer) {
+  const auto [red, green, blue] = *options.background;
+  if (image.depth == Depth::uint8) {
+    const int ground[] = {int(red), int(green), int(blue)};
+    return blended<uint8_t>(image, buffer, [&](int value, int alpha, int c) {
+      return uint8_t((value * alpha + ground[c] * (255 - alpha) + 127) / 255);
+    });
+  }
+  const float ground[] = {on_range(red, options), on_range(green, options),
+                          on_range(blue, options)};
+  return blended<float>(image, buffer, [&](float value, float alpha, int c) {
+    const float share = alpha / 65535;
+    return value * share + ground[c] * (1 - share);
+  });
+}
+
+Image widened(const Image &bytes, const PixelOptions &options, Buffer &buffer) {
+  return mapped<uint8_t, float>(bytes, Depth::float32, buffer,
+                                [&](uint8_t level) { return on_range(level, options); });
+}
+
+Image narrowed(const Image &floats, const PixelOptions &options, Buffer &buffer) {
+  return mapped<float, uint8_t>(floats, Depth::uint8, buffer, [&](float value) {
+    const float level = (value - options.black) * options.narrowing;
+    return uint8_t(level > 0 ? std::min(level, 255.0f) : 0);
+  });
+}
 
 void copy_bands(const Image &from, const Image &to, int first) {
   if (to.depth == Depth::uint8)

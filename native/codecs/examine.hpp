@@ -1,4 +1,4 @@
-// Proof that an image file is whole, and the info that a record states about it.
+// An image file's size and orientation, and proof that it is whole.
 #pragma once
 
 #include <optional>
@@ -12,6 +12,14 @@ struct ImageInfo {
   Size size;
   int orientation;
 };
+
+struct ImageHeader : ImageInfo {
+  // With alpha, if it has a band of its own.
+  int channels, bits;
+};
+
+// Nothing unless `start` is the start of a JPEG or PNG file, as far as the end of its header.
+std::optional<ImageHeader> read_header(Bytes start);
 
 class Examiner {
 public:

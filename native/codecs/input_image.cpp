@@ -6,63 +6,72 @@
 
 namespace tonearm {
 
-void InputImage::begin(Keeping keeping) {
-  keeping_ = keeping;
-  channels_ = keeping.every_band ? 0 : options_.channels;
+void InputImage::begin(PixelOptions pixels) {
+  pixels_ = pixels;
+  channels_ = pixels.every_band ? 0 : options_.channels;
   held_.reset();
   jpeg_.reset();
   jpeg_bytes_ = {};
   orientation_ = upright;
 }
 
-void InputImage::open_encoded(Bytes encoded, Keeping keeping) {
-  begin(keeping);
+void InputImage::open_encoded(Bytes encoded, PixelOptions pixels) {
+  begin(pixels);
   if (encoded.empty())
     throw BadRecord(FailureKind::image, "the image is empty");
+  const bool turns = options_.exif || pixels.upright;
   if (is_jpeg(encoded)) {
     jpeg_bytes_ = encoded;
     size_ = jpeg_.emplace(encoded).size();
-    const int orientation = options_.exif ? exif_orientation(jpeg_->exif()) : upright;
-    if (keeping.every_band)
+    const int orientation = turns ? exif_orientation(jpeg_->exif()) : upright;
+    if (pixels.every_band)
       channels_ = jpeg_->is_gray() ? 1 : 3;
-    if (orientation != upright || keeping.every_bit) {
-      keep(decode_jpeg(Rect::whole(size_), 1, for_window_), orientation);
+    if (orientation != upright || pixels.every_bit) {
+      keep(decode_jpeg(Rect::whole(size_), 1, for_window_), orientation, false);
       jpeg_bytes_ = {};
     }
   } else if (is_png(encoded)) {
-    const PngValues values = keeping.every_bit    ? PngValues::deep_bands
-                             : keeping.every_band ? PngValues::bands
-                                                  : PngValues::levels;
+    const bool is_deep = pixels.every_bit || pixels.narrowing != 0;
+    const PngValues values = pixels.every_band
+                                 ? (is_deep ? PngValues::deep_bands : PngValues::bands)
+                             : is_deep ? PngValues::deep_levels
+                                       : PngValues::levels;
     const Image decoded = png_.decode(encoded, for_held_.decoded, values);
-    keep(decoded, options_.exif ? exif_orientation(png_.exif()) : upright);
+    keep(decoded, turns ? exif_orientation(png_.exif()) : upright, true);
   } else {
-    keep(callbacks_.decode(encoded, options_.exif, keeping, for_held_.decoded), upright);
-    if (options_.exif)
+    keep(callbacks_.decode(encoded, turns, pixels, for_held_.decoded), upright, true);
+    if (options_.exif && !pixels.upright)
       orientation_ = callbacks_.orientation(encoded);
   }
 }
 
-void InputImage::open_raw(const RawImage &raw) {
-  begin({.every_band = raw.format.every_band});
-  keep(read_raw(raw, for_held_.decoded), upright);
+void InputImage::open_raw(const RawImage &raw, PixelOptions pixels) {
+  begin(pixels);
+  keep(read_raw(raw, for_held_.decoded), upright, raw.format.has_alpha);
 }
 
 void InputImage::open_decoded(const Image &whole, int orientation) {
   begin({.every_band = true});
-  keep(whole, upright);
+  held_ = whole;
   orientation_ = orientation;
+  size_ = whole.size;
+  held_area_ = Rect::whole(size_);
 }
 
-void InputImage::keep(const Image &decoded, int orientation) {
-  held_ = channels_ ? with_channels(decoded, channels_, for_held_.converted) : decoded;
-  if (keeping_.every_bit && held_->depth == Depth::uint8) {
-    const Image floats = Image::in(widened_, {held_->size, held_->channels, Depth::float32});
-    copy_bands(*held_, floats, 0);
-    held_ = floats;
-  }
-  if (orientation != upright)
-    held_ = turn_upright(*held_, orientation, turned_);
-  orientation_ = orientation;
+void InputImage::keep(Image image, int orientation, bool has_alpha) {
+  if (channels_ && has_alpha && pixels_.background && (image.channels == 2 || image.channels == 4))
+    image = composited(image, pixels_, composited_);
+  if (channels_)
+    image = with_channels(image, channels_, for_held_.converted);
+  if (image.depth == Depth::uint8 && pixels_.every_bit)
+    image = widened(image, pixels_, retyped_);
+  else if (image.depth != Depth::uint8 && pixels_.narrowing != 0)
+    image = narrowed(image, pixels_, retyped_);
+  else if (image.depth != Depth::uint8 && !pixels_.every_bit)
+    throw BadRecord(FailureKind::schema, "its pixels are floats or wide integers, where those of "
+                                         "the other images are bytes");
+  held_ = orientation == upright ? image : turn_upright(image, orientation, turned_);
+  orientation_ = pixels_.upright ? upright : orientation;
   size_ = held_->size;
   held_area_ = Rect::whole(size_);
 }

@@ -25,15 +25,15 @@ public:
   void keep_seek_points_in(SeekPointStore *store) { baseline_.keep_seek_points_in(store); }
 
   // The content decides the format. A JPEG is not decoded until it is read.
-  void open_encoded(Bytes encoded, Keeping keeping = {});
-  void open_raw(const RawImage &raw);
+  void open_encoded(Bytes encoded, PixelOptions pixels = {});
+  void open_raw(const RawImage &raw, PixelOptions pixels = {});
   // `whole` is what whole() once gave, or lies in stacked(), and stays where it is.
   void open_decoded(const Image &whole, int orientation);
   // Memory that opening an image leaves alone, in which to put several together.
   Buffer &stacked() { return stacked_; }
 
   Size size() const { return size_; }
-  // The EXIF orientation by which it was turned upright, and its size before that.
+  // The EXIF orientation by which its targets must be turned, and its size before that.
   int orientation() const { return orientation_; }
   Size stored_size() const {
     return turning_of(orientation_).transposed ? Size{size_.width, size_.height} : size_;
@@ -53,15 +53,15 @@ private:
     Buffer decoded, converted;
   };
 
-  void begin(Keeping keeping);
-  void keep(const Image &decoded, int orientation);
+  void begin(PixelOptions pixels);
+  void keep(Image decoded, int orientation, bool has_alpha);
   Image decode_jpeg(Rect window, int reduction, Buffers &buffers);
 
   const DecodeOptions options_;
   PythonCallbacks &callbacks_;
   // Zero while an image keeps its own.
   int channels_ = 0;
-  Keeping keeping_;
+  PixelOptions pixels_;
   Size size_;
   int orientation_ = upright;
   Bytes jpeg_bytes_;
@@ -72,7 +72,7 @@ private:
   std::optional<Image> held_;
   Rect held_area_;
   Buffers for_held_, for_window_;
-  Buffer turned_, widened_, stacked_;
+  Buffer composited_, retyped_, turned_, stacked_;
 };
 
 } // namespace tonearm

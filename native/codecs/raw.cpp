@@ -46,15 +46,11 @@ int checked_channels(const RawImage &input) {
     throw BadRecord(FailureKind::over_limit, "the image has " + std::to_string(channels) +
                                                  " bands, over the limit of " +
                                                  std::to_string(max_channels));
-  if (!input.format.every_band && channels != 1 && channels != 3 && channels != 4)
-    throw UnsupportedRecord(FailureKind::schema,
-                            "the image has " + std::to_string(channels) +
-                                " bands, where gray, RGB and RGBA have 1, 3 and 4");
   return int(channels);
 }
 
 Image read_raw(const RawImage &input, Buffer &buffer) {
-  if (input.format.number == Number::uint8 && !input.format.as_floats)
+  if (input.format.number == Number::uint8)
     return read_as<uint8_t, uint8_t>(input, buffer);
   return with_type(input.format.number,
                    [&]<typename Stored>(Stored) { return read_as<Stored, float>(input, buffer); });

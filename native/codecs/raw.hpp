@@ -43,10 +43,8 @@ inline size_t bytes_of(Number number) {
 struct RawFormat {
   Number number = Number::uint8;
   PixelOrder order = PixelOrder::hwc;
-  // Whether uint8 becomes float32, as all other numbers do.
-  bool as_floats = false;
-  // Whether it may have any number of bands, all of which are kept.
-  bool every_band = false;
+  // Whether the last of two or four bands is transparency.
+  bool has_alpha = false;
 };
 
 struct RawImage {
@@ -57,10 +55,11 @@ struct RawImage {
   int64_t channels = 0;
 };
 
-// Throws unless the length is that of an image of this size, with bands that its format allows.
+// Throws unless the length is that of an image of this size.
 int checked_channels(const RawImage &input);
 
-// Interleaved uint8 is returned in place, so the bytes must lie in a Buffer.
+// All other types become float32. Interleaved uint8 is returned in place, so the bytes must lie in
+// a Buffer.
 Image read_raw(const RawImage &input, Buffer &buffer);
 
 } // namespace tonearm

@@ -9,7 +9,5 @@ namespace tonearm {
 bool has_file_signature(Bytes bytes);
 // Whether they are a PNG or a whole JPEG, which no raw image spells by chance.
 bool is_surely_file(Bytes bytes);
-// Whether they are a PNG or TIFF with more than 8 bits a value.
-bool has_wide_samples(Bytes bytes);
 
 } // namespace tonearm

@@ -32,11 +32,18 @@ struct Timers {
   std::atomic<int64_t> reading{0}, decoding{0}, transforming{0};
 };
 
+// The form of the images from the end of the part before, up to the record `end`.
+struct PartLayout {
+  int64_t end;
+  Layout layout;
+};
+
 // What to do with every record. It does not change once work has begun.
 struct Job {
   const Table &table;
-  // Without one, no image is decoded. With one, there is a view, and all decode alike.
-  std::optional<Layout> layout;
+  // One for each dataset that was joined. With none, there is no view and no image is decoded.
+  std::vector<PartLayout> layouts;
+  // All decode alike.
   std::vector<View> views;
   std::vector<std::string> column_keys;
   // The whole image, at the first view's size. Its plan is not used.
@@ -50,6 +57,12 @@ struct Job {
   int pad_multiple = 0;
   // By shard, the file that keeps its JPEGs' seek points. See SeekFiles.
   std::vector<std::string> seek_files{};
+
+  const Layout &layout_of(int64_t record) const {
+    return std::ranges::upper_bound(layouts.begin(), layouts.end() - 1, record, {},
+                                    &PartLayout::end)
+        ->layout;
+  }
 };
 
 // An image that waits for the rest of its batch, whose padded size is not yet known. Its last tone
@@ -90,10 +103,9 @@ struct Slot {
   int64_t record;
   // Still to be extended by the view's number.
   uint64_t sample_key;
-  // Without these or a payload, the record is read from its file.
+  // Without either, the record is read from its file.
   const Frames *frames = nullptr;
-  // An Example that is in no shard. It lies in a Buffer, since kernels read raw pixels in place.
-  std::optional<Bytes> payload;
+  Record *given = nullptr;
   std::exception_ptr error;
 };
 

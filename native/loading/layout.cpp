@@ -3,7 +3,6 @@
 #include <cmath>
 
 #include "codecs/channels.hpp"
-#include "codecs/raw_evidence.hpp"
 #include "codecs/signatures.hpp"
 
 namespace tonearm {
@@ -56,38 +55,47 @@ bool has_length_of(const Extents &extents, size_t length, size_t value_bytes) {
 }
 
 // Among image files, a damaged one may have a tiny image's length by chance.
-bool could_be_raw(const Extents &extents, size_t length, bool is_among_files) {
+bool is_raw_among_files(const Extents &extents, size_t length, Number number) {
   constexpr double min_pixels = 64;
-  if (is_among_files && double(extents[0]) * double(extents[1]) < min_pixels)
-    return false;
-  return std::ranges::any_of(std::array{1, 2, 4, 8}, [&](size_t value_bytes) {
-    return has_length_of(extents, length, value_bytes);
-  });
+  return double(extents[0]) * double(extents[1]) >= min_pixels &&
+         has_length_of(extents, length, bytes_of(number));
 }
 
-// Whether there are fractions and no value beyond 1. Other images end this at once.
-bool holds_unit_floats(const Image &image) {
-  bool has_fraction = false;
-  for (int y = 0; y < image.size.height; ++y)
-    for (const float value : std::span(image.row<float>(y), image.row_values())) {
-      if (std::abs(value) > 1.001f)
-        return false;
-      has_fraction |= std::abs(value) > 0.02f && std::abs(value) < 0.98f;
-    }
-  return has_fraction;
+Number number_named(const Layout &layout, Record &record) {
+  // In the order of Number.
+  constexpr std::string_view names[] = {"uint8", "int8",  "uint16",  "int16",   "uint32",
+                                        "int32", "int64", "float32", "float64", "float16"};
+  if (layout.dtype_key.empty())
+    return layout.raw_format.number;
+  const auto &values = record.get(layout.dtype_key).strings;
+  if (values.empty())
+    return Number::uint8;
+  const auto found = std::ranges::find(names, as_text(values[0]));
+  if (found == std::end(names))
+    throw BadRecord(FailureKind::schema, "its '" + layout.dtype_key + "' names no type of pixels");
+  return Number(found - names);
+}
+
+bool has_varied_fourth_band(const RawImage &raw) {
+  const size_t value = bytes_of(raw.format.number), pixels = raw.bytes.size() / value / 4;
+  const bool planar = raw.format.order == PixelOrder::chw;
+  const uint8_t *first = raw.bytes.data() + 3 * value * (planar ? pixels : 1);
+  for (size_t i = 1; i < pixels; ++i)
+    if (std::memcmp(first, first + i * value * (planar ? 1 : 4), value) != 0)
+      return true;
+  return false;
+}
+
+void require_no_band_lost(const RawImage &raw, const PixelOptions &pixels) {
+  if (pixels.every_band || pixels.may_drop_bands || raw.format.has_alpha)
+    return;
+  if (raw.channels == 2 || raw.channels > 4 || (raw.channels == 4 && has_varied_fourth_band(raw)))
+    throw UnsupportedRecord(FailureKind::bands,
+                            "it has " + std::to_string(raw.channels) +
+                                " bands, where the sampled images are gray or RGB");
 }
 
 } // namespace
-
-const Layout &Layout::of(int64_t number) const {
-  const auto found = std::ranges::upper_bound(exceptions, number, {}, &Exception::end);
-  return found != exceptions.end() && found->begin <= number ? *found->layout : *this;
-}
-
-bool Layout::reads(std::string_view key) const {
-  return key == image_key ||
-         std::ranges::any_of(stack, [&](const Layout &band) { return key == band.image_key; });
-}
 
 StoredImage find_image(const Layout &layout, Record &record, Buffer &scratch) {
   const Feature &feature = record.get(layout.image_key);
@@ -100,7 +108,6 @@ StoredImage find_image(const Layout &layout, Record &record, Buffer &scratch) {
   RawFormat format = layout.raw_format;
   std::optional<Extents> extents;
   Bytes pixels;
-  bool tensor_has_type = false;
   if (feature.kind == Kind::floats) {
     pixels = copy_numbers(feature.floats, scratch);
     format.number = Number::float32;
@@ -110,7 +117,6 @@ StoredImage find_image(const Layout &layout, Record &record, Buffer &scratch) {
   } else if (layout.wrapping == Wrapping::tensor) {
     const Tensor tensor = parse_tensor(feature.strings[0]);
     pixels = tensor.content;
-    tensor_has_type = tensor.number.has_value();
     format.number = tensor.number.value_or(format.number);
     extents = extents_of(tensor.dimensions, format.order);
   } else {
@@ -119,28 +125,34 @@ StoredImage find_image(const Layout &layout, Record &record, Buffer &scratch) {
       pixels = decode_base64(pixels, scratch);
   }
 
-  // The content decides between a file and raw pixels. What is expected only settles a doubt.
-  const bool is_bytes = feature.kind == Kind::bytes, is_typed = !is_bytes || tensor_has_type;
+  // The content decides between a file and raw pixels. What is expected only breaks a tie.
+  const bool is_bytes = feature.kind == Kind::bytes;
   const bool expects_file = is_bytes && !layout.raw && !is_marked_raw(layout, record);
   const bool may_be_file = is_bytes && has_file_signature(pixels);
   if (may_be_file && (expects_file || is_surely_file(pixels)))
     return pixels;
 
-  const Extents stated{read_extent(layout.extents[0], record),
+  if (is_bytes && layout.wrapping != Wrapping::tensor)
+    format.number = number_named(layout, record);
+  const Extents stored{read_extent(layout.extents[0], record),
                        read_extent(layout.extents[1], record),
                        read_extent(layout.extents[2], record)};
   // A shape that the caller gave beats a tensor's own.
   const bool is_given = layout.extents[0].fixed != 0;
-  if (!extents || (is_given && has_length_of(stated, pixels.size(), bytes_of(format.number))))
-    extents = stated;
-  if ((may_be_file || expects_file) && !could_be_raw(*extents, pixels.size(), expects_file))
+  if (!extents || (is_given && has_length_of(stored, pixels.size(), bytes_of(format.number))))
+    extents = stored;
+  // Among image files, only a mark or an exact length shows that a record is raw.
+  if (expects_file
+          ? !is_raw_among_files(*extents, pixels.size(), format.number)
+          : may_be_file && !has_length_of(*extents, pixels.size(), bytes_of(format.number)))
     return pixels;
 
   const auto [height, width, channels] = *extents;
   if (height == 0 || width == 0)
     throw BadRecord(FailureKind::schema, "it holds raw pixels but no height and width");
-  return checked_against(layout.guesses, {pixels, format, checked_size(height, width), channels},
-                         is_typed);
+  RawImage raw{pixels, format, checked_size(height, width), channels};
+  raw.channels = checked_channels(raw);
+  return raw;
 }
 
 namespace {
@@ -152,27 +164,19 @@ void require_bands(const Layout &layout, int found) {
                                              std::to_string(layout.band_count));
 }
 
-void open_feature(const Layout &layout, Record &record, InputImage &input, Buffer &scratch,
-                  Findings &findings) {
+void open_feature(const Layout &layout, Record &record, InputImage &input, Buffer &scratch) {
   const StoredImage stored = find_image(layout, record, scratch);
   if (const auto *raw = std::get_if<RawImage>(&stored)) {
     require_bands(layout, int(raw->channels));
-    input.open_raw(*raw);
-    if (!layout.keeping.every_band)
-      findings.look_for(Finding::fourth_band, [&] { return has_varied_fourth_band(*raw); });
+    require_no_band_lost(*raw, layout.pixels);
+    input.open_raw(*raw, layout.pixels);
   } else {
-    const Bytes file = std::get<Bytes>(stored);
-    input.open_encoded(file, layout.keeping);
-    findings.look_for(Finding::wide_samples,
-                      [&] { return !input.has_floats() && has_wide_samples(file); });
-    if (layout.keeping.every_bit)
-      findings.look_for(Finding::narrow_samples, [&] { return !has_wide_samples(file); });
+    input.open_encoded(std::get<Bytes>(stored), layout.pixels);
   }
 }
 
-void open_stack(const Layout &layout, int64_t number, Record &record, InputImage &input,
-                Buffer &scratch) {
-  const Depth depth = layout.raw_format.as_floats ? Depth::float32 : Depth::uint8;
+void open_stack(const Layout &layout, Record &record, InputImage &input, Buffer &scratch) {
+  const Depth depth = layout.pixels.every_bit ? Depth::float32 : Depth::uint8;
   Image stacked;
   int filled = 0, orientation = upright;
   for (const Layout &band : layout.stack) {
@@ -181,7 +185,7 @@ void open_stack(const Layout &layout, int64_t number, Record &record, InputImage
     };
     Image pixels;
     try {
-      open_feature(band.of(number), record, input, scratch, *layout.findings);
+      open_feature(band, record, input, scratch);
       pixels = input.whole();
     } catch (const BadRecord &failure) {
       throw BadRecord(failure.kind, about("cannot be read: ") + failure.what());
@@ -211,15 +215,8 @@ void open_stack(const Layout &layout, int64_t number, Record &record, InputImage
 
 } // namespace
 
-void open_image(const Layout &layout, int64_t number, Record &record, InputImage &input,
-                Buffer &scratch) {
-  Findings &findings = *layout.findings;
-  if (layout.stack.empty())
-    open_feature(layout.of(number), record, input, scratch, findings);
-  else
-    open_stack(layout, number, record, input, scratch);
-  findings.look_for(Finding::unit_floats,
-                    [&] { return input.has_floats() && holds_unit_floats(input.whole()); });
+void open_image(const Layout &layout, Record &record, InputImage &input, Buffer &scratch) {
+  (layout.stack.empty() ? open_feature : open_stack)(layout, record, input, scratch);
 }
 
 } // namespace tonearm

@@ -24,7 +24,7 @@ bool PixelCache::has_room(Shape shape) {
 }
 
 void PixelCache::keep(int64_t record, const Image &image, Details details) {
-  uint64_t cost = cost_of(image) + details.example.size();
+  uint64_t cost = cost_of(image) + (details.for_targets ? details.for_targets->bytes() : 0);
   for (const FeatureValue &feature : details.features)
     cost += feature.bytes();
   if ((used_ += cost) > budget_) {

@@ -17,8 +17,8 @@ public:
   struct Details {
     std::vector<FeatureValue> features;
     int orientation = 1;
-    // For a job with targets, the record's Example without its image.
-    std::string example;
+    // What the job's targets read.
+    std::shared_ptr<OwnedRecord> for_targets;
   };
   struct Kept : Details {
     Image image;

@@ -93,7 +93,7 @@ std::vector<int64_t> Queue::records_to_advise() {
 void Queue::work(PythonCallbacks &callbacks) {
   // Threads that share a descriptor contend for its reference count on every read.
   std::optional<OpenFiles> own_files;
-  if (job_.table.shards().size() * threads_ <= few_files)
+  if (job_.table.shard_count() * threads_ <= few_files)
     own_files.emplace(job_.table);
   Worker worker(job_, own_files ? &*own_files : &files_, callbacks);
   RecordReader &reader = worker.reader();

@@ -26,16 +26,35 @@ size_t SeekFiles::room_for(Bytes jpeg) const {
       is_not_after(jpeg.data() + jpeg.size(), payload_.data() + payload_.size());
   if (paths_.empty() || !is_in_record || paths_[table_.locate(record_).shard].empty())
     return 0;
-  return std::max(jpeg.size() / scale, uint64_t{entry_header_bytes}) - entry_header_bytes;
+  const Table::Location location = table_.locate(record_);
+  uint64_t room = jpeg.size() / scale;
+  if (!table_.shard(location.shard).is_one_file())
+    room = std::min(room, stretch_of(location).size());
+  return std::max(room, uint64_t{entry_header_bytes}) - entry_header_bytes;
+}
+
+ByteRange SeekFiles::stretch_of(Table::Location location) const {
+  const Shard &shard = table_.shard(location.shard);
+  if (shard.is_one_file()) {
+    const auto [start, stop] = shard.range(location.position);
+    return {start / scale, stop / scale + 1};
+  }
+  const uint64_t each = shard.bytes / shard.count / scale;
+  return {location.position * each, (location.position + 1) * each};
 }
 
 SeekFiles::Slot SeekFiles::slot_of(Bytes jpeg) const {
-  const auto [shard, position] = table_.locate(record_);
-  const ShardIndex &index = table_.shards()[shard].index;
+  const Table::Location location = table_.locate(record_);
+  const Shard &shard = table_.shard(location.shard);
   const auto within = uint32_t(jpeg.data() - payload_.data());
-  return {shard,
-          (index.offsets[position] + header_bytes + within) / scale,
-          {format_version, index.checksums[position], within, uint32_t(jpeg.size()), 0}};
+  const bool is_framed = shard.format == Shard::Format::tfrecord;
+  const uint64_t offset =
+      shard.is_one_file()
+          ? (shard.range(location.position).start + is_framed * header_bytes + within) / scale
+          : stretch_of(location).start;
+  // Where no checksum is stored, the bytes as they were read show whose points these are.
+  const uint32_t checksum = is_framed ? shard.index.checksums[location.position] : crc32c(jpeg);
+  return {location.shard, offset, {format_version, checksum, within, uint32_t(jpeg.size()), 0}};
 }
 
 uint32_t SeekFiles::checksum_of(Header header, Bytes points) {
@@ -74,10 +93,10 @@ void SeekFiles::will_need([[maybe_unused]] int64_t record) {
 #ifdef POSIX_FADV_WILLNEED
   if (paths_.empty() || record < 0 || record >= table_.size())
     return;
-  const auto [shard, position] = table_.locate(record);
-  const uint64_t *offsets = &table_.shards()[shard].index.offsets[position];
-  ::posix_fadvise(descriptor_of(shard), off_t(offsets[0] / scale),
-                  off_t((offsets[1] - offsets[0]) / scale + 1), POSIX_FADV_WILLNEED);
+  const Table::Location location = table_.locate(record);
+  if (const ByteRange stretch = stretch_of(location); stretch.size())
+    ::posix_fadvise(descriptor_of(location.shard), off_t(stretch.start), off_t(stretch.size()),
+                    POSIX_FADV_WILLNEED);
 #endif
 }
 

@@ -11,6 +11,7 @@
 
 namespace tonearm {
 
+// In a folder's file, every image has as many bytes as the average one would.
 // One thread's access. A file that is missing or cannot be written only costs time.
 class SeekFiles final : public SeekPointStore {
 public:
@@ -48,6 +49,8 @@ private:
     Header header;
   };
 
+  // The stretch of the seek file that the record's entries may take.
+  ByteRange stretch_of(Table::Location location) const;
   Slot slot_of(Bytes jpeg) const;
   uint32_t checksum_of(Header header, Bytes points);
   // Negative if the shard has no file.

@@ -15,21 +15,6 @@ void require_within_limit(Shape shape, size_t count, uint64_t &total) {
                                                          " is " + limits::over_batch_bytes());
 }
 
-bool is_read_by_a_pair(std::string_view key, const Job &job) {
-  return std::ranges::any_of(job.targets, [&](const TargetLayout &target) {
-    const auto *pair = std::get_if<PairLayout>(&target);
-    return pair && pair->layout.reads(key);
-  });
-}
-
-std::string without_image(Example &example, const Job &job) {
-  ExampleBuilder builder;
-  for (const Example::Entry &entry : example.entries())
-    if (!job.layout->reads(entry.key) || is_read_by_a_pair(entry.key, job))
-      builder.add(entry.key, example.get(entry));
-  return builder.finish();
-}
-
 // Failed slots have no size, so they add nothing.
 Size padded_size(std::span<const Size> sizes, int multiple) {
   Size largest;
@@ -57,15 +42,11 @@ void Worker::fill(Batch &batch, size_t slot) {
     if (const auto *kept = job_.cache ? job_.cache->find(batch.slots[slot].record) : nullptr) {
       open_kept(*kept, batch, slot);
     } else {
-      read(batch, slot);
-      if (!job_.layout)
+      Record &record = read(batch, slot);
+      if (job_.layouts.empty())
         return;
-      open_image(*job_.layout, batch.slots[slot].record, example_, input_, scratch_);
-      if (job_.cache)
-        keep_image(batch, slot);
+      open(record, batch, slot);
     }
-    if (reads_targets())
-      read_targets(batch.slots[slot].record);
     render(batch, slot);
   } catch (const std::exception &) {
     for (BatchBuffer &buffer : batch.buffers)
@@ -74,57 +55,49 @@ void Worker::fill(Batch &batch, size_t slot) {
   }
 }
 
-void Worker::read(Batch &batch, size_t slot) {
+Record &Worker::read(Batch &batch, size_t slot) {
   const Slot &sample = batch.slots[slot];
-  if (sample.payload) {
-    example_.parse(*sample.payload);
-    seek_files_.begin_record(sample.record, {});
-  } else {
-    const Bytes payload =
-        sample.frames ? sample.frames->payload(sample.record) : reader_.read(sample.record);
-    example_.parse(payload);
-    seek_files_.begin_record(sample.record, payload);
-  }
+  Record &record = sample.given ? *sample.given : reader_.open(sample.record, sample.frames);
+  if (!job_.layouts.empty())
+    seek_files_.begin_record(sample.record, sample.given ? Bytes() : reader_.payload());
   for (size_t column = 0; column < job_.column_keys.size(); ++column)
-    batch.columns[column][slot] = FeatureValue(example_.get(job_.column_keys[column]));
+    batch.columns[column][slot] = FeatureValue(record.get(job_.column_keys[column]));
   lap(&Timers::reading);
+  return record;
 }
 
-void Worker::keep_image(const Batch &batch, size_t slot) {
-  if (!job_.cache->has_room({input_.size(), job_.views[0].plan.decode.channels}))
-    return;
+void Worker::open(Record &record, const Batch &batch, size_t slot) {
+  const int64_t number = batch.slots[slot].record;
+  open_image(job_.layout_of(number), record, input_, scratch_);
+  if (!job_.cache || !job_.cache->has_room({input_.size(), job_.views[0].plan.decode.channels}))
+    return read_targets(record);
   PixelCache::Details details{{}, input_.orientation(), {}};
   for (const auto &column : batch.columns)
     details.features.push_back(column[slot]);
-  if (reads_targets())
-    details.example = without_image(example_, job_);
-  try {
-    job_.cache->keep(batch.slots[slot].record, input_.whole(), std::move(details));
-  } catch (const BadRecord &) {
-    // With no cache, damage that lies outside the recipe's window would have done no harm.
-    open_image(*job_.layout, batch.slots[slot].record, example_, input_, scratch_);
+  if (reads_targets()) {
+    details.for_targets = for_targets_ = std::make_shared<OwnedRecord>();
+    CopyingRecord copying(record, *for_targets_);
+    read_targets(copying);
   }
+  job_.cache->keep(number, input_.whole(), std::move(details));
 }
 
 void Worker::open_kept(const PixelCache::Kept &kept, Batch &batch, size_t slot) {
   for (size_t column = 0; column < kept.features.size(); ++column)
     batch.columns[column][slot] = kept.features[column];
   input_.open_decoded(kept.image, kept.orientation);
-  if (reads_targets()) {
-    // Kernels read raw pixels where they lie, which must be in a Buffer.
-    const size_t size = kept.example.size();
-    example_.parse(
-        {static_cast<uint8_t *>(std::memcpy(scratch_.reserve(size), kept.example.data(), size)),
-         size});
-  }
+  if (kept.for_targets)
+    read_targets(*kept.for_targets);
 }
 
-void Worker::read_targets(int64_t record) {
+void Worker::read_targets(Record &record) {
+  if (!reads_targets())
+    return;
   if (job_.boxes_for_draws)
     boxes_for_draws_ =
-        read_boxes(*job_.boxes_for_draws, example_, input_.stored_size(), target_scratch_);
+        read_boxes(*job_.boxes_for_draws, record, input_.stored_size(), target_scratch_);
   for (const auto &mover : movers_)
-    mover->read(record, example_, input_);
+    mover->read(record, input_);
   lap(&Timers::decoding);
 }
 

@@ -22,11 +22,11 @@ public:
   RecordReader &reader() { return reader_; }
 
 private:
-  void read(Batch &batch, size_t slot);
-  void keep_image(const Batch &batch, size_t slot);
+  Record &read(Batch &batch, size_t slot);
+  void open(Record &record, const Batch &batch, size_t slot);
   void open_kept(const PixelCache::Kept &kept, Batch &batch, size_t slot);
   bool reads_targets() const { return !movers_.empty() || job_.boxes_for_draws; }
-  void read_targets(int64_t record);
+  void read_targets(Record &record);
   void move_targets(size_t view, Batch &batch, size_t slot);
   void render(Batch &batch, size_t slot);
   void hold(Canvas &canvas, Depth depth, HeldImage &held);
@@ -36,7 +36,8 @@ private:
   const Job &job_;
   RecordReader reader_;
   SeekFiles seek_files_;
-  Example example_;
+  // What the movers of the sample in hand point into, if the cache has refused it.
+  std::shared_ptr<OwnedRecord> for_targets_;
   InputImage input_;
   std::deque<Renderer> renderers_;
   Buffer scratch_;

@@ -17,6 +17,8 @@ struct RenderPlan {
   Method display_method = Method::bilinear;
   // Tests turn this off to run each op alone on the whole image.
   bool fused = true;
+  // Detectors refuse to train on a box with no area.
+  bool drops_empty_boxes = false;
 };
 
 // Runs a plan on one thread. Each result is valid until the next call.

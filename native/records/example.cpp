@@ -73,13 +73,6 @@ std::string serialize_list(const Feature &feature) {
 
 } // namespace
 
-void Feature::reset(Kind new_kind) {
-  kind = new_kind;
-  strings.clear();
-  floats.clear();
-  ints.clear();
-}
-
 void Example::find_entries(Bytes payload, uint64_t field) {
   entries_.clear();
   for_each_message(payload, field, [&](Bytes features) {

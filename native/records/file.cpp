@@ -6,6 +6,9 @@
 #include <system_error>
 #include <unistd.h>
 
+#include <algorithm>
+#include <chrono>
+
 #include "base/errors.hpp"
 
 namespace tonearm {
@@ -24,13 +27,24 @@ File::Stamp stamp_in(const struct stat &status) {
 
 } // namespace
 
-File::File(const std::string &path) {
+// A time that has not yet come is that of another clock, and shows no change.
+bool File::Status::was_written_after(int64_t time) const {
+  const auto now = [] { return std::chrono::system_clock::now().time_since_epoch(); };
+  return written_at > time && std::chrono::nanoseconds(written_at) <= now();
+}
+
+File::File(const std::string &path, Holds holds) {
+  // Without O_NONBLOCK, a pipe that has taken a file's place would wait for ever.
   do
-    descriptor_ = ::open(path.c_str(), O_RDONLY | O_CLOEXEC);
+    descriptor_ = ::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
   while (descriptor_ < 0 && errno == EINTR);
-  if (descriptor_ < 0)
-    throw UnsupportedRecord(FailureKind::file_access,
-                            "the file cannot be opened (" + last_error() + ")");
+  if (descriptor_ < 0) {
+    const bool is_own_fault = errno == ENOENT || errno == EACCES || errno == ELOOP;
+    const std::string problem = "the file cannot be opened (" + last_error() + ")";
+    if (holds == Holds::one_record && is_own_fault)
+      throw BadRecord(FailureKind::file_access, problem);
+    throw UnsupportedRecord(FailureKind::file_access, problem);
+  }
 #ifdef O_NOATIME
   // Saves a look at the clock on every read. Only the file's owner may ask for it.
   ::fcntl(descriptor_, F_SETFL, O_NOATIME);
@@ -39,12 +53,19 @@ File::File(const std::string &path) {
 
 File::~File() { ::close(descriptor_); }
 
-uint64_t File::size() const {
+File::Status File::status() const {
   struct stat status;
   if (::fstat(descriptor_, &status) != 0)
     throw UnsupportedRecord(FailureKind::file_access,
                             "the file's size cannot be read (" + last_error() + ")");
-  return uint64_t(status.st_size);
+#ifdef __APPLE__
+  const timespec written = status.st_mtimespec;
+#else
+  const timespec written = status.st_mtim;
+#endif
+  // The clamp keeps a forged time from overflowing.
+  const int64_t seconds = std::clamp<int64_t>(written.tv_sec, 0, int64_t{1} << 33);
+  return {uint64_t(status.st_size), seconds * 1'000'000'000 + written.tv_nsec};
 }
 
 std::optional<File::Stamp> File::stamp() const {

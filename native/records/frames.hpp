@@ -16,10 +16,11 @@ public:
     uint64_t start, stop;
   };
 
-  // `records` may repeat, and come in any order. A read runs on through shorter gaps than this.
+  // `records` may repeat, and come in any order. Those that are not in a shard's one file are
+  // passed over. A read runs on through shorter gaps than `longest_gap`.
   Frames(const Table &table, std::vector<int64_t> records, uint64_t longest_gap);
 
-  uint64_t bytes() const { return starts_.back(); }
+  uint64_t bytes() const { return bytes_; }
   // The reads that would cover every record that is not yet here and sound.
   std::vector<Run> missing_runs() const;
   // Reads local shards, and with `mirrors`, what the cache holds of the others.
@@ -31,16 +32,26 @@ public:
   Bytes payload(int64_t record) const;
 
 private:
-  Run run_of(size_t held) const;
-  std::pair<size_t, size_t> held_within(Run run) const;
+  struct Held {
+    Table::Location location;
+    ByteRange range;
+    // Where it lies in `memory_`.
+    uint64_t offset;
+    // Null once it is here and sound.
+    std::exception_ptr problem;
+
+    std::tuple<size_t, uint64_t, size_t> order() const {
+      return {location.shard, range.start, location.position};
+    }
+  };
+
+  std::span<Held> held_within(Run run);
 
   const Table &table_;
   const uint64_t longest_gap_;
-  std::vector<int64_t> records_;
-  // Where each record's frame lies in `memory_`, then where the last one ends.
-  std::vector<uint64_t> starts_{0};
-  // Null for a record that is here and sound.
-  std::vector<std::exception_ptr> problems_;
+  // In the order in which they lie in their files.
+  std::vector<Held> held_;
+  uint64_t bytes_ = 0;
   Buffer buffer_;
   uint8_t *memory_;
 };

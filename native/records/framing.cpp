@@ -12,14 +12,14 @@ template <typename T> void append(std::string &out, T value) {
 
 } // namespace
 
-std::optional<uint64_t> stated_length(Bytes bytes) {
+std::optional<uint64_t> record_length(Bytes bytes) {
   if (bytes.size() < header_bytes || masked_crc32c(bytes.first(8)) != load<uint32_t>(&bytes[8]))
     return std::nullopt;
   return load<uint64_t>(bytes.data());
 }
 
 Bytes unframe(Bytes frame) {
-  const auto length = stated_length(frame);
+  const auto length = record_length(frame);
   if (!length)
     throw BadRecord(FailureKind::framing, "the checksum of the record's length does not match");
   if (frame.size() < framing_bytes || *length != frame.size() - framing_bytes)

@@ -1,5 +1,7 @@
 #include "records/reader.hpp"
 
+#include <algorithm>
+
 #include "base/errors.hpp"
 #include "base/limits.hpp"
 #include "records/framing.hpp"
@@ -10,11 +12,16 @@ namespace {
 constexpr uint64_t longest_joint_read = 128 << 10;
 constexpr size_t cache_line = 64, max_bytes_to_prefetch = 4096;
 
+void require_unchanged(const File::Status &status, const Shard &shard) {
+  if (status.was_written_after(shard.opened_at))
+    throw BadRecord(FailureKind::shard_changed, "the file has changed since it was opened");
+}
+
 } // namespace
 
 void RecordReader::use(ResidentRecords &resident) {
   resident_ = &resident;
-  unchanged_in_round_.assign(table_.shards().size(), 0);
+  unchanged_in_round_.assign(table_.shard_count(), 0);
 }
 
 void RecordReader::expect(std::span<const int64_t> records) {
@@ -27,45 +34,131 @@ void RecordReader::expect(std::span<const int64_t> records) {
 
 void RecordReader::will_need(int64_t record) {
   try {
-    const auto [shard, position] = table_.locate(record);
-    const uint64_t *offsets = &table_.shards()[shard].index.offsets[position];
-    if (!resident_ || !resident_->has(record))
-      file(shard).will_need(offsets[0], offsets[1] - offsets[0]);
+    const Table::Location location = table_.locate(record);
+    const Shard &shard = table_.shard(location.shard);
+    if (shard.format == Shard::Format::files) {
+      File(path_of(location)).will_need(0, 0);
+    } else if (shard.is_one_file() && !(resident_ && resident_->has(record))) {
+      const ByteRange range = shard.range(location.position);
+      file(location.shard).will_need(range.start, range.size());
+    }
   } catch (const std::exception &) {
   }
 }
 
-Bytes RecordReader::read(int64_t record) {
+Record &RecordReader::open(int64_t record, const Frames *frames) {
   if (!expected_.empty() && expected_[0] == record)
     expected_ = expected_.subspan(1);
-  const Table::Location location = table_.locate(record);
-  if (const std::string *damage = table_.known_damage(location))
-    throw BadRecord(FailureKind::framing, *damage);
-  const uint64_t *offsets = &table_.shards()[location.shard].index.offsets[location.position];
-  if (offsets[1] - offsets[0] > limits::record_bytes + framing_bytes)
+  location_ = table_.locate(record);
+  record_ = record;
+  frames_ = frames;
+  payload_.reset();
+  shard().require_undamaged(location_.position);
+  if (shard().format == Shard::Format::tfrecord) {
+    example_.parse(payload());
+    return example_;
+  }
+  supplied_.clear();
+  has_asked_for_all_ = false;
+  return *this;
+}
+
+Bytes RecordReader::payload() {
+  if (!payload_)
+    payload_ = shard().format == Shard::Format::files ? read_whole_file()
+               : !shard().is_one_file()               ? Bytes()
+               : frames_                              ? frames_->payload(record_)
+                                                      : read_from_shard();
+  return *payload_;
+}
+
+const Feature &RecordReader::get(std::string_view key) {
+  const Shard &own = shard();
+  if (const auto column = own.columns.find(key); column != own.columns.end()) {
+    column->second.read(location_.position, feature_);
+    return feature_;
+  }
+  if (key != own.content_key || own.content_key.empty())
+    return supplied(key);
+  const Bytes content = payload();
+  feature_.reset(Kind::bytes);
+  feature_.strings.push_back(content);
+  return feature_;
+}
+
+const Feature &RecordReader::supplied(std::string_view key) {
+  const Shard &own = shard();
+  if (own.supplier && own.supplied_keys.empty()) {
+    if (!std::exchange(has_asked_for_all_, true))
+      own.supplier->supply(location_.position, "", supplied_);
+  } else if (std::ranges::count(own.supplied_keys, key) && !supplied_.find(key)) {
+    own.supplier->supply(location_.position, key, supplied_);
+  }
+  return supplied_.get(key);
+}
+
+std::vector<std::string> RecordReader::keys() {
+  const Shard &own = shard();
+  std::vector<std::string> keys = own.supplied_keys;
+  if (own.format == Shard::Format::tfrecord)
+    for (const Example::Entry &entry : example_.entries())
+      keys.emplace_back(entry.key);
+  if (own.supplier && keys.empty()) {
+    supplied("");
+    keys = supplied_.keys();
+  }
+  if (!own.content_key.empty())
+    keys.push_back(own.content_key);
+  for (const auto &[key, column] : own.columns)
+    keys.push_back(key);
+  return keys;
+}
+
+std::string RecordReader::path_of(Table::Location location) const {
+  const Shard &shard = table_.shard(location.shard);
+  return shard.path + std::string(as_text(shard.names.string(location.position)));
+}
+
+Bytes RecordReader::read_whole_file() {
+  const File whole(path_of(location_), File::Holds::one_record);
+  const File::Status status = whole.status();
+  require_unchanged(status, shard());
+  if (status.size > limits::record_bytes)
+    throw BadRecord(FailureKind::over_limit, "the file is " + limits::over_record_bytes());
+  held_ = {};
+  return whole.read(0, {buffer_.reserve(status.size), size_t(status.size)});
+}
+
+Bytes RecordReader::read_from_shard() {
+  const Shard &own = shard();
+  const ByteRange range = own.range(location_.position);
+  if (range.size() > limits::record_bytes + framing_bytes)
     throw BadRecord(FailureKind::over_limit, "the record is " + limits::over_record_bytes());
-  if (is_resident(record, location.shard)) {
+  if (is_resident()) {
     if (!expected_.empty())
       prefetch_resident(expected_[0]);
-    return resident_->payload(location);
+    return resident_->payload(location_);
   }
-
   Bytes payload;
   try {
-    payload = table_.checked_payload(location, read_frame(record, location));
+    payload = own.checked_payload(location_.position, read_with_neighbours());
   } catch (const BadRecord &) {
     // Flaky storage often gets it right the second time, and a neighbour may have been at fault.
-    payload = table_.checked_payload(location, read_range(location.shard, offsets[0], offsets[1]));
+    payload = own.checked_payload(location_.position, read_range(location_.shard, range));
   }
   if (resident_)
-    resident_->keep(record, location, payload);
+    resident_->keep(record_, location_, payload);
   return payload;
 }
 
-Bytes RecordReader::read_range(size_t shard, uint64_t start, uint64_t stop) {
-  const size_t size = stop - start;
+Bytes RecordReader::read_range(size_t shard, ByteRange range) {
   held_ = {};
-  return file(shard).read(start, {buffer_.reserve(size), size});
+  const File &source = file(shard);
+  const Bytes content = source.read(range.start, {buffer_.reserve(range.size()), range.size()});
+  // A TFRecord's checksums show any change.
+  if (table_.shard(shard).opened_at)
+    require_unchanged(source.status(), table_.shard(shard));
+  return content;
 }
 
 const File &RecordReader::file(size_t shard) {
@@ -73,14 +166,15 @@ const File &RecordReader::file(size_t shard) {
     return *shared;
   if (!own_ || own_shard_ != shard) {
     own_.reset();
-    own_ = std::make_unique<File>(table_.shards()[shard].path);
+    own_ = std::make_unique<File>(table_.shard(shard).path);
     own_shard_ = shard;
   }
   return *own_;
 }
 
-bool RecordReader::is_resident(int64_t record, size_t shard) {
-  if (!resident_ || !resident_->has(record))
+bool RecordReader::is_resident() {
+  const size_t shard = location_.shard;
+  if (!resident_ || !resident_->has(record_))
     return false;
   if (unchanged_in_round_[shard] != round_ && resident_->is_unchanged(shard, file(shard)))
     unchanged_in_round_[shard] = round_;
@@ -98,21 +192,24 @@ void RecordReader::prefetch_resident(int64_t record) const {
 }
 
 // Unchecked, and short where the file ends.
-Bytes RecordReader::read_frame(int64_t record, Table::Location location) {
-  const auto offsets =
-      std::span(table_.shards()[location.shard].index.offsets).subspan(location.position);
-  const uint64_t start = offsets[0], size = offsets[1] - start;
-  if (held_.shard != location.shard || start < held_.start ||
-      start + size > held_.start + held_.content.size()) {
-    size_t more = 0;
-    while (more < expected_.size() && expected_[more] == record + 1 + int64_t(more) &&
-           more + 2 < offsets.size() && offsets[more + 2] - start <= longest_joint_read)
-      ++more;
-    const Bytes content = read_range(location.shard, start, offsets[more + 1]);
-    held_ = {location.shard, start, more ? content : Bytes()};
-    return content.first(std::min<size_t>(size, content.size()));
+Bytes RecordReader::read_with_neighbours() {
+  const Shard &own = shard();
+  const auto [start, stop] = own.range(location_.position);
+  if (held_.shard == location_.shard && start >= held_.start &&
+      stop <= held_.start + held_.content.size())
+    return held_.content.subspan(start - held_.start, stop - start);
+  uint64_t reach = stop;
+  for (size_t more = 0; more < expected_.size() && location_.position + more + 1 < own.count;
+       ++more) {
+    const uint64_t next_stop = own.range(location_.position + more + 1).stop;
+    if (expected_[more] != record_ + 1 + int64_t(more) || next_stop < reach ||
+        next_stop - start > longest_joint_read)
+      break;
+    reach = next_stop;
   }
-  return held_.content.subspan(start - held_.start, size);
+  const Bytes content = read_range(location_.shard, {start, reach});
+  held_ = {location_.shard, start, reach > stop ? content : Bytes()};
+  return content.first(std::min<size_t>(stop - start, content.size()));
 }
 
 } // namespace tonearm

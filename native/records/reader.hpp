@@ -1,11 +1,13 @@
-// One thread's reader of a table's local shards.
+// One thread's reader of a table's records. It is the one way in for every container.
 #pragma once
 
+#include "records/example.hpp"
+#include "records/frames.hpp"
 #include "records/resident.hpp"
 
 namespace tonearm {
 
-class RecordReader {
+class RecordReader final : private Record {
 public:
   RecordReader(const Table &table, OpenFiles *shared) : table_(table), shared_(shared) {}
 
@@ -16,10 +18,15 @@ public:
   void expect(std::span<const int64_t> records);
   void will_need(int64_t record);
 
-  // The checked payload, which lies in a Buffer and is valid until the next call.
-  Bytes read(int64_t record);
+  // Valid until the next call. The stored bytes come from `frames` if those have them, and are
+  // read only once a feature needs them.
+  Record &open(int64_t record, const Frames *frames);
+  // Of the open record. The checked bytes lie in a Buffer, and are empty if none are stored.
+  Bytes payload();
+  std::vector<std::string> keys();
+
   // Unchecked, and short where the file ends.
-  Bytes read_range(size_t shard, uint64_t start, uint64_t stop);
+  Bytes read_range(size_t shard, ByteRange range);
 
 private:
   // Bytes of a shard that are in `buffer_`.
@@ -29,10 +36,17 @@ private:
     Bytes content;
   };
 
+  // For a record that is not an Example.
+  const Feature &get(std::string_view key) override;
+  const Feature &supplied(std::string_view key);
+  const Shard &shard() const { return table_.shard(location_.shard); }
+  std::string path_of(Table::Location location) const;
   const File &file(size_t shard);
-  bool is_resident(int64_t record, size_t shard);
+  bool is_resident();
   void prefetch_resident(int64_t record) const;
-  Bytes read_frame(int64_t record, Table::Location location);
+  Bytes read_whole_file();
+  Bytes read_from_shard();
+  Bytes read_with_neighbours();
 
   const Table &table_;
   OpenFiles *shared_;
@@ -45,6 +59,15 @@ private:
   // Counts the calls of expect(). In between two, each shard's file is checked for changes once.
   uint64_t round_ = 1;
   std::vector<uint64_t> unchanged_in_round_;
+
+  int64_t record_ = 0;
+  Table::Location location_{};
+  const Frames *frames_ = nullptr;
+  std::optional<Bytes> payload_;
+  Example example_;
+  Feature feature_;
+  OwnedRecord supplied_;
+  bool has_asked_for_all_ = false;
 };
 
 } // namespace tonearm

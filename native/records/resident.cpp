@@ -12,6 +12,9 @@ std::atomic<uint64_t> resident_bytes{0};
 } // namespace
 
 std::shared_ptr<ResidentRecords> ResidentRecords::within(const Table &table, uint64_t max_bytes) {
+  for (size_t shard = 0; shard < table.shard_count(); ++shard)
+    if (table.shard(shard).format != Shard::Format::tfrecord)
+      return nullptr;
   const uint64_t bytes = table.bytes() + Buffer::slack * table.size();
   if (bytes == 0 || resident_bytes + bytes > max_bytes)
     return nullptr;
@@ -25,7 +28,8 @@ std::shared_ptr<ResidentRecords> ResidentRecords::within(const Table &table, uin
 ResidentRecords::ResidentRecords(const Table &table, uint64_t bytes)
     : table_(table), bytes_(bytes), states_(table.size()) {
   uint64_t start = 0;
-  for (const Table::Shard &shard : table.shards()) {
+  for (size_t number = 0; number < table.shard_count(); ++number) {
+    const Shard &shard = table.shard(number);
     shard_starts_.push_back(start);
     start += shard.index.offsets.back() + Buffer::slack * shard.index.checksums.size();
     stamps_.push_back(File::stamp_of(shard.path));
@@ -47,7 +51,7 @@ ResidentRecords::~ResidentRecords() {
 
 std::span<uint8_t> ResidentRecords::payload(Table::Location location) const {
   const auto [shard, position] = location;
-  const uint64_t *offsets = &table_.shards()[shard].index.offsets[position];
+  const uint64_t *offsets = &table_.shard(shard).index.offsets[position];
   return {memory_ + shard_starts_[shard] + offsets[0] + Buffer::slack * position,
           size_t(offsets[1] - offsets[0] - framing_bytes)};
 }

@@ -8,7 +8,8 @@ namespace tonearm {
 // Threads share it with no lock, which a fork could leave held.
 class ResidentRecords {
 public:
-  // Null if all of this process's resident records would then take more than `max_bytes`.
+  // Null if all of this process's resident records would then take more than `max_bytes`, or if
+  // they are not TFRecords.
   static std::shared_ptr<ResidentRecords> within(const Table &table, uint64_t max_bytes);
   ResidentRecords(const ResidentRecords &) = delete;
   ~ResidentRecords();

@@ -40,7 +40,7 @@ private:
     const Bytes header = view(at, header_bytes);
     if (header.size() < header_bytes)
       return take_damage(at, "the file ends inside the record's header", size_);
-    const auto length = stated_length(header);
+    const auto length = record_length(header);
     if (!length)
       return take_bad_header(at, load<uint64_t>(header.data()));
     if (!fits(at, *length))
@@ -98,10 +98,10 @@ private:
 
   // Leaves the whole frame held, so that what is then taken from it is what was checked.
   bool is_sound(uint64_t at) {
-    const auto length = stated_length(view(at, header_bytes));
+    const auto length = record_length(view(at, header_bytes));
     if (!length || !fits(at, *length) || *length > limits::record_bytes)
       return false;
-    return stated_length(view(at, *length + framing_bytes)) && payload_matches(at, *length);
+    return record_length(view(at, *length + framing_bytes)) && payload_matches(at, *length);
   }
 
   bool fits(uint64_t at, uint64_t length) const {
@@ -122,7 +122,7 @@ private:
       const Bytes header = view(at, header_bytes);
       if (header.size() < header_bytes)
         break;
-      if (load<uint64_t>(header.data()) <= limits::record_bytes && stated_length(header))
+      if (load<uint64_t>(header.data()) <= limits::record_bytes && record_length(header))
         return at;
     }
     return size_;

@@ -4,7 +4,6 @@
 #include <sys/resource.h>
 
 #include "base/errors.hpp"
-#include "records/framing.hpp"
 
 namespace tonearm {
 namespace {
@@ -19,13 +18,11 @@ int64_t file_allowance() {
 
 } // namespace
 
-void Table::add(std::string path, bool is_local, ShardIndex index) {
-  if (index.offsets.size() != index.checksums.size() + 1 ||
-      !std::is_sorted(index.offsets.begin(), index.offsets.end()))
-    throw std::invalid_argument("an index needs rising offsets, one more than its checksums");
-  ends_.push_back(size() + int64_t(index.checksums.size()));
-  bytes_ += index.offsets.back();
-  shards_.push_back({std::move(path), is_local, std::move(index)});
+Table::Table(std::vector<std::shared_ptr<const Shard>> shards) : shards_(std::move(shards)) {
+  for (const auto &shard : shards_) {
+    ends_.push_back(size() + int64_t(shard->count));
+    bytes_ += shard->bytes;
+  }
 }
 
 Table::Location Table::locate(int64_t record) const {
@@ -39,28 +36,14 @@ void Table::prefetch(int64_t record) const {
   if (record < 0 || record >= size())
     return;
   const auto [shard, position] = locate(record);
-  __builtin_prefetch(&shards_[shard].index.offsets[position]);
-  __builtin_prefetch(&shards_[shard].index.checksums[position]);
-}
-
-const std::string *Table::known_damage(Location location) const {
-  const auto &damage = shards_[location.shard].index.damage;
-  const auto known = damage.find(location.position);
-  return known == damage.end() ? nullptr : &known->second;
-}
-
-Bytes Table::checked_payload(Location location, Bytes frame) const {
-  const ShardIndex &index = shards_[location.shard].index;
-  if (frame.size() < index.offsets[location.position + 1] - index.offsets[location.position])
-    throw BadRecord(FailureKind::shard_changed, "the file has been cut short since it was opened");
-  const Bytes payload = unframe(frame);
-  if (load<uint32_t>(frame.last(footer_bytes).data()) != index.checksums[location.position])
-    throw BadRecord(FailureKind::shard_changed, "the file has changed since it was opened");
-  return payload;
+  if (const ShardIndex &index = shards_[shard]->index; !index.checksums.empty()) {
+    __builtin_prefetch(&index.offsets[position]);
+    __builtin_prefetch(&index.checksums[position]);
+  }
 }
 
 OpenFiles::OpenFiles(const Table &table)
-    : table_(table), allowance_(file_allowance()), files_(table.shards().size()) {}
+    : table_(table), allowance_(file_allowance()), files_(table.shard_count()) {}
 
 OpenFiles::~OpenFiles() {
   for (auto &slot : files_)
@@ -74,7 +57,7 @@ const File *OpenFiles::get(size_t shard) {
   File *known = files_[shard].load();
   if (known || files_held.load() >= allowance_)
     return known;
-  auto opened = std::make_unique<File>(table_.shards()[shard].path);
+  auto opened = std::make_unique<File>(table_.shard(shard).path);
   if (!files_[shard].compare_exchange_strong(known, opened.get()))
     return known;
   ++files_held;

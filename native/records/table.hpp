@@ -6,37 +6,28 @@
 
 #include "base/buffer.hpp"
 #include "records/file.hpp"
-#include "records/scan.hpp"
+#include "records/shard.hpp"
 
 namespace tonearm {
 
 class Table {
 public:
-  struct Shard {
-    std::string path;
-    // If not, `path` is at most a mirror with holes, and Python fetches the records.
-    bool is_local;
-    ShardIndex index;
-  };
   struct Location {
     size_t shard, position;
   };
 
-  void add(std::string path, bool is_local, ShardIndex index);
+  explicit Table(std::vector<std::shared_ptr<const Shard>> shards = {});
   int64_t size() const { return ends_.empty() ? 0 : ends_.back(); }
   uint64_t bytes() const { return bytes_; }
-  const std::vector<Shard> &shards() const { return shards_; }
+  size_t shard_count() const { return shards_.size(); }
+  const Shard &shard(size_t number) const { return *shards_[number]; }
   int64_t first_record(size_t shard) const { return shard ? ends_[shard - 1] : 0; }
   Location locate(int64_t record) const;
   // Under a shuffle, each look at the index would otherwise wait for main memory.
   void prefetch(int64_t record) const;
-  // Null if the scan found none.
-  const std::string *known_damage(Location location) const;
-  // Throws BadRecord unless `frame` is sound, and is the record that was indexed there.
-  Bytes checked_payload(Location location, Bytes frame) const;
 
 private:
-  std::vector<Shard> shards_;
+  std::vector<std::shared_ptr<const Shard>> shards_;
   std::vector<int64_t> ends_;
   uint64_t bytes_ = 0;
 };

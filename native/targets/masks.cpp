@@ -157,6 +157,15 @@ template <typename Id> const uint8_t *MaskReader::to_ids(const Image &values) {
       throw UnsupportedRecord(FailureKind::annotation,
                               mask + " is in colour. Give the colour of each class "
                                      "as Mask(key, colours=...)");
+    if (layout_.binary) {
+      if (first != 0 && first != 255)
+        throw UnsupportedRecord(FailureKind::annotation,
+                                mask + " holds " + std::to_string(int(first)) +
+                                    ", where others hold only 0 and 255. If these are class ids, "
+                                    "pass Mask(key, binary=False)");
+      *out++ = Id(first != 0);
+      return;
+    }
     if (sizeof(Id) == 1 && (first < 0 || first > 255))
       throw UnsupportedRecord(FailureKind::annotation,
                               mask + " holds " + std::to_string(int(first)) +
@@ -175,7 +184,8 @@ const uint8_t *MaskReader::class_ids(Record &record, Size input) {
   if (layout_.wide)
     return to_ids<int32_t>(values);
   const bool is_plain = values.depth == Depth::uint8 && values.channels == 1 && values.is_packed();
-  return is_plain && layout_.colours.empty() ? values.data : to_ids<uint8_t>(values);
+  return is_plain && layout_.colours.empty() && !layout_.binary ? values.data
+                                                                : to_ids<uint8_t>(values);
 }
 
 void MaskReader::find_instances(Record &record, size_t count, Size input) {

@@ -23,6 +23,8 @@ struct MaskLayout {
   bool wide = false;
   // The length of a mask's sides, as a multiple of the image's.
   double scale = 1;
+  // Whether the values 0 and 255 are the classes 0 and 1.
+  bool binary = false;
 };
 
 // One thread's reader. Each result is valid until the next call.

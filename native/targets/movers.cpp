@@ -32,7 +32,7 @@ public:
       masks_.emplace(*layout.masks, callbacks);
   }
 
-  void read(int64_t, Record &record, const InputImage &input) override {
+  void read(Record &record, const InputImage &input) override {
     const Size size = input.stored_size();
     boxes_ = read_boxes(layout_.boxes, record, size, scratch_);
     require_at_most(boxes_.size(), layout_.max_objects, "objects", "OBJECTS");
@@ -47,10 +47,12 @@ public:
   MovedTarget move(SampleGeometry &geometry) override {
     MovedTarget moved;
     moved.stored_count = boxes_.size();
-    const bool may_drop = geometry.trace().has_crop();
+    const bool drops_empty = geometry.renderer().plan().drops_empty_boxes;
     for (const auto &[box, object, visible] : geometry.trace().move(boxes_)) {
       const double shorter = std::min(box.x1 - box.x0, box.y1 - box.y0);
-      if (may_drop && (visible < layout_.min_visible || shorter < layout_.min_size))
+      const bool is_empty = !(float(box.x0) < float(box.x1) && float(box.y0) < float(box.y1));
+      if ((drops_empty && is_empty) || shorter < layout_.min_size ||
+          (geometry.trace().has_crop() && visible < layout_.min_visible))
         continue;
       moved.kept.push_back(object);
       for (const double coordinate : {box.x0, box.y0, box.x1, box.y1})
@@ -101,7 +103,7 @@ public:
   MaskMover(const MaskLayout &layout, PythonCallbacks &callbacks)
       : layout_(layout), reader_(layout, callbacks) {}
 
-  void read(int64_t, Record &record, const InputImage &input) override {
+  void read(Record &record, const InputImage &input) override {
     ids_ = reader_.class_ids(record, input.stored_size());
   }
 
@@ -131,7 +133,7 @@ class PointsMover final : public TargetMover {
 public:
   explicit PointsMover(const PointLayout &layout) : layout_(layout) {}
 
-  void read(int64_t, Record &record, const InputImage &input) override {
+  void read(Record &record, const InputImage &input) override {
     keypoints_ = read_keypoints(layout_, 1, record, input.stored_size(), scratch_);
   }
 
@@ -158,8 +160,8 @@ public:
   PairMover(const PairLayout &layout, const DecodeOptions &decode, PythonCallbacks &callbacks)
       : layout_(layout), pair_({layout.channels, decode.fast_dct}, callbacks) {}
 
-  void read(int64_t number, Record &record, const InputImage &) override {
-    about_the_pair([&] { open_image(layout_.layout, number, record, pair_, scratch_); });
+  void read(Record &record, const InputImage &) override {
+    about_the_pair([&] { open_image(layout_.layout, record, pair_, scratch_); });
   }
 
   MovedTarget move(SampleGeometry &geometry) override {

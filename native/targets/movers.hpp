@@ -15,7 +15,7 @@ struct ObjectsLayout {
   BoxLayout boxes;
   std::optional<MaskLayout> masks;
   std::optional<PointLayout> keypoints;
-  // After a crop, an object is dropped if less of its box is left, or a side is shorter.
+  // An object is dropped if less of its box is left, or a side is shorter.
   double min_visible = 0, min_size = 0;
   size_t max_objects = 0, max_masks = 0;
 };
@@ -72,7 +72,7 @@ class TargetMover {
 public:
   virtual ~TargetMover() = default;
   // Once for each record, whose bytes must then stay where they are.
-  virtual void read(int64_t number, Record &record, const InputImage &input) = 0;
+  virtual void read(Record &record, const InputImage &input) = 0;
   // Once for each view.
   virtual MovedTarget move(SampleGeometry &geometry) = 0;
 };

@@ -8,17 +8,16 @@ from tonearm._errors import RecordError, SchemaError, TonearmError, TonearmWarni
 
 if TYPE_CHECKING:
     from tonearm._checkpoints.checkpoint import read_checkpoint
-    from tonearm._dataset.concatenate import concat
-    from tonearm._dataset.dataset import Dataset
-    from tonearm._dataset.examples import read_examples
+    from tonearm._dataset.dataset import Dataset, concat
+    from tonearm._loading.epochs import LoaderStats
     from tonearm._loading.loader import Loader
     from tonearm._loading.ray_source import to_ray
-    from tonearm._loading.stats import LoaderStats
-    from tonearm._loading.transform.transform import transform
+    from tonearm._loading.transform import transform
     from tonearm._packing.pack import pack
     from tonearm._packing.result import PackResult
-    from tonearm._records.writer import Writer
+    from tonearm._records.examples import Writer
     from tonearm._schema.schema import Schema
+    from tonearm._sources.tfrecord import read_examples
     from tonearm._training.evaluate import evaluate
     from tonearm._training.model import Model, export, load_model
     from tonearm._training.predict import predict
@@ -74,13 +73,13 @@ __all__ = [
 _LAZY = {
     "Dataset": "tonearm._dataset.dataset",
     "Schema": "tonearm._schema.schema",
-    "concat": "tonearm._dataset.concatenate",
+    "concat": "tonearm._dataset.dataset",
     "Loader": "tonearm._loading.loader",
-    "LoaderStats": "tonearm._loading.stats",
+    "LoaderStats": "tonearm._loading.epochs",
     "to_ray": "tonearm._loading.ray_source",
-    "transform": "tonearm._loading.transform.transform",
-    "Writer": "tonearm._records.writer",
-    "read_examples": "tonearm._dataset.examples",
+    "transform": "tonearm._loading.transform",
+    "Writer": "tonearm._records.examples",
+    "read_examples": "tonearm._sources.tfrecord",
     "read_checkpoint": "tonearm._checkpoints.checkpoint",
     "pack": "tonearm._packing.pack",
     "PackResult": "tonearm._packing.result",

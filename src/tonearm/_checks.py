@@ -90,6 +90,12 @@ def _listed(name: str, values: Any) -> list[Any]:
     return list(values)
 
 
+class Unnamed(str):
+    """In a list of class names, the number that stands for a class with no name of its own."""
+
+    __slots__ = ()
+
+
 def class_names(classes: Iterable[str] | None) -> list[str] | None:
     if classes is None:
         return None
@@ -97,4 +103,4 @@ def class_names(classes: Iterable[str] | None) -> list[str] | None:
     names = list(classes) if listed else []
     if not names or not all(isinstance(name, str) for name in names):
         raise UsageError(f"classes must be a list of names in label order, not {classes!r:.80}.")
-    return [str(name) for name in names]
+    return [name if isinstance(name, Unnamed) else str(name) for name in names]

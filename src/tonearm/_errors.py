@@ -40,11 +40,11 @@ class SchemaError(UsageError):
 
     def __init__(self, message: str, suggestions: Iterable[Mapping[str, Any]] = ()) -> None:
         self.suggestions = [dict(arguments) for arguments in suggestions]
-        self._problem = message
+        self.problem = message
         super().__init__(f"{message} {_advice(self.suggestions)}".strip())
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return SchemaError, (self._problem, self.suggestions)
+        return SchemaError, (self.problem, self.suggestions)
 
 
 def _advice(suggestions: list[dict[str, Any]]) -> str:
@@ -148,6 +148,7 @@ def suggestion(word: str, known: Iterable[str], most: int = 40) -> str:
 _SWITCHES: dict[tuple[str, object], str] = {
     ("on_error", "skip"): "--skip-bad",
     ("label", False): "--no-label",
+    ("background", None): "--background none",
 }
 _NO_VALUE = object()
 
@@ -174,8 +175,12 @@ def option(name: str, value: object = _NO_VALUE) -> str:
     flag = "--target" if name == "targets" else "--" + name.replace("_", "-")
     if value is _NO_VALUE:
         return flag
+    if isinstance(value, list) and name == "labels":
+        return " ".join(f"{flag} {shlex.quote(str(path))}" for path in value)
     if isinstance(value, list):
-        return f"{flag} {shlex.quote(','.join(value))}"
+        # A name may hold a comma.
+        has_comma = any("," in word for word in value) or (name == "classes" and len(value) == 1)
+        return f"{flag} {shlex.quote(json.dumps(value) if has_comma else ','.join(value))}"
     if isinstance(value, bool) and (name, value) not in _SWITCHES:
         return flag if value else f"--no-{flag[2:]}"
     return _SWITCHES.get((name, value)) or f"{flag} {shlex.quote(_as_word(value))}"
@@ -211,7 +216,7 @@ def _as_literal(value: object) -> str:
     if isinstance(value, list):
         return json.dumps(value)
     if isinstance(value, tuple):
-        return f"({', '.join(map(str, value))})"
+        return f"({', '.join(map(_as_literal, value))})"
     return json.dumps(value) if isinstance(value, str) else str(value)
 
 

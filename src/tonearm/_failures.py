@@ -1,6 +1,6 @@
 """What is wrong with one record, before it is known where that record lies.
 
-The native core raises these. They never reach a user: `TFRecordSource.error` makes a RecordError.
+The native core raises these. They never reach a user: `Source.error` makes a RecordError.
 """
 
 from enum import Enum
@@ -25,7 +25,7 @@ class BadRecord(Failure):
 
 
 class UnsupportedRecord(Failure):
-    """The record may be sound, but the request cannot be met. Skipping would hide the mistake."""
+    """The record may be intact, but the request cannot be met. Skipping would hide the mistake."""
 
 
 class OnError(Enum):

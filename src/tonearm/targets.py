@@ -1,7 +1,7 @@
 """Training targets other than a class label: boxes, masks, keypoints and the like.
 
-Pass these as `Dataset(..., targets={name: target})`. An argument that is left as None is inferred
-from the records, and `data.targets` shows the result.
+Pass these as `Dataset(..., targets={name: target})`. An argument that is left as None follows
+a convention, and `data.targets` shows the result.
 """
 
 import dataclasses
@@ -20,12 +20,12 @@ class Target:
     """The base of all targets, which is only a type to annotate with."""
 
     def __repr__(self) -> str:
-        """The call that makes it, as `--target` takes it. A long list of classes is left out."""
+        """The call that makes it, as `--target` takes it. A very long list of classes is left out."""
         first, *others = dataclasses.fields(self)
         arguments = [repr(getattr(self, first.name))]
         for field in others:
             value = getattr(self, field.name)
-            if value != field.default and not (field.name == "classes" and len(value) > 12):
+            if value != field.default and not (field.name == "classes" and len(value) > 100):
                 arguments.append(f"{field.name}={value!r}")
         return f"{type(self).__name__}({', '.join(arguments)})"
 
@@ -125,11 +125,11 @@ class Objects(Target):
             batch to the feature key.
         classes: The class names, where `classes[label]` is that label's name.
         min_visible: A crop drops an object when less than this fraction of its box is left.
-        min_size: A recipe with a crop drops boxes whose final width or height is under this many
-            pixels.
+        min_size: Boxes whose final width or height is under this many pixels are dropped.
         dtype: The NumPy type of the coordinates, if they are stored as bytes.
         mask_scale: The size of the stored masks relative to the image, such as 0.5 for half its
             width and height.
+        crowds: False leaves out the objects whose "iscrowd" feature is set.
     """
 
     boxes: str | tuple[str, str, str, str]
@@ -145,6 +145,7 @@ class Objects(Target):
     min_size: float = 0
     dtype: str | None = None
     mask_scale: float | None = None
+    crowds: bool = True
 
     def __post_init__(self) -> None:
         self._check_keys("boxes", (1, 4))
@@ -161,6 +162,7 @@ class Objects(Target):
             min_size=_checks.real_number(self._name("min_size"), self.min_size, 0),
         )
         self._check_scale("mask_scale")
+        self._check_switch("crowds")
         if self.features is not None:
             self._check_features(self.features)
 
@@ -190,6 +192,8 @@ class Mask(Target):
         classes: The class names, where `classes[id]` is that id's name.
         scale: The size of the stored masks relative to the image, such as 0.5 for half its width
             and height.
+        binary: Whether the values 0 and 255 are the classes 0 and 1. By default they are if the
+            sampled masks hold nothing else.
     """
 
     key: str
@@ -200,9 +204,11 @@ class Mask(Target):
     wide: bool | None = None
     classes: Sequence[str] | None = None
     scale: float | None = None
+    binary: bool | None = None
 
     def __post_init__(self) -> None:
         self._check_keys("key")
+        self._check_switch("binary")
         self._check_switch("wide")
         self._check_scale("scale")
         self._keep(

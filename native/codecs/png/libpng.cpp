@@ -45,7 +45,7 @@ public:
       const bool has_palette = png_get_color_type(handle_, info_) == PNG_COLOR_TYPE_PALETTE;
       if (values == PngValues::indices)
         png_set_packing(handle_);
-      else if (values == PngValues::levels || has_palette)
+      else if (values == PngValues::levels || values == PngValues::deep_levels || has_palette)
         png_set_expand(handle_);
       else
         png_set_expand_gray_1_2_4_to_8(handle_);

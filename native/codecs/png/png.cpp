@@ -57,6 +57,7 @@ Image PngDecoder::decode(Bytes encoded, Buffer &buffer, PngValues values) {
 bool PngDecoder::find_chunks(Bytes encoded) {
   header_ = exif_ = {};
   data_.clear();
+  bool has_transparent_colour = false;
   for (Bytes rest = encoded.subspan(signature_bytes); rest.size() >= chunk_overhead;) {
     const size_t length = load_big_endian32(rest.data());
     if (length > rest.size() - chunk_overhead)
@@ -67,13 +68,15 @@ bool PngDecoder::find_chunks(Bytes encoded) {
     if (critical && zlib_crc32(rest.subspan(4, length + 4)) != load_big_endian32(&rest[length + 8]))
       return false;
     if (type == "IEND")
-      return header_.size() == header_chunk_bytes && !data_.empty();
+      return header_.size() == header_chunk_bytes && !data_.empty() && !has_transparent_colour;
     if (type == "IHDR" && header_.empty() && data_.empty())
       header_ = body;
     else if (type == "IDAT")
       data_.push_back(body);
     else if (type == "eXIf")
       exif_ = body;
+    else if (type == "tRNS")
+      has_transparent_colour = true;
     else if (critical && type != "PLTE")
       return false;
     rest = rest.subspan(length + chunk_overhead);

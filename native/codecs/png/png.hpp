@@ -16,6 +16,8 @@ std::string png_library();
 enum class PngValues {
   // 8-bit gray or RGB.
   levels,
+  // The same, with 16 bits whole, as float32.
+  deep_levels,
   // The file's own bands, of 8 bits. A palette is applied, but one transparent colour is no band.
   bands,
   // The same, with 16 bits whole, as float32.

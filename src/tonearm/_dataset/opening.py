@@ -1,46 +1,296 @@
-"""Indexing a split's shards, and refusing those that hold no usable records."""
+"""From what the user names to a Split: each part is declared, or a convention, or an error."""
 
-from tonearm._dataset.locate.links import require_plain_files
-from tonearm._dataset.locate.series import warn_of_empty
-from tonearm._errors import TonearmError, listing, option, printable
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from tonearm import targets
+from tonearm._conventions.classes import ClassFinder
+from tonearm._conventions.image import image_spec
+from tonearm._conventions.label import label_spec
+from tonearm._dataset.labels import Labels, StoredLabels
+from tonearm._dataset.split import FoundTargets, Split, require_key
+from tonearm._errors import (
+    LeftOutWarning,
+    SchemaError,
+    TonearmError,
+    UsageError,
+    listing,
+    option,
+    printable,
+    warn,
+)
 from tonearm._failures import OnError
-from tonearm._records.compression import read_head, starts_with_record
-from tonearm._records.foreign import LFS_ADVICE, is_lfs_pointer, other_payload, refuse_other_format
-from tonearm._records.index.indexing import index_shards
-from tonearm._sources.tfrecord import TFRecordSource
-from tonearm._storage.places import AnyPath
+from tonearm._image_formats import format_of
+from tonearm._records.features import text_of
+from tonearm._records.index_file import OWN_FOLDER
+from tonearm._schema.class_map import ClassMap
+from tonearm._schema.image import ImageSpec
+from tonearm._schema.label import LabelSpec, NegativeLabel, is_whole
+from tonearm._schema.numbers import ColumnForm, keys_in
+from tonearm._schema.options import ReadOptions
+from tonearm._schema.sample import Sample, SampledFeature
+from tonearm._schema.schema import Declared
+from tonearm._sources.finding import as_path
+from tonearm._sources.manifest import MANIFEST
+from tonearm._sources.source import Container, Source
+from tonearm._sources.splits import UNNAMED, checked_split_name
+from tonearm._sources.tfrecord import TFRecordContainer, locate, why_no_examples
+from tonearm._storage.places import StorageOptions
+from tonearm._suggest.targets import TargetSample
+
+# For a smaller JPEG, reading its seek points takes about as long as they save.
+_MIN_BYTES_FOR_SEEK_POINTS = 8 << 10
+_FOR_FOLDERS = ("labels", "file_column", "label_column", "task")
 
 
-def open_table(shards: list[AnyPath], on_error: OnError) -> TFRecordSource:
-    require_plain_files(shards)
-    return open_plain_files(shards, on_error)
+def open_dataset(
+    source: Any, split: str | None, options: ReadOptions, storage_options: StorageOptions = None
+) -> Split:
+    while True:
+        container = open_container(source, options, storage_options)
+        opened = open_split(container, container.choose(checked_split_name(split)), options)
+        # An append may have finished meanwhile, and then the classes are those of more records.
+        if container.is_current():
+            break
+    report_omissions(container, options.on_error)
+    return opened
 
 
-def open_plain_files(shards: list[AnyPath], on_error: OnError) -> TFRecordSource:
-    table = TFRecordSource(index_shards(shards))
-    if table.damage and (not on_error.skips or len(table.damage) == len(table)):
-        location = table.location(min(table.damage))
-        advice = (
-            f"Run `tonearm repair` for a clean copy, or open it with {option('on_error', 'skip')} "
-            "to read past it."
-        )
-        if is_lfs_pointer(read_head(location.shard)):
-            raise TonearmError(f"{printable(location.shard)}: {LFS_ADVICE}")
-        if location.record == 0 and not starts_with_record(read_head(location.shard)):
-            refuse_other_format(location.shard)
-            advice = f"If this is a TFRecord file at all, its start is damaged. {advice}"
-        raise table.damage_error(advice)
-    warn_of_empty(shards, [len(table.records_of(n)) for n in range(len(shards))])
-    return table
+def open_container(
+    source: Any,
+    options: ReadOptions,
+    storage_options: StorageOptions = None,
+    folder_options: "FolderOptions | None" = None,
+) -> Container:
+    """It is recognised by its content."""
+    items = locate(source, storage_options)
+    path = as_path(items[0]) if len(items) == 1 else None
+    is_packed = isinstance(path, Path) and os.path.exists(path / OWN_FOLDER / MANIFEST)
+    if isinstance(path, Path) and os.path.exists(path) and (options.labels or not is_packed):
+        if found := open_local(Path(str(items[0])), options, folder_options or FolderOptions()):
+            return found
+    for name in _FOR_FOLDERS & options.given().keys():
+        raise UsageError(f"{option(name)} is for a folder of images, and this is not one.")
+    return TFRecordContainer(items)
 
 
-def require_records(table: TFRecordSource) -> None:
-    if len(table) == 0:
-        raise TonearmError(f"There are no records in {listing(s.path for s in table.shards)}.")
-    payloads = table.payloads([0, len(table) // 2, len(table) - 1])
-    kinds = {other_payload(payload) for payload in payloads if payload is not None}
-    if kinds and None not in kinds:
+def open_files(paths: Sequence[Path], options: ReadOptions) -> Split:
+    """Loose image files, in this order and with no labels."""
+
+    return open_split(loose_files(paths), UNNAMED, replace(options, label=False))
+
+
+def report_omissions(container: Container, on_error: OnError) -> None:
+    omitted = container.omitted
+    if omitted.bad and not on_error.skips:
+        where, problem = next(iter(omitted.bad.items()))
         raise TonearmError(
-            f"The records of {printable(table.shards[0].path)} are {min(map(str, kinds))}, not "
-            "tf.train.Example. `tonearm inspect` and read_examples show them."
+            f"{where}: {printable(problem)}. Correct it, or pass {option('on_error', 'skip')}."
         )
+    if on_error is OnError.SKIP_QUIETLY:
+        return
+    kinds = {
+        "images have no label": omitted.images_without_label,
+        "rows or annotations have no image": [*omitted.rows_without_image, *omitted.bad],
+    }
+    if told := [f"{len(n):,} {what} ({listing(n, 3)})" for what, n in kinds.items() if n]:
+        warn(f"In {container.name}, {' and '.join(told)}. They are left out.", LeftOutWarning)
+
+
+def open_split(container: Container, name: str, options: ReadOptions) -> Split:
+    source = container.open(name, options.on_error)
+    declared = Declared.of(options.schema) if options.schema else container.declared(name)
+    folders = next(iter(container.folders(name)), [])
+    try:
+        sample = source.sample()
+        options = _with_listed_keys(options, sample.keys)
+        taken = {key for target in (options.targets or {}).values() for key in keys_in(target)}
+        needed = [
+            *options.image_keys,
+            *taken,
+            *(side for side in options.shape or () if isinstance(side, str)),
+        ]
+        if options.schema and not options.image:
+            needed += options.schema.image.keys
+        for key in (*needed, *filter(None, [options.label])):
+            require_key(source, key, sample.keys)
+        for_image = sample.without(_only_for_targets(sample, options) - {*options.image_keys})
+        image = image_spec(for_image, options, declared, folders[0] if folders else None)
+    except TonearmError:
+        if problem := why_no_examples(source):
+            raise TonearmError(problem) from None
+        raise
+    _require_throughout(image, sample)
+    features = {key: ColumnForm.of(sample, key) for key in sample.keys}
+    # A record's only object may give it its label.
+    taken -= {getattr(target, "labels", None) for target in (options.targets or {}).values()}
+    leftover = sample.without({*taken, *image.keys, *image.described_by} - {options.label})
+    return Split(
+        name,
+        container,
+        source,
+        image,
+        _labels(container, name, source, leftover, image, options, declared),
+        options,
+        features,
+        FoundTargets(TargetSample(source, image, features, folders), declared.targets),
+        any(map(_is_worth_seek_points, sample.strings(image.key))),
+    )
+
+
+def _with_listed_keys(options: ReadOptions, known: list[str]) -> ReadOptions:
+    """Keys may be joined by commas, as on the command line, unless the whole is itself a key."""
+    if not isinstance(options.image, str) or "," not in options.image or options.image in known:
+        return options
+    return options.updated(image=options.image.split(","))
+
+
+def _only_for_targets(sample: Sample, options: ReadOptions) -> set[str]:
+    """`Values` may read the image's size, and a record's only image may be its own pair."""
+    given = (options.targets or {}).values()
+    taken = {key for target in given for key in keys_in(target)}
+    sizes = {key for key in taken if sample.holds_ints(key) and len(sample.values(key)[0]) <= 3}
+    pairs = {target.key for target in given if isinstance(target, targets.Paired)}
+    if len(pairs) == 1:
+        others = (SampledFeature.of(sample, key) for key in sample.keys if key not in taken)
+        if not any(
+            len(one.values[0].data) > 48 and not one.is_text for one in others if one.values
+        ):
+            return taken - sizes - pairs
+    return taken - sizes
+
+
+def _require_throughout(image: ImageSpec, sample: Sample) -> None:
+    """Or the intact records of another kind of shard would be called damaged."""
+    for example in sample.examples:
+        others = (values for values in example.values() if isinstance(values, list) and values)
+        if image.key not in example and any(len(values[0]) > 64 for values in others):
+            raise UsageError(
+                f"The records disagree: some have no {image.key!r}, as others do, but "
+                f"{listing(example)}. Use a glob to open only shards of one kind."
+            )
+
+
+def _is_worth_seek_points(stored: bytes) -> bool:
+    return len(stored) >= _MIN_BYTES_FOR_SEEK_POINTS and format_of(stored) == "JPEG"
+
+
+def _labels(
+    container: Container,
+    name: str,
+    source: Source,
+    sample: Sample,
+    image: ImageSpec,
+    options: ReadOptions,
+    declared: Declared,
+) -> Labels:
+    if options.label is False:
+        return Labels()
+    spec, classes, candidates = declared.label, declared.classes, declared.label_candidates
+    if options.label and not (spec and spec.key == options.label):
+        spec = classes = None
+    elif declared.label_error:
+        return Labels(error=declared.label_error)
+    elif spec is None and declared.label_key:
+        options = replace(options, label=declared.label_key in sample.keys and declared.label_key)
+        spec = False if options.label is False else None
+    if spec is None:
+        folders = next(iter(container.folders(name)), [])
+        spec, candidates = label_spec(sample, options, source, image.key, folders)
+    if not spec:
+        return Labels(candidates, _choice_among(candidates, sample) if candidates else None)
+    if options.label_offset is not None and options.label_offset != spec.offset:
+        if spec.form == "name":
+            raise UsageError(f"label_offset is for numbers, but {spec.key!r} holds class names.")
+        classes = classes and classes.shifted(spec.offset - options.label_offset)
+        spec = replace(spec, offset=options.label_offset)
+    if options.classes:
+        spec, classes = _fitted(spec, options.classes, classes, sample), options.classes
+    if classes and (options.num_classes or classes.count) < max(classes.names, default=-1) + 1:
+        raise UsageError(
+            f"num_classes is {options.num_classes}, but there are {classes.count} classes."
+        )
+    sampled = [(e.get(spec.key, []), e.get(spec.text_key or "", [])) for e in sample.examples]
+    finder = ClassFinder(
+        *(container, name, source, options.on_error, spec.key, spec.text_key, sample.keys),
+        [row for row in sampled if len(row[0])],
+        spec.usable_numbers,
+        spec.offset,
+        needs_own_file=not spec.is_main,
+    )
+    _require_fit(spec, options, sample)
+    labels = StoredLabels(spec, classes, finder)
+    # The caller's word needs no check.
+    labels.is_checked = bool(options.classes or options.schema)
+    labels.allows_minus_one = options.label_offset is not None or declared.label is not None
+    return labels
+
+
+def _choice_among(candidates: Sequence[str], sample: Sample) -> SchemaError:
+    usable = [
+        key for key in candidates if sample.is_single(key) and not _holds_fractions(sample, key)
+    ]
+    if len(candidates) == 1 and not usable:
+        problem = (
+            f"Feature {candidates[0]!r} is not one class for each record. Read it as a target, or "
+            f'with fields=("image", "feature:{candidates[0]}").'
+        )
+    else:
+        problem = (
+            f"No convention says which feature is the label. It could be {listing(candidates)}."
+        )
+    return SchemaError(problem, [*({"label": key} for key in usable), {"label": False}])
+
+
+def _holds_fractions(sample: Sample, key: str) -> bool:
+    return not (sample.holds_text(key) or all(is_whole(values[0]) for values in sample.values(key)))
+
+
+def _fitted(spec: LabelSpec, given: ClassMap, known: ClassMap | None, sample: Sample) -> LabelSpec:
+    """Where the records name their classes too, a list of those names decides the numbers."""
+    if spec.form == "name":
+        return spec
+    rows = (
+        (spec.usable_numbers(e.get(spec.key, [])), e.get(spec.text_key or ""))
+        for e in sample.examples
+    )
+    pairs = {
+        (ids[0], text_of(texts[0]))
+        for ids, texts in rows
+        if ids and isinstance(texts, list) and texts
+    }
+    moved = [
+        (n, name)
+        for n, name in pairs | {*(known.names.items() if known else ())}
+        if given.caption(n) != name and name in given.names.values()
+    ]
+    if moved and spec.text_key and pairs and all(name in given.names.values() for _, name in pairs):
+        return LabelSpec(spec.text_key, "name")
+    if moved:
+        number, name = min(moved)
+        raise UsageError(
+            f"The data calls label {number} {name!r:.40}, but {option('classes')} gives that name "
+            "another number. To renumber by name, use tonearm.concat([data], classes=...)."
+        )
+    return spec
+
+
+def _require_fit(spec: LabelSpec, options: ReadOptions, sample: Sample) -> None:
+    if spec.form == "name":
+        return
+    for values in sample.values(spec.key):
+        try:
+            label = spec.number(values, lambda _: None)
+        except NegativeLabel as error:
+            raise UsageError(f"A label under {spec.key!r} {error}.") from None
+        except ValueError:
+            continue
+        if options.classes and label >= options.classes.count:
+            raise SchemaError(
+                f"There is a label {label}, but {option('classes')} has names only for 0 to "
+                f"{options.classes.count - 1}.",
+                [{"label_offset": spec.offset + 1}] if label == options.classes.count else [],
+            )

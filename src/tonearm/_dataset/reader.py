@@ -1,56 +1,32 @@
 """Reading single records in the calling thread, with their pixels as they are stored."""
 
+import math
+from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
 
 from tonearm import _native
-from tonearm._dataset.bad_records import bad_slots
+from tonearm._conventions.image import PixelTally
 from tonearm._dataset.split import Split
-from tonearm._errors import TonearmError
-from tonearm._failures import OnError
+from tonearm._dataset.targets.binding import reader_of, targets_of
+from tonearm._dataset.targets.reader import TargetReader, read_target
+from tonearm._errors import RecordError, SchemaError, TonearmError
+from tonearm._failures import Failure, OnError
 from tonearm._image_formats import Decoder
 from tonearm._recipes.plan import Plan
+from tonearm._records.features import failure_of
+from tonearm.targets import Objects, Target
 
 _ADVICE = "Run `tonearm verify` to list all the damage."
-
-
-class SampleReader:
-    """Safe to use from several threads."""
-
-    def __init__(self, split: Split) -> None:
-        self._split = split
-        self._columns = {key: column for column, key in enumerate(split.label_keys)}
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return SampleReader, (self._split,)
-
-    @cached_property
-    def _job(self) -> _native.Job:
-        plan = Plan(None).native(self._split.schema.image.channels)
-        return self._split.job([(plan, 0, False)], list(self._columns))
-
-    def read(self, record: int) -> tuple[npt.NDArray[Any], int]:
-        """The H×W×C image and the label. A bad record raises, whatever `on_error` is."""
-        table, records = self._split.source, np.array([record], np.int64)
-        batch = self._job.run(records, Decoder(), table.fetched(records))
-        labels, rejected = self._split.labels_in(batch, self._columns, records)
-        bad_slots(table, batch, records, rejected, OnError.RAISE, _ADVICE)
-        self._split.schema.image.losses.warn_of_cut_values()
-        images = batch.images(0, False)
-        assert images is not None
-        return images[0], int(labels[0])
-
-    def image(self, record: int) -> npt.NDArray[Any]:
-        return self.read(record)[0]
 
 
 def some_images(split: Split, count: int = 16) -> list[npt.NDArray[Any]]:
     """From all over the split. Bad records are passed over, unless there are no others."""
     few = split.evenly_spaced(count)
-    records, reader = few.records_at(range(len(few))).tolist(), SampleReader(split)
+    records, reader = few.records_at(range(len(few))).tolist(), SampleReader(split.without_label())
     images, failure = [], None
     with split.source.prefetched(records):
         for record in records:
@@ -61,3 +37,142 @@ def some_images(split: Split, count: int = 16) -> list[npt.NDArray[Any]]:
     if failure and not images:
         raise failure
     return images
+
+
+def unknown_range(split: Split, needed_by: object) -> SchemaError:
+    """For what needs black and white, where no convention gives them."""
+    tally = PixelTally()
+    for image in some_images(split):
+        tally.add_array(image)
+    low, high = (float(f"{end:.3g}") for end in (tally.low, tally.high))
+    low, high = (int(end) if end.is_integer() else end for end in (low, high))
+    return SchemaError(
+        f"{needed_by} needs the values of black and white, and nothing gives them. The sampled "
+        f"pixels run from {tally.low:g} to {tally.high:g}.",
+        [{"value_range": (min(low, 0), high)}] if min(low, 0) < high < math.inf else [],
+    )
+
+
+class SampleReader:
+    """Reads single records, with any of their targets. Safe to use from several threads."""
+
+    def __init__(self, split: Split, names: Sequence[str] | None = ()) -> None:
+        """`names` are the targets to read. None is all of them."""
+        self._split = split
+        self._names = names
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return SampleReader, (self._split, self._names)
+
+    @cached_property
+    def _readers(self) -> dict[str, TargetReader]:
+        names = targets_of(self._split) if self._names is None else self._names
+        return {name: reader_of(self._split, name) for name in names}
+
+    @cached_property
+    def _layouts(self) -> dict[str, Any]:
+        layouts = {name: reader.native() for name, reader in self._readers.items()}
+        return {name: layout for name, layout in layouts.items() if layout is not None}
+
+    @cached_property
+    def _columns(self) -> dict[str, int]:
+        keys = list(self._split.labels.keys)
+        keys += [key for reader in self._readers.values() for key in reader.features]
+        return {key: column for column, key in enumerate(dict.fromkeys(keys))}
+
+    @cached_property
+    def _job(self) -> _native.Job:
+        plan = Plan(None).native(self._split.image.channels)
+        job = self._split.job([(plan, 0, False)], list(self._columns))
+        if self._layouts:
+            job.add_targets(list(self._layouts.values()), [list(range(len(self._layouts)))])
+        return job
+
+    def read(self, record: int) -> dict[str, Any]:
+        """A bad record raises, whatever `on_error` is."""
+        source, records = self._split.source, np.array([record], np.int64)
+        batch = self._job.run(records, Decoder(), source.fetched(records))
+        if self._split.label:
+            self._split.require_label()
+        labels, rejected = self._split.labels.in_batch(batch, self._columns, records)
+        # A record's several objects are no fault of its own.
+        label = self._split.label
+        if label and any(label.key in reader.features for reader in self._readers.values()):
+            rejected = {}
+        values = {}
+        for name, reader in self._readers.items():
+            moved = (
+                batch.moved(0, list(self._layouts).index(name)) if name in self._layouts else None
+            )
+            (values[name],), problems = read_target(reader, batch, self._columns, moved, records)
+            rejected = {**problems, **rejected}
+        source.bad_slots(batch, records, rejected, OnError.RAISE, _ADVICE)
+        images = batch.images(0, False)
+        assert images is not None
+        return {"image": images[0], "label": int(labels[0]), **values}
+
+    def image(self, record: int) -> npt.NDArray[Any]:
+        image: npt.NDArray[Any] = self.read(record)["image"]
+        return image
+
+
+class PartialSample(NamedTuple):
+    image: Any
+    label: int
+    # Each target is in one of these two.
+    values: dict[str, Any]
+    failures: dict[str, Failure]
+
+
+def label_is_an_objects(split: Split) -> bool:
+    """Whether the label was found only because the sampled images had one object each."""
+    label = split.label
+    if label is None or split.options.label:
+        return False
+    return any(isinstance(t, Objects) and t.labels == label.key for t in targets_of(split).values())
+
+
+class ReadableTargets:
+    """Safe to use from several threads.
+
+    A given target that does not fit the records is an error. One that was only found is left out,
+    since nobody asked for it, and `problems` says why.
+    """
+
+    def __init__(self, split: Split) -> None:
+        self.problems: dict[str, TonearmError] = {}
+        self.described: dict[str, Target] = {}
+        for name in targets_of(split):
+            try:
+                self.described[name] = reader_of(split, name).described()
+            except TonearmError as error:
+                if split.options.targets:
+                    raise
+                self.problems[name] = error
+        split = split.without_label() if label_is_an_objects(split) else split
+        self._images = SampleReader(split)
+        self._together = SampleReader(split, list(self.described))
+        self._apart = {name: SampleReader(split, [name]) for name in self.described}
+
+    def read(self, record: int) -> PartialSample:
+        """Raises only if the image or its label is bad. A sound record is decoded once."""
+        if self.described:
+            try:
+                values = self._together.read(record)
+                return PartialSample(values.pop("image"), values.pop("label"), values, {})
+            except RecordError:
+                pass
+        plain = self._images.read(record)
+        sample = PartialSample(plain["image"], plain["label"], {}, {})
+        for name, reader in self._apart.items():
+            try:
+                sample.values[name] = reader.read(record)[name]
+            except RecordError as error:
+                sample.failures[name] = failure_of(error)
+        return sample
+
+
+def class_of(target: Target, label: int) -> str:
+    """The class's name, or else its number."""
+    classes = getattr(target, "classes", None) or ()
+    return classes[label] if 0 <= label < len(classes) else str(label)

@@ -1,55 +1,44 @@
 """The value under a Dataset, which loading, auditing, packing and training all take."""
 
+import bisect
 import hashlib
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+import itertools
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import numpy.typing as npt
 
-from tonearm import _native
-from tonearm._dataset.bad_records import bad_slots
-from tonearm._dataset.classes.classes import Classes
-from tonearm._dataset.classes.concatenated import ConcatClasses
-from tonearm._dataset.columns import Column, ColumnForm, scan_labels
-from tonearm._dataset.infer.agreement import require_agreement
-from tonearm._dataset.infer.image import infer_pixels
-from tonearm._dataset.infer.image_key import shared_with_image
-from tonearm._dataset.infer.label import InferredLabel, infer_label
-from tonearm._dataset.infer.label_check import checked_on_all_records
-from tonearm._dataset.labels.column import LabelColumn
-from tonearm._dataset.locate.sources import Selection, Source, has_grown, select_shards
-from tonearm._dataset.opening import open_plain_files, require_records
-from tonearm._dataset.sample import Sample, require_key
-from tonearm._dataset.target_keys import (
-    is_for_targets,
-    is_packed_without_label,
-    keys_in,
-    taken_keys,
-)
-from tonearm._errors import TonearmError, warn
-from tonearm._failures import BadRecord
-from tonearm._image_formats import format_of
+from tonearm import _native, targets
+from tonearm._dataset.labels import JoinedLabels, Labels
+from tonearm._errors import UsageError, counted, listing, suggestion
+from tonearm._failures import OnError
 from tonearm._records.features import Numbers, key_bytes
-from tonearm._records.manifest import PackedTask
-from tonearm._schema.class_map import ClassMap
+from tonearm._schema.class_map import MISSING, ClassMap
+from tonearm._schema.image import ImageSpec
+from tonearm._schema.label import LabelSpec
+from tonearm._schema.numbers import ColumnForm
 from tonearm._schema.options import ReadOptions
-from tonearm._schema.schema import Schema
-from tonearm._sources.tfrecord import TFRecordSource
-from tonearm._storage.places import AnyPath
+from tonearm._schema.sample import scattered
+from tonearm._sources.source import Container, Source
+from tonearm._sources.splits import UNNAMED
+from tonearm._sources.tfrecord import MIXED
+from tonearm._suggest.targets import TargetSample
 from tonearm.targets import Target
 
-# For a smaller JPEG, reading its seek points takes about as long as they save.
-_MIN_BYTES_FOR_SEEK_POINTS = 8 << 10
+# Only to tell a rare feature from a mistyped one.
+_RECORDS_FOR_A_KEY = 2000
 
 
 @dataclass
 class FoundTargets:
-    """What has been inferred about a split's targets so far. Its subsets share it."""
+    """What has been found out about a split's targets so far. Its subsets share it."""
 
+    sample: TargetSample
+    # As the container or a schema declares them.
+    declared: Mapping[str, Target] | None = None
     targets: Mapping[str, Target] | None = None
     readers: dict[str, Any] = field(default_factory=dict)
 
@@ -58,28 +47,47 @@ class FoundTargets:
 class Split:
     """Some or all of the records of one split.
 
-    A record's number counts through `table`. A position counts through this split's own records.
+    A record's number counts through `source`. A position counts through this split's own records.
     """
 
-    name: str | None
-    source: TFRecordSource
-    schema: Schema
-    classes: Classes | ConcatClasses
+    # As the container knows it.
+    key: str
+    container: Container
+    source: Source
+    image: ImageSpec
+    labels: Labels
     options: ReadOptions
-    selection: Selection
     # The form of each feature that the sample had.
     features: Mapping[str, ColumnForm]
+    found: FoundTargets
     # Whether the sample had a JPEG that is worth seek points. Only speed depends on it.
     has_jpegs: bool = False
-    label_warnings: tuple[str, ...] = ()
-    found: FoundTargets = field(default_factory=FoundTargets)
     # The record number at each position, unless the two are the same.
     records: Numbers | None = None
-    # By record number, the labels that stand in for the stored ones.
-    given_labels: Numbers | None = None
+    # The datasets that were joined, none of which is itself joined. `source` has their shards in
+    # turn. Their images come out as `image` says, but each is stored in its own way.
+    joined: tuple["Split", ...] = ()
 
     def __len__(self) -> int:
         return len(self.source) if self.records is None else len(self.records)
+
+    @property
+    def name(self) -> str | None:
+        return None if self.key in (UNNAMED, MIXED) else self.key
+
+    @property
+    def parts(self) -> tuple["Split", ...]:
+        return self.joined or (self,)
+
+    @cached_property
+    def starts(self) -> list[int]:
+        """The number here of each part's record 0, and then the number of all the records."""
+        return list(itertools.accumulate((len(part.source) for part in self.parts), initial=0))
+
+    def part_of(self, record: int) -> tuple[int, int]:
+        """Which of `parts` holds the record, and the number that it has there."""
+        number = bisect.bisect_right(self.starts, record) - 1
+        return number, record - self.starts[number]
 
     def records_at(self, positions: npt.ArrayLike) -> Numbers:
         listed = np.asarray(positions, np.int64)
@@ -93,89 +101,93 @@ class Split:
 
     def without_label(self) -> "Split":
         """The same images, none of which a bad label can then hide."""
-        return replace(self, schema=replace(self.schema, label=None), given_labels=None)
+        return replace(self, labels=Labels())
 
-    def without_loss_warnings(self) -> "Split":
-        """For a reader that keeps by other means the bands and bits that loading drops."""
-        pixels = replace(self.schema.image)
-        pixels.losses.silence()
-        return replace(self, schema=replace(self.schema, image=pixels))
+    def with_image(self, change: Callable[[ImageSpec], ImageSpec]) -> "Split":
+        joined = tuple(part.with_image(change) for part in self.joined)
+        return replace(self, image=change(self.image), joined=joined)
 
     @property
-    def task(self) -> PackedTask | None:
-        """What `pack` recorded. None for one class an image, and for other people's records."""
-        return None if self.schema.label else self.selection.task
+    def label(self) -> LabelSpec | None:
+        return self.labels.spec
 
     @property
-    def folders(self) -> Sequence[AnyPath]:
-        """Where files that describe the records may lie, nearest first."""
-        return self.selection.folders
-
-    @cached_property
-    def class_map(self) -> ClassMap:
-        """The classes of the label. Finding them may take a pass over every split."""
-        return ClassMap(self.classes.names or (), self.classes.count)
+    def classes(self) -> ClassMap:
+        """Finding them may take a pass over every split."""
+        return self.labels.classes
 
     @property
-    def has_given_labels(self) -> bool:
-        """If so, the class names that the records hold may not be those of their labels."""
-        return self.given_labels is not None
+    def quick_classes(self) -> ClassMap:
+        return self.labels.quick_classes
+
+    @property
+    def num_classes(self) -> int:
+        return self.options.num_classes or self.classes.count
+
+    def require_label(self) -> None:
+        """For whoever asks for labels. It raises if a feature that could be them is unread."""
+        self.labels.require()
+
+    @property
+    def task(self) -> Literal["multilabel", "regression"] | None:
+        """What the data declares in place of one class for each image."""
+        if self.joined:
+            first, *others = (part.task for part in self.joined)
+            return first if all(other == first for other in others) else None
+        kinds = [type(target) for target in (self.found.declared or {}).values()]
+        rows = [kind for kind in kinds if kind in (targets.MultiLabel, targets.Values)]
+        if self.label or len(rows) != 1:
+            return None
+        return "multilabel" if rows[0] is targets.MultiLabel else "regression"
 
     @property
     def fingerprint(self) -> str:
         """Saved loader state and run folders hold this."""
         digest = hashlib.blake2b(self.source.fingerprint.encode(), digest_size=8)
-        if self.records is not None:
-            digest.update(self.records.data)
-        if self.given_labels is not None:
-            digest.update(self.given_labels.data)
+        for numbers in (self.records, self.labels.given):
+            if numbers is not None:
+                digest.update(numbers.data)
         return digest.hexdigest()
-
-    @property
-    def label_keys(self) -> tuple[str, ...]:
-        """The features that `labels_in` reads."""
-        return (self.schema.label.key,) if self.schema.label else ()
 
     def form_of(self, key: str) -> ColumnForm:
         """Raises if the records have no such feature."""
-        features = self.features
-        return features.get(require_key(self.source, key, list(features)), ColumnForm())
+        return self.features.get(require_key(self.source, key, self.features), ColumnForm())
 
-    def read_column(self, key: str) -> Column:
+    def checked_form(self, key: str) -> ColumnForm:
+        """Ragged if any record differs from the sample, as far as a cheap pass can show."""
+        form = self.form_of(key)
+        if form.ragged or not self.source.is_cheap_to_survey(key):
+            return form
+        for _, batch in self.source.scan([key], self.records):
+            if form == ColumnForm("int64") and batch.single_ints(0) is not None:
+                continue
+            failed, rows = set(batch.failed_slots()), enumerate(batch.feature_values(0))
+            if not all(form.fits(values) for slot, values in rows if slot not in failed):
+                return replace(form, ragged=True)
+        return form
+
+    def _scan(self, keys: Sequence[str]) -> Iterator[tuple[Numbers, _native.Batch]]:
+        return self.source.scan(keys, self.records, from_index=not self.options.on_error.skips)
+
+    def read_column(self, key: str) -> np.ndarray | list[Any]:
         form, parts = self.form_of(key), []
-        for chunk, batch in scan_labels(self.source, [key], self.records, self.options.on_error):
-            bad_slots(self.source, batch, chunk, {}, self.options.on_error)
+        for chunk, batch in self._scan([key]):
+            self.source.bad_slots(batch, chunk, {}, self.options.on_error)
             parts.append(form.read(batch, 0))
         return form.join(parts)
 
-    def warn_about_label(self) -> None:
-        for warning in self.label_warnings:
-            warn(warning)
-
     def read_labels(self) -> Numbers:
-        if self.given_labels is not None:
-            return self.given_labels[self.records_at(np.arange(len(self)))]
-        labels = self._label_column.read_labels(self.records, self.classes.numbering)
+        """A record that is skipped has the label of one that has none."""
+        if self.labels.given is not None:
+            return self.labels.given[self.records_at(np.arange(len(self)))]
+        labels, done = np.full(len(self), MISSING, np.int64), 0
+        columns = {key: column for column, key in enumerate(self.labels.keys)}
+        for chunk, batch in self._scan(self.labels.keys) if self.label else ():
+            labels[done : done + len(chunk)], problems = self.labels.in_batch(batch, columns, chunk)
+            bad = self.source.bad_slots(batch, chunk, problems, self.options.on_error)
+            labels[done + np.array(bad, np.int64)] = MISSING
+            done += len(chunk)
         return labels
-
-    @cached_property
-    def _label_column(self) -> LabelColumn:
-        label, maps = self.schema.label, self.classes.label_maps
-        return LabelColumn(self.source, label, self.options.on_error, label_maps=maps)
-
-    def labels_in(
-        self, batch: _native.Batch, columns: Mapping[str, int], records: Numbers
-    ) -> tuple[Numbers, dict[int, BadRecord]]:
-        """A label for each of a batch's `records`, and what is wrong where there is none.
-
-        `columns` gives the batch's column for each of `label_keys`.
-        """
-        if self.given_labels is not None:
-            return self.given_labels[records], {}
-        column = columns[self.schema.label.key] if self.schema.label else 0
-        numbering = self.classes.numbering if self.schema.label else {}
-        labels, problems = self._label_column.labels_in(batch, column, records, numbering)
-        return labels, problems
 
     def job(
         self,
@@ -186,73 +198,84 @@ class Split:
         timed: bool = False,
     ) -> _native.Job:
         """Each view is a plan, its number, and whether its images are planar."""
-        layout = self.schema.image.native() if views else None
+        ends = zip(self.starts[1:], self.parts, strict=True)
+        layouts = [(end, part.image.native) for end, part in ends if views]
         keys = [key_bytes(key) for key in columns]
         return _native.Job(
-            self.source.native, layout, views, keys, planar_display, cache_bytes, timed
+            self.source.native, layouts, views, keys, planar_display, cache_bytes, timed
         )
 
 
-def _with_listed_keys(options: ReadOptions, known: list[str]) -> ReadOptions:
-    """Keys may be joined by commas, as on the command line, unless the whole is itself a key."""
-    if not isinstance(options.image, str) or "," not in options.image or options.image in known:
-        return options
-    return options.updated(image=options.image.split(","))
+def require_key(source: Source, key: object, known: Collection[str]) -> str:
+    if not isinstance(key, str):
+        raise UsageError(f"A feature's key must be text, not {key!r}.")
+    if key not in known:
+        examples = source.examples(scattered(len(source), _RECORDS_FOR_A_KEY))
+        if not any(isinstance(example, dict) and key in example for example in examples):
+            raise UsageError(f"The records have no feature {key!r}. {suggestion(key, known)}")
+    return key
 
 
-def _is_worth_seek_points(stored: bytes) -> bool:
-    return len(stored) >= _MIN_BYTES_FOR_SEEK_POINTS and format_of(stored) == "JPEG"
-
-
-def open_split(source: Source, name: str | None, options: ReadOptions) -> Split:
-    """Index the shards of one split, and infer from a sample what `options` leaves open."""
-    while True:
-        split = _open_selection(select_shards(source, name), options)
-        if not (split.selection.is_packed and split.source.is_local):
-            return split
-        # Read now, the names are those of these records, unless an append has just finished.
-        with suppress(TonearmError):
-            split.classes.names_at_hand(whole=False)
-        if not has_grown(source, split.selection):
-            return split
-
-
-def _open_selection(selection: Selection, options: ReadOptions) -> Split:
-    table = open_plain_files(selection.shards, options.on_error)
-    require_records(table)
-    sample = Sample(table)
-    options = _with_listed_keys(options, sample.keys)
-    stated, image_keys = options.targets or {}, options.image_keys
-    for key in (*image_keys, options.label, *(k for t in stated.values() for k in keys_in(t))):
-        if key is not None and key is not False:
-            require_key(table, key, sample.keys)
-    features = {key: ColumnForm.of(sample, key) for key in sample.keys}
-    taken = taken_keys(stated) - {*image_keys, options.label}
-    for_image = sample.without(taken - shared_with_image(sample, stated, taken))
-    pixels = infer_pixels(for_image, options, packed=selection.is_packed)
-    has_jpegs = any(map(_is_worth_seek_points, for_image.strings(pixels.key)))
-    sample = sample.without(taken)
-    require_agreement(table, pixels)
-    if pixels.every_band:
-        options = replace(options, channels=pixels.band_count, every_band=True)
-    if pixels.stack:
-        sample = sample.without(set(pixels.keys) - {options.label})
-    has_task = selection.task is not None and options.label is None
-    inferred = InferredLabel(None) if has_task else infer_label(sample, options)
-    if inferred.feature and inferred.feature.key in taken:
-        inferred = InferredLabel(None)
-    is_packed = selection.is_packed and options.label is None
-    if is_packed and inferred.feature and is_packed_without_label(inferred.feature.key, features):
-        inferred = InferredLabel(None)
-    inferred = checked_on_all_records(inferred, table, sample, options)
-    warnings = (*([inferred.no_label.message] if inferred.no_label else []), *inferred.doubts)
-    if not is_for_targets(options.targets, features):
-        for warning in warnings:
-            warn(warning)
-        warnings = ()
-    schema = Schema(replace(pixels, channels=options.channels), inferred.feature)
-    column = LabelColumn.of(table, sample, inferred.feature, options.on_error)
-    classes = Classes(column, sample, selection, options)
-    return Split(
-        selection.split, table, schema, classes, options, selection, features, has_jpegs, warnings
+def concat_splits(splits: Sequence[Split], classes: ClassMap | None) -> Split:
+    """Images may be stored in any way, but must come out alike to share a batch."""
+    first = splits[0]
+    for number, split in enumerate(splits):
+        if _output_of(split.image) != _output_of(first.image):
+            raise UsageError(
+                f"These datasets cannot share a batch: dataset 0 gives {_output_of(first.image)}, "
+                f"but dataset {number} gives {_output_of(split.image)}. Open them with the same "
+                "channels=, dtype= and value_range=."
+            )
+    sources = [split.source for split in splits]
+    source = Source((s for one in sources for s in one.shards), any(s.is_mirrored for s in sources))
+    starts = list(itertools.accumulate(map(len, sources[:-1]), initial=0))
+    labels = JoinedLabels([split.labels for split in splits], starts, classes)
+    for number, (split, numbers) in enumerate(zip(splits, labels.numbers, strict=True)):
+        # The caller's classes may leave out a name only if no record has it.
+        if numbers is not None and len(numbers) < len(split.classes.names):
+            used = set(split.read_labels().tolist()) & (split.classes.names.keys() - numbers.keys())
+            if used:
+                raise UsageError(
+                    f"classes lacks {listing(repr(split.classes.names[n]) for n in sorted(used))}, "
+                    f"which dataset {number} has. Add the names, or leave those records out with "
+                    "subset()."
+                )
+    records = None
+    if any(split.records is not None for split in splits):
+        own = (split.records_at(np.arange(len(split))) for split in splits)
+        records = np.concatenate([start + some for start, some in zip(starts, own, strict=True)])
+    skips = any(split.options.on_error.skips for split in splits)
+    counts = [split.options.num_classes or 0 for split in splits]
+    features = _joined_features(splits)
+    return replace(
+        first,
+        key=first.key if all(split.key == first.key for split in splits) else MIXED,
+        source=source,
+        labels=labels,
+        options=replace(
+            first.options,
+            on_error=OnError.SKIP if skips else OnError.RAISE,
+            num_classes=max(labels.classes.count, *counts) if any(counts) else None,
+        ),
+        features=features,
+        found=FoundTargets(first.found.sample),
+        has_jpegs=any(split.has_jpegs for split in splits),
+        records=records,
+        joined=tuple(part for split in splits for part in split.parts),
     )
+
+
+def _output_of(image: ImageSpec) -> str:
+    span = "from {:g} to {:g}".format(*image.output_range) if image.output_range else "of no range"
+    kind = "float32" if image.gives_floats else "uint8"
+    return f"{counted(image.channels, 'channel')} of {kind} {span}"
+
+
+def _joined_features(splits: Sequence[Split]) -> dict[str, ColumnForm]:
+    """A feature is ragged where the sets disagree. Only bytes can be absent without that."""
+    joined = {}
+    for key in dict.fromkeys(key for split in splits for key in split.features):
+        first = next(split.features[key] for split in splits if key in split.features)
+        agree = all(split.features.get(key, ColumnForm()) == first for split in splits)
+        joined[key] = first if agree else replace(first, ragged=True)
+    return joined

@@ -1,24 +1,38 @@
 """From a loader's fields to a native job, and from a filled batch to the user's tuple."""
 
-from collections.abc import Hashable
+import math
+import random
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 
-from tonearm import _native
-from tonearm._dataset.bad_records import bad_slots
+from tonearm import _native, ops
 from tonearm._dataset.split import Split
-from tonearm._dataset.targets.binding import reader_of, target_advice, targets_of
+from tonearm._dataset.targets.binding import reader_of, target_advice, target_named, targets_of
 from tonearm._dataset.targets.objects import ObjectsReader
-from tonearm._errors import UsageError, option
+from tonearm._dataset.targets.reader import RowReader
+from tonearm._errors import UsageError, option, suggestion
 from tonearm._failures import BadRecord, FailureKind, UnsupportedRecord
-from tonearm._loading.fields.field import FilledBatch
-from tonearm._loading.fields.mixing import mix_images
-from tonearm._loading.fields.names import field_named
-from tonearm._loading.hooks import Hooks
+from tonearm._loading.fields import (
+    DisplayField,
+    FeatureField,
+    Field,
+    FilledBatch,
+    ImageField,
+    IndexField,
+    LabelField,
+    PositionField,
+    RepeatField,
+    SizeField,
+    TransformField,
+)
 from tonearm._loading.order import Draw, EpochOrder
 from tonearm._loading.spec import LoaderSpec
-from tonearm._loading.views import View
+from tonearm._loading.target_fields import target_field
+from tonearm._loading.views import FEATURE_PREFIX, Hooks, View
+from tonearm._recipes.special import Mix
 from tonearm.targets import Objects, Paired
 
 # In place of a view's number, in the key of a whole batch's draws.
@@ -52,14 +66,16 @@ class Assembler:
     def _finishes_here(self, view: str) -> bool:
         """Whether a device cannot be left to normalise: padding must stay zero, and pairs alike."""
         targets = targets_of(self._spec.split) if self._targets.get(view) else {}
-        has_pair = any(isinstance(targets[name], Paired) for name in self._targets.get(view, ()))
+        has_pair = any(
+            isinstance(targets.get(name), Paired) for name in self._targets.get(view, ())
+        )
         return self._spec.pad is not None or has_pair
 
     def cache_contents(self) -> Hashable:
         """All that decides what a memory cache keeps of each record."""
         decodes = {self._spec.plans[name].decode for name in self._views}
-        moves_targets = any(self._targets.values()) or self._objects_for_draws is not None
-        return frozenset(decodes), tuple(self._columns), moves_targets
+        moved = frozenset(name for names in self._targets.values() for name in names)
+        return frozenset(decodes), tuple(self._columns), moved, self._objects_for_draws is None
 
     def hooks(self) -> Hooks:
         return Hooks([function for view in self._views.values() for function in view.functions])
@@ -105,7 +121,7 @@ class Assembler:
         for name, field in self._fields.items():
             parsed[name], problems = field.parse(batch)
             rejected.update(problems)
-        bad = bad_slots(spec.split.source, native, records, rejected, spec.error_policy)
+        bad = spec.split.source.bad_slots(native, records, rejected, spec.error_policy)
         batch.repeats = repeats
         if bad:
             good = np.delete(np.arange(len(records)), bad)
@@ -134,7 +150,7 @@ class Assembler:
                 f"or a crop (after any quarter_turns), as in {option('recipe', 'resize(224)')} or "
                 f"{option('recipe', 'imagenet_eval')}, or have the Loader pad them, with pad=1."
             )
-            pixels = self._spec.split.schema.image
+            pixels = self._spec.split.image
             if pixels.every_band and not pixels.raw:
                 advice += f" Where their bands differ, {option('channels', 3)} makes them all RGB."
             raise self._spec.split.source.error(
@@ -156,3 +172,74 @@ def _first_objects(split: Split) -> ObjectsReader:
 def _mixing_key(draw: Draw, order: EpochOrder) -> int:
     repeat = 0 if draw.occurrences is None else int(draw.occurrences[0])
     return _native.sample_key(order.seed, order.epoch, int(draw.records[0]), repeat, _MIXING_STREAM)
+
+
+_FIELDS: dict[str, Callable[[LoaderSpec], Field]] = {
+    "label": LabelField,
+    "index": IndexField,
+    "position": PositionField,
+    "repeat": RepeatField,
+    "display": DisplayField,
+}
+# These describe one view, and are also asked for as "VIEW/size".
+_VIEW_FIELDS: dict[str, Callable[[LoaderSpec, str], Field]] = {
+    "size": SizeField,
+    "transform": TransformField,
+}
+
+
+def field_named(name: object, spec: LoaderSpec) -> Field:
+    if isinstance(name, str):
+        if name in spec.plans:
+            return ImageField(spec, name)
+        # A target may be called "position", and then keeps its name.
+        if name in _FIELDS and name not in (spec.split.options.targets or ()):
+            return _FIELDS[name](spec)
+        if name.startswith(FEATURE_PREFIX):
+            return FeatureField(spec, name.removeprefix(FEATURE_PREFIX))
+        view, _, part = name.rpartition("/")
+        if (view in spec.plans or not view) and (
+            part in _VIEW_FIELDS or target_named(spec.split, part)
+        ):
+            return _field_of_view(spec, view, part)
+    known = [*spec.plans, *_FIELDS, *_VIEW_FIELDS, *targets_of(spec.split)]
+    message = (
+        f"There is no field {name!r}. {suggestion(str(name), known)} "
+        f"A stored feature is asked for as '{FEATURE_PREFIX}KEY'. {target_advice(spec.split)}"
+    )
+    raise UsageError(message.strip())
+
+
+def _field_of_view(spec: LoaderSpec, view: str, name: str) -> Field:
+    reader = None if name in _VIEW_FIELDS else reader_of(spec.split, name)
+    if not view:
+        view = next(iter(spec.plans))
+        if len(spec.plans) > 1 and not isinstance(reader, RowReader):
+            raise UsageError(
+                f"Each view has its own {name!r}. Ask for one such as '{view}/{name}'."
+            )
+    return target_field(spec, name, view, reader) if reader else _VIEW_FIELDS[name](spec, view)
+
+
+def mix_images(images: npt.NDArray[Any], planar: bool, mixes: Sequence[Mix], key: int) -> float:
+    """In place, by one of `mixes`. Gives the share of itself that each image has kept."""
+    chance = random.Random(key)
+    if len(images) < 2 or chance.random() >= max(mix.p for mix in mixes):
+        return 1
+    (mix,) = chance.choices(mixes, [mix.p for mix in mixes])
+    own = chance.betavariate(mix.alpha, mix.alpha)
+    depth = _native.Depth["bfloat16" if images.dtype == "uint16" else images.dtype.name]
+    if isinstance(mix, ops.Mixup):
+        _native.mix_up(images, depth, own)
+        return own
+    sides = images.shape[2:] if planar else images.shape[1:3]
+    (top, height), (left, width) = (_span(side, math.sqrt(1 - own), chance) for side in sides)
+    _native.cut_mix(images, depth, planar, (top, left, height, width))
+    return float(1 - height * width / math.prod(sides))
+
+
+def _span(side: int, share: float, chance: random.Random) -> tuple[int, int]:
+    """A start and a length: centred anywhere, and cut off at the edges."""
+    centre, reach = chance.randrange(side), int(side * share / 2)
+    start = max(centre - reach, 0)
+    return start, min(centre + reach, side) - start

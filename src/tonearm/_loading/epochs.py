@@ -1,22 +1,129 @@
-"""Running a LoaderSpec epoch after epoch, and the position within them."""
+"""Running a LoaderSpec epoch after epoch: the position within them, its saved form, and timing."""
 
+import sys
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import asdict, dataclass, fields, replace
 from functools import partial
 from typing import Any
 
 from tonearm import _checks
 from tonearm._errors import UsageError, warn
-from tonearm._loading.batching import Batching, Step
-from tonearm._loading.frameworks.accelerate import AccelerateProgress
-from tonearm._loading.hooks import escaped_stop
-from tonearm._loading.order import EpochOrder
+from tonearm._loading.order import Batching, EpochOrder, Step
 from tonearm._loading.pipeline import Pipeline
 from tonearm._loading.ranks import resolve_ranks
 from tonearm._loading.spec import LoaderSpec
-from tonearm._loading.state import State
-from tonearm._loading.stats import WaitTimer
+from tonearm._loading.views import escaped_stop
+
+VERSION = 1
+LARGEST_COUNT = 2**63 - 1
+
+
+@dataclass(frozen=True)
+class State:
+    epoch: int
+    # How far into the epoch's order all ranks together have got.
+    delivered: int
+    seed: int
+    shuffle: bool | str
+    records: int
+    data: str
+    # A checksum of what `order` gave for this epoch, once the epoch is under way.
+    order: str | None
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"version": VERSION, **asdict(self)}
+
+    @classmethod
+    def from_dict(cls, saved: Mapping[str, Any]) -> "State":
+        if not isinstance(saved, Mapping) or "version" not in saved:
+            raise UsageError("This is not a loader's state: it has no version.")
+        if saved["version"] != VERSION:
+            raise UsageError(
+                f"The state has version {saved['version']!r}, and this tonearm reads {VERSION}. "
+                "Upgrade tonearm."
+            )
+        names = [field.name for field in fields(cls)]
+        if absent := [name for name in names if name not in saved]:
+            raise UsageError(f"The state is incomplete: it has no {absent[0]!r}.")
+        for name in ("epoch", "delivered", "records"):
+            _checks.whole_number(f"The state's {name}", saved[name], 0, LARGEST_COUNT)
+        _checks.seed(saved["seed"])
+        return cls(**{name: saved[name] for name in names})
+
+    def require_same_data(self, records: int, data: str, shuffle: bool | str) -> None:
+        if self.records != records:
+            difference = f"it has {records:,} records, and the state's had {self.records:,}"
+        elif self.data != data:
+            difference = "it has as many records, but their contents or their order differ"
+        elif self.shuffle != shuffle:
+            raise UsageError(
+                f"The state was saved with shuffle={self.shuffle!r}. Pass the same value to this "
+                "loader."
+            )
+        else:
+            return
+        raise UsageError(
+            f"The state was saved from other data, not from this dataset: {difference}."
+        )
+
+
+@dataclass(frozen=True)
+class LoaderStats:
+    """The timing of one epoch in this process, from its first `next()` to its latest.
+
+    Attributes:
+        epoch: The epoch, counted from 0.
+        batches: The number of batches delivered so far.
+        records: The number of records in those batches.
+        seconds: The time that has passed.
+        wait_seconds: The part of that time that the loop spent waiting inside `next()`.
+        wait_fraction: `wait_seconds` as a fraction of `seconds`.
+    """
+
+    __module__ = "tonearm"
+
+    epoch: int
+    batches: int
+    records: int
+    seconds: float
+    wait_seconds: float
+    wait_fraction: float
+
+    def __str__(self) -> str:
+        return (
+            f"Epoch {self.epoch}: {self.records:,} records in {self.seconds:.1f} s, of which "
+            f"{self.wait_seconds:.1f} s ({self.wait_fraction:.0%}) were spent waiting for data"
+        )
+
+
+class WaitTimer:
+    """A context manager that surrounds each of an epoch's `next()` calls."""
+
+    def __init__(self) -> None:
+        self.epoch = 0
+        self._batches = self._records = 0
+        self._waited = 0.0
+        self._began = self._asked = self._answered = time.perf_counter()
+
+    def __enter__(self) -> None:
+        self._asked = time.perf_counter()
+
+    def __exit__(self, *_: object) -> None:
+        self._answered = time.perf_counter()
+        self._waited += self._answered - self._asked
+
+    def count_batch(self, records: int) -> None:
+        self._batches += 1
+        self._records += records
+
+    def stats(self) -> LoaderStats:
+        seconds = self._answered - self._began
+        fraction = min(self._waited / seconds, 1) if seconds else 0.0
+        return LoaderStats(
+            self.epoch, self._batches, self._records, seconds, self._waited, fraction
+        )
 
 
 class EpochRunner:
@@ -151,7 +258,7 @@ class EpochRunner:
         epoch: int,
         batches: Iterator[tuple[Step, tuple[Any, ...]]],
         timer: WaitTimer,
-        progress: AccelerateProgress,
+        progress: "AccelerateProgress",
     ) -> tuple[Any, ...] | None:
         with timer:
             made = next(batches, None)
@@ -165,3 +272,27 @@ class EpochRunner:
 
     def move_to(self, position: tuple[int, int]) -> None:
         self._position = self._next_start = position
+
+
+class AccelerateProgress:
+    """One epoch's. It does nothing in a program that has not imported accelerate."""
+
+    def __init__(self, is_wanted: bool) -> None:
+        state = sys.modules.get("accelerate.state")
+        loaders = sys.modules.get("accelerate.data_loader")
+        self._progress: Any = None
+        if is_wanted and state and loaders:
+            self._progress = loaders.DataLoaderStateMixin()
+            self._progress.gradient_state = state.GradientState()
+            self._progress.begin()
+
+    def announce(self, step: Step) -> None:
+        """Just before the step's batch is delivered."""
+        if self._progress:
+            self._progress.end_of_dataloader = step.last
+            # How many of the gathered rows to keep, where 0 keeps all.
+            self._progress.remainder = step.reached - step.begin if step.is_padded else 0
+
+    def close(self) -> None:
+        if self._progress:
+            self._progress.end()

@@ -9,14 +9,11 @@ from tonearm import _checks
 from tonearm._dataset.dataset import Dataset, split_of
 from tonearm._errors import UsageError, suggestion
 from tonearm._limits import limits
-from tonearm._loading.epochs import EpochRunner
-from tonearm._loading.frameworks.choice import choose_framework
+from tonearm._loading.epochs import LARGEST_COUNT, EpochRunner, LoaderStats
+from tonearm._loading.frameworks import choose_framework
 from tonearm._loading.ranks import check_ranks
 from tonearm._loading.spec import LoaderSpec, Shuffle, checked_cache_bytes
-from tonearm._loading.state import LARGEST_COUNT
-from tonearm._loading.stats import LoaderStats
 from tonearm._loading.views import plans_of
-from tonearm._overridable import overridable_property
 from tonearm._recipes.op import LONGEST_SIDE
 from tonearm._recipes.plan import Plan
 from tonearm._recipes.text import Recipe
@@ -39,7 +36,7 @@ class Loader:
         seed: The random seed for the order and for every random op.
         drop_last: Whether to leave out the last batch if it is not full.
         fields: What each batch tuple holds. Choose from "image", "label", "index", "position",
-            "repeat", "display", "size", "transform", "feature:KEY" and the names of the dataset's
+            "repeat", "display", "size", "transform", "boxes", "feature:KEY" and the names of the dataset's
             targets.
         one_hot: Whether labels come as one-hot float32 rows of length `dataset.num_classes`.
         framework: The kind of array. "numpy" and "jax" give N×H×W×C images, and "torch" gives
@@ -100,7 +97,7 @@ class Loader:
         if order is not None and not callable(order):
             raise UsageError("order must be a function that takes the epoch and gives positions.")
         check_ranks(rank, world_size)
-        plans = plans_of(recipe)
+        plans = plans_of(recipe, split_of(dataset).image)
         spec = LoaderSpec(
             split_of(dataset),
             _checks.whole_number("batch_size", batch_size, 1),
@@ -163,7 +160,7 @@ class Loader:
         runner_of(replaced).go_on_from(self._runner)
         return replaced
 
-    @overridable_property
+    @property
     def stats(self) -> LoaderStats:
         """How long the loop has waited for data, in the current or most recent epoch."""
         return self._runner.timer.stats()

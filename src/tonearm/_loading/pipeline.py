@@ -1,6 +1,6 @@
 """From the steps of an epoch to finished batches: fetch, decode, assemble, send."""
 
-from collections.abc import Generator
+from collections.abc import Generator, Hashable
 from contextlib import closing
 from functools import partial
 from typing import Any, NamedTuple
@@ -9,15 +9,11 @@ from tonearm import _native
 from tonearm._errors import warn
 from tonearm._limits import limits
 from tonearm._loading.assembly import Assembler
-from tonearm._loading.batching import Batching, Step
-from tonearm._loading.hooks import FunctionError, WeakHooks
-from tonearm._loading.one_ahead import OneAhead
-from tonearm._loading.order import EpochOrder
-from tonearm._loading.prefetcher import Prefetcher, needs_prefetcher
-from tonearm._loading.read_ahead import ReadAhead
-from tonearm._loading.shared_cache import SharedCache
+from tonearm._loading.order import Batching, EpochOrder, Step
+from tonearm._loading.ranks import share_of_cpus
+from tonearm._loading.read_ahead import OneAhead, Prefetcher, ReadAhead, needs_prefetcher
 from tonearm._loading.spec import LoaderSpec
-from tonearm._loading.threads import share_of_cpus
+from tonearm._loading.views import FunctionError, WeakHooks
 
 _USUAL_CACHE_BYTES = 2_000_000_000
 
@@ -32,7 +28,7 @@ class _Made(NamedTuple):
 class Pipeline:
     def __init__(self, spec: LoaderSpec) -> None:
         self._spec = spec
-        self._table = spec.split.source
+        self._source = spec.split.source
         self._assembler = Assembler(spec)
         self._memory_budget = None
         if spec.cache == "memory":
@@ -72,10 +68,10 @@ class Pipeline:
                 "are decoded every epoch. cache_bytes sets its size."
             )
         prefetcher = resident = None
-        if needs_prefetcher(self._table, order):
-            prefetcher = partial(Prefetcher, self._table, order, batching.world_size, job)
+        if needs_prefetcher(self._source, order):
+            prefetcher = partial(Prefetcher, self._source, order, batching.world_size, job)
         elif self._memory_budget is None:
-            resident = self._table.begin_epoch()
+            resident = self._source.begin_epoch()
         steps, hooks = batching.steps(begin, end), self._assembler.hooks()
         self._spec.framework.begin()
         ahead = ReadAhead(
@@ -119,3 +115,20 @@ class Pipeline:
         self._spec.framework.receive(made.values, made.sent)
         self.skipped |= dict.fromkeys(made.skipped)
         return made.step, made.values
+
+
+class SharedCache:
+    """`contents` is all that decides what is kept of each record, which must be equal to share."""
+
+    def __init__(self, contents: Hashable) -> None:
+        self.contents = contents
+        self._holder: _native.Job | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return SharedCache, (self.contents,)
+
+    def attach(self, job: _native.Job) -> None:
+        """For a new job that has a cache. The first keeps its own, and later ones take that."""
+        if self._holder is not None:
+            job.share_cache_of(self._holder)
+        self._holder = job

@@ -11,7 +11,7 @@ import numpy as np
 from tonearm import _checks
 from tonearm._errors import UsageError
 from tonearm._loading.epochs import EpochRunner
-from tonearm._loading.frameworks.arrays import NumPy
+from tonearm._loading.frameworks import NumPy
 from tonearm._loading.loader import Loader, runner_of
 from tonearm._ray import import_ray
 

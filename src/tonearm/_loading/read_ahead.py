@@ -1,17 +1,96 @@
 """Keeping the threads busy with an epoch's next batches, within a bound on memory."""
 
 import itertools
+import os
 import time
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+import numpy as np
 
 from tonearm import _native
-from tonearm._loading.batching import Step
-from tonearm._loading.hooks import WeakHooks
-from tonearm._loading.order import Draw, EpochOrder
-from tonearm._loading.prefetcher import BatchReads, Prefetcher
-from tonearm._records.worker_pool import WorkerPool
+from tonearm._errors import TonearmError
+from tonearm._loading.order import Draw, EpochOrder, Step
+from tonearm._loading.views import WeakHooks
+from tonearm._parallel import (
+    DaemonPool,
+    close_at_exit,
+    join_briefly,
+    stopped_error,
+    wait_for_result,
+)
+from tonearm._records.features import Numbers
+from tonearm._records.fetching import Fetched, PendingRead
+from tonearm._records.workers import WorkerPool
+from tonearm._sources.source import Source
+
+
+@dataclass(frozen=True)
+class BatchReads:
+    """What one batch waits for."""
+
+    frames: list[_native.Frames]
+    # Which of those holds each record.
+    holders: Numbers
+    # The rest came for earlier batches, which are waited for first.
+    reads: list[PendingRead]
+
+    @property
+    def new_bytes(self) -> int:
+        return sum(read.frames.size() for read in self.reads)
+
+    def is_done(self) -> bool:
+        return all(read.is_done() for read in self.reads)
+
+    def wait(self) -> Fetched:
+        for read in self.reads:
+            read.wait()
+        return self.frames, self.holders
+
+
+def needs_prefetcher(source: Source, order: EpochOrder) -> bool:
+    return not source.is_local or order.shuffle == "blocks"
+
+
+class Prefetcher:
+    def __init__(
+        self, source: Source, order: EpochOrder, world_size: int, job: _native.Job
+    ) -> None:
+        self._uncached = job.uncached
+        self._fetcher = source.fetcher(in_bulk=True)
+        self._order = order
+        # In order, ranks would each fetch the others' records too. A stream has to anyway.
+        in_long_reads = order.shuffle is False and (world_size == 1 or source.is_streamed)
+        self._by_blocks = order.shuffle == "blocks" or in_long_reads
+        # A block for each of this rank's lanes, and for lanes that it shares with its neighbours.
+        lanes = len(_native.LANE_OF) // world_size if order.shuffle else 0
+        self._max_blocks = lanes + lanes // 4 + 8 if order.shuffle else 2
+        self._blocks: OrderedDict[int, _native.Frames] = OrderedDict()
+
+    def request(self, draw: Draw) -> BatchReads:
+        if not self._by_blocks:
+            read = self._fetcher.request(
+                self._uncached(draw.records), scattered=self._order.shuffle is True
+            )
+            return BatchReads([read.frames], np.zeros_like(draw.records), [read])
+        distinct, holders = np.unique(draw.places // self._order.block_length, return_inverse=True)
+        numbers, blocks, reads = distinct.tolist(), self._blocks, []
+        for number in numbers:
+            if number in blocks:
+                blocks.move_to_end(number)
+            else:
+                reads.append(self._fetcher.request(self._uncached(self._order.block(number))))
+                blocks[number] = reads[-1].frames
+        while len(blocks) > max(self._max_blocks, len(numbers)):
+            blocks.popitem(last=False)
+        return BatchReads([blocks[number] for number in numbers], holders, reads)
+
+    def close(self) -> None:
+        self._fetcher.close()
+
 
 _MAX_BYTES = 64 << 20
 # With fewer, threads would idle each time a batch ends.
@@ -141,3 +220,42 @@ class ReadAhead:
             self._bytes_waiting += upcoming.reads.new_bytes
         self._waiting.append(upcoming)
         return True
+
+
+T = TypeVar("T")
+
+
+class OneAhead(Generic[T]):
+    """Yields what `make` gives, until that is None. `interrupt` ends a call that is waiting."""
+
+    def __init__(self, make: Callable[[], T | None], interrupt: Callable[[], None]) -> None:
+        self._make = make
+        self._interrupt = interrupt
+        self._pool = DaemonPool(1, "tonearm-send")
+        self._is_closed = False
+        close_at_exit(self)
+
+    def __iter__(self) -> Iterator[T]:
+        process = os.getpid()
+        pending = self._pool.submit(self._make)
+        while (item := self._result(pending)) is not None:
+            pending = self._pool.submit(self._make)
+            yield item
+            if os.getpid() != process:
+                raise TonearmError("This iterator cannot continue after a fork. Start a new one.")
+
+    def close(self) -> None:
+        if not self._is_closed:
+            self._is_closed = True
+            self._pool.shutdown(wait=False)
+            self._interrupt()
+            join_briefly(self._pool.threads)
+
+    def _result(self, pending: Future[T | None]) -> T | None:
+        try:
+            return wait_for_result(pending)
+        except BaseException:
+            # The program is exiting, and the call was cancelled or interrupted.
+            if self._is_closed:
+                raise stopped_error() from None
+            raise

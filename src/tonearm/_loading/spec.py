@@ -8,8 +8,7 @@ from tonearm import _checks
 from tonearm._dataset.split import Split
 from tonearm._errors import UsageError, option
 from tonearm._failures import OnError
-from tonearm._loading.frameworks.arrays import NumPy
-from tonearm._loading.frameworks.framework import Framework
+from tonearm._loading.frameworks import Framework, NumPy
 from tonearm._recipes.plan import Plan
 from tonearm._storage.cache import cache_folder
 
@@ -70,11 +69,11 @@ class LoaderSpec:
                 f"The sharding divides each batch among {devices} devices, so batch_size must be "
                 f"a multiple of {devices}, not {self.batch_size}."
             )
-        table = self.split.source
-        if self.shuffle is True and table.is_streamed:
+        source = self.split.source
+        if self.shuffle is True and source.is_streamed:
             raise UsageError(
                 f"These shards are compressed, and a full shuffle needs an inflated copy of about "
-                f"{table.bytes / 1e6:,.1f} MB, for which {cache_folder()} has no room. Pass "
+                f"{source.nbytes / 1e6:,.1f} MB, for which {cache_folder()} has no room. Pass "
                 f"{option('shuffle', 'blocks')}, raise TONEARM_CACHE_LIMIT, or set "
                 "TONEARM_CACHE_DIR."
             )

@@ -1,5 +1,7 @@
-"""Each recipe of a loader, and its images on their way to the user."""
+"""Each recipe of a loader, the user's functions in it, and its images on their way to the user."""
 
+import itertools
+import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -7,10 +9,13 @@ import numpy as np
 import numpy.typing as npt
 
 from tonearm import _native, ops
-from tonearm._errors import UsageError
+from tonearm._dataset.reader import unknown_range
+from tonearm._errors import TonearmError, UsageError
+from tonearm._image_formats import Decoder
 from tonearm._loading.spec import LoaderSpec
 from tonearm._recipes.plan import Plan
 from tonearm._recipes.text import Recipe
+from tonearm._schema.image import ImageSpec
 
 # A view that is named like any later field keeps its name, and hides that field.
 _RESERVED_NAMES = ("label", "index", "display")
@@ -18,16 +23,16 @@ FEATURE_PREFIX = "feature:"
 _MAX_VIEWS = 64
 
 
-def plans_of(recipe: Recipe | Mapping[str, Recipe]) -> dict[str, Plan]:
+def plans_of(recipe: Recipe | Mapping[str, Recipe], image: ImageSpec) -> dict[str, Plan]:
     """By the name of the field that each gives."""
     if not isinstance(recipe, Mapping):
-        return {"image": Plan(recipe)}
+        return {"image": Plan(recipe, image.output_range)}
     if not 1 <= len(recipe) <= _MAX_VIEWS:
         raise UsageError(f"A dict of recipes must have from 1 to {_MAX_VIEWS} views.")
     for name in recipe:
         if not isinstance(name, str) or name in _RESERVED_NAMES or name.startswith(FEATURE_PREFIX):
             raise UsageError(f"A view cannot be called {name!r}. Choose another name.")
-    plans = {name: Plan(one) for name, one in recipe.items()}
+    plans = {name: Plan(one, image.output_range) for name, one in recipe.items()}
     if len({plan.decode for plan in plans.values()}) > 1:
         raise UsageError(
             "Each image is decoded once for all the views, so begin each recipe with the same "
@@ -41,31 +46,21 @@ def plans_of(recipe: Recipe | Mapping[str, Recipe]) -> dict[str, Plan]:
     return plans
 
 
-def takes_white_as_255(plan: Plan) -> bool:
-    """Whether the first op that minds the scale of the stored values takes it to be 0 to 255."""
-    for op in plan.ops:
-        if isinstance(op, ops.ValueRange):
-            return op.source is None
-        if isinstance(op, ops.Normalize):
-            return True
-        if isinstance(op, ops.Standardize | ops.Apply):
-            return False
-    return plan.cast == "uint8"
-
-
 class View:
     def __init__(self, spec: LoaderSpec, name: str, finishes_here: bool = False) -> None:
         plan, framework = spec.plans[name], spec.framework
-        self._pixels = spec.split.schema.image
-        stored_floats = self._pixels.gives_floats
-        # The views of one loader share a warning.
-        self._recipes = tuple(map(str, spec.plans.values()))
-        self._takes_white_as_255 = takes_white_as_255(plan)
-        plan.require_fit(spec.split.schema.image.channels, stored_floats)
+        image = spec.split.image
+        stored_floats = image.gives_floats
+        # A plan that was made without the dataset still starts from its range.
+        if plan.start_range != image.output_range:
+            plan = Plan(plan.ops, image.output_range)
+        if plan.needs_range and image.output_range is None:
+            raise unknown_range(spec.split, plan.needs_range)
+        plan.require_fit(spec.split.image.channels, stored_floats)
         # Its place among the recipes keys its random draws.
         self._number = list(spec.plans).index(name)
         self._framework = framework
-        self._channels = spec.split.schema.image.channels
+        self._channels = spec.split.image.channels
         self._cast = plan.cast
         self.mixes = plan.mixes
         self.planar = not spec.channels_last and not plan.flatten
@@ -74,7 +69,7 @@ class View:
         # What is left for the device to do.
         self._tone: npt.NDArray[np.float32] | None = None
         # Image files that keep their bands may not all have as many as the device expects.
-        has_known_bands = self._pixels.raw or not self._pixels.every_band
+        has_known_bands = image.raw or not image.every_band
         may_send_bytes = framework.is_remote_device and not finishes_here and has_known_bands
         if may_send_bytes and (parts := plan.without_final_tone(self._channels)):
             plan, self._tone = parts
@@ -103,13 +98,95 @@ class View:
         return self.empty if images is None else images
 
     def hand_over(self, images: npt.NDArray[Any]) -> Any:
-        self._pixels.losses.warn_of_cut_values()
-        if self._takes_white_as_255 and self._pixels.every_bit:
-            self._pixels.losses.warn_of_16_bits(self._recipes)
-        elif self._takes_white_as_255:
-            self._pixels.losses.warn_of_unit_floats(self._recipes, self._pixels.float_range)
         if self._plan.flatten:
             value = self._framework.array(images.reshape(len(images), np.prod(images.shape[1:])))
         else:
             value = self._framework.images(images, self.planar, self._tone)
         return self._framework.typed(value, self._cast) if self._cast else value
+
+
+class FunctionError(Exception):
+    """Stands in for what a user's function raised, on its way to the user's thread.
+
+    The real exception could pass for the end of an iterator or for a bad record. Its traceback can
+    also lead to the iterator's owner, which would never be freed while the native core held it.
+    """
+
+    def __init__(self, number: int) -> None:
+        super().__init__(number)
+        self.number = number
+
+
+def escaped_stop(function: str, error: StopIteration) -> RuntimeError:
+    """A loop would take a StopIteration for its own end, so it is wrapped, as generators do."""
+    wrapped = RuntimeError(
+        f"{function} raised StopIteration, as next() does on an exhausted iterator."
+    )
+    wrapped.__cause__ = error
+    return wrapped
+
+
+class Hooks(Decoder):
+    def __init__(self, functions: Sequence[ops.Apply]) -> None:
+        self._functions = functions
+        self._errors: dict[int, BaseException] = {}
+        self._error_numbers = itertools.count()
+
+    def try_apply(self, number: int, image: npt.NDArray[Any], seed: int) -> npt.NDArray[Any] | int:
+        """The function's image, or the number under which its exception is kept."""
+        try:
+            return self.apply(number, image, seed)
+        except BaseException as error:
+            error_number = next(self._error_numbers)
+            if isinstance(error, StopIteration):
+                self._errors[error_number] = escaped_stop(str(self._functions[number]), error)
+            else:
+                self._errors[error_number] = error
+            return error_number
+
+    def original_of(self, stand_in: FunctionError) -> BaseException:
+        """The exception itself, with the note that names its record. The others are dropped."""
+        error = self._errors[stand_in.number]
+        self._errors.clear()
+        # Not `add_note`, which an exception that is a frozen dataclass refuses.
+        notes = [*getattr(error, "__notes__", ()), *getattr(stand_in, "__notes__", ())]
+        vars(error)["__notes__"] = notes
+        return error
+
+    def apply(self, number: int, image: npt.NDArray[Any], seed: int) -> npt.NDArray[Any]:
+        op = self._functions[number]
+        returned = op.fn(image, np.random.default_rng(seed))
+        array = np.asarray(returned)
+        if array.dtype.kind not in "biuf":
+            hint = (
+                ' For albumentations, return its ["image"].' if isinstance(returned, dict) else ""
+            )
+            raise UsageError(f"{op} must return an image, not {type(returned).__name__}.{hint}")
+        if array.ndim == 2:
+            array = array[:, :, None]
+        # More channels than it was given are most often an image's width, moved there by mistake.
+        most = _native.MAX_BANDS if image.shape[2] > 4 else 4
+        if array.ndim != 3 or array.size == 0 or array.shape[2] > most:
+            raise UsageError(
+                f"{op} must return height × width × channels with 1 to {most} channels, not "
+                f"{array.shape}. The loader moves the channels for PyTorch itself."
+            )
+        return np.ascontiguousarray(array, np.uint8 if array.dtype == np.uint8 else np.float32)
+
+
+class WeakHooks(Decoder):
+    """What the threads hold, so that they keep neither a function nor its owner alive."""
+
+    def __init__(self, hooks: Hooks) -> None:
+        self._hooks = weakref.ref(hooks)
+
+    def apply(self, number: int, image: npt.NDArray[Any], seed: int) -> npt.NDArray[Any]:
+        hooks = self._hooks()
+        if hooks is None:
+            raise TonearmError("The loader's iterator has been dropped.")
+        result = hooks.try_apply(number, image, seed)
+        # The traceback will hold this frame.
+        del hooks
+        if isinstance(result, int):
+            raise FunctionError(result)
+        return result

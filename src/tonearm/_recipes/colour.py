@@ -105,7 +105,7 @@ class Hue(Jitter):
 
 
 def _known_range(op: Op, plan: PlanBuilder, remedy: str) -> tuple[float, float]:
-    if plan.value_range is None:
+    if plan.range_for(op) is None or plan.value_range is None:
         raise UsageError(
             f"After normalize or standardize the values have no fixed range, so {op} needs "
             f"{remedy}."
@@ -146,7 +146,8 @@ class Clip(ValueOp):
         if self.low is None and self.high is None:
             low, high = _known_range(self, plan, "low and high")
         else:
-            black, white = plan.value_range or (-3e38, 3e38)
+            is_open = self.low is None or self.high is None
+            black, white = (plan.range_for(self) if is_open else None) or (-3e38, 3e38)
             low = black if self.low is None else self.low
             high = white if self.high is None else self.high
         plan.emit("clip", {"low": low, "high": high}, stream_key="clip", for_pairs=True)
@@ -159,9 +160,8 @@ class ValueRange(Rescaling):
     Args:
         low: The value that black becomes.
         high: The value that white becomes.
-        source: The values of black and white in the input. By default they are (0, 255), or
-            whatever an earlier `value_range` made them. Pass it for pixels that are stored on
-            another scale.
+        source: The values of black and white in the input. By default they are the dataset's,
+            or whatever an earlier `value_range` made them.
     """
 
     low: float
@@ -227,7 +227,7 @@ class Normalize(Rescaling):
         )
 
     def _lower(self, plan: PlanBuilder) -> None:
-        black, white = plan.value_range or (0, self.white)
+        black, white = plan.range_for(self) or (0, self.white)
         scale = self.white / (white - black)
         means, deviations = self._channels()
         shifts = [

@@ -28,13 +28,15 @@ class Instruction(NamedTuple):
 class PlanBuilder:
     """Each op in turn emits its instructions here, and records its effect on the image."""
 
-    def __init__(self) -> None:
+    def __init__(self, start_range: tuple[float, float] = (0, 255)) -> None:
         # A new run of instructions starts after each of the user's functions.
         self.runs: list[list[Instruction]] = [[]]
         # The height and width, or None while they depend on the image.
         self.size: tuple[int, int] | None = None
         # The values of black and white, or None once the values have no such meaning.
-        self.value_range: tuple[float, float] | None = (0, 255)
+        self.value_range: tuple[float, float] | None = start_range
+        self._start_range = start_range
+        self.needs_range: Op | None = None
         self.makes_floats = False
         # The scales and shifts of each change of range. None is one that depends on the pixels.
         self.rescalings: list[tuple[Sequence[float], Sequence[float]] | None] = []
@@ -54,6 +56,12 @@ class PlanBuilder:
     @property
     def follows_function(self) -> bool:
         return len(self.runs) > 1
+
+    def range_for(self, op: "Op") -> tuple[float, float] | None:
+        """The current range, on which `op` relies."""
+        if self.value_range is self._start_range:
+            self.needs_range = self.needs_range or op
+        return self.value_range
 
     def emit(
         self,
@@ -111,6 +119,11 @@ class Op:
     def _eval_form(self, follows_tensorflow: bool) -> "list[Op]":
         """The ops that give the same size and scale of values with no randomness."""
         return [self]
+
+    @property
+    def is_random(self) -> bool:
+        """Whether it is for training, as an op with no other form for evaluation is not."""
+        return self._eval_form(False) != [self]
 
     def _keep(self, **checked: Any) -> None:
         for name, value in checked.items():

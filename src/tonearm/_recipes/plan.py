@@ -21,14 +21,18 @@ def for_showing(recipe: Sequence[Op]) -> list[Op]:
 class Plan:
     """A checked recipe, and what can be known of its result before any image is read."""
 
-    def __init__(self, recipe: Recipe) -> None:
-        self.ops = to_ops(recipe)
-        self._built = PlanBuilder()
+    def __init__(self, recipe: Recipe, start_range: tuple[float, float] | None = (0, 255)) -> None:
+        """`start_range` has the stored values of black and white, if they are known."""
+        self.start_range = start_range
+        self.ops = to_ops(recipe, start_range)
+        self._built = PlanBuilder(start_range or (0, 255))
         for op in self.ops:
             lower(op, self._built)
         self.decode = next((op for op in self.ops if isinstance(op, Decode)), Decode())
         self.functions = [op for op in self.ops if isinstance(op, Apply)]
         self.mixes = [op for op in self.ops if isinstance(op, Mix)]
+        # The first op that relies on `start_range`, if any does.
+        self.needs_range = self._built.needs_range
         self.flatten = self._built.flatten
         self.cast = self._built.cast
         self.makes_floats = self._built.makes_floats
@@ -50,6 +54,7 @@ class Plan:
             reduce=self.decode.reduce,
             display_method=self._built.display_method,
             fused=fused,
+            drops_empty_boxes=any(op.is_random for op in for_showing(self.ops)),
             first_function=first_function,
             cast=None if self.cast is None else _native.Depth[self.cast],
         )
@@ -63,7 +68,7 @@ class Plan:
         count = len(body)
         while count and isinstance(body[count - 1], Rescaling):
             count -= 1
-        head = Plan(body[:count])
+        head = Plan(body[:count], self.start_range)
         needs_floats = self.cast == "uint8" or self._built.blends_images
         if (
             count == len(body)

@@ -143,8 +143,11 @@ class Cast(OutputOp):
         return f"cast({self.dtype!r})"
 
     def _lower(self, plan: PlanBuilder) -> None:
-        if self.dtype == "uint8" and plan.value_range != (0, 255):
-            raise UsageError(f"{self} needs values from 0 to 255. Leave out the normalisation.")
+        if self.dtype == "uint8" and plan.range_for(self) != (0, 255):
+            raise UsageError(
+                f"{self} needs values from 0 to 255. Leave out any normalisation, or put "
+                "value_range(0, 255) before it."
+            )
         plan.cast = self.dtype
         plan.has_ended = True
 

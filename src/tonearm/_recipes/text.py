@@ -45,11 +45,16 @@ def signature_of(name: str) -> str:
     return f"{name}({listed})" if listed else name
 
 
-def to_ops(recipe: Recipe) -> list[Op]:
+def to_ops(recipe: Recipe, start_range: tuple[float, float] | None = None) -> list[Op]:
     """Expands presets. A `decode` stays only if it is the first, and then comes first."""
     result: list[Op] = []
     most = limits()
     for op, from_preset in _expand(recipe):
+        # A preset's amounts are levels of 255, so other pixels are brought to that scale first.
+        is_scaled = any(isinstance(earlier, colour.ValueRange) for earlier in result)
+        has_levels = from_preset and isinstance(op, colour.Brightness)
+        if has_levels and not is_scaled and start_range not in (None, (0, 255)):
+            result.append(colour.ValueRange(0, 255, start_range))
         if not isinstance(op, special.Decode):
             result.append(op)
         elif result and not from_preset:

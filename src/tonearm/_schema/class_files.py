@@ -1,19 +1,25 @@
 """Files that name classes: lists of names, label maps, and what TensorFlow Datasets writes."""
 
 import csv
+import itertools
 import json
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from tonearm._errors import SchemaError, TonearmError, option, printable, unreadable
 from tonearm._image_formats import has_image_suffix
-from tonearm._schema.class_map import MAX_CLASSES, ClassMap
-from tonearm._storage.places import AnyPath, read_text
+from tonearm._schema.class_map import MAX_CLASSES, ClassMap, tidy
+from tonearm._storage.places import AnyPath, file_info, read_text
 
 NAMES_FILE = "labels.txt"
+LABEL_MAP_FILE = "label_map.pbtxt"
+BACKGROUND = "background"
+_MAX_BYTES = 256 << 20
+_MAX_LABEL_MAP_BYTES = 8 << 20
 _TFDS_SUFFIX = ".labels.txt"
 _TFDS_DESCRIPTIONS = ("features.json", "dataset_info.json")
 _LABEL_MAP = re.compile(r".*label_?map.*\.(pbtxt|txt)", re.IGNORECASE)
@@ -111,9 +117,7 @@ def _files_in(folder: AnyPath, key: str, features: Collection[str]) -> list[Clas
         if classes := _described_classes(path, key):
             return [ClassFile(path, classes)]
     if maps := [path for path in paths if _LABEL_MAP.fullmatch(path.name)]:
-        from tonearm._schema.label_map import label_map_names
-
-        if files := [ClassFile(path, ClassMap(n)) for path in maps if (n := label_map_names(path))]:
+        if files := [file for file in map(read_class_file, maps) if file.classes.names]:
             return files
     # Outside TFDS, the first part of flowers.labels.txt may be the set's own name.
     keys = set(map(_comparable, features))
@@ -140,7 +144,7 @@ def _class_lists(paths: Iterable[AnyPath]) -> list[ClassFile]:
 
 _ID_FIRST = re.compile(r"(?P<id>\d{1,9})(?P<gap>\s*[:,;\t=|]\s*|[.)]\s+|\s+-\s+|\s+)(?P<name>.*)")
 _ID_LAST = re.compile(r"(?P<name>.*?)(?P<gap>\s*[:,;\t=|]\s*|\s+)(?P<id>\d{1,9})")
-_ID_COLUMN = re.compile(r"((class|label|category)[ _]?)?(id|index|idx)")
+_ID_COLUMN = re.compile(r"((class|label|category)[ _]?)?(id|index|idx)|pixel value")
 _NAME_COLUMN = re.compile(r"((class|label|category|display)[ _]?)?name|class|label|category")
 _MARKED_HEADING = re.compile(r"#.+|.+:")
 _QUOTED = r""""(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)*+'"""
@@ -151,8 +155,14 @@ _BRACKETED = re.compile(rf"[\[{{]\s*+(?:{_QUOTED}|[0-9]+\s*[:,]).*[\]}}]", re.DO
 
 
 def read_class_file(path: AnyPath) -> ClassFile:
-    """A list of names: bare, numbered, in a table's columns, or in JSON or Python."""
-    text = read_text(path)
+    """A label map, or names that are bare, numbered, in columns, or in YAML, JSON or Python."""
+    if isinstance(path, Path) and is_yaml(path):
+        return ClassFile(path, yaml_classes(read_yaml(path), path))
+    text = _bounded_text(path)
+    if re.search(r"\bitem(?:\s|#.*|:)*+[{<\[]", text):
+        return ClassFile(path, _from_label_map(text, path))
+    if colours := colour_map(text):
+        return ClassFile(path, ClassMap(name for name, _ in colours))
     if _BRACKETED.fullmatch(text.strip()):
         return _from_brackets(text.strip(), path)
     stripped = enumerate((line.strip() for line in text.split("\n")), 1)
@@ -177,7 +187,7 @@ def _are_numbered(matches: list[re.Match[str] | None]) -> bool:
             return False
     if found[0].re is _ID_LAST:
         return all(matches[1:]) and (len(found) > 1 or found[0]["gap"] != " ")
-    # Slim's form leaves no room for doubt, however many lines of heading lie above it.
+    # Slim's form is plain, however many lines of heading lie above it.
     return 2 * len(found) >= len(matches) or (ids[0] <= 1 and found[0]["gap"] == ":")
 
 
@@ -260,6 +270,103 @@ def _invalid(path: AnyPath, problem: str) -> TonearmError:
     return TonearmError(
         f"{printable(path)}: {problem}. Correct the file, or pass {option('classes')}."
     )
+
+
+def _bounded_text(path: AnyPath) -> str:
+    most = _MAX_LABEL_MAP_BYTES if path.suffix == ".pbtxt" else _MAX_BYTES
+    with suppress(OSError):
+        if file_info(path).size > most:
+            raise _invalid(path, f"it is over the limit of {most:,} bytes")
+    return read_text(path)
+
+
+def is_background(name: str) -> bool:
+    return name.strip("_").lower() == BACKGROUND
+
+
+def colour_map(text: str) -> list[tuple[str, tuple[int, int, int]]]:
+    """CVAT's labelmap.txt, with lines such as road:128,64,128::. Empty for any other text."""
+    lines = [line.strip() for line in text.split("\n") if line.strip() and line[0] != "#"]
+    pattern = re.compile(r"(.+?):(\d{1,3}),(\d{1,3}),(\d{1,3})(:.*)?")
+    found = list(itertools.takewhile(bool, map(pattern.fullmatch, lines)))
+    colours = [(tidy(m[1]), (int(m[2]), int(m[3]), int(m[4]))) for m in found if m]
+    return colours if len(colours) == len(lines) else []
+
+
+# Label maps of the Object Detection API.
+
+
+@cache
+def _label_map_type() -> Any:
+    from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format
+
+    described = """
+        name: "label_map.proto"
+        message_type {
+            name: "Item"
+            field { name: "name" number: 1 type: TYPE_STRING label: LABEL_OPTIONAL }
+            field { name: "id" number: 2 type: TYPE_INT64 label: LABEL_OPTIONAL }
+            field { name: "display_name" number: 3 type: TYPE_STRING label: LABEL_OPTIONAL }
+        }
+        message_type {
+            name: "LabelMap"
+            field { name: "item" number: 1 type_name: "Item" label: LABEL_REPEATED }
+        }
+    """
+    pool = descriptor_pool.DescriptorPool()
+    pool.Add(text_format.Parse(described, descriptor_pb2.FileDescriptorProto()))
+    return message_factory.GetMessageClass(pool.FindMessageTypeByName("LabelMap"))
+
+
+def _from_label_map(text: str, path: AnyPath) -> ClassMap:
+    from google.protobuf import text_format
+
+    # Maps that are written by hand sometimes quote the id.
+    text = re.sub(r"""(?m)(^|[{ \t])id: ?(['"])(\d+)\2""", r"\1id: \3", text)
+    try:
+        parsed = text_format.Parse(text, _label_map_type()(), allow_unknown_field=True)
+    except (text_format.ParseError, RecursionError, ValueError) as error:
+        raise _invalid(path, f"it is not a valid label map ({printable(error):.200})") from None
+    if not all(item.HasField("id") and item.id >= 0 for item in parsed.item):
+        raise _invalid(path, "every item needs an id that is not negative")
+    return _from_pairs([(item.id, item.display_name or item.name) for item in parsed.item], path)
+
+
+# The data.yaml of Ultralytics.
+
+
+def is_yaml(path: AnyPath) -> bool:
+    return path.suffix.lower() in (".yaml", ".yml")
+
+
+def read_yaml(path: AnyPath) -> dict[str, Any]:
+    import yaml
+
+    try:
+        # This loader builds only text, lists and dicts, so a class called "no" keeps its name.
+        content = yaml.load(read_text(path), yaml.BaseLoader)
+    except (yaml.YAMLError, RecursionError, ValueError) as error:
+        cause = printable(" ".join(str(error).split()))
+        raise TonearmError(f"{printable(path)} is not valid YAML: {cause}.") from None
+    return content if isinstance(content, dict) else {}
+
+
+def yaml_classes(content: Mapping[str, Any], path: AnyPath) -> ClassMap:
+    """From `names`, or with no names from `nc`."""
+
+    def is_id(text: Any) -> bool:
+        return isinstance(text, str) and bool(re.fullmatch("[0-9]{1,7}", text))
+
+    names = content.get("names")
+    if names in (None, "") and is_id(count := content.get("nc", "0")):
+        return ClassMap(count=int(count))
+    if isinstance(names, list):
+        names = {str(number): name for number, name in enumerate(names)}
+    if not isinstance(names, dict) or not all(
+        is_id(number) and isinstance(name, str) and name.strip() for number, name in names.items()
+    ):
+        raise _invalid(path, "names must be a list of names, or give a name for each number")
+    return ClassMap({int(number): tidy(name) for number, name in names.items()})
 
 
 # What TensorFlow Datasets describes.

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from tonearm._checks import Unnamed
 from tonearm._errors import SchemaError, UsageError, listing
 from tonearm._records.features import Numbers
 
@@ -38,9 +39,11 @@ class ClassMap:
 
     def __init__(self, names: Mapping[int, str] | Iterable[str] = (), count: int = 0) -> None:
         """A list names the classes from 0. `count` adds unnamed classes after the last name."""
-        numbered = names.items() if isinstance(names, Mapping) else enumerate(names)
-        self._names = {int(number): name for number, name in sorted(numbered) if name}
-        self._count = max(max(self._names, default=-1) + 1, count)
+        numbered = sorted(names.items() if isinstance(names, Mapping) else enumerate(names))
+        self._names = {
+            int(number): name for number, name in numbered if name and not isinstance(name, Unnamed)
+        }
+        self._count = max(numbered[-1][0] + 1 if numbered else 0, count)
         if min(self._names, default=0) < 0 or self._count > MAX_CLASSES:
             outside = min(self._names) if self._count <= MAX_CLASSES else self._count - 1
             raise UsageError(f"A class's number is from 0 to {MAX_CLASSES - 1:,}, not {outside:,}.")
@@ -68,7 +71,26 @@ class ClassMap:
         return "no label" if label == MISSING else self._names.get(label, str(label))
 
     def captions(self) -> list[str]:
-        return [self.caption(label) for label in range(self._count)]
+        """The names as users see them. A ClassMap of this list is equal to this one."""
+        return [self._names.get(label) or Unnamed(label) for label in range(self._count)]
+
+    def listed(self) -> list[str] | None:
+        return self.captions() if self._names else None
+
+    def shifted(self, by: int) -> "ClassMap":
+        """Classes that would fall below 0 are dropped."""
+        names = {n + by: name for n, name in self._names.items() if n + by >= 0}
+        return ClassMap(names, max(self._count + by, 0) if self._count else 0)
+
+    @property
+    def has_digits(self) -> bool:
+        """Whether any name is a whole number."""
+        return any(whole_number(name) is not None for name in self._names.values())
+
+    @property
+    def is_only_numbers(self) -> bool:
+        """Whether no name says more than the class's number does."""
+        return all(whole_number(name) == number for number, name in self._names.items())
 
     def to_dict(self) -> dict[str, Any]:
         return {"count": self._count, "names": {str(n): name for n, name in self._names.items()}}
@@ -163,7 +185,8 @@ class ClassMap:
         """The classes of labels that are folder names, table cells or text features.
 
         Also returns the number of each text. Texts are matched by name with any `given` classes.
-        Otherwise whole numbers keep their values, and names are numbered in sorted order.
+        Otherwise whole numbers keep their values, and names are numbered in sorted order. What
+        may be either a class or a missing label is an error.
         """
         blank = {text: MISSING for text in texts if not text.strip()}
         texts = sorted(set(texts) - blank.keys())
@@ -171,7 +194,7 @@ class ClassMap:
             return given, blank | given._number(texts)  # noqa: SLF001
         numbers = {text: n for text in texts if (n := whole_number(text)) is not None}
         gaps = [text for text in texts if is_gap(text, among_numbers=False)]
-        if len(numbers) > 1 and all(is_gap(t, among_numbers=True) for t in set(texts) - {*numbers}):
+        if numbers and all(is_gap(t, among_numbers=True) for t in set(texts) - {*numbers}):
             gaps = sorted(set(texts) - numbers.keys())
         if len(numbers) < len(texts) and gaps:
             rest = cls.of_labels([text for text in texts if text not in gaps])[0].captions()
@@ -193,27 +216,29 @@ class ClassMap:
         return classes, blank | classes._number(texts)
 
     def _number(self, texts: Sequence[str]) -> dict[str, int]:
-        """Whole numbers are class numbers only if none of them is another class's name."""
-        by_name = {text: n for text in texts if (n := self.find(text)) is not None}
-        others = [text for text in texts if text not in by_name]
-        gaps = {
-            text: MISSING for text in others if is_gap(text, among_numbers=self._has_digits(texts))
-        }
-        unknown = [text for text in others if text not in gaps]
-        are_numbers = all(whole_number(text) == number for text, number in by_name.items())
-        for text in unknown:
-            if not (are_numbers and (number := whole_number(text)) in self._names):
+        """Whole numbers are the numbers of classes only where no class is called by another's."""
+        among_numbers = any(whole_number(text) is not None for text in texts)
+        may_be_numbers = not self.has_digits or self.is_only_numbers
+        found, kinds = {}, set()
+        for text in texts:
+            number = self.find(text)
+            if number is None and is_gap(text, among_numbers=among_numbers):
+                found[text] = MISSING
+                continue
+            kinds.add(number is None and not self.has_digits)
+            if number is None and may_be_numbers and whole_number(text) in self._names:
+                number = whole_number(text)
+            if number is None:
                 raise UsageError(
                     f"The label {text!r:.60} is not one of the classes "
                     f"({listing(self._names.values(), 5)})."
                 )
-            assert number is not None
-            by_name[text] = number
-        return by_name | gaps
-
-    @staticmethod
-    def _has_digits(texts: Iterable[str]) -> bool:
-        return any(whole_number(text) is not None for text in texts)
+            found[text] = number
+        if len(kinds) > 1:
+            raise UsageError(
+                f"The labels mix names with numbers: {listing(texts, 6)}. Write them in one way."
+            )
+        return found
 
 
 def renumber(labels: Numbers, numbers: Mapping[int, int]) -> Numbers:

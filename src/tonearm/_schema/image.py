@@ -1,24 +1,24 @@
 """Where the records keep their images, and in what form."""
 
-import base64
-import binascii
+import json
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
+import numpy.typing as npt
 
-from tonearm import _native
-from tonearm._dataset.losses import Losses, every_band_advice
-from tonearm._errors import counted, option
+from tonearm import _checks, _native
+from tonearm._errors import UsageError, counted, option
 from tonearm._failures import Failure
-from tonearm._image_formats import format_of
 from tonearm._records.features import Example, key_bytes
 
 DTYPES = tuple(_native.Number.__members__)
 ORDERS = ("HWC", "CHW", "HWC-BGR")
+BYTE_RANGE = (0, 255)
+WHITE = (255, 255, 255)
 
 
 class Extent(NamedTuple):
@@ -30,84 +30,94 @@ class Extent(NamedTuple):
 
     def of(self, example: Example) -> int:
         values = example.get(self.key, [])
-        stored = isinstance(values, np.ndarray) and self.position < len(values)
-        return int(values[self.position]) if stored else self.fixed
-
-
-@dataclass(frozen=True)
-class Guesses:
-    """The parts of a raw layout that were only inferred. Each record is tested against them."""
-
-    shape: bool = False
-    dtype: bool = False
-    # No sampled 16-bit value differed between int16 and uint16.
-    sign: bool = False
-    order: bool = False
-    # What the records that the type was judged from had.
-    pixel_bytes: int = 0
-
-    def native(self) -> _native.Guesses:
-        def advice(name: str) -> str:
-            return (
-                f"If the records are all stored alike, pass {option(name)}. Otherwise keep each "
-                "kind in shards of its own, and open them separately"
-            )
-
-        sign = f"Pass {option('dtype', 'uint16')} or {option('dtype', 'int16')}"
-        return _native.Guesses(
-            advice("shape") if self.shape else None,
-            advice("dtype") if self.dtype else None,
-            sign if self.sign else None,
-            advice("pixel_order") if self.order else None,
-            self.pixel_bytes,
-            every_band_advice(),
-        )
+        is_stored = isinstance(values, np.ndarray) and self.position < len(values)
+        return int(values[self.position]) if is_stored else self.fixed
 
 
 @dataclass(frozen=True)
 class ImageSpec:
     key: str
+    # Whether a record is expected to hold raw pixels, rather than an image file.
     raw: bool = False
+    # A record may say under these keys that it is raw, and what type its pixels have.
     format_key: str = ""
+    dtype_key: str = ""
     extents: tuple[Extent, ...] = (Extent(), Extent(), Extent())
-    dtype: str = "uint8"
     order: str = "HWC"
     wrapping: str = "none"
-    guesses: Guesses = Guesses()
-    # The records of each shard whose raw pixels have another layout, in order.
-    exceptions: tuple[tuple[range, "ImageSpec"], ...] = ()
-    # Whether bytes become float32, to match the images of other shards.
-    as_floats: bool = False
-    # Whether a fourth raw band is known to be transparency.
-    has_alpha: bool = False
-    # The least and greatest of the sampled values, if they are floats.
-    float_range: tuple[float, float] | None = None
-    # Whether the stored bands are kept, instead of being made gray or RGB.
-    every_band: bool = False
-    # Whether image files keep 16 bits, as float32.
-    every_bit: bool = False
-    # How many bands are kept, or zero. Image files that are not stacked may each have their own.
-    band_count: int = 0
-    # How many channels a decoded image has.
-    channels: int = 3
     # The features that are stacked to make the image. `key` is then the first of them.
     stack: tuple["ImageSpec", ...] = ()
+    # The stored type, and how many bands are stored, with any alpha.
+    dtype: str = "uint8"
+    bands: int = 3
+    # Whether the last of two or four raw bands is transparency.
+    has_alpha: bool = False
+    # The stored values of black and white, if they are known.
+    value_range: tuple[float, float] | None = BYTE_RANGE
+
+    # How many channels a decoded image has, and whether those are its stored bands.
+    channels: int = 3
+    every_band: bool = False
+    # Whether a band that is not alpha may be left out, to give gray or RGB.
+    may_drop_bands: bool = False
+    # Whether wider numbers are scaled to bytes. Otherwise they become float32.
+    as_bytes: bool = False
+    # What alpha is composited over. With None it is dropped.
+    background: tuple[int, int, int] | None = WHITE
+    # Whether photos are turned by their EXIF orientation.
+    upright: bool = False
+
+    def __post_init__(self) -> None:
+        """The native core relies on these, and a schema may come from any file."""
+        texts = (self.key, self.format_key, self.dtype_key, *(one.key for one in self.extents))
+        if not all(isinstance(text, str) for text in texts) or len(self.extents) != 3:
+            raise UsageError("An image needs keys that are text, and three extents.")
+        _checks.one_of("dtype", self.dtype, DTYPES)
+        _checks.one_of("order", self.order, ORDERS)
+        _checks.one_of("wrapping", self.wrapping, _native.Wrapping.__members__)
+        for count in (self.bands, self.channels):
+            _checks.whole_number("An image's bands", count, 1, _native.MAX_BANDS)
+        for _, position, fixed in self.extents:
+            _checks.whole_number("An extent's position", position, 0, 3)
+            _checks.whole_number("An extent", fixed, 0, 2**31)
+        switches = ("raw", "has_alpha", "every_band", "may_drop_bands", "as_bytes", "upright")
+        for name in switches:
+            object.__setattr__(self, name, _checks.switch(name, getattr(self, name)))
+        if not (self.every_band or self.channels in (1, 3)):
+            raise UsageError("An image has 1 or 3 channels, unless it keeps every band.")
+        if self.stack and not self.channels == self.bands == sum(b.bands for b in self.stack):
+            raise UsageError("A stack has the bands of all its features.")
+        if self.value_range is not None:
+            object.__setattr__(self, "value_range", checked_range(self.value_range))
+        if self.background is not None:
+            object.__setattr__(self, "background", checked_colour(self.background))
 
     def to_dict(self) -> dict[str, Any]:
-        plain = {item.name: getattr(self, item.name) for item in fields(self)}
-        del plain["guesses"], plain["exceptions"], plain["float_range"]
-        extents = [list(extent) for extent in self.extents]
-        return plain | {"extents": extents, "stack": [band.to_dict() for band in self.stack]}
+        """Without what has its default, but for the two that may be None."""
+        changed = {
+            one.name: value
+            for one in fields(self)
+            if (value := getattr(self, one.name)) != one.default
+            or one.name in ("value_range", "background")
+        }
+        stack = {"stack": [band.to_dict() for band in self.stack]} if self.stack else {}
+        return dict(json.loads(json.dumps(changed | stack)))
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> "ImageSpec":
-        extents = tuple(Extent(*extent) for extent in stored["extents"])
-        stack = tuple(map(cls.from_dict, stored["stack"]))
-        return cls(**{**stored, "extents": extents, "stack": stack})
+        extents = tuple(Extent(*extent) for extent in stored.get("extents", [()] * 3))
+        stack = tuple(map(cls.from_dict, stored.get("stack", ())))
+        return _checks.from_stored(cls, {**stored, "extents": extents, "stack": stack})
 
     @property
     def keys(self) -> list[str]:
         return [band.key for band in self.stack] or [self.key]
+
+    @property
+    def described_by(self) -> set[str]:
+        """The other features that say how raw pixels are stored."""
+        own = {self.format_key, self.dtype_key, *(extent.key for extent in self.extents)}
+        return own.union(*(band.described_by for band in self.stack)) - {""}
 
     @property
     def image_argument(self) -> str | list[str]:
@@ -115,55 +125,50 @@ class ImageSpec:
 
     @property
     def gives_floats(self) -> bool:
-        return self.as_floats or self.every_bit or self.dtype != "uint8"
+        return self.dtype != "uint8" and not self.as_bytes
 
-    def at(self, record: int) -> "ImageSpec":
-        """The layout of that record's shard."""
-        return next((own for records, own in self.exceptions if record in records), self)
+    @property
+    def output_range(self) -> tuple[float, float] | None:
+        """Black and white in a decoded image. Every recipe starts from these."""
+        return BYTE_RANGE if self.as_bytes else self.value_range
 
-    def holds_file(self, example: Example) -> bool:
-        """Raises the BadRecord or UnsupportedRecord that loading would, short of decoding."""
+    def with_channels(self, channels: int | Literal["stored"]) -> "ImageSpec":
+        if channels == "stored" or (self.stack and channels == self.bands):
+            return replace(self, channels=self.bands, every_band=True)
         if self.stack:
-            return False
-        keys = {self.key, self.format_key, *(extent.key for extent in self.extents)}
-        features = [(key_bytes(key), example[key]) for key in keys & example.keys()]
-        return self._layout.holds_file(_native.build_example(features))
+            raise UsageError(
+                f"Stacked features keep every band. Leave out {option('channels', channels)}."
+            )
+        return replace(self, channels=channels, every_band=False, may_drop_bands=True)
+
+    def stored_as(self, other: "ImageSpec") -> "ImageSpec":
+        """These bands, depth and range, for images that are kept where and how `other`'s are."""
+        where = ("key", "raw", "format_key", "dtype_key", "extents", "order", "wrapping", "stack")
+        return replace(self, **{n: getattr(other, n) for n in (*where, "has_alpha", "upright")})
+
+    def stored(self, example: Example) -> bytes | npt.NDArray[Any]:
+        """The record's image file, or its H×W×C pixels in their own type, with red first.
+
+        Raises the Failure that loading would, short of decoding. It is not for a stack.
+        """
+        wanted = {key: example[key] for key in (self.key, *self.described_by) if key in example}
+        found = self.native.stored_image(wanted)
+        if isinstance(found, bytes):
+            return found
+        data, number, height, width, bands = found
+        values = np.frombuffer(data, number.name)
+        if self.order == "CHW":
+            return values.reshape(bands, height, width).transpose(1, 2, 0)
+        pixels = values.reshape(height, width, bands)
+        is_bgr = self.order == "HWC-BGR" and bands >= 3
+        return pixels[:, :, [2, 1, 0, *range(3, bands)]] if is_bgr else pixels
 
     def file_in(self, example: Example) -> bytes | None:
         """The image file that a record holds. None for raw pixels, and for what cannot be read."""
-        stored = example.get(self.key, [])
-        if self.stack or not isinstance(stored, list) or len(stored) != 1:
-            return None
-        with suppress(binascii.Error, Failure):
-            content = stored[0]
-            if self.wrapping == "base64":
-                content = base64.b64decode(content + b"==", b"-_")
-            elif self.wrapping == "tensor":
-                content = _native.parse_tensor(content)[2]
-            mark = example.get(self.format_key)
-            expects_raw = self.raw or (isinstance(mark, list) and mark in ([b"raw"], [b"RAW"]))
-            if (format_of(content) and not expects_raw) or self.holds_file(example):
-                return content
+        with suppress(Failure):
+            if not self.stack and isinstance(found := self.stored(example), bytes):
+                return found
         return None
-
-    def arguments(self) -> dict[str, Any]:
-        """What was judged from the content, as the arguments that would confirm it."""
-        if self.stack:
-            first, *others = (band.arguments() for band in self.stack)
-            shared = {n: v for n, v in first.items() if all(other.get(n) == v for other in others)}
-            return {"image": self.keys, **shared}
-        if self.every_bit:
-            return {"dtype": "uint16"}
-        if not self.raw or self.wrapping == "tensor" or self.exceptions:
-            return {}
-        shape = tuple(extent.fixed for extent in self.extents)
-        chosen = {
-            "shape": shape if all(shape) else None,
-            "dtype": self.dtype,
-            "pixel_order": self.order,
-        }
-        usual = (None,) if all(shape) else (None, "uint8", "HWC")
-        return {name: value for name, value in chosen.items() if value not in usual}
 
     def describe(self) -> str:
         if self.stack:
@@ -171,41 +176,64 @@ class ImageSpec:
             return f"the first of {counted(len(self.stack), 'stacked feature')}: {'; '.join(forms)}"
         wrapped = {"none": "", "base64": ", in base64", "tensor": ", in a tensor"}[self.wrapping]
         if not self.raw:
-            return f"image files{wrapped}"
+            return f"image files{'' if self.dtype == 'uint8' else f' of {self.dtype}'}{wrapped}"
         keys = ", ".join(dict.fromkeys(extent.key for extent in self.extents if extent.key))
-        form = f"raw {self.dtype}, {self.order}{wrapped}"
-        if keys:
-            form += f", with its shape in {keys}"
-        if self.exceptions:
-            form += f", except in {counted(len(self.exceptions), 'shard')}"
-        return form
-
-    def native(self) -> _native.Layout:
-        return self._layout
+        return f"raw {self.dtype}, {self.order}{wrapped}{keys and f', with its shape in {keys}'}"
 
     def __getstate__(self) -> dict[str, Any]:
-        return {item.name: getattr(self, item.name) for item in fields(self)}
+        return {one.name: getattr(self, one.name) for one in fields(self)}
+
+    @property
+    def pixel_options(self) -> _native.PixelOptions:
+        black, white = self.value_range or BYTE_RANGE
+        narrowing = 0.0
+        if self.as_bytes and "int" in self.dtype and white - black >= 255:
+            # For 16 bits, this keeps the high byte.
+            narrowing = 256 / (white - black + 1)
+        elif self.as_bytes:
+            narrowing = 255 / (white - black)
+            black -= 0.5 / narrowing
+        return _native.PixelOptions(
+            self.every_band,
+            self.gives_floats,
+            self.may_drop_bands,
+            self.upright,
+            self.background,
+            black,
+            white,
+            narrowing,
+        )
 
     @cached_property
-    def losses(self) -> Losses:
-        """What reading has lost so far. Every reader of these records shares it."""
-        return Losses(self._layout, self.key, self.has_alpha)
-
-    @cached_property
-    def _layout(self) -> _native.Layout:
+    def native(self) -> _native.Layout:
+        shared = {"as_bytes": self.as_bytes, "value_range": self.value_range}
         return _native.Layout(
             key_bytes(self.key),
             key_bytes(self.format_key),
+            key_bytes(self.dtype_key),
             self.raw,
             _native.Number[self.dtype],
             _native.PixelOrder[self.order.replace("-", "_")],
+            self.has_alpha,
             [(key_bytes(key), position, fixed) for key, position, fixed in self.extents],
             _native.Wrapping[self.wrapping],
-            self.as_floats,
-            self.guesses.native(),
-            [(records.start, records.stop, own.native()) for records, own in self.exceptions],
-            self.every_band,
-            self.every_bit,
-            self.band_count,
-            [band.native() for band in self.stack],
+            self.pixel_options,
+            self.bands if self.every_band else 0,
+            [replace(band, **shared).native for band in self.stack],  # type: ignore[arg-type]
         )
+
+
+def checked_range(value: Any) -> tuple[float, float]:
+    if not isinstance(value, list | tuple | np.ndarray) or len(value) != 2:
+        raise UsageError(f"value_range must be (black, white), not {value!r:.80}.")
+    black, white = (_checks.real_number("value_range", end) for end in value)
+    if black >= white:
+        raise UsageError(f"value_range must have black below white, not {value!r}.")
+    return black, white
+
+
+def checked_colour(value: Any) -> tuple[int, int, int]:
+    if not isinstance(value, list | tuple | np.ndarray) or len(value) != 3:
+        raise UsageError(f"background must be (red, green, blue) or None, not {value!r:.80}.")
+    red, green, blue = (_checks.whole_number("background", level, 0, 255) for level in value)
+    return red, green, blue

@@ -1,25 +1,30 @@
 """How a label's stored values become a number."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from tonearm import _native
-from tonearm._dataset.stored import Value, from_tensor
-from tonearm._errors import listing, option
+from tonearm import _checks, _native
+from tonearm._errors import UsageError, option
 from tonearm._failures import BadRecord, FailureKind
-from tonearm._records.features import Numbers, Values
-from tonearm._schema.class_map import MISSING
-from tonearm._suggest.labels import means_no_label
+from tonearm._records.features import Numbers, Values, text_of
+from tonearm._schema.class_map import MISSING, is_gap
+from tonearm._schema.image import DTYPES
+from tonearm._schema.sample import Value, from_tensor
 
 # A larger number in bytes is more likely some other type, misread.
 MAX_PACKED = 1 << 20
 
 
 _DIGITS = re.compile(rb"\s*-?\d{1,18}(\.0{1,2})?\s*")
+
+
+# The number of the class that has a name, if there is one.
+Naming: TypeAlias = Callable[[str], int | None]
 
 
 class NegativeLabel(ValueError):
@@ -29,23 +34,32 @@ class NegativeLabel(ValueError):
 @dataclass(frozen=True)
 class LabelSpec:
     key: str
-    form: Literal["number", "name"]
-    offset: int
+    form: Literal["number", "name"] = "number"
+    offset: int = 0
     # False where another feature is the usual label, which is then the one that names refer to.
     is_main: bool = True
     # The length of each row, where labels are one-hot rows.
     one_hot_width: int | None = None
     # For numbers that are stored as bytes: their NumPy type, or "tensor".
     packing: str | None = None
-    # A feature that the sample showed to hold the name of each number.
+    # The feature that holds the name of each number.
     text_key: str | None = None
+
+    def __post_init__(self) -> None:
+        """A schema may come from any file."""
+        if not isinstance(self.key, str) or not isinstance(self.text_key, str | None):
+            raise UsageError("A label's keys must be text.")
+        _checks.one_of("A label's form", self.form, ("number", "name"))
+        _checks.whole_number("A label's offset", self.offset, -(2**31), 2**31)
+        if self.packing is not None:
+            _checks.one_of("A label's packing", self.packing, (*DTYPES, "tensor"))
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> "LabelSpec":
-        return cls(**stored)
+        return _checks.from_stored(cls, stored)
 
     @property
     def one_hot(self) -> bool:
@@ -64,26 +78,29 @@ class LabelSpec:
         return np.frombuffer(tensor.data, tensor.dtype)
 
     def read(
-        self, batch: _native.Batch, column: int, numbering: Mapping[str, int]
+        self, batch: _native.Batch, column: int, number_of: Naming, slots: Numbers | None = None
     ) -> tuple[Numbers, dict[int, BadRecord]]:
-        """A label for each slot, and the problem with each slot that has no usable one."""
+        """A label for each of `slots` or else for all, and the problem with each that has none."""
         is_plain = self.form == "number" and self.one_hot_width is None
         if is_plain and (stored := batch.single_ints(column)) is not None:
+            stored = stored if slots is None else stored[slots]
             if not self.offset:
                 return stored, {}
             if not self._turns_negative(stored).any():
                 return stored - np.where(self._means_missing(stored), 0, self.offset), {}
         stored_values = batch.feature_values(column)
+        if slots is not None:
+            stored_values = [stored_values[slot] for slot in slots.tolist()]
         labels, problems = np.full(len(stored_values), MISSING, np.int64), {}
         for slot, values in enumerate(stored_values):
             try:
-                labels[slot] = self.number(values, numbering)
+                labels[slot] = self.number(values, number_of)
             except ValueError as error:
                 problem = f"its label under {self.key!r} {error}"
                 problems[slot] = BadRecord(FailureKind.LABEL, problem)
         return labels, problems
 
-    def number(self, values: Values, numbering: Mapping[str, int]) -> int:
+    def number(self, values: Values, number_of: Naming) -> int:
         if len(values) == 0:
             return MISSING
         if self.packing and isinstance(values, list) and len(values) == 1:
@@ -96,10 +113,10 @@ class LabelSpec:
             raise ValueError(f"has {len(values)} values")
         value = values[0]
         if self.form == "name":
-            name = class_name(value) if isinstance(value, bytes) else str(value)
-            if name and name not in numbering:
-                raise ValueError(f"is {name!r}, which is not one of the classes")
-            return numbering.get(name, MISSING)
+            name = text_of(value) if isinstance(value, bytes) else str(value)
+            if (number := number_of(name) if name.strip() else MISSING) is None:
+                raise ValueError(f"is {name!r:.60}, which is not one of the classes")
+            return number
         if not is_whole(value):
             if isinstance(value, bytes) and is_placeholder(value):
                 return MISSING
@@ -108,6 +125,13 @@ class LabelSpec:
         if self.packing and abs(stored) >= MAX_PACKED:
             raise ValueError(f"is not a class number in {self.packing}, as the others are")
         return self.less_offset(stored)
+
+    def usable_numbers(self, values: Values) -> list[int]:
+        """A record's label, or nothing if it has none, or has one that is no number."""
+        with suppress(ValueError):
+            if (label := self.number(values, lambda _: None)) >= 0:
+                return [label]
+        return []
 
     def less_offset(self, stored: int) -> int:
         if self._means_missing(stored):
@@ -130,10 +154,6 @@ def is_one_hot(row: np.ndarray) -> bool:
     return row.dtype.kind != "S" and bool(((row == 0) | (row == 1)).all() and row.sum() <= 1)
 
 
-def class_name(stored: bytes) -> str:
-    return stored.decode(errors="surrogateescape")
-
-
 def is_whole(value: bytes | np.number) -> bool:
     if isinstance(value, bytes):
         return _DIGITS.fullmatch(value) is not None
@@ -144,17 +164,4 @@ def is_whole(value: bytes | np.number) -> bool:
 
 def is_placeholder(text: bytes) -> bool:
     """Whether this is what a table holds where a number is missing, such as NA or ?."""
-    return not is_whole(text) and means_no_label(class_name(text))
-
-
-def is_name(text: bytes) -> bool:
-    is_text = class_name(text).strip().isprintable()
-    return is_text and len(text) > 0 and not is_whole(text) and not is_placeholder(text)
-
-
-def placeholder_warning(key: str, placeholders: Iterable[str]) -> str:
-    return (
-        f"The labels under {key!r} are numbers, except for {listing(map(repr, placeholders))}. "
-        "Those records have no label, which is -1. If every value names a class, list them all "
-        "in classes=."
-    )
+    return not text.strip() or (not is_whole(text) and is_gap(text_of(text), among_numbers=True))

@@ -1,61 +1,66 @@
-"""What a caller says about how records are to be read."""
+"""What a caller says about how data is to be read."""
 
+import os
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 
 from tonearm import _checks, _native
-from tonearm._errors import UsageError, option
+from tonearm._errors import UsageError, option, printable
 from tonearm._failures import OnError
 from tonearm._limits import limits
-from tonearm._schema.class_map import MAX_CLASSES
-from tonearm._schema.image import DTYPES, ORDERS
+from tonearm._schema.class_files import read_class_file
+from tonearm._schema.class_map import MAX_CLASSES, ClassMap
+from tonearm._schema.image import DTYPES, ORDERS, checked_colour, checked_range
+from tonearm._schema.schema import Schema, checked_schema
+from tonearm._storage.places import local_path
 from tonearm.targets import Target
 
 _OWN_FIELDS = ("image", "label", "index", "display", "size", "transform")
+TASKS = ("classification", "multilabel", "regression")
 
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """Dataset's arguments, checked. What is None is inferred from the records."""
+    """Dataset's arguments, checked. What is None is declared by the data, or is a convention."""
 
+    schema: Schema | None = None
     image: str | tuple[str, ...] | None = None
     label: str | Literal[False] | None = None
-    shape: tuple[int, int, int] | None = None
+    # Each is a length, or the key of a feature that holds it.
+    shape: tuple[int | str, int | str, int | str] | None = None
     dtype: str | None = None
     pixel_order: str | None = None
-    # With `every_band`, opening a split puts the number of stored bands here.
-    channels: int = 3
-    every_band: bool = False
-    label_offset: int = 0
-    classes: list[str] | None = None
+    channels: int | Literal["stored"] | None = None
+    value_range: tuple[float, float] | None = None
+    # False drops alpha.
+    background: tuple[int, int, int] | Literal[False] | None = None
+    label_offset: int | None = None
+    classes: ClassMap | None = None
     num_classes: int | None = None
-    on_error: OnError = OnError.RAISE
     targets: Mapping[str, Target] | None = None
+    on_error: OnError = OnError.RAISE
+
+    # For a folder of images.
+    labels: tuple[Path, ...] = ()
+    file_column: str | int | None = None
+    label_column: str | int | None = None
+    task: str | None = None
 
     @classmethod
     def checked(cls, **arguments: Any) -> "ReadOptions":
-        """From values as users give them. One that is None keeps its default."""
-        if (channels := arguments.get("channels")) not in (None, 1, 3, "stored"):
-            raise UsageError(
-                'channels must be 3 for RGB, 1 for gray or "stored" for every band, '
-                f"not {channels!r}."
-            )
         return cls().updated(**arguments)
 
     def updated(self, **arguments: Any) -> "ReadOptions":
-        """With those of `arguments` that are not None, checked."""
+        """With those of `arguments` that are not None, as users give them."""
         changes = {
             name: _CHECKS[name](value) if name in _CHECKS else value
             for name, value in arguments.items()
             if value is not None
         }
-        if "channels" in changes:
-            changes["every_band"] = changes["channels"] == "stored"
-            if changes["every_band"]:
-                del changes["channels"]
         return replace(self, **changes)
 
     @property
@@ -64,21 +69,52 @@ class ReadOptions:
             return ()
         return self.image if isinstance(self.image, tuple) else (self.image,)
 
-    @property
-    def channels_argument(self) -> int | Literal["stored"]:
-        return "stored" if self.every_band else self.channels
+    def given(self) -> dict[str, Any]:
+        """The arguments that were passed, by name."""
+        present = ((one, getattr(self, one.name)) for one in fields(self))
+        return {one.name: value for one, value in present if value is not one.default}
 
-    def stated(self) -> dict[str, Any]:
-        """What was said about where the image and the label are, and in what form."""
-        names = ("image", "label", "shape", "dtype", "pixel_order")
-        stated = {name: value for name in names if (value := getattr(self, name)) is not None}
-        if isinstance(self.image, tuple):
-            return stated | {"image": list(self.image)}
-        return stated | {"channels": "stored"} if self.every_band else stated
+
+def read_options(arguments: Mapping[str, Any]) -> ReadOptions:
+    """From those of a public function's arguments that are Dataset's."""
+    given = {one.name: arguments[one.name] for one in fields(ReadOptions) if one.name in arguments}
+    background = given.get("background", "auto")
+    if background is None or isinstance(background, str):
+        given["background"] = {None: False, "auto": None}.get(background, background)
+    return ReadOptions.checked(**given)
 
 
 def checked_on_error(value: object) -> OnError:
+    if isinstance(value, OnError):
+        return value
     return OnError(_checks.one_of("on_error", value, ("raise", "skip")))
+
+
+def checked_classes(given: Any) -> ClassMap:
+    """From a list of names, or from a file of them."""
+    if isinstance(given, ClassMap):
+        return given
+    if not isinstance(given, str | os.PathLike):
+        return ClassMap(_checks.class_names(given) or ())
+    if not (path := checked_path(given)).exists():
+        raise UsageError(
+            f"classes must be a list of names in label order, or a file of them. There is no file "
+            f"{printable(given)}."
+        )
+    classes = read_class_file(path).classes
+    if not classes.names:
+        raise UsageError(f"{printable(given)} names no classes.")
+    return classes
+
+
+def checked_path(path: object) -> Path:
+    if not isinstance(path, str | os.PathLike) or not os.fspath(path):
+        raise UsageError(f"{path!r:.80} is not a path.")
+    return local_path(path, "This")
+
+
+def _checked_labels(given: Any) -> tuple[Path, ...]:
+    return tuple(map(checked_path, given if isinstance(given, list | tuple) else [given]))
 
 
 def _checked_targets(given: object) -> dict[str, Target]:
@@ -92,12 +128,14 @@ def _checked_targets(given: object) -> dict[str, Target]:
     return dict(given)
 
 
-def _checked_shape(shape: Any) -> tuple[int, int, int]:
-    if np.ndim(shape) != 1 or len(shape) not in (2, 3):
+def _checked_shape(shape: Any) -> tuple[int | str, ...]:
+    if isinstance(shape, str) or np.ndim(shape) != 1 or len(shape) not in (2, 3):
         raise UsageError(f"shape must be (height, width, channels), not {shape!r}.")
     most = limits().image_pixels
-    height, width, channels = (_checks.whole_number("shape", n, 1, most) for n in [*shape, 1][:3])
-    return height, width, channels
+    return tuple(
+        side if isinstance(side, str) else _checks.whole_number("shape", side, 1, most)
+        for side in [*shape, 1][:3]
+    )
 
 
 def _checked_image(image: Any) -> Any:
@@ -113,25 +151,33 @@ def _checked_image(image: Any) -> Any:
 
 def _dtype_name(dtype: Any) -> str:
     try:
-        parsed = np.dtype(dtype)
+        return str(np.dtype(dtype))
     except TypeError:
         return str(dtype)
-    return str(parsed)
 
 
 def _checked_channels(channels: Any) -> int | str:
-    """Any other count is that of a model or of another split, and only stored bands can give it."""
-    return int(channels) if channels in (1, 3) else "stored"
+    if isinstance(channels, bool) or channels not in (1, 3, "stored"):
+        raise UsageError(
+            f'channels must be 3 for RGB, 1 for gray or "stored" for every band, not {channels!r}.'
+        )
+    return "stored" if channels == "stored" else int(channels)
 
 
 _CHECKS: dict[str, Callable[[Any], Any]] = {
+    "schema": checked_schema,
     "image": _checked_image,
     "shape": _checked_shape,
     "dtype": lambda value: _checks.one_of("dtype", _dtype_name(value), DTYPES),
     "pixel_order": lambda value: _checks.one_of("pixel_order", str(value).upper(), ORDERS),
     "channels": _checked_channels,
+    "value_range": checked_range,
+    "background": lambda value: value is not False and checked_colour(value),
     "label_offset": lambda value: _checks.whole_number("label_offset", value, -(2**31), 2**31),
-    "classes": _checks.class_names,
-    "targets": _checked_targets,
+    "classes": checked_classes,
     "num_classes": lambda value: _checks.whole_number("num_classes", value, 1, MAX_CLASSES),
+    "targets": _checked_targets,
+    "on_error": checked_on_error,
+    "labels": _checked_labels,
+    "task": lambda value: _checks.one_of("task", value, TASKS),
 }

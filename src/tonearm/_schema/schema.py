@@ -3,13 +3,15 @@
 import dataclasses
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from tonearm import _checks
 from tonearm import targets as public_targets
-from tonearm._errors import TonearmError, UsageError, printable
+from tonearm._checks import Unnamed
+from tonearm._errors import SchemaError, TonearmError, UsageError, printable
 from tonearm._schema.class_map import ClassMap
 from tonearm._schema.image import ImageSpec
 from tonearm._schema.label import LabelSpec
@@ -90,10 +92,34 @@ class Declared:
     label: LabelSpec | Literal[False] | None = None
     classes: ClassMap | None = None
     targets: Mapping[str, Target] | None = None
+    label_candidates: tuple[str, ...] = ()
+
+    # For a container that knows less.
+    image_key: str | None = None
+    pixel_order: str | None = None
+    upright: bool = False
+    # The label, if the records have this feature. Otherwise they have none.
+    label_key: str | None = None
+    # Raised when labels are asked for.
+    label_error: SchemaError | None = None
 
     @classmethod
     def of(cls, schema: Schema) -> "Declared":
-        return cls(schema.image, schema.label or False, schema.classes, schema.targets)
+        label = schema.label or False
+        return cls(schema.image, label, schema.classes, schema.targets, schema.label_candidates)
+
+    @classmethod
+    def agreed(cls, several: Sequence["Declared"]) -> "Declared":
+        """What all of them declare alike."""
+        first = vars(several[0])
+        if all(one.targets for one in several) and any(
+            one.targets != first["targets"] for one in several
+        ):
+            raise SchemaError(
+                "These packed sets have different targets, or different classes in them. Open "
+                "each by itself, and join them by name with tonearm.concat."
+            )
+        return cls(**{n: v for n, v in first.items() if all(vars(d)[n] == v for d in several)})
 
 
 def checked_schema(given: object) -> Schema:
@@ -112,6 +138,8 @@ def checked_schema(given: object) -> Schema:
 
 def _target_to_dict(target: Target) -> dict[str, Any]:
     arguments = {one.name: getattr(target, one.name) for one in dataclasses.fields(target)}
+    if classes := arguments.get("classes"):
+        arguments["classes"] = [None if isinstance(name, Unnamed) else name for name in classes]
     # JSON's keys are only text, so a colour table becomes rows of red, green, blue and id.
     if colours := arguments.get("colours"):
         arguments["colours"] = [[*colour, number] for colour, number in colours.items()]
@@ -129,7 +157,11 @@ def _target_from_dict(stored: Mapping[str, Any]) -> Target:
         raise ValueError(f"{kind!r} is not a target")
     if isinstance(arguments.get("keypoints"), Mapping):
         arguments["keypoints"] = _target_from_dict(arguments["keypoints"])
+    if names := arguments.get("classes"):
+        arguments["classes"] = [
+            Unnamed(n) if name is None else name for n, name in enumerate(names)
+        ]
     if rows := arguments.get("colours"):
         arguments["colours"] = {tuple(colour): number for *colour, number in rows}
-    target: Target = getattr(public_targets, kind)(**arguments)
+    target: Target = _checks.from_stored(getattr(public_targets, kind), arguments)
     return target

@@ -1,271 +1,397 @@
-"""The records of several shards under one running number."""
+"""TFRecord files: one of them as a shard, and a set of them as a container."""
 
-import hashlib
 import itertools
 import os
-import threading
-from collections import deque
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
-from functools import cached_property
-from typing import Any
-
-import numpy as np
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
 
 from tonearm import _native
-from tonearm._errors import RecordError
-from tonearm._failures import BadRecord, Failure, FailureKind, UnsupportedRecord
-from tonearm._limits import limits
-from tonearm._records.compression import HEADER_BYTES
-from tonearm._records.faults import (
+from tonearm._errors import TonearmError, UsageError, listing, option, printable, unreadable, warn
+from tonearm._failures import BadRecord, Failure, FailureKind, OnError
+from tonearm._records.compression import (
+    HEADER_BYTES,
+    WINDOW_BITS,
+    compression_of,
+    read_head,
+    starts_with_record,
+)
+from tonearm._records.examples import stream_examples
+from tonearm._records.features import (
     DESCRIPTOR_ADVICE,
+    Example,
     RecordLocation,
     lacks_descriptors,
-    skip_advice,
+    stored_filename,
 )
-from tonearm._records.features import Example, Numbers, stored_filename
-from tonearm._records.fetch.fetcher import Fetched, Fetcher, whole_batch
-from tonearm._records.fetch.mirrors import reserve_mirrors
-from tonearm._records.index.cache_entry import distrust
-from tonearm._records.index.index_file import Index
-from tonearm._records.index.kept_labels import KeptLabels, kept_labels
-from tonearm._records.index.seek_files import reserve_seek_files
-from tonearm._records.resident import resident_records
-from tonearm._records.shard import Shard
-from tonearm._schema.sample import Sample
-from tonearm._sources.source import Source
+from tonearm._records.foreign import LFS_ADVICE, is_lfs_pointer, other_payload, refuse_other_format
+from tonearm._records.index_file import Index, ShardLabels, decode_labels, read_kept_index
+from tonearm._records.indexing import index_shards
+from tonearm._records.shard_file import ShardFile, invalidate_index, read_entry, save_entry
+from tonearm._schema.schema import Declared
+from tonearm._sources.finding import find_shards, is_file, is_folder
+from tonearm._sources.manifest import final_place, manifests_of, packed_splits
+from tonearm._sources.shard_checks import (
+    check_series,
+    plain_file_identity,
+    require_distinct,
+    require_held_out,
+    require_one_copy,
+    warn_of_empty,
+    without_repeats,
+)
+from tonearm._sources.source import Container, Shard, Source
+from tonearm._sources.splits import UNNAMED, checked_split_name, group_by_split, without_split_words
+from tonearm._storage.cache import CacheBudget
+from tonearm._storage.places import (
+    AnyPath,
+    Locator,
+    StorageOptions,
+    by_folder,
+    file_info,
+    parts_below,
+    read_range,
+)
+from tonearm._storage.remote_path import RemotePath
 
+PathLike: TypeAlias = str | os.PathLike[str]
+Paths: TypeAlias = PathLike | Iterable[PathLike | RemotePath]
+# Paths whose URLs carry their options and what is known of them, and so can be passed on.
+Located: TypeAlias = list[str | RemotePath]
+_Groups: TypeAlias = dict[str, list[AnyPath]]
+
+# The name of a list of files that mixes splits on purpose.
+MIXED = "*"
 _FOOTER_BYTES = 4
 # A damaged stretch can be any size, and is not worth reading for a file name.
 _MAX_BYTES_FOR_A_NAME = 64 << 20
-_MAX_BYTES_TO_FETCH_UNASKED = 1 << 20
-_CHUNKS_AHEAD = 8
+_PEEK_BYTES, _PEEK_RECORDS = 1 << 20, 32
 
 
-class TFRecordSource(Source):
-    def __init__(self, indexed: Iterable[tuple[Shard, Index]], mirrored: bool = False) -> None:
-        limits()
-        self.native = _native.Table()
-        self.shards: list[Shard] = []
-        self.starts: list[int] = []
-        # The problem with each record whose framing is broken.
-        self.damage: dict[int, str] = {}
-        self._sizes: list[int] = []
-        for shard, index in indexed:
-            start = len(self)
-            self.native.add(os.fsencode(shard.local_path), shard.is_local, *index[:3])
-            self.shards.append(shard)
-            self.starts.append(start)
-            self._sizes.append(int(index.offsets[-1]))
-            self.damage |= {start + position: text for position, text in index.damage.items()}
-        self.bytes = sum(self._sizes)
-        self.is_local = all(shard.is_local for shard in self.shards)
-        self.is_streamed = any(shard.access == "stream" for shard in self.shards)
-        self.is_mirrored = mirrored
-        self._held = threading.local()
-        self._has_had_an_epoch = False
-        self._resident: _native.ResidentRecords | None = None
+class TFRecordShard(Shard):
+    file: ShardFile
+    path: AnyPath
+
+    def __init__(self, file: ShardFile, index: Index) -> None:
+        self.file, self.path, self.damage = file, file.path, index.damage
+        self.nbytes = int(index.offsets[-1])
+        self._count = len(index.checksums)
+        self._native = _native.Shard.tfrecord(
+            os.fsencode(file.local_path), file.is_local, *index[:3]
+        )
 
     def __len__(self) -> int:
-        return len(self.native)
+        return self._count
 
-    def sample(self) -> Sample:
-        from tonearm._dataset.sample import Sample
-
-        return Sample(self)
-
-    def records_of(self, shard: int) -> range:
-        is_last = shard + 1 == len(self.starts)
-        return range(self.starts[shard], len(self) if is_last else self.starts[shard + 1])
-
-    # The index travels too, so that another process numbers the records as this one does.
     def __reduce__(self) -> tuple[Any, ...]:
-        return TFRecordSource, (list(self.indexed()), self.is_mirrored)
+        return TFRecordShard, (self.file, self.index)
 
-    def indexed(self) -> Iterator[tuple[Shard, Index]]:
-        for number, shard in enumerate(self.shards):
-            yield shard, self._index_of(number)
+    @property
+    def native(self) -> _native.Shard:
+        return self._native
 
-    def _index_of(self, shard: int) -> Index:
-        return Index(*self.native.index(shard))
+    @property
+    def index(self) -> Index:
+        return Index(*self._native.index())
 
-    @cached_property
-    def fingerprint(self) -> str:
-        """The same for the same records in the same order, however they are filed."""
-        digest = hashlib.blake2b(digest_size=8)
-        for _, index in self.indexed():
-            digest.update(index.checksums.data)
-        return digest.hexdigest()
+    def identity(self) -> Iterable[memoryview]:
+        return [self.index.checksums.data]
 
-    @cached_property
-    def kept_labels(self) -> KeptLabels | None:
-        return kept_labels(self.indexed())
+    def location(self, position: int) -> RecordLocation:
+        start, stop = self._native.range(position)
+        name = None
+        # Damage usually lands in the pixels, and leaves the name readable.
+        if 0 < stop - start - HEADER_BYTES - _FOOTER_BYTES <= _MAX_BYTES_FOR_A_NAME:
+            with suppress(OSError, BadRecord):
+                payload = self.file.read(start + HEADER_BYTES, stop - _FOOTER_BYTES)
+                name = stored_filename(_native.parse_example(payload))
+        return RecordLocation(self.path, position, start, self.file.compression is not None, name)
 
-    def begin_epoch(self) -> _native.ResidentRecords | None:
-        """The memory in which a small set stays. Only a second epoch shows that it is of use."""
-        if self._has_had_an_epoch and self.is_local and self._resident is None:
-            self._resident = resident_records(self.native, self.bytes)
-        self._has_had_an_epoch = True
-        return self._resident
+    def frame(self, position: int) -> bytes | None:
+        """The record as it is stored, or None unless it is intact."""
+        with suppress(OSError, Failure):
+            frame = self.file.read(*self._native.range(position))
+            _native.unframe(frame)
+            return None if position in self.damage else frame
+        return None
 
-    def is_quick_to_read(self, max_local_bytes: int) -> bool:
-        return self.bytes <= (max_local_bytes if self.is_local else _MAX_BYTES_TO_FETCH_UNASKED)
-
-    def mirror(self, budget: int | None) -> None:
-        """From now on, keep what is fetched in the disk cache."""
-        sizes = zip(self.shards, self._sizes, strict=True)
-        if wanted := {shard.local_path: size for shard, size in sizes if not shard.is_local}:
-            reserve_mirrors(wanted, budget)
-            self.is_mirrored = True
-
-    def keep_seek_points(self, job: _native.Job) -> bool:
-        """Has the job share JPEG seek points through the cache. Whether every shard has room."""
-        paths = reserve_seek_files(self.shards, self._sizes, self._index_of)
-        if any(paths):
-            job.keep_seek_points([os.fsencode(path or "") for path in paths])
-        return all(paths)
-
-    def fetcher(self, *, in_bulk: bool = False) -> Fetcher:
-        return Fetcher(self.native, self.shards, self.is_mirrored, in_bulk)
-
-    def fetched(self, records: Numbers) -> Fetched | None:
-        """None where the native core can read them itself."""
-        if self.is_local:
-            return None
-        held, frames = getattr(self._held, "records", ((), None))
-        if frames is None or not all(record in held for record in records.tolist()):
-            frames = self.fetcher().fetch_here(records)
-        return whole_batch(frames, len(records))
-
-    @contextmanager
-    def prefetched(self, records: Sequence[int]) -> Iterator[None]:
-        """Fetches these together, for a thread that will then read them one by one."""
-        if not self.is_local:
-            with closing(self.fetcher()) as fetcher:
-                frames = fetcher.request(np.array(records, np.int64), scattered=True).wait()
-            self._held.records = set(records), frames
-        try:
-            yield
-        finally:
-            vars(self._held).clear()
-
-    def fetching(self, chunks: Iterable[Numbers]) -> Iterator[tuple[Numbers, Fetched | None]]:
-        """Each chunk once it is here, with the next few on their way."""
-        if self.is_local:
-            yield from ((chunk, None) for chunk in chunks)
-            return
-        with closing(self.fetcher()) as fetcher:
-            sent = ((c, fetcher.request(c, scattered=bool(np.ptp(c) > 4 * len(c)))) for c in chunks)
-            coming = deque(itertools.islice(sent, _CHUNKS_AHEAD))
-            while coming:
-                chunk, read = coming.popleft()
-                yield chunk, whole_batch(read.wait(), len(chunk))
-                coming.extend(itertools.islice(sent, 1))
-
-    def read(self, record: int) -> bytes:
-        """The checked payload. Raises the native core's BadRecord or UnsupportedRecord."""
-        fetched = self.fetched(np.array([record]))
-        return fetched[0][0].payload(record) if fetched else self.native.read(record)
-
-    def payloads(self, records: Sequence[int], max_bytes: int = 8 << 20) -> Iterator[bytes | None]:
-        """None for a bad record. Remote ones are fetched `max_bytes` or so at a time."""
-        step = max(max_bytes * len(self) // max(self.bytes, 1), 1)
-        with closing(self.fetcher()) as fetcher:
-            for start in range(0, len(records), step):
-                some = records[start : start + step]
-                frames = (
-                    None
-                    if self.is_local
-                    else fetcher.request(np.array(some), scattered=True).wait()
-                )
-                for record in some:
-                    payload = None
-                    with suppress(Failure):
-                        payload = frames.payload(record) if frames else self.native.read(record)
-                    yield payload
-
-    def example(
-        self, record: int, advice: str | None = None, payload: bytes | None = None
-    ) -> Example:
-        """`payload` is the record's own, if it has been read already."""
-        try:
-            return _native.parse_example(self.read(record) if payload is None else payload)
-        except BadRecord as failure:
-            raise self.error(record, failure, advice) from None
-        except UnsupportedRecord as failure:
-            raise self.error(record, failure) from None
-
-    def location(self, record: int) -> RecordLocation:
-        number, position, start, end = self.native.locate(record)
-        shard = self.shards[number]
-        name, inflated = _unchecked_filename(shard, start, end), shard.compression is not None
-        return RecordLocation(shard.path, position, start, inflated, name, record)
-
-    def error(self, record: int, failure: Failure, advice: str | None = None) -> RecordError:
-        """By default, the advice for a bad record is how to skip it, and a refusal has none."""
-        if advice is None:
-            advice = skip_advice() if isinstance(failure, BadRecord) else ""
-        shard = self.shards[number := self.native.locate(record)[0]]
-        if failure.kind is FailureKind.FILE_ACCESS and lacks_descriptors(_opening_error(shard)):
-            advice = DESCRIPTOR_ADVICE
-        elif shard.access == "copy" and self._is_spoilt_in_copy(record, shard):
-            distrust(shard, self._index_of(number))
-            advice = "The fault is in the cache's own copy. Open the dataset again to renew it."
-        elif failure.kind is FailureKind.SHARD_CHANGED:
-            distrust(shard, self._index_of(number))
-            advice = advice and "Open the dataset again."
-            if shard.access == "remote":
-                failure = BadRecord(failure.kind, "the shard has changed since its index was made")
-                advice = "Open the dataset again. `tonearm index` renews the index for others."
-        return self.location(record).error(failure, advice)
-
-    def _is_spoilt_in_copy(self, record: int, shard: Shard) -> bool:
-        if record in self.damage:
-            return False
-        try:
-            self.read(record)
-        except BadRecord:
-            return True
-        except UnsupportedRecord:
-            return not os.access(shard.local_path, os.R_OK)
-        return False
-
-    def damage_error(self, advice: str) -> RecordError:
-        """For the first record whose framing is broken."""
-        record = min(self.damage)
-        return self.error(record, BadRecord(FailureKind.FRAMING, self.damage[record]), advice)
-
-    def require_unchanged(self, record: int, failure: Failure) -> None:
-        """Or the sound records of a new shard would be skipped as damage."""
-        shard = self.shards[self.native.locate(record)[0]]
+    def explain(self, position: int, failure: Failure, advice: str) -> tuple[Failure, str]:
+        file = self.file
+        if failure.kind is FailureKind.FILE_ACCESS and lacks_descriptors(_opening_error(file)):
+            return failure, DESCRIPTOR_ADVICE
+        if file.access == "copy" and position not in self.damage and not self.frame(position):
+            invalidate_index(file, self.index)
+            return (
+                failure,
+                "The fault is in the cache's own copy. Open the dataset again to renew it.",
+            )
         if failure.kind is FailureKind.SHARD_CHANGED:
-            raise self.error(record, failure)
-        # A frame that is where the index says, with a wrong payload, is only damaged.
-        is_in_place = failure.kind is FailureKind.CHECKSUM
-        if shard.access == "file" and not is_in_place and shard.has_changed():
-            problem = "the file has changed since it was opened"
-            raise self.error(record, BadRecord(FailureKind.SHARD_CHANGED, problem))
+            invalidate_index(file, self.index)
+            if file.access == "remote":
+                failure = BadRecord(failure.kind, "the shard has changed since its index was made")
+                return (
+                    failure,
+                    "Open the dataset again. `tonearm index` renews the index for others.",
+                )
+        return super().explain(position, failure, advice)
 
-    def is_intact(self, record: int) -> bool:
-        with suppress(Failure):
-            self.read(record)
-            return True
-        return False
+    def kept_labels(self) -> ShardLabels | None:
+        """They count only in an index that has the offset and the checksum of every record."""
+        index, held = self.index, read_entry(self.file.entry)
+        # The cache's copy may be older than the last `tonearm index`.
+        if not (held and held[0].labels and held[0].equals(index)) and not self.file.compression:
+            held = read_kept_index(self.path)
+        if held is None or index.damage or not held[0].equals(index):
+            return None
+        return decode_labels(held[0].labels, len(self))
+
+    def seek_file(self, budget: CacheBudget) -> Path | None:
+        path, file = super().seek_file(budget), self.file
+        # The index names an entry and shows its last use, but a kept one is read in place.
+        is_unnamed = file.access == "file" and not os.path.exists(f"{file.entry}.index")
+        if path and is_unnamed and not self.damage:
+            with suppress(OSError):
+                save_entry(file, self.index, budget)
+        return path
 
 
-def _opening_error(shard: Shard) -> OSError | None:
+def _opening_error(file: ShardFile) -> OSError | None:
     """The native core gives the cause only in words."""
     try:
-        os.close(os.open(shard.local_path, os.O_RDONLY | os.O_NONBLOCK))
+        os.close(os.open(file.local_path, os.O_RDONLY | os.O_NONBLOCK))
     except OSError as error:
         return error
     return None
 
 
-def _unchecked_filename(shard: Shard, start: int, end: int) -> str | None:
-    """Damage usually lands in the pixels, and leaves the name readable."""
-    if 0 < end - start - HEADER_BYTES - _FOOTER_BYTES <= _MAX_BYTES_FOR_A_NAME:
-        with suppress(OSError, BadRecord):
-            payload = shard.read(start + HEADER_BYTES, end - _FOOTER_BYTES)
-            return stored_filename(_native.parse_example(payload))
+def open_records(paths: Sequence[AnyPath], on_error: OnError) -> Source:
+    for path in paths:
+        plain_file_identity(path)
+    source = Source(itertools.starmap(TFRecordShard, index_shards(paths)))
+    if source.damage and (not on_error.skips or len(source.damage) == len(source)):
+        record = min(source.damage)
+        shard, position = source.shard_of(record)
+        assert isinstance(shard, TFRecordShard)
+        advice = (
+            f"Run `tonearm repair` for a clean copy, or open it with {option('on_error', 'skip')} "
+            "to read past it."
+        )
+        if is_lfs_pointer(head := read_head(shard.path)):
+            raise TonearmError(f"{printable(shard.path)}: {LFS_ADVICE}")
+        if position == 0 and not starts_with_record(head):
+            refuse_other_format(shard.path)
+            advice = f"If this is a TFRecord file at all, its start is damaged. {advice}"
+        raise source.error(record, BadRecord(FailureKind.FRAMING, source.damage[record]), advice)
+    warn_of_empty(paths, list(map(len, source.shards)))
+    return source
+
+
+def payload_of(source: Source, record: int) -> bytes | None:
+    """None for a bad record, and for one of another container."""
+    shard, position = source.shard_of(record)
+    frame = shard.frame(position) if isinstance(shard, TFRecordShard) else None
+    return None if frame is None else frame[HEADER_BYTES:-_FOOTER_BYTES]
+
+
+def why_no_examples(source: Source) -> str | None:
+    """For records in which no image was found: what they are, if they are no plain Examples."""
+    records = sorted({0, len(source) // 2, len(source) - 1})
+    payloads = [p for record in records if (p := payload_of(source, record)) is not None]
+    kinds = set(map(other_payload, payloads))
+    if kinds and None not in kinds:
+        return (
+            f"The records of {printable(source.shards[0].path)} are {min(map(str, kinds))}, not "
+            "tf.train.Example. `tonearm inspect` and read_examples show them."
+        )
+    with suppress(Failure):
+        if payloads and _native.parse_feature_lists(payloads[0]):
+            return (
+                "These records are tf.train.SequenceExample, not single images. "
+                "`tonearm inspect` and read_examples show them."
+            )
     return None
+
+
+def locate(source: Paths, storage_options: StorageOptions = None) -> Located:
+    try:
+        listed = [source] if isinstance(source, str | bytes | os.PathLike) else source
+        items = [item if isinstance(item, RemotePath) else os.fsdecode(item) for item in listed]
+    except TypeError:
+        raise UsageError(
+            f"source must be a file, a folder, a glob, a URL or a list of them, not {source!r:.200}."
+        ) from None
+    if not items or not all(items):
+        raise UsageError("source is empty. Give a file, a folder, a glob, a URL or a list of them.")
+    locator = Locator(storage_options)
+    return [locator(item) if isinstance(item, str) else item for item in items]
+
+
+class _Found(NamedTuple):
+    """One item's shards by split, and the folder that they were found under."""
+
+    groups: _Groups
+    root: AnyPath
+
+
+def _expand(item: str | RemotePath) -> _Found:
+    try:
+        shards, root = find_shards(item)
+    except OSError as error:
+        raise unreadable(item, error) from None
+    groups = without_repeats(group_by_split(shards, root, packed_splits(shards)))
+    # An empty file of discards, say, is no split.
+    if len(groups) > 1 and all(map(_is_empty, groups.get(UNNAMED, []))):
+        groups.pop(UNNAMED, None)
+    return _Found(groups, root)
+
+
+def _is_empty(shard: AnyPath) -> bool:
+    plain_file_identity(shard)
+    return not read_head(shard)
+
+
+class TFRecordContainer(Container):
+    kind = "TFRecords"
+
+    def __init__(self, items: Located) -> None:
+        self.name = listing(items, 3)
+        self._items = items
+        self._found = list(map(_expand, items))
+        self.splits = sorted({name for found in self._found for name in found.groups})
+        self._manifests = manifests_of(self.shards_of(MIXED))
+        groups = {manifest.group for manifest in self._manifests.values()}
+        self.group = groups.pop() if len(groups) == 1 else None
+
+    def shards_of(self, split: str) -> list[AnyPath]:
+        groups = (group for found in self._found for group in found.groups.items())
+        return [shard for name, shards in groups if split in (name, MIXED) for shard in shards]
+
+    def choose(self, split: str | None) -> str:
+        # Listing files by hand is a way to mix splits on purpose. A folder or a glob is not.
+        if split is None and len(self.splits) > 1 and all(len(f.groups) == 1 for f in self._found):
+            return MIXED
+        return super().choose(split)
+
+    def describe(self) -> str:
+        unnamed = listing((shard.name for shard in self.shards_of(UNNAMED)), 2)
+        names = sorted(self.splits, key=lambda name: name == UNNAMED)
+        return listing(name or f"files that name no split ({unnamed})" for name in names)
+
+    def checked_shards(self, split: str, on_error: OnError) -> list[AnyPath]:
+        """Raises if their records would be read twice, or if a packed set has lost some."""
+        shards = self.shards_of(split)
+        require_distinct(shards)
+        if isinstance(shards[0], Path):
+            refuse_other_format(shards[0])
+        for groups, _ in self._found:
+            for name, group in groups.items():
+                if split in (name, MIXED):
+                    require_one_copy(group)
+                    require_held_out(name, groups)
+        whole_folder = any(map(is_folder, self._items))
+        self._require_as_packed(split, shards, whole_folder, on_error)
+        if not all(map(is_file, self._items)) and not self._is_packed(split):
+            check_series([final_place(shard) for shard in shards], whole_folder)
+        return shards
+
+    def _require_as_packed(
+        self, split: str, shards: list[AnyPath], whole_folder: bool, on_error: OnError
+    ) -> None:
+        """A shard that was cut between two records, or was lost, shows nowhere else."""
+        entries = {f / e.name: e for f, found in self._manifests.items() for e in found.shards}
+        problems = []
+        for shard in shards if entries else []:
+            entry = entries.get(final_place(shard))
+            with suppress(OSError):
+                if entry and (size := file_info(shard).size) != entry.bytes:
+                    packed = f"has {size:,} bytes, but was packed with {entry.bytes:,}."
+                    problems.append((f"{printable(shard)} {packed}", True))
+        present = set(map(final_place, self.shards_of(MIXED)))
+        # An append may have finished since the folder was listed.
+        absent = [s for s in entries if whole_folder and s not in present and not s.is_file()]
+        for shard in absent:
+            lost = f"{printable(shard)} was packed with this set and is missing."
+            problems.append((lost, entries[shard].split == split))
+        if not on_error.skips and (own := [text for text, is_own in problems if is_own]):
+            raise TonearmError(
+                f"{own[0]} Restore it, or read what is left with {option('on_error', 'skip')}."
+            )
+        if problems:
+            warn(problems[0][0])
+
+    def open(self, split: str, on_error: OnError) -> Source:
+        source = open_records(shards := self.checked_shards(split, on_error), on_error)
+        if not len(source):
+            raise TonearmError(f"There are no records in {listing(shards)}.")
+        return source
+
+    def _is_packed(self, split: str) -> bool:
+        packed = {f / e.name for f, found in self._manifests.items() for e in found.shards}
+        return bool(packed) and all(final_place(s) in packed for s in self.shards_of(split))
+
+    def declared(self, split: str) -> Declared:
+        """What the packed sets that hold the split agree on."""
+        if not self._is_packed(split):
+            return Declared()
+        folders = by_folder(map(final_place, self.shards_of(split)))
+        return Declared.agreed([self._manifests[folder].declared(folder) for folder in folders])
+
+    def folders(self, split: str) -> list[list[AnyPath]]:
+        nearest = []
+        for groups, root in self._found:
+            own = [s for name, shards in groups.items() if split in (name, MIXED) for s in shards]
+            nearest += [_side_folders(first, root) for first, *_ in by_folder(own).values()]
+        return nearest
+
+    def peek(self, split: str) -> list[Example]:
+        """Damage ends the list quietly, since indexing reports it."""
+        examples = []
+        with suppress(OSError, zlib.error, Failure, TonearmError):
+            plain_file_identity(shard := self.shards_of(split)[0])
+            data, start = read_range(shard, 0, _PEEK_BYTES), 0
+            if compression := compression_of(data):
+                data = zlib.decompressobj(WINDOW_BITS[compression]).decompress(data, _PEEK_BYTES)
+            while len(examples) < _PEEK_RECORDS:
+                length = _native.record_length(data[start : start + HEADER_BYTES])
+                stop = start + HEADER_BYTES + (length or 0) + _FOOTER_BYTES
+                if length is None or stop > len(data):
+                    break
+                examples.append(_native.parse_example(_native.unframe(data[start:stop])))
+                start = stop
+        return examples
+
+    def is_current(self) -> bool:
+        listed = set(self.shards_of(MIXED))
+        added = {f / e.name for f, m in self._manifests.items() if m.added for e in m.shards}
+        # A glob or a list of files may leave some out on purpose.
+        unlisted = added - listed
+        return not unlisted or unlisted.isdisjoint(TFRecordContainer(self._items).shards_of(MIXED))
+
+
+def _side_folders(shard: AnyPath, root: AnyPath) -> list[AnyPath]:
+    above: list[AnyPath] = [*shard.parents]
+    folders = [folder for folder in above if parts_below(folder, root) is not None] or above[:1]
+    is_split_folder = not without_split_words(folders[-1].name)
+    return [*folders, folders[-1].parent] if is_split_folder else folders
+
+
+def read_examples(
+    source: Paths, split: str | None = None, *, storage_options: StorageOptions = None
+) -> Iterator[dict[str, Any]]:
+    """Stream any TFRecords in order, yielding a dict of features for each record.
+
+    A feature of numbers is an array, and a feature of bytes is a list. A record that is not an
+    Example comes whole, under the key "payload". Checksums are verified. No index is built, and
+    nothing is written to the cache.
+
+    Args:
+        source: A TFRecord file, a folder, a glob, a URL, or a list of them.
+        split: The split to read. A folder or glob with several splits needs it.
+        storage_options: For a URL, the options to pass to its fsspec file system, such as
+            credentials.
+    """
+    container = TFRecordContainer(locate(source, storage_options))
+    shards = container.checked_shards(container.choose(checked_split_name(split)), OnError.RAISE)
+    return (example for shard in shards for example in stream_examples(shard))

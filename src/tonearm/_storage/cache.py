@@ -174,7 +174,7 @@ def eviction_lock() -> Iterator[None]:
 
 
 @contextmanager
-def turn(name: str, checkpoint: Callable[[], None]) -> Iterator[None]:
+def entry_lock(name: str, checkpoint: Callable[[], None]) -> Iterator[None]:
     """Waits while another process works on `name`. This only saves work, so it never fails."""
     with ExitStack() as stack:
         with suppress(OSError):

@@ -1,85 +1,74 @@
-"""Written labels that are no class: placeholders for a missing one, and several in one text."""
+"""What labels that are written as text may be, other than one class each."""
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 
-# What spreadsheets, R, pandas and databases write for a gap. "Na" and "Nan" are real names.
-_GAP = re.compile(
-    r"-1(\.0)?|NA|NaN|NAN|nan|NaT|NULL|null|\\N|(?i:#?n/a|<na>|<null>|\(null\)|#[a-z/0]+[!?])"
-)
-# These are gaps in some sets and classes in others.
-_DOUBTFUL = re.compile(r"None|Null|undefined|(?i:n\.a\.?)|[-–—?._*]+")
-# Among names these are ordinary classes, but among numbers they are not.
-_NOT_A_NUMBER = re.compile(
-    r"[\s<(\[#_]*(n[/.]?a\.?|nan|nat|none|null|nil|unk|unknown|missing|undefined|unlabell?ed"
-    r"|no.?label|tbd|todo|-?inf|empty|blank|unsure|error|not.(available|applicable|known)"
-    r"|\\N|[-?.*]*)[\s>)\]_]*",
-    re.IGNORECASE,
-)
-_LONGEST_PLACEHOLDER = 20
+from tonearm._schema.class_map import whole_number
+from tonearm._schema.sample import Sample, words_of
+
 _INTEGER_LIST = re.compile(r"[\[({]? ?-?\d+(\.0)?( ?[ ,;|] ?-?\d+(\.0)?)+[,;|]? ?[\])}]?")
 _QUOTED_LIST = re.compile(r"""[\[({] ?(['"]).*\1 ?,? ?(['"]).+\2 ?[\])}]""")
 _BRACKETS_AND_QUOTES = "[](){}'\" "
+_NUMBER = re.compile(r"[+-]?[0-9]{1,18}([.,][0-9]{1,30})?([eE][+-][0-9]{1,2})?")
+_NOT_A_CLASS = re.compile(
+    r"[hwc]|height|width|depth|channels?|bands|rows|cols|id|index|idx|key|uuid|hash|sha\d*|url"
+    r"|path|file|filename|name|format|dtype|colorspace|shape|size|txt|text|caption|__\w+__"
+)
+# Fewer records than this may all be of one class, or each of its own, by chance.
+_MIN_RECORDS = 8
 
 
-def is_gap(label: str) -> bool:
-    return _GAP.fullmatch(label) is not None
+def label_candidates(sample: Sample) -> list[str]:
+    """The features that could be the class, with those of the fewest values first."""
+    counts = {}
+    for key in sample.keys:
+        values = sample.values(key)
+        if not sample.is_single(key) or not (sample.holds_ints(key) or sample.holds_text(key)):
+            continue
+        words = words_of(key) or [key]
+        is_about_class = bool({"class", "label", "category"} & {*words})
+        distinct = len({one[0] for one in values})
+        is_constant = distinct == 1 and len(values) >= _MIN_RECORDS
+        is_unique = distinct == len(values) >= _MIN_RECORDS
+        if is_about_class and not is_constant:
+            counts[key] = 0
+        elif not (is_constant or _NOT_A_CLASS.fullmatch(words[-1]) or key.startswith("original/")):
+            if not (is_unique and sample.holds_text(key)):
+                counts[key] = distinct
+    return sorted(counts, key=counts.__getitem__)
 
 
-def means_no_label(label: str) -> bool:
-    """Whether this would mean "no label" among labels that are numbers."""
-    patterns = (_GAP, _DOUBTFUL, _NOT_A_NUMBER)
-    return len(label) <= _LONGEST_PLACEHOLDER and any(p.fullmatch(label) for p in patterns)
-
-
-def doubtful_among(names: Collection[str]) -> list[str]:
-    # In a set of characters, "-" and "?" are classes like any other.
-    symbols = [name for name in names if len(name) == 1 and not _DOUBTFUL.fullmatch(name)]
-    return [n for n in names if _DOUBTFUL.fullmatch(n) and (len(n) > 1 or len(symbols) < 3)]
-
-
-def numbers_among_names(labels: Collection[str]) -> list[str]:
-    """Those that could be the number of one of the names, as "2" beside "cat", "dog" and "emu"."""
-    numbers = {label for label in labels if re.fullmatch(r"[0-9]{1,7}", label)}
-    names = [label for label in labels if label not in numbers]
-    # In an alphabet, or among codes such as "A320", a number is a name like any other.
-    if len(names) < 2 or any(len(name) == 1 or re.search(r"\d", name) for name in names):
-        return []
-    return sorted(numbers) if all(int(number) <= len(names) for number in numbers) else []
-
-
-def _parts(labels: Collection[str], separators: str) -> dict[str, set[str]]:
+def _made_of_others(labels: Collection[str], separators: str) -> list[str]:
     pattern = re.compile(f"[{separators}]")
-    return {
+    parts = {
         label: {part.strip(_BRACKETS_AND_QUOTES) for part in pattern.split(label)} - {""}
         for label in labels
     }
-
-
-def _made_of_others(parts: dict[str, set[str]]) -> list[str]:
     alone = {min(found) for found in parts.values() if len(found) == 1}
     return [label for label, found in parts.items() if len(found) > 1 and found <= alone]
 
 
-def plain_lists(labels: Collection[str]) -> Iterator[str]:
-    yield from (x for x in labels if _INTEGER_LIST.fullmatch(x) or _QUOTED_LIST.fullmatch(x))
-    yield from _made_of_others(_parts(labels, ",;|"))
+def several_in_one(labels: Collection[str]) -> str | None:
+    """A label that is a list of others, such as "cat;dog" beside "cat" and "dog"."""
+    words = [label for label in labels if not _NUMBER.fullmatch(label)]
+    found = [x for x in words if _INTEGER_LIST.fullmatch(x) or _QUOTED_LIST.fullmatch(x)]
+    found += _made_of_others(labels, ",;|") if words else []
+    found += [label for label in words if re.search(r"\S ?[;|] ?\S", label)]
     # One such name, as "sea lion" beside "sea" and "lion", may be chance.
-    spaced = _made_of_others(_parts(labels, " "))
-    if len(spaced) > 1 and 5 * len(spaced) > len(labels):
-        yield from spaced
+    spaced = _made_of_others(labels, " ")
+    found += spaced if len(spaced) > 1 and 5 * len(spaced) > len(labels) else []
+    return min(found, default=None)
 
 
-def possible_lists(labels: Collection[str]) -> Iterator[str]:
-    yield from (label for label, found in _parts(labels, ";|").items() if len(found) > 1)
-    yield from _made_of_others(_parts(labels, "+&/"))
-    words = _parts(labels, " ,")
-    if len(labels) < 20:
-        yield from _made_of_others(words)
-    # Tags are few, and recur in lists of any length. The words of real names mostly do not.
-    uses = Counter(word for found in words.values() for word in found)
-    lengths = set(map(len, words.values()))
-    recur = uses.total() >= 2 * len(uses) and len(labels) >= len(uses)
-    if recur and len(lengths) > 1 and max(lengths) > 2:
-        yield max(words, key=lambda label: len(words[label]))
+def odd_among_numbers(written: Counter[str]) -> str | None:
+    """A label that is no whole number, where most are numbers. As names, all would change."""
+    numeric = sum(count for label, count in written.items() if _NUMBER.fullmatch(label))
+    others = [label for label in written if whole_number(label) is None]
+    return min(others) if others and 2 * numeric > written.total() else None
+
+
+def are_captions(written: Counter[str]) -> bool:
+    """Whether nearly every image has a sentence of its own."""
+    sentences = sum(label.count(" ") >= 3 for label in written)
+    return written.total() > 2 and 10 * sentences >= 9 * written.total()

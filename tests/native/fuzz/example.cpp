@@ -32,12 +32,16 @@ void examine(Bytes input) {
                       true,
                       {Number(choice % 10), PixelOrder(choice / 10 % 3)},
                       {{{"h"}, {"w"}, {"c"}}},
-                      Wrapping(choice / 30 % 3)};
+                      Wrapping(choice / 30 % 3),
+                      choice % 7 ? "" : "dtype",
+                      pixel_options(uint8_t(size))};
   NoCallbacks callbacks;
-  InputImage input({choice < 128 ? 3 : 1}, callbacks);
+  InputImage image({choice < 128 ? 3 : 1}, callbacks);
   example.parse(payload);
-  open_image(layout, 0, example, input, scratch);
-  sum_of(input.whole());
+  OwnedRecord copy;
+  CopyingRecord copying(example, copy);
+  open_image(layout, copying, image, scratch);
+  sum_of(image.whole());
 }
 
 } // namespace tonearm

@@ -74,21 +74,22 @@ void examine(Bytes input) {
                          : options < 224 ? cpu::VectorCode::avx2
                                          : cpu::VectorCode::none);
   NoCallbacks callbacks;
-  InputImage input({options & 1 ? 1 : 3, bool(options & 2), bool(options & 4), true}, callbacks);
-  input.open_encoded(input.subspan(5));
-  const int reduction = input.may_reduce() ? 1 << (options >> 3 & 3) : 1;
-  const int height = (input.size().height + reduction - 1) / reduction;
-  const int width = (input.size().width + reduction - 1) / reduction;
+  read_header(input.subspan(5));
+  InputImage image({options & 1 ? 1 : 3, bool(options & 2), bool(options & 4), true}, callbacks);
+  image.open_encoded(input.subspan(5));
+  const int reduction = image.may_reduce() ? 1 << (options >> 3 & 3) : 1;
+  const int height = (image.size().height + reduction - 1) / reduction;
+  const int width = (image.size().width + reduction - 1) / reduction;
   const int top = input[0] * height / 256, left = input[1] * width / 256;
   const Rect window{top, left, input[2] * (height - top) / 256 + 1,
                     input[3] * (width - left) / 256 + 1};
-  if (input.may_reduce())
+  if (image.may_reduce())
     compare_with_libjpeg(input.subspan(5), window,
                          {options & 1 ? 1 : 3, bool(options & 2), reduction}, input[0] ^ input[3]);
-  const Image pixels = input.read(window, reduction);
+  const Image pixels = image.read(window, reduction);
   require(pixels.size == window.size());
   sum_of(pixels);
-  sum_of(input.whole());
+  sum_of(image.whole());
 }
 
 } // namespace tonearm

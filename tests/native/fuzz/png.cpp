@@ -1,4 +1,5 @@
 // A PNG, whose checksums are mended first so that changes reach the decoders.
+#include "codecs/examine.hpp"
 #include "codecs/png/inflate.hpp"
 #include "target.hpp"
 
@@ -15,9 +16,11 @@ void examine(Bytes input) {
     at += length + 12;
   }
   NoCallbacks callbacks;
-  InputImage input({file.size() % 2 ? 3 : 1, false, true}, callbacks);
-  input.open_encoded(file);
-  sum_of(input.whole());
+  const std::optional<ImageHeader> header = read_header(file);
+  InputImage image({file.size() % 2 ? 3 : 1, false, true}, callbacks);
+  image.open_encoded(file, pixel_options(uint8_t(file.size() / 2) & ~8));
+  sum_of(image.whole());
+  require(!header || header->size == image.stored_size());
 }
 
 } // namespace tonearm

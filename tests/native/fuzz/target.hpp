@@ -25,12 +25,22 @@ inline uint64_t sum_of(const Image &image) {
   return kept;
 }
 
+// Each bit of `choice` sets one option.
+inline PixelOptions pixel_options(uint8_t choice) {
+  PixelOptions options{bool(choice & 1), bool(choice & 2), bool(choice & 4), bool(choice & 8)};
+  if (choice & 16)
+    options.background = {255, 128, 0};
+  if (choice & 32)
+    options.narrowing = 1.0f / 16;
+  return options;
+}
+
 struct NoCallbacks final : PythonCallbacks {
   int orientation(Bytes) override { return 1; }
   Image decode_mask(Bytes encoded, bool, Buffer &buffer) override {
     return decode(encoded, false, {}, buffer);
   }
-  Image decode(Bytes, bool, Keeping, Buffer &) override {
+  Image decode(Bytes, bool, PixelOptions, Buffer &) override {
     throw BadRecord(FailureKind::image, "another format");
   }
   Image apply(int, const Image &, uint64_t, Buffer &) override {

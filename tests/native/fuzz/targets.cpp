@@ -93,7 +93,7 @@ void examine(Bytes input) {
       SampleGeometry geometry;
       geometry.begin(input, renderer, 1);
       const auto mover = mover_for(layout, plan.decode, callbacks);
-      mover->read(0, example, input);
+      mover->read(example, input);
       require_sound(mover->move(geometry), geometry.trace());
     } catch (const Failure &) {
     }

@@ -17,11 +17,12 @@ void examine(Bytes input) {
   Example example;
   example.parse(as_bytes(payload).first(payload.size() - Buffer::slack));
   NoCallbacks callbacks;
-  InputImage input({}, callbacks);
-  const Layout layout{"image",         "", true, {Number::uint8, PixelOrder(input.size() % 3)}, {},
-                      Wrapping::tensor};
-  open_image(layout, 0, example, input, scratch);
-  sum_of(input.whole());
+  InputImage image({}, callbacks);
+  Layout layout{"image",         "", true, {Number::uint8, PixelOrder(input.size() % 3)}, {},
+                Wrapping::tensor};
+  layout.pixels = pixel_options(uint8_t(input.size() / 3));
+  open_image(layout, example, image, scratch);
+  sum_of(image.whole());
 }
 
 } // namespace tonearm

@@ -1,25 +1,32 @@
-"""Class masks, and how any mask is stored."""
+"""Targets that are pixels: class masks, objects' masks, and a second image."""
 
+import base64
 import io
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from tonearm import _checks, _native
-from tonearm._dataset.split import Split
-from tonearm._dataset.targets.evidence import image_sizes, is_tensor, records_with
-from tonearm._dataset.targets.names import declared_names, require_one_numbering
-from tonearm._dataset.targets.reader import Moved, TargetReader
-from tonearm._errors import UsageError, warn
-from tonearm._image_formats import format_of
+from tonearm._conventions.image import image_spec
+from tonearm._dataset.targets.reader import Binding, Moved, TargetReader
+from tonearm._errors import SchemaError, UsageError
+from tonearm._failures import Failure
+from tonearm._image_formats import Decoder, format_of
 from tonearm._records.features import Example, Values, key_bytes
-from tonearm._schema.image import DTYPES
-from tonearm.targets import Mask
+from tonearm._schema.image import BYTE_RANGE, DTYPES, ImageSpec
+from tonearm._schema.numbers import NumberForm, is_tensor
+from tonearm._schema.options import ReadOptions
+from tonearm._schema.sample import Sample, scattered
+from tonearm._schema.schema import Declared
+from tonearm._suggest.targets import TargetSample
+from tonearm.targets import Mask, Paired
 
 # Of raw values, by their size. A float's bits, read as an integer, are far too large for an id.
 _INTEGERS = {1: "uint8", 2: "uint16", 3: "uint8", 4: "int32", 8: "int64"}
+_MIN_MASKS_READ, _MAX_MASKS_READ = 24, 400
 _FLOATS = {4: "float32", 8: "float64"}
 
 
@@ -34,10 +41,10 @@ class MaskForm:
 
     @classmethod
     def of(
-        cls, key: str, split: Split, dtype: str | None, scale: float, masks_in: Any = None
+        cls, key: str, sample: TargetSample, dtype: str | None, scale: float, masks_in: Any = None
     ) -> "MaskForm":
         """`masks_in(example)` is the number of a record's masks, if it may not be one."""
-        examples = records_with(split, key)
+        examples = sample.with_key(key)
         if dtype is not None:
             _checks.one_of("dtype", dtype, DTYPES)
         stored = [example[key] for example in examples.values()]
@@ -45,9 +52,9 @@ class MaskForm:
             return cls(key, is_wide=any(map(_needs_width, stored)))
         strings = [values[0] for values in stored if isinstance(values, list)]
         if "JPEG" in map(format_of, strings):
-            warn(
+            raise UsageError(
                 f"Some masks under {key!r} are JPEG files, whose compression changes the ids near "
-                "every edge. Store masks as PNG."
+                f"every edge. Store masks as PNG, or read these with Paired({key!r}, channels=1)."
             )
         if any(map(_is_drawn_in_alpha, strings)):
             raise UsageError(
@@ -63,10 +70,22 @@ class MaskForm:
         # The text of a PNG file in base64.
         if all(string.startswith(b"iVBORw0KGg") for string in strings):
             return cls(key, wrapping="base64")
-        dtype = dtype or _raw_dtype(key, examples, split, scale, masks_in)
+        dtype = dtype or _raw_dtype(key, examples, sample, scale, masks_in)
         size = np.dtype(dtype).itemsize
         arrays = [np.frombuffer(string, dtype, len(string) // size) for string in strings]
         return cls(key, True, dtype, is_wide=size == 2 or any(map(_needs_width, arrays)))
+
+    def values(self, stored: Values) -> Any:
+        """The numbers in a record's one mask. A palette is not applied."""
+        if not isinstance(stored, list) or not stored:
+            return stored
+        data = (
+            base64.b64decode(stored[0] + b"==", b"-_") if self.wrapping == "base64" else stored[0]
+        )
+        if self.raw or self.wrapping == "tensor":
+            return NumberForm(self.wrapping == "tensor", self.dtype).numbers([data])
+        pixels = Decoder().decode_mask(data, False)
+        return [] if isinstance(pixels, str) else pixels[:, :, : 3 if pixels.shape[2] > 2 else 1]
 
     def native(
         self,
@@ -74,6 +93,7 @@ class MaskForm:
         colours: Mapping[int, int] | None = None,
         ignore: int = 0,
         wide: bool = False,
+        binary: bool = False,
     ) -> _native.MaskLayout:
         return _native.MaskLayout(
             key_bytes(self.key),
@@ -84,6 +104,7 @@ class MaskForm:
             ignore=ignore,
             wide=wide,
             scale=scale,
+            binary=binary,
         )
 
 
@@ -120,10 +141,10 @@ def _scaled(side: int, scale: float) -> int:
 
 
 def _raw_dtype(
-    key: str, examples: Mapping[int, Example], split: Split, scale: float, masks_in: Any
+    key: str, examples: Mapping[int, Example], sample: TargetSample, scale: float, masks_in: Any
 ) -> str:
     sizes, data = [], []
-    for record, (height, width) in image_sizes(split, list(examples)[:8]).items():
+    for record, (height, width) in sample.image_sizes(list(examples)[:8]).items():
         content = b"".join(examples[record][key])
         masks = max(masks_in(examples[record]), 1) if masks_in else 1
         sizes.append(len(content) / (masks * _scaled(height, scale) * _scaled(width, scale)))
@@ -162,12 +183,27 @@ def _are_half_floats(values: Any) -> bool:
     return bool(is_small and (floats == np.floor(floats)).all())
 
 
+def holds_only_0_and_255(form: MaskForm, sample: TargetSample) -> bool:
+    """Where most masks are empty, it looks on until it finds one that is not."""
+    source = sample.source
+    records = scattered(len(source), _MAX_MASKS_READ)
+    values: set[float] = set()
+    for number, example in enumerate(source.examples(records, [form.key])):
+        stored = example.get(form.key, []) if isinstance(example, dict) else []
+        with suppress(Failure, ValueError):
+            values.update(np.unique(form.values(stored)).tolist())
+        if values - {0, 255} or (255 in values and number >= _MIN_MASKS_READ):
+            break
+    return 255 in values and values <= {0, 255}
+
+
 class ClassMaskReader(TargetReader):
-    def __init__(self, spec: Mask, split: Split) -> None:
-        self._split = split
+    def __init__(self, spec: Mask, binding: Binding) -> None:
+        sample = binding.sample
+        self._finder = binding.class_finder(spec, spec.key, [])
         if spec.classes is None:
-            require_one_numbering(split, spec.key)
-        self._form = MaskForm.of(spec.key, split, spec.dtype, spec.scale or 1)
+            self._finder.require_one_numbering(holds_names=False)
+        self._form = MaskForm.of(spec.key, sample, spec.dtype, spec.scale or 1)
         table: Any = spec.colours or {}
         self._colours = {
             red << 16 | green << 8 | blue: n for (red, green, blue), n in table.items()
@@ -176,18 +212,72 @@ class ClassMaskReader(TargetReader):
         if needs_width and spec.wide is False:
             raise UsageError("With wide=False, `ignore` and the ids of colours must fit in uint8.")
         wide = (needs_width or self._form.is_wide) if spec.wide is None else spec.wide
-        self._spec = replace(spec, wide=wide)
+        binary = spec.binary
+        if binary is None:
+            binary = not table and holds_only_0_and_255(self._form, sample)
+        self._spec = replace(spec, wide=wide, binary=binary)
         self.ignore = spec.ignore
         self.dtype = np.int32 if wide else np.uint8
 
     def native(self) -> _native.MaskLayout:
         return self._form.native(
-            self._spec.scale or 1, self._colours, self.ignore, bool(self._spec.wide)
+            self._spec.scale or 1,
+            self._colours,
+            self.ignore,
+            bool(self._spec.wide),
+            bool(self._spec.binary),
         )
 
     def read(self, moved: Moved, stored: Mapping[str, Values]) -> Any:
         return moved.pixels
 
     def described(self) -> Mask:
-        classes = self._spec.classes or declared_names(self._split, self._spec.key)
+        classes = self._spec.classes or self._finder.of_file().listed()
         return replace(self._spec, classes=classes)
+
+
+class PairReader(TargetReader):
+    """The second image's form follows the conventions that the first one's does."""
+
+    def __init__(self, spec: Paired, binding: Binding) -> None:
+        split = binding.split
+        own = {n: getattr(spec, n) for n in ("shape", "dtype", "pixel_order", "channels")}
+        options = ReadOptions.checked(channels=split.options.channels).updated(
+            image=spec.key, **own
+        )
+        try:
+            self.image = image_spec(Sample(split.source.sample().examples), options, Declared())
+        except SchemaError as error:
+            raise binding.error(
+                error.problem, *(replace(spec, **s) for s in error.suggestions)
+            ) from None
+        self._spec = spec
+        self.channels = self.image.channels
+        self.with_values = not spec.keep_values
+        if self.with_values and self.image.output_range != split.image.output_range:
+            self.image = self._on_range_of(split.image, binding)
+
+    def _on_range_of(self, main: ImageSpec, binding: Binding) -> ImageSpec:
+        """The recipe's changes of value start from the first image's range."""
+        if self.image.dtype == "uint8" and not self.image.raw and main.output_range:
+            return replace(self.image, dtype="float32", value_range=main.output_range)
+        if (
+            self.image.dtype == "uint16"
+            and main.output_range == BYTE_RANGE
+            and not self._spec.dtype
+        ):
+            raise binding.error(
+                f"{self._spec.key!r} has 16 bits and the image has 8, so one recipe cannot scale both.",
+                replace(self._spec, keep_values=True),
+                replace(self._spec, dtype="uint8"),
+            )
+        return self.image
+
+    def native(self) -> _native.PairLayout:
+        return _native.PairLayout(self.image.native, self.channels, self.with_values)
+
+    def read(self, moved: Moved, stored: Mapping[str, Values]) -> Any:
+        return moved.pixels
+
+    def described(self) -> Paired:
+        return self._spec

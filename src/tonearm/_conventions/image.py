@@ -1,0 +1,590 @@
+"""Which feature is the image, and the form of its pixels, where nothing declares them."""
+
+import itertools
+import json
+import math
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import numpy.typing as npt
+
+from tonearm import _native
+from tonearm._conventions import table
+from tonearm._conventions.table import Convention
+from tonearm._errors import SchemaError, TonearmError, UsageError, listing, option
+from tonearm._failures import Failure
+from tonearm._image_formats import ImageForm, exact_pixels, form_of, has_image_suffix
+from tonearm._records.features import IMAGE_KEY, OBJECT_PREFIX, text_of
+from tonearm._schema.image import BYTE_RANGE, DTYPES, Extent, ImageSpec
+from tonearm._schema.options import ReadOptions
+from tonearm._schema.sample import Sample, SampledFeature, words_of
+from tonearm._schema.schema import Declared
+from tonearm._storage.places import AnyPath, read_range
+from tonearm._suggest.shapes import (
+    clear_reading,
+    contradicts_cifar,
+    has_sides_swapped,
+    is_planar,
+    suggest_layouts,
+    truer_shape,
+)
+from tonearm._suggest.value_types import (
+    are_swapped_floats,
+    holds_classes,
+    likely_dtypes,
+    plausible_dtypes,
+)
+
+_OTHER_TOOLS = "`tonearm inspect` and read_examples show what the records hold."
+_IMAGE_WORD = re.compile(r"image|img|pixel|photo|picture", re.IGNORECASE)
+_SIDE_WORD = re.compile(
+    r"(?!un)\w*(mask|label|bbox)(e?s|maps?|ids?|img|image)?|segs?|segment\w*|depth(map)?s?"
+    r"|embed\w*|thumb\w*|annot\w*|previews?|icons?"
+)
+# These do not tell one image of a record from another.
+_PLAIN_WORDS = {"image", "img", "im", "raw", "data", "bytes", "encoded", "pixels", "num", "n"}
+# With these, a shape's key may still be that of any image.
+_LOOSE_WORDS = {"input", "train", "val", "test"}
+_MIN_BYTES = 48
+_CIFAR_SHAPE = (32, 32, 3)
+_FILES_DECODED_FOR_A_RANGE = 16
+# Resampling overshoots black and white by a little.
+_OVERSHOOT = 0.05
+# Floats that reach above 1 but stay below this are not on the scale of bytes either.
+_DARKEST_WHITE = 4
+
+
+def image_spec(
+    sample: Sample, options: ReadOptions, declared: Declared, folder: AnyPath | None = None
+) -> ImageSpec:
+    """`folder` is where the records lie. The suggestions of an error are sure to work."""
+    known = declared.image
+    if known and options.image in (None, known.key, tuple(known.keys)) and _agrees(options, known):
+        return chosen(known, options)
+    if declared.image_key and options.image in (None, declared.image_key):
+        order = options.pixel_order or declared.pixel_order
+        options = replace(options, image=declared.image_key)
+        is_raw = not SampledFeature.of(sample, declared.image_key).is_encoded
+        options = replace(options, pixel_order=order) if is_raw else options
+
+    def completed(arguments: dict[str, Any], depth: int) -> Iterator[dict[str, Any]]:
+        try:
+            _by_convention(sample, options.updated(**arguments), folder)
+            yield arguments
+        except SchemaError as error:
+            further = (arguments | more for more in error.suggestions if depth)
+            yield from itertools.islice((a for f in further for a in completed(f, depth - 1)), 1)
+        except TonearmError:
+            return
+
+    try:
+        return replace(_by_convention(sample, options, folder), upright=declared.upright)
+    except SchemaError as error:
+        working = [done for one in error.suggestions for done in completed(one, 3)]
+        raise SchemaError(error.problem, working) from None
+
+
+def _agrees(options: ReadOptions, known: ImageSpec) -> bool:
+    """Whether the arguments leave what is declared about the stored form as it is."""
+    retypes = options.dtype not in (None, "uint8", known.dtype) and known.raw
+    return not (options.shape or retypes or options.pixel_order not in (None, known.order))
+
+
+def chosen(spec: ImageSpec, options: ReadOptions) -> ImageSpec:
+    """With the caller's choices of bands, depth, range and background."""
+    if options.channels is not None:
+        spec = spec.with_channels(options.channels)
+    if options.dtype == "uint8":
+        spec = replace(spec, as_bytes=spec.dtype != "uint8")
+    elif options.dtype and spec.dtype == "uint8" and not spec.raw:
+        if options.dtype != "uint16":
+            raise UsageError(f"The images under {spec.key!r} are 8-bit files, not {options.dtype}.")
+        spec = replace(spec, dtype="uint16", value_range=(0, 65535))
+    elif options.dtype:
+        spec = replace(spec, as_bytes=False)
+    if options.value_range is not None:
+        spec = replace(spec, value_range=options.value_range)
+    if options.background is not None:
+        spec = replace(spec, background=options.background or None)
+    if spec.as_bytes and spec.value_range is None:
+        raise UsageError(f"Scaling to uint8 needs black and white, as {option('value_range')}.")
+    return spec
+
+
+def _by_convention(sample: Sample, options: ReadOptions, folder: AnyPath | None) -> ImageSpec:
+    keys = options.image_keys or (_image_key(sample, options),)
+    if not isinstance(options.image, tuple):
+        spec, tally = _of_feature(sample, keys[0], options, folder)
+        return chosen(tally.applied(spec), options)
+    if options.shape and options.shape[2] == len(keys):
+        options = replace(options, shape=(*options.shape[:2], 1))
+    found = [_of_feature(sample, key, options, folder) for key in keys]
+    bands = tuple(tally.applied(spec).with_channels("stored") for spec, tally in found)
+    if (count := sum(band.bands for band in bands)) > _native.MAX_BANDS:
+        raise UsageError(f"The features have {count} bands, and the limit is {_native.MAX_BANDS}.")
+    sizes = {band.extents[:2]: band.key for band in bands if band.extents[0].fixed}
+    if len(sizes) > 1:
+        listed = listing(f"{key} is {h.fixed}x{w.fixed}" for (h, w), key in sizes.items())
+        raise UsageError(f"Stacked bands need one size, but {listed}. Stack those of one size.")
+    ranges = [band.value_range for band in bands]
+    stack = ImageSpec(
+        keys[0],
+        raw=True,
+        stack=bands,
+        dtype=np.result_type(*(band.dtype for band in bands)).name,
+        bands=count,
+        value_range=None if None in ranges else max(filter(None, ranges)),
+        channels=count,
+        every_band=True,
+    )
+    return chosen(stack, options)
+
+
+# Which feature.
+
+
+def _image_key(sample: Sample, options: ReadOptions) -> str:
+    features = {key: SampledFeature.of(sample, key) for key in sample.keys}
+    files = [one for one in features.values() if one.is_encoded]
+    raw = [one for one in features.values() if _may_be_raw(one) and not _is_side(one)]
+    named = [one for one in raw if _IMAGE_WORD.search(one.key)]
+    usual = features.get(sample.named(*table.IMAGE.keys) or "")
+    if usual and _holds_images(usual, bool(files)):
+        larger = [one for one in named if usual.is_encoded and _is_larger(one, usual)]
+        choices = [*larger, usual]
+    elif main := [one for one in files if not _is_side(one)]:
+        rivals = [one for one in raw if one in named or _has_shape(one, options)]
+        choices = [*(one for one in rivals if not one.values[0].dtype or one in named), *main]
+    else:
+        shaped = [one for one in raw if _has_shape(one, options)]
+        unshaped = raw if len(raw) > 1 or not files else []
+        choices = named or shaped or unshaped or files
+        if choices is unshaped and raw and not (options.shape or _is_cifar(raw)):
+            raise _unclear_image(raw, need_evidence=True)
+    if not choices:
+        raise TonearmError(f"{_what_else(sample, features)} {_OTHER_TOOLS}")
+    if len(choices) > 1 and all(one.count == 1 for one in choices):
+        raise _unclear_image(choices, need_evidence=False)
+    return choices[0].key
+
+
+def _unclear_image(choices: list[SampledFeature], *, need_evidence: bool) -> SchemaError:
+    """`need_evidence` is for features that nothing but their content shows to be images."""
+    likely = [
+        one
+        for one in choices
+        if not need_evidence or clear_reading(one.of_usual_length, one.values[0].dtype)
+    ]
+    suggestions: list[dict[str, Any]] = [{"image": one.key} for one in likely]
+    alike = defaultdict(list)
+    # B2 comes before B11. A record's own order is arbitrary.
+    for one in sorted(choices, key=lambda f: re.sub(r"\d+", lambda m: m[0].zfill(12), f.key)):
+        alike[0 if one.is_encoded else len(one.of_usual_length[0])].append(one)
+    bands = max(alike.values(), key=len)
+    if len(masks := list(filter(holds_classes, bands))) <= len(bands) - 2:
+        bands = [one for one in bands if one not in masks]
+    if len(bands) > 1 and (likely or len(bands) > 2):
+        stack = {"image": [one.key for one in bands]}
+        suggestions.insert(len(suggestions) if bands[0].is_encoded else 0, stack)
+    keys = listing(one.key for one in choices)
+    if len(choices) > 1:
+        return SchemaError(f"Several features could hold the image: {keys}.", suggestions)
+    return SchemaError(
+        f"No image was found. If {keys} holds raw pixels, name it with {option('image')} and "
+        f"give its {option('shape')}. {_OTHER_TOOLS}",
+        suggestions,
+    )
+
+
+def _may_be_raw(stored: SampledFeature) -> bool:
+    is_long = bool(stored.values) and len(stored.values[0].data) >= _MIN_BYTES
+    return is_long and not stored.is_encoded and not stored.is_text
+
+
+def _holds_images(usual: SampledFeature, has_files: bool) -> bool:
+    """Whether a feature with a usual key holds more than a path, a name or a number."""
+    if _holds_paths(usual) or (has_files and not usual.is_encoded and usual.is_text):
+        return False
+    is_small = usual.values and len(usual.values[0].data) < 16
+    return not (is_small and (has_files or usual.values[0].dtype))
+
+
+def _is_side(stored: SampledFeature) -> bool:
+    """Whether its name says that it goes with the image, as a mask or a thumbnail does."""
+    is_of_objects = stored.key.startswith((OBJECT_PREFIX, "objects/", "original/"))
+    return is_of_objects or any(map(_SIDE_WORD.fullmatch, words_of(stored.key)))
+
+
+def _is_larger(raw: SampledFeature, file: SampledFeature) -> bool:
+    """Whether `file` may be the mask or the thumbnail of `raw`."""
+    form, first = form_of(file.files[0]), raw.values[0]
+    return bool(
+        form and not first.dtype and len(first.data) > form.height * form.width * form.bands
+    )
+
+
+def _has_shape(stored: SampledFeature, options: ReadOptions) -> bool:
+    first = stored.values[0]
+    rows, columns, _ = _stored_shape(stored, options).extents
+    area = rows.of(first.example) * columns.of(first.example)
+    return len(first.dimensions) > 1 or (area > 0 and len(first.data) % area == 0)
+
+
+def _is_cifar(features: list[SampledFeature]) -> bool:
+    first = features[0].values[0]
+    return len(features) == 1 and not first.dtype and len(first.data) == math.prod(_CIFAR_SHAPE)
+
+
+def _holds_paths(stored: SampledFeature) -> bool:
+    texts = (value.data.decode(errors="replace").strip() for value in stored.values)
+    return stored.is_text and all(map(has_image_suffix, texts))
+
+
+def _what_else(sample: Sample, features: dict[str, SampledFeature]) -> str:
+    for stored in filter(_holds_paths, features.values()):
+        path = stored.values[0].data.decode(errors="replace")
+        return (
+            f"These records hold paths to images, such as {path!r:.80} under {stored.key!r}, and "
+            "no pixels. Open the folder of those files instead."
+        )
+    return f"These records are a table of numbers or text, with no image: {listing(sample.keys)}."
+
+
+# Its shape, type and order.
+
+
+class _Shape(NamedTuple):
+    extents: tuple[Extent, ...] = (Extent(), Extent(), Extent())
+    # The pixel order, if that follows from the shape.
+    order: str | None = None
+
+    @property
+    def is_known(self) -> bool:
+        return all(extent.key or extent.fixed for extent in self.extents[:2])
+
+
+def _stored_shape(stored: SampledFeature, options: ReadOptions) -> _Shape:
+    """A key describes the image that it names, so lr_shape is that of lr_image."""
+    if options.shape:
+        sides = (Extent(n) if isinstance(n, str) else Extent(fixed=n) for n in options.shape)
+        return _Shape(tuple(sides))
+    lengths = {
+        name: tuple(map(int, values[:4]))
+        for value in reversed(stored.values)
+        for name, values in sorted(value.example.items())
+        if getattr(values, "dtype", None) == "int64" and len(values) and words_of(name)
+    }
+    own = set(words_of(stored.key)) - _PLAIN_WORDS
+    owners = {name: set(words_of(name)[:-1]) - _PLAIN_WORDS for name in lengths}
+    named = sorted((n for n in lengths if set() < owners[n] <= own), key=lambda n: -len(owners[n]))
+    # The keys of the image's own group come first, as image/width does for image/encoded.
+    general = sorted(
+        (name for name in lengths if owners[name] <= _LOOSE_WORDS),
+        key=lambda name: (len(owners[name]), name.split("/")[:-1] != stored.key.split("/")[:-1]),
+    )
+
+    def ending_in(names: list[str], convention: Convention, *counts: int) -> str:
+        fitting = (name for name in names if len(lengths[name]) in counts)
+        return next((name for name in fitting if words_of(name)[-1] in convention.keys), "")
+
+    for names in (named, named + general, [name for name in lengths if len(lengths[name]) > 1]):
+        sides = (table.HEIGHT, table.WIDTH, table.BANDS)
+        if (shape := _Shape(tuple(Extent(ending_in(names, s, 1)) for s in sides))).is_known:
+            return shape
+        if key := ending_in(names, table.SHAPE, 2, 3):
+            if _is_channels_first(lengths[key], options):
+                return _Shape(tuple(Extent(key, position) for position in (1, 2, 0)), "CHW")
+            return _Shape(tuple(Extent(key, position) for position in range(3)))
+    return _Shape()
+
+
+def _is_channels_first(dimensions: tuple[int, ...], options: ReadOptions) -> bool:
+    if len(dimensions) != 3:
+        return False
+    first, middle, last = dimensions
+    if last in (1, 3, 4):
+        return first in (1, 3, 4) and options.pixel_order == "CHW"
+    if options.pixel_order and first not in (1, 3, 4):
+        return options.pixel_order == "CHW"
+    # A small square patch may have more bands than rows.
+    return first in (1, 3, 4) or middle != first < last
+
+
+def _patch_shape(stored: SampledFeature, folder: AnyPath | None) -> tuple[int, int, int] | None:
+    """From the mixer file that Earth Engine writes beside an export, if the values fill it."""
+    if folder is None or stored.values[0].dtype != "float32":
+        return None
+    count = len(stored.of_usual_length[0]) // 4
+    # Any other JSON may lie there too.
+    for path in sorted(folder.glob("*.json"), key=str)[:16]:
+        with suppress(OSError, ValueError, RecursionError):
+            match json.loads(read_range(path, 0, 1 << 16)) if path.is_file() else None:
+                case {"patchDimensions": [int(width), int(height)]} if min(width, height) > 0:
+                    side = math.isqrt(count)
+                    # An export's kernel adds a border, which the mixer may not mention.
+                    if height == width < side < 2 * width and side * side == count:
+                        return side, side, 1
+                    if count == height * width:
+                        return height, width, 1
+    return None
+
+
+def _of_feature(
+    sample: Sample, key: str, options: ReadOptions, folder: AnyPath | None
+) -> tuple[ImageSpec, "PixelTally"]:
+    stored = SampledFeature.of(sample, key)
+    _require_one_image(stored)
+    format_key = sample.named("image/format") or ""
+    marks = {mark.lower() for mark in sample.strings(format_key)}
+    dtype_key = sample.named(*table.DTYPE.keys) or ""
+    types = set(map(text_of, sample.strings(dtype_key)))
+    shape = _stored_shape(stored, options)
+    spec = ImageSpec(
+        key,
+        format_key=format_key,
+        dtype_key=dtype_key if types and types <= {*DTYPES} else "",
+        extents=shape.extents,
+        order=options.pixel_order or shape.order or "HWC",
+        wrapping=stored.wrapping,
+    )
+    claims_files = key == IMAGE_KEY and bool(marks - {b"raw", b""})
+    describes_raw = options.shape or options.pixel_order or options.dtype
+    if stored.is_encoded and b"raw" not in marks and (options.shape or options.pixel_order):
+        raise UsageError(
+            f"shape and pixel_order describe raw pixels, but {key!r} holds image files."
+        )
+    is_raw = not stored.is_encoded and (
+        describes_raw or not claims_files or b"raw" in marks or _has_shape(stored, options)
+    )
+    if is_raw:
+        spec = _as_raw(replace(spec, raw=True), stored, shape, options, folder)
+    tally, decoded = PixelTally(), 0
+    for value in stored.values:
+        with suppress(Failure):
+            image = spec.stored(value.example)
+            if not isinstance(image, bytes):
+                tally.add_array(image)
+            elif form := form_of(image):
+                is_decoded = form.dtype not in ("uint8", "uint16")
+                if not is_decoded or (decoded := decoded + 1) <= _FILES_DECODED_FOR_A_RANGE:
+                    tally.add_file(form, exact_pixels(image, False) if is_decoded else None)
+    return spec, tally
+
+
+def _require_one_image(stored: SampledFeature) -> None:
+    key = stored.key
+    if not stored.values:
+        raise TonearmError(f"The records have {key!r}, but it is empty: they hold no images.")
+    if stored.values[0].data[:6] == b"\x93NUMPY":
+        raise TonearmError(
+            f"{key!r} holds .npy files, which a Dataset does not read. Take the arrays out with "
+            "read_examples and numpy.load, and give them to tonearm.pack."
+        )
+    if stored.count > 1:
+        raise TonearmError(
+            f"Each record has {stored.count} values under {key!r}, such as the frames of a video, "
+            f"and a Dataset takes one image from each record. {_OTHER_TOOLS}"
+        )
+
+
+def _as_raw(
+    spec: ImageSpec,
+    stored: SampledFeature,
+    shape: _Shape,
+    options: ReadOptions,
+    folder: AnyPath | None,
+) -> ImageSpec:
+    first, key = stored.values[0], stored.key
+    if first.dtype and options.dtype not in (None, "uint8", first.dtype):
+        raise UsageError(f"The values under {key!r} are {first.dtype}, not {options.dtype}.")
+    named_type = first.example.get(spec.dtype_key) or [b""]
+    dtype = first.dtype or text_of(bytes(named_type[0])) or options.dtype
+    if len(first.dimensions) > 3:
+        raise UsageError(
+            f"The tensors under {key!r} have the shape {first.dimensions}, which is not one "
+            "image. read_examples reads any records."
+        )
+    if len(first.dimensions) > 1:
+        order = "CHW" if _is_channels_first(first.dimensions, options) else spec.order
+        return replace(spec, dtype=dtype or "uint8", order=order)
+    if not shape.is_known:
+        spec = replace(spec, extents=_usual_extents(stored, dtype, options, folder))
+    spec = replace(spec, dtype=_checked_dtype(spec, stored, dtype, options))
+    if not (options.shape or options.pixel_order or spec.dtype_key):
+        _require_no_veto(spec, stored, is_order_stored=shape.order is not None)
+    return spec
+
+
+def _usual_extents(
+    stored: SampledFeature, dtype: str | None, options: ReadOptions, folder: AnyPath | None
+) -> tuple[Extent, ...]:
+    """For pixels whose shape no feature gives."""
+    data, fixed = stored.of_usual_length, _patch_shape(stored, folder)
+    if 4 * len(data) < 3 * len(stored.values):
+        raise SchemaError(
+            f"Feature {stored.key!r} holds raw values of several lengths, and no feature gives "
+            f"their shape. If each file has one size, open one at a time, with {option('shape')}."
+        )
+    is_cifar = len(data[0]) == math.prod(_CIFAR_SHAPE) and dtype in (None, "uint8")
+    if is_cifar and not contradicts_cifar(data, options.pixel_order):
+        fixed = _CIFAR_SHAPE
+    if fixed is None:
+        raise _unknown_shape(stored, dtype, options, "no feature gives their shape")
+    return tuple(Extent(fixed=side) for side in fixed)
+
+
+def _unknown_shape(
+    stored: SampledFeature, dtype: str | None, options: ReadOptions, problem: str
+) -> SchemaError:
+    given = {"pixel_order": options.pixel_order} if options.pixel_order else {}
+    return SchemaError(
+        f"Feature {stored.key!r} holds raw pixels, and {problem}. `tonearm preview` draws the "
+        "likeliest readings side by side.",
+        [one | given for one in suggest_layouts(stored.of_usual_length, dtype)],
+    )
+
+
+def _checked_dtype(
+    spec: ImageSpec, stored: SampledFeature, dtype: str | None, options: ReadOptions
+) -> str:
+    """With no type given, only one byte for each value of gray or RGB is a convention."""
+    units = []
+    for value in stored.values:
+        height, width, bands = (extent.of(value.example) for extent in spec.extents)
+        if min(height, width) > 0 and bands >= 0:
+            units.append((len(value.data) / (height * width * (bands or 1)), bands > 0, value.data))
+    usual = Counter(unit[:2] for unit in units).most_common(1)
+    (size, has_bands), data = usual[0][0] if usual else (0.5, False), []
+    data = [unit[2] for unit in units if unit[:2] == (size, has_bands)]
+    sizes = [np.dtype(dtype).itemsize] if dtype else [1, 2, 4, 8]
+    if not any(size == n if has_bands else size % n == 0 for n in sizes):
+        problem = f"their {len(stored.values[0].data):,} bytes do not fit their shape in {dtype or 'any type'}"
+        raise _unknown_shape(stored, stored.values[0].dtype, options, problem)
+    if dtype:
+        return dtype
+    is_bytes = size == 1 or (size == 3 and not has_bands)
+    if is_bytes and plausible_dtypes(data, 1) == ["uint8"]:
+        return "uint8"
+    if size == 4 and are_swapped_floats(data):
+        raise UsageError(
+            f"Feature {stored.key!r} seems to hold big-endian floats, and only little-endian "
+            f"numbers are read. If it does not, pass {option('dtype')}."
+        )
+    fitting = [name for name in DTYPES if np.dtype(name).itemsize == size]
+    raise SchemaError(
+        f"Feature {stored.key!r} holds raw pixels, and nothing gives their type.",
+        [{"dtype": name} for name in dict.fromkeys([*likely_dtypes(data, int(size)), *fitting])],
+    )
+
+
+def _require_no_veto(spec: ImageSpec, stored: SampledFeature, *, is_order_stored: bool) -> None:
+    """Any of the suggestions, the last of which confirms the stored form, turns these checks off."""
+    arrays = []
+    for value in stored.values:
+        with suppress(Failure):
+            # In the order of their bytes.
+            if not isinstance(image := replace(spec, order="HWC").stored(value.example), bytes):
+                arrays.append(image)
+    arrays = [array for array in arrays if array.shape[2] == arrays[0].shape[2]]
+    if not arrays:
+        return
+    rows, columns, bands = spec.extents
+    confirm = {"pixel_order": spec.order}
+    about = f"The raw pixels under {spec.key!r}"
+    if not is_order_stored and has_sides_swapped(arrays):
+        height, width, count = arrays[0].shape
+        are_keys = rows.key != columns.key
+        swapped = (
+            (columns.key, rows.key, bands.key or count) if are_keys else (width, height, count)
+        )
+        raise SchemaError(
+            f"{about} look as if their height and width were swapped.",
+            [{"shape": swapped}, confirm],
+        )
+    if not is_order_stored and is_planar(arrays):
+        raise SchemaError(
+            f"{about} look as if they were stored channel by channel.",
+            [{"pixel_order": "CHW"}, confirm],
+        )
+    if rows.key and (truer := truer_shape(arrays, spec.order == "CHW")):
+        raise SchemaError(
+            f"{about} line up at a width of {truer[1]}, but the records say {arrays[0].shape[1]}.",
+            [{"shape": truer}, confirm],
+        )
+
+
+# Its bands, depth and range.
+
+
+@dataclass
+class PixelTally:
+    """What some images show of a set's bands, type and range."""
+
+    # By type, by bands, and by whether some bands are neither gray, RGB nor alpha.
+    forms: Counter[tuple[str, int, bool]] = field(default_factory=Counter)
+    low: float = math.inf
+    high: float = -math.inf
+
+    def add_file(self, form: ImageForm, pixels: npt.NDArray[Any] | None = None) -> None:
+        self.forms[form.dtype, form.bands, form.has_other_bands and form.bands not in (1, 3)] += 1
+        if form.dtype == "uint16":
+            self.low, self.high = min(self.low, 0), max(self.high, 65535)
+        elif pixels is not None:
+            self._add_values(pixels)
+
+    def add_array(self, pixels: npt.NDArray[Any]) -> None:
+        bands = pixels.shape[2]
+        # A fourth band that never changes is padding, or alpha that hides nothing.
+        is_padded = bands == 4 and bool((pixels[:, :, 3] == pixels[0, 0, 3]).all())
+        self.forms[pixels.dtype.name, bands, bands not in (1, 3) and not is_padded] += 1
+        self._add_values(pixels)
+
+    def _add_values(self, pixels: npt.NDArray[Any]) -> None:
+        if pixels.dtype != np.uint8:
+            finite = pixels[np.isfinite(pixels)] if pixels.dtype.kind == "f" else pixels
+            if finite.size:
+                self.low = min(self.low, float(finite.min()))
+                self.high = max(self.high, float(finite.max()))
+
+    def add(self, other: "PixelTally") -> None:
+        self.forms.update(other.forms)
+        self.low, self.high = min(self.low, other.low), max(self.high, other.high)
+
+    def applied(self, spec: ImageSpec) -> ImageSpec:
+        if not self.forms:
+            return spec
+        types: Counter[str] = Counter()
+        bands: Counter[int] = Counter()
+        for (dtype, count, _), images in self.forms.items():
+            types[dtype] += images
+            bands[count] += images
+        wide = types.keys() - {"uint8"}
+        is_8_bit = not wide or (wide == {"uint16"} and 2 * types["uint8"] > types.total())
+        dtype = "uint8" if is_8_bit else np.result_type(*wide).name
+        dtype = dtype if dtype in DTYPES else "float64"
+        usual = bands.most_common(1)[0][0]
+        keeps_bands = any(count == usual and other for _, count, other in self.forms)
+        return replace(
+            spec,
+            dtype=dtype,
+            bands=usual,
+            value_range=self._range(dtype),
+            channels=usual if keeps_bands else 3,
+            every_band=keeps_bands,
+        )
+
+    def _range(self, dtype: str) -> tuple[float, float] | None:
+        """White is the smallest usual one that holds the values."""
+        if dtype == "uint8" or self.low > self.high:
+            return BYTE_RANGE
+        slack = _OVERSHOOT if "float" in dtype else 0
+        for white in (1, 255, 65535) if dtype == "uint16" else (1, 255):
+            if -slack * white <= self.low and self.high <= (1 + slack) * white:
+                is_too_dark = slack and white == 255 and self.high < _DARKEST_WHITE
+                return None if is_too_dark else (0, white)
+        return None

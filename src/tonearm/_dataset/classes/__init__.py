@@ -1,1 +1,0 @@
-"""Class names, from the records and from the files beside them."""

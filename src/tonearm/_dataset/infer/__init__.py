@@ -1,1 +1,0 @@
-"""Schema inference: which features hold the image and the label, and in what form."""

@@ -1,1 +1,0 @@
-"""From the paths and URLs that a user gives to the shards of each split."""

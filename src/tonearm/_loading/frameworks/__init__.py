@@ -1,1 +1,0 @@
-"""Handing NumPy arrays over to the user's framework."""

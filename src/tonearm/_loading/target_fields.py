@@ -1,0 +1,196 @@
+"""The fields that hold a target."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from tonearm._dataset.targets.masks import ClassMaskReader, PairReader
+from tonearm._dataset.targets.objects import KeypointsReader, ObjectsReader
+from tonearm._dataset.targets.reader import RowReader, TargetReader, read_target
+from tonearm._errors import UsageError
+from tonearm._failures import FailureKind, UnsupportedRecord
+from tonearm._loading.fields import Field, FilledBatch, Needs, Parsed, require_traceable
+from tonearm._loading.spec import LoaderSpec
+
+
+class TargetField(Field):
+    """One target of one view. Subclasses collate the values of a batch's records."""
+
+    def __init__(self, spec: LoaderSpec, name: str, view: str, reader: TargetReader) -> None:
+        super().__init__(spec)
+        self.name = name
+        self.view = view
+        self._reader = reader
+        if reader.native() is None:
+            self.needs = Needs(reader.features)
+            return
+        require_traceable(spec, view, name)
+        if spec.plans[view].mixes:
+            raise UsageError(f"mixup and cutmix cannot blend {name!r}. Leave out one or the other.")
+        self.needs = Needs(reader.features, (view,), targets=((view, name),))
+
+    def parse(self, batch: FilledBatch) -> Parsed:
+        moved = batch.moved(self.view, self.name) if self.needs.targets else None
+        return Parsed(*read_target(self._reader, batch.native, batch.columns, moved, batch.records))
+
+    def padded_size(self, batch: FilledBatch) -> tuple[int, int]:
+        images = batch.images[self.view]
+        height, width = images.shape[2:] if batch.views[self.view].planar else images.shape[1:3]
+        return height, width
+
+
+class RowField(TargetField):
+    def __init__(self, spec: LoaderSpec, name: str, view: str, reader: RowReader) -> None:
+        super().__init__(spec, name, view, reader)
+        self._width = reader.width
+
+    def build(self, batch: FilledBatch, parsed: list[Any]) -> Any:
+        rows = np.array(batch.kept(parsed), np.float32).reshape(-1, self._width)
+        if batch.own_share != 1:
+            rows = rows * batch.own_share + rows[::-1] * (1 - batch.own_share)
+        return self.spec.framework.array(rows)
+
+
+class KeypointsField(TargetField):
+    def __init__(self, spec: LoaderSpec, name: str, view: str, reader: KeypointsReader) -> None:
+        super().__init__(spec, name, view, reader)
+        self._count = reader.count
+
+    def build(self, batch: FilledBatch, parsed: list[Any]) -> Any:
+        points = np.array(batch.kept(parsed), np.float32).reshape(-1, self._count, 2)
+        return self.spec.framework.array(points)
+
+
+class MaskField(TargetField):
+    def __init__(self, spec: LoaderSpec, name: str, view: str, reader: ClassMaskReader) -> None:
+        super().__init__(spec, name, view, reader)
+        self._ignore, self._dtype = reader.ignore, reader.dtype
+
+    def build(self, batch: FilledBatch, parsed: list[Any]) -> Any:
+        masks = _stacked(batch.kept(parsed), self.padded_size(batch), self._dtype, self._ignore)
+        return self.spec.framework.array(masks)
+
+
+class PairField(TargetField):
+    def __init__(self, spec: LoaderSpec, name: str, view: str, reader: PairReader) -> None:
+        super().__init__(spec, name, view, reader)
+        plan = spec.plans[view]
+        if plan.decode.reduce:
+            raise UsageError(
+                f"decode(reduce=True) cannot keep {name!r} aligned with the image. Leave out "
+                "reduce=True."
+            )
+        self._channels = reader.channels
+        self._cast = plan.cast if reader.with_values else None
+
+    def build(self, batch: FilledBatch, parsed: list[Any]) -> Any:
+        pairs, view = batch.kept(parsed), batch.views[self.view]
+        if not pairs:
+            stacked = np.empty((0, 0, 0, self._channels), view.empty.dtype)
+        else:
+            self._require_alike(batch, pairs)
+            stacked = _stacked(
+                pairs, (*self._size(batch, pairs), pairs[0].shape[2]), pairs[0].dtype, 0
+            )
+        if view.planar:
+            stacked = np.ascontiguousarray(stacked.transpose(0, 3, 1, 2))
+        value = self.spec.framework.images(stacked, view.planar, None)
+        return self.spec.framework.typed(value, self._cast) if self._cast else value
+
+    def _size(self, batch: FilledBatch, pairs: list[Any]) -> tuple[int, int]:
+        """That of the padded images, at the pairs' scale."""
+        sizes = np.array([pair.shape[:2] for pair in pairs])
+        height, width = (sizes * self.padded_size(batch) // batch.sizes(self.view)).max(axis=0)
+        return int(height), int(width)
+
+    def _require_alike(self, batch: FilledBatch, pairs: list[Any]) -> None:
+        # Padding makes up for a difference in size.
+        start = 0 if self.spec.pad is None else 2
+        for record, pair in zip(batch.kept(batch.records), pairs, strict=True):
+            if pair.dtype != pairs[0].dtype or pair.shape[start:] != pairs[0].shape[start:]:
+                problem = (
+                    f"its {self.name!r} comes out as {pair.dtype} {pair.shape}, but another "
+                    f"record's comes out as {pairs[0].dtype} {pairs[0].shape}"
+                )
+                advice = "All the paired images in a batch must have the same scale and type."
+                raise self.spec.split.source.error(
+                    int(record), UnsupportedRecord(FailureKind.MISFIT, problem), advice
+                )
+
+
+class ObjectsField(TargetField):
+    def __init__(self, spec: LoaderSpec, name: str, view: str, reader: ObjectsReader) -> None:
+        super().__init__(spec, name, view, reader)
+        self._empty = reader.empty()
+        if spec.max_objects is None and spec.framework.is_sharded:
+            raise UsageError(
+                f"To be sharded, {name!r} needs one fixed-size row for each image. Pass "
+                "max_objects."
+            )
+
+    def build(self, batch: FilledBatch, parsed: list[Any]) -> Any:
+        images, size = batch.kept(parsed), self.padded_size(batch)
+        if self.spec.max_objects is not None:
+            return self._handed_over(self._padded(batch, images, self.spec.max_objects))
+        for objects in images:
+            if "masks" in objects and objects["masks"].shape[1:] != size:
+                objects["masks"] = _stacked(objects["masks"], size, np.uint8, 0)
+        return [self._handed_over(objects) for objects in images]
+
+    def _handed_over(self, objects: dict[str, Any]) -> dict[str, Any]:
+        array = self.spec.framework.array
+        return {
+            n: value if isinstance(value, list) else array(value) for n, value in objects.items()
+        }
+
+    def _padded(self, batch: FilledBatch, images: list[Any], most: int) -> dict[str, Any]:
+        counts = np.array([len(objects["boxes"]) for objects in images], np.int64)
+        if (counts > most).any():
+            first = int((counts > most).argmax())
+            problem = f"it has {counts[first]} objects, and max_objects is {most}"
+            raise self.spec.split.source.error(
+                int(batch.kept(batch.records)[first]),
+                UnsupportedRecord(FailureKind.MISFIT, problem),
+                "Raise max_objects. `tonearm inspect` shows how many objects the images have.",
+            )
+        padded: dict[str, Any] = {}
+        for name, empty in self._empty.items():
+            values = [objects[name] for objects in images]
+            if isinstance(empty, list):
+                padded[name] = values
+                continue
+            shape = self.padded_size(batch) if name == "masks" else empty.shape[1:]
+            padded[name] = _stacked(
+                values, (most, *shape), empty.dtype, -1 if name == "labels" else 0
+            )
+        return padded | {"count": counts}
+
+
+def _stacked(
+    arrays: Sequence[Any], shape: Sequence[int], dtype: npt.DTypeLike, fill: int
+) -> npt.NDArray[Any]:
+    """One array, in which each of `arrays` is padded to `shape` at the end of every axis."""
+    if all(array.shape == tuple(shape) for array in arrays):
+        stacked = np.empty((len(arrays), *shape), dtype)
+    else:
+        stacked = np.full((len(arrays), *shape), fill, dtype)
+    for row, array in zip(stacked, arrays, strict=True):
+        row[tuple(map(slice, array.shape))] = array
+    return stacked
+
+
+def target_field(spec: LoaderSpec, name: str, view: str, reader: TargetReader) -> TargetField:
+    match reader:
+        case ObjectsReader():
+            return ObjectsField(spec, name, view, reader)
+        case ClassMaskReader():
+            return MaskField(spec, name, view, reader)
+        case KeypointsReader():
+            return KeypointsField(spec, name, view, reader)
+        case PairReader():
+            return PairField(spec, name, view, reader)
+        case RowReader():
+            return RowField(spec, name, view, reader)
+    raise AssertionError("every kind of target has a field")

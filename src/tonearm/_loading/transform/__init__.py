@@ -1,1 +1,0 @@
-"""A recipe as a function of one image, outside any Loader."""

@@ -1,1 +1,0 @@
-"""Fetching records that the native core cannot read from a local file."""

@@ -1,1 +1,0 @@
-"""Building each shard's index, and keeping it in the cache or beside the shard."""

@@ -1,0 +1,174 @@
+"""Features of numbers: their form in a column, and how they are read from bytes."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+
+from tonearm import _checks, _native
+from tonearm._errors import UsageError
+from tonearm._failures import BadRecord
+from tonearm._records.features import Example, Numbers, Values, key_bytes
+from tonearm._schema.image import DTYPES
+from tonearm._schema.sample import Sample
+from tonearm.targets import Keypoints, Objects, Target
+
+# No fraction of a side is beyond this, and a set's pixel coordinates are never all within it.
+_LARGEST_FRACTION = 2
+
+
+@dataclass(frozen=True)
+class NumberForm:
+    """How numbers are read where a feature holds them as bytes."""
+
+    is_tensor: bool = False
+    dtype: str = "float32"
+
+    @classmethod
+    def of(cls, key: str, examples: Sequence[Example], dtype: str | None) -> "NumberForm":
+        strings = [held[0] for example in examples if isinstance(held := example[key], list)]
+        if strings and all(map(is_tensor, strings)):
+            return cls(is_tensor=True)
+        if dtype is not None:
+            return cls(dtype=_checks.one_of("dtype", dtype, DTYPES))
+        if strings:
+            raise UsageError(
+                f"Feature {key!r} holds bytes. If they are numbers, give the target their type, "
+                'such as dtype="float32".'
+            )
+        return cls()
+
+    def numbers(self, values: Values) -> npt.NDArray[Any]:
+        """Raises ValueError for bytes that are not numbers of this form."""
+        if not isinstance(values, list):
+            return values
+        return np.concatenate([np.empty(0), *map(self._unpack, values)])
+
+    def _unpack(self, data: bytes) -> npt.NDArray[Any]:
+        if not self.is_tensor:
+            return np.frombuffer(data, self.dtype)
+        try:
+            number, _, content = _native.parse_tensor(data)
+        except BadRecord as failure:
+            raise ValueError(failure.problem) from None
+        if number is None:
+            raise ValueError("the tensor holds text")
+        return np.frombuffer(content, number.name)
+
+    def rows(self, example: Example, keys: Sequence[str], width: int) -> npt.NDArray[Any]:
+        """A sampled record's values in rows. A malformed one has none, and fails when read."""
+        try:
+            columns = [self.numbers(example.get(key, [])) for key in keys]
+            return np.stack(columns, axis=1).astype(float).reshape(-1, width)
+        except ValueError:
+            return np.empty((0, width))
+
+    def native(self, keys: Sequence[str], normalized: bool) -> _native.NumberSource:
+        wrapping = _native.Wrapping.tensor if self.is_tensor else _native.Wrapping.none
+        listed = [key_bytes(key) for key in keys]
+        return _native.NumberSource(listed, wrapping, _native.Number[self.dtype], normalized)
+
+
+def is_tensor(data: bytes) -> bool:
+    with suppress(BadRecord):
+        # A TensorProto begins with its type, and then its shape.
+        return data[:1] == b"\x08" and data[2:3] == b"\x12" and bool(_native.parse_tensor(data))
+    return False
+
+
+def are_fractions(coordinates: Sequence[npt.NDArray[Any]]) -> bool:
+    """By most records, so that one in other units fails alone. With none, as is usual, they are."""
+    known = [np.abs(rows[np.isfinite(rows)]) for rows in coordinates]
+    largest = [rows.max() for rows in known if rows.any()]
+    return not largest or bool(np.median(largest) <= _LARGEST_FRACTION)
+
+
+def corners(boxes: npt.NDArray[Any], format: str) -> tuple[npt.NDArray[Any], npt.NDArray[Any]]:
+    """The top left and the bottom right of each box, x first."""
+    first, second = boxes[:, :2], boxes[:, 2:]
+    return {
+        "xyxy": (first, second),
+        "yxyx": (first[:, ::-1], second[:, ::-1]),
+        "xywh": (first, first + second),
+        "cxcywh": (first - second / 2, first + second / 2),
+    }[format]
+
+
+def keys_of(key: str | tuple[str, ...]) -> tuple[str, ...]:
+    return (key,) if isinstance(key, str) else key
+
+
+def keys_in(target: Target) -> Iterator[str]:
+    """Every feature that the target reads."""
+    named: list[Any] = [getattr(target, "key", None), getattr(target, "visibility", None)]
+    if isinstance(target, Objects):
+        named += [target.boxes, target.labels, target.masks, *(target.features or {}).values()]
+        if isinstance(target.keypoints, Keypoints):
+            yield from keys_in(target.keypoints)
+    for keys in named:
+        if isinstance(keys, str | tuple):
+            yield from keys_of(keys)
+
+
+_Column: TypeAlias = np.ndarray | list[Any]
+
+
+@dataclass(frozen=True)
+class ColumnForm:
+    """What a feature looks like in the sample. It keeps the type the same from batch to batch."""
+
+    dtype: str | None = None
+    ragged: bool = False
+    width: int = 1
+
+    @classmethod
+    def of(cls, sample: Sample, key: str) -> "ColumnForm":
+        found = sample.values(key)
+        form = cls()
+        if found and not isinstance(found[0], list):
+            form = cls(found[0].dtype.name, False, len(found[0]))
+        fits = all(form.fits(example.get(key, [])) for example in sample.examples)
+        return replace(form, ragged=not fits)
+
+    def fits(self, values: Values) -> bool:
+        """Whether a record with these values leaves the type of its batch as it is."""
+        if self.ragged:
+            return True
+        if isinstance(values, list):
+            return self.dtype is None and len(values) <= 1
+        return self.dtype is not None and len(values) == self.width and values.dtype == self.dtype
+
+    def read(self, batch: _native.Batch, column: int, keep: Numbers | None = None) -> _Column:
+        """`keep` lists the slots that are wanted, if not all."""
+        is_single_int = self == ColumnForm("int64")
+        if is_single_int and (ints := batch.single_ints(column)) is not None:
+            return ints if keep is None else ints[keep]
+        stored = batch.feature_values(column)
+        return self._gather(stored if keep is None else [stored[slot] for slot in keep])
+
+    def join(self, parts: list[_Column]) -> _Column:
+        if parts and all(isinstance(part, np.ndarray) for part in parts):
+            return np.concatenate(parts)
+        return self._gather([_as_values(row) for part in parts for row in part])
+
+    def _gather(self, stored: list[Values]) -> _Column:
+        if self.dtype is None:
+            single = not self.ragged and all(isinstance(c, list) and len(c) <= 1 for c in stored)
+            return [values[0] if len(values) else None for values in stored] if single else stored
+        rows = [values if len(values) else np.empty(0, self.dtype) for values in stored]
+        if self.ragged or any(
+            isinstance(row, list) or len(row) != self.width or row.dtype != self.dtype
+            for row in rows
+        ):
+            return rows
+        stacked = np.array(rows, self.dtype).reshape(len(rows), self.width)
+        return stacked[:, 0] if self.width == 1 else stacked
+
+
+def _as_values(row: Any) -> Values:
+    if row is None or isinstance(row, bytes):
+        return [] if row is None else [row]
+    return row if isinstance(row, list) else np.atleast_1d(row)

@@ -1,0 +1,209 @@
+"""Shards that are no TFRecords: stored bytes as one feature, and the rest in arrays."""
+
+import hashlib
+import os
+import time
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+
+from tonearm import _native
+from tonearm._errors import printable
+from tonearm._records.features import (
+    FILENAME_KEY,
+    IMAGE_KEY,
+    Example,
+    RecordLocation,
+    Values,
+    key_bytes,
+)
+from tonearm._records.shard_file import ShardFile, name_entry
+from tonearm._schema.sample import scattered
+from tonearm._sources.source import Shard
+from tonearm._storage.cache import CacheBudget, cache_folder
+
+_Ends: TypeAlias = npt.NDArray[np.uint64]
+# Given a record's position and a key, it returns that feature in a dict, or raises BadRecord.
+Supplier: TypeAlias = Callable[[int, str], Example]
+_FILES_TO_WEIGH = 64
+
+
+class Column(NamedTuple):
+    """One feature of many records, in the form that the native core reads in place."""
+
+    # int64, float32, or the bytes of all the strings.
+    values: npt.NDArray[Any]
+    text_ends: _Ends | None = None
+    # None where every row has one value.
+    row_ends: _Ends | None = None
+
+    @classmethod
+    def of_numbers(cls, values: npt.ArrayLike, counts: npt.ArrayLike | None = None) -> "Column":
+        """`counts` says how many values each row has, if not one."""
+        array = np.asarray(values).ravel()
+        kind = np.float32 if array.dtype.kind == "f" else np.int64
+        return cls(np.ascontiguousarray(array, kind), None, _ends(counts))
+
+    @classmethod
+    def of_strings(cls, texts: Sequence[bytes], counts: npt.ArrayLike | None = None) -> "Column":
+        lengths = np.fromiter(map(len, texts), np.int64, len(texts))
+        return cls(np.frombuffer(b"".join(texts), np.uint8), _ends(lengths), _ends(counts))
+
+    @classmethod
+    def of_rows(cls, rows: Sequence[Values | None]) -> "Column":
+        """The rows that have values must all have one type."""
+        counts = [0 if row is None else len(row) for row in rows]
+        filled: list[Any] = [row for row in rows if row is not None and len(row)]
+        sizes = None if set(counts) == {1} else counts
+        if filled and isinstance(filled[0], list):
+            return cls.of_strings([text for row in filled for text in row], sizes)
+        return cls.of_numbers(np.concatenate(filled) if filled else np.empty(0, np.int64), sizes)
+
+    def string(self, number: int) -> bytes:
+        assert self.text_ends is not None
+        start = self.text_ends[number - 1] if number else 0
+        return self.values[start : self.text_ends[number]].tobytes()
+
+
+def _ends(counts: npt.ArrayLike | None) -> _Ends | None:
+    return None if counts is None else np.cumsum(counts, dtype=np.uint64)
+
+
+@dataclass(frozen=True)
+class Features:
+    """Those of a shard's records that are not its stored bytes."""
+
+    columns: Mapping[str, Column] = field(default_factory=dict)
+    supplier: Supplier | None = None
+    # With none, the supplier is called once for a record, and gives all that it has.
+    supplied_keys: tuple[str, ...] = ()
+    # What is wrong with each record that is known to be bad.
+    damage: Mapping[int, str] = field(default_factory=dict)
+
+
+class ColumnShard(Shard):
+    def __init__(self, content_key: str, features: Features) -> None:
+        self.content_key = content_key
+        self.features = features
+        self.damage = features.damage
+        self.held_keys = frozenset(features.columns)
+        self.lazy_keys = frozenset(features.supplied_keys)
+
+    @abstractmethod
+    def _stored(self) -> _native.Shard:
+        """Where the bytes lie."""
+
+    @cached_property
+    def native(self) -> _native.Shard:
+        shard, features = self._stored(), self.features
+        shard.describe(
+            key_bytes(self.content_key),
+            [(key_bytes(key), column) for key, column in features.columns.items()],
+            features.supplier,
+            list(map(key_bytes, features.supplied_keys)),
+            {position: printable(problem) for position, problem in features.damage.items()},
+        )
+        return shard
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "native"}
+
+    def identity(self) -> Iterator[bytes | memoryview]:
+        for key, column in sorted(self.features.columns.items()):
+            yield key_bytes(key)
+            yield from (array.data for array in column if array is not None)
+
+
+class FileShard(ColumnShard):
+    """Each record is a file. No file is touched until it is read, but for a few to weigh them."""
+
+    def __init__(self, root: Path, names: Sequence[str], features: Features) -> None:
+        self.names = Column.of_strings(list(map(os.fsencode, names)))
+        bases = [os.fsencode(name.rpartition("/")[2]) for name in names]
+        columns = {FILENAME_KEY: Column.of_strings(bases), **features.columns}
+        super().__init__(IMAGE_KEY, replace(features, columns=columns))
+        self.path = root
+        self._count = len(names)
+        self._root = os.path.join(os.path.abspath(root), "")
+        self._opened_at = time.time_ns()
+        sizes = []
+        for position in scattered(len(names), _FILES_TO_WEIGH):
+            with suppress(OSError):
+                sizes.append(os.path.getsize(os.path.join(self._root, names[position])))
+        self.nbytes = sum(sizes) * len(names) // max(len(sizes), 1)
+
+    def __len__(self) -> int:
+        return self._count
+
+    def name_of(self, position: int) -> str:
+        """Its path within the folder."""
+        return os.fsdecode(self.names.string(position))
+
+    def _stored(self) -> _native.Shard:
+        return _native.Shard.files(
+            os.fsencode(self._root), self.names, self.nbytes, self._opened_at
+        )
+
+    def identity(self) -> Iterator[bytes | memoryview]:
+        yield from (self.names.values.data, self.native.file_sizes().data)
+        yield from super().identity()
+
+    def location(self, position: int) -> RecordLocation:
+        name = self.name_of(position)
+        return RecordLocation(os.path.join(self.path, name), None, filename=os.path.basename(name))
+
+    @cached_property
+    def cache_entry(self) -> Path:
+        digest = hashlib.blake2b(os.fsencode(os.path.realpath(self._root)), digest_size=16)
+        digest.update(self.names.values.data)
+        return cache_folder() / digest.hexdigest()
+
+    def seek_file(self, budget: CacheBudget) -> Path | None:
+        path = super().seek_file(budget)
+        if path:
+            name_entry(self.cache_entry, self._root)
+        return path
+
+
+class RangeShard(ColumnShard):
+    """Each record is a stretch of one file."""
+
+    file: ShardFile
+
+    def __init__(
+        self,
+        file: ShardFile,
+        starts: npt.ArrayLike,
+        stops: npt.ArrayLike,
+        content_key: str,
+        features: Features,
+    ) -> None:
+        super().__init__(content_key, features)
+        self.file, self.path = file, file.path
+        self.starts, self.stops = (np.ascontiguousarray(n, np.uint64) for n in (starts, stops))
+        self.nbytes = int(self.stops.max(initial=0))
+        self._opened_at = time.time_ns() if file.access == "file" else 0
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def _stored(self) -> _native.Shard:
+        path = os.fsencode(self.file.local_path)
+        return _native.Shard.ranges(
+            path, self.file.is_local, self.starts, self.stops, self._opened_at
+        )
+
+    def identity(self) -> Iterator[bytes | memoryview]:
+        yield (self.stops - self.starts).data
+        yield from super().identity()
+
+    def location(self, position: int) -> RecordLocation:
+        inflated = self.file.compression is not None
+        return RecordLocation(self.path, position, int(self.starts[position]), inflated)
