@@ -5,7 +5,7 @@
 
 // For a function that is called only if use_avx2(). Variable shifts then take one operation.
 #ifdef __x86_64__
-#define TONEARM_BMI2 __attribute__((target("bmi,bmi2")))
+#define TONEARM_BMI2 __attribute__((target("bmi,bmi2,popcnt")))
 #else
 #define TONEARM_BMI2
 #endif

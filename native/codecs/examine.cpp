@@ -1,8 +1,6 @@
 #include "codecs/examine.hpp"
 
 #include "codecs/exif.hpp"
-#include "codecs/jpeg/decoder_choice.hpp"
-#include "codecs/jpeg/jpeg.hpp"
 
 namespace tonearm {
 
@@ -75,8 +73,7 @@ std::optional<ImageInfo> Examiner::examine(Bytes encoded) {
     return std::nullopt;
   Jpeg jpeg(encoded);
   const ImageInfo info{jpeg.size(), exif_orientation(jpeg.exif())};
-  // Our own reading finds more damage than libjpeg's, so even the smallest file gets that.
-  jpeg.check(pixels_, baseline_decoder_is_allowed ? &baseline_ : nullptr);
+  jpeg.check(pixels_, jpeg_decoders_);
   return info;
 }
 

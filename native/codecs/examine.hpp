@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "codecs/jpeg/baseline.hpp"
+#include "codecs/jpeg/jpeg.hpp"
 #include "codecs/png/png.hpp"
 
 namespace tonearm {
@@ -27,7 +27,7 @@ public:
   std::optional<ImageInfo> examine(Bytes encoded);
 
 private:
-  BaselineDecoder baseline_;
+  JpegDecoders jpeg_decoders_;
   PngDecoder png_;
   Buffer pixels_;
 };

@@ -98,16 +98,10 @@ Image InputImage::read(Rect window, int reduction) {
 Image InputImage::decode_jpeg(Rect window, int reduction, Buffers &buffers) {
   if (!jpeg_)
     jpeg_.emplace(jpeg_bytes_);
-  const auto [decoded, is_by_libjpeg] =
-      jpeg_->decode(window, {channels_, options_.fast_dct, reduction}, buffers.decoded,
-                    baseline_decoder_for(jpeg_bytes_, baseline_));
+  const JpegOptions options{channels_, options_.fast_dct, reduction, uses_only_libjpeg()};
+  const auto [decoded, route] = jpeg_->decode(window, options, buffers.decoded, jpeg_decoders_);
   jpeg_.reset();
-  if (is_by_libjpeg)
-    ++jpeg_counts.by_libjpeg;
-  else if (baseline_.has_used_seek_points())
-    ++jpeg_counts.from_seek_points;
-  else
-    ++jpeg_counts.from_the_top;
+  jpeg_counts.add(route);
   return with_channels(decoded, channels_, buffers.converted);
 }
 

@@ -22,7 +22,7 @@ public:
   InputImage(DecodeOptions options, PythonCallbacks &callbacks)
       : options_(options), callbacks_(callbacks) {}
 
-  void keep_seek_points_in(SeekPointStore *store) { baseline_.keep_seek_points_in(store); }
+  void keep_seek_points_in(SeekPointStore *store) { jpeg_decoders_.seek_points = store; }
 
   // The content decides the format. A JPEG is not decoded until it is read.
   void open_encoded(Bytes encoded, PixelOptions pixels = {});
@@ -66,7 +66,7 @@ private:
   int orientation_ = upright;
   Bytes jpeg_bytes_;
   std::optional<Jpeg> jpeg_;
-  BaselineDecoder baseline_;
+  JpegDecoders jpeg_decoders_;
   PngDecoder png_;
   // The pixels of `held_area_`.
   std::optional<Image> held_;

@@ -247,8 +247,12 @@ AVX2 void ycbcr_to_rgb(const uint8_t *luma, const uint8_t *blue, const uint8_t *
                        _mm256_packus_epi16(low.blue, high.blue)},
                       out);
   };
-  if (width < 32)
-    return portable_jpeg_kernels.ycbcr_to_rgb(luma, blue, red, width, rgb);
+  if (width < 32) {
+    uint8_t pixels[3 * 32];
+    convert(0, pixels);
+    std::memcpy(rgb, pixels, 3 * width);
+    return;
+  }
   // The last round overlaps the one before it.
   for (size_t next = 0; next < width; next += 32) {
     const size_t x = std::min(next, width - 32);

@@ -1,4 +1,4 @@
-"""A JPEG whose decoder has seen a fault is a bad record, and one with stray bytes is not."""
+"""A JPEG that breaks the format's rules is always a bad record, and one with whole pixels never."""
 
 import re
 import subprocess
@@ -23,11 +23,11 @@ KINDS = {
     "baseline": encode(textured(96, 128), quality=90),
     "restarts": encode(textured(96, 128), quality=90, restart_marker_rows=2),
     "progressive": encode(textured(96, 128), quality=90, progressive=True),
-    # libjpeg reads these two itself, and the gray one is long enough for its fast path.
+    "progressive restarts": encode(textured(96, 128), progressive=True, restart_marker_blocks=7),
     "small": encode(textured(32, 48), quality=80),
     "small gray": encode(textured(56, 64, 1), quality=80),
 }
-each_kind = pytest.mark.parametrize("sound", KINDS.values(), ids=KINDS)
+each_kind = pytest.mark.parametrize("intact", KINDS.values(), ids=KINDS)
 
 
 def scan_start(jpeg):
@@ -40,70 +40,129 @@ def with_height(jpeg, height):
     return jpeg[:at] + height.to_bytes(2) + jpeg[at + 2 :]
 
 
-def assert_damaged(folder, sound, bad, words):
+def with_strays_after_each_scan(jpeg, strays):
+    """Scan data ends at the first marker that is not a restart."""
+    scan = rb"(?s)\xff\xda.*?(?=\xff[^\x00\xd0-\xd7])"
+    return re.sub(scan, lambda found: found[0] + strays, jpeg)
+
+
+def with_each_decoder(monkeypatch):
+    for is_fast in "1", "0":
+        monkeypatch.setenv("TONEARM_FAST_JPEG", is_fast)
+        yield
+
+
+def assert_damaged(folder, intact, bad, words):
     assert re.search(words, _native.examine([bad])[0])
-    data = dataset_of(folder, [sound, bad])
+    data = dataset_of(folder, [intact, bad])
     with pytest.raises(tonearm.RecordError, match=f"record 1 .*({words})"):
-        images_of(data, "resize(16)")
+        images_of(data, "crop(4, top=0, left=0)")
+
+
+def assert_intact(folder, monkeypatch, files, expected):
+    assert [info for info in _native.examine(files) if isinstance(info, str)] == []
+    data = dataset_of(folder, files)
+    for _ in with_each_decoder(monkeypatch):
+        for image in images_of(data):
+            np.testing.assert_array_equal(image, expected)
+
+
+def overwritten(jpeg, count):
+    rng = np.random.default_rng(0)
+    places = rng.integers(scan_start(jpeg), len(jpeg) - 20, count)
+    # With no 0xFF, since any decoder notices a marker.
+    noise = rng.integers(0, 255, (count, 16), np.uint8)
+    return [jpeg[:at] + bytes(new) + jpeg[at + 16 :] for at, new in zip(places, noise, strict=True)]
 
 
 @each_kind
-def test_a_code_that_is_in_no_table(tmp_path, sound):
-    at = scan_start(sound)
-    assert_damaged(tmp_path, sound, sound[:at] + b"\xff\x00" * 4 + sound[at:], "bad Huffman code")
+def test_a_code_that_is_in_no_table(tmp_path, intact):
+    at = scan_start(intact)
+    assert_damaged(
+        tmp_path, intact, intact[:at] + b"\xff\x00" * 4 + intact[at:], "bad Huffman code"
+    )
 
 
-@pytest.mark.parametrize("kind", [*KINDS, "arithmetic"])
-def test_scan_data_that_is_left_over(tmp_path, kind):
-    sound = KINDS.get(kind) or (FIXTURES / "arithmetic.jpg").read_bytes()
-    assert_damaged(tmp_path, sound, with_height(sound, 16), "left over|extraneous")
+def test_blocks_that_are_left_over(tmp_path):
+    intact = KINDS["baseline"]
+    width = intact.index(b"\xff\xc0") + 7
+    assert_damaged(tmp_path, intact, intact[:width] + b"\0\x70" + intact[width + 2 :], "left over")
+
+
+@each_kind
+@pytest.mark.parametrize("ending", [b"", END, bytes(9000)], ids=["cut", "closed", "filled"])
+def test_a_scan_that_ends_early(tmp_path, intact, ending):
+    assert_damaged(tmp_path, intact, intact[:-30] + ending, "[Pp]remature end")
 
 
 def test_a_block_with_too_many_coefficients(tmp_path):
-    sound = encode(textured(8, 8, 1), comment=b"." * 2048)
+    intact = encode(textured(8, 8, 1), comment=b"." * 2048)
     # In the standard tables: no change of DC, then sixteen zeros three times, then fifteen and a 1.
     bits = "00" + "11111111001" * 3 + "1111111111110101" + "1" + "1111"
     scan = int(bits, 2).to_bytes(7).replace(b"\xff", b"\xff\x00")
-    assert_damaged(tmp_path, sound, sound[: scan_start(sound)] + scan + END, "over 64 coeff")
+    assert_damaged(tmp_path, intact, intact[: scan_start(intact)] + scan + END, "over 64 coeff")
 
 
 def test_a_missing_progressive_scan(tmp_path):
-    sound = KINDS["progressive"]
-    second, third = [found.start() for found in re.finditer(b"\xff\xda", sound)][1:3]
-    tables = sound.rindex(b"\xff\xc4", second, third)
-    assert_damaged(tmp_path, sound, sound[:second] + sound[tables:], "progression")
+    intact = KINDS["progressive"]
+    second, third = [found.start() for found in re.finditer(b"\xff\xda", intact)][1:3]
+    tables = intact.rindex(b"\xff\xc4", second, third)
+    assert_damaged(tmp_path, intact, intact[:second] + intact[tables:], "progression")
 
 
 @each_kind
-def test_most_overwritten_scans_are_found(sound):
-    rng = np.random.default_rng(0)
-    places = rng.integers(scan_start(sound), len(sound) - 20, 100)
-    # With no 0xFF, since any decoder notices a marker.
-    noise = rng.integers(0, 255, (100, 16), np.uint8)
-    files = [
-        sound[:at] + bytes(new) + sound[at + 16 :] for at, new in zip(places, noise, strict=True)
-    ]
-    assert sum(isinstance(info, str) for info in _native.examine(files)) > 45
+def test_most_overwritten_scans_are_found(intact):
+    assert sum(isinstance(info, str) for info in _native.examine(overwritten(intact, 100))) > 45
+
+
+@pytest.mark.parametrize("decode", ["decode", "decode('fast')", "decode(reduce=True)"])
+@pytest.mark.filterwarnings("ignore:.*[Ss]kip")
+def test_every_epoch_refuses_what_examining_does(tmp_path, cache, monkeypatch, decode):
+    large = [encode(textured(200, 300), quality=95, progressive=way) for way in (False, True)]
+    kinds = [*KINDS.values(), *large, (FIXTURES / "arithmetic.jpg").read_bytes()]
+    files = [file for jpeg in kinds for file in overwritten(jpeg, 12)]
+    accepted = [n for n, info in enumerate(_native.examine(files)) if not isinstance(info, str)]
+    assert 10 < len(accepted) < len(files) - 40
+    data = dataset_of(tmp_path, files, on_error="skip")
+    recipe = f"{decode} | random_resized_crop(8, scale=(0.01, 0.5))"
+    for _ in with_each_decoder(monkeypatch):
+        for kept in [None] if "reduce" in decode else [None, "memory"]:
+            loader = tonearm.Loader(data, 16, recipe, fields=("image", "index"), cache=kept)
+            for _ in range(3):
+                assert [index for _, batch in loader for index in batch] == accepted
 
 
 @each_kind
-def test_stray_bytes_are_not_damage(tmp_path, sound):
-    tables, parameters = sound.index(b"\xff\xdb"), scan_start(sound) - 3
+def test_stray_bytes_are_not_damage(tmp_path, monkeypatch, intact):
+    tables, parameters = intact.index(b"\xff\xdb"), scan_start(intact) - 3
     strays = [b"\0", bytes(7), bytes(5000), b"\xff" * 9, b" " * 99, b"\x12\x34", b"camera model 7"]
-    files = [sound[:-2] + stray + END for stray in strays]
-    files += [sound + bytes(range(256)), sound + sound]
-    files.append(sound[:tables] + bytes(range(99)) + sound[tables:])
-    files += [re.sub(rb"(?=\xff[\xd0-\xd7])", pad, sound) for pad in (b"\0", bytes(50), b"\xff")]
-    if sound is not KINDS["progressive"]:
-        files.append(sound[:parameters] + bytes(3) + sound[parameters + 3 :])
-    assert [info for info in _native.examine(files) if isinstance(info, str)] == []
-    for image, _ in dataset_of(tmp_path, files):
-        np.testing.assert_array_equal(image, pillow_pixels(sound))
+    strays += [np.random.default_rng(n).integers(0, 255, n, np.uint8).tobytes() for n in (40, 900)]
+    files = [with_strays_after_each_scan(intact, stray) for stray in strays]
+    files += [intact + bytes(range(256)), intact + intact]
+    files.append(intact[:tables] + bytes(range(99)) + intact[tables:])
+    files += [re.sub(rb"(?=\xff[\xd0-\xd7])", pad, intact) for pad in (b"\0", bytes(50), b"\xff")]
+    if b"\xff\xc2" not in intact:
+        files.append(intact[:parameters] + bytes(3) + intact[parameters + 3 :])
+    assert_intact(tmp_path, monkeypatch, files, pillow_pixels(intact))
 
 
-def test_a_cameras_spare_rows_are_not_damage(tmp_path):
-    jpeg = with_height(encode(textured(64, 320)), 48)
-    np.testing.assert_array_equal(dataset_of(tmp_path, [jpeg])[0][0], pillow_pixels(jpeg))
+@each_kind
+def test_a_missing_end_marker_is_not_damage(tmp_path, monkeypatch, intact):
+    files = [intact[:-1], intact[:-2], intact[:-2] + bytes(99)]
+    assert_intact(tmp_path, monkeypatch, files, pillow_pixels(intact))
+
+
+@pytest.mark.parametrize("kind", [*KINDS, "arithmetic"])
+@pytest.mark.parametrize("height", [16, 21])
+def test_a_cameras_spare_rows_are_not_damage(tmp_path, monkeypatch, kind, height):
+    jpeg = with_height(KINDS.get(kind) or (FIXTURES / "arithmetic.jpg").read_bytes(), height)
+    assert_intact(tmp_path, monkeypatch, [jpeg], pillow_pixels(jpeg))
+
+
+def test_a_motion_jpeg_has_the_standard_codes(tmp_path, monkeypatch):
+    intact = KINDS["baseline"]
+    frame = intact[: intact.index(b"\xff\xc4")] + intact[intact.index(b"\xff\xda") :]
+    assert_intact(tmp_path, monkeypatch, [frame], pillow_pixels(intact))
 
 
 @pytest.mark.parametrize("sampling", ["4x2", "2x4"])

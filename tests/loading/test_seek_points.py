@@ -30,6 +30,12 @@ PHOTOS = [photo(seed, subsampling=seed % 3) for seed in range(6)] + [
     photo(8, restart_marker_rows=2),
     photo(9, restart_marker_blocks=5, subsampling=0),
 ]
+PROGRESSIVE = [photo(seed, subsampling=seed % 3, progressive=True) for seed in range(6)] + [
+    photo(6, channels=1, progressive=True),
+    encode(textured(170, 230), quality=20, progressive=True),
+    photo(8, restart_marker_rows=2, progressive=True),
+    photo(9, restart_marker_blocks=5, progressive=True),
+]
 
 
 @contextmanager
@@ -64,18 +70,20 @@ def seek_file(cache):
     return path
 
 
-def test_the_second_epoch_starts_from_seek_points(data):
+@pytest.mark.parametrize("photos", [PHOTOS, PROGRESSIVE], ids=["baseline", "progressive"])
+def test_the_second_epoch_starts_from_seek_points(tmp_path, cache, photos):
+    data = dataset_of(tmp_path, photos)
     for expected_counts in ([0, 10, 0], [0, 0, 10]):
         with counting() as counts:
             images = images_of(data)
         assert counts == expected_counts
-        for image, jpeg in zip(images, PHOTOS, strict=True):
+        for image, jpeg in zip(images, photos, strict=True):
             np.testing.assert_array_equal(image, pillow_pixels(jpeg))
 
 
 @pytest.mark.parametrize("decode", ["", "decode('fast') | ", "decode(reduce=True) | "])
 @pytest.mark.parametrize("channels", [1, 3])
-def test_windows_are_libjpegs_as_the_points_grow(tmp_path, cache, decode, channels):
+def test_windows_are_libjpegs(tmp_path, cache, decode, channels):
     data = dataset_of(tmp_path, PHOTOS, channels=channels)
     expected = by_libjpeg(data, decode + CROPS, 12)
     with counting() as counts:
@@ -86,11 +94,23 @@ def test_windows_are_libjpegs_as_the_points_grow(tmp_path, cache, decode, channe
         assert_same_batches(epochs(data, decode + CROPS, 12), expected)
 
 
-def test_a_progressive_jpeg_is_left_to_libjpeg(tmp_path):
-    data = dataset_of(tmp_path, [photo(0, progressive=True)])
+@pytest.mark.parametrize("channels", [1, 3])
+def test_progressive_windows_are_libjpegs(tmp_path, cache, channels):
+    data = dataset_of(tmp_path, PROGRESSIVE, channels=channels)
+    expected = by_libjpeg(data, CROPS, 8)
     with counting() as counts:
-        epochs(data)
+        assert_same_batches(epochs(data, CROPS, 8), expected)
+    assert counts == [0, 10, 70]
+    with portable_code():
+        assert_same_batches(epochs(data, CROPS, 8), expected)
+
+
+def test_a_progressive_jpeg_without_its_last_scan_is_left_to_libjpeg(tmp_path):
+    jpeg = PROGRESSIVE[0][: PROGRESSIVE[0].rindex(b"\xff\xc4")] + b"\xff\xd9"
+    with counting() as counts:
+        (image,) = images_of(dataset_of(tmp_path, [jpeg]))
     assert counts == [1, 0, 0]
+    np.testing.assert_array_equal(image, pillow_pixels(jpeg))
 
 
 def test_seek_points_take_under_two_percent_and_are_cleared(data, cache, tmp_path):
@@ -137,10 +157,9 @@ def test_the_points_of_a_replaced_image_are_not_used(tmp_path, cache):
 def test_a_damaged_scan_stays_an_error_in_later_epochs(tmp_path, cache):
     at = len(PHOTOS[0]) * 3 // 4
     data = dataset_of(tmp_path, [PHOTOS[0], PHOTOS[0][:at] + b"\xff\x00" * 4 + PHOTOS[0][at:]])
-    images_of(data, "crop(40)")
     for _ in range(2):
         with pytest.raises(tonearm.RecordError, match=r"record 1 .*Huffman"):
-            images_of(data)
+            images_of(data, "crop(40)")
 
 
 @pytest.mark.parametrize(

@@ -21,6 +21,9 @@ constexpr bool may_leap(uint32_t passed) { return passed + Leap::longest_advance
 
 void BlockSkipper::open(const JpegScan &scan) {
   scan_ = &scan;
+  has_leaps_ = scan.interval_end(scan.intervals() - 1) >= min_bits_for_lanes;
+  if (!has_leaps_)
+    return;
   if (!tables_) {
     codes_.resize(JpegScan::code_count);
     tables_ = std::make_unique<Tables>();
@@ -67,19 +70,22 @@ void BlockSkipper::build_states() {
 }
 
 ScanFault BlockSkipper::skip_mcu(McuStart &start) const {
+  return has_leaps_ ? skip_blocks<true>(start) : skip_blocks<false>(start);
+}
+
+template <bool has_leaps> ScanFault BlockSkipper::skip_blocks(McuStart &start) const {
   const uint8_t *const data = scan_->data();
   size_t position = start.position;
   ScanFault fault = ScanFault::none;
-  for (const JpegScan::Block block : blocks_) {
-    const Leap *const leaps = &tables_->leaps[leaps_of(block.ac)];
+  for (const JpegScan::Block block : scan_->blocks()) {
     for (uint32_t passed = 0; passed < block_size;) {
       const uint64_t coming = bits_at(data, position);
-      const Leap leap = leaps[coming >> (64 - index_bits)];
-      if (passed > 0 && may_leap(passed) && leap) {
-        position += leap.bits();
-        passed += leap.advance();
-        continue;
-      }
+      if (has_leaps && passed > 0 && may_leap(passed))
+        if (const Leap leap = tables_->leaps[leaps_of(block.ac) + (coming >> (64 - index_bits))]) {
+          position += leap.bits();
+          passed += leap.advance();
+          continue;
+        }
       const Symbol symbol = scan_->symbol_at(passed == 0 ? block.dc : block.ac, coming);
       if (!symbol) {
         start.position = uint32_t(position);

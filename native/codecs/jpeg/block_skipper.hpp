@@ -5,26 +5,16 @@
 // at guessed places and run in one loop, and each is trusted from where it meets the true stream.
 #pragma once
 
+#include "codecs/jpeg/damage.hpp"
 #include "codecs/jpeg/scan.hpp"
 
 namespace tonearm {
 
-enum class ScanFault {
-  none,
-  // The data may go on in a form that only libjpeg reads, so this one is for libjpeg to judge.
-  ran_out,
-  // A run of zeros passes the end of a block, which libjpeg's decoder takes without harm.
-  spare_zeros,
-  unknown_code,
-  overfull_block,
-  blocks_left_over,
-};
-
-inline bool is_damage(ScanFault fault) { return fault >= ScanFault::unknown_code; }
-
 class BlockSkipper {
 public:
   static constexpr size_t lane_count = 4;
+  // With fewer, the lanes would spend most of them on falling into step.
+  static constexpr uint64_t min_bits_for_lanes = 8 * (3 << 10);
 
   // The scan must outlive the calls that follow.
   void open(const JpegScan &scan);
@@ -62,6 +52,7 @@ private:
     std::array<uint32_t, lane_count * max_blocks> positions;
   };
 
+  template <bool has_leaps> ScanFault skip_blocks(McuStart &start) const;
   void build_leaps(size_t code);
   void build_states();
   Lane start_lane(size_t number, size_t position) const;
@@ -70,6 +61,8 @@ private:
   void run_steps_with_bmi2(Lanes &lanes) const;
 
   const JpegScan *scan_ = nullptr;
+  // For a small scan, building the tables would cost more than they save.
+  bool has_leaps_ = false;
   std::unique_ptr<Tables> tables_;
   // What the tables were built for.
   std::vector<HuffmanCode> codes_;

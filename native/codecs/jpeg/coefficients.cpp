@@ -14,15 +14,6 @@ struct Coefficient {
   int16_t value;
 };
 
-// Where each coefficient of the zigzag lies in its block.
-constexpr auto zigzag = [] {
-  std::array<uint8_t, block_size> places{};
-  for (int diagonal = 0, next = 0; diagonal < 15; ++diagonal)
-    for (int i = std::max(diagonal - 7, 0); i <= std::min(diagonal, 7); ++i)
-      places[next++] = uint8_t(diagonal % 2 ? 8 * i + diagonal - i : 8 * (diagonal - i) + i);
-  return places;
-}();
-
 // The end of a block moves to its last coefficient, and gives that the value zero.
 [[gnu::always_inline]] inline size_t slot_after(size_t slot, Symbol symbol) {
   const uint64_t advance = symbol.advance(), last_if_ended = (advance - 1) >> 58;

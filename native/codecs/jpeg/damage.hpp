@@ -1,26 +1,34 @@
-// Which of a JPEG's oddities mean wrong pixels.
+// What makes a JPEG damaged. That depends only on its bytes: every scan is checked to its end,
+// whichever window is wanted and whichever decoder gives the pixels.
 #pragma once
 
+#include <cstdio>
+
+#include <jpeglib.h>
+
 #include "base/errors.hpp"
-#include "codecs/jpeg/block_skipper.hpp"
 
 namespace tonearm {
 
-inline constexpr const char *data_left_over = "Corrupt JPEG data: part of the scan is left over";
+enum class ScanFault {
+  none,
+  // A run of zeros passes the end of a baseline block, which libjpeg's decoder takes without harm.
+  spare_zeros,
+  ran_out,
+  unknown_code,
+  overfull_block,
+  beyond_band,
+  blocks_left_over,
+};
+
+inline bool is_damage(ScanFault fault) { return fault > ScanFault::spare_zeros; }
+// Throws BadRecord if is_damage().
+void require_no_damage(ScanFault fault);
 
 BadRecord undecodable_jpeg(FailureKind kind, const char *reason);
 
-// These two judge the message that libjpeg has just raised about `encoded`.
+// These two are about the message that libjpeg has just raised.
 FailureKind kind_of_error(const jpeg_decompress_struct &handle);
-bool warning_means_damage(const jpeg_decompress_struct &handle, Bytes encoded);
-
-// Throws BadRecord for a fault that leaves no doubt.
-void require_no_damage(ScanFault fault);
-
-// As far as the first marker, or all of `data`.
-Bytes before_marker(Bytes data);
-// For what libjpeg left unread of a scan that BaselineDecoder cannot read. False for padding, and
-// for a few stray bytes.
-bool is_scan_data(Bytes left_over);
+bool warning_means_damage(const jpeg_decompress_struct &handle);
 
 } // namespace tonearm

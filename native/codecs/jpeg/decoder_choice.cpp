@@ -7,9 +7,6 @@
 namespace tonearm {
 namespace {
 
-// For a smaller file, building the tables would cost more than they save.
-constexpr size_t min_bytes = 2048;
-
 // Nothing here can fail but for lack of memory, where libjpeg's own handler ends the process.
 std::string textured_jpeg(Size sampling) {
   constexpr int side = 45;
@@ -42,25 +39,26 @@ std::string textured_jpeg(Size sampling) {
   return std::string(as_text({memory, size}));
 }
 
-bool agrees_with_libjpeg(Bytes encoded, JpegOptions options, BaselineDecoder &decoder) {
+bool agrees_with_libjpeg(Bytes encoded, JpegOptions options, JpegDecoders &decoders) {
   const int side = (45 + options.reduction - 1) / options.reduction;
   const Rect window{side / 2, side / 2, side - side / 2, side - side / 2};
   Buffer our_memory, their_memory;
-  const Image ours = Jpeg(encoded).decode(window, options, our_memory, &decoder).pixels;
-  const Image theirs = Jpeg(encoded).decode(window, options, their_memory, nullptr).pixels;
+  const Image ours = Jpeg(encoded).decode(window, options, our_memory, decoders).pixels;
+  options.only_libjpeg = true;
+  const Image theirs = Jpeg(encoded).decode(window, options, their_memory, decoders).pixels;
   for (int y = 0; y < window.height; ++y)
     if (std::memcmp(ours.row(y), theirs.row(y), ours.row_bytes()) != 0)
       return false;
   return true;
 }
 
-bool prove_baseline_decoder() {
-  BaselineDecoder decoder;
+bool prove_own_decoder() {
+  JpegDecoders decoders;
   try {
     for (const Size sampling : {Size{1, 1}, Size{1, 2}, Size{2, 2}}) {
       const std::string encoded = textured_jpeg(sampling);
       for (const JpegOptions options : {JpegOptions{}, {.fast_dct = true}, {.reduction = 2}})
-        if (!agrees_with_libjpeg(as_bytes(encoded), options, decoder))
+        if (!agrees_with_libjpeg(as_bytes(encoded), options, decoders))
           return false;
     }
   } catch (const BadRecord &) {
@@ -69,19 +67,16 @@ bool prove_baseline_decoder() {
   return true;
 }
 
-} // namespace
-
-bool baseline_decoder_is_proven() {
+bool own_decoder_is_proven() {
   // Not a guarded static, whose lock a fork could leave held. Threads may each find the answer.
   static std::atomic<int> verdict{0};
   if (verdict == 0)
-    verdict = prove_baseline_decoder() ? 1 : -1;
+    verdict = prove_own_decoder() ? 1 : -1;
   return verdict > 0;
 }
 
-BaselineDecoder *baseline_decoder_for(Bytes encoded, BaselineDecoder &decoder) {
-  const bool pays = encoded.size() >= min_bytes;
-  return pays && baseline_decoder_is_allowed && baseline_decoder_is_proven() ? &decoder : nullptr;
-}
+} // namespace
+
+bool uses_only_libjpeg() { return !baseline_decoder_is_allowed || !own_decoder_is_proven(); }
 
 } // namespace tonearm

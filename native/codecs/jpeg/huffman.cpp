@@ -24,18 +24,31 @@ bool HuffmanCode::build(std::span<const uint8_t, 16> counts, std::span<const uin
 }
 
 Symbol HuffmanCode::symbol(uint32_t code, int length, bool positive) const {
-  const uint8_t value = values_[first_value_[length] + code - first_code_[length]];
+  const uint8_t value = value_of(code, length);
   const uint32_t zeros = value >> 4, size = value & 15;
   const bool ends_block = is_ac_ && size == 0 && zeros != 15;
   const uint32_t lowest = positive ? 0 : (1u << size) - 1;
   return {length + size, ends_block ? 0 : zeros + 1, -(code << size) - lowest};
 }
 
-Symbol HuffmanCode::symbol_at(uint64_t coming) const {
+// Over 16 if no code starts so.
+int HuffmanCode::length_at(uint64_t coming) const {
   // Counting takes no branch, where a search would be mispredicted.
   uint16_t length = 1;
   for (const uint16_t end : aligned_ends_)
     length += uint16_t(coming >> 48) >= end;
+  return length;
+}
+
+HuffmanCode::Word HuffmanCode::word_at(uint64_t coming) const {
+  const int length = length_at(coming);
+  if (length > 16)
+    return {};
+  return {uint8_t(length), value_of(uint32_t(coming >> (64 - length)), length)};
+}
+
+Symbol HuffmanCode::symbol_at(uint64_t coming) const {
+  const int length = length_at(coming);
   if (length > 16)
     return {};
   return symbol(uint32_t(coming >> (64 - length)), length, coming >> (63 - length) & 1);

@@ -60,6 +60,19 @@ public:
   bool build(std::span<const uint8_t, 16> counts, std::span<const uint8_t, 256> values, bool is_ac);
   bool operator==(const HuffmanCode &) const = default;
 
+  // One of the codes, and the byte that it stands for.
+  struct Word {
+    uint8_t length, value;
+  };
+  // Its length is zero if no code starts so.
+  Word word_at(uint64_t coming) const;
+  // In the order of their bits.
+  template <typename Visit> void for_each_word(int longest, Visit visit) const {
+    for (int length = 1; length <= longest; ++length)
+      for (uint32_t code = first_code_[length]; code < end_code_[length]; ++code)
+        visit(Word{uint8_t(length), value_of(code, length)});
+  }
+
   // Slower than the tables, but it knows every code. Empty if none starts so.
   Symbol symbol_at(uint64_t coming) const;
 
@@ -71,6 +84,10 @@ public:
                   std::span<Leap, table_size> leaps) const;
 
 private:
+  int length_at(uint64_t coming) const;
+  uint8_t value_of(uint32_t code, int length) const {
+    return values_[first_value_[length] + code - first_code_[length]];
+  }
   Symbol symbol(uint32_t code, int length, bool positive) const;
 
   bool is_ac_ = false;

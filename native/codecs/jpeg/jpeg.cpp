@@ -1,5 +1,7 @@
 #include "codecs/jpeg/jpeg.hpp"
 
+#include <utility>
+
 #include "base/cpu.hpp"
 #include "codecs/jpeg/damage.hpp"
 #include "codecs/jpeg/loaded_library.hpp"
@@ -17,12 +19,6 @@
 
 namespace tonearm {
 namespace {
-
-bool has_end_marker(Bytes encoded) {
-  while (!encoded.empty() && encoded.back() == 0)
-    encoded = encoded.first(encoded.size() - 1);
-  return as_text(encoded).ends_with("\xFF\xD9");
-}
 
 // Counted beforehand, since decoding as far as the limit would take seconds on a large image.
 int64_t scans_from_here(Bytes rest) {
@@ -53,6 +49,18 @@ void shrink(Image &image, int side) {
   image = image.part(Rect::whole(size));
 }
 
+// libjpeg refuses these only if it is asked for colour.
+bool has_fractional_sampling(const jpeg_decompress_struct &handle) {
+  return std::ranges::any_of(std::span(handle.comp_info, handle.num_components), [&](auto &info) {
+    return handle.max_h_samp_factor % info.h_samp_factor != 0 ||
+           handle.max_v_samp_factor % info.v_samp_factor != 0;
+  });
+}
+
+template <typename Decoder> JpegRoute route_of(const Decoder &decoder) {
+  return decoder.has_used_seek_points() ? JpegRoute::from_seek_points : JpegRoute::from_the_top;
+}
+
 Jpeg &owner(j_common_ptr handle) { return *static_cast<Jpeg *>(handle->client_data); }
 
 } // namespace
@@ -81,8 +89,7 @@ void Jpeg::on_error(j_common_ptr handle) {
 }
 
 void Jpeg::on_message(j_common_ptr handle, int level) {
-  const Jpeg &self = owner(handle);
-  if (level < 0 && warning_means_damage(self.handle_, self.encoded_))
+  if (level < 0 && warning_means_damage(owner(handle).handle_))
     on_error(handle);
 }
 
@@ -96,14 +103,21 @@ void Jpeg::on_progress(j_common_ptr handle) {
   }
 }
 
-// With 512 bytes a block at hand, libjpeg-turbo takes a path that reads a bad Huffman code as zero,
-// with no warning. So it is given less at a time.
 boolean Jpeg::on_empty_input(j_decompress_ptr handle) {
-  Bytes &withheld = static_cast<Jpeg *>(handle->client_data)->withheld_;
-  if (withheld.empty())
+  static constexpr uint8_t end_marker[] = {0xFF, JPEG_EOI};
+  // With 512 bytes a block at hand, libjpeg-turbo takes a path that reads a bad Huffman code as
+  // zero, with no warning.
+  constexpr size_t max_unchecked_bytes = 511;
+  Jpeg &self = *static_cast<Jpeg *>(handle->client_data);
+  Bytes &withheld = self.withheld_;
+  if (withheld.empty() && !self.is_checked_)
     ERREXIT(handle, JWRN_JPEG_EOF);
+  // A file whose scans are whole may lack its end marker.
+  if (withheld.empty())
+    withheld = end_marker;
   handle->src->next_input_byte = withheld.data();
-  handle->src->bytes_in_buffer = std::min<size_t>(withheld.size(), 511);
+  handle->src->bytes_in_buffer =
+      self.is_checked_ ? withheld.size() : std::min(withheld.size(), max_unchecked_bytes);
   withheld = withheld.subspan(handle->src->bytes_in_buffer);
   return TRUE;
 }
@@ -131,6 +145,8 @@ void Jpeg::read_header() {
     jpeg_mem_src(&handle_, encoded_.data(), encoded_.size());
     jpeg_save_markers(&handle_, JPEG_APP0 + 1, 0xFFFF);
     jpeg_read_header(&handle_, TRUE);
+    if (has_fractional_sampling(handle_))
+      ERREXIT(&handle_, JERR_FRACT_SAMPLE_NOTIMPL);
   });
   size_ = checked_size(handle_.image_height, handle_.image_width);
   scan_data_ = withheld_ = {handle_.src->next_input_byte, handle_.src->bytes_in_buffer};
@@ -148,106 +164,126 @@ Bytes Jpeg::exif() const {
   return {};
 }
 
-DecodedJpeg Jpeg::decode(Rect window, JpegOptions options, Buffer &buffer,
-                         BaselineDecoder *baseline) {
-  const auto [channels, fast_dct, reduction] = options;
-  const bool cmyk = handle_.num_components == 4;
+void Jpeg::choose_output(JpegOptions options) {
   // libjpeg neither converts nor reduces a lossless image.
   const bool lossless = is_lossless(handle_);
-  const bool gray = (lossless ? handle_.num_components : channels) == 1;
-  handle_.out_color_space = cmyk ? JCS_CMYK : gray ? JCS_GRAYSCALE : JCS_RGB;
-  handle_.dct_method = fast_dct ? JDCT_IFAST : JDCT_ISLOW;
+  const bool gray = (lossless ? handle_.num_components : options.channels) == 1;
+  handle_.out_color_space = handle_.num_components == 4 ? JCS_CMYK : gray ? JCS_GRAYSCALE : JCS_RGB;
+  handle_.dct_method = options.fast_dct ? JDCT_IFAST : JDCT_ISLOW;
   handle_.scale_num = 1;
-  handle_.scale_denom = lossless ? 1 : reduction;
-
-  // A window that stops above the cut would hide a truncated file.
-  const BaselineDecoder::Request request{window, reduction, !has_end_marker(encoded_)};
-  // Without AVX2, libjpeg's vector code is faster than our portable kernels.
-  if (baseline && cpu::use_avx2() && Reconstruction::can_do(handle_) &&
-      baseline->open(handle_, encoded_, scan_data_)) {
-    if (const std::optional<Image> pixels = baseline->reconstruct(handle_, request, buffer))
-      return {*pixels, false};
-    baseline = nullptr;
-  }
-
-  const Rect decoded = start(window, reduction);
-  const bool is_fed = baseline && LibjpegFeed::is_possible() &&
-                      baseline->open(handle_, encoded_, scan_data_) &&
-                      baseline->feed(handle_, request);
-  if (decoded.top > 0)
-    guarded([&] { jpeg_skip_scanlines(&handle_, decoded.top); });
-  Image image = Image::in(buffer, {decoded.size(), handle_.output_components});
-  read_rows(image);
-  if (is_fed && !baseline->has_fed())
-    return Jpeg(encoded_).decode(window, options, buffer, nullptr);
-  if (!is_fed && stopped_short_of_marker())
-    check_what_is_left();
-  if (cmyk)
-    cmyk_to_rgb(image);
-  if (lossless && reduction > 1)
-    shrink(image, reduction);
-  return {image.part(window.relative_to(decoded)), !is_fed};
+  handle_.scale_denom = lossless ? 1 : options.reduction;
 }
 
-void Jpeg::check(Buffer &scratch, BaselineDecoder *baseline) {
-  if (baseline && !jpeg_has_multiple_scans(&handle_) && !is_lossless(handle_) &&
-      Jpeg(encoded_).check_scan(*baseline))
-    return;
+bool Jpeg::open_baseline(JpegDecoders &decoders) {
+  if (jpeg_has_multiple_scans(&handle_))
+    return false;
+  const StoredPoints stored(decoders.seek_points, encoded_);
+  is_checked_ = decoders.baseline.open(handle_, scan_data_, stored);
+  if (!is_checked_) {
+    // This has libjpeg supply the codes that motion JPEG leaves out.
+    start();
+    is_checked_ = decoders.baseline.open(handle_, scan_data_, stored);
+  }
+  return is_checked_;
+}
+
+bool Jpeg::open_progressive(JpegDecoders &decoders) {
+  if (!decoders.progressive.open(handle_, scan_data_, {decoders.seek_points, encoded_}))
+    return false;
+  withheld_ = scan_data_.first(decoders.progressive.bytes());
+  return is_checked_ = true;
+}
+
+template <typename Decoder>
+void Jpeg::forget_seek_points(const Decoder &decoder, JpegDecoders &decoders) {
+  if (decoder.has_used_seek_points())
+    StoredPoints(decoders.seek_points, encoded_).write({});
+}
+
+template <typename Decoder>
+std::optional<DecodedJpeg> Jpeg::reconstruct(Decoder &decoder, Rect window, Buffer &buffer,
+                                             JpegDecoders &decoders) {
+  const Rect area = McuGrid(handle_).covering(window);
+  decoders.reconstruction.begin(handle_, area);
+  if (decoder.decode(area, decoders.reconstruction))
+    return DecodedJpeg{decoders.reconstruction.finish(window, buffer), route_of(decoder)};
+  forget_seek_points(decoder, decoders);
+  return std::nullopt;
+}
+
+DecodedJpeg Jpeg::decode(Rect window, JpegOptions options, Buffer &buffer, JpegDecoders &decoders) {
+  choose_output(options);
+  if (open_progressive(decoders)) {
+    if (options.only_libjpeg || !Reconstruction::can_do(handle_))
+      decoders.progressive.check();
+    else if (const auto decoded = reconstruct(decoders.progressive, window, buffer, decoders))
+      return *decoded;
+  } else if (open_baseline(decoders) && decoders.baseline.can_decode() && !options.only_libjpeg) {
+    // Without AVX2, libjpeg's vector code is faster than our portable kernels.
+    if (cpu::use_avx2() && Reconstruction::can_do(handle_)) {
+      if (const auto decoded = reconstruct(decoders.baseline, window, buffer, decoders))
+        return *decoded;
+    } else if (LibjpegFeed::is_possible()) {
+      const Rect area = McuGrid(handle_).covering(window, options.reduction);
+      start();
+      decoders.feed.attach(handle_, decoders.baseline, area);
+      const Image pixels = read_with_libjpeg(window, options.reduction, buffer);
+      if (decoders.feed.has_succeeded())
+        return {pixels, route_of(decoders.baseline)};
+      forget_seek_points(decoders.baseline, decoders);
+      options.only_libjpeg = true;
+      return Jpeg(encoded_).decode(window, options, buffer, decoders);
+    }
+  }
+  return {read_with_libjpeg(window, options.reduction, buffer), JpegRoute::by_libjpeg};
+}
+
+void Jpeg::check(Buffer &scratch, JpegDecoders &decoders) {
   // An eighth of the size still takes every coefficient from the file.
-  const Size eighth{(size_.height + 7) / 8, (size_.width + 7) / 8};
-  decode(Rect::whole(eighth), {.reduction = 8}, scratch, nullptr);
+  constexpr int reduction = 8;
+  choose_output({.reduction = reduction});
+  if (open_progressive(decoders))
+    decoders.progressive.check();
+  else if (!open_baseline(decoders))
+    read_with_libjpeg({0, 0, 1, 1}, reduction, scratch);
+}
+
+Image Jpeg::read_with_libjpeg(Rect window, int reduction, Buffer &buffer) {
+  start();
+  const Rect decoded = crop(window, reduction);
+  Image image = Image::in(buffer, {decoded.size(), handle_.output_components});
+  read_rows(image);
+  if (handle_.num_components == 4)
+    cmyk_to_rgb(image);
+  if (is_lossless(handle_) && reduction > 1)
+    shrink(image, reduction);
+  return image.part(window.relative_to(decoded));
+}
+
+void Jpeg::start() {
+  if (!std::exchange(has_started_, true))
+    guarded([&] { jpeg_start_decompress(&handle_); });
 }
 
 // Returns the area that the coming rows cover, which contains `window`.
-Rect Jpeg::start(Rect window, int reduction) {
-  guarded([&] { jpeg_start_decompress(&handle_); });
+Rect Jpeg::crop(Rect window, int reduction) {
   const Rect whole{0, 0, int(handle_.output_height), int(handle_.output_width)};
-  if (window == whole || !can_crop(reduction))
+  // Before 3.0, libjpeg-turbo gets the width of cropped and reduced 4x2 or 2x4 chroma wrong.
+  const bool has_wrong_width =
+      reduction > 1 && handle_.max_h_samp_factor * handle_.max_v_samp_factor > 4;
+  if (window == whole || !is_checked_ || has_wrong_width || !libjpeg_is_recent())
     return whole;
 
   // libjpeg blends chroma with its neighbours, except at the sides of what it decodes.
   const int margin = handle_.max_h_samp_factor > 1 ? 4 * handle_.max_h_samp_factor : 0;
   JDIMENSION left = std::max(window.left - margin, 0);
   JDIMENSION width = std::min(window.right() + margin, whole.width) - left;
-  guarded([&] { jpeg_crop_scanline(&handle_, &left, &width); });
+  guarded([&] {
+    jpeg_crop_scanline(&handle_, &left, &width);
+    if (window.top > 0)
+      jpeg_skip_scanlines(&handle_, window.top);
+  });
   return {window.top, int(left), window.height, int(width)};
-}
-
-bool Jpeg::can_crop(int reduction) const {
-  // Before 3.0, libjpeg-turbo misjudges the width of cropped and reduced 4x2 or 2x4 chroma.
-  if (reduction > 1 && handle_.max_h_samp_factor * handle_.max_v_samp_factor > 4)
-    return false;
-  return libjpeg_is_recent() && !is_lossless(handle_) && has_end_marker(encoded_);
-}
-
-Bytes Jpeg::unread() const {
-  return encoded_.last(handle_.src->bytes_in_buffer + withheld_.size());
-}
-
-// Whether libjpeg has read a lone scan's last row without coming to the end of its data.
-bool Jpeg::stopped_short_of_marker() {
-  const bool is_at_end = handle_.input_iMCU_row == handle_.total_iMCU_rows;
-  return is_at_end && !jpeg_has_multiple_scans(&handle_) && handle_.unread_marker == 0 &&
-         !before_marker(unread()).empty();
-}
-
-// Tells stray bytes after the last row from the data that a lost decoder leaves over.
-void Jpeg::check_what_is_left() {
-  if (!handle_.arith_code && !is_lossless(handle_)) {
-    BaselineDecoder baseline;
-    Jpeg(encoded_).check_scan(baseline);
-  } else if (is_scan_data(before_marker(unread()))) {
-    throw undecodable_jpeg(FailureKind::image, data_left_over);
-  }
-}
-
-// Call in place of decode(). Whether the scan is a baseline one with no fault.
-bool Jpeg::check_scan(BaselineDecoder &baseline) {
-  // This has libjpeg check the rest of the header, and supply the codes that motion JPEG leaves
-  // out.
-  handle_.out_color_space = handle_.num_components == 4 ? JCS_CMYK : JCS_RGB;
-  guarded([&] { jpeg_start_decompress(&handle_); });
-  return baseline.open(handle_, encoded_, scan_data_) && baseline.check();
 }
 
 void Jpeg::read_rows(const Image &into) {

@@ -16,16 +16,16 @@ thread_local LibjpegFeed *attached = nullptr;
 
 } // namespace
 
-void LibjpegFeed::attach(jpeg_decompress_struct &handle, const JpegScan &scan,
-                         CoefficientDecoder &decoder, Rect area) {
+void LibjpegFeed::attach(jpeg_decompress_struct &handle, BaselineDecoder &decoder, Rect area) {
+  const McuGrid grid(handle);
   decoder_ = &decoder;
   area_ = area;
   band_ = {area.top, area.left, 0, area.width};
-  mcu_blocks_ = scan.blocks().size();
+  mcu_blocks_ = grid.blocks;
   const size_t band_bytes = size_t(band_rows) * area.width * mcu_blocks_ * sizeof(JBLOCK);
   coefficients_ = reinterpret_cast<int16_t *>(memory_.reserve(band_bytes));
   row_ = column_ = 0;
-  columns_ = scan.grid().width;
+  columns_ = grid.size.width;
   has_succeeded_ = true;
   attached = this;
   reinterpret_cast<EntropyDecoder *>(handle.entropy)->decode_mcu =

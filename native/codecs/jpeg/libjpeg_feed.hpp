@@ -2,7 +2,7 @@
 // CPUs that Reconstruction does not serve. That takes a pointer which libjpeg does not publish.
 #pragma once
 
-#include "codecs/jpeg/coefficients.hpp"
+#include "codecs/jpeg/baseline.hpp"
 #include "codecs/jpeg/loaded_library.hpp"
 
 namespace tonearm {
@@ -15,8 +15,7 @@ public:
   }
 
   // Call after jpeg_start_decompress. MCUs outside `area` are left as zeros.
-  void attach(jpeg_decompress_struct &handle, const JpegScan &scan, CoefficientDecoder &decoder,
-              Rect area);
+  void attach(jpeg_decompress_struct &handle, BaselineDecoder &decoder, Rect area);
   // Once the rows are read: whether the decoder gave all that it was asked for.
   bool has_succeeded() const { return has_succeeded_; }
 
@@ -26,7 +25,7 @@ private:
   void give_next_mcu(JBLOCKROW *blocks);
   int16_t *mcu_at(int row, int column) const;
 
-  CoefficientDecoder *decoder_ = nullptr;
+  BaselineDecoder *decoder_ = nullptr;
   // The rows of the area that are decoded at a time.
   Rect area_, band_;
   Buffer memory_;

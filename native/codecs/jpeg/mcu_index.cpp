@@ -6,8 +6,7 @@
 namespace tonearm {
 namespace {
 
-// With fewer bits, the lanes would spend most of them on falling into step.
-constexpr uint64_t min_bits_for_lanes = 8 * (3 << 10), max_bits_for_lanes = 8 * (64 << 10);
+constexpr uint64_t max_bits_for_lanes = 8 * (64 << 10);
 
 // An encoder fills the last byte of its data with ones.
 bool is_filled_with_ones(const uint8_t *data, size_t position) {
@@ -17,45 +16,37 @@ bool is_filled_with_ones(const uint8_t *data, size_t position) {
 
 } // namespace
 
-ScanFault McuIndex::cover(const JpegScan &scan, uint32_t end) {
+bool McuIndex::restore(const JpegScan &scan, size_t room, Bytes stored) {
   scan_ = &scan;
-  stored_points_ = points_.starts().size();
-  first_found_ = uint32_t(stored_points_ - 1) * points_.stride();
   found_.clear();
-  fault_ = ScanFault::none;
-  if (end <= points_.checked())
-    return fault_;
+  return points_.decode(scan, room, stored);
+}
 
+ScanFault McuIndex::build(const JpegScan &scan) {
+  fault_ = ScanFault::none;
   skipper_.open(scan);
-  next_ = points_.starts().back();
-  for (stop_ = end; may_go_on(); stop_ = end)
-    pass_interval(end);
-  if (fault_ == ScanFault::none)
-    points_.extend(found_);
+  for (uint32_t number = 0; is_in_step() && next_mcu() < scan.mcus(); ++number)
+    pass_interval(number);
   return fault_;
 }
 
-void McuIndex::pass_interval(uint32_t end) {
-  const uint32_t length = scan_->interval_mcus(), number = next_mcu() / length;
+void McuIndex::pass_interval(uint32_t number) {
   if (number >= scan_->intervals()) {
     fault_ = ScanFault::ran_out;
     return;
   }
-  if (next_mcu() % length == 0)
-    next_ = {scan_->interval_begin(number), {}};
-  const uint32_t interval_stop = std::min((number + 1) * length, scan_->mcus());
-  stop_ = std::min(end, interval_stop);
+  next_ = {scan_->interval_begin(number), {}};
+  stop_ = std::min((number + 1) * scan_->interval_mcus(), scan_->mcus());
   limit_ = scan_->interval_end(number);
 
   while (may_go_on()) {
     const uint64_t bits_left = limit_ - std::min(next_.position, limit_);
-    const uint64_t expected = bits_left * (stop_ - next_mcu()) / (interval_stop - next_mcu());
-    if (expected < min_bits_for_lanes)
+    if (bits_left < BlockSkipper::min_bits_for_lanes)
       pass_mcu();
     else
-      pass_in_lanes(uint32_t(std::min(expected, max_bits_for_lanes)));
+      pass_in_lanes(uint32_t(std::min(bits_left, max_bits_for_lanes)));
   }
-  if (is_in_step() && next_mcu() == interval_stop && are_blocks_left_over())
+  if (is_in_step() && are_blocks_left_over())
     fault_ = ScanFault::blocks_left_over;
 }
 
@@ -116,16 +107,16 @@ bool McuIndex::are_blocks_left_over() const {
   for (; spare.position + 8 <= limit_; ++mcus)
     if (is_damage(skipper_.skip_mcu(spare)) || spare.position > limit_)
       return false;
-  // Some cameras write more rows than the header states. In a narrow image, that is mere chance.
-  constexpr uint32_t wide = 16;
-  const uint32_t columns = scan_->grid().width;
-  const bool are_spare_rows = next_mcu() == scan_->mcus() && columns >= wide && mcus % columns == 0;
+  // Some cameras write more rows than the header has. They go on in the next interval, if any.
+  const bool are_spare_rows =
+      next_mcu() == scan_->mcus() &&
+      (mcus % scan_->grid().width == 0 || (next_mcu() + mcus) % scan_->interval_mcus() == 0);
   return is_filled_with_ones(data, spare.position) && !are_spare_rows;
 }
 
 McuIndex::Entry McuIndex::at_or_before(uint32_t mcu) const {
-  if (mcu >= first_found_ && has_grown())
-    return {mcu, found_[mcu - first_found_]};
+  if (!found_.empty())
+    return {mcu, found_[mcu]};
   const uint32_t point = mcu / points_.stride(), interval = mcu / scan_->interval_mcus();
   if (interval * scan_->interval_mcus() > point * points_.stride())
     return {interval * scan_->interval_mcus(), {scan_->interval_begin(interval), {}}};
@@ -134,7 +125,7 @@ McuIndex::Entry McuIndex::at_or_before(uint32_t mcu) const {
 
 std::optional<McuIndex::Entry> McuIndex::stored_point_after(uint32_t mcu) const {
   const uint32_t point = mcu / points_.stride() + 1;
-  if (point >= stored_points_)
+  if (point >= points_.starts().size())
     return std::nullopt;
   return Entry{point * points_.stride(), points_.starts()[point]};
 }

@@ -13,13 +13,12 @@ bool has_sampling(const jpeg_component_info &info, int down, int across) {
 } // namespace
 
 bool Reconstruction::can_do(const jpeg_decompress_struct &handle) {
-  if (handle.dct_method != JDCT_ISLOW || handle.scale_denom != 1 ||
-      handle.comps_in_scan != handle.num_components)
+  if (handle.dct_method != JDCT_ISLOW || handle.scale_denom != 1)
     return false;
   for (int number = 0; number < handle.num_components; ++number) {
     const jpeg_component_info &info = handle.comp_info[number];
-    if (handle.cur_comp_info[number] != &info || info.quant_tbl_no >= NUM_QUANT_TBLS ||
-        !handle.quant_tbl_ptrs[info.quant_tbl_no] || (number > 0 && !has_sampling(info, 1, 1)))
+    const bool is_in_order = handle.progressive_mode || handle.cur_comp_info[number] == &info;
+    if (!is_in_order || (number > 0 && !has_sampling(info, 1, 1)))
       return false;
   }
   if (handle.jpeg_color_space == JCS_GRAYSCALE)
@@ -31,15 +30,15 @@ bool Reconstruction::can_do(const jpeg_decompress_struct &handle) {
   return handle.jpeg_color_space == JCS_YCbCr && (has_sampling(luma, 1, 1) || is_blended);
 }
 
-void Reconstruction::begin(const jpeg_decompress_struct &handle, const JpegScan &scan, Rect area) {
+void Reconstruction::begin(const jpeg_decompress_struct &handle, Rect area) {
+  const McuGrid grid(handle);
   area_ = area;
-  mcu_slots_ = scan.blocks().size() * block_size;
+  mcu_slots_ = grid.blocks * block_size;
   plane_count_ = handle.out_color_space == JCS_GRAYSCALE ? 1 : handle.num_components;
-  const Size luma_blocks{scan.mcu_size().height / DCTSIZE, scan.mcu_size().width / DCTSIZE};
   for (size_t number = 0, first_block = 0; number < plane_count_; ++number) {
     const jpeg_component_info &info = handle.comp_info[number];
     Plane &plane = planes_[number];
-    plane.blocks = number == 0 ? luma_blocks : Size{1, 1};
+    plane.blocks = grid.blocks_of[number];
     plane.first_block = first_block;
     first_block += size_t(plane.blocks.height * plane.blocks.width);
     std::copy_n(handle.quant_tbl_ptrs[info.quant_tbl_no]->quantval, block_size,

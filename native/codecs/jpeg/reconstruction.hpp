@@ -12,7 +12,7 @@ public:
   static bool can_do(const jpeg_decompress_struct &handle);
 
   // The MCUs of `area` are to come.
-  void begin(const jpeg_decompress_struct &handle, const JpegScan &scan, Rect area);
+  void begin(const jpeg_decompress_struct &handle, Rect area);
   bool take(int row, int column, int count, const int16_t *coefficients) override;
   // `window` is in pixels. The area must reach a pixel further wherever chroma is subsampled.
   Image finish(Rect window, Buffer &buffer);

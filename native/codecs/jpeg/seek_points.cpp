@@ -5,7 +5,7 @@
 namespace tonearm {
 namespace {
 
-// The stored form is checked(), then a word for each point but the first.
+// The stored form is the number of MCUs, then a word for each point but the first.
 constexpr size_t header_bytes = sizeof(uint32_t), point_bytes = sizeof(uint64_t);
 constexpr int position_bits = 28, dc_bits = 12, stored_components = 3;
 constexpr int dc_offset = 1 << (dc_bits - 1);
@@ -28,47 +28,40 @@ std::optional<uint64_t> packed(const McuStart &start) {
 
 } // namespace
 
-void SeekPoints::clear(const JpegScan &scan, size_t room) {
+bool SeekPoints::decode(const JpegScan &scan, size_t room, Bytes stored) {
   const size_t points = 1 + (room > header_bytes ? (room - header_bytes) / point_bytes : 0);
-  stride_ = uint32_t((scan.mcus() + points - 1) / points);
-  checked_ = 0;
-  starts_.assign(1, McuStart());
-}
-
-void SeekPoints::decode(const JpegScan &scan, Bytes stored) {
-  if (stored.size() < header_bytes)
-    return;
-  const uint32_t checked = load<uint32_t>(stored.data());
-  if (checked == 0 || checked > scan.mcus() ||
-      (checked - 1) / scan.interval_mcus() >= scan.intervals() ||
-      stored.size() != header_bytes + (checked - 1) / stride_ * point_bytes)
-    return;
-  for (size_t at = header_bytes; at < stored.size(); at += point_bytes) {
-    const McuStart start = unpacked(load<uint64_t>(&stored[at]));
-    if (start.position <= starts_.back().position ||
-        start.position >= scan.interval_end(scan.intervals() - 1))
-      return starts_.resize(1);
-    starts_.push_back(start);
-  }
-  checked_ = checked;
-}
-
-Bytes SeekPoints::encode() {
-  encoded_.resize(header_bytes + (starts_.size() - 1) * point_bytes);
-  std::memcpy(encoded_.data(), &checked_, header_bytes);
+  const uint32_t last = scan.mcus() - 1;
+  stride_ = uint32_t(last / points + 1);
+  starts_.clear();
+  if (stored.size() != header_bytes + last / stride_ * point_bytes ||
+      load<uint32_t>(stored.data()) != scan.mcus() ||
+      last / scan.interval_mcus() >= scan.intervals())
+    return false;
+  const uint32_t end = scan.interval_end(scan.intervals() - 1);
+  starts_.resize(last / stride_ + 1);
   for (size_t number = 1; number < starts_.size(); ++number) {
-    const std::optional<uint64_t> word = packed(starts_[number]);
+    const McuStart start =
+        unpacked(load<uint64_t>(&stored[header_bytes + (number - 1) * point_bytes]));
+    if (start.position <= starts_[number - 1].position || start.position >= end) {
+      starts_.clear();
+      return false;
+    }
+    starts_[number] = start;
+  }
+  return true;
+}
+
+Bytes SeekPoints::encode(std::span<const McuStart> starts) {
+  const auto mcus = uint32_t(starts.size());
+  encoded_.resize(header_bytes + (mcus - 1) / stride_ * point_bytes);
+  std::memcpy(encoded_.data(), &mcus, header_bytes);
+  for (size_t mcu = stride_, at = header_bytes; mcu < mcus; mcu += stride_, at += point_bytes) {
+    const std::optional<uint64_t> word = packed(starts[mcu]);
     if (!word)
       return {};
-    std::memcpy(&encoded_[header_bytes + (number - 1) * point_bytes], &*word, point_bytes);
+    std::memcpy(&encoded_[at], &*word, point_bytes);
   }
   return encoded_;
-}
-
-void SeekPoints::extend(std::span<const McuStart> found) {
-  checked_ = uint32_t((starts_.size() - 1) * stride_ + found.size());
-  for (size_t at = stride_; at < found.size(); at += stride_)
-    starts_.push_back(found[at]);
 }
 
 } // namespace tonearm

@@ -1,4 +1,5 @@
-// Places in a scan from which decoding can start, kept from one epoch to the next.
+// Places in a scan from which decoding can start, kept from one epoch to the next. They are stored
+// only for a file that was checked to its end, so they also show that it is not damaged.
 #pragma once
 
 #include "codecs/jpeg/scan.hpp"
@@ -17,26 +18,40 @@ public:
   virtual void write(Bytes jpeg, Bytes points) = 0;
 };
 
-// The start of every stride()-th MCU, among the first checked() of them.
-class SeekPoints {
+// One JPEG's place in a store, if there is a store.
+class StoredPoints {
 public:
-  // Only the scan's own start, with a stride at which all the points will fit in `room` bytes.
-  void clear(const JpegScan &scan, size_t room);
-  // Call after clear(). Leaves it so unless `stored` is what encode() might give for this scan.
-  void decode(const JpegScan &scan, Bytes stored);
-  // Nothing if the points have no stored form.
-  Bytes encode();
+  StoredPoints() = default;
+  StoredPoints(SeekPointStore *store, Bytes jpeg)
+      : store_(store), jpeg_(jpeg), room_(store ? store->room_for(jpeg) : 0) {}
 
-  uint32_t stride() const { return stride_; }
-  // These MCUs are known to have no fault.
-  uint32_t checked() const { return checked_; }
-  std::span<const McuStart> starts() const { return starts_; }
-
-  // `found` are the starts of the MCUs from that of the last point onwards, which have no fault.
-  void extend(std::span<const McuStart> found);
+  size_t room() const { return room_; }
+  Bytes read() const { return room_ ? store_->read(jpeg_) : Bytes(); }
+  void write(Bytes points) const {
+    if (room_ && points.size() <= room_)
+      store_->write(jpeg_, points);
+  }
 
 private:
-  uint32_t stride_ = 1, checked_ = 0;
+  SeekPointStore *store_ = nullptr;
+  Bytes jpeg_;
+  size_t room_ = 0;
+};
+
+// The start of every stride()-th MCU of a baseline scan.
+class SeekPoints {
+public:
+  // Chooses a stride at which all the points fit in `room` bytes. False, with no points, unless
+  // `stored` is what encode() might give for this scan.
+  bool decode(const JpegScan &scan, size_t room, Bytes stored);
+  // From the start of every MCU. Nothing if the points have no stored form.
+  Bytes encode(std::span<const McuStart> starts);
+
+  uint32_t stride() const { return stride_; }
+  std::span<const McuStart> starts() const { return starts_; }
+
+private:
+  uint32_t stride_ = 1;
   std::vector<McuStart> starts_;
   std::vector<uint8_t> encoded_;
 };

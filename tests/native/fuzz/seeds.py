@@ -101,6 +101,20 @@ def jpeg() -> Iterator[bytes]:
             out, "JPEG", quality=92, subsampling=subsampling, restart_marker_rows=restart_rows
         )
         yield bytes([90, 60, 250, 130, choice]) + out.getvalue()
+    # Progressive files with several seek points, whose pixels our own decoder gives.
+    tall = Image.fromarray(np.tile(PIXELS, (4, 1, 1)))
+    for mode, subsampling, quality in (
+        ("RGB", 0, 30),
+        ("RGB", 1, 70),
+        ("RGB", 2, 95),
+        ("L", 0, 100),
+    ):
+        options = {"quality": quality, "subsampling": subsampling, "progressive": True}
+        out = io.BytesIO()
+        tall.convert(mode).save(
+            out, "JPEG", restart_marker_blocks=quality % 7 * subsampling, **options
+        )
+        yield bytes([150, 90, 200, 1, 224 * (subsampling == 1)]) + out.getvalue()
 
 
 def targets() -> Iterator[bytes]:
