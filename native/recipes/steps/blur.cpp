@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "recipes/pixel_values.hpp"
+#include "kernels/enhance_kernels.hpp"
 
 namespace tonearm {
 namespace {
@@ -28,37 +28,49 @@ int reflected(int position, int length) {
   return within < length ? within : period - within;
 }
 
-// `line(k)` is the line that lies k steps away.
-template <typename Line>
-void weigh(std::span<const float> weights, Line line, size_t count, float *__restrict out) {
-  const auto *middle = line(0);
-  for (size_t i = 0; i < count; ++i)
-    out[i] = weights[0] * float(middle[i]);
-  for (int k = 1; k < int(weights.size()); ++k) {
-    const auto *before = line(-k), *after = line(k);
-    const float weight = weights[k];
-    for (size_t i = 0; i < count; ++i)
-      out[i] += weight * float(before[i] + after[i]);
-  }
+void blur_down(const uint8_t *const *middle, std::span<const float> weights, std::span<float> out) {
+  enhance_kernels().blur_down(middle, weights, out);
+}
+
+void blur_down(const float *const *middle, std::span<const float> weights, std::span<float> out) {
+  weigh(weights, [&](int k) { return middle[k]; }, out.size(), out.data());
+}
+
+void blur_across(const float *row, int step, std::span<const float> weights,
+                 std::span<uint8_t> out) {
+  enhance_kernels().blur_across(row, step, weights, out);
+}
+
+void blur_across(const float *row, int step, std::span<const float> weights, std::span<float> out) {
+  weigh(weights, [&](int k) { return row + k * step; }, out.size(), out.data());
 }
 
 template <typename T>
 void blur_as(const Image &from, step::Blur blur, const Image &to, Buffer &scratch) {
   const std::vector<float> weights = gaussian_weights(blur);
-  const int radius = int(weights.size()) - 1, channels = from.channels, width = from.size.width;
+  const auto [height, width] = from.size;
+  const int radius = int(weights.size()) - 1, channels = from.channels;
+  std::vector<const T *> rows;
+  for (int y = -radius; y < height + radius; ++y)
+    rows.push_back(from.row<T>(reflected(y, height)));
+  // The values beyond the sides of a row, and those that they reflect.
+  std::vector<std::pair<int, int>> mirrored;
+  for (int k = 1; k <= radius; ++k)
+    for (const int x : {-k, width - 1 + k})
+      for (int c = 0; c < channels; ++c)
+        mirrored.emplace_back(x * channels + c, reflected(x, width) * channels + c);
+
   const size_t count = from.row_values(), margin = size_t(radius) * channels;
-  float *sums = reinterpret_cast<float *>(scratch.reserve(2 * (count + margin) * sizeof(float)));
-  float *padded = sums + count + margin;
-  for (int y = 0; y < from.size.height; ++y) {
-    weigh(
-        weights, [&](int k) { return from.row<T>(reflected(y + k, from.size.height)); }, count,
-        padded);
-    for (int k = 1; k <= radius; ++k)
-      for (const int x : {-k, width - 1 + k})
-        std::copy_n(padded + reflected(x, width) * channels, channels, padded + x * channels);
-    weigh(weights, [&](int k) { return padded + k * channels; }, count, sums);
-    std::transform(sums, sums + count, to.row<T>(y),
-                   [](float sum) { return stored<T>(sum, 0.5f); });
+  const size_t padded = count + 2 * margin + EnhanceKernels::spare_values;
+  float *const start = reinterpret_cast<float *>(scratch.reserve(padded * sizeof(float)));
+  // Old contents could read as numbers that are slow to multiply.
+  std::fill_n(start, padded, 0);
+  float *const sums = start + margin;
+  for (int y = 0; y < height; ++y) {
+    blur_down(&rows[y + radius], weights, {sums, count});
+    for (const auto &[beyond, within] : mirrored)
+      sums[beyond] = sums[within];
+    blur_across(sums, channels, weights, std::span(to.row<T>(y), count));
   }
 }
 

@@ -5,21 +5,15 @@
 #include <numeric>
 #include <utility>
 
+#include "kernels/enhance_kernels.hpp"
+#include "recipes/pixel_values.hpp"
+
 namespace tonearm {
 namespace {
 
 using Kind = step::Enhance::Kind;
 using Levels = std::array<uint8_t, 256>;
 using Histogram = std::array<uint32_t, 256>;
-
-int gray_of(const uint8_t *rgb) {
-  return (rgb[0] * 19595 + rgb[1] * 38470 + rgb[2] * 7471 + 0x8000) >> 16;
-}
-
-// Pillow truncates.
-uint8_t blend(int base, int value, float factor) {
-  return uint8_t(std::clamp(int(float(base) + factor * float(value - base)), 0, 255));
-}
 
 template <typename Change> Levels levels_of(Change change) {
   Levels levels;
@@ -42,20 +36,16 @@ void look_up(const Image &from, const std::array<Levels, 3> &levels, const Image
   }
 }
 
-template <typename Visit> void for_each_pixel(const Image &from, const Image &to, Visit visit) {
-  const int width = from.size.width, channels = from.channels;
-  for (int y = 0; y < from.size.height; ++y) {
-    const uint8_t *in = from.row(y);
-    uint8_t *out = to.row(y);
-    for (int x = 0; x < width; ++x)
-      visit(in + x * channels, out + x * channels);
-  }
+// `to` is packed, so whatever a kernel writes past a row is put right by the next.
+template <typename Change> void change_runs(const Image &from, const Image &to, Change change) {
+  for_each_run<const uint8_t>(from, [&](Bytes run, int y) { change(run, to.row(y)); });
 }
 
 int mean_gray(const Image &image) {
   uint64_t total = 0;
-  for_each_pixel(image, image, [&total, gray = image.channels == 1](const uint8_t *in, uint8_t *) {
-    total += gray ? *in : gray_of(in);
+  for_each_run<const uint8_t>(image, [&](Bytes run, int) {
+    total += image.channels == 1 ? std::accumulate(run.begin(), run.end(), uint64_t{0})
+                                 : enhance_kernels().sum_grays(run);
   });
   return int(double(total) / (double(image.size.height) * image.size.width) + 0.5);
 }
@@ -81,10 +71,12 @@ Levels equalized(const Histogram &counts) {
 
 void by_histogram(const Image &from, Levels (*choose)(const Histogram &), const Image &to) {
   std::array<Histogram, 3> counts{};
-  for_each_pixel(from, from, [&counts, gray = from.channels == 1](const uint8_t *in, uint8_t *) {
-    ++counts[0][in[0]];
-    if (!gray)
-      ++counts[1][in[1]], ++counts[2][in[2]];
+  for_each_run<const uint8_t>(from, [&counts, gray = from.channels == 1](Bytes run, int) {
+    for (size_t i = 0; i < run.size(); i += gray ? 1 : 3) {
+      ++counts[0][run[i]];
+      if (!gray)
+        ++counts[1][run[i + 1]], ++counts[2][run[i + 2]];
+    }
   });
   std::array<Levels, 3> levels;
   for (int c = 0; c < from.channels; ++c)
@@ -92,34 +84,20 @@ void by_histogram(const Image &from, Levels (*choose)(const Histogram &), const 
   look_up(from, levels, to);
 }
 
-void saturate(const Image &from, float factor, const Image &to) {
-  std::array<float, 511> scaled;
-  for (int difference = -255; difference <= 255; ++difference)
-    scaled[difference + 255] = factor * float(difference);
-  for_each_pixel(from, to, [&](const uint8_t *in, uint8_t *out) {
-    const int gray = gray_of(in);
-    for (int c = 0; c < 3; ++c)
-      out[c] = uint8_t(std::clamp(int(float(gray) + scaled[in[c] - gray + 255]), 0, 255));
+void blend_with(int base, const Image &from, float factor, const Image &to) {
+  change_runs(from, to, [&](Bytes run, uint8_t *out) {
+    enhance_kernels().blend_levels(run, base, factor, out);
   });
 }
 
-// Through Pillow's HSV, which has a byte for each part.
+void saturate(const Image &from, float factor, const Image &to) {
+  change_runs(from, to,
+              [&](Bytes run, uint8_t *out) { enhance_kernels().saturate(run, factor, out); });
+}
+
 void turn_hue(const Image &from, double turn, const Image &to) {
-  const int shift = int(turn * 255);
-  for_each_pixel(from, to, [shift](const uint8_t *in, uint8_t *out) {
-    const int r = in[0], g = in[1], b = in[2], value = std::max({r, g, b});
-    const int chroma = value - std::min({r, g, b}), divisor = std::max(chroma, 1);
-    const int sixths = r == value   ? g - b + (g < b ? 6 * chroma : 0)
-                       : g == value ? 2 * chroma + b - r
-                                    : 4 * chroma + r - g;
-    const int hue = 6 * uint8_t(sixths * 85 / (2 * divisor) + shift);
-    const int depth = value * (chroma * 255 / std::max(value, 1)), along = hue % 255;
-    const auto lowered = [&](int share) { return value - (depth * share + 32512) / 65025; };
-    const int parts[] = {value, lowered(along), lowered(255), lowered(255 - along)};
-    constexpr int part_of[7][3] = {{0, 3, 2}, {1, 0, 2}, {2, 0, 3}, {2, 1, 0},
-                                   {3, 2, 0}, {0, 2, 1}, {0, 3, 2}};
-    for (int c = 0; c < 3; ++c)
-      out[c] = uint8_t(parts[part_of[hue / 255][c]]);
+  change_runs(from, to, [&](Bytes run, uint8_t *out) {
+    enhance_kernels().turn_hue(run, int(turn * 255), out);
   });
 }
 
@@ -147,9 +125,9 @@ void enhance(const Image &from, step::Enhance change, const Image &to) {
   };
   switch (change.kind) {
   case Kind::brightness:
-    return alike([&](int level) { return blend(0, level, float(amount)); });
+    return blend_with(0, from, float(amount), to);
   case Kind::contrast:
-    return alike([&, mean = mean_gray(from)](int v) { return blend(mean, v, float(amount)); });
+    return blend_with(mean_gray(from), from, float(amount), to);
   case Kind::colour:
     return from.channels == 1 ? copy_pixels(from, to) : saturate(from, float(amount), to);
   case Kind::hue:
