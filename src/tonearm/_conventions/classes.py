@@ -64,7 +64,7 @@ class ClassFinder:
             found = (class_files(f, self.key, self.features) for f in distinct)
             require_one_numbering(file for files in found for file in files[:1])
         if self.container.declared(self.split).classes or not (
-            self.sampled and others or self.text_key
+            (self.sampled and others) or self.text_key
         ):
             return
         peeked = [example for split in others for example in self.container.peek(split)]

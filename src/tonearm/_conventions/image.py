@@ -293,8 +293,8 @@ def _stored_shape(stored: SampledFeature, options: ReadOptions) -> _Shape:
         return next((name for name in fitting if words_of(name)[-1] in convention.keys), "")
 
     for names in (named, named + general, [name for name in lengths if len(lengths[name]) > 1]):
-        sides = (table.HEIGHT, table.WIDTH, table.BANDS)
-        if (shape := _Shape(tuple(Extent(ending_in(names, s, 1)) for s in sides))).is_known:
+        axes = (table.HEIGHT, table.WIDTH, table.BANDS)
+        if (shape := _Shape(tuple(Extent(ending_in(names, a, 1)) for a in axes))).is_known:
             return shape
         if key := ending_in(names, table.SHAPE, 2, 3):
             if _is_channels_first(lengths[key], options):
@@ -321,7 +321,8 @@ def _patch_shape(stored: SampledFeature, folder: AnyPath | None) -> tuple[int, i
         return None
     count = len(stored.of_usual_length[0]) // 4
     # Any other JSON may lie there too.
-    for path in sorted(folder.glob("*.json"), key=str)[:16]:
+    paths: list[AnyPath] = [*folder.glob("*.json")]
+    for path in sorted(paths, key=str)[:16]:
         with suppress(OSError, ValueError, RecursionError):
             match json.loads(read_range(path, 0, 1 << 16)) if path.is_file() else None:
                 case {"patchDimensions": [int(width), int(height)]} if min(width, height) > 0:

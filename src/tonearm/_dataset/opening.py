@@ -34,6 +34,7 @@ from tonearm._schema.options import ReadOptions
 from tonearm._schema.sample import Sample, SampledFeature
 from tonearm._schema.schema import Declared
 from tonearm._sources.finding import as_path
+from tonearm._sources.folder import FolderOptions, loose_files, open_local
 from tonearm._sources.manifest import MANIFEST
 from tonearm._sources.source import Container, Source
 from tonearm._sources.splits import UNNAMED, checked_split_name
@@ -63,7 +64,7 @@ def open_container(
     source: Any,
     options: ReadOptions,
     storage_options: StorageOptions = None,
-    folder_options: "FolderOptions | None" = None,
+    folder_options: FolderOptions | None = None,
 ) -> Container:
     """It is recognised by its content."""
     items = locate(source, storage_options)
@@ -79,7 +80,6 @@ def open_container(
 
 def open_files(paths: Sequence[Path], options: ReadOptions) -> Split:
     """Loose image files, in this order and with no labels."""
-
     return open_split(loose_files(paths), UNNAMED, replace(options, label=False))
 
 

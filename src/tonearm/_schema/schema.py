@@ -105,7 +105,7 @@ class Declared:
 
     @classmethod
     def of(cls, schema: Schema) -> "Declared":
-        label = schema.label or False
+        label: LabelSpec | Literal[False] = schema.label or False
         return cls(schema.image, label, schema.classes, schema.targets, schema.label_candidates)
 
     @classmethod

@@ -157,7 +157,9 @@ class FileShard(ColumnShard):
 
     def location(self, position: int) -> RecordLocation:
         name = self.name_of(position)
-        return RecordLocation(os.path.join(self.path, name), None, filename=os.path.basename(name))
+        return RecordLocation(
+            os.path.join(str(self.path), name), None, filename=os.path.basename(name)
+        )
 
     @cached_property
     def cache_entry(self) -> Path:

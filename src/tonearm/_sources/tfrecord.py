@@ -347,7 +347,7 @@ class TFRecordContainer(Container):
 
     def peek(self, split: str) -> list[Example]:
         """Damage ends the list quietly, since indexing reports it."""
-        examples = []
+        examples: list[Example] = []
         with suppress(OSError, zlib.error, Failure, TonearmError):
             plain_file_identity(shard := self.shards_of(split)[0])
             data, start = read_range(shard, 0, _PEEK_BYTES), 0

@@ -1,13 +1,14 @@
 """Local and remote paths: locating them, walking folders and reading text files."""
 
 import errno
+import io
 import os
 import re
 import shutil
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 from typing import Any, BinaryIO, TypeAlias
 from urllib.parse import unquote
@@ -207,14 +208,18 @@ def _entries(folder: Path, skip_unreadable: bool) -> list[os.DirEntry[str]]:
 
 
 def read_text(path: AnyPath) -> str:
-    """UTF-8, with any line ending read as a newline."""
-    advice = f"{printable(path)} is not UTF-8 text. Save it as UTF-8 (in Excel, as 'CSV UTF-8')."
     try:
-        text = path.read_text("utf-8-sig")
-    except UnicodeDecodeError:
-        raise TonearmError(advice) from None
+        return decoded_text(path.read_bytes(), path)
     except OSError as error:
         raise unreadable(path, error) from None
-    if "\0" in text:
-        raise TonearmError(f"{advice} It holds zero bytes, as UTF-16 does.")
-    return text
+
+
+def decoded_text(data: bytes, place: object) -> str:
+    """UTF-8, with any line ending read as a newline."""
+    with suppress(UnicodeDecodeError):
+        # UTF-16 with no mark is valid UTF-8, but for these.
+        if b"\0" not in data:
+            return io.TextIOWrapper(io.BytesIO(data), "utf-8-sig").read()
+    raise TonearmError(
+        f"{printable(place)} is not UTF-8 text. Save it as UTF-8 (in Excel, as 'CSV UTF-8')."
+    )

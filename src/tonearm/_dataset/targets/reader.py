@@ -128,10 +128,8 @@ class FeatureClasses:
         ids = np.empty(len(values), np.int64)
         for place, text in enumerate(values):
             if text not in self._numbers:
-                digits = _usable_ids([text]) or [None]
-                self._numbers[text] = (
-                    self.found.find(text_of(text)) if self.holds_names else digits[0]
-                )
+                digits = next(iter(_usable_ids([text])), None)
+                self._numbers[text] = self.found.find(text_of(text)) if self.holds_names else digits
             if (number := self._numbers[text]) is None:
                 raise self._bad(place, f"is {text_of(text)!r:.60}, which is not one of the classes")
             ids[place] = number

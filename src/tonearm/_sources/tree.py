@@ -1,0 +1,231 @@
+"""A tree of files, in a folder or an archive, and the splits that its folders name."""
+
+import os
+import re
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from tonearm import _native
+from tonearm._errors import SchemaError, listing, printable, unreadable
+from tonearm._image_formats import IMAGE_SUFFIXES, ImageForm, form_of, format_of, suffix_of
+from tonearm._parallel import ordered_map, usable_cpus
+from tonearm._records.compression import read_head
+from tonearm._sources.columns import Features, FileShard
+from tonearm._sources.source import Shard
+from tonearm._sources.splits import (
+    exact_split,
+    is_plain_split_name,
+    split_named_in,
+    without_split_words,
+)
+from tonearm._storage.places import AnyPath, decoded_text, leads_to_folder, walk
+
+# In lower case. Systems leave these in any folder.
+LITTER = frozenset(
+    ("thumbs.db", "ehthumbs.db", "desktop.ini", "__macosx", "@eadir", "icon\r", "lost+found")
+) | frozenset(("$recycle.bin", "system volume information", "__pycache__"))
+_IMAGE_SUFFIXES = frozenset(IMAGE_SUFFIXES)
+_TEXT_SUFFIXES = frozenset(("txt", "csv", "tsv", "json", "jsonl", "xml", "md", "yaml", "caption"))
+# A folder with such a name only holds the images, and is no class.
+_HOLDER = re.compile(r"[ _-]?(jpeg)?(images?|imgs?|pictures|data)$", re.IGNORECASE)
+_FILES_AT_A_TIME = 512
+
+
+class Tree(ABC):
+    """Files are named by their paths from the root, with forward slashes.
+
+    Hidden files and `LITTER` are left out. Both lists are in `in_folder_order`.
+    """
+
+    root: AnyPath
+    images: list[str]
+    others: list[str]
+    empty_folders: Sequence[str] = ()
+
+    @abstractmethod
+    def read(self, name: str) -> bytes:
+        """Raises a TonearmError that names the file. It is called from any thread or process."""
+
+    @abstractmethod
+    def shard(self, names: Sequence[str], features: Features) -> Shard:
+        """These images as records, which also have their file names as a feature."""
+
+    def forms(self, names: Sequence[str]) -> list[ImageForm | None]:
+        """What each image's header says, or None for a bad file."""
+        return [form_of(self.read(name)) for name in names]
+
+    def place(self, name: str) -> str:
+        """For messages."""
+        return printable(os.path.join(str(self.root), name).rstrip("/"))
+
+    def __getstate__(self) -> dict[str, object]:
+        """A process that only reads records needs no listing."""
+        return vars(self) | {"images": [], "others": []}
+
+
+class File(NamedTuple):
+    tree: Tree
+    name: str
+
+    def __str__(self) -> str:
+        return self.tree.place(self.name)
+
+    @property
+    def base(self) -> str:
+        return self.name.rpartition("/")[2]
+
+    @property
+    def folder(self) -> str:
+        """With its closing slash, or empty."""
+        return self.name[: self.name.rfind("/") + 1]
+
+    @property
+    def suffix(self) -> str:
+        return suffix_of(self.base)
+
+    def read(self) -> bytes:
+        return self.tree.read(self.name)
+
+    def text(self) -> str:
+        return decoded_text(self.read(), self)
+
+
+def in_folder_order(names: Sequence[str]) -> list[str]:
+    """That of torchvision's ImageFolder: by top folder, then by folder, then by name."""
+
+    def key(name: str) -> tuple[str, str, str]:
+        folder, _, base = name.rpartition("/")
+        return folder.partition("/")[0], folder, base
+
+    return sorted(names, key=key)
+
+
+class Folder(Tree):
+    """A folder on a local disk."""
+
+    root: Path
+
+    def __init__(self, root: Path) -> None:
+        self.root, self.images, self.others = root, [], []
+        self._prefix = os.path.join(os.path.abspath(root), "")
+
+    @classmethod
+    def listed(cls, root: Path, leave_out: Path | None = None) -> "Folder":
+        """A folder that two links lead to is listed under both, since each may be a class."""
+        tree, empty, found = cls(root), [], []
+        for folder, entries in walk(root, repeats=True, ignored=LITTER, leave_out=leave_out):
+            prefix = "".join(f"{part}/" for part in folder.relative_to(root).parts)
+            images: list[str] = []
+            others: list[str] = []
+            for entry in entries:
+                if entry.name[0] != "." and not leads_to_folder(entry):
+                    (images if _is_image(entry) else others).append(prefix + entry.name)
+            if prefix and all(entry.name[0] == "." for entry in entries):
+                empty.append(prefix)
+            found.append(((prefix.partition("/")[0], prefix[:-1]), sorted(images), sorted(others)))
+        for _, images, others in sorted(found):
+            tree.images += images
+            tree.others += others
+        tree.empty_folders = sorted(empty)
+        return tree
+
+    def read(self, name: str) -> bytes:
+        try:
+            with open(os.path.join(self._prefix, name), "rb", buffering=0) as file:
+                return file.read()
+        except OSError as error:
+            raise unreadable(self.place(name), error) from None
+
+    def shard(self, names: Sequence[str], features: Features) -> Shard:
+        return FileShard(self.root, names, features)
+
+    def forms(self, names: Sequence[str]) -> list[ImageForm | None]:
+        def some(start: int) -> list[ImageForm | None]:
+            own = names[start : start + _FILES_AT_A_TIME]
+            headers = _native.headers_of_files([os.fsencode(self._prefix + n) for n in own])
+            return [
+                ImageForm.of_header(header)
+                if isinstance(header, tuple)
+                else (form_of(self.read(name)) if header is None else None)
+                for name, header in zip(own, headers, strict=True)
+            ]
+
+        starts = range(0, len(names), _FILES_AT_A_TIME)
+        found = ordered_map(some, starts, 2 * usable_cpus(), "tonearm-headers")
+        return [form for forms in found for form in forms]
+
+
+def _is_image(entry: os.DirEntry[str]) -> bool:
+    suffix = entry.name.rpartition(".")[2].lower()
+    if entry.is_symlink() and not os.path.exists(entry.path):
+        # A link that dangles, or leads in a circle, is a lost image.
+        return suffix in _IMAGE_SUFFIXES
+    # Opening a pipe would wait for ever.
+    return entry.is_file() and (
+        suffix in _IMAGE_SUFFIXES
+        or (suffix not in _TEXT_SUFFIXES and format_of(read_head(Path(entry.path))) is not None)
+    )
+
+
+def by_split(tree: Tree, is_class: Callable[[str], bool]) -> dict[str, tuple[str, list[str]]]:
+    """Each split's folder, with its closing slash, and its images. Others lie loose beside them."""
+    members: defaultdict[str, list[str]] = defaultdict(list)
+    for name in tree.images:
+        members[name[: name.rfind("/") + 1]].append(name)
+    return {
+        split: (top, [n for folder, own in members.items() if folder.startswith(top) for n in own])
+        for top, split in _split_folders(tree, set(members), is_class).items()
+    }
+
+
+def _split_folders(
+    tree: Tree, folders: set[str], is_class: Callable[[str], bool]
+) -> dict[str, str]:
+    prefix = ""
+    while True:
+        inner = {folder.removeprefix(prefix) for folder in folders}
+        tops = sorted({folder.partition("/")[0] for folder in inner} - {""})
+        if all(map(is_class, tops)):
+            break
+        flat = {top for top in tops if f"{top}/" in inner}
+        # Only a folder of folders can be called "seg_train". With images in it, it is a class.
+        splits = [exact_split(_HOLDER.sub("", t)) if t in flat else split_named_in(t) for t in tops]
+        named = dict(zip(tops, splits, strict=True))
+        if all(splits) and len(set(splits)) == len(splits) and _are_of_one_set(tops):
+            return {_unwrapped(f"{prefix}{top}/", folders): s for top, s in named.items()}
+        nested = {top: split for top, split in named.items() if top not in flat}
+        is_mixed = any(map(exact_split, nested)) and len(tops) > 1
+        if is_mixed or {"train", "test"} <= {*nested.values()}:
+            raise SchemaError(
+                f"The folders in {tree.place(prefix)} may be splits or classes: {listing(tops)}. "
+                "If they are splits, open one at a time. If they are classes, list them.",
+                [{"classes": tops}],
+            )
+        # An archive often unpacks into one folder that holds the real tree.
+        if len(tops) != 1 or flat or "" in inner:
+            break
+        prefix += f"{tops[0]}/"
+    own_name = prefix[:-1].rpartition("/")[2] or tree.root.name
+    return {_unwrapped(prefix, folders): exact_split(own_name)}
+
+
+def _are_of_one_set(tops: Sequence[str]) -> bool:
+    """seg_train and seg_test are. bullet_train and crash_test may be classes."""
+    rests = (re.sub(r"[\W\d_]", "", without_split_words(top)).lower() for top in tops)
+    return len({_HOLDER.sub("", rest) for rest in rests} - {""}) <= 1 and (
+        len(tops) > 1 or is_plain_split_name(tops[0])
+    )
+
+
+def _unwrapped(prefix: str, folders: set[str]) -> str:
+    """Passes a lone folder such as train/train or train/images, which is no class."""
+    while True:
+        tops = {f.removeprefix(prefix).partition("/")[0] for f in folders if f.startswith(prefix)}
+        top = min(tops)
+        repeats = bool(top) and f"/{prefix}".endswith(f"/{top}/")
+        if len(tops) > 1 or not (repeats or _HOLDER.fullmatch(top)):
+            return prefix
+        prefix += f"{top}/"
