@@ -106,7 +106,7 @@ test-install: wheel
 # With the oldest release of each dependency that pyproject.toml allows.
 test-lowest: .venv/bin/uv
 	# Twice, since the extras need a newer NumPy than the core does. Ray's pyarrow must suit it.
-	for wanted in . '.[train,onnx,ray,s3,http]'; do \
+	for wanted in . '.[train,onnx,coco,tiff,ray,s3,http]'; do \
 	    uv venv --quiet --clear --python $(PYTHON) .venvs/lowest && \
 	    uv pip install --quiet --python .venvs/lowest --resolution lowest-direct "$$wanted" && \
 	    uv pip install --quiet --python .venvs/lowest --group test-basic 'pyarrow<22' && \
@@ -152,7 +152,7 @@ clean:
 .venv/built: .venv/group-build CMakeLists.txt $(wildcard cmake/*) $(NATIVE)
 	@echo "Building tonearm and installing PyTorch. The first time, this takes a few minutes."
 	$(INSTALL) --no-build-isolation-package tonearm --reinstall-package tonearm -Cbuild-dir=build/module \
-	    -Ccmake.define.TONEARM_WERROR=$(WERROR) --editable '.[train,onnx]'
+	    -Ccmake.define.TONEARM_WERROR=$(WERROR) --editable '.[train,onnx,coco,tiff]'
 	@touch $@
 
 # One installation at a time can change .venv, and the one that compiles should go first.

@@ -10,12 +10,12 @@ import pytest
 import tonearm
 from support.annotated import SCENES, scenes_of, write_images, write_labels
 from support.packing import class_folders, snapshot
+from support.ray_cluster import private_ray
 from support.records import damage_record, small_rows, write_records
 from support.scenes import one_by_one, opened, scene_row
 from support.training import pack_tinted
 from tonearm import ops
 from tonearm._packing.write import on_ray
-from tonearm._ray import private_ray
 
 pytest.importorskip("ray.data")
 # One Ray for them all.

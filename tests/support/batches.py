@@ -10,7 +10,7 @@ import numpy as np
 import tonearm
 from tonearm import _native
 from tonearm._dataset.dataset import split_of
-from tonearm._loading.hooks import Hooks
+from tonearm._loading.views import Hooks
 from tonearm._recipes.plan import Plan
 
 
@@ -35,7 +35,7 @@ def op_by_op(dataset, recipe, record=0):
     """The first epoch's image, from a whole decode and with nothing fused."""
     plan = Plan(recipe)
     split = split_of(dataset)
-    job = split.job([(plan.native(split.schema.image.channels, fused=False), 0, False)], [])
+    job = split.job([(plan.native(split.image.channels, fused=False), 0, False)], [])
     batch = job.run(np.array([record]), Hooks(plan.functions))
     batch.raise_failure(0)
     return batch.images(0, False)[0]

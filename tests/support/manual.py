@@ -16,7 +16,6 @@ from support.images import encode, textured
 from support.packing import class_folders, make_images
 from support.records import image_row, write_records
 from support.scenes import png, scene_row
-from tonearm._cli import drawings
 
 ROOT = Path(__file__).parents[2]
 _BLOCK = re.compile(r"^(<!-- not run: [^\n]+ -->\n+)?```(python|sh)\n(.*?)^```", re.M | re.S)
@@ -60,10 +59,12 @@ def write_inputs(folder):
 
 def _small_drawings():
     """Stands in for the demo's images, with a tenth as many."""
+    from tonearm._cli import demo
+
     rng = np.random.default_rng(0)
-    for name in drawings.CLASSES * 25:
+    for name in demo.CLASSES * 25:
         jpeg = io.BytesIO()
-        drawings.draw_image(name, rng).save(jpeg, "JPEG")
+        demo.draw_image(name, rng).save(jpeg, "JPEG")
         yield jpeg.getvalue(), name
 
 
