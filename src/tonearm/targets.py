@@ -12,7 +12,7 @@ from typing import Any, Literal
 from tonearm import _checks
 from tonearm._errors import UsageError
 
-__all__ = ["Keypoints", "Mask", "MultiLabel", "Objects", "Paired", "Target", "Values"]
+__all__ = ["Keypoints", "Mask", "MultiLabel", "Objects", "Paired", "Target", "Text", "Values"]
 
 
 @dataclass(frozen=True, repr=False)
@@ -307,3 +307,17 @@ class Values(Target):
 
     def __post_init__(self) -> None:
         self._check_keys("key", None)
+
+
+@dataclass(frozen=True, repr=False)
+class Text(Target):
+    """One text for each image, such as a caption. A batch is a list of `str`.
+
+    Args:
+        key: The feature that holds the text, in UTF-8.
+    """
+
+    key: str
+
+    def __post_init__(self) -> None:
+        self._check_keys("key")

@@ -53,5 +53,6 @@ MASK = Convention(
         *("image/mask/encoded", "image/mask", "mask", "mask_raw", "annotation"),
     ),
 )
+CAPTION = Convention("A caption", "WebDataset, Hugging Face", ("caption", "txt", "text"))
 
 TABLE = tuple(value for value in list(globals().values()) if isinstance(value, Convention))

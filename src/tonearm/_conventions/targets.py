@@ -10,8 +10,9 @@ from tonearm._image_formats import format_of
 from tonearm._records.features import BOX_KEYS, OBJECT_PREFIX, TAG_NAMES_KEY, Example
 from tonearm._schema.class_files import declared_box_format
 from tonearm._suggest.targets import BOX_FORMATS, TargetSample, is_text
-from tonearm.targets import Keypoints, Mask, MultiLabel, Objects, Target
+from tonearm.targets import Keypoints, Mask, MultiLabel, Objects, Target, Text
 
+CAPTION = "caption"
 _TOP_LEVEL_BOXES = (
     *(("bbox",), ("bboxes",), ("boxes",)),
     *(table.PLAIN_BOXES.keys, ("x_min", "y_min", "x_max", "y_max")),
@@ -39,7 +40,17 @@ def usual_targets(sample: TargetSample) -> dict[str, Target]:
         (key for key in table.MASK.keys if key in keys and _may_be_mask(sample, key)), None
     ):
         found["mask"] = Mask(mask)
-    return found
+    return found | usual_caption(sample)
+
+
+def usual_caption(sample: TargetSample) -> dict[str, Target]:
+    """Empty unless a feature has a caption's name, in any letter case, and one text a record."""
+    for name in table.CAPTION.keys:
+        for key in (key for key in sample.features if key.lower() == name):
+            stored = [example[key] for example in sample.with_key(key).values()]
+            if stored and all(isinstance(one, list) and len(one) == 1 for one in stored):
+                return {} if key in sample.image.keys else {CAPTION: Text(key)}
+    return {}
 
 
 def _detection_api_objects(sample: TargetSample, keys: Collection[str]) -> Objects | None:

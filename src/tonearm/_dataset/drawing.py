@@ -4,6 +4,7 @@ import base64
 import colorsys
 import html
 import io
+import textwrap
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cache
@@ -17,7 +18,7 @@ from tonearm._dataset.reader import PartialSample, ReadableTargets, class_of
 from tonearm._dataset.split import Split
 from tonearm._errors import TonearmError, counted, listing, printable
 from tonearm._schema.class_map import MISSING
-from tonearm.targets import Keypoints, Mask, MultiLabel, Objects, Paired, Target, Values
+from tonearm.targets import Keypoints, Mask, MultiLabel, Objects, Paired, Target, Text, Values
 
 Colour: TypeAlias = tuple[int, int, int]
 
@@ -77,6 +78,8 @@ def captions(targets: Mapping[str, Target], values: Mapping[str, Any]) -> Iterat
                     class_of(target, label) for label in np.flatnonzero(value >= 0.5).tolist()
                 ]
                 yield f"{name}: {', '.join(present) or 'none'}"
+            case Text():
+                yield printable(textwrap.shorten(value, 200, placeholder="..."))
             case Values():
                 more = ", ..." if len(value) > _MAX_VALUES else ""
                 yield f"{name}: {', '.join(f'{n:.3g}' for n in value[:_MAX_VALUES])}{more}"

@@ -12,7 +12,7 @@ from tonearm import _native, ops
 from tonearm._dataset.split import Split
 from tonearm._dataset.targets.binding import reader_of, target_advice, target_named, targets_of
 from tonearm._dataset.targets.objects import ObjectsReader
-from tonearm._dataset.targets.reader import RowReader
+from tonearm._dataset.targets.reader import RowReader, TextReader
 from tonearm._errors import UsageError, option, suggestion
 from tonearm._failures import BadRecord, FailureKind, UnsupportedRecord
 from tonearm._loading.fields import (
@@ -214,7 +214,7 @@ def _field_of_view(spec: LoaderSpec, view: str, name: str) -> Field:
     reader = None if name in _VIEW_FIELDS else reader_of(spec.split, name)
     if not view:
         view = next(iter(spec.plans))
-        if len(spec.plans) > 1 and not isinstance(reader, RowReader):
+        if len(spec.plans) > 1 and not isinstance(reader, RowReader | TextReader):
             raise UsageError(
                 f"Each view has its own {name!r}. Ask for one such as '{view}/{name}'."
             )

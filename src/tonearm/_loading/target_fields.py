@@ -8,7 +8,7 @@ import numpy.typing as npt
 
 from tonearm._dataset.targets.masks import ClassMaskReader, PairReader
 from tonearm._dataset.targets.objects import KeypointsReader, ObjectsReader
-from tonearm._dataset.targets.reader import RowReader, TargetReader, read_target
+from tonearm._dataset.targets.reader import RowReader, TargetReader, TextReader, read_target
 from tonearm._errors import UsageError
 from tonearm._failures import FailureKind, UnsupportedRecord
 from tonearm._loading.fields import Field, FilledBatch, Needs, Parsed, require_traceable
@@ -51,6 +51,16 @@ class RowField(TargetField):
         if batch.own_share != 1:
             rows = rows * batch.own_share + rows[::-1] * (1 - batch.own_share)
         return self.spec.framework.array(rows)
+
+
+class TextField(TargetField):
+    def __init__(self, spec: LoaderSpec, name: str, view: str, reader: TextReader) -> None:
+        super().__init__(spec, name, view, reader)
+        if spec.plans[view].mixes:
+            raise UsageError(f"mixup and cutmix cannot blend {name!r}. Leave out one or the other.")
+
+    def build(self, batch: FilledBatch, parsed: list[Any]) -> Any:
+        return batch.kept(parsed)
 
 
 class KeypointsField(TargetField):
@@ -191,6 +201,8 @@ def target_field(spec: LoaderSpec, name: str, view: str, reader: TargetReader) -
             return KeypointsField(spec, name, view, reader)
         case PairReader():
             return PairField(spec, name, view, reader)
+        case TextReader():
+            return TextField(spec, name, view, reader)
         case RowReader():
             return RowField(spec, name, view, reader)
     raise AssertionError("every kind of target has a field")

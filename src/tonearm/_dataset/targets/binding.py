@@ -9,7 +9,7 @@ import numpy as np
 import numpy.typing as npt
 
 from tonearm import targets
-from tonearm._conventions.targets import usual_targets
+from tonearm._conventions.targets import CAPTION, usual_caption, usual_targets
 from tonearm._dataset.labels import join_classes, unmatched
 from tonearm._dataset.split import Split
 from tonearm._dataset.targets.masks import ClassMaskReader, PairReader
@@ -19,6 +19,7 @@ from tonearm._dataset.targets.reader import (
     Moved,
     RowReader,
     TargetReader,
+    TextReader,
     ValuesReader,
     bad_annotation,
     multi_label_reader,
@@ -53,6 +54,10 @@ def targets_of(split: Split) -> Mapping[str, targets.Target]:
 
 def target_named(split: Split, name: str) -> targets.Target | None:
     known = targets_of(split)
+    if name == CAPTION and name not in known:
+        own = [target_named(part, name) for part in split.joined]
+        found = own or [usual_caption(split.found.sample).get(name)]
+        return found[0] if all(found) else None
     if name != BOXES or name in known:
         return known.get(name)
     for target in known.values():
@@ -86,6 +91,8 @@ def _bind(target: targets.Target | None, binding: Binding) -> TargetReader:
             return multi_label_reader(target, binding)
         case targets.Values():
             return ValuesReader(target, binding.sample)
+        case targets.Text():
+            return TextReader([target.key])
     raise UsageError(f"{type(target).__name__} is not one of tonearm's targets.")
 
 
@@ -96,6 +103,8 @@ def _bind_joined(name: str, split: Split) -> TargetReader:
         return JoinedObjectsReader(name, split, own)
     if all(isinstance(target, targets.MultiLabel) for target in own):
         return JoinedLabelRowReader(name, split, own, readers)
+    if all(isinstance(target, targets.Text) for target in own):
+        return TextReader([target.key for target in own], split.starts)
     require_alike(name, own)
     if any(
         getattr(reader, "image", None) != getattr(readers[0], "image", None) for reader in readers

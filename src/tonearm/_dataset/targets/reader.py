@@ -1,5 +1,6 @@
 """What all kinds of target share, and the targets that are one row of numbers an image."""
 
+import bisect
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,7 +14,7 @@ import numpy.typing as npt
 from tonearm import _native, targets
 from tonearm._conventions.classes import ClassFinder
 from tonearm._dataset.split import Split
-from tonearm._errors import SchemaError, UsageError
+from tonearm._errors import SchemaError, UsageError, counted
 from tonearm._failures import BadRecord, FailureKind
 from tonearm._records.features import Example, Numbers, Values, text_of
 from tonearm._schema.class_files import BACKGROUND
@@ -175,6 +176,31 @@ class TargetReader(ABC):
 
 def bad_annotation(problem: str) -> BadRecord:
     return BadRecord(FailureKind.ANNOTATION, problem)
+
+
+class TextReader(TargetReader):
+    """`keys` has each concatenated set's own, and `starts` the number of its first record."""
+
+    def __init__(self, keys: Sequence[str], starts: Sequence[int] = (0,)) -> None:
+        self._keys, self._starts = keys, starts
+        self.features = tuple(dict.fromkeys(keys))
+
+    def read(self, moved: Moved, stored: Mapping[str, Values]) -> str:
+        return self.read_record(0, moved, stored)
+
+    def read_record(self, record: int, moved: Moved, stored: Mapping[str, Values]) -> str:
+        key = self._keys[bisect.bisect_right(self._starts, record) - 1]
+        values = stored[key]
+        if not isinstance(values, list) or len(values) != 1:
+            held = counted(len(values), "text" if isinstance(values, list) else "number")
+            raise bad_annotation(f"it has {held} under {key!r}, where one text is needed")
+        try:
+            return values[0].decode()
+        except UnicodeDecodeError:
+            raise bad_annotation(f"its text under {key!r} is not UTF-8") from None
+
+    def described(self) -> targets.Text:
+        return targets.Text(self._keys[0])
 
 
 class RowReader(TargetReader):
