@@ -9,9 +9,8 @@ import typer
 
 import tonearm
 from tonearm import _native
-from tonearm._cli import audit, bench, demo, evaluate, inspect, pack, recipes, storage, train
-from tonearm._cli.stdout import guard_stdout
-from tonearm._cli.terminal import show_problem, show_warning
+from tonearm._cli import audit, demo, evaluate, pack, train
+from tonearm._cli.terminal import guard_stdout, show_problem, show_warning
 from tonearm._errors import spelling
 
 app = typer.Typer(
@@ -25,7 +24,7 @@ app = typer.Typer(
 _COMMANDS: dict[str, Callable[..., None]] = {
     "demo": demo.demo,
     "pack": pack.pack,
-    "inspect": inspect.inspect,
+    "inspect": audit.inspect,
     "preview": audit.preview,
     "verify": audit.verify,
     "repair": audit.repair,
@@ -34,17 +33,17 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "eval": evaluate.evaluate,
     "predict": evaluate.predict,
     "export": evaluate.export,
-    "recipes": recipes.recipes,
-    "bench": bench.bench,
-    "index": storage.index,
+    "recipes": audit.recipes,
+    "bench": audit.bench,
+    "index": audit.index,
 }
 for name, command in _COMMANDS.items():
     app.command(name)(command)
 _cache = typer.Typer(
     help="List or clear the cache folder.", no_args_is_help=True, rich_markup_mode=None
 )
-_cache.command("list")(storage.list_cache)
-_cache.command("clear")(storage.clear_cache)
+_cache.command("list")(audit.list_cache)
+_cache.command("clear")(audit.clear_cache)
 app.add_typer(_cache, name="cache")
 
 

@@ -1,69 +1,58 @@
-"""`tonearm verify`, `repair`, `preview` and `extract`. Each imports its work only when run."""
+"""The commands that look into data, recipes and the cache. Each imports its work when it is run."""
 
+from contextlib import nullcontext
+from inspect import getdoc
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from tonearm import _checks
 from tonearm._cli import options
-from tonearm._cli.terminal import print_result, show_warning
+from tonearm._cli.options import Data, DataFlags, Json, reading_data
+from tonearm._cli.terminal import print_json, print_result, show_warning, working
 from tonearm._errors import TonearmError
 
-Out = Annotated[Path, typer.Argument(help="The folder to write, which must be new or empty.")]
+if TYPE_CHECKING:
+    from tonearm._training.start import Request
 
 
-@options.sharing("split", "target", "channels", *options.PIXELS, *options.LABELS)
-def verify(
-    data: options.Data,
-    checksums_only: Annotated[
+def _request(data: list[str], flags: DataFlags) -> "Request":
+    from tonearm._training.start import Request
+
+    return Request(data, flags.arguments)
+
+
+@reading_data()
+def inspect(
+    data: Data,
+    stats: Annotated[
         bool,
-        typer.Option("--checksums-only", help="Check the checksums without decoding any image."),
-    ] = False,
-    num_classes: Annotated[
-        int | None, typer.Option(min=1, help="Report labels that are not below this number.")
-    ] = None,
-    **flags: Any,
-) -> None:
-    """Read and decode every record, and list all problems. Exits with 1 if there are any."""
-    from tonearm._audit import verify
-
-    result = verify.verify(
-        options.source(data, flags),
-        flags["split"],
-        options.read_options(flags),
-        num_classes,
-        checksums_only,
-    )
-    for warning in result.warnings:
-        show_warning(warning)
-    print_result(result, flags["json"])
-    if not (result.problems or result.decoded or checksums_only):
-        raise TonearmError("There is no record to decode.")
-    raise typer.Exit(bool(result.problems))
-
-
-@options.sharing("split", "channels", *options.PIXELS)
-def repair(
-    data: options.Data,
-    out: Annotated[
-        Path, typer.Argument(help="The new folder to write, or a new file if there is one shard.")
-    ],
-    **flags: Any,
-) -> None:
-    """Copy the records, leaving out the damaged ones. The input is not changed."""
-    from tonearm._audit import repair
-
-    print_result(
-        repair.repair(
-            options.source(data, flags), out, flags["split"], options.read_options(flags)
+        typer.Option(
+            "--stats",
+            help="Read every record, to measure each channel's mean and standard deviation and "
+            "to count all the targets.",
         ),
-        flags["json"],
-    )
+    ] = False,
+    save_schema: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Write how the data was read as JSON, for --schema."),
+    ] = None,
+    json: Json = False,
+    *,
+    flags: DataFlags,
+) -> None:
+    """Show what the data holds, and the line of Python that loads it."""
+    from tonearm._audit.inspect import inspect
+
+    with nullcontext() if stats else working("Reading"):
+        result = inspect(_request(data, flags), stats, save_schema)
+    print_result(result, json)
 
 
-@options.sharing("split", "target", "channels", *options.PIXELS, *options.LABELS)
+@reading_data()
 def preview(
-    data: options.Data,
+    data: Data,
     out: Annotated[Path, typer.Option(help="The PNG file to write.")] = Path("preview.png"),
     recipe: Annotated[
         str | None, typer.Option(help="Show each image before and after this recipe.")
@@ -85,33 +74,176 @@ def preview(
     seed: Annotated[
         int, typer.Option(help="The seed of the loader or training run to replay.")
     ] = 0,
-    **flags: Any,
+    json: Json = False,
+    *,
+    flags: DataFlags,
 ) -> None:
     """Draw a contact sheet of the images, with their labels and annotations.
 
-    If the shape of raw pixels is unknown, the sheet compares the possible shapes.
+    If the images can be read in several ways, the sheet compares them.
     """
-    from tonearm._audit import preview
+    from tonearm._audit.preview import preview
+    from tonearm._packing.label_files.tables import Sheet
 
-    arguments = options.read_options(flags)
-    source, replay = options.source(data, flags), preview.Replay(tuple(index or ()), epoch, seed)
-    print_result(
-        preview.preview(source, out, flags["split"], arguments, recipe, count, replay),
-        flags["json"],
-    )
+    sheet = Sheet(out, recipe, count, tuple(index or ()), epoch, seed)
+    print_result(preview(_request(data, flags), sheet), json)
 
 
-@options.sharing("split", "skip_bad", "target", "channels", *options.PIXELS, *options.LABELS)
-def extract(
-    data: options.Data,
-    out: Out,
-    **flags: Any,
+@reading_data()
+def verify(
+    data: Data,
+    checksums_only: Annotated[
+        bool,
+        typer.Option("--checksums-only", help="Read every record without decoding any image."),
+    ] = False,
+    json: Json = False,
+    *,
+    flags: DataFlags,
 ) -> None:
-    """Write the images back to files, with their original bytes, classes and annotations."""
+    """Read and decode every record, and list all problems. Exits with 1 if there are any."""
+    from tonearm._audit.verify import verify
+
+    result = verify(_request(data, flags), checksums_only)
+    for warning in result.warnings:
+        show_warning(warning)
+    print_result(result, json)
+    if not (result.problems or result.decoded or checksums_only):
+        raise TonearmError("There is no record to decode.")
+    raise typer.Exit(bool(result.problems))
+
+
+@reading_data()
+def repair(
+    data: Data,
+    out: Annotated[
+        Path, typer.Argument(help="The new folder to write, or a new file if there is one shard.")
+    ],
+    json: Json = False,
+    *,
+    flags: DataFlags,
+) -> None:
+    """Copy TFRecords, leaving out the damaged records. The input is not changed."""
+    from tonearm._audit.repair import repair
+
+    print_result(repair(_request(data, flags), out), json)
+
+
+@reading_data()
+def extract(
+    data: Data,
+    out: Annotated[Path, typer.Argument(help="The folder to write, which must be new or empty.")],
+    json: Json = False,
+    *,
+    flags: DataFlags,
+) -> None:
+    """Write the images to files, with their original bytes, classes and annotations."""
     from tonearm._audit.extract import extract
 
-    arguments = options.read_options(flags)
-    print_result(
-        extract.extract(options.source(data, flags), out, flags["split"], arguments),
-        flags["json"],
-    )
+    print_result(extract(_request(data, flags), out), json)
+
+
+@reading_data()
+def bench(
+    data: Data,
+    recipe: Annotated[
+        str | None,
+        typer.Option(
+            help="The recipe to measure. By default, cifar_train for small images and "
+            "imagenet_train for others."
+        ),
+    ] = None,
+    batch_size: Annotated[int, typer.Option(min=1, help="The number of images in a batch.")] = 64,
+    seconds: Annotated[float, typer.Option(min=0, help="How many seconds to measure for.")] = 5,
+    shuffle: Annotated[
+        str | None,
+        typer.Option(
+            help="How to shuffle: full, blocks or none. By default, what train would choose."
+        ),
+    ] = None,
+    cache: options.Cache = None,
+    cache_bytes: options.CacheBytes = None,
+    threads: options.Threads = None,
+    json: Json = False,
+    *,
+    flags: DataFlags,
+) -> None:
+    """Measure how fast your data loads, where the time goes, and what would help."""
+    from tonearm._audit.bench import bench
+
+    loading: dict[str, Any] = {"threads": threads, "cache": cache, "cache_bytes": cache_bytes}
+    if shuffle is not None:
+        orders = {"full": True, "blocks": "blocks", "none": False}
+        loading["shuffle"] = orders[_checks.one_of("--shuffle", shuffle, orders)]
+    with working("Loading"):
+        result = bench(_request(data, flags), recipe, batch_size, seconds, loading)
+    print_result(result, json)
+
+
+@reading_data()
+def index(
+    data: Data,
+    seek_points: Annotated[
+        bool,
+        typer.Option(
+            "--seek-points",
+            help="Also put JPEG seek points in the cache folder, for a faster first epoch.",
+        ),
+    ] = False,
+    json: Json = False,
+    *,
+    flags: DataFlags,
+) -> None:
+    """Index the data, so that it opens without a scan.
+
+    TFRecords keep their index in .tonearm/ beside the shards. Any other goes to the cache folder.
+    """
+    from tonearm._audit.indexing import index
+
+    print_result(index(_request(data, flags), seek_points), json)
+
+
+def list_cache(json: Json = False) -> None:
+    """Show what the cache holds, and its size limit."""
+    from tonearm._audit.indexing import list_cache
+
+    print_result(list_cache(), json)
+
+
+def clear_cache(json: Json = False) -> None:
+    """Delete everything in the cache, except what a running program is reading."""
+    from tonearm._audit.indexing import clear_cache
+
+    print_result(clear_cache(), json)
+
+
+def recipes(
+    recipe: Annotated[
+        str | None, typer.Argument(help="A recipe to check and print with its presets expanded.")
+    ] = None,
+    json: Json = False,
+) -> None:
+    """List the presets and the ops that recipes are made of."""
+    from tonearm._recipes.plan import Plan
+    from tonearm._recipes.presets import PRESETS
+    from tonearm._recipes.text import OPS, signature_of
+
+    def described(name: str) -> dict[str, str]:
+        summary = (getdoc((OPS | PRESETS)[name]) or "").partition("\n")[0]
+        return {"signature": signature_of(name), "summary": summary}
+
+    if recipe is not None:
+        text = str(Plan(recipe))
+        print_json({"recipe": text}) if json else print(text)
+        return
+    presets = {name: {**described(name), "recipe": str(Plan(name))} for name in PRESETS}
+    ops = {name: described(name) for name in OPS}
+    if json:
+        print_json({"presets": presets, "ops": ops})
+        return
+    for title, entries in (("Presets", presets), ("Ops", ops)):
+        print(title)
+        for entry in entries.values():
+            print(f"\n  {entry['signature']}\n      {entry['summary']}")
+            if "recipe" in entry:
+                print(f"      = {entry['recipe']}")
+        print()

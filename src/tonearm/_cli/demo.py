@@ -15,8 +15,7 @@ import typer
 from PIL import Image, ImageDraw
 
 import tonearm
-from tonearm._audit.new_folder import is_unused
-from tonearm._audit.timing import time_loader
+from tonearm._audit.output import is_unused
 from tonearm._cli import options
 from tonearm._cli.terminal import print_json, working
 from tonearm._errors import printable
@@ -43,6 +42,8 @@ def demo(
 
 
 def _run_demo(folder: Path) -> dict[str, Any]:
+    from tonearm._audit.timing import time_loader
+
     results: dict[str, Any] = {}
     records, run, report = folder / "records", folder / "run", folder / "report.html"
 

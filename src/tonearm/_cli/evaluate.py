@@ -10,7 +10,6 @@ import tonearm
 from tonearm._cli import options
 from tonearm._cli.terminal import print_result
 from tonearm._errors import printable, writing
-from tonearm._training.runs import DESCRIPTION
 
 _MODEL = "A run folder, a timm name, an ONNX file or a Slim checkpoint."
 
@@ -36,36 +35,30 @@ def _naming(*outputs: Path | None) -> AbstractContextManager[None]:
     return writing(" or ".join(given)) if given else nullcontext()
 
 
-@options.sharing(
-    "split",
-    "task",
-    "label_offset",
-    "device",
-    "threads",
-    "label",
-    "skip_bad",
-    "distributed",
-    *options.PIXELS,
-)
+@options.reading_data(learns=True)
 def evaluate(
     data: options.Data,
     model: Annotated[str, typer.Option(help=_MODEL)],
     weights: Weights = None,
     recipe: Recipe = None,
     test_size: TestSize = False,
-    target: options.Target = None,
     limit: Annotated[int | None, typer.Option(min=1, help="Score only this many records.")] = None,
     predictions: Predictions = None,
     report: Annotated[Path | None, typer.Option(help="Write an HTML report.")] = None,
     batch_size: BatchSize = 64,
-    **flags: Any,
+    device: options.Device = None,
+    threads: options.Threads = None,
+    distributed: options.Distributed = True,
+    json: options.Json = False,
+    *,
+    flags: options.DataFlags,
 ) -> None:
     """Score each record once: by default the validation split, or else the test split."""
     with _naming(predictions, report):
         options.call(tonearm.evaluate, locals())
 
 
-@options.sharing("split", "task", "device", "threads", "skip_bad", "distributed", *options.PIXELS)
+@options.reading_data(learns=True)
 def predict(
     model: Annotated[str, typer.Argument(help=f"{_MODEL} Leave it out if you give --model.")],
     data: Annotated[
@@ -101,12 +94,18 @@ def predict(
     weights: Weights = None,
     recipe: Recipe = None,
     test_size: TestSize = False,
-    target: options.Target = None,
     batch_size: BatchSize = 64,
-    **flags: Any,
+    device: options.Device = None,
+    threads: options.Threads = None,
+    distributed: options.Distributed = True,
+    json: options.Json = False,
+    *,
+    flags: options.DataFlags,
 ) -> None:
     """Predict the likeliest classes of each image, or a regression's values."""
     given = dict(locals())
+    from tonearm._training.runs import DESCRIPTION
+
     del given["models"]
     if models:
         if Path(model).suffix.lower() == ".onnx" or Path(model, DESCRIPTION).exists():

@@ -2,7 +2,7 @@
 
 import warnings
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -10,38 +10,13 @@ import tonearm
 from tonearm._cli import options
 from tonearm._errors import LeftOutWarning
 
-_COLUMN = "The label file's column of {}, as a heading or a number from 1."
-_SEVERAL = " Separate several headings with commas."
 
-
-@options.sharing("skip_bad", "threads", *options.PIXELS, *options.LABELS)
+@options.reading_data()
 def pack(
     source: Annotated[
         str, typer.Argument(help="A folder of images, MNIST or CIFAR files, or TFRecords.")
     ],
     out: Annotated[str, typer.Argument(help="The folder to write, or a URL in a bucket.")],
-    labels: Annotated[
-        list[Path] | None,
-        typer.Option(
-            help="A label file (CSV, TSV, text or JSON), or annotations: COCO JSON, a CSV of "
-            "boxes, or a folder of Pascal VOC XML, YOLO text files or masks. May be "
-            "repeated."
-        ),
-    ] = None,
-    file_column: Annotated[str | None, typer.Option(help=_COLUMN.format("file names"))] = None,
-    label_column: Annotated[
-        str | None, typer.Option(help=_COLUMN.format("labels") + _SEVERAL)
-    ] = None,
-    task: Annotated[
-        str | None,
-        typer.Option(
-            help="What the labels are for: classification (the default), multilabel or regression."
-        ),
-    ] = None,
-    classes: Annotated[
-        Path | None,
-        typer.Option(help="A file of class names, with one name or id:name on each line."),
-    ] = None,
     split: Annotated[
         str | None,
         typer.Option(
@@ -112,7 +87,10 @@ def pack(
     ray: Annotated[
         bool, typer.Option("--ray", help="Write the shards in parallel Ray tasks.")
     ] = False,
-    **flags: Any,
+    threads: options.Threads = None,
+    json: options.Json = False,
+    *,
+    flags: options.DataFlags,
 ) -> None:
     """Write labelled images as shuffled TFRecord shards that any reader accepts."""
     # The summary says it in full.

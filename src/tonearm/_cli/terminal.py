@@ -1,7 +1,10 @@
 """Results go to stdout. Progress, warnings and errors go to stderr. No text is ever markup."""
 
 import dataclasses
+import io
 import json
+import os
+import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
@@ -9,7 +12,7 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
-from tonearm._errors import printable
+from tonearm._errors import printable, unwritable
 
 stderr = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
@@ -39,3 +42,31 @@ def print_json(result: Any) -> None:
 
 def print_result(result: Any, as_json: bool, summary: Callable[[Any], str] = str) -> None:
     print_json(result) if as_json else print(summary(result))
+
+
+class _StandardOutput(io.FileIO):
+    """Its reader may have gone, and its disk may be full.
+
+    After a failed write, the rest is discarded, so that Python's last flush is silent.
+    """
+
+    def write(self, data: Any, /) -> int:
+        try:
+            return super().write(data)
+        except OSError as error:
+            with open(os.devnull, "wb") as nowhere:
+                os.dup2(nowhere.fileno(), self.fileno())
+            # A reader that has gone wants no more. The work and its exit status still count.
+            if isinstance(error, BrokenPipeError):
+                return len(data)
+            raise unwritable("The standard output", error) from None
+
+
+def guard_stdout() -> None:
+    """Each line is flushed as it is printed, so a failure shows while the command still runs."""
+    original = sys.__stdout__
+    if original is not None and sys.stdout is original:
+        raw = _StandardOutput(original.fileno(), "w", closefd=False)
+        sys.stdout = io.TextIOWrapper(
+            io.BufferedWriter(raw), original.encoding, "backslashreplace", line_buffering=True
+        )

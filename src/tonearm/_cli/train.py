@@ -1,27 +1,16 @@
 """`tonearm train`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 import tonearm
 from tonearm._cli import options
 from tonearm._storage.places import local_path
-from tonearm._training.runs import Run
 
 
-@options.sharing(
-    "device",
-    "threads",
-    "split",
-    "task",
-    "label_offset",
-    "label",
-    "skip_bad",
-    "distributed",
-    *options.PIXELS,
-)
+@options.reading_data(learns=True)
 def train(
     data: options.Data,
     out: Annotated[Path, typer.Option(help="The run folder to write.")],
@@ -30,7 +19,6 @@ def train(
         typer.Option(help="softmax, convnet, a timm name, a Slim checkpoint or an earlier run."),
     ] = None,
     resume: Annotated[bool, typer.Option("--resume", help="Continue the run in --out.")] = False,
-    target: options.Target = None,
     metric: Annotated[
         str | None,
         typer.Option(help="The metric that chooses the best epoch, such as auc, f1 or mae."),
@@ -107,7 +95,12 @@ def train(
         str | None,
         typer.Option(help="Records to validate on, if not DATA's validation or test split."),
     ] = None,
-    **flags: Any,
+    device: options.Device = None,
+    threads: options.Threads = None,
+    distributed: options.Distributed = True,
+    json: options.Json = False,
+    *,
+    flags: options.DataFlags,
 ) -> None:
     """Train a model. What you leave out is chosen for the data and the model, and printed."""
     if model is None:
@@ -115,5 +108,11 @@ def train(
             raise tonearm.UsageError(
                 "Choose a --model: softmax, convnet, a timm name or a checkpoint."
             )
-        model = Run.load(local_path(out, "--out")).settings.model
+        model = _model_of_run(out)
     options.call(tonearm.train, locals())
+
+
+def _model_of_run(folder: Path) -> str:
+    from tonearm._training.runs import Run
+
+    return Run.load(local_path(folder, "--out")).settings.model

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tonearm._errors import UsageError, listing, printable, writing
 from tonearm._files import exclusive
-from tonearm._records.manifest import OWN_FOLDER
+from tonearm._records.index_file import OWN_FOLDER
 from tonearm._storage.places import local_path
 
 # The names that `new_folder` and `replacing` write under, which a kill leaves behind.
