@@ -82,9 +82,8 @@ def test_one_hot_rows(tmp_path):
     np.testing.assert_array_equal(
         labels, np.float32([[0, 0, 1], [0, 0, 0], [1, 0, 0]]), strict=True
     )
-    with pytest.warns(tonearm.TonearmWarning, match="Label 2 is outside the 2 classes"):
-        ((_, labels),) = tonearm.Loader(tonearm.Dataset(path, num_classes=2), 3, one_hot=True)
-    assert labels.tolist() == [[0, 0], [0, 0], [1, 0]]
+    with pytest.raises(tonearm.SchemaError, match="Label 2 is outside the 2 classes"):
+        list(tonearm.Loader(tonearm.Dataset(path, num_classes=2), 3, one_hot=True))
 
 
 def test_skipping_shortens_batches_and_changes_nothing_else(tmp_path):

@@ -8,7 +8,7 @@ import tonearm
 from support.records import damage_record, small_rows, write_records
 
 torch = pytest.importorskip("torch")
-Torch = pytest.importorskip("tonearm._loading.frameworks.tensors").Torch
+Torch = pytest.importorskip("tonearm._loading.frameworks").Torch
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 
 

@@ -9,7 +9,7 @@ import tonearm
 from support.batches import assert_same_batches, indices_of
 from support.records import damage_record, small_rows, write_records
 from support.scenes import opened, scene_row
-from tonearm._loading import stats
+from tonearm._loading import epochs
 
 
 def at_epoch(epoch, *arguments, **options):
@@ -90,7 +90,7 @@ def test_wrong_changes_are_refused(photos):
 
 def test_stats_count_only_the_time_inside_next(photos, monkeypatch):
     now = [0.0]
-    monkeypatch.setattr(stats, "time", types.SimpleNamespace(perf_counter=lambda: now[0]))
+    monkeypatch.setattr(epochs, "time", types.SimpleNamespace(perf_counter=lambda: now[0]))
     loader = tonearm.Loader(photos, 20, fields=("index",))
     assert loader.stats == tonearm.LoaderStats(0, 0, 0, 0, 0, 0)
 
@@ -101,20 +101,11 @@ def test_stats_count_only_the_time_inside_next(photos, monkeypatch):
 
         return slowly
 
-    field = "tonearm._loading.fields.numbering.IndexField.build"
-    monkeypatch.setattr(field, slow(tonearm._loading.fields.numbering.IndexField.build))
+    field = "tonearm._loading.fields.IndexField.build"
+    monkeypatch.setattr(field, slow(tonearm._loading.fields.IndexField.build))
     for epoch in range(2):
         for number, _ in enumerate(loader, 1):
             assert loader.stats.batches == loader.stats.wait_seconds == number
             now[0] += 3
         assert loader.stats == tonearm.LoaderStats(epoch, 3, 45, 12, 3, 0.25)
     assert "3.0 s (25%)" in str(loader.stats)
-
-
-def test_a_subclass_may_keep_stats_of_its_own(photos):
-    class Counting(tonearm.Loader):
-        def __init__(self, *arguments):
-            super().__init__(*arguments)
-            self.stats = {"mine": 1}
-
-    assert Counting(photos, 2).replace(batch_size=3).stats == {"mine": 1}

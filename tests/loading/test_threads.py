@@ -7,7 +7,7 @@ import types
 import pytest
 
 import tonearm
-from tonearm._loading import threads
+from tonearm._loading import ranks
 from tonearm._loading.loader import runner_of
 
 SRUN = "SLURM_PROCID=5 SLURM_LOCALID=1 SLURM_STEP_ID=0 ENVIRONMENT=BATCH"
@@ -25,9 +25,9 @@ def launch(monkeypatch):
                 range(cpus if process == 0 or not pinned else 32)
             ),
         )
-        monkeypatch.setattr(threads, "os", machine)
-        monkeypatch.setattr(threads, "usable_cpus", lambda: cpus)
-        monkeypatch.setattr(threads, "torch_ranks", lambda: group)
+        monkeypatch.setattr(ranks, "os", machine)
+        monkeypatch.setattr(ranks, "usable_cpus", lambda: cpus)
+        monkeypatch.setattr(ranks, "torch_ranks", lambda: group)
         cuda = types.SimpleNamespace(device_count=lambda: gpus)
         monkeypatch.setitem(sys.modules, "torch", types.SimpleNamespace(cuda=cuda))
 
@@ -67,7 +67,7 @@ def launch(monkeypatch):
 )
 def test_ranks_divide_the_cpus(launch, variables, machine, expected):
     launch(variables, **machine)
-    assert threads.share_of_cpus() == expected
+    assert ranks.share_of_cpus() == expected
 
 
 def test_a_loader_that_is_made_before_the_ranks_start_takes_its_share(launch, photos):

@@ -86,19 +86,18 @@ def test_arrays_of_any_type_and_band_count_are_raw_records(tmp_path, dtype):
     np.testing.assert_array_equal(actual, expected, strict=True)
 
 
-def test_16_bit_files_are_cut_with_a_warning_or_kept():
+def test_16_bit_files_keep_every_bit_unless_bytes_are_asked_for():
     values = IMAGE[:, :, 0].astype(np.uint16) * 255
     file = encode(Image.fromarray(values), "PNG")
-    with pytest.warns(tonearm.TonearmWarning, match="high 8"):
-        tonearm.transform()(file)
     for form in (file, Image.open(io.BytesIO(file))):
-        kept = tonearm.transform(channels=1, dtype="uint16")(form)
-        np.testing.assert_array_equal(kept[:, :, 0], values)
+        np.testing.assert_array_equal(tonearm.transform(channels=1)(form)[:, :, 0], values)
+        cut = tonearm.transform(channels=1, dtype="uint8")(form)
+        np.testing.assert_array_equal(cut[:, :, 0], (values >> 8).astype(np.uint8), strict=True)
 
 
-def test_floats_from_0_to_1_are_not_silently_black():
-    with pytest.warns(tonearm.TonearmWarning, match="nearly black"):
-        tonearm.transform("normalize")(IMAGE / 255)
+def test_floats_from_0_to_1_are_normalised_as_bytes_are():
+    normalize = tonearm.transform("normalize")
+    np.testing.assert_allclose(normalize(IMAGE / 255), normalize(IMAGE), atol=1e-5)
 
 
 @pytest.mark.parametrize("channels_last", [True, False])

@@ -44,8 +44,8 @@ def test_views_have_their_own_functions_and_cannot_spoil_each_other(photos):
 
 @pytest.fixture
 def decodes(monkeypatch):
-    calls, real = [], formats._decode_with_pillow
-    monkeypatch.setattr(formats, "_decode_with_pillow", lambda *a: calls.append(None) or real(*a))
+    calls, real = [], formats.pixels_of_pillow
+    monkeypatch.setattr(formats, "pixels_of_pillow", lambda *a: calls.append(None) or real(*a))
     return calls
 
 
@@ -187,9 +187,9 @@ class TestMemoryCache:
             list(loader)
         list(loader)
 
-    def test_damage_below_the_window_stays_harmless(self, tmp_path):
+    @pytest.mark.parametrize("cache", ["memory", None])
+    def test_damage_below_the_window_is_found_with_and_without_it(self, tmp_path, cache):
         jpeg = encode(textured(200, 200))
         data = dataset_of(tmp_path, [jpeg[: len(jpeg) // 2] + b"\xff\xd9"])
-        cached, plain = (tonearm.Loader(data, 1, "crop(9)", cache=c) for c in ("memory", None))
-        for _ in range(2):
-            assert_same_batches(cached, plain)
+        with pytest.raises(tonearm.RecordError, match="JPEG"):
+            list(tonearm.Loader(data, 1, "crop(9)", cache=cache))

@@ -14,7 +14,7 @@ BILINEAR = _native.Method.bilinear
 
 
 def native_plan(*instructions):
-    return _native.RenderPlan([instructions], 3, False, False, False, BILINEAR, True)
+    return _native.RenderPlan([instructions], 3, False, False, False, BILINEAR, True, False)
 
 
 def test_text_names_exactly_the_exported_ops():

@@ -1,13 +1,12 @@
-"""What a framework must do to be given batches, and how NumPy and JAX do it."""
+"""What a framework must do to be given batches, and how NumPy, JAX and PyTorch do it."""
 
 import importlib
 import importlib.util
 import sys
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, Protocol
 
-import jax
 import numpy as np
 import numpy.typing as npt
 
@@ -118,6 +117,7 @@ class ShardedJax(Jax):
     """Images take the user's sharding. Other fields take only what it does to the batch axis."""
 
     def __init__(self, sharding: Any) -> None:
+        import jax
 
         super().__init__(sharding)
         self._sharding = sharding
@@ -164,6 +164,87 @@ class ShardedJax(Jax):
         return sys.modules["jax"].make_array_from_process_local_data(sharding, array)
 
 
+def _torch() -> Any:
+    """It is imported only once a loader asks for it, or is unpickled."""
+    return sys.modules.get("torch") or importlib.import_module("torch")
+
+
+class Torch(Framework):
+    def __init__(self, device: Any) -> None:
+        self._device = device
+
+    def array(self, array: npt.NDArray[Any]) -> Any:
+        tensor = self._tensor(array)
+        return tensor if self._device is None else tensor.to(self._device)
+
+    def images(self, array: npt.NDArray[Any], planar: bool, tone: npt.NDArray[Any] | None) -> Any:
+        images = self.array(array) if planar else self.array(array).permute(0, 3, 1, 2)
+        if tone is None:
+            return images
+        centre, scale, shift = self.array(tone)[:, :, None, None]
+        # Step by step, since a fused multiply-add would round otherwise than the CPU does.
+        return images.float().sub_(centre).mul_(scale).add_(shift)
+
+    def require_dtype(self, dtype: str) -> None:
+        """PyTorch has them all."""
+
+    def typed(self, images: Any, dtype: str) -> Any:
+        wanted = getattr(_torch(), dtype)
+        return images.view(wanted) if images.dtype == _torch().int16 else images.to(wanted)
+
+    def _tensor(self, array: npt.NDArray[Any]) -> Any:
+        return _torch().from_numpy(array.view(np.int16) if array.dtype == np.uint16 else array)
+
+
+class Cuda(Torch):
+    """It copies through pinned memory, on a stream of its own.
+
+    PyTorch's allocators know which streams use a block, and reuse it only once they are done.
+    """
+
+    def __init__(self, device: Any) -> None:
+        super().__init__(device)
+        if not _torch().cuda.is_available():
+            raise UsageError(f"device={str(device)!r} needs a GPU, and PyTorch finds none.")
+        self._stream: Any = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_stream": None}
+
+    @property
+    def is_remote_device(self) -> bool:
+        return True
+
+    def begin(self) -> None:
+        # Here, since the current device is the calling thread's, and may be set after __init__.
+        self._stream = self._stream or _torch().cuda.Stream(self._device)
+
+    @contextmanager
+    def sending(self) -> Iterator[Any]:
+        done = _torch().cuda.Event()
+        with _torch().cuda.device(self._stream.device), _torch().cuda.stream(self._stream):
+            yield done
+            done.record()
+
+    def array(self, array: npt.NDArray[Any]) -> Any:
+        return self._tensor(array).pin_memory().to(self._stream.device, non_blocking=True)
+
+    def receive(self, values: Sequence[Any], sent: Any) -> None:
+        users = _torch().cuda.current_stream(self._stream.device)
+        users.wait_event(sent)
+        for tensor in _tensors_in(values):
+            tensor.record_stream(users)
+
+
+def _tensors_in(value: Any) -> Iterator[Any]:
+    """A batch is a tree: objects are lists of dicts of tensors."""
+    if isinstance(value, _torch().Tensor):
+        yield value
+    elif isinstance(value, dict | list | tuple):
+        for part in value.values() if isinstance(value, dict) else value:
+            yield from _tensors_in(part)
+
+
 def choose_framework(name: str, device: Any) -> Framework:
     _checks.one_of("framework", name, ("numpy", "torch", "jax"))
     if name == "torch":
@@ -179,7 +260,6 @@ def _choose_jax(device: Any) -> Framework:
     jax = sys.modules.get("jax")
     if jax is None or not isinstance(device, jax.sharding.NamedSharding):
         return Jax(device)
-
     return ShardedJax(device)
 
 
@@ -192,10 +272,4 @@ def _choose_torch(device: Any) -> Framework:
         raise UsageError('framework="torch" needs PyTorch: pip install torch') from None
     except (RuntimeError, TypeError) as error:
         raise UsageError(f"device={device!r} is not one of PyTorch's: {error}") from None
-    from tonearm._loading.pytorch import Torch
-
-    if device is None or device.type != "cuda":
-        return Torch(device)
-    from tonearm._loading.pytorch import Cuda
-
-    return Cuda(device)
+    return Cuda(device) if device is not None and device.type == "cuda" else Torch(device)

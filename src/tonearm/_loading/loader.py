@@ -36,8 +36,8 @@ class Loader:
         seed: The random seed for the order and for every random op.
         drop_last: Whether to leave out the last batch if it is not full.
         fields: What each batch tuple holds. Choose from "image", "label", "index", "position",
-            "repeat", "display", "size", "transform", "boxes", "feature:KEY" and the names of the dataset's
-            targets.
+            "repeat", "display", "size", "transform", "boxes", "feature:KEY" and the names of the
+            dataset's targets.
         one_hot: Whether labels come as one-hot float32 rows of length `dataset.num_classes`.
         framework: The kind of array. "numpy" and "jax" give N×H×W×C images, and "torch" gives
             N×C×H×W in channels-last memory.

@@ -120,11 +120,6 @@ class Op:
         """The ops that give the same size and scale of values with no randomness."""
         return [self]
 
-    @property
-    def is_random(self) -> bool:
-        """Whether it is for training, as an op with no other form for evaluation is not."""
-        return self._eval_form(False) != [self]
-
     def _keep(self, **checked: Any) -> None:
         for name, value in checked.items():
             object.__setattr__(self, name, value)

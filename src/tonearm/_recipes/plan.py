@@ -8,7 +8,7 @@ import numpy.typing as npt
 
 from tonearm import _native
 from tonearm._recipes.colour import Rescaling
-from tonearm._recipes.op import Op, OutputOp, PlanBuilder, lower
+from tonearm._recipes.op import Op, OutputOp, PlanBuilder, eval_form, lower
 from tonearm._recipes.special import Apply, Decode, Mix
 from tonearm._recipes.text import Recipe, to_ops, to_text
 
@@ -16,6 +16,12 @@ from tonearm._recipes.text import Recipe, to_ops, to_text
 def for_showing(recipe: Sequence[Op]) -> list[Op]:
     """Leave out the ops after which one record's result could not be drawn as an image."""
     return [op for op in recipe if not isinstance(op, OutputOp)]
+
+
+def is_for_training(recipe: Sequence[Op]) -> bool:
+    """Whether it has an op of ours that evaluation would replace or leave out."""
+    own = [op for op in for_showing(recipe) if not isinstance(op, Apply)]
+    return any(eval_form(op, False) != [op] for op in own)
 
 
 class Plan:
@@ -54,7 +60,7 @@ class Plan:
             reduce=self.decode.reduce,
             display_method=self._built.display_method,
             fused=fused,
-            drops_empty_boxes=any(op.is_random for op in for_showing(self.ops)),
+            drops_empty_boxes=is_for_training(self.ops),
             first_function=first_function,
             cast=None if self.cast is None else _native.Depth[self.cast],
         )
