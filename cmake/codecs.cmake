@@ -32,12 +32,19 @@ if(NOT JPEG_FOUND OR NOT HAVE_JPEG_TURBO)
   report_missing("libjpeg-turbo 2.1 or later" libjpeg-dev libjpeg-turbo-devel jpeg-turbo)
 endif()
 
+find_path(WEBP_INCLUDE_DIR webp/decode.h)
+find_library(WEBP_LIBRARY webp)
+if(NOT WEBP_INCLUDE_DIR OR NOT WEBP_LIBRARY)
+  report_missing(libwebp libwebp-dev libwebp-devel webp)
+endif()
+
 if(missing)
   message(FATAL_ERROR "tonearm needs these libraries and their headers:\n${missing}")
 endif()
 
 add_library(codecs INTERFACE)
-target_link_libraries(codecs INTERFACE JPEG::JPEG PNG::PNG ZLIB::ZLIB)
+target_link_libraries(codecs INTERFACE JPEG::JPEG PNG::PNG ZLIB::ZLIB ${WEBP_LIBRARY})
+target_include_directories(codecs SYSTEM INTERFACE ${WEBP_INCLUDE_DIR})
 
 find_path(DEFLATE_INCLUDE_DIR libdeflate.h)
 find_library(DEFLATE_LIBRARY deflate)

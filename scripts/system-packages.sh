@@ -29,7 +29,7 @@ if ! "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))'; then
 fi
 
 has_headers() {
-    printf '#include <%s>\n' cstdio jpeglib.h png.h zlib.h libdeflate.h |
+    printf '#include <%s>\n' cstdio jpeglib.h png.h webp/decode.h zlib.h libdeflate.h |
         "${CXX:-c++}" -std=c++20 -fsyntax-only -x c++ - 2>/dev/null
 }
 
@@ -41,15 +41,15 @@ has_python_parts() {
 if has_headers && has_python_parts; then
     exit 0
 elif has apt-get; then
-    packages="g++ libjpeg-dev libpng-dev zlib1g-dev libdeflate-dev"
+    packages="g++ libjpeg-dev libpng-dev libwebp-dev zlib1g-dev libdeflate-dev"
     has_python_parts || packages="$packages python3-dev python3-venv"
     # shellcheck disable=SC2086
     apt_install $packages
 elif has dnf; then
-    as_root dnf install -y gcc-c++ libjpeg-turbo-devel libpng-devel zlib-devel libdeflate-devel \
-        python3-devel libasan libubsan
+    as_root dnf install -y gcc-c++ libjpeg-turbo-devel libpng-devel libwebp-devel zlib-devel \
+        libdeflate-devel python3-devel libasan libubsan
 elif has brew; then
-    brew install jpeg-turbo libpng libdeflate
+    brew install jpeg-turbo libpng webp libdeflate
 else
     echo "No known package manager. The build will say if a library is missing." >&2
 fi

@@ -3,6 +3,7 @@
 #include "codecs/jpeg/decoder_choice.hpp"
 #include "codecs/jpeg/jpeg.hpp"
 #include "codecs/png/png.hpp"
+#include "codecs/webp.hpp"
 
 using namespace tonearm;
 
@@ -25,8 +26,8 @@ NB_MODULE(_native, module) {
                           jpeg_counts.from_seek_points.load());
   });
   module.def("describe_build", [] {
-    return jpeg_library() + ", " + png_library() + ", " + inflate_library() + "; " +
-           cpu::describe();
+    return jpeg_library() + ", " + png_library() + ", " + inflate_library() + ", " +
+           webp_library() + "; " + cpu::describe();
   });
 
   bind_enums(module);

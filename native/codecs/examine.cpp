@@ -1,6 +1,8 @@
 #include "codecs/examine.hpp"
 
 #include "codecs/exif.hpp"
+#include "codecs/jpeg/jpeg.hpp"
+#include "codecs/webp.hpp"
 
 namespace tonearm {
 
@@ -58,13 +60,29 @@ std::optional<ImageHeader> png_header(Bytes file) {
   return std::nullopt;
 }
 
+std::optional<ImageHeader> webp_header(Bytes file) {
+  const std::optional<WebpHeader> header = read_webp_header(file);
+  if (!header || header->may_lack_exif)
+    return std::nullopt;
+  return ImageHeader{{header->size, exif_orientation(header->exif)}, header->has_alpha ? 4 : 3, 8};
+}
+
 } // namespace
 
 std::optional<ImageHeader> read_header(Bytes start) {
-  return is_jpeg(start) ? jpeg_header(start) : is_png(start) ? png_header(start) : std::nullopt;
+  return is_jpeg(start)  ? jpeg_header(start)
+         : is_png(start) ? png_header(start)
+                         : webp_header(start);
 }
 
+Examiner::Examiner() : jpeg_decoders_(std::make_unique<JpegDecoders>()) {}
+Examiner::~Examiner() = default;
+
 std::optional<ImageInfo> Examiner::examine(Bytes encoded) {
+  if (const std::optional<WebpHeader> webp = read_webp_header(encoded)) {
+    decode_webp(encoded, {webp->size.height - 1, 0, 1, 1}, pixels_);
+    return ImageInfo{webp->size, exif_orientation(webp->exif)};
+  }
   if (is_png(encoded)) {
     const Size size = png_.decode(encoded, pixels_).size;
     return ImageInfo{size, exif_orientation(png_.exif())};
@@ -73,7 +91,7 @@ std::optional<ImageInfo> Examiner::examine(Bytes encoded) {
     return std::nullopt;
   Jpeg jpeg(encoded);
   const ImageInfo info{jpeg.size(), exif_orientation(jpeg.exif())};
-  jpeg.check(pixels_, jpeg_decoders_);
+  jpeg.check(pixels_, *jpeg_decoders_);
   return info;
 }
 

@@ -3,10 +3,11 @@
 
 #include <optional>
 
-#include "codecs/jpeg/jpeg.hpp"
 #include "codecs/png/png.hpp"
 
 namespace tonearm {
+
+struct JpegDecoders;
 
 struct ImageInfo {
   Size size;
@@ -18,16 +19,20 @@ struct ImageHeader : ImageInfo {
   int channels, bits;
 };
 
-// Nothing unless `start` is the start of a JPEG or PNG file, as far as the end of its header.
+// Nothing unless `start` is the start of a JPEG, a PNG or a still WebP, as far as the end of its
+// header. A WebP's EXIF block counts as part of that, though it usually comes last.
 std::optional<ImageHeader> read_header(Bytes start);
 
 class Examiner {
 public:
-  // Nothing for formats other than JPEG and PNG. Throws BadRecord for a damaged file.
+  Examiner();
+  ~Examiner();
+
+  // Nothing for a format that the core does not decode. Throws BadRecord for a damaged file.
   std::optional<ImageInfo> examine(Bytes encoded);
 
 private:
-  JpegDecoders jpeg_decoders_;
+  const std::unique_ptr<JpegDecoders> jpeg_decoders_;
   PngDecoder png_;
   Buffer pixels_;
 };

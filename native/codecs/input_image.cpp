@@ -3,15 +3,29 @@
 #include "codecs/channels.hpp"
 #include "codecs/exif.hpp"
 #include "codecs/jpeg/decoder_choice.hpp"
+#include "codecs/webp.hpp"
 
 namespace tonearm {
+
+struct InputImage::JpegState {
+  // The image whose header has been read, until a window of it is decoded.
+  std::optional<Jpeg> opened;
+  JpegDecoders decoders;
+};
+
+InputImage::InputImage(DecodeOptions options, PythonCallbacks &callbacks)
+    : options_(options), callbacks_(callbacks), jpeg_(std::make_unique<JpegState>()) {}
+
+InputImage::~InputImage() = default;
+
+bool InputImage::may_reduce() const { return options_.reduce && is_jpeg(undecoded_); }
 
 void InputImage::begin(PixelOptions pixels) {
   pixels_ = pixels;
   channels_ = pixels.every_band ? 0 : options_.channels;
   held_.reset();
-  jpeg_.reset();
-  jpeg_bytes_ = {};
+  jpeg_->opened.reset();
+  undecoded_ = {};
   orientation_ = upright;
 }
 
@@ -21,15 +35,15 @@ void InputImage::open_encoded(Bytes encoded, PixelOptions pixels) {
     throw BadRecord(FailureKind::image, "the image is empty");
   const bool turns = options_.exif || pixels.upright;
   if (is_jpeg(encoded)) {
-    jpeg_bytes_ = encoded;
-    size_ = jpeg_.emplace(encoded).size();
-    const int orientation = turns ? exif_orientation(jpeg_->exif()) : upright;
+    const Jpeg &jpeg = jpeg_->opened.emplace(encoded);
     if (pixels.every_band)
-      channels_ = jpeg_->is_gray() ? 1 : 3;
-    if (orientation != upright || pixels.every_bit) {
-      keep(decode_jpeg(Rect::whole(size_), 1, for_window_), orientation, false);
-      jpeg_bytes_ = {};
-    }
+      channels_ = jpeg.is_gray() ? 1 : 3;
+    open_undecoded(encoded, jpeg.size(), turns ? exif_orientation(jpeg.exif()) : upright, false);
+  } else if (const std::optional<WebpHeader> webp = read_webp_header(encoded)) {
+    if (pixels.every_band && !webp->has_alpha)
+      channels_ = 3;
+    open_undecoded(encoded, checked_size(webp->size.height, webp->size.width),
+                   turns ? exif_orientation(webp->exif) : upright, webp->has_alpha);
   } else if (is_png(encoded)) {
     const bool is_deep = pixels.every_bit || pixels.narrowing != 0;
     const PngValues values = pixels.every_band
@@ -42,6 +56,15 @@ void InputImage::open_encoded(Bytes encoded, PixelOptions pixels) {
     keep(callbacks_.decode(encoded, turns, pixels, for_held_.decoded), upright, true);
     if (options_.exif && !pixels.upright)
       orientation_ = callbacks_.orientation(encoded);
+  }
+}
+
+void InputImage::open_undecoded(Bytes encoded, Size size, int orientation, bool has_alpha) {
+  undecoded_ = encoded;
+  size_ = size;
+  if (orientation != upright || has_alpha || pixels_.every_bit) {
+    keep(decode_window(Rect::whole(size), 1, for_held_.decoded), orientation, has_alpha);
+    undecoded_ = {};
   }
 }
 
@@ -79,7 +102,7 @@ void InputImage::keep(Image image, int orientation, bool has_alpha) {
 void InputImage::hold(Rect window) {
   if (held_ && window.overlap(held_area_) == window)
     return;
-  held_ = decode_jpeg(window, 1, for_held_);
+  held_ = decode_and_convert(window, 1, for_held_);
   held_area_ = window;
 }
 
@@ -90,18 +113,27 @@ const Image &InputImage::whole() {
 
 Image InputImage::read(Rect window, int reduction) {
   if (reduction > 1)
-    return decode_jpeg(window, reduction, for_window_);
+    return decode_and_convert(window, reduction, for_window_);
   hold(window);
   return held_->part(window.relative_to(held_area_));
 }
 
-Image InputImage::decode_jpeg(Rect window, int reduction, Buffers &buffers) {
-  if (!jpeg_)
-    jpeg_.emplace(jpeg_bytes_);
+Image InputImage::decode_window(Rect window, int reduction, Buffer &buffer) {
+  if (is_webp(undecoded_))
+    return decode_webp(undecoded_, window, buffer, {seek_points_, undecoded_});
+  auto &[opened, decoders] = *jpeg_;
+  if (!opened)
+    opened.emplace(undecoded_);
+  decoders.seek_points = seek_points_;
   const JpegOptions options{channels_, options_.fast_dct, reduction, uses_only_libjpeg()};
-  const auto [decoded, route] = jpeg_->decode(window, options, buffers.decoded, jpeg_decoders_);
-  jpeg_.reset();
+  const auto [decoded, route] = opened->decode(window, options, buffer, decoders);
+  opened.reset();
   jpeg_counts.add(route);
+  return decoded;
+}
+
+Image InputImage::decode_and_convert(Rect window, int reduction, Buffers &buffers) {
+  const Image decoded = decode_window(window, reduction, buffers.decoded);
   return with_channels(decoded, channels_, buffers.converted);
 }
 

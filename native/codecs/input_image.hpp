@@ -5,9 +5,9 @@
 
 #include "base/python_callbacks.hpp"
 #include "codecs/exif.hpp"
-#include "codecs/jpeg/jpeg.hpp"
 #include "codecs/png/png.hpp"
 #include "codecs/raw.hpp"
+#include "codecs/seek_store.hpp"
 
 namespace tonearm {
 
@@ -19,12 +19,13 @@ struct DecodeOptions {
 // A thread opens one image after another in the same object, to reuse its memory.
 class InputImage {
 public:
-  InputImage(DecodeOptions options, PythonCallbacks &callbacks)
-      : options_(options), callbacks_(callbacks) {}
+  InputImage(DecodeOptions options, PythonCallbacks &callbacks);
+  ~InputImage();
 
-  void keep_seek_points_in(SeekPointStore *store) { jpeg_decoders_.seek_points = store; }
+  // The store must outlive this.
+  void keep_seek_points_in(SeekPointStore *store) { seek_points_ = store; }
 
-  // The content decides the format. A JPEG is not decoded until it is read.
+  // The content decides the format. A JPEG or a WebP is not decoded until it is read.
   void open_encoded(Bytes encoded, PixelOptions pixels = {});
   void open_raw(const RawImage &raw, PixelOptions pixels = {});
   // `whole` is what whole() once gave, or lies in stacked(), and stays where it is.
@@ -39,7 +40,7 @@ public:
     return turning_of(orientation_).transposed ? Size{size_.width, size_.height} : size_;
   }
   bool has_floats() const { return held_ && held_->depth == Depth::float32; }
-  bool may_reduce() const { return options_.reduce && !jpeg_bytes_.empty(); }
+  bool may_reduce() const;
 
   // Stays valid until the next image is opened, and serves later calls to read().
   const Image &whole();
@@ -53,9 +54,14 @@ private:
     Buffer decoded, converted;
   };
 
+  // Kept out of this header, which most of the core includes.
+  struct JpegState;
+
   void begin(PixelOptions pixels);
   void keep(Image decoded, int orientation, bool has_alpha);
-  Image decode_jpeg(Rect window, int reduction, Buffers &buffers);
+  void open_undecoded(Bytes encoded, Size size, int orientation, bool has_alpha);
+  Image decode_window(Rect window, int reduction, Buffer &buffer);
+  Image decode_and_convert(Rect window, int reduction, Buffers &buffers);
 
   const DecodeOptions options_;
   PythonCallbacks &callbacks_;
@@ -64,9 +70,10 @@ private:
   PixelOptions pixels_;
   Size size_;
   int orientation_ = upright;
-  Bytes jpeg_bytes_;
-  std::optional<Jpeg> jpeg_;
-  JpegDecoders jpeg_decoders_;
+  // The file, if windows of it are decoded as they are read.
+  Bytes undecoded_;
+  SeekPointStore *seek_points_ = nullptr;
+  const std::unique_ptr<JpegState> jpeg_;
   PngDecoder png_;
   // The pixels of `held_area_`.
   std::optional<Image> held_;

@@ -2,6 +2,7 @@
 
 #include "codecs/jpeg/jpeg.hpp"
 #include "codecs/png/png.hpp"
+#include "codecs/webp.hpp"
 
 namespace tonearm {
 namespace {
@@ -24,8 +25,7 @@ bool is_bmp(std::string_view text) {
 bool has_file_signature(Bytes bytes) {
   const std::string_view text = as_text(bytes);
   return is_jpeg(bytes) || is_png(bytes) || text.starts_with("GIF87a") ||
-         text.starts_with("GIF89a") || is_bmp(text) || is_tiff(text) ||
-         (text.size() >= 12 && text.starts_with("RIFF") && text.substr(8, 4) == "WEBP");
+         text.starts_with("GIF89a") || is_bmp(text) || is_tiff(text) || is_webp(bytes);
 }
 
 bool is_surely_file(Bytes bytes) {

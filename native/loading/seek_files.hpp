@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "codecs/jpeg/seek_points.hpp"
+#include "codecs/seek_store.hpp"
 #include "records/table.hpp"
 
 namespace tonearm {

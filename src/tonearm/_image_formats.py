@@ -109,7 +109,7 @@ def _orientation(image: Any) -> int:
 
 
 class Decoder:
-    """The native core calls this for what is neither JPEG nor PNG."""
+    """The native core calls this for what is no JPEG, PNG or still WebP."""
 
     def decode(
         self,

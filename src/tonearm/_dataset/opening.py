@@ -175,7 +175,7 @@ def _require_throughout(image: ImageSpec, sample: Sample) -> None:
 
 
 def _is_worth_seek_points(stored: bytes) -> bool:
-    return len(stored) >= _MIN_BYTES_FOR_SEEK_POINTS and format_of(stored) == "JPEG"
+    return len(stored) >= _MIN_BYTES_FOR_SEEK_POINTS and format_of(stored) in ("JPEG", "WEBP")
 
 
 def _labels(

@@ -1,22 +1,10 @@
 // Five bytes that choose a window and the options, then a JPEG. Our decoders must give libjpeg's
 // pixels, from the top and from seek points, and every way of reading must refuse the same files.
+#include "codecs/jpeg/jpeg.hpp"
 #include "base/cpu.hpp"
-#include "codecs/examine.hpp"
 #include "target.hpp"
 
 namespace tonearm {
-
-struct SeekPointsInMemory final : SeekPointStore {
-  size_t room_for(Bytes) const override { return room; }
-  Bytes read(Bytes) override { return points; }
-  void write(Bytes, Bytes stored) override {
-    require(stored.size() <= room);
-    points.assign(stored.begin(), stored.end());
-  }
-
-  size_t room = 0;
-  std::vector<uint8_t> points;
-};
 
 // Every pixel, as RGB, or nothing for a bad file.
 std::optional<std::string> outcome(Bytes encoded, Rect window, JpegOptions options,
@@ -36,19 +24,8 @@ std::optional<std::string> outcome(Bytes encoded, Rect window, JpegOptions optio
   }
 }
 
-bool is_refused(Bytes encoded) {
-  static Examiner examiner;
-  try {
-    examiner.examine(encoded);
-    return false;
-  } catch (const BadRecord &) {
-    return true;
-  }
-}
-
 void compare_with_libjpeg(Bytes encoded, Rect window, JpegOptions options, uint8_t choice) {
-  SeekPointsInMemory store;
-  store.room = 4 * choice;
+  SeekPointsInMemory store(4 * choice);
   const auto ours = outcome(encoded, window, options, &store);
   require(!ours == is_refused(encoded));
   require(outcome(encoded, window, options, &store) == ours);
@@ -78,9 +55,7 @@ void examine(Bytes choices) {
   const int reduction = input.may_reduce() ? 1 << (options >> 3 & 3) : 1;
   const int height = (input.size().height + reduction - 1) / reduction;
   const int width = (input.size().width + reduction - 1) / reduction;
-  const int top = choices[0] * height / 256, left = choices[1] * width / 256;
-  const Rect window{top, left, choices[2] * (height - top) / 256 + 1,
-                    choices[3] * (width - left) / 256 + 1};
+  const Rect window = window_of(choices, {height, width});
   if (input.may_reduce())
     compare_with_libjpeg(encoded, window, {options & 1 ? 1 : 3, bool(options & 2), reduction},
                          choices[0] ^ choices[3]);

@@ -117,6 +117,16 @@ def jpeg() -> Iterator[bytes]:
         yield bytes([150, 90, 200, 1, 224 * (subsampling == 1)]) + out.getvalue()
 
 
+def webp() -> Iterator[bytes]:
+    pixels = np.tile(PIXELS, (3, 1, 1))
+    with_alpha = np.dstack([pixels, pixels[::-1, :, 0]])
+    ways = itertools.product((pixels, with_alpha), ({"quality": 30}, {}, {"lossless": True}))
+    for n, (image, options) in enumerate(ways):
+        exif = {"exif": turned(n)} if n % 2 else {}
+        Image.fromarray(image).save(out := io.BytesIO(), "WEBP", **options, **exif)
+        yield bytes([40 + n, 37 * n, 90, 120]) + out.getvalue()
+
+
 def targets() -> Iterator[bytes]:
     boxes = np.float32([[1, 0.5, 3, 3], [2, 1, 2.5, 3.5]])
     for choice in (*range(8), 8, 16, 4 + 24 * 2, 4 + 24 * 7, 240):
@@ -139,7 +149,7 @@ def targets() -> Iterator[bytes]:
 
 
 if __name__ == "__main__":
-    for target in (framing, example, tensor, png, jpeg, targets):
+    for target in (framing, example, tensor, png, jpeg, webp, targets):
         (folder := Path(sys.argv[1], target.__name__)).mkdir(parents=True, exist_ok=True)
         for number, content in enumerate(target()):
             (folder / f"seed-{number}").write_bytes(content)

@@ -3,6 +3,7 @@
 
 #include <cstdlib>
 
+#include "codecs/examine.hpp"
 #include "loading/layout.hpp"
 
 namespace tonearm {
@@ -34,6 +35,36 @@ inline PixelOptions pixel_options(uint8_t choice) {
     options.narrowing = 1.0f / 16;
   return options;
 }
+
+// From the first four bytes.
+inline Rect window_of(Bytes choices, Size size) {
+  const int top = choices[0] * size.height / 256, left = choices[1] * size.width / 256;
+  return {top, left, choices[2] * (size.height - top) / 256 + 1,
+          choices[3] * (size.width - left) / 256 + 1};
+}
+
+inline bool is_refused(Bytes encoded) {
+  static Examiner examiner;
+  try {
+    examiner.examine(encoded);
+    return false;
+  } catch (const BadRecord &) {
+    return true;
+  }
+}
+
+struct SeekPointsInMemory final : SeekPointStore {
+  explicit SeekPointsInMemory(size_t room) : room(room) {}
+  size_t room_for(Bytes) const override { return room; }
+  Bytes read(Bytes) override { return points; }
+  void write(Bytes, Bytes stored) override {
+    require(stored.size() <= room);
+    points.assign(stored.begin(), stored.end());
+  }
+
+  size_t room;
+  std::vector<uint8_t> points;
+};
 
 struct NoCallbacks final : PythonCallbacks {
   int orientation(Bytes) override { return 1; }

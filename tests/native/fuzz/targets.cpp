@@ -69,27 +69,27 @@ void require_sound(const MovedTarget &moved, const Trace &trace) {
 
 } // namespace
 
-void examine(Bytes input) {
-  if (input.size() < 2)
+void examine(Bytes choices) {
+  if (choices.size() < 2)
     return;
   Buffer payload, pixels, scratch;
-  const size_t size = input.size() - 2;
+  const size_t size = choices.size() - 2;
   Example example;
   example.parse(
-      {static_cast<uint8_t *>(std::memcpy(payload.reserve(size), input.data() + 2, size)), size});
+      {static_cast<uint8_t *>(std::memcpy(payload.reserve(size), choices.data() + 2, size)), size});
 
   NoCallbacks callbacks;
   static const RenderPlan plan = geometric_plan();
   InputImage input(plan.decode, callbacks);
   input.open_decoded(Image::in(pixels, {{4, 6}, 3}), 1);
-  for (const TargetLayout &layout : layouts_for(input[0])) {
+  for (const TargetLayout &layout : layouts_for(choices[0])) {
     // One bad target must not hide the others.
     try {
       const auto *objects = std::get_if<ObjectsLayout>(&layout);
       const auto boxes =
           objects ? read_boxes(objects->boxes, example, input.size(), scratch) : std::vector<Box>{};
       Renderer renderer(plan, callbacks);
-      renderer.prepare(input, input[1], boxes);
+      renderer.prepare(input, choices[1], boxes);
       SampleGeometry geometry;
       geometry.begin(input, renderer, 1);
       const auto mover = mover_for(layout, plan.decode, callbacks);
