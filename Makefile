@@ -14,7 +14,7 @@ PYTEST := $(BIN)/python -m pytest -q
 IN_PARALLEL := -n auto --maxprocesses 8 --dist loadgroup
 NATIVE := $(shell find native -name '*.?pp')
 ALL_CPP := $(shell find native tests/native benchmarks -name '*.?pp')
-FUZZ_TARGETS := framing example tensor png jpeg targets
+FUZZ_TARGETS := framing containers example tensor png jpeg targets
 SANITIZE := -O1 -g1 -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS
 
 .PHONY: demo setup test test-quick test-python test-native test-tensorflow test-dali test-slim \
@@ -80,7 +80,7 @@ fuzz: $(FUZZ_TARGETS:%=fuzz-%)
 fuzz-%: fuzzers
 	mkdir -p build/corpus/$* tests/native/found/$*
 	build/fuzz/$* build/corpus/$* build/seeds/$* -max_total_time=$(FUZZ_SECONDS) -timeout=5 \
-	    -max_len=$(if $(filter jpeg,$*),16384,4096) -verbosity=0 -print_final_stats=1 -artifact_prefix=tests/native/found/$*/
+	    -max_len=$(if $(filter jpeg containers,$*),16384,4096) -verbosity=0 -print_final_stats=1 -artifact_prefix=tests/native/found/$*/
 fuzzers: build/seeds
 	scripts/system-packages.sh --apt clang libclang-rt-dev
 	$(call native_tests,fuzz,-DCMAKE_CXX_COMPILER=clang++ -DTONEARM_LIBFUZZER=ON \

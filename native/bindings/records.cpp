@@ -1,9 +1,11 @@
 #include "bindings/common.hpp"
+#include "records/compressed.hpp"
 #include "records/crc32c.hpp"
 #include "records/example.hpp"
 #include "records/file.hpp"
 #include "records/framing.hpp"
 #include "records/scan.hpp"
+#include "records/tar.hpp"
 
 namespace tonearm {
 namespace {
@@ -40,25 +42,81 @@ private:
   bool is_remote_;
 };
 
+// From a path, or from an object that PythonSource reads.
+std::unique_ptr<Source> source_of(nb::handle shard) {
+  if (nb::isinstance<nb::bytes>(shard))
+    return std::make_unique<File>(to_string(nb::borrow<nb::bytes>(shard)));
+  return std::make_unique<PythonSource>(shard);
+}
+
+std::function<void()> with_gil(const nb::callable &function) {
+  return [&function] {
+    const WithGil locked;
+    function();
+  };
+}
+
 nb::tuple scan(nb::handle shard, bool check_payloads, const nb::callable &checkpoint,
                LabelRows *labels) {
-  std::unique_ptr<Source> source;
-  if (nb::isinstance<nb::bytes>(shard))
-    source = std::make_unique<File>(std::string(as_text(view(nb::borrow<nb::bytes>(shard)))));
-  else
-    source = std::make_unique<PythonSource>(shard);
+  const auto source = source_of(shard);
   ShardIndex index;
   {
     const WithoutGil unlocked;
-    index = scan_shard(
-        *source, check_payloads,
-        [&] {
-          const WithGil locked;
-          checkpoint();
-        },
-        labels);
+    index = scan_shard(*source, check_payloads, with_gil(checkpoint), labels);
   }
   return to_python(std::move(index));
+}
+
+nb::tuple to_python(Strings strings) {
+  return nb::make_tuple(to_numpy(std::move(strings.text)), to_numpy(std::move(strings.ends)));
+}
+
+// Names in a tar need not be UTF-8.
+nb::dict to_python(const std::map<uint64_t, std::string> &texts) {
+  nb::dict by_number;
+  for (const auto &[number, text] : texts)
+    by_number[nb::int_(number)] = key_to_python(text);
+  return by_number;
+}
+
+nb::tuple to_python(TarRecords records) {
+  return nb::make_tuple(to_python(std::move(records.names)), to_numpy(std::move(records.starts)),
+                        to_numpy(std::move(records.stops)), to_numpy(std::move(records.sizes)),
+                        to_numpy(std::move(records.checksums)), to_python(records.damage));
+}
+
+nb::tuple index_tar(nb::handle tar, std::vector<std::string> image_suffixes,
+                    TarOptions::Members members, bool checksums, const nb::callable &checkpoint) {
+  const auto source = source_of(tar);
+  TarIndex index;
+  {
+    const WithoutGil unlocked;
+    index =
+        scan_tar(*source, {std::move(image_suffixes), members, checksums}, with_gil(checkpoint));
+  }
+  nb::dict extensions;
+  for (const auto &[extension, count] : index.extensions)
+    extensions[key_to_python(extension)] = count;
+  return nb::make_tuple(to_python(std::move(index.samples)), to_python(std::move(index.labels)),
+                        to_numpy(std::move(index.imageless)), extensions, index.has_several_images,
+                        to_python(std::move(index.members)), to_python(index.links),
+                        key_to_python(index.broken));
+}
+
+// A start, a stop and a skip for each value, in one flat array.
+nb::object find_snappy_ranges(const nb::bytes &page, const Vector<uint32_t> &starts,
+                              const Vector<uint32_t> &stops) {
+  const std::vector<uint32_t> firsts = to_vector(starts), ends = to_vector(stops);
+  if (!std::ranges::equal(firsts, ends, std::less_equal()) || !std::ranges::is_sorted(ends))
+    throw std::invalid_argument("the values must be in order");
+  std::vector<uint32_t> flat;
+  {
+    const Bytes content = view(page);
+    const WithoutGil unlocked;
+    for (const auto [start, stop, skip] : snappy_ranges(content, firsts, ends))
+      flat.insert(flat.end(), {start, stop, skip});
+  }
+  return to_numpy(std::move(flat));
 }
 
 nb::dict parse_example(const nb::bytes &payload) {
@@ -132,6 +190,20 @@ void bind_records(nb::module_ &module) {
     return tonearm::to_python(as_bytes(frame(view(payload))));
   });
   module.def("scan", scan, "shard"_a, "check_payloads"_a, "checkpoint"_a, "labels"_a = nb::none());
+  nb::enum_<TarOptions::Members>(module, "TarMembers")
+      .value("none", TarOptions::Members::none)
+      .value("unless_labelled", TarOptions::Members::unless_labelled)
+      .value("all", TarOptions::Members::all);
+  module.def("scan_tar", index_tar);
+  module.def("snappy_ranges", find_snappy_ranges);
+  module.def("unsnap", [](const nb::bytes &range, uint32_t skip, uint32_t size) {
+    Buffer buffer;
+    return tonearm::to_python(unsnap(view(range), skip, size, buffer));
+  });
+  module.def("unzip", [](const nb::bytes &stored, uint32_t size, uint32_t checksum) {
+    Buffer buffer;
+    return tonearm::to_python(unzip(view(stored), size, checksum, buffer));
+  });
   module.def("parse_example", parse_example);
   module.def("parse_feature_lists", parse_feature_lists);
   module.def("build_example", build_example);

@@ -108,7 +108,8 @@ Shard tfrecord_shard(const nb::bytes &path, bool is_local, const Vector<uint64_t
 }
 
 Shard ranges_shard(const nb::bytes &path, bool is_local, const Vector<uint64_t> &starts,
-                   const Vector<uint64_t> &stops, int64_t opened_at) {
+                   const Vector<uint64_t> &stops,
+                   std::optional<std::pair<uint64_t, int64_t>> indexed) {
   if (!std::ranges::equal(span_of(starts), span_of(stops), std::less_equal()))
     throw std::invalid_argument("each range needs a start, and a stop that is not before it");
   return {.format = Shard::Format::ranges,
@@ -118,7 +119,36 @@ Shard ranges_shard(const nb::bytes &path, bool is_local, const Vector<uint64_t> 
           .bytes = stops.size() ? std::ranges::max(span_of(stops)) : 0,
           .index = {to_vector(starts), {}, {}},
           .stops = to_vector(stops),
-          .opened_at = opened_at};
+          .indexed = indexed ? std::optional(File::Status{indexed->first, indexed->second})
+                             : std::nullopt};
+}
+
+// Each array is empty, or has a value for each range.
+void encode_ranges(Shard &shard, Shard::Encoding encoding, const Vector<uint32_t> &checksums,
+                   const Vector<uint32_t> &sizes, const Vector<uint32_t> &skips) {
+  using enum Shard::Encoding;
+  const auto take = [&](const Vector<uint32_t> &values, bool is_needed) {
+    if (values.size() != shard.count && (is_needed || values.size()))
+      throw std::invalid_argument("this encoding needs a value for each range");
+    return to_vector(values);
+  };
+  if (shard.format != Shard::Format::ranges)
+    throw std::invalid_argument("only ranges have an encoding");
+  shard.index.checksums = take(checksums, encoding == zip);
+  if (encoding == zip || encoding == snappy)
+    shard.sizes = take(sizes, true);
+  shard.skips = take(skips, encoding == snappy);
+  shard.encoding = encoding;
+}
+
+// `expand(extension, json)` gives a dict of features, or raises BadRecord.
+void describe_samples(Shard &shard, std::vector<std::string> image_extensions, nb::object expand) {
+  shard.image_extensions = std::move(image_extensions);
+  shard.expand_json = [expand](std::string_view extension, Bytes json, OwnedRecord &into) {
+    const WithGil locked;
+    const nb::tuple arguments = nb::make_tuple(key_to_python(extension), tonearm::to_python(json));
+    add_features(nb::cast<nb::dict>(call_python(expand, arguments)), into);
+  };
 }
 
 Shard files_shard(const nb::bytes &root, const ColumnArrays &names, uint64_t bytes,
@@ -189,15 +219,24 @@ nb::dict example(const Table &table, int64_t number, const Frames *frames,
 } // namespace
 
 void bind_shards(nb::module_ &module) {
+  nb::enum_<Shard::Encoding>(module, "Encoding")
+      .value("plain", Shard::Encoding::plain)
+      .value("tar", Shard::Encoding::tar)
+      .value("zip", Shard::Encoding::zip)
+      .value("snappy", Shard::Encoding::snappy);
+
   nb::class_<Shard>(module, "Shard")
       .def_static("tfrecord", tfrecord_shard)
-      .def_static("ranges", ranges_shard)
+      .def_static("ranges", ranges_shard, "path"_a, "is_local"_a, "starts"_a, "stops"_a,
+                  "indexed"_a.none())
       .def_static("files", files_shard)
       .def_static("supplied",
                   [](size_t count, uint64_t bytes) {
                     return Shard{.format = Shard::Format::supplied, .count = count, .bytes = bytes};
                   })
-      // This completes a new shard, before it is put in a table.
+      // These complete a new shard, before it is put in a table.
+      .def("encode", encode_ranges)
+      .def("describe_samples", describe_samples)
       .def("describe", describe_shard, "content_key"_a, "columns"_a, "supplier"_a.none(),
            "supplied_keys"_a, "damage"_a)
       .def("file_sizes", file_sizes)

@@ -28,14 +28,14 @@ size_t SeekFiles::room_for(Bytes jpeg) const {
     return 0;
   const Table::Location location = table_.locate(record_);
   uint64_t room = jpeg.size() / scale;
-  if (!table_.shard(location.shard).is_one_file())
+  if (!table_.shard(location.shard).is_in_place())
     room = std::min(room, stretch_of(location).size());
   return std::max(room, uint64_t{entry_header_bytes}) - entry_header_bytes;
 }
 
 ByteRange SeekFiles::stretch_of(Table::Location location) const {
   const Shard &shard = table_.shard(location.shard);
-  if (shard.is_one_file()) {
+  if (shard.is_in_place()) {
     const auto [start, stop] = shard.range(location.position);
     return {start / scale, stop / scale + 1};
   }
@@ -49,7 +49,7 @@ SeekFiles::Slot SeekFiles::slot_of(Bytes jpeg) const {
   const auto within = uint32_t(jpeg.data() - payload_.data());
   const bool is_framed = shard.format == Shard::Format::tfrecord;
   const uint64_t offset =
-      shard.is_one_file()
+      shard.is_in_place()
           ? (shard.range(location.position).start + is_framed * header_bytes + within) / scale
           : stretch_of(location).start;
   // Where no checksum is stored, the bytes as they were read show whose points these are.

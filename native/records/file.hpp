@@ -21,6 +21,7 @@ public:
     int64_t written_at;
 
     bool was_written_after(int64_t time) const;
+    bool operator==(const Status &) const = default;
   };
   enum class Holds { many_records, one_record };
 

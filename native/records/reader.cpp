@@ -12,9 +12,15 @@ namespace {
 constexpr uint64_t longest_joint_read = 128 << 10;
 constexpr size_t cache_line = 64, max_bytes_to_prefetch = 4096;
 
+constexpr std::string_view filename_key = "image/filename";
+
 void require_unchanged(const File::Status &status, const Shard &shard) {
-  if (status.was_written_after(shard.opened_at))
+  if (shard.indexed ? status != *shard.indexed : status.was_written_after(shard.opened_at))
     throw BadRecord(FailureKind::shard_changed, "the file has changed since it was opened");
+}
+
+bool is_json(std::string_view extension) {
+  return extension == "json" || extension.ends_with(".json");
 }
 
 } // namespace
@@ -59,16 +65,20 @@ Record &RecordReader::open(int64_t record, const Frames *frames) {
     return example_;
   }
   supplied_.clear();
-  has_asked_for_all_ = false;
+  expanded_.clear();
+  has_asked_for_all_ = is_tar_parsed_ = false;
   return *this;
 }
 
 Bytes RecordReader::payload() {
-  if (!payload_)
-    payload_ = shard().format == Shard::Format::files ? read_whole_file()
-               : !shard().is_one_file()               ? Bytes()
-               : frames_                              ? frames_->payload(record_)
-                                                      : read_from_shard();
+  if (payload_)
+    return *payload_;
+  if (shard().is_one_file()) {
+    const Bytes stored = frames_ ? frames_->payload(record_) : read_from_shard();
+    payload_ = shard().decoded(location_.position, stored, decoded_);
+  } else {
+    payload_ = shard().format == Shard::Format::files ? read_whole_file() : Bytes();
+  }
   return *payload_;
 }
 
@@ -78,12 +88,63 @@ const Feature &RecordReader::get(std::string_view key) {
     column->second.read(location_.position, feature_);
     return feature_;
   }
-  if (key != own.content_key || own.content_key.empty())
-    return supplied(key);
-  const Bytes content = payload();
+  if (own.encoding == Shard::Encoding::tar)
+    return from_tar(key);
+  return key != own.content_key || key.empty() ? supplied(key) : one_string(payload());
+}
+
+const Feature &RecordReader::one_string(Bytes value) {
   feature_.reset(Kind::bytes);
-  feature_.strings.push_back(content);
+  feature_.strings.push_back(value);
   return feature_;
+}
+
+const TarSample &RecordReader::tar_sample() {
+  if (!is_tar_parsed_)
+    tar_sample_.parse(payload());
+  is_tar_parsed_ = true;
+  return tar_sample_;
+}
+
+const TarSample::Part *RecordReader::tar_image() {
+  for (const std::string &extension : shard().image_extensions)
+    if (const TarSample::Part *member = tar_sample().find(extension))
+      return member;
+  return nullptr;
+}
+
+const Feature &RecordReader::from_tar(std::string_view key) {
+  const TarSample &sample = tar_sample();
+  const bool is_image = key == shard().content_key && !key.empty();
+  if (const TarSample::Part *member = is_image ? tar_image() : sample.find(key))
+    return one_string(member->content);
+  if (const TarSample::Part *image = key == filename_key ? tar_image() : nullptr) {
+    filename_ = sample.key.substr(sample.key.rfind('/') + 1) + "." + image->extension;
+    return one_string(as_bytes(filename_));
+  }
+  if (const TarSample::Part *member = sample.find(key.substr(0, key.find('/'))))
+    expand_json(*member);
+  return supplied_.get(key);
+}
+
+void RecordReader::expand_json(const TarSample::Part &member) {
+  if (is_json(member.extension) && shard().expand_json && !std::ranges::count(expanded_, &member)) {
+    shard().expand_json(member.extension, member.content, supplied_);
+    expanded_.push_back(&member);
+  }
+}
+
+std::vector<std::string> RecordReader::tar_keys() {
+  std::vector<std::string> keys;
+  for (const TarSample::Part &member : tar_sample().members) {
+    expand_json(member);
+    if (shard().content_key.empty() || &member != tar_image())
+      keys.push_back(member.extension);
+  }
+  if (tar_image())
+    keys.emplace_back(filename_key);
+  std::ranges::move(supplied_.keys(), std::back_inserter(keys));
+  return keys;
 }
 
 const Feature &RecordReader::supplied(std::string_view key) {
@@ -99,7 +160,8 @@ const Feature &RecordReader::supplied(std::string_view key) {
 
 std::vector<std::string> RecordReader::keys() {
   const Shard &own = shard();
-  std::vector<std::string> keys = own.supplied_keys;
+  std::vector<std::string> keys =
+      own.encoding == Shard::Encoding::tar ? tar_keys() : own.supplied_keys;
   if (own.format == Shard::Format::tfrecord)
     for (const Example::Entry &entry : example_.entries())
       keys.emplace_back(entry.key);
@@ -156,7 +218,7 @@ Bytes RecordReader::read_range(size_t shard, ByteRange range) {
   const File &source = file(shard);
   const Bytes content = source.read(range.start, {buffer_.reserve(range.size()), range.size()});
   // A TFRecord's checksums show any change.
-  if (table_.shard(shard).opened_at)
+  if (table_.shard(shard).indexed)
     require_unchanged(source.status(), table_.shard(shard));
   return content;
 }

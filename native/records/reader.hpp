@@ -4,6 +4,7 @@
 #include "records/example.hpp"
 #include "records/frames.hpp"
 #include "records/resident.hpp"
+#include "records/tar.hpp"
 
 namespace tonearm {
 
@@ -39,6 +40,12 @@ private:
   // For a record that is not an Example.
   const Feature &get(std::string_view key) override;
   const Feature &supplied(std::string_view key);
+  const Feature &one_string(Bytes value);
+  const TarSample &tar_sample();
+  const TarSample::Part *tar_image();
+  const Feature &from_tar(std::string_view key);
+  void expand_json(const TarSample::Part &member);
+  std::vector<std::string> tar_keys();
   const Shard &shard() const { return table_.shard(location_.shard); }
   std::string path_of(Table::Location location) const;
   const File &file(size_t shard);
@@ -52,7 +59,7 @@ private:
   OpenFiles *shared_;
   std::unique_ptr<File> own_;
   size_t own_shard_ = 0;
-  Buffer buffer_;
+  Buffer buffer_, decoded_;
   Stretch held_;
   std::span<const int64_t> expected_;
   ResidentRecords *resident_ = nullptr;
@@ -68,6 +75,10 @@ private:
   Feature feature_;
   OwnedRecord supplied_;
   bool has_asked_for_all_ = false;
+  TarSample tar_sample_;
+  bool is_tar_parsed_ = false;
+  std::vector<const TarSample::Part *> expanded_;
+  std::string filename_;
 };
 
 } // namespace tonearm

@@ -3,13 +3,33 @@
 #include <algorithm>
 
 #include "base/errors.hpp"
+#include "records/compressed.hpp"
+#include "records/crc32c.hpp"
 #include "records/framing.hpp"
+#include "records/tar.hpp"
 
 namespace tonearm {
 namespace {
 
 bool rises_within(std::span<const uint64_t> ends, size_t limit) {
   return std::ranges::is_sorted(ends) && (ends.empty() || ends.back() <= limit);
+}
+
+void check_range(const Shard &shard, size_t position, Bytes stored) {
+  if (shard.encoding == Shard::Encoding::zip) {
+    // Decoding checks it in any case. A download must be checked while it can be tried again.
+    if (Buffer buffer; !shard.is_local)
+      shard.decoded(position, stored, buffer);
+    return;
+  }
+  if (shard.index.checksums.empty())
+    return;
+  TarSample sample;
+  if (shard.encoding == Shard::Encoding::tar)
+    sample.parse(stored);
+  const uint32_t checksum = sample.members.empty() ? crc32c(stored) : sample.checksum();
+  if (checksum != shard.index.checksums[position])
+    throw BadRecord(FailureKind::shard_changed, "the file has changed since it was indexed");
 }
 
 } // namespace
@@ -49,8 +69,10 @@ void Shard::require_undamaged(size_t position) const {
 Bytes Shard::checked_payload(size_t position, Bytes stored) const {
   if (stored.size() < range(position).size())
     throw BadRecord(FailureKind::shard_changed, "the file has been cut short since it was opened");
-  if (format != Format::tfrecord)
+  if (format != Format::tfrecord) {
+    check_range(*this, position, stored);
     return stored;
+  }
   const Bytes payload = unframe(stored);
   if (load<uint32_t>(stored.last(footer_bytes).data()) != index.checksums[position])
     throw BadRecord(FailureKind::shard_changed, "the file has changed since it was opened");
@@ -60,6 +82,14 @@ Bytes Shard::checked_payload(size_t position, Bytes stored) const {
 Bytes Shard::payload(Bytes stored) const {
   return format == Format::tfrecord ? stored.subspan(header_bytes, stored.size() - framing_bytes)
                                     : stored;
+}
+
+Bytes Shard::decoded(size_t position, Bytes payload, Buffer &buffer) const {
+  if (encoding == Encoding::zip)
+    return unzip(payload, sizes[position], index.checksums[position], buffer);
+  if (encoding == Encoding::snappy && sizes[position])
+    return unsnap(payload, skips[position], sizes[position], buffer);
+  return payload;
 }
 
 } // namespace tonearm

@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 
+#include "records/file.hpp"
 #include "records/record.hpp"
 #include "records/scan.hpp"
 
@@ -54,19 +55,40 @@ struct Shard {
     supplied,
   };
 
+  // What a range holds.
+  enum class Encoding {
+    plain,
+    // The members of a WebDataset sample. Each is the feature that its extension names.
+    tar,
+    // A zip's member, with its header.
+    zip,
+    // Part of a Snappy page. A record whose size is given as zero is plain.
+    snappy,
+  };
+
   Format format = Format::tfrecord;
+  Encoding encoding = Encoding::plain;
   std::string path{};
   // If not, `path` is at most a mirror with holes, and Python fetches the records.
   bool is_local = true;
   size_t count = 0;
   // For files, only an estimate.
   uint64_t bytes = 0;
-  // For ranges, its offsets are only where each record starts.
+  // For ranges, its offsets are only where each record starts. Their checksums are a zip's own, or
+  // were taken when the file was indexed, or there are none.
   ShardIndex index{};
   std::vector<uint64_t> stops{};
+  // Of each compressed value: its size, and in a Snappy page, how many bytes come before it.
+  std::vector<uint32_t> sizes{}, skips{};
+  // The one file as it was indexed, where no checksum would show a change.
+  std::optional<File::Status> indexed{};
   Column names{};
-  // In nanoseconds. A file that was written to after this is not the one that was opened.
+  // For files, in nanoseconds. One that was written to after this is not the one that was opened.
   int64_t opened_at = 0;
+  // For a tar: the extensions that hold the image, which is also `content_key` if there is one.
+  std::vector<std::string> image_extensions{};
+  // Adds the values in a member of JSON as features, whose keys begin with its extension.
+  std::function<void(std::string_view extension, Bytes json, OwnedRecord &)> expand_json{};
 
   std::string content_key{};
   std::map<std::string, Column, std::less<>> columns{};
@@ -75,6 +97,10 @@ struct Shard {
   std::vector<std::string> supplied_keys{};
 
   bool is_one_file() const { return format == Format::tfrecord || format == Format::ranges; }
+  // Whether a record's content is a part of its range, and no other record's range overlaps it.
+  bool is_in_place() const {
+    return is_one_file() && (encoding == Encoding::plain || encoding == Encoding::tar);
+  }
   // In the one file.
   ByteRange range(size_t position) const {
     return {index.offsets[position],
@@ -86,6 +112,8 @@ struct Shard {
   Bytes checked_payload(size_t position, Bytes stored) const;
   // The same, for bytes that have passed that check.
   Bytes payload(Bytes stored) const;
+  // A compressed payload's content, which may lie in `buffer`. Any other is its own content.
+  Bytes decoded(size_t position, Bytes payload, Buffer &buffer) const;
 };
 
 } // namespace tonearm

@@ -16,10 +16,11 @@ struct Inflater::State {
   ~State() { libdeflate_free_decompressor(handle); }
 };
 
-bool Inflater::inflate(Bytes stream, std::span<uint8_t> out) {
-  return state_->handle &&
-         libdeflate_zlib_decompress(state_->handle, stream.data(), stream.size(), out.data(),
-                                    out.size(), nullptr) == LIBDEFLATE_SUCCESS;
+bool Inflater::inflate(Bytes stream, std::span<uint8_t> out, Format format) {
+  const auto decompress =
+      format == Format::raw ? libdeflate_deflate_decompress : libdeflate_zlib_decompress;
+  return state_->handle && decompress(state_->handle, stream.data(), stream.size(), out.data(),
+                                      out.size(), nullptr) == LIBDEFLATE_SUCCESS;
 }
 
 uint32_t zlib_crc32(Bytes bytes) { return libdeflate_crc32(0, bytes.data(), bytes.size()); }
@@ -34,9 +35,10 @@ struct Inflater::State {
   ~State() { inflateEnd(&handle); }
 };
 
-bool Inflater::inflate(Bytes stream, std::span<uint8_t> out) {
+bool Inflater::inflate(Bytes stream, std::span<uint8_t> out, Format format) {
   z_stream &handle = state_->handle;
-  if (!state_->ready || inflateReset(&handle) != Z_OK)
+  const int window_bits = format == Format::raw ? -MAX_WBITS : MAX_WBITS;
+  if (!state_->ready || inflateReset2(&handle, window_bits) != Z_OK)
     return false;
   handle.next_in = stream.data();
   handle.avail_in = uInt(stream.size());

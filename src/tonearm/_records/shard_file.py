@@ -57,6 +57,12 @@ class ShardFile:
             return self.path
         return self.entry.with_suffix(".records" if self.access == "copy" else ".mirror")
 
+    @property
+    def status(self) -> tuple[int, int] | None:
+        """A plain local file's size and time of writing, as the native core compares them."""
+        written_at = int(self.info.version.partition(" ")[0]) if self.access == "file" else -1
+        return (self.info.size, written_at) if 0 <= written_at < 10**9 << 33 else None
+
     def has_changed(self) -> bool:
         """Not so for one that is read from a copy, or that cannot be asked."""
         with suppress(OSError):

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import platform
 import time
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -28,6 +29,7 @@ from tonearm._records.shard_file import ShardFile, name_entry
 from tonearm._schema.sample import scattered
 from tonearm._sources.source import Shard
 from tonearm._storage.cache import CacheBudget, cache_folder
+from tonearm._storage.places import AnyPath, file_info
 
 _Ends: TypeAlias = npt.NDArray[np.uint64]
 # Given a record's position and a key, it returns that feature in a dict, or raises BadRecord.
@@ -178,6 +180,7 @@ class RangeShard(ColumnShard):
     """Each record is a stretch of one file."""
 
     file: ShardFile
+    path: AnyPath
 
     def __init__(
         self,
@@ -191,16 +194,24 @@ class RangeShard(ColumnShard):
         self.file, self.path = file, file.path
         self.starts, self.stops = (np.ascontiguousarray(n, np.uint64) for n in (starts, stops))
         self.nbytes = int(self.stops.max(initial=0))
-        self._opened_at = time.time_ns() if file.access == "file" else 0
+        self._status = file.status
+        self._host = platform.node()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        # Another machine may have its own copy, which was written at another time.
+        if self._status and self._host != platform.node():
+            with suppress(OSError):
+                status = replace(self.file, info=file_info(self.path)).status
+                if status and status[0] == self._status[0]:
+                    self._status, self._host = status, platform.node()
 
     def __len__(self) -> int:
         return len(self.starts)
 
     def _stored(self) -> _native.Shard:
         path = os.fsencode(self.file.local_path)
-        return _native.Shard.ranges(
-            path, self.file.is_local, self.starts, self.stops, self._opened_at
-        )
+        return _native.Shard.ranges(path, self.file.is_local, self.starts, self.stops, self._status)
 
     def identity(self) -> Iterator[bytes | memoryview]:
         yield (self.stops - self.starts).data

@@ -6,22 +6,6 @@
 
 namespace tonearm {
 
-struct InMemory final : Source {
-  InMemory(Bytes content, bool remote) : content(content), remote(remote) {}
-  uint64_t size() const override { return content.size(); }
-  Bytes read(uint64_t offset, std::span<uint8_t> into) const override {
-    const Bytes rest = content.subspan(std::min<size_t>(offset, content.size()));
-    const size_t count = std::min(rest.size(), into.size());
-    std::copy_n(rest.begin(), count, into.begin());
-    return into.first(count);
-  }
-  bool is_remote() const override { return remote; }
-  bool refetch(int attempt) const override { return attempt == 0; }
-
-  Bytes content;
-  bool remote;
-};
-
 // A fuzzer cannot forge a checksum, so it asks for a length's by writing "sum!" in its place.
 std::vector<uint8_t> with_checksums(Bytes input) {
   std::vector<uint8_t> shard(input.begin(), input.end());

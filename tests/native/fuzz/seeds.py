@@ -5,10 +5,13 @@ import io
 import itertools
 import struct
 import sys
+import tarfile
+import zipfile
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
+import cramjam
 import numpy as np
 from PIL import Image
 
@@ -49,6 +52,28 @@ def tensor() -> Iterator[bytes]:
             content = PIXELS.tobytes()[: width * np.prod(shape)]
             yield bytes([8, code]) + field(2, sides) + field(4, content)
     yield base64.b64encode(PIXELS[0].tobytes())
+
+
+def containers() -> Iterator[bytes]:
+    for format in (tarfile.USTAR_FORMAT, tarfile.GNU_FORMAT, tarfile.PAX_FORMAT):
+        with tarfile.open(fileobj=(out := io.BytesIO()), mode="w", format=format) as tar:
+            for name in ("a.jpg", "a.cls", "long/" * 25 + "b.jpg", "c.jpg", "c.cls"):
+                member = tarfile.TarInfo(name)
+                member.size, member.mtime = 3, 0.5
+                tar.addfile(member, io.BytesIO(b"123"))
+        stored = bytearray(out.getvalue().rstrip(b"\0") + bytes(509 + 512))
+        for at in range(0, len(stored), 512):
+            if stored[at + 257 : at + 262] == b"ustar":
+                stored[at + 148 : at + 152] = b"sum!"
+        yield bytes(9) + stored
+    content = (PIXELS[:4].tobytes() + b"ab" * 90) * 2 + PIXELS[4:].tobytes()
+    for method in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        with zipfile.ZipFile(out := io.BytesIO(), "w", method) as archive:
+            archive.writestr("a.jpg", content)
+        yield struct.pack("<BII", 1, len(content), zlib.crc32(content)) + out.getvalue()
+    page = bytes(cramjam.snappy.compress_raw(content))
+    yield struct.pack("<BII", 2, 300, 0) + page
+    yield struct.pack("<BII", 3, 900, 100) + page[2:]
 
 
 def example() -> Iterator[bytes]:
@@ -149,7 +174,7 @@ def targets() -> Iterator[bytes]:
 
 
 if __name__ == "__main__":
-    for target in (framing, example, tensor, png, jpeg, webp, targets):
+    for target in (framing, containers, example, tensor, png, jpeg, webp, targets):
         (folder := Path(sys.argv[1], target.__name__)).mkdir(parents=True, exist_ok=True)
         for number, content in enumerate(target()):
             (folder / f"seed-{number}").write_bytes(content)

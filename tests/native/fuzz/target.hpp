@@ -5,6 +5,7 @@
 
 #include "codecs/examine.hpp"
 #include "loading/layout.hpp"
+#include "records/source.hpp"
 
 namespace tonearm {
 
@@ -64,6 +65,22 @@ struct SeekPointsInMemory final : SeekPointStore {
 
   size_t room;
   std::vector<uint8_t> points;
+};
+
+struct InMemory final : Source {
+  InMemory(Bytes content, bool remote) : content(content), remote(remote) {}
+  uint64_t size() const override { return content.size(); }
+  Bytes read(uint64_t offset, std::span<uint8_t> into) const override {
+    const Bytes rest = content.subspan(std::min<size_t>(offset, content.size()));
+    const size_t count = std::min(rest.size(), into.size());
+    std::copy_n(rest.begin(), count, into.begin());
+    return into.first(count);
+  }
+  bool is_remote() const override { return remote; }
+  bool refetch(int attempt) const override { return attempt == 0; }
+
+  Bytes content;
+  bool remote;
 };
 
 struct NoCallbacks final : PythonCallbacks {
