@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "bindings/common.hpp"
 #include "records/compressed.hpp"
 #include "records/crc32c.hpp"
@@ -196,14 +198,6 @@ void bind_records(nb::module_ &module) {
       .value("all", TarOptions::Members::all);
   module.def("scan_tar", index_tar);
   module.def("snappy_ranges", find_snappy_ranges);
-  module.def("unsnap", [](const nb::bytes &range, uint32_t skip, uint32_t size) {
-    Buffer buffer;
-    return tonearm::to_python(unsnap(view(range), skip, size, buffer));
-  });
-  module.def("unzip", [](const nb::bytes &stored, uint32_t size, uint32_t checksum) {
-    Buffer buffer;
-    return tonearm::to_python(unzip(view(stored), size, checksum, buffer));
-  });
   module.def("parse_example", parse_example);
   module.def("parse_feature_lists", parse_feature_lists);
   module.def("build_example", build_example);

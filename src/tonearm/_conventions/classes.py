@@ -104,8 +104,15 @@ class ClassFinder:
         file = next(filter(None, found), None)
         return file if file and (file.is_for(self.key) or not self.needs_own_file) else None
 
+    @cached_property
+    def _declared(self) -> ClassMap | None:
+        classes = self.container.declared(self.split).feature_classes.get(self.key)
+        return classes and classes.shifted(-self.offset)
+
     def quick(self) -> ClassMap:
         """The names that a file gives by number, or else those in the sample. For display."""
+        if self._declared:
+            return self._declared
         with suppress(TonearmError):
             if self._file and self._file.has_ids and self._file.classes.names:
                 return self._file.classes.shifted(-self.offset)
@@ -113,7 +120,7 @@ class ClassFinder:
 
     def of_file(self) -> ClassMap:
         """For a feature whose values are not read here, such as a mask."""
-        return self._file.classes if self._file else ClassMap()
+        return self._declared or (self._file.classes if self._file else ClassMap())
 
     def of_texts(self) -> ClassMap:
         """For a feature that holds names."""
@@ -147,6 +154,8 @@ class ClassFinder:
 
     def of_numbers(self) -> ClassMap:
         """For a feature that holds class numbers. It may take a pass over every split."""
+        if self._declared:
+            return self._declared
         file = self._file
         if file and file.classes.names:
             return self._from_file(file)

@@ -24,6 +24,7 @@ _KEY_ENDINGS = {
     "cxcywh": ("cx|xc|xcenter|centerx", "cy|yc|ycenter|centery", "w|width", "h|height"),
 }
 _TOP_LEVEL_LABELS = ("labels", "label", "category_id", "classes", "class", "category")
+_LABELS_OF_OBJECTS = ("label", "category", "categories", "category_id")
 # What a feature beside the boxes is called in a batch, where torchvision has its own word.
 _RENAMED = {"is_crowd": "iscrowd"}
 
@@ -93,14 +94,18 @@ def _tfds_objects(sample: TargetSample, keys: Collection[str]) -> Objects | None
     if (boxes := next((key for key in table.TFDS_BOXES.keys if key in keys), None)) is None:
         return None
     group = boxes.removesuffix("bbox")
-    labels = _label_key(sample, keys, boxes, f"{group}label", f"{group}category")
+    labels = _label_key(sample, keys, boxes, *(group + name for name in _LABELS_OF_OBJECTS))
     # TensorFlow Datasets stores fractions, y first. Others may borrow its keys but not its order.
-    sampled = [example[boxes] for example in sample.with_key(boxes).values()]
-    is_tfds = all(not isinstance(values, list) and values.max() <= 2 for values in sampled)
+    is_tfds = _holds_fractions(sample, boxes) and not sample.box_format
     others = [key for key in keys if key not in (boxes, labels)]
     features = _per_object(sample, group, boxes, 4, others)
     format: Any = described_format(sample, boxes) or ("yxyx" if is_tfds else None)
     return Objects(boxes, labels, format=format, features=features)
+
+
+def _holds_fractions(sample: TargetSample, key: str) -> bool:
+    sampled = (example[key] for example in sample.with_key(key).values())
+    return all(not isinstance(values, list) and values.max() <= 2 for values in sampled)
 
 
 def _top_level_objects(sample: TargetSample, keys: Collection[str]) -> Objects | None:
@@ -130,7 +135,9 @@ def _keys_beside(sample: TargetSample, key: str) -> set[str]:
 
 
 def described_format(sample: TargetSample, key: str) -> Any:
-    """What the files of TensorFlow Datasets say of these boxes, or None."""
+    """What the container, or the files of TensorFlow Datasets, say of these boxes, or None."""
+    if sample.box_format and key == table.TFDS_BOXES.keys[0]:
+        return None if sample.with_key(key) and _holds_fractions(sample, key) else sample.box_format
     name = declared_box_format(sample.folders, key)
     return name if name in BOX_FORMATS else None
 

@@ -22,7 +22,7 @@ from tonearm._records.features import Numbers
 from tonearm._schema.class_map import MISSING, ClassMap
 from tonearm._schema.options import checked_classes, read_options
 from tonearm._schema.schema import Schema
-from tonearm._sources.tfrecord import PathLike, Paths
+from tonearm._sources.series import PathLike, Paths
 from tonearm.targets import Target
 
 Transform: TypeAlias = Callable[[Any], Any]

@@ -36,9 +36,10 @@ from tonearm._schema.schema import Declared
 from tonearm._sources.finding import as_path
 from tonearm._sources.folder import FolderOptions, loose_files, open_local
 from tonearm._sources.manifest import MANIFEST
+from tonearm._sources.series import locate
 from tonearm._sources.source import Container, Source
 from tonearm._sources.splits import UNNAMED, checked_split_name
-from tonearm._sources.tfrecord import TFRecordContainer, locate, why_no_examples
+from tonearm._sources.tfrecord import TFRecordContainer, why_no_examples
 from tonearm._storage.places import StorageOptions
 from tonearm._suggest.targets import TargetSample
 
@@ -136,7 +137,9 @@ def open_split(container: Container, name: str, options: ReadOptions) -> Split:
         _labels(container, name, source, leftover, image, options, declared),
         options,
         features,
-        FoundTargets(TargetSample(source, image, features, folders), declared.targets),
+        FoundTargets(
+            TargetSample(source, image, features, folders, declared.box_format), declared.targets
+        ),
         any(map(_is_worth_seek_points, sample.strings(image.key))),
     )
 

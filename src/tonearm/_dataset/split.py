@@ -21,10 +21,10 @@ from tonearm._schema.image import ImageSpec
 from tonearm._schema.label import LabelSpec
 from tonearm._schema.numbers import ColumnForm
 from tonearm._schema.options import ReadOptions
-from tonearm._schema.sample import scattered
+from tonearm._schema.sample import Sample, scattered
+from tonearm._sources.series import MIXED
 from tonearm._sources.source import Container, Source
 from tonearm._sources.splits import UNNAMED
-from tonearm._sources.tfrecord import MIXED
 from tonearm._suggest.targets import TargetSample
 from tonearm.targets import Target
 
@@ -151,6 +151,8 @@ class Split:
 
     def form_of(self, key: str) -> ColumnForm:
         """Raises if the records have no such feature."""
+        if isinstance(key, str) and key in self.source.lazy_keys:
+            return ColumnForm.of(Sample(self.found.sample.with_key(key).values()), key)
         return self.features.get(require_key(self.source, key, self.features), ColumnForm())
 
     def checked_form(self, key: str) -> ColumnForm:

@@ -1,14 +1,15 @@
-"""Getting the index of each TFRecord file: from the cache, from `.tonearm/`, or by reading it."""
+"""Getting the index of each shard: from the cache, from `.tonearm/`, or by reading it."""
 
 import os
 import threading
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import TypeAlias
+from typing import Generic, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -54,46 +55,82 @@ def index_shards(
 
     `afresh` reads every shard whole, and so gives indexes that hold the labels.
     """
-    indexer = _Indexer(paths, afresh)
-    is_remote = any(isinstance(path, RemotePath) for path in paths)
-    done = 0
-    # Handing a shard to a thread costs several times what looking it up in the cache does.
-    while not is_remote and done < len(paths) and (found := indexer.look_up(paths[done])):
-        done += 1
-        yield found
-    # More threads than CPUs, since on a cold disk they mostly wait.
-    threads = _MAX_THREADS if is_remote else min(2 * usable_cpus(), _MAX_THREADS)
-    yield from ordered_map(
-        indexer.obtain,
-        paths[done:],
-        threads,
-        "tonearm-index",
-        stopping=indexer.abandoned,
-        wait=not is_remote,
-    )
-    if error := indexer.cache_error:
-        advice = "Set TONEARM_CACHE_DIR to a writable folder."
-        warn(
-            f"The index cannot be saved in {shown_cache_folder()} ({error.strerror}), so it will "
-            f"be rebuilt each time. {DESCRIPTOR_ADVICE if lacks_descriptors(error) else advice}"
-        )
+    return _RecordIndexer(paths, afresh).all()
 
 
-class _Indexer:
-    def __init__(self, paths: Sequence[AnyPath], afresh: bool) -> None:
+Checkpoint: TypeAlias = Callable[[], None]
+T = TypeVar("T")
+
+
+class Indexer(ABC, Generic[T]):
+    """The cache, the locks and the threads, for any kind of shard. `T` is that kind's index."""
+
+    # For one who has to wait for a download, and for one whose cache has no room for a copy.
+    _download_advice = ""
+    _advice_without_a_copy = ""
+
+    def __init__(self, paths: Sequence[AnyPath], names: Sequence[str]) -> None:
         limits()
         self.abandoned = threading.Event()
         self.cache_error: OSError | None = None
-        self._names = dict(zip(paths, entry_names(paths), strict=True))
+        self._paths = paths
+        self._names = dict(zip(paths, names, strict=True))
         self._folder = cache_folder()
-        self._afresh = afresh
         self._budget = CacheBudget(self._names.values())
         self._first_download = threading.Lock()
         self._leasing = threading.Lock()
         self._lease: Lease | None = None
 
-    def look_up(self, path: AnyPath) -> tuple[ShardFile, Index] | None:
-        """A local shard's index, if it is at hand. Any failure is left for `obtain` to explain."""
+    @abstractmethod
+    def _load(self, entry: Entry) -> tuple[ShardFile, T] | None: ...
+
+    @abstractmethod
+    def _save(self, shard: ShardFile, index: T) -> None:
+        """Damage is not remembered, in case the storage was only having a bad moment."""
+
+    @abstractmethod
+    def _scan_plain(self, entry: Entry) -> tuple[ShardFile, T]: ...
+
+    @abstractmethod
+    def _scan_copy(self, entry: Entry, compression: Compression | None) -> tuple[ShardFile, T]:
+        """Raises CacheFull if a plain copy does not fit in the cache."""
+
+    @abstractmethod
+    def _scan_stream(self, shard: ShardFile, inflated_bytes: int) -> T: ...
+
+    def _compression_of(self, head: bytes) -> Compression | None:
+        return compression_of(head)
+
+    def _kept(self, entry: Entry) -> T | None:
+        return None
+
+    def all(self) -> Iterator[tuple[ShardFile, T]]:
+        paths, done = self._paths, 0
+        is_remote = any(isinstance(path, RemotePath) for path in paths)
+        # Handing a shard to a thread costs several times what looking it up in the cache does.
+        while not is_remote and done < len(paths) and (found := self._look_up(paths[done])):
+            done += 1
+            yield found
+        # More threads than CPUs, since on a cold disk they mostly wait.
+        threads = _MAX_THREADS if is_remote else min(2 * usable_cpus(), _MAX_THREADS)
+        yield from ordered_map(
+            self._obtain,
+            paths[done:],
+            threads,
+            "tonearm-index",
+            stopping=self.abandoned,
+            wait=not is_remote,
+        )
+        if error := self.cache_error:
+            advice = "Set TONEARM_CACHE_DIR to a writable folder."
+            warn(
+                f"The index cannot be saved in {shown_cache_folder()} ({error.strerror}), so it "
+                "will be rebuilt each time. "
+                f"{DESCRIPTOR_ADVICE if lacks_descriptors(error) else advice}"
+            )
+
+    def _look_up(self, path: AnyPath) -> tuple[ShardFile, T] | None:
+        """A local shard's index, if it is at hand. Any failure is left for `_obtain` to explain."""
         with suppress(OSError):
             entry = self._entry(path)
             if found := self._cached(entry):
@@ -103,7 +140,7 @@ class _Indexer:
                 return entry.shard("file"), index
         return None
 
-    def obtain(self, path: AnyPath) -> tuple[ShardFile, Index]:
+    def _obtain(self, path: AnyPath) -> tuple[ShardFile, T]:
         try:
             entry = self._entry(path)
             if found := self._cached(entry):
@@ -126,25 +163,20 @@ class _Indexer:
             self._lease = self._lease or Lease(self._names.values())
             return self._lease
 
-    def _cached(self, entry: Entry) -> tuple[ShardFile, Index] | None:
-        found = None if self._afresh else entry.load()
+    def _cached(self, entry: Entry) -> tuple[ShardFile, T] | None:
+        found = self._load(entry)
         # The user may have made room since, to be able to shuffle.
         return None if found and found[0].access == "stream" and self._would_fit_inflated else found
 
-    def _kept(self, entry: Entry) -> Index | None:
-        return None if self._afresh else kept_index(entry.path, entry.info, entry.outdated)
-
-    def _build_and_save(self, entry: Entry) -> tuple[ShardFile, Index]:
+    def _build_and_save(self, entry: Entry) -> tuple[ShardFile, T]:
         shard, index = self._build(entry)
-        # Damage is not remembered, in case the storage was only having a bad moment.
-        if not index.damage:
-            try:
-                save_entry(shard, index, self._budget)
-            except OSError as error:
-                self.cache_error = error
+        try:
+            self._save(shard, index)
+        except OSError as error:
+            self.cache_error = error
         return shard, index
 
-    def _build(self, entry: Entry) -> tuple[ShardFile, Index]:
+    def _build(self, entry: Entry) -> tuple[ShardFile, T]:
         path = entry.path
         remote = path if isinstance(path, RemotePath) else None
         # Asked first, since its reply also shows whether a web server honours ranges.
@@ -152,22 +184,20 @@ class _Indexer:
         needs_copy = bool(remote and remote.store.ignores_ranges)
         if not needs_copy and (index := self._kept(entry)):
             return entry.shard("remote" if remote else "file"), index
-        compression = compression_of(read_head(path) if head is None else head)
+        compression = self._compression_of(read_head(path) if head is None else head)
         if compression or needs_copy:
             return self._through_cache(entry, compression)
-        if remote and not self._afresh and self._set_bytes > _BYTES_WORTH_A_WARNING:
+        if remote and self._download_advice and self._set_bytes > _BYTES_WORTH_A_WARNING:
             self._warn_of_download(path)
-        return (scan_whole if self._afresh else scan_plain)(entry, self._checkpoint)
+        return self._scan_plain(entry)
 
-    def _through_cache(
-        self, entry: Entry, compression: Compression | None
-    ) -> tuple[ShardFile, Index]:
+    def _through_cache(self, entry: Entry, compression: Compression | None) -> tuple[ShardFile, T]:
         try:
             if self._set_bytes <= self._budget.capacity:
                 with suppress(CacheFull):
-                    return scan_copy(entry, compression, self._budget, self._checkpoint)
+                    return self._scan_copy(entry, compression)
             if compression:
-                return scan_stream(entry, compression, self._checkpoint)
+                return self._as_stream(entry, compression)
             cause = f"the set has {self._set_bytes / 1e6:,.1f} MB, and there is no room for that"
         except OSError as error:
             # A store's failures name no file.
@@ -180,14 +210,32 @@ class _Indexer:
             f"{printable(entry.path)} {reason}, so random access needs files in "
             f"{shown_cache_folder()}, which cannot be written: {cause}.\n"
             "Set TONEARM_CACHE_DIR to a writable folder with room, "
-            "raise TONEARM_CACHE_LIMIT, or read the file in order with read_examples."
+            f"raise TONEARM_CACHE_LIMIT, or {self._advice_without_a_copy}."
+        )
+
+    def _as_stream(self, entry: Entry, compression: Compression) -> tuple[ShardFile, T]:
+        shard = entry.shard("stream", compression)
+        for _ in range(3 if isinstance(entry.path, RemotePath) else 1):
+            try:
+                with (
+                    entry.path.open("rb") as source,
+                    replacing(entry.base.with_suffix(".points"), durable=False) as points,
+                ):
+                    size = write_points(source, compression, points, self._checkpoint)
+                return shard, self._scan_stream(shard, size)
+            except BadRecord as error:
+                problem = error
+        raise TonearmError(
+            f"{printable(entry.path)}: {problem}. Salvaging it needs an inflated copy, and there "
+            f"is no room for one in {shown_cache_folder()}. Raise TONEARM_CACHE_LIMIT, or set "
+            "TONEARM_CACHE_DIR."
         )
 
     def _warn_of_download(self, path: AnyPath) -> None:
         if self._first_download.acquire(blocking=False):
             warn(
                 f"{printable(path)} has no current index, so it is being downloaded to make one. "
-                "`tonearm index` saves other machines that wait."
+                + self._download_advice
             )
 
     @cached_property
@@ -213,8 +261,6 @@ class _Indexer:
             raise CancelledError
 
 
-Checkpoint: TypeAlias = Callable[[], None]
-
 _WINDOW_BYTES = 8 << 20
 # After a spoilt reply, so that the next is cheap and likelier to be whole.
 _RETRY_BYTES = 64 << 10
@@ -224,7 +270,7 @@ class CacheFull(Exception):
     pass
 
 
-class _Window:
+class Window:
     """What the native scan reads through, for a shard that is no plain local file."""
 
     def __init__(self, shard: ShardFile, size: int, checkpoint: Checkpoint) -> None:
@@ -251,67 +297,60 @@ class _Window:
         return True
 
 
-def scan_plain(entry: Entry, checkpoint: Checkpoint) -> tuple[ShardFile, Index]:
-    """A remote shard is downloaded anyway, so its labels are gathered too."""
-    if isinstance(entry.path, RemotePath):
-        shard = entry.shard("remote")
-        return shard, _with_labels(_Window(shard, entry.info.size, checkpoint), checkpoint)
-    return entry.shard("file"), Index(*_native.scan(os.fsencode(entry.path), False, checkpoint))
+class _RecordIndexer(Indexer[Index]):
+    _advice_without_a_copy = "read the file in order with read_examples"
+
+    def __init__(self, paths: Sequence[AnyPath], afresh: bool) -> None:
+        super().__init__(paths, entry_names(paths))
+        self._afresh = afresh
+        if not afresh:
+            self._download_advice = "`tonearm index` saves other machines that wait."
+
+    def _load(self, entry: Entry) -> tuple[ShardFile, Index] | None:
+        return None if self._afresh else entry.load()
+
+    def _kept(self, entry: Entry) -> Index | None:
+        return None if self._afresh else kept_index(entry.path, entry.info, entry.outdated)
+
+    def _save(self, shard: ShardFile, index: Index) -> None:
+        if not index.damage:
+            save_entry(shard, index, self._budget)
+
+    def _scan_plain(self, entry: Entry) -> tuple[ShardFile, Index]:
+        """A remote shard is downloaded anyway, so its labels are gathered too."""
+        if isinstance(entry.path, RemotePath):
+            shard = entry.shard("remote")
+            return shard, self._scan_stream(shard, entry.info.size)
+        path = os.fsencode(entry.path)
+        if self._afresh:
+            return entry.shard("file"), _with_labels(path, self._checkpoint)
+        return entry.shard("file"), Index(*_native.scan(path, False, self._checkpoint))
+
+    def _scan_copy(self, entry: Entry, compression: Compression | None) -> tuple[ShardFile, Index]:
+        shard = entry.shard("copy", compression)
+        earlier = None
+        # A download is tried again until it is intact, or shows the same damage as before.
+        for _ in range(ATTEMPTS if isinstance(entry.path, RemotePath) else 1):
+            broken = copy_into_cache(shard, self._budget, self._checkpoint)
+            # With every payload checked now, a later failure can only be the copy's fault.
+            index = Index(*_native.scan(os.fsencode(shard.local_path), True, self._checkpoint))
+            index = _with_break(index, broken) if broken else index
+            if not index.damage or (earlier and earlier.equals(index)):
+                break
+            earlier = index
+        return shard, index
+
+    def _scan_stream(self, shard: ShardFile, inflated_bytes: int) -> Index:
+        return _with_labels(Window(shard, inflated_bytes, self._checkpoint), self._checkpoint)
 
 
-def scan_whole(entry: Entry, checkpoint: Checkpoint) -> tuple[ShardFile, Index]:
-    """As `scan_plain`, but a local shard is read to its last byte too, for its labels."""
-    if isinstance(entry.path, RemotePath):
-        return scan_plain(entry, checkpoint)
-    return entry.shard("file"), _with_labels(os.fsencode(entry.path), checkpoint)
-
-
-def _with_labels(source: bytes | _Window, checkpoint: Checkpoint) -> Index:
+def _with_labels(source: bytes | Window, checkpoint: Checkpoint) -> Index:
     rows = new_label_rows()
     index = Index(*_native.scan(source, False, checkpoint, rows))
     return index._replace(labels=encode_labels(rows, len(index.checksums)))
 
 
-def scan_copy(
-    entry: Entry, compression: Compression | None, budget: CacheBudget, checkpoint: Checkpoint
-) -> tuple[ShardFile, Index]:
-    """Raises CacheFull if a plain copy does not fit in the cache."""
-    shard = entry.shard("copy", compression)
-    earlier = None
-    # A download is tried again until it is sound, or shows the same damage as before.
-    for _ in range(ATTEMPTS if isinstance(entry.path, RemotePath) else 1):
-        broken = _copy_into_cache(shard, budget, checkpoint)
-        # With every payload checked now, a later failure can only be the copy's fault.
-        index = Index(*_native.scan(os.fsencode(shard.local_path), True, checkpoint))
-        index = _with_break(index, broken) if broken else index
-        if not index.damage or (earlier and earlier.equals(index)):
-            break
-        earlier = index
-    return shard, index
-
-
-def scan_stream(
-    entry: Entry, compression: Compression, checkpoint: Checkpoint
-) -> tuple[ShardFile, Index]:
-    shard = entry.shard("stream", compression)
-    for _ in range(3 if isinstance(entry.path, RemotePath) else 1):
-        try:
-            with (
-                entry.path.open("rb") as source,
-                replacing(entry.base.with_suffix(".points"), durable=False) as points,
-            ):
-                size = write_points(source, compression, points, checkpoint)
-            return shard, _with_labels(_Window(shard, size, checkpoint), checkpoint)
-        except BadRecord as error:
-            problem = error
-    raise TonearmError(
-        f"{printable(entry.path)}: {problem}. Salvaging it needs an inflated copy, and there is no "
-        f"room for one in {shown_cache_folder()}. Raise TONEARM_CACHE_LIMIT, or set "
-        "TONEARM_CACHE_DIR."
-    )
-
-
-def _copy_into_cache(
+def copy_into_cache(
     shard: ShardFile, budget: CacheBudget, checkpoint: Checkpoint
 ) -> BrokenStream | None:
     breaks: list[BrokenStream] = []

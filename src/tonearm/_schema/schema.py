@@ -102,6 +102,10 @@ class Declared:
     label_key: str | None = None
     # Raised when labels are asked for.
     label_error: SchemaError | None = None
+    # The classes of each feature that has its own, such as Hugging Face's ClassLabel.
+    feature_classes: Mapping[str, ClassMap] = field(default_factory=dict)
+    # The format that is usual in this container for boxes in pixels under "objects/bbox".
+    box_format: str | None = None
 
     @classmethod
     def of(cls, schema: Schema) -> "Declared":

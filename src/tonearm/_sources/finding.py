@@ -6,7 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from tonearm._errors import TonearmError, listing, printable
 from tonearm._image_formats import has_image_suffix, suffix_of
@@ -64,19 +64,34 @@ def is_folder(item: str | RemotePath) -> bool:
     return not is_file(item) and bool(item.names() or _packed_names(item))
 
 
-def find_shards(item: str | RemotePath) -> tuple[list[AnyPath], AnyPath]:
-    """The shards, and the folder that they were found under."""
+class Listed(NamedTuple):
+    """Every file that a file, a folder or a glob stands for."""
+
+    files: list[AnyPath]
+    # The folder that was searched, and the one that holds all of a glob's matches.
+    top: AnyPath
+    root: AnyPath
+
+
+def list_files(item: str | RemotePath) -> Listed:
     path = as_path(item)
+    if is_file(item):
+        return Listed([path], path.parent, path.parent)
+    if is_folder(item):
+        return Listed(list(_walk(path)), path, path)
+    top, matches = _matches(item)
+    found = [file for match in matches for file in _walk(match)]
+    return Listed(found, top, common_folder(match.parent for match in matches))
+
+
+def find_shards(item: str | RemotePath) -> tuple[list[AnyPath], AnyPath]:
+    """The TFRecord files, and the folder that they were found under."""
+    path = as_path(item)
+    found, top, root = list_files(item)
     if is_file(item):
         if is_named_as_other_format(path.name):
             refuse_other_format(path)
-        return [path], path.parent
-    if is_folder(item):
-        found, top, root = list(_walk(path)), path, path
-    else:
-        top, matches = _matches(item)
-        found = [file for match in matches for file in _walk(match)]
-        root = common_folder(match.parent for match in matches)
+        return found, root
     files = [file for file in found if not is_unfinished(parts_below(file, top) or ())]
     if isinstance(item, RemotePath):
         worth_asking = (file for file in files if _may_be_shard(file))

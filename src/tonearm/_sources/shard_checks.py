@@ -205,13 +205,14 @@ def require_one_copy(shards: Sequence[AnyPath]) -> None:
 
 
 def _identical(first: Mapping[AnyPath, AnyPath]) -> list[AnyPath]:
-    """Folders whose first shards have one size and end alike."""
+    """Folders whose first shards have one size, and begin and end alike."""
     by_size: defaultdict[int, list[AnyPath]] = defaultdict(list)
     for folder, shard in first.items():
         by_size[file_info(shard).size].append(folder)
     for size, (one, *others) in by_size.items():
-        ends = (read_range(first[f], max(size - 4096, 0), size) for f in (one, *others[:1]))
-        if size and others and len(set(ends)) == 1:
+        pair = [first[folder] for folder in (one, *others[:1])]
+        parts = ({read_range(f, at, at + 4096) for f in pair} for at in (max(size - 4096, 0), 0))
+        if size and others and all(len(found) == 1 for found in parts):
             return [one, others[0]]
     return []
 

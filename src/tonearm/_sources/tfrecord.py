@@ -6,10 +6,10 @@ import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any
 
 from tonearm import _native
-from tonearm._errors import TonearmError, UsageError, listing, option, printable, unreadable, warn
+from tonearm._errors import TonearmError, listing, option, printable, unreadable, warn
 from tonearm._failures import BadRecord, Failure, FailureKind, OnError
 from tonearm._records.compression import (
     HEADER_BYTES,
@@ -33,37 +33,25 @@ from tonearm._records.shard_file import ShardFile, invalidate_index, read_entry,
 from tonearm._schema.schema import Declared
 from tonearm._sources.finding import find_shards, is_file, is_folder
 from tonearm._sources.manifest import final_place, manifests_of, packed_splits
+from tonearm._sources.series import MIXED, Found, Located, Paths, Series, locate
 from tonearm._sources.shard_checks import (
     check_series,
     plain_file_identity,
-    require_distinct,
-    require_held_out,
-    require_one_copy,
     warn_of_empty,
     without_repeats,
 )
-from tonearm._sources.source import Container, Shard, Source
-from tonearm._sources.splits import UNNAMED, checked_split_name, group_by_split, without_split_words
+from tonearm._sources.source import Shard, Source
+from tonearm._sources.splits import UNNAMED, checked_split_name, group_by_split
 from tonearm._storage.cache import CacheBudget
 from tonearm._storage.places import (
     AnyPath,
-    Locator,
     StorageOptions,
     by_folder,
     file_info,
-    parts_below,
     read_range,
 )
 from tonearm._storage.remote_path import RemotePath
 
-PathLike: TypeAlias = str | os.PathLike[str]
-Paths: TypeAlias = PathLike | Iterable[PathLike | RemotePath]
-# Paths whose URLs carry their options and what is known of them, and so can be passed on.
-Located: TypeAlias = list[str | RemotePath]
-_Groups: TypeAlias = dict[str, list[AnyPath]]
-
-# The name of a list of files that mixes splits on purpose.
-MIXED = "*"
 _FOOTER_BYTES = 4
 # A damaged stretch can be any size, and is not worth reading for a file name.
 _MAX_BYTES_FOR_A_NAME = 64 << 20
@@ -214,28 +202,7 @@ def why_no_examples(source: Source) -> str | None:
     return None
 
 
-def locate(source: Paths, storage_options: StorageOptions = None) -> Located:
-    try:
-        listed = [source] if isinstance(source, str | bytes | os.PathLike) else source
-        items = [item if isinstance(item, RemotePath) else os.fsdecode(item) for item in listed]
-    except TypeError:
-        raise UsageError(
-            f"source must be a file, a folder, a glob, a URL or a list of them, not {source!r:.200}."
-        ) from None
-    if not items or not all(items):
-        raise UsageError("source is empty. Give a file, a folder, a glob, a URL or a list of them.")
-    locator = Locator(storage_options)
-    return [locator(item) if isinstance(item, str) else item for item in items]
-
-
-class _Found(NamedTuple):
-    """One item's shards by split, and the folder that they were found under."""
-
-    groups: _Groups
-    root: AnyPath
-
-
-def _expand(item: str | RemotePath) -> _Found:
+def _expand(item: str | RemotePath) -> Found:
     try:
         shards, root = find_shards(item)
     except OSError as error:
@@ -244,7 +211,7 @@ def _expand(item: str | RemotePath) -> _Found:
     # An empty file of discards, say, is no split.
     if len(groups) > 1 and all(map(_is_empty, groups.get(UNNAMED, []))):
         groups.pop(UNNAMED, None)
-    return _Found(groups, root)
+    return Found(groups, root)
 
 
 def _is_empty(shard: AnyPath) -> bool:
@@ -252,44 +219,20 @@ def _is_empty(shard: AnyPath) -> bool:
     return not read_head(shard)
 
 
-class TFRecordContainer(Container):
+class TFRecordContainer(Series):
     kind = "TFRecords"
 
     def __init__(self, items: Located) -> None:
-        self.name = listing(items, 3)
-        self._items = items
-        self._found = list(map(_expand, items))
-        self.splits = sorted({name for found in self._found for name in found.groups})
+        super().__init__(items, list(map(_expand, items)))
         self._manifests = manifests_of(self.shards_of(MIXED))
         groups = {manifest.group for manifest in self._manifests.values()}
         self.group = groups.pop() if len(groups) == 1 else None
 
-    def shards_of(self, split: str) -> list[AnyPath]:
-        groups = (group for found in self._found for group in found.groups.items())
-        return [shard for name, shards in groups if split in (name, MIXED) for shard in shards]
-
-    def choose(self, split: str | None) -> str:
-        # Listing files by hand is a way to mix splits on purpose. A folder or a glob is not.
-        if split is None and len(self.splits) > 1 and all(len(f.groups) == 1 for f in self._found):
-            return MIXED
-        return super().choose(split)
-
-    def describe(self) -> str:
-        unnamed = listing((shard.name for shard in self.shards_of(UNNAMED)), 2)
-        names = sorted(self.splits, key=lambda name: name == UNNAMED)
-        return listing(name or f"files that name no split ({unnamed})" for name in names)
-
     def checked_shards(self, split: str, on_error: OnError) -> list[AnyPath]:
         """Raises if their records would be read twice, or if a packed set has lost some."""
-        shards = self.shards_of(split)
-        require_distinct(shards)
+        shards = self.distinct_shards(split)
         if isinstance(shards[0], Path):
             refuse_other_format(shards[0])
-        for groups, _ in self._found:
-            for name, group in groups.items():
-                if split in (name, MIXED):
-                    require_one_copy(group)
-                    require_held_out(name, groups)
         whole_folder = any(map(is_folder, self._items))
         self._require_as_packed(split, shards, whole_folder, on_error)
         if not all(map(is_file, self._items)) and not self._is_packed(split):
@@ -338,13 +281,6 @@ class TFRecordContainer(Container):
         folders = by_folder(map(final_place, self.shards_of(split)))
         return Declared.agreed([self._manifests[folder].declared(folder) for folder in folders])
 
-    def folders(self, split: str) -> list[list[AnyPath]]:
-        nearest = []
-        for groups, root in self._found:
-            own = [s for name, shards in groups.items() if split in (name, MIXED) for s in shards]
-            nearest += [_side_folders(first, root) for first, *_ in by_folder(own).values()]
-        return nearest
-
     def peek(self, split: str) -> list[Example]:
         """Damage ends the list quietly, since indexing reports it."""
         examples: list[Example] = []
@@ -368,13 +304,6 @@ class TFRecordContainer(Container):
         # A glob or a list of files may leave some out on purpose.
         unlisted = added - listed
         return not unlisted or unlisted.isdisjoint(TFRecordContainer(self._items).shards_of(MIXED))
-
-
-def _side_folders(shard: AnyPath, root: AnyPath) -> list[AnyPath]:
-    above: list[AnyPath] = [*shard.parents]
-    folders = [folder for folder in above if parts_below(folder, root) is not None] or above[:1]
-    is_split_folder = not without_split_words(folders[-1].name)
-    return [*folders, folders[-1].parent] if is_split_folder else folders
 
 
 def read_examples(

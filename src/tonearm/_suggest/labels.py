@@ -13,7 +13,7 @@ _BRACKETS_AND_QUOTES = "[](){}'\" "
 _NUMBER = re.compile(r"[+-]?[0-9]{1,18}([.,][0-9]{1,30})?([eE][+-][0-9]{1,2})?")
 _NOT_A_CLASS = re.compile(
     r"[hwc]|height|width|depth|channels?|bands|rows|cols|id|index|idx|key|uuid|hash|sha\d*|url"
-    r"|path|file|filename|name|format|dtype|colorspace|shape|size|txt|text|caption|__\w+__"
+    r"|path|file|filename|name|format|dtype|colorspace|shape|size|txt|text|caption|json|__\w+__"
 )
 # Fewer records than this may all be of one class, or each of its own, by chance.
 _MIN_RECORDS = 8

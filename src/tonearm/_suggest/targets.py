@@ -39,13 +39,15 @@ class TargetSample:
         image: ImageSpec,
         features: Collection[str],
         folders: Sequence[AnyPath],
+        box_format: str | None = None,
     ) -> None:
+        self.box_format = box_format
         self.source, self.image, self.features, self.folders = source, image, features, folders
         self._by_key: dict[str, dict[int, Example]] = {}
         self._sizes: dict[int, tuple[int, int]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return TargetSample, (self.source, self.image, self.features, self.folders)
+        return TargetSample, (self.source, self.image, self.features, self.folders, self.box_format)
 
     def with_key(self, key: str) -> dict[int, Example]:
         """A few records from all over the split that have values under `key`."""

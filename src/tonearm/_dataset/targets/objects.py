@@ -36,6 +36,7 @@ from tonearm.targets import Keypoints, Objects
 def _completed_boxes(spec: Objects, binding: Binding) -> tuple[Objects, NumberForm]:
     """`spec` with its format and units, which the sampled boxes must fit."""
     sample = binding.sample
+    is_assumed = sample.box_format and (binding.is_usual or not spec.format)
     spec = with_named_format(spec, sample)
     keys = keys_of(spec.boxes)
     examples = sample.with_key(keys[0])
@@ -55,6 +56,12 @@ def _completed_boxes(spec: Objects, binding: Binding) -> tuple[Objects, NumberFo
             f"Nothing gives the format of the boxes under {keys[0]!r}. Check your choice with "
             "`tonearm preview`.",
             *(replace(spec, format=name) for name in likely),
+        )
+    if is_assumed and misfits[spec.format] > misfits["xyxy"] == 0:
+        raise binding.error(
+            f"The boxes under {keys[0]!r} fit their images as corners, and not as {spec.format}.",
+            replace(spec, format="xyxy"),
+            spec,
         )
     swapped: Any = {"xyxy": "yxyx", "yxyx": "xyxy"}.get(spec.format)
     if swapped and misfits[swapped] == 0 and misfits[spec.format] > max(len(rows) // 4, 1):
