@@ -50,7 +50,8 @@ void bind_targets(nb::module_ &module) {
                                      max_masks};
           },
           "boxes"_a, "format"_a, "masks"_a.none(), "keypoints"_a.none(), "min_visible"_a,
-          "min_size"_a, "max_objects"_a, "max_masks"_a);
+          "min_size"_a, "max_objects"_a, "max_masks"_a)
+      .def_rw("masks_as_runs", &ObjectsLayout::masks_as_runs);
 
   nb::class_<PairLayout>(module, "PairLayout")
       .def(nb::init<Layout, int, bool>(), "layout"_a, "channels"_a, "with_values"_a);

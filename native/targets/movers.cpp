@@ -1,5 +1,6 @@
 #include "targets/movers.hpp"
 
+#include <algorithm>
 #include <limits>
 
 namespace tonearm {
@@ -23,6 +24,26 @@ void require_at_most(size_t count, size_t most, const char *noun, const char *va
     throw BadRecord(FailureKind::over_limit, "it has " + std::to_string(count) + " " + noun +
                                                  ", over the limit of " + std::to_string(most) +
                                                  " (TONEARM_MAX_" + variable + ")");
+}
+
+// COCO's runs are of 0 and 1 in turn, from 0, down each column. The last ends at the mask's area.
+void append_run_ends(const uint8_t *mask, Size size, std::vector<int32_t> &ends) {
+  const size_t first = ends.size(), width = size_t(size.width);
+  const uint8_t *const bottom = mask + (size.height - 1) * width;
+  for (int x = 0; x < size.width; ++x)
+    if (mask[x] != (x ? bottom[x - 1] : 0))
+      ends.push_back(x * size.height);
+  // Row by row, since most rows are like the one above.
+  for (int y = 1; y < size.height; ++y) {
+    const uint8_t *const row = mask + y * width, *const above = row - width;
+    if (std::equal(above, row, row))
+      continue;
+    for (int x = 0; x < size.width; ++x)
+      if (row[x] != above[x])
+        ends.push_back(x * size.height + y);
+  }
+  std::sort(ends.begin() + first, ends.end());
+  ends.push_back(int32_t(area_of(size)));
 }
 
 class ObjectsMover final : public TargetMover {
@@ -60,7 +81,9 @@ public:
     }
     if (layout_.keypoints)
       move_keypoints(geometry.trace(), moved);
-    if (masks_)
+    if (masks_ && layout_.masks_as_runs)
+      move_runs(geometry, moved);
+    else if (masks_)
       move_masks(geometry, moved);
     return moved;
   }
@@ -89,6 +112,23 @@ private:
       geometry.pixel_map().gather<uint8_t>(masks_->instance(size_t(object)), 0, out);
       out += area_of(size);
     }
+  }
+
+  void move_runs(SampleGeometry &geometry, MovedTarget &moved) {
+    const Size size = geometry.trace().size();
+    uint8_t *const mask = scratch_.reserve(area_of(size));
+    std::vector<int32_t> ends;
+    for (const int64_t object : moved.kept) {
+      geometry.pixel_map().gather<uint8_t>(masks_->instance(size_t(object)), 0, mask);
+      append_run_ends(mask, size, ends);
+      // `allocate` refuses this many.
+      if (ends.size() * sizeof(int32_t) > limits::batch_bytes)
+        break;
+    }
+    moved.pixels_shape = {ends.size()};
+    moved.pixels_depth.reset();
+    geometry.allocate(moved, ends.size() * sizeof(int32_t));
+    std::ranges::copy(ends, reinterpret_cast<int32_t *>(moved.pixels.get()));
   }
 
   const ObjectsLayout &layout_;

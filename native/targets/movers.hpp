@@ -18,6 +18,8 @@ struct ObjectsLayout {
   // An object is dropped if less of its box is left, or a side is shorter.
   double min_visible = 0, min_size = 0;
   size_t max_objects = 0, max_masks = 0;
+  // Whether the masks come as the ends of their runs, which take far less memory than pixels.
+  bool masks_as_runs = false;
 };
 
 struct PairLayout {
@@ -41,7 +43,7 @@ struct MovedTarget {
   std::shared_ptr<uint8_t> pixels;
   size_t pixel_bytes = 0;
   std::vector<size_t> pixels_shape;
-  // Nothing for a wide mask's int32.
+  // Nothing for the int32 of a wide mask, or of runs.
   std::optional<Depth> pixels_depth = Depth::uint8;
 };
 

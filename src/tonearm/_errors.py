@@ -3,6 +3,7 @@
 import difflib
 import inspect
 import json
+import os
 import shlex
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
@@ -175,15 +176,16 @@ def option(name: str, value: object = _NO_VALUE) -> str:
     flag = "--target" if name == "targets" else "--" + name.replace("_", "-")
     if value is _NO_VALUE:
         return flag
-    if isinstance(value, list) and name == "labels":
+    if isinstance(value, list | tuple) and name == "labels":
         return " ".join(f"{flag} {shlex.quote(str(path))}" for path in value)
-    if isinstance(value, list):
-        # A name may hold a comma.
-        has_comma = any("," in word for word in value) or (name == "classes" and len(value) == 1)
-        return f"{flag} {shlex.quote(json.dumps(value) if has_comma else ','.join(value))}"
+    if isinstance(value, list | tuple):
+        is_one_class = name == "classes" and len(value) == 1
+        is_plain = all(map(_fits_between_commas, value)) and not is_one_class
+        words = ",".join(map(str, value)) if is_plain else json.dumps(list(value))
+        return f"{flag} {shlex.quote(words)}"
     if isinstance(value, bool) and (name, value) not in _SWITCHES:
         return flag if value else f"--no-{flag[2:]}"
-    return _SWITCHES.get((name, value)) or f"{flag} {shlex.quote(_as_word(value))}"
+    return _SWITCHES.get((name, value)) or f"{flag} {shlex.quote(str(value))}"
 
 
 def options(**values: object) -> str:
@@ -195,7 +197,7 @@ def target_option(targets: Mapping[str, object], module: str = "targets") -> str
     """`targets=` with these, or a `--target` for each. `module` is how Python reaches them."""
     if _uses_flags:
         return " ".join(_target_flag(name, target) for name, target in targets.items())
-    listed = ", ".join(f'"{name}": {module}.{target!r}' for name, target in targets.items())
+    listed = ", ".join(f"{_as_literal(name)}: {module}.{one!r}" for name, one in targets.items())
     # Only `Objects` holds another target.
     listed = listed.replace(", keypoints=Keypoints(", f", keypoints={module}.Keypoints(")
     return f"targets={{{listed}}}"
@@ -213,12 +215,17 @@ def _target_flag(name: str, target: object) -> str:
 
 
 def _as_literal(value: object) -> str:
-    if isinstance(value, list):
-        return json.dumps(value)
-    if isinstance(value, tuple):
-        return f"({', '.join(map(_as_literal, value))})"
-    return json.dumps(value) if isinstance(value, str) else str(value)
+    if isinstance(value, list | tuple):
+        items = ", ".join(map(_as_literal, value))
+        return f"[{items}]" if isinstance(value, list) else f"({items})"
+    if isinstance(value, str | os.PathLike):
+        return printable(json.dumps(os.fspath(value), ensure_ascii=False))
+    return str(value)
 
 
-def _as_word(value: object) -> str:
-    return ",".join(map(str, value)) if isinstance(value, tuple) else str(value)
+def _fits_between_commas(value: object) -> bool:
+    """Otherwise a flag's list is written as JSON."""
+    if not isinstance(value, str):
+        return True
+    is_bare = value.isprintable() and value == value.strip("[]() ")
+    return is_bare and value != "" and "," not in value

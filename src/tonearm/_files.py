@@ -3,14 +3,18 @@
 import errno
 import fcntl
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from tonearm._errors import TonearmError
+from tonearm._errors import TonearmError, printable
 
 _WRITE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_FORMULA = re.compile(r"\s*[=+\-@]|\t")
+_NUMBER = re.compile(r"[+-]?[0-9]+(\.[0-9]+)?([eE][+-]?[0-9]+)?")
 
 
 @contextmanager
@@ -59,3 +63,10 @@ def exclusive(folder: Path, refusal: str) -> Iterator[None]:
         yield
     finally:
         os.close(descriptor)
+
+
+def csv_cell(value: object) -> str:
+    """Text that stays text in a terminal and in a spreadsheet."""
+    text = _CONTROLS.sub(lambda control: printable(control[0]), str(value))
+    # A spreadsheet would run it. The apostrophe is its own mark for text.
+    return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text

@@ -290,6 +290,7 @@ class MaskLayout:
     ) -> None: ...
 
 class ObjectsLayout:
+    masks_as_runs: bool
     def __init__(
         self,
         boxes: NumberSource,

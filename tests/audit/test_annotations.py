@@ -6,30 +6,28 @@ import numpy as np
 import pytest
 
 import tonearm
-from support.cli import tonearm_command
+from support.cli import run_command
 from support.images import encode, textured
 from support.records import write_records
 from support.scenes import BOX_KEYS, MASK_KEY, detection_row, png, scene, scene_row
-from tonearm._audit.annotations import statistics
+from tonearm._audit import statistics
 from tonearm._audit.inspect import inspect
+from tonearm._audit.opening import Request
 from tonearm._audit.verify import verify
-from tonearm._dataset.locate.sources import locate
-from tonearm._dataset.targets import showing
-from tonearm._schema.options import ReadOptions
 from tonearm.targets import Keypoints, Mask, MultiLabel, Objects, Paired, Values
 
 
-def verified(folder, rows, num_classes=None, **options):
+def verified(folder, rows, **options):
     path = write_records(folder / "train.tfrecord", rows)
-    return verify(path, None, ReadOptions.checked(**options), num_classes, False)
+    return verify(Request([str(path)], options))
 
 
 def inspected(folder, rows, stats=False, **options):
     path = write_records(folder / "train.tfrecord", rows)
-    return inspect(locate(path, None), None, ReadOptions.checked(**options), stats).details["train"]
+    return inspect(Request([str(path)], options), stats).details["train"]
 
 
-def sound_rows(count=6):
+def intact_rows(count=6):
     return [scene_row(number) for number in range(count)]
 
 
@@ -42,7 +40,7 @@ def box_rows():
 
 
 @pytest.mark.parametrize("counts", [[3, 2, 0, 3], [1, 1, 1, 1, 0, 5]])
-def test_a_sound_set_has_no_problem_and_no_warning(tmp_path, counts):
+def test_an_intact_set_has_no_problem_and_no_warning(tmp_path, counts):
     result = verified(tmp_path, [scene_row(n, count=count) for n, count in enumerate(counts)])
     assert (result.problems, result.warnings) == ([], [])
     assert result.decoded == len(counts)
@@ -77,7 +75,7 @@ def test_an_ordinary_box_is_listed_but_passes(tmp_path, box, words):
 
 
 def test_every_fault_of_every_target_is_listed(tmp_path):
-    rows = sound_rows(40)
+    rows = intact_rows(40)
     rows[3][BOX_KEYS[2]] = rows[3][BOX_KEYS[2]][:2]
     rows[5]["image/object/class/label"] = [1]
     rows[7]["image/object/mask"][2] = png(np.zeros((5, 5), np.uint8))
@@ -100,7 +98,7 @@ def test_every_fault_of_every_target_is_listed(tmp_path):
     assert "repair" not in str(result)
 
 
-def test_stated_targets_are_checked(tmp_path):
+def test_given_targets_are_checked(tmp_path):
     rows = [
         {
             "image": encode(textured(24, 32, seed=n), "PNG"),
@@ -149,8 +147,8 @@ def test_a_target_that_needs_arguments_fails_only_if_it_was_asked_for(tmp_path):
     found = verified(tmp_path, rows, image="image")
     assert not found.problems
     assert sum("is in colour" in warning for warning in found.warnings) == 1
-    stated = verified(tmp_path, rows, targets={"mask": Mask("mask")})
-    assert [problem.kind for problem in stated.problems] == ["unchecked"] * 3
+    given = verified(tmp_path, rows, targets={"mask": Mask("mask")})
+    assert [problem.kind for problem in given.problems] == ["unchecked"] * 3
 
 
 def test_inspect_counts_objects_and_their_sizes(tmp_path):
@@ -191,8 +189,7 @@ def test_inspect_gives_each_ids_share_of_the_pixels(tmp_path):
 
 def test_a_large_set_is_sampled_and_says_so(tmp_path, monkeypatch):
     monkeypatch.setattr(statistics, "_MAX_RECORDS", 4)
-    monkeypatch.setattr(showing, "_MAX_BYTES_FOR_NAMES", 0)
-    rows = [row | {"image/object/class/text": [b"a", b"b", b"c"]} for row in sound_rows(9)]
+    rows = [row | {"image/object/class/text": [b"a", b"b", b"c"]} for row in intact_rows(9)]
     some = inspected(tmp_path, rows).targets["objects"]
     assert (some.records, some.is_sample, some.counts["objects"]) == (4, True, 12)
     assert [figures.name for figures in some.classes] == ["a", "b", "c"]
@@ -200,9 +197,9 @@ def test_a_large_set_is_sampled_and_says_so(tmp_path, monkeypatch):
     assert (every.records, every.is_sample, every.counts["objects"]) == (9, False, 27)
 
 
-def test_the_line_of_python_has_the_stated_targets(tmp_path):
+def test_the_line_of_python_has_the_given_targets(tmp_path):
     points = Keypoints(("image/object/keypoint/x", "image/object/keypoint/y"))
-    rows = [row | {"tags": [b"x", b"y"][: n % 2 + 1]} for n, row in enumerate(sound_rows())]
+    rows = [row | {"tags": [b"x", b"y"][: n % 2 + 1]} for n, row in enumerate(intact_rows())]
     targets = {"things": Objects(BOX_KEYS, keypoints=points), "tags": MultiLabel("tags")}
     summary = inspected(tmp_path, rows, targets=targets)
     assert [(c.name, c.count) for c in summary.targets["tags"].classes] == [("x", 6), ("y", 3)]
@@ -215,10 +212,10 @@ def test_the_commands_print_it_all_and_keep_names_as_text(tmp_path):
     rows[-1]["image/encoded"] = encode(textured(48, 64, seed=98))
     (tmp_path / "labels.txt").write_text("0:none\n1:\x1b[31mant\n2:bee\n3:cow")
     write_records(tmp_path / "train.tfrecord", rows)
-    printed = tonearm_command("inspect", tmp_path).stdout
+    printed = run_command("inspect", tmp_path).stdout
     assert "in 7 records: objects 20" in printed
     assert "\x1b" not in printed
     assert r"1 \x1b[31mant" in printed
-    result = json.loads(tonearm_command("verify", tmp_path, "--json", status=1).stdout)
+    result = json.loads(run_command("verify", tmp_path, "--json", status=1).stdout)
     assert [problem["record"] for problem in result["problems"]] == [7]
     assert "record 6 " in result["warnings"][0]

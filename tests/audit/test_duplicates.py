@@ -5,7 +5,7 @@ import json
 import pytest
 
 import tonearm
-from support.cli import tonearm_command
+from support.cli import run_command
 from support.images import encode, textured
 from support.packing import make_images
 from support.records import image_row, write_records
@@ -16,7 +16,7 @@ def rows(*seeds_and_labels):
 
 
 def problems_of(folder):
-    return json.loads(tonearm_command("verify", folder, "--json", status=1).stdout)["problems"]
+    return json.loads(run_command("verify", folder, "--json", status=1).stdout)["problems"]
 
 
 def test_duplicates_give_their_record_numbers_and_both_labels(tmp_path):

@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 
 import tonearm
-from support.cli import tonearm_command
+from support.cli import run_command
 from support.images import encode, textured
 from support.records import image_row, write_records
 from support.round_trip import assert_same_set, extracted, packed_again, round_trip
@@ -239,7 +239,7 @@ def test_other_targets_are_written_in_plain_forms(tmp_path):
 
     stated = ["marks=Keypoints('marks')", "age=Values('age')", "tags=MultiLabel('tags')"]
     flags = [f"--target={text}" for text in (*stated, "big=Paired('big')")]
-    tonearm_command("extract", source, tmp_path / "out", *flags)
+    run_command("extract", source, tmp_path / "out", *flags)
 
     def table(name):
         return list(csv.reader((tmp_path / "out" / f"{name}_train.csv").read_text().splitlines()))

@@ -6,11 +6,9 @@ from PIL import Image
 from support.images import encode, textured
 from support.records import write_records
 from support.scenes import MASK_KEY, box_mask, detection_row, opened, png
-from tonearm._audit.preview import preview
-from tonearm._dataset.locate.sources import locate
-from tonearm._dataset.notebook import viewable
-from tonearm._dataset.targets.drawing import colour_of
-from tonearm._schema.options import ReadOptions
+from tonearm._audit.opening import Request
+from tonearm._audit.preview import Sheet, preview
+from tonearm._dataset.drawing import colour_of
 from tonearm.targets import Keypoints, MultiLabel, Paired, Values
 
 # Half of a tile's side, so that a stored pixel is shown as 2×2.
@@ -24,8 +22,8 @@ def gray(seed=0):
 
 def drawn(folder, rows, recipe=None, side=2 * SIZE, **options):
     """The result, and the tiles of the sheet's first row."""
-    source = locate(write_records(folder / "train.tfrecord", rows), None)
-    result = preview(source, folder / "a.png", None, ReadOptions.checked(**options), recipe, 8)
+    source = write_records(folder / "train.tfrecord", rows)
+    result = preview(Request([str(source)], options), Sheet(folder / "a.png", recipe, 8))
     sheet = np.array(Image.open(result.out))
     return result, [sheet[10:, x:][:side, :side] for x in range(10, sheet.shape[1], side + 10)]
 
@@ -87,12 +85,3 @@ def test_a_notebook_shows_rows_as_captions_that_stay_text(tmp_path):
     rows = [{"image": encode(gray()), "tags": [b"<b>", b"dog"], "pose": [0.25, -3.0]}] * 2
     data = opened(tmp_path, rows, targets={"tags": MultiLabel("tags"), "pose": Values("pose")})
     assert "<figcaption>tags: &lt;b&gt;, dog<br>pose: 0.25, -3</figcaption>" in data._repr_html_()
-
-
-def test_each_of_the_first_three_bands_is_stretched_on_its_own():
-    levels = textured(40, 40).astype(np.float32)
-    bands = np.dstack([levels * [1e-3, 1, 200], np.full((40, 40, 2), 1e9)])
-    shown = np.array(viewable(bands, 40))
-    for band in range(3):
-        assert np.ptp(shown[:, :, band]) == 255
-        assert np.corrcoef(shown[:, :, band].ravel(), levels[:, :, band].ravel())[0, 1] > 0.99

@@ -1,22 +1,17 @@
 """inspect, verify, repair, preview and extract, as commands."""
 
 import gzip
-import json
 
 import numpy as np
 import pytest
 from PIL import Image
 
 import tonearm
-from support.cli import tonearm_command
+from support.cli import as_json, run_command
 from support.images import encode, textured
 from support.packing import make_images, snapshot
 from support.records import damage_record, flipped, record_offsets, small_rows, write_records
-from tonearm._records.writer import encode_record
-
-
-def as_json(*arguments, status=0):
-    return json.loads(tonearm_command(*arguments, "--json", status=status).stdout)
+from tonearm._records.examples import encode_record
 
 
 def row(seed, label, name="a.jpg", **options):
@@ -39,13 +34,13 @@ def test_inspect_describes_every_split_and_its_line_of_python_runs(tmp_path):
     train, validation = result["details"].values()
     assert (train["formats"], train["sizes"]) == ({"JPEG": 2, "PNG": 1}, {"40x48": 3})
     assert train["histogram"] == {"0": 1, "1": 2}
-    np.testing.assert_allclose(validation["mean"], np.mean(images, axis=(0, 1, 2)))
-    np.testing.assert_allclose(validation["std"], np.std(images, axis=(0, 1, 2)))
+    np.testing.assert_allclose(validation["mean"], np.mean(images, axis=(0, 1, 2)) / 255)
+    np.testing.assert_allclose(validation["std"], np.std(images, axis=(0, 1, 2)) / 255)
     np.testing.assert_array_equal(eval(validation["python"])[0][0], images[0])
-    printed = tonearm_command("inspect", tmp_path).stdout
+    printed = run_command("inspect", tmp_path).stdout
     assert "\x1b" not in printed
     assert r"\x1b[31mdog" in printed
-    assert "Judging by their content" in printed
+    assert "Going on with --image x" in printed
 
 
 def test_inspect_shows_records_that_hold_no_images(tmp_path):
@@ -92,17 +87,18 @@ def test_verify_lists_every_problem(flawed):
         "2.jpg",
         record_offsets((flawed / "train.tfrecord").read_bytes())[2],
     )
-    for words in ("sorted by class", "EXIF", "start at 1"):
+    for words in ("sorted by class", "EXIF"):
         assert words in " ".join(result["warnings"])
     assert found(as_json("verify", flawed, "--checksums-only", status=1)["problems"]) == damage
 
 
-def test_verify_passes_a_sound_set(photo_folder):
+def test_verify_passes_an_intact_set(photo_folder):
     assert as_json("verify", photo_folder) == {
         "records": 45,
         "decoded": 45,
         "problems": [],
         "warnings": [],
+        "notes": [],
     }
 
 
@@ -118,7 +114,7 @@ def test_repair_loses_only_the_damaged_records_and_leaves_the_input(flawed, tmp_
     after = snapshot(tmp_path / "clean")
     assert after["train.tfrecord"] == data[: offsets[1]] + data[offsets[3] :]
     assert (after.keys(), snapshot(flawed)) == (before.keys(), before)
-    assert "already exists" in tonearm_command("repair", flawed, flawed, status=2).stderr
+    assert "already exists" in run_command("repair", flawed, flawed, status=2).stderr
 
 
 FRAMES = list(map(encode_record, small_rows(6)))
@@ -142,7 +138,7 @@ def test_repair_finds_the_next_good_record(tmp_path, data):
 def test_preview_draws_images_before_and_after(tmp_path):
     image = textured(150, 150)
     write_records(tmp_path / "a", [{"image": encode(image, "PNG"), "label": "x" * 99}])
-    tonearm_command("preview", tmp_path / "a", "--out", tmp_path / "p.png", "--recipe", "flip(1)")
+    run_command("preview", tmp_path / "a", "--out", tmp_path / "p.png", "--recipe", "flip(1)")
     sheet = np.asarray(Image.open(tmp_path / "p.png"))
     np.testing.assert_array_equal(sheet[10:160, 10:160], image)
     np.testing.assert_array_equal(sheet[10:160, 170:320], image[:, ::-1])
@@ -151,13 +147,14 @@ def test_preview_draws_images_before_and_after(tmp_path):
 def test_preview_draws_the_candidates_for_unclear_pixels(tmp_path):
     write_records(tmp_path / "a", [{"image": np.random.default_rng(0).bytes(12_288)}] * 3)
     result = as_json("preview", tmp_path / "a", "--out", tmp_path / "p.png")
-    assert Image.open(tmp_path / "p.png").height == 10 + 180 * len(result["candidates"]) > 500
+    assert Image.open(tmp_path / "p.png").height > 180 * len(result["candidates"]) > 500
+    assert result["notes"][0].endswith(f"Going on with {result['candidates'][0]}")
 
 
 def test_extract_undoes_pack(tmp_path):
     src = make_images(tmp_path / "src", "train/a/1.JPG", "train/雪/1.png", "validation/a/2.jpeg")
     tonearm.pack(src, tmp_path / "packed")
-    tonearm_command("extract", tmp_path / "packed", tmp_path / "back")
+    run_command("extract", tmp_path / "packed", tmp_path / "back")
     assert snapshot(tmp_path / "back") == snapshot(src)
 
 
@@ -176,7 +173,7 @@ def test_stored_names_never_leave_the_folder_or_overwrite_one_another(tmp_path):
     ]
     rows = [row(n, ["../up", "/"][n % 2], name) for n, name in enumerate(names)]
     write_records(tmp_path / "a", rows)
-    tonearm_command("extract", tmp_path / "a", tmp_path / "deep" / "out")
+    run_command("extract", tmp_path / "a", tmp_path / "deep" / "out")
     files = snapshot(tmp_path / "deep" / "out")
     assert sorted(files.values()) == sorted(row["image/encoded"] for row in rows)
     assert len({name.lower() for name in files}) == len(snapshot(tmp_path)) - 1 == len(rows)
@@ -184,7 +181,7 @@ def test_stored_names_never_leave_the_folder_or_overwrite_one_another(tmp_path):
 
 def test_extract_writes_raw_pixels_as_png_and_stops_at_damage(tmp_path):
     damage_record(write_records(tmp_path / "a", small_rows(3)), 1)
-    refused = tonearm_command("extract", tmp_path / "a", tmp_path / "out", status=1)
+    refused = run_command("extract", tmp_path / "a", tmp_path / "out", status=1)
     assert "record 1" in refused.stderr
     assert [path.name for path in tmp_path.iterdir()] == ["a"]
     assert len(as_json("extract", tmp_path / "a", tmp_path / "out", "--skip-bad")["skipped"]) == 1
@@ -196,9 +193,7 @@ def test_repair_keeps_odd_records_and_the_names_above_a_split(tmp_path):
     rows[4]["h"] = 5
     write_records(tmp_path / "data" / "train" / "a.tfrecord", rows)
     (tmp_path / "data" / "labels.txt").write_text("0:a")
-    assert (
-        "unlike" in tonearm_command("repair", tmp_path / "data" / "train", tmp_path / "out").stderr
-    )
+    assert "Kept" in run_command("repair", tmp_path / "data" / "train", tmp_path / "out").stdout
     before = snapshot(tmp_path / "data")
     assert snapshot(tmp_path / "out") == {
         "a.tfrecord": before["train/a.tfrecord"],
@@ -206,18 +201,11 @@ def test_repair_keeps_odd_records_and_the_names_above_a_split(tmp_path):
     }
 
 
-def test_extract_keeps_the_alpha_of_raw_pixels(tmp_path):
-    rgba = textured(6, 7, 4)
-    write_records(tmp_path / "a", [{"image": rgba.tobytes(), "h": 6, "w": 7, "c": 4}])
-    tonearm_command("extract", tmp_path / "a", tmp_path / "out")
-    np.testing.assert_array_equal(Image.open(tmp_path / "out" / "00000000.png"), rgba)
-
-
 def test_a_preview_shows_jitter_through_normalising(photo_folder, tmp_path):
     sheets = []
     for ending in ("color_jitter((0.3, 0.3))", "color_jitter((0.3, 0.3)) | normalize", "normalize"):
         recipe = f"resize(40) | {ending}"
-        tonearm_command("preview", photo_folder, "--recipe", recipe, "--out", tmp_path / "a.png")
+        run_command("preview", photo_folder, "--recipe", recipe, "--out", tmp_path / "a.png")
         sheets.append(np.asarray(Image.open(tmp_path / "a.png")))
     jittered, normalised, plain = sheets
     np.testing.assert_array_equal(normalised, jittered)

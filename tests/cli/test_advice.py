@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import tonearm
-from support.cli import tonearm_command
+from support.cli import run_command
 from support.records import damage_record, small_rows, write_records
 from tonearm._errors import option, options, spelling
 
@@ -48,7 +48,7 @@ def test_a_command_advises_flags_and_leaves_a_users_text_alone(tmp_path):
     damage_record(path := write_records(tmp_path / "label=False", rows), 1)
     with pytest.raises(tonearm.RecordError, match='or pass on_error="skip"'):
         list(tonearm.Loader(tonearm.Dataset(path), 3))
-    printed = tonearm_command("bench", path, status=1).stderr
+    printed = run_command("bench", path, status=1).stderr
     assert f"{path}: record 1" in printed
     assert "split=.png" in printed
     assert "or pass --skip-bad" in printed

@@ -23,7 +23,7 @@ def bench(monkeypatch, capsys):
         with monkeypatch.context() as patch:
             patch.setattr("sys.argv", ["tonearm", *arguments])
             clock = SimpleNamespace(perf_counter=itertools.count(0.0, tick).__next__)
-            patch.setattr("tonearm._audit.timing.time", clock)
+            patch.setattr("tonearm._audit.bench.time", clock)
             with pytest.raises(SystemExit) as ended:
                 runpy.run_module("tonearm", run_name="__main__")
         printed = capsys.readouterr()

@@ -1,25 +1,16 @@
 """`--target` is parsed, never run, and what an error offers for it can be pasted into a shell."""
 
 import json
-import subprocess
 
-import numpy as np
 import pytest
 
 import tonearm
-from support.cli import tonearm_command
+from support.cli import run_command, shell_words
 from support.images import encode, textured
 from support.records import write_records
-from support.scenes import opened
-from tonearm._cli.target_text import parse_targets
+from tonearm._cli.options import _parse_targets as parse_targets
 from tonearm._errors import spelling, target_option
 from tonearm.targets import Keypoints, Mask, MultiLabel, Objects, Paired, Values
-
-
-def words_of(line):
-    """As a real shell splits it."""
-    printed = subprocess.check_output(["sh", "-c", f"printf '%s\\n' {line}"], text=True)
-    return printed.splitlines()
 
 
 def test_every_kind_survives_advice_and_a_shell():
@@ -32,7 +23,7 @@ def test_every_kind_survives_advice_and_a_shell():
         "values": Values("v"),
     }
     with spelling(flags=True):
-        words = words_of(target_option(targets))
+        words = shell_words(target_option(targets))
     assert words[::2] == ["--target"] * len(targets)
     assert parse_targets(words[1::2]) == targets
 
@@ -69,20 +60,7 @@ def test_the_choice_that_a_command_offers_works(tmp_path):
     ]
     path = write_records(tmp_path / "train.tfrecord", rows)
     bench = ["bench", path, "--seconds", 0, "--recipe", "flip", "--json"]
-    offered = tonearm_command(*bench, "--target", "cars=Objects('box')", status=2).stderr
-    choice = words_of(offered.splitlines()[1])
-    assert choice == ["--target", "cars=Objects('box', format='xyxy', normalized=False)"]
-    assert json.loads(tonearm_command(*bench, *choice).stdout)["batch_shape"][1:] == [64, 64, 3]
-
-
-def test_advice_on_a_pair_names_its_own_arguments(tmp_path):
-    rows = [
-        {
-            "image": encode(textured(64, 64, seed=n)),
-            "low": np.float32(textured(32, 32, seed=n)).tobytes(),
-        }
-        for n in range(9)
-    ]
-    data = opened(tmp_path, rows, targets={"low": Paired("low")})
-    with spelling(flags=True), pytest.warns(tonearm.TonearmWarning, match=r"shape=\(32, 32, 3\)"):
-        data.sample(0)
+    offered = run_command(*bench, "--target", "cars=Objects('box')", status=2).stderr
+    choice = shell_words(offered.splitlines()[1])
+    assert choice == ["--target", "cars=Objects('box', format='xyxy')"]
+    assert json.loads(run_command(*bench, *choice).stdout)["batch_shape"][1:] == [64, 64, 3]

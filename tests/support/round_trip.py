@@ -6,14 +6,14 @@ import numpy as np
 from typer.testing import CliRunner
 
 import tonearm
-from tonearm._audit.extract.extract import extract
+from tonearm._audit.extract import extract
+from tonearm._audit.opening import Request
 from tonearm._cli import app
 from tonearm._dataset.dataset import split_of
-from tonearm._schema.options import ReadOptions
 
 
 def extracted(source, out, **options):
-    return extract([str(source)], out, None, ReadOptions.checked(**options))
+    return extract(Request([str(source)], options), out)
 
 
 def packed_again(result):
@@ -49,7 +49,7 @@ def assert_same_set(before, after):
 
 def _image_file(data, index):
     split = split_of(data)
-    return split.schema.image.file_in(split.source.example(int(split.records_at(index))))
+    return split.image.file_in(split.source.example(int(split.records_at(index))))
 
 
 def round_trip(source, out, splits=(None,), **options):

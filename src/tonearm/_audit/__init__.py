@@ -1,1 +1,1 @@
-"""Looking into record sets: inspect, verify, repair, preview and extract."""
+"""Looking into data of any container: inspect, preview, verify, repair, extract and bench."""

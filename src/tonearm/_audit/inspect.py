@@ -1,29 +1,44 @@
-"""What a record set holds, from its index and a sample."""
+"""What a dataset holds, from its index and a sample, and how that is printed."""
 
-import io
+import json
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+from rich.filesize import decimal
 
 from tonearm import _native
-from tonearm._audit.annotations.statistics import TargetSummary, summarise_targets
-from tonearm._audit.decoding import for_each_record
-from tonearm._audit.opening import Opened, noting, open_splits, spread
-from tonearm._dataset.locate.sources import Located
-from tonearm._dataset.reader import SampleReader
+from tonearm._audit.opening import Opened, Opener, Request, affordable, spread
+from tonearm._audit.records import image_file
+from tonearm._audit.statistics import TargetSummary, channel_statistics, summarise_targets
+from tonearm._dataset.dataset import schema_of
+from tonearm._dataset.opening import report_omissions
+from tonearm._dataset.reader import ReadableTargets, SampleReader
 from tonearm._dataset.split import Split
 from tonearm._dataset.targets.binding import target_advice, targets_of
-from tonearm._errors import RecordError, TonearmError, spelling, target_option
-from tonearm._failures import BadRecord
-from tonearm._image_formats import format_of
+from tonearm._errors import (
+    RecordError,
+    TonearmError,
+    UsageError,
+    counted,
+    listing,
+    printable,
+    writing,
+)
+from tonearm._failures import Failure, OnError
+from tonearm._files import replacing
+from tonearm._image_formats import form_of, format_of
 from tonearm._records.foreign import other_payload
-from tonearm._schema.options import ReadOptions
-from tonearm._storage.places import file_info
+from tonearm._schema.image import ImageSpec
+from tonearm._sources.source import Source
+from tonearm._sources.tfrecord import TFRecordContainer, payload_of
+from tonearm._storage.places import local_path
 
-_SAMPLE = 64
+_MAX_RECORDS_SAMPLED = 64
 _MAX_BYTES_SAMPLED = 16 << 20
 # Beyond this the histogram comes from a sample, to keep inspect quick.
 _MAX_BYTES_FOR_LABELS = 256 << 20
@@ -33,6 +48,7 @@ _MAX_RECORDS_FOR_LABELS = 200_000
 @dataclass
 class SplitSummary:
     records: int
+    # None are counted where each record is a file.
     shards: int
     bytes: int
     damaged: int
@@ -40,6 +56,7 @@ class SplitSummary:
     sampled: int = 0
     features: dict[str, str] = field(default_factory=dict)
     image: str | None = None
+    pixels: str | None = None
     label: str | None = None
     formats: dict[str, int] = field(default_factory=dict)
     sizes: dict[str, int] = field(default_factory=dict)
@@ -55,74 +72,114 @@ class SplitSummary:
 
 @dataclass
 class Inspection:
-    splits: dict[str, int]
-    classes: list[str] | None
-    details: dict[str, SplitSummary]
+    # The container, in words.
+    kind: str
+    splits: dict[str, int] = field(default_factory=dict)
+    classes: list[str] | None = None
+    details: dict[str, SplitSummary] = field(default_factory=dict)
+    schema_file: str | None = None
+
+    def __str__(self) -> str:
+        sections = [list(_lines(name, one, self)) for name, one in self.details.items()]
+        if self.schema_file:
+            sections.append([f"Wrote the schema to {self.schema_file}"])
+        return "\n\n".join("\n".join(map(printable, lines)) for lines in sections)
 
 
-def inspect(source: Located, split: str | None, options: ReadOptions, stats: bool) -> Inspection:
-    # The notes stand beside a line of Python.
-    with spelling(flags=False):
-        splits = open_splits(source, split, options)
-    result = Inspection({}, None, {})
+def inspect(request: Request, stats: bool = False, schema_file: Path | None = None) -> Inspection:
+    opener = Opener(request, thorough=schema_file is not None)
+    splits, main = opener.splits(), opener.main_split()
+    if main.refusal and not any(len(opened.source) for opened in splits):
+        raise main.refusal
+    report_omissions(main.container, OnError.SKIP)
+    result = Inspection(main.container.kind)
     for opened in splits:
-        table = opened.table
-        if len(table) and len(table.damage) == len(table) and opened.refusal:
-            raise opened.refusal
-        size = sum(file_info(shard.path).size for shard in table.shards)
-        summary = SplitSummary(
-            len(table), len(table.shards), size, len(table.damage), notes=opened.notes
-        )
-        chosen = spread(
-            len(table),
-            max(min(_SAMPLE, _MAX_BYTES_SAMPLED * len(table) // max(table.bytes, 1)), 3),
-        )
-        with table.prefetched(chosen):
-            _describe_features(opened, chosen, summary)
-        arguments = [repr(str(source[0]) if len(source) == 1 else list(map(str, source)))]
-        if len(splits) > 1 or split:
-            arguments.append(f"split={opened.split_name!r}")
-        if opened.split is None:
-            summary.notes.insert(0, str(opened.refusal))
-            summary.python = f"tonearm.read_examples({', '.join(arguments)})"
-        else:
-            with noting(summary.notes), spelling(flags=False):
-                with table.prefetched(chosen):
-                    _describe_images(opened.split, chosen, summary)
-                classes = _count_labels(opened.split, summary)
-                result.classes = result.classes or classes
-                if not (summary.label or targets_of(opened.split)):
-                    summary.notes += filter(None, [target_advice(opened.split)])
-                if stats:
-                    summary.mean, summary.std = _channel_statistics(opened.split)
-            # Advice on a target is for this command, since it must be settled to be measured.
-            with noting(summary.notes):
-                summary.targets = summarise_targets(opened.split, everything=stats)
-            given = opened.split.schema.image.arguments() | options.stated()
-            given |= {"on_error": "skip"} if table.damage else {}
-            arguments += [f"{name}={value!r}" for name, value in given.items()]
-            if options.targets:
-                with spelling(flags=False):
-                    arguments.append(target_option(options.targets, "tonearm.targets"))
-            summary.python = f"tonearm.Dataset({', '.join(arguments)})"
-        result.splits[opened.name], result.details[opened.name] = len(table), summary
+        result.splits[opened.name] = len(opened.source)
+        result.details[opened.name] = _summary(opened, stats, len(main.container.splits) > 1)
+        if opened.split and opened.split.labels.exist:
+            result.classes = result.classes or opened.split.quick_classes.listed()
+    if schema_file:
+        _save_schema(main, local_path(schema_file, "--save-schema"))
+        result.schema_file = str(schema_file)
     return result
 
 
-def _describe_features(opened: Opened, records: list[int], summary: SplitSummary) -> None:
+def _save_schema(opened: Opened, path: Path) -> None:
+    if opened.split is None or opened.label_error:
+        raise opened.refusal or opened.label_error or AssertionError
+    text = json.dumps(schema_of(opened.split).to_dict(), indent=1) + "\n"
+    if path.is_file() and path.stat().st_size and not _holds_schema(path):
+        raise UsageError(f"{printable(path)} exists, and is not a schema. Give another name.")
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(path) as file:
+            file.write(text.encode())
+
+
+def _holds_schema(path: Path) -> bool:
+    """The flag is easily taken for one that names the data, which must never be overwritten."""
+    with suppress(OSError), path.open("rb") as file:
+        start = b"".join(file.read(200).split())
+        return start.startswith(b'{"version":') and b',"image":{' in start
+    return False
+
+
+def _summary(opened: Opened, stats: bool, has_splits: bool) -> SplitSummary:
+    source, split = opened.source, opened.split
+    files = {shard.file.path: shard.file.info.size for shard in source.shards if shard.file}
+    size = sum(files.values()) + sum(shard.nbytes for shard in source.shards if not shard.file)
+    summary = SplitSummary(len(source), len(files), size, len(source.damage), notes=opened.notes)
+    chosen = spread(len(source), affordable(source, _MAX_BYTES_SAMPLED, _MAX_RECORDS_SAMPLED))
+    request = opened.request.given(split=opened.key) if has_splits else opened.request
+    if split is None:
+        _describe_features(source, chosen, summary, are_examples=False)
+        summary.notes.append(str(opened.refusal))
+        if isinstance(opened.container, TFRecordContainer):
+            others = request.arguments.keys() - {"split"}
+            summary.python = request.without(*others).as_python("read_examples")
+        return summary
+    with source.prefetched(chosen):
+        _describe_features(source, chosen, summary, are_examples=True)
+        _describe_images(split, chosen, summary)
+    summary.notes += map(str, filter(None, [opened.label_error]))
+    if split.label and split.labels.exist:
+        summary.label = f"{split.label.key}: {split.label.describe()}"
+        _count_labels(split, summary)
+    elif not targets_of(split):
+        summary.notes += filter(None, [target_advice(split)])
+    if stats:
+        summary.mean, summary.std = channel_statistics(split)
+    readable = ReadableTargets(split.without_label())
+    summary.notes += [f"{name!r} cannot be read. {why}" for name, why in readable.problems.items()]
+    summary.targets = summarise_targets(source, readable, everything=stats)
+    is_damaged = source.damage or opened.container.omitted.bad
+    summary.python = (request.given(on_error="skip") if is_damaged else request).as_python(
+        "Dataset"
+    )
+    return summary
+
+
+def _describe_features(
+    source: Source, records: list[int], summary: SplitSummary, *, are_examples: bool
+) -> None:
     seen: defaultdict[str, list[Any]] = defaultdict(list)
     for record in records:
-        with suppress(BadRecord):
-            payload = opened.table.read(record)
+        with suppress(RecordError, Failure):
+            payload = None if are_examples else payload_of(source, record)
+            if payload is not None and other_payload(payload):
+                features: dict[str, Any] = {"payload": [payload]}
+            else:
+                features = dict(source.example(record, lazy=False))
+                sequences = _native.parse_feature_lists(payload) if payload else {}
+                for key, steps in sequences.items():
+                    features[f"{key} (a sequence; first step)"] = steps[0] if steps else []
             summary.sampled += 1
-            if other_payload(payload):
-                seen["payload"].append([payload])
-                continue
-            for key, values in _native.parse_example(payload).items():
+            for key, values in features.items():
                 seen[key].append(values)
-            for key, steps in _native.parse_feature_lists(payload).items():
-                seen[f"{key} (a sequence; first step)"] += steps[:1]
-    summary.features = {key: _describe_values(seen[key], summary.sampled) for key in sorted(seen)}
+    described = {key: _describe_values(values, summary.sampled) for key, values in seen.items()}
+    summary.features = dict(
+        sorted((dict.fromkeys(source.lazy_keys, "made on demand") | described).items())
+    )
 
 
 def _span(numbers: list[Any], form: str) -> str:
@@ -154,68 +211,128 @@ def _describe_values(seen: list[Any], sampled: int) -> str:
 
 
 def _describe_images(split: Split, records: list[int], summary: SplitSummary) -> None:
-    from PIL import Image
-
-    pixels, label = split.schema.image, split.schema.label
-    summary.image = f"{pixels.key}: {pixels.describe()}"
-    if label and label.key in split.features:
-        summary.label = f"{label.key}: {label.describe()}"
+    summary.image = f"{split.image.key}: {split.image.describe()}"
+    summary.pixels = _describe_pixels(split.image)
     formats: Counter[str] = Counter()
     sizes: Counter[tuple[int, ...]] = Counter()
-    reader = SampleReader(split)
+    reader = SampleReader(split.without_label())
     for record in records:
-        try:
-            file = pixels.file_in(split.source.example(record))
-            if file is None:
+        name = "unreadable"
+        with suppress(RecordError, UsageError):
+            if (file := image_file(split, record)) is None:
                 sizes[reader.image(record).shape[:2]] += 1
-            else:
-                # Only the header is read.
-                with Image.open(io.BytesIO(file), formats=[format_of(file) or "JPEG"]) as image:
-                    sizes[image.height, image.width] += 1
-            formats["raw" if file is None else str(format_of(file))] += 1
-        except (RecordError, OSError, SyntaxError, ValueError, Image.DecompressionBombError):
-            formats["unreadable"] += 1
+                name = "raw"
+            elif form := form_of(file):
+                sizes[form.upright_size if split.image.upright else form[:2]] += 1
+                name = str(format_of(file))
+        formats[name] += 1
     summary.formats = dict(formats.most_common())
     summary.sizes = {f"{height}x{width}": count for (height, width), count in sizes.most_common()}
 
 
-def _count_labels(split: Split, summary: SplitSummary) -> list[str] | None:
-    table = split.source
-    max_bytes = _MAX_BYTES_FOR_LABELS if table.is_local else _MAX_BYTES_SAMPLED
-    affordable = min(max_bytes * len(table) // max(table.bytes, 1), _MAX_RECORDS_FOR_LABELS)
+def _describe_pixels(image: ImageSpec) -> str:
+    """As a Dataset gives them."""
+    known = image.output_range
+    span = "black {:g} and white {:g}".format(*known) if known else "no known black and white"
+    kind = "float32" if image.gives_floats else "uint8"
+    return f"{counted(image.channels, 'channel')} of {kind}, with {span}"
+
+
+def _count_labels(split: Split, summary: SplitSummary) -> None:
+    source = split.source
+    max_bytes = _MAX_BYTES_FOR_LABELS if source.is_local else _MAX_BYTES_SAMPLED
+    most = affordable(source, max_bytes, _MAX_RECORDS_FOR_LABELS)
+    if most < len(source) and not source.holds(split.labels.keys):
+        split = split.subset(spread(len(source), most // 4 + 1))
     try:
-        if summary.label:
-            counted = split
-            if affordable < len(table):
-                counted = split.subset(spread(len(table), affordable // 4 + 1))
-            labels, counts = np.unique(counted.read_labels(), return_counts=True)
-            summary.histogram = dict(zip(labels.tolist(), counts.tolist(), strict=True))
-            summary.labels_counted = len(counted)
-        return split.classes.names_at_hand(whole=affordable >= len(table))
+        labels, counts = np.unique(split.read_labels(), return_counts=True)
     except TonearmError as error:
         summary.notes.append(str(error))
-        return None
+        return
+    summary.histogram = dict(zip(labels.tolist(), counts.tolist(), strict=True))
+    summary.labels_counted = len(split)
 
 
-def _channel_statistics(split: Split) -> tuple[list[float], list[float]]:
-    """Over every pixel. For bytes, as fractions of 255, which is what `normalize` takes."""
-    reader = SampleReader(split)
+# Printing.
 
-    def sums(record: int) -> np.ndarray:
-        image = reader.image(record)
-        planes = np.ascontiguousarray(image.reshape(-1, image.shape[2]).T, np.float64)
-        planes /= 255 if image.dtype == np.uint8 else 1
-        return np.stack(
-            [
-                np.full(len(planes), planes.shape[1]),
-                planes.sum(axis=1),
-                np.einsum("ij,ij->i", planes, planes),
-            ]
+_MAX_CLASSES_SHOWN = 20
+_SIZES = {"small": "under 32×32", "medium": "under 96×96", "large": "the rest"}
+# What a class's count is a count of.
+_COUNTED = {"Objects": "objects", "Mask": "pixels", "MultiLabel": "images"}
+
+
+def _lines(name: str, summary: SplitSummary, whole: Inspection) -> Iterator[str]:
+    place = f"{counted(summary.shards, 'shard')}," if summary.shards else f"{whole.kind}, about"
+    yield f"{name}: {summary.records:,} records in {place} {decimal(summary.bytes)}"
+    rows = {
+        "damaged": summary.damaged and f"{summary.damaged:,} records. `tonearm verify` lists them.",
+        "image": summary.image,
+        "pixels": summary.pixels,
+        "label": summary.label,
+        "formats": listing(f"{format} ({count})" for format, count in summary.formats.items()),
+        "sizes": listing((f"{size} ({count})" for size, count in summary.sizes.items()), 4),
+        "mean": summary.mean and ", ".join(f"{value:.4f}" for value in summary.mean),
+        "std": summary.std and ", ".join(f"{value:.4f}" for value in summary.std),
+    }
+    yield from (f"  {heading:<9}{text}" for heading, text in rows.items() if text)
+    yield f"  features, in {summary.sampled:,} sampled records"
+    width = min(max(map(len, summary.features), default=0), 40)
+    yield from (f"    {key:<{width}}  {text}" for key, text in summary.features.items())
+    yield from _histogram(summary, whole.classes or [])
+    for target_name, target in summary.targets.items():
+        yield from _target_lines(target_name, target)
+    for note in summary.notes:
+        first, *rest = note.split("\n")
+        yield from (f"  note: {first}", *(f"    {line}" for line in rest))
+    if summary.python:
+        yield f"  load with: {summary.python}"
+
+
+def _histogram(summary: SplitSummary, classes: list[str]) -> Iterator[str]:
+    counts = summary.histogram
+    if not counts:
+        return
+    sampled = ""
+    if summary.labels_counted < summary.records:
+        sampled = f", in {summary.labels_counted:,} sampled records"
+    yield f"  labels: {len(counts):,} different, from {min(counts)} to {max(counts)}{sampled}"
+    shown = list(counts)
+    if len(shown) > _MAX_CLASSES_SHOWN:
+        by_count = sorted(shown, key=lambda label: -counts[label])
+        shown = by_count[:5] + by_count[-5:]
+        yield "    the five commonest and the five rarest:"
+    for label in shown:
+        name = "none" if label == -1 else ""
+        if 0 <= label < len(classes):
+            name = classes[label]
+        bar = "#" * round(24 * counts[label] / max(counts.values()))
+        yield f"    {label:>5} {name:<22.22} {counts[label]:>8,} {bar}"
+
+
+def _target_lines(target_name: str, summary: TargetSummary) -> Iterator[str]:
+    yield f"  target {target_name}: {summary.target}"
+    records = counted(summary.records, "sampled record" if summary.is_sample else "record")
+    counts = {name.replace("_", " "): count for name, count in summary.counts.items()}
+    totals = ", ".join(f"{name} {n:,}" for name, n in counts.items() if name not in _SIZES)
+    yield f"    in {records}: {totals}" if totals else f"    in {records}"
+    if summary.unreadable:
+        yield f"    Another {summary.unreadable:,} cannot be read. `tonearm verify` says why."
+    if counts.get("objects"):
+        sizes = (f"{counts[name]:,} {name} ({bound})" for name, bound in _SIZES.items())
+        yield f"    {'box areas':<21}{', '.join(sizes)}"
+    for name, quantiles in summary.quantiles.items():
+        listed = ", ".join(f"{quantile} {value:.4g}" for quantile, value in quantiles.items())
+        yield f"    {name.replace('_', ' '):<21}{listed}"
+    shown = summary.classes
+    if len(shown) > _MAX_CLASSES_SHOWN:
+        by_count = sorted(shown, key=lambda figures: -figures.count)
+        yield f"    the five commonest and the five rarest of {len(shown):,} (--json has all):"
+        shown = by_count[:5] + by_count[-5:]
+    if shown:
+        yield f"    {'label':>5} {'class':<22} {_COUNTED[summary.kind]:>13}   share  in images"
+    for figures in shown:
+        name = "" if figures.name == str(figures.label) else figures.name
+        yield (
+            f"    {figures.label:>5} {name:<22.22} {figures.count:>13,} {figures.share:>7.1%} "
+            f"{figures.images:>12,}"
         )
-
-    results = (result for _, result in for_each_record("Measuring", split.source, sums))
-    count, total, squares = sum(
-        (r for r in results if not isinstance(r, RecordError)), np.zeros((3, 1))
-    )
-    mean = total / np.maximum(count, 1)
-    return mean.tolist(), np.sqrt(np.maximum(squares / np.maximum(count, 1) - mean**2, 0)).tolist()

@@ -1,7 +1,8 @@
-"""A contact sheet of a set's images."""
+"""A contact sheet of a split's images."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -11,143 +12,192 @@ import numpy.typing as npt
 from PIL import Image, ImageDraw
 
 from tonearm import _checks
-from tonearm._audit.opening import spread
-from tonearm._dataset.infer.raw import UnclearPixels
-from tonearm._dataset.locate.sources import Located, shards_by_split
-from tonearm._dataset.notebook import Tile, has_bands, heading_of, tiles_of, viewable
-from tonearm._dataset.reader import SampleReader
-from tonearm._dataset.split import Split, open_split
+from tonearm._audit.opening import Opened, Opener, Request, spread
+from tonearm._audit.records import alpha_of, background_advice, image_file, is_blank
+from tonearm._dataset.drawing import Levels, Tile, fitted, font, heading_of, is_drawn, tiles_of
+from tonearm._dataset.opening import open_split
+from tonearm._dataset.reader import PartialSample, ReadableTargets, some_images
+from tonearm._dataset.split import Split
 from tonearm._dataset.targets.binding import target_advice
-from tonearm._dataset.targets.drawing import font, is_drawn
-from tonearm._dataset.targets.showing import PartialSample, ReadableTargets
 from tonearm._errors import (
     RecordError,
     TonearmError,
     UsageError,
+    counted,
     listing,
+    option,
+    options,
     printable,
-    spelling,
     writing,
 )
-from tonearm._failures import OnError
 from tonearm._files import replacing
 from tonearm._loading.epochs import EpochRunner
 from tonearm._loading.spec import LoaderSpec
-from tonearm._loading.views import plans_of
-from tonearm._recipes.op import Op
 from tonearm._recipes.plan import Plan, for_showing
-from tonearm._recipes.text import to_ops
 from tonearm._schema.class_map import MISSING
-from tonearm._schema.options import ReadOptions
 from tonearm._storage.places import local_path
 from tonearm.targets import Paired, Target
 
 _SIDE, _SIDE_WITH_TARGETS = 150, 260
-_SIDE_TO_REPLAY, _LONGEST_SIDE = 512, 2048
-# From here on, `viewable` enlarges by repeating pixels.
+_SIDE_TO_REPLAY, _MAX_SIDE = 512, 2048
+# From here on, `fitted` enlarges by repeating pixels.
 _MIN_SHARP_ENLARGEMENT = 3
 _GAP, _LINE = 10, 16
-_IMAGES_A_READING = 4
+_MAX_READINGS, _IMAGES_A_READING = 6, 4
+_ABOUT_PIXELS = {"image", "shape", "dtype", "pixel_order"}
+
+
+@dataclass(frozen=True)
+class Sheet:
+    out: Path
+    recipe: str | None = None
+    count: int = 24
+    # The records to show. With none, `count` are taken from all over the split.
+    records: Sequence[int] = ()
+    # Which of a loader's random draws the recipe makes.
+    epoch: int = 0
+    seed: int = 0
 
 
 @dataclass(frozen=True)
 class Preview:
     out: str
     records: list[int]
-    # The arguments for each row, if the sheet compares ways of reading raw pixels.
+    # The arguments for each of the last rows, if the pixels can be read in several ways.
     candidates: list[str]
     # The names of those that are shown.
     targets: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
     def __str__(self) -> str:
-        if not self.candidates:
-            shown = f", with {listing(map(repr, self.targets))}," if self.targets else ""
-            summary = f"Drew {len(self.records)} images{shown} in {self.out}"
-            return "\n".join(map(printable, [*self.notes, summary]))
-        listed = "".join(f"\n  {number}. {text}" for number, text in enumerate(self.candidates, 1))
-        return (
-            "The raw pixels can be read in several ways. Pass the arguments of the row that looks "
-            f"right in {printable(self.out)}:{listed}"
-        )
+        shown = f", with {listing(map(repr, self.targets))}," if self.targets else ""
+        lines = [f"note: {note}" for note in self.notes]
+        lines.append(f"Drew {counted(len(self.records), 'image')}{shown} in {self.out}")
+        if self.candidates:
+            lines.append("The last rows compare readings. Pass the one that looks right:")
+            lines += [f"  {number}. {text}" for number, text in enumerate(self.candidates, 1)]
+        return "\n".join(map(printable, lines))
 
 
-@dataclass(frozen=True)
-class Replay:
-    """Which samples to show, and which of a loader's random draws."""
-
-    # Record numbers. With none, the images are taken from all over the split.
-    records: Sequence[int] = ()
-    epoch: int = 0
-    seed: int = 0
-
-
-def preview(
-    source: Located,
-    out: Path,
-    name: str | None,
-    options: ReadOptions,
-    recipe: str | None,
-    count: int,
-    replay: Replay = Replay(),
-) -> Preview:
-    if local_path(out, "--out").suffix.lower() != ".png":
+def preview(request: Request, sheet: Sheet) -> Preview:
+    if local_path(sheet.out, "--out").suffix.lower() != ".png":
         raise UsageError("--out must be the name of a .png file.")
-    if recipe is None and (replay.epoch or replay.seed):
+    if sheet.recipe is None and (sheet.epoch or sheet.seed):
         raise UsageError(
             "--epoch and --seed replay a recipe's random augmentation. Give the --recipe too."
         )
-    present = shards_by_split(source)
-    name = name or ("train" if "train" in present else next(iter(present)))
-    options = replace(options, on_error=OnError.SKIP)
-    try:
-        split = open_split(source, name, options)
-    except UnclearPixels as unclear:
-        if not unclear.readings:
-            raise
-        return _compare_readings(source, out, name, replace(options, image=unclear.key), unclear)
+    opened = Opener(request).main_split()
+    if opened.split is None:
+        raise opened.refusal or AssertionError
+    if outside := [record for record in sheet.records if record >= len(opened.split)]:
+        count = len(opened.split)
+        raise UsageError(f"--index is {outside[0]:,}, but the split has {count:,} records.")
+    drawer = _Drawer(opened.split, sheet)
+    drawn = drawer.draw()
+    rows = _in_rows(list(drawn.values()), 8 if sheet.recipe and not drawer.is_detailed else 6)
+    readings = {} if sheet.records or sheet.recipe else _readings(request, opened, drawer.side)
+    _save(sheet.out, [*rows, *readings.values()], drawer.side)
+    notes = [*opened.notes, *map(str, filter(None, [opened.label_error])), *drawer.notes]
+    notes = list(dict.fromkeys(notes))
+    return Preview(str(sheet.out), list(drawn), list(readings), list(drawer.targets), notes)
 
-    if outside := [record for record in replay.records if record >= len(split)]:
-        raise UsageError(f"--index is {outside[0]:,}, but the split has {len(split):,} records.")
-    steps = for_showing(to_ops(recipe))
-    tried = list(replay.records) or spread(len(split), count)
-    readable = ReadableTargets(split, tried)
-    targets = readable.described
-    is_detailed = any(map(is_drawn, targets.values()))
-    side = _SIDE_WITH_TARGETS if is_detailed else _SIDE
-    tiles: list[Tile] = []
-    notes: list[str] = []
-    if replay.records:
-        side = _side_for_replay(Plan(steps))
-        if Plan(recipe).mixes:
-            notes.append("mixup and cutmix are left out, since they depend on the whole batch.")
-    records, is_labelled = [], False
-    for record in tried:
-        try:
-            sample = readable.read(record)
-        except RecordError:
-            if replay.records:
-                raise
-            continue
-        records.append(record)
-        notes += _notes(split, record, sample, targets)
-        heading = heading_of(split, sample.label, targets)
-        if replay.records:
-            heading = f"index {record}: {heading}" if heading else f"index {record}"
-        tiles += tiles_of(sample, targets, heading, side)
-        if recipe is not None:
-            after = _after_recipe(split.subset([record]), steps, sample, targets, replay)
-            tiles += tiles_of(after, targets, _caption_after(replay), side)
-        is_labelled = is_labelled or sample.label != MISSING
-    if not tiles:
-        raise TonearmError("None of the images tried can be decoded. Run `tonearm verify`.")
-    if not (targets or is_labelled) and (advice := target_advice(split)):
-        notes.append(advice)
-    # A record's tiles stay in one row.
-    together = len(tiles) // len(records)
-    max_columns = 8 if recipe and not is_detailed else 6
-    _save_sheet(out, tiles, min(len(tiles), max(max_columns // together, 1) * together), side)
-    return Preview(str(out), records, [], list(targets), list(dict.fromkeys(notes)))
+
+class _Drawer:
+    def __init__(self, split: Split, sheet: Sheet) -> None:
+        self._split, self._sheet = split, sheet
+        whole = Plan(sheet.recipe, split.image.output_range)
+        self._plan = Plan(for_showing(whole.ops), split.image.output_range)
+        self._readable = ReadableTargets(split)
+        self._levels = Levels.of(split)
+        self.targets = self._readable.described
+        self.is_detailed = any(map(is_drawn, self.targets.values()))
+        self.side = _SIDE_WITH_TARGETS if self.is_detailed else _SIDE
+        self.notes = list(self._about_levels())
+        self.notes += [f"{n!r} is not drawn. {why}" for n, why in self._readable.problems.items()]
+        if sheet.records:
+            self.side = _side_for_replay(self._plan)
+            if whole.mixes:
+                self.notes.append("mixup and cutmix are left out, since they need the whole batch.")
+
+    def _about_levels(self) -> Iterator[str]:
+        low, high, are_stretched = self._levels
+        if are_stretched:
+            each = ", each band by its own values" if len(low) > 1 else ""
+            yield (
+                f"Values from {low.min():g} to {high.max():g} are shown from black to white{each}. "
+                f"{option('value_range')} sets black and white, for recipes too."
+            )
+
+    def draw(self) -> dict[int, list[Tile]]:
+        """The tiles of each record that can be read."""
+        split, sheet, drawn, is_labelled = self._split, self._sheet, {}, False
+        records = list(sheet.records) or spread(len(split), sheet.count)
+        for record in records:
+            try:
+                sample = self._readable.read(record)
+            except RecordError as error:
+                if sheet.records:
+                    raise
+                self.notes.append(str(error).partition("\n")[0])
+                continue
+            self.notes += self._about(record, sample)
+            is_labelled = is_labelled or sample.label != MISSING
+            heading = heading_of(split, sample.label, self.targets)
+            if sheet.records:
+                heading = f"index {record}: {heading}" if heading else f"index {record}"
+            drawn[record] = tiles_of(sample, self.targets, heading, self.side, self._levels)
+            if sheet.recipe is not None:
+                drawn[record] += self._after_recipe(record, sample)
+        if not drawn:
+            raise TonearmError("None of the images tried can be decoded. Run `tonearm verify`.")
+        if not (self.targets or is_labelled) and (advice := target_advice(split)):
+            self.notes.append(advice)
+        return drawn
+
+    def _about(self, record: int, sample: PartialSample) -> Iterator[str]:
+        split = self._split
+        for name, failure in sample.failures.items():
+            yield f"{split.source.location(record)}: {name!r} is not drawn, since {failure}."
+        if is_blank(sample.image) and alpha_of(image_file(split, record)) is not None:
+            yield f"Some drawings do not show on the background. {background_advice(split)}"
+
+    def _after_recipe(self, record: int, before: PartialSample) -> list[Tile]:
+        """What a Loader gives for this one record, with the targets that could be read."""
+        sheet, one = self._sheet, self._split.subset([record])
+        is_replay = sheet.records or sheet.epoch or sheet.seed
+        heading = f"epoch {sheet.epoch}, seed {sheet.seed}" if is_replay else "after the recipe"
+        fields, seed = ("image", *before.values), _checks.seed(sheet.seed)
+        runner = EpochRunner(
+            LoaderSpec(one, 1, {"image": self._plan}, fields, seed=seed, threads=1)
+        )
+        runner.set_epoch(sheet.epoch)
+        batch = next(iter(runner), None)
+        if batch is None or not len(batch[0]):
+            return [Tile(Image.new("RGB", (1, 1), "white"), [heading, "cannot be read"])]
+        image, *moved = (values[0] for values in batch)
+        values = self._unscaled_pairs(dict(zip(before.values, moved, strict=True)), before.values)
+        unscaled = self._unscaled(image, before.image)
+        levels = Levels.fitting([image]) if unscaled is None else self._levels
+        after = before._replace(image=image if unscaled is None else unscaled, values=values)
+        return tiles_of(after, self.targets, heading, self.side, levels)
+
+    def _unscaled_pairs(self, after: dict[str, Any], before: Mapping[str, Any]) -> dict[str, Any]:
+        for name, value in after.items():
+            target: Target = self.targets[name]
+            if isinstance(target, Paired) and not target.keep_values:
+                unscaled = self._unscaled(value, before[name])
+                after[name] = value if unscaled is None else unscaled
+        return after
+
+    def _unscaled(
+        self, after: npt.NDArray[Any], before: npt.NDArray[Any]
+    ) -> npt.NDArray[Any] | None:
+        """Undoes normalising. Stretching each image to its own range would hide any jitter."""
+        if (scaling := self._plan.scaling(after.shape[2])) is None:
+            return None
+        scale, shift = scaling
+        values: npt.NDArray[Any] = (after - shift) / scale
+        return (values + 0.5).clip(0, 255).astype(np.uint8) if before.dtype == np.uint8 else values
 
 
 def _side_for_replay(plan: Plan) -> int:
@@ -156,95 +206,49 @@ def _side_for_replay(plan: Plan) -> int:
         return _SIDE_TO_REPLAY
     longest = max(plan.size)
     if longest >= _SIDE:
-        return min(longest, _LONGEST_SIDE)
+        return min(longest, _MAX_SIDE)
     return longest * max(math.ceil(_SIDE / longest), _MIN_SHARP_ENLARGEMENT)
 
 
-def _caption_after(replay: Replay) -> str:
-    return "after the recipe" if replay == Replay() else f"epoch {replay.epoch}, seed {replay.seed}"
+def _readings(request: Request, opened: Opened, side: int) -> dict[str, list[Tile]]:
+    """A row for each way to read the pixels, by its arguments. Nothing, if there is only one."""
+    about_pixels = (q for q in opened.questions if q.suggestions[0].keys() & _ABOUT_PIXELS)
+    question, rows = next(about_pixels, None), dict[str, list[Tile]]()
+    for arguments in question.suggestions[:_MAX_READINGS] if question else []:
+        with suppress(TonearmError):
+            reading = request.given(**arguments, label=False, on_error="skip").options
+            split = open_split(opened.container, opened.key, replace(reading, targets={}))
+            levels = Levels.of(split)
+            caption = [f"{len(rows) + 1}.", *(option(*item) for item in arguments.items())]
+            rows[options(**arguments)] = [
+                Tile(fitted(levels.shown(image), side), [] if number else caption)
+                for number, image in enumerate(some_images(split, _IMAGES_A_READING))
+            ]
+    return rows if len(rows) > 1 else {}
 
 
-def _notes(
-    split: Split, record: int, sample: PartialSample, targets: Mapping[str, Target]
-) -> Iterator[str]:
-    for name, failure in sample.failures.items():
-        yield f"{split.source.location(record)}: {name!r} is not drawn, since {failure.problem}."
-    if has_bands(sample.image):
-        bands = sample.image.shape[2]
-        shown = "first three are shown as red, green and blue" if bands > 2 else "first is shown"
-        yield f"Of {bands} bands, the {shown}, stretched to the range of each image."
-    elif sample.image.dtype != np.uint8 and sample.image.max() > 255:
-        yield "Values are stretched to the range of each image."
+def _in_rows(groups: list[list[Tile]], max_columns: int) -> list[list[Tile]]:
+    """A record's tiles stay in one row."""
+    step = max(max_columns // max(map(len, groups)), 1)
+    starts = range(0, len(groups), step)
+    return [[tile for group in groups[start : start + step] for tile in group] for start in starts]
 
 
-def _after_recipe(
-    one: Split,
-    steps: list[Op],
-    before: PartialSample,
-    targets: Mapping[str, Target],
-    replay: Replay,
-) -> PartialSample:
-    """What a Loader gives for a split of one record, with the targets that could be read."""
-    fields, seed = ("image", *before.values), _checks.seed(replay.seed)
-    runner = EpochRunner(LoaderSpec(one, 1, plans_of(steps), fields, seed=seed, threads=1))
-    runner.set_epoch(replay.epoch)
-    batch = next(iter(runner), None)
-    if batch is None or not len(batch[0]):
-        return PartialSample(np.full((1, 1, 3), 255, np.uint8), before.label, {}, {})
-    image, *moved = (field[0] for field in batch)
-    values, plan = dict(zip(before.values, moved, strict=True)), Plan(steps)
-    for name in values:
-        if isinstance(target := targets[name], Paired) and not target.keep_values:
-            values[name] = _as_levels(values[name], before.values[name], plan)
-    return before._replace(image=_as_levels(image, before.image, plan), values=values)
-
-
-def _as_levels(after: npt.NDArray[Any], before: npt.NDArray[Any], plan: Plan) -> npt.NDArray[Any]:
-    """Undoes normalising. Stretching each image to its own range would hide any jitter."""
-    scaling = plan.scaling(before.shape[2])
-    if scaling is None or before.dtype != np.uint8:
-        return after
-    scale, shift = scaling
-    return np.clip((after - shift) / scale + 0.5, 0, 255).astype(np.uint8)  # type: ignore[no-any-return]
-
-
-def _compare_readings(
-    source: Located, out: Path, name: str, options: ReadOptions, unclear: UnclearPixels
-) -> Preview:
-    tiles = []
-    for number, (shape, dtype, order) in enumerate(unclear.readings, 1):
-        reading = replace(options, shape=shape, dtype=dtype, pixel_order=order, label=False)
-        split = open_split(source, name, reading)
-        records = spread(len(split), _IMAGES_A_READING)
-        captions = [
-            f"{number}. {'x'.join(map(str, shape))} {dtype}",
-            order if shape[2] > 1 else "",
-            "",
-            "",
-        ]
-        tiles += [
-            Tile(viewable(SampleReader(split).image(record), _SIDE), [caption])
-            for record, caption in zip(records, captions, strict=False)
-        ]
-    _save_sheet(out, tiles, len(records), _SIDE)
-    with spelling(flags=False):
-        return Preview(str(out), records, list(map(str, unclear.readings)))
-
-
-def _save_sheet(out: Path, tiles: list[Tile], columns: int, side: int) -> None:
-    across, down = side + _GAP, side + 4 + _LINE * max(len(lines) for _, lines in tiles) + _GAP
-    sheet = Image.new(
-        "RGB", (columns * across + _GAP, math.ceil(len(tiles) / columns) * down + _GAP), "white"
-    )
-    pen = ImageDraw.Draw(sheet)
-    for number, (image, lines) in enumerate(tiles):
-        x, y = _GAP + number % columns * across, _GAP + number // columns * down
-        sheet.paste(image, (x, y + side - image.height))
-        for row, line in enumerate(lines):
-            text = printable(line)[:80]
-            while pen.textlength(text, font(12)) > side:
-                text = f"{text[:-4]}..."
-            pen.text((x, y + side + 3 + row * _LINE), text, "black", font(12))
+def _save(out: Path, rows: list[list[Tile]], side: int) -> None:
+    heights = [side + 4 + _LINE * max(len(tile.lines) for tile in row) + _GAP for row in rows]
+    size = max(map(len, rows)) * (side + _GAP) + _GAP, sum(heights) + _GAP
+    sheet = Image.new("RGB", size, "white")
+    pen, y = ImageDraw.Draw(sheet), _GAP
+    for row, height in zip(rows, heights, strict=True):
+        for column, (image, lines) in enumerate(row):
+            x = _GAP + column * (side + _GAP)
+            sheet.paste(image, (x, y + side - image.height))
+            for number, line in enumerate(lines):
+                text = printable(line)[:80]
+                while pen.textlength(text, font(12)) > side:
+                    text = f"{text[:-4]}..."
+                pen.text((x, y + side + 3 + number * _LINE), text, "black", font(12))
+        y += height
     with writing(out):
         out.parent.mkdir(parents=True, exist_ok=True)
         with replacing(out) as file:

@@ -2,37 +2,38 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Container, Iterator
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tonearm._audit.annotations.checks import Finding, findings, pairs_out_of_scale
-from tonearm._audit.decoding import for_each_record
-from tonearm._audit.duplicates import SeenImages, Sighting, describe_rows
-from tonearm._audit.images import UPRIGHT, checked_read
-from tonearm._audit.opening import Opened, noting, open_splits
-from tonearm._audit.problems import Problem
-from tonearm._dataset.columns import scan_columns
-from tonearm._dataset.locate.sources import Source
+from tonearm._audit.annotation_checks import Finding, findings, pairs_out_of_scale
+from tonearm._audit.opening import Opened, Opener, Request
+from tonearm._audit.records import (
+    Original,
+    Problem,
+    alpha_of,
+    background_advice,
+    for_each_record,
+    image_file,
+    is_blank,
+    unreadable_records,
+)
+from tonearm._dataset.reader import ReadableTargets, class_of, label_is_an_objects
 from tonearm._dataset.split import Split
 from tonearm._dataset.targets.binding import target_advice, targets_of
-from tonearm._dataset.targets.showing import ReadableTargets, label_is_an_objects
-from tonearm._errors import RecordError, TonearmError, counted, listing
-from tonearm._failures import BadRecord, Failure, FailureKind, UnsupportedRecord
-from tonearm._limits import limits
-from tonearm._progress import progress_bar
-from tonearm._records.faults import failure_of
-from tonearm._records.features import Numbers
-from tonearm._schema.class_map import MISSING
-from tonearm._schema.options import ReadOptions
-from tonearm._sources.tfrecord import TFRecordSource
-from tonearm.targets import Paired
+from tonearm._errors import RecordError, TonearmError, counted, listing, option, printable
+from tonearm._failures import BadRecord, Failure, FailureKind, OnError
+from tonearm._image_formats import form_of
+from tonearm._records.features import Numbers, failure_of
+from tonearm._schema.class_map import MISSING, ClassMap
+from tonearm._sources.source import Container
+from tonearm._sources.tfrecord import TFRecordContainer
+from tonearm.targets import MultiLabel, Paired, Target, Values
 
-_FRAMING_BYTES = 16
-_LONGEST_EXAMPLE_BYTES = (1 << 31) - 1
+# In place of the label of a record that could not be read.
+_UNREAD = np.iinfo(np.int64).min
 
 
 @dataclass
@@ -40,266 +41,325 @@ class Verification:
     records: int = 0
     decoded: int = 0
     problems: list[Problem] = field(default_factory=list)
+    # What good datasets have too.
     warnings: list[str] = field(default_factory=list)
+    # How the data was read, and what to do about the damage.
+    notes: list[str] = field(default_factory=list)
 
     def __str__(self) -> str:
         count = len(self.problems)
         verdict = counted(count, "problem") if count else "no problems"
         lines = [
             *map(str, self.problems),
+            *(f"note: {printable(note)}" for note in self.notes),
             f"Checked {self.records:,} records and decoded {self.decoded:,}: {verdict}.",
         ]
         if count := sum(bool(p.original and p.original.labels_differ) for p in self.problems):
             lines.append(f"The labels differ between the copies of {counted(count, 'duplicate')}.")
-        if any(problem.kind in ("damage", "image") for problem in self.problems):
-            lines.append("`tonearm repair` writes a copy without the damaged records.")
         return "\n".join(lines)
 
 
+def verify(request: Request, checksums_only: bool = False) -> Verification:
+    # Labels beyond it are listed, where a Dataset would refuse to open.
+    num_classes = request.options.num_classes
+    splits = Opener(request.without("num_classes"), thorough=not checksums_only).splits()
+    result, seen, container = Verification(), _SeenImages(), splits[0].container
+    for opened in splits:
+        result.records += len(opened.source)
+        if opened.split and not checksums_only:
+            result.notes += opened.notes
+            problems = _SplitCheck(opened, opened.split, result, num_classes).problems(seen)
+        else:
+            problems = list(unreadable_records(opened.source))
+            problems += _not_decoded(opened, problems, checksums_only)
+        problems = [*_lost_shards(opened), *sorted(problems, key=lambda one: one.index or 0)]
+        result.problems += [replace(problem, split=opened.key) for problem in problems]
+    result.problems += _omissions(container)
+    if others := container.omitted.other_files:
+        result.notes.append(
+            f"Not read: {counted(len(others), 'other file')} ({listing(others, 3)})"
+        )
+    if any(problem.is_damage for problem in result.problems):
+        result.notes.append(_about_damage(request, container))
+    result.warnings, result.notes = (
+        list(dict.fromkeys(x)) for x in (result.warnings, result.notes)
+    )
+    return result
+
+
+def _about_damage(request: Request, container: Container) -> str:
+    if isinstance(container, TFRecordContainer):
+        command = request.without("num_classes", "targets").as_command("repair", "repaired")
+        return f"For a copy without the damaged records, run `{command}`"
+    return f"To read past the damaged records, pass {option('on_error', 'skip')}"
+
+
+def _not_decoded(opened: Opened, found: list[Problem], checksums_only: bool) -> Iterator[Problem]:
+    """One problem for the whole split."""
+    cause = " ".join(str(opened.refusal).split())
+    if not len(opened.source):
+        kind = "damage" if isinstance(opened.refusal, RecordError) else "unchecked"
+        yield Problem.of_file(opened.container.name, kind, f"{opened.name} cannot be read. {cause}")
+    elif not checksums_only and len(found) < len(opened.source):
+        problem = (
+            f"no image of {opened.name} could be decoded. {cause} If checksums are enough, pass "
+            f"{option('checksums_only', True)}"
+        )
+        yield Problem.of_file(opened.container.name, "unchecked", problem)
+
+
+def _lost_shards(opened: Opened) -> Iterator[Problem]:
+    """A shard that is missing, or was cut between two records, shows in no record."""
+    try:
+        if len(opened.source):
+            opened.container.open(opened.key, OnError.RAISE)
+    except RecordError:
+        pass
+    except TonearmError as error:
+        yield Problem.of_file(opened.container.name, "damage", str(error))
+
+
+def _omissions(container: Container) -> Iterator[Problem]:
+    omitted = container.omitted
+    for name in omitted.images_without_label:
+        yield Problem.of_file(name, "omitted", "the image has no label, so it is left out")
+    for name in omitted.rows_without_image:
+        yield Problem.of_file(name, "omitted", "it has a label or an annotation, but no image")
+    for name, problem in omitted.bad.items():
+        yield Problem.of_file(name, "annotation", problem)
+
+
 class _Decoded(NamedTuple):
+    """The little that is kept of a record."""
+
     digest: bytes
+    label: int
+    label_failure: Failure | None
+    # Its tags and values, as text.
+    rows: str
     is_turned: bool
+    is_hidden: bool
     # Of the targets that could not be read, and of those that could.
     failures: dict[str, Failure]
     findings: list[Finding]
     # For each Paired, the image's height and width, and then its own.
     pair_sizes: dict[str, tuple[int, ...]]
-    # Its tags and values, as text.
-    rows: str
 
 
-def verify(
-    source: Source,
-    split: str | None,
-    options: ReadOptions,
-    num_classes: int | None,
-    checksums_only: bool,
-) -> Verification:
-    result = Verification()
-    seen = SeenImages()
-    for opened in open_splits(source, split, options):
-        result.records += len(opened.table)
-        damage = dict(damaged_records(opened.table))
-        problems = [
-            Problem.of(opened.table, record, failure, "damage")
-            for record, failure in damage.items()
-        ]
-        if opened.split is not None and not checksums_only:
-            with noting(opened.notes):
-                problems += _check_split(opened, opened.split, damage, seen, result, num_classes)
-        elif not checksums_only:
-            opened.notes.append(
-                f"Only the checksums of {opened.name} were checked. {opened.refusal}"
-            )
-            problems += _not_decoded(opened, damage)
-        problems = [replace(problem, split=opened.split_name) for problem in problems]
-        result.problems += sorted(problems, key=lambda problem: (problem.shard, problem.record))
-        result.warnings = list(dict.fromkeys(result.warnings + opened.notes))
-    return result
+class _SplitCheck:
+    """It decodes each image once, with its label and its targets."""
 
+    def __init__(
+        self, opened: Opened, split: Split, result: Verification, num_classes: int | None
+    ) -> None:
+        self._opened, self._source, self._result = opened, split.source, result
+        self._has_labels = split.labels.exist and not label_is_an_objects(split)
+        self.split = split if self._has_labels else split.without_label()
+        self._num_classes = num_classes
+        self._labelled = ReadableTargets(split)
+        self._unlabelled = ReadableTargets(split.without_label())
+        self._refused: set[str] = set()
+        self.classes = self.split.quick_classes
 
-def damaged_records(table: TFRecordSource) -> Iterator[tuple[int, BadRecord]]:
-    """Those whose framing or checksum is wrong, and those too large for it to be checked."""
-    with progress_bar("Checking checksums", len(table)) as advance:
-        for records, batch in scan_columns(table, [], None):
-            for record in records[batch.failed_slots()].tolist():
-                try:
-                    table.read(record)
-                except BadRecord as error:
-                    table.require_unchanged(record, error)
-                    yield record, _over_limit(table, record) or error.with_traceback(None)
-                except UnsupportedRecord as error:
-                    raise table.error(record, error) from None
-            advance(len(records))
-
-
-def _over_limit(table: TFRecordSource, record: int) -> BadRecord | None:
-    """The index marks a record over the limit as it marks damage, so only its length tells."""
-    *_, start, end = table.native.locate(record)
-    most = limits()
-    if not most.record_bytes < end - start - _FRAMING_BYTES <= _LONGEST_EXAMPLE_BYTES:
-        return None
-    return BadRecord(FailureKind.OVER_LIMIT, f"the record is {most.over('record_bytes', 'bytes')}")
-
-
-def _not_decoded(opened: Opened, damage: Container[int]) -> Iterator[Problem]:
-    """One problem for a whole split, at its first sound record."""
-    first = next((record for record in range(len(opened.table)) if record not in damage), None)
-    if first is not None:
-        problem = (
-            f"neither this nor any other record of {opened.name} could be decoded. "
-            "If checksums are enough, pass --checksums-only"
+    def problems(self, seen: "_SeenImages") -> list[Problem]:
+        source, found = self._source, []
+        labels = np.full(len(source), _UNREAD)
+        turned, hidden = [], []
+        pair_sizes: defaultdict[str, dict[int, tuple[int, ...]]] = defaultdict(dict)
+        for record, one in for_each_record(f"Decoding {self._opened.name}", source, self._decode):
+            if isinstance(one, RecordError):
+                found.append(Problem.of_image(self.split, record, failure_of(one)))
+                continue
+            self._result.decoded += 1
+            if one.label_failure:
+                found.append(Problem.of(source, record, one.label_failure))
+            else:
+                labels[record] = one.label
+            turned += [record] * one.is_turned
+            hidden += [record] * one.is_hidden
+            found += self._target_problems(record, one)
+            for name, sizes in one.pair_sizes.items():
+                pair_sizes[name][record] = sizes
+            found += seen.check(one.digest, _Sighting(self, record, one.rows or one.label))
+        for name, by_record in pair_sizes.items():
+            for record, text in pairs_out_of_scale(name, by_record):
+                found.append(Problem.at(source, record, "annotation", text))
+        for name, error in self._labelled.problems.items():
+            self._result.warnings.append(f"The target {name!r} cannot be read. {error}")
+        self._warn(
+            turned,
+            "with an EXIF rotation, which is applied only if the recipe begins with "
+            "decode(exif=True).",
         )
-        yield Problem.at(opened.table, first, "unchecked", problem)
+        advice = background_advice(self.split)
+        self._warn(hidden, f"whose drawing does not show on the background. {advice}")
+        return [*found, *self._label_problems(labels)]
 
+    def _warn(self, records: list[int], what: str) -> None:
+        if records:
+            self._result.warnings.append(
+                f"From {self._source.location(records[0])} on, {self._opened.name} has "
+                f"{counted(len(records), 'image')} {what}"
+            )
 
-def _check_split(
-    opened: Opened,
-    split: Split,
-    damage: Container[int],
-    seen: SeenImages,
-    result: Verification,
-    num_classes: int | None,
-) -> Iterator[Problem]:
-    label = split.schema.label
-    has_own_label = label is not None and label.key in split.features
-    has_own_label = has_own_label and not label_is_an_objects(split)
-    # The number of classes is that of the images' labels, where they have any.
-    target_classes = None if has_own_label else num_classes
-    labels, faults = _read_labels(split.without_label() if label_is_an_objects(split) else split)
-    yield from _check_images(opened, split, labels, damage, seen, result, target_classes)
-    if not label_is_an_objects(split):
-        yield from _check_labels(opened, split, labels, faults, damage, num_classes)
-        _check_class_names(opened, split)
-
-
-def _check_class_names(opened: Opened, split: Split) -> None:
-    """Reading the names warns where a names file does not fit, or the splits disagree."""
-    try:
-        _ = split.classes.names
-    except RecordError:
-        # The records' problems are listed one by one.
-        pass
-    except TonearmError as error:
-        opened.notes.append(str(error))
-
-
-def _check_images(
-    opened: Opened,
-    split: Split,
-    labels: Numbers,
-    damage: Container[int],
-    seen: SeenImages,
-    result: Verification,
-    num_classes: int | None,
-) -> Iterator[Problem]:
-    """With their targets, so that each image is decoded once."""
-    table, readable, turned = opened.table, ReadableTargets(split.without_label()), []
-    pairs = {name for name, target in readable.described.items() if isinstance(target, Paired)}
-    pair_sizes: defaultdict[str, dict[int, tuple[int, ...]]] = defaultdict(dict)
-    refused: set[str] = set()
-
-    def decode(record: int) -> _Decoded:
-        (image, _, values, failures), orientation = checked_read(split, readable.read, record)
+    def _decode(self, record: int) -> _Decoded:
+        label_failure = None
+        try:
+            image, label, values, failures = self._labelled.read(record)
+        except RecordError as error:
+            if (label_failure := failure_of(error)).kind is not FailureKind.LABEL:
+                raise
+            image, label, values, failures = self._unlabelled.read(record)
+        file = None if self.split.image.raw else image_file(self.split, record)
+        form, alpha = form_of(file) if file else None, alpha_of(file)
+        is_hidden = alpha is not None and is_blank(image)
         digest = hashlib.sha256(repr(image.shape).encode())
         digest.update(image.data)
-        found: list[Finding] = []
+        if alpha is not None and is_hidden:
+            digest.update(alpha.tobytes())
+        targets, found = self._labelled.described, list[Finding]()
+        # The number of classes is that of the images' labels, where they have any.
+        num_classes = None if self._has_labels else self._num_classes
         for name, value in values.items():
-            found += findings(name, readable.described[name], value, image.shape[:2], num_classes)
-        sizes = {name: image.shape[:2] + values[name].shape[:2] for name in pairs & values.keys()}
+            found += findings(name, targets[name], value, image.shape[:2], num_classes)
+        pairs = (name for name in values if isinstance(targets[name], Paired))
         return _Decoded(
             digest.digest()[:16],
-            orientation != UPRIGHT,
+            label,
+            label_failure,
+            _rows_as_text(targets, values),
+            bool(form and form.orientation != 1 and not self.split.image.upright),
+            is_hidden,
             failures,
             found,
-            sizes,
-            describe_rows(readable.described, values),
+            {name: image.shape[:2] + values[name].shape[:2] for name in pairs},
         )
 
-    for record, outcome in for_each_record(f"Decoding {opened.name}", table, decode):
-        if isinstance(outcome, RecordError):
-            if record not in damage:
-                yield Problem.of(table, record, failure_of(outcome), "image")
-            continue
-        result.decoded += 1
-        if outcome.is_turned:
-            turned.append(record)
-        yield from _target_problems(opened, split, record, outcome, refused)
-        for name, sizes in outcome.pair_sizes.items():
-            pair_sizes[name][record] = sizes
-        truth = outcome.rows or int(labels[record])
-        if duplicate := seen.check(outcome.digest, Sighting(opened, record, truth)):
-            yield duplicate
-    for name, by_record in pair_sizes.items():
-        for record, text in pairs_out_of_scale(name, by_record):
-            yield Problem.at(table, record, "annotation", text)
-    if turned:
-        opened.notes.append(
-            f"{len(turned):,} images in {opened.name} have an EXIF rotation, which is "
-            "ignored unless the recipe begins with decode(exif=True). "
-            f"The first is {table.location(turned[0])}."
-        )
+    def _target_problems(self, record: int, decoded: _Decoded) -> Iterator[Problem]:
+        """What good datasets have too goes to the warnings."""
+        for name, failure in decoded.failures.items():
+            is_bad = isinstance(failure, BadRecord) and failure.kind is not FailureKind.OVER_LIMIT
+            kind = "annotation" if is_bad else "unchecked"
+            problem = Problem.at(self._source, record, kind, f"in {name!r}, {failure.problem}")
+            if isinstance(failure, BadRecord) or self.split.options.targets:
+                yield problem
+            elif name not in self._refused:
+                # The record may be intact, and nobody asked for this target.
+                self._refused.add(name)
+                self._result.warnings.append(f"The target {name!r} needs arguments. {problem}")
+        place = Problem.at(self._source, record, "annotation", "") if decoded.findings else None
+        for text, is_ordinary in decoded.findings:
+            assert place
+            if is_ordinary:
+                self._result.warnings.append(str(replace(place, problem=text)))
+            else:
+                yield replace(place, problem=text)
 
+    def _label_problems(self, labels: Numbers) -> Iterator[Problem]:
+        opened, is_read = self._opened, labels != _UNREAD
+        if opened.label_error and not isinstance(opened.label_error, RecordError):
+            cause = " ".join(str(opened.label_error).split())
+            yield Problem.of_file(opened.container.name, "label", cause)
+        if (labels[is_read] == MISSING).all():
+            if is_read.any() and not (targets_of(self.split) or opened.label_error):
+                advice = target_advice(self.split)
+                self._result.warnings.append(f"No record in {opened.name} has a label. {advice}")
+            return
+        for record in np.flatnonzero(is_read & ~self._are_known(labels)).tolist():
+            outside = f"its label, {labels[record]}, is out of range"
+            text = "it has no label" if labels[record] == MISSING else outside
+            yield Problem.at(self._source, record, "label", text)
+        self._result.warnings += self._label_warnings(labels[labels >= 0])
 
-def _target_problems(
-    opened: Opened, split: Split, record: int, outcome: _Decoded, refused: set[str]
-) -> Iterator[Problem]:
-    """What is only a warning goes to the notes. `refused` has the targets already warned of."""
-    table = split.source
-    for name, failure in outcome.failures.items():
-        if isinstance(failure, BadRecord) or split.options.targets:
-            yield _target_problem(table, record, name, failure)
-        elif name not in refused:
-            # The records may be sound, and nobody asked for this target.
-            refused.add(name)
-            example = _target_problem(table, record, name, failure)
-            opened.notes.append(f"Not every {name!r} of {opened.name} was checked. {example}")
-    for text, is_ordinary in outcome.findings:
-        problem = Problem.at(table, record, "annotation", text)
-        if is_ordinary:
-            opened.notes.append(str(problem))
-        else:
-            yield problem
+    def _are_known(self, labels: Numbers) -> np.ndarray:
+        if self._num_classes:
+            return (labels >= 0) & (labels < self._num_classes)
+        names = self.classes.names
+        if self._opened.has_assumed("classes") and not self.classes.is_only_numbers:
+            # The suggestion calls a label that has no name by its number.
+            return np.isin(labels, [n for n, name in names.items() if name != str(n)])
+        return (labels >= 0) & (labels < (self.classes.count if names else np.inf))
 
-
-def _target_problem(table: TFRecordSource, record: int, name: str, failure: Failure) -> Problem:
-    is_bad = isinstance(failure, BadRecord) and failure.kind is not FailureKind.OVER_LIMIT
-    kind = "annotation" if is_bad else "unchecked"
-    return Problem.at(table, record, kind, f"in {name!r}, {failure.problem}")
-
-
-def _read_labels(split: Split) -> tuple[Numbers, dict[int, str]]:
-    """With what is wrong with each bad one. That is empty where the whole record is bad."""
-    table, label = split.source, split.schema.label
-    labels = np.full(len(table), MISSING)
-    faults: dict[int, str] = {}
-    for records, batch in scan_columns(table, [label.key], None) if label else []:
-        labels[records], problems = split.labels_in(
-            batch, dict.fromkeys(split.label_keys, 0), records
-        )
-        faults |= {int(records[slot]): str(bad) for slot, bad in problems.items()}
-        faults |= dict.fromkeys(records[batch.failed_slots()].tolist(), "")
-    return labels, faults
-
-
-def _check_labels(
-    opened: Opened,
-    split: Split,
-    labels: Numbers,
-    faults: dict[int, str],
-    damage: Container[int],
-    num_classes: int | None,
-) -> Iterator[Problem]:
-    table = opened.table
-    yield from (Problem.at(table, record, "label", text) for record, text in faults.items() if text)
-    if (labels == MISSING).all():
-        if not targets_of(split):
-            advice = target_advice(split)
-            opened.notes.append(f"No record in {opened.name} has a label. {advice}".strip())
-        return
-
-    allowed = np.arange(num_classes) if num_classes else None
-    with suppress(TonearmError):
-        allowed = split.classes.declared_labels(labels) if allowed is None else allowed
-    in_range = labels >= 0 if allowed is None else np.isin(labels, allowed)
-    for record in np.flatnonzero(~in_range).tolist():
-        if record not in damage and record not in faults:
-            stray = f"its label, {labels[record]}, is out of range"
-            yield Problem.at(
-                table, record, "label", "it has no label" if labels[record] == MISSING else stray
+    def _label_warnings(self, known: Numbers) -> Iterator[str]:
+        name = self._opened.name
+        if len(known) and known.min() == 1 and not self.classes.names:
+            advice = option(
+                "label_offset", (self.split.label.offset if self.split.label else 0) + 1
             )
-    opened.notes += _label_warnings(opened, labels)
+            yield f"The labels in {name} start at 1. If they count from 1, pass {advice}"
+        # Other containers are either sorted by their nature, or read only with a full shuffle.
+        if len(known) > 1 and isinstance(self._opened.container, TFRecordContainer):
+            chance = 1 - ((np.unique(known, return_counts=True)[1] / len(known)) ** 2).sum()
+            if np.count_nonzero(np.diff(known)) + 1 < 0.4 * chance * len(known):
+                yield (
+                    f"The records of {name} are sorted by class. shuffle=True mixes them fully, "
+                    "but a shuffle buffer will not. `tonearm pack` reshuffles."
+                )
 
 
-def _label_warnings(opened: Opened, labels: np.ndarray) -> Iterator[str]:
-    known = labels[labels >= 0]
-    if len(known) and known.min() == 1:
-        yield f"The labels in {opened.name} start at 1. If they count from 1, pass label_offset=1."
-    if len(known) > 1:
-        chance = 1 - ((np.unique(known, return_counts=True)[1] / len(known)) ** 2).sum()
-        if np.count_nonzero(np.diff(known)) + 1 < 0.4 * chance * len(known):
-            shards = listing((shard.path.name for shard in opened.table.shards), 2)
-            yield (
-                f"The records of {opened.name} ({shards}) are sorted by class. shuffle=True mixes "
-                "them fully, but a shuffle buffer will not. `tonearm pack` reshuffles."
+# Identical images.
+
+
+def _rows_as_text(targets: Mapping[str, Target], values: Mapping[str, Any]) -> str:
+    """Empty if the record has no MultiLabel and no Values."""
+    rows = []
+    for name, row in values.items():
+        if isinstance(target := targets[name], MultiLabel):
+            rows.append(sorted(class_of(target, tag) for tag in np.flatnonzero(row).tolist()))
+        elif isinstance(target, Values):
+            rows.append(list(map(str, row)))
+    return " ".join(f"[{', '.join(row)}]" for row in rows)
+
+
+class _Sighting(NamedTuple):
+    check: _SplitCheck
+    record: int
+    # The record's label, or its tags and values as text.
+    truth: int | str
+
+    @property
+    def name(self) -> str | None:
+        """None for a label that has no name."""
+        classes: ClassMap = self.check.classes
+        return self.truth if isinstance(self.truth, str) else classes.names.get(self.truth)
+
+    @property
+    def text(self) -> str | None:
+        return None if self.truth == MISSING else self.name or str(self.truth)
+
+    def contradicts(self, other: "_Sighting") -> bool:
+        """Splits may number their classes differently, and two classes may share a name."""
+        if MISSING in (self.truth, other.truth):
+            return False
+        if self.check is not other.check and self.name and other.name:
+            return self.name != other.name
+        return self.truth != other.truth
+
+    def problem(self, kind: str, text: str) -> Problem:
+        return Problem.at(self.check.split.source, self.record, kind, text)
+
+
+class _SeenImages:
+    def __init__(self) -> None:
+        self._first: dict[bytes, _Sighting] = {}
+        # Finding a record's place may read it, so that is done once for all its copies.
+        self._places: dict[bytes, Problem] = {}
+
+    def check(self, digest: bytes, sighting: _Sighting) -> Iterator[Problem]:
+        """The problem with this record, if an earlier one has the same pixels."""
+        first = self._first.setdefault(digest, sighting)
+        if first is sighting:
+            return
+        place = self._places[digest] = self._places.get(digest) or first.problem("", "")
+        split = first.check.split.key
+        kind, text = "duplicate", f"it is a duplicate of {place.where}"
+        if first.check is not sighting.check:
+            kind, text = (
+                "leak",
+                f"the same image is in the {split or 'all'} split, at {place.where}",
             )
+        if differ := sighting.contradicts(first):
+            text += f", with a different label: {first.text} there, and {sighting.text} here"
+        at = place.index, place.shard, place.record, place.filename
+        original = Original(split, *at, first.text, sighting.text, differ)
+        yield replace(sighting.problem(kind, text), original=original)

@@ -14,11 +14,11 @@ from tonearm._cli.terminal import print_json, print_result, show_warning, workin
 from tonearm._errors import TonearmError
 
 if TYPE_CHECKING:
-    from tonearm._training.start import Request
+    from tonearm._audit.opening import Request
 
 
 def _request(data: list[str], flags: DataFlags) -> "Request":
-    from tonearm._training.start import Request
+    from tonearm._audit.opening import Request
 
     return Request(data, flags.arguments)
 
@@ -82,8 +82,7 @@ def preview(
 
     If the images can be read in several ways, the sheet compares them.
     """
-    from tonearm._audit.preview import preview
-    from tonearm._packing.label_files.tables import Sheet
+    from tonearm._audit.preview import Sheet, preview
 
     sheet = Sheet(out, recipe, count, tuple(index or ()), epoch, seed)
     print_result(preview(_request(data, flags), sheet), json)
@@ -132,6 +131,9 @@ def repair(
 def extract(
     data: Data,
     out: Annotated[Path, typer.Argument(help="The folder to write, which must be new or empty.")],
+    images_only: Annotated[
+        bool, typer.Option("--images-only", help="Write no annotations and no other features.")
+    ] = False,
     json: Json = False,
     *,
     flags: DataFlags,
@@ -139,7 +141,7 @@ def extract(
     """Write the images to files, with their original bytes, classes and annotations."""
     from tonearm._audit.extract import extract
 
-    print_result(extract(_request(data, flags), out), json)
+    print_result(extract(_request(data, flags), out, images_only), json)
 
 
 @reading_data()

@@ -42,7 +42,7 @@ def demo(
 
 
 def _run_demo(folder: Path) -> dict[str, Any]:
-    from tonearm._audit.timing import time_loader
+    from tonearm._audit.bench import time_loader
 
     results: dict[str, Any] = {}
     records, run, report = folder / "records", folder / "run", folder / "report.html"

@@ -4,8 +4,9 @@ import base64
 import colorsys
 import html
 import io
+import math
 import textwrap
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from typing import Any, NamedTuple, TypeAlias
@@ -14,10 +15,11 @@ import numpy as np
 import numpy.typing as npt
 from PIL import Image, ImageDraw, ImageFont
 
-from tonearm._dataset.reader import PartialSample, ReadableTargets, class_of
+from tonearm._dataset.reader import MaskRuns, PartialSample, ReadableTargets, class_of, some_images
 from tonearm._dataset.split import Split
 from tonearm._errors import TonearmError, counted, listing, printable
 from tonearm._schema.class_map import MISSING
+from tonearm._schema.image import BYTE_RANGE
 from tonearm.targets import Keypoints, Mask, MultiLabel, Objects, Paired, Target, Text, Values
 
 Colour: TypeAlias = tuple[int, int, int]
@@ -118,7 +120,8 @@ class _Overlay:
         labels = objects["labels"].tolist() if "labels" in objects else [0] * len(boxes)
         # By object rather than by class, so that neighbours can be told apart.
         for number, mask in enumerate(objects.get("masks", ())):
-            self._tint(mask[self._nearest] > 0, colour_of(number))
+            shown = mask.at(*self._nearest) if isinstance(mask, MaskRuns) else mask[self._nearest]
+            self._tint(shown > 0, colour_of(number))
         for (x0, y0, x1, y1), label in zip(boxes.round(), labels, strict=True):
             corners = x0, y0, max(x1 - 1, x0), max(y1 - 1, y0)
             self._pen.rectangle(corners, outline=colour_of(label), width=1 + (len(boxes) < 20))
@@ -161,53 +164,105 @@ class Tile(NamedTuple):
     lines: list[str]
 
 
-def has_bands(pixels: npt.NDArray[Any]) -> bool:
-    """Whether its channels are neither gray nor RGB."""
-    return pixels.shape[2] not in (1, 3)
+class Levels(NamedTuple):
+    """For each band, the values that are shown as black and as white. A set's images share them."""
+
+    low: npt.NDArray[np.float64]
+    high: npt.NDArray[np.float64]
+    # Whether they come from the images, rather than from the set's range.
+    are_stretched: bool = False
+
+    @classmethod
+    def of(cls, split: Split) -> "Levels":
+        image = split.image
+        if image.gives_floats and split.options.value_range is None:
+            return cls.fitting(some_images(split), image.output_range)
+        black, white = image.output_range or BYTE_RANGE
+        return cls(np.array([black], float), np.array([white], float))
+
+    @classmethod
+    def fitting(
+        cls, images: Sequence[npt.NDArray[Any]], known: tuple[float, float] | None = None
+    ) -> "Levels":
+        """The `known` range, unless it would leave the images too dark to see."""
+        bands = images[0].shape[2]
+        pixels = np.concatenate([_some_pixels(one) for one in images if one.shape[2] == bands])
+        finite = [band[np.isfinite(band)] for band in pixels.T]
+        # Other bands than colours each have their own units.
+        groups = [np.concatenate(finite)] if bands in (1, 3) else finite
+        low, high = np.array([_ends_of(values) for values in groups]).T
+        if known is None:
+            return cls(low, high, True)
+        black, white = known
+        is_dark = (black < high) & (high < black + (white - black) / 4)
+        return cls(np.full_like(low, black), np.where(is_dark, high, white), bool(is_dark.any()))
+
+    def shown(self, pixels: npt.NDArray[Any]) -> npt.NDArray[np.uint8]:
+        if pixels.dtype == np.uint8 and (self.low == 0).all() and (self.high == 255).all():
+            return pixels
+        # A recipe may change the number of bands.
+        fits = len(self.low) == pixels.shape[2]
+        low, high = (self.low, self.high) if fits else (self.low.min(), self.high.max())
+        scale = 255 / np.maximum(high - low, 1e-30)
+        with np.errstate(over="ignore"):
+            levels = (pixels - np.float32(low)) * np.float32(scale)
+        return np.nan_to_num(levels).clip(0, 255).round().astype(np.uint8)  # type: ignore[no-any-return]
 
 
-def viewable(pixels: npt.NDArray[Any], side: int) -> Image.Image:
-    """Fitted into a square. Floats that are not plainly levels are stretched to fill the range."""
-    if has_bands(pixels):
-        pixels = _stretched_bands(pixels[:, :, :3])
-    elif pixels.dtype != np.uint8:
-        pixels = np.nan_to_num(pixels.astype(np.float64), posinf=0, neginf=0)
-        low, high = pixels.min(), pixels.max()
-        if low < 0 or high <= 1 or high > 255:
-            pixels = (pixels - low) * (255 / max(high - low, 1e-30))
-        pixels = pixels.round().astype(np.uint8)
-    image = Image.fromarray(pixels[:, :, 0] if pixels.shape[2] < 3 else pixels[:, :, :3]).convert(
-        "RGB"
-    )
+def _some_pixels(image: npt.NDArray[Any]) -> npt.NDArray[np.float64]:
+    step = max(image.shape[:2]) // 128 + 1
+    return image[::step, ::step].reshape(-1, image.shape[2]).astype(np.float64)
+
+
+def _ends_of(values: npt.NDArray[np.float64]) -> tuple[float, float]:
+    """A few extreme values, such as marks for missing data, would leave the rest gray."""
+    least, low, high, most = np.percentile(values if len(values) else 0, (0, 1, 99, 100))
+    has_outliers = 0 < 4 * (high - low) < most - least
+    return (low, high) if has_outliers else (least, most)
+
+
+def fitted(pixels: npt.NDArray[np.uint8], side: int) -> Image.Image:
+    """The first band or the first three, in RGB and within a square."""
+    image = Image.fromarray(pixels[:, :, 0] if pixels.shape[2] < 3 else pixels[:, :, :3])
     scale = side / max(image.size)
     width, height = (max(round(length * scale), 1) for length in image.size)
-    return image.resize(
-        (width, height), Image.Resampling.NEAREST if scale > 2 else Image.Resampling.BICUBIC
-    )
+    method = Image.Resampling.NEAREST if scale > 2 else Image.Resampling.BICUBIC
+    return image.convert("RGB").resize((width, height), method)
 
 
-def _stretched_bands(bands: npt.NDArray[Any]) -> npt.NDArray[np.uint8]:
-    """Each has its own units, and its few extreme values would leave the rest gray."""
-    bands = np.nan_to_num(bands.astype(np.float64), posinf=0, neginf=0)
-    least, low, high, most = np.percentile(bands, (0, 2, 98, 100), axis=(0, 1))
-    low, high = np.where(low < high, (low, high), (least, most))
-    levels = (bands - low) * (255 / np.maximum(high - low, 1e-30))
-    return levels.clip(0, 255).round().astype(np.uint8)  # type: ignore[no-any-return]
+def _other_bands(pixels: npt.NDArray[np.uint8], side: int) -> list[Tile]:
+    """One tile with each band, in gray, that the image's own tile does not show."""
+    first = 3 if pixels.shape[2] > 2 else 1
+    if not (count := pixels.shape[2] - first):
+        return []
+    across = math.ceil(math.sqrt(count))
+    parts = [fitted(pixels[:, :, [first + n]], max(side // across, 1)) for n in range(count)]
+    width, height = parts[0].size
+    tile = Image.new("RGB", (across * width, math.ceil(count / across) * height), "white")
+    for number, part in enumerate(parts):
+        tile.paste(part, (number % across * width, number // across * height))
+    caption = f"band {first + 1}" if count == 1 else f"bands {first + 1} to {first + count}"
+    return [Tile(tile, [caption])]
 
 
 def tiles_of(
-    sample: PartialSample, targets: Mapping[str, Target], heading: str | None, side: int
+    sample: PartialSample,
+    targets: Mapping[str, Target],
+    heading: str | None,
+    side: int,
+    levels: Levels,
 ) -> list[Tile]:
-    """The image with its targets, and then one tile for each Paired."""
-    values = sample.values
-    image = with_targets(viewable(sample.image, side), sample.image.shape[:2], targets, values)
+    """The image with its targets, then any other bands, and then one tile for each Paired."""
+    values, pixels = sample.values, levels.shown(sample.image)
+    image = with_targets(fitted(pixels, side), pixels.shape[:2], targets, values)
     lines = [heading] if heading else []
     lines += [f"{name}: cannot be read" for name in sample.failures]
-    tiles = [Tile(image, [*lines, *captions(targets, values)])]
+    tiles = [Tile(image, [*lines, *captions(targets, values)]), *_other_bands(pixels, side)]
     for name, target in targets.items():
         if isinstance(target, Paired) and name in values:
-            height, width, _ = values[name].shape
-            tiles.append(Tile(viewable(values[name], side), [f"{name}, {height}x{width}"]))
+            pair = values[name]
+            shown = pair if pair.dtype == np.uint8 else Levels.fitting([pair]).shown(pair)
+            tiles.append(Tile(fitted(shown, side), [f"{name}, {len(pair)}x{pair.shape[1]}"]))
         elif isinstance(target, Paired):
             tiles.append(Tile(Image.new("RGB", (side, side), "white"), []))
     return tiles
@@ -224,10 +279,12 @@ def to_html(summary: str, split: Split) -> str:
     readable, tiles = ReadableTargets(split), []
     targets = readable.described
     side = _SIDE_WITH_TARGETS if any(map(is_drawn, targets.values())) else _SIDE
+    levels = None
     for record in records:
         with suppress(TonearmError):
             sample = readable.read(record)
-            tiles += tiles_of(sample, targets, heading_of(split, sample.label, targets), side)
+            heading, levels = heading_of(split, sample.label, targets), levels or Levels.of(split)
+            tiles += tiles_of(sample, targets, heading, side, levels)
     summary = f"{summary} {listing(split.quick_classes.names.values())}".strip()
     row = f'<div style="display:flex;flex-wrap:wrap;gap:8px">{"".join(_figures(tiles, side))}</div>'
     return f"<p><code>{html.escape(summary)}</code></p>{row}"
@@ -238,7 +295,8 @@ def _figures(tiles: Iterable[Tile], side: int) -> Iterable[str]:
         png = io.BytesIO()
         image.save(png, "PNG")
         source = f"data:image/png;base64,{base64.b64encode(png.getvalue()).decode()}"
+        caption = "<br>".join(html.escape(printable(line)) for line in lines)
         yield (
             f'<figure style="margin:0;width:{side}px"><img alt="" src="{source}">'
-            f"<figcaption>{'<br>'.join(map(html.escape, lines))}</figcaption></figure>"
+            f"<figcaption>{caption}</figcaption></figure>"
         )

@@ -53,16 +53,38 @@ def unknown_range(split: Split, needed_by: object) -> SchemaError:
     )
 
 
+class MaskRuns(NamedTuple):
+    """An object's mask as COCO has it: runs of 0 and 1 in turn, from 0, down each column."""
+
+    height: int
+    width: int
+    ends: npt.NDArray[np.int32]
+
+    @classmethod
+    def listed(cls, ends: npt.NDArray[np.int32], height: int, width: int) -> list["MaskRuns"]:
+        """From the ends of several masks' runs, one mask after another."""
+        parts = np.split(ends, np.flatnonzero(ends == height * width) + 1)[:-1]
+        return [cls(height, width, part) for part in parts]
+
+    @property
+    def lengths(self) -> npt.NDArray[np.int32]:
+        return np.diff(self.ends, prepend=0)
+
+    def at(self, rows: npt.NDArray[Any], columns: npt.NDArray[Any]) -> npt.NDArray[Any]:
+        return np.searchsorted(self.ends, columns * self.height + rows, "right") % 2
+
+
 class SampleReader:
     """Reads single records, with any of their targets. Safe to use from several threads."""
 
-    def __init__(self, split: Split, names: Sequence[str] | None = ()) -> None:
-        """`names` are the targets to read. None is all of them."""
+    def __init__(self, split: Split, names: Sequence[str] | None = (), runs: bool = False) -> None:
+        """`names` are the targets to read, or None for all. `runs` gives objects' MaskRuns."""
         self._split = split
         self._names = names
+        self._runs = runs
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return SampleReader, (self._split, self._names)
+        return SampleReader, (self._split, self._names, self._runs)
 
     @cached_property
     def _readers(self) -> dict[str, TargetReader]:
@@ -72,6 +94,9 @@ class SampleReader:
     @cached_property
     def _layouts(self) -> dict[str, Any]:
         layouts = {name: reader.native() for name, reader in self._readers.items()}
+        for layout in layouts.values():
+            if isinstance(layout, _native.ObjectsLayout):
+                layout.masks_as_runs = self._runs
         return {name: layout for name, layout in layouts.items() if layout is not None}
 
     @cached_property
@@ -99,15 +124,19 @@ class SampleReader:
         label = self._split.label
         if label and any(label.key in reader.features for reader in self._readers.values()):
             rejected = {}
-        values = {}
+        values, images = {}, batch.images(0, False)
         for name, reader in self._readers.items():
             moved = (
                 batch.moved(0, list(self._layouts).index(name)) if name in self._layouts else None
             )
+            if moved and moved[0] and getattr(self._layouts[name], "masks_as_runs", False):
+                assert images is not None
+                *rest, ends = moved[0]
+                if isinstance(ends, np.ndarray):
+                    moved = [(*rest, MaskRuns.listed(ends, *images.shape[1:3]))]
             (values[name],), problems = read_target(reader, batch, self._columns, moved, records)
             rejected = {**problems, **rejected}
         source.bad_slots(batch, records, rejected, OnError.RAISE, _ADVICE)
-        images = batch.images(0, False)
         assert images is not None
         return {"image": images[0], "label": int(labels[0]), **values}
 
@@ -133,7 +162,7 @@ def label_is_an_objects(split: Split) -> bool:
 
 
 class ReadableTargets:
-    """Safe to use from several threads.
+    """Safe to use from several threads. Objects' masks come as MaskRuns.
 
     A given target that does not fit the records is an error. One that was only found is left out,
     since nobody asked for it, and `problems` says why.
@@ -151,11 +180,11 @@ class ReadableTargets:
                 self.problems[name] = error
         split = split.without_label() if label_is_an_objects(split) else split
         self._images = SampleReader(split)
-        self._together = SampleReader(split, list(self.described))
-        self._apart = {name: SampleReader(split, [name]) for name in self.described}
+        self._together = SampleReader(split, list(self.described), runs=True)
+        self._apart = {name: SampleReader(split, [name], runs=True) for name in self.described}
 
     def read(self, record: int) -> PartialSample:
-        """Raises only if the image or its label is bad. A sound record is decoded once."""
+        """Raises only if the image or its label is bad. An intact record is decoded once."""
         if self.described:
             try:
                 values = self._together.read(record)

@@ -162,10 +162,11 @@ class Source:
 
     # Reading whole records.
 
-    def example(self, record: int, advice: str | None = None) -> Example:
-        """Every feature of one record. A bad record raises a RecordError."""
+    def example(self, record: int, advice: str | None = None, *, lazy: bool = True) -> Example:
+        """Its features, with those that are costly to make if `lazy`. Raises a RecordError."""
         fetched = self.fetched(np.array([record]))
-        return self._example(record, fetched[0][0] if fetched else None, (), advice)
+        omitted = () if lazy else self.lazy_keys
+        return self._example(record, fetched[0][0] if fetched else None, omitted, advice)
 
     def examples(
         self, records: Sequence[int], also: Collection[str] = ()

@@ -17,7 +17,7 @@ _MAX_OVERHANG = 0.1
 
 class Finding(NamedTuple):
     text: str
-    # Whether sound sets have it too, so that it is only a warning.
+    # Whether good datasets have it too, so that it is only a warning.
     is_ordinary: bool
 
 
@@ -37,8 +37,8 @@ def findings(
                 yield from _in_class(owner, label, target, num_classes)
         case Mask() if num_classes or target.classes:
             count = num_classes or len(target.classes or ())
-            strays = value[((value < 0) | (value >= count)) & (value != target.ignore)]
-            for label in np.unique(strays)[:1].tolist():
+            outside = value[((value < 0) | (value >= count)) & (value != target.ignore)]
+            for label in np.unique(outside)[:1].tolist():
                 yield from _in_class(f"{name!r} holds the id", label, target, num_classes)
         case Keypoints():
             yield from _in_points(repr(name), value, sides)

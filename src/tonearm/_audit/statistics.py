@@ -1,4 +1,4 @@
-"""Figures about a split's targets, as `inspect` shows them."""
+"""Figures about a split's pixels and targets, as `inspect` shows them."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import numpy.typing as npt
 
-from tonearm._audit.decoding import for_each_record
-from tonearm._audit.opening import spread
+from tonearm._audit.opening import affordable, spread
+from tonearm._audit.records import for_each_record
+from tonearm._dataset.reader import ReadableTargets, SampleReader, class_of
 from tonearm._dataset.split import Split
-from tonearm._dataset.targets.binding import targets_of
-from tonearm._dataset.targets.showing import ReadableTargets, class_of
 from tonearm._errors import RecordError
-from tonearm.targets import Keypoints, Mask, MultiLabel, Objects, Paired, Target, Values
+from tonearm._sources.source import Source
+from tonearm.targets import Keypoints, Mask, MultiLabel, Objects, Paired, Target, Text, Values
 
 # Each of these records is decoded, so beyond this the figures come from a sample.
 _MAX_BYTES = 48 << 20
@@ -37,7 +37,7 @@ class ClassFigures:
 @dataclass
 class TargetSummary:
     kind: str
-    # The call that makes it, with all that was inferred.
+    # The call that makes it, with every argument filled in.
     target: str
     # The figures describe `records`. Another `unreadable` were tried.
     records: int
@@ -57,14 +57,36 @@ class _Measured(NamedTuple):
     series: dict[str, Any]
 
 
-def summarise_targets(split: Split, everything: bool) -> dict[str, TargetSummary]:
-    if not targets_of(split):
-        return {}
-    table = split.source
-    max_bytes = _MAX_BYTES if table.is_local else _MAX_BYTES_FETCHED
-    affordable = min(max_bytes * len(table) // max(table.bytes, 1), _MAX_RECORDS)
-    records = spread(len(table), len(table) if everything else max(affordable, 3))
-    readable = ReadableTargets(split.without_label(), records)
+def channel_statistics(split: Split) -> tuple[list[float], list[float]]:
+    """The mean and the standard deviation of every finite value, as `normalize` takes them.
+
+    That is as fractions of the way from black to white, or as stored where those are not known.
+    """
+    reader = SampleReader(split.without_label())
+    black, white = split.image.output_range or (0, 1)
+
+    def sums(record: int) -> np.ndarray:
+        image = reader.image(record)
+        planes = np.ascontiguousarray(image.reshape(-1, image.shape[2]).T, np.float64)
+        is_finite = np.isfinite(planes)
+        planes = np.where(is_finite, (planes - black) / (white - black), 0)
+        squares = np.einsum("ij,ij->i", planes, planes)
+        return np.stack([is_finite.sum(axis=1), planes.sum(axis=1), squares])
+
+    totals = np.zeros((3, split.image.channels))
+    for _, result in for_each_record("Measuring", split.source, sums):
+        if not isinstance(result, RecordError) and result.shape == totals.shape:
+            totals += result
+    mean, mean_square = totals[1:] / np.maximum(totals[0], 1)
+    return mean.tolist(), np.sqrt(np.maximum(mean_square - mean**2, 0)).tolist()
+
+
+def summarise_targets(
+    source: Source, readable: ReadableTargets, everything: bool
+) -> dict[str, TargetSummary]:
+    max_bytes = _MAX_BYTES if source.is_local else _MAX_BYTES_FETCHED
+    most = len(source) if everything else affordable(source, max_bytes, _MAX_RECORDS)
+    records = spread(len(source), most)
     if not (targets := readable.described):
         return {}
 
@@ -74,11 +96,13 @@ def summarise_targets(split: Split, everything: bool) -> dict[str, TargetSummary
 
     totals = {name: _Totals() for name in targets}
     what = "Measuring targets" if everything else None
-    for _, outcome in for_each_record(what, table, measure, records):
+    for _, outcome in for_each_record(what, source, measure, records):
         if not isinstance(outcome, RecordError):
             for name, measured in outcome.items():
                 totals[name].add(measured)
-    return {n: totals[n].summary(target, len(records), len(table)) for n, target in targets.items()}
+    return {
+        n: totals[n].summary(target, len(records), len(source)) for n, target in targets.items()
+    }
 
 
 def _measure(target: Target, value: Any) -> _Measured:
@@ -108,6 +132,8 @@ def _measure(target: Target, value: Any) -> _Measured:
             series["labels_per_image"] = [len(by_class)]
         case Values():
             series["values"] = value[np.isfinite(value)]
+        case Text():
+            series["characters"] = [len(value)]
     return measured
 
 

@@ -1,1 +1,0 @@
-"""Checking and measuring the targets of a set."""

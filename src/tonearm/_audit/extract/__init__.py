@@ -1,1 +1,0 @@
-"""From records back to image files, with their classes and annotations."""
