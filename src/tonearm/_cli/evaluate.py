@@ -58,11 +58,11 @@ def evaluate(
         options.call(tonearm.evaluate, locals())
 
 
-@options.reading_data(learns=True)
+@options.reading_data(learns=True, without=["label", "no_label", "label_offset", "num_classes"])
 def predict(
     model: Annotated[str, typer.Argument(help=f"{_MODEL} Leave it out if you give --model.")],
     data: Annotated[
-        list[str] | None, typer.Argument(help="Image files, folders of them, or TFRecords.")
+        list[str] | None, typer.Argument(help="Image files, folders of them, or any dataset.")
     ] = None,
     models: Annotated[
         list[str] | None,

@@ -93,7 +93,11 @@ def train(
     ] = 60,
     validation: Annotated[
         str | None,
-        typer.Option(help="Records to validate on, if not DATA's validation or test split."),
+        typer.Option(help="Data to validate on, if not DATA's validation or test split."),
+    ] = None,
+    val_fraction: Annotated[
+        float | None,
+        typer.Option(help="The share to hold out. By default 0.1, if 200+ images name no split."),
     ] = None,
     device: options.Device = None,
     threads: options.Threads = None,
@@ -109,7 +113,8 @@ def train(
                 "Choose a --model: softmax, convnet, a timm name or a checkpoint."
             )
         model = _model_of_run(out)
-    options.call(tonearm.train, locals())
+    given = dict(locals())
+    options.call(tonearm.train, given | {"shuffle": True if shuffle == "full" else shuffle})
 
 
 def _model_of_run(folder: Path) -> str:

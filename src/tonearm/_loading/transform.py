@@ -147,7 +147,7 @@ class ImageTransform:
             else:
                 tally.add_array(array)
         if self._options.schema:
-            return features, self._options.schema.image.stored_as(spec)
+            return features, self._options.schema.image.stored_as(tally.applied(spec))
         return features, chosen(tally.applied(spec), self._options)
 
     def _job_for(self, spec: ImageSpec) -> _native.Job:

@@ -142,9 +142,29 @@ class ImageSpec:
         return replace(self, channels=channels, every_band=False, may_drop_bands=True)
 
     def stored_as(self, other: "ImageSpec") -> "ImageSpec":
-        """These bands, depth and range, for images that are kept where and how `other`'s are."""
+        """These bands, depth and range, for images that are kept where and how `other`'s are.
+
+        Wide numbers keep their values. Between them and bytes, white becomes white.
+        """
         where = ("key", "raw", "format_key", "dtype_key", "extents", "order", "wrapping", "stack")
-        return replace(self, **{n: getattr(other, n) for n in (*where, "has_alpha", "upright")})
+        taken = {name: getattr(other, name) for name in (*where, "has_alpha", "upright")}
+        if other.dtype != "uint8":
+            taken["dtype"] = other.dtype
+        if other.dtype != "uint8" and self.dtype == "uint8":
+            if other.value_range is None:
+                raise UsageError(
+                    f"These images are {other.dtype} on no usual scale, and bytes are needed. Give "
+                    f"their black and white as {option('value_range')}."
+                )
+            taken |= {"as_bytes": True, "value_range": other.value_range}
+        elif other.dtype == "uint8" and other.raw and not other.dtype_key:
+            # `dtype` is all that gives the type of such pixels, so they cannot be widened.
+            taken |= {"dtype": "uint8", "as_bytes": False, "value_range": BYTE_RANGE}
+        if other.stack and other.bands != self.channels:
+            raise UsageError(f"The stack has {other.bands} bands, and {self.channels} are needed.")
+        if other.stack:
+            taken |= {"bands": other.bands, "every_band": True}
+        return replace(self, **taken)
 
     def stored(self, example: Example) -> bytes | npt.NDArray[Any]:
         """The record's image file, or its H×W×C pixels in their own type, with red first.

@@ -1,119 +1,235 @@
-"""Opening the splits that training and evaluation use."""
+"""Opening the user's data, and reading it as a model's training data was read."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal, TypeAlias, TypedDict
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any, Literal, TypeAlias, TypedDict
 
-import numpy as np
 import numpy.typing as npt
 
+from tonearm import ops
+from tonearm._conventions.image import chosen
 from tonearm._dataset.dataset import Dataset, split_of
-from tonearm._dataset.locate.sources import Located, Source, locate, shards_by_split
-from tonearm._dataset.split import Split, open_split
-from tonearm._dataset.targets.binding import target_advice
-from tonearm._errors import TonearmError, UsageError, option
-from tonearm._failures import FailureKind, OnError, UnsupportedRecord
-from tonearm._records.features import Numbers
-from tonearm._schema.class_map import MISSING
-from tonearm._schema.options import ReadOptions
+from tonearm._dataset.opening import open_container, open_split, report_omissions
+from tonearm._dataset.split import Split
+from tonearm._errors import SchemaError, TonearmError, UsageError, counted, option
+from tonearm._recipes.op import Op
+from tonearm._schema.image import ImageSpec
+from tonearm._schema.label import LabelSpec
+from tonearm._schema.options import ReadOptions, read_options
+from tonearm._schema.schema import Schema
+from tonearm._sources.source import Container
+from tonearm._sources.splits import checked_split_name
+from tonearm._sources.tfrecord import PathLike, Paths
 from tonearm._storage.places import StorageOptions
-from tonearm._training.process_group import ProcessGroup
 
-Data: TypeAlias = Source | Dataset
+Data: TypeAlias = Paths | Dataset
 
 # In order of preference.
-HELD_OUT = ["validation", "dev", "eval", "test"]
+HELD_OUT = ("validation", "dev", "eval", "test")
 
 
 class DataOptions(TypedDict, total=False):
-    """Dataset's arguments, for data that is given as a path."""
+    """Dataset's arguments, for data that is not a Dataset already."""
 
-    image: str | None
-    label: str | None
-    shape: Sequence[int] | None
+    schema: Schema | PathLike | None
+    labels: PathLike | Sequence[PathLike] | None
+    file_column: str | int | None
+    label_column: str | int | None
+    image: str | Sequence[str] | None
+    label: str | Literal[False] | None
+    shape: Sequence[int | str] | None
     dtype: npt.DTypeLike | None
     pixel_order: Literal["HWC", "CHW", "HWC-BGR"] | None
-    skip_bad: bool
+    channels: Literal[1, 3, "stored"] | None
+    value_range: tuple[float, float] | None
+    background: tuple[int, int, int] | Literal["auto"] | None
+    label_offset: int | None
+    classes: Iterable[str] | PathLike | None
+    num_classes: int | None
+    on_error: Literal["raise", "skip"]
     storage_options: StorageOptions
 
 
-@dataclass(frozen=True)
-class LabelledSplit:
-    """A split with every label, which takes a pass over its records to read."""
-
-    split: Split
-    labels: Numbers
-
-    @property
-    def has_truth(self) -> bool:
-        return bool((self.labels >= 0).any())
-
-
-def read_options_of(given: DataOptions) -> ReadOptions:
+def checked_options(given: Mapping[str, Any]) -> ReadOptions:
+    if "skip_bad" in given:
+        raise TypeError("unexpected keyword argument 'skip_bad'. Pass on_error=\"skip\"")
     if unknown := given.keys() - DataOptions.__annotations__.keys():
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
-    stated = {n: value for n, value in given.items() if n not in ("skip_bad", "storage_options")}
-    on_error = OnError.SKIP if given.get("skip_bad") else OnError.RAISE
-    return ReadOptions.checked(**stated, on_error=on_error)
+    return read_options(given)
 
 
-def located(data: Data, split: str | None, given: DataOptions) -> Dataset | Located:
-    """A Dataset is open already, so options for opening it would be ignored."""
-    if not isinstance(data, Dataset):
-        return locate(data, given.get("storage_options"))
-    for name, value in {"split": split, **given}.items():
-        if value and name != "storage_options":
-            raise UsageError(f"{name} applies to a path. Give it to the Dataset instead.")
-    return data
+@dataclass(frozen=True)
+class Input:
+    """What the user gave as data: a container with the options to open it, or a Dataset."""
+
+    container: Container
+    options: ReadOptions
+    dataset: Dataset | None = None
+
+    @classmethod
+    def of(
+        cls, data: Data, split: str | None, options: ReadOptions, storage: StorageOptions
+    ) -> "Input":
+        if not isinstance(data, Dataset):
+            container = open_container(data, options, storage)
+            report_omissions(container, options.on_error)
+            return cls(container, options)
+        # It is open already, so these would be ignored.
+        for name, value in {"split": split, **options.given()}.items():
+            if value is not None and (name, value) != ("label", False):
+                raise UsageError(f"{name} applies to a path. Give it to the Dataset instead.")
+        own = split_of(data)
+        return cls(own.container, own.options, data)
+
+    @property
+    def splits(self) -> Sequence[str]:
+        """Those that may be chosen from."""
+        return () if self.dataset is not None else self.container.splits
+
+    def open(self, name: str | None, preferred: Sequence[str], like: Schema | None) -> Split:
+        """With no `name`, the first split that is `preferred`. `like` is a model's schema."""
+        if self.dataset is not None:
+            split = split_of(self.dataset)
+        else:
+            if name is None and len(self.splits) > 1:
+                name = next((one for one in preferred if one in self.splits), None)
+            key = self.container.choose(checked_split_name(name))
+            if like is None or self.options.schema:
+                split = open_split(self.container, key, self.options)
+            else:
+                split = _with_label_of(like, self._with_layout_of(like.image, key))
+        return read_as(like.image, split) if like else split
+
+    def _with_layout_of(self, image: ImageSpec, key: str) -> Split:
+        """Records that can be stored as `image` says are taken to be."""
+        learned = _not_given(_layout_arguments(image), self.options)
+        declared = self.container.declared(key).image
+        if declared and (declared.keys, declared.described_by) != (image.keys, image.described_by):
+            learned = _not_given({"image": image.image_argument}, self.options)
+
+        def alike() -> Split | None:
+            with suppress(TonearmError):
+                split = open_split(self.container, key, self.options.updated(**learned))
+                # Bytes of another type can pass for more bands or fewer.
+                if not image.raw or image.may_drop_bands or split.image.bands == image.bands:
+                    return split
+            return None
+
+        try:
+            plain = open_split(self.container, key, self.options)
+        except TonearmError:
+            if (split := alike()) is None:
+                raise
+            return split
+        is_same = learned.items() <= _layout_arguments(plain.image).items()
+        if is_same or not plain.features.keys() >= {*image.keys}:
+            return plain
+        return alike() or plain
 
 
-def open_data(
-    data: Dataset | Located, name: str | None, preferred: Sequence[str], options: ReadOptions
-) -> Split:
-    """With no `name`, a source that has several splits gives the first that is `preferred`."""
-    if isinstance(data, Dataset):
-        return split_of(data)
-    if name is None and len(present := shards_by_split(data)) > 1:
-        name = next((one for one in preferred if one in present), None)
-    return open_split(data, name, options)
+def _not_given(arguments: Mapping[str, Any], options: ReadOptions) -> dict[str, Any]:
+    given = options.given()
+    return {n: value for n, value in arguments.items() if n not in given and value is not None}
 
 
-def with_labels(data: Dataset | Located, split: Split, group: ProcessGroup) -> LabelledSplit:
-    """Each rank reads a part of the labels. A Dataset may have them already."""
-    if isinstance(data, Dataset) and group.size == 1:
-        return LabelledSplit(split, data.labels)
-    return LabelledSplit(split, np.concatenate(group.gather(group.share(split, 1).read_labels)))
+def _layout_arguments(image: ImageSpec) -> dict[str, Any]:
+    """Dataset's arguments for images that are stored where and how these are."""
+    bands = image.stack or (image,)
+    first, *others = map(_raw_arguments, bands)
+    shared = {n: v for n, v in first.items() if all(other.get(n) == v for other in others)}
+    return {"image": tuple(image.keys) if image.stack else image.key, **shared}
+
+
+def _raw_arguments(image: ImageSpec) -> dict[str, Any]:
+    if not image.raw:
+        return {}
+    arguments: dict[str, Any] = {"pixel_order": image.order}
+    if not image.dtype_key and image.wrapping != "tensor":
+        arguments["dtype"] = image.dtype
+    height, width, bands = (extent.key or extent.fixed for extent in image.extents)
+    # One feature that holds the whole shape is found by its name.
+    if height and width and bands and not any(extent.position for extent in image.extents):
+        arguments["shape"] = (height, width, bands)
+    return arguments
+
+
+def _with_label_of(schema: Schema, split: Split) -> Split:
+    """With the same feature as the label, and the same answer to what the records leave open."""
+    label = schema.label
+    if label is None or split.options.label is False:
+        return split
+
+    def reopened(**arguments: Any) -> Split:
+        options = split.options.updated(**_not_given(arguments, split.options))
+        return open_split(split.container, split.key, options)
+
+    if label.key in split.features and (split.label is None or split.label.key != label.key):
+        split = reopened(label=label.key)
+    if not (label.offset or schema.classes.names) or split.label is None:
+        return split
+    try:
+        split.require_label()
+        _ = split.classes
+    except SchemaError:
+        names = schema.classes if schema.classes.names else None
+        with suppress(TonearmError):
+            return reopened(label_offset=label.offset or None, classes=names)
+    return split
+
+
+def read_as(image: ImageSpec, split: Split) -> Split:
+    """With the bands, depth, range and background of `image`, but for those that the user chose."""
+    # The type of raw pixels says only how they are stored.
+    options = replace(split.options, dtype=None) if split.image.raw else split.options
+    image = for_any_source(image)
+    if image.every_band and split.image.bands != image.channels:
+        raise UsageError(
+            f"The model takes images of {counted(image.channels, 'band')}, and these have "
+            f"{split.image.bands}. Check {option('image')}."
+        )
+    return split.with_image(lambda own: chosen(image.stored_as(own), options))
+
+
+def for_any_source(image: ImageSpec) -> ImageSpec:
+    """A model that was given one band or three takes gray or RGB."""
+    if image.every_band and image.channels in (1, 3):
+        return replace(image, stack=(), every_band=False, may_drop_bands=True)
+    return image
+
+
+def with_channels(split: Split, channels: int) -> Split:
+    """For a model that says no more about its images than this."""
+    if split.options.channels or split.image.stack or split.image.channels == channels:
+        return split
+    return split.with_image(
+        lambda own: own.with_channels(channels if channels in (1, 3) else "stored")
+    )
+
+
+def differences(schema: Schema, split: Split) -> list[str]:
+    """The arguments that the user gave, and that make `split` read otherwise than `schema` says."""
+
+    def arguments(image: ImageSpec, label: LabelSpec | None) -> dict[str, Any]:
+        form: dict[str, Any] = {"channels": image.channels, "value_range": image.output_range}
+        form |= {"background": image.background, "dtype": image.dtype}
+        labels = {"label": label.key, "label_offset": label.offset} if label and label.key else {}
+        return form | _layout_arguments(image) | labels
+
+    ours, theirs = arguments(schema.image, schema.label), arguments(split.image, split.label)
+    return [
+        name for name in split.options.given() if name in ours and ours[name] != theirs.get(name)
+    ]
+
+
+def rescaled(recipe: list[Op], trained: ImageSpec | None, image: ImageSpec) -> list[Op]:
+    """For a recipe that was made for the `trained` images, where these have another range."""
+    wanted, own = trained and trained.output_range, image.output_range
+    if not wanted or not own or wanted == own:
+        return recipe
+    start = sum(isinstance(op, ops.Decode) for op in recipe)
+    return [*recipe[:start], ops.ValueRange(*wanted, source=own), *recipe[start:]]
 
 
 def name_of(split: Split) -> str:
     return f"the {split.name} split" if split.name else "the data"
-
-
-def usable_labels(data: LabelledSplit, class_count: int | None = None) -> Numbers:
-    """Every label, once each is known to be there. Only a record to be skipped may have none."""
-    split, labels, table = data.split, data.labels, data.split.source
-    if len(labels) == 0 or (labels == MISSING).all():
-        raise TonearmError(
-            f"No record in {name_of(split)} has a label. If they are under another key, choose "
-            f"it with {option('label')}. If they are in a file, pack the images again with "
-            f"--labels. For several classes an image or for numbers, pass {option('task')} and "
-            f"{option('target')}. Unlabelled records are for `tonearm predict`. "
-            f"{target_advice(split)}".strip()
-        )
-    limit = np.inf if class_count is None else class_count
-    odd = np.flatnonzero((labels < 0) | (labels >= limit)).astype(np.int64)
-    for record, label in zip(split.records_at(odd).tolist(), labels[odd], strict=True):
-        if label != MISSING:
-            bounds = "negative" if label < 0 else f"outside the {class_count} classes"
-            stray = UnsupportedRecord(FailureKind.LABEL, f"its label, {label}, is {bounds}")
-            raise table.error(record, stray, f"Check {option('label_offset')}.")
-        if not split.options.on_error.skips or table.is_intact(record):
-            count = np.count_nonzero(labels == MISSING)
-            problem = f"it has no label, which is so for {count:,} of {len(labels):,} records"
-            raise table.error(
-                record,
-                UnsupportedRecord(FailureKind.LABEL, problem),
-                f"Check {option('label_offset')}, or from Python use data.subset(data.labels >= "
-                "0).",
-            )
-    return labels

@@ -1,12 +1,14 @@
 """Metrics as scikit-learn defines them, and what is kept of each record to compute them."""
 
-from collections.abc import Iterable, Mapping
+import os
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Self, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
 
+from tonearm._errors import UsageError
 from tonearm._records.features import Numbers
 
 Floats: TypeAlias = npt.NDArray[np.floating[Any]]
@@ -61,6 +63,30 @@ def averaged(per_class: list[Metrics], names: Iterable[str]) -> Metrics:
         if values := [metrics[name] for metrics in per_class if name in metrics]:
             means["map" if name == "ap" else name] = float(np.mean(values))
     return means
+
+
+class Moments(NamedTuple):
+    """Of each column. Those of parts can be joined, so the rows need not all be in memory."""
+
+    rows: int
+    mean: Floats
+    variance: Floats
+
+    @classmethod
+    def of(cls, rows: npt.NDArray[Any]) -> "Moments":
+        return cls(len(rows), rows.mean(0, np.float64), rows.var(0, np.float64))
+
+    @classmethod
+    def joined(cls, parts: Sequence["Moments"]) -> "Moments":
+        rows, first = sum(part.rows for part in parts), parts[0].mean
+        # From the first part's mean, so that a constant column stays exactly constant.
+        mean = first + sum(part.rows * (part.mean - first) for part in parts) / rows
+        squares = sum(part.rows * (part.variance + (part.mean - mean) ** 2) for part in parts)
+        return cls(rows, mean, np.asarray(squares / rows))
+
+    @property
+    def std(self) -> Floats:
+        return np.sqrt(self.variance)
 
 
 def log_softmax(logits: Floats) -> Floats:
@@ -191,6 +217,16 @@ class RowScores(Scores):
     # Flags for multi-label, so that a record takes five bytes for each class.
     truth: npt.NDArray[Any]
     outputs: Floats
+
+
+def require_room(records: int, outputs: int) -> None:
+    """For RowScores, which would otherwise run out of memory only after an epoch."""
+    needed, memory = 5 * records * outputs, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    if needed > memory:
+        raise UsageError(
+            f"Scoring {records:,} records on {outputs:,} outputs needs {needed / 1e9:,.1f} GB, and "
+            f"this machine has {memory / 1e9:,.1f}. Score fewer records."
+        )
 
 
 class ScoresBuffer:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from functools import cached_property
 from itertools import groupby, islice
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -12,22 +13,21 @@ from PIL import Image
 
 from tonearm import _checks, ops
 from tonearm._dataset.dataset import Dataset, split_of
-from tonearm._dataset.locate.sources import PathLike
 from tonearm._errors import TonearmError, UsageError, option, printable, writing
 from tonearm._extras import require_extra
 from tonearm._files import replacing
-from tonearm._loading.epochs import EpochRunner
-from tonearm._loading.spec import LoaderSpec
-from tonearm._loading.transform.transform import ImageTransform, transform
-from tonearm._loading.views import plans_of
+from tonearm._loading.transform import ImageTransform
+from tonearm._recipes.plan import Plan
 from tonearm._recipes.text import Recipe, to_text
 from tonearm._records.features import Numbers
+from tonearm._schema.options import ReadOptions
+from tonearm._schema.schema import Schema
+from tonearm._sources.tfrecord import PathLike
 from tonearm._storage.places import local_path
-from tonearm._training.loose_files import upright
+from tonearm._training.data import for_any_source
 from tonearm._training.metrics import Floats
 from tonearm._training.models.opening import is_onnx, open_model
 from tonearm._training.models.scorer import Scorer
-from tonearm._training.reading import recipe_for, recipe_for_pixels
 from tonearm._training.results import ExportResult
 
 if TYPE_CHECKING:
@@ -68,8 +68,6 @@ class Model:
 
     def __init__(self, scorer: Scorer, /) -> None:
         self._scorer = scorer
-        # By whether the images are floats.
-        self._transforms: dict[bool, ImageTransform] = {}
 
     def __repr__(self) -> str:
         return f"<tonearm.Model {self._scorer.description!r}>"
@@ -90,7 +88,8 @@ class Model:
     @property
     def classes(self) -> list[str] | None:
         """The name of each output, or None if the model has no names."""
-        return self._scorer.output_names if self._scorer.names else None
+        outputs = self._scorer.outputs
+        return outputs.captions() if outputs.classes.names or outputs.codes else None
 
     @property
     def task(self) -> str:
@@ -147,18 +146,17 @@ class Model:
         # A skipped record keeps its row, so that row i is always image i's.
         rows = np.full((count, some.shape[1]), np.nan, np.float32)
         for positions, part in parts:
-            if not (sound := np.isfinite(part).all(axis=1)).all():
+            if not (is_finite := np.isfinite(part).all(axis=1)).all():
                 raise TonearmError(
-                    f"The model's output for image {positions[sound.argmin()]} is not finite. "
+                    f"The model's output for image {positions[is_finite.argmin()]} is not finite. "
                     "Check its pixels, the weights and the recipe."
                 )
             rows[positions] = part
         return rows
 
     def _records(self, data: Dataset, batch_size: int) -> Iterator[tuple[Batch, Numbers]]:
-        split = split_of(data).without_label()
-        plans = plans_of(recipe_for(self._scorer, split))
-        loader = EpochRunner(LoaderSpec(split, batch_size, plans, ("image", "position")))
+        split = self._scorer.reading(split_of(data).without_label())
+        loader = self._scorer.loader(split, batch_size, ["position"])
         return ((batch, positions) for batch, positions in loader if len(batch))
 
     def _loose(self, images: Any, batch_size: int) -> Iterator[tuple[Batch, Numbers]]:
@@ -170,23 +168,16 @@ class Model:
                 yield np.stack(batch), np.arange(done, done + len(batch))
                 done += len(batch)
 
-    def _prepare(self, image: Any) -> Any:
-        run = self._scorer.run
-        # Such a run's recipe has the scale of its floats in it, which must not be applied to bytes.
-        are_floats = bool(run and run.float_pixels) and self._decode(image).dtype != np.uint8
-        if are_floats not in self._transforms:
-            steps = upright(recipe_for_pixels(self._scorer, are_floats))
-            self._transforms[are_floats] = self._transform(steps)
-        return self._transforms[are_floats](image)
-
     @cached_property
-    def _decode(self) -> ImageTransform:
-        return self._transform(None)
-
-    def _transform(self, recipe: Recipe) -> ImageTransform:
-        """It reads an image as the model's own were read."""
-        channels: Any = self._scorer.channels if self._scorer.channels in (1, 3) else "stored"
-        return transform(recipe, channels=channels, dtype=self._scorer.file_dtype)
+    def _prepare(self) -> ImageTransform:
+        """It reads an image as the model's own were read, and turns a photo upright."""
+        scorer = self._scorer
+        others = [op for op in scorer.recipe if not isinstance(op, ops.Decode)]
+        recipe = [replace(Plan(scorer.recipe).decode, exif=True), *others]
+        options = ReadOptions(channels=scorer.channels if scorer.channels in (1, 3) else "stored")
+        if scorer.schema:
+            options = ReadOptions(Schema(for_any_source(scorer.schema.image)))
+        return ImageTransform(recipe, 0, "numpy", True, options)
 
 
 def _is_one_image(images: Any) -> bool:
@@ -255,7 +246,7 @@ def export(
         scorer.task.name,
         to_text(scorer.recipe),
         converted.input_shape,
-        scorer.outputs,
+        len(scorer.outputs),
         len(converted.content),
         converted.difference,
     )

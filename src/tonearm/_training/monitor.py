@@ -11,6 +11,8 @@ from tensorboard.compat.proto.event_pb2 import Event, SessionLog  # type: ignore
 from torch.utils.tensorboard import summary
 
 from tonearm import _native
+from tonearm._dataset.drawing import viewable
+from tonearm._dataset.reader import some_images
 from tonearm._dataset.split import Split
 from tonearm._errors import TonearmError, option, printable
 from tonearm._loading.epochs import EpochRunner
@@ -64,19 +66,17 @@ class TensorBoardLog:
 
     def images(self, step: int, data: Split, recipe: list[Op], seed: int, epoch: int) -> None:
         """A few records as they are stored, and as this epoch's draws leave them."""
-        few, plans = data.evenly_spaced(_IMAGES), plans_of(for_showing(recipe))
-        loader = EpochRunner(LoaderSpec(few, _IMAGES, plans, ("display", "image"), seed=seed))
+        few, plans = data.evenly_spaced(_IMAGES), plans_of(for_showing(recipe), data.image)
+        loader = EpochRunner(LoaderSpec(few, _IMAGES, plans, ("image",), seed=seed))
         loader.set_epoch(epoch)
-        for before, after in loader:
-            if len(after):
-                values = np.nan_to_num(after.astype(np.float32))
-                values -= values.min(axis=(1, 2, 3), keepdims=True)
-                values /= np.maximum(values.max(axis=(1, 2, 3), keepdims=True), 1e-9)
-                for tag, images in (("before", before), ("after", values)):
-                    # TensorBoard shows one band or three.
-                    images = images[..., : 3 if images.shape[3] >= 3 else 1]
-                    grid = summary.image(f"augmentation/{tag}", images, dataformats="NHWC")  # type: ignore[no-untyped-call]
-                    self._write(step=step, summary=grid)
+        for (after,) in loader:
+            size = after.shape[2:0:-1]
+            for tag, images in (
+                (("before", some_images(few)), ("after", after)) if len(after) else ()
+            ):
+                shown = np.stack([viewable(image, max(size)).resize(size) for image in images])
+                grid = summary.image(f"augmentation/{tag}", shown, dataformats="NHWC")  # type: ignore[no-untyped-call]
+                self._write(step=step, summary=grid)
 
     def _write(self, **fields: Any) -> None:
         event = Event(wall_time=time.time(), **fields)

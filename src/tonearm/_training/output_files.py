@@ -10,11 +10,12 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from tonearm._dataset.locate.sources import PathLike
 from tonearm._dataset.split import Split
 from tonearm._errors import UsageError, listing, option, printable, unwritable, writing
 from tonearm._files import replacing
-from tonearm._records.features import FILENAME_KEYS
+from tonearm._records.features import FILENAME_KEYS, Numbers
+from tonearm._sources.columns import FileShard
+from tonearm._sources.tfrecord import PathLike
 from tonearm._storage.places import local_path
 from tonearm._training.metrics import Floats
 from tonearm._training.results import Prediction
@@ -77,25 +78,33 @@ def _cell(value: object) -> str:
     return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
 
 
-def filename_field(split: Split) -> tuple[str, ...]:
-    return tuple(f"feature:{key}" for key in FILENAME_KEYS if key in split.features)[:1]
+class RecordNames:
+    """What a row calls each record: the feature `key`, or else its file's path or stored name."""
+
+    def __init__(self, split: Split, key: str | None = None, paths: Sequence[str] = ()) -> None:
+        """`paths` are those of loose files, as the user wrote them."""
+        self._source, self._paths = split.source, paths
+        self._are_files = not key and all(isinstance(s, FileShard) for s in split.source.shards)
+        keys = [key] if key else [one for one in FILENAME_KEYS if one in split.features]
+        # What a loader must give for them.
+        self.fields = [] if self._are_files else [f"feature:{one}" for one in keys[:1]]
+        self.exist = self._are_files or bool(keys)
+
+    def of(self, records: Numbers, stored: Sequence[Any]) -> list[str]:
+        """`stored` has a batch's values of `fields`."""
+        if not self._are_files:
+            return list(map(_as_text, stored[0])) if stored else [""] * len(records)
+        if self._paths:
+            return [self._paths[record] for record in records.tolist()]
+        return [str(self._source.location(record).shard) for record in records.tolist()]
 
 
-def as_texts(column: Any) -> list[str]:
-    """One text a record, from a feature of any form."""
-
-    def text(value: Any) -> str:
-        if isinstance(value, list | np.ndarray):
-            return " ".join(map(text, value))
-        return (
-            value.decode(errors="replace")
-            if isinstance(value, bytes)
-            else ""
-            if value is None
-            else str(value)
-        )
-
-    return [text(value) for value in column]
+def _as_text(value: Any) -> str:
+    if isinstance(value, list | np.ndarray):
+        return " ".join(map(_as_text, value))
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    return "" if value is None else str(value)
 
 
 @contextmanager
@@ -239,7 +248,7 @@ def _answer_cells(task: Task, names: list[str]) -> dict[str, Cell]:
 
 
 def _entries(columns: Columns, outputs: Mapping[str, Cell]) -> list[tuple[str, str | None]]:
-    """Each column's name, and its content if that is stated."""
+    """Each column's name, and its content if that is given."""
     if isinstance(columns, Mapping):
         entries: list[tuple[str, str | None]] = [(str(n), str(c)) for n, c in columns.items()]
     else:
@@ -250,8 +259,8 @@ def _entries(columns: Columns, outputs: Mapping[str, Cell]) -> list[tuple[str, s
         entries = []
         for word in (str(word).strip() for word in columns):
             name, equals, content = word.partition("=")
-            is_stated = equals and word not in outputs
-            entries.append((name.strip(), content.strip()) if is_stated else (word, None))
+            has_content = equals and word not in outputs
+            entries.append((name.strip(), content.strip()) if has_content else (word, None))
     if len(entries) < 2:
         raise UsageError(
             f"{option('columns')} takes two names or more, with commas between them, such as "

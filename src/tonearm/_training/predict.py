@@ -1,29 +1,38 @@
 """`tonearm.predict`, with ensembles and test-time augmentation."""
 
+import glob
+import io
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial, reduce
 from itertools import chain
+from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeAlias, Unpack
 
 import numpy as np
 import numpy.typing as npt
 
 from tonearm import _checks
-from tonearm._dataset.locate.sources import PathLike
-from tonearm._dataset.split import Split
+from tonearm._dataset.opening import open_container, open_files
 from tonearm._errors import TonearmError, UsageError, listing, option, printable
+from tonearm._image_formats import format_of, has_image_suffix
 from tonearm._loading.epochs import EpochRunner
-from tonearm._loading.spec import LoaderSpec
-from tonearm._loading.views import plans_of
 from tonearm._progress import progress_bar
 from tonearm._recipes.text import Recipe
+from tonearm._records.compression import read_head
 from tonearm._records.features import Numbers
-from tonearm._sources.tfrecord import TFRecordSource
-from tonearm._training.data import Data, DataOptions, located, read_options_of
-from tonearm._training.loose_files import as_split, image_files, upright
+from tonearm._schema.class_map import ClassMap
+from tonearm._schema.options import ReadOptions
+from tonearm._sources.columns import FileShard
+from tonearm._sources.finding import shards_among
+from tonearm._sources.source import Source
+from tonearm._sources.tfrecord import PathLike, locate
+from tonearm._sources.tree import Folder
+from tonearm._storage.places import StorageOptions
+from tonearm._training.data import Data, DataOptions, Input, checked_options
+from tonearm._training.matching import same_outputs
 from tonearm._training.metrics import Floats
 from tonearm._training.models.opening import device_of_rank, open_model
 from tonearm._training.models.scorer import Scorer, require_finite
@@ -31,16 +40,15 @@ from tonearm._training.output_files import (
     THRESHOLD,
     ColumnChoices,
     Columns,
+    RecordNames,
     Row,
-    as_texts,
     csv_file,
-    filename_field,
     npy_file,
     output_path,
 )
 from tonearm._training.process_group import joined_group
-from tonearm._training.reading import open_for, recipe_for
 from tonearm._training.results import Prediction, PredictResult
+from tonearm._training.runs import Outputs
 from tonearm._training.tasks import TASKS, MultiLabelTask, RegressionTask
 from tonearm._training.truth import TargetArgument, TaskChoice, TaskName
 
@@ -82,10 +90,10 @@ def predict(
     """Run a model, or an ensemble of models, on image files or on records.
 
     Args:
-        data: Image files, folders of them, a `Dataset`, or the path or URL of records.
+        data: Image files, folders or globs of them, a `Dataset`, or any source of one.
         model: A run folder, a timm model's name, an ONNX file or a TF-Slim checkpoint. The
             predictions of a list of models are averaged.
-        split: The split to predict. By default it is the test split.
+        split: The split to predict. By default it is the test split, or every image in a folder.
         task: What the model predicts. A packed set and a run both record their task, so this is
             only for other people's records and models.
         target: For multi-label or regression, the key or keys of the features that hold the truth,
@@ -113,15 +121,9 @@ def predict(
         threads: The number of loader threads. By default it is this process's share of the CPUs.
         distributed: Whether to share the work with the other ranks under `torchrun`. Pass False to
             call this from one rank alone.
-        image: The key of the feature that holds the image, as for `Dataset`.
-        shape: The shape of raw pixels, as for `Dataset`.
-        dtype: The type of raw pixels, as for `Dataset`.
-        pixel_order: The order of raw pixels, as for `Dataset`.
-        skip_bad: Whether to leave out damaged records with a warning, instead of stopping.
-        storage_options: Options for a bucket's fsspec client, as for `Dataset`.
+        data_options: `Dataset`'s arguments, such as `schema` or `on_error`. No label is read.
     """
-    if "label" in data_options:
-        raise TypeError("predict() reads no labels, and takes no keyword 'label'")
+    options = replace(checked_options(data_options), label=False)
     _checks.whole_number("top", top, 1)
     _checks.whole_number("batch_size", batch_size, 1)
     if tta is not None:
@@ -131,7 +133,9 @@ def predict(
     csv_path = output_path(predictions, "predictions")
     npy_path = output_path(embeddings, "embeddings")
     _check_csv_options(csv_path is not None, probabilities, columns is not None, trace)
-    files = image_files(data)
+    storage = data_options.get("storage_options")
+    files = [] if split or options.labels else _image_files(data, options, storage)
+    source = None if files else Input.of(data, split, options, storage)
     with joined_group(distributed, device) as group, ExitStack() as cleanup:
         scorers = [
             _for_task(
@@ -144,34 +148,35 @@ def predict(
         if not npy_path or tta:
             first.require_head()
         ensemble = Ensemble(scorers, tta, npy_path is not None)
-        choices = ColumnChoices(first.task, first.output_names)
+        choices = ColumnChoices(first.task, first.outputs.captions())
         chosen = None if columns is None else choices.named(columns, id is not None)
 
-        loaders = []
-        for scorer in scorers:
-            if files:
-                skips = data_options.get("skip_bad", False)
-                records = cleanup.enter_context(as_split(files, scorer, skips))
-                steps = upright(recipe_for(scorer, records))
-            else:
-                records = _open_records(scorer, data, split, data_options)
-                steps = recipe_for(scorer, records)
-            id_field = (f"feature:{id}",) if id else filename_field(records)
-            mine, fields = group.share(records, batch_size), ("image", "index", *id_field)
-            spec = LoaderSpec(mine, int(batch_size), plans_of(steps), fields, threads=threads)
-            loaders.append(EpochRunner(spec))
-        batches: Iterable[PredictedBatch] = ensemble.batches(loaders, group.leads)
+        if source:
+            splits = [scorer.open(source, split, ["test"]) for scorer in scorers]
+        else:
+            loose = open_files(list(map(Path, files)), options)
+            splits = [scorer.reading(loose) for scorer in scorers]
+        names = RecordNames(splits[0], id, files)
+        loaders = [
+            scorer.loader(
+                group.share(own, batch_size), int(batch_size), ["index", *names.fields], threads
+            )
+            for scorer, own in zip(scorers, splits, strict=True)
+        ]
+        batches: Iterable[PredictedBatch] = ensemble.batches(loaders, names, group.leads)
         if group.size > 1:
             batches = chain.from_iterable(group.gather(partial(list, batches)))
 
-        chosen = chosen or choices.usual(id or ("filename" if id_field else "index"), probabilities)
+        chosen = chosen or choices.usual(
+            id or ("filename" if names.exist else "index"), probabilities
+        )
         chosen = choices.traced(chosen) if trace else chosen
         write_row = write_features = None
         if csv_path and group.leads:
             write_row = cleanup.enter_context(csv_file(csv_path, [name for name, _ in chosen]))
         if npy_path and group.leads:
             write_features = cleanup.enter_context(npy_file(npy_path))
-        describe = _describer(first, top, None if files else records.source)
+        describe = _describer(first, top, splits[0].source)
         results = []
         for batch in batches:
             if write_features and batch.features is not None:
@@ -230,27 +235,74 @@ def _for_task(scorer: Scorer, choice: TaskChoice) -> Scorer:
         return scorer
     if choice.task is not None:
         scorer = scorer.for_task(TASKS[choice.task]())
-    if isinstance(choice.target, tuple) and len(choice.target) == scorer.outputs:
-        scorer = replace(scorer, names=list(choice.target), synsets=None)
+    if isinstance(choice.target, tuple) and len(choice.target) == len(scorer.outputs):
+        scorer = replace(scorer, outputs=Outputs(ClassMap(choice.target)))
     return scorer
 
 
-def _open_records(scorer: Scorer, data: Data, split: str | None, given: DataOptions) -> Split:
-    options = replace(read_options_of(given), label=False)
-    return open_for(scorer, located(data, split, given), split, ["test"], options)
+def _image_files(data: Any, options: ReadOptions, storage: StorageOptions) -> list[str]:
+    """Empty unless `data` is loose image files, or folders or globs of them."""
+    if isinstance(data, np.ndarray) and data.dtype.kind in "US":
+        data = data.tolist()
+    items = data if isinstance(data, list | tuple) else [data]
+    for item in filter(_is_image_in_memory, items):
+        raise UsageError(
+            f"predict takes the paths of image files, or a dataset, not an image in memory "
+            f"({type(item).__name__}). For those, use tonearm.load_model(model).predict(images)."
+        )
+    if not all(isinstance(item, str | bytes | os.PathLike) for item in items):
+        return []
+    located = locate(items, storage)
+    found = [_images_in(item, options) if isinstance(item, str) else [] for item in located]
+    if any(found) and not all(found):
+        other = located[[bool(files) for files in found].index(False)]
+        raise UsageError(f"{printable(other)} is not an image, as the other inputs are.")
+    return [file for files in found for file in files]
+
+
+def _is_image_in_memory(item: object) -> bool:
+    """Whether this is a file's content, an open file, an array, a tensor or a Pillow image."""
+    if isinstance(item, bytes):
+        # A path can be bytes too.
+        return b"\0" in item or (format_of(item) is not None and not os.path.exists(item))
+    return isinstance(item, bytearray | memoryview | io.IOBase) or any(
+        hasattr(item, name) for name in ("__dlpack__", "getpixel")
+    )
+
+
+def _images_in(item: str, options: ReadOptions) -> list[str]:
+    if os.path.isdir(item):
+        tree = Folder.listed(Path(item))
+        if tree.images and tree.others and _holds_other_containers(tree, options):
+            return []
+        return [os.path.join(item, name) for name in tree.images]
+    if os.path.isfile(item):
+        is_image = has_image_suffix(item) or format_of(read_head(Path(item))) is not None
+        return [item] if is_image else []
+    matches = sorted(glob.glob(item, recursive=True)) or [item]
+    return [match for match in matches if has_image_suffix(match)]
+
+
+def _holds_other_containers(tree: Folder, options: ReadOptions) -> bool:
+    """If so, the images beside them are not the data."""
+    if shards_among([tree.root / name for name in tree.others]):
+        return True
+    # What keeps a folder from opening is its labels or its splits, and neither is needed.
+    with suppress(TonearmError):
+        container = open_container(tree.root, options)
+        source = container.open(container.splits[0], options.on_error)
+        return not all(isinstance(shard, FileShard) for shard in source.shards)
+    return False
 
 
 def _describer(
-    scorer: Scorer, top: int, table: TFRecordSource | None
+    scorer: Scorer, top: int, source: Source
 ) -> Callable[[int, str, Floats], Prediction]:
-    """`table` is None for loose files, whose records are only temporary."""
-    names = scorer.output_names
+    names = scorer.outputs.captions()
 
     def describe(index: int, key: str, outputs: Floats) -> Prediction:
-        shard = record = None
-        if table is not None:
-            number, record, *_ = table.native.locate(index)
-            shard = str(table.shards[number].path)
+        record = (location := source.location(index)).record
+        shard = None if record is None else str(location.shard)
         if isinstance(scorer.task, RegressionTask):
             labels = list(range(len(names)))
             return Prediction(index, key, labels, names, [], outputs.tolist(), shard, record)
@@ -286,22 +338,28 @@ class Ensemble:
         self._tta = tta
         self._with_features = with_features
 
-    def batches(self, loaders: Sequence[EpochRunner], shown: bool) -> Iterator[PredictedBatch]:
+    def batches(
+        self, loaders: Sequence[EpochRunner], names: RecordNames, shown: bool
+    ) -> Iterator[PredictedBatch]:
         """Each model has a loader of its own, whose fields are the image, the index and any id."""
         with progress_bar("Scoring", len(loaders[0]), shown) as advance:
             for batches in zip(*loaders, strict=True):
                 advance(1)
-                # One recipe may skip a damaged image of which another reads only the sound part.
+                # One model may skip an image that another, which reads it otherwise, takes.
                 shared = reduce(np.intersect1d, [batch[1] for batch in batches])
                 if len(shared):
-                    yield self._predict(batches, shared, loaders)
+                    yield self._predict(batches, shared, loaders, names)
 
     def _predict(
-        self, batches: Sequence[tuple[Any, ...]], shared: Numbers, loaders: Sequence[EpochRunner]
+        self,
+        batches: Sequence[tuple[Any, ...]],
+        shared: Numbers,
+        loaders: Sequence[EpochRunner],
+        names: RecordNames,
     ) -> PredictedBatch:
         _, indices, *ids = batches[0]
         kept = np.flatnonzero(np.isin(indices, shared))
-        keys = as_texts(ids[0] if ids else indices)
+        keys = names.of(indices, ids) if names.exist else list(map(str, indices))
         predictions, features = [], None
         members = zip(self._scorers, self._orders, batches, loaders, strict=True)
         for scorer, order, (images, own_indices, *_), loader in members:
@@ -320,20 +378,19 @@ class Ensemble:
 
 def _output_order(scorer: Scorer, first: Scorer) -> list[int]:
     """Which of `scorer`'s outputs stands for each of `first`'s."""
-    own, wanted = scorer.output_names, first.output_names
     pair = f"{printable(first.description)} and {printable(scorer.description)}"
     if scorer.task.name != first.task.name:
         raise UsageError(
             f"{pair} cannot be averaged: one is for the {first.task.name} task, and the other for "
             f"{scorer.task.name}."
         )
-    if own == wanted:
-        return list(range(len(own)))
-    if sorted(own) != sorted(wanted) or len(set(own)) < len(own):
-        differing = listing(sorted(set(own) ^ set(wanted)), 5) or "names that are used twice"
-        raise UsageError(f"{pair} cannot be averaged, since their classes differ: {differing}.")
-    numbers = {name: number for number, name in enumerate(own)}
-    return [numbers[name] for name in wanted]
+    order = same_outputs(scorer.outputs, first.outputs)
+    if order is None or len(order) != len(scorer.outputs):
+        differing = sorted(set(scorer.outputs.captions()) ^ set(first.outputs.captions()))
+        raise UsageError(
+            f"{pair} cannot be averaged, since their classes differ: {listing(differing, 5)}."
+        )
+    return order
 
 
 def copies_of(images: npt.NDArray[Any], kind: str | None) -> Iterator[npt.NDArray[Any]]:

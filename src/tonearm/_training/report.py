@@ -13,9 +13,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
-from PIL import Image
 
-from tonearm import ops
+from tonearm._dataset.drawing import viewable
 from tonearm._dataset.split import Split
 from tonearm._errors import printable, writing
 from tonearm._files import replacing
@@ -34,7 +33,7 @@ from tonearm._training.metrics import (
     in_own_units,
 )
 from tonearm._training.models.scorer import Scorer
-from tonearm._training.output_files import as_texts, filename_field
+from tonearm._training.output_files import RecordNames
 from tonearm._training.results import ClassResult, EpochResult, EvalResult, reported, weakest_first
 from tonearm._training.tasks import (
     ClassificationTask,
@@ -67,7 +66,7 @@ def write_report(
         "percent": lambda share: f"{share:.1%}",
         "thousands": lambda count: f"{count:,}",
         "base64": lambda content: base64.b64encode(content).decode(),
-        "name": lambda label: printable(scorer.name_of(label)),
+        "name": lambda label: printable(scorer.outputs.caption(label)),
         "as_value": in_own_units,
         "title_of": TITLES.get,
         "as_metric": lambda value, metric: formatted(metric, value),
@@ -107,7 +106,7 @@ def _classification(
     }
     matrix = None
     if len(involved) > _MAX_CLASSES_IN_A_TABLE:
-        matrix = confusion(cells[:, 0], cells[:, 1], shares, scorer.outputs)
+        matrix = confusion(cells[:, 0], cells[:, 1], shares, len(scorer.outputs))
     confusions = [(n, s, t, p) for (t, p), (n, s) in by_cell.items() if t != p]
 
     wrong = np.flatnonzero(scores.prediction != scores.label)
@@ -188,14 +187,13 @@ def _rankings(per_class: list[ClassResult], ranking_of: Callable[[int], Ranking]
 
 
 def _images(scores: Scores, data: Split, entries: Numbers) -> list[dict[str, Any]]:
-    chosen = replace(data, records=scores.index[entries])
-    fields = ("display", "index", *filename_field(data))
-    plans = plans_of(ops.Resize(_IMAGE_SIDE, "bicubic"))
+    chosen, names = replace(data, records=scores.index[entries]), RecordNames(data)
+    plans = plans_of(None, data.image)
+    spec = LoaderSpec(chosen, 1, plans, ("image", "index", *names.fields))
     found = []
-    for images, indices, *names in EpochRunner(LoaderSpec(chosen, 1, plans, fields)):
-        jpeg = io.BytesIO()
-        Image.fromarray(images[0].squeeze()).save(jpeg, "JPEG", quality=85)
-        where = printable(as_texts(names[0])[0]) if names else ""
+    for images, indices, *stored in EpochRunner(spec) if len(entries) else ():
+        viewable(images[0], _IMAGE_SIDE).save(jpeg := io.BytesIO(), "JPEG", quality=85)
+        where = printable(names.of(indices, stored)[0])
         found.append({"image": jpeg.getvalue(), "index": int(indices[0]), "where": where})
     return found
 

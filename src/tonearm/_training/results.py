@@ -15,10 +15,17 @@ _IN_OTHER_LINES = ("map", "auc", "f1", "rmse", "mae", "r2")
 _MAX_CLASSES_LISTED = 20
 
 
+@dataclass(frozen=True)
 class _WithMetrics:
     """A result holds every metric, and reports only those that mean something for its data."""
 
-    _irrelevant: Set[str] = frozenset()
+    # The two entries of `metrics` that are asked for most.
+    top1: float | None = field(init=False)
+    loss: float | None = field(init=False)
+
+    def __post_init__(self) -> None:
+        metrics = vars(self)["metrics"]
+        vars(self).update(top1=metrics.get("top1"), loss=metrics.get("loss"), _irrelevant=set())
 
 
 R = TypeVar("R", bound=_WithMetrics)
@@ -30,7 +37,8 @@ def hiding(irrelevant: Set[str], result: R) -> R:
 
 
 def reported(result: _WithMetrics, metrics: Mapping[str, float]) -> dict[str, float]:
-    return {name: value for name, value in metrics.items() if name not in result._irrelevant}  # noqa: SLF001
+    irrelevant = vars(result)["_irrelevant"]
+    return {name: value for name, value in metrics.items() if name not in irrelevant}
 
 
 def _headline(metrics: Mapping[str, float], chosen: str | None) -> list[str]:
@@ -42,8 +50,8 @@ def _headline(metrics: Mapping[str, float], chosen: str | None) -> list[str]:
 class EpochResult(_WithMetrics):
     """One epoch of training, and the validation after it.
 
-    The top-k accuracies are None unless the task is classification. With no validation, `loss`,
-    `top1` and `top3` are None, and `metrics` is empty.
+    The top-k accuracies are None unless the task is classification. With no validation, `loss` and
+    `top1` are None, and `metrics` is empty.
 
     Attributes:
         epoch: The epoch, counted from 1.
@@ -52,7 +60,6 @@ class EpochResult(_WithMetrics):
         train_top3: The top-3 accuracy on the training batches.
         loss: The validation loss.
         top1: The validation top-1 accuracy.
-        top3: The validation top-3 accuracy.
         images_per_second: The training speed.
         data_wait: The fraction of the training time that was spent waiting for data.
         seconds: The time that the training steps took.
@@ -63,9 +70,6 @@ class EpochResult(_WithMetrics):
     train_loss: float
     train_top1: float | None
     train_top3: float | None
-    loss: float | None
-    top1: float | None
-    top3: float | None
     images_per_second: float
     data_wait: float
     seconds: float
@@ -89,7 +93,7 @@ def epoch_line(result: EpochResult, metric: str | None) -> str:
 
 def epoch_from_json(stored: Mapping[str, Any]) -> EpochResult:
     """The first release kept three metrics, and no dict of them."""
-    first = {name: stored[name] for name in ("top1", "top3", "loss") if stored[name] is not None}
+    first = {n: stored[n] for n in ("top1", "top3", "loss") if stored.get(n) is not None}
     return from_stored(EpochResult, {"metrics": first, **stored})
 
 
@@ -103,13 +107,12 @@ class TrainResult(_WithMetrics):
         recipe: The training recipe.
         eval_recipe: The eval transform.
         epochs: The number of epochs that have been completed.
-        validation_split: The name of the split that was validated on, if there was one.
+        validation_split: The name of the split that was validated on, if there was one. It is
+            "held-out" for records that `train` held out itself.
         top1: The last epoch's validation top-1 accuracy, from 0 to 1.
-        top3: The last epoch's validation top-3 accuracy.
         loss: The last epoch's validation loss.
         best_epoch: The epoch with the best `metric`, counted from 1. It is the last one if the
             only held-out records are a test split.
-        best_top1: That epoch's validation top-1 accuracy.
         history: The result of each epoch.
         task: "classification", "multilabel" or "regression".
         metric: The name of the metric that chose the best epoch.
@@ -124,17 +127,13 @@ class TrainResult(_WithMetrics):
     eval_recipe: str
     epochs: int
     validation_split: str | None
-    top1: float | None
-    top3: float | None
-    loss: float | None
     best_epoch: int
-    best_top1: float | None
     history: list[EpochResult]
-    task: str = "classification"
-    metric: str = "top1"
-    metrics: dict[str, float] = field(default_factory=dict)
-    best_metrics: dict[str, float] = field(default_factory=dict)
-    stopped_early: bool = False
+    task: str
+    metric: str
+    metrics: dict[str, float]
+    best_metrics: dict[str, float]
+    stopped_early: bool
 
     def __str__(self) -> str:
         length = counted(self.epochs, "epoch")
@@ -188,8 +187,6 @@ class EvalResult(_WithMetrics):
     Attributes:
         count: The number of records that were scored.
         top1: The top-1 accuracy, from 0 to 1. It is None unless the task is classification.
-        top3: The top-3 accuracy.
-        top5: The top-5 accuracy.
         loss: The mean loss.
         split: The name of the split that was scored.
         model: A description of the model and its weights.
@@ -199,24 +196,23 @@ class EvalResult(_WithMetrics):
         skipped: The record numbers that `on_error="skip"` left out.
         task: "classification", "multilabel" or "regression".
         metrics: Every metric of the task by name, averaged over the classes.
+        is_training_data: Whether these are known to be the records that the model was trained on.
     """
 
     count: int
-    top1: float | None
-    top3: float | None
-    top5: float | None
-    loss: float
     split: str | None
     model: str
     recipe: str
     label_matching: str
     per_class: list[ClassResult]
     skipped: list[int]
-    task: str = "classification"
-    metrics: dict[str, float] = field(default_factory=dict)
+    task: str
+    metrics: dict[str, float]
+    is_training_data: bool
 
     def __str__(self) -> str:
         where = f" of the {self.split} split" if self.split else ""
+        where += ", which the model was trained on" if self.is_training_data else ""
         skipped = f"; {len(self.skipped):,} skipped" if self.skipped else ""
         first = list(self.metrics) if self.top1 is None else ["top1", "top3", "top5", "loss"]
         metrics = reported(self, self.metrics)

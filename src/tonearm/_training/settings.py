@@ -1,12 +1,17 @@
 """Everything that decides a run's weights, and good choices for what the user leaves open."""
 
 import math
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from tonearm import _checks
 from tonearm._errors import UsageError, option
+from tonearm._loading.spec import checked_cache_bytes
+from tonearm._recipes.text import Recipe, to_ops, to_text
+from tonearm._storage.places import local_path
+from tonearm._training.results import EpochResult
 
 OPTIMIZERS = ("sgd", "adam", "adamw")
 SCHEDULES = ("constant", "cosine", "staircase")
@@ -50,6 +55,8 @@ class Settings:
     patience: int | None = None
     # True weighs each class by its rarity. Else a weight for each output, or by class name.
     class_weights: bool | list[float] | dict[str, float] = False
+    # The share of the training split that is held out for validation.
+    val_fraction: float = 0
 
     def rate_at(self, step: int, steps_per_epoch: int) -> float:
         if self.schedule == "staircase":
@@ -76,14 +83,54 @@ class Settings:
         return f"{self.optimizer} at {self.lr:.3g}{head}, {schedule}{momentum}, {decay}"
 
 
-def checked(given: Mapping[str, Any]) -> dict[str, Any]:
-    """The settings that the user gave, without those left as None."""
+@dataclass(frozen=True)
+class Request:
+    """The arguments of `train` that are not about its data."""
+
+    # The settings that were given.
+    given: dict[str, Any]
+    # As it was given, since its text cannot hold a function.
+    recipe: Recipe
+    size: int | None
+    weights: Path | None
+    device: str | None
+    threads: int | None
+    checkpoint_seconds: float
+    cache: str | None
+    cache_bytes: int | None
+    on_epoch: Callable[[EpochResult], object] | None
+
+    @classmethod
+    def checked(cls, arguments: Mapping[str, Any]) -> "Request":
+        request = _checks.from_stored(cls, {**arguments, "given": _given_settings(arguments)})
+        size, weights, on_epoch = request.size, request.weights, request.on_epoch
+        if size is not None and request.recipe is not None:
+            raise UsageError(
+                f"{option('size')} is for the default recipe. A recipe of your own sets the size "
+                "itself."
+            )
+        if on_epoch is not None and not callable(on_epoch):
+            raise UsageError(
+                f"on_epoch must be a function of an EpochResult, not {on_epoch!r:.80}."
+            )
+        seconds = _checks.real_number("checkpoint_seconds", request.checkpoint_seconds, 0)
+        return replace(
+            request,
+            size=None if size is None else _checks.whole_number("size", size, 1, 4096),
+            weights=None if weights is None else local_path(weights, option("weights")),
+            checkpoint_seconds=seconds,
+            cache_bytes=checked_cache_bytes(request.cache_bytes),
+        )
+
+
+def _given_settings(given: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings among a call's arguments, without those left as None."""
     checks = {
         "epochs": lambda name, value: _checks.whole_number(name, value, 1),
         "batch_size": lambda name, value: _checks.whole_number(name, value, 1),
         "optimizer": lambda name, value: _checks.one_of(name, str(value).lower(), OPTIMIZERS),
         "schedule": lambda name, value: _checks.one_of(name, value, SCHEDULES),
-        "shuffle": lambda name, value: _checks.one_of(name, value, ("full", "blocks")),
+        "shuffle": _shuffle,
         "lr": lambda name, value: _checks.real_number(name, value, 1e-30),
         "momentum": lambda name, value: _checks.real_number(name, value, 0, 1),
         "weight_decay": lambda name, value: _checks.real_number(name, value, 0),
@@ -91,6 +138,11 @@ def checked(given: Mapping[str, Any]) -> dict[str, Any]:
         "decay_epochs": lambda name, value: _checks.real_number(name, value, 1e-9),
         "label_smoothing": lambda name, value: _checks.real_number(name, value, 0, 1),
         "seed": lambda name, value: _checks.seed(value),
+        "model": lambda name, value: str(value),
+        "recipe": lambda name, value: to_text(to_ops(value)),
+        # Evaluation makes it again from its text, so it must have one.
+        "eval_recipe": lambda name, value: to_text(to_ops(to_text(to_ops(value)))),
+        "val_fraction": lambda name, value: _checks.real_number(name, value, 0, 0.99),
         "metric": lambda name, value: _metric_name(value),
         "patience": lambda name, value: _checks.whole_number(name, value, 1),
         "class_weights": _class_weights,
@@ -99,8 +151,14 @@ def checked(given: Mapping[str, Any]) -> dict[str, Any]:
     return {
         name: checks[name](name, value) if name in checks else value
         for name, value in given.items()
-        if value is not None
+        if value is not None and name in Settings.__annotations__
     }
+
+
+def _shuffle(name: str, value: object) -> str:
+    if value is not True and value != "blocks":
+        raise UsageError(f'{name} must be True or "blocks", not {value!r}.')
+    return "full" if value is True else "blocks"
 
 
 def _metric_name(value: object) -> str:

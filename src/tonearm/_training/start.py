@@ -1,26 +1,25 @@
 """From what the user asked for to a run and its model, new or resumed."""
 
-import json
-from collections.abc import Callable, Hashable
-from dataclasses import dataclass, replace
+from collections.abc import Hashable
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
 
-from tonearm._dataset.reader import some_images
 from tonearm._dataset.split import Split
-from tonearm._errors import TonearmError, UsageError, counted, listing, option, warn
+from tonearm._errors import UsageError, counted, listing, option, warn
 from tonearm._loading.epochs import EpochRunner
-from tonearm._loading.frameworks.choice import choose_framework
+from tonearm._loading.frameworks import choose_framework
 from tonearm._loading.spec import LoaderSpec
 from tonearm._loading.views import plans_of
 from tonearm._recipes.op import Op, eval_recipe_of
 from tonearm._recipes.text import to_ops, to_text
-from tonearm._training.data import LabelledSplit, name_of, usable_labels
-from tonearm._training.metrics import TITLES, Floats
+from tonearm._schema.class_map import ClassMap
+from tonearm._training.data import differences, name_of
+from tonearm._training.image_sample import ImageSample
+from tonearm._training.metrics import TITLES, Floats, require_room
 from tonearm._training.models.networks import (
     NetworkSource,
     choose_device,
@@ -30,128 +29,56 @@ from tonearm._training.models.networks import (
 from tonearm._training.models.opening import architecture_of, source_to_train
 from tonearm._training.models.own_models import OWN_MODELS
 from tonearm._training.monitor import say_table
-from tonearm._training.process_group import ProcessGroup
-from tonearm._training.reading import arguments_of, has_float_pixels
-from tonearm._training.results import EpochResult
-from tonearm._training.runs import CHECKPOINT, Run
-from tonearm._training.settings import complete
+from tonearm._training.runs import CHECKPOINT, Run, packed_mask
+from tonearm._training.settings import Request, complete
+from tonearm._training.splits import SplitOpener, TrainingData
 from tonearm._training.stepper import seed_torch, training_on
-from tonearm._training.tasks import ClassificationTask, MultiLabelTask, RegressionTask, Task
+from tonearm._training.tasks import ClassificationTask, RegressionTask
 from tonearm._training.trainer import Setup, Trainer
-from tonearm._training.truth import SplitWithTruth, TargetSplit, match_columns, target_as_json
-from tonearm.targets import MultiLabel
 
 
-@dataclass(frozen=True)
-class Request:
-    # The settings that were given.
-    given: dict[str, Any]
-    recipe: list[Op] | None
-    size: int | None
-    weights: Path | None
-    device: str | None
-    threads: int | None
-    checkpoint_seconds: float
-    cache: str | None
-    cache_bytes: int | None
-    group: ProcessGroup
-    image_was_given: bool
-    on_epoch: Callable[[EpochResult], object] | None
-
-
-@dataclass(frozen=True)
-class Outputs:
-    """What a model must give for the training data."""
-
-    task: Task
-    names: list[str] | None
-    # The mean truth of each output, which for a class is its share of the records.
-    means: Floats
-    # As a run stores it.
-    target: dict[str, Any] | None = None
-
-    @property
-    def count(self) -> int:
-        return len(self.means)
-
-
-def run_training(
-    folder: Path,
-    earlier: Run | None,
-    training: SplitWithTruth,
-    held_out: SplitWithTruth | None,
-    request: Request,
-) -> Run:
-    data, validation = training.split, held_out.split if held_out else None
-    device = choose_device(request.device)
-    outputs = outputs_for(training)
-    renumbering = _renumbering(held_out, data, outputs) if held_out else None
-
-    group = request.group
+def run_training(folder: Path, earlier: Run | None, opener: SplitOpener) -> Run:
+    request, group = opener.request, opener.group
+    device = choose_device(group.device(request.device))
     can_resume = group.from_leader(lambda: earlier is not None and (folder / CHECKPOINT).exists())
     if earlier and earlier.history and not can_resume:
         raise UsageError(
             f"The run has no {CHECKPOINT}, so it cannot go on. Choose another {option('out')}."
         )
-    name, source = request.given["model"], None
+    name = request.given["model"]
+    source = None if earlier else source_to_train(name, request.weights)
+    data = opener.open(earlier, source.channels if source else None)
+    split = data.training.split
+    # A preset's amounts depend on the pixels' range.
+    recipe = None if request.recipe is None else to_ops(request.recipe, split.image.output_range)
+    if recipe is not None:
+        request = replace(request, given=request.given | {"recipe": to_text(recipe)})
     if earlier:
-        run = _continued(earlier, request, data, outputs)
-        recipe = request.recipe if request.recipe is not None else to_ops(run.settings.recipe)
+        run = _continued(earlier, request, data)
+        recipe = to_ops(run.settings.recipe) if recipe is None else recipe
     else:
-        source = source_to_train(name, request.weights)
-        run, recipe = _new_run(data, outputs, source, request)
-    run.task.check(run.settings, run.num_classes)
-    if validation is None and (asked := request.given.keys() & {"metric", "patience"}):
-        raise UsageError(
-            f"{option(min(asked))} needs records to validate on, and the data has no validation or "
-            f"test split with labels. Give {option('validation')}, or pack with --val-fraction."
-        )
-    class_weights = weights_of_classes(run, outputs)
+        assert source is not None
+        run, recipe = _new_run(data, source, request, recipe, group.leads)
+    run.task.check(run.settings, len(run.outputs))
+    _take_validation(run, data, request)
     if group.size > 1 and run.settings.batch_size < 2 * group.size:
         raise UsageError(
             f"The {group.size} ranks share each batch of {run.settings.batch_size}, and each needs "
             f"at least two images. Use fewer ranks, or start with a larger {option('batch_size')}."
         )
-    fingerprint = None if validation is None else validation.fingerprint
-    if run.validation_data not in (None, fingerprint):
-        raise UsageError(
-            f"The run was validated on other data. Give the same {option('validation')} again."
-        )
-    run.validation_data = fingerprint
-    run.validation_split = None if validation is None else validation.name or "validation"
-    if run.is_watching_a_test_split and "patience" in request.given:
-        raise UsageError(
-            f"{option('patience')} would choose an epoch on the test split, whose score would then "
-            f"be too high. Give other records as {option('validation')}, or leave it out."
-        )
+    setup = Setup(folder, data, recipe, _class_weights(run, data), device, group, request)
 
     with training_on(device):
         seed_torch(run.settings.seed, device)
         has_new_head = False
         if can_resume:
-            model = architecture_of(run).build(run.input_shape, run.num_classes)
+            model = architecture_of(run).build(run.input_shape, len(run.outputs))
         else:
             source = source or source_to_train(run.started_from or name, request.weights)
-            model = _first_model(run, outputs, source)
+            model = _first_model(run, setup, source)
             has_new_head = run.settings.pretrained and not source.has_head_for(run)
-        setup = Setup(
-            folder,
-            data,
-            training.labels if isinstance(training, LabelledSplit) else None,
-            class_weights,
-            validation,
-            renumbering,
-            recipe,
-            device,
-            request.threads,
-            request.checkpoint_seconds,
-            request.cache,
-            request.cache_bytes,
-            group,
-            request.on_epoch,
-        )
         trainer = Trainer(run, model, setup)
-        trainer.try_shapes(run.input_shape, _input_shape(data, run.settings.eval_recipe))
+        trainer.try_shapes(run.input_shape, _input_shape(split, run.settings.eval_recipe))
         if group.leads:
             _announce(run, model, setup, has_new_head)
         if can_resume:
@@ -165,12 +92,17 @@ def run_training(
 
 
 def _new_run(
-    data: Split, outputs: Outputs, source: NetworkSource, request: Request
+    data: TrainingData,
+    source: NetworkSource,
+    request: Request,
+    recipe: list[Op] | None,
+    leads: bool,
 ) -> tuple[Run, list[Op]]:
     name, has_weights = source.architecture.name, source.has_weights
-    given = {"metric": outputs.task.metric_names[0]} | request.given | {"model": name}
-    is_own = name in OWN_MODELS
-    if not is_own and not has_weights and "pretrained" not in given and request.group.leads:
+    split, task, is_own = data.training.split, data.task, name in OWN_MODELS
+    given = {"metric": task.metric_names[0], **request.given}
+    given |= {"model": name, "val_fraction": data.val_fraction}
+    if not is_own and not has_weights and "pretrained" not in given and leads:
         warn(
             f"timm has no pretrained weights for {name}, so it is trained from scratch. "
             f"Give some with {option('weights')}, or pass {option('pretrained', False)}."
@@ -181,28 +113,23 @@ def _new_run(
         raise UsageError(
             f"{option('weights')} and {option('pretrained', False)} contradict each other."
         )
-    recipe = request.recipe
     if recipe is None:
-        usual, eval_recipe = source.recipes_to_train(some_images(data), request.size)
-        recipe = outputs.task.default_recipe(usual)
+        usual, eval_recipe = source.recipes_to_train(ImageSample(split), request.size)
+        recipe = task.default_recipe(usual)
         if eval_recipe is not None and recipe == usual:
             given.setdefault("eval_recipe", to_text(eval_recipe))
     given["recipe"] = to_text(recipe)
     if "eval_recipe" not in given:
         given["eval_recipe"] = to_text(eval_recipe_of(recipe))
 
-    shape, eval_shape = (_input_shape(data, text) for text in (recipe, given["eval_recipe"]))
+    shape, eval_shape = (_input_shape(split, text) for text in (recipe, given["eval_recipe"]))
     if given["model"] == "softmax" and shape != eval_shape:
         raise UsageError(f"The two recipes must give one shape, not {shape} and {eval_shape}.")
-    if not data.source.is_local:
+    if not split.source.is_local:
         given.setdefault("shuffle", "blocks")
-    settings = complete(given, len(data), torch.Size(shape).numel())
-    label = data.schema.label
-    offset = label.offset if label else 0
-    run = Run(settings, shape, data.options.channels, outputs.count, outputs.names, offset, None)
-    run.task, run.target = outputs.task, outputs.target
-    run.reading, run.image_was_given = arguments_of(data), request.image_was_given
-    run.float_pixels = has_float_pixels(data)
+    settings = complete(given, len(split), torch.Size(shape).numel())
+    run = Run(settings, data.schema, task, data.outputs, shape, data.fingerprint)
+    run.held_out = None if data.held_out is None else packed_mask(data.held_out)
     run.kernel_shapes = dict(source.architecture.kernel_shapes)
     if request.given["model"] != name:
         run.started_from = request.given["model"]
@@ -216,44 +143,30 @@ def _new_run(
 
 def _input_shape(data: Split, recipe: list[Op] | str) -> list[int]:
     """A batch from all over the data, so that sizes which differ are found now."""
-    few = data.evenly_spaced(16)
-    spec = LoaderSpec(few, len(few), plans_of(recipe), ("image",), choose_framework("torch", None))
+    few, plans = data.evenly_spaced(16), plans_of(recipe, data.image)
+    spec = LoaderSpec(few, len(few), plans, ("image",), choose_framework("torch", None))
     ((images,),) = EpochRunner(spec)
     return list((images.permute(0, 2, 3, 1) if images.ndim == 4 else images).shape[1:])
 
 
-def _continued(earlier: Run, request: Request, data: Split, outputs: Outputs) -> Run:
+def _continued(earlier: Run, request: Request, data: TrainingData) -> Run:
+    split = data.training.split
     for name, value in request.given.items():
         had = getattr(earlier.settings, name)
         if name == "model" and _is_model_of(earlier, value):
             continue
-        value = min(value, len(data)) if name == "batch_size" else value
+        value = min(value, len(split)) if name == "batch_size" else value
         may_change = name == "patience" or (name == "epochs" and value >= len(earlier.history))
         if value != had and not may_change:
             raise UsageError(
                 f"The run has {option(name, had) if isinstance(had, Hashable) else had}, and "
                 f"cannot resume with {value!r}. Leave that out, or start a new run."
             )
-    label = data.schema.label
-    if (label and label.offset != earlier.label_offset) or outputs.count != earlier.num_classes:
+    if differing := differences(earlier.schema, split):
         raise UsageError(
-            f"The run was started with other classes or another {option('label_offset')}."
+            f"The run read its data with another {listing(map(option, differing))}. Leave that "
+            "out, or start a new run."
         )
-    names, trained = outputs.names or [], earlier.classes or []
-    if earlier.target and (names != trained or _keys(outputs.target) != _keys(earlier.target)):
-        learned = trained or _keys(earlier.target)
-        raise UsageError(
-            f"The run was started with another target: {listing(learned)}. "
-            f"Leave {option('target')} out, or start a new run."
-        )
-    if names != trained and sorted(names) == sorted(trained):
-        raise UsageError(
-            "The run numbered its classes in another order. Give a Dataset with "
-            f"classes= in that order: {listing(trained, 6)}."
-        )
-    # Through JSON, as the run's own has been.
-    if earlier.reading != json.loads(json.dumps(arguments_of(data))):
-        raise UsageError(f"The run read its records with {earlier.reading}. Pass the same.")
     if request.size and request.size != earlier.input_shape[0]:
         raise UsageError(
             f"The run has {option('size')} {earlier.input_shape[0]}, and cannot resume with "
@@ -263,11 +176,6 @@ def _continued(earlier: Run, request: Request, data: Split, outputs: Outputs) ->
     return replace(earlier, settings=replace(earlier.settings, **changes))
 
 
-def _keys(target: dict[str, Any] | None) -> list[str]:
-    key = target["key"] if target else []
-    return [key] if isinstance(key, str) else list(key)
-
-
 def _is_model_of(run: Run, model: str) -> bool:
     """What the run was started from need not exist any longer."""
     if model in (run.settings.model, run.started_from):
@@ -275,27 +183,62 @@ def _is_model_of(run: Run, model: str) -> bool:
     return source_to_train(model, None).architecture.is_same_as(architecture_of(run))
 
 
-def _first_model(run: Run, outputs: Outputs, source: NetworkSource) -> nn.Module:
+def _take_validation(run: Run, data: TrainingData, request: Request) -> None:
+    """Raises now if its scores could not do what is asked of them."""
+    validation, metric = data.validation, run.settings.metric
+    if run.validation_data not in (None, data.validation_fingerprint):
+        raise UsageError(
+            f"The run was validated on other data. Give the same {option('validation')} again."
+        )
+    run.validation_data, run.validation_split = data.validation_fingerprint, data.validation_name
+    if validation is None:
+        if asked := request.given.keys() & {"metric", "patience"}:
+            raise UsageError(
+                f"{option(min(asked))} needs records to validate on, and the run has none. Give "
+                f"them as {option('validation')}."
+            )
+        return
+    if run.is_watching_a_test_split and "patience" in request.given:
+        raise UsageError(
+            f"{option('patience')} would choose an epoch on the test split, whose score would then "
+            f"be too high. Hold out other records with {option('val_fraction', 0.1)}."
+        )
+    if metric in validation.undefined_metrics and not run.history:
+        raise UsageError(
+            f"The validation records do not define {TITLES[metric]}, so it cannot choose an epoch. "
+            f"Pass {option('metric', run.task.metric_names[0])}."
+        )
+    if not isinstance(run.task, ClassificationTask):
+        require_room(len(validation.split), len(run.outputs))
+
+
+def _first_model(run: Run, setup: Setup, source: NetworkSource) -> nn.Module:
     if run.settings.pretrained:
-        model = source.to_fine_tune(run.input_shape, run.num_classes)
+        model = source.to_fine_tune(run)
         if source.has_head_for(run):
             return model
         renew_head(model)
     else:
-        model = source.architecture.build(run.input_shape, run.num_classes)
-    set_first_bias(model, run, outputs)
+        model = source.architecture.build(run.input_shape, len(run.outputs))
+    # The new head is the model's last layer of that width.
+    bias = run.task.first_bias(setup.data.means, setup.class_weights)
+    layers = [module for module in model.modules() if isinstance(module, nn.Linear | nn.Conv2d)]
+    head = next((one for one in reversed(layers) if len(one.weight) == len(run.outputs)), None)
+    if bias is not None and head is not None and head.bias is not None:
+        with torch.no_grad():
+            head.bias.copy_(torch.from_numpy(bias))
     return model
 
 
 def _announce(run: Run, model: nn.Module, setup: Setup, has_new_head: bool) -> None:
-    settings, data, held_out = run.settings, setup.data, setup.validation
-    classes = f"in {run.num_classes:,} classes"
+    settings, data, held_out = run.settings, setup.data.training.split, setup.data.validation
+    classes = f"in {len(run.outputs):,} classes"
     if isinstance(run.task, RegressionTask):
-        classes = f"with {counted(run.num_classes, 'value')} each"
-    if run.classes:
-        classes += f": {listing(run.classes, 6)}"
+        classes = f"with {counted(len(run.outputs), 'value')} each"
+    if run.outputs.classes.names or run.outputs.codes:
+        classes += f": {listing(run.outputs.captions(), 6)}"
     task = run.task.name + (", with class weights" if settings.class_weights else "")
-    if held_out is not None:
+    if held_out is not None and not run.is_watching_a_test_split:
         task += f"; the best epoch is chosen by {TITLES[settings.metric]}"
     if settings.patience:
         task += f", with a patience of {settings.patience}"
@@ -307,9 +250,10 @@ def _announce(run: Run, model: nn.Module, setup: Setup, has_new_head: bool) -> N
         start += ", with a new head"
     if settings.freeze:
         start += ", head only"
-    validation = "none: there is no validation or test split with labels"
+    validation = f"none. To hold some records out, pass {option('val_fraction', 0.2)}"
     if held_out is not None:
-        validation = f"{name_of(held_out)}, {len(held_out):,} records: {settings.eval_recipe}"
+        count = counted(len(held_out.split), "record")
+        validation = f"the {run.validation_split} split, {count}: {settings.eval_recipe}"
     batches = f"batches of {settings.batch_size}"
     if settings.balanced:
         batches = f"class-balanced {batches}"
@@ -338,67 +282,23 @@ def _announce(run: Run, model: nn.Module, setup: Setup, has_new_head: bool) -> N
     )
 
 
-def outputs_for(training: SplitWithTruth) -> Outputs:
-    """Raises if a record's truth cannot be trained on."""
-    if isinstance(training, LabelledSplit):
-        classes = training.split.classes
-        usable_labels(training)
-        labels = usable_labels(training, classes.count)
-        counts = np.bincount(labels[labels >= 0], minlength=classes.count)
-        return Outputs(ClassificationTask(), classes.names, counts / counts.sum())
-    training.require_tags()
-    task: Task = MultiLabelTask()
-    if not isinstance(training.target, MultiLabel):
-        # A constant column is only shifted.
-        std = np.where(training.std > 0, training.std, 1)
-        task = RegressionTask(training.mean.tolist(), std.tolist())
-    return Outputs(task, training.names, training.mean, target_as_json(training.target))
-
-
-def _renumbering(
-    held_out: SplitWithTruth, data: Split, outputs: Outputs
-) -> Callable[[Any], Any] | None:
-    """From the validation records' truth to the training numbering, if the two differ."""
-    if isinstance(held_out, TargetSplit):
-        held_out.require_tags()
-        return match_columns(held_out, outputs.names, outputs.count)
-    ours, theirs = data.classes.names or [], held_out.split.classes.names or []
-    pairs = enumerate(zip(ours, theirs, strict=False))
-    if all(a == b or str(label) in (a, b) for label, (a, b) in pairs):
-        usable_labels(held_out, data.classes.count)
-        return None
-    numbers = {name: label for label, name in enumerate(ours)}
-    present = set(usable_labels(held_out, len(theirs)).tolist()) - {-1}
-    if unknown := sorted({theirs[label] for label in present} - numbers.keys()):
-        raise TonearmError(f"The training data lacks these validation classes: {listing(unknown)}.")
-    return np.array([numbers.get(name, -1) for name in theirs], np.int64).take
-
-
-def weights_of_classes(run: Run, outputs: Outputs) -> Floats | None:
-    given = run.settings.class_weights
+def _class_weights(run: Run, data: TrainingData) -> Floats | None:
+    given, outputs = run.settings.class_weights, run.outputs
     if isinstance(given, bool):
-        return run.task.balancing_weights(outputs.means) if given else None
+        return run.task.balancing_weights(data.means) if given else None
     if isinstance(given, dict):
-        names = outputs.names or [str(label + run.label_offset) for label in range(outputs.count)]
-        if unknown := sorted(given.keys() - set(names)):
+        # Only classes that have no names go by their numbers.
+        classes = outputs.classes if outputs.classes.names else ClassMap(outputs.captions())
+        if unknown := [name for name in given if classes.find(name) is None]:
             raise UsageError(
                 f"{option('class_weights')} names {listing(unknown, 5)}, but the classes are "
-                f"{listing(names)}."
+                f"{listing(outputs.captions())}."
             )
-        given = [given.get(name, 1) for name in names]
-    if len(given) != outputs.count:
+        weights = {classes.find(name): weight for name, weight in given.items()}
+        given = [weights.get(output, 1) for output in range(len(outputs))]
+    if len(given) != len(outputs):
         raise UsageError(
             f"{option('class_weights')} has {counted(len(given), 'weight')}, for "
-            f"{outputs.count:,} classes."
+            f"{len(outputs):,} classes."
         )
     return np.array(given, np.float64)
-
-
-def set_first_bias(model: nn.Module, run: Run, outputs: Outputs) -> None:
-    """For a new head, which is the model's last layer of that width."""
-    bias = run.task.first_bias(outputs.means, weights_of_classes(run, outputs))
-    layers = [module for module in model.modules() if isinstance(module, nn.Linear | nn.Conv2d)]
-    head = next((layer for layer in reversed(layers) if len(layer.weight) == outputs.count), None)
-    if bias is not None and head is not None and head.bias is not None:
-        with torch.no_grad():
-            head.bias.copy_(torch.from_numpy(bias))

@@ -166,7 +166,7 @@ def has_wrong_pooling_gradients(device: torch.device) -> bool:
         with torch.enable_grad():
             pooled = functional.avg_pool2d(images, 3, 1, 1)
             gradients += torch.autograd.grad(pooled.sum(), images)
-    return not torch.allclose(*gradients)
+    return not torch.allclose(gradients[0], gradients[1])
 
 
 class PlanarPooling(TorchFunctionMode):
@@ -234,13 +234,14 @@ def save_tensors(
 
 
 def save_checkpoint(
-    path: Path, model: nn.Module, optimizer: torch.optim.Optimizer, progress: Progress, version: int
+    path: Path, model: nn.Module, optimizer: torch.optim.Optimizer, progress: Progress
 ) -> None:
     tensors = {f"model/{name}": tensor for name, tensor in model.state_dict().items()}
     for name, parameter in model.named_parameters():
         state = optimizer.state.get(parameter, {})
         tensors |= {f"optimizer/{name}/{n}": t for n, t in state.items() if t is not None}
-    save_tensors(path, tensors, {"tonearm": json.dumps({"version": version, **asdict(progress)})})
+    described = json.dumps({"version": VERSIONS[-1], **asdict(progress)})
+    save_tensors(path, tensors, {"tonearm": described})
 
 
 def load_checkpoint(path: Path, model: nn.Module, optimizer: torch.optim.Optimizer) -> Progress:

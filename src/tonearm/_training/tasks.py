@@ -31,6 +31,7 @@ from tonearm._training.metrics import (
 )
 from tonearm._training.results import ClassResult
 from tonearm._training.settings import Settings
+from tonearm.targets import MultiLabel, Values
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -350,6 +351,13 @@ class RegressionTask(Task):
 
 TASKS: dict[str, type[Task]] = {
     kind.name: kind for kind in (ClassificationTask, MultiLabelTask, RegressionTask)
+}
+
+
+RowTarget: TypeAlias = MultiLabel | Values
+TARGET_KINDS: dict[str, type[RowTarget]] = {
+    MultiLabelTask.name: MultiLabel,
+    RegressionTask.name: Values,
 }
 
 

@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from types import FrameType
@@ -19,21 +19,25 @@ from torch import nn
 
 from tonearm import _native
 from tonearm._dataset.split import Split
-from tonearm._errors import TonearmError, UsageError, counted, option, warn
+from tonearm._errors import TonearmError, UsageError, counted, option
 from tonearm._failures import FailureKind, UnsupportedRecord
 from tonearm._loading.epochs import EpochRunner
-from tonearm._loading.frameworks.choice import choose_framework
+from tonearm._loading.frameworks import choose_framework
 from tonearm._loading.spec import LoaderSpec
 from tonearm._loading.views import plans_of
 from tonearm._progress import progress_bar
 from tonearm._recipes.op import Op
+from tonearm._recipes.text import Recipe, to_ops
 from tonearm._records.features import Numbers
+from tonearm._training.data import rescaled
 from tonearm._training.metrics import TITLES, Floats, Scores, ScoresBuffer
 from tonearm._training.models.networks import to_input
 from tonearm._training.monitor import TensorBoardLog, say
 from tonearm._training.process_group import ProcessGroup
 from tonearm._training.results import EpochResult, epoch_line, hiding
 from tonearm._training.runs import BEST, CHECKPOINT, LAST, Run
+from tonearm._training.settings import Request
+from tonearm._training.splits import TrainingData
 from tonearm._training.stepper import (
     EpochTotals,
     Progress,
@@ -43,6 +47,8 @@ from tonearm._training.stepper import (
     save_checkpoint,
     save_tensors,
 )
+from tonearm._training.tasks import Task
+from tonearm._training.truth import LabelledSplit
 
 T = TypeVar("T")
 
@@ -56,21 +62,24 @@ class Setup:
     """What a run needs that is not stored in its folder."""
 
     folder: Path
-    data: Split
-    # Every training label, for balanced epochs. None for a task with a target.
-    labels: Numbers | None
-    class_weights: Floats | None
-    validation: Split | None
-    # From a validation batch's truth to the model's numbering, where they differ.
-    renumbering: Callable[[Any], Any] | None
+    data: TrainingData
     recipe: list[Op]
+    class_weights: Floats | None
     device: torch.device
-    threads: int | None
-    checkpoint_seconds: float
-    cache: str | None
-    cache_bytes: int | None
     group: ProcessGroup
-    on_epoch: Callable[[EpochResult], object] | None
+    request: Request
+
+    def loader_spec(self, split: Split, batch_size: int, recipe: Recipe, task: Task) -> LoaderSpec:
+        return LoaderSpec(
+            split,
+            batch_size,
+            plans_of(recipe, split.image),
+            ("image", task.field, "index"),
+            choose_framework("torch", self.device),
+            threads=self.request.threads,
+            cache=self.request.cache,
+            cache_bytes=self.request.cache_bytes,
+        )
 
 
 class _UnreadStep(NamedTuple):
@@ -93,22 +102,16 @@ class Trainer:
             model, settings, run.task, setup.class_weights, setup.device, setup.group
         )
         self._model = self._stepper.model
-        order = None
-        if settings.balanced and setup.labels is not None:
-            order = balanced_order(setup.labels, settings.seed)
-        spec = LoaderSpec(
-            setup.data,
-            settings.batch_size,
-            plans_of(setup.recipe),
-            ("image", run.task.field, "index"),
-            choose_framework("torch", setup.device),
+        training, order = setup.data.training, None
+        self._split = training.split
+        if settings.balanced and isinstance(training, LabelledSplit):
+            order = balanced_order(training.labels, settings.seed)
+        spec = replace(
+            setup.loader_spec(self._split, settings.batch_size, setup.recipe, run.task),
             shuffle="blocks" if settings.shuffle == "blocks" else True,
             seed=settings.seed,
             # A last batch of one or two would upset batch normalisation.
             drop_last=True,
-            threads=setup.threads,
-            cache=setup.cache,
-            cache_bytes=setup.cache_bytes,
             order=order,
             rank=setup.group.rank,
             world_size=setup.group.size,
@@ -164,7 +167,7 @@ class Trainer:
                 # A run that was stopped while it validated has no steps left in this epoch.
                 if remaining := (epoch + 1) * self._steps_per_epoch - progress.step:
                     if self._log and remaining == self._steps_per_epoch:
-                        shown = (setup.data, setup.recipe, self._settings.seed, epoch)
+                        shown = (self._split, setup.recipe, self._settings.seed, epoch)
                         self._wait_for_data(partial(self._log.images, progress.step + 1, *shown))
                     with progress_bar(heading, self._steps_per_epoch, self._group.leads) as advance:
                         advance(self._steps_per_epoch - remaining)
@@ -187,16 +190,9 @@ class Trainer:
             if self._run.best is result:
                 save_tensors(setup.folder / BEST, self._model.state_dict())
         self.save()
-        if not self._group.leads:
-            return
-        if epoch == 0 and result.metrics and metric not in result.metrics:
-            warn(
-                f"The validation records do not define {TITLES[metric]}, so the last epoch will "
-                f"count as the best. They define: {', '.join(result.metrics)}."
-            )
-        if setup.on_epoch:
+        if self._group.leads and setup.request.on_epoch:
             # A copy, since a logger may add to the metrics or take from them.
-            setup.on_epoch(copy.deepcopy(result))
+            setup.request.on_epoch(copy.deepcopy(result))
 
     def _train_epoch(self, epoch: int, advance: Callable[..., None]) -> None:
         progress, tally = self._progress, self._progress.tally
@@ -207,7 +203,7 @@ class Trainer:
             rate = self._settings.rate_at(progress.step, self._steps_per_epoch)
             # Skipped records can leave too few. The ranks must agree on that, and on what is next.
             is_short = len(truth) < min(2, self._settings.batch_size)
-            is_due = time.monotonic() - self._saved_at >= self._setup.checkpoint_seconds
+            is_due = time.monotonic() - self._saved_at >= self._setup.request.checkpoint_seconds
             count, short, stopping, saving = self._group.sum(
                 [len(truth), is_short, self._interrupt.is_asked, is_due and self._group.leads]
             )
@@ -251,7 +247,7 @@ class Trainer:
 
     def _pass_over(self, step: _UnreadStep) -> None:
         """A loss that is not finite ends the run, unless it is a passing overflow of float16."""
-        self._group.gather(partial(_require_finite, self._setup.data, step.images, step.indices))
+        self._group.gather(partial(_require_finite, self._split, step.images, step.indices))
         self._overflows += 1
         if not self._stepper.may_overflow or self._overflows >= _MAX_OVERFLOWS:
             raise self._divergence(step.number, step.images)
@@ -302,8 +298,8 @@ class Trainer:
                         _require_finite(loader.spec.split, images, indices)
                         raise self._divergence(self._progress.step, images)
                     truth = truth.cpu().numpy()
-                    if self._setup.renumbering is not None:
-                        truth = self._setup.renumbering(truth)
+                    if self._setup.data.columns:
+                        truth = self._setup.data.columns(truth)
                     scores.append(self._run.task.scores(logits, truth, indices.cpu().numpy()))
                 advance(1)
                 if self._interrupt.is_asked:
@@ -320,9 +316,6 @@ class Trainer:
             tally.loss / images,
             tally.top1 / images if has_hits else None,
             tally.top3 / images if has_hits else None,
-            metrics.get("loss"),
-            metrics.get("top1"),
-            metrics.get("top3"),
             tally.images / seconds,
             tally.waiting / seconds,
             tally.seconds,
@@ -351,33 +344,27 @@ class Trainer:
         progress.loader, progress.scaler = self._loader.state_dict(), stepper.scaler.state_dict()
         save_tensors(folder / LAST, self._model.state_dict())
         self._run.save(folder)
-        save_checkpoint(
-            folder / CHECKPOINT, self._model, stepper.optimizer, progress, self._run.version
-        )
+        save_checkpoint(folder / CHECKPOINT, self._model, stepper.optimizer, progress)
         self._saved_at = time.monotonic()
 
 
 def _require_finite(data: Split, images: Any, indices: Any) -> None:
-    if len(unsound := indices[~images.flatten(1).isfinite().all(1)]):
+    if len(bad := indices[~images.flatten(1).isfinite().all(1)]):
         problem = "its pixels are not all finite, and so neither is the loss"
-        raise data.source.error(int(unsound[0]), UnsupportedRecord(FailureKind.MISFIT, problem))
+        raise data.source.error(int(bad[0]), UnsupportedRecord(FailureKind.MISFIT, problem))
 
 
 def _validation_loader(setup: Setup, run: Run) -> EpochRunner | None:
-    if setup.validation is None:
+    if setup.data.validation is None:
         return None
-    batch_size = max(run.settings.batch_size // setup.group.size, 1)
-    spec = LoaderSpec(
-        setup.group.share(setup.validation, batch_size),
-        batch_size,
-        plans_of(run.settings.eval_recipe),
-        ("image", run.task.field, "index"),
-        choose_framework("torch", setup.device),
-        threads=setup.threads,
-        cache=setup.cache,
-        cache_bytes=setup.cache_bytes,
+    split, batch_size = (
+        setup.data.validation.split,
+        max(run.settings.batch_size // setup.group.size, 1),
     )
-    return EpochRunner(spec)
+    recipe = rescaled(to_ops(run.settings.eval_recipe), run.schema.image, split.image)
+    return EpochRunner(
+        setup.loader_spec(setup.group.share(split, batch_size), batch_size, recipe, run.task)
+    )
 
 
 def balanced_order(labels: Numbers, seed: int) -> Callable[[int], Numbers]:

@@ -1,36 +1,100 @@
 """What a split says is true of each record: its label, or a row of numbers."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
-from typing import Any, Literal, NamedTuple, TypeAlias
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal, TypeAlias
 
 import numpy as np
 
 from tonearm import _checks
-from tonearm._dataset.bad_records import bad_slots
-from tonearm._dataset.columns import scan_columns
 from tonearm._dataset.split import FoundTargets, Split
 from tonearm._dataset.targets.binding import reader_of, target_advice, targets_of
-from tonearm._dataset.targets.evidence import records_with
-from tonearm._dataset.targets.reader import bad_annotation, keys_of
-from tonearm._dataset.targets.rows import RowReader
-from tonearm._dataset.targets.values import read_target
-from tonearm._errors import TonearmError, UsageError, listing, option, warn
+from tonearm._dataset.targets.reader import RowReader, bad_annotation, read_target
+from tonearm._errors import TonearmError, UsageError, counted, listing, option, warn
+from tonearm._failures import FailureKind, UnsupportedRecord
 from tonearm._records.features import Numbers
+from tonearm._schema.class_map import MISSING, ClassMap
+from tonearm._schema.numbers import keys_of
 from tonearm._schema.options import ReadOptions
-from tonearm._training.data import LabelledSplit, name_of
-from tonearm._training.metrics import Floats
+from tonearm._schema.schema import Schema
+from tonearm._training.data import name_of
+from tonearm._training.metrics import Flags, Floats, Moments
 from tonearm._training.process_group import ProcessGroup
 from tonearm._training.tasks import (
     TARGET_FIELD,
+    TARGET_KINDS,
     TASKS,
     ClassificationTask,
     MultiLabelTask,
     RegressionTask,
+    RowTarget,
 )
 from tonearm.targets import MultiLabel, Target, Values
 
-RowTarget: TypeAlias = MultiLabel | Values
+# Rows of many tags are wide, so only so many numbers of them are in memory at once.
+_MAX_VALUES_AT_A_TIME = 1 << 21
+
+
+@dataclass(frozen=True)
+class LabelledSplit:
+    """A split with every label, which takes a pass over its records to read."""
+
+    split: Split
+    labels: Numbers
+    # Records that have no label, which `split` leaves out.
+    skipped: list[int] = field(default_factory=list)
+
+    @property
+    def has_truth(self) -> bool:
+        return bool((self.labels >= 0).any())
+
+    @property
+    def present(self) -> Numbers:
+        return np.unique(self.labels[self.labels != MISSING])
+
+    @property
+    def undefined_metrics(self) -> set[str]:
+        return {"auc", "kappa"} if len(self.present) < 2 else set()
+
+    def subset(self, positions: Numbers) -> "LabelledSplit":
+        return LabelledSplit(self.split.subset(positions), self.labels[positions], self.skipped)
+
+    def checked(self) -> "LabelledSplit":
+        """Only a bad record that a loader will skip may be left with no label."""
+        split, labels = self.split, self.labels
+        if (labels == MISSING).all():
+            raise TonearmError(
+                f"No record in {name_of(split)} has a label. If they are under another key, choose "
+                f"it with {option('label')}. If they are in a file, give it as {option('labels')}. "
+                f"For several classes an image or for numbers, pass {option('task')} and "
+                f"{option('target')}. Unlabelled images are for `tonearm predict`. "
+                f"{target_advice(split)}".strip()
+            )
+        self.require_below(np.inf)
+        if not len(missing := np.flatnonzero(labels == MISSING)):
+            return self
+        records = split.records_at(missing).tolist()
+        if not split.options.on_error.skips:
+            share = f"{len(missing):,} of {len(labels):,}"
+            problem = f"it has no label, which is so for {share} records"
+            advice = f"To leave those out, pass {option('on_error', 'skip')}."
+            raise split.source.error(
+                records[0], UnsupportedRecord(FailureKind.LABEL, problem), advice
+            )
+        intact = missing[[isinstance(one, dict) for one in split.source.examples(records)]]
+        if not len(intact):
+            return self
+        warn(f"Skipped {counted(len(intact), 'record')} of {name_of(split)} with no label.")
+        kept = self.subset(np.delete(np.arange(len(labels)), intact))
+        return replace(kept, skipped=split.records_at(intact).tolist())
+
+    def require_below(self, count: float) -> None:
+        for position in np.flatnonzero((self.labels < MISSING) | (self.labels >= count))[:1]:
+            label, split = int(self.labels[position]), self.split
+            bounds = "negative" if label < 0 else f"outside the {count} classes"
+            problem = UnsupportedRecord(FailureKind.LABEL, f"its label, {label}, is {bounds}")
+            record = int(split.records_at(position))
+            raise split.source.error(record, problem, f"Check {option('label_offset')}.")
 
 
 @dataclass(frozen=True)
@@ -39,12 +103,13 @@ class TargetSplit:
 
     # Its one target is TARGET_FIELD.
     split: Split
-    # With the form that was inferred, so that other splits are read alike.
+    # With the form that was found, so that other splits are read alike.
     target: RowTarget
     # These have an entry for each column.
-    names: list[str] | None
+    classes: ClassMap
     mean: Floats
     std: Floats
+    has_fractions: bool
     # Records whose target is unusable, which `split` leaves out.
     skipped: list[int]
 
@@ -53,157 +118,117 @@ class TargetSplit:
         """A test split may hold no tags at all, or one placeholder for every value."""
         return bool((self.mean if isinstance(self.target, MultiLabel) else self.std).any())
 
-    def require_tags(self) -> None:
+    @property
+    def undefined_metrics(self) -> set[str]:
+        undefined = set() if self.std.any() else {"auc", "balanced_accuracy", "r2"}
+        return undefined | ({"kappa"} if self.has_fractions or not self.std.all() else set())
+
+    def checked(self) -> "TargetSplit":
         """A record that lacks the feature has no tags, so a split without labels reads cleanly."""
         if isinstance(self.target, MultiLabel) and not self.has_truth:
             raise _unlabelled(self.split, self.target)
+        return self
 
 
 SplitWithTruth: TypeAlias = LabelledSplit | TargetSplit
 
 
-class _Moments(NamedTuple):
-    rows: int
-    mean: Floats
-    variance: Floats
-
-
-def with_target(split: Split, target: RowTarget, group: ProcessGroup) -> TargetSplit:
-    """Each rank reads a part of the targets."""
+def with_truth(split: Split, target: RowTarget | None, group: ProcessGroup) -> SplitWithTruth:
+    """Each rank reads a part of it."""
+    if target is None:
+        split.require_label()
+        shares = group.gather(group.share(split, 1).read_labels)
+        return LabelledSplit(split, np.concatenate(shares))
     for key in keys_of(target.key):
         split.form_of(key)
     # Such a feature does not show whether it holds ids or names.
-    if target.key in split.features and not records_with(split, str(target.key)):
+    if target.key in split.features and not holds_target(split, target):
         raise _unlabelled(split, target)
+    return _surveyed(_reading_only(split, target).without_label(), target, group)
+
+
+def part_of(data: SplitWithTruth, mask: Flags, group: ProcessGroup) -> SplitWithTruth:
+    if isinstance(data, LabelledSplit):
+        return data.subset(np.flatnonzero(mask))
+    return _surveyed(data.split.subset(np.flatnonzero(mask)), data.target, group)
+
+
+def _reading_only(split: Split, target: Target) -> Split:
+    """Each of several joined sets numbers its tags in its own way, so each keeps its own target."""
+    known = targets_of(split) if split.joined else {}
+    name = next((name for name, own in known.items() if own is target), None)
+    parts = (_reading_only(p, targets_of(p)[name] if name else target) for p in split.joined)
     options = replace(split.options, targets={TARGET_FIELD: target})
-    split = replace(split.without_label(), options=options, found=FoundTargets())
+    return replace(split, options=options, found=FoundTargets(split.found.sample), joined=(*parts,))
+
+
+def _surveyed(split: Split, target: RowTarget, group: ProcessGroup) -> TargetSplit:
     reader = reader_of(split, TARGET_FIELD)
     assert isinstance(reader, RowReader)
-    shares = group.gather(lambda: _survey(group.share(split, 1), reader))
-    parts = [part for moments, _ in shares for part in moments]
-    if not parts or not reader.width:
+    shares = group.gather(lambda: _survey(group.share(split, 1), reader)) if reader.width else []
+    parts = [share.moments for share in shares if share.moments]
+    if not parts:
         raise TonearmError(f"No record in {name_of(split)} has a usable {target!r}.")
-    if skipped := [record for _, bad in shares for record in bad]:
+    if skipped := [record for share in shares for record in share.skipped]:
         records = split.records_at(range(len(split)))
         split = split.subset(np.flatnonzero(~np.isin(records, skipped)))
-    sizes = [part.rows for part in parts]
-    mean = np.average([part.mean for part in parts], axis=0, weights=sizes)
-    variance = np.average([p.variance + (p.mean - mean) ** 2 for p in parts], axis=0, weights=sizes)
-    described: Any = reader.described()
-    if isinstance(target, MultiLabel):
-        target = replace(target, form=described.form)
-    names = _column_names(described, reader.width)
-    return TargetSplit(split, target, names, mean, np.sqrt(variance), skipped)
+    described, moments = reader.described(), Moments.joined(parts)
+    names: Sequence[str] = keys_of(target.key) if len(keys_of(target.key)) == reader.width else ()
+    if isinstance(target, MultiLabel) and isinstance(described, MultiLabel):
+        target, names = replace(target, form=described.form), described.classes or ()
+    has_fractions = any(share.has_fractions for share in shares)
+    classes = ClassMap(names, reader.width)
+    return TargetSplit(split, target, classes, moments.mean, moments.std, has_fractions, skipped)
 
 
 def _unlabelled(split: Split, target: RowTarget) -> TonearmError:
     return TonearmError(
-        f"No record in {name_of(split)} has a label under {target.key!r}. Unlabelled records are "
+        f"No record in {name_of(split)} has a label under {target.key!r}. Unlabelled images are "
         "for `tonearm predict`."
     )
 
 
-def _survey(split: Split, reader: RowReader) -> tuple[list[_Moments], list[int]]:
-    """The moments of each chunk, since all the rows may not fit in memory, and the bad records."""
+@dataclass
+class _Survey:
+    moments: Moments | None = None
+    has_fractions: bool = False
+    skipped: list[int] = field(default_factory=list)
+
+
+def _survey(split: Split, reader: RowReader) -> _Survey:
+    survey = _Survey()
+    for rows, skipped in _target_rows(split, reader):
+        survey.skipped += skipped
+        if len(rows):
+            survey.moments = Moments.joined([*filter(None, [survey.moments]), Moments.of(rows)])
+            survey.has_fractions |= bool((rows != rows.round()).any())
+    return survey
+
+
+def _target_rows(split: Split, reader: RowReader) -> Iterator[tuple[Floats, list[int]]]:
+    """Some records' rows at a time, and the records among them that were skipped."""
     columns = {key: number for number, key in enumerate(dict.fromkeys(reader.features))}
-    moments, skipped = [], []
-    for records, batch in scan_columns(split.source, list(columns), split.records):
-        rows, rejected = read_target(reader, batch, columns, None, records)
-        for slot, row in enumerate(rows):
-            if row is not None and not np.isfinite(row).all():
-                rejected[slot] = bad_annotation(f"its target holds {row[~np.isfinite(row)][0]}")
-        bad = set(bad_slots(split.source, batch, records, rejected, split.options.on_error))
-        skipped += [int(records[slot]) for slot in sorted(bad)]
-        if good := [row for slot, row in enumerate(rows) if slot not in bad]:
-            values = np.array(good, np.float64)
-            moments.append(_Moments(len(values), values.mean(axis=0), values.var(axis=0)))
-    return moments, skipped
-
-
-def _column_names(target: RowTarget, width: int) -> list[str] | None:
-    if isinstance(target, MultiLabel):
-        return None if target.classes is None else list(target.classes)
-    keys = keys_of(target.key)
-    return list(keys) if len(keys) == width else None
-
-
-@dataclass(frozen=True)
-class ColumnMatching:
-    """Which of the model's outputs each column of the records' target means."""
-
-    columns: Numbers
-    outputs: Numbers
-    width: int
-    description: str
-
-    def __call__(self, rows: Floats) -> Floats:
-        matched = np.zeros((len(rows), self.width), np.float32)
-        matched[:, self.outputs] = rows[:, self.columns]
-        return matched
-
-
-def match_columns(data: TargetSplit, names: list[str] | None, width: int) -> ColumnMatching:
-    """`names` and `width` describe the model's outputs."""
-    is_tags, count = isinstance(data.target, MultiLabel), len(data.mean)
-    if data.names is None or names is None or data.names == names:
-        return _by_position(data, width, is_named=names is not None and data.names == names)
-    if not is_tags and count == width and not set(names) & set(data.names):
-        warn(
-            f"The model predicts {listing(names, 3)}, and is scored against "
-            f"{listing(data.names, 3)}, in that order."
-        )
-        return _by_position(data, width, is_named=False)
-
-    outputs = {name: output for output, name in enumerate(names)}
-    unknown = [
-        n for n, mean in zip(data.names, data.mean, strict=True) if mean and n not in outputs
-    ]
-    if is_tags and unknown:
-        raise UsageError(
-            f"The model has no output for these classes of {name_of(data.split)}: "
-            f"{listing(unknown, 5)}. Its classes are: {listing(names, 5)}."
-        )
-    # A tag that no record has is simply absent. A feature that is not read is unknown.
-    lacks_tags_only = is_tags and isinstance(data.target.key, str)
-    if (lacking := [name for name in names if name not in data.names]) and not lacks_tags_only:
-        raise UsageError(
-            f"The model predicts {listing(lacking, 5)}, which the target of {name_of(data.split)} "
-            f"lacks. Check {option('target')}."
-        )
-    columns = [column for column, name in enumerate(data.names) if name in outputs]
-    matched = np.array([outputs[data.names[column]] for column in columns], np.int64)
-    description = f"{data.target.key!r}, matched by name"
-    return ColumnMatching(np.array(columns, np.int64), matched, width, description)
-
-
-def _by_position(data: TargetSplit, width: int, *, is_named: bool) -> ColumnMatching:
-    count, target = len(data.mean), data.target
-    # The highest ids need not occur.
-    are_ids = isinstance(target, MultiLabel) and target.form == "ids"
-    if count != width and not (are_ids and not data.mean[width:].any()):
-        raise UsageError(
-            f"The target of {name_of(data.split)} has {count:,} columns, and the model has "
-            f"{width:,} outputs. Check {option('target')}."
-        )
-    columns = np.arange(min(count, width))
-    reason = "name" if is_named else "position"
-    return ColumnMatching(columns, columns, width, f"{target.key!r}, matched by {reason}")
+    step = max(_MAX_VALUES_AT_A_TIME // reader.width, 1)
+    for start in range(0, len(split), step):
+        some = split.records_at(np.arange(start, min(start + step, len(split))))
+        for records, batch in split.source.scan(list(columns), some):
+            rows, rejected = read_target(reader, batch, columns, None, records)
+            for slot, row in enumerate(rows):
+                if row is not None and not np.isfinite(row).all():
+                    rejected[slot] = bad_annotation(f"its target holds {row[~np.isfinite(row)][0]}")
+            bad = set(split.source.bad_slots(batch, records, rejected, split.options.on_error))
+            good = np.array([row for slot, row in enumerate(rows) if slot not in bad])
+            yield good, records[sorted(bad)].tolist()
 
 
 TaskName: TypeAlias = Literal["classification", "multilabel", "regression"]
 TargetArgument: TypeAlias = Target | Mapping[str, Target] | str | Sequence[str]
-
-_KINDS: dict[str, type[RowTarget]] = {MultiLabelTask.name: MultiLabel, RegressionTask.name: Values}
 
 
 def task_of(target: RowTarget | None) -> str:
     if target is None:
         return ClassificationTask.name
     return MultiLabelTask.name if isinstance(target, MultiLabel) else RegressionTask.name
-
-
-def target_as_json(target: RowTarget) -> dict[str, Any]:
-    return {name: value for name, value in asdict(target).items() if value is not None}
 
 
 @dataclass(frozen=True)
@@ -229,19 +254,21 @@ class TaskChoice:
             raise UsageError(f"Classification takes {option('label')}, not {option('target')}.")
         return cls(task_of(chosen) if isinstance(chosen, Target) else name, chosen)
 
-    def for_model(self, task: str, learned: Mapping[str, Any] | None) -> "TaskChoice":
-        """For a model that was trained for `task`, on the target that is stored as `learned`."""
-        if self.task not in (None, task) or (self.target and task not in _KINDS):
+    def for_model(self, task: str, schema: Schema | None) -> "TaskChoice":
+        """For a model that was trained for `task`, on data of this schema."""
+        if self.task not in (None, task) or (self.target and task not in TARGET_KINDS):
             raise UsageError(
                 f"The model was trained for the {task} task. Leave out {option('task')} and "
                 f"{option('target')}, or choose another model."
             )
-        target = _checks.from_stored(_KINDS[task], learned) if learned else None
-        return replace(self, task=task, learned=target)
+        learned = schema.targets.get(TARGET_FIELD) if schema else None
+        return replace(self, task=task, learned=learned if isinstance(learned, RowTarget) else None)
 
     def with_options(self, options: ReadOptions) -> tuple["TaskChoice", ReadOptions]:
         """A task with a target reads no label, and takes a key that is given as one for its own."""
-        if self.task not in _KINDS and self.target is None:
+        if options.labels or options.label_column:
+            options = replace(options, task=self.task)
+        if self.task not in TARGET_KINDS and self.target is None:
             return self, options
         if options.label and self.target:
             raise UsageError(f"Give {option('target')} or {option('label')}, not both.")
@@ -254,12 +281,12 @@ class TaskChoice:
             return self.target
         if self.target is not None:
             return self._named(self.target, split)
-        is_stated = split.options.targets is not None
-        if split.schema.label and self.task not in _KINDS and not (is_stated and not self.task):
+        is_given = split.options.targets is not None
+        if split.label and self.task not in TARGET_KINDS and not (is_given and not self.task):
             return None
         own = _row_targets(split)
         fitting = {name: t for name, t in own.items() if self.task in (None, task_of(t))}
-        if self.learned and not (is_stated and fitting) and _is_best_read_as(split, self.learned):
+        if self.learned and not (is_given and fitting) and _is_best_read_as(split, self.learned):
             return self.learned
         if len(fitting) > 1:
             raise UsageError(
@@ -267,10 +294,10 @@ class TaskChoice:
             )
         if fitting:
             return next(iter(fitting.values()))
-        if own and not split.schema.label and self.target is None:
+        if own and not split.label and self.target is None:
             other = task_of(next(iter(own.values())))
             raise UsageError(f"The data is for the {other} task, and not for {self.task}.")
-        if self.task in _KINDS:
+        if self.task in TARGET_KINDS:
             raise UsageError(
                 f"The {self.task} task needs a target, and none is known in {name_of(split)}. Name "
                 f"its feature with {option('target')}: the records have "
@@ -290,7 +317,7 @@ class TaskChoice:
         # Keys may be joined by commas, unless the whole is itself a key.
         features = split.features
         keys = [key for word in words for key in ([word] if word in features else word.split(","))]
-        return _KINDS[self.task](tuple(keys))
+        return TARGET_KINDS[self.task](tuple(keys))
 
 
 def _is_best_read_as(split: Split, learned: RowTarget) -> bool:
@@ -302,7 +329,7 @@ def _is_best_read_as(split: Split, learned: RowTarget) -> bool:
 
 
 def holds_target(split: Split, target: RowTarget) -> bool:
-    return all(records_with(split, key) for key in keys_of(target.key))
+    return all(split.found.sample.with_key(key) for key in keys_of(target.key))
 
 
 def _row_targets(split: Split) -> dict[str, RowTarget]:

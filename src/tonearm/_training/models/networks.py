@@ -6,25 +6,21 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any, TypeAlias
+from typing import Any
 
-import numpy as np
-import numpy.typing as npt
 import safetensors
 import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from tonearm import ops
 from tonearm._errors import TonearmError, UsageError, option, printable
 from tonearm._recipes.op import Op, Size
 from tonearm._recipes.plan import Plan
+from tonearm._training.image_sample import ImageSample
 from tonearm._training.metrics import Floats
 from tonearm._training.models.scorer import Scorer
-from tonearm._training.runs import Run
+from tonearm._training.runs import Outputs, Run
 from tonearm._training.tasks import ClassificationTask, RegressionTask, Task
-
-Images: TypeAlias = Sequence[npt.NDArray[Any]]
 
 
 class Architecture(ABC):
@@ -52,8 +48,8 @@ class Architecture(ABC):
         return network(images), self.features(network, images)
 
     @abstractmethod
-    def training_recipe(self, images: Images, size: int | None) -> list[Op]:
-        """The default recipe for data of which `images` are a sample."""
+    def training_recipe(self, images: ImageSample, size: int | None) -> list[Op]:
+        """The default recipe for such images."""
 
     def is_same_as(self, other: "Architecture") -> bool:
         return self.name == other.name
@@ -74,10 +70,7 @@ class TrainedNetwork:
     # One input: (H, W, C), or (values,) after `flatten`.
     shape: Sequence[int]
     channels: int
-    outputs: int
-    # One for each output, including a background class if there is one.
-    names: list[str] | None = None
-    synsets: list[str] | None = None
+    outputs: Outputs
     run: Run | None = None
 
 
@@ -86,14 +79,16 @@ class NetworkSource(ABC):
 
     architecture: Architecture
     has_weights: bool
+    # Those that the weights need, unless they can be adapted to any.
+    channels: int | None = None
 
     @abstractmethod
     def open(self, recipe: list[Op] | None) -> TrainedNetwork:
         """The network as it was trained, for images from `recipe`, or else from its own."""
 
     @abstractmethod
-    def to_fine_tune(self, shape: Sequence[int], outputs: int) -> nn.Module:
-        """A network with these weights under a head of `outputs`, which the caller renews."""
+    def to_fine_tune(self, run: Run) -> nn.Module:
+        """A network with these weights, under a head for `run`, which the caller may renew."""
 
     def has_head_for(self, run: Run) -> bool:
         """Whether the head's outputs mean what `run`'s do, so that it needs no new one."""
@@ -104,7 +99,7 @@ class NetworkSource(ABC):
         return run.task
 
     def recipes_to_train(
-        self, images: Images, size: int | None
+        self, images: ImageSample, size: int | None
     ) -> tuple[list[Op], list[Op] | None]:
         """The default training recipe, and the eval recipe if it is not that one's eval form."""
         return self.architecture.training_recipe(images, size), None
@@ -141,7 +136,7 @@ def read_weights(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
         raise TonearmError(f"{printable(path)}: no file has that name.") from None
     except (safetensors.SafetensorError, OSError) as error:
         raise TonearmError(
-            f"{printable(path)} is not a sound safetensors file ({error}). PyTorch's own .pt files "
+            f"{printable(path)} is not a valid safetensors file ({error}). PyTorch's own .pt files "
             "are pickles, which tonearm never opens: convert one with safetensors.torch.save_file."
         ) from None
 
@@ -209,7 +204,7 @@ def scorer_of(source: NetworkSource, recipe: list[Op] | None, device_name: str |
         with _inference(images, device) as batch:
             logits, features = source.architecture.logits_and_features(network, batch)
             # With no head, a network returns its features.
-            return logits[:, : trained.outputs].cpu().numpy(), features.cpu().numpy()
+            return logits[:, : len(trained.outputs)].cpu().numpy(), features.cpu().numpy()
 
     def logits(images: Any) -> Floats:
         with _inference(images, device) as batch:
@@ -226,9 +221,8 @@ def scorer_of(source: NetworkSource, recipe: list[Op] | None, device_name: str |
         shape,
         logits,
         logits_and_features,
-        trained.names,
-        trained.synsets,
         trained.run,
+        trained.run.schema if trained.run else None,
         trained.run.task if trained.run else ClassificationTask(),
         network,
         source.architecture,
@@ -275,31 +269,3 @@ CROP_SCALE = (0.35, 1.0)
 
 def as_size(height: int, width: int) -> Size:
     return height if height == width else (height, width)
-
-
-def flip_for(images: Sequence[npt.NDArray[Any]]) -> list[Op]:
-    """Gray images are mostly digits, letters and scans, which a mirror would falsify."""
-    return [ops.Flip()] if any((p != p[:, :, :1]).any() for p in images) else []
-
-
-def tone_for(images: Sequence[npt.NDArray[Any]], usual: ops.Normalize | None = None) -> list[Op]:
-    """From the images' own scale to a model's. `usual` is its normalisation of RGB bytes."""
-    normalize = for_channels(usual or ops.Normalize(), images[0].shape[2])
-    return [*stored_range(images), normalize]
-
-
-def for_channels(usual: ops.Normalize, channels: int) -> Op:
-    if channels == 3:
-        return usual
-    return ops.Normalize(round(float(np.mean(usual.mean)), 3), round(float(np.mean(usual.std)), 3))
-
-
-def stored_range(images: Sequence[npt.NDArray[Any]]) -> list[Op]:
-    """Floats have no agreed scale, so the sample's own range stands for black and white."""
-    if images[0].dtype == np.uint8:
-        return []
-    values = np.concatenate([image[np.isfinite(image)] for image in images])
-    low, high = float(values.min(initial=0)), float(values.max(initial=0))
-    if low >= 0 and 1 < high <= 255:
-        return []
-    return [ops.ValueRange(0, 1, source=(0, 1) if low >= 0 and high <= 1 else (low, high))]

@@ -17,9 +17,11 @@ from tonearm._extras import require_extra
 from tonearm._recipes.op import Op
 from tonearm._recipes.plan import Plan
 from tonearm._recipes.text import to_ops, to_text
+from tonearm._schema.class_map import ClassMap
+from tonearm._schema.schema import Schema
 from tonearm._training.metrics import Floats
-from tonearm._training.models.scorer import Scorer, imagenet_classes
-from tonearm._training.runs import Run
+from tonearm._training.models.scorer import Scorer, outputs_of_head
+from tonearm._training.runs import Outputs, Run, image_before_version_3
 from tonearm._training.tasks import ClassificationTask, RegressionTask
 
 
@@ -40,28 +42,23 @@ def open_onnx(path: Path, recipe: list[Op] | None, device: str | None) -> Scorer
     sides = [side or 224 for side in shape]
     if len(shape) == 3 and (size := Plan(recipe).size):
         sides[:2] = size
-    outputs = file.logits(np.zeros((1, *sides), np.uint8)).shape[1]
-    if exported is None:
-        synsets, names = imagenet_classes(outputs) or (None, None)
-        description = f"{path} ({'NCHW' if file.network.planar else 'NHWC'})"
-    else:
-        synsets, names, description = exported.synsets, exported.names, str(path)
-        if names is not None and len(names) != outputs:
-            raise TonearmError(
-                f"{printable(path)} has {outputs:,} outputs, but its metadata names "
-                f"{len(names):,} classes. Export it again."
-            )
+    width = file.logits(np.zeros((1, *sides), np.uint8)).shape[1]
+    outputs = exported.outputs if exported and exported.outputs else outputs_of_head(width)
+    if len(outputs) != width:
+        raise TonearmError(
+            f"{printable(path)} has {width:,} outputs, but its metadata names {len(outputs):,} "
+            "classes. Export it again."
+        )
     return Scorer(
-        description,
+        str(path) if exported else f"{path} ({'NCHW' if file.network.planar else 'NHWC'})",
         recipe,
         exported.channels if exported else sides[2],
         outputs,
         sides,
         file.logits,
         file.logits_and_features,
-        names,
-        synsets,
         exported.run if exported else None,
+        exported.schema if exported else None,
         file.task,
         ends_in_sigmoid=file.ends_in_sigmoid,
     )
@@ -197,16 +194,17 @@ class _OnnxFile:
         return OnnxNetwork(session, self._name, self.exported is not None), name
 
 
-VERSION = 1
+VERSIONS = (1, 2)
 
 
 @dataclass(frozen=True)
 class ExportedModel:
     recipe: list[Op]
     channels: int
-    names: list[str] | None
-    synsets: list[str] | None
+    # Empty if the file does not name them.
+    outputs: Outputs
     run: Run | None
+    schema: Schema | None
     # Whether the head's input, as it is found in the graph, is what PyTorch gives as features.
     has_features: bool
 
@@ -216,16 +214,16 @@ def metadata_of(scorer: Scorer, has_features: bool) -> dict[str, str]:
     # A path on the author's machine is no business of the file's users.
     run = replace(scorer.run, started_from=None).as_json() if scorer.run else None
     details = {
-        "version": VERSION,
+        "version": VERSIONS[-1],
         "channels": scorer.channels,
-        "names": scorer.names,
-        "synsets": scorer.synsets,
+        "names": None if run else scorer.outputs.classes.listed(),
+        "synsets": scorer.outputs.synsets,
         "has_features": has_features,
         "run": run,
     }
     return {
         "recipe": to_text(scorer.recipe),
-        "classes": json.dumps(scorer.output_names),
+        "classes": json.dumps(scorer.outputs.captions()),
         "task": scorer.task.name,
         "tonearm": json.dumps(details),
     }
@@ -237,19 +235,21 @@ def read_metadata(metadata: Mapping[str, str], path: Path) -> ExportedModel | No
         return None
     try:
         details = json.loads(metadata["tonearm"])
-        if details["version"] != VERSION:
+        if details["version"] not in VERSIONS:
             raise TonearmError(
                 f"{printable(path)} has metadata of version {printable(details['version'])}, and "
-                f"this tonearm reads {VERSION}. Upgrade tonearm."
+                f"this tonearm reads up to {VERSIONS[-1]}. Upgrade tonearm."
             )
-        return ExportedModel(
-            to_ops(metadata["recipe"]),
-            int(details["channels"]),
-            _texts(details["names"]),
-            _texts(details["synsets"]),
-            Run.from_json(details["run"], path) if details["run"] else None,
-            bool(details["has_features"]),
+        channels, schema = int(details["channels"]), None
+        outputs = Outputs(
+            ClassMap(_texts(details["names"]) or ()), synsets=_texts(details["synsets"])
         )
+        if run := Run.from_json(details["run"], path) if details["run"] else None:
+            outputs, schema = run.outputs, run.schema
+        elif details["version"] == 1:
+            schema = Schema(image_before_version_3(channels))
+        recipe, has_features = to_ops(metadata["recipe"]), bool(details["has_features"])
+        return ExportedModel(recipe, channels, outputs, run, schema, has_features)
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise TonearmError(
             f"The metadata of {printable(path)} is damaged ({printable(error)}). Export it again."

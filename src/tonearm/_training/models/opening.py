@@ -1,16 +1,17 @@
 """Recognising whatever a user names as a model. PyTorch is imported only where it is needed."""
 
 import os
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tonearm._checkpoints.checkpoint import looks_like_checkpoint
-from tonearm._dataset.locate.sources import PathLike
-from tonearm._errors import UsageError, option, printable, warn
+from tonearm._errors import UsageError, option, printable
 from tonearm._extras import require_extra
 from tonearm._recipes.plan import Plan
 from tonearm._recipes.text import Recipe, to_ops
+from tonearm._sources.tfrecord import PathLike
 from tonearm._storage.places import local_path
 from tonearm._training.models.scorer import Scorer
 from tonearm._training.process_group import ProcessGroup
@@ -53,21 +54,11 @@ def open_source(model: PathLike, weights: PathLike | None) -> "NetworkSource":
 
 
 def source_to_train(model: str, weights: PathLike | None) -> "NetworkSource":
-    """A model's name comes before a folder's here, since runs are often named after their model."""
-    path = Path(os.path.expanduser(model))
-    is_checkpoint = _is_checkpoint(path)
-    if is_checkpoint and not path.is_dir():
-        return open_source(model, weights)
-    try:
-        source = _source_named(model, weights)
-    except UsageError:
-        return open_source(model, weights)
-    if is_checkpoint:
-        warn(
-            f"{model!r} is taken as a model's name, although a folder of that name holds a "
-            f"checkpoint. To start from the checkpoint, write ./{printable(model)}."
-        )
-    return source
+    """A model's name comes before a run's here, since runs are often named after their model."""
+    if not _is_checkpoint(Path(os.path.expanduser(model))):
+        with suppress(UsageError):
+            return _source_named(model, weights)
+    return open_source(model, weights)
 
 
 def _is_checkpoint(path: Path) -> bool:

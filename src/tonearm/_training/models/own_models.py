@@ -6,26 +6,25 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
-import numpy as np
 from torch import Tensor, nn
 
 from tonearm import ops
-from tonearm._dataset.locate.sources import PathLike
 from tonearm._errors import TonearmError, UsageError, counted, option, printable, warn
 from tonearm._recipes.op import Op, Size
 from tonearm._recipes.text import to_ops
+from tonearm._sources.tfrecord import PathLike
 from tonearm._storage.places import local_path
+from tonearm._training.image_sample import ImageSample
+from tonearm._training.matching import same_outputs
 from tonearm._training.models.networks import (
     CROP_SCALE,
     Architecture,
-    Images,
     NetworkSource,
     TrainedNetwork,
     as_size,
-    flip_for,
+    head_of,
     load_weights,
     read_weights,
-    tone_for,
 )
 from tonearm._training.runs import BEST, LAST, Run
 from tonearm._training.tasks import RegressionTask, Task
@@ -63,8 +62,8 @@ class SoftmaxArchitecture(Architecture):
     def features(self, network: Any, images: Tensor) -> Tensor:
         return _as_vectors(images)
 
-    def training_recipe(self, images: Images, size: int | None) -> list[Op]:
-        return [ops.Resize(size or _small_size(images) or 32), *tone_for(images)]
+    def training_recipe(self, images: ImageSample, size: int | None) -> list[Op]:
+        return [ops.Resize(size or _small_size(images) or 32), *images.tone()]
 
 
 class Convnet(nn.Sequential):
@@ -92,19 +91,18 @@ class ConvnetArchitecture(Architecture):
     def features(self, network: Any, images: Tensor) -> Tensor:
         return network[:-1](images)  # type: ignore[no-any-return]
 
-    def training_recipe(self, images: Images, size: int | None) -> list[Op]:
+    def training_recipe(self, images: ImageSample, size: int | None) -> list[Op]:
         if stored := _small_size(images):
             crop = [ops.Resize(size or stored), ops.PadCrop(padding=2)]
         else:
             crop = [ops.RandomResizedCrop(size or _SMALL_SIDE, CROP_SCALE)]
-        return [*crop, *flip_for(images), *tone_for(images)]
+        return [*crop, *images.flip(), *images.tone()]
 
 
-def _small_size(images: Images) -> Size | None:
+def _small_size(images: ImageSample) -> Size | None:
     """The images' size, if they all have the same small one."""
-    shapes = {image.shape[:2] for image in images}
-    is_small = len(shapes) == 1 and max(images[0].shape[:2]) <= _SMALL_SIDE
-    return as_size(*shapes.pop()) if is_small else None
+    size, *others = images.sizes
+    return as_size(*size) if not others and max(size) <= _SMALL_SIDE else None
 
 
 OWN_MODELS: dict[str, Architecture] = {
@@ -122,7 +120,7 @@ class UntrainedSource(NetworkSource):
     def open(self, recipe: list[Op] | None) -> NoReturn:
         self._refuse()
 
-    def to_fine_tune(self, shape: Sequence[int], outputs: int) -> NoReturn:
+    def to_fine_tune(self, run: Run) -> NoReturn:
         self._refuse()
 
     def _refuse(self) -> NoReturn:
@@ -141,6 +139,7 @@ class RunSource(NetworkSource):
         self.architecture = architecture
         self._folder = folder
         self._run = run
+        self.channels = run.schema.image.channels
         has_best = (folder / BEST).exists() and not run.is_watching_a_test_split
         which = weights or ("best" if has_best else "last")
         self._path = {"best": folder / BEST, "last": folder / LAST}.get(
@@ -151,45 +150,50 @@ class RunSource(NetworkSource):
 
     def open(self, recipe: list[Op] | None) -> TrainedNetwork:
         run = self._run
-        network = self.architecture.build(run.input_shape, run.num_classes)
+        network = self.architecture.build(run.input_shape, len(run.outputs))
         load_weights(network, read_weights(self._path)[0], self._path)
         return TrainedNetwork(
             network,
             f"{run.settings.model}, from {self._path}",
             to_ops(run.settings.eval_recipe) if recipe is None else recipe,
             run.input_shape,
-            run.channels,
-            run.num_classes,
-            run.classes,
-            run=run,
+            run.schema.image.channels,
+            run.outputs,
+            run,
         )
 
-    def to_fine_tune(self, shape: Sequence[int], outputs: int) -> nn.Module:
-        network = self.architecture.build(shape, outputs)
-        head_fits = outputs == self._run.num_classes
-        load_weights(network, read_weights(self._path)[0], self._path, head=head_fits)
+    def to_fine_tune(self, run: Run) -> nn.Module:
+        network = self.architecture.build(run.input_shape, len(run.outputs))
+        weights, rows = read_weights(self._path)[0], self._head_rows(run)
+        for name, parameter in network.named_parameters() if rows else ():
+            is_in_head = any(parameter is own for own in head_of(network).parameters())
+            if is_in_head and name in weights and len(weights[name]) == len(self._run.outputs):
+                weights[name] = weights[name][rows]
+        load_weights(network, weights, self._path, head=bool(rows))
         return network
 
-    def has_head_for(self, run: Run) -> bool:
+    def _head_rows(self, run: Run) -> list[int] | None:
+        """The earlier head's output for each of `run`'s, if it has learned them all."""
         earlier = self._run
-        if run.task.name != earlier.task.name or not _has_similar_values(run.task, earlier.task):
-            return False
-        if (run.num_classes, run.classes) != (earlier.num_classes, earlier.classes):
-            return False
-        # With no names, a class is known only by its stored label.
-        return bool(run.classes) or run.label_offset == earlier.label_offset
+        rows = same_outputs(earlier.outputs, run.outputs)
+        if not rows or run.task.name != earlier.task.name:
+            return None
+        return rows if _has_similar_values(run.task, _for_rows(earlier.task, rows)) else None
+
+    def has_head_for(self, run: Run) -> bool:
+        return self._head_rows(run) is not None
 
     def task_for(self, run: Run) -> Task:
         """A regression's head gives values that are standardised by the earlier run's figures."""
-        return self._run.task if self.has_head_for(run) else run.task
+        return _for_rows(self._run.task, rows) if (rows := self._head_rows(run)) else run.task
 
     def recipes_to_train(
-        self, images: Images, size: int | None
+        self, images: ImageSample, size: int | None
     ) -> tuple[list[Op], list[Op] | None]:
-        """The run's own, which its weights expect, unless the size or the pixels' type differs."""
+        """The run's own, which its weights expect, unless the size or the pixels' scale differs."""
         run = self._run
-        has_floats = images[0].dtype != np.uint8
-        if size not in (None, run.input_shape[0]) or has_floats != run.float_pixels:
+        scales = {(one.gives_floats, one.output_range) for one in (images.image, run.schema.image)}
+        if size not in (None, run.input_shape[0]) or len(scales) > 1:
             return super().recipes_to_train(images, size)
         try:
             return to_ops(run.settings.recipe), to_ops(run.settings.eval_recipe)
@@ -200,11 +204,17 @@ class RunSource(NetworkSource):
             ) from None
 
 
+def _for_rows(task: Task, rows: list[int]) -> Task:
+    if not isinstance(task, RegressionTask):
+        return task
+    return RegressionTask([task.mean[row] for row in rows], [task.std[row] for row in rows])
+
+
 def _has_similar_values(task: Task, earlier: Task) -> bool:
     """A column may keep its name and change its unit, and then the earlier head is far off."""
     if not isinstance(task, RegressionTask) or not isinstance(earlier, RegressionTask):
         return True
-    return len(task.mean) == len(earlier.mean) and all(
+    return all(
         abs(mean - old_mean) <= 3 * old_std and old_std / 5 <= std <= 5 * old_std
         for mean, std, old_mean, old_std in zip(
             task.mean, task.std, earlier.mean, earlier.std, strict=True
@@ -220,6 +230,4 @@ def _report_unfinished(run: Run, weights: Path) -> None:
     advice = f"If it has stopped, `tonearm train` with {option('resume', True)} finishes it."
     if not weights.exists():
         raise TonearmError(f"{state}, and has no {printable(weights.name)} yet. {advice}")
-    if not run.history:
-        state += ", so its weights may be untrained"
     warn(f"{state}. {advice}")

@@ -4,7 +4,7 @@ import importlib.util
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import numpy.typing as npt
@@ -13,11 +13,16 @@ from tonearm._dataset.split import Split
 from tonearm._errors import UsageError, option, printable
 from tonearm._failures import FailureKind, UnsupportedRecord
 from tonearm._loading.epochs import EpochRunner
+from tonearm._loading.spec import LoaderSpec
+from tonearm._loading.views import plans_of
 from tonearm._progress import progress_bar
 from tonearm._recipes.op import Op
 from tonearm._records.features import Numbers
+from tonearm._schema.class_map import ClassMap
+from tonearm._schema.schema import Schema
+from tonearm._training.data import Input, read_as, rescaled, with_channels
 from tonearm._training.metrics import Floats
-from tonearm._training.runs import Run
+from tonearm._training.runs import Outputs, Run
 from tonearm._training.tasks import ClassificationTask, MultiLabelTask, Task
 
 
@@ -26,17 +31,17 @@ class Scorer:
     description: str
     recipe: list[Op]
     channels: int
-    # Zero for a model that has no head, and gives only features.
-    outputs: int
+    # Empty for a model that has no head, and gives only features.
+    outputs: Outputs
     # One image after the recipe: (H, W, C), or (values,) after `flatten`.
     input_shape: Sequence[int]
     # From N×H×W×C images to N rows of logits.
     logits: Callable[[npt.NDArray[Any]], Floats]
     # The same, with a row of the head's inputs for each image.
     logits_and_features: Callable[[npt.NDArray[Any]], tuple[Floats, Floats]]
-    names: list[str] | None = None
-    synsets: list[str] | None = None
     run: Run | None = None
+    # How its training data was read, if that is known.
+    schema: Schema | None = None
     # What the logits mean. `task.predictions` turns them into probabilities or values.
     task: Task = field(default_factory=ClassificationTask)
     # The PyTorch module and its Architecture, unless the model is an ONNX file.
@@ -45,20 +50,25 @@ class Scorer:
     # Whether `logits` gives probabilities already, as another program's ONNX file may.
     ends_in_sigmoid: Callable[[], bool] = lambda: False
 
-    def name_of(self, label: int) -> str:
-        if not self.names or label >= len(self.names):
-            # With no names, a class is known by its stored label.
-            return str(label + (self.run.label_offset if self.run else 0))
-        return self.names[label].partition(",")[0] if self.synsets else self.names[label]
+    def open(self, data: Input, name: str | None, preferred: Sequence[str]) -> Split:
+        split = data.open(name, preferred, self.schema)
+        return split if self.schema else with_channels(split, self.channels)
 
-    @property
-    def output_names(self) -> list[str]:
-        return [self.name_of(label) for label in range(self.outputs)]
+    def reading(self, split: Split) -> Split:
+        """The same records, with their pixels as the model takes them."""
+        if self.schema:
+            return read_as(self.schema.image, split)
+        return with_channels(split, self.channels)
 
-    @property
-    def file_dtype(self) -> Literal["uint16"] | None:
-        """How image files are to be read: in full, if the run's own pixels had 16 bits."""
-        return "uint16" if self.run and self.run.reading.get("dtype") == "uint16" else None
+    def loader(
+        self, split: Split, batch_size: int, fields: Sequence[str], threads: int | None = None
+    ) -> EpochRunner:
+        """Its first field is the image."""
+        recipe = rescaled(self.recipe, self.schema.image if self.schema else None, split.image)
+        plans = plans_of(recipe, split.image)
+        return EpochRunner(
+            LoaderSpec(split, batch_size, plans, ("image", *fields), threads=threads)
+        )
 
     def for_task(self, task: Task) -> "Scorer":
         """For a model that does not say what it was trained for."""
@@ -102,10 +112,16 @@ def _log_odds(chances: Floats) -> Floats:
 
 
 def require_finite(rows: Floats, indices: Numbers, split: Split) -> None:
-    if not (sound := np.isfinite(rows).all(axis=1)).all():
+    if not (is_finite := np.isfinite(rows).all(axis=1)).all():
         problem = UnsupportedRecord(FailureKind.MISFIT, "the model's output for it is not finite")
-        record = int(indices[sound.argmin()])
+        record = int(indices[is_finite.argmin()])
         raise split.source.error(record, problem, "Check the weights and the recipe.")
+
+
+def outputs_of_head(width: int) -> Outputs:
+    """For a model that does not name its outputs. Some widths are ImageNet's."""
+    synsets, names = imagenet_classes(width) or (None, ())
+    return Outputs(ClassMap(names, width), synsets=synsets)
 
 
 def imagenet_classes(outputs: int) -> tuple[list[str], list[str]] | None:

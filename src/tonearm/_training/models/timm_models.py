@@ -13,21 +13,19 @@ from tonearm import ops
 from tonearm._errors import TonearmError, UsageError, listing, option, printable, suggestion
 from tonearm._recipes.op import Op
 from tonearm._recipes.plan import Plan
+from tonearm._training.image_sample import ImageSample, for_channels
 from tonearm._training.models.networks import (
     CROP_SCALE,
     Architecture,
-    Images,
     NetworkSource,
     TrainedNetwork,
     as_size,
-    flip_for,
-    for_channels,
     load_weights,
     read_weights,
-    tone_for,
 )
 from tonearm._training.models.own_models import OWN_MODELS
-from tonearm._training.models.scorer import imagenet_classes
+from tonearm._training.models.scorer import outputs_of_head
+from tonearm._training.runs import Run
 
 
 def current_name(name: str) -> str:
@@ -89,11 +87,11 @@ class TimmArchitecture(Architecture):
         maps = network.forward_features(images)
         return network.forward_head(maps), network.forward_head(maps, pre_logits=True).flatten(1)
 
-    def training_recipe(self, images: Images, size: int | None) -> list[Op]:
+    def training_recipe(self, images: ImageSample, size: int | None) -> list[Op]:
         config = self.config
         target = size or as_size(*config["input_size"][1:])
         crop = ops.RandomResizedCrop(target, CROP_SCALE, method=_method(config))
-        return [crop, *flip_for(images), *tone_for(images, _normalize(config))]
+        return [crop, *images.flip(), *images.tone(_normalize(config))]
 
 
 class TimmSource(NetworkSource):
@@ -126,12 +124,12 @@ class TimmSource(NetworkSource):
             outputs = outputs if head_weight is None else len(head_weight)
             network = self.architecture.build(shape, outputs)
             load_weights(network, tensors, path)
-        synsets, names = imagenet_classes(outputs) or (None, None)
         return TrainedNetwork(
-            network, description, recipe, shape, channels, outputs, names, synsets
+            network, description, recipe, shape, channels, outputs_of_head(outputs)
         )
 
-    def to_fine_tune(self, shape: Sequence[int], outputs: int) -> nn.Module:
+    def to_fine_tune(self, run: Run) -> nn.Module:
+        shape, outputs = run.input_shape, len(run.outputs)
         network = self.architecture.build(shape, outputs, pretrained=self._weights is None)
         if self._weights is not None:
             load_weights(network, read_weights(self._weights)[0], self._weights, head=False)

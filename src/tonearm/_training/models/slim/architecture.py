@@ -17,7 +17,8 @@ from tonearm._checkpoints.tensors import Shape
 from tonearm._errors import TonearmError, UsageError, counted, option, printable
 from tonearm._recipes import presets
 from tonearm._recipes.op import Op
-from tonearm._training.models.networks import Architecture, Images, stored_range
+from tonearm._training.image_sample import ImageSample
+from tonearm._training.models.networks import Architecture
 from tonearm._training.models.slim.designs import (
     cifarnet,
     inception_resnet_v2,
@@ -58,21 +59,17 @@ class SlimPreprocessing:
     def eval_recipe(self, side: int, channels: int) -> list[Op]:
         return _for_channels(self.evaluation(side), channels)
 
-    def recipes_for(self, images: Images, side: int) -> tuple[list[Op], list[Op]]:
-        """The training and eval recipes for data of which `images` are a sample."""
-        before: list[Op] = [replace(op, high=255) for op in _value_ranges(images)]
-        if not self.resizes and any(image.shape[:2] != (side, side) for image in images):
+    def recipes_for(self, images: ImageSample, side: int) -> tuple[list[Op], list[Op]]:
+        """The training and eval recipes for such images."""
+        before = images.to_range(255)
+        if not self.resizes and images.sizes != {(side, side)}:
             before.append(ops.Resize(side))
 
         def adapted(recipe: list[Op]) -> list[Op]:
             start = 1 if isinstance(recipe[0], ops.Decode) else 0
-            return _for_channels([*recipe[:start], *before, *recipe[start:]], images[0].shape[2])
+            return _for_channels([*recipe[:start], *before, *recipe[start:]], images.image.channels)
 
         return adapted(self.training(side)), adapted(self.evaluation(side))
-
-
-def _value_ranges(images: Images) -> list[ops.ValueRange]:
-    return [op for op in stored_range(images) if isinstance(op, ops.ValueRange)]
 
 
 def _for_channels(recipe: list[Op], channels: int) -> list[Op]:
@@ -288,7 +285,7 @@ class SlimArchitecture(Architecture):
         features = self.features(network, images)
         return network.head(features), features
 
-    def training_recipe(self, images: Images, size: int | None) -> list[Op]:
+    def training_recipe(self, images: ImageSample, size: int | None) -> list[Op]:
         return self.design.preprocessing.recipes_for(images, size or self.side)[0]
 
     def _adapter(self, channels: int) -> nn.Module:

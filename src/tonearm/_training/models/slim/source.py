@@ -1,7 +1,7 @@
 """A Slim checkpoint as a model: to score with, or to fine-tune."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,18 +11,20 @@ from torch import nn
 
 from tonearm._checkpoints.checkpoint import TensorFlowCheckpoint, read_checkpoint
 from tonearm._checkpoints.tensors import Shape, Tensor
-from tonearm._dataset.locate.sources import PathLike
-from tonearm._errors import TonearmError, UsageError, counted, listing, option, printable, warn
+from tonearm._errors import TonearmError, UsageError, listing, option, printable
 from tonearm._recipes.op import Op
 from tonearm._recipes.plan import Plan
-from tonearm._training.models.networks import Images, NetworkSource, TrainedNetwork
-from tonearm._training.models.scorer import imagenet_classes
+from tonearm._sources.tfrecord import PathLike
+from tonearm._training.image_sample import ImageSample
+from tonearm._training.models.networks import NetworkSource, TrainedNetwork
+from tonearm._training.models.scorer import outputs_of_head
 from tonearm._training.models.slim.architecture import (
     DESIGNS,
     SlimArchitecture,
     SlimDesign,
     variables_of,
 )
+from tonearm._training.runs import Run
 
 _PLAIN, _AVERAGED = "plain", "ema"
 # No variable shows a MobileNet's input size, but the published files' names do.
@@ -109,9 +111,9 @@ class SlimSource(NetworkSource):
         self.architecture = SlimArchitecture(
             variables.design, variables.kernels, self._origin, variables.root
         )
-        stated = _MOBILENET_NAME.search(f"{checkpoint.name} {path.name}")
+        named = _MOBILENET_NAME.search(f"{checkpoint.name} {path.name}")
         is_mobilenet = variables.design.name.startswith("mobilenet")
-        self._side = int(stated[1]) if stated and is_mobilenet else self.architecture.side
+        self._side = int(named[1]) if named and is_mobilenet else self.architecture.side
 
     def open(self, recipe: list[Op] | None) -> TrainedNetwork:
         design, channels = self.architecture.design, self.architecture.channels
@@ -121,19 +123,33 @@ class SlimSource(NetworkSource):
         outputs = self._output_count()
         network = self.architecture.build(shape, outputs)
         self._load(network)
-        which = {_PLAIN: "the plain variables of ", _AVERAGED: "the moving averages of "}
-        description = f"Slim's {design.name}, from {which.get(self._choice, '')}{self._origin}"
-        synsets, names = imagenet_classes(outputs) or (None, None)
+        if unused := self._unused_variables():
+            raise TonearmError(
+                f"{self._origin} has layers that Slim's {design.name} lacks, so that network alone "
+                f"would not give its outputs: {listing(unused, 3)}. It can only be fine-tuned, "
+                "with `tonearm train`."
+            )
         return TrainedNetwork(
-            network, description, recipe, shape, channels, outputs, names, synsets
+            network, self._description(), recipe, shape, channels, outputs_of_head(outputs)
         )
 
-    def to_fine_tune(self, shape: Sequence[int], outputs: int) -> nn.Module:
-        network = self.architecture.build(shape, outputs)
+    def _description(self) -> str:
+        checkpoint, which, remarks = self._variables.checkpoint, "", ""
+        if self._choice == _AVERAGED:
+            which = "the moving averages of "
+        elif has_moving_averages(checkpoint):
+            which = "the plain variables of "
+            remarks = f" ({option('weights', _AVERAGED)} uses its moving averages)"
+        if any("/act_quant/" in name for name in checkpoint):
+            remarks += ", in floats without its quantisation"
+        return f"Slim's {self.architecture.design.name}, from {which}{self._origin}{remarks}"
+
+    def to_fine_tune(self, run: Run) -> nn.Module:
+        network = self.architecture.build(run.input_shape, len(run.outputs))
         self._load(network.body)
         return network
 
-    def recipes_to_train(self, images: Images, size: int | None) -> tuple[list[Op], list[Op]]:
+    def recipes_to_train(self, images: ImageSample, size: int | None) -> tuple[list[Op], list[Op]]:
         return self.architecture.design.preprocessing.recipes_for(images, size or self._side)
 
     def _recognised(self, checkpoint: TensorFlowCheckpoint) -> SlimVariables:
@@ -172,12 +188,13 @@ class SlimSource(NetworkSource):
                 raise architecture.missing(name)
             if (shape := variables.shapes[name]) != tuple(view.shape):
                 raise architecture.misshapen(name, shape, f"it should be {tuple(view.shape)}")
-        self._report_unused()
+        self._unused_variables()
         with torch.no_grad():
             for name, view in views.items():
                 view.copy_(torch.from_numpy(variables.read(name, self._origin)))
 
-    def _report_unused(self) -> None:
+    def _unused_variables(self) -> list[str]:
+        """Those of layers around the network. It raises for any among the network's own."""
         variables, design = self._variables, self.architecture.design
         used = set(self.architecture.body_variables)
         passed_over = ("AuxLogits/", f"{design.head}/weights", f"{design.head}/biases")
@@ -188,19 +205,7 @@ class SlimSource(NetworkSource):
                 f"{self._origin} holds an unknown network. It is like {design.name}, but it also "
                 f"has {listing(inner, 3)}. {known_networks()}"
             )
-        if others := [*(variables.root + name for name in unused), *variables.outside]:
-            warn(
-                f"{self._origin} has {counted(len(others), 'variable')} of layers that Slim's "
-                f"{design.name} lacks, and that are not used: {listing(others, 3)}."
-            )
-        if any("/act_quant/" in name for name in variables.checkpoint):
-            warn(f"{self._origin} was trained for quantisation, and is run here in plain floats.")
-        if not self._choice and has_moving_averages(variables.checkpoint):
-            warn(
-                f"{self._origin} also holds moving averages of its variables (ExponentialMoving"
-                f"Average), which often score higher. The plain variables are used, as in Slim. "
-                f"Choose with {option('weights', _AVERAGED)} or {option('weights', _PLAIN)}."
-            )
+        return [*(variables.root + name for name in unused), *variables.outside]
 
 
 def _block_of(name: str) -> str:
