@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from tonearm._records.features import BOX_KEYS, MASK_KEY
+from tonearm._records.features import BOX_KEYS, CAPTION_KEYS, MASK_KEY
 
 
 class Convention(NamedTuple):
@@ -53,6 +53,6 @@ MASK = Convention(
         *("image/mask/encoded", "image/mask", "mask", "mask_raw", "annotation"),
     ),
 )
-CAPTION = Convention("A caption", "WebDataset, Hugging Face", ("caption", "txt", "text"))
+CAPTION = Convention("A caption", "WebDataset, Hugging Face", CAPTION_KEYS)
 
 TABLE = tuple(value for value in list(globals().values()) if isinstance(value, Convention))

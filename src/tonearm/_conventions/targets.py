@@ -9,6 +9,7 @@ from tonearm._conventions import table
 from tonearm._image_formats import format_of
 from tonearm._records.features import BOX_KEYS, OBJECT_PREFIX, TAG_NAMES_KEY, Example
 from tonearm._schema.class_files import declared_box_format
+from tonearm._schema.numbers import mirrored_pairs
 from tonearm._suggest.targets import BOX_FORMATS, TargetSample, is_text
 from tonearm.targets import Keypoints, Mask, MultiLabel, Objects, Target, Text
 
@@ -216,28 +217,6 @@ def keypoint_names(example: Example) -> list[list[bytes]]:
 def named_flip_pairs(sample: TargetSample, key: str) -> tuple[Pairs, bool]:
     """The pairs that all the objects' points are named as, and whether there are no others."""
     lists = (tuple(n) for example in sample.with_key(key).values() for n in keypoint_names(example))
-    found = list(map(_pairs_in, dict.fromkeys(lists))) or [[]]
+    found = list(map(mirrored_pairs, dict.fromkeys(lists))) or [[]]
     common = [pair for pair in found[0] if all(pair in pairs for pairs in found)]
     return common, all(pairs == common for pairs in found)
-
-
-def _pairs_in(names: Sequence[bytes]) -> Pairs:
-    places = {name.lower(): place for place, name in enumerate(names) if name}
-    if len(places) < sum(map(bool, names)):
-        return []
-    pairs = []
-    for name, place in places.items():
-        mirrored = [other for other in _right_hand_names(name) if other in places]
-        if mirrored:
-            pairs.append((place, places[mirrored[0]]))
-    return pairs
-
-
-def _right_hand_names(name: bytes) -> list[bytes]:
-    """For names such as left_eye, leye and eye_l."""
-    names = [name.replace(b"left", b"right")] if b"left" in name else []
-    if name.startswith(b"l"):
-        names.append(b"r" + name[1:])
-    if name.endswith(b"l"):
-        names.append(name[:-1] + b"r")
-    return names

@@ -30,11 +30,10 @@ from tonearm._schema.class_map import ClassMap
 from tonearm._schema.image import ImageSpec
 from tonearm._schema.label import LabelSpec, NegativeLabel, is_whole
 from tonearm._schema.numbers import ColumnForm, keys_in
-from tonearm._schema.options import ReadOptions
+from tonearm._schema.options import FolderOptions, ReadOptions
 from tonearm._schema.sample import Sample, SampledFeature
 from tonearm._schema.schema import Declared
 from tonearm._sources.finding import as_path
-from tonearm._sources.folder import FolderOptions, loose_files, open_local
 from tonearm._sources.manifest import MANIFEST
 from tonearm._sources.series import locate
 from tonearm._sources.source import Container, Source
@@ -72,15 +71,21 @@ def open_container(
     path = as_path(items[0]) if len(items) == 1 else None
     is_packed = isinstance(path, Path) and os.path.exists(path / OWN_FOLDER / MANIFEST)
     if isinstance(path, Path) and os.path.exists(path) and (options.labels or not is_packed):
+        # Reading labels takes many modules, which a packed set has no use for.
+        from tonearm._sources.folder import open_local
+
         if found := open_local(Path(str(items[0])), options, folder_options or FolderOptions()):
             return found
+    container = TFRecordContainer(items)
     for name in _FOR_FOLDERS & options.given().keys():
         raise UsageError(f"{option(name)} is for a folder of images, and this is not one.")
-    return TFRecordContainer(items)
+    return container
 
 
 def open_files(paths: Sequence[Path], options: ReadOptions) -> Split:
     """Loose image files, in this order and with no labels."""
+    from tonearm._sources.folder import loose_files
+
     return open_split(loose_files(paths), UNNAMED, replace(options, label=False))
 
 

@@ -2,8 +2,9 @@
 
 import copy
 import errno
+from collections.abc import Container, Mapping
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 import numpy.typing as npt
@@ -15,6 +16,7 @@ from tonearm._storage.places import AnyPath
 Values: TypeAlias = npt.NDArray[np.int64] | npt.NDArray[np.float32] | list[bytes]
 Example: TypeAlias = dict[str, Values]
 Numbers: TypeAlias = npt.NDArray[np.int64]
+_T = TypeVar("_T")
 
 # The keys of Slim, the Object Detection API and DeepLab, which folders and packed sets use too.
 IMAGE_KEY = "image/encoded"
@@ -28,6 +30,7 @@ MASK_KEY = "image/segmentation/class/encoded"
 TAG_IDS_KEY = "image/tags/id"
 TAG_NAMES_KEY = "image/tags/name"
 
+CAPTION_KEYS = ("caption", "txt", "text")
 FILENAME_KEYS = (FILENAME_KEY, "filename", "file_name", "image/file_name", "image_name")
 
 
@@ -39,6 +42,17 @@ def key_bytes(key: str) -> bytes:
 def text_of(stored: bytes) -> str:
     """The inverse of `key_bytes`."""
     return stored.decode(errors="surrogateescape")
+
+
+def set_aside(features: Mapping[str, _T], keys: Container[str]) -> dict[str, _T]:
+    """Moves the features with these keys under `original/`, without replacing any that is there."""
+    result = {key: values for key, values in features.items() if key not in keys}
+    for key in sorted(features.keys() - result.keys()):
+        free = f"original/{key}"
+        while free in result:
+            free = f"original/{free}"
+        result[free] = features[key]
+    return result
 
 
 def stored_filename(example: Example) -> str | None:

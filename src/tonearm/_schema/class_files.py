@@ -156,9 +156,12 @@ _BRACKETED = re.compile(rf"[\[{{]\s*+(?:{_QUOTED}|[0-9]+\s*[:,]).*[\]}}]", re.DO
 
 def read_class_file(path: AnyPath) -> ClassFile:
     """A label map, or names that are bare, numbered, in columns, or in YAML, JSON or Python."""
-    if isinstance(path, Path) and is_yaml(path):
-        return ClassFile(path, yaml_classes(read_yaml(path), path))
-    text = _bounded_text(path)
+    return parse_class_file(_bounded_text(path), path)
+
+
+def parse_class_file(text: str, path: AnyPath) -> ClassFile:
+    if path.suffix.lower() in (".yaml", ".yml"):
+        return ClassFile(path, yaml_classes(parse_yaml(text, path), path))
     if re.search(r"\bitem(?:\s|#.*|:)*+[{<\[]", text):
         return ClassFile(path, _from_label_map(text, path))
     if colours := colour_map(text):
@@ -335,16 +338,12 @@ def _from_label_map(text: str, path: AnyPath) -> ClassMap:
 # The data.yaml of Ultralytics.
 
 
-def is_yaml(path: AnyPath) -> bool:
-    return path.suffix.lower() in (".yaml", ".yml")
-
-
-def read_yaml(path: AnyPath) -> dict[str, Any]:
+def parse_yaml(text: str, path: AnyPath) -> dict[str, Any]:
     import yaml
 
     try:
         # This loader builds only text, lists and dicts, so a class called "no" keeps its name.
-        content = yaml.load(read_text(path), yaml.BaseLoader)
+        content = yaml.load(text, yaml.BaseLoader)
     except (yaml.YAMLError, RecursionError, ValueError) as error:
         cause = printable(" ".join(str(error).split()))
         raise TonearmError(f"{printable(path)} is not valid YAML: {cause}.") from None

@@ -161,8 +161,11 @@ class ClassMap:
         The other names follow, sorted. `matches` then gives each map's new numbers.
         """
         kept, later = cls(), list(maps)
-        while later and kept.agrees_with(later[0]):
-            one = later.pop(0)
+        while later and kept.agrees_with(one := later[0]):
+            # Beside "cat" and "dog", a class called "2024" is a name like any other.
+            if kept.names and one.is_only_numbers and not kept.is_only_numbers:
+                break
+            del later[0]
             kept = cls({**one.names, **kept.names}, max(kept.count, one.count))
         added = cls()
         for one in later:
@@ -251,6 +254,17 @@ def renumber(labels: Numbers, numbers: Mapping[int, int]) -> Numbers:
 def tidy(name: str) -> str:
     """As a name is stored. macOS keeps accents apart from their letters, and tables pad cells."""
     return unicodedata.normalize("NFC", " ".join(name.split()))
+
+
+def name_problem(name: str) -> str | None:
+    """Why a line of UTF-8 text could not hold this name."""
+    if "\0" in name:
+        return "it holds a zero byte"
+    if any("\ud800" <= character <= "\udfff" for character in name):
+        return "it is not valid UTF-8"
+    if not name or name != name.strip() or "\n" in name or "\r" in name:
+        return "it is blank, or has a line break or outer spaces"
+    return None
 
 
 def plain_name(name: str) -> str:

@@ -97,6 +97,29 @@ def corners(boxes: npt.NDArray[Any], format: str) -> tuple[npt.NDArray[Any], npt
     }[format]
 
 
+def mirrored_pairs(names: Sequence[bytes]) -> list[tuple[int, int]]:
+    """The places of the keypoints that are named as each other's left and right."""
+    places = {name.lower(): place for place, name in enumerate(names) if name}
+    if len(places) < sum(map(bool, names)):
+        return []
+    pairs = []
+    for name, place in places.items():
+        mirrored = [other for other in _right_hand_names(name) if other in places]
+        if mirrored:
+            pairs.append((place, places[mirrored[0]]))
+    return pairs
+
+
+def _right_hand_names(name: bytes) -> list[bytes]:
+    """For names such as left_eye, leye and eye_l."""
+    names = [name.replace(b"left", b"right")] if b"left" in name else []
+    if name.startswith(b"l"):
+        names.append(b"r" + name[1:])
+    if name.endswith(b"l"):
+        names.append(name[:-1] + b"r")
+    return names
+
+
 def keys_of(key: str | tuple[str, ...]) -> tuple[str, ...]:
     return (key,) if isinstance(key, str) else key
 

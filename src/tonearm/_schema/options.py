@@ -1,7 +1,7 @@
 """What a caller says about how data is to be read."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -73,6 +73,20 @@ class ReadOptions:
         """The arguments that were passed, by name."""
         present = ((one, getattr(self, one.name)) for one in fields(self))
         return {one.name: value for one, value in present if value is not one.default}
+
+
+@dataclass(frozen=True)
+class FolderOptions:
+    """What only `pack` says about a folder of images."""
+
+    # The output, which may lie in the source.
+    leave_out: Path | None = None
+    # The label file's column whose equal values belong in one split.
+    group: str | int | None = None
+    # The tags of the set that is added to.
+    known_tags: Sequence[str] = ()
+    order: Path | None = None
+    keep_orientation: bool = False
 
 
 def read_options(arguments: Mapping[str, Any]) -> ReadOptions:

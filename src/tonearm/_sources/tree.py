@@ -1,20 +1,37 @@
 """A tree of files, in a folder or an archive, and the splits that its folders name."""
 
 import os
+import posixpath
 import re
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
+from rich.text import Text
+
 from tonearm import _native
-from tonearm._errors import SchemaError, listing, printable, unreadable
-from tonearm._image_formats import IMAGE_SUFFIXES, ImageForm, form_of, format_of, suffix_of
+from tonearm._errors import SchemaError, listing, option, printable, unreadable
+from tonearm._failures import BadRecord, OnError
+from tonearm._image_formats import (
+    IMAGE_SUFFIXES,
+    ImageForm,
+    form_of,
+    format_of,
+    has_image_suffix,
+    suffix_of,
+)
+from tonearm._native import FailureKind
 from tonearm._parallel import ordered_map, usable_cpus
 from tonearm._records.compression import read_head
+from tonearm._records.features import CAPTION_KEYS
+from tonearm._schema.schema import Declared
 from tonearm._sources.columns import Features, FileShard
-from tonearm._sources.source import Shard
+from tonearm._sources.source import Container, Omissions, Shard, Source
 from tonearm._sources.splits import (
     exact_split,
     is_plain_split_name,
@@ -22,6 +39,7 @@ from tonearm._sources.splits import (
     without_split_words,
 )
 from tonearm._storage.places import AnyPath, decoded_text, leads_to_folder, walk
+from tonearm.targets import Target
 
 # In lower case. Systems leave these in any folder.
 LITTER = frozenset(
@@ -57,13 +75,30 @@ class Tree(ABC):
         """What each image's header says, or None for a bad file."""
         return [form_of(self.read(name)) for name in names]
 
+    def files_in(self, folder: str) -> list[str]:
+        """The files directly in a folder, but for images. It ends with a slash, or is empty."""
+        return self._others_by_folder.get(folder, [])
+
+    @cached_property
+    def _others_by_folder(self) -> dict[str, list[str]]:
+        return by_own_folder(self.others)
+
+    def address(self, name: str) -> str:
+        """The same for one file, whichever tree it is reached from."""
+        return os.path.normpath(os.path.join(self._real_root, name))
+
+    @cached_property
+    def _real_root(self) -> str:
+        return os.path.realpath(self.root) if isinstance(self.root, Path) else str(self.root)
+
     def place(self, name: str) -> str:
         """For messages."""
-        return printable(os.path.join(str(self.root), name).rstrip("/"))
+        path = os.path.join(str(self.root), name)
+        return printable(os.path.normpath(path) if "../" in name else path.rstrip("/"))
 
     def __getstate__(self) -> dict[str, object]:
         """A process that only reads records needs no listing."""
-        return vars(self) | {"images": [], "others": []}
+        return vars(self) | {"images": [], "others": [], "_others_by_folder": {}}
 
 
 class File(NamedTuple):
@@ -86,11 +121,37 @@ class File(NamedTuple):
     def suffix(self) -> str:
         return suffix_of(self.base)
 
+    @property
+    def stem(self) -> str:
+        return self.base.rpartition(".")[0] or self.base
+
+    @property
+    def path(self) -> Path:
+        """For messages."""
+        return Path(str(self))
+
+    @property
+    def address(self) -> str:
+        return self.tree.address(self.name)
+
     def read(self) -> bytes:
         return self.tree.read(self.name)
 
     def text(self) -> str:
         return decoded_text(self.read(), self)
+
+
+def folders_above(folder: str, levels: int) -> list[str]:
+    """It, and then its parents. Those above a tree's root begin with "../"."""
+    found = (posixpath.normpath(f"./{folder}{'../' * level}") for level in range(levels + 1))
+    return ["" if name == "." else f"{name}/" for name in found]
+
+
+def by_own_folder(names: Sequence[str]) -> dict[str, list[str]]:
+    members: defaultdict[str, list[str]] = defaultdict(list)
+    for name in names:
+        members[name[: name.rfind("/") + 1]].append(name)
+    return dict(members)
 
 
 def in_folder_order(names: Sequence[str]) -> list[str]:
@@ -134,10 +195,19 @@ class Folder(Tree):
 
     def read(self, name: str) -> bytes:
         try:
-            with open(os.path.join(self._prefix, name), "rb", buffering=0) as file:
+            with open(os.path.join(self._prefix, name), "rb") as file:
                 return file.read()
         except OSError as error:
             raise unreadable(self.place(name), error) from None
+
+    def files_in(self, folder: str) -> list[str]:
+        """It may lie outside the root."""
+        if folder not in (known := self._others_by_folder):
+            known[folder] = []
+            with suppress(OSError), os.scandir(self._prefix + folder) as entries:
+                names = (e.name for e in entries if not has_image_suffix(e.name) and e.is_file())
+                known[folder] = [folder + name for name in sorted(names) if name[0] != "."]
+        return known[folder]
 
     def shard(self, names: Sequence[str], features: Features) -> Shard:
         return FileShard(self.root, names, features)
@@ -158,6 +228,44 @@ class Folder(Tree):
         return [form for forms in found for form in forms]
 
 
+@dataclass
+class ImageFiles(Container):
+    """Some of a tree's images, with their features."""
+
+    kind: str
+    name: str
+    shards: dict[str, Shard]
+    declaration: Declared
+    omitted: Omissions = field(default_factory=Omissions)
+    group: str | None = None
+    kept_columns: Sequence[str] = ()
+    has_bare_numbers: bool = False
+
+    def __post_init__(self) -> None:
+        self.splits = sorted(self.shards)
+        captions = [
+            key for name in CAPTION_KEYS for key in self.kept_columns if key.lower() == name
+        ]
+        if captions and (known := self.declaration.targets) is not None:
+            with_caption: dict[str, Target] = {**known, "caption": Text(captions[0])}
+            self.declaration = replace(self.declaration, targets=with_caption)
+
+    def open(self, split: str, on_error: OnError) -> Source:
+        source = Source([self.shards[split]])
+        if source.damage and not on_error.skips:
+            record = min(source.damage)
+            more = f" So are {len(source.damage) - 1:,} more." if len(source.damage) > 1 else ""
+            advice = (
+                f"This image is unusable.{more} `tonearm verify` lists them, and "
+                f"{option('on_error', 'skip')} leaves them out."
+            )
+            raise source.error(record, BadRecord(FailureKind.SCHEMA, source.damage[record]), advice)
+        return source
+
+    def declared(self, split: str) -> Declared:
+        return self.declaration
+
+
 def _is_image(entry: os.DirEntry[str]) -> bool:
     suffix = entry.name.rpartition(".")[2].lower()
     if entry.is_symlink() and not os.path.exists(entry.path):
@@ -172,9 +280,7 @@ def _is_image(entry: os.DirEntry[str]) -> bool:
 
 def by_split(tree: Tree, is_class: Callable[[str], bool]) -> dict[str, tuple[str, list[str]]]:
     """Each split's folder, with its closing slash, and its images. Others lie loose beside them."""
-    members: defaultdict[str, list[str]] = defaultdict(list)
-    for name in tree.images:
-        members[name[: name.rfind("/") + 1]].append(name)
+    members = by_own_folder(tree.images)
     return {
         split: (top, [n for folder, own in members.items() if folder.startswith(top) for n in own])
         for top, split in _split_folders(tree, set(members), is_class).items()

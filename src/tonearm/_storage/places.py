@@ -219,7 +219,7 @@ def decoded_text(data: bytes, place: object) -> str:
     with suppress(UnicodeDecodeError):
         # UTF-16 with no mark is valid UTF-8, but for these.
         if b"\0" not in data:
-            return io.TextIOWrapper(io.BytesIO(data), "utf-8-sig").read()
+            return io.IncrementalNewlineDecoder(None, True).decode(data.decode("utf-8-sig"), True)
     raise TonearmError(
         f"{printable(place)} is not UTF-8 text. Save it as UTF-8 (in Excel, as 'CSV UTF-8')."
     )

@@ -4,7 +4,7 @@ import io
 import itertools
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import numpy.typing as npt
@@ -15,9 +15,11 @@ from tonearm._records.features import OBJECT_PREFIX, Example
 from tonearm._schema.image import ImageSpec
 from tonearm._schema.numbers import NumberForm, are_fractions, corners, keys_of
 from tonearm._schema.sample import scattered, words_of
-from tonearm._sources.source import Source
 from tonearm._storage.places import AnyPath
 from tonearm.targets import Keypoints, Mask, MultiLabel, Objects, Paired, Target, Values
+
+if TYPE_CHECKING:
+    from tonearm._sources.source import Source
 
 BOX_FORMATS = ("xyxy", "yxyx", "xywh", "cxcywh")
 _RECORDS = 24
@@ -35,7 +37,7 @@ class TargetSample:
 
     def __init__(
         self,
-        source: Source,
+        source: "Source",
         image: ImageSpec,
         features: Collection[str],
         folders: Sequence[AnyPath],
