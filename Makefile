@@ -37,11 +37,12 @@ test-python: .venv/built .venv/group-test .venvs/tensorflow/ready
 test-quick: .venv/built .venv/group-test
 	$(PYTEST) $(IN_PARALLEL) -m 'not slow'
 
-# Only the comparisons with one other program. `make test` skips DALI's and Slim's until then.
+# Only the comparisons with one other program. `make test` skips DALI's until then.
 test-tensorflow test-dali: test-%: .venv/built .venv/group-test .venvs/%/ready
 	$(PYTEST) tests/oracles -k '$(subst tensorflow,tensorflow or tf_data,$*)'
 
-test-slim: .venv/built .venv/group-test .venvs/slim/ready
+# With the deeper ResNets and VGG, which `make test` leaves out.
+test-slim: .venv/built .venv/group-test .venvs/tensorflow/ready
 	$(PYTEST) tests/oracles/test_slim.py tests/training/test_slim_golden.py
 
 # Checks CUDA batches against the CPU's, trains on the GPU, and times it beside PyTorch's loader.

@@ -33,8 +33,3 @@ def tensorflow():
 def dali():
     imports = "import sys, numpy as np\nfrom pathlib import Path\n"
     return _runner("dali", f"{imports}from nvidia.dali import fn, pipeline_def, tfrecord, types\n")
-
-
-@pytest.fixture
-def slim():
-    return _runner("slim", "import sys\n")

@@ -22,6 +22,21 @@ def pack_tinted(out, count=120, side=16, classes=3, **options):
     return out
 
 
+def write_folders(folder, pairs):
+    """Each pair is an image, and the folder to put it in."""
+    for number, (image, name) in enumerate(pairs):
+        (folder / name).mkdir(parents=True, exist_ok=True)
+        (folder / name / f"{number:03}.png").write_bytes(encode(image, "PNG"))
+    return folder
+
+
+def write_tinted(folder, seed=0, **counts):
+    """Class folders, with so many images in each split's folder."""
+    splits = [split for split, count in counts.items() for _ in range(count)]
+    pairs = ((tinted(n % 3, seed + n), f"{s}/{CLASSES[n % 3]}") for n, s in enumerate(splits))
+    return write_folders(folder, pairs)
+
+
 def write_labelled(path, labels, **columns):
     """Each keyword is a feature's key, with __ for a slash, and its values."""
     rows = (

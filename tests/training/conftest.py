@@ -2,14 +2,14 @@ import pytest
 
 import tonearm
 from support.tasks import write_lit
-from support.training import pack_tinted
+from support.training import write_tinted
 
 pytest.importorskip("timm", reason="needs the train extra")
 
 
 @pytest.fixture(scope="session")
 def tints(tmp_path_factory):
-    return pack_tinted(tmp_path_factory.mktemp("tints"))
+    return write_tinted(tmp_path_factory.mktemp("tints"), train=90, validation=30)
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,5 @@
 """Choosing the best epoch, stopping early, weighing classes, and the order of a step's work."""
 
-import json
 import re
 
 import numpy as np
@@ -10,7 +9,7 @@ from safetensors.numpy import load_file
 
 import tonearm
 from support.records import image_row, write_records
-from support.training import tinted, write_labelled
+from support.training import tinted, write_labelled, write_tinted
 from tonearm import ops
 from tonearm._training import stepper
 from tonearm._training.process_group import ProcessGroup
@@ -18,17 +17,11 @@ from tonearm._training.process_group import ProcessGroup
 UNSTEADY = {"epochs": 5, "lr": 3, "schedule": "constant", "recipe": "crop(1) | unit"}
 
 
-def version_of(folder):
-    return json.loads((folder / "run.json").read_text())["version"]
-
-
 def test_the_metric_chooses_the_best_weights(tints, out):
     result = tonearm.train(tints, "softmax", out, metric="loss", **UNSTEADY)
     losses = [epoch.loss for epoch in result.history]
     assert result.best_epoch == np.argmin(losses) + 1 < 5
     assert tonearm.evaluate(tints, out).loss == pytest.approx(min(losses), rel=1e-4)
-    # The first release would resume it with another best.
-    assert version_of(out) == 2
 
 
 def test_patience_ends_a_run_that_more_patience_takes_up_again(tints, out):
@@ -38,14 +31,23 @@ def test_patience_ends_a_run_that_more_patience_takes_up_again(tints, out):
     assert (result.epochs, result.stopped_early) == (first_best + 2, True)
     assert seen == result.history
     # A warning that the run is unfinished would be an error here.
-    assert tonearm.evaluate(tints, out).top1 == result.best_top1
+    assert tonearm.evaluate(tints, out).top1 == result.best_metrics["top1"]
     assert tonearm.train(tints, "softmax", out, resume=True).epochs == result.epochs
     assert tonearm.train(tints, "softmax", out, resume=True, patience=3).epochs == result.epochs + 1
 
 
-def test_patience_needs_validation(tints, out):
+def test_patience_holds_records_out_unless_it_is_told_not_to(tints, out):
+    data = tonearm.Dataset(tints, "train")
     with pytest.raises(tonearm.UsageError, match="patience= needs records to validate on"):
-        tonearm.train(tonearm.Dataset(tints, "train"), "softmax", out, patience=2)
+        tonearm.train(data, "softmax", out, patience=2, val_fraction=0)
+    assert tonearm.train(data, "softmax", out, patience=2).validation_split == "held-out"
+
+
+def test_a_metric_that_the_validation_records_do_not_define_stops_before_training(tints, out):
+    data = tonearm.Dataset(tints, "validation")
+    with pytest.raises(tonearm.UsageError, match=r'do not define AUC.*metric="top1"'):
+        tonearm.train(tints, "softmax", out, validation=data.subset(data.labels == 0), metric="auc")
+    assert not out.exists()
 
 
 def test_a_logger_that_fails_loses_no_epoch(tints, out):
@@ -76,7 +78,6 @@ def test_balanced_accuracy_shows_a_model_that_knows_one_class(tmp_path, out, cap
     assert "top-1 87.5%  balanced accuracy 33.3%" in capsys.readouterr().err
     for result in (trained, tonearm.evaluate(path, out)):
         assert "balanced accuracy 33.33%" in str(result)
-    assert version_of(out) == 1
 
 
 def test_nothing_is_read_from_the_device_until_the_next_step_is_queued(tints, out, monkeypatch):
@@ -131,11 +132,11 @@ def test_float16_validates_in_float32_where_it_must_and_gives_up_on_overflows(ti
 
 
 def test_a_test_split_chooses_no_epoch(tmp_path, out):
-    splits = {"train": range(90), "test": range(90, 120)}
-    pairs = {name: [(tinted(n % 3, n), n % 3) for n in seeds] for name, seeds in splits.items()}
-    tonearm.pack(pairs, data := tmp_path / "set")
-    with pytest.raises(tonearm.UsageError, match="choose an epoch on the test split"):
+    data = write_tinted(tmp_path / "set", train=90, test=30)
+    with pytest.raises(tonearm.UsageError, match=r"on the test split.*val_fraction=0\.1"):
         tonearm.train(data, "softmax", out, patience=1)
+    advised = tonearm.train(data, "softmax", tmp_path / "b", patience=1, val_fraction=0.1)
+    assert advised.validation_split == "held-out"
     result = tonearm.train(data, "softmax", out, metric="loss", **UNSTEADY)
     assert min(epoch.loss for epoch in result.history) < result.loss
     assert (result.best_epoch, "best" in str(result).split(str(out))[1]) == (5, False)

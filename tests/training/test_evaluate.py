@@ -12,9 +12,7 @@ import tonearm
 from support.batches import images_of, run_python
 from support.images import encode, textured
 from support.records import damage_record, dataset_of, image_row, write_records
-from support.shared import golden
-from support.training import CLASSES, onnx_classifier, tinted, write_labelled
-from tonearm._training.metrics import ClassScores
+from support.training import CLASSES, onnx_classifier, tinted, write_folders, write_labelled
 from tonearm._training.models.scorer import imagenet_classes
 from tonearm._training.models.timm_models import timm_recipe
 
@@ -41,7 +39,7 @@ def test_metrics_are_those_of_each_record_scored_once(photos, tmp_path, shape, s
     inputs = np.array(images_of(photos, RECIPE, channels_last=shape[3] == 3)).reshape(45, 48)
     logits, labels = torch.tensor(inputs @ weights), torch.tensor(photos.labels)
     tops = [(logits.topk(k).indices == labels[:, None]).sum().item() / 45 for k in (1, 3, 5)]
-    assert [result.count, result.top1, result.top3, result.top5] == [45, *tops]
+    assert [result.count, *(result.metrics[f"top{k}"] for k in (1, 3, 5))] == [45, *tops]
     assert result.loss == pytest.approx(
         torch.nn.functional.cross_entropy(logits, labels).item(), rel=1e-4
     )
@@ -60,20 +58,13 @@ def test_metrics_are_those_of_each_record_scored_once(photos, tmp_path, shape, s
     )
 
 
-def test_ties_are_tensorflows():
-    case = golden("ops", "in_top_k_3")["in_top_k_3"]
-    sound = np.isfinite(case["input"]).all(axis=1) & (case["targets"] >= 0) & (case["targets"] < 6)
-    scores = ClassScores.of(case["input"][sound], case["targets"][sound], np.flatnonzero(sound))
-    assert scores.top(3) == case["output"][sound].mean()
-
-
 def test_the_default_split_the_limit_and_skipping(tints, run, tmp_path):
     result = tonearm.evaluate(tints, run)
     assert (result.split, result.count) == ("validation", 30)
     assert tonearm.evaluate(tints, run, split="train", limit=7).count == 7
     damage_record(path := write_labelled(tmp_path / "a", [0, 1, 2, 0]), 1)
     with pytest.warns(tonearm.TonearmWarning, match="Skipped"):
-        result = tonearm.evaluate(path, run, skip_bad=True)
+        result = tonearm.evaluate(path, run, on_error="skip")
     assert (result.count, result.skipped) == (3, [1])
 
 
@@ -138,14 +129,31 @@ def test_a_name_that_imagenet_uses_twice_follows_the_others(tmp_path):
 
 
 def test_a_run_matches_a_set_with_fewer_classes_by_name(run, tmp_path):
-    tonearm.pack([(tinted(n, n), CLASSES[n]) for n in (1, 2)], tmp_path / "two")
-    result = tonearm.evaluate(tmp_path / "two", run, split="train")
+    two = write_folders(tmp_path / "two", [(tinted(n, n), CLASSES[n].title()) for n in (1, 2)])
+    result = tonearm.evaluate(two, run)
     assert (result.top1, [entry.label for entry in result.per_class]) == (1, [1, 2])
-    tonearm.pack(
-        [(tinted(n, n), name) for n, name in enumerate(["blue", "pink"])], tmp_path / "odd"
+    odd = write_folders(tmp_path / "odd", [(tinted(0, 0), "blue"), (tinted(1, 1), "pink")])
+    with pytest.raises(tonearm.UsageError, match=r"pink.*label_offset=0"):
+        tonearm.evaluate(odd, run)
+    assert tonearm.evaluate(odd, run, label_offset=0).top1 == 1
+
+
+def test_a_name_in_digits_is_not_the_number_of_an_output(tmp_path, out):
+    names = ["2", "0", "1"]
+    data = tonearm.Dataset(
+        write_records(tmp_path / "a", (image_row(tinted(n % 3, n), n % 3) for n in range(48))),
+        classes=names,
     )
-    with pytest.raises(tonearm.UsageError, match="pink"):
-        tonearm.evaluate(tmp_path / "odd", run, split="train")
+    tonearm.train(data, "softmax", out)
+    folders = write_folders(tmp_path / "b", [(tinted(n, n), names[n]) for n in range(3)])
+    result = tonearm.evaluate(folders, out)
+    assert (result.top1, [entry.name for entry in result.per_class]) == (1, names)
+
+
+def test_a_model_with_no_names_takes_the_datas(tints, tmp_path):
+    model = onnx_classifier(tmp_path / "m.onnx", np.ones((48, 3)))
+    result = tonearm.evaluate(tints, model, recipe=RECIPE)
+    assert [entry.name for entry in result.per_class] == CLASSES
 
 
 def test_a_run_remembers_its_label_offset(tmp_path, out):
@@ -154,10 +162,18 @@ def test_a_run_remembers_its_label_offset(tmp_path, out):
     ]
     tonearm.train(data := write_records(tmp_path / "a", rows), "softmax", out, label_offset=1)
     assert tonearm.evaluate(data, out).top1 == 1
-    with pytest.warns(
-        tonearm.TonearmWarning, match="100.0% with a label_offset= that is one higher"
-    ):
-        tonearm.evaluate(write_records(data, rows[::3] + rows[1::3]), out, label_offset=0)
+    assert tonearm.train(data, "softmax", out, epochs=6, resume=True).history[-1].train_top1 == 1
+
+
+def test_an_offset_that_scores_far_better_than_the_assumed_one_is_offered(tmp_path):
+    # Output n + 1 is for label n, as if there were a background class.
+    weights = np.tile(np.eye(4)[:0:-1], (16, 1))
+    model = onnx_classifier(tmp_path / "m.onnx", weights)
+    data = write_records(tmp_path / "a", (image_row(tinted(n % 3, n), n % 3) for n in range(30)))
+    with pytest.raises(tonearm.SchemaError) as caught:
+        tonearm.evaluate(data, model, recipe=RECIPE)
+    offered = (tonearm.evaluate(data, model, recipe=RECIPE, **s) for s in caught.value.suggestions)
+    assert [result.top1 for result in offered] == [1, 0]
 
 
 @pytest.mark.parametrize(
@@ -212,13 +228,10 @@ def test_onnx_needs_no_pytorch(photo_folder, tmp_path):
 @pytest.mark.parametrize("classes", [3, 60])
 def test_the_report_is_one_page_in_which_names_stay_text(tmp_path, out, classes):
     names = [f"<script>{n}</script>" for n in range(classes)]
-    tonearm.pack(
-        [(textured(8, 8, seed=n), names[n % classes]) for n in range(180)],
-        tmp_path / "data",
-        val_fraction=0.4,
-    )
-    tonearm.train(tmp_path / "data", "softmax", out, epochs=1)
-    result = tonearm.evaluate(tmp_path / "data", out, report=tmp_path / "report.html")
+    rows = (image_row(textured(8, 8, seed=n), n % classes) for n in range(180))
+    data = tonearm.Dataset(write_records(tmp_path / "a", rows), classes=names)
+    tonearm.train(data.subset(range(108)), "softmax", out, epochs=1)
+    result = tonearm.evaluate(data.subset(range(108, 180)), out, report=tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text()
     assert "<script" not in page
     assert "&lt;script&gt;1&lt;/script&gt;" in page
@@ -227,55 +240,7 @@ def test_the_report_is_one_page_in_which_names_stay_text(tmp_path, out, classes)
     assert sources == ["data:image/png;"] * (2 if classes == 3 else 3) + ["data:image/jpeg"] * 24
 
 
-def test_a_run_remembers_how_its_records_were_read(tmp_path, out):
-    rows = [image_row(tinted(n % 3, n)[..., ::-1], 0) | {"colour": n % 3} for n in range(48)]
-    data = write_records(tmp_path / "a", rows)
-    tonearm.train(data, "softmax", out, label="colour", pixel_order="HWC-BGR", epochs=2)
-    assert tonearm.train(data, "softmax", out, resume=True, epochs=3).history[-1].train_top1 == 1
-    with pytest.warns(tonearm.TonearmWarning, match="as the run did"):
-        result = tonearm.evaluate(data, out)
-    assert (result.top1, len(result.per_class)) == (1, 3)
-
-
-def test_a_run_on_floats_scores_bytes_on_the_same_scale(tmp_path, out):
-    images, labels = [tinted(n % 3, n) for n in range(24)], [n % 3 for n in range(24)]
-    floats = write_records(tmp_path / "floats", map(image_row, np.float32(images) / 255, labels))
-    levels = write_records(tmp_path / "bytes", map(image_row, images, labels))
-    tonearm.train(floats, "softmax", out, dtype="float32", epochs=1)
-    expected = tonearm.evaluate(floats, out, dtype="float32").loss
-    assert tonearm.evaluate(levels, out).loss == pytest.approx(expected, rel=1e-3)
-
-
-def test_names_that_imagenet_lacks_are_a_warning(tmp_path):
-    with pytest.warns(tonearm.TonearmWarning, match="not ImageNet's"):
+def test_names_that_imagenet_lacks_are_not_taken_for_its_first_classes(tmp_path):
+    with pytest.raises(tonearm.UsageError, match=r"none of those names.*label_offset=0"):
         matched(tmp_path, 1000, [0, 1], image__class__text=CLASSES)
-
-
-@pytest.mark.parametrize(
-    ("features", "told"),
-    [
-        (
-            lambda p, n: {"image": encode(textured(16, 16, seed=n)), "other": encode(p)},
-            {"image": "other"},
-        ),
-        (
-            lambda p, n: {"image": p.astype("f2").tobytes(), "h": 16, "w": 16, "c": 3},
-            {"dtype": "float16"},
-        ),
-        (lambda p, n: {"image": p.tobytes()}, {"shape": (8, 32, 3), "pixel_order": "CHW"}),
-    ],
-    ids=["key", "dtype", "shape"],
-)
-@pytest.mark.filterwarnings("ignore::tonearm.TonearmWarning")
-def test_a_run_reads_records_as_it_was_told_to(tmp_path, features, told):
-    for split, count in (("train", 48), ("val", 12)):
-        rows = (features(tinted(n % 3, n), n) | {"label": n % 3} for n in range(count))
-        write_records(tmp_path / "set" / f"{split}.tfrecord", rows)
-    settings = {"epochs": 1, "recipe": "unit"} | told
-    trained = tonearm.train(tmp_path / "set", "softmax", tmp_path / "run", **settings)
-    assert tonearm.evaluate(tmp_path / "set", tmp_path / "run").loss == pytest.approx(
-        trained.loss, 1e-4
-    )
-    more = settings | {"epochs": 2, "resume": True}
-    more = {name: value for name, value in more.items() if name not in told}
-    assert tonearm.train(tmp_path / "set", "softmax", tmp_path / "run", **more).epochs == 2
+    assert matched(tmp_path, 1000, [0, 1], 0, image__class__text=CLASSES)[0] == [0, 1]

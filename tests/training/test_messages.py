@@ -16,7 +16,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import tonearm
 from support.images import encode
-from support.training import pack_tinted, tinted
+from support.training import tinted
 from tonearm import ops
 from tonearm._training.models import timm_models
 from tonearm._training.monitor import TensorBoardLog
@@ -27,7 +27,7 @@ def test_an_unfinished_run_is_called_so(tints, run, out):
     stored = json.loads((out / "run.json").read_text())
     (out / "run.json").write_text(json.dumps(stored | {"history": []}))
     (out / "best.safetensors").unlink()
-    with pytest.warns(tonearm.TonearmWarning, match="0 of 3 epochs, so its weights may be untr"):
+    with pytest.warns(tonearm.TonearmWarning, match="unfinished: it has done 0 of 3 epochs"):
         tonearm.evaluate(tints, out)
     with pytest.raises(tonearm.TonearmError, match=r"unfinished.*no best\.safetensors.*resume="):
         tonearm.evaluate(tints, out, weights="best")
@@ -49,13 +49,9 @@ def test_images_in_memory_are_told_from_paths(run, tmp_path):
         assert tonearm.predict(data, run).count == 1
 
 
-def test_falling_back_to_the_train_split_warns_and_choosing_it_does_not(run, tmp_path):
-    data = pack_tinted(tmp_path / "constrained", count=9, val_fraction=0)
-    with pytest.warns(tonearm.TonearmWarning, match="its train split is scored"):
-        tonearm.evaluate(data, run)
-    assert tonearm.evaluate(data, run, split="train").count == 9
-    for chosen in (f"{data}/train-*", list(data.glob("train-*")), tonearm.Dataset(data)):
-        assert tonearm.evaluate(chosen, run).count == 9
+def test_a_score_on_the_training_records_says_so(tints, run):
+    assert "which the model was trained on" in str(tonearm.evaluate(tints, run, split="train"))
+    assert not tonearm.evaluate(tints, run).is_training_data
 
 
 def test_a_failed_write_of_events_names_the_file(tmp_path):

@@ -6,10 +6,10 @@ import pytest
 from PIL import Image
 
 import tonearm
-from support.cli import tonearm_command
+from support.cli import run_command
 from support.images import encode
 from support.records import write_records
-from support.training import CLASSES, tinted
+from support.training import CLASSES, tinted, write_folders
 from tonearm._training.output_files import csv_file
 
 
@@ -31,17 +31,19 @@ def test_files_folders_and_globs_give_classes_by_name(run, files):
 
 
 def test_a_loose_photo_gets_the_pixels_that_evaluation_gives_it(run, tmp_path):
-    exif = Image.Exif()
+    exif, image = Image.Exif(), tinted(0, 1, 30) // 2 + tinted(1, 2, 30) // 2
     exif[0x0112] = 6
-    (path := tmp_path / "a.png").write_bytes(
-        encode(tinted(0, 1, 30) // 2 + tinted(1, 2, 30) // 2, "PNG", exif=exif)
-    )
-    tonearm.pack([(path, "blue")], tmp_path / "packed")
+    (path := tmp_path / "a.png").write_bytes(encode(np.rot90(image), "PNG", exif=exif))
     (prediction,) = tonearm.predict(path, run).predictions
     chance = prediction.probabilities[prediction.classes.index("blue")]
-    assert -np.log(chance) == pytest.approx(
-        tonearm.evaluate(tmp_path / "packed", run, split="train").loss, rel=1e-6
-    )
+    upright = write_folders(tmp_path / "upright", [(image, "blue")])
+    assert -np.log(chance) == pytest.approx(tonearm.evaluate(upright, run).loss, rel=1e-6)
+
+
+def test_a_folder_gives_every_image_unless_a_split_is_named(run, tints):
+    assert tonearm.predict(tints, run).count == 120
+    found = tonearm.predict(tints, run, split="val").predictions
+    assert [p.id for p in found] == sorted(map(str, tints.glob("validation/*/*")))
 
 
 def test_a_bad_file_is_named(run, files):
@@ -49,7 +51,8 @@ def test_a_bad_file_is_named(run, files):
     with pytest.raises(tonearm.TonearmError, match=r"r\.jpg: the JPEG"):
         tonearm.predict(files, run)
     with pytest.warns(tonearm.TonearmWarning, match=r"r\.jpg"):
-        assert tonearm.predict(files, run, skip_bad=True).count == 2
+        result = tonearm.predict(files[::-1], run, on_error="skip")
+    assert ([p.index for p in result.predictions], result.skipped) == ([1, 2], [0])
 
 
 def test_a_kaggle_submission_from_unlabelled_records(run, tmp_path):
@@ -68,13 +71,13 @@ def test_a_kaggle_submission_from_unlabelled_records(run, tmp_path):
 
 def test_the_three_commands(tints, files, out):
     flags = ["--model", "softmax", "--out", out, "--epochs", 2, "--balanced", "--json"]
-    trained = json.loads(tonearm_command("train", tints, *flags).stdout)
+    trained = json.loads(run_command("train", tints, *flags).stdout)
     scored = json.loads(
-        tonearm_command("eval", tints, "--model", out, "--weights", "last", "--json").stdout
+        run_command("eval", tints, "--model", out, "--weights", "last", "--json").stdout
     )
     assert (scored["count"], scored["top1"]) == (30, trained["top1"])
     assert scored["loss"] == pytest.approx(trained["loss"], rel=1e-4)
-    assert "r.jpg: red " in tonearm_command("predict", out, *files).stdout
+    assert "r.jpg: red " in run_command("predict", out, *files).stdout
 
 
 def test_control_characters_cannot_split_a_row(tmp_path):

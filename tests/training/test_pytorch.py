@@ -7,7 +7,7 @@ from torch import nn
 from torch.nn import functional
 
 import tonearm
-from support.training import pack_tinted
+from support.training import write_tinted
 from tonearm._training import stepper
 from tonearm._training.models import conversion, networks
 
@@ -49,7 +49,7 @@ def test_a_faulty_pool_gets_no_channels_last_input(tints, out, monkeypatch, is_f
 
 
 def test_weights_of_five_dimensions_train(tmp_path, out):
-    data = pack_tinted(tmp_path / "set", count=4, val_fraction=0)
+    data = write_tinted(tmp_path / "set", train=4)
     tonearm.train(data, "lambda_resnet26t", out, pretrained=False, epochs=1, size=32)
     assert any(weight.ndim == 5 for weight in tonearm.load_model(out).module.parameters())
 
@@ -70,7 +70,7 @@ def test_either_exporter_alone_takes_default_arguments(tmp_path, monkeypatch, ex
     create, name = timm.create_model, "eva02_tiny_patch14_224"
     monkeypatch.setattr(timm, "create_model", lambda *a, **k: create(*a, **k, depth=1))
     monkeypatch.setattr(conversion, "_traced" if exporter == "_exported" else "_exported", None)
-    data = pack_tinted(tmp_path / "set", count=4, val_fraction=0)
+    data = write_tinted(tmp_path / "set", train=4)
     tonearm.train(data, name, tmp_path / "run", pretrained=False, epochs=1, size=28)
     model, records = tonearm.load_model(tmp_path / "run"), tonearm.Dataset(data)
     # As TF32 does, the caller's own module gives features that are a little off.

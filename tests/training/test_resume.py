@@ -9,8 +9,10 @@ import pytest
 
 import tonearm
 from support.batches import run_python
-from support.cli import tonearm_command
-from support.training import pack_tinted
+from support.cli import run_command
+from support.images import encode
+from support.records import write_records
+from support.training import tinted, write_folders, write_tinted
 from tonearm._training import stepper
 from tonearm._training.models import own_models
 from tonearm._training.stepper import Stepper
@@ -115,8 +117,12 @@ def test_other_settings_or_data_are_refused(tints, run, out, tmp_path):
     shutil.copytree(run, out)
     with pytest.raises(tonearm.UsageError, match=r"lr=.* cannot resume with 0\.5"):
         tonearm.train(tints, "convnet", out, resume=True, lr=0.5)
-    with pytest.raises(tonearm.UsageError, match="other data"):
-        tonearm.train(pack_tinted(tmp_path / "other", seed=1), "convnet", out, resume=True)
+    with pytest.raises(tonearm.UsageError, match="another channels="):
+        tonearm.train(tints, "convnet", out, resume=True, channels=1)
+    grown = write_folders(shutil.copytree(tints, tmp_path / "grown"), [(tinted(0, 0), "train/ash")])
+    with pytest.raises(tonearm.UsageError, match=r"started on other data.*as model="):
+        tonearm.train(grown, "convnet", out, resume=True)
+    assert tonearm.train(grown, out, tmp_path / "advised", epochs=1).epochs == 1
     assert outcome(out) == outcome(run)
 
 
@@ -143,7 +149,7 @@ def test_a_run_is_never_restarted_or_revalidated_by_resuming(tints, run, out, tm
     shutil.copytree(run, out)
     with pytest.raises(tonearm.UsageError, match="validated on other data"):
         tonearm.train(
-            tints, "convnet", out, resume=True, validation=pack_tinted(tmp_path / "v", 30)
+            tints, "convnet", out, resume=True, validation=write_tinted(tmp_path / "v", val=9)
         )
     (out / "checkpoint.safetensors").unlink()
     with pytest.raises(tonearm.UsageError, match="cannot go on"):
@@ -151,8 +157,8 @@ def test_a_run_is_never_restarted_or_revalidated_by_resuming(tints, run, out, tm
     assert outcome(out) == outcome(run)
 
 
-def test_a_full_disk_leaves_the_last_checkpoint_whole(tmp_path):
-    data, run = pack_tinted(tmp_path / "set"), tmp_path / "run"
+def test_a_full_disk_leaves_the_last_checkpoint_whole(tints, tmp_path):
+    data, run = tints, tmp_path / "run"
     settings = {"epochs": 2, "schedule": "constant"}
     tonearm.train(data, "softmax", tmp_path / "whole", **settings)
     tonearm.train(data, "softmax", run, **settings | {"epochs": 1})
@@ -203,8 +209,8 @@ def test_keys_that_a_later_release_adds_are_passed_over(out):
 def test_the_command_resumes_without_being_told_the_model(out):
     shutil.copytree(FIXTURES / "run-v1", out)
     arguments = ["train", FIXTURES / "run-v1-data", "--out", out]
-    assert "--model" in tonearm_command(*arguments, status=2).stderr
-    assert json.loads(tonearm_command(*arguments, "--resume", "--json").stdout)["epochs"] == 2
+    assert "--model" in run_command(*arguments, status=2).stderr
+    assert json.loads(run_command(*arguments, "--resume", "--json").stdout)["epochs"] == 2
 
 
 def test_a_run_writes_nothing_through_a_link(tints, run, out, tmp_path):
@@ -219,3 +225,15 @@ def test_a_run_writes_nothing_through_a_link(tints, run, out, tmp_path):
     tonearm.train(tints, "convnet", out, resume=True, epochs=4)
     assert list(outside.iterdir()) == [kept]
     assert kept.read_bytes() == (run / "last.safetensors").read_bytes()
+
+
+def test_a_names_file_does_not_renumber_a_resumed_run(tmp_path):
+    data, names = tmp_path / "data", ["zebra", "ant"]
+    rows = ({"image": encode(tinted(n % 2, n)), "label": names[n % 2]} for n in range(32))
+    write_records(data / "train.tfrecord", rows)
+    settings = {"model": "softmax", "validation": data, "schedule": "constant"}
+    tonearm.train(data, out=tmp_path / "whole", epochs=2, **settings)
+    tonearm.train(data, out=tmp_path / "broken", epochs=1, **settings)
+    (data / "labels.txt").write_text("0:zebra\n1:ant")
+    tonearm.train(data, out=tmp_path / "broken", epochs=2, resume=True, **settings)
+    assert outcome(tmp_path / "broken") == outcome(tmp_path / "whole")

@@ -112,19 +112,6 @@ def test_a_datasets_rows_keep_their_places_past_a_skipped_record(run, tmp_path):
     np.testing.assert_allclose(rows[[0, 2]], model.embed([files[4], files[0]]), atol=1e-5)
 
 
-def test_16_bit_files_are_read_as_the_run_read_its_own(tmp_path):
-    files = [encode(textured(8, 8, seed=n)[:, :, 0].astype(np.uint16) * 9, "PNG") for n in range(8)]
-    rows = ({"image/encoded": file, "image/class/label": n % 2} for n, file in enumerate(files))
-    data, folder = write_records(tmp_path / "a.tfrecord", rows), tmp_path / "run"
-    tonearm.train(data, "softmax", folder, dtype="uint16", epochs=2)
-    (loose := tmp_path / "a.png").write_bytes(files[0])
-    model = tonearm.load_model(folder)
-    expected = model.predict(tonearm.Dataset(data, dtype="uint16"))[:1]
-    np.testing.assert_allclose(model.predict(loose), expected, rtol=1e-5)
-    (prediction,) = tonearm.predict(loose, folder).predictions
-    assert prediction.probabilities[0] == pytest.approx(expected.max(), rel=1e-5)
-
-
 def test_a_timm_model_agrees_with_timm_before_and_after_export(tiny_timm, tmp_path):
     name, weights, network = tiny_timm
     image = Image.fromarray(textured(200, 240))
@@ -184,7 +171,7 @@ def test_the_first_metadata_format_still_opens():
 
 
 @pytest.mark.parametrize(
-    ("text", "message"), [('{"version": 2}', "Upgrade tonearm"), ('{"version": 1', "is damaged")]
+    ("text", "message"), [('{"version": 3}', "Upgrade tonearm"), ('{"version": 1', "is damaged")]
 )
 def test_other_metadata_is_refused(tmp_path, text, message):
     graph = onnx.load(FIXTURES / "exported-v1.onnx")

@@ -1,6 +1,5 @@
 """A TF-Slim checkpoint is a model to score with and to fine-tune."""
 
-import json
 import shutil
 
 import numpy as np
@@ -13,7 +12,7 @@ from support import slim
 from support.checkpoints import archive, files_in, write_version1, write_version2
 from support.images import textured
 from support.training import CLASSES, write_labelled
-from tonearm import TonearmError, TonearmWarning, UsageError
+from tonearm import TonearmError, UsageError
 
 IMAGES = [textured(40, 50, seed=seed) for seed in range(2)]
 HEAD = "MobilenetV1/Logits/Conv2d_1c_1x1"
@@ -82,8 +81,8 @@ def test_a_network_in_another_scope_is_recognised(save):
 def test_moving_averages_are_announced_and_can_be_chosen(save):
     plain, averaged = slim.mobilenet_v1(), slim.mobilenet_v1(seed=1)
     both = save(plain | averages_of(averaged), "both.ckpt")
-    with pytest.warns(TonearmWarning, match="moving averages"):
-        by_default = predictions(both)
+    by_default = predictions(both)
+    assert 'weights="ema" uses its moving averages' in repr(tonearm.load_model(both))
     np.testing.assert_array_equal(by_default, predictions(save(plain)))
     np.testing.assert_array_equal(predictions(both, weights="plain"), by_default)
     np.testing.assert_array_equal(predictions(both, weights="ema"), predictions(save(averaged)))
@@ -154,7 +153,6 @@ def test_a_fine_tuned_run_stands_alone(tmp_path, tints, out):
     assert model.classes == CLASSES
     first = next(model.module.parameters()).permute(2, 3, 1, 0).detach()
     np.testing.assert_array_equal(first, variables["CifarNet/conv1/weights"])
-    assert json.loads((out / "run.json").read_text())["version"] == 2
 
 
 def test_a_backbone_with_no_head_can_only_be_fine_tuned(tints, save, out):
@@ -164,6 +162,13 @@ def test_a_backbone_with_no_head_can_only_be_fine_tuned(tints, save, out):
     result = tonearm.train(tints, str(path), out, epochs=1, size=32)
     assert "central_crop" in result.eval_recipe
     assert predictions(out).shape == (2, 3)
+
+
+def test_a_network_under_other_layers_can_only_be_fine_tuned(tints, save, out):
+    path = save(slim.cifarnet() | {"top/weights": np.ones((10, 2), "f")})
+    with pytest.raises(TonearmError, match=r"top/weights\. It can only be fine-tuned"):
+        tonearm.load_model(path)
+    assert tonearm.train(tints, str(path), out, epochs=1).model == "slim/cifarnet"
 
 
 def test_a_checkpoint_named_like_a_timm_model_is_the_checkpoint(tints, save, out, monkeypatch):

@@ -1,4 +1,7 @@
-"""Each of Slim's networks gives the logits that TensorFlow gave for the same variables."""
+"""Slim's networks that no package has, against logits that TensorFlow gave for the same variables.
+
+tests/oracles/test_slim.py compares the others with TensorFlow itself.
+"""
 
 import json
 
@@ -11,14 +14,7 @@ from support.checkpoints import write_version2
 from support.shared import shared
 from support.slim import random_variable
 
-NETWORKS = [
-    *("cifarnet", "lenet", "inception_resnet_v2", "vgg_16", "resnet_v1_50", "resnet_v2_50"),
-    *("mobilenet_v1", "mobilenet_v1_025", "mobilenet_v2", "mobilenet_v2_140"),
-    *(f"inception_v{version}" for version in (1, 2, 3, 4)),
-]
-# These only repeat a block more often, so they are left to `make test-slim`.
-DEEPER = ["vgg_19", "resnet_v1_101", "resnet_v1_152", "resnet_v2_101", "resnet_v2_152"]
-NETWORKS += [pytest.param(name, marks=pytest.mark.deep_networks) for name in DEEPER]
+NETWORKS = ["cifarnet", "lenet", "inception_resnet_v2", "inception_v4", "mobilenet_v2_140"]
 
 
 def golden_images(side, channels):

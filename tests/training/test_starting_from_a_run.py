@@ -8,7 +8,7 @@ import torch
 import tonearm
 from support.records import write_records
 from support.tasks import lit_row
-from support.training import onnx_classifier, pack_tinted, tinted
+from support.training import CLASSES, onnx_classifier, tinted, write_folders, write_tinted
 
 # So small a rate that the weights stay as they began.
 STILL = {"epochs": 1, "lr": 1e-20, "freeze": True}
@@ -30,16 +30,23 @@ def test_the_same_classes_keep_the_head_and_the_recipes(tints, run, out):
 @pytest.mark.parametrize("names", ["ab", "abc"])
 def test_other_classes_get_a_new_head(run, out, tmp_path, names):
     pairs = [(tinted(n % len(names), n), names[n % len(names)]) for n in range(18)]
-    tonearm.pack(pairs, tmp_path / "other")
-    tonearm.train(tmp_path / "other", run, out, **STILL)
+    tonearm.train(write_folders(tmp_path / "other", pairs), run, out, **STILL)
     before, after = weights_of(run, "best"), weights_of(out)
     changed = {name for name in before if not torch.equal(before[name], after[name])}
     assert changed == set(HEAD)
     assert len(after[HEAD[1]]) == len(names)
 
 
+def test_some_of_the_classes_in_another_order_keep_their_rows_of_the_head(run, out, tmp_path):
+    pairs = [(tinted(2 * (n % 2), n), CLASSES[2 * (n % 2)]) for n in range(8)]
+    data = write_folders(tmp_path / "two", pairs)
+    tonearm.train(data, run, out, classes=["red", "blue"], **STILL)
+    for name in HEAD:
+        torch.testing.assert_close(weights_of(out)[name], weights_of(run, "best")[name][[2, 0]])
+
+
 def test_the_new_run_stands_alone(run, out, tmp_path):
-    data = pack_tinted(tmp_path / "few", count=24)
+    data = write_tinted(tmp_path / "few", train=18, val=6)
     earlier = shutil.copytree(run, tmp_path / "earlier")
     tonearm.train(data, earlier, out, epochs=1)
     shutil.rmtree(earlier)
@@ -84,10 +91,9 @@ def test_another_task_gets_a_new_head_though_the_names_are_the_same(task_runs, r
     assert {name for name in before if not torch.equal(before[name], after[name])} == set(HEAD)
 
 
-def test_an_earlier_run_is_scored_on_the_old_classes_after_an_append(tints, run, tmp_path):
+def test_an_earlier_run_is_scored_on_the_old_classes_once_the_set_has_more(tints, run, tmp_path):
     grown = shutil.copytree(tints, tmp_path / "grown")
-    new = [(tinted(0, 1000 + n), "amber") for n in range(8)]
-    tonearm.pack(new, grown, append=True, val_fraction=0.25)
+    write_folders(grown, [(tinted(0, 1000), f"{split}/white") for split in ("train", "validation")])
     for offset in (None, 0):
         with pytest.raises(tonearm.UsageError, match="evaluate a subset"):
             tonearm.evaluate(grown, run, label_offset=offset)

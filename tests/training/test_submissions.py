@@ -82,11 +82,16 @@ def test_an_ensemble_matches_classes_by_name(task_runs, unlabelled, table, tmp_p
     reversed_weights = {name: values[::-1].copy() for name, values in weights.items()}
     safetensors.numpy.save_file(reversed_weights, other / "best.safetensors")
     described = json.loads((other / "run.json").read_text())
-    (other / "run.json").write_text(json.dumps(described | {"classes": TAGS[::-1]}))
+
+    def rename(names):
+        described["outputs"]["names"] = dict(enumerate(names))
+        (other / "run.json").write_text(json.dumps(described))
+
+    rename(TAGS[::-1])
     alone, both = (table(unlabelled, m, probabilities=True) for m in (tagger, [tagger, other]))
     np.testing.assert_allclose(numbers(both), numbers(alone), rtol=1e-4)
 
-    (other / "run.json").write_text(json.dumps(described | {"classes": ["blue", "green", "pink"]}))
+    rename(["blue", "green", "pink"])
     with pytest.raises(tonearm.UsageError, match="classes differ: pink, red"):
         tonearm.predict(unlabelled, [tagger, other])
     with pytest.raises(tonearm.UsageError, match="the multilabel task"):

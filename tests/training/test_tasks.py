@@ -2,6 +2,7 @@
 
 import csv
 import json
+import os
 import re
 import shutil
 import threading
@@ -21,6 +22,7 @@ from support.training import onnx_classifier
 from tonearm import targets
 from tonearm._cli import app
 from tonearm._training import evaluate as evaluate_module
+from tonearm._training import truth
 from tonearm._training.process_group import ProcessGroup
 
 sk = pytest.importorskip("sklearn.metrics")
@@ -121,7 +123,6 @@ def test_the_commands(lit, out, flags, task, names):
     assert (trained["task"], scored["task"]) == (task, task)
     assert scored["metrics"] == pytest.approx(trained["metrics"], rel=1e-4)
     assert [result["name"] for result in scored["per_class"]] == names.split()
-    assert json.loads((out / "run.json").read_text())["version"] == 2
 
 
 @pytest.mark.parametrize(("task", "target"), [("multilabel", "tags"), ("regression", "price")])
@@ -145,6 +146,42 @@ def test_columns_are_matched_by_name(lit, tagger, regressor, tmp_path):
     assert "1 of 3 classes have no record" in str(result)
     with pytest.raises(tonearm.UsageError, match=r"no output for .*: pink"):
         tonearm.evaluate(write_records(tmp_path / "b", [rows[0] | {"tags": ["pink"]}]), tagger.out)
+
+
+def test_values_under_other_names_are_compared_only_when_asked(lit, regressor):
+    target = targets.Values(("grade", "grade2"))
+    rows = (row | {"grade2": 1.0} for row in map(lit_row, range(4)))
+    data = tonearm.Dataset(write_records(lit.with_name("renamed"), rows), targets={"v": target})
+    with pytest.raises(tonearm.UsageError, match=r'pass target=\["grade", "grade2"\]'):
+        tonearm.evaluate(data, regressor.out)
+    assert tonearm.evaluate(data, regressor.out, target=["grade", "grade2"]).count == 4
+
+
+def test_joined_sets_number_their_tags_by_name(lit, tmp_path, out):
+    rows = [row for row in map(lit_row, range(200, 240)) if "blue" not in row["tags"]]
+    sources = (lit / "train.tfrecord", write_records(tmp_path / "a", rows))
+    parts = [tonearm.Dataset(s, targets={"t": targets.MultiLabel("tags")}) for s in sources]
+    tonearm.train(tonearm.concat(parts), "softmax", out, **QUICK)
+    assert tonearm.evaluate(lit, out).metrics["map"] > 0.95
+
+
+def test_the_statistics_of_many_tags_take_a_few_rows_at_a_time(tmp_path, monkeypatch):
+    monkeypatch.setattr(truth, "_MAX_VALUES_AT_A_TIME", 20)
+    data = tonearm.Dataset(write_records(tmp_path / "a", map(lit_row, range(40))))
+    sizes, of = [], truth.Moments.of
+    monkeypatch.setattr(truth.Moments, "of", lambda rows: sizes.append(rows.size) or of(rows))
+    found = truth.with_truth(data._split, targets.MultiLabel("tags"), ProcessGroup())
+    rows = np.array([[tag in lit_row(n)["tags"] for tag in TAGS] for n in range(40)])
+    np.testing.assert_allclose([found.mean, found.std], [rows.mean(0), rows.std(0)])
+    assert max(sizes) <= 20
+
+
+def test_scores_that_cannot_fit_in_memory_are_refused_before_training(lit, out, monkeypatch):
+    sysconf = os.sysconf
+    monkeypatch.setattr(os, "sysconf", lambda n: 0 if n == "SC_PHYS_PAGES" else sysconf(n))
+    with pytest.raises(tonearm.UsageError, match="Scoring 40 records on 3 outputs needs"):
+        tonearm.train(lit, "softmax", out, task="multilabel", target="tags")
+    assert not out.exists()
 
 
 def test_a_model_from_elsewhere_is_told_its_task(lit, tmp_path):
@@ -178,9 +215,9 @@ def test_a_value_that_is_not_finite_names_its_record_or_is_skipped(tmp_path, out
     with pytest.raises(tonearm.RecordError, match=r"record 5 .*holds nan"):
         tonearm.train(path, "softmax", out, **options)
     with pytest.warns(tonearm.TonearmWarning, match="Skipped"):
-        tonearm.train(path, "softmax", out, skip_bad=True, epochs=1, **options)
+        tonearm.train(path, "softmax", out, on_error="skip", epochs=1, **options)
     with pytest.warns(tonearm.TonearmWarning, match="Skipped"):
-        result = tonearm.evaluate(path, out, skip_bad=True)
+        result = tonearm.evaluate(path, out, on_error="skip")
     assert (result.count, result.skipped) == (19, [5])
 
 

@@ -13,12 +13,10 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import tonearm
 from support.batches import run_python
 from support.records import damage_record, image_row, write_records
-from support.shared import golden
-from support.training import CLASSES, pack_tinted, tinted, write_labelled
+from support.training import CLASSES, tinted, write_folders, write_labelled
 from tonearm import ops
 from tonearm._recipes.op import eval_recipe_of
 from tonearm._recipes.text import to_ops, to_text
-from tonearm._training.settings import complete
 from tonearm._training.trainer import balanced_order
 
 
@@ -35,11 +33,12 @@ def test_defaults_learn_and_are_printed(tints, out, capsys, model, optimizer):
     assert re.search(rf"\b{optimizer or 'adamw'}\b", printed.err)
 
 
-def test_a_run_folder_is_json_and_safetensors(run):
+def test_a_run_folder_is_json_and_safetensors(tints, run):
     files = {"run.json", "best.safetensors", "last.safetensors", "checkpoint.safetensors"}
     assert {path.name for path in run.iterdir()} == {*files, "tensorboard"}
     stored = json.loads((run / "run.json").read_text())
-    assert (stored["version"], stored["classes"], stored["label_offset"]) == (1, CLASSES, 0)
+    assert (stored["version"], list(stored["outputs"]["names"].values())) == (3, CLASSES)
+    assert tonearm.Schema.from_dict(stored["schema"]) == tonearm.Dataset(tints, "train").schema
     assert [epoch["epoch"] for epoch in stored["history"]] == [1, 2, 3]
 
 
@@ -109,14 +108,6 @@ def test_folds_of_a_dataset(tints, out):
     assert result.loss == pytest.approx(scored.loss, rel=1e-4)
 
 
-def test_the_staircase_is_tensorflows():
-    case = golden("ops", "decay_1")["decay_1"]
-    given = {"model": "convnet", "pretrained": False, "recipe": "", "eval_recipe": ""}
-    settings = complete(given | {"lr": 2e-4, "decay_rate": 0.7, "decay_epochs": 2}, 1000, 1)
-    rates = [settings.rate_at(step, 50) for step in case["input"]]
-    np.testing.assert_allclose(rates, case["output"], rtol=0, atol=1e-9)
-
-
 def test_one_step_of_sgd_follows_the_formula(tmp_path, out):
     images, labels = np.stack([tinted(n % 3, n, 4) for n in range(8)]), np.arange(8) % 3
     path = write_records(tmp_path / "a", map(image_row, images, labels))
@@ -184,11 +175,13 @@ def test_a_loss_that_is_not_finite_names_its_cause(tints, tmp_path):
 
 
 def test_bad_records_can_be_skipped(tmp_path, out):
-    data = pack_tinted(tmp_path / "data")
-    for shard in data.glob("*.tfrecord"):
-        damage_record(shard, 3)
+    data = tmp_path / "data"
+    for split in ("train", "val"):
+        labels = [-1, *(n % 3 for n in range(1, 48))]
+        rows = (image_row(tinted(n % 3, n), label) for n, label in enumerate(labels))
+        damage_record(write_records(data / f"{split}.tfrecord", rows), 3)
     with pytest.warns(tonearm.TonearmWarning, match="Skipped"):
-        assert tonearm.train(data, "softmax", out, skip_bad=True).top1 >= 0.9
+        assert tonearm.train(data, "softmax", out, on_error="skip").top1 >= 0.9
 
 
 @pytest.mark.parametrize(
@@ -228,15 +221,28 @@ def test_without_pytorch_one_line_says_what_to_install(tints, out):
 
 
 def test_validation_data_with_fewer_classes_is_matched_by_name(tints, tmp_path, out):
-    tonearm.pack([(tinted(n, n), CLASSES[n]) for n in (1, 2)], tmp_path / "two")
+    odd = write_folders(tmp_path / "odd", [(tinted(0, 0), "pink")])
+    with pytest.raises(tonearm.TonearmError, match=r"does not fit the training data.*pink"):
+        tonearm.train(tints, "softmax", out, validation=odd)
+    write_folders(tmp_path / "two", [(tinted(n, n), CLASSES[n]) for n in (1, 2)])
     assert tonearm.train(tints, "softmax", out, validation=tmp_path / "two").top1 == 1
 
 
 @pytest.mark.parametrize("ending", ["mixup | cutmix", "random_erasing | cast('bfloat16')"])
-def test_todays_augmentations_train_and_validation_leaves_them_out(tmp_path, ending):
-    data = pack_tinted(tmp_path / "set")
+def test_todays_augmentations_train_and_validation_leaves_them_out(tints, tmp_path, ending):
     recipe = f"vertical_flip | rotate(10) | normalize | {ending}"
     result = tonearm.train(
-        data, "softmax", tmp_path / "run", recipe=recipe, cache="memory", cache_bytes="50 kB"
+        tints, "softmax", tmp_path / "run", recipe=recipe, cache="memory", cache_bytes="50 kB"
     )
     assert (result.eval_recipe, result.top1) == ("normalize", 1)
+
+
+@pytest.mark.parametrize("source", ["records", "folders"])
+def test_labels_that_are_codes_get_one_output_each(tmp_path, out, source):
+    codes = [65, 218, 7_769_352]
+    pairs = [(tinted(n % 3, n), codes[n % 3]) for n in range(48)]
+    records = write_records(tmp_path / "a", (image_row(*pair) for pair in pairs))
+    folders = write_folders(tmp_path / "b", [(image, str(code)) for image, code in pairs])
+    tonearm.train(locals()[source], "softmax", out, recipe="normalize | mixup")
+    assert tonearm.load_model(out).classes == list(map(str, codes))
+    assert [tonearm.evaluate(data, out).top1 for data in (records, folders)] == [1, 1]

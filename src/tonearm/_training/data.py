@@ -18,9 +18,9 @@ from tonearm._schema.image import ImageSpec
 from tonearm._schema.label import LabelSpec
 from tonearm._schema.options import ReadOptions, read_options
 from tonearm._schema.schema import Schema
+from tonearm._sources.series import PathLike, Paths
 from tonearm._sources.source import Container
 from tonearm._sources.splits import checked_split_name
-from tonearm._sources.tfrecord import PathLike, Paths
 from tonearm._storage.places import StorageOptions
 
 Data: TypeAlias = Paths | Dataset

@@ -13,7 +13,7 @@ from tonearm._extras import require_extra
 from tonearm._recipes.text import Recipe
 from tonearm._schema.class_map import ClassMap
 from tonearm._schema.options import ReadOptions
-from tonearm._sources.tfrecord import PathLike
+from tonearm._sources.series import PathLike
 from tonearm._training.data import HELD_OUT, Data, DataOptions, Input, checked_options
 from tonearm._training.matching import ColumnMatching, LabelMatching, match_columns, match_labels
 from tonearm._training.metrics import ClassScores, Scores, ScoresBuffer, require_room

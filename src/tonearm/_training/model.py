@@ -22,7 +22,7 @@ from tonearm._recipes.text import Recipe, to_text
 from tonearm._records.features import Numbers
 from tonearm._schema.options import ReadOptions
 from tonearm._schema.schema import Schema
-from tonearm._sources.tfrecord import PathLike
+from tonearm._sources.series import PathLike
 from tonearm._storage.places import local_path
 from tonearm._training.data import for_any_source
 from tonearm._training.metrics import Floats

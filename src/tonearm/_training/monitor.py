@@ -11,7 +11,7 @@ from tensorboard.compat.proto.event_pb2 import Event, SessionLog  # type: ignore
 from torch.utils.tensorboard import summary
 
 from tonearm import _native
-from tonearm._dataset.drawing import viewable
+from tonearm._dataset.drawing import Levels, fitted
 from tonearm._dataset.reader import some_images
 from tonearm._dataset.split import Split
 from tonearm._errors import TonearmError, option, printable
@@ -20,6 +20,7 @@ from tonearm._loading.spec import LoaderSpec
 from tonearm._loading.views import plans_of
 from tonearm._recipes.op import Op
 from tonearm._recipes.plan import for_showing
+from tonearm._schema.image import BYTE_RANGE
 from tonearm._training.results import EpochResult, reported
 
 _IMAGES = 8
@@ -74,7 +75,8 @@ class TensorBoardLog:
             for tag, images in (
                 (("before", some_images(few)), ("after", after)) if len(after) else ()
             ):
-                shown = np.stack([viewable(image, max(size)).resize(size) for image in images])
+                levels = Levels.fitting(images, BYTE_RANGE if images[0].dtype == np.uint8 else None)
+                shown = np.stack([fitted(levels.shown(i), max(size)).resize(size) for i in images])
                 grid = summary.image(f"augmentation/{tag}", shown, dataformats="NHWC")  # type: ignore[no-untyped-call]
                 self._write(step=step, summary=grid)
 

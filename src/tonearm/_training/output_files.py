@@ -2,7 +2,6 @@
 
 import csv
 import io
-import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
@@ -12,10 +11,10 @@ import numpy as np
 
 from tonearm._dataset.split import Split
 from tonearm._errors import UsageError, listing, option, printable, unwritable, writing
-from tonearm._files import replacing
+from tonearm._files import csv_cell, replacing
 from tonearm._records.features import FILENAME_KEYS, Numbers
 from tonearm._sources.columns import FileShard
-from tonearm._sources.tfrecord import PathLike
+from tonearm._sources.series import PathLike
 from tonearm._storage.places import local_path
 from tonearm._training.metrics import Floats
 from tonearm._training.results import Prediction
@@ -26,10 +25,6 @@ _REPLACEABLE = {
     "embeddings": (".npy",),
     "report": (".html", ".htm"),
 }
-# A bare carriage return would end the row, and the others can drive a terminal.
-_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-_FORMULA = re.compile(r"\s*[=+\-@]|\t")
-_NUMBER = re.compile(r"[+-]?[0-9]+(\.[0-9]+)?([eE][+-]?[0-9]+)?")
 
 
 def output_path(path: PathLike | None, name: str) -> Path | None:
@@ -72,10 +67,7 @@ def csv_file(path: Path, header: Iterable[str]) -> Iterator[Callable[[Iterable[o
 
 
 def _cell(value: object) -> str:
-    text = f"{value:.6g}" if isinstance(value, float) else str(value)
-    text = _CONTROLS.sub(lambda control: printable(control[0]), text)
-    # A spreadsheet would run it. The apostrophe is its own mark for text.
-    return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
+    return csv_cell(f"{value:.6g}" if isinstance(value, float) else value)
 
 
 class RecordNames:

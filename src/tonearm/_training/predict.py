@@ -27,8 +27,8 @@ from tonearm._schema.class_map import ClassMap
 from tonearm._schema.options import ReadOptions
 from tonearm._sources.columns import FileShard
 from tonearm._sources.finding import shards_among
+from tonearm._sources.series import PathLike, locate
 from tonearm._sources.source import Source
-from tonearm._sources.tfrecord import PathLike, locate
 from tonearm._sources.tree import Folder
 from tonearm._storage.places import StorageOptions
 from tonearm._training.data import Data, DataOptions, Input, checked_options

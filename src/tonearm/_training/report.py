@@ -14,7 +14,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from tonearm._dataset.drawing import viewable
+from tonearm._dataset.drawing import Levels, fitted
 from tonearm._dataset.split import Split
 from tonearm._errors import printable, writing
 from tonearm._files import replacing
@@ -190,9 +190,9 @@ def _images(scores: Scores, data: Split, entries: Numbers) -> list[dict[str, Any
     chosen, names = replace(data, records=scores.index[entries]), RecordNames(data)
     plans = plans_of(None, data.image)
     spec = LoaderSpec(chosen, 1, plans, ("image", "index", *names.fields))
-    found = []
+    levels, found = Levels.of(data), []
     for images, indices, *stored in EpochRunner(spec) if len(entries) else ():
-        viewable(images[0], _IMAGE_SIDE).save(jpeg := io.BytesIO(), "JPEG", quality=85)
+        fitted(levels.shown(images[0]), _IMAGE_SIDE).save(jpeg := io.BytesIO(), "JPEG", quality=85)
         where = printable(names.of(indices, stored)[0])
         found.append({"image": jpeg.getvalue(), "index": int(indices[0]), "where": where})
     return found

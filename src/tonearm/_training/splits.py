@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from tonearm._dataset import hold_out
 from tonearm._dataset.split import Split
 from tonearm._errors import TonearmError, UsageError, listing, option
 from tonearm._schema.class_map import ClassMap
@@ -35,10 +36,11 @@ from tonearm._training.truth import (
     TaskChoice,
     holds_target,
     part_of,
+    strata_of,
     task_of,
     with_truth,
 )
-from tonearm.targets import MultiLabel
+from tonearm.targets import MultiLabel, Values
 
 _USUAL_VAL_FRACTION = 0.1
 # A tenth of fewer is too few for a score.
@@ -183,7 +185,17 @@ class SplitOpener:
     def _held_out(self, whole: Split, training: SplitWithTruth, fraction: float) -> Flags | None:
         """A flag for each position of `whole`, which may have records that `training` skips."""
         seed = self.request.given.get("seed", 0)
-        mask = self.group.from_leader(lambda: _choose_held_out(training, fraction, seed))
+        split, key = training.split, whole.container.group
+
+        def choose() -> Flags:
+            groups = hold_out.groups_of(split, key) if key and key in split.features else None
+            has_classes = not (
+                isinstance(training, TargetSplit) and isinstance(training.target, Values)
+            )
+            strata, digests = strata_of(training), hold_out.image_digests(split)
+            return hold_out.held_out(strata, digests, groups, fraction, seed, keep_each=has_classes)
+
+        mask = self.group.from_leader(choose)
         if not mask.any() and self.request.given.keys() & {"val_fraction", "metric", "patience"}:
             raise UsageError(
                 f"Holding out {fraction:.0%} of {len(whole):,} records leaves none to validate on. "
@@ -191,10 +203,6 @@ class SplitOpener:
             )
         records = training.split.records_at(np.flatnonzero(mask))
         return np.isin(whole.records_at(range(len(whole))), records) if mask.any() else None
-
-
-def _choose_held_out(data: SplitWithTruth, fraction: float, seed: int) -> Flags:
-    return np.random.default_rng(seed).random(len(data.split)) < fraction
 
 
 def _schema_of(training: SplitWithTruth) -> Schema:

@@ -12,7 +12,7 @@ from tonearm._extras import require_extra
 from tonearm._files import exclusive
 from tonearm._recipes.text import Recipe
 from tonearm._schema.options import ReadOptions
-from tonearm._sources.tfrecord import PathLike
+from tonearm._sources.series import PathLike
 from tonearm._storage.places import local_path
 from tonearm._training.data import Data, DataOptions, Input, checked_options
 from tonearm._training.process_group import joined_group

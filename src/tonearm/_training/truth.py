@@ -7,6 +7,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from tonearm import _checks
+from tonearm._dataset.hold_out import quantiles, rarest_tags
 from tonearm._dataset.split import FoundTargets, Split
 from tonearm._dataset.targets.binding import reader_of, target_advice, targets_of
 from tonearm._dataset.targets.reader import RowReader, bad_annotation, read_target
@@ -151,6 +152,18 @@ def part_of(data: SplitWithTruth, mask: Flags, group: ProcessGroup) -> SplitWith
     if isinstance(data, LabelledSplit):
         return data.subset(np.flatnonzero(mask))
     return _surveyed(data.split.subset(np.flatnonzero(mask)), data.target, group)
+
+
+def strata_of(data: SplitWithTruth) -> Numbers:
+    """What a hold-out takes an even share of."""
+    if isinstance(data, LabelledSplit):
+        return data.labels
+    reader = reader_of(data.split, TARGET_FIELD)
+    assert isinstance(reader, RowReader)
+    rows = (row for some, _ in _target_rows(data.split, reader) for row in some)
+    if isinstance(data.target, MultiLabel):
+        return rarest_tags([np.flatnonzero(row >= 0.5).tolist() for row in rows])
+    return quantiles([row[0] for row in rows])
 
 
 def _reading_only(split: Split, target: Target) -> Split:

@@ -11,7 +11,7 @@ from tonearm._errors import UsageError, option, printable
 from tonearm._extras import require_extra
 from tonearm._recipes.plan import Plan
 from tonearm._recipes.text import Recipe, to_ops
-from tonearm._sources.tfrecord import PathLike
+from tonearm._sources.series import PathLike
 from tonearm._storage.places import local_path
 from tonearm._training.models.scorer import Scorer
 from tonearm._training.process_group import ProcessGroup

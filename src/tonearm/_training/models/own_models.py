@@ -12,7 +12,7 @@ from tonearm import ops
 from tonearm._errors import TonearmError, UsageError, counted, option, printable, warn
 from tonearm._recipes.op import Op, Size
 from tonearm._recipes.text import to_ops
-from tonearm._sources.tfrecord import PathLike
+from tonearm._sources.series import PathLike
 from tonearm._storage.places import local_path
 from tonearm._training.image_sample import ImageSample
 from tonearm._training.matching import same_outputs

@@ -14,7 +14,7 @@ from tonearm._checkpoints.tensors import Shape, Tensor
 from tonearm._errors import TonearmError, UsageError, listing, option, printable
 from tonearm._recipes.op import Op
 from tonearm._recipes.plan import Plan
-from tonearm._sources.tfrecord import PathLike
+from tonearm._sources.series import PathLike
 from tonearm._training.image_sample import ImageSample
 from tonearm._training.models.networks import NetworkSource, TrainedNetwork
 from tonearm._training.models.scorer import outputs_of_head
