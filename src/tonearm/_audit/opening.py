@@ -89,6 +89,10 @@ class Opened:
         return self.key or "all"
 
     @property
+    def in_words(self) -> str:
+        return f"the {self.key} split" if self.key else "the data"
+
+    @property
     def notes(self) -> list[str]:
         return [
             f"{question.problem} Going on with {options(**question.suggestions[0])}"

@@ -208,7 +208,7 @@ def alpha_of(file: bytes | None) -> npt.NDArray[Any] | None:
 
 
 def is_blank(image: npt.NDArray[Any]) -> bool:
-    return bool((image == image[0, 0]).all())
+    return all((part == image[0, 0]).all() for part in (image[::16, ::16], image))
 
 
 def background_advice(split: Split) -> str:

@@ -71,7 +71,7 @@ def repair(request: Request, out: Path) -> Repair:
     left_out = [{p.index for p in found if p.is_damage} for found in problems]
     _write(request, splits, left_out, out)
     notes = [note for opened in splits for note in opened.notes] + [
-        f"Only the checksums of {opened.name} were checked. {opened.refusal}"
+        f"Only the checksums of {opened.in_words} were checked. {opened.refusal}"
         for opened in splits
         if opened.refusal and len(opened.source)
     ]
@@ -84,7 +84,7 @@ def _problems(opened: Opened) -> list[Problem]:
     if not len(source):
         if not isinstance(opened.refusal, RecordError):
             raise opened.refusal or AssertionError
-        problem = f"no record of {opened.name} is intact"
+        problem = f"no record of {opened.in_words} is intact"
         return [
             replace(Problem.of_file(opened.container.name, "damage", problem), split=opened.key)
         ]

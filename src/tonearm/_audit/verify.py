@@ -99,10 +99,10 @@ def _not_decoded(opened: Opened, found: list[Problem], checksums_only: bool) -> 
     cause = " ".join(str(opened.refusal).split())
     if not len(opened.source):
         kind = "damage" if isinstance(opened.refusal, RecordError) else "unchecked"
-        yield Problem.of_file(opened.container.name, kind, f"{opened.name} cannot be read. {cause}")
+        yield Problem.of_file(opened.container.name, kind, f"{opened.in_words} cannot be read. {cause}")
     elif not checksums_only and len(found) < len(opened.source):
         problem = (
-            f"no image of {opened.name} could be decoded. {cause} If checksums are enough, pass "
+            f"no image of {opened.in_words} could be decoded. {cause} If checksums are enough, pass "
             f"{option('checksums_only', True)}"
         )
         yield Problem.of_file(opened.container.name, "unchecked", problem)
@@ -198,7 +198,7 @@ class _SplitCheck:
     def _warn(self, records: list[int], what: str) -> None:
         if records:
             self._result.warnings.append(
-                f"From {self._source.location(records[0])} on, {self._opened.name} has "
+                f"From {self._source.location(records[0])} on, {self._opened.in_words} has "
                 f"{counted(len(records), 'image')} {what}"
             )
 
@@ -211,11 +211,12 @@ class _SplitCheck:
                 raise
             image, label, values, failures = self._unlabelled.read(record)
         file = None if self.split.image.raw else image_file(self.split, record)
-        form, alpha = form_of(file) if file else None, alpha_of(file)
-        is_hidden = alpha is not None and is_blank(image)
+        form = form_of(file) if file else None
+        # Drawings that are all of the background's colour still differ in their alpha.
+        alpha = alpha_of(file) if is_blank(image) else None
         digest = hashlib.sha256(repr(image.shape).encode())
         digest.update(image.data)
-        if alpha is not None and is_hidden:
+        if alpha is not None:
             digest.update(alpha.tobytes())
         targets, found = self._labelled.described, list[Finding]()
         # The number of classes is that of the images' labels, where they have any.
@@ -229,7 +230,7 @@ class _SplitCheck:
             label_failure,
             _rows_as_text(targets, values),
             bool(form and form.orientation != 1 and not self.split.image.upright),
-            is_hidden,
+            alpha is not None,
             failures,
             found,
             {name: image.shape[:2] + values[name].shape[:2] for name in pairs},
@@ -262,8 +263,8 @@ class _SplitCheck:
             yield Problem.of_file(opened.container.name, "label", cause)
         if (labels[is_read] == MISSING).all():
             if is_read.any() and not (targets_of(self.split) or opened.label_error):
-                advice = target_advice(self.split)
-                self._result.warnings.append(f"No record in {opened.name} has a label. {advice}")
+                text = f"No record in {opened.in_words} has a label. {target_advice(self.split)}"
+                self._result.warnings.append(text.strip())
             return
         for record in np.flatnonzero(is_read & ~self._are_known(labels)).tolist():
             outside = f"its label, {labels[record]}, is out of range"
@@ -281,7 +282,7 @@ class _SplitCheck:
         return (labels >= 0) & (labels < (self.classes.count if names else np.inf))
 
     def _label_warnings(self, known: Numbers) -> Iterator[str]:
-        name = self._opened.name
+        name = self._opened.in_words
         if len(known) and known.min() == 1 and not self.classes.names:
             advice = option(
                 "label_offset", (self.split.label.offset if self.split.label else 0) + 1

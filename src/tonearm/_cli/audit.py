@@ -108,7 +108,7 @@ def verify(
     print_result(result, json)
     if not (result.problems or result.decoded or checksums_only):
         raise TonearmError("There is no record to decode.")
-    raise typer.Exit(bool(result.problems))
+    raise typer.Exit(1 if result.problems else 0)
 
 
 @reading_data()
