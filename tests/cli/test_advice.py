@@ -1,13 +1,26 @@
-"""Advice names an option as an argument in Python, and as a flag on the command line."""
+"""Advice names an argument in Python and a flag on the command line, and works when pasted."""
 
+import inspect
+import itertools
+import re
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
+import numpy as np
 import pytest
+import typer
 
 import tonearm
-from support.cli import run_command
-from support.records import damage_record, small_rows, write_records
+from support.advice import follow_in_python, follow_with_flags, offered_command, offered_flags
+from support.cli import as_json, run_command, shell_words
+from support.images import banded, encode, textured
+from support.packing import class_folders, make_images
+from support.records import damage_record, image_row, small_rows, write_records
+from support.scenes import detection_row, scene
+from tonearm._cli import app
+from tonearm._cli.options import DataFlags, reading_data
 from tonearm._errors import option, options, spelling
+from tonearm.targets import Keypoints, Mask, Objects, Paired
 
 
 @pytest.mark.parametrize(
@@ -53,3 +66,308 @@ def test_a_command_advises_flags_and_leaves_a_users_text_alone(tmp_path):
     assert "split=.png" in printed
     assert "or pass --skip-bad" in printed
     assert "on_error" not in printed
+
+
+ARGUMENTS = [
+    {"split": "test-hard", "schema": Path("my schema.json"), "task": "regression"},
+    {"labels": [Path("a,b.csv"), Path("it's.json")], "file_column": "2", "label_column": "a,b"},
+    {"image": "a,b", "label": "$label", "label_offset": -1, "num_classes": 3},
+    {"image": ["a,b", "c"], "label": False, "on_error": "skip"},
+    {"shape": (4, 5, 3), "dtype": "int16", "pixel_order": "HWC-BGR", "channels": "stored"},
+    {"shape": ("w", "image/h", 3), "channels": 1, "value_range": (-0.5, 1e9)},
+    {"shape": ("a,b", "h", "c"), "value_range": (0, 4095), "background": None},
+    {"background": (0, 128, 255), "classes": ["-1", "sea lion", "雪", "😀"]},
+    {"classes": ["only"]},
+    {"classes": ["[UNK]", " padded", "\x1b[31m", "a,b", 'say "hi"']},
+    {"targets": {"it's": Objects("b", keypoints=Keypoints("k")), "m": Mask("$m", classes=["a"])}},
+]
+
+
+@pytest.mark.parametrize("arguments", ARGUMENTS)
+def test_both_spellings_give_the_arguments_back(arguments):
+    assert eval(f"dict({options(**arguments)})", {"tonearm": tonearm}) == {
+        name: str(v) if name == "schema" else list(map(str, v)) if name == "labels" else v
+        for name, v in arguments.items()
+    }
+    echo, parsed = typer.Typer(), []
+
+    @echo.command()
+    @reading_data()
+    def command(*, flags: DataFlags):
+        parsed.append(flags.arguments)
+
+    with spelling(flags=True):
+        line = options(**arguments)
+    assert line.isprintable()
+    echo(shell_words(line), standalone_mode=False)
+    assert parsed == [arguments]
+
+
+def flags_by_command():
+    commands = typer.main.get_command(app).commands
+    return {
+        name: {flag for one in command.params for flag in (*one.opts, *one.secondary_opts)}
+        for name, command in commands.items()
+    }
+
+
+def test_every_command_that_opens_data_has_a_flag_for_each_argument_of_dataset():
+    not_flags = {"source", "transform", "target_transform", "on_error"}
+    with spelling(flags=True):
+        wanted = set(map(option, inspect.signature(tonearm.Dataset).parameters.keys() - not_flags))
+    flags = flags_by_command()
+    about_labels = {"--label", "--no-label", "--label-offset", "--num-classes"}
+    for name in flags.keys() - {"demo", "export", "recipes", "cache"}:
+        missing = (wanted | {"--skip-bad", "--no-label"}) - flags[name]
+        # predict reads no labels.
+        assert missing <= (about_labels if name == "predict" else set()), name
+
+
+def test_no_message_names_a_flag_that_does_not_exist():
+    known = set().union(*flags_by_command().values(), ["--version", "--help", "--head"])
+    for path in Path(tonearm.__file__).parent.rglob("*.py"):
+        named = re.findall(r"(?<![\w-])--[a-z][a-z-]*[a-z](?![\w-])", path.read_text())
+        assert set(named) <= known, path
+
+
+# Each of these writes data that is refused, and returns it with any arguments.
+
+REFUSALS = {}
+
+
+def refused(words, command="bench"):
+    def register(make):
+        REFUSALS[make.__name__] = make, words, command
+        return make
+
+    return register
+
+
+def photo(seed):
+    return encode(textured(24, 32, seed=seed), "PNG")
+
+
+def records(folder, rows, names=None):
+    write_records(folder / "train.tfrecord", rows)
+    if names:
+        (folder / "labels.txt").write_text(names)
+    return {}
+
+
+def labelled(folder, labels, names=None):
+    return records(folder, [image_row(photo(n), label) for n, label in enumerate(labels)], names)
+
+
+def sized(pixels, **more):
+    return {"image": pixels.tobytes(), "h": len(pixels), "w": pixels.shape[1], "c": 3, **more}
+
+
+@refused("several splits", command=None)
+def two_splits(folder):
+    write_records(folder / "val.tfrecord", small_rows(2))
+    return records(folder, small_rows(3))
+
+
+@refused("Several features")
+def two_images(folder):
+    return records(folder, [{"left eye": photo(n), "right,eye": photo(n + 9)} for n in range(4)])
+
+
+@refused("no feature gives their shape")
+def no_shape(folder):
+    return records(folder, [{"image": banded(24, 40, 3, n).tobytes()} for n in range(9)])
+
+
+@refused("nothing gives their type")
+def no_type(folder):
+    return records(folder, [sized(banded(24, 32, 3, n) / np.float32(255)) for n in range(9)])
+
+
+@refused("swapped")
+def swapped_sides(folder):
+    return records(folder, [sized(banded(24, 40, 3, n), h=40, w=24) for n in range(9)])
+
+
+@refused("channel by channel")
+def planes(folder):
+    images = (banded(24, 32, 3, n).transpose(2, 0, 1) for n in range(9))
+    return records(folder, [sized(image, h=24, w=32) for image in images])
+
+
+@refused("black and white")
+def no_range(folder):
+    records(folder, [sized(banded(24, 32, 3, n) * np.float32(37.7) - 99) for n in range(4)])
+    return {"dtype": "float32"}
+
+
+@refused("which feature is the label", command="extract")
+def unusual_label(folder):
+    return records(folder, [{"image": photo(n), "kind": n % 2, "site": n % 3} for n in range(9)])
+
+
+@refused("others under")
+def two_label_keys(folder):
+    return records(folder, [{"image": photo(n), ["label", "class"][n % 2]: 1} for n in range(9)])
+
+
+@refused("-1 and 1")
+def signs(folder):
+    return labelled(folder, [-1, 1, 1])
+
+
+@refused("names only for 0 to 1")
+def too_few_classes(folder):
+    return labelled(folder, [1, 2]) | {"classes": ["a", "b"]}
+
+
+@refused("has no name for the label", command="extract")
+def short_names_file(folder):
+    return labelled(folder, [0, 1, 4], "0:a\n1:b")
+
+
+@refused("may count from 1", command="extract")
+def names_from_one(folder):
+    return labelled(folder, [1, 2], "a\nb\nc")
+
+
+@refused("may be a heading", command="extract")
+def heading(folder):
+    return labelled(folder, [0, 1], "class names\ncat\ndog")
+
+
+@refused("does not have the class")
+def unlisted_name(folder):
+    return labelled(folder, ["cat", "emu, the"], "cat\ndog")
+
+
+@refused("may mean that there is no label")
+def gap_or_class(folder):
+    return labelled(folder, ["cat", "NA", "dog"])
+
+
+@refused("one class or two")
+def two_spellings(folder):
+    return labelled(folder, ["sea lion", "Sea_Lion"])
+
+
+@refused("several labels")
+def lists(folder):
+    return labelled(folder, ["cat", "dog", "cat;dog"])
+
+
+@refused("may mean that there is no label")
+def folder_called_na(folder):
+    class_folders(folder, 1, ["cat", "NA"])
+    return {}
+
+
+@refused("checksum")
+def damaged_record(folder):
+    damage_record(write_records(folder / "train.tfrecord", small_rows(3)), 1)
+    return {}
+
+
+@refused("file ends")
+def cut_shard(folder):
+    shard = write_records(folder / "train.tfrecord", small_rows(3))
+    shard.write_bytes(shard.read_bytes()[:-9])
+    return {}
+
+
+@refused("b.jpg")
+def damaged_file(folder):
+    make_images(folder, "cat/a.jpg", "cat/b.jpg", "dog/c.jpg")
+    (folder / "cat/b.jpg").write_bytes((folder / "cat/b.jpg").read_bytes()[:-150])
+    return {}
+
+
+@refused("unequal lengths")
+def bad_annotation(folder):
+    rows = [detection_row(*scene(n)) for n in range(4)]
+    rows[2]["image/object/class/label"] = [1]
+    records(folder, rows)
+    return {"targets": tonearm.Dataset(folder).targets}
+
+
+@refused("format of the boxes")
+def box_format(folder):
+    records(folder, [{"image": photo(n), "box": [5.0, 6.0, 10.0, 11.0]} for n in range(4)])
+    return {"targets": {"cars": Objects("box")}}
+
+
+@refused("are in pixels")
+def box_units(folder):
+    box_format(folder)
+    return {"targets": {"cars": Objects("box", format="xyxy", normalized=True)}}
+
+
+@refused("has no name among")
+def object_classes(folder):
+    rows = [{"image": photo(n), "box": [5.0, 6.0, 10.0, 11.0], "y": 1 + n % 2} for n in range(4)]
+    records(folder, rows)
+    return {"targets": {"cars": Objects("box", "y", format="xyxy", classes=["van", "bus"])}}
+
+
+@refused("no feature gives their shape")
+def pair_shape(folder):
+    records(folder, [{"image": photo(n), "low": banded(12, 16, 3, n).tobytes()} for n in range(9)])
+    return {"targets": {"low": Paired("low")}}
+
+
+def load(source, **arguments):
+    data = tonearm.Dataset(source, **arguments)
+    assert len(data.classes or ()) <= data.num_classes
+    fields = ("image", "label", *data.targets)
+    return list(tonearm.Loader(data, 1, "resize(16) | unit", fields=fields))
+
+
+@pytest.mark.filterwarnings("ignore:Skipped")
+@pytest.mark.parametrize("name", REFUSALS)
+def test_the_arguments_that_an_error_offers_work(tmp_path, name):
+    make, words, _ = REFUSALS[name]
+    assert follow_in_python(lambda **more: load(tmp_path, **more), make(tmp_path), words)
+
+
+@pytest.mark.parametrize("name", [name for name, case in REFUSALS.items() if case[2]])
+def test_the_flags_that_an_error_offers_work(tmp_path, name):
+    (make, words, command), data, outputs = REFUSALS[name], tmp_path / "data", itertools.count()
+    with spelling(flags=True):
+        given = shell_words(line) if (line := options(**make(data))) else []
+
+    def arguments(flags):
+        own = ["--seconds=0", "--recipe=resize(16) | unit"]
+        own = own if command == "bench" else [tmp_path / str(next(outputs))]
+        return command, data, *own, *flags
+
+    follow_with_flags(arguments, given, words)
+
+
+@pytest.mark.parametrize("name", REFUSALS)
+def test_the_tools_need_no_arguments_and_inspects_line_runs(tmp_path, name):
+    with spelling(flags=True):
+        given = shell_words(line) if (line := options(**REFUSALS[name][0](tmp_path / "a"))) else []
+    run_command("preview", tmp_path / "a", *given, "--out", tmp_path / "a.png", "--count=2")
+    assert as_json("verify", tmp_path / "a", *given, status=None)["decoded"]
+    summary, *_ = as_json("inspect", tmp_path / "a", *given)["details"].values()
+    data = eval(summary["python"], {"tonearm": tonearm})
+    assert len(data.sample(0)["image"].shape) == 3
+    assert len(data) == summary["records"]
+
+
+def test_the_commands_that_verify_and_repair_offer_work(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    damaged_record(tmp_path / "it's data")
+    run_command(*offered_command(run_command("verify", "it's data", status=1).stdout))
+    assert as_json("verify", "repaired")["decoded"] == 2
+
+
+def test_the_background_that_the_tools_offer_shows_white_drawings(tmp_path):
+    drawings = np.full((3, 24, 32, 4), [255, 255, 255, 0], np.uint8)
+    for number, drawing in enumerate(drawings):
+        drawing[4 : 8 + number, :, 3] = 255
+    records(tmp_path, [image_row(encode(drawing, "PNG")) for drawing in drawings])
+    (warning,) = as_json("verify", tmp_path)["warnings"]
+    (note,) = as_json("preview", tmp_path, "--out", tmp_path / "a.png")["notes"]
+    (flags,) = offered_flags(warning)
+    assert offered_flags(note) == [flags]
+    assert as_json("verify", tmp_path, *flags)["warnings"] == []

@@ -36,7 +36,6 @@ def test_a_target_may_be_copied_from_python():
     ("texts", "message"),
     [
         (["Mask('k', ignore=0)"], "does not begin with NAME="),
-        (["m=Mask('k')", "m=Mask('j')"], "'m' twice"),
         (["m=Maks('k')"], "Choose from: Keypoints, Mask"),
         (["m=Mask(image/mask)"], "use both kinds"),
         (["m=Mask(str(1))"], "must be plain"),

@@ -99,7 +99,9 @@ def _not_decoded(opened: Opened, found: list[Problem], checksums_only: bool) -> 
     cause = " ".join(str(opened.refusal).split())
     if not len(opened.source):
         kind = "damage" if isinstance(opened.refusal, RecordError) else "unchecked"
-        yield Problem.of_file(opened.container.name, kind, f"{opened.in_words} cannot be read. {cause}")
+        yield Problem.of_file(
+            opened.container.name, kind, f"{opened.in_words} cannot be read. {cause}"
+        )
     elif not checksums_only and len(found) < len(opened.source):
         problem = (
             f"no image of {opened.in_words} could be decoded. {cause} If checksums are enough, pass "

@@ -81,8 +81,6 @@ def reading_data(*, without: Sequence[str] = (), learns: bool = False) -> Callab
         @functools.wraps(command)
         def run(**given: Any) -> None:
             values = {name: given.pop(name) for name in added}
-            if values.get("no_label") and values.get("label"):
-                raise UsageError("Give --label or --no-label, not both.")
             arguments = {
                 flag.argument or name: flag.parse(value)
                 for name, flag in added.items()
@@ -183,8 +181,7 @@ def _parse_targets(texts: Sequence[str] | None) -> dict[str, targets.Target] | N
         name, equals, call = (part.strip() for part in text.partition("="))
         if not equals or "(" in name:
             raise UsageError(f"--target {text!r:.200} does not begin with NAME=. {_EXAMPLE}")
-        if name in parsed:
-            raise UsageError(f"--target names {name!r} twice.")
+        # The last of one name counts, so that an error's advice can be added to the command.
         parsed[name] = _make_target(_expression(call))
     return parsed or None
 
