@@ -13,6 +13,8 @@ os.environ |= {"OMP_NUM_THREADS": "1", "HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TE
 # Otherwise JAX asks the cloud's metadata service whether there is a TPU.
 os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ |= {"AWS_EC2_METADATA_DISABLED": "true", "NO_GCE_CHECK": "true"}
+# Otherwise gcsfs asks the metadata service where it runs, and Google what kind a bucket is.
+os.environ |= {"DO_NOT_TRACK": "1", "GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT": "false"}
 os.environ |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 os.environ["GLOO_SOCKET_IFNAME"] = "lo" if sys.platform == "linux" else "lo0"
 

@@ -253,6 +253,10 @@ void bind_shards(nb::module_ &module) {
 
   nb::class_<Table>(module, "Table")
       .def(nb::init<std::vector<std::shared_ptr<const Shard>>>())
+      .def("has_checksums",
+           [](const Table &table, size_t shard) {
+             return !table.shard(shard).index.checksums.empty();
+           })
       .def("example", example, "record"_a, "frames"_a.none(), "omitted"_a);
 
   // It is used only beside its table, which Python keeps alive.

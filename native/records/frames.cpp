@@ -59,6 +59,19 @@ std::span<Frames::Held> Frames::held_within(Run run) {
   return {first_from(run.start), first_from(std::max(run.stop, run.start + 1))};
 }
 
+std::optional<uint64_t> Frames::place_of(Run run) {
+  const std::span<Held> records = held_within(run);
+  uint64_t reached = run.start;
+  for (const Held &held : records) {
+    if (!held.problem || held.range.start != reached)
+      return std::nullopt;
+    reached = held.range.stop;
+  }
+  if (records.empty() || reached != run.stop)
+    return std::nullopt;
+  return records[0].offset;
+}
+
 bool Frames::take(Run run, Bytes content) {
   bool all_sound = true;
   for (auto &[location, range, offset, problem] : held_within(run)) {
@@ -68,7 +81,8 @@ bool Frames::take(Run run, Bytes content) {
     const Bytes stored = rest.first(std::min<size_t>(range.size(), rest.size()));
     try {
       table_.shard(location.shard).checked_payload(location.position, stored);
-      std::ranges::copy(stored, memory_ + offset);
+      if (stored.data() != memory_ + offset)
+        std::ranges::copy(stored, memory_ + offset);
       problem = nullptr;
     } catch (const BadRecord &) {
       problem = std::current_exception();
@@ -82,7 +96,8 @@ void Frames::read_files(bool mirrors) {
   RecordReader reader(table_, nullptr);
   for (const Run run : missing_runs()) {
     const bool is_local = table_.shard(run.shard).is_local;
-    if (!is_local && !mirrors)
+    // Only a checksum tells a mirror's records from its holes.
+    if (!is_local && (!mirrors || table_.shard(run.shard).index.checksums.empty()))
       continue;
     try {
       // Flaky storage often gets it right the second time.

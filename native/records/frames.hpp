@@ -27,6 +27,9 @@ public:
   void read_files(bool mirrors);
   // `content` begins at `run.start`. Whether all the wanted records within `run` are now sound.
   bool take(Run run, Bytes content);
+  // A missing run with no gap and no overlap can be received straight into `memory`, at its place.
+  std::span<uint8_t> memory() { return {memory_, size_t(bytes_)}; }
+  std::optional<uint64_t> place_of(Run run);
 
   // The checked payload, or else throws what is wrong with the record.
   Bytes payload(int64_t record) const;

@@ -11,9 +11,9 @@ pytest.importorskip("torch")
 
 SCRIPT = """
 import json, sys, threading, torch, torch.distributed as dist, tonearm
-from tonearm._loading import threads
+from tonearm._loading import ranks
 # With the two CPUs of a small machine, a wrong share could come out the same as the right one.
-threads.usable_cpus = lambda: 6
+ranks.usable_cpus = lambda: 6
 # Made before the group exists, as frameworks do.
 data = tonearm.Dataset(sys.argv[1])
 loader = tonearm.Loader(data, 4, shuffle=True, fields=("index",), framework="torch")

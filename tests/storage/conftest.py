@@ -3,19 +3,19 @@ import pytest
 import tonearm
 from support.images import encode, textured
 from support.web import Server
-from tonearm._records.fetch import fetcher
+from tonearm._records import fetching
 from tonearm._storage import store
 
 
 @pytest.fixture(autouse=True)
 def _quick_retries(monkeypatch, cache):
     monkeypatch.setattr(store, "FIRST_PAUSE_SECONDS", 0.0002)
-    monkeypatch.setattr(fetcher, "_FIRST_PAUSE_SECONDS", 0.001)
+    monkeypatch.setattr(fetching, "_FIRST_PAUSE_SECONDS", 0.001)
 
 
 @pytest.fixture(autouse=True)
 def _no_proxy(monkeypatch):
-    for name in ("http_proxy", "https_proxy", "no_proxy"):
+    for name in ("http_proxy", "https_proxy", "all_proxy", "no_proxy"):
         monkeypatch.delenv(name, raising=False)
         monkeypatch.delenv(name.upper(), raising=False)
 

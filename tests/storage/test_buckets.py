@@ -1,7 +1,5 @@
 """What the stores' clients do, against loopback servers and stand-ins."""
 
-import hashlib
-import json
 from urllib.parse import urlsplit
 
 import fsspec
@@ -56,46 +54,6 @@ def test_an_archived_object_is_named(content):
         pytest.raises(tonearm.TonearmError, match=r"a\.tfrecord .*archived"),
     ):
         open_s3(endpoint, "set")
-
-
-def hub(files):
-    def answer(method, path, query):
-        if "/resolve/main/" in path:
-            return 200, files[path.rpartition("/")[2]]
-        if path.endswith("/tree/main"):
-            listed = [
-                {"type": "file", "path": n, "size": len(b), "oid": hashlib.sha1(b).hexdigest()}
-                for n, b in files.items()
-            ]
-            return 200, json.dumps(listed).encode()
-        return (200, b'{"id": "me/set"}') if path == "/api/datasets/me/set" else (404, b"{}")
-
-    return answer
-
-
-@pytest.fixture
-def open_hub(monkeypatch):
-    constants = pytest.importorskip("huggingface_hub.constants")
-    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
-    return lambda endpoint: tonearm.Dataset(
-        "hf://datasets/me/set", storage_options={"endpoint": endpoint, "token": False}
-    )
-
-
-def test_a_small_read_from_the_hub_fetches_only_its_record(open_hub, content):
-    with serving(hub({"a.tfrecord": content})) as (endpoint, replies):
-        data = open_hub(endpoint)
-        replies.clear()
-        assert data[1][1] == 1
-    assert 0 < sum(length for _, length in replies) < len(content) / 20
-
-
-def test_a_file_on_the_hub_has_a_version(open_hub, tmp_path):
-    shard, files = tmp_path / "a.tfrecord", {}
-    with serving(hub(files)) as (endpoint, _):
-        for rows in (small_rows(60), small_rows(60)[::-1]):
-            files[shard.name] = write_records(shard, rows).read_bytes()
-            assert open_hub(endpoint).labels.tolist() == [row["label"] for row in rows]
 
 
 @pytest.fixture

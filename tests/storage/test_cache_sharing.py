@@ -12,9 +12,8 @@ import pytest
 import tonearm
 from support.batches import run_python
 from support.records import small_rows, write_records
-from tonearm._audit.cache import clear_cache, list_cache
-from tonearm._records.index import indexing
-from tonearm._sources.tfrecord import TFRecordSource
+from tonearm._audit.indexing import clear_cache, list_cache
+from tonearm._records import indexing
 from tonearm._storage import cache as cache_module
 
 
@@ -28,8 +27,7 @@ def test_an_entry_is_leased_from_the_moment_it_is_indexed(tmp_path, opened_befor
         clear_cache()
         indexed.append(found)
     assert clear_cache().freed == 0
-    table = TFRecordSource(indexed)
-    assert all(map(table.is_intact, range(15)))
+    assert all(shard.local_path.stat().st_size == index.offsets[-1] for shard, index in indexed)
 
 
 def test_a_lease_ends_with_its_own_dataset(tmp_path):

@@ -11,9 +11,8 @@ import pytest
 import tonearm
 from support.cli import tonearm_command
 from support.records import damage_record, small_rows, write_records
-from tonearm._dataset import columns
-from tonearm._records.index.index_file import decode_index, encode_index
-from tonearm._records.index.label_rows import decode_labels
+from tonearm._records.index_file import decode_index, decode_labels, encode_index
+from tonearm._sources import source
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
@@ -21,7 +20,7 @@ FIXTURES = Path(__file__).parents[1] / "fixtures"
 @pytest.fixture
 def no_pass(monkeypatch):
     """Once it is called, any pass over the records' features fails."""
-    return lambda: monkeypatch.setattr(columns, "scan_columns", None)
+    return lambda: monkeypatch.setattr(source.Source, "_scan", None)
 
 
 def rewrite_labels(shard, change):
@@ -77,10 +76,10 @@ def test_a_feature_that_is_not_kept_is_read_from_the_records(server, tmp_path):
 def test_a_large_local_set_uses_them_until_a_shard_changes(tmp_path, monkeypatch):
     shard = write_records(tmp_path / "set/a.tfrecord", small_rows(30))
     tonearm_command("index", shard.parent)
-    monkeypatch.setattr(columns, "_MAX_BYTES_TO_READ_FOR_LABELS", 0)
+    monkeypatch.setattr(source, "MAX_BYTES_TO_READ_FOR_LABELS", 0)
     data = tonearm.Dataset(shard)
     with monkeypatch.context() as patch:
-        patch.setattr(columns, "scan_columns", None)
+        patch.setattr(source.Source, "_scan", None)
         assert data.labels.tolist() == list(range(30))
     swapped = [0, 2, 1, *range(3, 30)]
     write_records(shard, [small_rows(30)[n] for n in swapped])
@@ -94,7 +93,7 @@ def test_an_outdated_cache_entry_does_not_hide_them(tmp_path, monkeypatch, no_pa
     with monkeypatch.context() as patch:
         patch.setenv("TONEARM_CACHE_DIR", str(tmp_path / "another cache"))
         tonearm_command("index", shard.parent)
-    monkeypatch.setattr(columns, "_MAX_BYTES_TO_READ_FOR_LABELS", 0)
+    monkeypatch.setattr(source, "MAX_BYTES_TO_READ_FOR_LABELS", 0)
     data = tonearm.Dataset(shard)
     no_pass()
     assert data.labels.tolist() == list(range(30))

@@ -11,7 +11,7 @@ from support.cli import tonearm_command
 from support.packing import snapshot
 from support.records import damage_record, small_rows, write_records
 from support.training import pack_tinted
-from tonearm._records.index import indexing
+from tonearm._records import indexing
 from tonearm._storage.remote_path import RemotePath
 
 
@@ -82,10 +82,8 @@ def test_index_spares_other_machines_the_download_until_an_object_changes(
     swapped = [small_rows(9)[n] for n in (0, 1, 2, 4, 3, 5, 6, 7, 8)]
     s3.put_file(write_records(tmp_path / "b", swapped), "bucket/old/b.tfrecord")
     shutil.rmtree(cache)
-    scanned, real = [], indexing.scan_plain
-    monkeypatch.setattr(
-        indexing, "scan_plain", lambda e, c: scanned.append(e.path.name) or real(e, c)
-    )
+    scanned, real = [], (kind := indexing._RecordIndexer)._scan_plain
+    monkeypatch.setattr(kind, "_scan_plain", lambda i, e: scanned.append(e.path.name) or real(i, e))
     labels = tonearm.Dataset("s3://bucket/old", storage_options=options).labels.tolist()
     assert labels == [*range(9), 0, 1, 2, 4, 3, 5, 6, 7, 8]
     assert scanned == ["b.tfrecord"]

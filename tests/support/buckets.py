@@ -1,8 +1,10 @@
 """A bucket on the loopback interface, whose answers a test decides."""
 
+import gzip
 import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 from urllib.parse import parse_qs, unquote, urlsplit
 
 
@@ -12,8 +14,11 @@ class _Server(ThreadingHTTPServer):
 
 @contextmanager
 def serving(answer, tls=None):
-    """`answer(method, path, query)` gives a status and a body. Yields the URL and the replies."""
-    replies = []
+    """`answer(method, path, query)` gives a status, a body and perhaps headers.
+
+    Yields the URL, and a list of the requests.
+    """
+    requests = []
 
     class Handler(BaseHTTPRequestHandler):
         def log_message(self, *_):
@@ -21,15 +26,25 @@ def serving(answer, tls=None):
 
         def do_GET(self):
             address = urlsplit(self.path)
-            status, body = answer(self.command, unquote(address.path), parse_qs(address.query))
-            if status == 200 and (asked := self.headers.get("Range")):
+            path, query = unquote(address.path), parse_qs(address.query)
+            requests.append(SimpleNamespace(path=path, query=query, headers=self.headers))
+            status, body, *more = answer(self.command, path, query)
+            headers, asked = {"ETag": '"1"'} | dict(*more), self.headers.get("Range")
+            is_gzipped = headers.get("x-goog-stored-content-encoding") == "gzip"
+            is_inflated = is_gzipped and "gzip" not in self.headers.get("Accept-Encoding", "")
+            if is_inflated:
+                body = gzip.decompress(body)
+            elif status == 200 and asked:
                 first, last = map(int, asked.removeprefix("bytes=").split("-"))
                 status, body = 206, body[first : last + 1]
-            replies.append((status, len(body)))
+            if not is_inflated:
+                headers["Content-Length"] = len(body)
+                headers |= {"Content-Encoding": "gzip"} if is_gzipped else {}
             self.send_response(status)
-            self.send_header("Content-Length", len(body))
-            self.send_header("ETag", '"1"')
+            for name, value in headers.items():
+                self.send_header(name, value)
             self.end_headers()
+
             if self.command != "HEAD":
                 self.wfile.write(body)
 
@@ -40,7 +55,7 @@ def serving(answer, tls=None):
             server.socket = tls.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
         try:
-            yield f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}", replies
+            yield f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}", requests
         finally:
             server.shutdown()
 

@@ -26,6 +26,7 @@ class Server(ThreadingHTTPServer):
         self.headers, self.file_headers = {}, {}
         # What each request asked for, byte for byte.
         self.targets = []
+        self.authorizations = set()
         self.redirects = {}
         # The path and the length of each reply that held part of a file.
         self.sent = []
@@ -67,6 +68,7 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         server, address = self.server, urlsplit(self.path)
         server.targets.append(self.path)
+        server.authorizations.add(self.headers.get("Authorization"))
         server.linger()
         if address.path in server.redirects:
             return self._reply(302, b"", {"Location": server.redirects[address.path]})

@@ -168,7 +168,8 @@ def list_cache() -> CacheListing:
     for name, entry in cached_files().items():
         held = read_entry(cache_folder() / name)
         source = str(held[1].get("shard", "")).rpartition("/")[0] if held else ""
-        by_source.setdefault(source or "unfinished or damaged", []).append(entry)
+        unnamed = "blocks of the Hub's files" if entry.is_block else "unfinished or damaged"
+        by_source.setdefault(source or unnamed, []).append(entry)
     sets = [
         CachedSet(
             source,

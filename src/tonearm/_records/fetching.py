@@ -5,6 +5,7 @@ mirror holds. A record is there if its checksums are right, so ranks share mirro
 and a crash or a changed shard can only cause a miss.
 """
 
+import itertools
 import os
 import threading
 import zlib
@@ -13,7 +14,7 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeAlias, cast
+from typing import TypeAlias
 
 import numpy as np
 
@@ -24,12 +25,14 @@ from tonearm._records.features import Numbers
 from tonearm._records.shard_file import ShardFile
 from tonearm._storage.cache import CacheBudget, entry_lock, shown_cache_folder
 from tonearm._storage.remote_path import RemotePath
-from tonearm._storage.store import REQUESTS_AT_ONCE, Store, attempts
+from tonearm._storage.store import REQUESTS_AT_ONCE, RemoteObject, Store, attempts
 
 # Records in memory, and which of these holds each record of a batch.
 Fetched: TypeAlias = tuple[Sequence[_native.Frames], Numbers]
 # A shard's number, and the start and stop of some of its bytes.
 _Run: TypeAlias = tuple[int, int, int]
+# Where some bytes start, and the memory that they are to fill.
+_Wanted: TypeAlias = tuple[RemoteObject, int, memoryview]
 
 # Short, since real damage is waited for too, in every epoch.
 _FIRST_PAUSE_SECONDS = 0.004
@@ -72,7 +75,8 @@ class Fetcher:
         self._shards = shards
         self._mirrored = mirrored
         self._closed = threading.Event()
-        self._in_bulk = in_bulk and any(map(_s3_path, shards.values()))
+        self._in_bulk = in_bulk and any(shard.access == "remote" for shard in shards.values())
+        self._objects: dict[int, tuple[Store, RemoteObject] | None] = {}
         # In bulk, each of these threads also waits for the replies to one `request`.
         self._disk = DaemonPool(
             REQUESTS_AT_ONCE if self._in_bulk else _LOCAL_THREADS, "tonearm-read"
@@ -87,7 +91,8 @@ class Fetcher:
             runs = self._runs(frames)
             if self._in_bulk:
                 runs = self._fetch_in_bulk(frames, runs)
-            return [self._network.submit(self._fetch, frames, *run) for run in runs]
+            fetch = self._fetch_slowly if self._in_bulk and scattered else self._fetch
+            return [self._network.submit(fetch, frames, *run) for run in runs]
 
         return PendingRead(frames, self._disk.submit(begin))
 
@@ -108,48 +113,60 @@ class Fetcher:
         return [run for run in frames.missing_runs() if not self._shards[run[0]].is_local]
 
     def _fetch_in_bulk(self, frames: _native.Frames, runs: list[_Run]) -> list[_Run]:
-        """One attempt at those that are in S3. It returns the runs that are still missing."""
-        by_store: defaultdict[Store, dict[_Run, tuple[str, int, int]]] = defaultdict(dict)
-        for run in runs:
-            if path := _s3_path(self._shards[run[0]]):
-                by_store[path.store][run] = str(path.key), *run[1:]
-        taken = set()
-        for store, ranges in by_store.items():
-            replies = store.try_ranges(list(ranges.values()), self._closed)
-            for run, content in zip(ranges, replies, strict=True):
-                if content and self._take(frames, *run, content):
-                    taken.add(run)
+        """One cheap attempt at each. It returns the runs that are still missing."""
+        memory = frames.memory().data
+        by_store: defaultdict[Store, dict[_Run, _Wanted]] = defaultdict(dict)
+        places = dict(zip(runs, frames.places(runs), strict=True))
+        for run, place in places.items():
+            number, start, stop = run
+            if found := self._object(number):
+                size = stop - start
+                room = np.empty(size, np.uint8).data if place is None else memory[place:][:size]
+                by_store[found[0]][run] = found[1], start, room
+        arrived: dict[_Run, memoryview] = {}
+        for store, wanted in by_store.items():
+            outcomes = store.read_directly(list(wanted.values()), self._closed)
+            arrived |= {run: wanted[run][2] for run in itertools.compress(wanted, outcomes)}
+        in_place = [run for run in arrived if places[run] is not None]
+        taken = set(itertools.compress(in_place, frames.check_in_place(in_place)))
+        for run, content in arrived.items():
+            if places[run] is None and frames.take(*run, np.frombuffer(content, np.uint8)):
+                taken.add(run)
+            if self._mirrored and run in taken:
+                write_to_mirror(self._shards[run[0]].local_path, run[1], content)
         return [run for run in runs if run not in taken]
 
-    def _take(
-        self, frames: _native.Frames, number: int, start: int, stop: int, content: bytes
-    ) -> bool:
-        is_sound = frames.take(number, start, stop, content)
-        if is_sound and self._mirrored:
-            write_to_mirror(self._shards[number].local_path, start, content)
-        return is_sound
+    def _object(self, number: int) -> tuple[Store, RemoteObject] | None:
+        if number not in self._objects:
+            shard, found = self._shards[number], None
+            if shard.access == "remote" and isinstance(path := shard.path, RemotePath):
+                found = path.store, path.stored(any_version=self._table.has_checksums(number))
+            self._objects[number] = found
+        return self._objects[number]
+
+    def _fetch_slowly(self, frames: _native.Frames, number: int, start: int, stop: int) -> None:
+        self._fetch(frames, number, start, stop)
+        if found := self._object(number):
+            found[0].warn_if_slow()
 
     def _fetch(self, frames: _native.Frames, number: int, start: int, stop: int) -> None:
         shard, replies = self._shards[number], []
         for _ in attempts(_FIRST_PAUSE_SECONDS):
             try:
-                content = shard.read(start, stop)
+                content = shard.read(start, stop, any_version=self._table.has_checksums(number))
             except OSError as error:
                 _require_unchanged(shard)
                 raise unreadable(shard.path, error) from None
-            if self._take(frames, number, start, stop, content) or self._closed.is_set():
+            is_intact = frames.take(number, start, stop, np.frombuffer(content, np.uint8))
+            if is_intact and self._mirrored:
+                write_to_mirror(shard.local_path, start, content)
+            if is_intact or self._closed.is_set():
                 return
             replies.append(zlib.crc32(content))
         _require_unchanged(shard)
         # What is wrong in the same way twice is wrong in the store, and stays with its record.
         if len(set(replies)) == len(replies):
             raise TonearmError(f"{printable(shard.path)} cannot be read: every reply was corrupt.")
-
-
-def _s3_path(shard: ShardFile) -> RemotePath | None:
-    path = shard.path
-    is_in_s3 = isinstance(path, RemotePath) and path.store.is_s3
-    return cast(RemotePath, path) if is_in_s3 and shard.access == "remote" else None
 
 
 def _require_unchanged(shard: ShardFile) -> None:
@@ -188,7 +205,7 @@ def reserve_mirrors(sizes: Mapping[Path, int], budget: int | None) -> None:
         )
 
 
-def write_to_mirror(path: Path, start: int, content: bytes) -> None:
+def write_to_mirror(path: Path, start: int, content: bytes | memoryview) -> None:
     """A failure, such as a full disk, only means fetching these records again."""
     with suppress(OSError), path.open("r+b", buffering=0) as file:
         room = max(os.fstat(file.fileno()).st_size - start, 0)

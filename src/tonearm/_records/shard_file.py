@@ -71,8 +71,11 @@ class ShardFile:
             return self.access != "copy" and file_info(self.path) != self.info
         return False
 
-    def read(self, start: int, stop: int) -> bytes:
-        """Plain bytes, unchecked."""
+    def read(self, start: int, stop: int, *, any_version: bool = False) -> bytes:
+        """Plain bytes, unchecked. `any_version` is for those who will check them."""
+        if self.access == "remote":
+            assert isinstance(self.path, RemotePath)
+            return self.path.read_range(start, stop, any_version=any_version)
         if self.access == "stream":
             assert self.compression
             points = self.entry.with_suffix(".points")

@@ -27,7 +27,9 @@ from tonearm._errors import printable
 
 DEFAULT_LIMIT = "100 GB"
 # Nothing else is counted or deleted, since the folder may be one that the user also uses.
-_OURS = re.compile(r"\.?([0-9a-f]{32})\.(index|table|records|points|mirror|seek)(\.[0-9a-f]+\.tmp)?")
+_OURS = re.compile(
+    r"\.?([0-9a-f]{32})\.(index|table|records|points|mirror|seek|block)(\.[0-9a-f]+\.tmp)?"
+)
 # For a user with no home folder. Every look into it is a miss, and not even root can write there.
 _NOWHERE = Path(os.devnull, "tonearm")
 
@@ -64,6 +66,10 @@ class CachedFiles:
     files: list[str] = field(default_factory=list)
     bytes: int = 0
     last_used: float = 0
+
+    @property
+    def is_block(self) -> bool:
+        return self.files[0].endswith(".block")
 
     def delete(self) -> None:
         for path in self.files:
@@ -224,6 +230,10 @@ class CacheBudget:
         held = cached_files()
         staying = sum(held[name].bytes for name in held.keys() & leased_names() - self._keep)
         return min(self.limit, _free_on_disk() + sum(h.bytes for h in held.values())) - staying
+
+    def keep(self, name: str) -> None:
+        with self._lock:
+            self._keep.add(name)
 
     def claim(self, size: int) -> bool:
         with self._lock:

@@ -15,8 +15,9 @@ from urllib.parse import unquote
 
 from tonearm._errors import TonearmError, UsageError, printable, unreadable
 from tonearm._files import replacing
+from tonearm._storage.protocols import open_store
 from tonearm._storage.remote_path import Catalogue, RemotePath
-from tonearm._storage.store import FileInfo, Store
+from tonearm._storage.store import FileInfo
 from tonearm._storage.store_errors import without_secrets
 
 AnyPath: TypeAlias = Path | RemotePath
@@ -46,7 +47,7 @@ class Locator:
         if protocol == "file":
             return _expand_home(unquote(key))
         root = f"{protocol}://{host}"
-        catalogue = self._catalogues.setdefault(root, Catalogue(Store(root, self._options)))
+        catalogue = self._catalogues.setdefault(root, Catalogue(open_store(root, self._options)))
         key, mark, query = key.partition("?") if catalogue.store.is_web else (key, "", "")
         place = PurePosixPath("/" + key.lstrip("/"))
         return RemotePath(catalogue, catalogue.store.shown, place, mark + query)
@@ -55,7 +56,7 @@ class Locator:
 def local_path(path: str | os.PathLike[str], what: str) -> Path:
     """For what is only ever on a local disk. pathlib would take a URL for a folder's name."""
     text = os.fspath(path)
-    if re.match(r"(s3a?|gc?s|https?):/", text) or is_url(text):
+    if re.match(r"(s3a?|gc?s|https?|hf):/", text) or is_url(text):
         raise UsageError(f"{what} must be a local path, not {printable(without_secrets(text))}.")
     expanded = Path(_expand_home(text))
     try:

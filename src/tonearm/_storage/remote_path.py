@@ -12,7 +12,7 @@ from typing import Any, BinaryIO, Self, cast
 from urllib.parse import unquote
 
 from tonearm._parallel import ordered_map
-from tonearm._storage.store import ATTEMPTS, REQUESTS_AT_ONCE, FileInfo, Store
+from tonearm._storage.store import ATTEMPTS, REQUESTS_AT_ONCE, FileInfo, RemoteObject, Store
 from tonearm._storage.store_errors import gunzipped, unsigned_query
 
 
@@ -122,16 +122,20 @@ class RemotePath:
         except FileNotFoundError:
             return True
 
-    def read_range(self, start: int, stop: int) -> bytes:
-        size = self.info.size
-        return self.store.read(self._address, start, min(stop, size), size)
+    def stored(self, *, any_version: bool = False) -> RemoteObject:
+        return RemoteObject(self._address, self.info, any_version)
+
+    def read_range(self, start: int, stop: int, *, any_version: bool = False) -> bytes:
+        """It is an error if the object has changed, unless `any_version` will do."""
+        stored = self.stored(any_version=any_version)
+        return self.store.read(stored, start, min(stop, stored.info.size))
 
     def agreed_range(self, start: int, stop: int) -> bytes:
         """For a few bytes that have no checksum: the reply that comes twice."""
         known = self.catalogue.agreed
         if (request := (self._address, start, stop)) not in known:
             replies: list[bytes] = []
-            while (reply := self.read_range(start, stop)) not in replies:
+            while (reply := self.read_range(start, stop, any_version=True)) not in replies:
                 if len(replies) == ATTEMPTS:
                     raise OSError(errno.EIO, "every reply differs from the others")
                 replies.append(reply)
@@ -210,6 +214,8 @@ class Catalogue:
         """None unless it is a file."""
         if key not in self._files:
             path = PurePosixPath(key)
+            if self.store.finds_by_listing:
+                self.names(str(path.parent))
             siblings = None if self.store.is_web else self._folders.get(str(path.parent))
             try:
                 self._files[key] = (

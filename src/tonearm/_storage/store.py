@@ -7,22 +7,24 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeVar
 
 from tonearm._errors import UsageError, printable, warn
+from tonearm._parallel import DaemonPool, wait_for_result
+from tonearm._storage.direct import Address, DirectReader, Failure
 from tonearm._storage.store_errors import (
+    ChangedError,
     Diagnosis,
     LastingError,
+    Postponed,
     Watchdog,
+    WatchedRequest,
     diagnose,
     encoding_problem,
-    has_shard_name,
     is_gzipped_twice,
     without_secrets,
 )
-
-if TYPE_CHECKING:
-    from tonearm._storage.range_requests import PresignedReader
 
 T = TypeVar("T")
 
@@ -34,14 +36,12 @@ _ATTEMPTS_TO_REACH = 5
 FIRST_PAUSE_SECONDS = 0.1
 # Multiples of the first, which add up to about a minute.
 _PAUSES = (1, 3, 9, 27, 80, 200, 300)
-_LONGEST_RETRY_AFTER_SECONDS = 120
 PATIENCE_SECONDS = 30
 # A long reply gets more time, as if it came at this rate.
 _SLOWEST_BYTES_A_SECOND = 50_000
 # A client may have spent minutes on retries of its own.
 _MAX_SECONDS_OF_RETRIES = 120
 
-_EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs", "http": "http", "https": "http"}
 # Each client has its own name for what changes when an object is written.
 _VERSION_KEYS = (
     "ETag",
@@ -60,6 +60,14 @@ class FileInfo(NamedTuple):
     version: str
 
 
+class RemoteObject(NamedTuple):
+    key: str
+    # As it was when it was opened.
+    info: FileInfo
+    # True where checksums would show a change, so that the version need not be checked.
+    any_version: bool = False
+
+
 def attempts(first_pause: float) -> Iterator[int]:
     """Pauses ever longer between attempts, by uneven amounts so that ranks fall out of step."""
     deadline = time.monotonic() + _MAX_SECONDS_OF_RETRIES
@@ -75,54 +83,69 @@ def _jitter() -> float:
     return random.SystemRandom().uniform(0.5, 1.5)
 
 
+def patience(expected_bytes: int = 0) -> float:
+    return PATIENCE_SECONDS + expected_bytes / _SLOWEST_BYTES_A_SECOND
+
+
+@dataclass
+class _ProcessState:
+    """A forked child needs its own, and must not close its parent's."""
+
+    watchdog: Watchdog = field(default_factory=Watchdog)
+    direct: DirectReader = field(default_factory=DirectReader)
+    finder: DaemonPool = field(default_factory=lambda: DaemonPool(16, "tonearm-address"))
+    # Clients by their purpose, and addresses by their object.
+    made: dict[Any, Any] = field(default_factory=dict)
+    locks: dict[Any, threading.Lock] = field(default_factory=dict)
+    # When a server asks one request to wait, all do.
+    busy_until: float = 0
+    has_warned: bool = False
+
+
 class Store:
-    """`root` is a URL with no path. Each `key` begins with a slash."""
+    """`root` is a URL with no path. Each `key` begins with a slash.
+
+    This class serves any of fsspec's protocols. Its subclasses know more about theirs.
+    """
+
+    is_web = False
+    # Whether a file is found at less cost by listing its folder, once for all the files there.
+    finds_by_listing = False
+    _extra: str | None = None
+    _access_advice = "Check the credentials, or for a public bucket, the storage option anon"
+    _max_pause_seconds = 120
+    # Whether `_find_address` is implemented.
+    _has_addresses = False
 
     def __init__(self, root: str, options: Mapping[str, Any]) -> None:
         self.protocol = root.partition("://")[0]
-        self.is_web = self.protocol in ("http", "https")
         self.shown = without_secrets(root)
-        self.is_s3 = _EXTRAS.get(self.protocol) == "s3"
         self._root = root
         self._options = dict(options)
-        self._clients: dict[int, Any] = {}
-        self._presigned: dict[int, PresignedReader | None] = {}
-        self._watchdogs: dict[int, Watchdog] = {}
+        self._states: dict[int, _ProcessState] = {}
         self._has_answered = False
-        # When a server asks one request to wait, all do.
-        self._busy_until = 0.0
         self.ignores_ranges: bool | None = None
         # The keys that are served with `Content-Encoding: gzip`.
         self.gzip_encoded: set[str] = set()
+        # A key, its version, and another tag that replies give to that version.
+        self._same_versions: set[tuple[str, str, str]] = set()
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {
-            "_clients": {},
-            "_presigned": {},
-            "_watchdogs": {},
-            "_busy_until": 0.0,
-        }
+        return self.__dict__ | {"_states": {}}
+
+    # What is there.
 
     def info(self, key: str) -> FileInfo | None:
-        """None for a folder, which on the web is any page."""
+        """None for a folder."""
         try:
-            info = self._ask(key, lambda: self._call("info", key))
+            entry = self._ask(key, lambda: self._call("info", key))
         except OSError as error:
             # Credentials for `set/` do not cover `set`. And a refused HEAD has no body that could
             # name its cause, such as an expired token, while a refused listing has.
-            is_refused = error.errno in (errno.EACCES, errno.EINVAL)
-            if is_refused and not self.is_web and self._is_folder(key):
+            if error.errno in (errno.EACCES, errno.EINVAL) and self._is_folder(key):
                 return None
             raise
-        path, _, query = key.partition("?")
-        if info["type"] == "page" and (query or has_shard_name(path)) and not self._is_folder(path):
-            raise LastingError(
-                "the server sends a web page (text/html) in its place, perhaps to ask for a "
-                "login. Give the address of the file itself"
-            )
-        if info.get("is_gzipped"):
-            self.gzip_encoded.add(key)
-        return _file_info(info) if info["type"] == "file" else None
+        return self._described(key, entry) if entry["type"] == "file" else None
 
     def _is_folder(self, key: str) -> bool:
         with suppress(FileNotFoundError, PermissionError):
@@ -132,66 +155,143 @@ class Store:
     def listing(self, key: str) -> dict[str, FileInfo | None]:
         """Names of folders end in a slash. A web page's links come with no size or version."""
         folder = key.rstrip("/") + "/"
-        entries = self._ask(folder, lambda: self._call("ls", folder, detail=True))
+        entries = self._ask(folder, lambda: self._list(folder))
         fsspec_path = self._client._strip_protocol(self._root + folder)  # noqa: SLF001 (fsspec's API)
         prefix = fsspec_path.rstrip("/") + "/"
         found: dict[str, FileInfo | None] = {}
         for entry in entries:
             name = entry["name"].removeprefix(prefix).removeprefix("./").rstrip("/")
-            is_link = self.is_web and any(mark in name for mark in "?#:")
             if entry["name"].startswith(prefix) and name.strip(".") and "/" not in name:
                 if entry["type"] == "directory":
                     found[name + "/"] = None
-                elif not is_link:
-                    found[name] = None if self.is_web else _file_info(entry)
+                elif not self.is_web:
+                    found[name] = self._described(folder + name, entry)
+                elif not any(mark in name for mark in "?#:"):
+                    found[name] = None
         return found
 
-    def read(self, key: str, start: int, stop: int, size: int) -> bytes:
-        """Exactly those bytes of an object that has `size`."""
+    def _list(self, folder: str) -> Any:
+        return self._call("ls", folder, detail=True)
 
-        is_encoded = key in self.gzip_encoded
-        options: dict[str, Any] = {"decode": not is_encoded} if self.is_web else {}
-        if self.protocol == "hf":
-            # Its client would read 5 MB ahead of each range.
-            options["cache_type"] = "none"
+    def _described(self, key: str, entry: Mapping[str, Any]) -> FileInfo:
+        if entry.get("size") is None:
+            raise LastingError("the server does not give its size")
+        if entry.get("contentEncoding") == "gzip":
+            self.gzip_encoded.add(key)
+        version = next((entry[name] for name in _VERSION_KEYS if entry.get(name) is not None), "")
+        return FileInfo(int(entry["size"]), str(version))
 
-        def request() -> bytes:
-            expected = size if self.ignores_ranges else stop - start
-            reply: bytes = self._call("cat_file", key, expected, start=start, end=stop, **options)
+    # Reading.
+
+    def read(self, stored: RemoteObject, start: int, stop: int) -> bytes:
+        """Exactly those bytes."""
+        key, size = stored.key, stored.info.size
+
+        def request() -> tuple[bytes, str]:
+            reply, tag = self._get(stored, start, stop)
             is_whole = len(reply) in (stop - start, size)
+            is_encoded = key in self.gzip_encoded
             if is_encoded and (not is_whole or (start == 0 and is_gzipped_twice(reply))):
                 raise LastingError(encoding_problem("gzip"))
             if not is_whole:
                 raise OSError(errno.EIO, f"{len(reply):,} of {stop - start:,} bytes came")
             if stop - start < size:
                 self.ignores_ranges = len(reply) == size
-            return reply[start:stop] if len(reply) == size else reply
+            return reply[start:stop] if len(reply) == size else reply, tag
 
-        return self._ask(key, request) if start < stop else b""
+        if start >= stop:
+            return b""
+        content, tag = self._ask(key, request)
+        self._require_version(stored, tag)
+        return content
 
-    def try_ranges(
-        self, ranges: Sequence[tuple[str, int, int]], abandoned: threading.Event
-    ) -> list[bytes | None]:
-        """From S3, each key's bytes from start to stop, at little cost. For None, use `read`."""
-        if (process := os.getpid()) not in self._presigned:
-            self._presigned.setdefault(process, self._presigned_reader())
-        reader = self._presigned[process]
-        return reader.read(ranges, abandoned) if reader else [None] * len(ranges)
+    def _get(self, stored: RemoteObject, start: int, stop: int) -> tuple[bytes, str]:
+        """One attempt. With the bytes comes the tag of their version, if the reply has one."""
+        return self._call("cat_file", stored.key, stop - start, start=start, end=stop), ""
 
-    def _presigned_reader(self) -> "PresignedReader | None":
-        import fsspec
+    def _require_version(self, stored: RemoteObject, tag: str) -> None:
+        """Or a range of a replaced object would pass for one of the object that was opened."""
+        version = stored.info.version
+        if stored.any_version or not version or tag == version:
+            return
+        if (stored.key, version, tag) not in self._same_versions:
+            with suppress(FileNotFoundError):
+                if self.info(stored.key) == stored.info:
+                    self._same_versions.update([(stored.key, version, tag)] if tag else [])
+                    return
+            raise ChangedError
 
+    def read_directly(
+        self, ranges: Sequence[tuple[RemoteObject, int, memoryview]], abandoned: threading.Event
+    ) -> list[bool]:
+        """One cheap attempt to fill each memory from its start on. For False, use `read`."""
+        state = self._state
+        if (
+            not self._has_addresses
+            or state.direct.is_resting
+            or time.monotonic() < state.busy_until
+        ):
+            return [False] * len(ranges)
+        addresses = self._addresses({stored for stored, _, _ in ranges})
+        usable = [
+            (address, start, memory, stored.any_version)
+            for stored, start, memory in ranges
+            if (address := addresses[stored])
+        ]
+        arrived = iter(state.direct.read(usable, abandoned))
+        return [bool(addresses[stored] and next(arrived)) for stored, _, _ in ranges]
+
+    def warn_if_slow(self) -> None:
+        """For when `read` has given what `read_directly` did not."""
+        state = self._state
+        if state.direct.problem and not state.has_warned:
+            state.has_warned = True
+            warn(
+                f"A full shuffle of {printable(self.shown)} is slow, since it cannot use direct "
+                f'range requests: {printable(state.direct.problem)}. shuffle="blocks" needs '
+                "far fewer requests."
+            )
+
+    def _addresses(self, objects: set[RemoteObject]) -> dict[RemoteObject, Address | None]:
+        state = self._state
+        found = {stored: state.made.get(stored[:2]) for stored in objects}
+        unknown = [stored for stored, one in found.items() if not (one and one.is_current)]
+        futures = [state.finder.submit(self._address_or_none, stored) for stored in unknown]
+        found.update(zip(unknown, map(wait_for_result, futures), strict=True))
+        if any(one and one.needs_proxy for one in found.values()):
+            state.direct.rest("a proxy is in use")
+            return dict.fromkeys(found)
+        return {
+            stored: one if one and self._is_direct(one) else None for stored, one in found.items()
+        }
+
+    def _address_or_none(self, stored: RemoteObject) -> Address | None:
+        """A failure that matters is met again by `read`, which can retry and explain it."""
+        direct = self._state.direct
         try:
-            from tonearm._storage.range_requests import PresignedReader, may_presign
-        except ImportError:
-            warn("S3 is read several times as fast with pycurl: pip install 'tonearm[s3]'")
-            return None
-        options = fsspec.config.conf.get("s3", {}) | self._options
-        if not may_presign(options):
-            return None
-        # Unless it is told, botocore presigns in an old way that newer buckets refuse.
-        signer = self._connect(cache_regions=True, config_kwargs={"signature_version": "s3v4"})
-        return PresignedReader(signer, self._root, options.get("profile"))
+            return None if direct.is_resting else self._address(stored)
+        except Failure as failure:
+            direct.rest(str(failure))
+        except Postponed:
+            pass
+        except Exception as error:
+            found = diagnose(error, self._access_advice)
+            direct.note(Failure(str(found.error.strerror), is_lasting=not found.may_pass))
+        return None
+
+    def _address(self, stored: RemoteObject) -> Address:
+        return self._made(
+            stored[:2], lambda: self._find_address(stored), lambda one: one.is_current
+        )
+
+    def _find_address(self, stored: RemoteObject) -> Address:
+        """Raises Failure if the options rule out direct requests."""
+        raise NotImplementedError
+
+    def _is_direct(self, address: Address) -> bool:
+        return True
+
+    # Writing.
 
     def upload(self, local: str, key: str) -> None:
         self._ask(key, lambda: self._client.put_file(local, self._root + key), is_long=True)
@@ -204,33 +304,32 @@ class Store:
     def delete(self, key: str) -> None:
         self._ask(key, lambda: self._call("rm_file", key))
 
+    # Requests, and their retries.
+
     def _call(self, method: str, key: str, expected_bytes: int = 0, **keywords: Any) -> Any:
+        client = keywords.pop("client", None) or self._client
         # A listing may have any number of pages.
-        if self._client.async_impl and (method != "ls" or self.is_web):
-            keywords["timeout"] = PATIENCE_SECONDS + expected_bytes / _SLOWEST_BYTES_A_SECOND
-        reply = getattr(self._client, method)(self._root + key, **keywords)
+        if client.async_impl and (method != "ls" or self.is_web):
+            keywords["timeout"] = patience(expected_bytes)
+        reply = getattr(client, method)(self._root + key, **keywords)
         # With older aiohttp, that is what a request that has timed out gives.
         if reply is None and method != "rm_file":
             raise TimeoutError
         return reply
 
     def _ask(self, key: str, request: Callable[[], T], *, is_long: bool = False) -> T:
-        if (process := os.getpid()) not in self._watchdogs:
-            self._watchdogs.setdefault(process, Watchdog())
         path, _, query = key.partition("?")
+        is_signed = self.is_web and bool(query)
         deadline = time.monotonic() + _MAX_SECONDS_OF_RETRIES
         delay = None if is_long else "the reply is slow, or has stalled"
-        with self._watchdogs[process].watching(self.shown + path, delay) as watched:
+        with self._state.watchdog.watching(self.shown + path, delay) as watched:
             for attempt in range(1, ATTEMPTS + 1):
-                if (wait := self._busy_until - time.monotonic()) > 0:
-                    watched.delay = "the server has asked for a pause (Retry-After)"
-                    time.sleep(wait)
                 try:
-                    reply = request()
+                    reply = self._when_allowed(request, watched)
                 except UsageError:
                     raise
                 except Exception as error:
-                    found = diagnose(error, is_web=self.is_web, is_signed=bool(query))
+                    found = diagnose(error, self._access_advice, is_signed=is_signed)
                 else:
                     self._has_answered = True
                     return reply
@@ -245,50 +344,62 @@ class Store:
                 time.sleep(FIRST_PAUSE_SECONDS * _PAUSES[attempt - 1] * _jitter())
         raise OSError(errno.EIO, f"{found.error.strerror}, in {attempt} attempts")
 
+    def _when_allowed(self, request: Callable[[], T], watched: WatchedRequest) -> T:
+        if (wait := self._state.busy_until - time.monotonic()) > 0:
+            watched.delay = "the server has asked for a pause (Retry-After)"
+            time.sleep(wait)
+        while True:
+            try:
+                return request()
+            except Postponed as postponed:
+                watched.delay = postponed.reason
+                time.sleep(postponed.seconds)
+
     def _pause_all(self, found: Diagnosis) -> None:
-        if found.retry_after > _LONGEST_RETRY_AFTER_SECONDS:
+        if found.retry_after > self._max_pause_seconds:
             raise LastingError(
                 f"{found.error.strerror}, and asks for a pause of {found.retry_after:,.0f} s "
-                f"(Retry-After). tonearm waits for at most {_LONGEST_RETRY_AFTER_SECONDS} s"
+                f"(Retry-After). tonearm waits for at most {self._max_pause_seconds} s"
             )
-        self._busy_until = max(self._busy_until, time.monotonic() + found.retry_after)
+        state = self._state
+        state.busy_until = max(state.busy_until, time.monotonic() + found.retry_after)
+
+    # Clients.
+
+    @property
+    def _state(self) -> _ProcessState:
+        process = os.getpid()
+        return self._states.get(process) or self._states.setdefault(process, _ProcessState())
+
+    def _made(
+        self, name: object, make: Callable[[], T], is_current: Callable[[T], bool] = bool
+    ) -> T:
+        """What `make` gives, made by only one thread, and kept for as long as it is current."""
+        state = self._state
+        with state.locks.setdefault(name, threading.Lock()):
+            if name not in state.made or not is_current(state.made[name]):
+                state.made[name] = make()
+            made: T = state.made[name]
+            return made
 
     @property
     def _client(self) -> Any:
-        # A forked child needs its own, and must not close its parent's.
-        if (process := os.getpid()) not in self._clients:
-            self._clients.setdefault(process, self._connect())
-        return self._clients[process]
+        return self._made("client", self._connect)
 
-    def _connect(self, **more: Any) -> Any:
-        import fsspec
-
+    def _connect(self, **changes: Any) -> Any:
         options = {"skip_instance_cache": True, "use_listings_cache": False} | self._options
-        if self.is_s3:
-            pool = {"max_pool_connections": REQUESTS_AT_ONCE, "parameter_validation": False}
-            configured = fsspec.config.conf.get("s3", {}).get("config_kwargs", {})
-            options["config_kwargs"] = pool | configured | self._options.get("config_kwargs", {})
         try:
-            if self.is_web:
-                from tonearm._storage.web_client import WebClient, session_options
-
-                chosen = self._options.get("client_kwargs", {})
-                options["client_kwargs"] = session_options(PATIENCE_SECONDS) | chosen
-                return WebClient(**options)
-            kind = fsspec.get_filesystem_class(self.protocol)
-            # Such as the account in abfs://container@account.dfs.core.windows.net.
-            in_url = kind._get_kwargs_from_urls(self._root)  # noqa: SLF001 (fsspec's API)
-            return kind(**in_url | options | more)
+            return self._new_client(options | changes)
         except ImportError as error:
-            extra = _EXTRAS.get(self.protocol)
-            remedy = f"pip install 'tonearm[{extra}]'" if extra else error
+            remedy = f"pip install 'tonearm[{self._extra}]'" if self._extra else error
             raise UsageError(f"{self.protocol}:// needs another package: {remedy}") from None
         except (TypeError, ValueError) as error:
             raise UsageError(f"{printable(self.shown)} cannot be opened: {error}.") from None
 
+    def _new_client(self, options: dict[str, Any]) -> Any:
+        import fsspec
 
-def _file_info(info: Mapping[str, Any]) -> FileInfo:
-    if info.get("size") is None:
-        raise LastingError("the server does not give its size")
-    version = next((info[key] for key in _VERSION_KEYS if info.get(key) is not None), "")
-    return FileInfo(int(info["size"]), str(version))
+        kind = fsspec.get_filesystem_class(self.protocol)
+        # Such as the account in abfs://container@account.dfs.core.windows.net.
+        in_url = kind._get_kwargs_from_urls(self._root)  # noqa: SLF001 (fsspec's API)
+        return kind(**in_url | options)

@@ -7,7 +7,7 @@ import socket
 import threading
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from email.utils import mktime_tz, parsedate_tz
@@ -77,6 +77,19 @@ class LastingError(OSError):
         return LastingError, (self.strerror,)
 
 
+class ChangedError(LastingError):
+    def __init__(self) -> None:
+        super().__init__("it has been changed, replaced or deleted since it was opened")
+
+
+class Postponed(Exception):
+    """The request may not be sent yet."""
+
+    def __init__(self, reason: str, seconds: float) -> None:
+        self.reason = reason
+        self.seconds = seconds
+
+
 class Diagnosis(NamedTuple):
     # It holds no signed URL.
     error: OSError
@@ -90,7 +103,9 @@ def _status_may_pass(status: int) -> bool:
     return status in (408, 429) or (status not in (501, 505) and not 400 <= status < 500)
 
 
-def diagnose(error: BaseException, *, is_web: bool, is_signed: bool) -> Diagnosis:
+def diagnose(error: BaseException, access_advice: str, *, is_signed: bool = False) -> Diagnosis:
+    if is_signed:
+        access_advice = "The address's signature may have expired"
     if isinstance(error, LastingError):
         return Diagnosis(error)
     causes = [error] if error.__cause__ is None else [error, error.__cause__]
@@ -103,6 +118,8 @@ def diagnose(error: BaseException, *, is_web: bool, is_signed: bool) -> Diagnosi
         return Diagnosis(LastingError(problem))
     if "TooManyRedirects" in codes:
         return Diagnosis(LastingError("the server redirects it in a loop, or too many times"))
+    if codes & {"OfflineModeIsEnabled", "LocalTokenNotFoundError"}:
+        return Diagnosis(LastingError(_words(error)))
 
     status = _status(error)
     if isinstance(error, FileNotFoundError) or status == 404:
@@ -110,12 +127,12 @@ def diagnose(error: BaseException, *, is_web: bool, is_signed: bool) -> Diagnosi
     lacks_credentials = "Credential" in type(error).__name__
     if isinstance(error, PermissionError) or status in (401, 403) or lacks_credentials:
         cause = f"HTTP {status}" if status else _words(error)
-        advice = _access_advice(is_web, is_signed)
-        return Diagnosis(PermissionError(errno.EACCES, f"access is refused ({cause}). {advice}"))
+        problem = f"access is refused ({cause}). {access_advice}"
+        return Diagnosis(PermissionError(errno.EACCES, problem))
     if status:
         problem = f"the server answered HTTP {status}"
         if status == 400 and is_signed:
-            problem += f". {_access_advice(is_web, is_signed)}"
+            problem += f". {access_advice}"
         return Diagnosis(OSError(errno.EIO, problem), _status_may_pass(status), _retry_after(error))
     if isinstance(error, TypeError):
         raise UsageError(f"A storage option is wrong: {_words(error)}.") from None
@@ -132,17 +149,9 @@ def _diagnose_other(error: BaseException, codes: set[str]) -> Diagnosis:
     is_unreachable = (
         number == errno.ECONNREFUSED
         or isinstance(error.__cause__, socket.gaierror)
-        or "EndpointConnectionError" in codes
+        or bool(codes & {"EndpointConnectionError", "ConnectError"})
     )
     return Diagnosis(OSError(errno.EIO, _words(error)), True, is_unreachable=is_unreachable)
-
-
-def _access_advice(is_web: bool, is_signed: bool) -> str:
-    if is_signed:
-        return "The address's signature may have expired"
-    if is_web:
-        return "Check the credentials"
-    return "Check the credentials, or for a public bucket, the storage option anon"
 
 
 def _codes(error: BaseException) -> list[str]:
@@ -169,8 +178,21 @@ def is_gcs_forbidden(error: BaseException) -> bool:
     return type(error) is OSError and str(error).startswith("Forbidden: ")
 
 
+class RateLimit(NamedTuple):
+    # How many are left, and for how long.
+    requests: int
+    seconds: int
+
+
+def rate_limit(headers: Mapping[str, str]) -> RateLimit | None:
+    found = re.search(r";\s*r=(\d{1,9})\s*;\s*t=(\d{1,9})", headers.get("RateLimit", ""))
+    return RateLimit(int(found[1]), int(found[2])) if found else None
+
+
 def _retry_after(error: BaseException) -> float:
     headers = getattr(getattr(error, "response", error), "headers", None) or {}
+    if (left := rate_limit(headers)) and not left.requests:
+        return left.seconds
     asked = str(headers.get("Retry-After", "")).strip()
     if re.fullmatch(r"\d+(\.\d+)?", asked):
         return float(asked)

@@ -7,19 +7,21 @@ from urllib.parse import quote
 
 import aiohttp
 import yarl
+from fsspec.asyn import sync_wrapper
 from fsspec.implementations.http import HTTPFileSystem
 
+from tonearm._storage.direct import LEGAL_IN_A_URL
 from tonearm._storage.store_errors import LastingError, encoding_problem, gunzipped_start
 
 _SNIFFED_BYTES = 512
-_LEGAL_IN_A_URL = "%/?:@!$&'()*+,;=[]|{}^"
+_ACCEPT_GZIP = {"Accept-Encoding": "gzip"}
 
 
 class _Request(aiohttp.ClientRequest):  # type: ignore[misc]
     """Escapes only what a request line cannot hold, since a signature covers the other bytes."""
 
     def __init__(self, method: str, url: yarl.URL, **keywords: Any) -> None:
-        target = quote(url.raw_path_qs, _LEGAL_IN_A_URL, errors="surrogateescape")
+        target = quote(url.raw_path_qs, LEGAL_IN_A_URL, errors="surrogateescape")
         if target != url.raw_path_qs:
             url = yarl.URL(f"{url.origin()}{target}", encoded=True)
         super().__init__(method, url, **keywords)
@@ -40,6 +42,8 @@ class WebClient(HTTPFileSystem):  # type: ignore[misc]
         super().__init__(**options)
         # So that another attempt begins at the step that failed.
         self._head_is_no_use: set[str] = set()
+        # How each URL was last sent, if it was not redirected.
+        self._plain_requests: dict[str, tuple[str, dict[str, str]]] = {}
 
     def encode_url(self, url: str) -> yarl.URL:
         if "?" not in url:
@@ -55,13 +59,17 @@ class WebClient(HTTPFileSystem):  # type: ignore[misc]
         async with await self._send("GET", url, decode=False) as reply:
             if _is_html(reply.headers) and not _is_binary(await _start_of(reply)):
                 return {"type": "page"}
+            if not _is_inflated_by_google(reply.headers):
+                return _described(reply.headers)
+        async with await self._send("GET", url, _ACCEPT_GZIP, decode=False) as reply:
             return _described(reply.headers)
 
     async def _head(self, url: str) -> Any:
         """The headers, or None if it takes a GET to learn what the address holds."""
         try:
             async with await self._send("HEAD", url) as reply:
-                if _whole_size(reply.headers) is not None and not _is_html(reply.headers):
+                is_plain = not (_is_html(reply.headers) or _is_inflated_by_google(reply.headers))
+                if is_plain and _whole_size(reply.headers) is not None:
                     return reply.headers
         # A signature is often good for GET alone, and some servers know no other method.
         except aiohttp.ClientResponseError as error:
@@ -71,11 +79,24 @@ class WebClient(HTTPFileSystem):  # type: ignore[misc]
             pass
         return None
 
-    async def _cat_file(self, url: str, start: int, end: int, decode: bool, **_: Any) -> bytes:
-        wanted = {"Range": f"bytes={start}-{end - 1}"}
-        async with await self._send("GET", url, wanted, decode=decode) as reply:
-            content: bytes = await reply.read()
-            return content
+    async def _read_range(
+        self, url: str, start: int, stop: int, is_encoded: bool
+    ) -> tuple[bytes, str]:
+        """With the tag of the version that the bytes are from."""
+        wanted = {"Range": f"bytes={start}-{stop - 1}"} | (_ACCEPT_GZIP if is_encoded else {})
+        async with await self._send("GET", url, wanted, decode=not is_encoded) as reply:
+            tag = reply.headers.get("ETag") or reply.headers.get("Last-Modified", "")
+            return await reply.read(), tag
+
+    async def _final_request(self, url: str) -> tuple[str, dict[str, str]]:
+        """The URL and the headers of a range request, after any redirects."""
+        if url not in self._plain_requests:
+            async with await self._send("GET", url, {"Range": "bytes=0-0"}) as reply:
+                return _as_sent(reply)
+        return self._plain_requests.pop(url)
+
+    read_range = sync_wrapper(_read_range)
+    final_request = sync_wrapper(_final_request)
 
     async def _send(
         self, method: str, url: str, headers: dict[str, str] | None = None, *, decode: bool = True
@@ -86,7 +107,18 @@ class WebClient(HTTPFileSystem):  # type: ignore[misc]
         session = await self.set_session()
         reply = await session.request(method, self.encode_url(url), **options)
         reply.raise_for_status()
+        if not reply.history and reply.request_info.headers["Accept-Encoding"] == "identity":
+            self._plain_requests[url] = _as_sent(reply)
         return reply
+
+
+def _as_sent(reply: Any) -> tuple[str, dict[str, str]]:
+    return str(reply.request_info.url), dict(reply.request_info.headers)
+
+
+def _is_inflated_by_google(headers: Any) -> bool:
+    """Cloud Storage does that, and ignores ranges, unless the client accepts gzip."""
+    return headers.get("x-goog-stored-content-encoding") == "gzip" and not _encoding(headers)
 
 
 def _described(headers: Any) -> dict[str, Any]:
@@ -94,7 +126,7 @@ def _described(headers: Any) -> dict[str, Any]:
     if encoding and (size is None or encoding not in ("gzip", "x-gzip")):
         raise LastingError(encoding_problem(encoding))
     versions = {name: headers.get(name) for name in ("ETag", "Last-Modified")}
-    return {"type": "file", "size": size, "is_gzipped": bool(encoding), **versions}
+    return {"type": "file", "size": size, "contentEncoding": encoding and "gzip", **versions}
 
 
 def _is_html(headers: Any) -> bool:
