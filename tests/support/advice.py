@@ -69,6 +69,7 @@ def follow_with_flags(command, flags, words, depth=3):
     message = done.stderr.rpartition("error: ")[2]
     assert re.search(words or "", message), message
     assert depth, message
-    assert (offers := offered_flags(message)), message
+    offers = offered_flags(message)
+    assert offers, message
     for offer in offers:
         follow_with_flags(command, [*flags, *offer], None, depth - 1)

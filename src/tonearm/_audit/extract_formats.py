@@ -4,7 +4,6 @@ import base64
 import csv
 import io
 import json
-import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -24,6 +23,8 @@ from tonearm._files import csv_cell
 from tonearm._image_formats import SUFFIXES, format_of
 from tonearm._records.features import OBJECT_PREFIX, Example, Values, key_bytes
 from tonearm._schema.class_map import ClassMap
+from tonearm._sources.labels.coco import FILLED_IN, FLAGS
+from tonearm._sources.labels.masks import encode_mask
 
 ARRAY_SUFFIX = ".npy"
 # Given a stem and a suffix, it returns a name at the top of the output that nothing else has.
@@ -143,13 +144,11 @@ class MaskWriter(PairWriter):
     _has_arrays = False
 
     def _encode(self, title: str, record: Record) -> bytes:
-        ids, out = record.sample[self._name], io.BytesIO()
-        if ids.min() < 0 or ids.max() > np.iinfo(np.uint16).max:
-            self._has_arrays = True
-            np.save(out, ids)
-        else:
-            gray = Image.fromarray(ids if ids.dtype == np.uint8 else ids.astype(np.uint16))
-            gray.save(out, "PNG", compress_type=zlib.Z_RLE)
+        ids = record.sample[self._name]
+        if ids.min() >= 0 and ids.max() <= np.iinfo(np.uint16).max:
+            return encode_mask(ids if ids.dtype == np.uint8 else ids.astype(np.uint16))
+        self._has_arrays = True
+        np.save(out := io.BytesIO(), ids)
         return out.getvalue()
 
     def finish(self) -> list[Path]:
@@ -254,8 +253,8 @@ _VIEW_KEY, _POINT_NAMES_KEY = f"{OBJECT_PREFIX}view", f"{OBJECT_PREFIX}keypoint/
 # Besides those of its target, the features that it has.
 COCO_KEYS = {*_SOURCE_ID_KEYS, _VIEW_KEY, _POINT_NAMES_KEY, f"{OBJECT_PREFIX}class/text"}
 # COCO's own tools need these of every object.
-_REQUIRED = ("area", "iscrowd")
-_KNOWN = (*_REQUIRED, "difficult", "truncated")
+_REQUIRED = ("area", "iscrowd", "category_id")
+_KNOWN = ("area", *FLAGS)
 # For boxes that have no labels.
 _ONLY_CLASS = {1: "object"}
 # Larger ids would not survive JSON readers that hold numbers as doubles.
@@ -304,10 +303,13 @@ class CocoWriter(_TargetWriter):
 
     def finish(self) -> list[Path]:
         stem = "instances" if self._name == "objects" else self._name
-        for title, categories in self._categories().items():
+        by_title = self._categories()
+        own = self._features & {*_KNOWN} | self._restore_category_ids(by_title)
+        self._features -= own
+        for title, categories in by_title.items():
             images, annotations = _images_and_annotations(self._images[title])
             content = {
-                "info": {"tonearm_filled_in": [n for n in _REQUIRED if n not in self._features]},
+                "info": {FILLED_IN: [name for name in _REQUIRED if name not in own]},
                 "licenses": [],
                 "categories": categories,
                 "images": images,
@@ -318,7 +320,24 @@ class CocoWriter(_TargetWriter):
         return self.files
 
     def not_packed(self) -> list[str]:
-        return [f"the objects' {name}" for name in sorted(self._features - {*_KNOWN})]
+        return [f"the objects' {name}" for name in sorted(self._features)]
+
+    def _restore_category_ids(self, by_title: dict[str, list[dict[str, Any]]]) -> set[str]:
+        """Where a real class had the id 0, the labels are one above the ids that were given."""
+        images = (image for split in self._images.values() for image in split.values())
+        entries = [entry for image in images for entry in image.objects]
+        given = (entry.get("attributes", {}).get("category_id") for entry in entries)
+        if not entries or any(
+            n != e["category_id"] - 1 for n, e in zip(given, entries, strict=True)
+        ):
+            return set()
+        for entry in entries:
+            entry["category_id"] = entry["attributes"].pop("category_id")
+            if not entry["attributes"]:
+                del entry["attributes"]
+        for title, categories in by_title.items():
+            by_title[title] = [one | {"id": one["id"] - 1} for one in categories if one["id"]]
+        return {"category_id"}
 
     def _categories(self) -> dict[str, list[dict[str, Any]]]:
         """The same for every split, except where their own names disagree."""

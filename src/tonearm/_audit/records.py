@@ -187,9 +187,21 @@ def unreadable_records(source: Source) -> Iterator[Problem]:
             if failure_of(error).kind is not FailureKind.NOT_AN_EXAMPLE:
                 raise
 
-    for record, error in for_each_record("Reading", source, read):
+    is_framed = all(isinstance(shard, TFRecordShard) for shard in source.shards)
+    suspects = _failing_checksums(source) if is_framed else None
+    for record, error in for_each_record(None if is_framed else "Reading", source, read, suspects):
         if error:
             yield Problem.of(source, record, failure_of(error))
+
+
+def _failing_checksums(source: Source) -> list[int]:
+    """The core checks a TFRecord's frame even where it is asked for no feature, and far faster."""
+    failing = []
+    with progress_bar("Checking checksums", len(source)) as advance:
+        for records, batch in source.scan([]):
+            failing += records[batch.failed_slots()].tolist()
+            advance(len(records))
+    return failing
 
 
 def image_file(split: Split, record: int) -> bytes | None:

@@ -24,8 +24,9 @@ from tonearm._records.index_file import OWN_FOLDER
 from tonearm._schema.class_files import describing_files
 from tonearm._sources.finding import as_path, is_folder
 from tonearm._sources.manifest import MANIFEST, final_place, read_manifest
+from tonearm._sources.series import locate
 from tonearm._sources.source import Source
-from tonearm._sources.tfrecord import TFRecordContainer, TFRecordShard, locate
+from tonearm._sources.tfrecord import TFRecordContainer, TFRecordShard
 from tonearm._storage.places import AnyPath, common_folder, parts_below
 
 _BYTES_AT_A_TIME = 8 << 20

@@ -144,7 +144,8 @@ class ClassFinder:
         except SchemaError as error:
             lists = (self._with(one["classes"]) for one in error.suggestions)
             raise SchemaError(f"Under {self.key!r}: {error.problem}", lists) from None
-        if several := several_in_one(texts):
+        # Where records hold lists, that is how they hold several labels.
+        if all(len(values) <= 1 for (values,) in rows) and (several := several_in_one(texts)):
             raise SchemaError(
                 f"Under {self.key!r}, {several!r:.60} looks like several labels. If it is one "
                 "class, list the classes.",

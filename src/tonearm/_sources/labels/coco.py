@@ -52,7 +52,7 @@ def read_coco(files: Sequence[File], images: Images) -> ObjectSet:
     zero = reader.names.get(0)
     is_spare = zero is None or is_background(zero) or zero in reader.parents
     is_used = any(one.label == "0" for image in reader.found.values() for one in image.objects)
-    shift = int(is_used or not is_spare)
+    shift = int((is_used or not is_spare) and not reader.has_labels_as_ids)
     return ObjectSet(
         reader.found,
         ClassMap(reader.names).shifted(shift),
@@ -77,6 +77,8 @@ class _CocoReader:
         self.found: dict[int, ImageObjects] = {}
         self.names: dict[int, str] = {}
         self.parents: set[str] = set()
+        # As `tonearm extract` writes them for records that had no category ids of their own.
+        self.has_labels_as_ids = False
         self.keypoint_names: dict[int, list[str]] = {}
         self._images = images
         # What earlier files gave, by the image and the annotation's id.
@@ -89,6 +91,7 @@ class _CocoReader:
         info = content.get("info")
         filled_in = info.get(FILLED_IN) if isinstance(info, dict) else None
         filled_in = filled_in if isinstance(filled_in, list) else None
+        self.has_labels_as_ids |= "category_id" in (filled_in or ())
         is_named = self._read_categories(file, content)
         positions = self._read_images(file, content, is_extracted=filled_in is not None)
         given: dict[tuple[int, object], SourceObject] = {}
