@@ -3,6 +3,7 @@
 
 #include "base/cpu.hpp"
 #include "base/random.hpp"
+#include "kernels/enhance_kernels.hpp"
 #include "kernels/jpeg_kernels.hpp"
 #include "recipes/route.hpp"
 #include "records/crc32c.hpp"
@@ -181,6 +182,53 @@ bool transforms_as_portable_code(uint64_t seed) {
   return outcome(jpeg_kernels()) == outcome(portable_jpeg_kernels);
 }
 
+// Every colour that has this much red, less a few, so that the lengths vary.
+bool enhances_as_portable_code(int red) {
+  Random random(red);
+  Buffer input, output;
+  const size_t pixels = 256 * 256 - red % 11;
+  const std::span rgb(input.reserve(3 * pixels), 3 * pixels);
+  for (size_t i = 0; i < rgb.size(); ++i)
+    rgb[i] = uint8_t(i % 3 == 0 ? red : i % 3 == 1 ? i / 3 : i / 3 >> 8);
+  const int level = random.integer(0, 255), shift = random.integer(-127, 127);
+  const auto factor = float(random.uniform(0, 3));
+  const auto outcome = [&](const EnhanceKernels &kernel) {
+    const std::span out(output.reserve(rgb.size()), rgb.size());
+    std::vector<uint64_t> sums{kernel.sum_grays(rgb)};
+    kernel.blend_levels(rgb, level, factor, out.data());
+    sums.push_back(crc32c(out));
+    kernel.saturate(rgb, factor, out.data());
+    sums.push_back(crc32c(out));
+    kernel.turn_hue(rgb, shift, out.data());
+    sums.push_back(crc32c(out));
+    return sums;
+  };
+  return outcome(enhance_kernels()) == outcome(portable_enhance_kernels);
+}
+
+bool blurs_as_portable_code(uint64_t seed) {
+  Random random(seed);
+  const int radius = random.integer(0, 12), step = random.integer(1, 5);
+  const size_t count = random.integer(1, 300), margin = radius * step;
+  Buffer input;
+  const Image image = noise(input, {{2 * radius + 1, int(count + 2 * margin)}, 1}, random);
+  std::vector<const uint8_t *> rows;
+  for (int y = 0; y < image.size.height; ++y)
+    rows.push_back(image.row(y));
+  std::vector<float> weights(radius + 1);
+  std::ranges::generate(weights, [&] { return float(random.uniform(0, 2) / double(rows.size())); });
+  const auto outcome = [&](const EnhanceKernels &kernel) {
+    std::vector<float> sums(image.stride + EnhanceKernels::spare_values);
+    std::vector<uint8_t> levels(count + EnhanceKernels::spare_values);
+    kernel.blur_down(&rows[radius], weights, {sums.data(), image.stride});
+    kernel.blur_across(&sums[margin], step, weights, {levels.data(), count});
+    sums.resize(image.stride);
+    levels.resize(count);
+    return std::pair(sums, levels);
+  };
+  return outcome(enhance_kernels()) == outcome(portable_enhance_kernels);
+}
+
 // Large enough to be streamed, and to an address with any alignment.
 bool pads_with_zeros(uint64_t seed) {
   Random random(seed);
@@ -203,7 +251,12 @@ bool pads_with_zeros(uint64_t seed) {
 
 } // namespace
 
-int main() {
+// With any argument, every colour is compared, not a sixteenth of them.
+int main(int count, char **) {
+  for (int red = 0; red < 256; red += count > 1 ? 1 : 17)
+    check(enhances_as_portable_code(red), "the colour kernels, against their portable versions");
+  for (uint64_t seed = 0; seed < 200; ++seed)
+    check(blurs_as_portable_code(seed), "the blur, against its portable version");
   for (const auto vector_code :
        {cpu::VectorCode::avx512, cpu::VectorCode::avx2, cpu::VectorCode::none}) {
     cpu::allow_vector_code(vector_code);

@@ -15,7 +15,7 @@ import cramjam
 import numpy as np
 from PIL import Image
 
-from tonearm._records.writer import encode_record
+from tonearm._records.examples import encode_record
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (19, 35, 3), dtype=np.uint8)
 NUMBERS = ["u1", "i1", "u2", "i2", "u4", "i4", "i8", "f4", "f8", "f2"]

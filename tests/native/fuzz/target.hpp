@@ -5,6 +5,7 @@
 
 #include "codecs/examine.hpp"
 #include "loading/layout.hpp"
+#include "records/example.hpp"
 #include "records/source.hpp"
 
 namespace tonearm {
