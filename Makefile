@@ -14,7 +14,7 @@ PYTEST := $(BIN)/python -m pytest -q
 IN_PARALLEL := -n auto --maxprocesses 8 --dist loadgroup
 NATIVE := $(shell find native -name '*.?pp')
 ALL_CPP := $(shell find native tests/native benchmarks -name '*.?pp')
-FUZZ_TARGETS := framing containers example tensor png jpeg targets
+FUZZ_TARGETS := framing containers example tensor png jpeg webp targets
 SANITIZE := -O1 -g1 -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS
 
 .PHONY: demo setup test test-quick test-python test-native test-tensorflow test-dali test-slim \
@@ -131,7 +131,8 @@ format: .venv/built .venv/group-lint
 	@$(BIN)/clang-format -i $(ALL_CPP)
 	$(BIN)/python scripts/reference.py > docs/reference.md
 
-bench-setup: .venv/built .venv/group-peer .venvs/tensorflow/ready .venvs/dali/ready .venvs/ffcv/ready
+bench-setup: .venv/built .venv/group-peer .venvs/tensorflow/ready .venvs/dali/ready .venvs/ffcv/ready \
+    .venvs/turboloader/ready
 
 # `make bench PHOTOS=folder`. benchmarks/README.md lists the other inputs.
 bench: bench-setup

@@ -6,18 +6,15 @@ import time
 
 from workloads import DATA, WORKLOADS, describe_machine, prepare_records
 
-import tonearm
-
 
 def epoch_rate(name: str, shuffle: object, cold: bool) -> float:
     workload = WORKLOADS[name]
-    data = tonearm.Dataset(DATA / workload.file)
+    loader = workload.loader(shuffle=shuffle)
     if cold:
         with (DATA / workload.file).open("rb") as file:
             os.fsync(file.fileno())
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
     began = time.perf_counter()
-    loader = tonearm.Loader(data, workload.batch_size, workload.recipe, shuffle=shuffle)
     return sum(len(labels) for _, labels in loader) / (time.perf_counter() - began)
 
 

@@ -32,8 +32,20 @@ def jpeg_of(photo: Path) -> bytes:
     with Image.open(photo) as image:
         if image.format in ("JPEG", "MPO") and image.mode in ("RGB", "L"):
             return photo.read_bytes()
-        image.convert("RGB").save(file := io.BytesIO(), "JPEG", quality=90)
+    return encoded(photo, "JPEG", quality=90)
+
+
+def encoded(photo: Path, format: str, **options: object) -> bytes:
+    Image.open(photo).convert("RGB").save(file := io.BytesIO(), format, **options)
     return file.getvalue()
+
+
+def distinct_copy(file: bytes, number: int) -> bytes:
+    """A JPEG or WebP with the same pixels, which a comment or a last chunk makes another file."""
+    if file.startswith(b"RIFF"):
+        body = file[8:] + b"NOTE\x08\0\0\0%08d" % number
+        return b"RIFF" + len(body).to_bytes(4, "little") + body
+    return file[:2] + b"\xff\xfe\x00\x0a%08d" % number + file[2:]
 
 
 def small_images(cifar: Path | None, photos: list[Path]) -> Iterator[tuple[Image.Image, int]]:

@@ -1,14 +1,15 @@
-"""Whether seek points help 100,000 distinct records as much as 250. It needs 11 GB of disk."""
+"""Whether seek points help 100,000 distinct records as much as 2,000. It needs 11 GB of disk."""
 
 import os
 import statistics
 import tempfile
 from pathlib import Path
 
-from loading import loader_for, write_copies
+from inputs import distinct_copy
+from peers.harness import labels_of_every_epoch, rate_of
 from workloads import DATA, WORKLOADS, describe_machine, prepare_records
 
-from tonearm._audit.timing import time_loader
+import tonearm
 
 SHARDS, COPIES_A_SHARD = 100, 4
 ROUNDS, SECONDS = 5, 1.5
@@ -16,6 +17,15 @@ ROUNDS, SECONDS = 5, 1.5
 
 def bytes_in(folder: Path, pattern: str) -> int:
     return sum(path.stat().st_blocks * 512 for path in folder.glob(pattern))
+
+
+def write_copies(path: Path, copies: range) -> None:
+    rows = list(tonearm.read_examples(DATA / "imagenet.tfrecord"))
+    with tonearm.Writer(path) as writer:
+        for copy in copies:
+            for number, row in enumerate(rows, copy * len(rows)):
+                (jpeg,) = row["image/encoded"]
+                writer.write(row | {"image/encoded": distinct_copy(jpeg, number)})
 
 
 def main(scratch: Path) -> None:
@@ -27,22 +37,22 @@ def main(scratch: Path) -> None:
     os.sync()
 
     workload = WORKLOADS["imagenet-train"]
-    small, large = (loader_for(workload, path) for path in (DATA / workload.file, records))
+    small, large = workload.loader(), workload.loader(records)
     for loader in small, large:
         for _ in loader:
             pass
     os.environ["TONEARM_SEEK_POINTS"] = "0"
-    without = loader_for(workload, records)
+    without = workload.loader(records)
     next(iter(without))
     del os.environ["TONEARM_SEEK_POINTS"]
 
     names = {
-        "250 records, seen many times": small,
+        "2,000 records, seen many times": small,
         "100,000 records, seen once": large,
         "100,000 records, with no seek points": without,
     }
     rounds = [
-        [time_loader(loader, SECONDS).images_per_second for loader in names.values()]
+        [rate_of(labels_of_every_epoch(loader), SECONDS, 0.2) for loader in names.values()]
         for _ in range(ROUNDS)
     ]
     print(f"{describe_machine()}\n\n| Set | Images a second | Of the first |\n|---|---|---|")

@@ -2,167 +2,148 @@
 
 import argparse
 import os
+import shlex
 import statistics
+import subprocess
 import sys
 import tempfile
 import time
-from pathlib import Path
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 
+from peers.harness import labels_of_every_epoch, rate_of, turns
 from workloads import (
-    ANNOTATED_WORKLOADS,
     DATA,
     PEER_SCRIPTS,
     WORKLOADS,
     Workload,
     describe_machine,
-    last_line,
     prepare_records,
     python_with,
 )
 
-import tonearm
-from tonearm._audit.timing import time_loader
-
-EVERY_WORKLOAD = WORKLOADS | ANNOTATED_WORKLOADS
-# The peers keep nothing between epochs, so this row shares its peers' turns with imagenet-train.
-FIRST_EPOCH = "imagenet-train-first-epoch"
-FIRST_EPOCH_COPIES = 16
-
-IMAGENET = ["imagenet-train", "imagenet-eval"]
-CLASSIFICATION = [*IMAGENET, "cifar-png", "cifar-raw", "scene"]
+ANNOTATED = ["detection", "segmentation"]
+CROPPED = ["imagenet-train", "imagenet-eval", "progressive"]
+CLASSIFICATION = [*CROPPED, "webp", "cifar-png", "cifar-raw", "scene"]
 # Each peer's environment (None for tonearm's own), and its script for each workload that it runs.
 PEERS = {
     "tf.data": (
         "tensorflow",
         dict.fromkeys(CLASSIFICATION, "tf_data.py")
-        | dict.fromkeys(ANNOTATED_WORKLOADS, "tf_data_targets.py"),
+        | dict.fromkeys(ANNOTATED, "tf_data_targets.py"),
     ),
-    "DALI (CPU)": ("dali", dict.fromkeys(CLASSIFICATION, "dali_cpu.py")),
-    "FFCV": ("ffcv", dict.fromkeys(IMAGENET, "ffcv_beton.py")),
+    "DALI": ("dali", dict.fromkeys(CLASSIFICATION, "dali_cpu.py")),
+    "FFCV": ("ffcv", dict.fromkeys(CROPPED, "ffcv_beton.py")),
+    "turboloader": ("turboloader", dict.fromkeys(["imagenet-train", "progressive"], "turbo.py")),
     "PyTorch": (
         None,
-        dict.fromkeys(WORKLOADS, "pytorch.py")
-        | dict.fromkeys(ANNOTATED_WORKLOADS, "pytorch_targets.py"),
+        dict.fromkeys(WORKLOADS, "pytorch.py") | dict.fromkeys(ANNOTATED, "pytorch_targets.py"),
     ),
 }
 
 
-def loader_for(workload: Workload, records: Path) -> tonearm.Loader:
-    return tonearm.Loader(
-        tonearm.Dataset(records),
-        workload.batch_size,
-        workload.recipe,
-        shuffle=workload.shuffle,
-        one_hot=workload.one_hot,
-        fields=("image", workload.target),
-        pad=workload.pad,
-    )
+def take_turns(workload: Workload, seconds: float) -> None:
+    """tonearm's own process. Each turn has an empty cache folder, so that no other can help it."""
+    # As for the peers, the page cache is warm.
+    (DATA / workload.file).read_bytes()
+    for _ in turns():
+        with tempfile.TemporaryDirectory(dir=DATA) as cache:
+            os.environ["TONEARM_CACHE_DIR"] = cache
+            loader = workload.loader()
+            began = time.perf_counter()
+            first = sum(len(batch[-1]) for batch in loader) / (time.perf_counter() - began)
+            later = rate_of(labels_of_every_epoch(loader), seconds, warm_up=0.2)
+            del loader
+        print(later, first, flush=True)
 
 
-def later_epochs_rate(workload: Workload, seconds: float) -> float:
-    """Every image that is timed was seen in an earlier epoch."""
-    loader = loader_for(workload, DATA / workload.file)
-    for _ in loader:
-        pass
-    time_loader(loader, 1)
-    timing = time_loader(loader, seconds)
-    assert timing.batch_dtype == "float32"
-    return timing.images_per_second
+@contextmanager
+def started(*command: object) -> Iterator[Iterator[list[float]]]:
+    """Gives the figures of each turn of a loader, whose process sleeps between them."""
+
+    def figures() -> Iterator[list[float]]:
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": errors}
+        with subprocess.Popen(list(map(str, command)), text=True, bufsize=1, **pipes) as process:
+            for line in process.stdout:
+                yield [float(word) for word in line.split()]
+                process.stdin.write("\n")
+        errors.seek(0)
+        raise SystemExit(f"{shlex.join(process.args)} failed:\n{errors.read()}")
+
+    with tempfile.TemporaryFile("w+") as errors:
+        each_turn = figures()
+        try:
+            yield each_turn
+        finally:
+            each_turn.close()
 
 
-def write_copies(path: Path, copies: range) -> None:
-    """Writes the photos once for each of `copies`, with a JPEG comment that makes each distinct."""
-    rows = list(tonearm.read_examples(DATA / "imagenet.tfrecord"))
-    with tonearm.Writer(path) as writer:
-        for copy in copies:
-            for number, row in enumerate(rows, copy * len(rows)):
-                (jpeg,) = row["image/encoded"]
-                comment = b"\xff\xfe\x00\x0a%08d" % number
-                writer.write(row | {"image/encoded": jpeg[:2] + comment + jpeg[2:]})
+def commands(name: str, given: argparse.Namespace) -> dict[str, list[object]]:
+    own = [__file__, name, "--seconds", given.seconds, "--alone"]
+    found = {"tonearm": [sys.executable, *own]}
+    if given.baseline:
+        found["Baseline"] = [*shlex.split(given.baseline), *own]
+    workload = WORKLOADS[name]
+    for peer in given.peers:
+        environment, scripts = PEERS[peer]
+        if name in scripts:
+            python = python_with(environment) if environment else sys.executable
+            job = name, DATA / workload.file, workload.batch_size, given.seconds
+            found[peer] = [python, PEER_SCRIPTS / scripts[name], *job]
+    return found
 
 
-def unseen_records() -> Path:
-    """Enough copies of the photos for an epoch that can be timed."""
-    photos, copies = DATA / "imagenet.tfrecord", DATA / "imagenet-copies.tfrecord"
-    if not copies.exists() or copies.stat().st_mtime < photos.stat().st_mtime:
-        write_copies(copies, range(FIRST_EPOCH_COPIES))
-    return copies
+def row_of(name: str, given: argparse.Namespace) -> dict[str, str]:
+    with ExitStack() as stack:
+        loaders = {
+            who: stack.enter_context(started(*command))
+            for who, command in commands(name, given).items()
+        }
+        rounds = [{who: next(turn) for who, turn in loaders.items()} for _ in range(given.rounds)]
 
+    def rate(who: str, figure: int = 0) -> str:
+        if who not in loaders or (figure and not WORKLOADS[name].has_first_epoch):
+            return ""
+        return f"{statistics.median(one[who][figure] for one in rounds):,.0f}"
 
-def first_epoch_rate() -> float:
-    """One whole epoch, its start and its end included, in which each image is new."""
-    records = unseen_records()
-    # As in the other rows, the page cache is warm.
-    records.read_bytes()
-    loader = loader_for(WORKLOADS["imagenet-train"], records)
-    began = time.perf_counter()
-    return sum(len(labels) for _, labels in loader) / (time.perf_counter() - began)
+    def ratio(others: list[str], figure: int, theirs: int) -> str:
+        others = [who for who in others if who in loaders]
+        if not others or not rate("tonearm", figure):
+            return ""
+        each = [r["tonearm"][figure] / max(r[who][theirs] for who in others) for r in rounds]
+        return f"{statistics.median(each):.2f}× ({min(each):.1f}–{max(each):.1f})"
 
-
-def run_tonearm(name: str, seconds: float) -> float:
-    """With an empty cache folder, so that no earlier run can help."""
-    with tempfile.TemporaryDirectory(dir=DATA) as cache:
-        os.environ["TONEARM_CACHE_DIR"] = cache
-        if name == FIRST_EPOCH:
-            return first_epoch_rate()
-        return later_epochs_rate(EVERY_WORKLOAD[name], seconds)
-
-
-def run_peer(peer: str, name: str, seconds: float) -> float:
-    """Gives 0 if the peer has no script for this workload."""
-    environment, scripts = PEERS[peer]
-    if name not in scripts:
-        return 0
-    python = python_with(environment) if environment else sys.executable
-    workload = EVERY_WORKLOAD[name]
-    arguments = name, DATA / workload.file, workload.batch_size, seconds
-    return float(last_line(python, PEER_SCRIPTS / scripts[name], *arguments))
-
-
-def print_row(name: str, rounds: list[list[float]]) -> None:
-    medians = [statistics.median(rates) for rates in zip(*rounds, strict=True)]
-    ratios = [ours / max(theirs) for ours, *theirs in rounds]
-    rates = " | ".join(f"{rate:,.0f}" if rate else "" for rate in medians)
-    spread = f"{min(ratios):.1f}–{max(ratios):.1f}×"
-    print(f"| `{name}` | {rates} | {statistics.median(ratios):.1f}× | {spread} |", flush=True)
-
-
-def compare(name: str, rounds: int, seconds: float) -> None:
-    names = [name, FIRST_EPOCH] if name == "imagenet-train" else [name]
-    rows: dict[str, list[list[float]]] = {row: [] for row in names}
-    for _ in range(rounds):
-        ours = [
-            float(last_line(sys.executable, __file__, row, "--alone", "--seconds", seconds))
-            for row in names
-        ]
-        theirs = [run_peer(peer, name, seconds) for peer in PEERS]
-        for row, rate in zip(names, ours, strict=True):
-            rows[row].append([rate, *theirs])
-    for row, results in rows.items():
-        print_row(row, results)
+    row = {"Workload": f"`{name}`", "tonearm": rate("tonearm"), "First epoch": rate("tonearm", 1)}
+    row |= {peer: rate(peer) for peer in given.peers}
+    row["Against the fastest"] = ratio(given.peers, 0, 0)
+    row["In the first epoch"] = ratio(given.peers, 1, 0)
+    if given.baseline:
+        row["Against the baseline"] = ratio(["Baseline"], 0, 0)
+        row["Both in their first"] = ratio(["Baseline"], 1, 1)
+    return row
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", default=list(EVERY_WORKLOAD), metavar="WORKLOAD")
-    parser.add_argument("--seconds", type=float, default=2)
+    parser.add_argument("workloads", nargs="*", default=list(WORKLOADS), metavar="WORKLOAD")
+    parser.add_argument("--seconds", type=float, default=1.5)
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--alone", action="store_true", help="run tonearm once, with no peers")
-    arguments = parser.parse_args()
-    known = [*EVERY_WORKLOAD, FIRST_EPOCH] if arguments.alone else list(EVERY_WORKLOAD)
-    if not set(arguments.workloads) <= set(known):
-        parser.error(f"the workloads are {', '.join(known)}")
-    prepare_records()
-    if arguments.alone:
-        for name in arguments.workloads:
-            print(round(run_tonearm(name, arguments.seconds)))
-        return
+    parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
+    parser.add_argument("--baseline", metavar="PYTHON", help="a Python that has another tonearm")
+    parser.add_argument("--alone", action="store_true", help=argparse.SUPPRESS)
+    given = parser.parse_args()
+    if not set(given.workloads) <= set(WORKLOADS):
+        parser.error(f"the workloads are {', '.join(WORKLOADS)}")
+    if given.alone:
+        return take_turns(WORKLOADS[given.workloads[0]], given.seconds)
 
-    print(f"{describe_machine()}; median of {arguments.rounds} rounds of {arguments.seconds:g} s\n")
-    print(f"| Workload | tonearm | {' | '.join(PEERS)} | Against the fastest | Range of rounds |")
-    print("|---" * (len(PEERS) + 4) + "|")
-    for name in arguments.workloads:
-        compare(name, arguments.rounds, arguments.seconds)
+    prepare_records()
+    print(f"{describe_machine()}; median and range of {given.rounds} rounds\n")
+    for number, name in enumerate(given.workloads):
+        row = row_of(name, given)
+        if number == 0:
+            print(f"| {' | '.join(row)} |\n{'|---' * len(row)}|")
+        print(f"| {' | '.join(row.values())} |", flush=True)
 
 
 if __name__ == "__main__":

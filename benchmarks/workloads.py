@@ -12,7 +12,7 @@ from pathlib import Path
 
 from inputs import photos_in, small_images
 
-from tonearm._parallel import usable_cpus
+import tonearm
 
 # Large sets are made of links to one file.
 warnings.filterwarnings("ignore", ".* are one file")
@@ -27,31 +27,58 @@ SOURCES = DATA / "sources.json"
 @dataclass(frozen=True)
 class Workload:
     file: str
-    recipe: str
+    recipe: str | dict[str, str]
     batch_size: int
     shuffle: bool = True
     one_hot: bool = False
     target: str = "label"
     pad: int | None = None
+    # Whether the first epoch is long enough to time, and has other work than the later ones.
+    has_first_epoch: bool = True
 
+    def loader(self, records: Path | None = None, **options: object) -> tonearm.Loader:
+        views = list(self.recipe) if isinstance(self.recipe, dict) else ["image"]
+        usual = {"shuffle": self.shuffle, "one_hot": self.one_hot, "pad": self.pad}
+        return tonearm.Loader(
+            tonearm.Dataset(records or DATA / self.file),
+            self.batch_size,
+            self.recipe,
+            fields=(*views, self.target),
+            **usual | options,
+        )
+
+
+def dino_view(size: int, scale: tuple[float, float], blur: float, last: str = "") -> str:
+    return (
+        f"random_resized_crop({size}, scale={scale}, method='bicubic') | flip"
+        " | color_jitter(0.4, 0.4, 0.2, 0.1, p=0.8) | grayscale(0.2)"
+        f" | gaussian_blur(9, (0.1, 2.0), p={blur}){last} | normalize"
+    )
+
+
+DINO_VIEWS = {
+    "large0": dino_view(224, (0.32, 1.0), 1),
+    "large1": dino_view(224, (0.32, 1.0), 0.1, " | solarize(128, p=0.2)"),
+    **{f"small{number}": dino_view(96, (0.05, 0.32), 0.5) for number in range(8)},
+}
 
 WORKLOADS = {
-    "imagenet-train": Workload("imagenet.tfrecord", "imagenet_train", 64),
-    "imagenet-eval": Workload("imagenet.tfrecord", "imagenet_eval", 64, shuffle=False),
-    "cifar-png": Workload("cifar-png.tfrecord", "cifar_train", 128, one_hot=True),
-    "cifar-raw": Workload("cifar-raw.tfrecord", "cifar_raw_train", 128),
-    "scene": Workload("scene.tfrecord", "scene", 64),
+    "imagenet-train": Workload("jpeg.tfrecord", "imagenet_train", 64),
+    "imagenet-eval": Workload("jpeg.tfrecord", "imagenet_eval", 64, shuffle=False),
+    "progressive": Workload("progressive.tfrecord", "imagenet_train", 64),
+    "webp": Workload("webp.tfrecord", "imagenet_train", 64),
+    "dino": Workload("jpeg.tfrecord", DINO_VIEWS, 16),
     "imagenet-randaugment": Workload(
-        "imagenet.tfrecord",
+        "jpeg.tfrecord",
         "random_resized_crop(224) | flip | rand_augment | normalize"
         " | random_erasing(0.25, value='random')",
         64,
     ),
-}
-
-
-# They have other peers, and no floor.
-ANNOTATED_WORKLOADS = {
+    "cifar-png": Workload(
+        "cifar-png.tfrecord", "cifar_train", 128, one_hot=True, has_first_epoch=False
+    ),
+    "cifar-raw": Workload("cifar-raw.tfrecord", "cifar_raw_train", 128, has_first_epoch=False),
+    "scene": Workload("scene.tfrecord", "scene", 64, has_first_epoch=False),
     "detection": Workload("coco.tfrecord", "detection_train", 4, target="objects", pad=32),
     "segmentation": Workload("coco.tfrecord", "segmentation_train", 16, target="mask"),
 }
@@ -65,7 +92,7 @@ def python_with(name: str) -> Path:
 
 
 def last_line(*command: object) -> str:
-    result = subprocess.run(list(map(str, command)), capture_output=True, text=True)
+    result = subprocess.run(list(map(str, command)), input="", capture_output=True, text=True)
     if result.returncode:
         raise SystemExit(f"{' '.join(map(str, command))} failed:\n{result.stderr}")
     return result.stdout.strip().rpartition("\n")[2]
@@ -109,7 +136,8 @@ def cifar_folders() -> Path:
 def prepare_records() -> None:
     """Writes the records, unless they were last made from the same folders."""
     wanted = sources()
-    if SOURCES.exists() and json.loads(SOURCES.read_text()) == wanted:
+    has_all = all((DATA / workload.file).exists() for workload in WORKLOADS.values())
+    if has_all and SOURCES.exists() and json.loads(SOURCES.read_text()) == wanted:
         return
     DATA.mkdir(exist_ok=True)
     script = ROOT / "benchmarks" / "write_records.py"
@@ -126,4 +154,4 @@ def describe_machine() -> str:
     cpuinfo = Path("/proc/cpuinfo")
     lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
     names = (line.partition(": ")[2] for line in lines if line.startswith("model name"))
-    return f"{usable_cpus()} CPUs of {next(names, platform.machine())}"
+    return f"{len(os.sched_getaffinity(0))} CPUs of {next(names, platform.machine())}"

@@ -13,11 +13,13 @@ from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
-from inputs import jpeg_of, photos_in, small_images
+from inputs import distinct_copy, encoded, jpeg_of, photos_in, small_images
 from PIL import Image, ImageDraw
 
 BOX_KEYS = [f"image/object/bbox/{side}" for side in ("xmin", "ymin", "xmax", "ymax")]
 ANNOTATED_RECORDS = 400
+# Together they are too large for a processor's caches.
+LARGE_SET_RECORDS = 2000
 MAX_RAW_BYTES = 1 << 30
 
 
@@ -39,6 +41,12 @@ def write(path: Path, rows: Iterable[dict]) -> None:
 
 def encoded_row(file: bytes, kind: bytes, label: int) -> dict:
     return {"image/encoded": file, "image/format": kind, "image/class/label": label}
+
+
+def copied_rows(files: list[bytes], kind: bytes) -> Iterator[dict]:
+    for number in range(LARGE_SET_RECORDS):
+        label = number % len(files)
+        yield encoded_row(distinct_copy(files[label], number), kind, label + 1)
 
 
 def png_of(image: Image.Image) -> bytes:
@@ -108,6 +116,11 @@ def main() -> None:
     annotated = coco_rows(given.coco) if given.coco else rows_with_random_objects(photos)
     sets = {
         "imagenet": (encoded_row(jpeg_of(p), b"JPEG", n + 1) for n, p in enumerate(photos)),
+        "jpeg": copied_rows([jpeg_of(p) for p in photos], b"JPEG"),
+        "progressive": copied_rows(
+            [encoded(p, "JPEG", quality=90, progressive=True) for p in photos], b"JPEG"
+        ),
+        "webp": copied_rows([encoded(p, "WEBP", quality=85) for p in photos], b"WEBP"),
         "scene": scene_rows(photos),
         "cifar-png": (encoded_row(png_of(image), b"png", label) for image, label in small),
         "cifar-raw": ({"image_raw": image.tobytes(), "label": label} for image, label in small),

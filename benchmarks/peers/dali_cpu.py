@@ -73,6 +73,8 @@ def scene(job: Job) -> Pair:
 GRAPHS = {
     "imagenet-train": imagenet_train,
     "imagenet-eval": imagenet_eval,
+    "progressive": imagenet_train,
+    "webp": imagenet_train,
     "cifar-png": cifar_png,
     "cifar-raw": cifar_raw,
     "scene": scene,

@@ -46,7 +46,7 @@ def converted(records: str) -> str:
 
 
 def loader_for(job: Job) -> Loader:
-    if job.workload == "imagenet-train":
+    if job.workload != "imagenet-eval":
         crop = [decoders.RandomResizedCropRGBImageDecoder((224, 224)), RandomHorizontalFlip()]
         order = OrderOption.RANDOM
     else:

@@ -1,6 +1,7 @@
 """What the peers' scripts share. They run in other environments, so this needs only Python.
 
-Each is called as `SCRIPT WORKLOAD RECORDS BATCH_SIZE SECONDS`, and prints images a second last.
+Each is called as `SCRIPT WORKLOAD RECORDS BATCH_SIZE SECONDS`, and prints images a second. It takes
+another turn for each line of its input.
 """
 
 import itertools
@@ -43,16 +44,40 @@ def write_index(records: str) -> str:
 
 
 def labels_of_every_epoch(loader: Iterable[tuple]) -> Iterator[Sized]:
-    for _, labels in itertools.chain.from_iterable(itertools.repeat(loader)):
-        yield labels
+    for batch in itertools.chain.from_iterable(itertools.repeat(loader)):
+        yield batch[-1]
 
 
-def report_rate(batches: Iterable[Sized], seconds: float, warm_up: float = 2) -> None:
-    """Start-up, compilation and autotuning fall in the warm-up, and are not counted."""
-    batches = iter(batches)
+def turns() -> Iterator[object]:
+    return itertools.chain([None], sys.stdin)
+
+
+def rate_of(batches: Iterator[Sized], seconds: float, warm_up: float) -> float:
     next(batches)
     for duration in (warm_up, seconds):
         began, images = time.perf_counter(), 0
         while time.perf_counter() - began < duration:
             images += len(next(batches))
-    print(images / (time.perf_counter() - began), flush=True)
+    return images / (time.perf_counter() - began)
+
+
+def wait_until_idle() -> None:
+    """A loader goes on until its prefetched batches are ready, which would slow the next one."""
+    for _ in range(20):
+        before = idle_seconds()
+        time.sleep(0.1)
+        if idle_seconds() - before > 0.08 * os.cpu_count():
+            return
+
+
+def idle_seconds() -> float:
+    return float(Path("/proc/uptime").read_text().split()[1])
+
+
+def report_rate(batches: Iterable[Sized], seconds: float, warm_up: float = 1.5) -> None:
+    """Start-up, autotuning and the batches that were prefetched between turns are not counted."""
+    batches = iter(batches)
+    for number, _ in enumerate(turns()):
+        rate = rate_of(batches, seconds, 0.4 if number else warm_up)
+        wait_until_idle()
+        print(rate, flush=True)

@@ -21,6 +21,8 @@ from harness import (
 from PIL import Image
 from tfrecord.torch.dataset import TFRecordDataset
 from torchvision import transforms
+from torchvision.io import decode_image
+from torchvision.transforms import v2
 
 NORMALIZED = [
     transforms.ToTensor(),
@@ -75,9 +77,32 @@ def rand_augment() -> Callable:
     )
 
 
+def dino_view(size: int, scale: tuple[float, float], blur: float, solarize: float = 0) -> Callable:
+    return v2.Compose(
+        [
+            v2.RandomResizedCrop(size, scale, interpolation=v2.InterpolationMode.BICUBIC),
+            v2.RandomHorizontalFlip(),
+            v2.RandomApply([v2.ColorJitter(0.4, 0.4, 0.2, 0.1)], 0.8),
+            v2.RandomGrayscale(0.2),
+            v2.RandomApply([v2.GaussianBlur(9, (0.1, 2.0))], blur),
+            v2.RandomSolarize(128, solarize),
+            v2.ToDtype(torch.float32),
+            v2.Normalize(MEAN, STD),
+        ]
+    )
+
+
+def views_sample(views: list[Callable], stored: dict) -> tuple:
+    image = decode_image(torch.frombuffer(stored["image/encoded"], dtype=torch.uint8), mode="RGB")
+    return [view(image) for view in views], stored["image/class/label"]
+
+
 def sample_for(workload: str) -> Callable[[dict], tuple]:
     match workload:
-        case "imagenet-train":
+        case "dino":
+            large = [dino_view(224, (0.32, 1.0), 1), dino_view(224, (0.32, 1.0), 0.1, 0.2)]
+            return partial(views_sample, large + [dino_view(96, (0.05, 0.32), 0.5)] * 8)
+        case "imagenet-train" | "progressive" | "webp":
             crop = [transforms.RandomResizedCrop(224), transforms.RandomHorizontalFlip()]
             return partial(encoded_sample, transforms.Compose(crop + NORMALIZED))
         case "imagenet-eval":

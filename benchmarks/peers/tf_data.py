@@ -20,10 +20,9 @@ def resized_and_normalized(image: tf.Tensor) -> tf.Tensor:
     return (tf.image.resize(image, (224, 224)) - MEAN) / STD
 
 
-def random_crop(record: tf.Tensor) -> Pair:
-    jpeg, label = file_and_label(record)
+def random_window(shape: tf.Tensor) -> Pair:
     corner, size, _ = tf.image.sample_distorted_bounding_box(
-        tf.io.extract_jpeg_shape(jpeg),
+        shape,
         bounding_boxes=tf.zeros((1, 0, 4)),
         use_image_if_no_bounding_boxes=True,
         min_object_covered=0.0,
@@ -31,7 +30,20 @@ def random_crop(record: tf.Tensor) -> Pair:
         aspect_ratio_range=(3 / 4, 4 / 3),
         max_attempts=10,
     )
+    return corner, size
+
+
+def random_crop(record: tf.Tensor) -> Pair:
+    jpeg, label = file_and_label(record)
+    corner, size = random_window(tf.io.extract_jpeg_shape(jpeg))
     image = tf.io.decode_and_crop_jpeg(jpeg, tf.concat([corner[:2], size[:2]], 0), channels=3)
+    return resized_and_normalized(tf.image.random_flip_left_right(image)), label
+
+
+def random_crop_of_webp(record: tf.Tensor) -> Pair:
+    webp, label = file_and_label(record)
+    whole = tf.io.decode_webp(webp, channels=3)[0]
+    image = tf.slice(whole, *random_window(tf.shape(whole)))
     return resized_and_normalized(tf.image.random_flip_left_right(image)), label
 
 
@@ -75,7 +87,9 @@ def scene(record: tf.Tensor) -> Pair:
 def batches_for(job: Job) -> tf.data.Dataset:
     records = tf.data.TFRecordDataset(job.records, buffer_size=8 << 20).repeat()
     match job.workload:
-        case "imagenet-train":
+        case "webp":
+            return records.shuffle(1000).map(random_crop_of_webp, AUTOTUNE).batch(job.batch_size)
+        case "imagenet-train" | "progressive":
             return records.shuffle(1000).map(random_crop, AUTOTUNE).batch(job.batch_size)
         case "imagenet-eval":
             return records.map(center_crop, AUTOTUNE).batch(job.batch_size)
