@@ -54,6 +54,14 @@ def from_stored(kind: type[T], stored: Mapping[str, Any]) -> T:
     return kind(**{name: value for name, value in stored.items() if name in known})
 
 
+def from_exactly(kind: type[T], stored: Mapping[str, Any]) -> T:
+    """The same, for a file that people edit, where an unknown key is a mistake."""
+    known = inspect.signature(kind).parameters
+    for name in stored.keys() - known.keys():
+        raise UsageError(f"There is no setting {name!r:.60}. {suggestion(str(name), known)}")
+    return kind(**stored)
+
+
 def seed(value: object) -> int:
     return whole_number("seed", value, -(2**63), 2**64 - 1) % 2**64
 
@@ -68,6 +76,25 @@ def one_of(name: str, value: object, choices: Collection[str]) -> str:
     if not isinstance(value, str) or value not in choices:
         raise UsageError(f"{name} cannot be {value!r}. {suggestion(str(value), choices)}")
     return value
+
+
+def dtype_name(dtype: Any) -> str:
+    """What is no type is left for the caller to refuse."""
+    try:
+        return str(np.dtype(dtype))
+    except (TypeError, ValueError, SyntaxError):
+        return str(dtype)
+
+
+def shape(value: Any) -> tuple[int | str, ...]:
+    """Each side is a length, or the key of a feature. With two, there is one channel."""
+    sides = value.tolist() if isinstance(value, np.ndarray) else value
+    if not isinstance(sides, list | tuple) or len(sides) not in (2, 3):
+        raise UsageError(f"shape must be (height, width, channels), not {value!r:.80}.")
+    return tuple(
+        side if isinstance(side, str) else whole_number("shape", side, 1, 2**31)
+        for side in [*sides, 1][:3]
+    )
 
 
 def positions(name: str, values: Any, count: int) -> npt.NDArray[np.int64]:

@@ -20,7 +20,7 @@ class Target:
     """The base of all targets, which is only a type to annotate with."""
 
     def __repr__(self) -> str:
-        """The call that makes it, as `--target` takes it. A very long list of classes is left out."""
+        """The call that makes it, as `--target` takes it, without a very long list of classes."""
         first, *others = dataclasses.fields(self)
         arguments = [repr(getattr(self, first.name))]
         for field in others:
@@ -54,6 +54,10 @@ class Target:
     def _check_switch(self, argument: str) -> None:
         if (value := getattr(self, argument)) is not None:
             self._keep(**{argument: _checks.switch(self._name(argument), value)})
+
+    def _check_dtype(self) -> None:
+        """It is kept as a name, so that a schema can store it."""
+        self._keep(dtype=_checks.dtype_name(self.dtype) if self.dtype else None)  # type: ignore[attr-defined]
 
     def _check_choice(self, argument: str, *choices: str) -> None:
         if (value := getattr(self, argument)) is not None:
@@ -90,8 +94,9 @@ class Keypoints(Target):
         self._check_keys("key", (1, 2))
         self._check_switch("normalized")
         self._check_choice("order", "xy", "yx")
+        self._check_dtype()
         if self.count is not None:
-            self._keep(count=_checks.whole_number(self._name("count"), self.count, 1))
+            self._keep(count=_checks.whole_number(self._name("count"), self.count, 1, 1 << 20))
         if isinstance(self.visibility, str) != isinstance(self.key, tuple) and self.visibility:
             raise UsageError(
                 f"{self._name('visibility')} must be a feature's key if x and y are separate "
@@ -105,6 +110,8 @@ class Keypoints(Target):
         points = [_checks.whole_number(name, point, 0) for pair in pairs for point in pair]
         if len(set(points)) < len(points):
             raise UsageError(f"{name} names a point twice.")
+        if self.count is not None and max(points, default=0) >= self.count:
+            raise UsageError(f"{name} names point {max(points)}, but there are only {self.count}.")
         self._keep(flip_pairs=tuple(zip(points[::2], points[1::2], strict=True)))
 
 
@@ -163,6 +170,7 @@ class Objects(Target):
         )
         self._check_scale("mask_scale")
         self._check_switch("crowds")
+        self._check_dtype()
         if self.features is not None:
             self._check_features(self.features)
 
@@ -210,6 +218,7 @@ class Mask(Target):
         self._check_keys("key")
         self._check_switch("binary")
         self._check_switch("wide")
+        self._check_dtype()
         self._check_scale("scale")
         self._keep(
             ignore=_checks.whole_number(self._name("ignore"), self.ignore, -(2**31), 2**31 - 1),
@@ -269,6 +278,9 @@ class Paired(Target):
     def __post_init__(self) -> None:
         self._check_keys("key")
         self._check_switch("keep_values")
+        self._check_dtype()
+        if self.shape is not None:
+            self._keep(shape=_checks.shape(self.shape))
 
 
 @dataclass(frozen=True, repr=False)
@@ -306,6 +318,7 @@ class Values(Target):
     dtype: str | None = None
 
     def __post_init__(self) -> None:
+        self._check_dtype()
         self._check_keys("key", None)
 
 

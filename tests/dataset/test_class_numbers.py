@@ -1,28 +1,29 @@
 """A label means one class in every set, shard and split that is opened together."""
 
-import pickle
-
 import pytest
 
 import tonearm
 from support.images import encode, textured
 from support.records import write_records
-from tonearm._dataset import columns
+from support.suggestions import names_of, suggested
 
 PNG = encode(textured(4, 4), "PNG")
+NUMBERED, BARE = "{}:{}", "{1}"
 
 
-def write_set(path, names, *, text=False, file=None, first=0, store=int):
-    """Each record says under "truth" which class it is."""
+def write_set(path, names, *, text=None, file=None, first=0, store=int):
+    """Each record's file name says which class it is."""
     rows = [
-        {"image/encoded": PNG, "image/class/label": store(label), "truth": name}
-        | ({"image/class/text": name} if text else {})
+        {"image/encoded": PNG, "image/class/label": store(label), "image/filename": f"{name}.{n}"}
+        | ({text: name} if text else {})
+        for n in range(3)
         for label, name in enumerate(names, first)
     ]
-    write_records(path, rows * 3)
+    write_records(path, rows)
     if file:
         lines = (file.format(label, name) for label, name in enumerate(names, first))
         (path.parent / "labels.txt").write_text("\n".join(lines))
+    return path.parent
 
 
 def write_texts(path, texts):
@@ -30,151 +31,173 @@ def write_texts(path, texts):
 
 
 def assert_true_names(data):
-    truth = [name.decode() for name in data.column("truth")]
+    truth = [name.decode()[:-2] for name in data.column("image/filename")]
     loaded = [label for (labels,) in tonearm.Loader(data, 4, fields=["label"]) for label in labels]
     for labels in (data.labels, loaded, [label for _, label in data]):
         assert [data.classes[label] for label in labels] == truth
 
 
 @pytest.mark.parametrize("classes", [None, ["fox", "owl", "dog", "cat"]])
-@pytest.mark.parametrize("is_large", [False, True])
 @pytest.mark.parametrize(
     ("first", "second"),
     [
-        ({"file": "{}:{}"}, {"file": "{}:{}"}),
-        ({"file": "{1}"}, {"file": "{1}", "first": 1}),
-        ({"text": True}, {"text": True}),
-        ({"text": True, "file": "{}:{}"}, {"text": True}),
-        ({"file": "{}:{}"}, {"text": True}),
+        ({"file": NUMBERED}, {"file": NUMBERED}),
+        ({"file": NUMBERED, "store": str}, {"file": BARE, "store": str}),
+        ({"file": NUMBERED}, {"file": NUMBERED, "first": 2}),
+        ({"file": NUMBERED}, {"text": "image/class/text"}),
     ],
 )
-def test_two_sets_are_joined_by_name(tmp_path, monkeypatch, first, second, is_large, classes):
-    if is_large:
-        monkeypatch.setattr(columns, "MAX_RECORDS_TO_SURVEY", 0)
-    write_set(tmp_path / "a" / "x.tfrecord", ["cat", "dog"], **first)
-    write_set(tmp_path / "b" / "y.tfrecord", ["dog", "fox"], **second)
-    data = tonearm.Dataset([tmp_path / "a", tmp_path / "b"], classes=classes)
-    assert data.classes == (classes or ["cat", "dog", "fox"])
-    assert_true_names(data)
-    assert_true_names(pickle.loads(pickle.dumps(data.subset([11, 0, 6]))))
+def test_sets_that_number_their_classes_differently_need_concat(tmp_path, first, second, classes):
+    a = write_set(tmp_path / "a" / "x.tfrecord", ["cat", "dog"], **first)
+    b = write_set(tmp_path / "b" / "y.tfrecord", ["dog", "fox"], **second)
+    for ask in (lambda data: data.labels, lambda data: data.classes, lambda data: data[0]):
+        with pytest.raises(tonearm.UsageError, match="concat"):
+            ask(tonearm.Dataset([a, b], classes=classes))
+    assert_true_names(tonearm.concat(map(tonearm.Dataset, [a, b]), classes=classes))
 
 
-@pytest.mark.parametrize("classes", [None, ["fox", "dog", "cat"]])
-def test_sets_whose_labels_are_digits_are_joined_too(tmp_path, classes):
-    write_set(tmp_path / "a" / "x.tfrecord", ["cat", "dog"], file="{}:{}", store=str)
-    write_set(tmp_path / "b" / "y.tfrecord", ["dog", "fox"], file="{}:{}", store=str)
-    assert_true_names(tonearm.Dataset([tmp_path / "a", tmp_path / "b"], classes=classes))
+@pytest.mark.parametrize("key", ["image/class/text", "className", "species", "name"])
+@pytest.mark.parametrize("names", [["dog", "fox"], ["dog", "cat"], ["owl", "fox"]])
+def test_shards_that_number_their_text_differently_are_read_by_it(tmp_path, key, names):
+    write_set(tmp_path / "a.tfrecord", ["cat", "dog"], text=key)
+    write_set(tmp_path / "b.tfrecord", names, text=key)
+    assert_true_names(*suggested(tmp_path, "number the classes differently"))
+    assert_true_names(tonearm.Dataset(tmp_path, classes=["fox", "owl", "dog", "cat"]))
 
 
-def test_the_offset_is_taken_off_before_joining(tmp_path):
-    write_set(tmp_path / "a" / "x.tfrecord", ["cat", "dog"], file="{}:{}", first=1)
-    write_set(tmp_path / "b" / "y.tfrecord", ["dog", "fox"], file="{}:{}", first=1)
-    data = tonearm.Dataset([tmp_path / "a", tmp_path / "b"], label_offset=1)
-    assert data.classes == ["cat", "dog", "fox"]
-    assert_true_names(data)
+def test_two_numberings_in_one_shard_are_refused(tmp_path):
+    pairs = [*enumerate("cab"), *enumerate("abc")]
+    write_records(tmp_path / "a", [{"image": PNG, "label": n, "label_text": t} for n, t in pairs])
+    assert names_of(*suggested(tmp_path, "differently")) == list("cababc")
 
 
-def test_a_set_that_only_adds_classes_keeps_its_numbers(tmp_path):
-    write_set(tmp_path / "a" / "x.tfrecord", ["dog", "cat"], file="{}:{}")
-    write_set(tmp_path / "b" / "y.tfrecord", ["dog", "cat", "ant"], file="{}:{}")
-    assert tonearm.Dataset([tmp_path / "a", tmp_path / "b"]).classes == ["dog", "cat", "ant"]
-
-
-def test_one_name_with_two_numbers_is_one_class(tmp_path):
-    write_set(tmp_path / "a" / "x.tfrecord", ["cat", "dog"], file="{}:{}")
-    write_set(tmp_path / "b" / "y.tfrecord", ["dog", "fox"], file="{}:{}", first=2)
-    data = tonearm.Dataset([tmp_path / "a", tmp_path / "b"])
-    assert data.classes == ["cat", "dog", "fox"]
+@pytest.mark.parametrize("split", ["train", "test"])
+def test_splits_that_number_their_text_differently_are_read_by_it(tmp_path, split):
+    write_set(tmp_path / "train.tfrecord", ["cat", "ant", "bee"], text="image/class/text")
+    write_set(tmp_path / "test.tfrecord", ["bee", "cat"], text="image/class/text")
+    (data,) = suggested(tmp_path, "differently", split=split)
+    assert data.classes == ["ant", "bee", "cat"]
     assert_true_names(data)
 
 
-def test_every_split_gets_the_training_numbers(tmp_path):
-    write_set(tmp_path / "train.tfrecord", ["cat", "ant", "bee"], text=True)
-    write_set(tmp_path / "test.tfrecord", ["bee", "cat", "ant"], text=True)
-    for split in ("train", "test"):
-        with pytest.warns(tonearm.TonearmWarning, match="Label 0 is 'cat' in .*, but 'bee' in"):
-            data = tonearm.Dataset(tmp_path, split)
-        assert data.classes == ["cat", "ant", "bee"]
-        assert_true_names(data)
+def test_splits_whose_names_files_differ_are_refused(tmp_path):
+    write_set(tmp_path / "train" / "x.tfrecord", ["cat", "ant"], file=NUMBERED)
+    write_set(tmp_path / "test" / "x.tfrecord", ["ant", "cat"], file=NUMBERED)
+    with pytest.raises(tonearm.SchemaError, match=r"train/labels.txt and .*test/labels.txt"):
+        tonearm.Dataset(tmp_path, "test")[0]
 
 
-def test_split_folders_with_their_own_names_files(tmp_path):
-    write_set(tmp_path / "train" / "x.tfrecord", ["cat", "ant"], file="{}:{}")
-    write_set(tmp_path / "test" / "x.tfrecord", ["ant", "cat"], file="{}:{}")
-    data = tonearm.Dataset(tmp_path, "test")
-    assert (data.classes, data.labels[:2].tolist()) == (["cat", "ant"], [1, 0])
+def test_text_labels_have_the_training_splits_numbers(tmp_path):
+    for split, names in {"train": ["cat", "ant"], "test": ["bee", "cat"]}.items():
+        write_texts(tmp_path / split / "x.tfrecord", names)
+        (tmp_path / split / "labels.txt").write_text("\n".join(names))
+    test = tonearm.Dataset(tmp_path, "test")
+    assert (test.classes, test.labels.tolist()) == (["cat", "ant", "bee"], [2, 0])
 
 
-def test_large_splits_that_disagree_are_a_warning(tmp_path, monkeypatch):
-    monkeypatch.setattr(columns, "MAX_RECORDS_TO_SURVEY", 0)
-    write_set(tmp_path / "train.tfrecord", ["cat", "ant"], text=True)
-    write_set(tmp_path / "test.tfrecord", ["ant", "cat"], text=True)
-    with pytest.warns(tonearm.TonearmWarning, match='label="image/class/text"'):
-        assert tonearm.Dataset(tmp_path, "test").classes is None
+def test_files_that_only_add_classes_or_spell_them_otherwise_agree(tmp_path):
+    write_set(tmp_path / "a" / "x.tfrecord", ["sea_lion", "cat"], file=NUMBERED)
+    write_set(tmp_path / "b" / "y.tfrecord", ["Sea Lion", "Cat", "ant"], file=BARE)
+    assert tonearm.Dataset(tmp_path).classes == ["sea_lion", "cat", "ant"]
 
 
-def test_captions_are_not_joined_as_classes(tmp_path):
+def test_classes_may_rename_numbers_whose_files_share_no_name(tmp_path):
+    write_set(tmp_path / "a" / "x.tfrecord", ["cat", "dog"], file=BARE)
+    write_set(tmp_path / "b" / "y.tfrecord", ["chat", "chien"], file=BARE)
+    with pytest.raises(tonearm.SchemaError, match="name them with classes="):
+        tonearm.Dataset(tmp_path)[0]
+    assert names_of(tonearm.Dataset(tmp_path, classes=["c", "d"])) == ["c", "d"] * 6
+
+
+def test_names_are_not_lent_to_another_set(tmp_path):
+    write_set(tmp_path / "a" / "x.tfrecord", ["emu", "cat"], file=BARE)
+    write_set(tmp_path / "b" / "y.tfrecord", ["emu", "cat"], store=float)
+    assert_true_names(*suggested(tmp_path, "nothing shows that the records in .*b number"))
+
+
+def test_captions_and_finer_names_are_not_classes(tmp_path):
     for shard in "ab":
-        rows = ({"image": PNG, "label": n % 2, "class_name": f"{shard}{n}"} for n in range(4))
+        rows = (
+            {"image": PNG, "label": n % 2, "class_name": f"{shard}{n}", "species": "wxyz"[n % 4]}
+            for n in range(16)
+        )
         write_records(tmp_path / f"{shard}.tfrecord", rows)
     data = tonearm.Dataset(tmp_path)
-    assert (data.labels.tolist(), data.classes) == ([0, 1] * 4, None)
+    assert (data.labels.tolist(), data.classes) == ([0, 1] * 16, None)
 
 
-def test_what_cannot_be_joined_is_refused(tmp_path):
-    write_set(tmp_path / "a" / "x.tfrecord", ["cat", "dog"], file="{}:{}")
-    write_set(tmp_path / "b" / "y.tfrecord", ["dog", "fox"], file="{}:{}")
-    write_set(tmp_path / "c" / "z.tfrecord", ["elk"])
-    sets = [tmp_path / name for name in "abc"]
-    with pytest.raises(tonearm.UsageError, match="lacks 'fox'"):
-        tonearm.Dataset(sets[:2], classes=["cat", "dog"])
-    with pytest.raises(tonearm.UsageError, match=r"z\.tfrecord have no names"):
-        tonearm.Dataset(sets)
-    write_set(tmp_path / "a" / "x.tfrecord", ["cat", "dog", "elk"])
-    with pytest.raises(tonearm.RecordError, match="2, has no name in its own set"):
-        tonearm.Dataset(sets[:2])[2]
+@pytest.mark.parametrize("split", ["train", "val"])
+def test_a_split_of_numbers_beside_one_of_names_needs_the_names_order(tmp_path, split):
+    write_texts(tmp_path / "train.tfrecord", ["emu", "cat"])
+    write_texts(tmp_path / "test.tfrecord", [-1])
+    assert tonearm.Dataset(tmp_path, "train").classes == ["cat", "emu"]
+    write_texts(tmp_path / "val.tfrecord", [0, 1])
+    with pytest.raises(tonearm.SchemaError, match="some splits hold names and others numbers"):
+        tonearm.Dataset(tmp_path, split)[0]
+    assert names_of(tonearm.Dataset(tmp_path, split, classes=["emu", "cat"])) == ["emu", "cat"]
+    (tmp_path / "labels.txt").write_text("emu\ncat")
+    assert names_of(tonearm.Dataset(tmp_path, split)) == ["emu", "cat"]
 
 
-@pytest.mark.parametrize("classes", [None, list("abcdefghijk")])
-@pytest.mark.parametrize("stray", ["NA", "n/a", "Unknown", "?", "nan", "-", "<none>"])
-def test_a_placeholder_does_not_renumber_digits(tmp_path, stray, classes):
-    path = write_texts(tmp_path / "a", ["2", "10", stray, "0"])
-    with pytest.warns(tonearm.TonearmWarning, match="numbers, except for") as warned:
-        assert tonearm.Dataset(path, classes=classes).labels.tolist() == [2, 10, -1, 0]
-    assert repr(stray) in str(warned[0].message)
+@pytest.mark.parametrize("gap", ["NA", "n/a", "Unknown", "?", "nan", "-"])
+def test_a_placeholder_does_not_renumber_digits(tmp_path, gap):
+    path = write_texts(tmp_path / "a", ["2", "10", gap, "0"])
+    missing, kept = suggested(path, "may mean that there is no label")
+    assert missing.labels.tolist() == [2, 10, -1, 0]
+    assert names_of(kept) == ["2", "10", gap, "0"]
+    assert tonearm.Dataset(path, classes=list("abcdefghijk")).labels.tolist() == [2, 10, -1, 0]
 
 
-def test_a_placeholder_that_is_listed_is_a_class(tmp_path):
-    path = write_texts(tmp_path / "a.tfrecord", ["2", "10", "NA"])
-    assert tonearm.Dataset(path, classes=["10", "2", "NA"]).labels.tolist() == [1, 0, 2]
+@pytest.mark.parametrize(
+    ("odd", "problem", "names"),
+    [
+        ("NA", "no label", [None, "NA"]),
+        ("Emu", "one class or two", ["Emu", "Emu"]),
+        ("cat,dog", "several labels", ["cat,dog"]),
+    ],
+)
+def test_a_text_that_may_be_no_class_is_refused(tmp_path, odd, problem, names):
+    path = write_texts(tmp_path / "a", ["cat", "dog", "😀", "emu", odd])
+    assert [names_of(data)[-1] for data in suggested(path, problem)] == names
 
 
-def test_another_stray_among_digits_is_named(tmp_path):
-    path = write_texts(tmp_path / "a", ["0", "1", "2", "3a"])
-    with pytest.warns(tonearm.TonearmWarning, match="except for '3a'"):
-        assert tonearm.Dataset(path).classes == ["0", "1", "2", "3a"]
+@pytest.mark.parametrize(
+    "names",
+    [["1", "A", "a", "b"], ["737", "A320", "MD-80"], ["0", "10", "2", "3a"], ["dog, wild", "o'x"]],
+)
+def test_ordinary_names_are_sorted(tmp_path, names):
+    data = tonearm.Dataset(write_texts(tmp_path / "a", names[::-1]))
+    assert (data.classes, names_of(data)) == (names, names[::-1])
+
+
+def test_digits_may_keep_their_line_ends(tmp_path):
+    path = write_texts(tmp_path / "a", ["10\n", "2\r\n"])
+    assert tonearm.Dataset(path).labels.tolist() == [10, 2]
+
+
+def test_a_name_that_the_sample_missed_makes_names_of_the_digits(tmp_path):
+    texts = ["K" if n == 333 else str(10 - n % 2 * 8) for n in range(1000)]
+    assert names_of(tonearm.Dataset(write_texts(tmp_path / "a", texts))) == texts
+
+
+def test_a_label_in_one_byte_is_no_name(tmp_path):
+    for split in ("train", "val"):
+        write_texts(tmp_path / f"{split}.tfrecord", [bytes([label]) for label in (65, 0, 1, 2)])
+    assert tonearm.Dataset(tmp_path, "val").num_classes == 66
 
 
 @pytest.mark.parametrize("file", ["0:zebra\n1:ant\n2:elk", "zebra\nant\nelk"])
 def test_a_names_file_numbers_text_labels(tmp_path, file):
-    write_texts(tmp_path / "a.tfrecord", ["ant", "zebra"])
     (tmp_path / "labels.txt").write_text(file)
-    data = tonearm.Dataset(tmp_path)
+    data = tonearm.Dataset(write_texts(tmp_path / "a.tfrecord", ["ant", "zebra"]))
     assert (data.classes, data.labels.tolist()) == (["zebra", "ant", "elk"], [1, 0])
+    path = write_texts(tmp_path / "a.tfrecord", ["bee", "zebra"])
+    assert suggested(path, "does not have the class 'bee'")[0].labels.tolist() == [3, 0]
 
 
-@pytest.mark.parametrize("file", ["0:zebra\n1:elk", "0:zebra\n0:ant"])
-def test_a_names_file_that_cannot_number_them_is_a_warning(tmp_path, file):
-    write_texts(tmp_path / "a.tfrecord", ["ant", "zebra"])
-    (tmp_path / "labels.txt").write_text(file)
-    with pytest.warns(tonearm.TonearmWarning, match="labels.txt"):
-        assert tonearm.Dataset(tmp_path).classes == ["ant", "zebra"]
-
-
-def test_one_name_more_than_the_labels_use_may_be_a_heading(tmp_path):
-    write_set(tmp_path / "test.tfrecord", ["cat", "dog"])
-    (tmp_path / "labels.txt").write_text("Pets\ncat\ndog")
-    with pytest.warns(tonearm.TonearmWarning, match="one more than the labels use.*'Pets'"):
-        assert tonearm.Dataset(tmp_path).num_classes == 3
-    write_set(tmp_path / "train.tfrecord", ["Pets", "cat", "dog"])
-    assert tonearm.Dataset(tmp_path, "test").num_classes == 3
+def test_a_second_label_has_its_own_names_file(tmp_path):
+    rows = [{"image": PNG, "label": n, "scene/kind": 1 - n} for n in range(2)]
+    write_records(tmp_path / "a.tfrecord", rows)
+    (tmp_path / "scene.kind.labels.txt").write_text("sea\nland")
+    assert tonearm.Dataset(tmp_path, label="scene/kind").classes == ["sea", "land"]
+    assert tonearm.Dataset(tmp_path).classes is None

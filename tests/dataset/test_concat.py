@@ -93,11 +93,10 @@ def test_sets_without_names_are_joined_by_number_only_with_each_other(sets, phot
     assert halves.classes is None
     assert halves.num_classes == 5
     assert halves.labels.tolist() == [n % 5 for n in range(45)]
-    with pytest.raises(tonearm.UsageError, match=r"dataset 1 .* has no names"):
+    with pytest.raises(tonearm.UsageError, match="dataset 1 has no names"):
         tonearm.concat([sets[0], photos])
     other = opened(tmp_path, [image_row(encode(textured(9, 9)), 7)])
-    with pytest.warns(tonearm.TonearmWarning, match="joined by number"):
-        assert tonearm.concat([photos, other]).num_classes == 8
+    assert tonearm.concat([photos, other]).num_classes == 8
 
 
 def test_unlabelled_records_stay_unlabelled(sets, photo_folder):
@@ -122,7 +121,7 @@ def test_what_cannot_be_joined_is_refused(sets, photo_folder):
         (sets[0], "a list of Datasets"),
         ([], "at least one"),
         ([sets[0], "flowers/"], "not str"),
-        ([sets[0], tonearm.Dataset(photo_folder, channels=1)], "3 channels of uint8, but .* 1"),
+        ([sets[0], tonearm.Dataset(photo_folder, channels=1)], "3 channels .*, but .* 1 channel"),
     ]:
         with pytest.raises(tonearm.UsageError, match=message):
             tonearm.concat(wrong)

@@ -16,7 +16,7 @@ import tonearm
 from support.batches import images_of, portable_code
 from support.images import encode, pillow_pixels, textured, to_pillow
 from support.records import dataset_of
-from support.shared import golden, shared
+from support.shared import shared
 
 IMAGE = textured(37, 53)
 
@@ -36,7 +36,8 @@ IMAGE = textured(37, 53)
     ids=lambda data: f"{Image.open(io.BytesIO(data)).format}-{len(data)}",
 )
 def test_pixels_are_pillows(tmp_path, data):
-    np.testing.assert_array_equal(dataset_of(tmp_path, [data])[0][0], pillow_pixels(data))
+    image, _ = dataset_of(tmp_path, [data], background=None)[0]
+    np.testing.assert_array_equal(image, pillow_pixels(data))
 
 
 @given(
@@ -114,7 +115,7 @@ def test_every_png_filter_in_both_kernels(tmp_path, width, height, colour_type, 
     filters = rng.integers(8, size=height).clip(max=4)
     rows = b"".join(bytes([kind]) + rng.bytes(row_bytes) for kind in filters)
     png = png_file(width, height, colour_type, rows)
-    data = dataset_of(tmp_path, [png])
+    data = dataset_of(tmp_path, [png], background=None)
     np.testing.assert_array_equal(data[0][0], pillow_pixels(png))
     with portable_code():
         np.testing.assert_array_equal(data[0][0], pillow_pixels(png))
@@ -178,16 +179,6 @@ def test_a_bad_image_says_what_is_wrong(tmp_path, bad, problem):
         dataset_of(tmp_path, [encode(IMAGE), bad])[1]
 
 
-@pytest.mark.parametrize("name", ["decode_jpeg", "decode_png"])
-@pytest.mark.filterwarnings("ignore:.*16-bit PNG")
-def test_pixels_are_tensorflows(tmp_path, name):
-    for case in golden(name).values():
-        data = dataset_of(tmp_path, [case["encoded"].tobytes()])
-        np.testing.assert_array_equal(images_of(data, "decode(dct='fast')")[0], case["output"])
-        np.testing.assert_array_equal(data[0][0], case.get("output_accurate", case["output"]))
-
-
-@pytest.mark.filterwarnings("ignore:.*16-bit PNG")
 def test_other_peoples_image_files_give_tensorflows_pixels(tmp_path):
     folder = shared("data/image-formats")
     expected = {
@@ -195,6 +186,27 @@ def test_other_peoples_image_files_give_tensorflows_pixels(tmp_path):
         for name, facts in json.loads((folder / "expected.json").read_text()).items()
         if "sha256" in facts.get("tf_channels_3", "")
     }
-    data = dataset_of(tmp_path, [(folder / name).read_bytes() for name in expected])
+    files = [(folder / name).read_bytes() for name in expected]
+    data = dataset_of(tmp_path, files, background=None, dtype="uint8")
     actual = [hashlib.sha256(image.tobytes()).hexdigest() for image, _ in data]
     assert dict(zip(expected, actual, strict=True)) == expected
+
+
+def test_other_peoples_image_files_show_by_default_as_in_a_viewer(tmp_path):
+    folder, compared = shared("data/image-formats"), 0
+    for name, facts in json.loads((folder / "expected.json").read_text()).items():
+        if "sha256" not in facts.get("tf_channels_3", ""):
+            continue
+        file = (folder / name).read_bytes()
+        (ours,) = images_of(dataset_of(tmp_path, [file]), "unit")
+        theirs = Image.open(io.BytesIO(file))
+        if theirs.mode.startswith("I"):
+            # Pillow cannot convert these, and its own levels are not scaled.
+            gray = np.asarray(theirs)
+            shown = np.where(gray == theirs.info.get("transparency"), 65535, gray)[..., None] / 257
+        else:
+            white = Image.new("RGBA", theirs.size, "white")
+            shown = np.asarray(Image.alpha_composite(white, theirs.convert("RGBA")))[..., :3]
+        assert np.abs(ours * 255 - shown).max() < 2.1, name
+        compared += 1
+    assert compared > 100

@@ -5,6 +5,7 @@ import pytest
 import tonearm
 from support.images import encode, textured
 from support.records import write_records
+from support.suggestions import names_of, suggested
 
 PNG = encode(textured(4, 4), "PNG")
 
@@ -33,7 +34,7 @@ def classes_from(folder, text, labels=(0, 1, 2), name="labels.txt", **options):
         "0\tcat\n1\tratio 4:3\n2\t雪 é\n",
         "0 cat\n1 ratio 4:3\n2 雪 é\n",
         "cat\nratio 4:3\n雪 é\n",
-        "class_name\ncat\nratio 4:3\n雪 é\n",
+        "Classes:\ncat\nratio 4:3\n雪 é\n",
         "My pets, 2024\n\ncat\nratio 4:3\n雪 é\n",
         "cat\n\nratio 4:3\n\n雪 é\n",
     ],
@@ -58,15 +59,47 @@ def test_an_unclear_labels_file_names_the_cause(tmp_path, text, cause):
         classes_from(tmp_path, text)
 
 
-@pytest.mark.parametrize("text", ["1:a\n2:b\n", "a\nb\n"])
-def test_names_follow_labels_from_one(tmp_path, text):
-    assert classes_from(tmp_path, text, labels=[1, 2])[1:] == ["a", "b"]
-    assert classes_from(tmp_path, text, labels=[1, 2], label_offset=1) == ["a", "b"]
+def test_numbered_names_follow_labels_from_one(tmp_path):
+    assert classes_from(tmp_path, "1:a\n2:b\n", labels=[1, 2])[1:] == ["a", "b"]
+    assert classes_from(tmp_path, "1:a\n2:b\n", labels=[1, 2], label_offset=1) == ["a", "b"]
 
 
-def test_bare_names_that_could_count_either_way_are_not_guessed(tmp_path):
-    with pytest.warns(tonearm.TonearmWarning, match="from 0 or from 1"):
-        assert classes_from(tmp_path, "a\nb\nc\n", labels=[1, 2]) is None
+@pytest.mark.parametrize(
+    ("text", "labels", "problem", "names"),
+    [
+        ("a\nb\n", [1, 2], "no name for the label 2", ["ab", "ab", "b2", "12"]),
+        ("a\nb\nc\n", [1, 2], "may count from 1", ["ab", "ab", "bc"]),
+        ("1:a\n2:b\n", [0, 1], "no name for the label 0", ["ab", "0a", "01"]),
+        ("0:a\n1:b", [0, 1] * 500 + [2], "no name for the label 2", ["ab", "01"]),
+        ("0:a\n1:b", range(9), "no name for the label 2", ["01", "ab"]),
+        ("class_name\na\nb", [0, 1], "may be a heading", ["ab", "class_namea"]),
+        ("2\na\nb", [0, 1], "may be a heading", ["ab", "2a"]),
+    ],
+)
+def test_names_that_may_not_fit_are_refused_only_when_they_are_asked_for(
+    tmp_path, text, labels, problem, names
+):
+    (tmp_path / "labels.txt").write_text(text)
+    data = tonearm.Dataset(write_labels(tmp_path / "train.tfrecord", labels))
+    assert data.labels.tolist() == list(labels)
+    assert ["".join(names_of(one)[:2]) for one in suggested(tmp_path, problem)] == names
+
+
+def test_a_first_line_is_a_class_if_every_line_is_used(tmp_path):
+    assert classes_from(tmp_path, "labels\nbottles\ncaps") == ["labels", "bottles", "caps"]
+
+
+@pytest.mark.parametrize("text", ["a\nb\nc\n", "0:x\n1:c\n2:a\n3:b"])
+def test_a_names_file_never_overrides_the_records_own_text(tmp_path, text):
+    (tmp_path / "labels.txt").write_text(text)
+    rows = ({"image": PNG, "label": n, "class_name": "cab"[n]} for n in range(3))
+    (data,) = suggested(write_records(tmp_path / "a", rows), "contradicts the records")
+    assert names_of(data) == ["c", "a", "b"]
+
+
+@pytest.mark.parametrize("text", ["b\nb\na\na\nc\nc\n", "0.jpg 0\n1.jpg 1\n2.jpg 2\n", "2\n0\n1"])
+def test_a_file_of_each_records_label_names_no_classes(tmp_path, text):
+    assert classes_from(tmp_path, text) is None
 
 
 def test_names_are_found_above_a_split_folder(tmp_path):
@@ -104,8 +137,7 @@ def test_text_labels_are_numbered_over_all_records_of_all_splits(tmp_path):
 
 @pytest.mark.parametrize(("odd", "problem"), [([1, 2], "2 values"), (0.5, "not a whole number")])
 def test_a_label_that_is_not_one_number_is_an_error(tmp_path, odd, problem):
-    with pytest.warns(tonearm.TonearmWarning, match=f"record 1 .*{problem}"):
-        data = tonearm.Dataset(write_labels(tmp_path / "a", [0, odd, 1]))
+    data = tonearm.Dataset(write_labels(tmp_path / "a", [0, odd, 1]))
     with pytest.raises(tonearm.RecordError, match=f"record 1 .*{problem}"):
         data.labels  # noqa: B018
 
@@ -118,11 +150,11 @@ def test_labels_can_be_left_unread(tmp_path):
 @pytest.mark.parametrize(
     ("text", "labels", "expected"),
     [
-        ("BACKGROUND_Google\nant\nbee", [1, 3], ["0", "BACKGROUND_Google", "ant", "bee"]),
+        ("name\ndate\nphoto", [0, 1], ["name", "date", "photo"]),
+        ("label\nbottle\ncap", [0, 1], ["label", "bottle", "cap"]),
         ("background\nant\nbee", [1, 2], ["background", "ant", "bee"]),
         ("1 room\n2 rooms\n3 rooms", [0, 2], ["1 room", "2 rooms", "3 rooms"]),
         ("dog 1\ncat 0", [0, 1], ["cat", "dog"]),
-        ("2\ncat\ndog", [0, 1], ["cat", "dog"]),
         ("class 0\nclass 1", [0, 1], ["class 0", "class 1"]),
         ("dog:1\ncat:0", [0, 1], ["cat", "dog"]),
     ],
@@ -131,23 +163,9 @@ def test_names_that_could_mislead(tmp_path, text, labels, expected):
     assert classes_from(tmp_path, text, labels) == expected
 
 
-def test_one_stray_label_shows_that_the_names_do_not_fit(tmp_path):
-    with pytest.warns(tonearm.TonearmWarning, match="stored label 2"):
-        assert classes_from(tmp_path, "0:a\n1:b", [0, 1] * 500 + [2]) is None
-
-
 def test_labels_too_rare_for_the_sample_are_still_read(tmp_path):
     rows = [{"image/encoded": PNG}] * 1000 + [{"image/encoded": PNG, "image/class/label": 7}]
     assert tonearm.Dataset(write_records(tmp_path / "a", rows)).labels[-2:].tolist() == [-1, 7]
-
-
-def test_an_unknown_label_key_is_a_warning_and_two_keys_are_an_error(tmp_path):
-    path = write_records(tmp_path / "a", [{"image/encoded": PNG, "digit": 7, "image/width": 4}])
-    with pytest.warns(tonearm.TonearmWarning, match="one of digit, choose"):
-        tonearm.Dataset(path)
-    write_records(path, [{"image/encoded": PNG, key: 1} for key in ("label", "image/class/label")])
-    with pytest.raises(tonearm.UsageError, match="others under 'label'"):
-        tonearm.Dataset(path)
 
 
 def test_text_is_digits_only_if_it_is_so_in_every_split(tmp_path):

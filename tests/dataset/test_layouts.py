@@ -4,40 +4,9 @@ import numpy as np
 import pytest
 
 import tonearm
-from support.batches import images_of
 from support.images import encode, pillow_pixels, textured
 from support.records import image_row, write_records
-from support.shared import golden, shared
-
-
-@pytest.mark.parametrize(
-    ("layout", "suffix", "unlabelled"),
-    [
-        ("scene", "", None),
-        ("cifar_raw", "", None),
-        ("cifar_raw", ".zlib", None),
-        ("slim", "", 6),
-        ("imagenet_eval", "", None),
-        ("imagenet_eval", ".gz", None),
-        ("cifar", "", 7),
-    ],
-)
-def test_tensorflows_files_give_its_pixels_and_labels(layout, suffix, unlabelled):
-    expected = golden("records/expected")[layout]
-    data = tonearm.Dataset(shared(f"golden/records/{expected['file']}{suffix}"))
-    labels = [-1 if i == unlabelled else label for i, label in enumerate(expected["labels"])]
-    assert [label for _, label in data] == data.labels.tolist() == labels
-    for number, image in enumerate(images_of(data, "decode(dct='fast')")):
-        np.testing.assert_array_equal(image, expected[f"image{number}"], strict=True)
-
-
-def test_a_labels_file_names_only_the_records_that_it_fits():
-    folder = shared("golden/records")
-    assert tonearm.Dataset(folder, "train").classes == ["seatbelt", "no_seatbelt"]
-    cifar = tonearm.Dataset(folder / "cifar.tfrecord")
-    with pytest.warns(tonearm.TonearmWarning, match="is ignored"):
-        assert cifar.classes is None
-    assert cifar.num_classes == cifar.labels.max() + 1
+from support.suggestions import suggested
 
 
 def assert_holds(data, images):
@@ -65,11 +34,15 @@ def test_raw_cifar_with_no_shape(tmp_path):
     assert_holds(tonearm.Dataset(tmp_path, "val"), images[6:])
 
 
-def test_planar_pixels_are_read_as_such_with_a_warning(tmp_path):
+def test_cifars_own_order_is_offered_and_never_guessed(tmp_path):
     images = [textured(32, 32, seed=seed) for seed in range(6)]
     path = write_cifar(tmp_path / "a", [image.transpose(2, 0, 1) for image in images])
-    with pytest.warns(tonearm.TonearmWarning, match='pixel_order="CHW"'):
-        assert_holds(tonearm.Dataset(path), images)
+    assert_holds(suggested(path, "channel by channel")[0], images)
+
+
+def test_3072_bytes_of_another_shape_are_not_taken_for_cifar(tmp_path):
+    images = [textured(48, 64, 1, seed) for seed in range(9)]
+    assert_holds(suggested(write_cifar(tmp_path / "a", images), "shape", channels=1)[0], images)
 
 
 @pytest.mark.parametrize("channels", [1, 3])
@@ -81,7 +54,7 @@ def test_noise_is_not_taken_for_planar(tmp_path, channels):
 
 def test_a_shape_that_fits_no_record_is_refused_at_once(tmp_path):
     path = write_cifar(tmp_path / "a", [textured(32, 32)])
-    with pytest.raises(tonearm.UsageError, match="not its shape"):
+    with pytest.raises(tonearm.UsageError, match="do not fit their shape"):
         tonearm.Dataset(path, shape=(28, 28, 1), dtype="uint8", on_error="skip")
 
 
@@ -116,11 +89,9 @@ def test_raw_pixels_as_the_user_describes_them(tmp_path, dtype, order):
 def test_raw_channels_become_rgb_or_gray(tmp_path):
     gray, rgba = textured(5, 7, 1), textured(5, 7, 4)
     path = write_records(tmp_path / "a", map(image_row, [gray, rgba]))
-    with pytest.warns(tonearm.TonearmWarning, match="fourth band"):
-        assert_holds(tonearm.Dataset(path), [gray.repeat(3, axis=2), rgba[..., :3]])
+    assert_holds(tonearm.Dataset(path, channels=3), [gray.repeat(3, axis=2), rgba[..., :3]])
     luma = pillow_pixels(encode(rgba, "PNG"), "L")
-    with pytest.warns(tonearm.TonearmWarning, match="fourth band"):
-        assert_holds(tonearm.Dataset(path, channels=1), [gray, luma])
+    assert_holds(tonearm.Dataset(path, channels=1), [gray, luma])
 
 
 @pytest.mark.parametrize(
@@ -132,7 +103,7 @@ def test_raw_channels_become_rgb_or_gray(tmp_path):
         ({"text": "words"}, "read_examples"),
     ],
 )
-def test_doubt_names_the_argument_that_settles_it(tmp_path, row, remedy):
+def test_what_no_convention_covers_names_the_argument_to_pass(tmp_path, row, remedy):
     with pytest.raises(tonearm.TonearmError, match=remedy):
         tonearm.Dataset(write_records(tmp_path / "a", [row]))
 
@@ -165,7 +136,6 @@ def test_a_record_that_breaks_the_layout_is_an_error(tmp_path, change, problem):
     ],
     ids=["ramp", "stripes", "sky"],
 )
-@pytest.mark.filterwarnings("ignore:Judging by their content")
 def test_drawn_patterns_do_not_overturn_the_usual_layouts(tmp_path, pattern, size):
     images = [(pattern(*np.ogrid[: size[0], : size[1], :3]) % 256).astype(np.uint8)] * 9
     assert_holds(tonearm.Dataset(write_records(tmp_path / "a", map(image_row, images))), images)

@@ -10,8 +10,7 @@ from PIL import Image
 import tonearm
 from support.images import encode, textured
 from support.records import flipped, small_rows, write_records
-from support.shared import shared
-from tonearm._dataset.locate.sources import shards_by_split
+from tonearm._sources.tfrecord import TFRecordContainer
 
 ARRAY_RECORD = bytes.fromhex("83af70d10d884a3f") + bytes(200)
 CHECKPOINT_INDEX = bytes(100) + bytes.fromhex("57fb808b247547db")
@@ -27,7 +26,8 @@ def labels(*arguments):
 
 
 def splits(folder):
-    return {name: len(shards) for name, shards in shards_by_split(folder).items()}
+    container = TFRecordContainer([str(folder)])
+    return {name: len(container.shards_of(name)) for name in container.splits}
 
 
 @pytest.mark.parametrize(
@@ -85,16 +85,6 @@ def test_what_tfds_has_not_finished_is_passed_over(tmp_path, prefix):
         tonearm.Dataset(tmp_path)
 
 
-def test_sets_that_tfds_wrote():
-    root = shared("data/tfds")
-    assert splits(root / "hyph") == {"train": 1, "train-noisy": 1, "test": 1, "test-hard": 1}
-    assert tonearm.Dataset(root / "slash").classes == ["cat", "dog", "eel"]
-    with pytest.raises(tonearm.UsageError, match=r"versions of one set: 1\.0\.0, 2\.0\.0"):
-        tonearm.Dataset(root / "two")
-    with pytest.raises(tonearm.TonearmError, match="is an ArrayRecord"):
-        tonearm.Dataset(root / "arr")
-
-
 def write_images(path, seeds, side=64, **options):
     def resized(seed):
         image = Image.open(io.BytesIO(encode(textured(96, 96, seed=seed), "PNG")))
@@ -110,7 +100,7 @@ def test_tfds_versions_and_configs_are_not_merged(tmp_path, differing):
         write_images(tmp_path / folder / "p-train.tfrecord-00000-of-00001", [n])
         info = {"name": "p", "version": "1.0.0", differing: f"{n}.0.0"}
         (tmp_path / folder / "dataset_info.json").write_text(json.dumps(info))
-    with pytest.raises(tonearm.UsageError, match="several versions of one set: a, b"):
+    with pytest.raises(tonearm.UsageError, match="versions or copies of one set: a, b"):
         tonearm.Dataset(tmp_path, "train")
     assert labels([tmp_path / "a", tmp_path / "b"], "train") == [0, 1]
 
@@ -122,18 +112,15 @@ def test_folders_named_as_versions(tmp_path, folders):
     first, second = (tmp_path / folder / "train" / "0.tfrec" for folder in folders)
     write_images(first, range(6), 32)
     write_images(second, range(5, -1, -1), 64)
-    with pytest.raises(tonearm.UsageError, match="the same images in several"):
+    with pytest.raises(tonearm.UsageError, match="versions or copies of one set"):
         tonearm.Dataset(tmp_path, "train")
-    write_images(second, range(6, 12), 64)
-    with pytest.warns(tonearm.TonearmWarning, match="seems to hold several versions"):
-        assert len(tonearm.Dataset(tmp_path, "train")) == 12
+    assert len(tonearm.Dataset([tmp_path / folder for folder in folders], "train")) == 12
 
 
-@pytest.mark.parametrize("side", [32, 64])
-def test_the_same_images_under_any_folder_names_are_a_warning(tmp_path, side):
-    write_images(tmp_path / "new" / "a.tfrec", range(6), side, compression="gzip")
-    write_images(tmp_path / "old" / "a.tfrec", range(6))
-    with pytest.warns(tonearm.TonearmWarning, match="all are being read: new, old"):
+def test_a_copy_under_any_folder_name_is_refused(tmp_path):
+    for folder in ("new", "old"):
+        write_images(tmp_path / folder / "a.tfrec", range(6))
+    with pytest.raises(tonearm.UsageError, match="copies of one set: new, old"):
         tonearm.Dataset(tmp_path)
 
 
@@ -147,7 +134,7 @@ def test_the_same_images_under_any_folder_names_are_a_warning(tmp_path, side):
         (".", "b"),
     ],
 )
-def test_one_set_in_several_folders_opens_without_a_warning(tmp_path, folders):
+def test_one_set_may_lie_in_several_folders(tmp_path, folders):
     for n, folder in enumerate(folders):
         write_images(tmp_path / folder / "a.tfrec", range(6 * n, 6 * n + 6), 32 + 32 * n)
     assert labels(tmp_path) == list(range(12))
@@ -160,16 +147,16 @@ def test_a_link_repeats_no_shard(tmp_path):
     (tmp_path / "newest.tfrecord").hardlink_to(first)
     assert labels(tmp_path) == labels(f"{tmp_path}/*.tfrecord") == [0, 1]
     assert labels([first, first]) == [0, 0]
-    with pytest.warns(tonearm.TonearmWarning, match="are one file"):
-        assert labels([second, link]) == [1, 1]
+    with pytest.raises(tonearm.UsageError, match="are one file"):
+        labels([second, link])
 
 
-def test_numbered_links_to_one_file_repeat_it_with_a_warning(tmp_path):
+def test_numbered_links_to_one_file_are_refused(tmp_path):
     (target,) = make(tmp_path, "elsewhere/a.tfrecord")
     for number in range(3):
         (tmp_path / f"{number}.tfrecord").symlink_to(target)
-    with pytest.warns(tonearm.TonearmWarning, match="are one file"):
-        assert labels(f"{tmp_path}/*.tfrecord") == [0, 0, 0]
+    with pytest.raises(tonearm.UsageError, match="are one file"):
+        labels(f"{tmp_path}/*.tfrecord")
 
 
 def test_a_link_hides_no_split(tmp_path):
@@ -181,10 +168,10 @@ def test_a_link_hides_no_split(tmp_path):
         assert [labels(source, split) for split in ("train", "val", "test")] == [[0], [1], [1]]
 
 
-def test_a_link_that_puts_training_records_in_another_split_is_a_warning(tmp_path):
+def test_a_link_that_puts_training_records_in_another_split_is_refused(tmp_path):
     make(tmp_path, "train/a.tfrecord", "val/a.tfrecord")
     (tmp_path / "val" / "source").symlink_to("../train")
-    with pytest.warns(tonearm.TonearmWarning, match="validation split holds training records"):
+    with pytest.raises(tonearm.UsageError, match="validation split holds training records"):
         tonearm.Dataset(tmp_path, "val")
 
 

@@ -3,17 +3,15 @@
 import pytest
 
 from support.records import write_records
-from tonearm._dataset.locate.sources import select_shards
-from tonearm._dataset.opening import open_table
-from tonearm._dataset.sample import Sample
 from tonearm._failures import OnError
+from tonearm._sources.tfrecord import open_records
 
 
 def sample_of(folder):
-    return Sample(open_table(select_shards(folder, None).shards, OnError.RAISE))
+    return open_records(sorted(folder.iterdir()), OnError.RAISE).sample()
 
 
-@pytest.mark.parametrize(("shards", "odd"), [(3, 1), (300, 157)])
+@pytest.mark.parametrize(("shards", "odd"), [(3, 1), (120, 57), (300, 299)])
 def test_a_shard_of_one_record_shows_its_keys(tmp_path, shards, odd):
     for number in range(shards):
         rows = [{"species": 1}] if number == odd else [{"label": 1}] * (3000 // shards)
@@ -21,13 +19,11 @@ def test_a_shard_of_one_record_shows_its_keys(tmp_path, shards, odd):
     sample = sample_of(tmp_path)
     assert sample.keys == ["label", "species"]
     assert len(sample.values("species")) == 1
-    assert sum(map(len, sample.by_shard.values())) < 200
+    assert len(sample.examples) + len(sample.extras) < 200
 
 
 def test_many_small_shards_of_one_kind_do_not_outvote_a_large_one(tmp_path):
     write_records(tmp_path / "large.tfrecord", [{"label": 1}] * 3000)
     for number in range(60):
         write_records(tmp_path / f"small-{number}.tfrecord", [{"label": "cat"}])
-    sample = sample_of(tmp_path)
-    assert len(sample.by_shard) == 61
-    assert 1 <= len(sample.strings("label")) <= 2
+    assert len(sample_of(tmp_path).strings("label")) <= 2

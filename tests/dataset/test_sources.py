@@ -1,5 +1,8 @@
 """Finding shards and splits."""
 
+import shutil
+from pathlib import Path
+
 import pytest
 
 import tonearm
@@ -96,10 +99,30 @@ def test_a_name_that_contradicts_its_folder_is_refused(tmp_path):
 
 
 @pytest.mark.parametrize("suffix", ["gz", "bak"])
-def test_a_twin_is_a_warning(tmp_path, suffix):
-    make(tmp_path, "a.tfrecord", f"a.tfrecord.{suffix}")
-    with pytest.warns(tonearm.TonearmWarning, match="compressed copy"):
+def test_a_twin_is_read_only_if_it_is_listed(tmp_path, suffix):
+    files = make(tmp_path, "a.tfrecord", f"a.tfrecord.{suffix}")
+    with pytest.raises(tonearm.UsageError, match="compressed copy"):
         tonearm.Dataset(tmp_path)
+    assert labels(files) == [0, 1]
+
+
+def test_two_series_of_one_name_are_read_only_if_they_are_listed(tmp_path):
+    files = make(tmp_path, *(f"train-0000{n}-of-0000{of}" for n, of in ((0, 1), (0, 2), (1, 2))))
+    with pytest.raises(tonearm.UsageError, match="a series of 1 shards and one of 2"):
+        tonearm.Dataset(tmp_path)
+    assert labels(files) == [0, 1, 2]
+
+
+def test_a_packed_set_that_has_lost_a_shard_is_refused(tmp_path):
+    shutil.copytree(Path(__file__).parents[1] / "fixtures/packed-v1-appended", tmp_path / "set")
+    first, second = sorted((tmp_path / "set").glob("train*"))
+    left = labels([second])
+    first.unlink()
+    with pytest.raises(tonearm.TonearmError, match=f"{first.name} was packed .* is missing"):
+        labels(tmp_path / "set", "train")
+    assert labels([second]) == left
+    with pytest.warns(tonearm.TonearmWarning, match="is missing"):
+        assert len(tonearm.Dataset(tmp_path / "set", "train", on_error="skip")) == len(left)
 
 
 def test_a_dataset_outlives_a_change_of_directory(tmp_path, monkeypatch):

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 import tonearm
 from support.images import encode, textured
 from support.records import image_row, record_offsets
-from tonearm._records.writer import encode_record
+from tonearm._records.examples import encode_record
 
 IMAGES = [textured(5, 6, seed=n) for n in range(8)]
 PLAIN = b"".join(encode_record(image_row(encode(p, "PNG"), n)) for n, p in enumerate(IMAGES))

@@ -9,9 +9,9 @@ import tonearm
 from support.batches import assert_same_batches
 from support.images import textured
 from support.records import flipped, image_row, small_rows, write_records
-from tonearm._records import access_points
+from tonearm._records import compression
 from tonearm._records.compression import failed_in_trailer
-from tonearm._records.writer import encode_record
+from tonearm._records.examples import encode_record
 
 FIRST, SECOND = (b"".join(map(encode_record, small_rows(4, first))) for first in (0, 4))
 
@@ -76,7 +76,7 @@ def test_zlibs_own_errors_show_whether_only_the_trailer_is_damaged(
 @pytest.fixture
 def no_room(cache, monkeypatch):
     monkeypatch.setenv("TONEARM_CACHE_LIMIT", "100")
-    monkeypatch.setattr(access_points, "SPACING", 50_000)
+    monkeypatch.setattr(compression, "SPACING", 50_000)
 
 
 def _members(data, size):

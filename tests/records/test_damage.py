@@ -11,7 +11,7 @@ import tonearm
 from support.batches import indices_of
 from support.records import damage_record, flipped, record_offsets, small_rows, write_records
 from tonearm import _native
-from tonearm._records.writer import encode_record
+from tonearm._records.examples import encode_record
 
 SOUND = b"".join(map(encode_record, small_rows(4)))
 OFFSETS = record_offsets(SOUND)

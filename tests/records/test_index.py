@@ -9,9 +9,10 @@ import tonearm
 from support.batches import run_python
 from support.records import damage_record, flipped, small_rows, write_records
 from tonearm import _native
-from tonearm._audit.index import index
-from tonearm._records.index.kept_index import keep_index, read_kept_index
-from tonearm._records.writer import encode_record
+from tonearm._audit.indexing import index
+from tonearm._audit.opening import Request
+from tonearm._records.examples import encode_record
+from tonearm._records.index_file import keep_index, read_kept_index
 
 
 def labels(path):
@@ -76,7 +77,7 @@ def test_an_unusable_cache_folder_only_warns(tmp_path, monkeypatch):
 @pytest.fixture
 def indexed_elsewhere(tmp_path, cache):
     shard = write_records(tmp_path / "a.tfrecord", small_rows(5))
-    index([str(shard)], None)
+    index(Request([str(shard)]))
     for entry in cache.iterdir():
         entry.unlink()
     return shard

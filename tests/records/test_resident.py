@@ -74,7 +74,7 @@ def test_the_bound_holds_for_all_sets_together_until_one_is_dropped(folder, monk
     one, other = (loader_of(tonearm.Dataset(folder)) for _ in range(2))
     gc.collect()
     low, high = 0, 1 << 30
-    table = split_of(tonearm.Dataset(folder)).table.native
+    table = split_of(tonearm.Dataset(folder)).source.native
     while high - low > 1:
         middle = (low + high) // 2
         fits = _native.ResidentRecords.within(table, middle) is not None

@@ -10,6 +10,7 @@ import tonearm
 from support.batches import assert_same_batches, images_of
 from support.images import encode, textured
 from support.scenes import (
+    BOX_KEYS,
     MASK_KEY,
     box_mask,
     detection_row,
@@ -123,7 +124,7 @@ def test_masks_follow_the_warps_inside_policies(painted, recipe):
 
 @pytest.mark.parametrize("recipe", WITHOUT_CROPS)
 def test_without_a_crop_no_object_is_dropped_or_clipped(tmp_path, recipe):
-    boxes = np.array([[-9, -4, 90, 30], [20, 20, 20, 25], [86, 5, 95, 9]])
+    boxes = np.array([[-9, -4, 90, 30], [20, 20, 20.25, 25], [86, 5, 95, 9]])
     data = opened(tmp_path, [detection_row(textured(*SIZE), boxes)] * 4)
     for objects, transform in one_by_one(data, recipe, "objects", "transform"):
         corners = boxes.reshape(3, 2, 2) @ transform[:2, :2].T + transform[:2, 2]
@@ -139,11 +140,45 @@ def test_a_crop_clips_boxes_and_drops_only_those_with_nothing_left(tmp_path):
     objects = one_by_one(data, recipe, "objects")[0][0]
     assert objects["boxes"].tolist() == [[0, 0, 1, 20], [10, 10, 10, 15], [5, 5, 30, 30]]
     assert (objects["labels"].tolist(), objects["area"].tolist()) == ([1, 3, 4], [0.5, 2.5, 3.5])
-    for options, labels in (({"min_visible": 0.1}, [3, 4]), ({"min_size": 1}, [1, 4])):
+    for options, labels, stored in (
+        ({"min_visible": 0.1}, [3, 4], 4),
+        ({"min_size": 1}, [1, 4], 3),
+    ):
         strict = Objects(data.targets["objects"].boxes, "image/object/class/label", **options)
         stricter = tonearm.Dataset(tmp_path, targets={"o": strict})
         assert one_by_one(stricter, recipe, "o")[0][0]["labels"].tolist() == labels
-        assert len(stricter.sample(0)["o"]["labels"]) == 4
+        assert len(stricter.sample(0)["o"]["labels"]) == stored
+
+
+@pytest.mark.parametrize(
+    ("recipe", "is_kept"),
+    [
+        *((train, False) for train in ("detection_train(24, 32)", "ssd_train(32)", "flip")),
+        ("segmentation_train(64)", False),
+        *((other, True) for other in ("detection_eval(24, 32)", "ssd_eval(32)", None)),
+    ],
+)
+def test_a_training_recipe_gives_no_box_without_an_area(tmp_path, recipe, is_kept):
+    boxes = [[4, 8, 9, 8], [4, 8, 30, 20], [6, 2, 6, 9]]
+    data = opened(tmp_path, [detection_row(textured(24, 32), boxes)] * 8)
+    labels = {n for (o,) in one_by_one(data, recipe, "objects") for n in o["labels"].tolist()}
+    assert labels == ({1, 2, 3} if is_kept else {2})
+
+
+@pytest.mark.parametrize(("recipe", "labels"), [(None, [1, 2]), ("resize((12, 16))", [2])])
+def test_min_size_applies_to_the_final_size_without_any_crop(tmp_path, recipe, labels):
+    row = detection_row(textured(24, 32), [[4, 8, 7, 20], [4, 8, 30, 20], [1, 1, 2, 9]])
+    objects = Objects(BOX_KEYS, "image/object/class/label", min_size=2)
+    data = opened(tmp_path, [row] * 2, targets={"o": objects})
+    assert one_by_one(data, recipe, "o")[0][0]["labels"].tolist() == labels
+
+
+def test_the_boxes_field_reads_no_mask_and_leaves_out_crowds(tmp_path):
+    damaged = {"image/object/mask": [png(np.ones((48, 64), np.uint8))[:50]] * 3}
+    data = opened(tmp_path, [scene_row(0) | damaged] * 2)
+    (objects,), _ = one_by_one(data, "flip(0)", "boxes")
+    np.testing.assert_allclose(objects["boxes"], scene(0)[1][[0, 2]], atol=1e-4)
+    assert (objects["labels"].tolist(), {"masks", "keypoints"} & {*objects}) == ([1, 3], set())
 
 
 def test_mirrors_swap_flip_pairs(tmp_path):

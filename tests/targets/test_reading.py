@@ -21,6 +21,8 @@ from support.scenes import (
     scene,
     scene_row,
 )
+from support.suggestions import suggested
+from tonearm._sources.source import Source
 from tonearm.targets import Keypoints, Mask, MultiLabel, Objects, Paired, Values
 
 IMAGE = textured(40, 60)
@@ -34,8 +36,7 @@ def test_the_detection_api_layout_needs_no_arguments(tmp_path):
     data = opened(tmp_path, [scene_row(n, count=n % 4) for n in range(8)])
     assert list(data.targets) == ["objects", "mask"]
     assert data.targets["objects"].classes == ["0", "a", "2", "c"]
-    with pytest.warns(tonearm.TonearmWarning, match="every label is -1"):
-        assert data.labels.tolist() == [-1] * 8
+    assert data.labels.tolist() == [-1] * 8
     for n in range(8):
         image, boxes = scene(n, count=n % 4)
         sample = pickle.loads(pickle.dumps(data)).sample(n)
@@ -131,14 +132,8 @@ def test_tfds_describes_the_format_of_its_boxes(tmp_path, key, stated, order):
     np.testing.assert_allclose(data.sample(0)["objects"]["boxes"], BOXES, atol=1e-4)
 
 
-def test_top_level_boxes_are_found_only_where_the_records_settle_them(tmp_path):
+def test_top_level_boxes_are_found_only_where_their_keys_give_the_format(tmp_path):
     row = {"image": FILE, "labels": [4, 2]}
-    data = opened(tmp_path, [row | {"bbox": BOXES}] * 4, label=False)
-    with pytest.warns(tonearm.TonearmWarning, match='format="xyxy"'):
-        objects = data.sample(0)["objects"]
-    np.testing.assert_array_equal(objects["boxes"], BOXES)
-    assert objects["labels"].tolist() == [4, 2]
-
     fractions = BOXES / [60, 40, 60, 40]
     assert opened(tmp_path, [row | {"bbox": fractions}] * 4, label=False).targets == {}
     named = dict(zip(("xmin", "ymin", "xmax", "ymax"), fractions.T, strict=True))
@@ -146,13 +141,12 @@ def test_top_level_boxes_are_found_only_where_the_records_settle_them(tmp_path):
     np.testing.assert_allclose(objects["boxes"], BOXES, atol=1e-4)
 
 
-def test_an_unclear_box_format_is_asked_for_and_the_offer_works(tmp_path):
-    rows = [{"image": FILE, "b": BOXES / [60, 40, 60, 40]}] * 9
-    data = opened(tmp_path, rows, label=False, targets={"o": Objects("b")})
-    assert data[0][0].shape == (40, 60, 3)
-    with pytest.raises(tonearm.UsageError, match="do not settle") as caught:
-        data.sample(0)
-    assert repr(Objects("b", format="xyxy", normalized=True)) in str(caught.value)
+def test_the_format_of_boxes_is_never_guessed_and_the_likeliest_is_offered_first(tmp_path):
+    rows = [{"image": FILE, "b": BOXES}] * 9
+    options = {"label": False, "targets": {"o": Objects("b")}}
+    assert opened(tmp_path, rows, **options)[0][0].shape == (40, 60, 3)
+    data = suggested(tmp_path, "Nothing gives the format", **options)[0]
+    np.testing.assert_array_equal(data.sample(0)["o"]["boxes"], BOXES)
 
 
 @pytest.mark.parametrize(
@@ -184,31 +178,42 @@ def test_class_text_names_the_ids(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("ids", "classes"),
+    ("text", "ids", "problem", "classes"),
     [
-        ([0, 2], ["ant", "bee", "owl"]),
-        ([1, 2], ["ant", "bee", "owl"]),
-        ([1, 3], ["0", "ant", "bee", "owl"]),
+        ("a\nb\nc", [0, 2], None, ["a", "b", "c"]),
+        ("a\nb\nc", [1, 2], "may count from 1", ["background", "a", "b", "c"]),
+        ("a\nb\nc", [1, 3], "no name for the label 3", ["background", "a", "b", "c"]),
+        ("1:a\n2:b", [0, 1], "no name for the label 0", ["a", "b"]),
+        ("1:a\n2:b", [2, 3], "no name for the label 3", ["0", "a", "b", "3"]),
     ],
 )
-def test_bare_names_count_as_the_ids_do(tmp_path, ids, classes):
-    (tmp_path / "classes.txt").write_text("ant\nbee\nowl\n")
+def test_a_names_file_must_fit_the_ids(tmp_path, text, ids, problem, classes):
+    (tmp_path / "classes.txt").write_text(text)
     rows = [detection_row(IMAGE, BOXES, [1, 1])] * 60 + [detection_row(IMAGE, BOXES, ids)]
-    assert opened(tmp_path, rows).targets["objects"].classes == classes
+    data = opened(tmp_path, rows)
+    assert data.sample(60)["objects"]["labels"].tolist() == ids
+    data = suggested(tmp_path, problem)[0] if problem else data
+    assert data.targets["objects"].classes == classes
 
 
-@pytest.mark.parametrize(("ids", "unnamed"), [([0, 1], 0), ([2, 3], 3)])
-def test_a_label_map_that_lacks_an_id_gets_a_warning(tmp_path, ids, unnamed):
-    (tmp_path / "label_map.pbtxt").write_text("item {id: 1 name: 'a'} item {id: 2 name: 'b'}")
-    data = opened(tmp_path, [detection_row(IMAGE, BOXES, ids)] * 2)
-    with pytest.warns(tonearm.TonearmWarning, match=f"none for label {unnamed} "):
-        assert data.targets["objects"].classes == ["0", "a", "b"]
+@pytest.mark.parametrize("store", [png, np.ndarray.tobytes, lambda m: png(np.dstack([m] * 3))])
+def test_masks_of_0_and_255_are_two_classes_even_if_most_are_empty(tmp_path, store):
+    masks = [np.uint8(IDS > 3) * (n % 40 == 39) for n in range(80)]
+    rows = [{"image/encoded": FILE, MASK_KEY: store(mask * np.uint8(255))} for mask in masks]
+    data = opened(tmp_path, rows).subset([39])
+    ((padded,),) = tonearm.Loader(data, 1, "pad_to((50, 60))", fields=("mask",))
+    np.testing.assert_array_equal(padded[0], np.vstack([masks[39], np.full((10, 60), 255)]))
+    as_stored = tonearm.Dataset(tmp_path, targets={"mask": Mask(MASK_KEY, binary=False)})
+    np.testing.assert_array_equal(as_stored.sample(39)["mask"], masks[39] * 255)
 
 
-def test_jpeg_masks_get_a_warning(tmp_path):
-    data = opened(tmp_path, [{"image/encoded": FILE, MASK_KEY: encode(IDS[..., None], "JPEG")}])
-    with pytest.warns(tonearm.TonearmWarning, match="masks under .* are JPEG"):
-        assert data.sample(0)["mask"].shape == IDS.shape
+def test_255_beside_other_ids_is_kept_and_a_rare_id_is_never_lost(tmp_path):
+    with_void, binary = np.where(IDS > 3, 255, IDS).astype("u1"), np.uint8(IDS > 3) * np.uint8(255)
+    rows = [{"image/encoded": FILE, MASK_KEY: png(mask)} for mask in (binary, with_void)]
+    np.testing.assert_array_equal(opened(tmp_path, rows).sample(0)["mask"], binary)
+    data = opened(tmp_path, rows[:1] * 200 + rows[1:] + rows[:1] * 99, on_error="skip")
+    with pytest.raises(tonearm.RecordError, match="binary=False"):
+        list(tonearm.Loader(data, 50, fields=("mask",)))
 
 
 def test_a_target_that_is_already_a_field_is_not_offered(tmp_path):
@@ -407,9 +412,9 @@ def scaled_rows(scale, shift=0):
     return rows
 
 
-def test_masks_at_another_scale_are_read_where_they_lie_on_their_boxes(tmp_path):
-    with pytest.warns(tonearm.TonearmWarning, match="mask_scale=2"):
-        masks = opened(tmp_path, scaled_rows(2)).sample(1)["objects"]["masks"]
+def test_masks_at_another_scale_are_offered_where_they_lie_on_their_boxes(tmp_path):
+    (data,) = suggested(write_records(tmp_path / "a", scaled_rows(2)), "at a scale of 2")
+    masks = data.sample(1)["objects"]["masks"]
     np.testing.assert_array_equal(masks, [box_mask((48, 64), box) for box in scene(1)[1]])
 
 
@@ -452,11 +457,22 @@ def test_a_point_with_no_label_is_not_moved_like_a_real_one(tmp_path, absent):
     np.testing.assert_allclose(points[0], [*(POINTS * [-1, 1] + [60, 0]), [np.nan] * 2])
 
 
-def test_names_that_are_one_short_of_the_labels_are_pointed_out(tmp_path):
-    objects = Objects(BOX_KEYS, "image/object/class/label", classes=["a", "b", "c"])
-    data = opened(tmp_path, [scene_row(0)], targets={"objects": objects})
-    with pytest.warns(tonearm.TonearmWarning, match='Label 3 .* "background" first'):
-        data.sample(0)
+def test_names_that_are_one_short_of_the_labels_are_offered_a_background(tmp_path):
+    targets = {"o": Objects(BOX_KEYS, "image/object/class/label", classes=["a", "b", "c"])}
+    (data,) = suggested(write_records(tmp_path / "a", [scene_row(0)]), "Label 3", targets=targets)
+    assert data.targets["o"].classes == ["background", "a", "b", "c"]
+
+
+def test_a_feature_for_each_of_many_tags_is_sampled_once(tmp_path, monkeypatch):
+    tags = [f"tag{n}" for n in range(300)]
+    rows = [
+        {"image": FILE} | dict(zip(tags, np.eye(300, dtype=int)[n], strict=True)) for n in range(30)
+    ]
+    data = opened(tmp_path, rows, targets={"t": MultiLabel(tags)})
+    read, calls = Source.examples, []
+    monkeypatch.setattr(Source, "examples", lambda *given: calls.append(given) or read(*given))
+    assert np.flatnonzero(data.sample(7)["t"]).tolist() == [7]
+    assert len(calls) == 1
 
 
 def test_values_may_read_the_shape_of_a_raw_image(tmp_path):

@@ -1,11 +1,9 @@
 """Which feature is the image, and the form of its pixels, where nothing declares them."""
 
-import itertools
 import json
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -16,16 +14,18 @@ import numpy.typing as npt
 from tonearm import _native
 from tonearm._conventions import table
 from tonearm._conventions.table import Convention
-from tonearm._errors import SchemaError, TonearmError, UsageError, listing, option
+from tonearm._errors import SchemaError, TonearmError, UsageError, listing, option, printable
 from tonearm._failures import Failure
 from tonearm._image_formats import ImageForm, exact_pixels, form_of, has_image_suffix
 from tonearm._records.features import IMAGE_KEY, OBJECT_PREFIX, text_of
 from tonearm._schema.image import BYTE_RANGE, DTYPES, Extent, ImageSpec
+from tonearm._schema.numbers import keys_in
 from tonearm._schema.options import ReadOptions
-from tonearm._schema.sample import Sample, SampledFeature, words_of
+from tonearm._schema.sample import Sample, SampledFeature, Value, words_of
 from tonearm._schema.schema import Declared
 from tonearm._storage.places import AnyPath, read_range
 from tonearm._suggest.shapes import (
+    are_some_planar,
     clear_reading,
     contradicts_cifar,
     has_sides_swapped,
@@ -34,11 +34,13 @@ from tonearm._suggest.shapes import (
     truer_shape,
 )
 from tonearm._suggest.value_types import (
+    are_floats,
     are_swapped_floats,
     holds_classes,
     likely_dtypes,
     plausible_dtypes,
 )
+from tonearm.targets import Paired
 
 _OTHER_TOOLS = "`tonearm inspect` and read_examples show what the records hold."
 _IMAGE_WORD = re.compile(r"image|img|pixel|photo|picture", re.IGNORECASE)
@@ -51,6 +53,8 @@ _PLAIN_WORDS = {"image", "img", "im", "raw", "data", "bytes", "encoded", "pixels
 # With these, a shape's key may still be that of any image.
 _LOOSE_WORDS = {"input", "train", "val", "test"}
 _MIN_BYTES = 48
+# Each is tried on the sample before it is offered.
+_MAX_SUGGESTIONS = 12
 _CIFAR_SHAPE = (32, 32, 3)
 _FILES_DECODED_FOR_A_RANGE = 16
 # Resampling overshoots black and white by a little.
@@ -63,64 +67,56 @@ def image_spec(
     sample: Sample, options: ReadOptions, declared: Declared, folder: AnyPath | None = None
 ) -> ImageSpec:
     """`folder` is where the records lie. The suggestions of an error are sure to work."""
-    known = declared.image
-    if known and options.image in (None, known.key, tuple(known.keys)) and _agrees(options, known):
-        return chosen(known, options)
     if declared.image_key and options.image in (None, declared.image_key):
         order = options.pixel_order or declared.pixel_order
         options = replace(options, image=declared.image_key)
         is_raw = not SampledFeature.of(sample, declared.image_key).is_encoded
         options = replace(options, pixel_order=order) if is_raw else options
+    sample = sample.without(_only_for_targets(sample, options) - {*options.image_keys})
 
-    def completed(arguments: dict[str, Any], depth: int) -> Iterator[dict[str, Any]]:
+    def tried(arguments: dict[str, Any]) -> ImageSpec | TonearmError:
         try:
-            _by_convention(sample, options.updated(**arguments), folder)
-            yield arguments
-        except SchemaError as error:
-            further = (arguments | more for more in error.suggestions if depth)
-            yield from itertools.islice((a for f in further for a in completed(f, depth - 1)), 1)
-        except TonearmError:
-            return
+            return _by_convention(sample, options.updated(**arguments), folder)
+        except TonearmError as error:
+            return error
 
-    try:
-        return replace(_by_convention(sample, options, folder), upright=declared.upright)
-    except SchemaError as error:
-        working = [done for one in error.suggestions for done in completed(one, 3)]
-        raise SchemaError(error.problem, working) from None
+    def completed(arguments: dict[str, Any], depth: int = 3) -> dict[str, Any] | None:
+        """With the first of what is then asked for in turn, and without what is not needed."""
+        if isinstance(spec := tried(arguments), ImageSpec):
+            for name, usual in (("pixel_order", "HWC"), ("dtype", spec.dtype)):
+                fewer = {other: value for other, value in arguments.items() if other != name}
+                if arguments.get(name) == usual and tried(fewer) == spec:
+                    arguments = fewer
+            return arguments
+        further = spec.suggestions if isinstance(spec, SchemaError) and depth else []
+        return next(
+            filter(None, (completed(arguments | more, depth - 1) for more in further)), None
+        )
+
+    if isinstance(found := tried({}), ImageSpec):
+        return replace(found, upright=declared.upright)
+    if isinstance(found, SchemaError):
+        working = filter(None, map(completed, found.suggestions[:_MAX_SUGGESTIONS]))
+        raise SchemaError(found.problem, working)
+    raise found
 
 
-def _agrees(options: ReadOptions, known: ImageSpec) -> bool:
-    """Whether the arguments leave what is declared about the stored form as it is."""
-    retypes = options.dtype not in (None, "uint8", known.dtype) and known.raw
-    return not (options.shape or retypes or options.pixel_order not in (None, known.order))
-
-
-def chosen(spec: ImageSpec, options: ReadOptions) -> ImageSpec:
-    """With the caller's choices of bands, depth, range and background."""
-    if options.channels is not None:
-        spec = spec.with_channels(options.channels)
-    if options.dtype == "uint8":
-        spec = replace(spec, as_bytes=spec.dtype != "uint8")
-    elif options.dtype and spec.dtype == "uint8" and not spec.raw:
-        if options.dtype != "uint16":
-            raise UsageError(f"The images under {spec.key!r} are 8-bit files, not {options.dtype}.")
-        spec = replace(spec, dtype="uint16", value_range=(0, 65535))
-    elif options.dtype:
-        spec = replace(spec, as_bytes=False)
-    if options.value_range is not None:
-        spec = replace(spec, value_range=options.value_range)
-    if options.background is not None:
-        spec = replace(spec, background=options.background or None)
-    if spec.as_bytes and spec.value_range is None:
-        raise UsageError(f"Scaling to uint8 needs black and white, as {option('value_range')}.")
-    return spec
+def _only_for_targets(sample: Sample, options: ReadOptions) -> set[str]:
+    """`Values` may read the image's size, and a record's only image may be its own pair."""
+    given = (options.targets or {}).values()
+    taken = {key for target in given for key in keys_in(target)}
+    sizes = {key for key in taken if sample.holds_ints(key) and len(sample.values(key)[0]) <= 3}
+    pairs = {target.key for target in given if isinstance(target, Paired)}
+    others = (SampledFeature.of(sample, key) for key in sample.keys if key not in taken)
+    images = (one for one in others if (one.is_encoded or _may_be_raw(one)) and not _is_side(one))
+    return taken - sizes - (pairs if len(pairs) == 1 and not any(images) else set())
 
 
 def _by_convention(sample: Sample, options: ReadOptions, folder: AnyPath | None) -> ImageSpec:
     keys = options.image_keys or (_image_key(sample, options),)
     if not isinstance(options.image, tuple):
         spec, tally = _of_feature(sample, keys[0], options, folder)
-        return chosen(tally.applied(spec), options)
+        return options.applied(tally.applied(spec))
     if options.shape and options.shape[2] == len(keys):
         options = replace(options, shape=(*options.shape[:2], 1))
     found = [_of_feature(sample, key, options, folder) for key in keys]
@@ -142,7 +138,7 @@ def _by_convention(sample: Sample, options: ReadOptions, folder: AnyPath | None)
         channels=count,
         every_band=True,
     )
-    return chosen(stack, options)
+    return options.applied(stack)
 
 
 # Which feature.
@@ -192,7 +188,7 @@ def _unclear_image(choices: list[SampledFeature], *, need_evidence: bool) -> Sch
         stack = {"image": [one.key for one in bands]}
         suggestions.insert(len(suggestions) if bands[0].is_encoded else 0, stack)
     keys = listing(one.key for one in choices)
-    if len(choices) > 1:
+    if len(choices) > 1 and suggestions:
         return SchemaError(f"Several features could hold the image: {keys}.", suggestions)
     return SchemaError(
         f"No image was found. If {keys} holds raw pixels, name it with {option('image')} and "
@@ -322,7 +318,7 @@ def _patch_shape(stored: SampledFeature, folder: AnyPath | None) -> tuple[int, i
     count = len(stored.of_usual_length[0]) // 4
     # Any other JSON may lie there too.
     paths: list[AnyPath] = [*folder.glob("*.json")]
-    for path in sorted(paths, key=str)[:16]:
+    for path in sorted(paths, key=lambda path: ("mixer" not in path.name, path.name))[:16]:
         with suppress(OSError, ValueError, RecursionError):
             match json.loads(read_range(path, 0, 1 << 16)) if path.is_file() else None:
                 case {"patchDimensions": [int(width), int(height)]} if min(width, height) > 0:
@@ -364,9 +360,12 @@ def _of_feature(
     )
     if is_raw:
         spec = _as_raw(replace(spec, raw=True), stored, shape, options, folder)
-    tally, decoded = PixelTally(), 0
+        if not (options.pixel_order or spec.dtype_key or len(stored.values[0].dimensions) > 1):
+            extras = SampledFeature.of(Sample(sample.extras), key).values
+            _require_no_veto(spec, [*stored.values, *extras], shape.order is not None, options)
+    tally, decoded, failure = PixelTally(), 0, None
     for value in stored.values:
-        with suppress(Failure):
+        try:
             image = spec.stored(value.example)
             if not isinstance(image, bytes):
                 tally.add_array(image)
@@ -374,6 +373,10 @@ def _of_feature(
                 is_decoded = form.dtype not in ("uint8", "uint16")
                 if not is_decoded or (decoded := decoded + 1) <= _FILES_DECODED_FOR_A_RANGE:
                     tally.add_file(form, exact_pixels(image, False) if is_decoded else None)
+        except Failure as error:
+            failure = error
+    if is_raw and failure and not tally.forms:
+        raise UsageError(f"No sampled record can be read. In one, {printable(failure)}.")
     return spec, tally
 
 
@@ -415,10 +418,7 @@ def _as_raw(
         return replace(spec, dtype=dtype or "uint8", order=order)
     if not shape.is_known:
         spec = replace(spec, extents=_usual_extents(stored, dtype, options, folder))
-    spec = replace(spec, dtype=_checked_dtype(spec, stored, dtype, options))
-    if not (options.shape or options.pixel_order or spec.dtype_key):
-        _require_no_veto(spec, stored, is_order_stored=shape.order is not None)
-    return spec
+    return replace(spec, dtype=_checked_dtype(spec, stored, dtype, options))
 
 
 def _usual_extents(
@@ -460,18 +460,22 @@ def _checked_dtype(
         if min(height, width) > 0 and bands >= 0:
             units.append((len(value.data) / (height * width * (bands or 1)), bands > 0, value.data))
     usual = Counter(unit[:2] for unit in units).most_common(1)
-    (size, has_bands), data = usual[0][0] if usual else (0.5, False), []
+    size, has_bands = usual[0][0] if usual else (0.5, False)
     data = [unit[2] for unit in units if unit[:2] == (size, has_bands)]
     sizes = [np.dtype(dtype).itemsize] if dtype else [1, 2, 4, 8]
     if not any(size == n if has_bands else size % n == 0 for n in sizes):
-        problem = f"their {len(stored.values[0].data):,} bytes do not fit their shape in {dtype or 'any type'}"
+        length = len(stored.values[0].data)
+        problem = f"their {length:,} bytes do not fit their shape in {dtype or 'any type'}"
         raise _unknown_shape(stored, stored.values[0].dtype, options, problem)
     if dtype:
         return dtype
     is_bytes = size == 1 or (size == 3 and not has_bands)
+    if is_bytes and are_floats(data):
+        error = _unknown_shape(stored, None, options, "they look like floats, in another shape")
+        raise SchemaError(error.problem, [*error.suggestions[:3], {"dtype": "uint8"}])
     if is_bytes and plausible_dtypes(data, 1) == ["uint8"]:
         return "uint8"
-    if size == 4 and are_swapped_floats(data):
+    if size % 4 == 0 and are_swapped_floats(data):
         raise UsageError(
             f"Feature {stored.key!r} seems to hold big-endian floats, and only little-endian "
             f"numbers are read. If it does not, pass {option('dtype')}."
@@ -483,13 +487,14 @@ def _checked_dtype(
     )
 
 
-def _require_no_veto(spec: ImageSpec, stored: SampledFeature, *, is_order_stored: bool) -> None:
-    """Any of the suggestions, the last of which confirms the stored form, turns these checks off."""
-    arrays = []
-    for value in stored.values:
+def _require_no_veto(
+    spec: ImageSpec, values: list[Value], is_order_stored: bool, options: ReadOptions
+) -> None:
+    """Passing `pixel_order` confirms the stored form, and turns these checks off."""
+    arrays, in_byte_order = [], replace(spec, order="HWC")
+    for value in values:
         with suppress(Failure):
-            # In the order of their bytes.
-            if not isinstance(image := replace(spec, order="HWC").stored(value.example), bytes):
+            if not isinstance(image := in_byte_order.stored(value.example), bytes):
                 arrays.append(image)
     arrays = [array for array in arrays if array.shape[2] == arrays[0].shape[2]]
     if not arrays:
@@ -497,7 +502,7 @@ def _require_no_veto(spec: ImageSpec, stored: SampledFeature, *, is_order_stored
     rows, columns, bands = spec.extents
     confirm = {"pixel_order": spec.order}
     about = f"The raw pixels under {spec.key!r}"
-    if not is_order_stored and has_sides_swapped(arrays):
+    if not (is_order_stored or options.shape) and has_sides_swapped(arrays):
         height, width, count = arrays[0].shape
         are_keys = rows.key != columns.key
         swapped = (
@@ -507,12 +512,18 @@ def _require_no_veto(spec: ImageSpec, stored: SampledFeature, *, is_order_stored
             f"{about} look as if their height and width were swapped.",
             [{"shape": swapped}, confirm],
         )
-    if not is_order_stored and is_planar(arrays):
+    if not is_order_stored and arrays[0].shape[2] > 1 and is_planar(arrays):
         raise SchemaError(
             f"{about} look as if they were stored channel by channel.",
             [{"pixel_order": "CHW"}, confirm],
         )
-    if rows.key and (truer := truer_shape(arrays, spec.order == "CHW")):
+    if not is_order_stored and are_some_planar(arrays):
+        raise SchemaError(
+            f"{about} look as if some were stored channel by channel, and others not. If shards "
+            "differ, open each kind by itself, and join them with tonearm.concat.",
+            [confirm, {"pixel_order": "CHW"}],
+        )
+    if rows.key and not options.shape and (truer := truer_shape(arrays, spec.order == "CHW")):
         raise SchemaError(
             f"{about} line up at a width of {truer[1]}, but the records say {arrays[0].shape[1]}.",
             [{"shape": truer}, confirm],

@@ -1,5 +1,6 @@
 """Which feature is the label, and in what form, where nothing declares them."""
 
+import itertools
 import re
 from collections.abc import Sequence
 from contextlib import suppress
@@ -12,21 +13,25 @@ from tonearm._conventions import table
 from tonearm._errors import SchemaError, UsageError, option
 from tonearm._image_formats import format_of
 from tonearm._records.features import IMAGE_KEY, LABEL_KEY, OBJECT_PREFIX, text_of
-from tonearm._schema.class_files import find_classes
-from tonearm._schema.label import MAX_PACKED, LabelSpec, is_one_hot, is_whole
+from tonearm._schema.class_files import class_files, describing_files, is_tfds_file
+from tonearm._schema.class_map import ClassMap
+from tonearm._schema.label import MAX_PACKED, LabelSpec, is_name, is_one_hot, is_whole
+from tonearm._schema.numbers import keys_in
 from tonearm._schema.options import ReadOptions
 from tonearm._schema.sample import Sample, Value, from_tensor, words_of
 from tonearm._sources.source import Source
 from tonearm._storage.places import AnyPath
-from tonearm._suggest.labels import label_candidates
+from tonearm._suggest.labels import go_together, is_numbered_apart, label_candidates
 
 # Words that say how a label is stored, as in class_id.
 _FORM = (
-    r"ids?|idx|index|int|num|number|no|code|value|names?|text|str|string|raw|bytes|onehot|hot|one"
+    r"ids?|idx|index|int|num|number|no|code|value|names?|text|str|string|raw|bytes|encoded"
+    r"|onehot|hot|one"
 )
 _LABEL_KEY = re.compile(rf"(?P<before>.*?)(label|class|category|species|breed)s?( ?({_FORM}))*")
 # Before a label's word, these make it a fact about the labels, as in num_classes.
 _FACT = re.compile(r"\b(n|nb|num|number|no|count|total|max|min|is|has|use|ignore|un|original) ?$")
+_BOX = re.compile(r"(?i)box(es)?$|[xy]_?m(in|ax)s?$")
 _PACKINGS = ("int64", "int32", "float64", "float32", "int16", "uint8")
 
 
@@ -61,32 +66,36 @@ def label_spec(
     candidates = [spec.key for spec in specs] or label_candidates(sample)
     if candidates or keys:
         return FoundLabel(None, tuple(candidates or keys))
-    if any(key.startswith((OBJECT_PREFIX, "objects/")) for key in sample.keys):
+    usual = LABEL_KEY if image_key == IMAGE_KEY else "label"
+    is_taken = any(usual in keys_in(target) for target in (options.targets or {}).values())
+    if is_taken or any(key.startswith((OBJECT_PREFIX, "objects/")) for key in sample.keys):
         return FoundLabel()
     # Labels that are too rare to be in the sample are still read.
-    usual = LABEL_KEY if image_key == IMAGE_KEY else "label"
     return FoundLabel(LabelSpec(usual, offset=options.label_offset or 0))
 
 
 def _conventional_keys(
     sample: Sample, source: Source, image_key: str, folders: Sequence[AnyPath]
 ) -> list[str]:
-    if main := sample.named(*table.LABEL.keys):
-        return [main]
     usual = [*table.OTHER_LABEL.keys, *(["y"] if image_key.lower() == "x" else [])]
     found = [key for name in usual if (key := sample.named(name))]
     worded = [key for key in sample.keys if key not in found and _names_a_label(key)]
     of_objects = [key for key in worded if {"object", "objects"} & {*words_of(key)}]
-    worded = [key for key in worded if key not in of_objects and not _holds_files(key, sample)]
+    worded = [key for key in worded if key not in of_objects and not _is_mask(key, sample)]
+    if main := sample.named(*table.LABEL.keys):
+        numbers = (k for k in (*found, *worded) if sample.holds_ints(k) and sample.holds_text(main))
+        return [main, *itertools.islice((k for k in numbers if _go_together(main, k, sample)), 1)]
     if found:
         # With the number or the name that goes with it.
         return found + [key for key in worded if _go_together(found[0], key, sample)]
     # Of TensorFlow Datasets' features, those that have classes are labels.
+    files = (path for folder in folders for path in describing_files(folder))
+    is_described = len(worded) != 1 and any(map(is_tfds_file, files))
     described = [
         key
         for key in (worded or sample.keys)
-        if len(worded) != 1 and sample.holds_ints(key) and key not in of_objects
-        if (file := find_classes(folders, key, sample.keys)) and file.is_for(key)
+        if is_described and sample.holds_ints(key) and key not in of_objects
+        if any(file.is_for(key) for file in class_files(folders, key, sample.keys))
     ]
     if described or worded:
         return described or worded
@@ -98,8 +107,8 @@ def _names_a_label(key: str) -> bool:
     return bool(match and not _FACT.search(match["before"]) and not key.startswith("original/"))
 
 
-def _holds_files(key: str, sample: Sample) -> bool:
-    return any(map(format_of, sample.strings(key)))
+def _is_mask(key: str, sample: Sample) -> bool:
+    return key in table.MASK.keys or any(map(format_of, sample.strings(key)))
 
 
 def _has_one_object(key: str, sample: Sample, source: Source) -> bool:
@@ -122,12 +131,8 @@ def _require_one_key(key: str, sample: Sample) -> None:
 
 
 def _go_together(first: str, second: str, sample: Sample) -> bool:
-    """Whether each value of one has exactly one value of the other."""
-    pairs = {
-        (next(iter(example.get(first, ())), None), next(iter(example.get(second, ())), None))
-        for example in sample.examples
-    }
-    return len(pairs) == len({a for a, _ in pairs}) == len({b for _, b in pairs})
+    pairs = [(one, other) for _, one, other in sample.paired(first, second)]
+    return len(pairs) == len(sample.values(first)) and go_together(pairs)
 
 
 def _text_key(key: str, sample: Sample, is_main: bool) -> str | None:
@@ -136,14 +141,16 @@ def _text_key(key: str, sample: Sample, is_main: bool) -> str | None:
     names += [f"{key}_name", f"{key}_text", *(table.CLASS_TEXT.keys if is_main else ())]
     if named := sample.named(*names):
         return named
-    others = (other for other in sample.keys if other != key and _names_a_label(other))
-    texts = (
+    texts = [
         other
-        for other in others
-        if sample.is_single(other) and sample.holds_text(other)
+        for other in sample.keys
+        if other != key and sample.is_single(other) and sample.holds_text(other)
         if not all(map(is_whole, sample.strings(other)))
-    )
-    return next((other for other in texts if _go_together(key, other, sample)), None)
+    ]
+    worded = (other for other in texts if _names_a_label(other))
+    # Shards that number these names differently are refused when labels are asked for.
+    apart = (other for other in texts if is_numbered_apart(sample.paired(key, other)))
+    return next(itertools.chain((t for t in worded if _go_together(key, t, sample)), apart), None)
 
 
 def _in_its_form(
@@ -154,20 +161,35 @@ def _in_its_form(
     found, strings = sample.values(key), [text for text in sample.strings(key) if text]
     if found and sum(len(values) > 1 for values in found) >= min(len(found), 2):
         rows = [np.asarray(values) for values in found]
-        has_boxes = any(re.search(r"(?i)box(es)?$|[xy]_?m(in|ax)s?$", k) for k in sample.keys)
-        is_one_hot = not strings and not has_boxes and _are_one_hot(rows)
+        is_one_hot = not strings and _are_one_hot(rows) and not _is_per_object(key, sample)
         return replace(spec, one_hot_width=len(rows[0])) if is_one_hot else None
     if strings and not all(text_of(s.rstrip(b"\r\n") or s).isprintable() for s in strings):
-        return _packed(spec, strings)
-    if 2 * len(strings) > len(found):
-        given = options.classes
-        are_listed = given and all(given.find(text_of(text)) is not None for text in strings)
-        if are_listed or not all(map(is_whole, strings)):
-            return replace(spec, form="name", offset=0)
+        # Bytes that are no floats may spell a signalling NaN.
+        with np.errstate(invalid="ignore"):
+            return _packed(spec, strings)
+    if 2 * len(strings) > len(found) and _are_names(strings, options.classes):
+        return replace(spec, form="name", offset=0)
     numbers = [values[0] for values in found if not isinstance(values, list)]
-    if 2 * sum(map(is_whole, numbers)) < len(numbers):
+    if numbers and sum(not is_whole(number) for number in numbers) >= min(len(numbers), 2):
         return None
     return replace(spec, text_key=_text_key(key, sample, is_main))
+
+
+def _are_names(texts: list[bytes], given: ClassMap | None) -> bool:
+    """Digits are class numbers, unless they stand among names or the caller's classes have them."""
+    if given is None:
+        return not all(map(is_whole, texts))
+    unlisted = [text for text in texts if given.find(text_of(text)) is None]
+    return any(map(is_name, texts)) or not any(map(is_whole, unlisted))
+
+
+def _is_per_object(key: str, sample: Sample) -> bool:
+    """Whether it has a value for each box."""
+    sizes = {k: 4 if re.search(r"(?i)box(es)?$", k) else 1 for k in sample.keys if _BOX.search(k)}
+    return key.startswith((OBJECT_PREFIX, "objects/")) or any(
+        all(len(e.get(box, ())) == size * len(e.get(key, ())) for e in sample.examples)
+        for box, size in sizes.items()
+    )
 
 
 def _are_one_hot(rows: list[np.ndarray]) -> bool:

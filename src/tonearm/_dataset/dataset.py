@@ -6,7 +6,7 @@ import itertools
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal, SupportsIndex, TypeAlias
+from typing import Any, Literal, SupportsIndex, TypeAlias, cast
 
 import numpy as np
 import numpy.typing as npt
@@ -16,14 +16,15 @@ from tonearm._dataset.labels import GivenLabels, given_labels
 from tonearm._dataset.opening import open_dataset
 from tonearm._dataset.reader import SampleReader
 from tonearm._dataset.split import Split, concat_splits
-from tonearm._dataset.targets.binding import described_targets
+from tonearm._dataset.targets.binding import described_targets, reader_of
+from tonearm._dataset.targets.reader import RowReader
 from tonearm._errors import UsageError, counted, listing
 from tonearm._records.features import Numbers
 from tonearm._schema.class_map import MISSING, ClassMap
 from tonearm._schema.options import checked_classes, read_options
 from tonearm._schema.schema import Schema
 from tonearm._sources.series import PathLike, Paths
-from tonearm.targets import Target
+from tonearm.targets import MultiLabel, Target
 
 Transform: TypeAlias = Callable[[Any], Any]
 
@@ -110,9 +111,13 @@ class Dataset:
 
     def _wrap(self, split: Split, labels: Numbers | None = None) -> None:
         self._split = split
-        self._reader = SampleReader(split)
-        self._sample_reader = SampleReader(split, None)
+        self._readers: dict[bool, SampleReader] = {}
         self._labels = labels
+
+    def _read(self, record: int, *, with_targets: bool) -> dict[str, Any]:
+        if with_targets not in self._readers:
+            self._readers[with_targets] = SampleReader(self._split, None if with_targets else ())
+        return self._readers[with_targets].read(record)
 
     def __len__(self) -> int:
         return len(self._split)
@@ -123,7 +128,7 @@ class Dataset:
         A bad record always raises, even with `on_error="skip"`.
         """
         record = self._record_at(position)
-        sample = self._reader.read(record)
+        sample = self._read(record, with_targets=False)
         return (
             transformed_image(self.transform, sample["image"], record),
             transformed_label(self.target_transform, sample["label"], record),
@@ -135,7 +140,7 @@ class Dataset:
         Args:
             position: The record's position in this dataset, as in `data[position]`.
         """
-        return self._sample_reader.read(self._record_at(position))
+        return self._read(self._record_at(position), with_targets=True)
 
     def _record_at(self, position: SupportsIndex) -> int:
         if not hasattr(position, "__index__") or np.ndim(position):  # type: ignore[arg-type]
@@ -301,9 +306,13 @@ def schema_of(split: Split) -> Schema:
     classes = split.classes
     if split.options.num_classes:
         classes = ClassMap(classes.names, split.options.num_classes)
-    return Schema(
-        split.image, split.label, classes, described_targets(split), split.labels.candidates
-    )
+    targets = described_targets(split)
+    for name, target in targets.items():
+        # Other records may have a smaller largest id, and their rows must still be as wide.
+        if isinstance(target, MultiLabel) and target.form == "ids" and not target.classes:
+            width = cast(RowReader, reader_of(split, name)).width
+            targets[name] = replace(target, classes=ClassMap(count=width).captions() or None)
+    return Schema(split.image, split.label, classes, targets, split.labels.candidates)
 
 
 def split_of(dataset: Dataset) -> Split:

@@ -68,50 +68,23 @@ class Labels:
 
 
 class StoredLabels(Labels):
+    """Their classes are declared, so nothing about them is checked on a sample."""
+
     spec: LabelSpec
 
-    def __init__(self, spec: LabelSpec, classes: ClassMap | None, finder: ClassFinder) -> None:
-        """`finder` looks for the classes if they are not known."""
+    def __init__(self, spec: LabelSpec, classes: ClassMap, exist: bool) -> None:
         super().__init__()
         self.spec, self.keys = spec, (spec.key,)
-        self._known = classes
-        self._finder = finder
+        self._classes, self._exist = classes, exist
         self._numbers: dict[str, int | None] = {}
-        self.is_checked = self.allows_minus_one = False
-
-    def require(self) -> None:
-        if self.is_checked:
-            return
-        stored = {n for v, _ in self._finder.sampled if not isinstance(v, list) for n in v.tolist()}
-        if stored == {-1, 1} and not self.allows_minus_one:
-            raise SchemaError(
-                f"{self.spec.key!r} holds -1 and 1, and -1 means no label unless it is moved.",
-                [{"label_offset": -1}, {"label_offset": 0}],
-            )
-        self._finder.require_one_numbering(self.spec.form == "name")
-        if self.spec.form == "name":
-            _ = self.classes
-        self.is_checked = True
 
     @property
     def exist(self) -> bool:
-        return self.spec.key in self._finder.features
+        return self._exist
 
     @property
     def classes(self) -> ClassMap:
-        if self._known is None:
-            finder = self._finder
-            self._known = finder.of_texts() if self.spec.form == "name" else finder.of_numbers()
-        return self._known
-
-    @property
-    def quick_classes(self) -> ClassMap:
-        source = self._finder.source
-        is_quick = source.is_quick_to_read(self.keys, MAX_BYTES_TO_READ_FOR_LABELS)
-        with suppress(TonearmError):
-            if self._known is not None or is_quick:
-                return self.classes
-        return self._finder.quick()
+        return self._classes
 
     def number_of(self, name: str) -> int | None:
         if name not in self._numbers:
@@ -128,6 +101,49 @@ class StoredLabels(Labels):
         slots: Numbers | None = None,
     ) -> tuple[Numbers, Problems]:
         return self.spec.read(batch, columns[self.spec.key], self.number_of, slots)
+
+
+class FoundLabels(StoredLabels):
+    """Stored labels that are read by convention. Their classes are looked for only on demand."""
+
+    def __init__(
+        self, spec: LabelSpec, given: ClassMap | None, finder: ClassFinder, allows_minus_one: bool
+    ) -> None:
+        super().__init__(spec, ClassMap(), spec.key in finder.features)
+        self._given = self._found = given
+        self._finder = finder
+        self._allows_minus_one = allows_minus_one
+        self._is_checked = False
+
+    def require(self) -> None:
+        if self._is_checked:
+            return
+        numbers = (row.values for row in self._finder.sampled if not isinstance(row.values, list))
+        if {n for row in numbers for n in row.tolist()} == {-1, 1} and not self._allows_minus_one:
+            raise SchemaError(
+                f"{self.spec.key!r} holds -1 and 1, and -1 means no label unless it is moved.",
+                [{"label_offset": -1}, {"label_offset": 0}],
+            )
+        self._finder.require_one_numbering(self.spec.form == "name", self._given)
+        if self.spec.form == "name" and self._found is None:
+            self._found = self._finder.of_texts()
+        self._is_checked = True
+
+    @property
+    def classes(self) -> ClassMap:
+        self.require()
+        if self._found is None:
+            self._found = self._finder.of_numbers()
+        return self._found
+
+    @property
+    def quick_classes(self) -> ClassMap:
+        source = self._finder.source
+        is_quick = source.is_quick_to_read(self.keys, MAX_BYTES_TO_READ_FOR_LABELS)
+        with suppress(TonearmError):
+            if self._found is not None or is_quick:
+                return self.classes
+        return self._finder.quick()
 
 
 class GivenLabels(Labels):
@@ -227,7 +243,7 @@ def join_classes(
     if not given and not any(classes.names for classes in present):
         return ClassMap(count=max((one.count for one in present), default=0)), [None] * len(own)
     for number, classes in enumerate(own):
-        if classes in present and not (classes and classes.names):
+        if classes and classes.count and not classes.names:
             raise UsageError(
                 f"Classes are joined by name, and dataset {number} has no names for its {what}. "
                 "Give it classes=, in the order of its numbers."

@@ -6,11 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from tonearm import targets
-from tonearm._conventions.classes import ClassFinder
+from tonearm._conventions.classes import ClassFinder, Row
 from tonearm._conventions.image import image_spec
 from tonearm._conventions.label import label_spec
-from tonearm._dataset.labels import Labels, StoredLabels
+from tonearm._dataset.labels import FoundLabels, Labels, StoredLabels
 from tonearm._dataset.split import FoundTargets, Split, require_key
 from tonearm._errors import (
     LeftOutWarning,
@@ -31,7 +30,7 @@ from tonearm._schema.image import ImageSpec
 from tonearm._schema.label import LabelSpec, NegativeLabel, is_whole
 from tonearm._schema.numbers import ColumnForm, keys_in
 from tonearm._schema.options import FolderOptions, ReadOptions
-from tonearm._schema.sample import Sample, SampledFeature
+from tonearm._schema.sample import Sample
 from tonearm._schema.schema import Declared
 from tonearm._sources.finding import as_path
 from tonearm._sources.manifest import MANIFEST
@@ -40,7 +39,6 @@ from tonearm._sources.source import Container, Source
 from tonearm._sources.splits import UNNAMED, checked_split_name
 from tonearm._sources.tfrecord import TFRecordContainer, why_no_examples
 from tonearm._storage.places import StorageOptions
-from tonearm._suggest.targets import TargetSample
 
 # For a smaller JPEG, reading its seek points takes about as long as they save.
 _MIN_BYTES_FOR_SEEK_POINTS = 8 << 10
@@ -67,6 +65,9 @@ def open_container(
     folder_options: FolderOptions | None = None,
 ) -> Container:
     """It is recognised by its content."""
+    if options.schema and options.schema.classes.names and not options.classes:
+        # A folder may lack some of the classes, and must still give the others their numbers.
+        options = replace(options, classes=options.schema.classes)
     items = locate(source, storage_options)
     path = as_path(items[0]) if len(items) == 1 else None
     is_packed = isinstance(path, Path) and os.path.exists(path / OWN_FOLDER / MANIFEST)
@@ -121,16 +122,18 @@ def open_split(container: Container, name: str, options: ReadOptions) -> Split:
         ]
         if options.schema and not options.image:
             needed += options.schema.image.keys
+        features = {key: ColumnForm.of(sample, key) for key in sample.keys}
         for key in (*needed, *filter(None, [options.label])):
-            require_key(source, key, sample.keys)
-        for_image = sample.without(_only_for_targets(sample, options) - {*options.image_keys})
-        image = image_spec(for_image, options, declared, folders[0] if folders else None)
+            require_key(source, key, features)
+        if declared.image and options.keeps(declared.image):
+            image = options.applied(declared.image)
+        else:
+            image = image_spec(sample, options, declared, folders[0] if folders else None)
     except TonearmError:
         if problem := why_no_examples(source):
             raise TonearmError(problem) from None
         raise
     _require_throughout(image, sample)
-    features = {key: ColumnForm.of(sample, key) for key in sample.keys}
     # A record's only object may give it its label.
     taken -= {getattr(target, "labels", None) for target in (options.targets or {}).values()}
     leftover = sample.without({*taken, *image.keys, *image.described_by} - {options.label})
@@ -142,9 +145,7 @@ def open_split(container: Container, name: str, options: ReadOptions) -> Split:
         _labels(container, name, source, leftover, image, options, declared),
         options,
         features,
-        FoundTargets(
-            TargetSample(source, image, features, folders, declared.box_format), declared.targets
-        ),
+        FoundTargets(source, image, features, folders, declared.box_format, declared.targets),
         any(map(_is_worth_seek_points, sample.strings(image.key))),
     )
 
@@ -154,21 +155,6 @@ def _with_listed_keys(options: ReadOptions, known: list[str]) -> ReadOptions:
     if not isinstance(options.image, str) or "," not in options.image or options.image in known:
         return options
     return options.updated(image=options.image.split(","))
-
-
-def _only_for_targets(sample: Sample, options: ReadOptions) -> set[str]:
-    """`Values` may read the image's size, and a record's only image may be its own pair."""
-    given = (options.targets or {}).values()
-    taken = {key for target in given for key in keys_in(target)}
-    sizes = {key for key in taken if sample.holds_ints(key) and len(sample.values(key)[0]) <= 3}
-    pairs = {target.key for target in given if isinstance(target, targets.Paired)}
-    if len(pairs) == 1:
-        others = (SampledFeature.of(sample, key) for key in sample.keys if key not in taken)
-        if not any(
-            len(one.values[0].data) > 48 and not one.is_text for one in others if one.values
-        ):
-            return taken - sizes - pairs
-    return taken - sizes
 
 
 def _require_throughout(image: ImageSpec, sample: Sample) -> None:
@@ -217,24 +203,51 @@ def _labels(
         spec = replace(spec, offset=options.label_offset)
     if options.classes:
         spec, classes = _fitted(spec, options.classes, classes, sample), options.classes
+    elif options.schema and classes and (error := _other_numbering(spec, classes, container, name)):
+        return Labels(error=error)
     if classes and (options.num_classes or classes.count) < max(classes.names, default=-1) + 1:
         raise UsageError(
             f"num_classes is {options.num_classes}, but there are {classes.count} classes."
         )
-    sampled = [(e.get(spec.key, []), e.get(spec.text_key or "", [])) for e in sample.examples]
+    _require_fit(spec, options, sample)
+    if classes and (options.schema or declared.classes) and spec.key == _key_of(declared):
+        return StoredLabels(spec, classes, spec.key in sample.keys)
+    places = zip(sample.examples, sample.shards, strict=True)
+    rows = [Row.of(example, spec.key, spec.text_key, shard) for example, shard in places]
     finder = ClassFinder(
         *(container, name, source, options.on_error, spec.key, spec.text_key, sample.keys),
-        [row for row in sampled if len(row[0])],
+        [row for row in rows if len(row.values)],
         spec.usable_numbers,
         spec.offset,
         needs_own_file=not spec.is_main,
     )
-    _require_fit(spec, options, sample)
-    labels = StoredLabels(spec, classes, finder)
-    # The caller's word needs no check.
-    labels.is_checked = bool(options.classes or options.schema)
-    labels.allows_minus_one = options.label_offset is not None or declared.label is not None
-    return labels
+    are_digits = spec.form == "number" and not spec.packing and sample.holds_text(spec.key)
+    if are_digits and not (classes or spec.offset) and finder.finds_a_name():
+        spec = replace(spec, form="name", text_key=None)
+    allows_minus_one = bool(classes or declared.label) or options.label_offset is not None
+    return FoundLabels(spec, classes, finder, allows_minus_one)
+
+
+def _key_of(declared: Declared) -> str | None:
+    return declared.label.key if declared.label else declared.label_key
+
+
+def _other_numbering(
+    spec: LabelSpec, classes: ClassMap, container: Container, split: str
+) -> SchemaError | None:
+    """A schema that was made for other data cannot rename the numbers that this data declares."""
+    own = container.declared(split)
+    if spec.form == "name" or not own.classes or spec.key != _key_of(own):
+        return None
+    offset = own.label.offset if own.label else 0
+    for old, new in classes.matches(own.classes.shifted(offset - spec.offset)).items():
+        if old != new:
+            return SchemaError(
+                f"{container.name} gives the class {classes.caption(new)!r:.40} the number {old}, "
+                f"but the schema gives it {new}. Open it without the schema, and renumber it by "
+                "name with tonearm.concat([data], classes=...)."
+            )
+    return None
 
 
 def _choice_among(candidates: Sequence[str], sample: Sample) -> SchemaError:
@@ -270,12 +283,14 @@ def _fitted(spec: LabelSpec, given: ClassMap, known: ClassMap | None, sample: Sa
         for ids, texts in rows
         if ids and isinstance(texts, list) and texts
     }
+    listed = set(given.names.values())
     moved = [
         (n, name)
         for n, name in pairs | {*(known.names.items() if known else ())}
-        if given.caption(n) != name and name in given.names.values()
+        if given.caption(n) != name and name in listed
     ]
-    if moved and spec.text_key and pairs and all(name in given.names.values() for _, name in pairs):
+    are_named = len(sample.values(spec.text_key or "")) >= len(sample.values(spec.key))
+    if moved and spec.text_key and pairs and are_named and {name for _, name in pairs} <= listed:
         return LabelSpec(spec.text_key, "name")
     if moved:
         number, name = min(moved)

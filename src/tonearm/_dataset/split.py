@@ -25,6 +25,7 @@ from tonearm._schema.sample import Sample, scattered
 from tonearm._sources.series import MIXED
 from tonearm._sources.source import Container, Source
 from tonearm._sources.splits import UNNAMED
+from tonearm._storage.places import AnyPath
 from tonearm._suggest.targets import TargetSample
 from tonearm.targets import Target
 
@@ -36,11 +37,23 @@ _RECORDS_FOR_A_KEY = 2000
 class FoundTargets:
     """What has been found out about a split's targets so far. Its subsets share it."""
 
-    sample: TargetSample
+    source: Source
+    image: ImageSpec
+    features: Collection[str]
+    folders: Sequence[AnyPath]
+    box_format: str | None
     # As the container or a schema declares them.
     declared: Mapping[str, Target] | None = None
     targets: Mapping[str, Target] | None = None
     readers: dict[str, Any] = field(default_factory=dict)
+
+    def cleared(self) -> "FoundTargets":
+        """For the same records with other targets."""
+        return replace(self, declared=None, targets=None, readers={})
+
+    @cached_property
+    def sample(self) -> TargetSample:
+        return TargetSample(self.source, self.image, self.features, self.folders, self.box_format)
 
 
 @dataclass(frozen=True, eq=False)
@@ -260,7 +273,7 @@ def concat_splits(splits: Sequence[Split], classes: ClassMap | None) -> Split:
             num_classes=max(labels.classes.count, *counts) if any(counts) else None,
         ),
         features=features,
-        found=FoundTargets(first.found.sample),
+        found=first.found.cleared(),
         has_jpegs=any(split.has_jpegs for split in splits),
         records=records,
         joined=tuple(part for split in splits for part in split.parts),

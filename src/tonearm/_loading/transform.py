@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from tonearm import _checks, _native
-from tonearm._conventions.image import PixelTally, chosen
+from tonearm._conventions.image import PixelTally
 from tonearm._errors import TonearmError, UsageError, printable
 from tonearm._failures import BadRecord, Failure, FailureKind
 from tonearm._image_formats import ImageForm, exact_pixels, form_of, pixels_of
@@ -148,7 +148,7 @@ class ImageTransform:
                 tally.add_array(array)
         if self._options.schema:
             return features, self._options.schema.image.stored_as(tally.applied(spec))
-        return features, chosen(tally.applied(spec), self._options)
+        return features, self._options.applied(tally.applied(spec))
 
     def _job_for(self, spec: ImageSpec) -> _native.Job:
         if spec not in self._jobs:

@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tonearm._errors import SchemaError, TonearmError, option, printable, unreadable
+from tonearm._errors import TonearmError, option, printable, unreadable
 from tonearm._image_formats import has_image_suffix
 from tonearm._schema.class_map import MAX_CLASSES, ClassMap, tidy
 from tonearm._storage.places import AnyPath, file_info, read_text
@@ -43,38 +43,25 @@ class ClassFile(NamedTuple):
 # Finding the file.
 
 
+def is_tfds_file(path: AnyPath) -> bool:
+    return path.name.lower() in _TFDS_DESCRIPTIONS or path.name.lower().endswith(_TFDS_SUFFIX)
+
+
 def find_classes(
     folders: Sequence[AnyPath], key: str, features: Collection[str] = ()
 ) -> ClassFile | None:
-    """The nearest file that names the classes of the feature `key`.
-
-    A file that is named for another of `features` is passed over.
-    """
+    """None unless exactly one list of names is found."""
     files = class_files(folders, key, features)
-    require_one_numbering(files)
-    return files[0] if files else None
+    return files[0] if len({file.classes for file in files}) == 1 else None
 
 
 def class_files(folders: Sequence[AnyPath], key: str, features: Collection[str]) -> list[ClassFile]:
-    """As `find_classes`, but with every file of the nearest folder that could be the one."""
+    """The files that may name the classes of the feature `key`, in the nearest folder with any.
+
+    A file that is named for another of `features` is passed over.
+    """
     found = (_files_in(folder, key, features) for folder in folders)
     return next(filter(None, found), [])
-
-
-def require_one_numbering(files: Iterable[ClassFile]) -> None:
-    """Stored class numbers are never changed, so files that disagree cannot share a dataset."""
-    earlier: list[ClassFile] = []
-    for file in files:
-        for other in earlier:
-            if not other.classes.agrees_with(file.classes):
-                raise SchemaError(
-                    f"{printable(other.path)} and {printable(file.path)} number their classes "
-                    "differently. Open each set by itself, and join them by name with "
-                    f"tonearm.concat. If the stored numbers do agree, name them with "
-                    f"{option('classes')}."
-                )
-        if all(other.classes != file.classes for other in earlier):
-            earlier.append(file)
 
 
 def describing_files(folder: AnyPath) -> list[AnyPath]:
@@ -116,9 +103,9 @@ def _files_in(folder: AnyPath, key: str, features: Collection[str]) -> list[Clas
     for path in descriptions:
         if classes := _described_classes(path, key):
             return [ClassFile(path, classes)]
-    if maps := [path for path in paths if _LABEL_MAP.fullmatch(path.name)]:
-        if files := [file for file in map(read_class_file, maps) if file.classes.names]:
-            return files
+    maps = (read_class_file(path) for path in paths if _LABEL_MAP.fullmatch(path.name))
+    if files := [file for file in maps if file.classes.names]:
+        return files
     # Outside TFDS, the first part of flowers.labels.txt may be the set's own name.
     keys = set(map(_comparable, features))
     others = {
@@ -198,10 +185,12 @@ def _numbered_names(
     lines: dict[int, str], matches: dict[int, re.Match[str] | None], path: AnyPath
 ) -> ClassMap:
     pairs: list[tuple[int, str]] = []
+    has_mark = [match["gap"].strip() for match in matches.values() if match][-1]
     for number, line in lines.items():
         match = matches[number]
-        # Whatever stands above the first numbered line is a heading.
-        if (not match and not pairs) or line.startswith("#"):
+        # Whatever stands above the first numbered line is a heading, even "3 classes".
+        is_numbered = match and (match["gap"].strip() or not has_mark)
+        if not (is_numbered or pairs) or line.startswith("#"):
             continue
         if not match or not match["name"]:
             raise _invalid(path, f"line {number}, {line[:80]!r}, is not of the form id:name")
@@ -399,11 +388,14 @@ def _described_classes(path: AnyPath, key: str) -> ClassMap | None:
 
 def _nodes_of(path: AnyPath, key: str) -> list[dict[str, Any]]:
     """The JSON objects that describe one feature."""
+    return [node for place, node in _nodes(read_json(path)) if place == _unwrapped(key)]
+
+
+def read_json(path: AnyPath) -> Any:
     try:
-        tree = json.loads(read_text(path), object_pairs_hook=_without_repeats)
-        return [node for place, node in _nodes(tree, ()) if place == _unwrapped(key)]
+        return json.loads(_bounded_text(path), object_pairs_hook=_without_repeats)
     except (ValueError, RecursionError) as error:
-        raise _invalid(path, f"it is not valid JSON ({printable(error)})") from None
+        raise TonearmError(f"{printable(path)} is not valid JSON: {printable(error)}.") from None
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -414,11 +406,13 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return members
 
 
-def _nodes(tree: Any, place: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], dict[str, Any]]]:
-    if isinstance(tree, dict):
-        yield place, tree
-        for name, value in tree.items():
-            yield from _nodes(value, place + _unwrapped(name))
+def _nodes(tree: Any) -> Iterator[tuple[tuple[str, ...], dict[str, Any]]]:
+    pending: list[tuple[tuple[str, ...], Any]] = [((), tree)]
+    while pending:
+        place, node = pending.pop()
+        if isinstance(node, dict):
+            yield place, node
+            pending += [(place + _unwrapped(name), node[name]) for name in reversed(node)]
 
 
 def _unwrapped(key: str) -> tuple[str, ...]:

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from tonearm import _checks
 from tonearm._checks import Unnamed
 from tonearm._errors import SchemaError, UsageError, listing
 from tonearm._records.features import Numbers
@@ -57,7 +58,13 @@ class ClassMap:
         return self._count
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, ClassMap) and self.to_dict() == other.to_dict()
+        return isinstance(other, ClassMap) and (self._count, self._names) == (
+            other._count,
+            other._names,
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ClassMap, (self._names, self._count)
 
     def __hash__(self) -> int:
         return hash((self._count, *self._names.items()))
@@ -98,8 +105,9 @@ class ClassMap:
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> "ClassMap":
         names, count = stored["names"], stored["count"]
-        if not isinstance(count, int) or not all(isinstance(n, str) for n in names.values()):
-            raise ValueError("the classes need a whole count, and names that are text")
+        _checks.whole_number("The count of classes", count, 0, MAX_CLASSES)
+        if not all(isinstance(name, str) for name in names.values()):
+            raise ValueError("the names of classes must be text")
         return cls({int(number): name for number, name in names.items()}, count)
 
     # Matching by name.
@@ -166,18 +174,18 @@ class ClassMap:
             if kept.names and one.is_only_numbers and not kept.is_only_numbers:
                 break
             del later[0]
-            kept = cls({**one.names, **kept.names}, max(kept.count, one.count))
-        added = cls()
+            if one.count > kept.count or not one.names.keys() <= kept.names.keys():
+                kept = cls({**one.names, **kept.names}, max(kept.count, one.count))
+        # Under each plain name, the spellings that are classes.
+        added: dict[str, set[str]] = {}
         for one in later:
-            new = [
-                name
-                for name in one.names.values()
-                if not (kept._candidates(one, name) or added._candidates(one, name))
-            ]
-            added = cls(sorted({*added.names.values(), *new}))
-        return cls(
-            {**kept.names, **{kept.count + n: name for n, name in added.names.items()}}, kept.count
-        )
+            for name in one.names.values():
+                spellings = added.setdefault(plain_name(name), set())
+                is_added = len(spellings) == 1 and len(one._spellings[plain_name(name)]) == 1  # noqa: SLF001
+                if not (is_added or kept._candidates(one, name)):
+                    spellings.add(tidy(name))
+        new = enumerate(sorted(name for names in added.values() for name in names), kept.count)
+        return cls({**kept.names, **dict(new)}, kept.count)
 
     # Numbering labels that are written as text.
 

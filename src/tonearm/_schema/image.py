@@ -85,10 +85,14 @@ class ImageSpec:
             object.__setattr__(self, name, _checks.switch(name, getattr(self, name)))
         if not (self.every_band or self.channels in (1, 3)):
             raise UsageError("An image has 1 or 3 channels, unless it keeps every band.")
+        if any(band.stack for band in self.stack):
+            raise UsageError("A stack cannot hold another.")
         if self.stack and not self.channels == self.bands == sum(b.bands for b in self.stack):
             raise UsageError("A stack has the bands of all its features.")
         if self.value_range is not None:
             object.__setattr__(self, "value_range", checked_range(self.value_range))
+        elif self.as_bytes:
+            raise UsageError("An image that is scaled to bytes needs a value_range.")
         if self.background is not None:
             object.__setattr__(self, "background", checked_colour(self.background))
 
@@ -107,7 +111,7 @@ class ImageSpec:
     def from_dict(cls, stored: Mapping[str, Any]) -> "ImageSpec":
         extents = tuple(Extent(*extent) for extent in stored.get("extents", [()] * 3))
         stack = tuple(map(cls.from_dict, stored.get("stack", ())))
-        return _checks.from_stored(cls, {**stored, "extents": extents, "stack": stack})
+        return _checks.from_exactly(cls, {**stored, "extents": extents, "stack": stack})
 
     @property
     def keys(self) -> list[str]:

@@ -51,6 +51,9 @@ class LabelSpec:
             raise UsageError("A label's keys must be text.")
         _checks.one_of("A label's form", self.form, ("number", "name"))
         _checks.whole_number("A label's offset", self.offset, -(2**31), 2**31)
+        _checks.switch("A label's is_main", self.is_main)
+        if self.one_hot_width is not None:
+            _checks.whole_number("A label's one_hot_width", self.one_hot_width, 1)
         if self.packing is not None:
             _checks.one_of("A label's packing", self.packing, (*DTYPES, "tensor"))
 
@@ -59,7 +62,7 @@ class LabelSpec:
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> "LabelSpec":
-        return _checks.from_stored(cls, stored)
+        return _checks.from_exactly(cls, stored)
 
     @property
     def one_hot(self) -> bool:
@@ -160,6 +163,11 @@ def is_whole(value: bytes | np.number) -> bool:
     return isinstance(value, np.integer) or (
         float(value).is_integer() and abs(float(value)) < 2**62
     )
+
+
+def is_name(value: object) -> bool:
+    """Whether a stored label is text that is neither a number nor a gap."""
+    return isinstance(value, bytes) and not is_whole(value) and not is_placeholder(value)
 
 
 def is_placeholder(text: bytes) -> bool:

@@ -6,20 +6,16 @@ from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any, Literal
 
-import numpy as np
-
 from tonearm import _checks, _native
 from tonearm._errors import UsageError, option, printable
 from tonearm._failures import OnError
-from tonearm._limits import limits
 from tonearm._schema.class_files import read_class_file
 from tonearm._schema.class_map import MAX_CLASSES, ClassMap
-from tonearm._schema.image import DTYPES, ORDERS, checked_colour, checked_range
-from tonearm._schema.schema import Schema, checked_schema
+from tonearm._schema.image import DTYPES, ORDERS, ImageSpec, checked_colour, checked_range
+from tonearm._schema.schema import Schema, checked_schema, checked_targets
 from tonearm._storage.places import local_path
 from tonearm.targets import Target
 
-_OWN_FIELDS = ("image", "label", "index", "display", "size", "transform")
 TASKS = ("classification", "multilabel", "regression")
 
 
@@ -68,6 +64,32 @@ class ReadOptions:
         if self.image is None:
             return ()
         return self.image if isinstance(self.image, tuple) else (self.image,)
+
+    def keeps(self, known: ImageSpec) -> bool:
+        """Whether these leave what is declared about the stored image as it is."""
+        retypes = self.dtype not in (None, "uint8", known.dtype) and known.raw
+        reshapes = self.shape or self.pixel_order not in (None, known.order)
+        return self.image in (None, known.key, tuple(known.keys)) and not (retypes or reshapes)
+
+    def applied(self, spec: ImageSpec) -> ImageSpec:
+        """With the caller's choices of bands, depth, range and background."""
+        if self.channels is not None:
+            spec = spec.with_channels(self.channels)
+        if self.value_range is not None:
+            spec = replace(spec, value_range=self.value_range)
+        if self.dtype == "uint8" and spec.value_range is None:
+            raise UsageError(f"Scaling to uint8 needs black and white, as {option('value_range')}.")
+        if self.dtype == "uint8":
+            spec = replace(spec, as_bytes=spec.dtype != "uint8")
+        elif self.dtype and spec.dtype == "uint8" and not spec.raw:
+            if self.dtype != "uint16":
+                raise UsageError(f"The images under {spec.key!r} have 8 bits, not {self.dtype}.")
+            spec = replace(spec, dtype="uint16", value_range=self.value_range or (0, 65535))
+        elif self.dtype:
+            spec = replace(spec, as_bytes=False)
+        if self.background is not None:
+            spec = replace(spec, background=self.background or None)
+        return spec
 
     def given(self) -> dict[str, Any]:
         """The arguments that were passed, by name."""
@@ -131,27 +153,6 @@ def _checked_labels(given: Any) -> tuple[Path, ...]:
     return tuple(map(checked_path, given if isinstance(given, list | tuple) else [given]))
 
 
-def _checked_targets(given: object) -> dict[str, Target]:
-    if not isinstance(given, Mapping) or not all(isinstance(t, Target) for t in given.values()):
-        raise UsageError(
-            f'targets must be a dict such as {{"mask": targets.Mask("key")}}, not {given!r:.80}.'
-        )
-    for name in given:
-        if not isinstance(name, str) or name in _OWN_FIELDS or not name or set(name) & set("/:"):
-            raise UsageError(f"A target cannot be called {name!r}. Choose another name.")
-    return dict(given)
-
-
-def _checked_shape(shape: Any) -> tuple[int | str, ...]:
-    if isinstance(shape, str) or np.ndim(shape) != 1 or len(shape) not in (2, 3):
-        raise UsageError(f"shape must be (height, width, channels), not {shape!r}.")
-    most = limits().image_pixels
-    return tuple(
-        side if isinstance(side, str) else _checks.whole_number("shape", side, 1, most)
-        for side in [*shape, 1][:3]
-    )
-
-
 def _checked_image(image: Any) -> Any:
     """Opening the split checks each key."""
     if not isinstance(image, list | tuple):
@@ -161,13 +162,6 @@ def _checked_image(image: Any) -> Any:
             f"{option('image')} takes from 1 to {_native.MAX_BANDS} keys, not {len(image):,}."
         )
     return tuple(image)
-
-
-def _dtype_name(dtype: Any) -> str:
-    try:
-        return str(np.dtype(dtype))
-    except TypeError:
-        return str(dtype)
 
 
 def _checked_channels(channels: Any) -> int | str:
@@ -181,8 +175,8 @@ def _checked_channels(channels: Any) -> int | str:
 _CHECKS: dict[str, Callable[[Any], Any]] = {
     "schema": checked_schema,
     "image": _checked_image,
-    "shape": _checked_shape,
-    "dtype": lambda value: _checks.one_of("dtype", _dtype_name(value), DTYPES),
+    "shape": _checks.shape,
+    "dtype": lambda value: _checks.one_of("dtype", _checks.dtype_name(value), DTYPES),
     "pixel_order": lambda value: _checks.one_of("pixel_order", str(value).upper(), ORDERS),
     "channels": _checked_channels,
     "value_range": checked_range,
@@ -190,7 +184,7 @@ _CHECKS: dict[str, Callable[[Any], Any]] = {
     "label_offset": lambda value: _checks.whole_number("label_offset", value, -(2**31), 2**31),
     "classes": checked_classes,
     "num_classes": lambda value: _checks.whole_number("num_classes", value, 1, MAX_CLASSES),
-    "targets": _checked_targets,
+    "targets": checked_targets,
     "on_error": checked_on_error,
     "labels": _checked_labels,
     "task": lambda value: _checks.one_of("task", value, TASKS),

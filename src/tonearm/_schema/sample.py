@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,15 +22,27 @@ _TENSOR_START = re.compile(rb"\x08.\x12", re.DOTALL)
 
 
 class Sample:
-    def __init__(self, examples: Iterable[Example], unread_keys: Iterable[str] = ()) -> None:
-        """`unread_keys` are features that the records have, and that were left out."""
-        self.examples = list(examples)
+    def __init__(
+        self,
+        examples: Iterable[Example],
+        unread_keys: Iterable[str] = (),
+        shards: Iterable[int] = (),
+        extras: Iterable[Example] = (),
+    ) -> None:
+        """`unread_keys` are features that the records have, and that were left out.
+
+        `shards` has each example's. `extras` are from the shards that are too small for a share.
+        """
+        self.examples, self.extras = list(examples), list(extras)
+        self.shards = list(shards) or [0] * len(self.examples)
         self.keys = sorted({key for example in self.examples for key in example} | {*unread_keys})
+        self._by_lower = {key.lower(): key for key in self.keys}
 
     def without(self, keys: Collection[str]) -> "Sample":
         """As if the records lacked these features."""
         examples = ({k: v for k, v in e.items() if k not in keys} for e in self.examples)
-        return Sample(examples, (key for key in self.keys if key not in keys))
+        kept = (key for key in self.keys if key not in keys)
+        return Sample(examples, kept, self.shards, self.extras)
 
     def values(self, key: str) -> list[Values]:
         """From the records that have any."""
@@ -53,9 +65,16 @@ class Sample:
 
     def named(self, *names: str) -> str | None:
         """The first of these that is a key, in any letter case."""
-        by_lower = {key.lower(): key for key in self.keys}
-        found = (name if name in self.keys else by_lower.get(name.lower()) for name in names)
+        found = (name if name in self.keys else self._by_lower.get(name.lower()) for name in names)
         return next((key for key in found if key is not None), None)
+
+    def paired(self, first: str, second: str) -> list[tuple[int, Any, Any]]:
+        """The shard and the two features' first values, for each record that has both."""
+        return [
+            (shard, example[first][0], example[second][0])
+            for shard, example in zip(self.shards, self.examples, strict=True)
+            if len(example.get(first, ())) and len(example.get(second, ()))
+        ]
 
 
 def scattered(count: int, limit: int) -> list[int]:

@@ -5,20 +5,21 @@ import json
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, Literal
 
 from tonearm import _checks
 from tonearm import targets as public_targets
 from tonearm._checks import Unnamed
-from tonearm._errors import SchemaError, TonearmError, UsageError, printable
+from tonearm._errors import SchemaError, UsageError, printable
+from tonearm._schema.class_files import read_json
 from tonearm._schema.class_map import ClassMap
 from tonearm._schema.image import ImageSpec
 from tonearm._schema.label import LabelSpec
-from tonearm._storage.places import read_text
+from tonearm._storage.places import local_path
 from tonearm.targets import Target
 
 VERSION = 1
+_OWN_FIELDS = ("image", "label", "index", "display", "size", "transform")
 
 
 @dataclass(frozen=True)
@@ -68,19 +69,21 @@ class Schema:
                     f"The schema has version {stored['version']!r:.20}, and this tonearm reads "
                     f"version {VERSION}. Upgrade tonearm."
                 )
-            label = stored["label"]
+            label, candidates = stored["label"], stored["label_candidates"]
+            if not isinstance(candidates, list) or not all(isinstance(k, str) for k in candidates):
+                raise ValueError("label_candidates must be a list of keys")
             return cls(
                 ImageSpec.from_dict(stored["image"]),
                 None if label is None else LabelSpec.from_dict(label),
                 ClassMap.from_dict(stored["classes"]),
-                {name: _target_from_dict(one) for name, one in stored["targets"].items()},
-                tuple(map(str, stored["label_candidates"])),
+                checked_targets({n: _target_from_dict(t) for n, t in stored["targets"].items()}),
+                tuple(candidates),
             )
         except UsageError:
             raise
         except KeyError as error:
             raise UsageError(f"The schema lacks {printable(error):.60}.") from None
-        except (TypeError, ValueError, AttributeError, RecursionError) as error:
+        except (TypeError, ValueError, AttributeError, OverflowError, RecursionError) as error:
             raise UsageError(f"The schema is not valid: {printable(error):.200}.") from None
 
 
@@ -127,17 +130,27 @@ class Declared:
 
 
 def checked_schema(given: object) -> Schema:
-    """From a Schema, or from the path of its JSON."""
-    if isinstance(given, Schema):
-        return given
+    """From a Schema, its dict, or the path of its JSON."""
+    if isinstance(given, Schema | Mapping):
+        return given if isinstance(given, Schema) else Schema.from_dict(given)
     if not isinstance(given, str | os.PathLike):
         raise UsageError(f"schema must be a tonearm.Schema or a JSON file, not {given!r:.80}.")
+    stored = read_json(local_path(given, "A schema"))
     try:
-        return Schema.from_dict(json.loads(read_text(Path(given))))
+        return Schema.from_dict(stored)
     except UsageError as error:
         raise UsageError(f"{printable(given)}: {error}") from None
-    except (ValueError, RecursionError) as error:
-        raise TonearmError(f"{printable(given)} is not JSON: {printable(error)}.") from None
+
+
+def checked_targets(given: object) -> dict[str, Target]:
+    if not isinstance(given, Mapping) or not all(isinstance(t, Target) for t in given.values()):
+        raise UsageError(
+            f'targets must be a dict such as {{"mask": targets.Mask("key")}}, not {given!r:.80}.'
+        )
+    for name in given:
+        if not isinstance(name, str) or name in _OWN_FIELDS or not name or set(name) & set("/:"):
+            raise UsageError(f"A target cannot be called {name!r}. Choose another name.")
+    return dict(given)
 
 
 def _target_to_dict(target: Target) -> dict[str, Any]:
@@ -157,7 +170,7 @@ def _nested(value: object) -> dict[str, Any]:
 
 def _target_from_dict(stored: Mapping[str, Any]) -> Target:
     arguments = dict(stored)
-    if (kind := arguments.pop("type")) not in public_targets.__all__:
+    if (kind := arguments.pop("type")) not in public_targets.__all__ or kind == "Target":
         raise ValueError(f"{kind!r} is not a target")
     if isinstance(arguments.get("keypoints"), Mapping):
         arguments["keypoints"] = _target_from_dict(arguments["keypoints"])
@@ -167,5 +180,5 @@ def _target_from_dict(stored: Mapping[str, Any]) -> Target:
         ]
     if rows := arguments.get("colours"):
         arguments["colours"] = {tuple(colour): number for *colour, number in rows}
-    target: Target = _checks.from_stored(getattr(public_targets, kind), arguments)
+    target: Target = _checks.from_exactly(getattr(public_targets, kind), arguments)
     return target

@@ -75,8 +75,7 @@ class Manifest:
             if NAMES_FILE in self.side_files and self.schema.label:
                 classes = _renamed(classes, folder / NAMES_FILE)
             return replace(Declared.of(self.schema), classes=classes)
-        image, *_, label = LAYOUTS[self.layout]
-        declared = Declared(image_key=image, pixel_order="HWC", label_key=label)
+        declared = Declared(image_key=LAYOUTS[self.layout][0], pixel_order="HWC")
         if self.task is None:
             return declared
         names = self.task["names"]

@@ -205,16 +205,19 @@ class Source:
         limit = _MAX_SHARDS_SAMPLED_LOCALLY if self.is_local else _MAX_SHARDS_SAMPLED_REMOTELY
         # From the end, since a shard that was added later is usually the last.
         firsts = [missed[-1 - n] for n in scattered(len(missed), min(limit, most))]
-        read = list(self.examples([*spread, *firsts]))
-        examples = [one for one in read[: len(spread)] if isinstance(one, dict)]
-        kinds = {frozenset(example) for example in examples}
-        for one in read[len(spread) :]:
-            if isinstance(one, dict) and frozenset(one) not in kinds:
-                examples.append(one)
-                kinds.add(frozenset(one))
-        if read and not examples:
-            raise self.error(spread[0], failure_of(read[0]), "No readable record was found.")  # type: ignore[arg-type]
-        return Sample(examples, self.lazy_keys)
+        read = dict(zip(records := [*spread, *firsts], self.examples(records), strict=True))
+        intact = {record: one for record, one in read.items() if isinstance(one, dict)}
+        if not intact and isinstance(error := read.get(next(iter(spread), 0)), RecordError):
+            raise self.error(spread[0], failure_of(error), "No readable record was found.")
+        chosen = {record: intact[record] for record in spread if record in intact}
+        kinds = {frozenset(example) for example in chosen.values()}
+        for record in firsts:
+            if record in intact and (kind := frozenset(intact[record])) not in kinds:
+                chosen[record] = intact[record]
+                kinds.add(kind)
+        origins = (bisect.bisect_right(self.starts, record) for record in chosen)
+        extras = (example for record, example in intact.items() if record not in chosen)
+        return Sample(chosen.values(), self.lazy_keys, origins, extras)
 
     # Reading some features of many records.
 

@@ -2,9 +2,11 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Hashable, Iterable, Sequence
 
+from tonearm._records.features import OBJECT_PREFIX, Values
 from tonearm._schema.class_map import whole_number
+from tonearm._schema.label import is_whole
 from tonearm._schema.sample import Sample, words_of
 
 _INTEGER_LIST = re.compile(r"[\[({]? ?-?\d+(\.0)?( ?[ ,;|] ?-?\d+(\.0)?)+[,;|]? ?[\])}]?")
@@ -12,9 +14,11 @@ _QUOTED_LIST = re.compile(r"""[\[({] ?(['"]).*\1 ?,? ?(['"]).+\2 ?[\])}]""")
 _BRACKETS_AND_QUOTES = "[](){}'\" "
 _NUMBER = re.compile(r"[+-]?[0-9]{1,18}([.,][0-9]{1,30})?([eE][+-][0-9]{1,2})?")
 _NOT_A_CLASS = re.compile(
-    r"[hwc]|height|width|depth|channels?|bands|rows|cols|id|index|idx|key|uuid|hash|sha\d*|url"
-    r"|path|file|filename|name|format|dtype|colorspace|shape|size|txt|text|caption|json|__\w+__"
+    r"[hwc]|height|width|depth|channels?|bands|rows|cols|key|uuid|hash|sha|md|url|path|file"
+    r"|filename|format|dtype|colorspace|shape|size|txt|text|caption|json"
 )
+# A feature whose key ends in one of these could be the class only if its values recur.
+_IDENTIFIER = re.compile(r"id|index|idx|name")
 # Fewer records than this may all be of one class, or each of its own, by chance.
 _MIN_RECORDS = 8
 
@@ -23,20 +27,49 @@ def label_candidates(sample: Sample) -> list[str]:
     """The features that could be the class, with those of the fewest values first."""
     counts = {}
     for key in sample.keys:
-        values = sample.values(key)
-        if not sample.is_single(key) or not (sample.holds_ints(key) or sample.holds_text(key)):
+        values, is_text = sample.values(key), sample.holds_text(key)
+        if not sample.is_single(key) or not (is_text or all(map(_is_whole_number, values))):
             continue
-        words = words_of(key) or [key]
-        is_about_class = bool({"class", "label", "category"} & {*words})
-        distinct = len({one[0] for one in values})
-        is_constant = distinct == 1 and len(values) >= _MIN_RECORDS
-        is_unique = distinct == len(values) >= _MIN_RECORDS
-        if is_about_class and not is_constant:
+        *others, last = [word for word in words_of(key) if not word.isdigit()] or [key]
+        if _NOT_A_CLASS.fullmatch(last) or key.startswith(("original/", "__", OBJECT_PREFIX)):
+            continue
+        distinct, is_enough = len({one[0] for one in values}), len(values) >= _MIN_RECORDS
+        if distinct == 1 and is_enough:
+            continue
+        if {"class", "label", "category"} & {*others, last}:
             counts[key] = 0
-        elif not (is_constant or _NOT_A_CLASS.fullmatch(words[-1]) or key.startswith("original/")):
-            if not (is_unique and sample.holds_text(key)):
+        elif _IDENTIFIER.fullmatch(last):
+            if 1 < distinct <= len(values) // 2 and "file" not in others:
                 counts[key] = distinct
+        elif not (is_text and is_enough and distinct == len(values)):
+            counts[key] = distinct
     return sorted(counts, key=counts.__getitem__)
+
+
+def _is_whole_number(values: Values) -> bool:
+    return not isinstance(values, list) and is_whole(values[0])
+
+
+def go_together(pairs: Iterable[tuple[Hashable, Hashable]]) -> bool:
+    """Whether each value on one side has exactly one value on the other."""
+    distinct = set(pairs)
+    return len(distinct) == len({a for a, _ in distinct}) == len({b for _, b in distinct})
+
+
+def is_numbered_apart(rows: Sequence[tuple[Hashable, Hashable, Hashable]]) -> bool:
+    """Whether each shard has one name for each number, and yet the shards disagree.
+
+    A row is a shard, a number and a text. Texts that seldom recur are notes rather than names.
+    """
+    by_shard: dict[Hashable, set[tuple[Hashable, Hashable]]] = {}
+    for shard, number, text in rows:
+        by_shard.setdefault(shard, set()).add((number, text))
+    several = [pairs for pairs in by_shard.values() if len(pairs) > 1]
+    return (
+        2 * len(set(rows)) <= len(rows)
+        and all(map(go_together, several))
+        and not go_together(pair for pairs in several for pair in pairs)
+    )
 
 
 def _made_of_others(labels: Collection[str], separators: str) -> list[str]:

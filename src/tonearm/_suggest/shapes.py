@@ -269,7 +269,7 @@ def has_sides_swapped(arrays: Sequence[np.ndarray]) -> bool:
     return bool(swapped_dips and not stated_dips and 1.5 * steps[1, 1] < steps[0, 1])
 
 
-def is_planar(arrays: Sequence[np.ndarray]) -> bool:
+def is_planar(arrays: Sequence[np.ndarray], margin: float = 1.25) -> bool:
     """For images whose H×W×C shape is known: whether they are stored channel by channel."""
 
     def roughness(image: np.ndarray) -> np.ndarray:
@@ -286,7 +286,13 @@ def is_planar(arrays: Sequence[np.ndarray]) -> bool:
     planar, interleaved = (np.sum(list(map(roughness, way)), axis=0) for way in (planes, arrays))
     # Many bands need not resemble each other, as red, green and blue do.
     keeps_gray = arrays[0].shape[2] > 4 or planar[1] < 2 * interleaved[1]
-    return bool(1.25 * planar[0] < interleaved[0] and keeps_gray)
+    return bool(margin * planar[0] < interleaved[0] and keeps_gray)
+
+
+def are_some_planar(arrays: Sequence[np.ndarray]) -> bool:
+    """The same for any one of them, which takes a larger image and a wider margin."""
+    large = (array for array in arrays if min(array.shape[:2]) >= 12 and array.shape[2] == 3)
+    return any(is_planar([array], margin=2) for array in large)
 
 
 def clear_reading(data: Sequence[bytes], dtype: str | None) -> Reading | None:
@@ -304,6 +310,9 @@ def clear_reading(data: Sequence[bytes], dtype: str | None) -> Reading | None:
 def suggest_layouts(data: Sequence[bytes], dtype: str | None) -> list[dict[str, Any]]:
     """For equally long images of unknown shape, best first."""
     dtypes = [dtype] if dtype else likely_dtypes(data, len(data[0]))
+    # Bytes that were widened to 16 bits are each there twice.
+    if not dtype and all(image[::2] == image[1::2] for image in data):
+        dtype = "uint16"
     dtypes = [name for name in dtypes if len(data[0]) % np.dtype(name).itemsize == 0]
     readings = [*filter(None, [clear_reading(data, dtype)]), *likely_readings(data, dtypes)]
     return [reading.arguments() for reading in dict.fromkeys(readings)]

@@ -46,6 +46,7 @@ class TargetSample:
         self.box_format = box_format
         self.source, self.image, self.features, self.folders = source, image, features, folders
         self._by_key: dict[str, dict[int, Example]] = {}
+        self._first: dict[int, Example] | None = None
         self._sizes: dict[int, tuple[int, int]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -62,16 +63,25 @@ class TargetSample:
         records = scattered(len(source), min(max(affordable, _RECORDS), _RECORDS_SEARCHED))
         for start in range(0, len(records), _RECORDS):
             some = records[start : start + _RECORDS]
-            for record, example in zip(some, source.examples(some, [key]), strict=True):
-                if isinstance(example, dict) and len(example.get(key, ())):
-                    self._note_size(record, example)
-                    # The images would stay in memory for as long as the dataset does.
-                    found[record] = {
-                        k: v for k, v in example.items() if k == key or k not in self.image.keys
-                    }
+            if start or key in source.lazy_keys or key in self.image.keys:
+                read = self._read(some, key)
+            else:
+                # All the keys share these, or a feature for each of many tags would be quadratic.
+                read = self._first = self._first or self._read(some, None)
+            found |= {record: one for record, one in read.items() if len(one.get(key, ()))}
             if len(found) >= _RECORDS // 2:
                 break
         return self._by_key.setdefault(key, found)
+
+    def _read(self, records: Sequence[int], key: str | None) -> dict[int, Example]:
+        """Those that have `key`, or with None all. The images would stay in memory, so they go."""
+        read, dropped = {}, {*self.image.keys} - {key}
+        examples = self.source.examples(records, [key] if key else [])
+        for record, example in zip(records, examples, strict=True):
+            if isinstance(example, dict) and (key is None or len(example.get(key, ()))):
+                self._note_size(record, example)
+                read[record] = {k: v for k, v in example.items() if k not in dropped}
+        return read
 
     def _note_size(self, record: int, example: Example) -> None:
         with suppress(Failure):

@@ -29,6 +29,12 @@ def item_size(data: Sequence[bytes]) -> int:
     return 1
 
 
+def are_floats(data: Sequence[bytes]) -> bool:
+    """Whether what has the length of an image of bytes is a smaller one of floats."""
+    size = item_size(data)
+    return size > 2 and f"float{8 * size}" in plausible_dtypes(data, size)
+
+
 def _are_small_integers(items: np.ndarray) -> bool:
     """Whether the bytes above the lowest two only carry a sign, and not always a minus."""
     values = items.view(f"<i{items.shape[1]}")
@@ -143,7 +149,9 @@ def likely_dtypes(data: Sequence[bytes], unit_bytes: int) -> list[str]:
     sizes = sorted((n for n in (1, 4, 2, 8) if unit_bytes % n == 0), key=lambda n: n != likeliest)
     found = [dtype for size in sizes for dtype in plausible_dtypes(data, size)]
     if "int16" in found and not shows_sign(data):
-        found.insert(found.index("int16"), "uint16")
+        # Both give the same values, but only uint16 has a white above 255.
+        is_deep = any(any(image[1::2]) for image in data)
+        found.insert(found.index("int16") + (not is_deep), "uint16")
     return list(dict.fromkeys(found))
 
 

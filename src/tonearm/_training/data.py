@@ -8,7 +8,6 @@ from typing import Any, Literal, TypeAlias, TypedDict
 import numpy.typing as npt
 
 from tonearm import ops
-from tonearm._conventions.image import chosen
 from tonearm._dataset.dataset import Dataset, split_of
 from tonearm._dataset.opening import open_container, open_split, report_omissions
 from tonearm._dataset.split import Split
@@ -188,7 +187,7 @@ def read_as(image: ImageSpec, split: Split) -> Split:
             f"The model takes images of {counted(image.channels, 'band')}, and these have "
             f"{split.image.bands}. Check {option('image')}."
         )
-    return split.with_image(lambda own: chosen(image.stored_as(own), options))
+    return split.with_image(lambda own: options.applied(image.stored_as(own)))
 
 
 def for_any_source(image: ImageSpec) -> ImageSpec:

@@ -8,7 +8,7 @@ import numpy as np
 
 from tonearm import _checks
 from tonearm._dataset.hold_out import quantiles, rarest_tags
-from tonearm._dataset.split import FoundTargets, Split
+from tonearm._dataset.split import Split
 from tonearm._dataset.targets.binding import reader_of, target_advice, targets_of
 from tonearm._dataset.targets.reader import RowReader, bad_annotation, read_target
 from tonearm._errors import TonearmError, UsageError, counted, listing, option, warn
@@ -172,7 +172,7 @@ def _reading_only(split: Split, target: Target) -> Split:
     name = next((name for name, own in known.items() if own is target), None)
     parts = (_reading_only(p, targets_of(p)[name] if name else target) for p in split.joined)
     options = replace(split.options, targets={TARGET_FIELD: target})
-    return replace(split, options=options, found=FoundTargets(split.found.sample), joined=(*parts,))
+    return replace(split, options=options, found=split.found.cleared(), joined=(*parts,))
 
 
 def _surveyed(split: Split, target: RowTarget, group: ProcessGroup) -> TargetSplit:

@@ -16,10 +16,11 @@ from tonearm._errors import SchemaError, UsageError
 from tonearm._failures import Failure
 from tonearm._image_formats import Decoder, format_of
 from tonearm._records.features import Example, Values, key_bytes
+from tonearm._schema.class_map import ClassMap
 from tonearm._schema.image import BYTE_RANGE, DTYPES, ImageSpec
 from tonearm._schema.numbers import NumberForm, is_tensor
 from tonearm._schema.options import ReadOptions
-from tonearm._schema.sample import Sample, scattered
+from tonearm._schema.sample import scattered
 from tonearm._schema.schema import Declared
 from tonearm._suggest.targets import TargetSample
 from tonearm.targets import Mask, Paired
@@ -187,22 +188,28 @@ def holds_only_0_and_255(form: MaskForm, sample: TargetSample) -> bool:
     """Where most masks are empty, it looks on until it finds one that is not."""
     source = sample.source
     records = scattered(len(source), _MAX_MASKS_READ)
-    values: set[float] = set()
+    has_255 = False
     for number, example in enumerate(source.examples(records, [form.key])):
         stored = example.get(form.key, []) if isinstance(example, dict) else []
         with suppress(Failure, ValueError):
-            values.update(np.unique(form.values(stored)).tolist())
-        if values - {0, 255} or (255 in values and number >= _MIN_MASKS_READ):
+            values = np.asarray(form.values(stored))
+            count = int(np.count_nonzero(values == 255))
+            if count < np.count_nonzero(values):
+                return False
+            has_255 = has_255 or count > 0
+        if has_255 and number >= _MIN_MASKS_READ:
             break
-    return 255 in values and values <= {0, 255}
+    return has_255
 
 
 class ClassMaskReader(TargetReader):
     def __init__(self, spec: Mask, binding: Binding) -> None:
         sample = binding.sample
         self._finder = binding.class_finder(spec, spec.key, [])
-        if spec.classes is None:
-            self._finder.require_one_numbering(holds_names=False)
+        if not binding.is_declared:
+            given = None if spec.classes is None else ClassMap(spec.classes)
+            self._finder.require_one_numbering(False, given)
+        self._is_declared = binding.is_declared
         self._form = MaskForm.of(spec.key, sample, spec.dtype, spec.scale or 1)
         table: Any = spec.colours or {}
         self._colours = {
@@ -232,8 +239,9 @@ class ClassMaskReader(TargetReader):
         return moved.pixels
 
     def described(self) -> Mask:
-        classes = self._spec.classes or self._finder.of_file().listed()
-        return replace(self._spec, classes=classes)
+        if self._spec.classes or self._is_declared:
+            return self._spec
+        return replace(self._spec, classes=self._finder.of_file().listed())
 
 
 class PairReader(TargetReader):
@@ -242,11 +250,12 @@ class PairReader(TargetReader):
     def __init__(self, spec: Paired, binding: Binding) -> None:
         split = binding.split
         own = {n: getattr(spec, n) for n in ("shape", "dtype", "pixel_order", "channels")}
-        options = ReadOptions.checked(channels=split.options.channels).updated(
-            image=spec.key, **own
-        )
+        shared = {"channels": split.options.channels, "background": split.image.background or False}
+        options = ReadOptions.checked(**shared).updated(image=spec.key, **own)
         try:
-            self.image = image_spec(Sample(split.source.sample().examples), options, Declared())
+            self.image = image_spec(
+                split.source.sample(), options, Declared(upright=split.image.upright)
+            )
         except SchemaError as error:
             raise binding.error(
                 error.problem, *(replace(spec, **s) for s in error.suggestions)
@@ -267,7 +276,7 @@ class PairReader(TargetReader):
             and not self._spec.dtype
         ):
             raise binding.error(
-                f"{self._spec.key!r} has 16 bits and the image has 8, so one recipe cannot scale both.",
+                f"{self._spec.key!r} has 16 bits and the image 8, so one recipe cannot scale both.",
                 replace(self._spec, keep_values=True),
                 replace(self._spec, dtype="uint8"),
             )

@@ -50,21 +50,17 @@ def _completed_boxes(spec: Objects, binding: Binding) -> tuple[Objects, NumberFo
         problem = f"The boxes under {keys[0]!r} are in {units}."
         raise binding.error(problem, replace(spec, normalized=fractions))
     misfits = misfits_by_format(rows, sample)
+    tolerated = max(len(rows) // 4, 1)
     if spec.format is None:
         likely: list[Any] = sorted(BOX_FORMATS, key=misfits.__getitem__)
+        fitting = [replace(spec, format=name) for name in likely if misfits[name] <= tolerated]
         raise binding.error(
             f"Nothing gives the format of the boxes under {keys[0]!r}. Check your choice with "
             "`tonearm preview`.",
-            *(replace(spec, format=name) for name in likely),
-        )
-    if is_assumed and misfits[spec.format] > misfits["xyxy"] == 0:
-        raise binding.error(
-            f"The boxes under {keys[0]!r} fit their images as corners, and not as {spec.format}.",
-            replace(spec, format="xyxy"),
-            spec,
+            *(fitting or (replace(spec, format=name, normalized=fractions) for name in likely)),
         )
     swapped: Any = {"xyxy": "yxyx", "yxyx": "xyxy"}.get(spec.format)
-    if swapped and misfits[swapped] == 0 and misfits[spec.format] > max(len(rows) // 4, 1):
+    if swapped and misfits[swapped] == 0 and misfits[spec.format] > tolerated:
         problem = f"The boxes under {keys[0]!r} fit their images only with x and y swapped."
         raise binding.error(problem, replace(spec, format=swapped))
     points = {record: np.vstack(corners(rows[record], spec.format)) for record in rows}
@@ -114,8 +110,6 @@ class PointSource:
                     "third value, pass visibility=True."
                 )
             spec = replace(spec, count=int(count))
-        if (last := max(map(max, spec.flip_pairs), default=0)) >= (spec.count or 0):
-            raise UsageError(f"flip_pairs names point {last}, but there are only {spec.count}.")
         points = {r: v.reshape(-1, width)[:, :2] for r, v in flat.items() if len(v) % width == 0}
         fractions = are_fractions(list(points.values()))
         if not fractions:
@@ -198,13 +192,13 @@ class ObjectsReader(TargetReader):
         spec, self._form = _completed_boxes(spec, binding)
         self._spec, self._sample = spec, binding.sample
         sample = binding.sample
-        if spec.masks and not (spec.mask_scale or binding.is_declared):
-            if scale := other_mask_scale(spec, self._form, sample):
-                raise binding.error(
-                    f"The masks under {spec.masks!r} are not the size of their images, but match "
-                    f"their boxes at a scale of {scale:g}.",
-                    replace(spec, mask_scale=scale),
-                )
+        is_unscaled = spec.masks and not (spec.mask_scale or binding.is_declared)
+        if is_unscaled and (scale := other_mask_scale(spec, self._form, sample)):
+            raise binding.error(
+                f"The masks under {spec.masks!r} are not the size of their images, but match "
+                f"their boxes at a scale of {scale:g}.",
+                replace(spec, mask_scale=scale),
+            )
         self._points = None
         if isinstance(spec.keypoints, Keypoints):
             self._points = PointSource.of(spec.keypoints, binding, self._count)

@@ -12,7 +12,7 @@ import numpy as np
 import numpy.typing as npt
 
 from tonearm import _native, targets
-from tonearm._conventions.classes import ClassFinder
+from tonearm._conventions.classes import ClassFinder, Row
 from tonearm._dataset.split import Split
 from tonearm._errors import SchemaError, UsageError, counted
 from tonearm._failures import BadRecord, FailureKind
@@ -73,7 +73,7 @@ class Binding:
             *(split.container, split.key, split.source, split.options.on_error, key),
             text_key if text_key in split.features else None,
             list(split.features),
-            [(example[key], example.get(text_key, [])) for example in examples],
+            [Row.of(example, key, text_key) for example in examples],
             _usable_ids,
             arguments_for=partial(_with_classes, self.arguments(spec), self.name),
         )
@@ -92,7 +92,7 @@ def _usable_ids(values: Values) -> list[int]:
 
 
 class FeatureClasses:
-    """The classes of a feature that holds several ids or names in a record. Ids stay as they are."""
+    """The classes of a feature that holds several ids or names in a record. Ids are kept."""
 
     def __init__(self, binding: Binding, spec: Any, key: str) -> None:
         self.key = key
@@ -100,14 +100,16 @@ class FeatureClasses:
         examples = binding.sample.with_key(key).values()
         self._finder = binding.class_finder(spec, key, examples)
         strings = [text for e in examples if isinstance(held := e[key], list) for text in held]
-        names = self._given.names.values() if self._given else ()
-        self.holds_names = any(not text.isdigit() or text_of(text) in names for text in strings)
+        names = {*self._given.names.values()} if self._given else ()
+        self.holds_names = getattr(spec, "form", None) == "names" or any(
+            not text.isdigit() or text_of(text) in names for text in strings
+        )
         self._numbers: dict[bytes, int | None] = {}
-        if self._given is None:
-            self._finder.require_one_numbering(self.holds_names)
-            if self.holds_names:
-                _ = self.found
-        elif not self.holds_names:
+        if not binding.is_declared:
+            self._finder.require_one_numbering(self.holds_names, self._given)
+        if self.holds_names:
+            _ = self.found
+        elif self._given:
             largest = max((n for e in examples for n in _usable_ids(e[key])), default=0)
             if largest >= self._given.count:
                 shifted = [replace(spec, classes=[BACKGROUND, *spec.classes])]

@@ -6,7 +6,8 @@ import pytest
 import tonearm
 from support.images import encode, textured
 from support.records import write_records
-from tonearm._dataset import columns
+from support.suggestions import suggested
+from tonearm._sources import source
 
 PNG = encode(textured(4, 4), "PNG")
 DIGITS = [n % 5 for n in range(20)]
@@ -24,7 +25,7 @@ def with_one(odd, usual, count=1000):
 @pytest.fixture
 def large(monkeypatch):
     """Every set is too large for a pass at opening."""
-    monkeypatch.setattr(columns, "MAX_RECORDS_TO_SURVEY", 0)
+    monkeypatch.setattr(source, "_MAX_RECORDS_TO_SURVEY", 0)
 
 
 @pytest.mark.parametrize(
@@ -36,23 +37,62 @@ def large(monkeypatch):
 )
 def test_a_fact_about_the_labels_is_not_the_label(tmp_path, key):
     path = write(tmp_path / "a", ({key: 10, "digit": n} for n in DIGITS))
-    with pytest.warns(tonearm.TonearmWarning, match="No label was found.*digit"):
-        assert set(tonearm.Dataset(path).labels) == {-1}
+    chosen, none = suggested(path, "could be digit")
+    assert (chosen.labels.tolist(), set(none.labels)) == (DIGITS, {-1})
 
 
 @pytest.mark.parametrize(
     "key",
-    ["classId", "classid", "FineLabel", "finelabel", "class_num", "label_encoded", "label_age"],
+    ["classId", "classid", "FineLabel", "finelabel", "class_num", "label_encoded"],
 )
 def test_a_label_is_found_by_a_whole_word(tmp_path, key):
     rows = ({key: n, "numClasses": 5, "label_source": "human"} for n in DIGITS)
     assert tonearm.Dataset(write(tmp_path / "a", rows)).labels.tolist() == DIGITS
 
 
-def test_a_doubtful_key_with_a_rival_is_a_warning(tmp_path):
-    rows = ({"label_round": n % 2, "digit": n} for n in DIGITS)
-    with pytest.warns(tonearm.TonearmWarning, match="could also be digit"):
-        tonearm.Dataset(write(tmp_path / "a", rows))
+@pytest.mark.parametrize(
+    ("key", "store"),
+    [
+        ("diagnosis", lambda n: "abcde"[n]),
+        ("grade", float),
+        ("disease_id", int),
+        ("plant/name", lambda n: "abcde"[n]),
+        ("label_age", int),
+    ],
+)
+def test_a_leftover_feature_is_offered_only_to_those_who_ask_for_labels(tmp_path, key, store):
+    rows = ({key: store(n), "y": 7 * row, "id": row} for row, n in enumerate(DIGITS))
+    data = tonearm.Dataset(path := write(tmp_path / "a", rows))
+    assert (data[0][1], data.sample(0)["label"]) == (-1, -1)
+    assert len(next(iter(tonearm.Loader(data, 20, fields=["image"])))[0]) == 20
+    for ask in (lambda data: data.labels, lambda data: list(tonearm.Loader(data, 5))):
+        best, *_, last = suggested(path, f"could be {key}, y", ask)
+        assert (best.labels.tolist(), set(last.labels)) == (DIGITS, {-1})
+
+
+@pytest.mark.parametrize("count", [3, 30])
+def test_facts_about_the_file_are_not_offered(tmp_path, count):
+    rows = (
+        {"image/key/sha256": f"a{n}", "image/source_id": str(n), "image/filename": f"{n % 2}.png"}
+        | {"image/format": ["png", "jpg"][n % 2], "image/height": 4 + n, "text": "A cat."}
+        for n in range(count)
+    )
+    assert set(tonearm.Dataset(write(tmp_path / "a", rows)).labels) == {-1}
+
+
+def test_labels_of_minus_one_and_one_are_not_taken_for_missing(tmp_path):
+    path = write(tmp_path / "a", ({"label": n} for n in (-1, 1, 1)))
+    moved, kept = suggested(path, "-1 and 1")
+    assert (moved.labels.tolist(), kept.labels.tolist()) == ([0, 2, 2], [-1, 1, 1])
+
+
+def test_a_label_past_num_classes_never_becomes_an_empty_row(tmp_path):
+    def rows(data):
+        return next(iter(tonearm.Loader(data, 3, one_hot=True, fields=["label"])))[0].tolist()
+
+    path = write(tmp_path / "a", ({"label": n} for n in (1, 2, 3)))
+    moved, wider = suggested(path, "outside the 3 classes", rows, num_classes=3)
+    assert (rows(moved), rows(wider)) == (np.eye(3).tolist(), np.eye(4)[1:].tolist())
 
 
 def test_a_mask_and_its_format_are_not_labels(tmp_path):
@@ -62,8 +102,7 @@ def test_a_mask_and_its_format_are_not_labels(tmp_path):
 
 def test_several_lists_that_are_no_labels_open_unlabelled(tmp_path):
     row = {"label/marks": [0.5] * 6, "label/pose": [0.1] * 3}
-    with pytest.warns(tonearm.TonearmWarning, match="feature:label/marks"):
-        assert tonearm.Dataset(write(tmp_path / "a", [row] * 3))[0][1] == -1
+    assert tonearm.Dataset(write(tmp_path / "a", [row] * 3)).labels.tolist() == [-1] * 3
 
 
 @pytest.mark.parametrize(
@@ -92,8 +131,8 @@ def test_a_number_of_another_label_does_not_beat_the_text(tmp_path):
 )
 def test_the_labels_of_two_objects_are_not_a_one_hot_row(tmp_path, key, boxes):
     path = write(tmp_path / "a", ({key: [n % 2, 1 - n % 2]} | boxes for n in range(6)))
-    with pytest.warns(tonearm.TonearmWarning, match="several values"):
-        assert set(tonearm.Dataset(path).labels) == {-1}
+    data = tonearm.Dataset(path) if "object" in key else suggested(path, "not one class")[0]
+    assert set(data.labels) == {-1}
 
 
 def test_a_one_hot_row_beside_one_box_is_a_label(tmp_path):
@@ -104,14 +143,12 @@ def test_a_one_hot_row_beside_one_box_is_a_label(tmp_path):
 def test_one_record_with_two_objects_leaves_the_set_unlabelled(tmp_path):
     key = "image/object/class/label"
     path = write(tmp_path / "a", with_one({key: [1, 2]}, lambda n: {key: [1]}))
-    with pytest.warns(tonearm.TonearmWarning, match="several values"):
-        assert set(tonearm.Dataset(path).labels) == {-1}
+    assert set(tonearm.Dataset(path).labels) == {-1}
 
 
 def test_mostly_whole_measurements_are_not_classes(tmp_path):
     path = write(tmp_path / "a", ({"label": 0.25 * (n % 10 == 0)} for n in range(200)))
-    with pytest.warns(tonearm.TonearmWarning, match="fractions"):
-        assert set(tonearm.Dataset(path).labels) == {-1}
+    assert set(suggested(path, "not one class")[0].labels) == {-1}
 
 
 ODD_RECORDS = [
@@ -125,14 +162,7 @@ ODD_RECORDS = [
 
 
 @pytest.mark.parametrize(("odd", "usual"), ODD_RECORDS)
-def test_a_rare_odd_label_is_named_at_opening(tmp_path, odd, usual):
-    path = write(tmp_path / "a", ({"label": label} for label in with_one(odd, usual)))
-    with pytest.warns(tonearm.TonearmWarning, match="in 1 of 1,000 records.*record 333"):
-        assert tonearm.Dataset(path)[5][1] == 2
-
-
-@pytest.mark.parametrize(("odd", "usual"), ODD_RECORDS)
-def test_in_a_large_set_it_is_an_error_that_says_what_to_pass(tmp_path, large, odd, usual):
+def test_a_rare_odd_label_is_an_error_that_says_what_to_pass(tmp_path, odd, usual):
     data = tonearm.Dataset(write(tmp_path / "a", ({"label": n} for n in with_one(odd, usual))))
     with pytest.raises(tonearm.RecordError, match=r"(?s)record 333.*label=False"):
         list(tonearm.Loader(data, 100, fields=["label"]))
@@ -143,8 +173,8 @@ def test_a_small_shard_with_another_key_is_refused(tmp_path, large, other):
     write(tmp_path / "a.tfrecord", [{"label": 1}] * 500)
     write(tmp_path / "b.tfrecord", [{other: 1}])
     write(tmp_path / "c.tfrecord", [{"label": 2}] * 500)
-    with pytest.raises(tonearm.UsageError, match="others under"):
-        tonearm.Dataset(tmp_path)
+    first, second = suggested(tmp_path, "others under")
+    assert (first.labels[500], second.labels[500]) == (-1, 1)
 
 
 def test_a_small_shard_of_digits_among_numbers_is_read(tmp_path):
@@ -156,13 +186,7 @@ def test_a_small_shard_of_digits_among_numbers_is_read(tmp_path):
 @pytest.mark.parametrize("store", [int, float, str, lambda n: np.eye(4, dtype=int)[n]])
 def test_an_offset_may_make_no_label_negative(tmp_path, store):
     path = write(tmp_path / "a", ({"label": store(n)} for n in with_one(0, lambda n: 1 + n % 3)))
-    with pytest.raises(tonearm.UsageError, match="is 0, which label_offset=1 makes negative"):
-        tonearm.Dataset(path, label_offset=1).labels  # noqa: B018
-
-
-def test_in_a_large_set_a_negative_label_is_an_error_at_its_record(tmp_path, large):
-    path = write(tmp_path / "a", ({"label": n} for n in with_one(0, lambda n: 1)))
-    with pytest.raises(tonearm.RecordError, match=r"record 333.*makes negative"):
+    with pytest.raises(tonearm.RecordError, match=r"record 333.*label_offset=1 makes negative"):
         tonearm.Dataset(path, label_offset=1).labels  # noqa: B018
 
 
