@@ -12,6 +12,7 @@ _NEEDS = {
     "report": ("onnx", ("matplotlib", "jinja2")),
     "coco": ("coco", ("pycocotools",)),
     "tiff": ("tiff", ("tifffile", "imagecodecs")),
+    "parquet": ("parquet", ("pyarrow",)),
     "ray": ("ray", ("ray",)),
 }
 

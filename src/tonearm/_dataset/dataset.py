@@ -24,6 +24,7 @@ from tonearm._schema.class_map import MISSING, ClassMap
 from tonearm._schema.options import checked_classes, read_options
 from tonearm._schema.schema import Schema
 from tonearm._sources.series import PathLike, Paths
+from tonearm._sources.user_object import Indexable
 from tonearm.targets import MultiLabel, Target
 
 Transform: TypeAlias = Callable[[Any], Any]
@@ -36,7 +37,9 @@ class Dataset:
     from a convention. If neither says, a SchemaError offers the arguments to add.
 
     Args:
-        source: A folder of images, or TFRecords as a file, a folder, a glob, a URL or a list.
+        source: A folder of images, or a zip or tar of one. Or TFRecords, WebDataset tars, Parquet
+            or Arrow, as a file, a folder, a glob, a URL or a list. Or any object with `__len__`
+            and `__getitem__`.
         split: The split to read, such as "train" or "val". A folder or glob with several splits
             needs it.
         schema: A Schema, or its JSON file, to use in place of what the data declares and of the
@@ -78,7 +81,7 @@ class Dataset:
 
     def __init__(
         self,
-        source: Paths,
+        source: Paths | Indexable,
         split: str | None = None,
         *,
         schema: Schema | PathLike | None = None,

@@ -31,7 +31,14 @@ TAG_IDS_KEY = "image/tags/id"
 TAG_NAMES_KEY = "image/tags/name"
 
 CAPTION_KEYS = ("caption", "txt", "text")
-FILENAME_KEYS = (FILENAME_KEY, "filename", "file_name", "image/file_name", "image_name")
+FILENAME_KEYS = (
+    FILENAME_KEY,
+    "filename",
+    "file_name",
+    "image/file_name",
+    "image_name",
+    "image/path",
+)
 
 
 def key_bytes(key: str) -> bytes:

@@ -282,6 +282,7 @@ class Window:
         self._ahead = _WINDOW_BYTES
 
     def read(self, offset: int, count: int) -> bytes:
+        count = min(count, self.size - offset)
         if offset < self._start or offset + count > self._start + len(self._held):
             self._checkpoint()
             stop = min(offset + max(count, self._ahead), self.size)

@@ -1,6 +1,7 @@
 """Shards that are no TFRecords: stored bytes as one feature, and the rest in arrays."""
 
 import hashlib
+import itertools
 import os
 import platform
 import time
@@ -67,6 +68,24 @@ class Column(NamedTuple):
         if filled and isinstance(filled[0], list):
             return cls.of_strings([text for row in filled for text in row], sizes)
         return cls.of_numbers(np.concatenate(filled) if filled else np.empty(0, np.int64), sizes)
+
+    def row(self, row: int) -> Values:
+        start, stop = row, row + 1
+        if self.row_ends is not None:
+            start, stop = int(self.row_ends[row - 1]) if row else 0, int(self.row_ends[row])
+        if self.text_ends is None:
+            return self.values[start:stop]
+        return [self.string(number) for number in range(start, stop)]
+
+    def first_string(self, row: int) -> bytes:
+        """Empty for a row that has none."""
+        values = self.row(row)
+        return values[0] if isinstance(values, list) and values else b""
+
+    def strings(self) -> Iterator[bytes]:
+        assert self.text_ends is not None
+        text, ends = self.values.tobytes(), self.text_ends.tolist()
+        return (text[start:stop] for start, stop in itertools.pairwise([0, *ends]))
 
     def string(self, number: int) -> bytes:
         assert self.text_ends is not None

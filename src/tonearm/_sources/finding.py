@@ -46,6 +46,10 @@ def as_path(item: str | RemotePath) -> AnyPath:
     return Path(os.path.abspath(item)) if isinstance(item, str) else item
 
 
+def is_named_as_shard(name: str) -> bool:
+    return bool(_SHARD_NAME.search(name))
+
+
 def is_file(item: str | RemotePath) -> bool:
     if isinstance(item, str):
         return os.path.isfile(item)

@@ -20,6 +20,7 @@ from tonearm._sources.labels.recognise import has_masks_among_images, may_hold_l
 from tonearm._sources.labels.tables import column_of, metadata_rows, stored_text, typed_feature
 from tonearm._sources.labels.yolo import looks_like_yolo, read_data_yaml
 from tonearm._sources.manifest import packed_splits
+from tonearm._sources.recognition import are_illustrations
 from tonearm._sources.source import Container, Omissions
 from tonearm._sources.splits import UNNAMED, exact_split, split_named_in
 from tonearm._sources.tree import File, Folder, ImageFiles, Tree, by_split
@@ -37,7 +38,7 @@ def open_local(path: Path, options: ReadOptions, packing: FolderOptions) -> Cont
     others = [path / name for name in tree.others]
     if not tree.images:
         return None if shards_among(others) else open_binary(others)
-    if not options.labels and _holds_records(tree):
+    if not options.labels and (_holds_records(tree) or are_illustrations(tree)):
         return None
     return open_tree(tree, options, packing)
 

@@ -19,6 +19,8 @@ Located: TypeAlias = list[str | RemotePath]
 
 # The name of a list of files that mixes splits on purpose.
 MIXED = "*"
+# Where timm keeps the splits of a set of tars.
+TIMM_INFO = "_info.json"
 _BRACES = re.compile(r"\{(?:(\d{1,9})\.\.(\d{1,9})|([^{}]*,[^{}]*))\}")
 _MAX_NAMES_IN_BRACES = 1_000_000
 
@@ -69,6 +71,7 @@ class Found(NamedTuple):
 
     groups: dict[str, list[AnyPath]]
     root: AnyPath
+    is_whole_folder: bool = False
 
 
 class Series(Container):
@@ -96,7 +99,7 @@ class Series(Container):
     def distinct_shards(self, split: str) -> list[AnyPath]:
         """Raises if their records would be read twice."""
         require_distinct(shards := self.shards_of(split))
-        for groups, _ in self._found:
+        for groups, *_ in self._found:
             for name, group in groups.items():
                 if split in (name, MIXED):
                     require_one_copy(group)
@@ -105,7 +108,7 @@ class Series(Container):
 
     def folders(self, split: str) -> list[list[AnyPath]]:
         nearest = []
-        for groups, root in self._found:
+        for groups, root, _ in self._found:
             own = [s for name, shards in groups.items() if split in (name, MIXED) for s in shards]
             nearest += [_side_folders(first, root) for first, *_ in by_folder(own).values()]
         return nearest

@@ -1,0 +1,223 @@
+"""A folder of images inside a zip or a tar."""
+
+import bisect
+import hashlib
+import os
+import posixpath
+import stat
+import struct
+import zipfile
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from tonearm._errors import TonearmError, listing, option, printable, warn
+from tonearm._failures import BadRecord, FailureKind, OnError, UnsupportedRecord
+from tonearm._image_formats import has_image_suffix
+from tonearm._records.compression import require_sane_inflation
+from tonearm._records.features import FILENAME_KEY, IMAGE_KEY, key_bytes, text_of
+from tonearm._records.shard_file import ShardFile, name_entry
+from tonearm._sources.columns import Column, Features
+from tonearm._sources.index import (
+    FileIndex,
+    FileIndexer,
+    IndexedShard,
+    PlainBytes,
+    RangeReader,
+    Ranges,
+    refuse_lfs_pointer,
+)
+from tonearm._sources.source import Shard
+from tonearm._sources.tree import LITTER, Tree, in_folder_order
+from tonearm._storage.cache import CacheBudget
+from tonearm._storage.places import AnyPath
+
+_MAX_LINKS_FOLLOWED = 8
+# A local header, with the longest name and extra field.
+_MAX_ZIP_HEADER_BYTES = 30 + 2 * 0xFFFF
+_ENCRYPTED, _NAMED_IN_UTF8 = 0x1, 0x800
+
+
+def index_of_members(
+    names: Sequence[str], ranges: Ranges, problems: Mapping[int, str], links: Mapping[int, str]
+) -> FileIndex:
+    """The members that a folder would show, sorted by name. Names are never used as paths."""
+    stored: dict[str, int] = {}
+    bad: dict[str, str] = {}
+    for number, written in enumerate(names):
+        parts = [part for part in written.split("/") if part not in ("", ".")]
+        inside = [part for part in parts if part != ".."]
+        if not inside or any(part[0] == "." or part.lower() in LITTER for part in inside):
+            continue
+        name = "/".join(inside)
+        if len(inside) < len(parts):
+            bad[name] = f"its name, {written}, leads out of the archive"
+        elif name in stored:
+            bad[name] = "it is in the archive twice"
+        elif number in problems:
+            bad[name] = problems[number]
+        stored[name] = number
+    places = dict(stored)
+    for name in [name for name, number in stored.items() if number in links]:
+        target = name
+        for _ in range(_MAX_LINKS_FOLLOWED):
+            if (link := links.get(stored.get(target, -1))) is not None:
+                target = posixpath.join(posixpath.dirname(target), link)
+                target = posixpath.normpath(target).lstrip("/")
+        if target in stored and stored[target] not in links and target not in bad:
+            places[name] = stored[target]
+        else:
+            bad[name] = "it is a link to something that is not in the archive"
+    ordered = sorted(places, key=key_bytes)
+    return FileIndex(
+        len(ordered),
+        {IMAGE_KEY: ranges.at(np.array([places[name] for name in ordered], np.int64))},
+        {"names": Column.of_strings(list(map(key_bytes, ordered)))},
+        notes={"bad": bad},
+    )
+
+
+class Archive(Tree):
+    """A member is an image if its name says so."""
+
+    def __init__(self, file: ShardFile, index: FileIndex, on_error: OnError) -> None:
+        self.root, self._file = file.path, file
+        self._ranges, self._names = index.ranges[IMAGE_KEY], index.columns["names"]
+        self._bad: dict[str, str] = index.notes["bad"]
+        self._reader = RangeReader(file, self._ranges)
+        names = in_folder_order(list(map(text_of, self._listed())))
+        self.images = [name for name in names if has_image_suffix(name)]
+        self.others = [name for name in names if not has_image_suffix(name)]
+        if not self.images:
+            refuse_lfs_pointer(self.root)
+            held = f"It holds {listing(self.others, 5)}." if self.others else "It is empty."
+            problem = f"{self.place('')}: no images were found. {held}"
+            raise TonearmError(" ".join([problem, *index.damage.values()]))
+        self._require_whole(index, on_error)
+
+    def _listed(self) -> list[bytes]:
+        return list(self._names.strings())
+
+    def _require_whole(self, index: FileIndex, on_error: OnError) -> None:
+        lost = [f"{self.place('')}: {printable(problem)}." for problem in index.damage.values()]
+        bad = [
+            f"{self.place(n)}: {printable(p)}." for n, p in self._bad.items() if has_image_suffix(n)
+        ]
+        if (lost or bad) and not on_error.skips:
+            advice = f"Pass {option('on_error', 'skip')} to read the other images."
+            raise TonearmError(f"{[*lost, *bad][0]} {advice}")
+        if lost and on_error is OnError.SKIP:
+            warn(f"{lost[0]} What it has lost is left out.")
+
+    def read(self, name: str) -> bytes:
+        count, wanted = len(self._ranges.starts), key_bytes(name)
+        position = bisect.bisect_left(range(count), wanted, key=self._names.string)
+        try:
+            if position == count or self._names.string(position) != wanted:
+                raise BadRecord(FailureKind.FILE_ACCESS, "there is no such member")
+            if name in self._bad:
+                raise BadRecord(FailureKind.FRAMING, self._bad[name])
+            return b"".join(self._reader.read(position))
+        except (BadRecord, UnsupportedRecord) as failure:
+            raise TonearmError(
+                f"{self.place(name)} cannot be read: {printable(failure)}."
+            ) from None
+
+    def shard(self, names: Sequence[str], features: Features) -> Shard:
+        encoded = list(map(key_bytes, names))
+        places = {name: position for position, name in enumerate(self._listed())}
+        ranges = self._ranges.at(np.array([places[name] for name in encoded], np.int64))
+        damage = dict.fromkeys(np.flatnonzero(ranges.sizes == 0).tolist(), "the file is empty")
+        damage |= {n: self._bad[name] for n, name in enumerate(names) if name in self._bad}
+        bases = Column.of_strings([name.rpartition(b"/")[2] for name in encoded])
+        columns = {FILENAME_KEY: bases, **features.columns}
+        features = replace(features, columns=columns, damage={**features.damage, **damage})
+        named = Column.of_strings(encoded)
+        return MemberShard(self._file, ranges, IMAGE_KEY, features, "image", named)
+
+
+class MemberShard(IndexedShard):
+    """An archive's splits share its file, and each has its own seek points."""
+
+    @cached_property
+    def cache_entry(self) -> Path:
+        digest = hashlib.blake2b(os.fsencode(self.file.entry.name), digest_size=16)
+        digest.update(self.starts.data)
+        return self.file.entry.with_name(digest.hexdigest())
+
+    def seek_file(self, budget: CacheBudget) -> Path | None:
+        path = super().seek_file(budget)
+        if path:
+            name_entry(self.cache_entry, str(self.path))
+        return path
+
+
+def open_zip(path: AnyPath, on_error: OnError) -> Archive:
+    (indexed,) = _ZipIndexer([path]).all()
+    return Archive(*indexed, on_error)
+
+
+class _ZipIndexer(FileIndexer):
+    """It reads only the directory at the end. The core reads each member's own header."""
+
+    _download_advice = ""
+
+    def _index(self, content: PlainBytes) -> FileIndex:
+        place = printable(content.file.path)
+        try:
+            with zipfile.ZipFile(content) as archive:
+                entries = archive.infolist()
+        # zipfile raises all of these for a damaged directory.
+        except (
+            zipfile.BadZipFile,
+            OSError,
+            ValueError,
+            NotImplementedError,
+            struct.error,
+        ) as error:
+            refuse_lfs_pointer(content.file.path)
+            cause = f"{printable(error):.200}"
+            raise TonearmError(
+                f"{place} is cut short or damaged: the zip's directory cannot be read ({cause})."
+            ) from None
+        files = [entry for entry in entries if not entry.filename.endswith(("/", "\\"))]
+        require_sane_inflation(sum(entry.file_size for entry in files), content.size)
+        # A member ends where the next begins, so none can hide inside another.
+        offsets = sorted(entry.header_offset for entry in entries)
+        rows, problems = [], {}
+        for number, entry in enumerate(files):
+            start = entry.header_offset
+            after = bisect.bisect_right(offsets, start)
+            limit = min(offsets[after], content.size) if after < len(offsets) else content.size
+            stop = min(limit, start + _MAX_ZIP_HEADER_BYTES + entry.compress_size)
+            is_shared = after > 1 and offsets[after - 2] == start
+            if problem := _problem_of(entry, content.file.path, is_shared or not 0 <= start < stop):
+                problems[number], start, stop = problem, 0, 0
+            rows.append((start, stop, min(entry.file_size, 2**32 - 1), entry.CRC))
+        starts, stops, sizes, checksums = np.array(rows, np.uint64).reshape(-1, 4).T
+        words = sizes.astype(np.uint32), checksums.astype(np.uint32)
+        ranges = Ranges(starts, stops, *words, encoding="zip")
+        return index_of_members(list(map(_name_of, files)), ranges, problems, {})
+
+
+def _problem_of(entry: zipfile.ZipInfo, path: AnyPath, is_misplaced: bool) -> str | None:
+    is_known = entry.compress_type in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
+    if entry.flag_bits & _ENCRYPTED or not is_known:
+        how = "encrypted" if entry.flag_bits & _ENCRYPTED else "neither stored nor deflated"
+        raise TonearmError(
+            f"{printable(path)}: the member {printable(entry.filename)} is {how}, and cannot be "
+            "read in place. Unpack the zip, and give its folder."
+        )
+    if stat.S_ISLNK(entry.external_attr >> 16):
+        return "it is only a link. Make the zip without --symlinks"
+    return "the zip's directory gives it no bytes of its own" if is_misplaced else None
+
+
+def _name_of(entry: zipfile.ZipInfo) -> str:
+    """Its bytes are kept, as a folder's would be: many tools write UTF-8 without saying so."""
+    name = entry.filename.replace("\\", "/")
+    is_text = entry.flag_bits & _NAMED_IN_UTF8 or entry.filename != entry.orig_filename
+    return name if is_text else text_of(name.encode("cp437"))
