@@ -12,7 +12,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from rich.text import Text
 
 from tonearm import _native
 from tonearm._errors import SchemaError, listing, option, printable, unreadable
@@ -39,7 +38,7 @@ from tonearm._sources.splits import (
     without_split_words,
 )
 from tonearm._storage.places import AnyPath, decoded_text, leads_to_folder, walk
-from tonearm.targets import Target
+from tonearm.targets import Target, Text
 
 # In lower case. Systems leave these in any folder.
 LITTER = frozenset(
