@@ -33,7 +33,7 @@ SLOW = (
     *("audit/test_extract_targets", "audit/test_tools", "packing/test_safety"),
     *("loading/test_faults", "loading/test_jax", "loading/test_lifecycle"),
     *("packing/annotations/test_damage", "recipes/test_properties", "records/test_any_damage"),
-    *("records/test_damage", "recipes/test_golden", "checkpoints/test_fuzzing", "cli/test_bench"),
+    *("records/test_damage", "checkpoints/test_fuzzing", "cli/test_bench"),
     *("cli/test_failed_writes", "loading/test_torch", "packing/test_other_sources"),
     *("training/test_predict", "training/test_messages", "packing/test_append"),
     *("training/test_examples", "training/test_resume", "training/test_slim_golden"),

@@ -23,7 +23,7 @@ def _runner(name, prelude):
     return run
 
 
-@pytest.fixture
+@pytest.fixture(scope="session")
 def tensorflow():
     """Runs code in a process that has TensorFlow, which tonearm's own never does."""
     return _runner("tensorflow", "import json, sys, numpy as np, tensorflow as tf\n")

@@ -4,11 +4,11 @@ import struct
 
 import numpy as np
 import pytest
+from google.protobuf import descriptor_pb2, message, message_factory, text_format
 from hypothesis import given
 from hypothesis import strategies as st
 
 from support.batches import portable_code
-from support.shared import golden
 from tonearm import _native
 from tonearm._failures import BadRecord, FailureKind
 
@@ -112,11 +112,52 @@ def test_any_bytes_are_refused_or_leave_a_later_feature_as_it_is(noise, position
     assert parsed(noisy + example(SEVEN)) == [7]
 
 
-def test_wire_forms_agree_with_the_protobuf_library():
-    for name, case in golden("example_wire").items():
-        payload = case["serialized"].tobytes()
-        if "protobuf" in case:
-            assert parsed(payload) == case["protobuf"].tolist(), name
-        else:
-            with pytest.raises(BadRecord):
-                parsed(payload)
+# tf.train.Example, with its map written as the list of entries that it is on the wire.
+EXAMPLE_PROTO = """
+name: "example.proto" syntax: "proto3"
+message_type { name: "B" field { name: "v" number: 1 type: TYPE_BYTES label: LABEL_REPEATED } }
+message_type { name: "F" field { name: "v" number: 1 type: TYPE_FLOAT label: LABEL_REPEATED } }
+message_type { name: "I" field { name: "v" number: 1 type: TYPE_INT64 label: LABEL_REPEATED } }
+message_type {
+  name: "Feature" oneof_decl { name: "kind" }
+  field { name: "b" number: 1 type_name: "B" oneof_index: 0 }
+  field { name: "f" number: 2 type_name: "F" oneof_index: 0 }
+  field { name: "i" number: 3 type_name: "I" oneof_index: 0 }
+}
+message_type {
+  name: "Entry"
+  field { name: "key" number: 1 type: TYPE_BYTES }
+  field { name: "value" number: 2 type_name: "Feature" }
+}
+message_type { name: "Map" field { name: "v" number: 1 type_name: "Entry" label: LABEL_REPEATED } }
+message_type { name: "Example" field { name: "features" number: 1 type_name: "Map" } }
+"""
+
+
+def test_what_the_protobuf_library_reads_has_its_values():
+    file = text_format.Parse(EXAMPLE_PROTO, descriptor_pb2.FileDescriptorProto())
+    theirs, rng, compared = (
+        message_factory.GetMessages([file])["Example"],
+        np.random.default_rng(0),
+        0,
+    )
+    lists = [
+        *(SEVEN, field(3, b"\x08\x01\x08\x02"), field(3, field(1, b"\xff" * 9 + b"\x01")), b""),
+        *(field(2, field(1, struct.pack("<2f", 1.5, -2))), field(2, b"\x0d" + bytes(4))),
+        *(field(1, field(1, b"x"), field(1)), b"\x20\x05", field(3, b"\x10\x01\x08\x02")),
+    ]
+    for _ in range(3000):
+        features = (b"".join(lists[n] for n in rng.integers(len(lists), size=2)) for _ in "ab")
+        payload = bytearray(example(*features))
+        payload[rng.integers(len(payload))] ^= int(rng.choice([0, 1, 2, 8, 16, 128]))
+        try:
+            entries = theirs.FromString(bytes(payload)).features.v
+        except message.DecodeError:
+            continue
+        feature = {entry.key: entry.value for entry in entries}.get(b"a")
+        kind = feature is not None and feature.WhichOneof("kind")
+        np.testing.assert_equal(
+            parsed(bytes(payload)), list(getattr(feature, kind).v) if kind else []
+        )
+        compared += 1
+    assert compared > 1000
