@@ -7,6 +7,7 @@ import argparse
 import asyncio
 import os
 import random
+import shutil
 import statistics
 import subprocess
 import sys
@@ -45,13 +46,13 @@ def rate(data: tonearm.Dataset, seconds: float, **options: object) -> tuple[floa
 
 
 def write_set(folder: Path, images: list[Path]) -> list[str]:
-    """Links to one shard, each with its index."""
+    """Copies of one shard, each with its index."""
     with tonearm.Writer(shard := folder.parent / "photos") as writer:
         for label, photo in enumerate(images):
             writer.write({"image/encoded": jpeg_of(photo), "image/class/label": label})
     names = [f"train-{number:02d}.tfrecord" for number in range(COPIES)]
     for name in names:
-        (folder / name).symlink_to(shard)
+        shutil.copy(shard, folder / name)
     command = [sys.executable, "-m", "tonearm", "index", folder]
     subprocess.run(command, check=True, capture_output=True)
     return names
