@@ -49,11 +49,15 @@ nb::tuple inflate_to_boundary(BoundaryFinder &finder, const nb::bytes &data, siz
 } // namespace
 
 void bind_fetching(nb::module_ &module) {
+  nb::class_<BlockPool>(module, "BlockPool").def(nb::new_([] {
+    return std::make_shared<BlockPool>();
+  }));
+
   nb::class_<Frames>(module, "Frames")
       .def(
           "__init__",
-          [](Frames *self, const Table &table, const Vector<int64_t> &records,
-             uint64_t longest_gap) { new (self) Frames(table, to_vector(records), longest_gap); },
+          [](Frames *self, const Table &table, const Vector<int64_t> &records, uint64_t longest_gap,
+             BlockPool &pool) { new (self) Frames(table, to_vector(records), longest_gap, pool); },
           nb::keep_alive<1, 2>())
       .def("size", &Frames::bytes)
       .def("missing_runs", missing_runs)

@@ -6,7 +6,7 @@
 #include <exception>
 #include <mutex>
 
-#include "loading/blocks.hpp"
+#include "base/blocks.hpp"
 #include "loading/layout.hpp"
 #include "loading/pixel_cache.hpp"
 #include "recipes/plan.hpp"

@@ -1,6 +1,7 @@
 #include "records/frames.hpp"
 
 #include <algorithm>
+#include <bit>
 
 #include "base/errors.hpp"
 #include "base/limits.hpp"
@@ -16,7 +17,8 @@ bool is_over_limit(ByteRange range) { return range.size() > limits::record_bytes
 
 } // namespace
 
-Frames::Frames(const Table &table, std::vector<int64_t> records, uint64_t longest_gap)
+Frames::Frames(const Table &table, std::vector<int64_t> records, uint64_t longest_gap,
+               BlockPool &pool)
     : table_(table), longest_gap_(longest_gap) {
   std::ranges::sort(records);
   records.erase(std::unique(records.begin(), records.end()), records.end());
@@ -33,7 +35,10 @@ Frames::Frames(const Table &table, std::vector<int64_t> records, uint64_t longes
     }
   }
   std::ranges::sort(held_, {}, &Held::order);
-  memory_ = buffer_.reserve(bytes_);
+  // Rounded up, so that the next batch's records are likely to fit in the same block.
+  const uint64_t size = bytes_ + Buffer::slack, step = std::bit_floor(size) / 4;
+  block_ = pool.take((size + step - 1) / step * step);
+  memory_ = block_.get();
 }
 
 std::vector<Frames::Run> Frames::missing_runs() const {

@@ -3,6 +3,7 @@
 
 #include <exception>
 
+#include "base/blocks.hpp"
 #include "records/table.hpp"
 
 namespace tonearm {
@@ -18,7 +19,7 @@ public:
 
   // `records` may repeat, and come in any order. Those that are not in a shard's one file are
   // passed over. A read runs on through shorter gaps than `longest_gap`.
-  Frames(const Table &table, std::vector<int64_t> records, uint64_t longest_gap);
+  Frames(const Table &table, std::vector<int64_t> records, uint64_t longest_gap, BlockPool &pool);
 
   uint64_t bytes() const { return bytes_; }
   // The reads that would cover every record that is not yet here and sound.
@@ -55,7 +56,7 @@ private:
   // In the order in which they lie in their files.
   std::vector<Held> held_;
   uint64_t bytes_ = 0;
-  Buffer buffer_;
+  std::shared_ptr<uint8_t> block_;
   uint8_t *memory_;
 };
 

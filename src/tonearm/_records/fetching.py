@@ -75,6 +75,7 @@ class Fetcher:
         self._shards = shards
         self._mirrored = mirrored
         self._closed = threading.Event()
+        self._memory = _native.BlockPool()
         self._in_bulk = in_bulk and any(shard.access == "remote" for shard in shards.values())
         self._objects: dict[int, tuple[Store, RemoteObject] | None] = {}
         # In bulk, each of these threads also waits for the replies to one `request`.
@@ -85,7 +86,9 @@ class Fetcher:
 
     def request(self, records: Numbers, *, scattered: bool = False) -> PendingRead:
         """Reading through the gaps between `scattered` records would fetch the whole set."""
-        frames = _native.Frames(self._table, records, 0 if scattered else _LONGEST_GAP)
+        frames = _native.Frames(
+            self._table, records, 0 if scattered else _LONGEST_GAP, self._memory
+        )
 
         def begin() -> list[Future[None]]:
             runs = self._runs(frames)
@@ -97,7 +100,7 @@ class Fetcher:
         return PendingRead(frames, self._disk.submit(begin))
 
     def fetch_here(self, records: Numbers) -> _native.Frames:
-        frames = _native.Frames(self._table, records, 0)
+        frames = _native.Frames(self._table, records, 0, self._memory)
         for run in self._runs(frames):
             self._fetch(frames, *run)
         return frames

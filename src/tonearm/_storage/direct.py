@@ -33,7 +33,7 @@ _PATIENCE_SECONDS = 10
 _SLOWEST_BYTES_A_SECOND = 200_000
 _IDLE_SECONDS = 5
 # Replies gather meanwhile, so that the decoding threads are interrupted less often.
-_NAP_SECONDS = 0.002
+_NAP_SECONDS = 0.004
 _MAX_HEAD_BYTES = 64 << 10
 # After this many failures in a row, no request is sent for a while.
 _MAX_FAILURES = 8

@@ -1,4 +1,5 @@
-// Memory for batches. Fresh pages cost more than filling them, so dead batches are reused.
+// Memory for batches and for fetched records. Fresh pages cost more than filling them, so dead
+// blocks are reused.
 #pragma once
 
 #include <array>

@@ -1,4 +1,4 @@
-#include "loading/blocks.hpp"
+#include "base/blocks.hpp"
 
 #include <cstdlib>
 #include <sys/mman.h>
