@@ -8,7 +8,7 @@ import pytest
 
 import tonearm
 from support.label_maps import random_label_map
-from tonearm._schema.class_files import find_classes
+from tonearm._schema.class_files import find_classes, read_class_file
 
 NAMES = ["emu", "jack-o'-lantern", "dog, domestic"]
 
@@ -35,6 +35,10 @@ def lines(form):
         repr(dict(enumerate(NAMES))).replace(", 1", ",\n 1"),
         *map(lines, ["{}={}", "{}. {}", "{}) {}", "{} - {}", '{},"{}"', "{1} = {0}", '"{1}"']),
         "names:\n" + lines("  - {1}"),
+        '"id","name"\n' + lines('"{}","{}"'),
+        "id;name\n" + lines("{}.0;{}"),
+        "name,id\n" + lines('"{1}","{0}"'),
+        "Our classes\n\nid,name,count\n" + lines('{}.0,"{}",12'),
         "id,name,count\n" + lines('{},"{}",12'),
         "count\tclass\tclass_id\n" + lines("7\t{1}\t{0}"),
     ],
@@ -50,6 +54,12 @@ def test_forms_of_a_list_of_names(tmp_path, text):
 def test_other_json_is_refused(tmp_path, text, problem):
     with pytest.raises(tonearm.TonearmError, match=problem):
         declared(tmp_path, {"labels.txt": text})
+
+
+def test_a_json_file_is_never_read_as_a_bare_list(tmp_path):
+    (tmp_path / "names.json").write_text('// Our classes\n["cat", "dog"]')
+    with pytest.raises(tonearm.TonearmError, match="neither a list"):
+        read_class_file(tmp_path / "names.json")
 
 
 def test_every_spelling_of_a_label_map(tmp_path):

@@ -67,11 +67,10 @@ def test_numbered_names_follow_labels_from_one(tmp_path):
 @pytest.mark.parametrize(
     ("text", "labels", "problem", "names"),
     [
-        ("a\nb\n", [1, 2], "no name for the label 2", ["ab", "ab", "b2", "12"]),
+        ("a\nb\n", [1, 2], "no name for the label 2", ["ab", "ab", "b2"]),
         ("a\nb\nc\n", [1, 2], "may count from 1", ["ab", "ab", "bc"]),
-        ("1:a\n2:b\n", [0, 1], "no name for the label 0", ["ab", "0a", "01"]),
-        ("0:a\n1:b", [0, 1] * 500 + [2], "no name for the label 2", ["ab", "01"]),
-        ("0:a\n1:b", range(9), "no name for the label 2", ["01", "ab"]),
+        ("1:a\n2:b\n", [0, 1], "no name for the label 0", ["ab", "0a"]),
+        ("0:a\n1:b", [0, 1] * 500 + [2], "no name for the label 2", ["ab"]),
         ("class_name\na\nb", [0, 1], "may be a heading", ["ab", "class_namea"]),
         ("2\na\nb", [0, 1], "may be a heading", ["ab", "2a"]),
     ],
@@ -83,6 +82,11 @@ def test_names_that_may_not_fit_are_refused_only_when_they_are_asked_for(
     data = tonearm.Dataset(write_labels(tmp_path / "train.tfrecord", labels))
     assert data.labels.tolist() == list(labels)
     assert ["".join(names_of(one)[:2]) for one in suggested(tmp_path, problem)] == names
+
+
+def test_another_sets_names_file_is_not_used(tmp_path):
+    with pytest.warns(tonearm.TonearmWarning, match="no names for most of the labels"):
+        assert classes_from(tmp_path, "0:a\n1:b", range(9)) is None
 
 
 def test_a_first_line_is_a_class_if_every_line_is_used(tmp_path):

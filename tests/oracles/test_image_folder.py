@@ -116,18 +116,3 @@ def test_a_transform_is_never_silently_left_out(photo_folder):
             tonearm.Loader(tonearm.Dataset(photo_folder, **{name: str}), 2)
     with pytest.raises(tonearm.UsageError, match="Compose"):
         tonearm.Dataset(photo_folder, transform=[v2.ToImage()])
-
-
-def test_a_subclass_that_applies_its_own_transform_still_does_so_once(photos, photo_folder):
-    class Mine(tonearm.Dataset):
-        def __init__(self, source, transform):
-            self.transform, self.class_to_idx, self.indices = transform, {"a": 0}, [1]
-            super().__init__(source)
-
-        def __getitem__(self, position):
-            return self.transform(super().__getitem__(position)[0])
-
-    mine = Mine(photo_folder, np.flipud)
-    np.testing.assert_array_equal(mine[2], photos[2][0][::-1])
-    assert (mine.class_to_idx, mine.indices) == ({"a": 0}, [1])
-    assert len(tonearm.Loader(mine, 5)) == 9

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from tonearm._errors import SchemaError, TonearmError, option, printable
+from tonearm._errors import SchemaError, TonearmError, option, printable, warn
 from tonearm._failures import OnError
 from tonearm._records.features import Example, Values, key_bytes, text_of
 from tonearm._schema.class_files import BACKGROUND, ClassFile, class_files, is_background
@@ -237,8 +237,8 @@ class ClassFinder:
         if self._declared:
             return self._declared
         file = self._file
-        if file and file.classes.names:
-            return self._from_file(file)
+        if file and file.classes.names and (named := self._from_file(file)):
+            return named
         keys = [self.key, *filter(None, [self.text_key])]
         rows = [Row(row[0], row[-1]) for row in self._distinct_rows(keys, every_split=True)]
         count = max((n for row in rows for n in self.ids_in(row.values)), default=-1) + 1
@@ -247,7 +247,9 @@ class ClassFinder:
                 f"The largest label under {self.key!r} is {count - 1:,}, over the limit of "
                 f"{MAX_CLASSES:,} classes. Choose the right feature with {option('label')}."
             )
-        count = max(count, file.classes.count if file and not self.offset else 0)
+        count = max(
+            count, file.classes.count if file and not (file.classes.names or self.offset) else 0
+        )
         if not self.text_key:
             return ClassMap(count=count)
         self._require_no_conflict(rows)
@@ -255,7 +257,8 @@ class ClassFinder:
         are_names = len(names) == len(pairs) and not all(map(str.isdigit, names.values()))
         return ClassMap(names if are_names else (), count)
 
-    def _from_file(self, file: ClassFile) -> ClassMap:
+    def _from_file(self, file: ClassFile) -> ClassMap | None:
+        """None for a file that is about another set in the same folder."""
         listed, pairs = file.classes, self._pairs(self.sampled)
         used = {n for row in self.sampled for n in self.ids_in(row.values)}
         if self.source.is_quick_to_read([self.key], MAX_BYTES_TO_READ_FOR_LABELS):
@@ -271,11 +274,17 @@ class ClassFinder:
         self._require_no_contradiction(file, classes)
         # The ids of a list with gaps, such as COCO's, may fall in them.
         first = min(classes.names, default=0)
-        if unnamed := sorted(n for n in used if not first <= n < classes.count):
+        unnamed = sorted(n for n in used if not first <= n < classes.count)
+        if len(unnamed) > 1 and 2 * len(unnamed) > len(used):
+            warn(
+                f"{place} has no names for most of the labels under {self.key!r}, and is not used."
+            )
+            return None
+        if unnamed:
             raise SchemaError(
                 f"{place} has no name for the label {unnamed[0] + self.offset} under "
                 f"{self.key!r}. Correct or remove the file.",
-                self._ways_to_fit(classes, used, len(unnamed)),
+                self._ways_to_fit(classes, used),
             )
         if not is_stored and used:
             if not (self.offset or 0 in used or 0 in self._ids(every_split=True)):
@@ -296,12 +305,10 @@ class ClassFinder:
                     self._by_text(),
                 )
 
-    def _ways_to_fit(self, classes: ClassMap, used: set[int], unnamed: int) -> list[dict[str, Any]]:
-        """The names may count from another number, lack a few, or belong to another set."""
-        count = max(classes.count, max(used) + 1)
-        lists = [ClassMap(classes.names, count), ClassMap(count=max(used) + 1)]
-        lists = lists[::-1] if 2 * unnamed > len(used) else lists
-        ways = self._with(*(one.captions() for one in lists if one.count <= _MAX_NAMES_OFFERED))
+    def _ways_to_fit(self, classes: ClassMap, used: set[int]) -> list[dict[str, Any]]:
+        """The names may count from another number, or lack a few."""
+        longer = ClassMap(classes.names, max(classes.count, max(used) + 1))
+        ways = self._with(longer.captions()) if longer.count <= _MAX_NAMES_OFFERED else []
         if not self.offset and 0 in classes.names and used <= classes.shifted(1).names.keys():
             return self._from_one(classes.captions()) + ways
         if 0 not in classes.names and used <= classes.shifted(-1).names.keys():

@@ -6,7 +6,7 @@ from tonearm._records.features import BOX_KEYS, CAPTION_KEYS, MASK_KEY
 
 
 class Convention(NamedTuple):
-    # What the keys are, and who writes them.
+    # What the keys hold, and who writes them.
     role: str
     writers: str
     keys: tuple[str, ...]
@@ -17,17 +17,18 @@ IMAGE = Convention(
     "Slim, TensorFlow Datasets, TensorFlow's tutorials",
     ("image/encoded", "image", "image_raw", "img_raw", "img", "raw_image", "image_bytes"),
 )
-HEIGHT = Convention("Its height", "as the last word of a key", ("height", "h", "rows", "nrows"))
-WIDTH = Convention("Its width", "likewise", ("width", "w", "cols", "columns", "ncols"))
+# These four are the last word of a key, as in image/height and lr_shape.
+HEIGHT = Convention("Its height", "many", ("height", "h", "rows", "nrows"))
+WIDTH = Convention("Its width", "many", ("width", "w", "cols", "columns", "ncols"))
 BANDS = Convention(
-    "Its bands", "likewise", ("channels", "channel", "depth", "c", "bands", "nchannels", "nbands")
+    "Its bands", "many", ("channels", "channel", "depth", "c", "bands", "nchannels", "nbands")
 )
-SHAPE = Convention("All three", "StyleGAN", ("shape", "size", "dims", "dimensions"))
+SHAPE = Convention("Its shape", "StyleGAN", ("shape", "size", "dims", "dimensions"))
 DTYPE = Convention("Its type", "tonearm", ("image/dtype", "dtype"))
 LABEL = Convention("The label", "Slim, and most others", ("image/class/label", "label"))
 OTHER_LABEL = Convention(
     "The label, if there is only one of these",
-    "various",
+    "many",
     (
         "labels",
         "image/label",
@@ -44,7 +45,7 @@ API_BOXES = Convention("Boxes", "the Object Detection API", BOX_KEYS)
 TFDS_BOXES = Convention(
     "Boxes", "TensorFlow Datasets", ("objects/bbox", "faces/bbox", "bobjects/bbox")
 )
-PLAIN_BOXES = Convention("Boxes", "various", ("xmin", "ymin", "xmax", "ymax"))
+PLAIN_BOXES = Convention("Boxes", "many", ("xmin", "ymin", "xmax", "ymax"))
 MASK = Convention(
     "A class mask",
     "DeepLab, TensorFlow Datasets",

@@ -129,10 +129,13 @@ def _class_lists(paths: Iterable[AnyPath]) -> list[ClassFile]:
 
 # Lists of names.
 
-_ID_FIRST = re.compile(r"(?P<id>\d{1,9})(?P<gap>\s*[:,;\t=|]\s*|[.)]\s+|\s+-\s+|\s+)(?P<name>.*)")
-_ID_LAST = re.compile(r"(?P<name>.*?)(?P<gap>\s*[:,;\t=|]\s*|\s+)(?P<id>\d{1,9})")
+# Spreadsheets may quote an id, and pandas may write it as 3.0.
+_ID = r"""(?P<quote>")?(?P<id>\d{1,9})(?:\.0(?=[",;\t]))?(?(quote)")"""
+_ID_FIRST = re.compile(rf"{_ID}(?P<gap>\s*[:,;\t=|]\s*|[.)]\s+|\s+-\s+|\s+)(?P<name>.*)")
+_ID_LAST = re.compile(rf"(?P<name>.*?)(?P<gap>\s*[:,;\t=|]\s*|\s+){_ID}")
 _ID_COLUMN = re.compile(r"((class|label|category)[ _]?)?(id|index|idx)|pixel value")
 _NAME_COLUMN = re.compile(r"((class|label|category|display)[ _]?)?name|class|label|category")
+_MAX_TITLE_LINES = 4
 _MARKED_HEADING = re.compile(r"#.+|.+:")
 _QUOTED = r""""(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)*+'"""
 _SCALAR = rf"{_QUOTED}|[0-9]{{1,9}}"
@@ -153,7 +156,7 @@ def parse_class_file(text: str, path: AnyPath) -> ClassFile:
         return ClassFile(path, _from_label_map(text, path))
     if colours := colour_map(text):
         return ClassFile(path, ClassMap(name for name, _ in colours))
-    if _BRACKETED.fullmatch(text.strip()):
+    if path.suffix.lower() == ".json" or _BRACKETED.fullmatch(text.strip()):
         return _from_brackets(text.strip(), path)
     stripped = enumerate((line.strip() for line in text.split("\n")), 1)
     lines = {number: line for number, line in stripped if line.strip(",;\t ")}
@@ -213,15 +216,16 @@ def _bare_names(lines: dict[int, str]) -> list[str]:
 
 def _id_and_name_columns(lines: dict[int, str]) -> dict[int, str]:
     """Of a table such as id,name,count, this keeps the two columns that its header names."""
-    header, *rows = lines.items() or [(0, "")]
-    for separator in ",;\t":
-        headings = [cell.strip('" ').lower() for cell in header[1].split(separator)]
+    tops = itertools.islice(lines.items(), _MAX_TITLE_LINES + 1)
+    for (top, header), separator in itertools.product(tops, ",;\t"):
+        headings = [cell.strip('" ').lower() for cell in header.split(separator)]
         ids = [n for n, cell in enumerate(headings) if _ID_COLUMN.fullmatch(cell)]
         names = [n for n, cell in enumerate(headings) if _NAME_COLUMN.fullmatch(cell)]
         if len(headings) > 2 and len(ids) == len(names) == 1:
+            rows = {n: row for n, row in lines.items() if n > top}
             with suppress(csv.Error, IndexError):
-                cells = {n: next(csv.reader([row], delimiter=separator)) for n, row in rows}
-                return {n: f"{row[ids[0]].strip()}:{row[names[0]]}" for n, row in cells.items()}
+                cells = {n: next(csv.reader([r], delimiter=separator)) for n, r in rows.items()}
+                return {n: f"{row[ids[0]].strip()},{row[names[0]]}" for n, row in cells.items()}
     return lines
 
 
