@@ -9,19 +9,25 @@ from safetensors.numpy import load_file
 
 import tonearm
 from support.records import image_row, write_records
-from support.training import tinted, write_labelled, write_tinted
+from support.training import CLASSES, tinted, write_folders, write_labelled, write_tinted
 from tonearm import ops
 from tonearm._training import stepper
 from tonearm._training.process_group import ProcessGroup
 
-UNSTEADY = {"epochs": 5, "lr": 3, "schedule": "constant", "recipe": "crop(1) | unit"}
+
+def write_misleading(folder, split):
+    """Its labels in `split` are all wrong, so that each epoch scores worse than the one before."""
+    wrong = [(tinted(n % 3, n), f"{split}/{CLASSES[(n + 1) % 3]}") for n in range(6)]
+    return write_folders(write_tinted(folder, train=24), wrong)
 
 
-def test_the_metric_chooses_the_best_weights(tints, out):
-    result = tonearm.train(tints, "softmax", out, metric="loss", **UNSTEADY)
+def test_the_metric_chooses_the_best_weights(tmp_path, out):
+    data = write_misleading(tmp_path / "set", "val")
+    result = tonearm.train(data, "softmax", out, metric="loss", epochs=3)
     losses = [epoch.loss for epoch in result.history]
-    assert result.best_epoch == np.argmin(losses) + 1 < 5
-    assert tonearm.evaluate(tints, out).loss == pytest.approx(min(losses), rel=1e-4)
+    assert result.best_epoch == np.argmin(losses) + 1 == 1
+    scored = [tonearm.evaluate(data, out, weights=which).loss for which in (None, "last")]
+    assert scored == pytest.approx([losses[0], losses[2]], rel=1e-4)
 
 
 def test_patience_ends_a_run_that_more_patience_takes_up_again(tints, out):
@@ -132,12 +138,12 @@ def test_float16_validates_in_float32_where_it_must_and_gives_up_on_overflows(ti
 
 
 def test_a_test_split_chooses_no_epoch(tmp_path, out):
-    data = write_tinted(tmp_path / "set", train=90, test=30)
+    data = write_misleading(tmp_path / "set", "test")
     with pytest.raises(tonearm.UsageError, match=r"on the test split.*val_fraction=0\.1"):
         tonearm.train(data, "softmax", out, patience=1)
     advised = tonearm.train(data, "softmax", tmp_path / "b", patience=1, val_fraction=0.1)
     assert advised.validation_split == "held-out"
-    result = tonearm.train(data, "softmax", out, metric="loss", **UNSTEADY)
+    result = tonearm.train(data, "softmax", out, metric="loss", epochs=5)
     assert min(epoch.loss for epoch in result.history) < result.loss
     assert (result.best_epoch, "best" in str(result).split(str(out))[1]) == (5, False)
     for weights in (None, "best"):

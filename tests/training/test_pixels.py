@@ -20,7 +20,7 @@ NAMES = ("low", "high")
 
 def twelve_bit_gray(label, seed):
     """The classes differ only in the low byte."""
-    return (1030 + textured(8, 8, 1, seed) // 4 + 120 * label).astype(np.uint16)
+    return 1030 + textured(8, 8, 1, seed).astype(np.uint16) // 4 + 120 * label
 
 
 def near_infrared(label, seed):

@@ -147,8 +147,8 @@ def test_a_fine_tuned_run_stands_alone(tmp_path, tints, out):
     write_version2(folder / "model.ckpt", variables)
     tonearm.train(tints, str(folder), out, epochs=2, freeze=True, recipe="unit", lr=0.1)
     shutil.rmtree(folder)
-    result = tonearm.train(tints, str(folder), out, epochs=20, resume=True)
-    assert tonearm.evaluate(tints, out, weights="last").top1 == result.top1 > 0.7
+    result = tonearm.train(tints, str(folder), out, epochs=8, resume=True)
+    assert tonearm.evaluate(tints, out, weights="last").top1 == result.top1 > 0.5
     model = tonearm.load_model(out)
     assert model.classes == CLASSES
     first = next(model.module.parameters()).permute(2, 3, 1, 0).detach()

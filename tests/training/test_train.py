@@ -42,17 +42,6 @@ def test_a_run_folder_is_json_and_safetensors(tints, run):
     assert [epoch["epoch"] for epoch in stored["history"]] == [1, 2, 3]
 
 
-def test_the_saved_weights_score_what_training_reported(tints, out):
-    result = tonearm.train(
-        tints, "softmax", out, epochs=4, lr=3, schedule="constant", recipe="crop(1) | unit"
-    )
-    assert result.best_epoch < 4, "the best weights must not also be the last"
-    last, best = (tonearm.evaluate(tints, out, weights=which) for which in ("last", None))
-    assert (last.top1, last.loss) == pytest.approx((result.top1, result.loss), rel=1e-4)
-    assert best.loss == pytest.approx(result.history[result.best_epoch - 1].loss, rel=1e-4)
-    assert best.top1 == max(epoch.top1 for epoch in result.history)
-
-
 def test_tensorboard_has_scalars_and_images(run):
     events = EventAccumulator(str(run / "tensorboard")).Reload()
     assert {"train/loss", "train/lr", "speed/data_wait"} <= set(events.Tags()["scalars"])
