@@ -14,10 +14,10 @@ PYTEST := $(BIN)/python -m pytest -q
 IN_PARALLEL := -n auto --maxprocesses 8 --dist loadgroup
 NATIVE := $(shell find native -name '*.?pp')
 ALL_CPP := $(shell find native tests/native benchmarks -name '*.?pp')
-FUZZ_TARGETS := framing containers example tensor png jpeg webp targets
+FUZZ_TARGETS := framing containers example tensor png jpeg webp targets joins
 SANITIZE := -O1 -g1 -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS
 
-.PHONY: demo setup test test-quick test-python test-native test-tensorflow test-dali test-slim \
+.PHONY: demo setup test test-quick test-python test-native test-tensorflow test-dali test-slim test-ultralytics \
     test-gpu test-aarch64 test-address test-thread test-lowest test-install sanitized fuzz fuzzers \
     wheel docs lint format bench bench-setup clean
 .PRECIOUS: .venv/group-% .venvs/%/ready
@@ -38,7 +38,7 @@ test-quick: .venv/built .venv/group-test
 	$(PYTEST) $(IN_PARALLEL) -m 'not slow'
 
 # Only the comparisons with one other program. `make test` skips DALI's until then.
-test-tensorflow test-dali: test-%: .venv/built .venv/group-test .venvs/%/ready
+test-tensorflow test-dali test-ultralytics: test-%: .venv/built .venv/group-test .venvs/%/ready
 	$(PYTEST) tests/oracles -k '$(subst tensorflow,tensorflow or tf_data,$*)'
 
 # With the deeper ResNets and VGG, which `make test` leaves out.
@@ -132,11 +132,11 @@ format: .venv/built .venv/group-lint
 	$(BIN)/python scripts/reference.py > docs/reference.md
 
 bench-setup: .venv/built .venv/group-peer .venvs/tensorflow/ready .venvs/dali/ready .venvs/ffcv/ready \
-    .venvs/turboloader/ready
+    .venvs/turboloader/ready .venvs/ultralytics/ready
 
 # `make bench PHOTOS=folder`. benchmarks/README.md lists the other inputs.
 bench: bench-setup
-	for script in loading large_set floor cold remote ordering memory packing auditing accuracy tasks; do \
+	for script in loading mosaic buckets_and_mixes large_set floor cold remote ordering memory packing auditing accuracy tasks; do \
 	    $(BIN)/python benchmarks/$$script.py || exit; done
 
 clean:

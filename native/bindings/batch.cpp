@@ -1,4 +1,7 @@
-#include "loading/batch.hpp"
+#include "bindings/batch.hpp"
+
+#include <numeric>
+
 #include "bindings/hook_callbacks.hpp"
 #include "loading/mixing.hpp"
 
@@ -69,11 +72,19 @@ template <typename T> nb::object shaped(std::vector<T> values, const std::vector
       nb::ndarray<nb::numpy, T>(data, shape.size(), shape.data(), owner_of(std::move(held))));
 }
 
-nb::object sizes(const Batch &batch, size_t buffer) {
+nb::object size_rows(std::span<const Size> sizes) {
   std::vector<int64_t> sides;
-  for (const auto [height, width] : batch.buffers.at(buffer).sizes())
+  for (const auto [height, width] : sizes)
     sides.insert(sides.end(), {height, width});
-  return shaped(std::move(sides), {batch.slots.size(), 2});
+  return shaped(std::move(sides), {sizes.size(), 2});
+}
+
+nb::object crop_offsets(const Batch &batch, size_t view) {
+  std::vector<int64_t> offsets;
+  for (const TracedSample &sample : batch.traced.at(view))
+    offsets.insert(offsets.end(),
+                   {std::llround(sample.crop_offset.y), std::llround(sample.crop_offset.x)});
+  return shaped(std::move(offsets), {batch.traced[view].size(), 2});
 }
 
 nb::object transforms(const Batch &batch, size_t view) {
@@ -96,20 +107,65 @@ nb::object pixels_of(const MovedTarget &target) {
                                                   target.pixels_shape.data(), owner));
 }
 
-// For each slot, the members of its MovedTarget, or None if it failed.
-nb::list moved(const Batch &batch, size_t view, size_t number) {
+nb::object members_of(const MovedTarget &target) {
+  return nb::make_tuple(shaped(target.boxes, {target.kept.size(), 4}), to_numpy(target.kept),
+                        target.stored_count, shaped(target.points, target.points_shape),
+                        pixels_of(target));
+}
+
+nb::object with_origins(const MovedTarget &target) {
+  nb::list origins;
+  for (const auto [number, count] : target.origins)
+    origins.append(nb::make_tuple(number, count));
+  return nb::make_tuple(members_of(target), origins);
+}
+
+// For each slot, its MovedTarget in this form, or None if it failed.
+template <auto form> nb::list moved(const Batch &batch, size_t view, size_t number) {
   nb::list slots;
-  for (size_t slot = 0; slot < batch.slots.size(); ++slot) {
-    if (batch.slots[slot].error) {
-      slots.append(nb::none());
-      continue;
-    }
-    const MovedTarget &target = batch.traced.at(view).at(slot).targets.at(number);
-    slots.append(nb::make_tuple(shaped(target.boxes, {target.kept.size(), 4}),
-                                to_numpy(target.kept), target.stored_count,
-                                shaped(target.points, target.points_shape), pixels_of(target)));
-  }
+  for (size_t slot = 0; slot < batch.slots.size(); ++slot)
+    slots.append(batch.slots[slot].error ? nb::none()
+                                         : form(batch.traced.at(view).at(slot).targets.at(number)));
   return slots;
+}
+
+using Floats = nb::ndarray<const float, nb::c_contig>;
+using Pixels = nb::ndarray<nb::ro, nb::c_contig>;
+// Boxes with the number of their origin, points, and pixels. Each kind of target has some of them.
+using ReturnedTarget = std::tuple<std::optional<std::pair<Floats, int64_t>>, std::optional<Floats>,
+                                  std::optional<Pixels>>;
+
+std::vector<size_t> sides_of(const auto &array) {
+  return {array.shape_ptr(), array.shape_ptr() + array.ndim()};
+}
+
+MovedTarget copy_in(const ReturnedTarget &returned) {
+  const auto &[objects, points, pixels] = returned;
+  MovedTarget target;
+  if (objects) {
+    const auto &[boxes, origin] = *objects;
+    const size_t count = target.stored_count = boxes.size() / 4;
+    target.boxes.assign(boxes.data(), boxes.data() + 4 * count);
+    target.origins = {{origin, count}};
+    target.visible.assign(count, 1);
+    target.kept.resize(count);
+    std::iota(target.kept.begin(), target.kept.end(), 0);
+  }
+  if (points) {
+    target.points.assign(points->data(), points->data() + points->size());
+    target.points_shape = sides_of(*points);
+  }
+  if (pixels) {
+    target.allocate(pixels->nbytes(), 1);
+    std::copy_n(static_cast<const uint8_t *>(pixels->data()), pixels->nbytes(),
+                target.pixels.get());
+    target.pixels_shape = sides_of(*pixels);
+    if (pixels->dtype() == nb::dtype<int32_t>())
+      target.pixels_depth.reset();
+    else if (pixels->dtype() == nb::dtype<float>())
+      target.pixels_depth = Depth::float32;
+  }
+  return target;
 }
 
 // The job's columns, for records whose features are those of `rows[row_numbers[slot]]`.
@@ -155,6 +211,25 @@ void swap_boxes(const Images &images, Depth depth, bool planar, std::array<int, 
 
 } // namespace
 
+SampleCallback sample_callback(nb::handle hooks) {
+  return [hooks](int function, const Sample &sample, const std::shared_ptr<Batch> &pieces,
+                 uint64_t seed, Buffer &buffer) {
+    const WithGil locked;
+    nb::list targets;
+    for (const MovedTarget &target : sample.targets)
+      targets.append(with_origins(target));
+    const nb::object result =
+        call_python(nb::object(hooks.attr("apply_sample")),
+                    nb::make_tuple(function, copy_out(sample.image), seed, targets, pieces));
+    if (nb::isinstance<nb::tuple>(result[0]))
+      throw BadRecord(nb::cast<FailureKind>(result[0][0]), nb::cast<std::string>(result[0][1]));
+    Sample changed{copy_in_from_function(nb::object(result[0]), buffer), {}};
+    for (size_t number = 0; number < sample.targets.size(); ++number)
+      changed.targets.push_back(copy_in(nb::cast<ReturnedTarget>(result[1][number], false)));
+    return changed;
+  };
+}
+
 void bind_batch(nb::module_ &module) {
   module.def("mix_up", [](const Images &images, Depth depth, float own) {
     const WithoutGil unlocked;
@@ -184,9 +259,22 @@ void bind_batch(nb::module_ &module) {
                    total += target.pixel_bytes;
              return total;
            })
-      .def("sizes", sizes)
+      .def("sizes", [](const Batch &batch,
+                       size_t buffer) { return size_rows(batch.buffers.at(buffer).sizes()); })
+      .def("original_sizes", [](const Batch &batch) { return size_rows(batch.original_sizes); })
+      .def("crop_offsets", crop_offsets)
+      .def("records",
+           [](const Batch &batch) {
+             std::vector<int64_t> records;
+             for (const Slot &slot : batch.slots)
+               records.push_back(slot.record);
+             return to_numpy(std::move(records));
+           })
+      .def_ro("pieces", &Batch::pieces)
+      .def_rw("returned", &Batch::returned)
       .def("transforms", transforms)
-      .def("moved", moved)
+      .def("moved", moved<members_of>)
+      .def("joined", moved<with_origins>)
       .def("misfit", find_misfit)
       .def("failed_slots",
            [](const Batch &batch) {

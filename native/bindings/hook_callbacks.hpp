@@ -28,6 +28,29 @@ inline nb::object copy_out(const Image &image) {
   return image_array(memory, image.depth, shape);
 }
 
+inline Image copy_in(nb::handle result, Buffer &buffer) {
+  const auto array = nb::cast<nb::ndarray<nb::ro, nb::ndim<3>, nb::c_contig>>(result, false);
+  const bool bytes = array.dtype() == nb::dtype<uint8_t>();
+  if ((!bytes && array.dtype() != nb::dtype<float>()) || array.shape(2) < 1 ||
+      array.shape(2) > max_channels)
+    throw std::invalid_argument("a hook must return uint8 or float32, within the limit on bands");
+  const Size size = checked_size(int64_t(array.shape(0)), int64_t(array.shape(1)));
+  const Image image =
+      Image::in(buffer, {size, int(array.shape(2)), bytes ? Depth::uint8 : Depth::float32});
+  std::memcpy(image.data, array.data(), image.bytes());
+  return image;
+}
+
+// The record is not to blame for what a user's function made of it.
+inline Image copy_in_from_function(nb::handle result, Buffer &buffer) {
+  try {
+    return copy_in(result, buffer);
+  } catch (const BadRecord &error) {
+    throw UnsupportedRecord(FailureKind::misfit,
+                            std::string("after the recipe's function, ") + error.what());
+  }
+}
+
 // Python code lets go of the GIL and takes it back, perhaps after the interpreter began to exit.
 inline nb::object call_python(nb::handle function, const nb::tuple &arguments) {
   PyObject *result = nullptr;
@@ -58,12 +81,8 @@ public:
   // The function gets a copy, since it may keep or change what it is given.
   Image apply(int function, const Image &image, uint64_t seed, Buffer &buffer) override {
     const WithGil locked;
-    try {
-      return copy_in(call("apply", nb::make_tuple(function, copy_out(image), seed)), buffer);
-    } catch (const BadRecord &error) {
-      throw UnsupportedRecord(FailureKind::misfit,
-                              std::string("after the recipe's function, ") + error.what());
-    }
+    return copy_in_from_function(call("apply", nb::make_tuple(function, copy_out(image), seed)),
+                                 buffer);
   }
 
 private:
@@ -77,19 +96,6 @@ private:
 
   nb::object call(const char *name, const nb::tuple &arguments) {
     return call_python(nb::object(hooks_.attr(name)), arguments);
-  }
-
-  static Image copy_in(nb::handle result, Buffer &buffer) {
-    const auto array = nb::cast<nb::ndarray<nb::ro, nb::ndim<3>, nb::c_contig>>(result, false);
-    const bool bytes = array.dtype() == nb::dtype<uint8_t>();
-    if ((!bytes && array.dtype() != nb::dtype<float>()) || array.shape(2) < 1 ||
-        array.shape(2) > max_channels)
-      throw std::invalid_argument("a hook must return uint8 or float32, within the limit on bands");
-    const Size size = checked_size(int64_t(array.shape(0)), int64_t(array.shape(1)));
-    const Image image =
-        Image::in(buffer, {size, int(array.shape(2)), bytes ? Depth::uint8 : Depth::float32});
-    std::memcpy(image.data, array.data(), image.bytes());
-    return image;
   }
 
   nb::handle hooks_;

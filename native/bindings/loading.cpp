@@ -1,6 +1,7 @@
 #include <nanobind/stl/variant.h>
 
 #include "base/random.hpp"
+#include "bindings/batch.hpp"
 #include "bindings/hook_callbacks.hpp"
 #include "loading/queue.hpp"
 #include "loading/worker.hpp"
@@ -14,7 +15,7 @@ using Fetched = std::optional<std::pair<std::vector<std::shared_ptr<Frames>>, Ve
 
 std::shared_ptr<Batch> new_batch(const Job &job, const Vector<int64_t> &records, uint64_t seed,
                                  uint64_t epoch, const Occurrences &occurrences,
-                                 const Fetched &fetched) {
+                                 const Fetched &fetched, std::span<const int64_t> partners = {}) {
   if (fetched && fetched->second.size() != records.size())
     throw std::invalid_argument("each record needs one holder");
   if (occurrences && occurrences->size() != records.size())
@@ -31,6 +32,7 @@ std::shared_ptr<Batch> new_batch(const Job &job, const Vector<int64_t> &records,
   const auto batch = std::make_shared<Batch>(job, std::move(slots));
   if (fetched)
     batch->fetched = fetched->first;
+  batch->add_pieces(job, partners);
   return batch;
 }
 
@@ -39,7 +41,7 @@ std::shared_ptr<Batch> run_here(const Job &job, const Vector<int64_t> &records, 
   const auto batch = new_batch(job, records, 0, 0, std::nullopt, fetched);
   HookCallbacks callbacks(hooks);
   const WithoutGil unlocked;
-  Worker worker(job, nullptr, callbacks);
+  Worker worker(job, nullptr, callbacks, sample_callback(hooks));
   for (size_t slot = 0; slot < batch->slots.size(); ++slot)
     worker.fill(*batch, slot);
   for (size_t slot = 0; job.pad_multiple && slot < batch->slots.size(); ++slot)
@@ -70,7 +72,6 @@ nb::object uncached(const Job &job, const Vector<int64_t> &records) {
   return to_numpy(std::move(wanted));
 }
 
-// `by_view` has the numbers of each view's targets, or nothing for a view that is not traced.
 // The caller sees to it that both jobs decode alike, and keep the same of each record.
 void share_cache_of(Job &job, const Job &other) {
   if (&job.table != &other.table || job.column_keys != other.column_keys)
@@ -78,6 +79,18 @@ void share_cache_of(Job &job, const Job &other) {
   job.cache = other.cache;
 }
 
+// `place` is the target's among those of its view.
+bool can_follow(const TargetLayout &target, size_t place, const Join &one) {
+  const bool is_objects = std::holds_alternative<ObjectsLayout>(target);
+  const bool is_mask = std::holds_alternative<MaskLayout>(target);
+  if (const auto *function = std::get_if<join::Function>(&one))
+    return function->takes_targets;
+  if (std::holds_alternative<join::CopyPaste>(one))
+    return place == 0 ? is_objects : is_mask;
+  return is_objects || (is_mask && std::holds_alternative<join::Mosaic>(one));
+}
+
+// `by_view` has the numbers of each view's targets, or nothing for a view that is not traced.
 void add_targets(Job &job, std::vector<TargetLayout> targets,
                  const std::vector<std::optional<std::vector<size_t>>> &by_view) {
   job.targets = std::move(targets);
@@ -85,10 +98,12 @@ void add_targets(Job &job, std::vector<TargetLayout> targets,
     View &view = job.views.at(number);
     view.is_traced = by_view[number].has_value();
     view.targets = by_view[number].value_or(std::vector<size_t>());
-    if (view.is_traced && view.plan.runs.size() > 1)
-      throw std::invalid_argument("a user's function cannot be traced");
     if (std::ranges::any_of(view.targets, [&](size_t n) { return n >= job.targets.size(); }))
       throw std::out_of_range("there is no such target");
+    for (const Join &one : view.plan.joins)
+      for (size_t place = 0; place < view.targets.size(); ++place)
+        if (!can_follow(job.targets[view.targets[place]], place, one))
+          throw std::invalid_argument("a target cannot follow a join");
   }
 }
 
@@ -155,10 +170,17 @@ void bind_queue(nb::module_ &module) {
       .def(
           "submit",
           [](Queue &queue, const Vector<int64_t> &records, uint64_t seed, uint64_t epoch,
-             const Occurrences &occurrences, const Fetched &fetched) {
-            queue.submit(new_batch(queue.job(), records, seed, epoch, occurrences, fetched));
+             const Occurrences &occurrences, const Fetched &fetched,
+             const std::optional<Vector<int64_t>> &partners,
+             std::optional<std::pair<int, int>> bucket) {
+            const auto batch = new_batch(queue.job(), records, seed, epoch, occurrences, fetched,
+                                         partners ? to_vector(*partners) : std::vector<int64_t>());
+            if (bucket)
+              batch->bucket = {bucket->first, bucket->second};
+            queue.submit(batch);
           },
-          "records"_a, "seed"_a, "epoch"_a, "occurrences"_a.none(), "fetched"_a.none())
+          "records"_a, "seed"_a, "epoch"_a, "occurrences"_a.none(), "fetched"_a.none(),
+          "partners"_a.none(), "bucket"_a.none())
       .def(
           "take",
           [](Queue &queue, int milliseconds) {
@@ -170,7 +192,7 @@ void bind_queue(nb::module_ &module) {
           [](Queue &queue, nb::handle hooks) {
             HookCallbacks callbacks(hooks);
             const WithoutGil unlocked;
-            queue.work(callbacks);
+            queue.work(callbacks, sample_callback(hooks));
           },
           "hooks"_a.none())
       .def("close", &Queue::close);

@@ -1,5 +1,6 @@
 #include "bindings/common.hpp"
 #include "loading/block_shuffle.hpp"
+#include "loading/mix.hpp"
 
 namespace tonearm {
 namespace {
@@ -32,9 +33,47 @@ nb::object block_shuffled(uint64_t count, uint64_t block, uint64_t seed, uint64_
   return to_numpy(std::move(places));
 }
 
+// Each of `parts` has the members of a MixPart. Gives places, and their occurrences.
+nb::tuple mixed(const std::vector<std::array<uint64_t, 4>> &parts, bool shuffles, uint64_t seed,
+                uint64_t epoch, uint64_t start, uint64_t stop) {
+  std::vector<MixPart> checked;
+  uint64_t length = 0;
+  for (const auto [size, count, pass, offset] : parts) {
+    if (count >> 32 || (length += count) >> 32 || (count && offset >= size))
+      throw std::invalid_argument("a part cannot give its share");
+    checked.push_back({size, count, pass, offset});
+  }
+  if (start > stop || stop > length)
+    throw std::out_of_range("the stretch lies outside the epoch");
+  const Mix mix(checked, length, shuffles, seed, epoch);
+  std::vector<int64_t> places, occurrences;
+  for (uint64_t position = start; position < stop; ++position) {
+    const auto [place, occurrence] = mix(position);
+    places.push_back(int64_t(place));
+    occurrences.push_back(int64_t(occurrence));
+  }
+  return nb::make_tuple(to_numpy(std::move(places)), to_numpy(std::move(occurrences)));
+}
+
+// `count` numbers in [0, 1) for each sample in turn, which depend on nothing but that sample.
+nb::object sample_uniforms(uint64_t seed, uint64_t epoch, const Vector<int64_t> &records,
+                           const Vector<int64_t> &occurrences, uint64_t stream, size_t count) {
+  if (occurrences.size() != records.size())
+    throw std::invalid_argument("each record needs one occurrence");
+  std::vector<double> values;
+  for (size_t i = 0; i < records.size(); ++i) {
+    Random random(sample_key(seed, epoch, records(i), occurrences(i), stream));
+    for (size_t n = 0; n < count; ++n)
+      values.push_back(random.uniform());
+  }
+  return to_numpy(std::move(values));
+}
+
 } // namespace
 
 void bind_order(nb::module_ &module) {
+  module.def("mixed", mixed);
+  module.def("sample_uniforms", sample_uniforms);
   module.def("shuffled", shuffled);
   module.def("block_shuffled", block_shuffled);
   std::vector<uint64_t> lanes;

@@ -18,6 +18,20 @@ std::vector<Instruction> parse_run(const std::vector<GivenInstruction> &run) {
   return instructions;
 }
 
+using GivenJoin = std::pair<std::string, Arguments::ByName>;
+
+std::vector<Join> parse_joins(const std::vector<GivenJoin> &given, size_t runs) {
+  if (given.size() + 1 != runs)
+    throw std::invalid_argument("there must be one join between each two runs");
+  std::vector<Join> joins;
+  for (const auto &[name, arguments] : given) {
+    if (name == "mosaic" && !joins.empty())
+      throw std::invalid_argument("a mosaic must be the first join");
+    joins.push_back(make_join(name, arguments));
+  }
+  return joins;
+}
+
 // Lets the drawing of parameters be tested apart from applying them.
 std::vector<Description> draw(const RenderPlan &plan, int height, int width, uint64_t sample_key) {
   std::vector<Step> steps;
@@ -47,7 +61,8 @@ void bind_recipes(nb::module_ &module) {
           "__init__",
           [](RenderPlan *self, const std::vector<std::vector<GivenInstruction>> &runs, int channels,
              bool fast_dct, bool exif, bool reduce, Method display_method, bool fused,
-             bool drops_empty_boxes, int first_function, std::optional<Depth> cast) {
+             bool drops_empty_boxes, int first_function, std::optional<Depth> cast,
+             const std::vector<GivenJoin> &joins) {
             RenderPlan plan{{},
                             {channels, fast_dct, exif, reduce},
                             first_function,
@@ -59,10 +74,12 @@ void bind_recipes(nb::module_ &module) {
               plan.cast = *cast;
             for (const auto &run : runs)
               plan.runs.push_back(parse_run(run));
+            plan.joins = parse_joins(joins, runs.size());
             new (self) RenderPlan(std::move(plan));
           },
           "runs"_a, "channels"_a, "fast_dct"_a, "exif"_a, "reduce"_a, "display_method"_a, "fused"_a,
-          "drops_empty_boxes"_a, "first_function"_a = 0, "cast"_a = nb::none())
+          "drops_empty_boxes"_a, "first_function"_a = 0, "cast"_a = nb::none(),
+          "joins"_a = nb::tuple())
       .def("draw", draw);
 }
 

@@ -177,10 +177,54 @@ AVX2 void blur_across(const float *row, ptrdiff_t step, std::span<const float> w
   }
 }
 
+AVX2_INLINE __m256 magnitude(__m256 values) { return _mm256_andnot_ps(all(-0.0f), values); }
+
+struct EightTurned {
+  __m256 hue, chroma, top, slope;
+};
+
+AVX2_INLINE EightTurned turned(EightPixels pixels, HsvChange change) {
+  const auto [r, g, b] = pixels;
+  const __m256 value = _mm256_max_ps(r, _mm256_max_ps(g, b));
+  const __m256 chroma = value - _mm256_min_ps(r, _mm256_min_ps(g, b)), wheel = all(6) * chroma;
+  const __m256 otherwise = _mm256_blendv_ps(all(4) * chroma + (r - g), all(2) * chroma + (b - r),
+                                            _mm256_cmp_ps(g, value, _CMP_EQ_OQ));
+  const __m256 hue = _mm256_blendv_ps(otherwise, g - b, _mm256_cmp_ps(r, value, _CMP_EQ_OQ)) +
+                     all(change.sixths) * chroma;
+  const __m256 wrap = _mm256_and_ps(_mm256_cmp_ps(hue, all(0), _CMP_LT_OQ), wheel) -
+                      _mm256_and_ps(_mm256_cmp_ps(hue, wheel, _CMP_GE_OQ), wheel);
+  const __m256 top = _mm256_min_ps(value * all(change.value), all(255));
+  const __m256 divisor =
+      _mm256_max_ps(_mm256_max_ps(value, all(1)), chroma * all(change.saturation));
+  return {hue + wrap, chroma, top + all(0.5f), top * all(change.saturation) / divisor};
+}
+
+AVX2_INLINE __m256 dropped(EightTurned hsv, __m256 drop) {
+  return hsv.top - _mm256_min_ps(_mm256_max_ps(drop, all(0)), hsv.chroma) * hsv.slope;
+}
+
+// In two loops, as turn_hue is.
+AVX2 void change_hsv(Bytes rgb, HsvChange change, uint8_t *out) {
+  EightTurned some[16];
+  for (size_t i = 0; i < rgb.size();) {
+    const size_t count = std::min(std::size(some), (rgb.size() - i - 1) / eight_pixels + 1);
+    for (size_t n = 0; n < count; ++n)
+      some[n] = turned(load_pixels(&rgb[i + n * eight_pixels]), change);
+    for (size_t n = 0; n < count; ++n, i += eight_pixels) {
+      const EightTurned hsv = some[n];
+      const __m256 hue = hsv.hue, chroma = hsv.chroma, twice = all(2) * chroma;
+      store_pixels({dropped(hsv, twice - magnitude(hue - all(3) * chroma)),
+                    dropped(hsv, magnitude(hue - twice) - chroma),
+                    dropped(hsv, magnitude(hue - all(4) * chroma) - chroma)},
+                   out + i);
+    }
+  }
+}
+
 } // namespace
 
-const EnhanceKernels avx2_enhance_kernels = {blend_levels, sum_grays, saturate,
-                                             turn_hue,     blur_down, blur_across};
+const EnhanceKernels avx2_enhance_kernels = {blend_levels, sum_grays,   saturate,  turn_hue,
+                                             blur_down,    blur_across, change_hsv};
 
 } // namespace tonearm
 

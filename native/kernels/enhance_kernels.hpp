@@ -16,6 +16,11 @@ inline uint8_t blend(int base, int value, float factor) {
   return uint8_t(std::clamp(int(float(base) + factor * float(value - base)), 0, 255));
 }
 
+struct HsvChange {
+  // What is added to the hue, from 0 to 6, and then two factors.
+  float sixths, saturation, value;
+};
+
 // These may read and write up to `spare_values` past the ends of their inputs and outputs.
 struct EnhanceKernels {
   static constexpr size_t spare_values = 32;
@@ -32,6 +37,8 @@ struct EnhanceKernels {
   // The same along a row, whose pixels are `step` values apart. The result is rounded.
   void (*blur_across)(const float *row, ptrdiff_t step, std::span<const float> weights,
                       std::span<uint8_t> out);
+  // With no rounding on the way. The saturation stops at 1, and the value at 255.
+  void (*change_hsv)(Bytes rgb, HsvChange change, uint8_t *out);
 };
 
 const EnhanceKernels &enhance_kernels();

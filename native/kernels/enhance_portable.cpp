@@ -62,10 +62,29 @@ void blur_across(const float *row, ptrdiff_t step, std::span<const float> weight
   }
 }
 
+// The hue is kept multiplied by the chroma, which saves a division.
+void change_hsv(Bytes rgb, HsvChange change, uint8_t *out) {
+  for (size_t i = 0; i < rgb.size(); i += 3) {
+    const float r = rgb[i], g = rgb[i + 1], b = rgb[i + 2], value = std::max({r, g, b});
+    const float chroma = value - std::min({r, g, b}), wheel = 6 * chroma;
+    float hue = r == value ? g - b : g == value ? 2 * chroma + (b - r) : 4 * chroma + (r - g);
+    hue += change.sixths * chroma;
+    hue += hue < 0 ? wheel : hue >= wheel ? -wheel : 0;
+    const float top = std::min(value * change.value, 255.0f);
+    const float slope =
+        top * change.saturation / std::max({value, chroma * change.saturation, 1.0f});
+    const float drops[] = {2 * chroma - std::abs(hue - 3 * chroma),
+                           std::abs(hue - 2 * chroma) - chroma,
+                           std::abs(hue - 4 * chroma) - chroma};
+    for (int c = 0; c < 3; ++c)
+      out[i + c] = uint8_t(int(top + 0.5f - std::clamp(drops[c], 0.0f, chroma) * slope));
+  }
+}
+
 } // namespace
 
-const EnhanceKernels portable_enhance_kernels = {blend_levels, sum_grays, saturate,
-                                                 turn_hue,     blur_down, blur_across};
+const EnhanceKernels portable_enhance_kernels = {blend_levels, sum_grays,   saturate,  turn_hue,
+                                                 blur_down,    blur_across, change_hsv};
 
 const EnhanceKernels &enhance_kernels() {
 #ifdef __x86_64__

@@ -11,7 +11,7 @@
 #include "loading/pixel_cache.hpp"
 #include "recipes/plan.hpp"
 #include "records/frames.hpp"
-#include "targets/movers.hpp"
+#include "targets/merging.hpp"
 
 namespace tonearm {
 
@@ -58,6 +58,8 @@ struct Job {
   // By shard, the file that keeps its JPEGs' seek points. See SeekFiles.
   std::vector<std::string> seek_files{};
 
+  // How many records a sample may hold, or zero if Python needs no account of them.
+  size_t pieces_per_sample() const;
   const Layout &layout_of(int64_t record) const {
     return std::ranges::upper_bound(layouts.begin(), layouts.end() - 1, record, {},
                                     &PartLayout::end)
@@ -110,9 +112,10 @@ struct Slot {
 };
 
 struct TracedSample {
+  // These two mean nothing in a recipe with a join.
   Matrix transform;
-  // In the order of the view's targets.
-  std::vector<MovedTarget> targets;
+  Point crop_offset;
+  Targets targets;
 };
 
 struct Batch {
@@ -128,6 +131,23 @@ struct Batch {
   std::vector<std::vector<HeldImage>> held;
   // By view and slot. Empty for a view that is not traced.
   std::vector<std::vector<TracedSample>> traced;
+  // The size that `cover` takes.
+  Size bucket;
+  // By slot, the image's size before any op.
+  std::vector<Size> original_sizes;
+  // By slot, a batch of the records that the sample is made of, with their columns and failures.
+  // Its own comes first. A partner that was not drawn has a negative number.
+  std::vector<std::shared_ptr<Batch>> pieces;
+  // In such a batch, Python's number for what its functions have returned for the sample.
+  int64_t returned = -1;
+
+  // `partners` has each slot's in turn.
+  void add_pieces(const Job &job, std::span<const int64_t> partners);
 };
+
+// Runs the user function with this number on an image and its targets. The new image lies in the
+// buffer.
+using SampleCallback = std::function<Sample(
+    int, const Sample &, const std::shared_ptr<Batch> &pieces, uint64_t seed, Buffer &)>;
 
 } // namespace tonearm

@@ -82,20 +82,28 @@ std::vector<int64_t> Queue::records_to_advise() {
   if (shared_->cold_batches == 0)
     return records;
   --shared_->cold_batches;
-  for (Ticket &ticket : shared_->tickets)
-    if (!std::exchange(ticket.advised, true))
-      for (const Slot &slot : ticket.batch->slots)
-        if (is_read_from_file(slot, job_))
-          records.push_back(slot.record);
+  const auto add = [&](const Batch &batch) {
+    for (const Slot &slot : batch.slots)
+      if (slot.record >= 0 && is_read_from_file(slot, job_))
+        records.push_back(slot.record);
+  };
+  for (Ticket &ticket : shared_->tickets) {
+    if (std::exchange(ticket.advised, true))
+      continue;
+    if (ticket.batch->pieces.empty())
+      add(*ticket.batch);
+    for (const auto &pieces : ticket.batch->pieces)
+      add(*pieces);
+  }
   return records;
 }
 
-void Queue::work(PythonCallbacks &callbacks) {
+void Queue::work(PythonCallbacks &callbacks, const SampleCallback &apply_to_sample) {
   // Threads that share a descriptor contend for its reference count on every read.
   std::optional<OpenFiles> own_files;
   if (job_.table.shard_count() * threads_ <= few_files)
     own_files.emplace(job_.table);
-  Worker worker(job_, own_files ? &*own_files : &files_, callbacks);
+  Worker worker(job_, own_files ? &*own_files : &files_, callbacks, apply_to_sample);
   RecordReader &reader = worker.reader();
   if (resident_)
     reader.use(*resident_);

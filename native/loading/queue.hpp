@@ -21,7 +21,7 @@ public:
   void submit(std::shared_ptr<Batch> batch);
   // The oldest batch, or null if it is not finished in time or before the queue closes.
   std::shared_ptr<Batch> take(std::chrono::milliseconds patience);
-  void work(PythonCallbacks &callbacks);
+  void work(PythonCallbacks &callbacks, const SampleCallback &apply_to_sample);
   // Each thread leaves work() after the record that it is on.
   void close();
 

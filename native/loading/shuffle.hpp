@@ -37,6 +37,18 @@ public:
     return position;
   }
 
+  uint64_t inverse(uint64_t place) const {
+    do {
+      uint64_t low = place & low_mask_, high = place >> low_bits_;
+      for (size_t round = keys_.size(); round > 0; round -= 2) {
+        low ^= scramble(high ^ keys_[round - 1]) & low_mask_;
+        high ^= scramble(low ^ keys_[round - 2]) & high_mask_;
+      }
+      place = high << low_bits_ | low;
+    } while (place >= count_);
+    return place;
+  }
+
 private:
   uint64_t count_, low_mask_, high_mask_;
   int low_bits_;

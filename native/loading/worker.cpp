@@ -26,12 +26,14 @@ Size padded_size(std::span<const Size> sizes, int multiple) {
 
 } // namespace
 
-Worker::Worker(const Job &job, OpenFiles *files, PythonCallbacks &callbacks)
-    : job_(job), reader_(job.table, files), seek_files_(job.table, job.seek_files),
+Worker::Worker(const Job &job, OpenFiles *files, PythonCallbacks &callbacks,
+               SampleCallback apply_to_sample)
+    : job_(job), callbacks_(callbacks), apply_to_sample_(std::move(apply_to_sample)),
+      reader_(job.table, files), seek_files_(job.table, job.seek_files),
       input_(job.views.empty() ? DecodeOptions{} : job.views[0].plan.decode, callbacks) {
   input_.keep_seek_points_in(&seek_files_);
   for (const View &view : job.views)
-    renderers_.emplace_back(view.plan, callbacks);
+    renderers_.emplace_back(view.plan);
   for (const TargetLayout &target : job.targets)
     movers_.push_back(mover_for(target, job.views.at(0).plan.decode, callbacks));
 }
@@ -39,20 +41,24 @@ Worker::Worker(const Job &job, OpenFiles *files, PythonCallbacks &callbacks)
 void Worker::fill(Batch &batch, size_t slot) {
   lap(nullptr);
   try {
-    if (const auto *kept = job_.cache ? job_.cache->find(batch.slots[slot].record) : nullptr) {
-      open_kept(*kept, batch, slot);
-    } else {
-      Record &record = read(batch, slot);
-      if (job_.layouts.empty())
-        return;
-      open(record, batch, slot);
-    }
-    render(batch, slot);
+    open_record(batch, slot);
+    if (!batch.pieces.empty())
+      for (size_t column = 0; column < batch.columns.size(); ++column)
+        batch.pieces[slot]->columns[column][0] = batch.columns[column][slot];
+    if (!job_.layouts.empty())
+      render(batch, slot);
   } catch (const std::exception &) {
     for (BatchBuffer &buffer : batch.buffers)
       buffer.set_size(slot, {});
     batch.slots[slot].error = std::current_exception();
   }
+}
+
+void Worker::open_record(Batch &batch, size_t slot) {
+  if (const auto *kept = job_.cache ? job_.cache->find(batch.slots[slot].record) : nullptr)
+    open_kept(*kept, batch, slot);
+  else if (Record &record = read(batch, slot); !job_.layouts.empty())
+    open(record, batch, slot);
 }
 
 Record &Worker::read(Batch &batch, size_t slot) {
@@ -101,22 +107,18 @@ void Worker::read_targets(Record &record) {
   lap(&Timers::decoding);
 }
 
-void Worker::move_targets(size_t view, Batch &batch, size_t slot) {
-  geometry_.begin(input_, renderers_[view], batch.slots.size());
-  TracedSample &sample = batch.traced[view][slot];
-  sample.transform = geometry_.trace().matrix();
-  for (const size_t target : job_.views[view].targets)
-    sample.targets.push_back(movers_[target]->move(geometry_));
-  lap(&Timers::transforming);
-}
-
 void Worker::render(Batch &batch, size_t slot) {
+  batch.original_sizes[slot] = input_.size();
   // Decoding all that is needed now saves decoding each part separately.
   std::optional<Rect> shared;
   uint64_t foreseen_bytes = 0, actual_bytes = 0;
   for (size_t view = 0; view < renderers_.size(); ++view) {
+    // What a mosaic needs of the image is not known until its tiles are drawn.
+    if (job_.views[view].plan.has_mosaic())
+      continue;
     const uint64_t key = extend_hash(batch.slots[slot].sample_key, job_.views[view].number);
-    const Renderer::Need need = renderers_[view].prepare(input_, key, boxes_for_draws_);
+    const Renderer::Need need =
+        renderers_[view].prepare(input_, key, {boxes_for_draws_, batch.bucket});
     if (job_.views[view].plan.runs.size() == 1)
       require_within_limit({need.size, job_.views[view].plan.decode.channels}, batch.slots.size(),
                            foreseen_bytes);
@@ -140,14 +142,12 @@ void Worker::render(Batch &batch, size_t slot) {
     lap(&Timers::transforming);
   };
   for (size_t number = 0; number < renderers_.size(); ++number) {
-    const Renderer::Need need = renderers_[number].need();
-    const Image pixels = input_.read(need.window, need.reduction);
-    lap(&Timers::decoding);
     const View &view = job_.views[number];
-    write(renderers_[number].render(pixels), view, number, view.plan.cast);
-    if (view.is_traced)
-      move_targets(number, batch, slot);
+    write(make_sample(batch, slot, number), view, number, view.plan.cast);
   }
+  // A partner may have been opened since.
+  if (job_.display && job_.pieces_per_sample() > 1)
+    open_record(batch, slot);
   if (job_.display)
     write(renderers_[0].display(input_.whole(), batch.buffers[0].sizes()[slot]), *job_.display,
           renderers_.size(), Depth::uint8);

@@ -9,7 +9,8 @@ namespace tonearm {
 
 class Worker {
 public:
-  Worker(const Job &job, OpenFiles *files, PythonCallbacks &callbacks);
+  Worker(const Job &job, OpenFiles *files, PythonCallbacks &callbacks,
+         SampleCallback apply_to_sample = {});
 
   // A failure is left in the slot.
   void fill(Batch &batch, size_t slot);
@@ -22,18 +23,37 @@ public:
   RecordReader &reader() { return reader_; }
 
 private:
+  struct Task;
+  using Merge = std::function<void(Sample &own, Sample other, Random &)>;
+
+  // Reads its columns, and opens its image and targets if the job has views.
+  void open_record(Batch &batch, size_t slot);
   Record &read(Batch &batch, size_t slot);
   void open(Record &record, const Batch &batch, size_t slot);
   void open_kept(const PixelCache::Kept &kept, Batch &batch, size_t slot);
   bool reads_targets() const { return !movers_.empty() || job_.boxes_for_draws; }
   void read_targets(Record &record);
-  void move_targets(size_t view, Batch &batch, size_t slot);
   void render(Batch &batch, size_t slot);
   void hold(Canvas &canvas, Depth depth, HeldImage &held);
   // Adds the time since the last lap to a timer, if the job has timers.
   void lap(std::atomic<int64_t> Timers::*timer);
 
+  // Takes the open record through one view's recipe, and leaves its targets in the batch.
+  Canvas &make_sample(Batch &batch, size_t slot, size_t view);
+  // The sample that begins with `piece`, as far as the end of `run`. Its image is in the canvas.
+  Targets make(const Task &task, size_t run, size_t piece);
+  Targets make_from_record(const Task &task, size_t piece, const Tile *tile);
+  Targets follow(const Task &task, Targets targets);
+  // Each gives what `run` begins with.
+  Sample join(const join::Function &, const Task &task, size_t run, size_t piece);
+  Sample join(const join::Mosaic &, const Task &task, size_t run, size_t piece);
+  Sample join(const join::CopyPaste &, const Task &task, size_t run, size_t piece);
+  Sample join(const join::Mixup &, const Task &task, size_t run, size_t piece);
+  Sample join_pair(const Task &task, size_t run, size_t piece, const Merge &merge);
+
   const Job &job_;
+  PythonCallbacks &callbacks_;
+  const SampleCallback apply_to_sample_;
   RecordReader reader_;
   SeekFiles seek_files_;
   // What the movers of the sample in hand point into, if the cache has refused it.
@@ -45,6 +65,8 @@ private:
   SampleGeometry geometry_;
   std::vector<Box> boxes_for_draws_;
   Buffer target_scratch_;
+  // By run, the image that it begins with.
+  std::vector<Buffer> joined_;
   Canvas collating_;
   // Held images' memory, kept for the next ones, since fresh pages are slow to touch.
   std::deque<Buffer> collated_;

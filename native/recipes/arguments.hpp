@@ -1,8 +1,10 @@
 // The named arguments of an instruction. They are read once, when the plan is built.
 #pragma once
 
+#include <cmath>
 #include <map>
 #include <memory>
+#include <numbers>
 #include <stdexcept>
 #include <variant>
 #include <vector>
@@ -22,6 +24,11 @@ struct Interval {
   double draw(Random &random) const { return random.uniform(low, high); }
   int draw_integer(Random &random) const { return random.integer(int(low), int(high)); }
 };
+
+inline double normal(Random &random) {
+  const double radius = std::sqrt(-2 * std::log(1 - random.uniform()));
+  return radius * std::cos(random.uniform(0, 2 * std::numbers::pi));
+}
 
 using KeptNumbers = std::vector<std::shared_ptr<const std::vector<double>>>;
 

@@ -8,19 +8,19 @@ namespace {
 using Parsers = std::map<std::string_view, Instruction (*)(Arguments &)>;
 
 template <typename T>
-concept LooksAtBoxes = requires(const T parsed, Random &random, Steps &steps) {
-  parsed.draw(Size(), random, steps, std::span<const Box>());
+concept TakesInputs = requires(const T parsed, Random &random, Steps &steps) {
+  parsed.draw(Size(), random, steps, DrawInputs());
 };
 
 template <typename T> Instruction parse(Arguments &given) {
   const auto draw = [parsed = T(given)](Size size, Random &random, Steps &steps,
-                                        [[maybe_unused]] std::span<const Box> boxes) {
-    if constexpr (LooksAtBoxes<T>)
-      parsed.draw(size, random, steps, boxes);
+                                        [[maybe_unused]] const DrawInputs &inputs) {
+    if constexpr (TakesInputs<T>)
+      parsed.draw(size, random, steps, inputs);
     else
       parsed.draw(size, random, steps);
   };
-  return {draw, 1, 0, LooksAtBoxes<T>};
+  return {draw, 1, 0, requires { T::looks_at_boxes; }};
 }
 
 std::vector<Box> boxes_after(std::span<const Step> steps, Size source, std::span<const Box> boxes) {
@@ -37,7 +37,7 @@ std::vector<Box> boxes_after(std::span<const Step> steps, Size source, std::span
 // Calls `on_step(instruction, step, input)` for each step as it is drawn.
 template <typename OnStep>
 void draw_each(std::span<const Instruction> instructions, Size source, uint64_t sample_key,
-               Steps &steps, std::span<const Box> boxes, OnStep on_step) {
+               Steps &steps, const DrawInputs &inputs, OnStep on_step) {
   Size size = source;
   for (const Instruction &instruction : instructions) {
     Random random(hash_of(sample_key, instruction.stream));
@@ -45,9 +45,10 @@ void draw_each(std::span<const Instruction> instructions, Size source, uint64_t 
       continue;
     size_t drawn = steps.size();
     if (instruction.looks_at_boxes)
-      instruction.draw(size, random, steps, boxes_after(steps, source, boxes));
+      instruction.draw(size, random, steps,
+                       {boxes_after(steps, source, inputs.boxes), inputs.bucket});
     else
-      instruction.draw(size, random, steps, {});
+      instruction.draw(size, random, steps, {{}, inputs.bucket});
     for (; drawn < steps.size(); ++drawn) {
       on_step(instruction, steps[drawn], size);
       size = size_after(steps[drawn], size);
@@ -90,12 +91,12 @@ Instruction make_instruction(const std::string &name, Arguments::ByName argument
 }
 
 void draw_steps(std::span<const Instruction> instructions, Size size, uint64_t sample_key,
-                Steps &steps, std::span<const Box> boxes) {
-  draw_each(instructions, size, sample_key, steps, boxes, [](auto &&...) {});
+                Steps &steps, const DrawInputs &inputs) {
+  draw_each(instructions, size, sample_key, steps, inputs, [](auto &&...) {});
 }
 
 Steps draw_steps_for_pair(std::span<const Instruction> instructions, Size size, uint64_t sample_key,
-                          std::span<const Box> boxes, Size pair_size, bool with_values) {
+                          const DrawInputs &inputs, Size pair_size, bool with_values) {
   PairScale scale{size, pair_size, double(pair_size.height) / size.height,
                   double(pair_size.width) / size.width};
   Steps drawn, steps;
@@ -116,7 +117,7 @@ Steps draw_steps_for_pair(std::span<const Instruction> instructions, Size size, 
       if (turning_of(orient->orientation).transposed)
         std::swap(scale.down, scale.across);
   };
-  draw_each(instructions, size, sample_key, drawn, boxes, follow);
+  draw_each(instructions, size, sample_key, drawn, inputs, follow);
   return steps;
 }
 

@@ -8,8 +8,8 @@
 namespace tonearm {
 
 struct Instruction {
-  // Appends the steps for one image of the given size. `boxes` are in its coordinates.
-  std::function<void(Size, Random &, Steps &, std::span<const Box> boxes)> draw;
+  // Appends the steps for one image of the given size. The boxes are in its coordinates.
+  std::function<void(Size, Random &, Steps &, const DrawInputs &)> draw;
   double probability;
   // Keeps this instruction's random draws apart from those of the others.
   uint64_t stream;
@@ -24,13 +24,13 @@ struct Instruction {
 Instruction make_instruction(const std::string &name, Arguments::ByName arguments,
                              double probability, uint64_t stream);
 
-// Appends the steps that the instructions take for one sample, whose objects have these `boxes`.
+// Appends the steps that the instructions take for one sample.
 void draw_steps(std::span<const Instruction> instructions, Size size, uint64_t sample_key,
-                Steps &steps, std::span<const Box> boxes = {});
+                Steps &steps, const DrawInputs &inputs = {});
 
 // The same draws, as steps for a paired image of `pair_size`. Of the steps that change values,
 // it takes those that are for pairs if `with_values`, and no others.
 Steps draw_steps_for_pair(std::span<const Instruction> instructions, Size size, uint64_t sample_key,
-                          std::span<const Box> boxes, Size pair_size, bool with_values);
+                          const DrawInputs &inputs, Size pair_size, bool with_values);
 
 } // namespace tonearm

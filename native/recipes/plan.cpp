@@ -1,14 +1,13 @@
 #include "recipes/plan.hpp"
 
 #include <cmath>
+#include <numeric>
 
 #include "base/random.hpp"
 #include "codecs/exif.hpp"
 
 namespace tonearm {
 namespace {
-
-constexpr uint64_t user_function_stream = 0x4150504C59;
 
 // Stored floats have no agreed scale, so any that are not plainly levels fill the range.
 step::Affine to_levels(const Image &floats) {
@@ -46,9 +45,9 @@ void begin_trace(const InputImage &input, Trace &trace) {
 
 } // namespace
 
-void Renderer::draw(size_t run, Size size) {
+void Renderer::draw(Size size) {
   steps_.clear();
-  draw_steps(plan_.runs[run], size, sample_key_, steps_, boxes_);
+  draw_steps(plan_.runs[run_], size, sample_key_, steps_, {boxes_, bucket_});
 }
 
 void Renderer::run_stages() {
@@ -66,17 +65,26 @@ void Renderer::run_on_whole(const Image &image) {
 }
 
 Renderer::Need Renderer::prepare(const InputImage &input, uint64_t sample_key,
-                                 std::span<const Box> boxes) {
+                                 const DrawInputs &inputs, const Tile *tile) {
+  run_ = 0;
   sample_key_ = sample_key;
+  bucket_ = inputs.bucket;
+  given_.reset();
+  tile_.reset();
   boxes_.clear();
-  if (!boxes.empty()) {
+  if (!inputs.boxes.empty()) {
     Trace turning;
     begin_trace(input, turning);
-    for (const MovedBox &moved : turning.move(boxes))
+    for (const MovedBox &moved : turning.move(inputs.boxes))
       boxes_.push_back(moved.box);
   }
   Size size = input.size();
-  draw(0, size);
+  draw(size);
+  if (tile) {
+    const auto after = [](Size input, const Step &step) { return size_after(step, input); };
+    tile_ = *tile;
+    tile_area_ = tile->place(std::accumulate(steps_.begin(), steps_.end(), size, after), steps_);
+  }
   need_.reduction = input.may_reduce() ? reduce_source(steps_, size) : 1;
   need_.window = find_route(steps_, size, plan_.fused, stages_);
   if (plan_.decode.channels > colour_channels)
@@ -86,35 +94,44 @@ Renderer::Need Renderer::prepare(const InputImage &input, uint64_t sample_key,
 }
 
 void Renderer::trace(const InputImage &input, Trace &trace) const {
-  begin_trace(input, trace);
-  if (need_.reduction > 1)
+  given_ ? trace.begin(*given_) : begin_trace(input, trace);
+  if (!given_ && need_.reduction > 1)
     trace.add_reduction(need_.reduction);
   for (const Step &step : steps_)
     trace.add(step);
+  if (tile_)
+    trace.add(step::Crop{Rect::whole(tile_->output).relative_to(tile_area_)});
 }
 
 Steps Renderer::steps_for_pair(const InputImage &input, Size stored_pair, bool with_values) const {
-  const step::Orient turn{input.orientation()};
-  Steps steps = draw_steps_for_pair(plan_.runs[0], input.size(), sample_key_, boxes_,
-                                    turn.size_after(stored_pair), with_values);
+  const step::Orient turn{given_ ? upright : input.orientation()};
+  Steps steps = draw_steps_for_pair(plan_.runs[run_], given_.value_or(input.size()), sample_key_,
+                                    {boxes_, bucket_}, turn.size_after(stored_pair), with_values);
   if (turn.orientation != upright)
     steps.insert(steps.begin(), turn);
   return steps;
 }
 
-Canvas &Renderer::render(const Image &needed) {
+void Renderer::render(const Image &needed) {
   canvas_.begin(needed, need_.window);
   run_stages();
+}
 
-  for (size_t run = 1; run < plan_.runs.size(); ++run) {
-    const Image given = canvas_.settle();
-    const uint64_t seed = hash_of(sample_key_, user_function_stream, run);
-    const Image returned =
-        callbacks_.apply(plan_.first_function + int(run - 1), given, seed, canvas_.spare());
-    draw(run, returned.size);
-    run_on_whole(returned);
-  }
-  return canvas_;
+void Renderer::render_run(size_t run, const Image &image, uint64_t sample_key) {
+  run_ = run;
+  sample_key_ = sample_key;
+  given_ = image.size;
+  tile_.reset();
+  boxes_.clear();
+  draw(image.size);
+  run_on_whole(image);
+}
+
+void Renderer::crop_or_pad(Size size) {
+  const Image image = canvas_.settle();
+  given_ = image.size;
+  steps_.assign(1, step::Crop{Rect::whole(size)});
+  run_on_whole(image);
 }
 
 Canvas &Renderer::display(const Image &whole, Size size) {

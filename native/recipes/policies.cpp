@@ -74,11 +74,6 @@ Step step_for(Choice choice, const Strength &strength, const WarpStyle &style, S
   }
 }
 
-double normal(Random &random) {
-  const double radius = std::sqrt(-2 * std::log(1 - random.uniform()));
-  return radius * std::cos(random.uniform(0, 2 * std::numbers::pi));
-}
-
 // `widest` is the strength at the last of torchvision's 31 magnitudes. Its `bits` is how many bits
 // posterizing removes.
 void torchvision_choice(const Strength &widest, double magnitude, const WarpStyle &style, Size size,

@@ -18,6 +18,14 @@ struct Regions {
   Rect from, wanted;
 };
 
+// What some instructions draw from, besides the image's size.
+struct DrawInputs {
+  // Of the sample's objects.
+  std::span<const Box> boxes{};
+  // The size of its batch's bucket.
+  Size bucket{};
+};
+
 // A step's name and parameters, with which tests repeat it through an oracle.
 using Description = std::pair<std::string, std::vector<double>>;
 

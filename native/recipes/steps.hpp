@@ -19,7 +19,7 @@ template <IsStep... Kinds> using OneStepOf = std::variant<Kinds...>;
 
 using Step = OneStepOf<step::Crop, step::Resize, step::Mirror, step::Affine, step::Contrast,
                        step::Saturation, step::Hue, step::Clip, step::Standardize, step::Orient,
-                       step::Enhance, step::Warp, step::Blur, step::Erase, step::Pad>;
+                       step::Enhance, step::Warp, step::Blur, step::Erase, step::Pad, step::Hsv>;
 using Steps = std::vector<Step>;
 static_assert(std::is_trivially_copyable_v<Step>, "each sample copies its steps several times");
 

@@ -62,8 +62,9 @@ Matrix Trace::matrix() const {
   return whole;
 }
 
-bool Trace::has_crop() const {
-  return std::ranges::any_of(entries_, [](const Entry &entry) { return crops(entry.move.border); });
+Point Trace::crop_offset() const {
+  const Box whole = bounds_of(Box::of(Rect::whole(stored_)), matrix());
+  return {-whole.x0, -whole.y0};
 }
 
 std::vector<MovedBox> Trace::move(std::span<const Box> stored) const {

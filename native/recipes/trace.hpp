@@ -35,7 +35,8 @@ public:
   Size stored_size() const { return stored_; }
   Size size() const { return size_; }
   Matrix matrix() const;
-  bool has_crop() const;
+  // Where the output begins in the whole image, once that is at the output's scale and orientation.
+  Point crop_offset() const;
 
   // Boxes are clipped at each crop, and dropped where nothing of them is left.
   std::vector<MovedBox> move(std::span<const Box> stored) const;

@@ -15,7 +15,7 @@ void move_points(const PointLayout &layout, std::span<const Keypoint> stored, co
   const bool swaps = !layout.mirrored.empty() && trace.matrix().determinant() < 0;
   for (size_t i = 0; i < layout.count; ++i) {
     const Keypoint &keypoint = stored[swaps ? layout.mirrored.at(i) : i];
-    visit(trace.move(keypoint.point), keypoint.visibility);
+    visit(trace.move(keypoint.point), keypoint);
   }
 }
 
@@ -46,6 +46,12 @@ void append_run_ends(const uint8_t *mask, Size size, std::vector<int32_t> &ends)
   ends.push_back(int32_t(area_of(size)));
 }
 
+// What a user's function gave has been checked in Python. Memory is read on the strength of this.
+void require_fit(bool fits) {
+  if (!fits)
+    throw std::invalid_argument("a target does not have the form of its layout and its image");
+}
+
 class ObjectsMover final : public TargetMover {
 public:
   ObjectsMover(const ObjectsLayout &layout, PythonCallbacks &callbacks) : layout_(layout) {
@@ -66,50 +72,97 @@ public:
   }
 
   MovedTarget move(SampleGeometry &geometry) override {
-    MovedTarget moved;
+    MovedTarget moved = move_boxes(boxes_, {}, geometry);
     moved.stored_count = boxes_.size();
-    const bool drops_empty = geometry.renderer().plan().drops_empty_boxes;
-    for (const auto &[box, object, visible] : geometry.trace().move(boxes_)) {
-      const double shorter = std::min(box.x1 - box.x0, box.y1 - box.y0);
-      const bool is_empty = !(float(box.x0) < float(box.x1) && float(box.y0) < float(box.y1));
-      if ((drops_empty && is_empty) || shorter < layout_.min_size ||
-          (geometry.trace().has_crop() && visible < layout_.min_visible))
-        continue;
-      moved.kept.push_back(object);
-      for (const double coordinate : {box.x0, box.y0, box.x1, box.y1})
-        moved.boxes.push_back(float(coordinate));
-    }
+    moved.origins = {{0, boxes_.size()}};
     if (layout_.keypoints)
-      move_keypoints(geometry.trace(), moved);
+      move_keypoints(keypoints_, true, geometry.trace(), moved);
     if (masks_ && layout_.masks_as_runs)
       move_runs(geometry, moved);
     else if (masks_)
-      move_masks(geometry, moved);
+      move_masks(geometry, moved, [&](size_t object) { return masks_->instance(object); });
+    return moved;
+  }
+
+  MovedTarget follow(const MovedTarget &earlier, SampleGeometry &geometry) override {
+    const Trace &trace = geometry.trace();
+    const size_t count = earlier.kept.size(), area = area_of(trace.stored_size());
+    std::vector<Box> boxes;
+    for (size_t object = 0; object < count; ++object)
+      boxes.push_back(earlier.box(object));
+    MovedTarget moved = move_boxes(boxes, earlier.visible, geometry);
+    if (earlier.has_keypoints()) {
+      require_fit(layout_.keypoints &&
+                  earlier.points.size() == count * layout_.keypoints->count * 3);
+      std::vector<Keypoint> keypoints;
+      for (auto at = earlier.points.begin(); at != earlier.points.end(); at += 3)
+        keypoints.push_back({{at[0], at[1]}, at[2]});
+      move_keypoints(keypoints, false, trace, moved);
+    }
+    require_fit(!earlier.pixels || earlier.pixel_bytes == count * area);
+    if (earlier.pixels && trace.entries().empty() && moved.kept.size() == count) {
+      moved.pixels = earlier.pixels;
+      moved.pixel_bytes = earlier.pixel_bytes;
+      moved.pixels_shape = earlier.pixels_shape;
+    } else if (earlier.pixels) {
+      move_masks(geometry, moved,
+                 [&](size_t object) { return earlier.pixels.get() + object * area; });
+    }
+    for (int64_t &object : moved.kept)
+      object = earlier.kept[object];
+    moved.stored_count = earlier.stored_count;
+    moved.origins = earlier.origins;
     return moved;
   }
 
 private:
+  // `shares` is how much earlier runs left of each object, if there were any.
+  MovedTarget move_boxes(std::span<const Box> boxes, std::span<const double> shares,
+                         const SampleGeometry &geometry) const {
+    const Renderer &renderer = geometry.renderer();
+    const auto &tile = renderer.tile();
+    const double min_size = tile ? tile->min_size : renderer.is_last_run() ? layout_.min_size : 0;
+    const double min_visible = std::max(layout_.min_visible, tile ? tile->min_visible : 0);
+    MovedTarget moved;
+    for (const auto &[box, object, visible] : geometry.trace().move(boxes)) {
+      const double shorter = std::min(box.x1 - box.x0, box.y1 - box.y0);
+      const bool is_empty = !(float(box.x0) < float(box.x1) && float(box.y0) < float(box.y1));
+      const double before = shares.empty() ? 1 : shares[object];
+      if ((renderer.plan().drops_empty_boxes && is_empty) || shorter < min_size || before == 0 ||
+          before * visible < min_visible)
+        continue;
+      moved.kept.push_back(object);
+      moved.visible.push_back(before * visible);
+      for (const double coordinate : {box.x0, box.y0, box.x1, box.y1})
+        moved.boxes.push_back(float(coordinate));
+    }
+    return moved;
+  }
+
   // As in COCO, a point with no label is at (0, 0), and one that is cut off has no visibility.
-  void move_keypoints(const Trace &trace, MovedTarget &moved) const {
+  void move_keypoints(std::span<const Keypoint> keypoints, bool are_stored, const Trace &trace,
+                      MovedTarget &moved) const {
     const size_t count = layout_.keypoints->count;
     moved.points_shape = {moved.kept.size(), count, 3};
     for (const int64_t object : moved.kept)
-      move_points(*layout_.keypoints, std::span(keypoints_).subspan(object * count), trace,
-                  [&](MovedPoint point, float visibility) {
-                    const auto [x, y] = visibility > 0 ? point.point : Point{0, 0};
+      move_points(*layout_.keypoints, keypoints.subspan(object * count), trace,
+                  [&](MovedPoint point, const Keypoint &before) {
+                    const auto [from, visibility] = before;
+                    const bool was_cut_off = !are_stored && (from.x != 0 || from.y != 0);
+                    const auto [x, y] = visibility > 0 || was_cut_off ? point.point : Point{0, 0};
                     for (const float value :
                          {float(x), float(y), point.is_visible ? visibility : 0})
                       moved.points.push_back(value);
                   });
   }
 
-  void move_masks(SampleGeometry &geometry, MovedTarget &moved) {
+  static void move_masks(SampleGeometry &geometry, MovedTarget &moved, auto mask_of) {
     const Size size = geometry.trace().size();
     moved.pixels_shape = {moved.kept.size(), size_t(size.height), size_t(size.width)};
     geometry.allocate(moved, moved.kept.size() * area_of(size));
     uint8_t *out = moved.pixels.get();
     for (const int64_t object : moved.kept) {
-      geometry.pixel_map().gather<uint8_t>(masks_->instance(size_t(object)), 0, out);
+      geometry.pixel_map().gather<uint8_t>(mask_of(size_t(object)), 0, out);
       out += area_of(size);
     }
   }
@@ -147,19 +200,27 @@ public:
     ids_ = reader_.class_ids(record, input.stored_size());
   }
 
-  MovedTarget move(SampleGeometry &geometry) override {
-    return layout_.wide ? move_as<int32_t>(geometry) : move_as<uint8_t>(geometry);
+  MovedTarget move(SampleGeometry &geometry) override { return move_ids(ids_, geometry); }
+
+  MovedTarget follow(const MovedTarget &earlier, SampleGeometry &geometry) override {
+    const size_t id_bytes = layout_.wide ? sizeof(int32_t) : 1;
+    require_fit(earlier.pixel_bytes == area_of(geometry.trace().stored_size()) * id_bytes);
+    return geometry.trace().entries().empty() ? earlier : move_ids(earlier.pixels.get(), geometry);
   }
 
 private:
-  template <typename Id> MovedTarget move_as(SampleGeometry &geometry) const {
+  MovedTarget move_ids(const uint8_t *ids, SampleGeometry &geometry) const {
+    return layout_.wide ? move_as<int32_t>(ids, geometry) : move_as<uint8_t>(ids, geometry);
+  }
+
+  template <typename Id> MovedTarget move_as(const uint8_t *ids, SampleGeometry &geometry) const {
     const Size size = geometry.trace().size();
     MovedTarget moved;
     moved.pixels_shape = {size_t(size.height), size_t(size.width)};
     if (layout_.wide)
       moved.pixels_depth.reset();
     geometry.allocate(moved, area_of(size) * sizeof(Id));
-    geometry.pixel_map().gather(reinterpret_cast<const Id *>(ids_), Id(layout_.ignore),
+    geometry.pixel_map().gather(reinterpret_cast<const Id *>(ids), Id(layout_.ignore),
                                 reinterpret_cast<Id *>(moved.pixels.get()));
     return moved;
   }
@@ -178,17 +239,29 @@ public:
   }
 
   MovedTarget move(SampleGeometry &geometry) override {
+    return move_keypoints(keypoints_, geometry.trace());
+  }
+
+  MovedTarget follow(const MovedTarget &earlier, SampleGeometry &geometry) override {
+    require_fit(earlier.points.size() == 2 * layout_.count);
+    std::vector<Keypoint> keypoints;
+    for (auto at = earlier.points.begin(); at != earlier.points.end(); at += 2)
+      keypoints.push_back({{at[0], at[1]}, float(!std::isnan(at[0] + at[1]))});
+    return move_keypoints(keypoints, geometry.trace());
+  }
+
+private:
+  MovedTarget move_keypoints(std::span<const Keypoint> keypoints, const Trace &trace) const {
     MovedTarget moved;
     moved.points_shape = {layout_.count, 2};
-    move_points(layout_, keypoints_, geometry.trace(), [&](MovedPoint point, float visibility) {
+    move_points(layout_, keypoints, trace, [&](MovedPoint point, const Keypoint &before) {
       for (const double value : {point.point.x, point.point.y})
-        moved.points.push_back(visibility > 0 ? float(value)
-                                              : std::numeric_limits<float>::quiet_NaN());
+        moved.points.push_back(before.visibility > 0 ? float(value)
+                                                     : std::numeric_limits<float>::quiet_NaN());
     });
     return moved;
   }
 
-private:
   const PointLayout &layout_;
   std::vector<Keypoint> keypoints_;
   Buffer scratch_;
@@ -205,16 +278,38 @@ public:
   }
 
   MovedTarget move(SampleGeometry &geometry) override {
-    const Renderer &renderer = geometry.renderer();
-    const Steps steps =
-        renderer.steps_for_pair(geometry.input(), pair_.size(), layout_.with_values);
-    const Rect window = find_route(steps, pair_.size(), true, stages_);
+    const Rect window = plan_stages(pair_.size(), geometry);
     about_the_pair([&] { canvas_.begin(pair_.read(window), window); });
+    return run_stages(geometry);
+  }
+
+  MovedTarget follow(const MovedTarget &earlier, SampleGeometry &geometry) override {
+    const std::vector<size_t> &sides = earlier.pixels_shape;
+    require_fit(earlier.pixels && sides.size() == 3 && earlier.pixels_depth &&
+                sides[2] <= max_channels && earlier.pixel_bytes);
+    const Image pair =
+        Image::packed({{int(sides[0]), int(sides[1])}, int(sides[2]), *earlier.pixels_depth},
+                      earlier.pixels.get());
+    const Rect window = plan_stages(pair.size, geometry);
+    canvas_.begin(pair.part(window), window);
+    return run_stages(geometry);
+  }
+
+private:
+  // Returns the part of the pair that they read.
+  Rect plan_stages(Size size, const SampleGeometry &geometry) {
+    const Steps steps =
+        geometry.renderer().steps_for_pair(geometry.input(), size, layout_.with_values);
+    return find_route(steps, size, true, stages_);
+  }
+
+  MovedTarget run_stages(const SampleGeometry &geometry) {
+    const Renderer &renderer = geometry.renderer();
     for (const Stage &stage : stages_)
       stage.run(canvas_);
 
     Shape shape = canvas_.shape();
-    if (layout_.with_values)
+    if (layout_.with_values && renderer.is_last_run())
       shape.depth = renderer.plan().cast.value_or(shape.depth);
     MovedTarget moved;
     moved.pixels_shape = {size_t(shape.size.height), size_t(shape.size.width),
@@ -225,7 +320,6 @@ public:
     return moved;
   }
 
-private:
   // Or the message would seem to be about the image.
   template <typename Work> void about_the_pair(Work work) const {
     try {
@@ -260,13 +354,13 @@ const PixelMap &SampleGeometry::pixel_map() {
   return pixel_map_;
 }
 
-void SampleGeometry::allocate(MovedTarget &target, size_t bytes) const {
-  if (bytes > limits::batch_bytes / batch_size_)
-    throw UnsupportedRecord(FailureKind::over_limit, "a batch of " + std::to_string(batch_size_) +
+void MovedTarget::allocate(size_t bytes, size_t batch_size) {
+  if (bytes > limits::batch_bytes / batch_size)
+    throw UnsupportedRecord(FailureKind::over_limit, "a batch of " + std::to_string(batch_size) +
                                                          " targets of " + std::to_string(bytes) +
                                                          " bytes is " + limits::over_batch_bytes());
-  target.pixels.reset(new uint8_t[bytes + Buffer::slack], std::default_delete<uint8_t[]>());
-  target.pixel_bytes = bytes;
+  pixels.reset(new uint8_t[bytes + Buffer::slack], std::default_delete<uint8_t[]>());
+  pixel_bytes = bytes;
 }
 
 std::unique_ptr<TargetMover> mover_for(const TargetLayout &layout, const DecodeOptions &decode,

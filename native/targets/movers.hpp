@@ -31,6 +31,13 @@ struct PairLayout {
 
 using TargetLayout = std::variant<ObjectsLayout, MaskLayout, PointLayout, PairLayout>;
 
+// Where some of a sample's objects come from, and how many there were.
+struct Origin {
+  // One of the sample's pieces. Below zero, it is Python's number for what a function returned.
+  int64_t number;
+  size_t count;
+};
+
 // One target of one sample, in output pixels. Each kind fills some of it.
 struct MovedTarget {
   // Rows of x0, y0, x1 and y1.
@@ -38,6 +45,10 @@ struct MovedTarget {
   // Which of the record's `stored_count` objects are left.
   std::vector<int64_t> kept;
   size_t stored_count = 0;
+  // `kept` counts through the objects of each of these in turn.
+  std::vector<Origin> origins;
+  // The share of each object that is left.
+  std::vector<double> visible;
   std::vector<float> points;
   std::vector<size_t> points_shape{0};
   std::shared_ptr<uint8_t> pixels;
@@ -45,6 +56,15 @@ struct MovedTarget {
   std::vector<size_t> pixels_shape;
   // Nothing for the int32 of a wide mask, or of runs.
   std::optional<Depth> pixels_depth = Depth::uint8;
+
+  bool holds_objects() const { return !origins.empty(); }
+  bool has_keypoints() const { return points_shape.size() == 3; }
+  Box box(size_t object) const {
+    const float *row = &boxes[4 * object];
+    return {row[0], row[1], row[2], row[3]};
+  }
+  // Memory for the pixels. It is refused if a batch of such samples would be over the limit.
+  void allocate(size_t bytes, size_t batch_size);
 };
 
 // The geometry of the sample in hand, for one view.
@@ -56,9 +76,7 @@ public:
   const Renderer &renderer() const { return *renderer_; }
   const Trace &trace() const { return trace_; }
   const PixelMap &pixel_map();
-  // Gives a target memory for its pixels. It is refused if a batch of such samples would be over
-  // the limit.
-  void allocate(MovedTarget &target, size_t bytes) const;
+  void allocate(MovedTarget &target, size_t bytes) const { target.allocate(bytes, batch_size_); }
 
 private:
   const InputImage *input_ = nullptr;
@@ -77,6 +95,8 @@ public:
   virtual void read(Record &record, const InputImage &input) = 0;
   // Once for each view.
   virtual MovedTarget move(SampleGeometry &geometry) = 0;
+  // For each later run of the recipe, from what the join before it gave.
+  virtual MovedTarget follow(const MovedTarget &earlier, SampleGeometry &geometry) = 0;
 };
 
 std::unique_ptr<TargetMover> mover_for(const TargetLayout &layout, const DecodeOptions &decode,

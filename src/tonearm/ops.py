@@ -5,6 +5,7 @@ from tonearm._recipes.augment import (
     ColorJitter,
     GaussianBlur,
     Grayscale,
+    HsvJitter,
     QuarterTurns,
     RandAugment,
     RandomErasing,
@@ -23,10 +24,19 @@ from tonearm._recipes.colour import (
     Standardize,
     ValueRange,
 )
-from tonearm._recipes.detection import IouCrop, Letterbox, PadTo, ScaleJitter, ZoomOut
+from tonearm._recipes.detection import (
+    CopyPaste,
+    IouCrop,
+    Letterbox,
+    Mosaic,
+    PadTo,
+    ScaleJitter,
+    ZoomOut,
+)
 from tonearm._recipes.geometry import (
     CenterCrop,
     CentralCrop,
+    Cover,
     Crop,
     CropOrPad,
     DistortedBox,
@@ -39,11 +49,12 @@ from tonearm._recipes.geometry import (
     ResizeShorter,
 )
 from tonearm._recipes.op import Op
-from tonearm._recipes.special import Apply, Cast, Cutmix, Decode, Flatten, Mixup
+from tonearm._recipes.special import Apply, ApplySample, Cast, Cutmix, Decode, Flatten, Mixup
 
 __all__ = [
     "Affine",
     "Apply",
+    "ApplySample",
     "Brightness",
     "Cast",
     "CenterCrop",
@@ -51,6 +62,8 @@ __all__ = [
     "Clip",
     "ColorJitter",
     "Contrast",
+    "CopyPaste",
+    "Cover",
     "Crop",
     "CropOrPad",
     "Cutmix",
@@ -60,10 +73,12 @@ __all__ = [
     "Flip",
     "GaussianBlur",
     "Grayscale",
+    "HsvJitter",
     "Hue",
     "IouCrop",
     "Letterbox",
     "Mixup",
+    "Mosaic",
     "Normalize",
     "Op",
     "PadCrop",

@@ -177,7 +177,7 @@ def test_a_bad_image_is_an_error_that_says_why(image, message):
         tonearm.transform("resize(8)")(image)
 
 
-@pytest.mark.parametrize("recipe", ["resize(8) | mixup", "iou_crop"])
+@pytest.mark.parametrize("recipe", ["resize(8) | mixup", "iou_crop", "yolo_train", "cover"])
 def test_ops_that_need_more_than_an_image_are_refused(recipe):
     with pytest.raises(tonearm.UsageError, match="needs a Loader"):
         tonearm.transform(recipe)

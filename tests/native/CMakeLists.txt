@@ -11,7 +11,7 @@ target_link_libraries(kernels PRIVATE pixels)
 
 if(NOT CMAKE_CROSSCOMPILING)
   include(${root}/cmake/core.cmake)
-  foreach(target framing containers example tensor png jpeg webp targets)
+  foreach(target framing containers example tensor png jpeg webp targets joins)
     add_executable(${target} fuzz/${target}.cpp)
     target_link_libraries(${target} PRIVATE core)
     if(TONEARM_LIBFUZZER)

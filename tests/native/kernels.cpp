@@ -192,12 +192,15 @@ bool enhances_as_portable_code(int red) {
     rgb[i] = uint8_t(i % 3 == 0 ? red : i % 3 == 1 ? i / 3 : i / 3 >> 8);
   const int level = random.integer(0, 255), shift = random.integer(-127, 127);
   const auto factor = float(random.uniform(0, 3));
+  const HsvChange change{float(random.uniform(0, 6)), factor, float(random.uniform(0, 2))};
   const auto outcome = [&](const EnhanceKernels &kernel) {
     const std::span out(output.reserve(rgb.size()), rgb.size());
     std::vector<uint64_t> sums{kernel.sum_grays(rgb)};
     kernel.blend_levels(rgb, level, factor, out.data());
     sums.push_back(crc32c(out));
     kernel.saturate(rgb, factor, out.data());
+    sums.push_back(crc32c(out));
+    kernel.change_hsv(rgb, change, out.data());
     sums.push_back(crc32c(out));
     kernel.turn_hue(rgb, shift, out.data());
     sums.push_back(crc32c(out));

@@ -18,7 +18,7 @@ def native_plan(*instructions):
 
 
 def test_text_names_exactly_the_exported_ops():
-    exported = {getattr(ops, name) for name in ops.__all__} - {ops.Op, ops.Apply}
+    exported = {getattr(ops, name) for name in ops.__all__} - {ops.Op, ops.Apply, ops.ApplySample}
     assert {text_name(kind): kind for kind in exported} == OPS
 
 

@@ -43,6 +43,7 @@ def resizes(*methods):
     return st.one_of(
         st.builds(ops.Resize, SIZES, method),
         st.builds(ops.RandomResizedCrop, SIZES, method=method),
+        st.builds(ops.Cover, st.integers(1, 9), st.sampled_from(["center", "random"]), method),
         st.tuples(
             st.builds(ops.ResizeShorter, st.integers(1, 9), method), st.builds(ops.CropOrPad, SIZES)
         ),
@@ -62,7 +63,13 @@ ON_ANY_PIXELS = st.sampled_from(
     ]
 )
 ON_BYTES = st.sampled_from(
-    [ops.ColorJitter(1, 1, 1, 0.5), ops.Solarize(), ops.RandAugment(9), ops.TrivialAugment()]
+    [
+        ops.ColorJitter(1, 1, 1, 0.5),
+        ops.HsvJitter(0.5, 2, 1),
+        ops.Solarize(),
+        ops.RandAugment(9),
+        ops.TrivialAugment(),
+    ]
 )
 RECIPES = st.lists(
     st.one_of(CROPS, ANY_RESIZE, TONES, COLOURS, ON_ANY_PIXELS), min_size=1, max_size=6
@@ -138,6 +145,29 @@ def test_antialiased_resizes_are_pillows(tmp_path, source, size, method, channel
     assert actual.dtype == image.dtype
     assert difference.max() <= (1e-3 if floats else 2)
     assert difference.size < 500 or difference.mean() < 0.15
+
+
+@settings(max_examples=30)
+@given(st.floats(-0.5, 0.5), st.floats(0, 3), st.floats(0, 2), CHANNELS)
+def test_hsv_jitter_follows_colorsys(tmp_path, hue, saturation, value, channels):
+    image = textured(20, 33, channels)
+    image[0, :3] = [[0], [255], [90]]
+    recipe = ops.HsvJitter((hue, hue), (saturation, saturation), (value, value))
+    (actual,) = images_of(dataset_of(tmp_path, [image], channels=channels), recipe)
+    np.testing.assert_allclose(actual, reference.hsv(image, hue, saturation, value), atol=0.51)
+
+
+@given(SOURCE_SIZES, SIZES)
+def test_cover_scales_as_little_as_it_can_and_crops_anywhere(source, size):
+    ((resize, (_, centre)),) = drawn_steps(ops.Cover(size, method="tf2"), *source)
+    spare = np.subtract(resize[1][:2], size)
+    assert spare.min() == 0
+    scale = max(np.divide(size, source))
+    np.testing.assert_allclose(resize[1][:2], np.multiply(source, scale), atol=0.5)
+    np.testing.assert_allclose(centre, [*spare / 2, *size], atol=0.5)
+    if spare.max() < 9:
+        samples = drawn_steps(ops.Cover(size, "random"), *source, range(200))
+        assert {sum(steps[-1][1][:2]) for steps in samples} == set(range(int(spare.max()) + 1))
 
 
 def test_statistics_of_a_large_white_image_do_not_overflow(tmp_path):

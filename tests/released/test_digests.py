@@ -98,9 +98,13 @@ RECIPES = [
     "resize_longer((20, 90), 'nearest')",
     "scale_jitter(40)",
     "zoom_out(fill=9)",
+    "cover((20, 30), 'random')",
+    "hsv_jitter(0.1)",
+    "yolo_eval(32)",
 ]
 # These need objects.
 OBJECT_RECIPES = ["ssd_train(24)", "iou_crop | rotate(20) | flip"]
+PARTNER_RECIPES = ["yolo_train(32)", "mosaic(32, p=0.7) | copy_paste | mixup(p=0.5)"]
 # These need batches of one size.
 BATCH_RECIPES = [
     "resize(16) | mixup",
@@ -123,6 +127,8 @@ LOADERS = {
     "repeats": {"recipe": "imagenet_train(16)", "order": lambda epoch: [epoch, 3, 3, 5, 3, 5]},
     "second rank": {"recipe": "imagenet_train(16)", "rank": 1, "world_size": 2},
     "blocks": {"recipe": "imagenet_train(16)", "shuffle": "blocks"},
+    "buckets": {"recipe": "cover(crop='random')", "buckets": [(8, 8), (8, 12), (12, 8)]},
+    "epoch length": {"recipe": "imagenet_train(16)", "epoch_length": 17},
 }
 
 
@@ -148,7 +154,8 @@ def images():
 
 
 def test_every_op_and_preset_is_pinned():
-    used = set(re.findall(r"\| (\w+)", " | ".join(["", *RECIPES, *BATCH_RECIPES, *OBJECT_RECIPES])))
+    recipes = [*RECIPES, *BATCH_RECIPES, *OBJECT_RECIPES, *PARTNER_RECIPES]
+    used = set(re.findall(r"\| (\w+)", " | ".join(["", *recipes])))
     assert {*OPS, *PRESETS} - used == set()
 
 
@@ -168,14 +175,15 @@ def test_gray(recipe):
     check(f"gray {recipe}", two_epochs(gray, 5, recipe))
 
 
-@pytest.mark.parametrize("recipe", OBJECT_RECIPES)
+@pytest.mark.parametrize("recipe", OBJECT_RECIPES + PARTNER_RECIPES)
 def test_targets(tmp_path, recipe):
     boxes = {"boxes": [0.1, 0.2, 0.6, 0.7, 0.5, 0.4, 0.9, 1.0]}
     rows = [example | boxes for example in tonearm.read_examples(FIXTURES / "digests.tfrecord")]
     targets = {"objects": tonearm.targets.Objects("boxes", format="xyxy")}
     data = tonearm.Dataset(write_records(tmp_path / "a.tfrecord", rows), targets=targets)
+    most = 2 if recipe in OBJECT_RECIPES else 32
     loader = tonearm.Loader(
-        data, 4, recipe, seed=SEED, fields=("image", "objects"), pad=8, max_objects=2
+        data, 4, recipe, seed=SEED, fields=("image", "objects"), pad=8, max_objects=most
     )
     check(recipe, digest(a for images, objects in loader for a in (images, *objects.values())))
 
@@ -183,6 +191,11 @@ def test_targets(tmp_path, recipe):
 @pytest.mark.parametrize("name", LOADERS)
 def test_loaders(images, name):
     check(name, two_epochs(images, 5, **LOADERS[name]))
+
+
+def test_a_mix(images):
+    parts = tonearm.concat([images, images.subset(range(5)), images])
+    check("mix", two_epochs(parts, 5, "imagenet_train(16)", mix=[1, 2.5, 0.3]))
 
 
 @pytest.mark.parametrize("shuffle", [True, "blocks"])

@@ -71,6 +71,13 @@ def hue(image, turn):
     return _in_hsv(image, lambda h, s, v: ((h + turn) % 1, s, v))
 
 
+def hsv(image, turn, saturation, value):
+    def change(h, s, v):
+        return (h + turn) % 1, min(s * saturation, 1), min(v * value, 255)
+
+    return np.minimum(image * float(value), 255) if image.shape[2] == 1 else _in_hsv(image, change)
+
+
 def clip(image, low, high):
     return np.clip(image.astype(np.float32), low, high)
 

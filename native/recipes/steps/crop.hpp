@@ -126,10 +126,8 @@ struct CenterCrop {
   Size output;
 
   explicit CenterCrop(Arguments &given) : output(given.size("size")) {}
+  static int offset(int spare) { return spare < 0 ? spare / 2 : int(std::nearbyint(spare / 2.0)); }
   void draw(Size size, Random &, auto &steps) const {
-    const auto offset = [](int spare) {
-      return spare < 0 ? spare / 2 : int(std::nearbyint(spare / 2.0));
-    };
     const auto [height, width] = output;
     steps.push_back(
         step::Crop{{offset(size.height - height), offset(size.width - width), height, width}});
@@ -187,7 +185,9 @@ struct IouCrop {
   explicit IouCrop(Arguments &given)
       : sides(given.interval("scale")), aspects(given.interval("ratio")),
         min_overlaps(given.numbers("min_ious", 1, 100)), trials(given.integer("trials")) {}
-  void draw(Size size, Random &random, auto &steps, std::span<const Box> objects) const {
+  static constexpr bool looks_at_boxes = true;
+  void draw(Size size, Random &random, auto &steps, const DrawInputs &inputs) const {
+    const std::span<const Box> objects = inputs.boxes;
     // torchvision goes on for ever if no overlap can be reached.
     constexpr int max_rounds = 100;
     for (int round = 0; round < max_rounds && !objects.empty(); ++round) {

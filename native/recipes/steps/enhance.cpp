@@ -147,17 +147,32 @@ void enhance(const Image &from, step::Enhance change, const Image &to) {
   }
 }
 
+void require_gray_or_rgb_bytes(const Canvas &canvas) {
+  canvas.require_gray_or_rgb();
+  if (canvas.shape().depth != Depth::uint8)
+    throw UnsupportedRecord(FailureKind::misfit,
+                            "color_jitter, hsv_jitter, grayscale, solarize, rand_augment and "
+                            "trivial_augment need uint8 pixels, and these are floats");
+}
+
 } // namespace
 
 void step::Enhance::apply(Canvas &canvas, const Regions &) const {
-  canvas.require_gray_or_rgb();
-  if (canvas.shape().depth != Depth::uint8)
-    throw UnsupportedRecord(
-        FailureKind::misfit,
-        "color_jitter, grayscale, solarize, rand_augment and trivial_augment need uint8 "
-        "pixels, and these are floats");
+  require_gray_or_rgb_bytes(canvas);
   const Image result = Image::in(canvas.spare(), canvas.pixels());
   enhance(canvas.pixels(), *this, result);
+  canvas.replace(result);
+}
+
+void step::Hsv::apply(Canvas &canvas, const Regions &) const {
+  require_gray_or_rgb_bytes(canvas);
+  const Image source = canvas.pixels(), result = Image::in(canvas.spare(), source);
+  const HsvChange change{6 * (hue - std::floor(hue)), saturation, value};
+  if (source.channels == 1)
+    look_up(source, {levels_of([&](int level) { return float(level) * value + 0.5f; })}, result);
+  else
+    change_runs(source, result,
+                [&](Bytes run, uint8_t *out) { enhance_kernels().change_hsv(run, change, out); });
   canvas.replace(result);
 }
 

@@ -35,6 +35,18 @@ struct Enhance {
   Description describe() const { return description("enhance", int(kind), amount); }
 };
 
+// Turns the hue by a fraction of the colour wheel, and multiplies the saturation and the value.
+struct Hsv {
+  float hue, saturation, value;
+
+  static constexpr bool is_geometric = false;
+  Size size_after(Size input) const { return input; }
+  Rect source_window(Size, Rect wanted) const { return wanted; }
+  bool allows_reduction(Size) const { return true; }
+  void apply(Canvas &canvas, const Regions &) const;
+  Description describe() const { return description("hsv", hue, saturation, value); }
+};
+
 } // namespace step
 
 namespace instruction {
@@ -62,6 +74,19 @@ struct ColorJitter {
   }
 };
 
+struct HsvJitter {
+  static constexpr auto name = "hsv_jitter";
+  Interval hue, saturation, value;
+
+  explicit HsvJitter(Arguments &given)
+      : hue(given.interval("hue")), saturation(given.interval("saturation")),
+        value(given.interval("value")) {}
+  void draw(Size, Random &random, auto &steps) const {
+    steps.push_back(step::Hsv{float(hue.draw(random)), float(saturation.draw(random)),
+                              float(value.draw(random))});
+  }
+};
+
 struct Grayscale {
   static constexpr auto name = "grayscale";
 
@@ -85,6 +110,10 @@ struct Solarize {
 
 template <> struct InstructionsOf<step::Enhance> {
   using List = std::tuple<instruction::ColorJitter, instruction::Grayscale, instruction::Solarize>;
+};
+
+template <> struct InstructionsOf<step::Hsv> {
+  using List = std::tuple<instruction::HsvJitter>;
 };
 
 } // namespace tonearm

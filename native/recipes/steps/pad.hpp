@@ -7,6 +7,21 @@
 
 namespace tonearm {
 
+template <typename T> void paint_as(const Image &image, const Fill &fill) {
+  T *first = image.row<T>(0);
+  for (int c = 0; c < image.channels; ++c) {
+    const T value = stored<T>(fill[c], 0.5f);
+    for (size_t i = c; i < image.row_values(); i += image.channels)
+      first[i] = value;
+  }
+  for (int y = 1; y < image.size.height; ++y)
+    std::memcpy(image.row(y), first, image.row_bytes());
+}
+
+inline void paint(const Image &image, const Fill &fill) {
+  (image.depth == Depth::uint8 ? paint_as<uint8_t> : paint_as<float>)(image, fill);
+}
+
 namespace step {
 
 struct Pad {
@@ -25,7 +40,7 @@ struct Pad {
     if (kept != held) {
       const Image source = canvas.settle();
       const Image padded = Image::in(canvas.spare(), {kept.size(), source.channels, source.depth});
-      source.depth == Depth::uint8 ? paint<uint8_t>(padded) : paint<float>(padded);
+      paint(padded, fill);
       if (kept.overlap(held) == held)
         copy_pixels(source, padded.part(held.relative_to(kept)));
       canvas.replace(padded);
@@ -39,18 +54,6 @@ struct Pad {
   Description describe() const {
     return description("pad", window.top, window.left, window.height, window.width, fill[0],
                        fill[1], fill[2]);
-  }
-
-private:
-  template <typename T> void paint(const Image &image) const {
-    T *first = image.row<T>(0);
-    for (int c = 0; c < image.channels; ++c) {
-      const T value = stored<T>(fill[c], 0.5f);
-      for (size_t i = c; i < image.row_values(); i += image.channels)
-        first[i] = value;
-    }
-    for (int y = 1; y < image.size.height; ++y)
-      std::memcpy(image.row(y), first, image.row_bytes());
   }
 };
 
@@ -92,6 +95,36 @@ struct Letterbox {
   }
 };
 
+// Letterbox's opposite: the image covers the output, and what is over is cropped.
+struct Cover {
+  static constexpr auto name = "cover";
+  // Without a size, it is the bucket's.
+  std::optional<Size> given_size;
+  Method method;
+  bool is_random;
+
+  explicit Cover(Arguments &given)
+      : given_size(given.has("size") ? std::optional(given.size("size")) : std::nullopt),
+        method(given.take<Method>("method")), is_random(given.take<bool>("random")) {}
+  void draw(Size size, Random &random, auto &steps, const DrawInputs &inputs) const {
+    const auto [height, width] = given_size.value_or(inputs.bucket);
+    if (height < 1 || width < 1)
+      throw std::invalid_argument("cover has neither a size nor a bucket");
+    const double factor = std::max(double(height) / size.height, double(width) / size.width);
+    require_enlargeable(size, factor);
+    const step::Resize resize{
+        {int(std::nearbyint(size.height * factor)), int(std::nearbyint(size.width * factor))},
+        method};
+    if (resize.changes(size))
+      steps.push_back(resize);
+    const auto offset = [&](int spare) {
+      return is_random ? random.integer(0, spare) : CenterCrop::offset(spare);
+    };
+    const int top = offset(resize.size.height - height), left = offset(resize.size.width - width);
+    steps.push_back(step::Crop{{top, left, height, width}});
+  }
+};
+
 struct ZoomOut {
   static constexpr auto name = "zoom_out";
   Interval sides;
@@ -109,7 +142,8 @@ struct ZoomOut {
 } // namespace instruction
 
 template <> struct InstructionsOf<step::Pad> {
-  using List = std::tuple<instruction::PadTo, instruction::Letterbox, instruction::ZoomOut>;
+  using List = std::tuple<instruction::PadTo, instruction::Letterbox, instruction::Cover,
+                          instruction::ZoomOut>;
 };
 
 } // namespace tonearm

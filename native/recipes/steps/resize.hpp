@@ -53,11 +53,15 @@ struct Resize {
 
 namespace instruction {
 
-// Truncated, as torchvision does.
-inline Size scaled(Size size, double factor) {
+inline void require_enlargeable(Size size, double factor) {
   if (std::max(size.height, size.width) * factor > double(limits::image_pixels))
     throw UnsupportedRecord(FailureKind::misfit,
                             "the image is " + describe(size) + ", too long to enlarge");
+}
+
+// Truncated, as torchvision does.
+inline Size scaled(Size size, double factor) {
+  require_enlargeable(size, factor);
   return {std::max(int(size.height * factor), 1), std::max(int(size.width * factor), 1)};
 }
 

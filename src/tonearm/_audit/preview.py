@@ -18,7 +18,7 @@ from tonearm._dataset.drawing import Levels, Tile, fitted, font, heading_of, is_
 from tonearm._dataset.opening import open_split
 from tonearm._dataset.reader import PartialSample, ReadableTargets, some_images
 from tonearm._dataset.split import Split
-from tonearm._dataset.targets.binding import target_advice
+from tonearm._dataset.targets.binding import reader_of, target_advice
 from tonearm._errors import (
     RecordError,
     TonearmError,
@@ -33,10 +33,11 @@ from tonearm._errors import (
 from tonearm._files import replacing
 from tonearm._loading.epochs import EpochRunner
 from tonearm._loading.spec import LoaderSpec
-from tonearm._recipes.plan import Plan, for_showing
+from tonearm._loading.target_fields import follows_partners
+from tonearm._recipes.plan import Plan
 from tonearm._schema.class_map import MISSING
 from tonearm._storage.places import local_path
-from tonearm.targets import Paired, Target
+from tonearm.targets import Objects, Paired, Target
 
 _SIDE, _SIDE_WITH_TARGETS = 150, 260
 _SIDE_TO_REPLAY, _MAX_SIDE = 512, 2048
@@ -105,9 +106,10 @@ def preview(request: Request, sheet: Sheet) -> Preview:
 class _Drawer:
     def __init__(self, split: Split, sheet: Sheet) -> None:
         self._split, self._sheet = split, sheet
-        whole = Plan(sheet.recipe, split.image.output_range)
-        self._plan = Plan(for_showing(whole.ops), split.image.output_range)
         self._readable = ReadableTargets(split)
+        has_objects = any(isinstance(t, Objects) for t in self._readable.described.values())
+        whole = Plan(sheet.recipe, split.image.output_range, has_objects)
+        self._plan = Plan(whole.image_ops, split.image.output_range, has_objects)
         self._levels = Levels.of(split)
         self.targets = self._readable.described
         self.is_detailed = any(map(is_drawn, self.targets.values()))
@@ -163,19 +165,20 @@ class _Drawer:
 
     def _after_recipe(self, record: int, before: PartialSample) -> list[Tile]:
         """What a Loader gives for this one record, with the targets that could be read."""
-        sheet, one = self._sheet, self._split.subset([record])
+        sheet, split, plan = self._sheet, self._split, self._plan
         is_replay = sheet.records or sheet.epoch or sheet.seed
         heading = f"epoch {sheet.epoch}, seed {sheet.seed}" if is_replay else "after the recipe"
-        fields, seed = ("image", *before.values), _checks.seed(sheet.seed)
-        runner = EpochRunner(
-            LoaderSpec(one, 1, {"image": self._plan}, fields, seed=seed, threads=1)
-        )
+        names = [name for name in before.values if follows_partners(reader_of(split, name), plan)]
+        spec = LoaderSpec(split, 1, {"image": plan}, ("image", *names), threads=1)
+        # Not a subset, from which a mosaic would take its partners.
+        order, seed = (lambda epoch: [record]), _checks.seed(sheet.seed)
+        runner = EpochRunner(replace(spec, order=order, seed=seed))
         runner.set_epoch(sheet.epoch)
         batch = next(iter(runner), None)
         if batch is None or not len(batch[0]):
             return [Tile(Image.new("RGB", (1, 1), "white"), [heading, "cannot be read"])]
         image, *moved = (values[0] for values in batch)
-        values = self._unscaled_pairs(dict(zip(before.values, moved, strict=True)), before.values)
+        values = self._unscaled_pairs(dict(zip(names, moved, strict=True)), before.values)
         unscaled = self._unscaled(image, before.image)
         levels = Levels.fitting([image]) if unscaled is None else self._levels
         after = before._replace(image=image if unscaled is None else unscaled, values=values)

@@ -80,6 +80,8 @@ class Split:
     # The datasets that were joined, none of which is itself joined. `source` has their shards in
     # turn. Their images come out as `image` says, but each is stored in its own way.
     joined: tuple["Split", ...] = ()
+    # The number of the first record of each dataset that `concat` was given.
+    concatenated: tuple[int, ...] = ()
 
     def __len__(self) -> int:
         return len(self.source) if self.records is None else len(self.records)
@@ -277,6 +279,7 @@ def concat_splits(splits: Sequence[Split], classes: ClassMap | None) -> Split:
         has_jpegs=any(split.has_jpegs for split in splits),
         records=records,
         joined=tuple(part for split in splits for part in split.parts),
+        concatenated=tuple(starts),
     )
 
 

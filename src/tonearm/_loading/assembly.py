@@ -11,11 +11,11 @@ import numpy.typing as npt
 from tonearm import _native, ops
 from tonearm._dataset.split import Split
 from tonearm._dataset.targets.binding import reader_of, target_advice, target_named, targets_of
-from tonearm._dataset.targets.objects import ObjectsReader
 from tonearm._dataset.targets.reader import RowReader, TextReader
 from tonearm._errors import UsageError, option, suggestion
 from tonearm._failures import BadRecord, FailureKind, UnsupportedRecord
 from tonearm._loading.fields import (
+    CropOffsetField,
     DisplayField,
     FeatureField,
     Field,
@@ -23,16 +23,19 @@ from tonearm._loading.fields import (
     ImageField,
     IndexField,
     LabelField,
+    Needs,
+    OriginalSizeField,
     PositionField,
     RepeatField,
     SizeField,
     TransformField,
 )
 from tonearm._loading.order import Draw, EpochOrder
+from tonearm._loading.samples import Returned, SampleDicts
 from tonearm._loading.spec import LoaderSpec
-from tonearm._loading.target_fields import target_field
+from tonearm._loading.target_fields import first_objects, pasted_objects, target_field
 from tonearm._loading.views import FEATURE_PREFIX, Hooks, View
-from tonearm._recipes.special import Mix
+from tonearm._recipes.special import ALPHA_FOR_LABELS, Mix
 from tonearm.targets import Objects, Paired
 
 # In place of a view's number, in the key of a whole batch's draws.
@@ -45,9 +48,15 @@ class Assembler:
         fields = [field_named(name, spec) for name in spec.fields]
         self._fields = dict(zip(spec.fields, fields, strict=True))
         needs = [field.needs for field in self._fields.values()]
+        needed_views = {name for need in needs for name in need.views}
+        for view in needed_views:
+            if pasted := pasted_objects(spec, view):
+                # The native core pastes a view's first target, whether or not it is a field.
+                features = reader_of(spec.split, pasted).features
+                needs.insert(0, Needs(features, targets=((view, pasted),)))
         keys = dict.fromkeys(key for need in needs for key in need.features)
         self._columns = {key: column for column, key in enumerate(keys)}
-        needed_views = {name for need in needs for name in need.views}
+        self._fixed = list(dict.fromkeys(name for need in needs for name in need.fixed))
         self._targets: dict[str, list[str]] = {
             view: [] for need in needs for view in need.transforms
         }
@@ -58,8 +67,18 @@ class Assembler:
             for name in spec.plans
             if name in needed_views
         }
-        looks_at_objects = any(spec.plans[name].looks_at_objects for name in self._views)
-        self._objects_for_draws = _first_objects(spec.split) if looks_at_objects else None
+        plans = [spec.plans[name] for name in self._views]
+        self._objects_for_draws: Any = None
+        if any(plan.looks_at_objects for plan in plans):
+            self._objects_for_draws = reader_of(spec.split, first_objects(spec.split, "iou_crop"))
+        self.partner_ops = [op for plan in plans for op in plan.partner_ops]
+        functions = [function for plan in plans for function in plan.functions]
+        self._gives_samples = any(isinstance(op, ops.ApplySample) for op in functions)
+        if spec.buckets and plans and not (spec.pad or any(plan.uses_bucket for plan in plans)):
+            raise UsageError(
+                "Nothing gives the images the size of their bucket. Put cover, with no size, in "
+                'the recipe, as in "cover | normalize", or pass pad=1 to pad them to one size.'
+            )
         self._needs_display = any(need.display for need in needs)
         self.mixes = any(view.mixes for view in self._views.values())
 
@@ -78,7 +97,17 @@ class Assembler:
         return frozenset(decodes), tuple(self._columns), moved, self._objects_for_draws is None
 
     def hooks(self) -> Hooks:
-        return Hooks([function for view in self._views.values() for function in view.functions])
+        functions = [function for view in self._views.values() for function in view.functions]
+        if not self._gives_samples:
+            return Hooks(functions)
+        split = self._spec.split
+        moving = [
+            {target: reader_of(split, target) for target in self._targets.get(name, ())}
+            for name, view in self._views.items()
+            for _ in view.functions
+        ]
+        fixed = {name: None if name == "label" else reader_of(split, name) for name in self._fixed}
+        return Hooks(functions, SampleDicts(split, self._columns, moving, fixed))
 
     def job(self, cache_bytes: int | None) -> _native.Job:
         views, functions = [], 0
@@ -106,7 +135,13 @@ class Assembler:
         job.add_targets(layouts, [numbers.get(view) for view in self._views])
 
     def assemble(
-        self, native: _native.Batch, draw: Draw, order: EpochOrder, repeats: int, fills: bool
+        self,
+        native: _native.Batch,
+        draw: Draw,
+        order: EpochOrder,
+        repeats: int,
+        fills: bool,
+        returned: dict[int, Returned],
     ) -> tuple[tuple[Any, ...], list[int]]:
         """The user's batch, and the records that were left out of it.
 
@@ -114,14 +149,20 @@ class Assembler:
         """
         spec, records = self._spec, draw.records
         batch = FilledBatch(
-            native, records, order.positions(draw), self._columns, self._views, self._targets
+            native, records, order.positions(draw.places), self._columns, self._views, self._targets
         )
+        if self.partner_ops or self._gives_samples:
+            batch.pieces = native.pieces
+            batch.returned = [returned.pop(pieces.returned, None) for pieces in batch.pieces]
         parsed = {}
         rejected: dict[int, BadRecord] = {}
         for name, field in self._fields.items():
             parsed[name], problems = field.parse(batch)
             rejected.update(problems)
         bad = spec.split.source.bad_slots(native, records, rejected, spec.error_policy)
+        skipped = [int(records[slot]) for slot in bad]
+        for pieces in batch.pieces:
+            skipped += self._bad_partners(pieces)
         batch.repeats = repeats
         if bad:
             good = np.delete(np.arange(len(records)), bad)
@@ -132,14 +173,22 @@ class Assembler:
             self._require_one_size(native, buffer)
             images = native.images(buffer, view.planar)
             images = batch.images[name] = view.or_empty(
-                None if images is None else batch.kept(images)
+                None if images is None else batch.kept(images), draw.bucket
             )
             if view.mixes and len(images):
                 batch.own_share = mix_images(
                     images, view.planar, view.mixes, _mixing_key(draw, order)
                 )
         values = {name: field.build(batch, parsed[name]) for name, field in self._fields.items()}
-        return tuple([values[name] for name in spec.fields]), [int(records[slot]) for slot in bad]
+        return tuple([values[name] for name in spec.fields]), skipped
+
+    def _bad_partners(self, pieces: _native.Batch) -> list[int]:
+        """The sample has been made without them."""
+        if not pieces.failed_slots():
+            return []
+        records, spec = pieces.records(), self._spec
+        bad = spec.split.source.bad_slots(pieces, records, {}, spec.error_policy)
+        return [int(records[piece]) for piece in bad]
 
     def _require_one_size(self, batch: _native.Batch, buffer: int) -> None:
         if misfit := batch.misfit(buffer):
@@ -158,17 +207,6 @@ class Assembler:
             )
 
 
-def _first_objects(split: Split) -> ObjectsReader:
-    for name, target in targets_of(split).items():
-        if isinstance(target, Objects) and isinstance(
-            reader := reader_of(split, name), ObjectsReader
-        ):
-            return reader
-    raise UsageError(
-        f"iou_crop needs a dataset with an Objects target. {target_advice(split)}".strip()
-    )
-
-
 def _mixing_key(draw: Draw, order: EpochOrder) -> int:
     repeat = 0 if draw.occurrences is None else int(draw.occurrences[0])
     return _native.sample_key(order.seed, order.epoch, int(draw.records[0]), repeat, _MIXING_STREAM)
@@ -180,11 +218,13 @@ _FIELDS: dict[str, Callable[[LoaderSpec], Field]] = {
     "position": PositionField,
     "repeat": RepeatField,
     "display": DisplayField,
+    "original_size": OriginalSizeField,
 }
 # These describe one view, and are also asked for as "VIEW/size".
 _VIEW_FIELDS: dict[str, Callable[[LoaderSpec, str], Field]] = {
     "size": SizeField,
     "transform": TransformField,
+    "crop_offset": CropOffsetField,
 }
 
 
@@ -210,6 +250,11 @@ def field_named(name: object, spec: LoaderSpec) -> Field:
     raise UsageError(message.strip())
 
 
+def asks_for_objects(split: Split, fields: Sequence[object]) -> bool:
+    names = {str(name).rpartition("/")[2] for name in fields} - {"image", *_FIELDS, *_VIEW_FIELDS}
+    return any(isinstance(target_named(split, name), Objects) for name in names)
+
+
 def _field_of_view(spec: LoaderSpec, view: str, name: str) -> Field:
     reader = None if name in _VIEW_FIELDS else reader_of(spec.split, name)
     if not view:
@@ -227,7 +272,8 @@ def mix_images(images: npt.NDArray[Any], planar: bool, mixes: Sequence[Mix], key
     if len(images) < 2 or chance.random() >= max(mix.p for mix in mixes):
         return 1
     (mix,) = chance.choices(mixes, [mix.p for mix in mixes])
-    own = chance.betavariate(mix.alpha, mix.alpha)
+    alpha = mix.alpha or ALPHA_FOR_LABELS
+    own = chance.betavariate(alpha, alpha)
     depth = _native.Depth["bfloat16" if images.dtype == "uint16" else images.dtype.name]
     if isinstance(mix, ops.Mixup):
         _native.mix_up(images, depth, own)

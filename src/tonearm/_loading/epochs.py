@@ -13,8 +13,10 @@ from tonearm._errors import UsageError, warn
 from tonearm._loading.order import Batching, EpochOrder, Step
 from tonearm._loading.pipeline import Pipeline
 from tonearm._loading.ranks import resolve_ranks
+from tonearm._loading.sampling import Sampling
 from tonearm._loading.spec import LoaderSpec
 from tonearm._loading.views import escaped_stop
+from tonearm._records.features import Numbers
 
 VERSION = 1
 LARGEST_COUNT = 2**63 - 1
@@ -132,6 +134,7 @@ class EpochRunner:
     def __init__(self, spec: LoaderSpec) -> None:
         self.spec = spec
         self.pipeline = Pipeline(spec)
+        self._sampling = Sampling(spec, self.pipeline.partner_ops)
         if spec.cache == "disk":
             spec.split.source.mirror(spec.cache_bytes)
         self._latest_order: EpochOrder | None = None
@@ -165,20 +168,28 @@ class EpochRunner:
 
     def order_of(self, epoch: int) -> EpochOrder:
         spec, latest = self.spec, self._latest_order
-        if latest is None or (latest.epoch, latest.seed) != (epoch, spec.seed):
+        step_size = self.batching.step_size if spec.buckets else None
+        wanted = epoch, spec.seed, step_size
+        if latest is None or (latest.epoch, latest.seed, latest.step_size) != wanted:
             positions = None
             if spec.order is not None:
                 try:
                     positions = _checks.positions("order", spec.order(epoch), len(spec.split))
                 except StopIteration as error:
                     raise escaped_stop("order", error) from error
-            latest = EpochOrder(spec.split, positions, spec.shuffle, spec.seed, epoch)
+            latest = EpochOrder(spec, self._sampling, epoch, positions, step_size)
         self._latest_order = latest
         return latest
 
     def __len__(self) -> int:
-        count = len(self.order_of(self._position[0]) if self.spec.order else self.spec.split)
-        return self.batching.step_count(count)
+        spec = self.spec
+        if spec.order or spec.buckets:
+            return self.order_of(self._position[0]).step_count(self.batching)
+        return self.batching.step_count(spec.epoch_length or len(spec.split))
+
+    def record_count(self) -> int:
+        """In a full epoch, for all ranks together."""
+        return len(self.order_of(self._position[0]))
 
     def set_epoch(self, epoch: int) -> None:
         self.move_to(self._next_start if self._next_start[0] == epoch else (epoch, 0))
@@ -196,8 +207,9 @@ class EpochRunner:
             order = self.order_of(saved.epoch)
             if saved.order != order.checksum:
                 raise UsageError(
-                    f"The state was saved with another order for epoch {saved.epoch}. "
-                    "Pass the same order function, and make it depend on the epoch alone."
+                    f"The state was saved with another order for epoch {saved.epoch}. Pass the "
+                    "same mix, epoch_length and buckets, and with buckets, the same batch_size × "
+                    "world_size. An order function must be the same, and depend on the epoch alone."
                 )
             _checks.whole_number("The state's delivered", saved.delivered, 0, len(order))
         self.spec = replace(self.spec, seed=_checks.seed(saved.seed))
@@ -210,8 +222,7 @@ class EpochRunner:
         self.pipeline.skipped = dict(other.pipeline.skipped)
         self.timer = other.timer
         self._position, self._next_start = other.position, other.next_start
-        ours, theirs = ((s.shuffle, s.seed, s.order) for s in (self.spec, other.spec))
-        if ours != theirs:
+        if _what_orders(self.spec) != _what_orders(other.spec):
             # A place within one order means nothing in another.
             self.move_to((other.next_start[0], 0))
 
@@ -222,16 +233,18 @@ class EpochRunner:
         timer = self.timer = WaitTimer()
         with timer:
             order = self.order_of(epoch)
-            if delivered and not batching.step_count(len(order) - delivered):
+            if delivered and not order.step_count(batching, delivered):
                 # With larger batches than the saved run had, only the dropped end may be left.
                 epoch, delivered = epoch + 1, 0
                 order = self.order_of(epoch)
         timer.epoch = epoch
-        self._require_fit(batching, len(order) - delivered)
+        self._require_fit(batching, order.stretches(delivered))
         self.move_to((epoch, delivered))
         self._next_start = epoch + 1, 0
-        if len(order) and not batching.step_count(len(order)):
-            warn(f"drop_last leaves no batch, since the epoch has only {len(order):,} records.")
+        if len(order) and not order.step_count(batching):
+            holder = "largest bucket" if self.spec.buckets else "epoch"
+            most = order.stretches().max()
+            warn(f"drop_last leaves no batch, since the {holder} has only {most:,} records.")
 
         with (
             closing(self.pipeline.batches(order, batching, delivered, len(order))) as batches,
@@ -240,16 +253,17 @@ class EpochRunner:
             # No local holds a batch, so its memory is free as soon as the user drops it.
             yield from iter(partial(self._deliver_next, epoch, batches, timer, progress), None)
 
-    def _require_fit(self, batching: Batching, records: int) -> None:
+    def _require_fit(self, batching: Batching, stretches: Numbers) -> None:
         """So that a sharded epoch does not fail only at its end."""
         spec = self.spec
         if not spec.framework.is_sharded:
             return
         spec.framework.require_world_size(batching.world_size)
         shards = spec.framework.batch_multiple * batching.world_size
-        if records % shards and not (spec.even or spec.drop_last):
+        if len(uneven := stretches[stretches % shards > 0]) and not (spec.even or spec.drop_last):
+            records = "A bucket's last" if spec.buckets else "The epoch's"
             raise UsageError(
-                f"The epoch's {records:,} records cannot be divided among {shards} devices. Pass "
+                f"{records} {uneven[0]:,} records cannot be divided among {shards} devices. Pass "
                 "even=True to fill the last batch with repeats, or drop_last=True."
             )
 
@@ -272,6 +286,12 @@ class EpochRunner:
 
     def move_to(self, position: tuple[int, int]) -> None:
         self._position = self._next_start = position
+
+
+def _what_orders(spec: LoaderSpec) -> tuple[object, ...]:
+    exif = any(plan.decode.exif for plan in spec.plans.values())
+    grouping = spec.buckets and (spec.buckets, spec.batch_size, spec.world_size, exif)
+    return spec.shuffle, spec.seed, spec.order, spec.mix, spec.epoch_length, grouping
 
 
 class AccelerateProgress:

@@ -12,8 +12,10 @@ import numpy.typing as npt
 from tonearm import _native
 from tonearm._errors import SchemaError, UsageError, counted
 from tonearm._failures import BadRecord, FailureKind, UnsupportedRecord
+from tonearm._loading.samples import Joined, Returned, cannot_follow
 from tonearm._loading.spec import LoaderSpec
 from tonearm._loading.views import View
+from tonearm._recipes.plan import PartnerOp
 from tonearm._records.features import Numbers, Values
 from tonearm._schema.class_map import MISSING
 
@@ -31,6 +33,8 @@ class Needs:
     # The views whose transforms are wanted, and the (view, target) pairs that must be moved.
     transforms: tuple[str, ...] = ()
     targets: tuple[tuple[str, str], ...] = ()
+    # The label, or a target that does not move, for ApplySample to give its function.
+    fixed: tuple[str, ...] = ()
 
 
 @dataclass
@@ -45,6 +49,10 @@ class FilledBatch:
     views: Mapping[str, View]
     # The targets that each traced view has moved, in the native job's order.
     targets: Mapping[str, Sequence[str]]
+    # Where the recipe has partners or ApplySample: by slot, the records that the sample is made of,
+    # and what functions returned for it.
+    pieces: Sequence[_native.Batch] = ()
+    returned: Sequence[Returned | None] = ()
     # The rest is known only once the bad records are, and so not in `Field.parse`.
     kept_slots: Numbers | None = None
     # How many rows, at the end of those that are kept, only fill the batch up.
@@ -63,6 +71,16 @@ class FilledBatch:
 
     def moved(self, view: str, target: str) -> list[Any]:
         return self.native.moved(self.buffer_of(view), self.targets[view].index(target))
+
+    def joined(self, view: str, target: str) -> list[Joined | None]:
+        return self.native.joined(self.buffer_of(view), self.targets[view].index(target))
+
+    def as_returned(self, name: str, values: Any) -> Any:
+        """The value of each slot, with what a function returned in place of what is stored."""
+        for slot, returned in enumerate(self.returned):
+            if returned:
+                values[slot] = returned.values[name]
+        return values
 
     def sizes(self, view: str) -> Any:
         """The height and width of each image that is kept, before any padding of the batch."""
@@ -133,7 +151,9 @@ class LabelField(Field):
     def __init__(self, spec: LoaderSpec) -> None:
         super().__init__(spec)
         spec.split.require_label()
-        self.needs = Needs(features=spec.split.labels.keys)
+        if spec.split.label and (joining := _partner_ops(spec)):
+            raise cannot_follow(joining[0], "label")
+        self.needs = Needs(features=spec.split.labels.keys, fixed=("label",))
         self._width = spec.split.num_classes if spec.one_hot or _is_mixed(spec) else None
         if self._width == 0:
             raise UsageError(
@@ -145,7 +165,7 @@ class LabelField(Field):
         return Parsed(*self.spec.split.labels.in_batch(batch.native, batch.columns, batch.records))
 
     def build(self, batch: FilledBatch, parsed: Numbers) -> Any:
-        labels = batch.kept(parsed)
+        labels = batch.kept(batch.as_returned("label", parsed))
         if self._width is not None:
             labels = self._one_hot(labels, self._width, batch.own_share)
         return self.spec.framework.array(labels)
@@ -167,6 +187,10 @@ class LabelField(Field):
         if own_share != 1:
             encoded[len(labels) - 1 - rows, labels[rows]] += 1 - own_share
         return encoded
+
+
+def _partner_ops(spec: LoaderSpec) -> list[PartnerOp]:
+    return [op for plan in spec.plans.values() for op in plan.partner_ops]
 
 
 def _is_mixed(spec: LoaderSpec) -> bool:
@@ -211,26 +235,49 @@ class SizeField(Field):
         return self.spec.framework.array(batch.sizes(self._view))
 
 
+class OriginalSizeField(Field):
+    """The height and width of each image as it was decoded, before any op."""
+
+    def __init__(self, spec: LoaderSpec) -> None:
+        super().__init__(spec)
+        made = [name for name in spec.plans if name in spec.fields]
+        self.needs = Needs(views=(next(iter(made or spec.plans)),))
+
+    def build(self, batch: FilledBatch, parsed: None) -> Any:
+        return self.spec.framework.array(batch.kept(batch.native.original_sizes()))
+
+
 class TransformField(Field):
     """The matrix from each image's stored coordinates to its output coordinates."""
 
+    name = "transform"
+
     def __init__(self, spec: LoaderSpec, view: str) -> None:
         super().__init__(spec)
-        require_traceable(spec, view, "transform")
-        self._view = view
+        plan = spec.plans[view]
+        if plan.partner_ops:
+            raise cannot_follow(plan.partner_ops[0], self.name)
+        if plan.functions:
+            raise UsageError(
+                f"{plan.functions[0]} may move the pixels, and {self.name!r} cannot follow it. Use "
+                "tonearm's own ops, or apply your function to the batch."
+            )
+        self.view = view
         self.needs = Needs(views=(view,), transforms=(view,))
 
     def build(self, batch: FilledBatch, parsed: None) -> Any:
-        transforms = batch.native.transforms(batch.buffer_of(self._view))
+        transforms = batch.native.transforms(batch.buffer_of(self.view))
         return self.spec.framework.array(batch.kept(transforms))
 
 
-def require_traceable(spec: LoaderSpec, view: str, field: str) -> None:
-    if functions := spec.plans[view].functions:
-        raise UsageError(
-            f"{functions[0]} may move the pixels, and {field!r} cannot follow it. Use tonearm's "
-            "own ops, or apply your function to the batch."
-        )
+class CropOffsetField(TransformField):
+    """The top and left of each output in its whole image, as the recipe scaled and flipped it."""
+
+    name = "crop_offset"
+
+    def build(self, batch: FilledBatch, parsed: None) -> Any:
+        offsets = batch.native.crop_offsets(batch.buffer_of(self.view))
+        return self.spec.framework.array(batch.kept(offsets))
 
 
 # After a feature's key, this asks for a list in every batch.

@@ -5,18 +5,26 @@ import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
-from tonearm import _checks
+from tonearm import _checks, ops
 from tonearm._dataset.dataset import Dataset, split_of
 from tonearm._errors import UsageError, suggestion
 from tonearm._limits import limits
+from tonearm._loading.assembly import asks_for_objects
 from tonearm._loading.epochs import LARGEST_COUNT, EpochRunner, LoaderStats
 from tonearm._loading.frameworks import choose_framework
 from tonearm._loading.ranks import check_ranks
-from tonearm._loading.spec import LoaderSpec, Shuffle, checked_cache_bytes
+from tonearm._loading.spec import (
+    MAX_EPOCH_LENGTH,
+    LoaderSpec,
+    Shuffle,
+    checked_buckets,
+    checked_cache_bytes,
+    checked_mix,
+)
 from tonearm._loading.views import plans_of
 from tonearm._recipes.op import LONGEST_SIDE
 from tonearm._recipes.plan import Plan
-from tonearm._recipes.text import Recipe
+from tonearm._recipes.text import Recipe, to_ops
 from tonearm._schema.options import checked_on_error
 
 _USUAL_FIELDS = ("image", "label")
@@ -36,8 +44,8 @@ class Loader:
         seed: The random seed for the order and for every random op.
         drop_last: Whether to leave out the last batch if it is not full.
         fields: What each batch tuple holds. Choose from "image", "label", "index", "position",
-            "repeat", "display", "size", "transform", "boxes", "feature:KEY" and the names of the
-            dataset's targets.
+            "repeat", "display", "size", "original_size", "crop_offset", "transform", "boxes",
+            "feature:KEY" and the names of the dataset's targets.
         one_hot: Whether labels come as one-hot float32 rows of length `dataset.num_classes`.
         framework: The kind of array. "numpy" and "jax" give N×H×W×C images, and "torch" gives
             N×C×H×W in channels-last memory.
@@ -62,6 +70,12 @@ class Loader:
             rather than as a dict for each image.
         even: Whether to repeat a few records at the end of an epoch, so that all ranks get batches
             of the same size. The "repeat" field is true for those records.
+        buckets: A list of (height, width). Each record goes to the one that is nearest in aspect
+            ratio, and each batch comes from one of them. The recipe's `cover` takes that size.
+        mix: For a dataset from `concat`, the weight of each part. An epoch takes each part's share,
+            and a part is used up before any of its records comes again.
+        epoch_length: The number of records in an epoch, for all ranks together. Each epoch goes on
+            where the last one stopped. By default it is the dataset's length.
     """
 
     __module__ = "tonearm"
@@ -90,6 +104,9 @@ class Loader:
         pad: int | None = None,
         max_objects: int | None = None,
         even: bool = False,
+        buckets: Iterable[tuple[int, int]] | None = None,
+        mix: Iterable[float] | None = None,
+        epoch_length: int | None = None,
     ) -> None:
         given = dict(locals())
         if not isinstance(dataset, Dataset):
@@ -97,9 +114,14 @@ class Loader:
         if order is not None and not callable(order):
             raise UsageError("order must be a function that takes the epoch and gives positions.")
         check_ranks(rank, world_size)
-        plans = plans_of(recipe, split_of(dataset).image)
+        split = split_of(dataset)
+        # Only mixup asks, and finding the targets of other datasets would take time for nothing.
+        recipes = recipe.values() if isinstance(recipe, Mapping) else [recipe]
+        has_mixup = any(isinstance(op, ops.Mixup) for one in recipes for op in to_ops(one))
+        for_objects = has_mixup and asks_for_objects(split, _checked_fields(fields))
+        plans = plans_of(recipe, split.image, for_objects)
         spec = LoaderSpec(
-            split_of(dataset),
+            split,
             _checks.whole_number("batch_size", batch_size, 1),
             plans,
             (*plans, "label") if fields is _USUAL_FIELDS else _checked_fields(fields),
@@ -121,6 +143,11 @@ class Loader:
             if max_objects is None
             else _checks.whole_number("max_objects", max_objects, 1, limits().objects),
             even=_checks.switch("even", even),
+            buckets=checked_buckets(buckets),
+            mix=checked_mix(mix),
+            epoch_length=None
+            if epoch_length is None
+            else _checks.whole_number("epoch_length", epoch_length, 1, MAX_EPOCH_LENGTH),
         )
         self._dataset = dataset
         self._runner = EpochRunner(spec)
@@ -128,6 +155,7 @@ class Loader:
         self._given_arguments: dict[str, Any] = {name: given[name] for name in _argument_names()}
         self._given_arguments["recipe"] = _as_recipe(plans, isinstance(recipe, Mapping))
         self._given_arguments["fields"] = None if fields is _USUAL_FIELDS else spec.fields
+        self._given_arguments |= {"buckets": spec.buckets, "mix": spec.mix}
 
     def __copy__(self) -> "Loader":
         """With a position of its own."""
@@ -176,6 +204,11 @@ class Loader:
         return self._runner.spec.batch_size
 
     @property
+    def sampler(self) -> "Sampler":
+        """For scripts that call `loader.sampler.set_epoch(n)`, which is the same as `set_epoch`."""
+        return Sampler(self)
+
+    @property
     def recipe(self) -> str:
         """The recipe as text, with its presets expanded. Several views get a line each."""
         return self._runner.spec.recipe
@@ -212,6 +245,21 @@ class Loader:
 
     def __iter__(self) -> Iterator[tuple[Any, ...]]:
         return iter(self._runner)
+
+
+class Sampler:
+    """What training scripts use of PyTorch's DistributedSampler."""
+
+    def __init__(self, loader: Loader) -> None:
+        self._loader = loader
+
+    def set_epoch(self, epoch: int) -> None:
+        self._loader.set_epoch(epoch)
+
+    def __len__(self) -> int:
+        """The number of an epoch's records for each rank, rounded up."""
+        runner = runner_of(self._loader)
+        return -(-runner.record_count() // runner.batching.world_size)
 
 
 def _as_recipe(plans: Mapping[str, Plan], has_views: bool) -> Recipe | Mapping[str, Recipe]:

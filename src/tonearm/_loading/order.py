@@ -1,108 +1,21 @@
 """Which records an epoch holds, in what order, and how that is cut into steps and shares."""
 
 import hashlib
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+import numpy.typing as npt
 
 from tonearm import _native
-from tonearm._dataset.split import Split
-from tonearm._loading.spec import Shuffle
+from tonearm._loading.sampling import Sampling
+from tonearm._loading.spec import LoaderSpec
 from tonearm._records.features import Numbers
 
 # Saved state depends on this.
 _BLOCK_BYTES = 2 << 20
-
-
-class Draw(NamedTuple):
-    # In the list of records, before it is shuffled.
-    places: Numbers
-    records: Numbers
-    # Which occurrence of its record each one is, if any repeats.
-    occurrences: Numbers | None
-
-
-class EpochOrder:
-    """A pure function of its arguments. `positions` is what the user's `order` gave."""
-
-    def __init__(
-        self, split: Split, positions: Numbers | None, shuffle: Shuffle, seed: int, epoch: int
-    ) -> None:
-        self.seed = seed
-        self.epoch = epoch
-        self.shuffle = shuffle
-        self._listed = split.records if positions is None else split.records_at(positions)
-        self._positions = positions
-        if shuffle == "blocks" and self._listed is not None:
-            by_record = np.argsort(self._listed, kind="stable")
-            self._listed = self._listed[by_record]
-            self._positions = by_record if positions is None else positions[by_record]
-        self._count = len(split) if positions is None else len(positions)
-        self._occurrences = None if self._listed is None else _occurrences(self._listed)
-        self.checksum = None
-        if positions is not None:
-            self.checksum = hashlib.blake2b(positions.data, digest_size=8).hexdigest()
-        source = split.source
-        # Odd, so that the lanes of a set with a round size do not all change blocks together.
-        self.block_length = _BLOCK_BYTES * len(source) // max(source.nbytes, 1) | 1
-
-    def __len__(self) -> int:
-        return self._count
-
-    def share(self, begin: int, end: int, start: int, stop: int) -> Draw:
-        """One rank's part [start, stop) of a step that covers [begin, end) of the order.
-
-        Whatever lies past `end` is repeats, for which the order begins again.
-        """
-        places = self._places(begin, end, min(start, end), min(stop, end))
-        if stop > end:
-            turns = np.arange(max(start, end) - end, stop - end) % self._count
-            places = np.concatenate([places, self._first_places(int(turns.max()) + 1)[turns]])
-        repeats = self._occurrences
-        return Draw(places, self._records(places), None if repeats is None else repeats[places])
-
-    def positions(self, draw: Draw) -> Numbers:
-        """Where each of the draw's records is in the split."""
-        return draw.places if self._positions is None else self._positions[draw.places]
-
-    def _first_places(self, count: int) -> Numbers:
-        return self._places(0, count, 0, count)
-
-    def _places(self, begin: int, end: int, start: int, stop: int) -> Numbers:
-        if self.shuffle == "blocks":
-            turns = np.arange(begin, end, dtype=np.int64)
-            if stop - start < end - begin:
-                # By lanes, so that each rank fetches only its own share of the blocks.
-                lanes = np.take(_native.LANE_OF, turns % len(_native.LANE_OF))
-                turns = np.sort(
-                    turns[np.argsort(lanes, kind="stable")[start - begin : stop - begin]]
-                )
-            block = self.block_length
-            return _native.block_shuffled(self._count, block, self.seed, self.epoch, turns)
-        if self.shuffle:
-            return _native.shuffled(self._count, self.seed, self.epoch, start, stop)
-        return np.arange(start, stop, dtype=np.int64)
-
-    def block(self, number: int) -> Numbers:
-        """The records whose places, divided by `block_length`, give `number`."""
-        start = number * self.block_length
-        return self._records(np.arange(start, min(start + self.block_length, self._count)))
-
-    def _records(self, places: Numbers) -> Numbers:
-        return places if self._listed is None else self._listed[places]
-
-
-def _occurrences(records: Numbers) -> Numbers | None:
-    by_record = np.argsort(records, kind="stable")
-    in_order = records[by_record]
-    earlier = np.arange(len(records)) - np.searchsorted(in_order, in_order)
-    if not earlier.any():
-        return None
-    occurrences = np.empty_like(records)
-    occurrences[by_record] = earlier
-    return occurrences
 
 
 class Step(NamedTuple):
@@ -139,7 +52,6 @@ class Batching:
         return full + (rest > 0 and not self.drop_last)
 
     def steps(self, begin: int, end: int) -> Iterator[Step]:
-        """Each step takes the order's next stretch, so one number says how far all have got."""
         return self._even_steps(begin, end) if self.even_multiple else self._exact_steps(begin, end)
 
     def _even_steps(self, begin: int, end: int) -> Iterator[Step]:
@@ -164,3 +76,183 @@ class Batching:
             stop = start + share + (self.rank < extra)
             yield Step(begin, reached, start, stop, number == count - 1)
             begin = reached
+
+
+class Draw(NamedTuple):
+    # In the list of records, before it is shuffled.
+    places: Numbers
+    records: Numbers
+    # Which occurrence of its record each one is, if any repeats.
+    occurrences: Numbers | None
+    # As `Sampling.partners` gives them.
+    partners: Numbers | None = None
+    bucket: tuple[int, int] | None = None
+
+
+class EpochOrder:
+    """A pure function of its arguments. `positions` is what the user's `order` gave.
+
+    It depends on `step_size`, the batch size of all ranks together, only where there are buckets.
+    """
+
+    def __init__(
+        self,
+        spec: LoaderSpec,
+        sampling: Sampling,
+        epoch: int,
+        positions: Numbers | None,
+        step_size: int | None,
+    ) -> None:
+        split, buckets = spec.split, sampling.buckets
+        mix = sampling.mix if positions is None else None
+        self.seed, self.epoch, self.step_size = spec.seed, epoch, step_size
+        # Buckets and mixes would pull the blocks apart in any case.
+        self.shuffle = bool(spec.shuffle) if mix or buckets else spec.shuffle
+        self.is_scattered = spec.is_scattered
+        self._sampling = sampling
+        self._count = mix.length if mix else len(split if positions is None else positions)
+        self._parts = mix.parts_in(epoch) if mix else None
+
+        identity: list[bytes | memoryview] = [] if positions is None else [positions.data]
+        identity += [mix.identity] if mix else []
+        identity += [buckets.identity, str(step_size).encode()] if buckets else []
+        self.checksum = None
+        if identity:
+            self.checksum = hashlib.blake2b(b"".join(identity), digest_size=8).hexdigest()
+
+        self._positions = positions = mix.positions if mix else positions
+        self._listed = split.records if positions is None else split.records_at(positions)
+        if self.shuffle == "blocks" and self._listed is not None:
+            by_record = np.argsort(self._listed, kind="stable")
+            self._listed = self._listed[by_record]
+            self._positions = by_record if positions is None else positions[by_record]
+        self._occurrences = None if self._listed is None else _occurrences(self._listed)
+        source = split.source
+        # Odd, so that the lanes of a set with a round size do not all change blocks together.
+        self.block_length = _BLOCK_BYTES * len(source) // max(source.nbytes, 1) | 1
+
+        # With buckets: the whole order, and where each stretch of one bucket's records begins.
+        self._grouped: tuple[Numbers, Numbers | None] | None = None
+        self._bounds = np.array([0, self._count])
+        if buckets and step_size and self._count:
+            places, passes = self._stretch(0, self._count)
+            numbers = buckets.numbers[self.positions(places)]
+            turns, self._bounds = _grouped(numbers, step_size, bool(self.shuffle))
+            self._grouped = places[turns], None if passes is None else passes[turns]
+
+    def __len__(self) -> int:
+        return self._count
+
+    def stretches(self, begin: int = 0) -> Numbers:
+        """The lengths of what is left from `begin` on. No step reaches from one into the next."""
+        lengths: Numbers = np.diff(np.maximum(self._bounds, begin))
+        return lengths
+
+    def step_count(self, batching: Batching, begin: int = 0) -> int:
+        full, rest = np.divmod(self.stretches(begin), batching.step_size)
+        return int(full.sum() + (0 if batching.drop_last else np.count_nonzero(rest)))
+
+    def steps(self, batching: Batching, begin: int, end: int) -> Iterator[Step]:
+        """Each takes the order's next records, so one number says how far all ranks have got."""
+        if self._grouped is None:
+            return batching.steps(begin, end)
+        bounds = np.unique(self._bounds.clip(begin, end)).tolist()
+        steps = itertools.chain.from_iterable(map(batching.steps, bounds, bounds[1:]))
+        following = itertools.pairwise(itertools.chain(steps, [None]))
+        return (step._replace(last=after is None) for step, after in following if step)
+
+    def share(self, step: Step) -> Draw:
+        """This rank's records in a step."""
+        begin, end, start, stop = step[:4]
+        places, passes = self._share(begin, end, min(start, end), min(stop, end))
+        if stop > end:
+            # For repeats the order begins again, or with buckets, the step does.
+            first, count = (0, self._count) if self._grouped is None else (begin, end - begin)
+            turns = np.arange(max(start, end) - end, stop - end) % count
+            more, more_passes = self._stretch(first, first + int(turns.max()) + 1)
+            places = np.concatenate([places, more[turns]])
+            if passes is not None and more_passes is not None:
+                passes = np.concatenate([passes, more_passes[turns]])
+        occurrences = passes
+        if (repeats := self._occurrences) is not None:
+            occurrences = repeats[places] + (0 if passes is None else passes * len(repeats))
+        sampling, records, partners, bucket = self._sampling, self._records(places), None, None
+        if sampling.partner_ops:
+            partners = sampling.partners(self.seed, self.epoch, records, occurrences)
+        if sampling.buckets and self._grouped:
+            position = self.positions(self._grouped[0][begin])
+            bucket = sampling.buckets.sizes[sampling.buckets.numbers[position]]
+        return Draw(places, records, occurrences, partners, bucket)
+
+    def positions(self, places: Numbers) -> Numbers:
+        """Where each of these is in the split."""
+        return places if self._positions is None else self._positions[places]
+
+    def _stretch(self, start: int, stop: int) -> tuple[Numbers, Numbers | None]:
+        return self._share(start, stop, start, stop)
+
+    def _share(self, begin: int, end: int, start: int, stop: int) -> tuple[Numbers, Numbers | None]:
+        """Places, and in a mix, how often each has come before in this epoch."""
+        if self._grouped:
+            places, passes = self._grouped
+            return places[start:stop].copy(), None if passes is None else passes[start:stop]
+        if self._parts:
+            return _native.mixed(
+                self._parts, bool(self.shuffle), self.seed, self.epoch, start, stop
+            )
+        if self.shuffle == "blocks":
+            turns = np.arange(begin, end, dtype=np.int64)
+            if stop - start < end - begin:
+                # By lanes, so that each rank fetches only its own share of the blocks.
+                lanes = np.take(_native.LANE_OF, turns % len(_native.LANE_OF))
+                turns = np.sort(
+                    turns[np.argsort(lanes, kind="stable")[start - begin : stop - begin]]
+                )
+            block = self.block_length
+            return _native.block_shuffled(self._count, block, self.seed, self.epoch, turns), None
+        if self.shuffle:
+            return _native.shuffled(self._count, self.seed, self.epoch, start, stop), None
+        return np.arange(start, stop, dtype=np.int64), None
+
+    def block(self, number: int) -> Numbers:
+        """The records whose places, divided by `block_length`, give `number`."""
+        start = number * self.block_length
+        return self._records(np.arange(start, min(start + self.block_length, self._count)))
+
+    def _records(self, places: Numbers) -> Numbers:
+        return places if self._listed is None else self._listed[places]
+
+
+def _grouped(
+    buckets: npt.NDArray[np.uint16], step_size: int, is_shuffled: bool
+) -> tuple[Numbers, Numbers]:
+    """An order's turns, gathered into stretches of one bucket each, and the stretches' bounds.
+
+    A stretch is a step. A bucket's last one also takes what is left over, so that ranks can share
+    that as they do the end of an epoch, and the order is the same for any number of ranks.
+    """
+    by_bucket = np.argsort(buckets, kind="stable")
+    ends = np.unique([0, *np.cumsum(np.bincount(buckets))]).tolist()
+    starts = np.concatenate(
+        [
+            np.arange(first, max(end - step_size, first) + 1, step_size)
+            for first, end in itertools.pairwise(ends)
+        ]
+    )
+    lengths = np.diff(starts, append=len(buckets))
+    # By their first records, the rare buckets would all come early in every shuffled epoch.
+    in_turn = np.argsort(by_bucket[starts + lengths // 2 * is_shuffled])
+    bounds = np.concatenate([[0], np.cumsum(lengths[in_turn])])
+    shifts = np.repeat(starts[in_turn] - bounds[:-1], lengths[in_turn])
+    return by_bucket[shifts + np.arange(len(buckets))], bounds
+
+
+def _occurrences(records: Numbers) -> Numbers | None:
+    by_record = np.argsort(records, kind="stable")
+    in_order = records[by_record]
+    earlier = np.arange(len(records)) - np.searchsorted(in_order, in_order)
+    if not earlier.any():
+        return None
+    occurrences = np.empty_like(records)
+    occurrences[by_record] = earlier
+    return occurrences

@@ -12,6 +12,7 @@ from tonearm._loading.assembly import Assembler
 from tonearm._loading.order import Batching, EpochOrder, Step
 from tonearm._loading.ranks import share_of_cpus
 from tonearm._loading.read_ahead import OneAhead, Prefetcher, ReadAhead, needs_prefetcher
+from tonearm._loading.samples import Returned
 from tonearm._loading.spec import LoaderSpec
 from tonearm._loading.views import FunctionError, WeakHooks
 
@@ -30,6 +31,7 @@ class Pipeline:
         self._spec = spec
         self._source = spec.split.source
         self._assembler = Assembler(spec)
+        self.partner_ops = self._assembler.partner_ops
         self._memory_budget = None
         if spec.cache == "memory":
             given = spec.cache_bytes
@@ -72,12 +74,12 @@ class Pipeline:
             prefetcher = partial(Prefetcher, self._source, order, batching.world_size, job)
         elif self._memory_budget is None:
             resident = self._source.begin_epoch()
-        steps, hooks = batching.steps(begin, end), self._assembler.hooks()
+        steps, hooks = order.steps(batching, begin, end), self._assembler.hooks()
         self._spec.framework.begin()
         ahead = ReadAhead(
             job, WeakHooks(hooks), self.threads, order, steps, prefetcher, self._note_wait, resident
         )
-        make = partial(self._make_next, ahead, order, batching)
+        make = partial(self._make_next, ahead, order, batching, hooks.returned)
         try:
             # No local holds a batch, so its memory is free as soon as the user drops it.
             if self._spec.framework.is_remote_device or self._assembler.mixes:
@@ -101,14 +103,18 @@ class Pipeline:
     def _note_wait(self, seconds: float) -> None:
         self._seconds_starved += seconds
 
-    def _make_next(self, ahead: ReadAhead, order: EpochOrder, batching: Batching) -> _Made | None:
+    def _make_next(
+        self, ahead: ReadAhead, order: EpochOrder, batching: Batching, returned: dict[int, Returned]
+    ) -> _Made | None:
         if not ahead:
             return None
         step, draw, batch = ahead.take()
         # One rank on one device has nothing to stay even with.
         fills = batching.even_multiple * batching.world_size > 1
         with self._spec.framework.sending() as sent:
-            values, skipped = self._assembler.assemble(batch, draw, order, step.repeats, fills)
+            values, skipped = self._assembler.assemble(
+                batch, draw, order, step.repeats, fills, returned
+            )
             return _Made(step, values, skipped, sent)
 
     def _received(self, made: _Made) -> tuple[Step, tuple[Any, ...]]:

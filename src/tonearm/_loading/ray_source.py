@@ -13,6 +13,7 @@ from tonearm._errors import UsageError
 from tonearm._loading.epochs import EpochRunner
 from tonearm._loading.frameworks import NumPy
 from tonearm._loading.loader import Loader, runner_of
+from tonearm._loading.order import Step
 from tonearm._ray import import_ray
 
 
@@ -40,9 +41,8 @@ def to_ray(loader: Loader, epoch: int = 0, *, tasks: int | None = None) -> Any:
     tasks = None if tasks is None else _checks.whole_number("tasks", tasks, 1)
     # Each task has one CPU, and Ray shares the rows among any ranks itself.
     alone = EpochRunner(replace(spec, threads=1, rank=0, world_size=1))
-    count = len(alone.order_of(epoch))
-    batches = alone.batching.step_count(count)
-    count = min(count, batches * loader.batch_size)
+    order = alone.order_of(epoch)
+    steps = list(order.steps(alone.batching, 0, len(order)))
     shared = ray.put(alone)
 
     class Tonearm(Datasource):  # type: ignore[misc,unused-ignore]
@@ -50,23 +50,29 @@ def to_ray(loader: Loader, epoch: int = 0, *, tasks: int | None = None) -> Any:
             return None
 
         def get_read_tasks(self, parallelism: int, *_: Any, **__: Any) -> list[Any]:
-            parts = max(min(parallelism, batches), 1)
-            cuts = [min(batches * n // parts * loader.batch_size, count) for n in range(parts + 1)]
+            parts = max(min(parallelism, len(steps)), 1)
+            cuts = [len(steps) * n // parts for n in range(parts + 1)]
             return [
                 ReadTask(
-                    partial(_read, shared, epoch, begin, end),
+                    partial(
+                        _read, shared, epoch, *((own[0].begin, own[-1].reached) if own else (0, 0))
+                    ),
                     # Ray would report this count without reading, so it must be sure.
                     BlockMetadata(
-                        num_rows=None if spec.error_policy.skips else end - begin,
+                        num_rows=None if spec.error_policy.skips else _rows_in(own),
                         size_bytes=None,
                         input_files=None,
                         exec_stats=None,
                     ),
                 )
-                for begin, end in pairwise(cuts)
+                for own in (steps[first:end] for first, end in pairwise(cuts))
             ]
 
     return read_datasource(Tonearm(), override_num_blocks=tasks)
+
+
+def _rows_in(steps: list[Step]) -> int:
+    return sum(step.reached - step.begin for step in steps)
 
 
 def _read(shared: Any, epoch: int, begin: int, end: int) -> Iterator[Any]:

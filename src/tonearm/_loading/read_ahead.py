@@ -52,7 +52,7 @@ class BatchReads:
 
 
 def needs_prefetcher(source: Source, order: EpochOrder) -> bool:
-    return not source.is_local or order.shuffle == "blocks"
+    return not source.is_local or (order.shuffle == "blocks" and not order.is_scattered)
 
 
 class Prefetcher:
@@ -64,7 +64,7 @@ class Prefetcher:
         self._order = order
         # In order, ranks would each fetch the others' records too. A stream has to anyway.
         in_long_reads = order.shuffle is False and (world_size == 1 or source.is_streamed)
-        self._by_blocks = order.shuffle == "blocks" or in_long_reads
+        self._by_blocks = (order.shuffle == "blocks" or in_long_reads) and not order.is_scattered
         # A block for each of this rank's lanes, and for lanes that it shares with its neighbours.
         lanes = len(_native.LANE_OF) // world_size if order.shuffle else 0
         self._max_blocks = lanes + lanes // 4 + 8 if order.shuffle else 2
@@ -72,9 +72,11 @@ class Prefetcher:
 
     def request(self, draw: Draw) -> BatchReads:
         if not self._by_blocks:
-            read = self._fetcher.request(
-                self._uncached(draw.records), scattered=self._order.shuffle is True
-            )
+            records = draw.records
+            if draw.partners is not None:
+                records = np.concatenate([records, draw.partners[draw.partners >= 0]])
+            scattered = self._order.is_scattered
+            read = self._fetcher.request(self._uncached(records), scattered=scattered)
             return BatchReads([read.frames], np.zeros_like(draw.records), [read])
         distinct, holders = np.unique(draw.places // self._order.block_length, return_inverse=True)
         numbers, blocks, reads = distinct.tolist(), self._blocks, []
@@ -201,8 +203,8 @@ class ReadAhead:
                 fetched = reads.wait()
                 self._note_wait(time.perf_counter() - began)
                 self._bytes_waiting -= reads.new_bytes
-            _, records, occurrences = upcoming.draw
-            pool.submit(records, self._order.seed, self._order.epoch, occurrences, fetched)
+            (_, records, occurrences, partners, bucket), order = upcoming.draw, self._order
+            pool.submit(records, order.seed, order.epoch, occurrences, fetched, partners, bucket)
             self._submitted.append(self._waiting.popleft())
 
     def _may_fetch_more(self) -> bool:
@@ -214,7 +216,7 @@ class ReadAhead:
         step = next(self._steps, None)
         if step is None:
             return False
-        upcoming = _Upcoming(step, self._order.share(*step[:4]))
+        upcoming = _Upcoming(step, self._order.share(step))
         if self._prefetcher:
             upcoming.reads = self._prefetcher.request(upcoming.draw)
             self._bytes_waiting += upcoming.reads.new_bytes

@@ -6,13 +6,40 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
+from tonearm import ops
+from tonearm._dataset.split import Split
+from tonearm._dataset.targets.binding import BOXES, target_advice, targets_of
 from tonearm._dataset.targets.masks import ClassMaskReader, PairReader
 from tonearm._dataset.targets.objects import KeypointsReader, ObjectsReader
 from tonearm._dataset.targets.reader import RowReader, TargetReader, TextReader, read_target
 from tonearm._errors import UsageError
-from tonearm._failures import FailureKind, UnsupportedRecord
-from tonearm._loading.fields import Field, FilledBatch, Needs, Parsed, require_traceable
+from tonearm._failures import BadRecord, FailureKind, UnsupportedRecord
+from tonearm._loading.fields import Field, FilledBatch, Needs, Parsed
+from tonearm._loading.samples import cannot_follow, read_joined
 from tonearm._loading.spec import LoaderSpec
+from tonearm._recipes.plan import Plan
+from tonearm.targets import Objects
+
+
+def first_objects(split: Split, needed_by: object) -> str:
+    """The name of the objects that an op works on."""
+    for name, target in targets_of(split).items():
+        if isinstance(target, Objects):
+            return name
+    advice = target_advice(split)
+    raise UsageError(f"{needed_by} needs a dataset with an Objects target. {advice}".strip())
+
+
+def pasted_objects(spec: LoaderSpec, view: str) -> str | None:
+    pastes = any(isinstance(op, ops.CopyPaste) for op in spec.plans[view].partner_ops)
+    return first_objects(spec.split, "copy_paste") if pastes else None
+
+
+def follows_partners(reader: TargetReader, plan: Plan) -> bool:
+    """Whether the target has a meaning in an image that the plan makes of several records."""
+    if isinstance(reader, ClassMaskReader):
+        return not any(isinstance(op, ops.Mixup) for op in plan.partner_ops)
+    return isinstance(reader, ObjectsReader) or not plan.partner_ops
 
 
 class TargetField(Field):
@@ -23,17 +50,48 @@ class TargetField(Field):
         self.name = name
         self.view = view
         self._reader = reader
+        plan = spec.plans[view]
+        if not follows_partners(reader, plan):
+            raise cannot_follow(plan.partner_ops[-1], name)
         if reader.native() is None:
-            self.needs = Needs(reader.features)
+            self.needs = Needs(reader.features, fixed=(name,))
             return
-        require_traceable(spec, view, name)
-        if spec.plans[view].mixes:
-            raise UsageError(f"mixup and cutmix cannot blend {name!r}. Leave out one or the other.")
-        self.needs = Needs(reader.features, (view,), targets=((view, name),))
+        for function in plan.functions:
+            if not isinstance(function, ops.ApplySample):
+                raise UsageError(
+                    f"{function} may move the pixels, and {name!r} cannot follow it. Use "
+                    "ops.ApplySample, which gives your function the targets too."
+                )
+        if plan.mixes:
+            raise UsageError(f"{plan.mixes[0]} cannot blend {name!r}. Leave out one or the other.")
+        self._moved_as = name
+        if isinstance(reader, ObjectsReader) and (pasted := pasted_objects(spec, view)):
+            # The boxes are cut by the same masks as the whole objects.
+            if name != pasted and (name != BOXES or plan.functions):
+                raise UsageError(f"copy_paste pastes {pasted!r}, so ask for that and not {name!r}.")
+            self._moved_as = pasted
+        self.needs = Needs(reader.features, (view,), targets=((view, self._moved_as),))
 
     def parse(self, batch: FilledBatch) -> Parsed:
-        moved = batch.moved(self.view, self.name) if self.needs.targets else None
-        return Parsed(*read_target(self._reader, batch.native, batch.columns, moved, batch.records))
+        if self.needs.targets and batch.pieces:
+            return self._parse_joined(batch)
+        moved = batch.moved(self.view, self._moved_as) if self.needs.targets else None
+        values, bad = read_target(self._reader, batch.native, batch.columns, moved, batch.records)
+        return Parsed(batch.as_returned(self.name, values), bad)
+
+    def _parse_joined(self, batch: FilledBatch) -> Parsed:
+        values: list[Any] = [None] * len(batch.records)
+        rejected = {}
+        for slot, joined in enumerate(batch.joined(self.view, self._moved_as)):
+            try:
+                if joined:
+                    pieces, returned = batch.pieces[slot], batch.returned[slot]
+                    values[slot] = read_joined(
+                        self._reader, joined, pieces, batch.columns, returned
+                    )
+            except BadRecord as failure:
+                rejected[slot] = failure.with_traceback(None)
+        return Parsed(values, rejected)
 
     def padded_size(self, batch: FilledBatch) -> tuple[int, int]:
         images = batch.images[self.view]
@@ -166,7 +224,8 @@ class ObjectsField(TargetField):
                 "Raise max_objects. `tonearm inspect` shows how many objects the images have.",
             )
         padded: dict[str, Any] = {}
-        for name, empty in self._empty.items():
+        # A function may have left entries out, or added its own.
+        for name, empty in (images[0] if images else self._empty).items():
             values = [objects[name] for objects in images]
             if isinstance(empty, list):
                 padded[name] = values

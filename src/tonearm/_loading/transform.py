@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 from PIL import Image
 
-from tonearm import _checks, _native
+from tonearm import _checks, _native, ops
 from tonearm._conventions.image import PixelTally
 from tonearm._errors import TonearmError, UsageError, printable
 from tonearm._failures import BadRecord, Failure, FailureKind
@@ -71,8 +71,11 @@ class ImageTransform:
         plan = Plan(recipe, None)
         if plan.mixes:
             raise UsageError(f"{plan.mixes[0]} blends the images of a batch, so it needs a Loader.")
-        if plan.looks_at_objects:
-            raise UsageError("iou_crop looks at a record's boxes, so it needs a Loader.")
+        with_targets = [op for op in plan.ops if isinstance(op, ops.ApplySample | ops.IouCrop)]
+        if joining := [*plan.partner_ops, *with_targets]:
+            raise UsageError(f"{joining[0]} works on a dataset's records, so it needs a Loader.")
+        if plan.uses_bucket:
+            raise UsageError("With no size, cover takes a batch's bucket, so it needs a Loader.")
         self._recipe = copy.copy(recipe)
         self._arguments = (seed, framework, channels_last, options)
         self._plan, self._seed, self._options = plan, seed, options

@@ -3,6 +3,7 @@
 import itertools
 import weakref
 from collections.abc import Mapping, Sequence
+from functools import partialmethod
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,9 @@ import numpy.typing as npt
 from tonearm import _native, ops
 from tonearm._dataset.reader import unknown_range
 from tonearm._errors import TonearmError, UsageError
+from tonearm._failures import BadRecord
 from tonearm._image_formats import Decoder
+from tonearm._loading.samples import Joined, SampleDicts
 from tonearm._loading.spec import LoaderSpec
 from tonearm._recipes.plan import Plan
 from tonearm._recipes.text import Recipe
@@ -23,25 +26,27 @@ FEATURE_PREFIX = "feature:"
 _MAX_VIEWS = 64
 
 
-def plans_of(recipe: Recipe | Mapping[str, Recipe], image: ImageSpec) -> dict[str, Plan]:
+def plans_of(
+    recipe: Recipe | Mapping[str, Recipe], image: ImageSpec, for_objects: bool = False
+) -> dict[str, Plan]:
     """By the name of the field that each gives."""
     if not isinstance(recipe, Mapping):
-        return {"image": Plan(recipe, image.output_range)}
+        return {"image": Plan(recipe, image.output_range, for_objects)}
     if not 1 <= len(recipe) <= _MAX_VIEWS:
         raise UsageError(f"A dict of recipes must have from 1 to {_MAX_VIEWS} views.")
     for name in recipe:
         if not isinstance(name, str) or name in _RESERVED_NAMES or name.startswith(FEATURE_PREFIX):
             raise UsageError(f"A view cannot be called {name!r}. Choose another name.")
-    plans = {name: Plan(one, image.output_range) for name, one in recipe.items()}
+    plans = {name: Plan(one, image.output_range, for_objects) for name, one in recipe.items()}
     if len({plan.decode for plan in plans.values()}) > 1:
         raise UsageError(
             "Each image is decoded once for all the views, so begin each recipe with the same "
             "decode(...)."
         )
-    if len(plans) > 1 and any(plan.mixes for plan in plans.values()):
+    joining = [op for plan in plans.values() for op in (*plan.mixes, *plan.partner_ops)]
+    if len(plans) > 1 and joining:
         raise UsageError(
-            "mixup and cutmix cannot be used with several views, because they change the labels "
-            "that the views share."
+            f"{joining[0]} cannot be used with several views, because those show one record."
         )
     return plans
 
@@ -53,7 +58,12 @@ class View:
         stored_floats = image.gives_floats
         # A plan that was made without the dataset still starts from its range.
         if plan.start_range != image.output_range:
-            plan = Plan(plan.ops, image.output_range)
+            plan = Plan(plan.ops, image.output_range, plan.for_objects)
+        if plan.uses_bucket and not spec.buckets:
+            raise UsageError(
+                "With no size, cover takes the batch's bucket. Give it a size, as in cover(512), "
+                "or give the Loader buckets=[(height, width), ...]."
+            )
         if plan.needs_range and image.output_range is None:
             raise unknown_range(spec.split, plan.needs_range)
         plan.require_fit(spec.split.image.channels, stored_floats)
@@ -89,7 +99,13 @@ class View:
         plan = self._plan.native(self._channels, first_function=first_function)
         return plan, self._number, self.planar
 
-    def or_empty(self, images: npt.NDArray[Any] | None) -> npt.NDArray[Any]:
+    def or_empty(
+        self, images: npt.NDArray[Any] | None, bucket: tuple[int, int] | None
+    ) -> npt.NDArray[Any]:
+        if images is None and bucket and self._plan.uses_bucket and not self._plan.size:
+            bands = self.empty.shape[1 if self.planar else 3]
+            shape = (bands, *bucket) if self.planar else (*bucket, bands)
+            self.empty = np.empty((0, *shape), self.empty.dtype)
         if images is not None and (images.shape[1:], images.dtype) != (
             self.empty.shape[1:],
             self.empty.dtype,
@@ -127,15 +143,17 @@ def escaped_stop(function: str, error: StopIteration) -> RuntimeError:
 
 
 class Hooks(Decoder):
-    def __init__(self, functions: Sequence[ops.Apply]) -> None:
+    def __init__(self, functions: Sequence[ops.Apply], dicts: SampleDicts | None = None) -> None:
         self._functions = functions
+        self._dicts = dicts
+        self.returned = dicts.returned if dicts else {}
         self._errors: dict[int, BaseException] = {}
         self._error_numbers = itertools.count()
 
-    def try_apply(self, number: int, image: npt.NDArray[Any], seed: int) -> npt.NDArray[Any] | int:
-        """The function's image, or the number under which its exception is kept."""
+    def attempt(self, method: str, number: int, *arguments: Any) -> Any:
+        """What the method gives for this function, or the number under which its error is kept."""
         try:
-            return self.apply(number, image, seed)
+            return getattr(self, method)(number, *arguments)
         except BaseException as error:
             error_number = next(self._error_numbers)
             if isinstance(error, StopIteration):
@@ -155,23 +173,49 @@ class Hooks(Decoder):
 
     def apply(self, number: int, image: npt.NDArray[Any], seed: int) -> npt.NDArray[Any]:
         op = self._functions[number]
-        returned = op.fn(image, np.random.default_rng(seed))
-        array = np.asarray(returned)
-        if array.dtype.kind not in "biuf":
-            hint = (
-                ' For albumentations, return its ["image"].' if isinstance(returned, dict) else ""
-            )
-            raise UsageError(f"{op} must return an image, not {type(returned).__name__}.{hint}")
-        if array.ndim == 2:
-            array = array[:, :, None]
-        # More channels than it was given are most often an image's width, moved there by mistake.
-        most = _native.MAX_BANDS if image.shape[2] > 4 else 4
-        if array.ndim != 3 or array.size == 0 or array.shape[2] > most:
-            raise UsageError(
-                f"{op} must return height × width × channels with 1 to {most} channels, not "
-                f"{array.shape}. The loader moves the channels for PyTorch itself."
-            )
-        return np.ascontiguousarray(array, np.uint8 if array.dtype == np.uint8 else np.float32)
+        return _checked_image(op, op.fn(image, np.random.default_rng(seed)), image.shape[2])
+
+    def apply_sample(
+        self,
+        number: int,
+        image: npt.NDArray[Any],
+        seed: int,
+        targets: Sequence[Joined],
+        pieces: _native.Batch,
+    ) -> tuple[Any, list[Any]]:
+        """The new image and targets. For a bad record, its failure stands in for the image."""
+        op, dicts = self._functions[number], self._dicts
+        assert dicts
+        assert isinstance(op, ops.ApplySample)
+        try:
+            sample = {"image": image, **dicts.targets(number, targets, pieces)}
+        except BadRecord as failure:
+            return (failure.kind, failure.problem), []
+        returned = op.fn(sample, np.random.default_rng(seed))
+        if not isinstance(returned, Mapping) or "image" not in returned:
+            raise UsageError(f'{op} must return a dict with "image", like the one it is given.')
+        image = _checked_image(op, returned["image"], image.shape[2])
+        try:
+            return image, dicts.take_back(number, returned, image.shape[:2], pieces)
+        except (ValueError, TypeError) as error:
+            raise UsageError(f"{op} returned {error}.") from None
+
+
+def _checked_image(op: ops.Apply, returned: Any, given_bands: int) -> npt.NDArray[Any]:
+    array = np.asarray(returned)
+    if array.dtype.kind not in "biuf":
+        hint = ' For albumentations, return its ["image"].' if isinstance(returned, dict) else ""
+        raise UsageError(f"{op} must return an image, not {type(returned).__name__}.{hint}")
+    if array.ndim == 2:
+        array = array[:, :, None]
+    # More channels than it was given are most often an image's width, moved there by mistake.
+    most = _native.MAX_BANDS if given_bands > 4 else 4
+    if array.ndim != 3 or array.size == 0 or array.shape[2] > most:
+        raise UsageError(
+            f"{op} must return height × width × channels with 1 to {most} channels, not "
+            f"{array.shape}. The loader moves the channels for PyTorch itself."
+        )
+    return np.ascontiguousarray(array, np.uint8 if array.dtype == np.uint8 else np.float32)
 
 
 class WeakHooks(Decoder):
@@ -180,13 +224,16 @@ class WeakHooks(Decoder):
     def __init__(self, hooks: Hooks) -> None:
         self._hooks = weakref.ref(hooks)
 
-    def apply(self, number: int, image: npt.NDArray[Any], seed: int) -> npt.NDArray[Any]:
+    def _call(self, *arguments: Any) -> Any:
         hooks = self._hooks()
         if hooks is None:
             raise TonearmError("The loader's iterator has been dropped.")
-        result = hooks.try_apply(number, image, seed)
+        result = hooks.attempt(*arguments)
         # The traceback will hold this frame.
-        del hooks
+        del hooks, arguments
         if isinstance(result, int):
             raise FunctionError(result)
         return result
+
+    apply = partialmethod(_call, "apply")
+    apply_sample = partialmethod(_call, "apply_sample")

@@ -362,6 +362,46 @@ class ColorJitter(OnBytes):
 
 
 @dataclass(frozen=True)
+class HsvJitter(OnBytes):
+    """Change the hue, saturation and value of a uint8 image at random, as YOLO's trainers do.
+
+    Args:
+        hue: The range of the hue shift, as a fraction of the colour wheel from -0.5 to 0.5. One
+            number `a` means (-a, a).
+        saturation: The range of the saturation factor. One number `a` means (1 - a, 1 + a), limited
+            to 0 below.
+        value: The range of the factor of the value, which is the brightest channel, in the same
+            form.
+        p: The probability that the op is applied to an image.
+    """
+
+    hue: Spread = 0.015
+    saturation: Spread = 0.7
+    value: Spread = 0.4
+    _: KW_ONLY
+    p: float = 1
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._keep(**{n: self._spread(n, 0, _MAX_FACTOR) for n in ("saturation", "value")})
+        self._keep(hue=self._spread("hue", -0.5, 0.5))
+
+    def _intervals(self) -> dict[str, tuple[float, float]]:
+        return {
+            "hue": bounds(self.hue),
+            "saturation": bounds(self.saturation, 1),
+            "value": bounds(self.value, 1),
+        }
+
+    def _lower(self, plan: PlanBuilder) -> None:
+        self._require_bytes(plan)
+        plan.emit("hsv_jitter", {**self._intervals()}, stream_key="hsv_jitter", p=self.p)
+
+    def _is_random(self) -> bool:
+        return _any_varies(*self._intervals().values())
+
+
+@dataclass(frozen=True)
 class Grayscale(OnBytes):
     """Convert a uint8 image to gray, keeping its number of channels.
 

@@ -1,4 +1,4 @@
-"""The padding, scaling and cropping ops of detection and segmentation recipes."""
+"""The ops of detection and segmentation recipes, which pad, scale, crop and join images."""
 
 from dataclasses import KW_ONLY, dataclass, replace
 
@@ -162,10 +162,10 @@ class IouCrop(Op):
         )
 
     def _lower(self, plan: PlanBuilder) -> None:
-        if plan.follows_function:
+        if plan.joins:
             raise UsageError(
-                f"{self} must come before ops.Apply, because the boxes cannot follow what your "
-                "function does."
+                f"{self} looks at the stored boxes, so it must come before mosaic, copy_paste, "
+                "mixup and your own functions."
             )
         arguments: dict[str, Argument] = {
             "scale": self.scale,
@@ -176,6 +176,92 @@ class IouCrop(Op):
         plan.emit("iou_crop", arguments, stream_key="iou_crop")
         plan.looks_at_objects = True
         plan.size = None
+
+    def _eval_form(self, follows_tensorflow: bool) -> list[Op]:
+        return []
+
+
+@dataclass(frozen=True)
+class Mosaic(SizedOp, Filling):
+    """Join four records and their objects around a random centre, at a random scale and shift.
+
+    The three partners come from the whole dataset. Each goes through the ops before this one.
+
+    Args:
+        size: The output size, as one side of a square or as (height, width).
+        scale: The range of the factor by which the images are scaled, once each fits within `size`.
+        translate: The largest shift of the whole, as a fraction of the output's sides.
+        method: The interpolation method. `Resize` describes each one.
+        fill: The value of added pixels, on the image's current scale: one number, or one for each
+            channel.
+        min_visible: An object is dropped when less than this fraction of its box is left.
+        min_size: An object is dropped when its width or height is under this many pixels.
+        p: The probability that an image has partners. Otherwise it is scaled and shifted alone.
+    """
+
+    scale: tuple[float, float] = (0.5, 1.5)
+    translate: float = 0.1
+    _: KW_ONLY
+    method: Method = "bilinear"
+    fill: Fill = 114
+    min_visible: float = 0
+    min_size: float = 0
+    p: float = 1
+
+    def __post_init__(self) -> None:
+        self._keep(
+            size=self._size(),
+            scale=self._interval("scale", 0.01, 100),
+            translate=self._real("translate", 0, 1),
+            method=self._method(),
+            min_visible=self._real("min_visible", 0, 1),
+            min_size=self._real("min_size", 0),
+            p=self._real("p", 0, 1),
+        )
+        self._check_fill()
+
+    def _lower(self, plan: PlanBuilder) -> None:
+        if plan.joins:
+            raise UsageError(
+                "A recipe can have one mosaic, before any copy_paste, mixup or function of yours."
+            )
+        plan.size = pair(self.size)
+        arguments: dict[str, Argument] = {
+            "size": plan.size,
+            "scale": self.scale,
+            "translate": self.translate,
+            "method": resize_with(self.method, plan),
+            "fill": self._fills(plan),
+            "min_visible": self.min_visible,
+            "min_size": self.min_size,
+        }
+        plan.join_partners(self, "mosaic", arguments)
+
+    def _eval_form(self, follows_tensorflow: bool) -> list[Op]:
+        return [Letterbox(self.size, self.method, fill=self.fill)]
+
+
+@dataclass(frozen=True)
+class CopyPaste(Op):
+    """Paste objects from another record over the image, as Simple Copy-Paste does.
+
+    The partner comes from the whole dataset, and goes through the ops before this one. What it
+    covers is taken out of the masks, boxes and keypoints below. Objects without masks are pasted as
+    whole boxes, all together.
+
+    Args:
+        p: The probability that the op is applied to an image.
+        fraction: The probability that each of the partner's objects is pasted. At least one is.
+    """
+
+    p: float = 0.5
+    fraction: float = 0.5
+
+    def __post_init__(self) -> None:
+        self._keep(p=self._real("p", 0, 1), fraction=self._real("fraction", 0, 1))
+
+    def _lower(self, plan: PlanBuilder) -> None:
+        plan.join_partners(self, "copy_paste", {"fraction": self.fraction})
 
     def _eval_form(self, follows_tensorflow: bool) -> list[Op]:
         return []

@@ -1,8 +1,9 @@
 """Ops that choose, move and resize pixels. Every `size` is an int or (height, width)."""
 
 from dataclasses import KW_ONLY, dataclass, replace
+from typing import Literal
 
-from tonearm import _native
+from tonearm import _checks, _native
 from tonearm._errors import UsageError
 from tonearm._recipes.op import Argument, Method, Op, PlanBuilder, Size, pair
 
@@ -241,6 +242,38 @@ class Resize(SizedOp):
         method = resize_with(self.method, plan)
         plan.emit("resize", {"size": pair(self.size), "method": method}, stream_key="resize")
         plan.size = pair(self.size)
+
+
+@dataclass(frozen=True)
+class Cover(Op):
+    """Resize to cover a size, keeping the aspect ratio, then crop to that size.
+
+    Args:
+        size: The output size, as one side of a square or as (height, width). By default it is the
+            batch's bucket, of those that the loader was given.
+        crop: Where the window lies along the side that is too long.
+        method: The interpolation method. `Resize` describes each one.
+    """
+
+    size: Size | None = None
+    crop: Literal["center", "random"] = "center"
+    method: Method = "bilinear"
+
+    def __post_init__(self) -> None:
+        _checks.one_of(self._name("crop"), self.crop, ("center", "random"))
+        self._keep(size=None if self.size is None else self._size(), method=self._method())
+
+    def _lower(self, plan: PlanBuilder) -> None:
+        method = resize_with(self.method, plan)
+        arguments: dict[str, Argument] = {"method": method, "random": self.crop == "random"}
+        if self.size is None:
+            plan.size, plan.uses_bucket = None, True
+        else:
+            arguments["size"] = plan.size = pair(self.size)
+        plan.emit("cover", arguments, stream_key="cover")
+
+    def _eval_form(self, follows_tensorflow: bool) -> list[Op]:
+        return [replace(self, crop="center")]
 
 
 @dataclass(frozen=True)

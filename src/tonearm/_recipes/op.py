@@ -28,9 +28,17 @@ class Instruction(NamedTuple):
 class PlanBuilder:
     """Each op in turn emits its instructions here, and records its effect on the image."""
 
-    def __init__(self, start_range: tuple[float, float] = (0, 255)) -> None:
-        # A new run of instructions starts after each of the user's functions.
+    def __init__(
+        self, start_range: tuple[float, float] = (0, 255), for_objects: bool = False
+    ) -> None:
+        # A new run of instructions starts after each join: a function, or an op with partners.
         self.runs: list[list[Instruction]] = [[]]
+        self.joins: list[tuple[str, dict[str, Argument]]] = []
+        self.follows_function = False
+        # The ops that take in other records, and whether mixup is one of them.
+        self.partner_ops: list[Any] = []
+        self.for_objects = for_objects
+        self.uses_bucket = False
         # The height and width, or None while they depend on the image.
         self.size: tuple[int, int] | None = None
         # The values of black and white, or None once the values have no such meaning.
@@ -52,10 +60,6 @@ class PlanBuilder:
         self.looks_at_objects = False
         self.source_checks: list[Callable[[int, bool], None]] = []
         self._stream_uses: Counter[str] = Counter()
-
-    @property
-    def follows_function(self) -> bool:
-        return len(self.runs) > 1
 
     def range_for(self, op: "Op") -> tuple[float, float] | None:
         """The current range, on which `op` relies."""
@@ -81,6 +85,22 @@ class PlanBuilder:
         stream = zlib.crc32(stream_key.encode()) << 32 | self._stream_uses[stream_key]
         self._stream_uses[stream_key] += 1
         self.runs[-1].append(Instruction(name, arguments, p, stream, for_pairs))
+
+    def join_function(self, takes_targets: bool) -> None:
+        self._join("function", {"takes_targets": takes_targets})
+        self.follows_function = True
+        self.size = None
+
+    def join_partners(self, op: "Op", name: str, arguments: dict[str, Argument]) -> None:
+        # Each such op multiplies the records that a sample reads.
+        if any(type(earlier) is type(op) for earlier in self.partner_ops):
+            raise UsageError(f"A recipe can have only one {name}.")
+        self._join(name, arguments)
+        self.partner_ops.append(op)
+
+    def _join(self, name: str, arguments: dict[str, Argument]) -> None:
+        self.joins.append((name, arguments))
+        self.runs.append([])
 
     def check_source(self, check: Callable[[int, bool], None]) -> None:
         """Have `check(channels, floats)` called once the stored pixels are known."""
@@ -144,13 +164,7 @@ class Op:
         return _checks.one_of(self._name("method"), method, tuple(_native.Method.__members__))
 
     def _size(self, argument: str = "size") -> Size:
-        name, value = self._name(argument), getattr(self, argument)
-        if is_sequence(value) and len(value) != 2:
-            raise UsageError(f"{name} must be one number or two, not {value!r}.")
-        first, second = (_checks.whole_number(name, n, 1, LONGEST_SIDE) for n in pair(value))
-        if first * second > (most := limits()).image_pixels:
-            raise UsageError(f"{name} is {most.over('image_pixels', 'pixels')}.")
-        return (first, second) if is_sequence(value) else first
+        return checked_size(self._name(argument), getattr(self, argument))
 
     def _interval(self, argument: str, least: float, most: float) -> tuple[float, float]:
         name, value = self._name(argument), getattr(self, argument)
@@ -191,6 +205,15 @@ class Filling(Op):
     def _check_fill_length(self, channels: int, floats: bool) -> None:
         if isinstance(self.fill, tuple) and len(self.fill) not in (1, channels):
             raise UsageError(f"{self} needs one fill, or one for each of {channels} channels.")
+
+
+def checked_size(name: str, value: Any) -> Size:
+    if is_sequence(value) and len(value) != 2:
+        raise UsageError(f"{name} must be one number or two, not {value!r}.")
+    first, second = (_checks.whole_number(name, n, 1, LONGEST_SIDE) for n in pair(value))
+    if first * second > (most := limits()).image_pixels:
+        raise UsageError(f"{name} is {most.over('image_pixels', 'pixels')}.")
+    return (first, second) if is_sequence(value) else first
 
 
 def require_colours(op: Op, plan: PlanBuilder) -> None:

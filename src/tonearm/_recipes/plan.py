@@ -1,16 +1,19 @@
 """A checked recipe, and its form for the native core."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
 
 from tonearm import _native
 from tonearm._recipes.colour import Rescaling
+from tonearm._recipes.detection import CopyPaste, Mosaic
 from tonearm._recipes.op import Op, OutputOp, PlanBuilder, eval_form, lower
-from tonearm._recipes.special import Apply, Decode, Mix
+from tonearm._recipes.special import Apply, Decode, Mix, Mixup
 from tonearm._recipes.text import Recipe, to_ops, to_text
+
+PartnerOp: TypeAlias = Mosaic | CopyPaste | Mixup
 
 
 def for_showing(recipe: Sequence[Op]) -> list[Op]:
@@ -18,25 +21,34 @@ def for_showing(recipe: Sequence[Op]) -> list[Op]:
     return [op for op in recipe if not isinstance(op, OutputOp)]
 
 
-def is_for_training(recipe: Sequence[Op]) -> bool:
-    """Whether it has an op of ours that evaluation would replace or leave out."""
-    own = [op for op in for_showing(recipe) if not isinstance(op, Apply)]
-    return any(eval_form(op, False) != [op] for op in own)
-
-
 class Plan:
     """A checked recipe, and what can be known of its result before any image is read."""
 
-    def __init__(self, recipe: Recipe, start_range: tuple[float, float] | None = (0, 255)) -> None:
-        """`start_range` has the stored values of black and white, if they are known."""
+    def __init__(
+        self,
+        recipe: Recipe,
+        start_range: tuple[float, float] | None = (0, 255),
+        for_objects: bool = False,
+    ) -> None:
+        """`start_range` has the stored values of black and white, if they are known.
+
+        `for_objects` has mixup take a partner for each image, and not pair up those of a batch.
+        """
         self.start_range = start_range
         self.ops = to_ops(recipe, start_range)
-        self._built = PlanBuilder(start_range or (0, 255))
+        self.for_objects = for_objects or any(isinstance(op, Mosaic | CopyPaste) for op in self.ops)
+        self._built = PlanBuilder(start_range or (0, 255), self.for_objects)
         for op in self.ops:
             lower(op, self._built)
         self.decode = next((op for op in self.ops if isinstance(op, Decode)), Decode())
         self.functions = [op for op in self.ops if isinstance(op, Apply)]
-        self.mixes = [op for op in self.ops if isinstance(op, Mix)]
+        self.partner_ops: list[PartnerOp] = self._built.partner_ops
+        self.mixes = [op for op in self.ops if isinstance(op, Mix) and op not in self.partner_ops]
+        # Those that make one image, without those that arrange a batch.
+        self.image_ops = [
+            op for op in self.ops if not isinstance(op, OutputOp) or op in self.partner_ops
+        ]
+        self.uses_bucket = self._built.uses_bucket
         # The first op that relies on `start_range`, if any does.
         self.needs_range = self._built.needs_range
         self.flatten = self._built.flatten
@@ -49,6 +61,10 @@ class Plan:
     def __str__(self) -> str:
         return to_text(self.ops)
 
+    @property
+    def _is_for_training(self) -> bool:
+        return any(isinstance(op, Apply) or eval_form(op, False) != [op] for op in self.image_ops)
+
     def native(
         self, channels: int, *, fused: bool = True, first_function: int = 0
     ) -> _native.RenderPlan:
@@ -60,9 +76,10 @@ class Plan:
             reduce=self.decode.reduce,
             display_method=self._built.display_method,
             fused=fused,
-            drops_empty_boxes=is_for_training(self.ops),
+            drops_empty_boxes=self._is_for_training,
             first_function=first_function,
             cast=None if self.cast is None else _native.Depth[self.cast],
+            joins=self._built.joins,
         )
 
     def without_final_tone(self, channels: int) -> "tuple[Plan, npt.NDArray[np.float32]] | None":
@@ -70,11 +87,11 @@ class Plan:
 
         Returns the plan up to it, and its centres, scales and shifts. None if there is none.
         """
-        body = for_showing(self.ops)
+        body = self.image_ops
         count = len(body)
         while count and isinstance(body[count - 1], Rescaling):
             count -= 1
-        head = Plan(body[:count], self.start_range)
+        head = Plan(body[:count], self.start_range, self.for_objects)
         needs_floats = self.cast == "uint8" or self._built.blends_images
         if (
             count == len(body)

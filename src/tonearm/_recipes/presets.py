@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from tonearm._errors import UsageError
-from tonearm._recipes.augment import ColorJitter
+from tonearm._recipes.augment import ColorJitter, HsvJitter
 from tonearm._recipes.colour import (
     Brightness,
     Clip,
@@ -13,7 +13,15 @@ from tonearm._recipes.colour import (
     Standardize,
     ValueRange,
 )
-from tonearm._recipes.detection import IouCrop, PadTo, ScaleJitter, ZoomOut
+from tonearm._recipes.detection import (
+    CopyPaste,
+    IouCrop,
+    Letterbox,
+    Mosaic,
+    PadTo,
+    ScaleJitter,
+    ZoomOut,
+)
 from tonearm._recipes.geometry import (
     CenterCrop,
     CentralCrop,
@@ -27,11 +35,11 @@ from tonearm._recipes.geometry import (
     ResizeShorter,
 )
 from tonearm._recipes.op import Op, Size, pair
-from tonearm._recipes.special import Decode
+from tonearm._recipes.special import Decode, Mixup
 
 _VGG_MEAN = (123.68, 116.78, 103.94)
-# ImageNet's mean gray.
-_SSD_FILL = 114
+# ImageNet's.
+_MEAN_GRAY = 114
 _VGG_SIDES = (256, 512)
 _CIFAR_JITTER = (Flip(), Brightness(63), Contrast(0.2, 1.8), Standardize())
 _TENSORFLOW_PIXELS = Decode(dct="fast")
@@ -171,7 +179,7 @@ def ssd_train(size: Size = 300) -> list[Op]:
         size: The output size, as one side of a square or as (height, width).
     """
     jitter = ColorJitter(0.125, 0.5, 0.5, 0.05, p=0.5)
-    return [jitter, ZoomOut(fill=_SSD_FILL), IouCrop(), Flip(), *ssd_eval(size)]
+    return [jitter, ZoomOut(fill=_MEAN_GRAY), IouCrop(), Flip(), *ssd_eval(size)]
 
 
 def ssd_eval(size: Size = 300) -> list[Op]:
@@ -181,6 +189,34 @@ def ssd_eval(size: Size = 300) -> list[Op]:
         size: The output size, as one side of a square or as (height, width).
     """
     return [Resize(size), *unit()]
+
+
+def yolo_train(
+    size: Size = 640, *, mosaic: float = 1, copy_paste: float = 0, mixup: float = 0
+) -> list[Op]:
+    """Ultralytics' default augmentation: a mosaic, HSV jitter and a flip, as uint8.
+
+    Args:
+        size: The output size, as one side of a square or as (height, width).
+        mosaic: The probability of a mosaic. With 0, as for the last epochs, each image is scaled
+            and shifted alone.
+        copy_paste: The probability of `copy_paste`.
+        mixup: The probability of `mixup`.
+    """
+    chance = int(mosaic) if isinstance(mosaic, bool) else mosaic
+    recipe: list[Op] = [Mosaic(size, min_visible=0.1, min_size=2, p=chance)]
+    recipe += [CopyPaste(copy_paste)] if copy_paste != 0 else []
+    recipe += [Mixup(p=mixup)] if mixup != 0 else []
+    return [*recipe, HsvJitter(), Flip()]
+
+
+def yolo_eval(size: Size = 640) -> list[Op]:
+    """Ultralytics' letterbox, as uint8.
+
+    Args:
+        size: The output size, as one side of a square or as (height, width).
+    """
+    return [Letterbox(size, fill=_MEAN_GRAY)]
 
 
 def segmentation_train(size: Size = 512) -> list[Op]:
@@ -233,6 +269,8 @@ PRESETS: dict[str, Callable[..., list[Op]]] = {
         detection_eval,
         ssd_train,
         ssd_eval,
+        yolo_train,
+        yolo_eval,
         segmentation_train,
         segmentation_eval,
         scene,

@@ -1,6 +1,6 @@
 """Ops that set how an image is decoded, run a user's function, or finish a batch."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
 
@@ -9,7 +9,9 @@ import numpy.typing as npt
 
 from tonearm import _checks, _native
 from tonearm._errors import UsageError
-from tonearm._recipes.op import Op, OutputOp, PlanBuilder
+from tonearm._recipes.op import Op, OutputOp, PlanBuilder, text_name
+
+ALPHA_FOR_LABELS, _ALPHA_FOR_OBJECTS = 0.2, 32
 
 
 @dataclass(frozen=True)
@@ -63,20 +65,36 @@ class Apply(Op):
 
     def __post_init__(self) -> None:
         if not callable(self.fn):
-            raise UsageError(f"Apply needs a function of (image, rng), not {self.fn!r}.")
+            raise UsageError(f"{type(self).__name__} needs a function, not {self.fn!r}.")
 
     def __str__(self) -> str:
-        return f"apply({getattr(self.fn, '__qualname__', type(self.fn).__name__)})"
+        name = getattr(self.fn, "__qualname__", type(self.fn).__name__)
+        return f"{text_name(type(self))}({name})"
 
     def _lower(self, plan: PlanBuilder) -> None:
-        plan.runs.append([])
-        plan.size = None
+        plan.join_function(takes_targets=False)
 
     def _eval_form(self, follows_tensorflow: bool) -> list[Op]:
         raise UsageError(
             f"An eval transform cannot be derived from {self}, since it is your own function. "
             "Pass eval_recipe= with built-in ops that give validation images on the same scale."
         )
+
+
+@dataclass(frozen=True)
+class ApplySample(Apply):
+    """Run your own Python function on each image and its targets. This op has no text form.
+
+    Args:
+        fn: It is called as `fn(sample, rng)` from any thread, and returns a dict like `sample`.
+            That holds the "image", and the "label" and the targets that are among the loader's
+            fields, as NumPy values in the image's current pixels. `rng` is as for `Apply`.
+    """
+
+    fn: "Callable[[dict[str, Any], np.random.Generator], Mapping[str, Any]]"  # type: ignore[assignment]
+
+    def _lower(self, plan: PlanBuilder) -> None:
+        plan.join_function(takes_targets=True)
 
 
 @dataclass(frozen=True)
@@ -88,7 +106,9 @@ class Mix(OutputOp):
     p: float = 1
 
     def __post_init__(self) -> None:
-        self._keep(alpha=self._real("alpha", 1e-3, 1e3), p=self._real("p", 0, 1))
+        self._keep(p=self._real("p", 0, 1))
+        if self.alpha is not None or not isinstance(self, Mixup):
+            self._keep(alpha=self._real("alpha", 1e-3, 1e3))
 
     def _lower(self, plan: PlanBuilder) -> None:
         plan.has_ended = True
@@ -99,19 +119,28 @@ class Mix(OutputOp):
 
 @dataclass(frozen=True)
 class Mixup(Mix):
-    """Blend image `i` with image `N - 1 - i` of the same batch, and blend their labels too.
+    """Blend two images, and either blend their labels or keep the objects of both.
+
+    With labels, image `i` of a batch is blended with image `N - 1 - i`, and this ends the recipe.
+    Where the loader gives objects, or the recipe has mosaic or copy_paste, each image is blended
+    with a partner from the whole dataset, which has gone through the ops before this one.
 
     Args:
-        alpha: The parameter of the Beta(alpha, alpha) distribution from which each batch's mixing
-            weight is sampled.
-        p: The probability that a batch is mixed.
+        alpha: The parameter of the Beta(alpha, alpha) distribution from which the mixing weight is
+            sampled. By default it is 0.2 for labels, and 32 for objects, which must stay visible.
+        p: The probability that a batch is mixed, or with objects, that an image is.
     """
 
-    alpha: float = 0.2
+    alpha: float | None = None  # type: ignore[assignment]
 
     def _lower(self, plan: PlanBuilder) -> None:
-        super()._lower(plan)
-        plan.blends_images = True
+        if not plan.for_objects:
+            super()._lower(plan)
+            plan.blends_images = True
+        elif plan.has_ended or plan.flatten:
+            raise UsageError(f"With objects, {self} must come before flatten, cutmix and cast.")
+        else:
+            plan.join_partners(self, "mixup", {"alpha": self.alpha or _ALPHA_FOR_OBJECTS})
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,7 @@ def _ops_in(*modules: ModuleType) -> dict[str, type[Op]]:
     }
     bases = {base for kind in kinds for base in kind.__mro__[1:]}
     # Text cannot hold a function.
-    writable = kinds - bases - {special.Apply}
+    writable = kinds - bases - {special.ApplySample}
     return {text_name(kind): kind for kind in sorted(writable, key=text_name)}
 
 
@@ -109,7 +109,7 @@ def _make(node: ast.expr) -> Op | list[Op]:
         raise UsageError(f"{_shown(node)} is not an op. {_EXAMPLE}")
     name = call.func.id
     makers: dict[str, Callable[..., Op | list[Op]]] = {**OPS, **PRESETS}
-    if name.lower() == "apply":
+    if name.lower().replace("_", "") in ("apply", "applysample"):
         raise UsageError("Text cannot hold a function. Use a list: ['flip', ops.Apply(fn)].")
     if name not in makers:
         raise UsageError(f"There is no op or preset {name!r}. {suggestion(name, makers)}")

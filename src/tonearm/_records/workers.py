@@ -52,8 +52,10 @@ class WorkerPool:
         epoch: int = 0,
         occurrences: Numbers | None = None,
         fetched: Fetched | None = None,
+        partners: Numbers | None = None,
+        bucket: tuple[int, int] | None = None,
     ) -> None:
-        self._queue.submit(records, seed, epoch, occurrences, fetched)
+        self._queue.submit(records, seed, epoch, occurrences, fetched, partners, bucket)
 
     def take(self) -> _native.Batch:
         """The oldest batch that was submitted, once it is finished."""

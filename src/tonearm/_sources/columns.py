@@ -167,6 +167,9 @@ class FileShard(ColumnShard):
         """Its path within the folder."""
         return os.fsdecode(self.names.string(position))
 
+    def path_of(self, position: int) -> bytes:
+        return os.fsencode(self._root) + self.names.string(position)
+
     def _stored(self) -> _native.Shard:
         return _native.Shard.files(
             os.fsencode(self._root), self.names, self.nbytes, self._opened_at
@@ -191,8 +194,11 @@ class FileShard(ColumnShard):
     def seek_file(self, budget: CacheBudget) -> Path | None:
         path = super().seek_file(budget)
         if path:
-            name_entry(self.cache_entry, self._root)
+            self.name_cache_entry()
         return path
+
+    def name_cache_entry(self) -> None:
+        name_entry(self.cache_entry, self._root)
 
 
 class RangeShard(ColumnShard):

@@ -28,7 +28,7 @@ from tonearm._errors import printable
 DEFAULT_LIMIT = "100 GB"
 # Nothing else is counted or deleted, since the folder may be one that the user also uses.
 _OURS = re.compile(
-    r"\.?([0-9a-f]{32})\.(index|table|records|points|mirror|seek|block)(\.[0-9a-f]+\.tmp)?"
+    r"\.?([0-9a-f]{32})\.(index|table|records|points|mirror|seek|block|sizes)(\.[0-9a-f]+\.tmp)?"
 )
 # For a user with no home folder. Every look into it is a miss, and not even root can write there.
 _NOWHERE = Path(os.devnull, "tonearm")

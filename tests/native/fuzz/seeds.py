@@ -173,8 +173,18 @@ def targets() -> Iterator[bytes]:
         yield bytes([choice, 3]) + encode_record({"mask": stored, "boxes": box})[12:-4]
 
 
+def joins() -> Iterator[bytes]:
+    ids = PIXELS[:4, :6, 0] % 2
+    features = {"image": PIXELS[:4, :6].tobytes(), "h": 4, "w": 6, "c": 3, "mask": ids.tobytes()}
+    features |= {"boxes": np.float32([1, 0.5, 5, 3, 2, 1, 2.5, 3.5])}
+    features |= {"masks": [ids.tobytes(), (1 - ids).tobytes()]}
+    features |= {"points": np.float32([1, 2, 2, 4, 3, 1] * 2)}
+    for choice in range(64):
+        yield bytes([choice, choice]) + encode_record(features)[12:-4]
+
+
 if __name__ == "__main__":
-    for target in (framing, containers, example, tensor, png, jpeg, webp, targets):
+    for target in (framing, containers, example, tensor, png, jpeg, webp, targets, joins):
         (folder := Path(sys.argv[1], target.__name__)).mkdir(parents=True, exist_ok=True)
         for number, content in enumerate(target()):
             (folder / f"seed-{number}").write_bytes(content)

@@ -88,8 +88,8 @@ void examine(Bytes choices) {
       const auto *objects = std::get_if<ObjectsLayout>(&layout);
       const auto boxes =
           objects ? read_boxes(objects->boxes, example, input.size(), scratch) : std::vector<Box>{};
-      Renderer renderer(plan, callbacks);
-      renderer.prepare(input, choices[1], boxes);
+      Renderer renderer(plan);
+      renderer.prepare(input, choices[1], {boxes});
       SampleGeometry geometry;
       geometry.begin(input, renderer, 1);
       const auto mover = mover_for(layout, plan.decode, callbacks);
