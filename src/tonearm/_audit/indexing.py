@@ -16,9 +16,8 @@ from tonearm._limits import FAST_JPEG, SEEK_POINTS
 from tonearm._progress import progress_bar
 from tonearm._recipes.plan import Plan
 from tonearm._records.compression import compression_of, read_head
-from tonearm._records.index_file import keep_index
+from tonearm._records.index_file import keep_index, read_entry
 from tonearm._records.indexing import index_shards
-from tonearm._records.shard_file import read_entry
 from tonearm._sources.source import Source
 from tonearm._sources.tfrecord import TFRecordContainer, TFRecordShard
 from tonearm._storage.cache import (

@@ -28,19 +28,16 @@ from tonearm._records.index_file import OWN_FOLDER
 from tonearm._schema.class_map import ClassMap
 from tonearm._schema.image import ImageSpec
 from tonearm._schema.label import LabelSpec, NegativeLabel, is_whole
-from tonearm._schema.numbers import ColumnForm, keys_in
+from tonearm._schema.numbers import keys_in
 from tonearm._schema.options import FolderOptions, ReadOptions
-from tonearm._schema.sample import Sample
+from tonearm._schema.sample import ColumnForm, Sample
 from tonearm._schema.schema import Declared
 from tonearm._sources.finding import as_path
 from tonearm._sources.manifest import MANIFEST
-from tonearm._sources.recognition import recognise
 from tonearm._sources.series import locate
 from tonearm._sources.source import Container, Source
 from tonearm._sources.splits import UNNAMED, checked_split_name
 from tonearm._sources.tfrecord import TFRecordContainer, why_no_examples
-from tonearm._sources.tree import Tree
-from tonearm._sources.user_object import as_objects
 from tonearm._storage.places import StorageOptions
 
 # For a smaller JPEG, reading its seek points takes about as long as they save.
@@ -72,23 +69,29 @@ def open_container(
         # A folder may lack some of the classes, and must still give the others their numbers.
         options = replace(options, classes=options.schema.classes)
     packing = folder_options or FolderOptions()
-    container = as_objects(source)
+    container = None
+    # The other containers take many modules, which a packed set has no use for.
+    if not isinstance(source, str | os.PathLike):
+        from tonearm._sources.user_object import as_objects
+
+        container = as_objects(source)
     if container is None:
         items = locate(source, storage_options)
         path = as_path(items[0]) if len(items) == 1 else None
         is_packed = isinstance(path, Path) and os.path.exists(path / OWN_FOLDER / MANIFEST)
-        # Reading labels takes many modules, which a packed set has no use for.
-        if isinstance(path, Path) and os.path.exists(path) and (options.labels or not is_packed):
-            from tonearm._sources.folder import open_local
+        if options.labels or not is_packed:
+            from tonearm._sources.folder import open_local, open_tree
+            from tonearm._sources.recognition import recognise
+            from tonearm._sources.tree import Tree
 
-            if folder := open_local(Path(str(items[0])), options, packing):
+            is_local = isinstance(path, Path) and os.path.exists(path)
+            if is_local and (folder := open_local(Path(str(items[0])), options, packing)):
                 return folder
-        found = None if is_packed else recognise(items, options)
-        if isinstance(found, Tree):
-            from tonearm._sources.folder import open_tree
-
-            return open_tree(found, options, packing)
-        container = found or TFRecordContainer(items)
+            found = None if is_packed else recognise(items, options)
+            if isinstance(found, Tree):
+                return open_tree(found, options, packing)
+            container = found
+        container = container or TFRecordContainer(items)
     for name in _FOR_FOLDERS & options.given().keys():
         raise UsageError(f"{option(name)} is for a folder of images, and this is not one.")
     return container

@@ -71,7 +71,7 @@ class MaskRuns(NamedTuple):
         return np.diff(self.ends, prepend=0)
 
     def at(self, rows: npt.NDArray[Any], columns: npt.NDArray[Any]) -> npt.NDArray[Any]:
-        return np.searchsorted(self.ends, columns * self.height + rows, "right") % 2
+        return np.asarray(np.searchsorted(self.ends, columns * self.height + rows, "right") % 2)
 
 
 class SampleReader:

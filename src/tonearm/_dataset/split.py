@@ -19,9 +19,8 @@ from tonearm._records.features import Numbers, key_bytes
 from tonearm._schema.class_map import MISSING, ClassMap
 from tonearm._schema.image import ImageSpec
 from tonearm._schema.label import LabelSpec
-from tonearm._schema.numbers import ColumnForm
 from tonearm._schema.options import ReadOptions
-from tonearm._schema.sample import Sample, scattered
+from tonearm._schema.sample import ColumnForm, Sample, scattered
 from tonearm._sources.series import MIXED
 from tonearm._sources.source import Container, Source
 from tonearm._sources.splits import UNNAMED

@@ -22,7 +22,7 @@ from tonearm import _native
 from tonearm._errors import TonearmError, printable, unreadable, warn
 from tonearm._parallel import DaemonPool, wait_for_result
 from tonearm._records.features import Numbers
-from tonearm._records.shard_file import ShardFile
+from tonearm._records.index_file import ShardFile
 from tonearm._storage.cache import CacheBudget, entry_lock, shown_cache_folder
 from tonearm._storage.remote_path import RemotePath
 from tonearm._storage.store import REQUESTS_AT_ONCE, RemoteObject, Store, attempts

@@ -29,8 +29,17 @@ from tonearm._records.compression import (
     write_points,
 )
 from tonearm._records.features import DESCRIPTOR_ADVICE, lacks_descriptors
-from tonearm._records.index_file import Index, encode_labels, kept_index, new_label_rows
-from tonearm._records.shard_file import Entry, ShardFile, entry_names, read_entry, save_entry
+from tonearm._records.index_file import (
+    Entry,
+    Index,
+    ShardFile,
+    encode_labels,
+    entry_names,
+    kept_index,
+    new_label_rows,
+    read_entry,
+    save_entry,
+)
 from tonearm._storage.cache import (
     CacheBudget,
     Lease,

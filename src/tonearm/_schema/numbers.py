@@ -1,9 +1,9 @@
-"""Features of numbers: their form in a column, and how they are read from bytes."""
+"""Features of numbers: how they are read from bytes, and as boxes and points."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import numpy.typing as npt
@@ -11,9 +11,8 @@ import numpy.typing as npt
 from tonearm import _checks, _native
 from tonearm._errors import UsageError
 from tonearm._failures import BadRecord
-from tonearm._records.features import Example, Numbers, Values, key_bytes
+from tonearm._records.features import Example, Values, key_bytes
 from tonearm._schema.image import DTYPES
-from tonearm._schema.sample import Sample
 from tonearm.targets import Keypoints, Objects, Target
 
 # No fraction of a side is beyond this, and a set's pixel coordinates are never all within it.
@@ -134,64 +133,3 @@ def keys_in(target: Target) -> Iterator[str]:
     for keys in named:
         if isinstance(keys, str | tuple):
             yield from keys_of(keys)
-
-
-_Column: TypeAlias = np.ndarray | list[Any]
-
-
-@dataclass(frozen=True)
-class ColumnForm:
-    """What a feature looks like in the sample. It keeps the type the same from batch to batch."""
-
-    dtype: str | None = None
-    ragged: bool = False
-    width: int = 1
-
-    @classmethod
-    def of(cls, sample: Sample, key: str) -> "ColumnForm":
-        found = sample.values(key)
-        form = cls()
-        if found and not isinstance(found[0], list):
-            form = cls(found[0].dtype.name, False, len(found[0]))
-        fits = all(form.fits(example.get(key, [])) for example in sample.examples)
-        return replace(form, ragged=not fits)
-
-    def fits(self, values: Values) -> bool:
-        """Whether a record with these values leaves the type of its batch as it is."""
-        if self.ragged:
-            return True
-        if isinstance(values, list):
-            return self.dtype is None and len(values) <= 1
-        return self.dtype is not None and len(values) == self.width and values.dtype == self.dtype
-
-    def read(self, batch: _native.Batch, column: int, keep: Numbers | None = None) -> _Column:
-        """`keep` lists the slots that are wanted, if not all."""
-        is_single_int = self == ColumnForm("int64")
-        if is_single_int and (ints := batch.single_ints(column)) is not None:
-            return ints if keep is None else ints[keep]
-        stored = batch.feature_values(column)
-        return self._gather(stored if keep is None else [stored[slot] for slot in keep])
-
-    def join(self, parts: list[_Column]) -> _Column:
-        if parts and all(isinstance(part, np.ndarray) for part in parts):
-            return np.concatenate(parts)
-        return self._gather([_as_values(row) for part in parts for row in part])
-
-    def _gather(self, stored: list[Values]) -> _Column:
-        if self.dtype is None:
-            single = not self.ragged and all(isinstance(c, list) and len(c) <= 1 for c in stored)
-            return [values[0] if len(values) else None for values in stored] if single else stored
-        rows = [values if len(values) else np.empty(0, self.dtype) for values in stored]
-        if self.ragged or any(
-            isinstance(row, list) or len(row) != self.width or row.dtype != self.dtype
-            for row in rows
-        ):
-            return rows
-        stacked = np.array(rows, self.dtype).reshape(len(rows), self.width)
-        return stacked[:, 0] if self.width == 1 else stacked
-
-
-def _as_values(row: Any) -> Values:
-    if row is None or isinstance(row, bytes):
-        return [] if row is None else [row]
-    return row if isinstance(row, list) else np.atleast_1d(row)

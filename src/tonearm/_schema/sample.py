@@ -5,16 +5,16 @@ import binascii
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from tonearm import _native
 from tonearm._failures import BadRecord
 from tonearm._image_formats import format_of
-from tonearm._records.features import Example, Values, text_of
+from tonearm._records.features import Example, Numbers, Values, text_of
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+")
 _BASE64 = re.compile(rb"[A-Za-z0-9+/_\r\n-]{60,}={0,2}\s*")
@@ -173,3 +173,64 @@ def _from_base64(value: Value) -> Value | None:
     # Dim raw pixels can fall among the letters, but then they use few of them.
     is_varied = len(set(value.data)) > 40 and min(value.data.translate(None, b"\r\n")) < ord("A")
     return Value(value.example, data) if is_varied or format_of(data) else None
+
+
+_Column: TypeAlias = np.ndarray | list[Any]
+
+
+@dataclass(frozen=True)
+class ColumnForm:
+    """What a feature looks like in the sample. It keeps the type the same from batch to batch."""
+
+    dtype: str | None = None
+    ragged: bool = False
+    width: int = 1
+
+    @classmethod
+    def of(cls, sample: Sample, key: str) -> "ColumnForm":
+        found = sample.values(key)
+        form = cls()
+        if found and not isinstance(found[0], list):
+            form = cls(found[0].dtype.name, False, len(found[0]))
+        fits = all(form.fits(example.get(key, [])) for example in sample.examples)
+        return replace(form, ragged=not fits)
+
+    def fits(self, values: Values) -> bool:
+        """Whether a record with these values leaves the type of its batch as it is."""
+        if self.ragged:
+            return True
+        if isinstance(values, list):
+            return self.dtype is None and len(values) <= 1
+        return self.dtype is not None and len(values) == self.width and values.dtype == self.dtype
+
+    def read(self, batch: _native.Batch, column: int, keep: Numbers | None = None) -> _Column:
+        """`keep` lists the slots that are wanted, if not all."""
+        is_single_int = self == ColumnForm("int64")
+        if is_single_int and (ints := batch.single_ints(column)) is not None:
+            return ints if keep is None else ints[keep]
+        stored = batch.feature_values(column)
+        return self._gather(stored if keep is None else [stored[slot] for slot in keep])
+
+    def join(self, parts: list[_Column]) -> _Column:
+        if parts and all(isinstance(part, np.ndarray) for part in parts):
+            return np.concatenate(parts)
+        return self._gather([_as_values(row) for part in parts for row in part])
+
+    def _gather(self, stored: list[Values]) -> _Column:
+        if self.dtype is None:
+            single = not self.ragged and all(isinstance(c, list) and len(c) <= 1 for c in stored)
+            return [values[0] if len(values) else None for values in stored] if single else stored
+        rows = [values if len(values) else np.empty(0, self.dtype) for values in stored]
+        if self.ragged or any(
+            isinstance(row, list) or len(row) != self.width or row.dtype != self.dtype
+            for row in rows
+        ):
+            return rows
+        stacked = np.array(rows, self.dtype).reshape(len(rows), self.width)
+        return stacked[:, 0] if self.width == 1 else stacked
+
+
+def _as_values(row: Any) -> Values:
+    if row is None or isinstance(row, bytes):
+        return [] if row is None else [row]
+    return row if isinstance(row, list) else np.atleast_1d(row)

@@ -19,7 +19,7 @@ from tonearm._failures import BadRecord, FailureKind, OnError, UnsupportedRecord
 from tonearm._image_formats import has_image_suffix
 from tonearm._records.compression import require_sane_inflation
 from tonearm._records.features import FILENAME_KEY, IMAGE_KEY, key_bytes, text_of
-from tonearm._records.shard_file import ShardFile, name_entry
+from tonearm._records.index_file import ShardFile, name_entry
 from tonearm._sources.columns import Column, Features
 from tonearm._sources.index import (
     FileIndex,

@@ -26,7 +26,7 @@ from tonearm._records.features import (
     Values,
     key_bytes,
 )
-from tonearm._records.shard_file import ShardFile, name_entry
+from tonearm._records.index_file import ShardFile, name_entry
 from tonearm._schema.sample import scattered
 from tonearm._sources.source import Shard
 from tonearm._storage.cache import CacheBudget, cache_folder

@@ -20,7 +20,7 @@ from tonearm._records.foreign import (
 )
 from tonearm._records.index_file import OWN_FOLDER
 from tonearm._sources.manifest import files_in_transit, final_place, read_manifest
-from tonearm._sources.shard_checks import plain_file_identity, warn_of_broken_links
+from tonearm._sources.series import plain_file_identity, warn_of_broken_links
 from tonearm._sources.splits import (
     is_unfinished,
     split_named_in,

@@ -25,11 +25,10 @@ from tonearm._files import replacing
 from tonearm._records.compression import Compression, read_head
 from tonearm._records.features import RecordLocation, Values, text_of
 from tonearm._records.foreign import LFS_ADVICE, is_lfs_pointer
-from tonearm._records.index_file import Index
+from tonearm._records.index_file import Entry, Index, ShardFile, entry_names, save_entry
 from tonearm._records.indexing import Checkpoint, Indexer, Window, copy_into_cache
-from tonearm._records.shard_file import Entry, ShardFile, entry_names, save_entry
 from tonearm._sources.columns import Column, Features, RangeShard
-from tonearm._sources.shard_checks import plain_file_identity
+from tonearm._sources.series import plain_file_identity
 from tonearm._sources.source import Shard, Source
 from tonearm._storage.places import AnyPath
 from tonearm._storage.remote_path import RemotePath

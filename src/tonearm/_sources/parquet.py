@@ -17,7 +17,7 @@ from tonearm import _native
 from tonearm._extras import require_extra
 from tonearm._failures import BadRecord, FailureKind
 from tonearm._records.features import Example, Numbers
-from tonearm._records.shard_file import ShardFile
+from tonearm._records.index_file import ShardFile
 from tonearm._sources.columns import Column, Supplier
 from tonearm._sources.index import NOT_COMPRESSED, FileIndex, PlainBytes
 from tonearm._sources.rows import (

@@ -19,8 +19,7 @@ from tonearm._sources.finding import (
     shards_among,
 )
 from tonearm._sources.hugging_face import declared_splits
-from tonearm._sources.series import TIMM_INFO, Found, Located, Series
-from tonearm._sources.shard_checks import without_repeats
+from tonearm._sources.series import TIMM_INFO, Found, Located, Series, without_repeats
 from tonearm._sources.splits import group_by_split
 from tonearm._sources.tree import Folder, Tree
 from tonearm._storage.places import AnyPath

@@ -22,7 +22,7 @@ from tonearm._failures import BadRecord, OnError
 from tonearm._files import replacing
 from tonearm._records.compression import require_sane_inflation
 from tonearm._records.features import Example, Numbers, RecordLocation
-from tonearm._records.shard_file import Entry, ShardFile
+from tonearm._records.index_file import Entry, ShardFile
 from tonearm._schema.options import ReadOptions
 from tonearm._schema.schema import Declared
 from tonearm._sources.columns import Column, ColumnShard, Features, Supplier
@@ -43,8 +43,7 @@ from tonearm._sources.index import (
     Ranges,
     checked_source,
 )
-from tonearm._sources.series import MIXED, Found, Located, Series
-from tonearm._sources.shard_checks import check_series
+from tonearm._sources.series import MIXED, Found, Located, Series, check_series
 from tonearm._sources.source import Shard, Source
 from tonearm._storage.cache import make_cache_folder, shown_cache_folder
 from tonearm._storage.places import AnyPath

@@ -31,8 +31,7 @@ from tonearm._records.features import (
     skip_advice,
 )
 from tonearm._records.fetching import Fetched, Fetcher, reserve_mirrors, whole_batch
-from tonearm._records.index_file import ShardLabels
-from tonearm._records.shard_file import ShardFile
+from tonearm._records.index_file import ShardFile, ShardLabels
 from tonearm._records.workers import WorkerPool, resident_records
 from tonearm._schema.sample import Sample, scattered
 from tonearm._schema.schema import Declared

@@ -14,7 +14,7 @@ from tonearm._errors import TonearmError, UsageError, listing, option, printable
 from tonearm._failures import BadRecord, FailureKind, OnError
 from tonearm._image_formats import IMAGE_SUFFIXES, has_image_suffix
 from tonearm._records.features import IMAGE_KEY, Example, text_of
-from tonearm._records.shard_file import ShardFile
+from tonearm._records.index_file import ShardFile
 from tonearm._schema.label import is_whole
 from tonearm._schema.options import ReadOptions
 from tonearm._schema.schema import Declared

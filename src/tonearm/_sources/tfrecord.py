@@ -27,15 +27,28 @@ from tonearm._records.features import (
     stored_filename,
 )
 from tonearm._records.foreign import LFS_ADVICE, is_lfs_pointer, other_payload, refuse_other_format
-from tonearm._records.index_file import Index, ShardLabels, decode_labels, read_kept_index
+from tonearm._records.index_file import (
+    Index,
+    ShardFile,
+    ShardLabels,
+    decode_labels,
+    invalidate_index,
+    read_entry,
+    read_kept_index,
+    save_entry,
+)
 from tonearm._records.indexing import index_shards
-from tonearm._records.shard_file import ShardFile, invalidate_index, read_entry, save_entry
 from tonearm._schema.schema import Declared
 from tonearm._sources.finding import find_shards, is_file, is_folder
 from tonearm._sources.manifest import final_place, manifests_of, packed_splits
-from tonearm._sources.series import MIXED, Found, Located, Paths, Series, locate
-from tonearm._sources.shard_checks import (
+from tonearm._sources.series import (
+    MIXED,
+    Found,
+    Located,
+    Paths,
+    Series,
     check_series,
+    locate,
     plain_file_identity,
     warn_of_empty,
     without_repeats,
@@ -231,7 +244,7 @@ class TFRecordContainer(Series):
     def checked_shards(self, split: str, on_error: OnError) -> list[AnyPath]:
         """Raises if their records would be read twice, or if a packed set has lost some."""
         shards = self.distinct_shards(split)
-        if isinstance(shards[0], Path):
+        if isinstance(shards[0], Path) and not self._is_packed(split):
             refuse_other_format(shards[0])
         whole_folder = any(map(is_folder, self._items))
         self._require_as_packed(split, shards, whole_folder, on_error)

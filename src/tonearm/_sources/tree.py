@@ -12,7 +12,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-
 from tonearm import _native
 from tonearm._errors import SchemaError, listing, option, printable, unreadable
 from tonearm._failures import BadRecord, OnError

@@ -59,6 +59,12 @@ def _completed_boxes(spec: Objects, binding: Binding) -> tuple[Objects, NumberFo
             "`tonearm preview`.",
             *(fitting or (replace(spec, format=name, normalized=fractions) for name in likely)),
         )
+    if is_assumed and misfits[spec.format] > misfits["xyxy"] == 0:
+        raise binding.error(
+            f"The boxes under {keys[0]!r} fit their images as corners, and not as {spec.format}.",
+            replace(spec, format="xyxy"),
+            spec,
+        )
     swapped: Any = {"xyxy": "yxyx", "yxyx": "xyxy"}.get(spec.format)
     if swapped and misfits[swapped] == 0 and misfits[spec.format] > tolerated:
         problem = f"The boxes under {keys[0]!r} fit their images only with x and y swapped."
@@ -191,6 +197,7 @@ class ObjectsReader(TargetReader):
     def __init__(self, spec: Objects, binding: Binding) -> None:
         spec, self._form = _completed_boxes(spec, binding)
         self._spec, self._sample = spec, binding.sample
+        self._is_from_schema = binding.is_declared and binding.split.options.schema is not None
         sample = binding.sample
         is_unscaled = spec.masks and not (spec.mask_scale or binding.is_declared)
         if is_unscaled and (scale := other_mask_scale(spec, self._form, sample)):
@@ -282,11 +289,11 @@ class ObjectsReader(TargetReader):
         return self.read(moved, {key: [] for key in self.features})
 
     def described(self) -> Objects:
-        return replace(
-            self._spec,
-            keypoints=self._points.spec if self._points else None,
-            classes=self._classes.found.listed() if self._classes else self._spec.classes,
-        )
+        classes = self._spec.classes
+        if self._classes and not self._is_from_schema:
+            classes = self._classes.found.listed()
+        points = self._points.spec if self._points else None
+        return replace(self._spec, keypoints=points, classes=classes)
 
 
 def _dtype_of(sample: TargetSample, key: str) -> np.dtype[Any] | None:
