@@ -118,7 +118,7 @@ def test_damaged_records_are_all_listed(src, out):
     with pytest.raises(tonearm.TonearmError, match=r"(?s)record 1 .*checksum.*record 5 .*ends"):
         tonearm.pack(src, out)
     with pytest.warns(tonearm.TonearmWarning, match="Left out 2"):
-        tonearm.pack(src, out, skip_bad=True)
+        tonearm.pack(src, out, on_error="skip")
     assert sorted(tonearm.Dataset(out).labels) == [0, 2, 3, 4]
 
 

@@ -185,7 +185,7 @@ def test_annotations_shrink_with_the_image(src, out, layout):
 )
 def test_what_cannot_be_shrunk_is_refused_and_never_skipped(src, out, features):
     with pytest.raises(tonearm.TonearmError, match=f"record 0.*'{next(iter(features))}'.*max_side"):
-        repacked(src, out, features, max_side=20, skip_bad=True)
+        repacked(src, out, features, max_side=20, on_error="skip")
     assert not out.exists()
 
 
@@ -199,7 +199,7 @@ def test_lack_of_memory_names_the_image_and_is_never_skipped(src, out, monkeypat
 
     monkeypatch.setattr(_native, "examine", short_of_memory)
     with pytest.raises(tonearm.TonearmError, match=r"dog7\.jpg: there is not enough memory"):
-        tonearm.pack(src, out, skip_bad=True)
+        tonearm.pack(src, out, on_error="skip")
 
 
 def test_a_temporary_file_left_by_a_kill_does_not_occupy_the_output(src, out):
@@ -213,5 +213,5 @@ def test_a_link_that_leads_in_a_circle_is_a_lost_image(src, out):
     for name in ("loop.jpg", "loop"):
         (src / "b" / name).symlink_to(name)
     with pytest.warns(tonearm.TonearmWarning, match="loop.jpg"):
-        result = tonearm.pack(src, out, skip_bad=True)
+        result = tonearm.pack(src, out, on_error="skip")
     assert (result.splits, result.other_files) == ({"train": 2}, ["b/loop"])

@@ -38,7 +38,7 @@ def test_every_bad_image_is_listed_and_nothing_is_written(src, out):
     assert all(name in str(caught.value) for name in expected)
     assert not out.exists()
     with pytest.warns(tonearm.TonearmWarning, match="Left out 8"):
-        result = tonearm.pack(src, out, skip_bad=True)
+        result = tonearm.pack(src, out, on_error="skip")
     assert set(result.bad) == expected
     assert result.splits == {"train": 18} == {"train": len(tonearm.Dataset(out))}
 

@@ -13,9 +13,7 @@ from tonearm._errors import LeftOutWarning
 
 @options.reading_data()
 def pack(
-    source: Annotated[
-        str, typer.Argument(help="A folder of images, MNIST or CIFAR files, or TFRecords.")
-    ],
+    source: Annotated[str, typer.Argument(help="The data, in any container that tonearm opens.")],
     out: Annotated[str, typer.Argument(help="The folder to write, or a URL in a bucket.")],
     split: Annotated[
         str | None,
@@ -54,6 +52,13 @@ def pack(
             "--keep-orientation", help="Ignore EXIF orientations instead of storing photos upright."
         ),
     ] = False,
+    binary_masks: Annotated[
+        bool | None,
+        typer.Option(
+            help="Whether 0 and 255 in masks are the classes 0 and 1. By default they are if the "
+            "masks hold nothing else."
+        ),
+    ] = None,
     layout: Annotated[
         str,
         typer.Option(

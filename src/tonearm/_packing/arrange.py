@@ -1,97 +1,126 @@
 """Which split each item goes to, and in what order. All of it follows from the seed."""
 
+from collections import defaultdict
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from tonearm._dataset.locate.splits import UNNAMED
-from tonearm._errors import UsageError, counted, listing, printable, warn
-from tonearm._packing.holding_out import group_name, held_out, nothing_held_out, seeded_order
-from tonearm._packing.items import Collection, Part
+from tonearm._dataset.hold_out import groups_of, held_out, quantiles, rarest_tags, seeded_order
+from tonearm._errors import UsageError, counted, listing, option
+from tonearm._packing.collect import Collection, Part, task_of
+from tonearm._packing.items import class_key
+from tonearm._records.features import Numbers
+from tonearm._sources.splits import in_usual_order
+from tonearm.targets import MultiLabel
 
 
 @dataclass(frozen=True)
 class Arrangement:
-    split: str | None
     val_fraction: float | None
     seed: int
     shuffle: bool
+    # Whether the user named the split.
+    is_chosen: bool
+
+
+@dataclass
+class Placed:
+    """What the set that is added to decides."""
+
+    # The items that it has already.
+    repeats: list[int] = field(default_factory=list)
+    # The split of each item whose image is in the set, and of each group.
+    twins: dict[int, str] = field(default_factory=dict)
+    groups: Mapping[Hashable, str] = field(default_factory=dict)
 
 
 def arrange(
-    collection: Collection,
-    arrangement: Arrangement,
-    split_of_group: Mapping[Hashable, str] | None = None,
-) -> dict[str, Part]:
-    """`split_of_group` is given when adding to a set, whose groups stay where they are."""
-    parts = _named(collection.parts, arrangement.split)
-    settled: dict[str, Part] = {}
-    if split_of_group and "train" in parts and arrangement.split is None:
-        parts["train"], settled = _with_their_groups(parts["train"], collection, split_of_group)
-    if fraction := arrangement.val_fraction:
-        if "validation" in parts or "train" not in parts:
-            raise UsageError(
-                "--val-fraction makes a validation split from a training split, but the source "
-                f"has: {listing(parts)}. --split train packs only one part, as training."
-            )
-        train = parts["train"]
-        chosen = held_out(train, collection, fraction, arrangement.seed)
-        if not chosen.any() and split_of_group is None:
-            raise nothing_held_out(train, collection, fraction)
-        parts |= {"train": train.take(~chosen), "validation": train.take(chosen)}
-    for name, part in settled.items():
-        parts[name] = parts[name].followed_by(part) if name in parts else part
-    if collection.group is not None:
-        _warn_of_divided_groups(parts, collection.group, split_of_group or {})
-    usual = ["train", "validation", "test"]
-    names = [name for name in usual if name in parts] + sorted(parts.keys() - set(usual))
-    parts = {name: parts[name] for name in names if len(parts[name])}
-    if not arrangement.shuffle:
-        return parts
-    seed = arrangement.seed
-    return {name: part.take(seeded_order(len(part), seed, name)) for name, part in parts.items()}
-
-
-def _with_their_groups(
-    part: Part, collection: Collection, split_of_group: Mapping[Hashable, str]
-) -> tuple[Part, dict[str, Part]]:
-    """The items of new groups, and the others by the split that their group is in."""
-    cells = part.columns.get(collection.group or "", [None] * len(part))
-    splits = np.array([split_of_group.get(group_name(cell), "") for cell in cells], str)
-    settled = {name: part.take(splits == name) for name in set(splits.tolist()) - {""}}
-    return part.take(splits == ""), settled
-
-
-def _named(parts: dict[str, Part], split: str | None) -> dict[str, Part]:
-    if len(parts) == 1:
-        ((name, part),) = parts.items()
-        return {split or name or "train": part}
-    if split is not None:
-        if split not in parts:
-            raise UsageError(f"The source has no split {split!r}, only: {listing(parts)}.")
-        return {split: parts[split]}
-    if UNNAMED in parts and "train" in parts:
+    collection: Collection, arrangement: Arrangement, placed: Placed | None = None
+) -> dict[str, Numbers]:
+    """Each split's items, by their numbers in `collection.items()`."""
+    names = [part.name or "train" for part in collection.parts]
+    if arrangement.val_fraction and ("validation" in names or "train" not in names):
         raise UsageError(
-            f"Part of the source names no split, such as {parts[UNNAMED].describe(0)}. "
-            "Rename it, or choose one split with --split."
+            f"{option('val_fraction')} makes a validation split from a training split, but the "
+            f"source has: {listing(names)}. {option('split', 'train')} packs only that part."
         )
-    return {name or "train": part for name, part in parts.items()}
+    members: defaultdict[str, list[int]] = defaultdict(list)
+    start = 0
+    for part, name in zip(collection.parts, names, strict=True):
+        numbers = range(start, start := start + len(part.records))
+        homes = _homes(collection, part, name, numbers, arrangement, placed)
+        for number, home in zip(numbers, homes, strict=True):
+            if home:
+                members[home].append(number)
+    splits = {name: np.array(members[name], np.int64) for name in in_usual_order(members)}
+    if not arrangement.shuffle:
+        return splits
+    return {n: own[seeded_order(len(own), arrangement.seed, n)] for n, own in splits.items()}
 
 
-def _warn_of_divided_groups(
-    parts: Mapping[str, Part], key: str, earlier: Mapping[Hashable, str]
-) -> None:
-    """Held-out splits that the source itself gives are followed, even where they divide a group."""
-    homes = dict(earlier)
-    divided = {}
-    for split, part in parts.items():
-        for group in dict.fromkeys(map(group_name, part.columns.get(key, ()))):
-            if group is not None and homes.setdefault(group, split) != split:
-                divided[group] = split
-    for group, split in divided.items():
-        warn(
-            f"The source's own splits divide {counted(len(divided), 'group')}: {printable(key)} "
-            f"{group!r:.60} is in both {homes[group]} and {split}."
+def _homes(
+    collection: Collection,
+    part: Part,
+    name: str,
+    numbers: range,
+    arrangement: Arrangement,
+    placed: Placed | None,
+) -> list[str]:
+    """The split of each of a part's items, or "" for one that is left out."""
+    homes, fraction = [name] * len(numbers), arrangement.val_fraction if name == "train" else None
+    if not (fraction or placed):
+        return homes
+    known, groups = placed or Placed(), None
+    if part.split and collection.group in part.split.features and name == "train":
+        groups = groups_of(part.split, str(collection.group))
+    repeats, free = set(known.repeats), []
+    for position, number in enumerate(numbers):
+        of_group = known.groups.get(groups[position]) if groups else None
+        home = "" if number in repeats else known.twins.get(number)
+        if home is None and not arrangement.is_chosen:
+            home = of_group
+        if home is None:
+            free.append(position)
+        else:
+            homes[position] = home
+    if fraction and free:
+        task, _ = task_of(collection.targets, collection.classes is not None)
+        chosen = held_out(
+            _strata(collection, part, np.array(free)),
+            part.origin.digests(part.records[free]),
+            groups and [groups[position] for position in free],
+            fraction,
+            arrangement.seed,
+            keep_each=task != "regression",
         )
-        break
+        if not chosen.any() and placed is None:
+            grouped = f" in {counted(len(set(groups)), 'group')}" if groups else ""
+            raise UsageError(
+                f"{option('val_fraction', fraction)} of {len(free):,} images{grouped} leaves none "
+                "for validation. Identical images count as one."
+            )
+        for position in np.array(free)[chosen].tolist():
+            homes[position] = "validation"
+    return homes
+
+
+def _strata(collection: Collection, part: Part, positions: Numbers) -> Numbers:
+    """Each item's class, its rarest tag, or the quantile of its first value."""
+    task, keys = task_of(collection.targets, collection.classes is not None)
+    tags = (class_key(one) for one in collection.targets.values() if isinstance(one, MultiLabel))
+    key = keys[0] if keys else next(tags, None)
+    if not (task and key and part.split):
+        return part.labels[positions]
+    rows = [row for (row,) in part.split.source.rows(key, records=part.records[positions])]
+    if task == "regression":
+        return quantiles(
+            [row[0] if len(row) and not isinstance(row, list) else np.nan for row in rows]
+        )
+    ids: dict[Hashable, int] = {}
+    return rarest_tags(
+        [
+            [ids.setdefault(t, len(ids)) for t in row] if isinstance(row, list) else row.tolist()
+            for row in rows
+        ]
+    )

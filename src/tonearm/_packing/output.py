@@ -13,17 +13,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from tonearm._errors import TonearmError, UsageError, listing, printable
+from tonearm._errors import TonearmError, UsageError, listing, option, printable
 from tonearm._files import exclusive
 from tonearm._parallel import ordered_map
-from tonearm._records.manifest import (
-    MANIFEST,
-    OWN_FOLDER,
-    READY,
-    Manifest,
-    is_unfinished_append,
-    read_manifest,
-)
+from tonearm._records.index_file import OWN_FOLDER
+from tonearm._sources.manifest import MANIFEST, READY, Manifest, is_unfinished_append, read_manifest
 from tonearm._storage.places import AnyPath, move, publishing, remove_tree
 from tonearm._storage.remote_path import RemotePath
 
@@ -106,8 +100,8 @@ class Output:
             held = listing(present, 3) or "a packed set"
             raise UsageError(
                 f"{printable(self.folder)} already exists, and holds {held}. "
-                "Choose another folder, or pass --overwrite to replace a set that tonearm packed, "
-                "or --append to add to it."
+                f"Choose another folder, or pass {option('overwrite', True)} to replace a set that "
+                f"tonearm packed, or {option('append', True)} to add to it."
             )
 
 
@@ -137,6 +131,9 @@ def _local(folder: Path, overwrite: bool) -> Iterator[Output]:
     output = Output(folder, own / "staging", own / "scratch")
     if folder.exists() and not overwrite:
         output.require_unused()
+    for path in (own, own / "staging", output.scratch, folder / READY):
+        if path.is_symlink():
+            raise UsageError(f"{printable(path)} is a link, which tonearm never makes. Remove it.")
     created = [path for path in (own, folder, *folder.parents) if not path.exists()]
     try:
         own.mkdir(parents=True, exist_ok=True)

@@ -27,7 +27,7 @@ class PackResult:
         turned_upright: How many images were rotated according to their EXIF orientation.
         shrunk: How many images were shrunk to `max_side`.
         first_frame_only: How many images had several frames, of which only the first was kept.
-        bad: The images that `skip_bad` left out, as a dict from name to problem.
+        bad: The images that `on_error="skip"` left out, as a dict from name to problem.
         images_without_label: The images that were left out because no label file mentions them.
         rows_without_image: The label rows or annotations whose image was not found.
         other_files: The files that are not images, and the empty folders.

@@ -1,10 +1,12 @@
 """What a caller says about how data is to be read."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias, TypedDict
+
+import numpy.typing as npt
 
 from tonearm import _checks, _native
 from tonearm._errors import UsageError, option, printable
@@ -13,9 +15,10 @@ from tonearm._schema.class_files import read_class_file
 from tonearm._schema.class_map import MAX_CLASSES, ClassMap
 from tonearm._schema.image import DTYPES, ORDERS, ImageSpec, checked_colour, checked_range
 from tonearm._schema.schema import Schema, checked_schema, checked_targets
-from tonearm._storage.places import local_path
+from tonearm._storage.places import StorageOptions, local_path
 from tonearm.targets import Target
 
+_Path: TypeAlias = str | os.PathLike[str]
 TASKS = ("classification", "multilabel", "regression")
 
 
@@ -107,6 +110,8 @@ class FolderOptions:
     group: str | int | None = None
     # The tags of the set that is added to.
     known_tags: Sequence[str] = ()
+    # And its features' types, of which None is text. Columns of those names take them.
+    known_columns: Mapping[str, str | None] = field(default_factory=dict)
     order: Path | None = None
     keep_orientation: bool = False
 
@@ -118,6 +123,34 @@ def read_options(arguments: Mapping[str, Any]) -> ReadOptions:
     if background is None or isinstance(background, str):
         given["background"] = {None: False, "auto": None}.get(background, background)
     return ReadOptions.checked(**given)
+
+
+class DataOptions(TypedDict, total=False):
+    """Dataset's arguments, for data that is not a Dataset already."""
+
+    schema: Schema | _Path | None
+    labels: _Path | Sequence[_Path] | None
+    file_column: str | int | None
+    label_column: str | int | None
+    image: str | Sequence[str] | None
+    label: str | Literal[False] | None
+    shape: Sequence[int | str] | None
+    dtype: npt.DTypeLike | None
+    pixel_order: Literal["HWC", "CHW", "HWC-BGR"] | None
+    channels: Literal[1, 3, "stored"] | None
+    value_range: tuple[float, float] | None
+    background: tuple[int, int, int] | Literal["auto"] | None
+    label_offset: int | None
+    classes: Iterable[str] | _Path | None
+    num_classes: int | None
+    on_error: Literal["raise", "skip"]
+    storage_options: StorageOptions
+
+
+def checked_options(given: Mapping[str, Any]) -> ReadOptions:
+    if unknown := given.keys() - DataOptions.__annotations__.keys():
+        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+    return read_options(given)
 
 
 def checked_on_error(value: object) -> OnError:

@@ -1,11 +1,9 @@
 """Opening the user's data, and reading it as a model's training data was read."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any, Literal, TypeAlias, TypedDict
-
-import numpy.typing as npt
+from typing import Any, TypeAlias
 
 from tonearm import ops
 from tonearm._dataset.dataset import Dataset, split_of
@@ -15,9 +13,9 @@ from tonearm._errors import SchemaError, TonearmError, UsageError, counted, opti
 from tonearm._recipes.op import Op
 from tonearm._schema.image import ImageSpec
 from tonearm._schema.label import LabelSpec
-from tonearm._schema.options import ReadOptions, read_options
+from tonearm._schema.options import ReadOptions
 from tonearm._schema.schema import Schema
-from tonearm._sources.series import PathLike, Paths
+from tonearm._sources.series import Paths
 from tonearm._sources.source import Container
 from tonearm._sources.splits import checked_split_name
 from tonearm._storage.places import StorageOptions
@@ -26,36 +24,6 @@ Data: TypeAlias = Paths | Dataset
 
 # In order of preference.
 HELD_OUT = ("validation", "dev", "eval", "test")
-
-
-class DataOptions(TypedDict, total=False):
-    """Dataset's arguments, for data that is not a Dataset already."""
-
-    schema: Schema | PathLike | None
-    labels: PathLike | Sequence[PathLike] | None
-    file_column: str | int | None
-    label_column: str | int | None
-    image: str | Sequence[str] | None
-    label: str | Literal[False] | None
-    shape: Sequence[int | str] | None
-    dtype: npt.DTypeLike | None
-    pixel_order: Literal["HWC", "CHW", "HWC-BGR"] | None
-    channels: Literal[1, 3, "stored"] | None
-    value_range: tuple[float, float] | None
-    background: tuple[int, int, int] | Literal["auto"] | None
-    label_offset: int | None
-    classes: Iterable[str] | PathLike | None
-    num_classes: int | None
-    on_error: Literal["raise", "skip"]
-    storage_options: StorageOptions
-
-
-def checked_options(given: Mapping[str, Any]) -> ReadOptions:
-    if "skip_bad" in given:
-        raise TypeError("unexpected keyword argument 'skip_bad'. Pass on_error=\"skip\"")
-    if unknown := given.keys() - DataOptions.__annotations__.keys():
-        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
-    return read_options(given)
 
 
 @dataclass(frozen=True)

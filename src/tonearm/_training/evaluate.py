@@ -12,9 +12,9 @@ from tonearm._errors import SchemaError, TonearmError
 from tonearm._extras import require_extra
 from tonearm._recipes.text import Recipe
 from tonearm._schema.class_map import ClassMap
-from tonearm._schema.options import ReadOptions
+from tonearm._schema.options import DataOptions, ReadOptions, checked_options
 from tonearm._sources.series import PathLike
-from tonearm._training.data import HELD_OUT, Data, DataOptions, Input, checked_options
+from tonearm._training.data import HELD_OUT, Data, Input
 from tonearm._training.matching import ColumnMatching, LabelMatching, match_columns, match_labels
 from tonearm._training.metrics import ClassScores, Scores, ScoresBuffer, require_room
 from tonearm._training.models.opening import device_of_rank, open_model

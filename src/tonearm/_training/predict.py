@@ -24,14 +24,14 @@ from tonearm._recipes.text import Recipe
 from tonearm._records.compression import read_head
 from tonearm._records.features import Numbers
 from tonearm._schema.class_map import ClassMap
-from tonearm._schema.options import ReadOptions
+from tonearm._schema.options import DataOptions, ReadOptions, checked_options
 from tonearm._sources.columns import FileShard
 from tonearm._sources.finding import shards_among
 from tonearm._sources.series import PathLike, locate
 from tonearm._sources.source import Source
 from tonearm._sources.tree import Folder
 from tonearm._storage.places import StorageOptions
-from tonearm._training.data import Data, DataOptions, Input, checked_options
+from tonearm._training.data import Data, Input
 from tonearm._training.matching import same_outputs
 from tonearm._training.metrics import Floats
 from tonearm._training.models.opening import device_of_rank, open_model

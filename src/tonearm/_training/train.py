@@ -11,10 +11,10 @@ from tonearm._errors import TonearmError, UsageError, option, printable
 from tonearm._extras import require_extra
 from tonearm._files import exclusive
 from tonearm._recipes.text import Recipe
-from tonearm._schema.options import ReadOptions
+from tonearm._schema.options import DataOptions, ReadOptions, checked_options
 from tonearm._sources.series import PathLike
 from tonearm._storage.places import local_path
-from tonearm._training.data import Data, DataOptions, Input, checked_options
+from tonearm._training.data import Data, Input
 from tonearm._training.process_group import joined_group
 from tonearm._training.results import EpochResult, TrainResult, hiding
 from tonearm._training.runs import DESCRIPTION, Run

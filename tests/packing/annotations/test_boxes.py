@@ -78,7 +78,7 @@ def test_a_wrong_box_is_named_and_can_be_skipped(kind, src, out, box, cause):
         pack(kind, src, out, with_second_box(*box))
     assert not out.exists()
     with pytest.warns(tonearm.TonearmWarning, match="Left out 1"):
-        result = pack(kind, src, out, with_second_box(*box), skip_bad=True)
+        result = pack(kind, src, out, with_second_box(*box), on_error="skip")
     assert (set(scenes_of(out)), result.objects) == ({"b.png", "c.jpg"}, 1)
 
 
@@ -206,7 +206,7 @@ def test_a_packed_label_map_numbers_another_pack_alike(kind, src, out, tmp_path)
 
 def test_packing_the_records_again_keeps_the_objects_and_their_label_map(src, out, tmp_path):
     pack("coco", src, tmp_path / "first")
-    tonearm.pack(tmp_path / "first", out, no_label=True, shards=2)
+    tonearm.pack(tmp_path / "first", out, label=False, shards=2)
     assert scenes_of(out) == SCENES
     assert (out / "label_map.pbtxt").read_text() == (tmp_path / "first/label_map.pbtxt").read_text()
 

@@ -182,7 +182,7 @@ def test_a_bad_annotation_is_named_and_can_be_skipped(src, out, fields, cause):
     with pytest.raises(tonearm.TonearmError, match=rf"coco\.json, annotations\[0\].*{cause}"):
         pack(src, out, changed(**fields))
     with pytest.warns(tonearm.TonearmWarning, match="Left out"):
-        pack(src, out, changed(**fields), skip_bad=True)
+        pack(src, out, changed(**fields), on_error="skip")
     assert scenes_of(out)["b.png"] == SCENES["b.png"]
 
 

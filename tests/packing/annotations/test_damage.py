@@ -64,7 +64,7 @@ def places_in(tree):
 
 def is_refused(src, out, labels, skip_bad):
     try:
-        tonearm.pack(src, out, labels=labels, skip_bad=skip_bad, overwrite=True, threads=1)
+        tonearm.pack(src, out, labels=labels, on_error="skip" if skip_bad else "raise", overwrite=True, threads=1)
     except tonearm.TonearmError as error:
         message = str(error)
     else:

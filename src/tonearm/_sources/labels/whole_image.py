@@ -7,6 +7,8 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from tonearm import targets
 from tonearm._errors import SchemaError, TonearmError, UsageError, listing
 from tonearm._records.features import IMAGE_KEY, LABEL_KEY, TAG_IDS_KEY, set_aside
@@ -23,6 +25,7 @@ from tonearm._sources.labels.tables import (
     column_of,
     is_blank,
     read_numbers,
+    stored_text,
     typed_values,
 )
 from tonearm._sources.splits import UNNAMED, split_named_in
@@ -63,7 +66,7 @@ def read_label_tables(
     tables = [_read(file, own, images, options, packing) for file, own in sheets.items()]
     claims = _claims(tables, images, options, packing)
     rows, classes, found_targets = _numbered(list(claims.values()), tables, options)
-    kept = _kept_columns(list(claims.values()), tables)
+    kept = _kept_columns(list(claims.values()), tables, packing.known_columns)
     rows = set_aside(kept, rows) | rows
     order = {position: number for number, position in enumerate(claims)}
     members = defaultdict(list)
@@ -126,6 +129,12 @@ def _read(
             f"{images.tree.place('')}, such as {listing(images.names[:2])}."
         )
     images.omitted.rows_without_image += table.without_image
+    # A column that the set has already keeps its spelling there.
+    spelling = {key.casefold(): key for key in packing.known_columns}
+    table.others = {spelling.get(key.casefold(), key): c for key, c in table.others.items()}
+    table.group = table.group and spelling.get(table.group.casefold(), table.group)
+    if options.task == "regression" and isinstance(table.label, dict):
+        table.label = {c: spelling.get(key.casefold(), key) for c, key in table.label.items()}
     return table
 
 
@@ -174,7 +183,9 @@ def _split_of_row(table: LabelTable, row: Row) -> str:
     )
 
 
-def _kept_columns(claims: Sequence[_Claim], tables: Sequence[LabelTable]) -> dict[str, list[Any]]:
+def _kept_columns(
+    claims: Sequence[_Claim], tables: Sequence[LabelTable], types: Mapping[str, str | None]
+) -> dict[str, list[Any]]:
     kept = {}
     for key in dict.fromkeys(key for table in tables for key in table.others):
         cells = [claim.row.cell(claim.table.others.get(key)) for claim in claims]
@@ -185,9 +196,22 @@ def _kept_columns(claims: Sequence[_Claim], tables: Sequence[LabelTable]) -> dic
                     "with a value of its own if the image belongs with no other."
                 )
         typed = typed_values(key, cells, tables[0].sheet.separator)
+        if key in types:
+            typed = {cell: _as_type(cell, value, types[key], key) for cell, value in typed.items()}
         values = {cell: (value,) for cell, value in typed.items()}
         kept[key] = [values[cell] for cell in cells]
     return kept
+
+
+def _as_type(cell: str, value: int | float | bytes, dtype: str | None, key: str) -> Any:
+    """For a column that is added to records which have it already."""
+    if dtype is None:
+        return stored_text(cell)
+    if dtype == "float32" and (is_blank(cell) or not isinstance(value, bytes)):
+        return np.nan if is_blank(cell) else float(value)
+    if dtype == "int64" and (number := whole_number(cell)) is not None:
+        return number
+    raise TonearmError(f"The set's {key!r} holds {dtype} numbers, and cannot hold {cell!r:.40}.")
 
 
 # From what is written to numbers.
@@ -239,24 +263,16 @@ def _require_classes(
             f"{claim.where()}: {claim.label!r:.60} is more like a caption than a class.",
             [{"label": False}, {"label_column": table.choice_of(table.label)}],
         )
-    require_one_class_each(written, lambda label: first[label].where(), may_change_task=True)
-
-
-def require_one_class_each(
-    written: Counter[str], where: Callable[[str], str], *, may_change_task: bool
-) -> None:
-    """For labels that no list of classes confirms."""
-    problem, task = "", ""
-    if label := several_in_one(written):
-        problem, task = "looks like several labels", "multilabel"
-    elif label := odd_among_numbers(written):
+    problem, task = "looks like several labels", "multilabel"
+    if not (label := several_in_one(written)):
         problem, task = "is not plainly a whole number, as most labels are", "regression"
+        label = odd_among_numbers(written)
     # ClassMap says more of what may be a missing label.
     if label and not is_gap(label, among_numbers=True):
-        tasks = [{"task": task}] if may_change_task else []
+        choices: list[dict[str, Any]] = [{"task": task}, {"classes": sorted(written)}]
         raise SchemaError(
-            f"{where(label)}: {label!r:.60} {problem}. If the labels are names, list them.",
-            [*tasks, {"classes": sorted(written)}] if len(written) < 50 else tasks,
+            f"{first[label].where()}: {label!r:.60} {problem}. If the labels are names, list them.",
+            choices[: 1 + (len(written) < 50)],
         )
 
 

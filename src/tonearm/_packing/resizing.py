@@ -1,17 +1,17 @@
 """Keeping a record's masks, paired images and pixel coordinates in step with a resize.
 
-Records have no schema, so a feature is judged by the words of its key and by its values. One that
+No schema need mention a feature, so each is known by the words of its key and its values. One that
 seems tied to the image's size, but cannot be moved with certainty, is refused.
 """
 
 import io
 import re
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
 
 from tonearm._image_formats import format_of
-from tonearm._packing.geometry import Shrinking
 from tonearm._records.features import Example, Values
 
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
@@ -47,6 +47,23 @@ _SAVE_OPTIONS: dict[str, dict[str, int]] = {
     "JPEG": {"quality": 95},
     "WEBP": {"lossless": True, "exact": True},
 }
+
+
+class Shrinking(NamedTuple):
+    # Each is a height and a width.
+    before: tuple[int, int]
+    after: tuple[int, int]
+
+    def scale(self, axis: int) -> float:
+        return self.after[axis] / self.before[axis]
+
+    def nearest(self, grid: np.ndarray) -> np.ndarray:
+        """Takes the value at the nearest pixel centre, so that no new one is made up."""
+        rows, columns = (
+            ((np.arange(after) + 0.5) * before / after).astype(np.int64)
+            for before, after in zip(self.before, self.after, strict=True)
+        )
+        return grid[np.ix_(rows, columns)]
 
 
 class CannotResize(Exception):

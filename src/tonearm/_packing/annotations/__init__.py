@@ -1,1 +1,0 @@
-"""Boxes, masks and keypoints: from annotation files to the features of a record."""

@@ -1,1 +1,0 @@
-"""Adding to a packed set, whose records keep their numbers, classes and splits."""

@@ -1,1 +1,0 @@
-"""The kinds of source that `pack` reads, one a module."""
