@@ -63,9 +63,9 @@ void BlockSkipper::build_states() {
       table = leaps_of(blocks_[place].ac);
     else if (passed < block_size)
       table = singles_of(blocks_[place].ac);
-    tables_->table_of[state] = uint16_t(table);
-    tables_->origin_of[state] = uint16_t(has_ended ? next * states_per_block : state);
-    tables_->ends_block[state] = has_ended;
+    tables_->table_of[state] = table;
+    tables_->carry_of[state] =
+        has_ended ? one_block + (next * states_per_block - state) * one_state : 0;
   }
 }
 
@@ -106,49 +106,55 @@ template <bool has_leaps> ScanFault BlockSkipper::skip_blocks(McuStart &start) c
 
 BlockSkipper::Lane BlockSkipper::start_lane(size_t number, size_t position) const {
   tables_->positions[number * max_blocks] = uint32_t(position);
-  return {position, 0, number * max_blocks};
+  return {position, number * max_blocks * one_block};
 }
 
 // For a long code. A fault shows that the lane is out of step, so it starts afresh.
 [[gnu::noinline]] BlockSkipper::Lane BlockSkipper::step_slowly(size_t number, Lane lane) const {
-  const size_t origin = tables_->origin_of[lane.state], passed = origin % states_per_block;
-  const JpegScan::Block block = blocks_[origin / states_per_block];
+  const size_t passed = lane.state() % states_per_block;
+  const JpegScan::Block block = blocks_[lane.state() / states_per_block];
   const Symbol symbol =
       codes_[passed == 0 ? block.dc : block.ac].symbol_at(bits_at(scan_->data(), lane.position));
   if (!symbol || passed > block_size)
     return start_lane(number, lane.position + 1);
-  return {lane.position + symbol.bits(), origin + Leap(symbol).advance(), lane.last};
+  return {lane.position + symbol.bits(), lane.progress + Leap(symbol).advance() * one_state};
 }
 
 // Nothing here branches on a block's end, since no CPU could predict that.
-[[gnu::always_inline]] inline void BlockSkipper::run_steps(Lanes &lanes) const {
+[[gnu::always_inline]] inline void BlockSkipper::run_steps(Lanes &given) const {
   const uint8_t *const data = scan_->data();
   Tables &tables = *tables_;
+  Lanes lanes = given;
   for (size_t load = 0; load < loads_per_run; ++load) {
+    std::array<uint64_t, lane_count> coming;
 #pragma GCC unroll 8
-    for (size_t number = 0; number < lane_count; ++number) {
-      auto [position, state, last] = lanes[number];
-      uint64_t coming = bits_at(data, position);
+    for (size_t number = 0; number < lane_count; ++number)
+      coming[number] = bits_at(data, lanes[number].position);
+    // The lanes take turns at each step, since a CPU looks only a few lookups ahead.
 #pragma GCC unroll 8
-      for (size_t step = 0; step < steps_per_load; ++step) {
-        const Leap leap = tables.leaps[tables.table_of[state] + (coming >> (64 - index_bits))];
+    for (size_t step = 0; step < steps_per_load; ++step) {
+#pragma GCC unroll 8
+      for (size_t number = 0; number < lane_count; ++number) {
+        Lane &lane = lanes[number];
+        const Leap leap =
+            tables.leaps[tables.table_of[lane.state()] + (coming[number] >> (64 - index_bits))];
+        // A step late, since a store whose address is not yet known can hold up all later loads.
+        tables.positions[lane.block() + 1] = uint32_t(lane.present_position());
+        lane.progress += tables.carry_of[lane.state()];
         if (leap) [[likely]] {
-          coming <<= leap.bits() % 64;
-          position += leap.bits();
-          state = size_t(tables.origin_of[state]) + leap.advance();
+          coming[number] <<= leap.bits() % 64;
+          lane.progress += leap.both();
         } else {
-          const Lane moved = step_slowly(number, {position, state, last});
-          position = moved.position;
-          state = moved.state;
-          last = moved.last;
-          coming = bits_at(data, position);
+          lane = step_slowly(number, lane.caught_up());
+          coming[number] = bits_at(data, lane.position);
         }
-        tables.positions[last + 1] = uint32_t(position);
-        last += tables.ends_block[state];
       }
-      lanes[number] = {position, state, last};
     }
+#pragma GCC unroll 8
+    for (Lane &lane : lanes)
+      lane = lane.caught_up();
   }
+  given = lanes;
 }
 
 TONEARM_BMI2 void BlockSkipper::run_steps_with_bmi2(Lanes &lanes) const { run_steps(lanes); }
@@ -163,13 +169,14 @@ void BlockSkipper::run_lanes(uint32_t begin, uint32_t end, uint32_t limit) {
     for (size_t number = 0; number < lane_count; ++number) {
       const Lane &lane = lanes_[number];
       is_behind |= lane.position < begin + (number + 1) * share;
-      has_room &= lane.position < limit && lane.last + steps_per_run < (number + 1) * max_blocks;
+      has_room &=
+          lane.position < limit && lane.block() + steps_per_run + 1 < (number + 1) * max_blocks;
     }
   }
 }
 
 std::span<const uint32_t> BlockSkipper::block_positions(size_t lane) const {
-  return std::span(tables_->positions).first(lanes_[lane].last + 1).subspan(lane * max_blocks);
+  return std::span(tables_->positions).first(lanes_[lane].block() + 1).subspan(lane * max_blocks);
 }
 
 } // namespace tonearm

@@ -37,18 +37,24 @@ private:
   static constexpr size_t max_blocks = 8 << 10;
 
   struct Lane {
-    size_t position, state;
-    // The last place that is written in `positions`.
-    size_t last;
+    size_t position;
+    // From the top: the block's place in `positions`, the state, and the bits passed since
+    // `position`. One sum moves them all on.
+    uint64_t progress;
+
+    size_t block() const { return progress / one_block; }
+    size_t state() const { return uint32_t(progress) / one_state; }
+    size_t present_position() const { return position + progress % one_state; }
+    Lane caught_up() const { return {present_position(), progress / one_state * one_state}; }
   };
+  static constexpr uint64_t one_state = 1 << 8, one_block = uint64_t{1} << 32;
   using Lanes = std::array<Lane, lane_count>;
 
   // All in one allocation, so that one register reaches everything.
   struct Tables {
     std::array<Leap, table_count * table_size> leaps;
-    // By state: where its table starts, the state to advance from, and whether a block has ended.
-    std::array<uint16_t, state_count> table_of, origin_of;
-    std::array<size_t, state_count> ends_block;
+    // By state: where its table starts, and what moves on to the next block if this one has ended.
+    std::array<uint64_t, state_count> table_of, carry_of;
     std::array<uint32_t, lane_count * max_blocks> positions;
   };
 

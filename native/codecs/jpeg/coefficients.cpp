@@ -9,13 +9,8 @@ namespace {
 
 constexpr size_t steps_per_load = 3;
 
-struct Coefficient {
-  uint16_t place;
-  int16_t value;
-};
-
 // The end of a block moves to its last coefficient, and gives that the value zero.
-[[gnu::always_inline]] inline size_t slot_after(size_t slot, Symbol symbol) {
+[[gnu::always_inline]] inline size_t slot_after(size_t slot, const Symbol &symbol) {
   const uint64_t advance = symbol.advance(), last_if_ended = (advance - 1) >> 58;
   return (slot + advance) | last_if_ended;
 }
@@ -55,55 +50,59 @@ void CoefficientDecoder::build_tables() {
 }
 
 // Until a lane ends its run. Nothing here branches on a block's end, which no CPU could predict.
-[[gnu::always_inline]] inline void CoefficientDecoder::run_steps(Lanes &lanes) const {
+[[gnu::always_inline]] inline void CoefficientDecoder::run_steps(Lanes &given) const {
   const uint8_t *const data = scan_->data();
   const Symbol *const symbols = scan_->symbols();
   const size_t last_slot = last_slot_;
   Tables &tables = *tables_;
-  const auto has_ended = [&](Lane lane) { return lane.slot >= last_slot; };
-  while (std::ranges::none_of(lanes, has_ended)) {
-    std::array<BitWindow, lane_count> windows;
-    std::array<size_t, lane_count> slots;
-    std::array<std::array<Coefficient, lane_count>, steps_per_load> found;
+  Lanes lanes = given;
+  const auto last_coefficient = [&](size_t number) -> int16_t & {
+    return tables.coefficients[number][tables.slots[lanes[number].slot].place];
+  };
+  // Each is stored a step late, since a store whose address is not yet known can hold up all
+  // later loads.
+  std::array<int16_t, lane_count> values;
 #pragma GCC unroll 8
-    for (size_t number = 0; number < lane_count; ++number) {
+  for (size_t number = 0; number < lane_count; ++number)
+    values[number] = last_coefficient(number);
+  for (bool has_ended = false; !has_ended;) {
+    std::array<BitWindow, lane_count> windows;
+#pragma GCC unroll 8
+    for (size_t number = 0; number < lane_count; ++number)
       windows[number] = BitWindow(data, lanes[number].position);
-      slots[number] = lanes[number].slot;
-    }
     // The lanes take turns at each step, since a CPU looks only a few lookups ahead.
 #pragma GCC unroll 8
     for (size_t step = 0; step < steps_per_load; ++step) {
 #pragma GCC unroll 8
       for (size_t number = 0; number < lane_count; ++number) {
         BitWindow &window = windows[number];
-        size_t &slot = slots[number];
-        Symbol symbol = symbols[tables.slots[slot].table + window.index()];
-        int16_t value;
-        if (symbol) [[likely]] {
-          value = symbol.value(window.coming());
-          window.skip(symbol.bits());
+        auto &[position, slot] = lanes[number];
+        const Symbol &known = symbols[tables.slots[slot].table + window.index()];
+        const Symbol whole = known;
+        last_coefficient(number) = values[number];
+        if (whole) [[likely]] {
+          slot = slot_after(slot, known);
+          values[number] = known.value(window.coming());
+          window.skip(known.bits());
         } else {
-          size_t &position = lanes[number].position;
           position += window.skipped();
-          symbol = long_symbol({position, slot});
-          value = symbol.value(bits_at(data, position));
+          const Symbol symbol = long_symbol({position, slot});
+          slot = slot_after(slot, symbol);
+          values[number] = symbol.value(bits_at(data, position));
           window = BitWindow(data, position += symbol.bits());
         }
-        slot = slot_after(slot, symbol);
-        found[step][number] = {tables.slots[slot].place, value};
       }
     }
 #pragma GCC unroll 8
-    for (size_t number = 0; number < lane_count; ++number)
-      lanes[number] = {lanes[number].position + windows[number].skipped(), slots[number]};
-    // The stores come last, since one whose address is not yet known can hold up all later loads.
-#pragma GCC unroll 8
-    for (size_t step = 0; step < steps_per_load; ++step) {
-#pragma GCC unroll 8
-      for (size_t number = 0; number < lane_count; ++number)
-        tables.coefficients[number][found[step][number].place] = found[step][number].value;
+    for (size_t number = 0; number < lane_count; ++number) {
+      lanes[number].position += windows[number].skipped();
+      has_ended |= lanes[number].slot >= last_slot;
     }
   }
+#pragma GCC unroll 8
+  for (size_t number = 0; number < lane_count; ++number)
+    last_coefficient(number) = values[number];
+  given = lanes;
 }
 
 TONEARM_BMI2 void CoefficientDecoder::run_steps_with_bmi2(Lanes &lanes) const { run_steps(lanes); }

@@ -11,24 +11,23 @@ constexpr uint32_t block_size = 64;
 constexpr int index_bits = 11;
 constexpr size_t table_size = size_t{1} << index_bits;
 
-// A code, with the number that follows it. One word, so that decoding is one load.
-class Symbol {
+// A code, with the number that follows it. Each part is a load of its own, which takes no shift.
+class alignas(4) Symbol {
 public:
   Symbol() = default;
   constexpr Symbol(uint32_t bits, uint32_t advance, uint32_t bias)
-      : word_(bits | advance << 8 | bias << 16) {}
+      : bits_(uint8_t(bits)), advance_(uint8_t(advance)), bias_(uint16_t(bias)) {}
 
-  explicit operator bool() const { return word_ != 0; }
-  uint32_t bits() const { return word_ & 63; }
+  explicit operator bool() const { return std::bit_cast<uint32_t>(*this) != 0; }
+  uint32_t bits() const { return bits_; }
   // How far along the block the coefficient lies, or zero for the end of the block.
-  uint32_t advance() const { return word_ >> 8 & 255; }
+  uint32_t advance() const { return advance_; }
   // `coming` starts with this symbol. Adding the bias removes the code and applies the sign.
-  int16_t value(uint64_t coming) const {
-    return int16_t((coming >> (-word_ & 63)) + (word_ >> 16));
-  }
+  int16_t value(uint64_t coming) const { return int16_t((coming >> (-bits() & 63)) + bias_); }
 
 private:
-  uint32_t word_ = 0;
+  uint8_t bits_ = 0, advance_ = 0;
+  uint16_t bias_ = 0;
 };
 
 // One or more symbols to pass over, without their values.
@@ -46,6 +45,8 @@ public:
   explicit operator bool() const { return word_ != 0; }
   uint32_t bits() const { return word_ & 255; }
   uint32_t advance() const { return word_ >> 8; }
+  // The advance × 256 + the bits.
+  uint32_t both() const { return word_; }
 
 private:
   uint16_t word_ = 0;

@@ -71,23 +71,40 @@ void McuIndex::pass_in_lanes(uint32_t bits) {
 
 // Follows the true stream until an MCU starts where one of the lane's does, and then the lane.
 void McuIndex::join_lane(std::span<const uint32_t> positions) {
-  const std::span<const JpegScan::Block> blocks = scan_->blocks();
-  while (may_go_on() && positions.size() > blocks.size() && positions[blocks.size()] <= limit_) {
-    if (positions[0] > next_.position) {
+  const size_t blocks = scan_->blocks().size();
+  while (may_go_on() && positions.size() > blocks && positions[blocks] <= limit_) {
+    if (positions[0] > next_.position)
       pass_mcu();
-      continue;
-    }
-    if (positions[0] == next_.position) {
-      found_.push_back(next_);
-      for (size_t place = 0; place < blocks.size(); ++place) {
-        const uint64_t coming = bits_at(scan_->data(), positions[place]);
-        const JpegScan::Block block = blocks[place];
-        next_.dc[block.component] += scan_->symbol_at(block.dc, coming).value(coming);
-      }
-      next_.position = positions[blocks.size()];
-    }
-    positions = positions.subspan(blocks.size());
+    else if (positions[0] < next_.position)
+      positions = positions.subspan(blocks);
+    else
+      return follow_lane(positions);
   }
+}
+
+// All that is left to do is to add up the DC coefficients.
+void McuIndex::follow_lane(std::span<const uint32_t> positions) {
+  const JpegScan &scan = *scan_;
+  const std::span<const JpegScan::Block> blocks = scan.blocks();
+  const size_t within = std::ranges::upper_bound(positions, limit_) - positions.begin();
+  const size_t mcus = std::min<size_t>((within - 1) / blocks.size(), stop_ - next_mcu());
+  found_.resize(found_.size() + mcus + 1);
+  const std::span<McuStart> starts = std::span(found_).last(mcus + 1);
+  for (size_t place = 0; place < blocks.size(); ++place) {
+    const JpegScan::Block block = blocks[place];
+    for (size_t mcu = 0; mcu < mcus; ++mcu) {
+      const uint64_t coming = bits_at(scan.data(), positions[mcu * blocks.size() + place]);
+      starts[mcu + 1].dc[block.component] += scan.symbol_at(block.dc, coming).value(coming);
+    }
+  }
+  McuStart next = next_;
+  for (size_t mcu = 0; mcu <= mcus; ++mcu) {
+    next.position = positions[mcu * blocks.size()];
+    std::ranges::transform(next.dc, starts[mcu].dc, next.dc.begin(), std::plus());
+    starts[mcu] = next;
+  }
+  next_ = next;
+  found_.pop_back();
 }
 
 // Call after an interval's last MCU. A decoder that lost its place soon falls back into step, so

@@ -36,6 +36,7 @@ private:
   void pass_mcu();
   void pass_in_lanes(uint32_t bits);
   void join_lane(std::span<const uint32_t> positions);
+  void follow_lane(std::span<const uint32_t> positions);
   bool are_blocks_left_over() const;
 
   const JpegScan *scan_ = nullptr;
