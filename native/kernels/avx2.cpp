@@ -36,47 +36,125 @@ AVX2 __m256i to_levels(const __m256i (&sums)[4], int fraction_bits) {
       _mm256_packs_epi32(_mm256_srav_epi32(sums[2], bits), _mm256_srav_epi32(sums[3], bits)));
 }
 
-// One row in each lane, four output pixels and four taps at a time.
-template <int fixed_count>
-AVX2 void filter_two_rgb_rows(const uint8_t *upper, const uint8_t *lower, const FixedTaps &taps,
-                              uint8_t *upper_out, uint8_t *lower_out) {
-  const __m256i first_pair =
-      in_both_lanes(_mm_setr_epi8(0, -1, 3, -1, 1, -1, 4, -1, 2, -1, 5, -1, -1, -1, -1, -1));
-  const __m256i second_pair =
-      in_both_lanes(_mm_setr_epi8(6, -1, 9, -1, 7, -1, 10, -1, 8, -1, 11, -1, -1, -1, -1, -1));
-  const __m256i close_gaps =
-      in_both_lanes(_mm_setr_epi8(0, 1, 2, 4, 5, 6, 8, 9, 10, 12, 13, 14, -1, -1, -1, -1));
-  const int fraction_bits = taps.fraction_bits, count = fixed_count ? fixed_count : taps.count;
-  const __m256i half = _mm256_set1_epi32(1 << (fraction_bits - 1));
-  const std::span<const int> first = taps.first;
-  const int16_t *weights = taps.weights.data();
+// The same taps, taken in pairs that start at even inputs.
+struct PairedTaps {
+  explicit PairedTaps(const FixedTaps &taps) : first(taps.first.size()) {
+    const auto weighted = [&](size_t x) {
+      const int16_t *const all = &taps.weights[x * taps.count];
+      int begin = 0, end = taps.count;
+      while (end > 1 && !all[end - 1])
+        --end;
+      while (begin + 1 < end && !all[begin])
+        ++begin;
+      return std::pair(taps.first[x] + begin, std::span(all + begin, all + end));
+    };
+    for (size_t x = 0; x < first.size(); ++x) {
+      const auto [input, own] = weighted(x);
+      count = std::max(count, (input % 2 + own.size() + 1) / 2);
+    }
+    weights.resize(2 * count * first.size());
+    for (size_t x = 0; x < first.size(); ++x) {
+      const auto [input, own] = weighted(x);
+      first[x] = input / 2;
+      std::ranges::copy(own, &weights[2 * count * x + input % 2]);
+    }
+  }
 
-  for (size_t x = 0; x < first.size(); x += 4, weights += 4 * size_t(count)) {
-    __m256i sums[4] = {half, half, half, half};
-    for (int k = 0; k < count; k += 4)
-      for (int i = 0; i < 4; ++i) {
-        const size_t at = 3 * size_t(first[x + i] + k);
-        const __m256i pixels = _mm256_set_m128i(load128(lower + at), load128(upper + at));
-        const int16_t *four = weights + size_t(i) * count + k;
-        sums[i] = add_products(sums[i], _mm256_shuffle_epi8(pixels, first_pair), weight_pair(four));
-        sums[i] =
-            add_products(sums[i], _mm256_shuffle_epi8(pixels, second_pair), weight_pair(four + 2));
-      }
-    const __m256i levels = _mm256_shuffle_epi8(to_levels(sums, fraction_bits), close_gaps);
-    store128(upper_out + 3 * x, _mm256_castsi256_si128(levels));
-    store128(lower_out + 3 * x, _mm256_extracti128_si256(levels, 1));
+  size_t count = 0;
+  std::vector<size_t> first;
+  std::vector<int16_t> weights;
+};
+
+// Two neighbouring pixels of eight rows. Each row's two values are side by side, in 16 bits each.
+struct alignas(32) PixelPairs {
+  __m256i channels[3];
+};
+
+// Of 32-bit values, within each lane.
+AVX2 void transpose(__m256i (&rows)[4]) {
+  const __m256i low[] = {_mm256_unpacklo_epi32(rows[0], rows[1]),
+                         _mm256_unpacklo_epi32(rows[2], rows[3])};
+  const __m256i high[] = {_mm256_unpackhi_epi32(rows[0], rows[1]),
+                          _mm256_unpackhi_epi32(rows[2], rows[3])};
+  rows[0] = _mm256_unpacklo_epi64(low[0], low[1]);
+  rows[1] = _mm256_unpackhi_epi64(low[0], low[1]);
+  rows[2] = _mm256_unpacklo_epi64(high[0], high[1]);
+  rows[3] = _mm256_unpackhi_epi64(high[0], high[1]);
+}
+
+// The last row is repeated if there are fewer.
+std::array<uint8_t *, 8> eight_rows(const Image &image, int top) {
+  std::array<uint8_t *, 8> rows;
+  for (int i = 0; i < 8; ++i)
+    rows[i] = image.row(std::min(top + i, image.size.height - 1));
+  return rows;
+}
+
+AVX2 void pair_pixels(const Image &from, int top, PixelPairs *out) {
+  const auto rows = eight_rows(from, top);
+  const __m256i by_channel =
+      in_both_lanes(_mm_setr_epi8(0, 6, 3, 9, 1, 7, 4, 10, 2, 8, 5, 11, -1, -1, -1, -1));
+  for (size_t at = 0, end = from.row_bytes(); at < end; at += 12, out += 2) {
+    __m256i four[4];
+    for (int i = 0; i < 4; ++i)
+      four[i] = _mm256_shuffle_epi8(
+          _mm256_set_m128i(load128(rows[i + 4] + at), load128(rows[i] + at)), by_channel);
+    transpose(four);
+    for (int c = 0; c < 3; ++c) {
+      out[0].channels[c] = _mm256_and_si256(four[c], _mm256_set1_epi16(255));
+      out[1].channels[c] = _mm256_srli_epi16(four[c], 8);
+    }
   }
 }
 
+template <size_t fixed_count>
+AVX2 void filter_pairs(const PixelPairs *pairs, const PairedTaps &taps, int fraction_bits,
+                       const Image &to, int top) {
+  const auto rows = eight_rows(to, top);
+  const __m256i by_row =
+      in_both_lanes(_mm_setr_epi8(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15));
+  const __m256i half = _mm256_set1_epi32(1 << (fraction_bits - 1));
+  const size_t count = fixed_count ? fixed_count : taps.count;
+  const std::span<const size_t> first = taps.first;
+  const int16_t *weights = taps.weights.data();
+  for (size_t x = 0; x < first.size(); x += 4) {
+    // The twelve values of four pixels, in the order that they are stored.
+    __m256i sums[3][4], levels[4] = {};
+#pragma GCC unroll 4
+    for (int pixel = 0; pixel < 4; ++pixel) {
+      const PixelPairs *inputs = pairs + first[x + pixel];
+      __m256i own[3] = {half, half, half};
+      for (size_t k = 0; k < count; ++k, weights += 2)
+        for (int c = 0; c < 3; ++c)
+          own[c] = add_products(own[c], inputs[k].channels[c], weight_pair(weights));
+      for (int c = 0; c < 3; ++c)
+        sums[(3 * pixel + c) / 4][(3 * pixel + c) % 4] = own[c];
+    }
+    for (int part = 0; part < 3; ++part)
+      levels[part] = _mm256_shuffle_epi8(to_levels(sums[part], fraction_bits), by_row);
+    transpose(levels);
+    for (int i = 0; i < 4; ++i) {
+      store128(rows[i] + 3 * x, _mm256_castsi256_si128(levels[i]));
+      store128(rows[i + 4] + 3 * x, _mm256_extracti128_si256(levels[i], 1));
+    }
+  }
+}
+
+// A vector holds eight rows, so that each pixel is shuffled once and not once for each tap.
 AVX2 void filter_across(const Image &from, const FixedTaps &taps, const Image &to) {
   if (from.channels != 3)
     return portable_kernels.filter_across(from, taps, to);
-  const auto filter = taps.count == 4   ? filter_two_rgb_rows<4>
-                      : taps.count == 8 ? filter_two_rgb_rows<8>
-                                        : filter_two_rgb_rows<0>;
-  for (int y = 0; y < to.size.height; y += 2) {
-    const int below = std::min(y + 1, to.size.height - 1);
-    filter(from.row(y), from.row(below), taps, to.row(y), to.row(below));
+  const PairedTaps paired(taps);
+  const auto filter = paired.count == 2   ? filter_pairs<2>
+                      : paired.count == 3 ? filter_pairs<3>
+                      : paired.count == 4 ? filter_pairs<4>
+                                          : filter_pairs<0>;
+  // Those beyond the row have no weight.
+  const auto pairs =
+      std::make_unique_for_overwrite<PixelPairs[]>(from.size.width / 2 + paired.count + 2);
+  for (int y = 0; y < to.size.height; y += 8) {
+    pair_pixels(from, y, pairs.get());
+    filter(pairs.get(), paired, taps.fraction_bits, to, y);
   }
 }
 
@@ -123,13 +201,15 @@ AVX2 void lerp_across(const uint8_t *row, int channels, std::span<const Lerp> le
 }
 
 AVX2 void mirror_bytes(const uint8_t *row, int width, int channels, uint8_t *out) {
-  if (channels != 3)
+  if (channels != 3 || width < 6)
     return portable_kernels.mirror_bytes(row, width, channels, out);
   const __m128i reverse = _mm_setr_epi8(12, 13, 14, 9, 10, 11, 6, 7, 8, 3, 4, 5, 0, 1, 2, -1);
-  for (; width > 5; width -= 5, out += 15)
-    store128(out, _mm_shuffle_epi8(load128(row + 3 * (width - 5)), reverse));
-  for (; width > 0; --width, out += 3)
-    std::memcpy(out, row + 3 * (width - 1), 3);
+  uint8_t *const end = out + 3 * size_t(width);
+  for (const uint8_t *in = row + 3 * size_t(width); in - row > 15; out += 15)
+    store128(out, _mm_shuffle_epi8(load128(in -= 15), reverse));
+  // The last five pixels and a third overlap those before, so that nothing is written past the row.
+  const __m128i reverse_last = _mm_setr_epi8(15, 12, 13, 14, 9, 10, 11, 6, 7, 8, 3, 4, 5, 0, 1, 2);
+  store128(end - 16, _mm_shuffle_epi8(_mm_insert_epi8(load128(row), row[17], 15), reverse_last));
 }
 
 AVX2 __m256 load_eight(const float *at) { return _mm256_loadu_ps(at); }
