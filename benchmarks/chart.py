@@ -31,10 +31,13 @@ def loaders_in(rows: list[dict[str, str]]) -> list[str]:
 def draw(panel: pyplot.Axes, row: dict[str, str], loaders: list[str]) -> None:
     texts = [row.get(loader, "") for loader in loaders]
     rates = [float(text.replace(",", "") or 0) for text in texts]
-    colors = ["#1f6feb" if loader == "tonearm" else "#8c959f" for loader in loaders]
+    colors = [
+        "#1f6feb" if loader in ("tonearm", "First epoch") else "#8c959f" for loader in loaders
+    ]
     bars = panel.barh(loaders, rates, color=colors)
     panel.bar_label(bars, [text or "not run" for text in texts], padding=3, fontsize=9)
-    panel.set_title(f"{row['Workload']}: {row[RATIO]}", loc="left", fontsize=10, fontweight="bold")
+    title = f"{row['Workload']}: {row[RATIO].partition(' ')[0]}"
+    panel.set_title(title, loc="left", fontsize=10, fontweight="bold")
     panel.set(xticks=[], xlim=(0, max(rates) * 1.35), ylim=(len(loaders) - 0.4, -0.6))
     panel.tick_params(length=0)
     panel.spines[["top", "right", "bottom"]].set_visible(False)

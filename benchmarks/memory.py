@@ -19,7 +19,6 @@ from PIL import Image
 from workloads import DATA, describe_machine, last_line, prepare_records
 
 import tonearm
-from tonearm._audit.index import index
 
 BATCHES = 40
 MANY_SHARDS = 20_000
@@ -86,7 +85,7 @@ def many_shards() -> None:
         print(f"Opening {MANY_SHARDS:,} shards, with no index: {seconds('first'):.2f} s")
         cached = statistics.median(seconds("first") for _ in range(3))
         print(f"With their indexes in the cache: {cached:.2f} s")
-        index([str(folder)], None)
+        last_line(sys.executable, "-m", "tonearm", "index", folder)
         kept = statistics.median(seconds(f"empty-{number}") for number in range(3))
         print(f"With their indexes in .tonearm/, and an empty cache: {kept:.2f} s")
     del os.environ["TONEARM_CACHE_DIR"]
