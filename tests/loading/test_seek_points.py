@@ -14,7 +14,7 @@ from support.cli import tonearm_command
 from support.images import encode, pillow_pixels, textured
 from support.records import dataset_of, flipped, image_row, write_records
 from tonearm import _native
-from tonearm._audit.cache import list_cache
+from tonearm._audit.indexing import list_cache
 
 CROPS = "random_resized_crop(48, scale=(0.02, 1))"
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "seek-v1"
