@@ -7,16 +7,19 @@ import posixpath
 import stat
 import struct
 import zipfile
+import zlib
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
+from tonearm import _native
 from tonearm._errors import TonearmError, listing, option, printable, warn
 from tonearm._failures import BadRecord, FailureKind, OnError, UnsupportedRecord
-from tonearm._image_formats import has_image_suffix
+from tonearm._image_formats import ImageForm, form_of, format_of, has_image_suffix
 from tonearm._records.compression import require_sane_inflation
 from tonearm._records.features import FILENAME_KEY, IMAGE_KEY, key_bytes, text_of
 from tonearm._records.index_file import ShardFile, name_entry
@@ -36,6 +39,8 @@ from tonearm._storage.cache import CacheBudget
 from tonearm._storage.places import AnyPath
 
 _MAX_LINKS_FOLLOWED = 8
+_HEAD_BYTES = 16 << 10
+_MEMBERS_AHEAD, _MAX_BYTES_AHEAD = 1024, 16 << 10
 # A local header, with the longest name and extra field.
 _MAX_ZIP_HEADER_BYTES = 30 + 2 * 0xFFFF
 _ENCRYPTED, _NAMED_IN_UTF8 = 0x1, 0x800
@@ -88,7 +93,8 @@ class Archive(Tree):
         self._ranges, self._names = index.ranges[IMAGE_KEY], index.columns["names"]
         self._bad: dict[str, str] = index.notes["bad"]
         self._reader = RangeReader(file, self._ranges)
-        names = in_folder_order(list(map(text_of, self._listed())))
+        self._ahead: dict[int, bytes | None] = {}
+        names = in_folder_order(list(map(text_of, self._names.strings())))
         self.images = [name for name in names if has_image_suffix(name)]
         self.others = [name for name in names if not has_image_suffix(name)]
         if not self.images:
@@ -98,8 +104,9 @@ class Archive(Tree):
             raise TonearmError(" ".join([problem, *index.damage.values()]))
         self._require_whole(index, on_error)
 
-    def _listed(self) -> list[bytes]:
-        return list(self._names.strings())
+    def _places(self) -> dict[bytes, int]:
+        """It is not kept, since it takes more memory than all the rest."""
+        return {name: position for position, name in enumerate(self._names.strings())}
 
     def _require_whole(self, index: FileIndex, on_error: OnError) -> None:
         lost = [f"{self.place('')}: {printable(problem)}." for problem in index.damage.values()]
@@ -112,23 +119,56 @@ class Archive(Tree):
         if lost and on_error is OnError.SKIP:
             warn(f"{lost[0]} What it has lost is left out.")
 
-    def read(self, name: str) -> bytes:
+    def _position(self, name: str) -> int:
         count, wanted = len(self._ranges.starts), key_bytes(name)
         position = bisect.bisect_left(range(count), wanted, key=self._names.string)
+        if position == count or self._names.string(position) != wanted:
+            raise BadRecord(FailureKind.FILE_ACCESS, "there is no such member")
+        if name in self._bad:
+            raise BadRecord(FailureKind.FRAMING, self._bad[name])
+        return position
+
+    def read(self, name: str) -> bytes:
         try:
-            if position == count or self._names.string(position) != wanted:
-                raise BadRecord(FailureKind.FILE_ACCESS, "there is no such member")
-            if name in self._bad:
-                raise BadRecord(FailureKind.FRAMING, self._bad[name])
+            position = self._position(name)
+            if not (self._file.is_local or has_image_suffix(name)):
+                return self._fetched(position) or b"".join(self._reader.read(position))
             return b"".join(self._reader.read(position))
         except (BadRecord, UnsupportedRecord) as failure:
             raise TonearmError(
                 f"{self.place(name)} cannot be read: {printable(failure)}."
             ) from None
 
+    def _fetched(self, position: int) -> bytes | None:
+        """Captions and annotations are read in order, and one request after another is slow."""
+        ahead = self._ahead
+        if position not in ahead:
+            sizes, suffix = self._ranges.sizes, self._names.string(position).rpartition(b".")[2]
+            near = range(position, min(position + _MEMBERS_AHEAD, len(sizes)))
+            small = (n for n in near if 0 < sizes[n] <= _MAX_BYTES_AHEAD)
+            alike = [n for n in small if self._names.string(n).endswith(suffix)]
+            ahead = self._ahead = dict(zip(alike, self._reader.files(alike), strict=True))
+        return ahead.get(position)
+
+    def forms(self, names: Sequence[str]) -> list[ImageForm | None]:
+        """A JPEG's start is nearly always enough. Any other file is read whole."""
+        places = self._places()
+        own = self._ranges.at(np.array([places[key_bytes(name)] for name in names], np.int64))
+        stops = np.minimum(own.stops, own.starts + np.uint64(_HEAD_BYTES))
+        heads = RangeReader(self._file, Ranges(own.starts, stops, own.sizes))
+        forms: list[ImageForm | None] = []
+        for head in heads.files(range(len(names))):
+            start = _unzipped_start(head) if head and own.encoding == "zip" else head
+            header = start and format_of(start) == "JPEG" and _native.header(start)
+            forms.append(ImageForm.of_header(header) if header else None)
+        others = [n for n, form in enumerate(forms) if form is None]
+        for n, file in zip(others, RangeReader(self._file, own).files(others), strict=True):
+            forms[n] = form_of(file) if file else None
+        return forms
+
     def shard(self, names: Sequence[str], features: Features) -> Shard:
         encoded = list(map(key_bytes, names))
-        places = {name: position for position, name in enumerate(self._listed())}
+        places = self._places()
         ranges = self._ranges.at(np.array([places[name] for name in encoded], np.int64))
         damage = dict.fromkeys(np.flatnonzero(ranges.sizes == 0).tolist(), "the file is empty")
         damage |= {n: self._bad[name] for n, name in enumerate(names) if name in self._bad}
@@ -201,6 +241,16 @@ class _ZipIndexer(FileIndexer):
         words = sizes.astype(np.uint32), checksums.astype(np.uint32)
         ranges = Ranges(starts, stops, *words, encoding="zip")
         return index_of_members(list(map(_name_of, files)), ranges, problems, {})
+
+
+def _unzipped_start(stored: bytes) -> bytes:
+    """Of a member's content, unchecked, from its header and what follows."""
+    with suppress(struct.error, zlib.error):
+        method, name_bytes, extra_bytes = struct.unpack_from("<8xH16xHH", stored)
+        content = stored[30 + name_bytes + extra_bytes :]
+        inflater = zlib.decompressobj(-zlib.MAX_WBITS)
+        return inflater.decompress(content, _HEAD_BYTES) if method else content
+    return b""
 
 
 def _problem_of(entry: zipfile.ZipInfo, path: AnyPath, is_misplaced: bool) -> str | None:

@@ -13,6 +13,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -41,6 +42,7 @@ _MAGIC = b"tonearm table 1\n"
 _HEADER = struct.Struct("<16sQ")
 _TRAILER = struct.Struct("<I")
 _SUFFIX = ".table"
+_VALUE = "value"
 NOTHING = np.empty(0, np.uint32)
 # In `skips`, for a value that is not compressed although others in its column are.
 NOT_COMPRESSED = 2**32 - 1
@@ -314,27 +316,32 @@ class IndexedShard(RangeShard):
 
 
 class RangeReader:
-    """Reads single values for Python, as the core reads them for a loader. Any thread may call."""
+    """Reads values for Python, as the core reads them for a loader. Any thread may call."""
 
     def __init__(self, file: ShardFile, ranges: Ranges) -> None:
         self._file, self._ranges = file, ranges
-        self._source: Source | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return RangeReader, (self._file, self._ranges)
 
+    @cached_property
+    def _source(self) -> Source:
+        return Source([IndexedShard(self._file, self._ranges, _VALUE, Features(), "")])
+
     def read(self, position: int) -> Values:
         """Raises BadRecord."""
-        ranges = self._ranges
-        if not ranges.sizes[position]:
+        if not self._ranges.sizes[position]:
             return []
-        source = self._source or Source([IndexedShard(self._file, ranges, "v", Features(), "")])
-        self._source = source
-        fetched = source.fetched(np.array([position]))
-        values = source.native.example(position, fetched[0][0] if fetched else None, [])["v"]
-        if ranges.dtype is None:
-            return values
-        return Column.of_numbers(np.frombuffer(values[0], ranges.dtype)).values
+        fetched = self._source.fetched(np.array([position]))
+        values = self._source.native.example(position, fetched[0][0] if fetched else None, [])
+        if self._ranges.dtype is None:
+            return values[_VALUE]
+        return Column.of_numbers(np.frombuffer(values[_VALUE][0], self._ranges.dtype)).values
+
+    def files(self, positions: Sequence[int]) -> Iterator[bytes | None]:
+        """None for a bad one. Those that are not local are fetched many at a time."""
+        for example in self._source.examples(positions):
+            yield bytes(example[_VALUE][0]) if isinstance(example, dict) else None
 
 
 def checked_source(shards: Iterable[tuple[Shard, FileIndex]], on_error: OnError) -> Source:
