@@ -174,7 +174,7 @@ def test_names_that_are_utf8_without_saying_so(tmp_path):
 
 
 def test_what_a_zip_cannot_give_in_place(tmp_path):
-    with pytest.raises(tonearm.TonearmError, match="neither stored nor deflated.* Unpack"):
+    with pytest.raises(tonearm.TonearmError, match=r"neither stored nor deflated.* Unpack"):
         tonearm.Dataset(write_zip(tmp_path / "a.zip", MEMBERS, zipfile.ZIP_BZIP2))
     stored = bytearray(write_zip(tmp_path / "b.zip", MEMBERS).read_bytes())
     stored[stored.index(b"PK\1\2") + 8] |= 1

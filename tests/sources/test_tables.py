@@ -282,7 +282,7 @@ def test_a_cut_file_is_an_error_or_is_skipped(write, tmp_path):
 def test_a_stream_that_is_cut_between_batches(tmp_path):
     path = write_arrow(tmp_path / "a.arrow", table_of(PHOTOS))
     path.write_bytes(path.read_bytes()[:-8])
-    with pytest.raises(tonearm.RecordError, match="row 24: .* no end marker"):
+    with pytest.raises(tonearm.RecordError, match=r"row 24: .* no end marker"):
         tonearm.Dataset(path)
 
 
@@ -297,17 +297,18 @@ def test_a_damaged_page_costs_its_row_group(tmp_path, column, within):
     assert survivors(path, "image") == FILES[:8] + FILES[16:]
 
 
-def test_bombs_meet_the_limit(write):
-    one = pa.array([b"x" * 60_000], pa.string())
-    repeated = pa.DictionaryArray.from_arrays(np.zeros(20_000, np.int8), one)
-    nulls = pa.ListArray.from_arrays([0, 20_000_000], pa.nulls(20_000_000))
-    for table in (pa.table({"text": repeated}), pa.table({"image": FILES[:1], "list": nulls})):
-        path = write(table).with_stem("bomb")
-        if path.suffix == ".parquet":
-            write_parquet(path, table, store_schema=False)
-        else:
-            write_arrow(path, table, rows=None)
-        with pytest.raises(tonearm.TonearmError, match="TONEARM_MAX_INFLATION"):
+def test_bombs_meet_the_limit(tmp_path):
+    repeated = pa.DictionaryArray.from_arrays(np.zeros(20_000, np.int8), ["x" * 60_000])
+    zeros = pa.ListArray.from_arrays([0, 10_000_000], np.zeros(10_000_000, np.int8))
+    nulls = pa.ListArray.from_arrays([0, 2_000_000_000], pa.Array.from_buffers(pa.null(), 2_000_000_000, [None]))
+    bombs = [
+        write_parquet(tmp_path / "a.parquet", pa.table({"text": repeated}), store_schema=False),
+        write_parquet(tmp_path / "b.parquet", pa.table({"list": zeros})),
+        write_arrow(tmp_path / "a.arrow", pa.table({"text": repeated}), rows=None),
+        write_arrow(tmp_path / "b.arrow", pa.table({"list": nulls})),
+    ]
+    for path in bombs:
+        with pytest.raises(tonearm.TonearmError, match=rf"{path.name}: .*TONEARM_MAX_INFLATION"):
             tonearm.Dataset(path)
 
 

@@ -277,7 +277,7 @@ def test_bombs_meet_the_limits(tmp_path, monkeypatch):
         tonearm.Dataset(path)
     tar = write_tar(tmp_path / "b.tar", [*sample_members(PHOTOS), ("z.jpg", bytes(50_000))])
     monkeypatch.setenv("TONEARM_MAX_RECORD_BYTES", "40 kB")
-    with pytest.raises(tonearm.RecordError, match="sample 9 .*TONEARM_MAX_RECORD_BYTES"):
+    with pytest.raises(tonearm.RecordError, match=r"sample 9 .*TONEARM_MAX_RECORD_BYTES"):
         tonearm.Dataset(tar)[9]
 
 

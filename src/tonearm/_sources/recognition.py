@@ -96,10 +96,10 @@ def _shards_in(files: Sequence[AnyPath]) -> tuple[str | None, list[AnyPath]]:
 def _find(item: str | RemotePath) -> tuple[str | None, Found]:
     path = as_path(item)
     files: list[AnyPath] = []
+    if isinstance(item, RemotePath) and _has_only_timm_info(item):
+        return "tar", Found({}, path, True)
     if is_file(item):
         kind, shards, root = _kind_of_file(path), [path], path.parent
-    elif isinstance(item, RemotePath) and _has_only_timm_info(item):
-        return "tar", Found({}, path, True)
     else:
         files, _, root = list_files(item)
         kind, shards = _shards_in(sorted(set(files), key=lambda file: file.parts))
@@ -111,8 +111,13 @@ def _find(item: str | RemotePath) -> tuple[str | None, Found]:
 
 def _has_only_timm_info(folder: RemotePath) -> bool:
     """That file stands in for the listing that a web server does not give."""
+    if not folder.store.is_web or "*" in str(folder.key):
+        return False
     with suppress(PermissionError):
-        return folder.store.is_web and not is_folder(folder) and is_file(folder / TIMM_INFO)
+        if is_file(folder) or is_folder(folder):
+            return False
+    with suppress(PermissionError):
+        return (folder / TIMM_INFO).is_file()
     return False
 
 

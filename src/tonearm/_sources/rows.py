@@ -115,9 +115,9 @@ def stays_in_file(sizes: Mapping[Leaf, float]) -> set[str]:
     """The binary columns to read in place, given each column's bytes a row."""
     single = {leaf: size for leaf, size in sizes.items() if not leaf.is_list}
     binary = {leaf: size for leaf, size in single.items() if leaf.kind == "binary"}
-    # A column of repeated images is small in a Parquet file.
-    enough = min(MIN_FILE_BYTES, max(binary.values(), default=0))
     files = {leaf.key for leaf in single if leaf.kind == "file"}
+    # A column of repeated images is small in a Parquet file.
+    enough = MIN_FILE_BYTES if files else min(MIN_FILE_BYTES, max(binary.values(), default=0))
     return files | {leaf.key for leaf, size in binary.items() if size >= enough}
 
 
