@@ -102,6 +102,8 @@ def test_between_bytes_and_floats_white_is_white(tmp_path):
     for number, (data, dtype) in enumerate([(floats, "float32"), (levels, None)]):
         tonearm.train(data, "softmax", out := tmp_path / f"{number}", dtype=dtype, epochs=1)
         expected = tonearm.evaluate(data, out).loss
+        model, file = tonearm.load_model(out), encode(images[0][:, :, 0].astype("u2") * 257, "PNG")
+        np.testing.assert_allclose(model.embed(file), model.embed(images[0][:, :, 0]), atol=1e-4)
         for other in (levels, files, tonearm.Dataset(floats, dtype="float32")):
             assert tonearm.evaluate(other, out).loss == pytest.approx(expected, rel=1e-3)
 

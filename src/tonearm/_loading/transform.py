@@ -17,8 +17,8 @@ from tonearm._limits import limits
 from tonearm._loading.epochs import LARGEST_COUNT
 from tonearm._loading.frameworks import choose_framework
 from tonearm._loading.views import Hooks
-from tonearm._recipes.plan import Plan
-from tonearm._recipes.text import Recipe
+from tonearm._recipes.plan import Plan, rescaled
+from tonearm._recipes.text import Recipe, to_ops
 from tonearm._records.features import Example
 from tonearm._schema.image import Extent, ImageSpec
 from tonearm._schema.options import ReadOptions, read_options
@@ -155,7 +155,10 @@ class ImageTransform:
 
     def _job_for(self, spec: ImageSpec) -> _native.Job:
         if spec not in self._jobs:
-            plan = Plan(self._recipe, spec.output_range)
+            recipe, schema = self._recipe, self._options.schema
+            if schema:
+                recipe = rescaled(to_ops(recipe), schema.image.output_range, spec.output_range)
+            plan = Plan(recipe, spec.output_range)
             if plan.needs_range and spec.output_range is None:
                 raise UsageError(
                     f"{plan.needs_range} needs the values of black and white, and these pixels "

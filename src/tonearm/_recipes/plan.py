@@ -7,7 +7,7 @@ import numpy as np
 import numpy.typing as npt
 
 from tonearm import _native
-from tonearm._recipes.colour import Rescaling
+from tonearm._recipes.colour import Rescaling, ValueRange
 from tonearm._recipes.detection import CopyPaste, Mosaic
 from tonearm._recipes.op import Op, OutputOp, PlanBuilder, eval_form, lower
 from tonearm._recipes.special import Apply, Decode, Mix, Mixup
@@ -19,6 +19,16 @@ PartnerOp: TypeAlias = Mosaic | CopyPaste | Mixup
 def for_showing(recipe: Sequence[Op]) -> list[Op]:
     """Leave out the ops after which one record's result could not be drawn as an image."""
     return [op for op in recipe if not isinstance(op, OutputOp)]
+
+
+def rescaled(
+    recipe: list[Op], wanted: tuple[float, float] | None, own: tuple[float, float] | None
+) -> list[Op]:
+    """For a recipe that was made for the `wanted` range, where the pixels have their `own`."""
+    if not wanted or not own or wanted == own:
+        return recipe
+    start = sum(isinstance(op, Decode) for op in recipe)
+    return [*recipe[:start], ValueRange(*wanted, source=own), *recipe[start:]]
 
 
 class Plan:

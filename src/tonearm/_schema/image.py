@@ -148,7 +148,8 @@ class ImageSpec:
     def stored_as(self, other: "ImageSpec") -> "ImageSpec":
         """These bands, depth and range, for images that are kept where and how `other`'s are.
 
-        Wide numbers keep their values. Between them and bytes, white becomes white.
+        Wide numbers keep their values. Between them and bytes, white becomes white. Where the
+        result has another `output_range`, the caller must rescale it.
         """
         where = ("key", "raw", "format_key", "dtype_key", "extents", "order", "wrapping", "stack")
         taken = {name: getattr(other, name) for name in (*where, "has_alpha", "upright")}
@@ -161,6 +162,9 @@ class ImageSpec:
                     f"their black and white as {option('value_range')}."
                 )
             taken |= {"as_bytes": True, "value_range": other.value_range}
+        elif "float" in self.dtype and self.value_range and other.value_range == (0, 65535):
+            # That white comes from the type, and not from the values.
+            taken["value_range"] = other.value_range
         elif other.dtype == "uint8" and other.raw and not other.dtype_key:
             # `dtype` is all that gives the type of such pixels, so they cannot be widened.
             taken |= {"dtype": "uint8", "as_bytes": False, "value_range": BYTE_RANGE}

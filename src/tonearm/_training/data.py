@@ -5,12 +5,10 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
-from tonearm import ops
 from tonearm._dataset.dataset import Dataset, split_of
 from tonearm._dataset.opening import open_container, open_split, report_omissions
 from tonearm._dataset.split import Split
 from tonearm._errors import SchemaError, TonearmError, UsageError, counted, option
-from tonearm._recipes.op import Op
 from tonearm._schema.image import ImageSpec
 from tonearm._schema.label import LabelSpec
 from tonearm._schema.options import ReadOptions
@@ -187,15 +185,6 @@ def differences(schema: Schema, split: Split) -> list[str]:
     return [
         name for name in split.options.given() if name in ours and ours[name] != theirs.get(name)
     ]
-
-
-def rescaled(recipe: list[Op], trained: ImageSpec | None, image: ImageSpec) -> list[Op]:
-    """For a recipe that was made for the `trained` images, where these have another range."""
-    wanted, own = trained and trained.output_range, image.output_range
-    if not wanted or not own or wanted == own:
-        return recipe
-    start = sum(isinstance(op, ops.Decode) for op in recipe)
-    return [*recipe[:start], ops.ValueRange(*wanted, source=own), *recipe[start:]]
 
 
 def name_of(split: Split) -> str:

@@ -27,9 +27,9 @@ from tonearm._loading.spec import LoaderSpec
 from tonearm._loading.views import plans_of
 from tonearm._progress import progress_bar
 from tonearm._recipes.op import Op
+from tonearm._recipes.plan import rescaled
 from tonearm._recipes.text import Recipe, to_ops
 from tonearm._records.features import Numbers
-from tonearm._training.data import rescaled
 from tonearm._training.metrics import TITLES, Floats, Scores, ScoresBuffer
 from tonearm._training.models.networks import to_input
 from tonearm._training.monitor import TensorBoardLog, say
@@ -361,7 +361,9 @@ def _validation_loader(setup: Setup, run: Run) -> EpochRunner | None:
         setup.data.validation.split,
         max(run.settings.batch_size // setup.group.size, 1),
     )
-    recipe = rescaled(to_ops(run.settings.eval_recipe), run.schema.image, split.image)
+    recipe = rescaled(
+        to_ops(run.settings.eval_recipe), run.schema.image.output_range, split.image.output_range
+    )
     return EpochRunner(
         setup.loader_spec(setup.group.share(split, batch_size), batch_size, recipe, run.task)
     )

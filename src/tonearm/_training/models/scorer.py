@@ -17,10 +17,11 @@ from tonearm._loading.spec import LoaderSpec
 from tonearm._loading.views import plans_of
 from tonearm._progress import progress_bar
 from tonearm._recipes.op import Op
+from tonearm._recipes.plan import rescaled
 from tonearm._records.features import Numbers
 from tonearm._schema.class_map import ClassMap
 from tonearm._schema.schema import Schema
-from tonearm._training.data import Input, read_as, rescaled, with_channels
+from tonearm._training.data import Input, read_as, with_channels
 from tonearm._training.metrics import Floats
 from tonearm._training.runs import Outputs, Run
 from tonearm._training.tasks import ClassificationTask, MultiLabelTask, Task
@@ -64,7 +65,8 @@ class Scorer:
         self, split: Split, batch_size: int, fields: Sequence[str], threads: int | None = None
     ) -> EpochRunner:
         """Its first field is the image."""
-        recipe = rescaled(self.recipe, self.schema.image if self.schema else None, split.image)
+        wanted = self.schema.image.output_range if self.schema else None
+        recipe = rescaled(self.recipe, wanted, split.image.output_range)
         plans = plans_of(recipe, split.image)
         return EpochRunner(
             LoaderSpec(split, batch_size, plans, ("image", *fields), threads=threads)
