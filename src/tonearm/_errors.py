@@ -169,8 +169,9 @@ def spelling(*, flags: bool) -> Iterator[None]:
 
 def option(name: str, value: object = _NO_VALUE) -> str:
     """`option("split")` is `split=` or `--split`, and `option("split", "val")` adds the value."""
-    if name == "targets" and isinstance(value, Mapping):
-        return target_option(value, "tonearm.targets")
+    if name in ("target", "targets") and isinstance(value, Mapping):
+        text = target_option(value, "tonearm.targets")
+        return text if _uses_flags else name + text.removeprefix("targets")
     if not _uses_flags:
         return f"{name}=" if value is _NO_VALUE else f"{name}={_as_literal(value)}"
     flag = "--target" if name == "targets" else "--" + name.replace("_", "-")

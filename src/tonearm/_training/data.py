@@ -16,9 +16,10 @@ from tonearm._schema.schema import Schema
 from tonearm._sources.series import Paths
 from tonearm._sources.source import Container
 from tonearm._sources.splits import checked_split_name
+from tonearm._sources.user_object import Indexable
 from tonearm._storage.places import StorageOptions
 
-Data: TypeAlias = Paths | Dataset
+Data: TypeAlias = Paths | Indexable | Dataset
 
 # In order of preference.
 HELD_OUT = ("validation", "dev", "eval", "test")

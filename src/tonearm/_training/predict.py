@@ -134,7 +134,7 @@ def predict(
     npy_path = output_path(embeddings, "embeddings")
     _check_csv_options(csv_path is not None, probabilities, columns is not None, trace)
     storage = data_options.get("storage_options")
-    files = [] if split or options.labels else _image_files(data, options, storage)
+    files = [] if split or id or options.labels else _image_files(data, options, storage)
     source = None if files else Input.of(data, split, options, storage)
     with joined_group(distributed, device) as group, ExitStack() as cleanup:
         scorers = [

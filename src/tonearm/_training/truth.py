@@ -9,9 +9,9 @@ import numpy as np
 from tonearm import _checks
 from tonearm._dataset.hold_out import quantiles, rarest_tags
 from tonearm._dataset.split import Split
-from tonearm._dataset.targets.binding import reader_of, target_advice, targets_of
+from tonearm._dataset.targets.binding import reader_of, targets_of
 from tonearm._dataset.targets.reader import RowReader, bad_annotation, read_target
-from tonearm._errors import TonearmError, UsageError, counted, listing, option, warn
+from tonearm._errors import SchemaError, TonearmError, UsageError, counted, listing, option, warn
 from tonearm._failures import FailureKind, UnsupportedRecord
 from tonearm._records.features import Numbers
 from tonearm._schema.class_map import MISSING, ClassMap
@@ -68,8 +68,7 @@ class LabelledSplit:
                 f"No record in {name_of(split)} has a label. If they are under another key, choose "
                 f"it with {option('label')}. If they are in a file, give it as {option('labels')}. "
                 f"For several classes an image or for numbers, pass {option('task')} and "
-                f"{option('target')}. Unlabelled images are for `tonearm predict`. "
-                f"{target_advice(split)}".strip()
+                f"{option('target')}. Unlabelled images are for `tonearm predict`."
             )
         self.require_below(np.inf)
         if not len(missing := np.flatnonzero(labels == MISSING)):
@@ -145,7 +144,15 @@ def with_truth(split: Split, target: RowTarget | None, group: ProcessGroup) -> S
     # Such a feature does not show whether it holds ids or names.
     if target.key in split.features and not holds_target(split, target):
         raise _unlabelled(split, target)
-    return _surveyed(_reading_only(split, target).without_label(), target, group)
+    try:
+        return _surveyed(_reading_only(split, target).without_label(), target, group)
+    except SchemaError as error:
+        # Dataset's `targets` is called `target` here.
+        offers = (
+            {"target" if name == "targets" else name: value for name, value in offer.items()}
+            for offer in error.suggestions
+        )
+        raise SchemaError(error.problem, offers) from None
 
 
 def part_of(data: SplitWithTruth, mask: Flags, group: ProcessGroup) -> SplitWithTruth:
@@ -314,7 +321,7 @@ class TaskChoice:
             raise UsageError(
                 f"The {self.task} task needs a target, and none is known in {name_of(split)}. Name "
                 f"its feature with {option('target')}: the records have "
-                f"{listing(sorted(split.features))}. {target_advice(split)}".strip()
+                f"{listing(sorted(split.features))}."
             )
         return None
 
