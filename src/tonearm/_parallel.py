@@ -13,9 +13,14 @@ from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Executor, Future
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Protocol, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeVar
 
+from tonearm import _native
 from tonearm._errors import TonearmError
+
+if TYPE_CHECKING:
+    from tonearm._records.features import Numbers
+    from tonearm._records.fetching import Fetched
 
 _CGROUPS = Path("/sys/fs/cgroup")
 
@@ -182,3 +187,68 @@ def _close_all() -> None:
                 ctypes.c_ulong(thread.ident or 0), ctypes.py_object(SystemExit)
             )
         join_briefly(running, _PATIENCE_AT_EXIT_SECONDS)
+
+
+# Python handles Ctrl-C only between native calls.
+_WAIT_MILLISECONDS = 50
+
+
+class WorkerPool:
+    """Threads that fill batches. `hooks` is what the native core calls for work in Python."""
+
+    def __init__(
+        self,
+        job: _native.Job,
+        threads: int,
+        hooks: object = None,
+        resident: _native.ResidentRecords | None = None,
+    ) -> None:
+        self._queue = _native.Queue(job, threads, resident)
+        self._process = os.getpid()
+        # Daemons, or Python would wait for them at exit before anything told them to stop.
+        self._threads = [
+            threading.Thread(target=self._queue.work, args=[hooks], name="tonearm", daemon=True)
+            for _ in range(threads)
+        ]
+        self._is_stopped = False
+        close_at_exit(self)
+        try:
+            for thread in self._threads:
+                thread.start()
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def lost_in_fork(self) -> bool:
+        """A forked child has the pool but not its threads."""
+        return os.getpid() != self._process
+
+    def submit(
+        self,
+        records: "Numbers",
+        seed: int = 0,
+        epoch: int = 0,
+        occurrences: "Numbers | None" = None,
+        fetched: "Fetched | None" = None,
+        partners: "Numbers | None" = None,
+        bucket: tuple[int, int] | None = None,
+    ) -> None:
+        self._queue.submit(records, seed, epoch, occurrences, fetched, partners, bucket)
+
+    def take(self) -> _native.Batch:
+        """The oldest batch that was submitted, once it is finished."""
+        while (batch := self._queue.take(_WAIT_MILLISECONDS)) is None:
+            if self._is_stopped or not all(thread.is_alive() for thread in self._threads):
+                raise stopped_error()
+        return batch
+
+    def stop(self) -> None:
+        """Tell the threads to end, and make a `take` that is waiting raise. Any thread may call."""
+        self._is_stopped = True
+        self._queue.close()
+
+    def close(self) -> None:
+        self.stop()
+        threads, self._threads = self._threads, []
+        join_briefly(threads)

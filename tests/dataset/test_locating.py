@@ -231,7 +231,7 @@ def test_brackets_are_a_pattern_only_where_no_name_has_them(tmp_path):
         ({"other-00000-of-00001": ARRAY_RECORD}, "an ArrayRecord"),
         ({"model.ckpt-5.data-00000-of-00001": bytes(99)}, "TensorFlow checkpoint"),
         ({"a.data-00000-of-00001": b"\1" * 99, "a.index": CHECKPOINT_INDEX}, "checkpoint"),
-        ({"table-00000-of-00001": b"PAR1" + bytes(99)}, "a Parquet file"),
+        ({"table-00000-of-00001": b"Obj\1" + bytes(99)}, "an Avro file"),
         ({"train.csv-00000-of-00001": b"a,b\n1,2\n3,4\n5,6\n"}, r"a \.csv file"),
     ],
 )

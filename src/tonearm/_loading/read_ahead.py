@@ -17,6 +17,7 @@ from tonearm._loading.order import Draw, EpochOrder, Step
 from tonearm._loading.views import WeakHooks
 from tonearm._parallel import (
     DaemonPool,
+    WorkerPool,
     close_at_exit,
     join_briefly,
     stopped_error,
@@ -24,7 +25,6 @@ from tonearm._parallel import (
 )
 from tonearm._records.features import Numbers
 from tonearm._records.fetching import Fetched, PendingRead
-from tonearm._records.workers import WorkerPool
 from tonearm._sources.source import Source
 
 

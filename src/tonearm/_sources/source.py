@@ -16,11 +16,11 @@ from typing import Any
 
 import numpy as np
 
-from tonearm import _native
+from tonearm import _checks, _native
 from tonearm._errors import RecordError, SchemaError, listing, option, warn
 from tonearm._failures import BadRecord, Failure, FailureKind, OnError, UnsupportedRecord
 from tonearm._limits import FAST_JPEG, SEEK_POINTS, is_on, limits
-from tonearm._parallel import ordered_map, usable_cpus
+from tonearm._parallel import WorkerPool, ordered_map, usable_cpus
 from tonearm._records.features import (
     Example,
     Numbers,
@@ -32,7 +32,6 @@ from tonearm._records.features import (
 )
 from tonearm._records.fetching import Fetched, Fetcher, reserve_mirrors, whole_batch
 from tonearm._records.index_file import ShardFile, ShardLabels
-from tonearm._records.workers import WorkerPool, resident_records
 from tonearm._schema.sample import Sample, scattered
 from tonearm._schema.schema import Declared
 from tonearm._sources.splits import canonical, in_usual_order
@@ -330,7 +329,7 @@ class Source:
     def begin_epoch(self) -> _native.ResidentRecords | None:
         """The memory in which a small set stays. Only a second epoch shows that it is of use."""
         if self._has_had_an_epoch and self.is_local and self._resident is None:
-            self._resident = resident_records(self.native, len(self), self.nbytes)
+            self._resident = _resident_records(self.native, len(self), self.nbytes)
         self._has_had_an_epoch = True
         return self._resident
 
@@ -421,6 +420,37 @@ class Source:
             error.add_note(f"While loading {self.location(record)}")
             raise
         raise AssertionError("a failed slot holds an error")
+
+
+_RESIDENT_VARIABLE = "TONEARM_RESIDENT_BYTES"
+_MAX_RESIDENT_BYTES = 256 << 20
+_SHARE_OF_MEMORY = 1 / 16
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+# Beside the work on a larger record, a read costs little.
+_MAX_RESIDENT_RECORD = 16 << 10
+
+
+def _resident_records(
+    table: _native.Table, count: int, size: int
+) -> _native.ResidentRecords | None:
+    """Room for a table of `size` bytes, if its records are small and the bound allows."""
+    if size > _MAX_RESIDENT_RECORD * count:
+        return None
+    if text := os.environ.get(_RESIDENT_VARIABLE):
+        bound = min(_checks.byte_count(_RESIDENT_VARIABLE, text), 1 << 62)
+    else:
+        bound = min(_MAX_RESIDENT_BYTES, int(_usable_memory() * _SHARE_OF_MEMORY))
+    return _native.ResidentRecords.within(table, bound)
+
+
+def _usable_memory() -> int:
+    """The machine's, or a container's limit if that is smaller."""
+    sizes = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    for name in _CONTAINER_LIMITS:
+        # "max" means that there is no limit.
+        with suppress(OSError, ValueError):
+            sizes.append(int(Path(name).read_text()))
+    return min(sizes)
 
 
 def _advice_for(kind: FailureKind) -> str | None:
