@@ -23,7 +23,7 @@ from tonearm._image_formats import ImageForm, form_of, format_of, has_image_suff
 from tonearm._records.compression import require_sane_inflation
 from tonearm._records.features import FILENAME_KEY, IMAGE_KEY, key_bytes, text_of
 from tonearm._records.index_file import ShardFile, name_entry
-from tonearm._sources.columns import Column, Features
+from tonearm._sources.columns import Column, Features, path_columns
 from tonearm._sources.index import (
     FileIndex,
     FileIndexer,
@@ -53,7 +53,7 @@ def index_of_members(
     stored: dict[str, int] = {}
     bad: dict[str, str] = {}
     for number, written in enumerate(names):
-        parts = [part for part in written.split("/") if part not in ("", ".")]
+        parts = [part for part in written.partition("\0")[0].split("/") if part not in ("", ".")]
         inside = [part for part in parts if part != ".."]
         if not inside or any(part[0] == "." or part.lower() in LITTER for part in inside):
             continue
@@ -104,9 +104,10 @@ class Archive(Tree):
             raise TonearmError(" ".join([problem, *index.damage.values()]))
         self._require_whole(index, on_error)
 
-    def _places(self) -> dict[bytes, int]:
-        """It is not kept, since it takes more memory than all the rest."""
-        return {name: position for position, name in enumerate(self._names.strings())}
+    def _ranges_of(self, names: Sequence[str]) -> Ranges:
+        # This is not kept, since it takes more memory than all the rest.
+        places = {name: position for position, name in enumerate(self._names.strings())}
+        return self._ranges.at(np.array([places[key_bytes(name)] for name in names], np.int64))
 
     def _require_whole(self, index: FileIndex, on_error: OnError) -> None:
         lost = [f"{self.place('')}: {printable(problem)}." for problem in index.damage.values()]
@@ -152,8 +153,7 @@ class Archive(Tree):
 
     def forms(self, names: Sequence[str]) -> list[ImageForm | None]:
         """A JPEG's start is nearly always enough. Any other file is read whole."""
-        places = self._places()
-        own = self._ranges.at(np.array([places[key_bytes(name)] for name in names], np.int64))
+        own = self._ranges_of(names)
         stops = np.minimum(own.stops, own.starts + np.uint64(_HEAD_BYTES))
         heads = RangeReader(self._file, Ranges(own.starts, stops, own.sizes))
         forms: list[ImageForm | None] = []
@@ -167,15 +167,11 @@ class Archive(Tree):
         return forms
 
     def shard(self, names: Sequence[str], features: Features) -> Shard:
-        encoded = list(map(key_bytes, names))
-        places = self._places()
-        ranges = self._ranges.at(np.array([places[name] for name in encoded], np.int64))
+        ranges, (named, bases) = self._ranges_of(names), path_columns(names, key_bytes)
         damage = dict.fromkeys(np.flatnonzero(ranges.sizes == 0).tolist(), "the file is empty")
         damage |= {n: self._bad[name] for n, name in enumerate(names) if name in self._bad}
-        bases = Column.of_strings([name.rpartition(b"/")[2] for name in encoded])
         columns = {FILENAME_KEY: bases, **features.columns}
         features = replace(features, columns=columns, damage={**features.damage, **damage})
-        named = Column.of_strings(encoded)
         return MemberShard(self._file, ranges, IMAGE_KEY, features, "image", named)
 
 

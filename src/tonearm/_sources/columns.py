@@ -36,6 +36,7 @@ _Ends: TypeAlias = npt.NDArray[np.uint64]
 # Given a record's position and a key, it returns that feature in a dict, or raises BadRecord.
 Supplier: TypeAlias = Callable[[int, str], Example]
 _FILES_TO_WEIGH = 64
+_PATHS_AT_A_TIME = 4096
 
 
 class Column(NamedTuple):
@@ -93,6 +94,27 @@ class Column(NamedTuple):
         return self.values[start : self.text_ends[number]].tobytes()
 
 
+def path_columns(paths: Sequence[str], encode: Callable[[str], bytes]) -> tuple[Column, Column]:
+    """The paths, and their last parts. There may be millions, so many are taken at a time."""
+    texts, ends = (bytearray(), bytearray()), np.empty((2, len(paths)), np.uint64)
+    for first in range(0, len(paths), _PATHS_AT_A_TIME):
+        some = paths[first : first + _PATHS_AT_A_TIME]
+        joined = np.frombuffer(encode("\0" + "\0".join(some) + "\0"), np.uint8)
+        is_text = joined != 0
+        zeros, marks = np.flatnonzero(~is_text), np.flatnonzero(~is_text | (joined == ord("/")))
+        last_marks = marks[marks.searchsorted(zeros[1:]) - 1]
+        # Whether each byte is past its path's last slash.
+        edges = np.zeros(len(joined), np.int8)
+        edges[last_marks + 1] = 1
+        edges[zeros[1:]] -= 1
+        parts = (is_text, zeros[:-1]), (edges.cumsum(dtype=np.int8).view(bool), last_marks)
+        for text, own_ends, (is_kept, before) in zip(texts, ends, parts, strict=True):
+            own_ends[first : first + len(some)] = len(text) + np.cumsum(zeros[1:] - before - 1)
+            text += joined[is_kept].data
+    whole, last = (Column(np.frombuffer(t, np.uint8), e) for t, e in zip(texts, ends, strict=True))
+    return whole, last
+
+
 def _ends(counts: npt.ArrayLike | None) -> _Ends | None:
     return None if counts is None else np.cumsum(counts, dtype=np.uint64)
 
@@ -146,9 +168,8 @@ class FileShard(ColumnShard):
     """Each record is a file. No file is touched until it is read, but for a few to weigh them."""
 
     def __init__(self, root: Path, names: Sequence[str], features: Features) -> None:
-        self.names = Column.of_strings(list(map(os.fsencode, names)))
-        bases = [os.fsencode(name.rpartition("/")[2]) for name in names]
-        columns = {FILENAME_KEY: Column.of_strings(bases), **features.columns}
+        self.names, bases = path_columns(names, os.fsencode)
+        columns = {FILENAME_KEY: bases, **features.columns}
         super().__init__(IMAGE_KEY, replace(features, columns=columns))
         self.path = root
         self._count = len(names)

@@ -23,7 +23,7 @@ from tonearm._sources.manifest import packed_splits
 from tonearm._sources.recognition import are_illustrations
 from tonearm._sources.source import Container, Omissions
 from tonearm._sources.splits import UNNAMED, exact_split, split_named_in
-from tonearm._sources.tree import File, Folder, ImageFiles, Tree, by_split
+from tonearm._sources.tree import File, Folder, ImageFiles, Tree, by_split, folders_of
 
 _METADATA = ("metadata.jsonl", "metadata.csv")
 _CAPTION_SUFFIXES = (".txt", ".caption")
@@ -45,7 +45,7 @@ def open_local(path: Path, options: ReadOptions, packing: FolderOptions) -> Cont
 
 def _holds_records(tree: Folder) -> bool:
     """Not if they are a packed set in a subfolder, or lie beside folders of images."""
-    if len({name.rpartition("/")[0] for name in tree.images} - {""}) > 1:
+    if len(tree.image_folders.keys() - {""}) > 1:
         return False
     # Captions and annotations may be as many as the images, and are not worth opening.
     names = (name for name in tree.others if not name.endswith((".txt", ".xml", ".caption")))
@@ -109,7 +109,7 @@ class _ClassFolders:
     def container(self) -> ImageFiles:
         tree = self._tree
         texts = self._label_texts()
-        distinct = {text for own in texts.values() for text in own} - {""}
+        distinct = set().union(*texts.values()) - {""}
         classes, numbers = self._numbered(distinct)
         declared = _UNLABELLED
         if "objects/bbox" in self._features:
@@ -120,7 +120,7 @@ class _ClassFolders:
             declared = replace(declared, label=LabelSpec(LABEL_KEY), classes=classes)
         shards, used = {}, 0
         for split, (_, names) in self._groups.items():
-            labels = [numbers.get(text, MISSING) for text in texts[split]]
+            labels = list(map((numbers | {"": MISSING}).__getitem__, texts[split]))
             # An image that lies loose beside class folders has no place among them.
             if any(texts[split]) and not all(texts[split]):
                 names = [name for name, text in zip(names, texts[split], strict=True) if text]
@@ -150,11 +150,12 @@ class _ClassFolders:
                 raise SchemaError(problem, [{"task": "multilabel"}, {"label": False}])
             texts = {name: _as_text(values[0]) for name, values in labels.items() if values}
             return {s: [texts.get(n, "") for n in names] for s, (_, names) in self._groups.items()}
-        found = {}
+        found: dict[str, list[str]] = {}
         for split, (top, names) in self._groups.items():
-            start = len(top)
-            tops = [name[start : max(name.find("/", start), start)] for name in names]
-            found[split] = tops if self._is_labelled else [""] * len(names)
+            found[split] = []
+            for folder, own in folders_of(names).items():
+                text = folder.removeprefix(top).partition("/")[0] if self._is_labelled else ""
+                found[split] += [text] * (own.stop - own.start)
         known = set(map(tidy, set(found.get("train", ())))) - {""}
         for split, tops in found.items():
             if known and (own := set(map(tidy, set(tops))) - {""}) and known.isdisjoint(own):

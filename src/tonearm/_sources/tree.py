@@ -1,10 +1,10 @@
 """A tree of files, in a folder or an archive, and the splits that its folders name."""
 
+import bisect
 import os
 import posixpath
 import re
 from abc import ABC, abstractmethod
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -44,6 +44,7 @@ LITTER = frozenset(
     ("thumbs.db", "ehthumbs.db", "desktop.ini", "__macosx", "@eadir", "icon\r", "lost+found")
 ) | frozenset(("$recycle.bin", "system volume information", "__pycache__"))
 _IMAGE_SUFFIXES = frozenset(IMAGE_SUFFIXES)
+_USUAL_ENDINGS = (".jpg", ".JPEG", ".png", ".jpeg", ".JPG", ".webp")
 _TEXT_SUFFIXES = frozenset(("txt", "csv", "tsv", "json", "jsonl", "xml", "md", "yaml", "caption"))
 # A folder with such a name only holds the images, and is no class.
 _HOLDER = re.compile(r"[ _-]?(jpeg)?(images?|imgs?|pictures|data)$", re.IGNORECASE)
@@ -79,7 +80,11 @@ class Tree(ABC):
 
     @cached_property
     def _others_by_folder(self) -> dict[str, list[str]]:
-        return by_own_folder(self.others)
+        return {folder: self.others[own] for folder, own in folders_of(self.others).items()}
+
+    @cached_property
+    def image_folders(self) -> dict[str, slice]:
+        return folders_of(self.images)
 
     def address(self, name: str) -> str:
         """The same for one file, whichever tree it is reached from."""
@@ -96,7 +101,12 @@ class Tree(ABC):
 
     def __getstate__(self) -> dict[str, object]:
         """A process that only reads records needs no listing."""
-        return vars(self) | {"images": [], "others": [], "_others_by_folder": {}}
+        return vars(self) | {
+            "images": [],
+            "others": [],
+            "_others_by_folder": {},
+            "image_folders": {},
+        }
 
 
 class File(NamedTuple):
@@ -145,11 +155,22 @@ def folders_above(folder: str, levels: int) -> list[str]:
     return ["" if name == "." else f"{name}/" for name in found]
 
 
-def by_own_folder(names: Sequence[str]) -> dict[str, list[str]]:
-    members: defaultdict[str, list[str]] = defaultdict(list)
-    for name in names:
-        members[name[: name.rfind("/") + 1]].append(name)
-    return dict(members)
+def folders_of(names: Sequence[str]) -> dict[str, slice]:
+    """Where each folder's own files are, among names in `in_folder_order`. Few are looked at."""
+    places, start = {}, 0
+    while start < len(names):
+        folder = names[start][: names[start].rfind("/") + 1]
+
+        def is_past(name: str, folder: str = folder) -> bool:
+            return name[: name.rfind("/") + 1] != folder
+
+        step = 1
+        while start + step < len(names) and not is_past(names[start + step]):
+            step *= 8
+        bounds = start + step // 8, min(start + step, len(names))
+        stop = bisect.bisect_left(names, True, *bounds, key=is_past)
+        places[folder], start = slice(start, stop), stop
+    return places
 
 
 def in_folder_order(names: Sequence[str]) -> list[str]:
@@ -177,11 +198,23 @@ class Folder(Tree):
         tree, empty, found = cls(root), [], []
         for folder, entries in walk(root, repeats=True, ignored=LITTER, leave_out=leave_out):
             prefix = "".join(f"{part}/" for part in folder.relative_to(root).parts)
-            images: list[str] = []
+            # Nearly every file passes this quicker test.
+            images = [
+                prefix + name
+                for entry in entries
+                if (name := entry.name).endswith(_USUAL_ENDINGS) and name[0] != "."
+                if entry.is_file(follow_symlinks=False)
+            ]
             others: list[str] = []
-            for entry in entries:
-                if entry.name[0] != "." and not leads_to_folder(entry):
-                    (images if _is_image(entry) else others).append(prefix + entry.name)
+            known = set(images) if len(images) < len(entries) else None
+            for entry in () if known is None else entries:
+                name = prefix + entry.name
+                if (
+                    name not in (known or ())
+                    and entry.name[0] != "."
+                    and not leads_to_folder(entry)
+                ):
+                    (images if _is_image(entry) else others).append(name)
             if prefix and all(entry.name[0] == "." for entry in entries):
                 empty.append(prefix)
             found.append(((prefix.partition("/")[0], prefix[:-1]), sorted(images), sorted(others)))
@@ -278,11 +311,13 @@ def _is_image(entry: os.DirEntry[str]) -> bool:
 
 def by_split(tree: Tree, is_class: Callable[[str], bool]) -> dict[str, tuple[str, list[str]]]:
     """Each split's folder, with its closing slash, and its images. Others lie loose beside them."""
-    members = by_own_folder(tree.images)
-    return {
-        split: (top, [n for folder, own in members.items() if folder.startswith(top) for n in own])
-        for top, split in _split_folders(tree, set(members), is_class).items()
-    }
+    groups: dict[str, tuple[str, list[str]]] = {}
+    for top, split in _split_folders(tree, set(tree.image_folders), is_class).items():
+        groups[split] = top, []
+        for folder, own in tree.image_folders.items():
+            if folder.startswith(top):
+                groups[split][1].extend(tree.images[own])
+    return groups
 
 
 def _split_folders(

@@ -184,7 +184,8 @@ def walk(
             visited.add(visit)
         entries = [e for e in _entries(folder, skip_unreadable) if e.name.lower() not in ignored]
         yield folder, entries
-        below = sorted(e.name for e in entries if not e.name.startswith(".") and leads_to_folder(e))
+        special = [entry for entry in entries if not entry.is_file(follow_symlinks=False)]
+        below = sorted(e.name for e in special if not e.name.startswith(".") and leads_to_folder(e))
         barred = barred | {real}
         pending += [(folder / name, (*names, name), barred) for name in reversed(below)]
 

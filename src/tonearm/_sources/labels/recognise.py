@@ -113,7 +113,7 @@ def is_named_as_mask(name: str) -> bool:
 
 def has_masks_among_images(tree: Tree) -> bool:
     """Class folders called "mask" and "no_mask" are not such, though their files be numbered."""
-    folders = {name.rpartition("/")[0].lower() for name in tree.images}
+    folders = {folder[:-1].lower() for folder in tree.image_folders}
     leaves = {folder.rpartition("/")[2] for folder in folders}
     has_holder = any(IMAGE_FOLDER.search(leaf) or split_of_folder(leaf) for leaf in leaves)
     step = len(tree.images) // 512 + 1
