@@ -12,8 +12,7 @@ import pytest
 import tonearm
 from support.images import textured
 from support.packing import class_folders, make_images, names_by_file, rows_by_file, snapshot
-from tonearm._dataset import split as split_module
-from tonearm._dataset.locate import finding
+from tonearm._sources import finding, tfrecord
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
@@ -69,16 +68,27 @@ def test_a_whole_folder_can_be_added_again(src, out, options):
     assert (data[9][0].shape, data[9][1]) == (data[0][0].shape, 1)
 
 
-def test_images_that_the_set_has_in_another_way_are_pointed_out(src, out):
+def test_images_that_the_set_has_in_another_way(src, out):
     tonearm.pack(class_folders(src), out)
     (src / "cat/cat0.jpg").rename(src / "dog/cat0.jpg")
-    with pytest.warns(tonearm.TonearmWarning, match="another label, which it keeps: .*dog/cat0"):
-        assert tonearm.pack(src, out, append=True).added == {}
+    with pytest.raises(tonearm.TonearmError, match=r"dog/cat0.jpg: the set has it under another"):
+        tonearm.pack(src, out, append=True)
     (src / "dog/cat0.jpg").rename(src / "cat/copy.jpg")
-    with pytest.warns(tonearm.TonearmWarning, match="another name .*cat/copy.jpg"):
-        assert tonearm.pack(src, out, append=True).added == {"train": 1}
-    with pytest.warns(tonearm.TonearmWarning, match="different bytes"):
+    assert tonearm.pack(src, out, append=True).added == {}
+    with pytest.raises(tonearm.TonearmError, match="at another size or quality"):
         tonearm.pack(src, out, append=True, max_side=8)
+
+
+def test_a_copy_of_a_held_out_image_is_never_trained_on(src, out, tmp_path):
+    tonearm.pack(class_folders(src), out, val_fraction=0.5)
+    for path in src.glob("*/*"):
+        for folder in (path.parent.name, "owl"):
+            (tmp_path / "new" / folder).mkdir(parents=True, exist_ok=True)
+            shutil.copy(path, tmp_path / "new" / folder / f"copy of {path.name}")
+    result = tonearm.pack(tmp_path / "new", out, append=True, val_fraction=0.5)
+    assert (result.added, len(result.already_present)) == ({"train": 9, "validation": 9}, 18)
+    train, held = (tonearm.Dataset(out, s).column("image/encoded") for s in ("train", "val"))
+    assert set(train).isdisjoint(held)
 
 
 @pytest.mark.parametrize(
@@ -87,7 +97,8 @@ def test_images_that_the_set_has_in_another_way_are_pointed_out(src, out):
         ([0, 2], [2, 5], list("012345"), [2, 5]),
         (["cat", "dog"], [1, 0], ["cat", "dog"], [1, 0]),
         (["cat", "dog"], ["emu", "dog"], ["cat", "dog", "emu"], [2, 1]),
-        (["cat", "dog"], [2024, 2024], ["cat", "dog", "2024"], [2, 2]),
+        (["cat", "dog"], ["1", "1"], ["cat", "dog", "1"], [2, 2]),
+        (["cat", "dog"], ["2024", "2024"], ["cat", "dog", "2024"], [2, 2]),
     ],
 )
 def test_new_labels_find_their_numbers(out, old, added, classes, labels):
@@ -108,7 +119,7 @@ def test_what_the_first_release_packed_can_be_added_to(out, new):
     assert dict(splits["train"][:2]) == {"1.png": "ant", "2.png": "bee"}
     assert (len(splits["train"]), splits["val"]) == (12, [("3.png", "bee")])
     assert (out / ".tonearm" / f"{result.shards[-1]}.idx").exists()
-    assert json.loads((out / ".tonearm/manifest.json").read_text())["version"] == 1
+    assert json.loads((out / ".tonearm/manifest.json").read_text())["version"] == 3
     tonearm.pack(new, out, overwrite=True)
     assert not [name for name in snapshot(out) if "added" in name]
 
@@ -183,7 +194,7 @@ def test_objects_get_the_numbers_of_their_classes(src, out, tmp_path):
         (None, "class,xmin,ymin,xmax,ymax", "cat,1,1,5,9", "dog,1,1,5,9"),
     ],
 )
-def test_a_correction_that_is_not_taken_is_pointed_out(src, out, task, header, first, corrected):
+def test_a_correction_cannot_be_appended(src, out, task, header, first, corrected):
     def pack(count, cells, **options):
         make_images(src, f"{count}.png")
         rows = "".join(f"{n}.png,{first}\n" for n in range(2, count + 1))
@@ -192,22 +203,21 @@ def test_a_correction_that_is_not_taken_is_pointed_out(src, out, task, header, f
 
     pack(1, first)
     assert pack(2, first, append=True).added == {"train": 1}
-    with pytest.warns(tonearm.TonearmWarning, match=r"1 new image with other tags.*1\.png"):
+    with pytest.raises(tonearm.TonearmError, match=r"1\.png: the set has it with other tags"):
         pack(3, corrected, append=True)
 
 
-@pytest.mark.parametrize(
-    ("first", "expected"), [("No Finding|Mass", {"Old Scar"}), ("Edema|Mass", {"Old", "Scar"})]
-)
-def test_new_tags_with_a_space_are_read_as_the_sets_are(src, out, first, expected):
+@pytest.mark.parametrize(("choice", "expected"), [(0, {"Old Scar"}), (1, {"Old", "Scar"})])
+def test_new_tags_with_a_space_may_be_one_or_several(src, out, choice, expected):
     def pack(name, tags, **options):
         (labels := src.parent / "l.csv").write_text(f"file,tags\n{name},{tags}\n")
         tonearm.pack(make_images(src / name[0], name), out, labels=labels, **options)
 
-    pack("a.png", first, task="multilabel")
-    with pytest.warns(tonearm.TonearmWarning, match="'Old Scar' could be one tag or several"):
+    pack("a.png", "No Finding|Mass", task="multilabel")
+    with pytest.raises(tonearm.SchemaError, match="'Old Scar' could be one new tag") as caught:
         pack("b.png", "Old Scar", append=True)
-    assert rows_by_file(out)["b.png"] == expected
+    pack("b.png", "Old Scar", append=True, **caught.value.suggestions[choice])
+    assert rows_by_file(out) == {"a.png": {"No Finding", "Mass"}, "b.png": expected}
 
 
 def test_what_does_not_fit_changes_nothing(src, out, new, tmp_path):
@@ -274,18 +284,18 @@ def test_a_kill_at_any_step_leaves_the_old_set_or_the_new(src, out, new, tmp_pat
         assert snapshot(state) == snapshot(out)
 
 
-def test_a_reader_that_is_overtaken_by_an_append_sees_all_of_it(src, out, new, monkeypatch):
+def test_a_reader_that_is_overtaken_by_an_append_sees_one_whole_set(src, out, new, monkeypatch):
     tonearm.pack(class_folders(src), out)
-    pending, open_files = [new], split_module.open_plain_files
+    pending, open_files = [new], tfrecord.open_records
 
     def append_after_listing(*arguments):
         if pending:
             tonearm.pack(pending.pop(), out, append=True, shards=2)
         return open_files(*arguments)
 
-    monkeypatch.setattr(split_module, "open_plain_files", append_after_listing)
+    monkeypatch.setattr(tfrecord, "open_records", append_after_listing)
     data = tonearm.Dataset(out)
-    assert (len(data), data.num_classes) == (28, 5)
+    assert (len(data), data.num_classes) in [(18, 3), (28, 5)]
 
     def listing_too_early(*arguments, **keywords):
         for folder, entries in walk(*arguments, **keywords):

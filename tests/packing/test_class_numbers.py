@@ -8,8 +8,8 @@ import pytest
 import tonearm
 from support.images import textured
 from support.packing import labels_by_file, make_images, names_by_file
-from tonearm._packing.files import Listing
-from tonearm._packing.label_files import matching
+from tonearm._sources.labels import matching
+from tonearm._sources.tree import Folder
 
 
 def pack_text(src, out, text, count, name="labels.csv", **options):
@@ -36,7 +36,7 @@ def from_folders(src, out, labels, **options):
 @pytest.mark.parametrize("gap", ["NA", "<NA>", "unknown", "UNK", "?", "-", "None"])
 def test_a_placeholder_never_renumbers_numbers(src, out, pack, gap):
     with pytest.raises(tonearm.TonearmError) as caught:
-        pack(src, out, [2, gap, gap, 10, gap, gap])
+        pack(src, out, ["2", gap, gap, "10", gap, gap])
     assert repr(gap) in str(caught.value)
     assert not out.exists()
 
@@ -44,19 +44,9 @@ def test_a_placeholder_never_renumbers_numbers(src, out, pack, gap):
 @pytest.mark.parametrize("pack", [from_file, from_pairs])
 @pytest.mark.parametrize("gap", ["NA", "<NA>", "N/a", "#DIV/0!", "\\N"])
 def test_a_gap_among_names_is_refused_unless_it_is_a_given_class(src, out, pack, gap):
-    with pytest.raises(tonearm.TonearmError, match=r"(line 4|Item 2): .*missing label"):
+    with pytest.raises(tonearm.TonearmError, match=r"(line 4|Item 2): .*there is no label"):
         pack(src, out, ["cat", "dog", gap])
     assert pack(src, out, ["cat", "dog", gap], classes=["cat", "dog", gap]).classes[2] == gap
-
-
-@pytest.mark.parametrize("pack", [from_file, from_pairs, from_folders])
-@pytest.mark.parametrize(
-    "labels", [["cat", "dog", "?"], ["cat", "None"], [1, 10, "other", "other", "other"]]
-)
-def test_a_doubtful_class_is_named(src, out, pack, labels):
-    with pytest.warns(tonearm.TonearmWarning) as caught:
-        pack(src, out, labels)
-    assert repr(labels[-1]) in str(caught[0].message)
 
 
 @pytest.mark.parametrize("pack", [from_file, from_folders])
@@ -67,6 +57,7 @@ def test_a_doubtful_class_is_named(src, out, pack, labels):
         ["ka", "na", "Na2"],
         ["+", "-", "=", "?", "x", "7"],
         ["0-9", "10-19", "20-29"],
+        ["1", "10", "other", "another", "a third"],
         ["tench, Tinca tinca", "missile", "projectile, missile", "sea lion", "lion"],
         ["red apple", "red pear", "green apple", "green pear"],
     ],
@@ -82,24 +73,16 @@ def test_real_names_pass_without_a_word(src, out, pack, labels):
         ["16 0", "7 1 2", "0 2"],
         ["1", "5", "0|2"],
         ["1", "3;4", "3;4"],
-        ["1", "5", "2,0"],
         ["[1, 2]", "[3, 4]"],
         ["['cat', 'dog']", "['emu', 'cat']"],
         ["cat", "dog", "cat, dog"],
+        ["cat|dog", "emu"],
         ["scab", "rust", "rot", "scab rust", "rust rot"],
     ],
 )
 def test_several_labels_in_a_cell_are_refused(src, out, pack, labels):
     with pytest.raises(tonearm.TonearmError, match="several labels"):
         pack(src, out, labels)
-
-
-@pytest.mark.parametrize(
-    "labels", [["cat|dog", "emu"], ["haze primary", "clear primary water", "clear water", "haze"]]
-)
-def test_what_may_be_several_labels_is_a_warning(src, out, labels):
-    with pytest.warns(tonearm.TonearmWarning, match="several labels"):
-        from_file(src, out, labels)
 
 
 def test_a_list_of_one_label_is_that_label(src, out):
@@ -157,18 +140,13 @@ def test_a_row_that_is_not_one_hot_is_refused(src, out, row, message):
 
 
 def test_a_stray_cell_in_one_hot_columns_is_named(src, out):
-    with pytest.raises(tonearm.TonearmError, match="one-hot, but 'NV' holds 'NaN' in row 8"):
+    with pytest.raises(tonearm.TonearmError, match="line 8: 'NV' holds 'NaN'"):
         pack_text(src, out, one_hot() + "p6,0,NaN,0,0\n", 7)
-
-
-def test_names_that_a_reader_would_ignore_are_refused_where_the_records_keep_none(src, out):
-    with pytest.raises(tonearm.TonearmError, match="look like file names"):
-        from_pairs(src, out, ["a.jpg", "b.jpg"], layout="raw")
 
 
 def test_one_hot_columns_beside_others_are_chosen_by_their_headings(src, out):
     text = "image,age,cat,dog\np0,31,0,1\np1,7,1,0\n"
-    with pytest.raises(tonearm.UsageError, match=r'one-hot.*label_column="cat,dog"'):
+    with pytest.raises(tonearm.UsageError, match=r'(?s)one-hot.*label_column="cat,dog"'):
         pack_text(src, out, text, 2)
     pack_text(src, out, text, 2, label_column="cat,dog")
     assert names_by_file(out) == {"p0.png": "dog", "p1.png": "cat"}
@@ -180,32 +158,45 @@ def test_a_column_of_words_that_hold_a_splits_name_assigns_no_split(src, out):
 
 
 def test_matching_looks_at_few_images_for_each_row(monkeypatch):
-    looked_at, near = [], matching._Namesakes.near
+    looked_at, near = [], matching.Matcher._near
 
-    def counting(self, folders):
-        looked_at.extend(found := near(self, folders))
+    def counting(self, name):
+        looked_at.extend(found := near(self, name))
         return found
 
-    monkeypatch.setattr(matching._Namesakes, "near", counting)
+    monkeypatch.setattr(matching.Matcher, "_near", counting)
     names = [f"case{n}/scans/1.png" for n in range(300)]
-    matcher = matching.Matcher(Listing(Path("/data"), names), range(300))
-    assert matcher.column([f"data/{name}" for name in names]) == [[n] for n in range(300)]
-    assert matcher.column(["1"] * 300)[0] == list(range(300))
+    matcher = matching.Images(Folder(Path("/data")), names).matcher
+    assert matcher.column([f"data/{name}" for name in names]) == [(n,) for n in range(300)]
+    assert matcher.column(["1"] * 300)[0] == tuple(range(300))
     assert len(looked_at) == 600
-
-
-@pytest.mark.parametrize("pack", [from_file, from_pairs])
-def test_a_number_among_names_is_named(src, out, pack):
-    with pytest.warns(tonearm.TonearmWarning, match="'1' is a number among names"):
-        pack(src, out, ["cat", "dog", "1", "cat", "emu"])
 
 
 def test_class_folders_with_the_words_of_splits(src, out, tmp_path):
     make_images(src, "bullet_train/old/1.png", "crash_test/old/2.png")
-    with pytest.warns(
-        tonearm.TonearmWarning, match="bullet_train, crash_test are taken for splits"
-    ):
+    with pytest.raises(tonearm.SchemaError, match="splits or classes: bullet_train, crash_test"):
         tonearm.pack(src, tmp_path / "guessed")
     (classes := tmp_path / "classes.txt").write_text("crash_test\nbullet_train")
     assert tonearm.pack(src, out, classes=classes).splits == {"train": 2}
     assert names_by_file(out) == {"1.png": "bullet_train", "2.png": "crash_test"}
+
+
+def pack_table(src, out, header, rows):
+    lines = [header, *(f"p{number}.png,{row}" for number, row in enumerate(rows))]
+    return pack_text(src, out, "\n".join(lines), len(rows))
+
+
+def test_a_one_hot_column_may_be_headed_target(src, out):
+    pack_table(src, out, "id,target,cat,dog", ["1,0,0", "0,1,0", "0,0,1"])
+    assert names_by_file(out) == {"p0.png": "target", "p1.png": "cat", "p2.png": "dog"}
+
+
+def test_a_target_beside_unrelated_flags_is_the_label(src, out):
+    pack_table(src, out, "id,target,male,female", ["1,1,0", "0,1,0", "1,0,1", "0,0,1"])
+    assert labels_by_file(out) == {"p0.png": 1, "p1.png": 0, "p2.png": 1, "p3.png": 0}
+
+
+@pytest.mark.parametrize(("top", "split"), [("blood_test", "train"), ("cifar_test_images", "test")])
+def test_a_lone_folder_is_a_split_only_if_its_name_says_nothing_else(src, out, top, split):
+    result = tonearm.pack(make_images(src, f"{top}/a/1.png", f"{top}/b/2.png"), out)
+    assert (result.splits, result.classes) == ({split: 2}, ["a", "b"])

@@ -8,7 +8,7 @@ import pytest
 
 import tonearm
 from support.packing import class_folders, labels_by_file, make_images, names_by_file, snapshot
-from tonearm._packing.write import shards
+from tonearm._packing import shards
 
 
 def test_files_are_stored_untouched_in_slims_layout(src, out):
@@ -89,14 +89,14 @@ def test_litter_is_ignored_and_all_else_that_is_left_out_is_listed(src, out):
 @pytest.mark.parametrize(
     ("names", "message"),
     [
-        (["train/a/1.jpg", "extra/a/2.jpg"], "mixes split folders"),
+        (["train/a/1.jpg", "extra/a/2.jpg"], "may be splits or classes"),
         (["train/a/1.jpg", "val/other/2.jpg"], "none of the training classes"),
-        (["x_train/a/1.jpg", "x_test/a/2.jpg", "x_pred/3.jpg"], "mixes split folders"),
-        (["train_images/1.jpg", "test_images/2.jpg", "train.csv"], "--labels"),
-        (["train/a/1.jpg", "val/a/2.jpg", "valid/a/3.jpg"], "mixes split folders"),
-        (["1.jpg", "2.jpg", "labels.csv"], "--labels"),
-        (["images/1.jpg", "images/2.jpg", "train.json"], "--labels"),
-        (["notes.txt"], "no images"),
+        (["x_train/a/1.jpg", "x_test/a/2.jpg", "x_pred/3.jpg"], "may be splits or classes"),
+        (["train_images/1.jpg", "test_images/2.jpg", "train.csv"], "labels="),
+        (["train/a/1.jpg", "val/a/2.jpg", "valid/a/3.jpg"], "may be splits or classes"),
+        (["1.jpg", "2.jpg", "labels.csv"], "labels="),
+        (["images/1.jpg", "images/2.jpg", "train.json"], "labels="),
+        (["notes.txt"], "notes.txt"),
     ],
 )
 def test_a_tree_that_is_unclear_is_refused(src, out, names, message):
@@ -120,7 +120,7 @@ def test_the_validation_split_is_stratified_and_seeded(src, tmp_path):
 
 def test_a_source_with_a_validation_split_gets_no_second_one(src, out):
     make_images(src, "train/a/1.jpg", "train/a/2.jpg", "val/a/3.jpg")
-    with pytest.raises(tonearm.UsageError, match="--val-fraction"):
+    with pytest.raises(tonearm.UsageError, match="val_fraction="):
         tonearm.pack(src, out, val_fraction=0.5)
     assert tonearm.pack(src, out, val_fraction=0.5, split="train").splits == {
         "train": 1,
@@ -168,3 +168,13 @@ def test_an_earlier_pack_inside_the_source_is_not_the_source(src, out):
 def test_a_class_folder_cannot_be_the_output(src):
     with pytest.raises(tonearm.UsageError, match="source's images"):
         tonearm.pack(class_folders(src), src / "cat", overwrite=True)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_identical_files_fall_on_one_side_of_a_hold_out(src, out, seed):
+    for path in list(class_folders(src, 10).glob("*/*")):
+        path.with_stem(f"{path.stem} (1)").write_bytes(path.read_bytes())
+    (src / "dog/also a cat.jpg").write_bytes((src / "cat/cat0.jpg").read_bytes())
+    tonearm.pack(src, out, val_fraction=0.3, seed=seed)
+    train, held = (tonearm.Dataset(out, s).column("image/encoded") for s in ("train", "val"))
+    assert (len(set(train)), len(set(held)), len(train + held)) == (21, 9, 61)

@@ -23,7 +23,7 @@ def opened(row):
     return Image.open(io.BytesIO(row["image/encoded"][0]))
 
 
-@pytest.mark.parametrize("format", ["GIF", "BMP", "WEBP", "TIFF"])
+@pytest.mark.parametrize("format", ["GIF", "BMP", "TIFF"])
 def test_other_formats_become_png_without_loss(out, format):
     data = encode(IMAGE, format)
     result, row, pixels = pack_one(out, data)
@@ -31,8 +31,14 @@ def test_other_formats_become_png_without_loss(out, format):
     np.testing.assert_array_equal(pixels, pillow_pixels(data))
 
 
+def test_webp_keeps_its_bytes(out):
+    data = encode(IMAGE, "WEBP")
+    result, row, pixels = pack_one(out, data)
+    assert (result.converted, row["image/format"], row["image/encoded"]) == (0, [b"webp"], [data])
+    np.testing.assert_array_equal(pixels, pillow_pixels(data))
+
+
 @pytest.mark.parametrize("stored", [textured(9, 9, 4), textured(9, 9, 1)[..., 0] * np.uint16(251)])
-@pytest.mark.filterwarnings("ignore:.*16-bit PNG")
 def test_conversion_keeps_alpha_and_sixteen_bits(out, stored):
     _, row, _ = pack_one(out, encode(Image.fromarray(stored), "TIFF"))
     np.testing.assert_array_equal(opened(row), stored)
@@ -54,7 +60,8 @@ def test_photos_are_stored_as_a_viewer_shows_them(out, format, layout, orientati
     data = encode(IMAGE, format, exif=exif)
     shown = np.asarray(ImageOps.exif_transpose(Image.open(io.BytesIO(data))))
     result, row, pixels = pack_one(out, data, layout=layout)
-    assert result.turned_upright == (orientation != 1)
+    # A TIFF's orientation is part of how it is decoded.
+    assert result.turned_upright == (orientation != 1 and format != "TIFF")
     is_lossy = (format, layout) == ("JPEG", "slim") and orientation != 1
     assert np.abs(pixels * 1.0 - shown).mean() <= (2 if is_lossy else 0)
     if layout == "slim":
@@ -110,11 +117,14 @@ def test_our_own_raw_pixels_are_never_taken_for_planar(out):
     np.testing.assert_array_equal(pack_one(out, scrambled, layout="raw")[2], scrambled)
 
 
-@pytest.mark.parametrize("options", [{}, {"quality": 80}])
-def test_shrinking_keeps_transparency_and_the_colours_under_it(out, options):
-    rgba = np.dstack([IMAGE, np.repeat(np.uint8([0, 255]), 1200).reshape(40, 60)])
-    _, row, pixels = pack_one(out, encode(rgba, "PNG"), max_side=30, **options)
-    assert np.asarray(opened(row))[[0, -1], 0, 3].tolist() == [0, 255]
-    np.testing.assert_array_equal(
-        pixels, to_pillow(IMAGE).resize((30, 20), Image.Resampling.LANCZOS)
-    )
+@pytest.mark.parametrize("options", [{}, {"quality": 80}, {"layout": "raw"}])
+def test_shrinking_keeps_transparency_and_shows_no_hidden_colour(tmp_path, options):
+    alpha = np.repeat(np.uint8([0, 255]), 1200).reshape(40, 60, 1)
+    shrunk = []
+    for name, colours in {"hidden": IMAGE, "plain": IMAGE * (alpha > 0)}.items():
+        data = encode(np.dstack([colours, alpha]), "PNG")
+        shrunk.append(pack_one(tmp_path / name, data, max_side=30, **options)[2])
+    np.testing.assert_array_equal(*shrunk)
+    assert (shrunk[0][:5] == 255).all()
+    expected = to_pillow(IMAGE).resize((30, 20), Image.Resampling.LANCZOS)
+    np.testing.assert_array_equal(shrunk[0][15:], np.asarray(expected)[15:])

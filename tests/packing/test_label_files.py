@@ -33,6 +33,7 @@ def pack_with(src, out, text, name="labels.csv", **options):
         "My labels, March\n\nimage,class\n,\n" + rows("\n {0} , {1} ,,\n"),
         "文件名,类别\n" + rows("{0},{1}\n"),
         "label\tfile\n" + rows("{1}\t{0}\n"),
+        "file,label\n(png),(free text)\n" + rows("{0},{1}\n"),
         '"id","label"\n' + rows('"{id}","{1}"\n'),
         ",id,label\n0,10,café\n1,1,sea lion\n2,2,猫\n",
         "id,width,label\n" + rows("{id},640,{1}\n"),
@@ -116,7 +117,7 @@ def test_splits_come_from_a_column_or_from_several_files(src, tmp_path):
 def test_unclear_columns_name_the_flag_that_chooses(src, out, column):
     make_images(src, "a.png", "b.png")
     text = "file,shape,Colour\na.png,round,red\nb.png,flat,blue\n"
-    with pytest.raises(tonearm.UsageError, match=r"shape .*Colour .*--label-column"):
+    with pytest.raises(tonearm.UsageError, match=r"(?s)shape .*Colour .*label_column="):
         pack_with(src, out, text)
     pack_with(src, out, text, label_column=column)
     assert names_by_file(out) == {"a.png": "red", "b.png": "blue"}
@@ -132,17 +133,16 @@ def test_given_classes_number_names_or_name_numbers(src, tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("a,1\nb,n/a\nc,2\n", "line 2: .*'n/a' is not plainly a whole"),
+        ("a,1\nb,n/a\nc,2\n", "line 2: .*'n/a' may mean that there is no label"),
         ("a,0.5\nb,1.5\nc,2\n", "whole number"),
         ("a;1.000\nb;1\nc;2\n", "line 1: .*whole number"),
-        ("a,-2\nb,1\nc,2\n", "line 1: the label -2"),
         ("a,x\nb,y\nc,z\na,y\n", "line 4: .*line 1"),
         ("a,x\nb,tench, Tinca\nc,z\n", "line 2 has 3 cells"),
         ('a,x\nb,"y\nc,z\n', "quote"),
-        ("a.png 1 5 9\nb.png 2 6 9\nc.png 1 7 8\n", "--label-column"),
-        ("a,b\nb,c\nc,a\n", "--file-column"),
+        ("a.png 1 5 9\nb.png 2 6 9\nc.png 1 7 8\n", "label_column="),
+        ("a,b\nb,c\nc,a\n", "file_column="),
         ("x,1\ny,2\n", "No row"),
-        ("a,x\nb,#N/A\nc,y\n", "line 2: .*missing label"),
+        ("a,x\nb,#N/A\nc,y\n", "line 2: .*there is no label"),
         ('id,label,note\na,x,"big\nb,y,\nc,y,\n', "line 2: .*quote"),
         ("id,label,Usage\na,x,train\nb,y,test\nc,y,holdout\n", "line 4: the split is 'holdout'"),
         ("a\nb\nc\n", "No row"),
@@ -158,9 +158,13 @@ def test_what_is_unclear_is_refused_with_its_cause(src, out, text, message):
     assert not out.exists()
 
 
-def test_labels_that_look_like_slips_are_a_warning(src, out):
-    with pytest.warns(tonearm.TonearmWarning, match=r"Frog, frog, frog\."):
-        pack_with(make_images(src, "a.png", "b.png", "c.png"), out, "a,frog\nb,Frog\nc,frog.\n")
+def test_two_spellings_of_a_label_may_be_one_class_or_two(src, out):
+    make_images(src, "a.png", "b.png")
+    with pytest.raises(tonearm.SchemaError, match="'Frog' and 'frog'") as caught:
+        pack_with(src, out, "a,frog\nb,Frog\n")
+    for arguments, count in zip(caught.value.suggestions, (1, 2), strict=True):
+        pack_with(src, out, "a,frog\nb,Frog\n", overwrite=True, **arguments)
+        assert len(set(labels_by_file(out).values())) == count
 
 
 def test_a_files_name_holds_images_out_but_never_labels_a_test_folder(src, out):

@@ -125,7 +125,7 @@ def test_damaged_records_are_all_listed(src, out):
 def test_records_are_never_packed_over_themselves(src):
     before = snapshot(write_records(src / "a.tfrecord", small_rows(3)).parent)
     for source in (src, src / "a.tfrecord"):
-        with pytest.raises(tonearm.UsageError, match="source"):
+        with pytest.raises(tonearm.UsageError, match="did not write"):
             tonearm.pack(source, src, overwrite=True)
     assert snapshot(src) == before
 
@@ -152,7 +152,7 @@ def test_arrays_zipped_with_numpy_labels(out):
 @pytest.mark.parametrize(
     ("pairs", "message"),
     [
-        ([(np.zeros((4, 4, 3)), 0)], "float64"),
+        ([(np.zeros((4, 4, 3), complex), 0)], "complex128"),
         ([(np.zeros((3, 8, 8), np.uint8), 0)], r"\(3, 8, 8\)"),
         ([(textured(4, 4), 0.5)], "label.*0.5"),
         ([textured(4, 4)], r"\(image, label\)"),

@@ -72,7 +72,7 @@ def test_labels_in_any_form(pets, out, labels, given, classes, numbers):
         (np.eye(3), None, r"labels\[0\] is \[1.0"),
         ([0, 1, 3], None, "label 3, but the classes are 0 to 2"),
         (["a", "b", "c"], ["a", "b"], "classes lacks 'c'"),
-        (["a", "b", "b"], ["a", "b", "a"], "Several classes are called 'a'"),
+        (["a", "b", "b"], ["a", "b", "a"], "Two classes are called 'a'"),
     ],
 )
 def test_unclear_labels_are_refused(pets, labels, classes, message):
@@ -101,7 +101,8 @@ def test_records_without_labels_can_be_given_some(tmp_path, out):
     assert ([label for _, label in data], data.num_classes) == ([1, 0, 4], 5)
     assert next(iter(tonearm.Loader(data, 3)))[1].tolist() == [1, 0, 4]
     tonearm.pack(data, out)
-    assert names_by_pixels(tonearm.Dataset(out)) == names_by_pixels(data)
+    packed, given = ({x.tobytes(): y for x, y in one} for one in (tonearm.Dataset(out), data))
+    assert packed == given
 
 
 def test_sets_of_different_layouts_are_merged_by_class_name(pets, tmp_path, out):

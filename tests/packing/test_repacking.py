@@ -71,9 +71,10 @@ def test_a_subclass_is_packed_as_what_it_yields(records, out):
     assert tonearm.Dataset(out)[0][0].shape == (9, 64, 3)
 
 
-def test_a_dataset_is_never_packed_over_itself(records):
-    with pytest.raises(tonearm.UsageError, match="source"):
-        tonearm.pack(tonearm.Dataset(records), records, overwrite=True)
+def test_a_dataset_is_never_packed_over_itself(records, out):
+    tonearm.pack(records, out)
+    with pytest.raises(tonearm.UsageError, match="part of the source"):
+        tonearm.pack(tonearm.Dataset(out), out, overwrite=True)
 
 
 def test_splits_that_number_their_classes_differently_are_joined_by_name(src, out):
@@ -120,19 +121,11 @@ def test_the_chosen_image_is_the_one_that_reads_back(src, out, layout):
     np.testing.assert_equal(tonearm.Dataset(out)[0][0], other)
 
 
-@pytest.mark.filterwarnings("ignore::tonearm.TonearmWarning")
 def test_a_fourth_raw_band_is_kept(src, out):
     pixels = np.dstack([textured(20, 24), textured(20, 24, 1, seed=1)])
     features = {"image_raw": pixels.tobytes(), "height": 20, "width": 24, "depth": 4, "label": 0}
     tonearm.pack(write_records(src / "a.tfrecord", [features]), out)
-    (record,) = tonearm.read_examples(out)
-    np.testing.assert_equal(np.asarray(opened(record["image/encoded"][0])), pixels)
-
-
-def test_cutting_16_bit_values_is_a_warning(out):
-    deep = encode(Image.fromarray(MASK.astype(np.uint16) * 9), "PNG")
-    with pytest.warns(tonearm.TonearmWarning, match="16-bit"):
-        tonearm.pack([(deep, 0)], out, max_side=40)
+    np.testing.assert_equal(tonearm.Dataset(out)[0][0], pixels)
 
 
 @pytest.mark.parametrize("layout", ["slim", "raw"])

@@ -33,7 +33,7 @@ def test_every_bad_image_is_listed_and_nothing_is_written(src, out):
     (src / "emu/gone.jpg").symlink_to("nowhere")
     expected = {str(src / name) for name in [*bad, "emu/gone.jpg"]}
 
-    with pytest.raises(tonearm.TonearmError, match="--skip-bad") as caught:
+    with pytest.raises(tonearm.TonearmError, match='on_error="skip"') as caught:
         tonearm.pack(src, out)
     assert all(name in str(caught.value) for name in expected)
     assert not out.exists()
@@ -47,7 +47,7 @@ def test_overwriting_needs_the_flag_and_replaces_only_our_files(src, out):
     tonearm.pack(class_folders(src), out, shards=3, val_fraction=0.3, index=True)
     make_images(out, "mine/a.jpg", ".tonearm/mine.txt", "notes.txt")
     before = snapshot(out)
-    with pytest.raises(tonearm.UsageError, match="--overwrite"):
+    with pytest.raises(tonearm.UsageError, match="overwrite=True"):
         tonearm.pack(src, out)
     assert snapshot(out) == before
     tonearm.pack(src, out, overwrite=True)
@@ -150,11 +150,15 @@ def test_a_full_disk_leaves_the_earlier_set_as_it_was(src, out):
 def test_the_manifest_shows_a_lost_or_shortened_shard(src, out):
     result = tonearm.pack(class_folders(src), out, val_fraction=0.5)
     train, validation = (out / name for name in result.shards)
+    stored = validation.read_bytes()
     validation.unlink()
     with pytest.warns(tonearm.TonearmWarning, match="validation-00000-of-00001.* is missing"):
         tonearm.Dataset(out)
+    validation.write_bytes(stored)
     train.write_bytes(train.read_bytes() * 2)
-    with pytest.warns(tonearm.TonearmWarning, match="was packed with"):
+    with pytest.raises(tonearm.TonearmError, match="was packed with"):
+        tonearm.pack(out, src / "again")
+    with pytest.raises(tonearm.TonearmError, match="was packed with"):
         tonearm.Dataset(out, "train")
 
 
@@ -172,9 +176,18 @@ def test_a_version_1_set_opens_and_can_be_overwritten(src, out):
     }
 
 
-@pytest.mark.parametrize("version", [2, 3])
-def test_a_later_version_or_task_is_not_guessed_at(out, version):
+def test_a_later_version_is_not_guessed_at(out):
     shutil.copytree(FIXTURES / "packed-v1", out)
-    (out / ".tonearm" / "manifest.json").write_text(json.dumps({"version": version}))
+    (out / ".tonearm" / "manifest.json").write_text(json.dumps({"version": 4}))
     with pytest.raises(tonearm.TonearmError, match="Upgrade"):
         tonearm.Dataset(out, "train")
+
+
+@pytest.mark.parametrize("name", [".tonearm/staging", ".tonearm/scratch", ".tonearm/ready"])
+def test_nothing_is_written_through_a_link(src, out, tmp_path, name):
+    tonearm.pack(class_folders(src, 1), out)
+    (outside := tmp_path / "outside").mkdir()
+    (out / name).symlink_to(outside)
+    with pytest.raises(tonearm.UsageError, match="is a link"):
+        tonearm.pack([(textured(4, 4), "cat")], out, append=True)
+    assert not list(outside.iterdir())

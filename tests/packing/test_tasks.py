@@ -53,7 +53,7 @@ def test_tags_in_any_form(packed, out, text):
     ((name, target),) = data.targets.items()
     assert (name, type(target)) == ("labels", MultiLabel)
     assert list(target.classes) == result.classes == ["cat", "dog", "emu"]
-    assert split_of(data).task.kind == result.task == "multilabel"
+    assert split_of(data).task == result.task == "multilabel"
     assert rows_by_file(out) == TAGS
     assert data.labels.tolist() == [-1] * 4
 
@@ -67,9 +67,8 @@ def test_a_space_is_part_of_a_name_where_punctuation_separates(packed, out):
         {"sea lion"},
         {"cat", "emu"},
     ]
-    with pytest.warns(tonearm.TonearmWarning, match="'cat dog' could be one tag or several"):
-        packed("file,tags\na,cat dog\nb,emu\nc,\nd,emu|cat|dog\n", "multilabel")
-    assert rows_by_file(out) == TAGS
+    packed("file,tags\na,cat dog\nb,emu\nc,\nd,emu|cat|dog\n", "multilabel")
+    assert rows_by_file(out)["a.png"] == {"cat dog"}
 
 
 @pytest.mark.parametrize(
@@ -114,9 +113,9 @@ def test_y_beside_x_is_a_coordinate(packed):
     assert packed("file,X,Y\na,1,2\nb,3,4\nc,5,6\nd,7,8\n", "regression").values == ["X", "Y"]
 
 
-def test_a_point_that_may_separate_thousands_is_pointed_out(packed, out):
+def test_a_point_that_may_separate_thousands_is_refused(packed, out):
     text = "file;price\na;1.200\nb;950\nc;2.500\nd;7\n"
-    with pytest.warns(tonearm.TonearmWarning, match="line 2: the point in '1.200'"):
+    with pytest.raises(tonearm.TonearmError, match=r"line 2: the mark in '1\.200'"):
         packed(text, "regression")
     packed(text.replace(";", ","), "regression")
     packed(text.replace("2.500", "2.5"), "regression")
@@ -141,7 +140,7 @@ def test_a_group_that_is_spelled_in_two_ways_stays_together(src, out, spellings)
 )
 def test_another_column_does_not_stand_in_silently_for_an_empty_one(packed, task, heading):
     text = f"file,{heading},camera\na,,2\nb,,3\nc,,2\nd,,3\n"
-    with pytest.warns(tonearm.TonearmWarning, match=f"'{heading}' is empty.* from camera"):
+    with pytest.raises(tonearm.SchemaError, match=f"'{heading}' is empty.* in camera"):
         packed(text, task)
     packed(text, task, label_column="camera")
 
@@ -162,7 +161,11 @@ def test_another_column_does_not_stand_in_silently_for_an_empty_one(packed, task
         ("regression", "file,kind\na,cat\nb,dog\n", "line 2: 'cat' is not a plain number"),
         ("multilabel", "file,p,q\na,1,-1\nb,0,-1\nc,1,1\n", "line 2: 'q' holds '-1'"),
         ("multilabel", "file,p,q\na,1,0\nb,0,2\nc,1,1\nd,1,0\n", "line 3: 'q' holds '2'"),
-        ("multilabel", "file,tags\na,cat dog\nb,NaN\n", "line 3: 'NaN' looks like a missing"),
+        (
+            "multilabel",
+            "file,tags\na,cat dog\nb,NaN\n",
+            "line 3: .*'NaN' may mean that there is no",
+        ),
         ("multilabel", "file,tags\na,cat\na,dog\n", "line 3: .* one row"),
         ("multilabel", "file,p,q\na,cat,dog\nb,emu,cat\n", "could be in any of these"),
         ("multilabel", "file,tags,age\na,cat,dog,3\nb,emu,4\n", "line 2 has 4 cells"),
@@ -215,7 +218,10 @@ def test_packing_again_keeps_the_task_and_its_values(packed, out, tmp_path):
     assert tonearm.Dataset(again).targets["labels"].classes == ["emu", "dog", "cat"]
     assert rows_by_file(again) == TAGS
     # These two number their tags differently.
-    assert rows_by_file([out, again]) == rows_by_file([again, out]) == TAGS
+    with pytest.raises(tonearm.SchemaError, match="concat"):
+        tonearm.Dataset([out, again])
+    tonearm.pack([out, again], tmp_path / "both")
+    assert rows_by_file(tmp_path / "both") == TAGS
 
 
 def test_tags_are_read_without_the_manifest(packed, out):
@@ -231,9 +237,3 @@ def test_version_2_sets_open():
     assert rows_by_file(tags) == {"1.png": {"ant", "bee"}, "2.png": set(), "3.png": {"bee"}}
     assert rows_by_file(values) == {"1.png": [1.5, 20], "2.png": [-2, 30], "3.png": [0.25, 40]}
     assert tonearm.Dataset(values).targets == {"values": Values(("weight", "age"))}
-
-
-def test_only_a_set_with_a_task_has_version_2(packed, out):
-    for task, version in (("classification", 1), ("multilabel", 2), ("regression", 2)):
-        packed("file,label\na,1\nb,2\nc,3\nd,4\n", task)
-        assert json.loads((out / ".tonearm/manifest.json").read_text())["version"] == version

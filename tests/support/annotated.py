@@ -4,6 +4,7 @@ import io
 import json
 
 import numpy as np
+import pytest
 from PIL import Image
 
 import tonearm
@@ -44,6 +45,13 @@ def coco_of(scenes=SCENES):
             annotations.append(entry | {"bbox": [left, top, right - left, bottom - top]})
     categories = [{"id": number, "name": name} for number, name in enumerate(CLASSES, 1)]
     return {"images": images, "annotations": annotations, "categories": categories}
+
+
+def run_lengths(mask):
+    """In COCO's compressed form."""
+    coco = pytest.importorskip("pycocotools.mask")
+    encoded = coco.encode(np.asfortranarray(mask > 0, np.uint8))
+    return encoded | {"counts": encoded["counts"].decode()}
 
 
 def voc_of(name, objects, size=(HEIGHT, WIDTH), extra=""):

@@ -147,6 +147,7 @@ def _text_key(key: str, sample: Sample, is_main: bool) -> str | None:
         if other != key and sample.is_single(other) and sample.holds_text(other)
         if not all(map(is_whole, sample.strings(other)))
     ]
+    texts = [other for other in texts if is_main or other not in table.CLASS_TEXT.keys]
     worded = (other for other in texts if _names_a_label(other))
     # Shards that number these names differently are refused when labels are asked for.
     apart = (other for other in texts if is_numbered_apart(sample.paired(key, other)))

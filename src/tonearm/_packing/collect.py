@@ -412,6 +412,11 @@ def _joined_target(
     first: Any = own[0]
     if isinstance(first, Values) and len({frozenset(keys_of(t.key)) for t in own}) == 1:  # type: ignore[attr-defined]
         return first
+    if any(getattr(one, "keypoints", None) != getattr(first, "keypoints", None) for one in own):
+        raise UsageError(
+            f"The sources have different keypoints in {name!r}. Give them the same points, in the "
+            "same order."
+        )
     require_alike(name, own, ["classes", "features", "binary"])
     if not hasattr(first, "classes"):
         return own[0]

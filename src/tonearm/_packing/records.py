@@ -35,6 +35,7 @@ from tonearm._records.features import (
 from tonearm._schema.class_map import MISSING, ClassMap
 from tonearm._schema.image import Extent, ImageSpec
 from tonearm._schema.numbers import keys_in, keys_of
+from tonearm._sources.labels.tables import stored_text
 from tonearm._sources.manifest import LAYOUTS
 from tonearm.targets import Keypoints, Mask, Objects, Paired, Target, Text
 
@@ -83,13 +84,15 @@ class RecordMaker:
         self._fixed = {*collection.kept_columns, *(k for t in targets for k in _fixed_keys(t))}
         may_be_labelled = any(p.split and p.split.labels.candidates for p in collection.parts)
         self._has_label = collection.classes is not None or not (targets or may_be_labelled)
-        self._names = {n: key_bytes(s) for n, s in (collection.classes or ClassMap()).names.items()}
+        self._names = {
+            n: stored_text(s) for n, s in (collection.classes or ClassMap()).names.items()
+        }
         self._all_names = set(self._names.values())
         self._has_synsets = bool(self._names) and all(
             _SYNSET.fullmatch(name.decode(errors="replace")) for name in self._all_names
         )
         tags = next((classes_of(t) for t in targets if class_key(t) == TAG_IDS_KEY), None)
-        self._tags = [key_bytes(name) for name in tags.captions()] if tags else None
+        self._tags = [stored_text(name) for name in tags.captions()] if tags else None
         for key in (*self.target_keys, *filter(None, [collection.group])):
             if key in (*self._keys[:4], FILENAME_KEY) or (
                 not self._is_slim and self._misleads(key)

@@ -28,7 +28,7 @@ _GAP = re.compile(
     r"-1(\.0)?|NA|NaN|NAN|nan|NaT|NULL|null|\\N|(?i:#?n/a|<na>|<null>|\(null\)|#[a-z/0]+[!?])"
 )
 # Among names these are ordinary classes. Among numbers they may be gaps.
-_GAP_AMONG_NUMBERS = re.compile(r"(?i)na|nan|none|null|unknown|missing|unlabell?ed|[-–—?._*]+")
+_GAP_AMONG_NUMBERS = re.compile(r"(?i)na|nan|none|null|unk(nown)?|missing|unlabell?ed|[-–—?._*]+")
 
 
 class ClassMap:
@@ -227,9 +227,10 @@ class ClassMap:
         return classes, blank | classes._number(texts)
 
     def _number(self, texts: Sequence[str]) -> dict[str, int]:
-        """Whole numbers are the numbers of classes only where no class is called by another's."""
+        """Whole numbers are the numbers of classes unless some of them are other classes' names."""
         among_numbers = any(whole_number(text) is not None for text in texts)
-        may_be_numbers = not self.has_digits or self.is_only_numbers
+        are_names = (self.find(text) is not None for text in texts)
+        may_be_numbers = not self.has_digits or self.is_only_numbers or not any(are_names)
         found, kinds = {}, set()
         for text in texts:
             number = self.find(text)

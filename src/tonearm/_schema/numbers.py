@@ -105,7 +105,7 @@ def mirrored_pairs(names: Sequence[bytes]) -> list[tuple[int, int]]:
     for name, place in places.items():
         mirrored = [other for other in _right_hand_names(name) if other in places]
         if mirrored:
-            pairs.append((place, places[mirrored[0]]))
+            pairs.append((min(place, other := places[mirrored[0]]), max(place, other)))
     return pairs
 
 

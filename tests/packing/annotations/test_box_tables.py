@@ -29,6 +29,8 @@ def pack(src, out, text, **options):
         "file,width,height,x,y,w,h,label\na.jpg,64,40,8,4,32,16,cat",
         "file,x_center,y_center,width,height,label\na.jpg,0.375,0.3,0.5,0.4,cat",
         "file,cx,cy,w,h,label\na.jpg,24,12,32,16,cat",
+        "a.jpg,8,4,40,20,cat\n",
+        "\r\n/old/place/a.jpg;8;4;40;20;cat\r\n",
         "label_name,bbox_x,bbox_y,bbox_width,bbox_height,image_name,image_width,image_height\n"
         "cat,8,4,32,16,a.jpg,64,40",
         "file,width,height,box_x,box_y,box_width,box_height,class\na.jpg,64,40,8,4,32,16,cat",
@@ -79,6 +81,6 @@ def test_choosing_a_label_column_labels_the_whole_image(src, out):
     assert names_by_file(out) == {"a.jpg": "cat"}
 
 
-def test_classes_that_are_nearly_the_same_are_warned_of(src, out):
-    with pytest.warns(tonearm.TonearmWarning, match="nearly the same.*CAT, cat"):
+def test_classes_that_are_nearly_the_same_may_be_one_or_two(src, out):
+    with pytest.raises(tonearm.SchemaError, match="'CAT' and 'cat' may be one class or two"):
         pack(src, out, CORNERS + "a.jpg,cat,8,4,40,20\na.jpg,CAT,8,4,40,20")

@@ -94,17 +94,18 @@ def test_fractions_and_swapped_axes_are_not_taken_for_pixels(kind, src, out, box
 @pytest.mark.parametrize("kind", ["coco", "voc", "csv"])
 def test_a_whole_set_shows_swapped_axes_that_one_box_cannot(kind, src, tmp_path):
     scenes = {f"{n}.jpg": [("cat", 4, 10, 30, 55 + n)] for n in range(6)}
-    with pytest.warns(tonearm.TonearmWarning, match="x and y seem to be swapped"):
-        pack(kind, src, tmp_path / "few", dict(list(scenes.items())[:1]))
     with pytest.raises(tonearm.TonearmError, match=r"x and y seem to be swapped.*6 images"):
         pack(kind, src, tmp_path / "many", scenes)
     assert not (tmp_path / "many").exists()
 
 
 @KINDS
-def test_many_boxes_that_reach_outside_are_doubted(kind, src, out):
-    with pytest.warns(tonearm.TonearmWarning, match="well outside 3 of 3 images"):
-        pack(kind, src, out, {f"{n}.jpg": [("cat", 30, 20, 90, 55)] for n in range(3)})
+def test_boxes_that_overhang_only_the_far_sides_are_refused(kind, src, out):
+    scenes = {f"{n}.jpg": [("cat", 30, 20, 90, 55)] for n in range(3)}
+    with pytest.raises(tonearm.TonearmError, match="bottom of 3 of 3 images"):
+        pack(kind, src, out, scenes)
+    # As where hidden parts are annotated too.
+    assert pack(kind, src, out, scenes | {"3.jpg": [("cat", -20, 5, 30, 30)]}).objects == 4
 
 
 @KINDS
@@ -212,9 +213,7 @@ def test_packing_the_records_again_keeps_the_objects_and_their_label_map(src, ou
 
 
 def test_what_cannot_be_combined_is_refused(src, out):
-    with pytest.raises(tonearm.UsageError, match="layout"):
-        pack("coco", src, out, layout="raw")
-    with pytest.raises(tonearm.UsageError, match="categories give"):
+    with pytest.raises(tonearm.UsageError, match="classes= does not apply to COCO"):
         pack("coco", src, out, classes=CLASSES)
     labels = [write_labels(kind, src.parent / kind) for kind in ("voc", "csv")]
     with pytest.raises(tonearm.UsageError, match=r"XML.*table of boxes"):

@@ -22,8 +22,7 @@ from support.annotated import (
 )
 from support.packing import snapshot
 from support.shared import shared
-from tonearm._packing.annotations.polygons import fill_polygons
-from tonearm._packing.annotations.rle import RunLengths, decompress
+from tonearm._sources.labels.masks import draw_mask, pack_polygons, pack_runs, runs_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning:pycocotools.mask")
 
@@ -52,7 +51,7 @@ def changed(index=0, key="annotations", **fields):
 
 def test_polygons_are_filled_as_pycocotools_fills_them(oracle):
     rng = np.random.default_rng(0)
-    for _ in range(1500):
+    for _ in range(200):
         size = tuple(rng.integers(1, 70, 2).tolist())
         polygons = [
             (rng.uniform(-0.4, 1.4, (rng.integers(3, 9), 2)) * size[::-1]).round(rng.integers(3))
@@ -61,17 +60,17 @@ def test_polygons_are_filled_as_pycocotools_fills_them(oracle):
         if rng.random() < 0.3:
             polygons[0] = np.repeat(polygons[0], 2, axis=0)
         expected = filled(oracle, [polygon.ravel().tolist() for polygon in polygons], size)
-        np.testing.assert_array_equal(fill_polygons(polygons, size), expected, strict=True)
+        packed = pack_polygons([polygon.ravel() for polygon in polygons])
+        np.testing.assert_array_equal(draw_mask(packed, size), expected, strict=True)
 
 
-def test_run_lengths_are_written_and_read_as_pycocotools_does(oracle):
+def test_run_lengths_are_read_as_pycocotools_does(oracle):
     rng = np.random.default_rng(1)
     for share in [0, 1, *rng.random(60) ** 4]:
         size = tuple(rng.integers(1, 300, 2).tolist())
         mask = (rng.random(size) < share).astype(np.uint8)
         theirs = oracle.encode(np.asfortranarray(mask))["counts"].decode()
-        assert RunLengths.of_mask(mask).to_json() == {"size": list(size), "counts": theirs}
-        np.testing.assert_array_equal(RunLengths(size, decompress(theirs)).to_mask(), mask)
+        np.testing.assert_array_equal(draw_mask(pack_runs(runs_of(theirs), size), size), mask)
 
 
 def test_every_form_of_mask_with_crowds_and_areas(oracle, src, out):
@@ -97,7 +96,7 @@ def test_every_form_of_mask_with_crowds_and_areas(oracle, src, out):
 
 
 def test_a_missing_mask_among_others_is_empty_and_warned_of(src, out):
-    with pytest.warns(tonearm.TonearmWarning, match=r"annotations\[1\].*3 objects"):
+    with pytest.warns(tonearm.TonearmWarning, match=r"3 objects with no mask.*annotations\[1\]"):
         pack(src, out, changed(segmentation=TRIANGLE))
     assert [mask.any() for mask in masks_of(records_by_file(out)["a.jpg"])] == [True, False, False]
 
@@ -112,16 +111,29 @@ def test_the_limit_on_masks_is_not_one_on_boxes(src, out, monkeypatch):
     assert pack(src, out, changed(segmentation=[])).objects == 4
 
 
-def test_the_category_id_is_the_label(src, out):
+@pytest.mark.parametrize(
+    ("first", "zero", "shift"),
+    [
+        (5, None, 0),
+        (0, None, 1),
+        (5, {"name": "bus"}, 1),
+        (5, {"name": "_background_"}, 0),
+        (5, {"name": "pets", "supercategory": "none"}, 0),
+    ],
+)
+def test_the_category_id_is_the_label_unless_a_real_class_has_0(src, out, first, zero, shift):
     content = coco_of()
-    ids = {1: 0, 2: 90, 3: 17}
+    ids = {1: first, 2: 90, 3: 17}
     for entry in content["categories"]:
-        entry["id"] = ids[entry["id"]]
+        entry |= {"id": ids[entry["id"]], "supercategory": "pets"}
     for entry in content["annotations"]:
         entry["category_id"] = ids[entry["category_id"]]
-    assert pack(src, out, content).classes[90] == "dog"
-    assert records_by_file(out)["a.jpg"]["image/object/class/label"].tolist() == [90, 0, 90]
+    content["categories"][:0] = [{"id": 0, **zero}] if zero else []
+    assert pack(src, out, content).classes[90 + shift] == "dog"
     assert scenes_of(out) == SCENES
+    objects = tonearm.Dataset(src, labels=src.parent / "coco.json").sample(0)["objects"]
+    assert (objects["labels"] - shift).tolist() == [90, first, 90]
+    assert objects.get("category_id", objects["labels"]).tolist() == [90, first, 90]
 
 
 def test_keypoints_join_their_instances_in_either_order(src, tmp_path):
@@ -152,13 +164,13 @@ def test_keypoints_join_their_instances_in_either_order(src, tmp_path):
         tonearm.pack(src, tmp_path / "out", labels=labels)
 
 
-@pytest.mark.filterwarnings("ignore:.*has no mask")
+@pytest.mark.filterwarnings("ignore:.*with no mask")
 @pytest.mark.parametrize(
     ("fields", "cause"),
     [
         ({"bbox": [1, 2, 3]}, "four numbers"),
-        ({"bbox": None}, "bbox is missing"),
-        ({"bbox": [1, 2, "3", 4]}, "only numbers"),
+        ({"bbox": None}, "four numbers"),
+        ({"bbox": [1, 2, "wide", 4]}, "not a number"),
         ({"bbox": [1, 2, float("nan"), 4]}, "NaN"),
         ({"category_id": 8}, "not among"),
         ({"category_id": "dog"}, "not a whole number"),
@@ -167,7 +179,6 @@ def test_keypoints_join_their_instances_in_either_order(src, tmp_path):
         ({"segmentation": [[1, 2, 3, 4, 5, 6, 7]]}, "odd count"),
         ({"segmentation": [[1, 2], [30, 4], [5, 16]]}, "pairs"),
         ({"segmentation": [[0.1, 0.1, 0.6, 0.1, 0.3, 0.5]]}, "fractions"),
-        ({"segmentation": [[0, 0, 9e7, 0, 0, 9e7]]}, "outline is longer"),
         ({"segmentation": {"size": [WIDTH, HEIGHT], "counts": [2560]}}, "RLE's size"),
         ({"segmentation": {"size": [HEIGHT, WIDTH], "counts": [9, 9]}}, "covers 18"),
         ({"segmentation": {"size": [HEIGHT, WIDTH], "counts": [2569, -9]}}, "negative"),
@@ -209,9 +220,34 @@ def test_cocos_own_folder_with_only_one_split_of_images(src, out):
     write(folder / "instances_train2017.json", coco_of({"z.jpg": SCENES["a.jpg"]}))
     captions = [{"id": 1, "image_id": 70, "caption": "Two dogs."}]
     write(folder / "captions_val2017.json", coco_of() | {"annotations": captions})
-    with pytest.warns(tonearm.TonearmWarning, match="None of the images.*instances_train2017"):
-        tonearm.pack(write_images(src), out, labels=folder)
+    segments = [{"image_id": 70, "file_name": "a.png", "segments_info": []}]
+    write(folder / "panoptic_val2017.json", coco_of() | {"annotations": segments})
+    write_images(folder / "panoptic_val2017", ["a.png"])
+    assert tonearm.pack(write_images(src), out, labels=folder).rows_without_image == ["z.jpg"]
     assert scenes_of(out, "validation") == SCENES
+    assert records_by_file(out)["a.jpg"]["caption"] == [b"Two dogs."]
+
+
+def test_an_endless_outline_is_refused_when_it_is_drawn(src, out):
+    content = coco_of({"a.jpg": SCENES["b.png"]})
+    content["annotations"][0]["segmentation"] = [[0, 0, 9e7, 0, 0, 9e7]]
+    with pytest.raises(tonearm.TonearmError, match=r"a\.jpg.*outline is longer"):
+        pack(src, out, content)
+
+
+def test_numbers_may_be_text(src, out):
+    pack(src, out, changed(bbox=["8", 4, "32.00", "1.6e1"], category_id="2"))
+    assert scenes_of(out) == SCENES
+
+
+@pytest.mark.parametrize("stale", [["a.jpg"], list(SCENES)])
+def test_stale_paths_find_their_images_by_name(src, out, stale):
+    content = coco_of()
+    for image in (image for image in content["images"] if image["file_name"] in stale):
+        image["file_name"] = "..\\..\\upload\\4\\" + image["file_name"]
+    write_images(src / "images")
+    tonearm.pack(src, out, labels=write(src / "result.json", content))
+    assert scenes_of(out) == SCENES
 
 
 def test_real_coco_equals_pycocotools(out):

@@ -48,14 +48,17 @@ def test_left_and_right_swap_however_they_are_written(src, out, pair):
 
 
 def test_one_classes_pairs_are_not_applied_to_another(src, out):
-    pack(src, out, FACE, ["stem", "top", "bottom"])
-    with pytest.warns(tonearm.TonearmWarning, match="named in different ways"):
-        assert flipped_heights(out) == [[10, 5, 6]] * 2
+    with pytest.raises(tonearm.SchemaError, match="in different ways") as caught:
+        pack(src, out, FACE, ["stem", "top", "bottom"])
+    pack(src, out, FACE, ["stem", "top", "bottom"], **caught.value.suggestions[0])
+    assert flipped_heights(out) == [[10, 5, 6]] * 2
 
 
 def test_points_in_another_order_are_not_appended(tmp_path, out):
     pack(tmp_path / "a", out, FACE)
     assert pack(tmp_path / "b", out, FACE, append=True).added == {"train": 1}
     with pytest.raises(tonearm.TonearmError, match="the set's are nose, left_eye, right_eye"):
+        pack(tmp_path / "c", out, ["nose", "right_eye", "left_eye"], append=True)
+    with pytest.raises(tonearm.TonearmError, match="different keypoints"):
         pack(tmp_path / "c", out, FACE[::-1], append=True)
     assert len(tonearm.Dataset(out)) == 2

@@ -81,24 +81,26 @@ def test_masks_inside_the_source_are_not_images(src, out):
     write_images(src, ["images/train/a.png", "images/val/a.png"])
     write(src / "masks/train/a.png", file_of(IDS))
     write(src / "masks/val/a.png", file_of(IDS[::-1]))
-    write(src / "masks/classes.txt", "sky\nroad\ntree\n")
-    with pytest.warns(tonearm.TonearmWarning, match="9 has no class name"):
-        tonearm.pack(src, out, labels=src / "masks")
-    for split, expected in {"train": IDS, "validation": IDS[::-1]}.items():
-        (record,) = records_by_file(out, split).values()
-        np.testing.assert_array_equal(gray_pixels(record[MASK][0]), expected)
-    assert (out / "labels.txt").read_text() == "0:sky\n1:road\n2:tree\n"
-    with pytest.raises(tonearm.TonearmError, match="a folder of their own"):
-        tonearm.pack(src, out, labels=src, overwrite=True)
+    write(src / "masks/classes.txt", "0:sky\n1:road\n2:tree\n9:car\n")
+    for labels in (src, src / "masks"):
+        tonearm.pack(src, out, labels=labels, overwrite=True)
+        for split, expected in {"train": IDS, "validation": IDS[::-1]}.items():
+            (record,) = records_by_file(out, split).values()
+            np.testing.assert_array_equal(gray_pixels(record[MASK][0]), expected)
+        assert (out / "labels.txt").read_text() == "0:sky\n1:road\n2:tree\n9:car\n"
+    with pytest.raises(tonearm.SchemaError, match="holds masks") as caught:
+        tonearm.Dataset(src, "train")
+    assert caught.value.suggestions[0] == {"labels": str(src)}
 
 
-def test_a_value_with_no_name_is_warned_of(src, out):
+def test_a_value_with_no_name_is_refused(src, out):
     mask = file_of(np.where(IDS == 9, 0, IDS))
-    with pytest.warns(tonearm.TonearmWarning, match=r"a\.png: the value 2 has no class name"):
+    with pytest.raises(tonearm.TonearmError, match=r"a\.png: the value 2 has no class name"):
         pack(src, out, mask, classes=["cat", "dog"])
     pack(src, out, mask, classes=["background", "cat", "dog"], overwrite=True)
 
 
-def test_masks_of_only_0_and_255_are_warned_of(src, out):
-    with pytest.warns(tonearm.TonearmWarning, match="only 0 and 255"):
-        pack(src, out, file_of(np.where(IDS > 1, 255, 0).astype(np.uint8)))
+@pytest.mark.parametrize(("binary", "value"), [(None, 1), (False, 255)])
+def test_masks_of_only_0_and_255_are_two_classes(src, out, binary, value):
+    pack(src, out, file_of(np.where(IDS > 1, 255, 0).astype(np.uint8)), binary_masks=binary)
+    np.testing.assert_array_equal(tonearm.Dataset(out).sample(0)["mask"], (IDS > 1) * value)

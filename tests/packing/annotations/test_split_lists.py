@@ -50,13 +50,12 @@ def test_image_sets_assign_splits(tmp_path, lists, expected):
     assert packed_splits(*write_voc(tmp_path, **lists)) == expected
 
 
-def test_an_image_in_two_lists_or_in_none_is_reported(tmp_path):
+def test_an_image_in_two_lists_is_only_trained_on_and_one_in_none_is_reported(tmp_path):
     with pytest.warns(tonearm.TonearmWarning) as caught:
         splits = packed_splits(*write_voc(tmp_path, train="ab", val="bc"))
     assert splits == {"train": "ab", "validation": "c"}
     said = " ".join(str(warning.message) for warning in caught)
-    assert "b.jpg in train" in said
-    assert "no split: d.jpg" in said
+    assert "images: d.jpg" in said
 
 
 def test_an_order_file_overrides_the_lists(tmp_path):

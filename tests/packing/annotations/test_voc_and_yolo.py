@@ -77,7 +77,7 @@ def test_bad_xml_is_named(src, out, content, cause):
 def test_xml_that_names_two_images_is_refused(src, out):
     labels = write_labels("voc", src.parent / "labels")
     write(labels / "c.xml", GOOD)
-    with pytest.raises(tonearm.TonearmError, match=r"c\.xml.*<filename> is 'a\.jpg'"):
+    with pytest.raises(tonearm.TonearmError, match=r"c\.xml.*is about 'a\.jpg'"):
         tonearm.pack(write_images(src), out, labels=labels)
 
 
@@ -128,7 +128,7 @@ def test_yolo_polygons_give_masks_and_boxes(src, out):
 
 
 def test_a_score_and_a_track_are_not_silently_a_triangle(src, out):
-    with pytest.warns(tonearm.TonearmWarning, match="a score and a track"):
+    with pytest.raises(tonearm.TonearmError, match="a score and a track"):
         pack_one(src, out, "a.txt", "0 0.25 0.25 0.2 0.2 0.9 1\n")
 
 
@@ -176,8 +176,3 @@ def test_a_file_finds_the_image_with_the_closest_name_and_folders(src, out):
     result = tonearm.pack(write_images(src, names), out, labels=labels)
     assert scenes_of(out) == {name[4:]: scenes.get(name, []) for name in names}
     assert result.rows_without_image == ["two/b.txt"]
-
-
-def test_a_set_with_no_objects_at_all_is_warned_of(src, out):
-    with pytest.warns(tonearm.TonearmWarning, match="no image of the set has an object"):
-        pack_one(src, out, "a.txt", "")

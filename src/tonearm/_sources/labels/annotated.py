@@ -244,7 +244,11 @@ class _Annotations:
 def _files_near(masks: Iterable[Sidecar]) -> list[File]:
     """Any labelmap.txt in or just above the masks' folders, and then the other files in them."""
     places = dict.fromkeys((file.tree, file.folder, top) for file, top in masks)
-    own = dict.fromkeys((tree, one) for tree, folder, top in places for one in (top, folder))
+    own = dict.fromkeys(
+        (tree, one)
+        for tree, folder, top in places
+        for one in folders_above(folder, folder.count("/") - top.count("/"))
+    )
     above = dict.fromkeys((tree, one) for tree, folder in own for one in folders_above(folder, 2))
     maps = [File(tree, name) for tree, folder in above for name in tree.files_in(folder)]
     files = [File(tree, name) for tree, folder in own for name in tree.files_in(folder)]

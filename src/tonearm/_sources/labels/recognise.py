@@ -309,7 +309,7 @@ class _Recogniser:
                 return False
             text = file.read().decode(errors="replace").replace("\0", "")
             rows = [re.split(r'[\t,;|:"]', line) for line in text.splitlines()[:2000]]
-            rows = [row if len(row) > 1 else row[0].split() for row in rows]
+            rows = [[*row[0].split(), *row[1:], *row[: len(row) > 1]] for row in rows]
             cells = [cell.strip() for row in rows if len(row) > 1 for cell in row[:64]]
             return not PIXEL_VALUES.match(text) and any(self._images.matcher.column(cells))
         return False

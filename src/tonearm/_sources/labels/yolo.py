@@ -190,10 +190,12 @@ def _read_lines(file: File, image: ImageObjects) -> list[_Line]:
         if not (words := line.partition("#")[0].split()):
             continue
         try:
+            if format := _other_format(words):
+                raise BadAnnotation(f"it is in {format}'s format, which is not read. Export COCO")
             index = int(words[0]) if len(words[0]) < 8 and words[0].isdecimal() else None
             index = whole_number(words[0]) if index is None else index
             if index is None or not 0 <= index < MAX_CLASSES - 1:
-                raise BadAnnotation(_why_no_class(words))
+                raise BadAnnotation(f"its class is {words[0]!r:.40}, not a whole number from 0")
             numbers = [parse_number(word, "coordinate") for word in words[1:]]
             lines.append(_Line(image, file, f"line {number}", index, numbers))
         except BadAnnotation as error:
@@ -201,15 +203,11 @@ def _read_lines(file: File, image: ImageObjects) -> list[_Line]:
     return lines
 
 
-def _why_no_class(words: Sequence[str]) -> str:
-    advice = "format, which is not read. Export COCO or YOLO"
+def _other_format(words: Sequence[str]) -> str | None:
     if len(words) in (15, 16) and words[0].isalpha():
-        return f"it is in KITTI's {advice}"
-    if words[0].startswith(("imagesource:", "gsd:")) or (
-        len(words) == 10 and words[8][0].isalpha()
-    ):
-        return f"it is in DOTA's {advice}"
-    return f"its class is {words[0]!r:.40}, not a whole number from 0"
+        return "KITTI"
+    is_oriented = len(words) == 10 and words[8][0].isalpha()
+    return "DOTA" if is_oriented or words[0].startswith(("imagesource:", "gsd:")) else None
 
 
 def _usual_keypoint_shape(lines: Sequence[_Line], has_yaml: bool) -> tuple[int, int] | None:

@@ -1,0 +1,290 @@
+"""What annotation tools export opens from the export's root, and packs to the same samples."""
+
+import json
+import pickle
+import shutil
+
+import numpy as np
+import pytest
+
+import tonearm
+from support.annotated import (
+    CLASSES,
+    HEIGHT,
+    SCENES,
+    WIDTH,
+    coco_of,
+    voc_of,
+    write,
+    write_images,
+    write_labels,
+)
+from support.images import encode
+from support.packing import snapshot
+
+IDS = np.random.default_rng(0).integers(0, 3, (HEIGHT, WIDTH), np.uint8)
+COLOURS = np.uint8([[0, 0, 0], [250, 50, 83], [9, 9, 9]])
+
+
+def scenes_in(data):
+    names, found = data.targets["objects"].classes, {}
+    for position, file in enumerate(data.column("image/filename")):
+        objects = data.sample(position)["objects"]
+        pairs = zip(objects["labels"], objects["boxes"].round(3).tolist(), strict=True)
+        found[file.decode()] = [(names[label], *box) for label, box in pairs]
+    return found
+
+
+def cvat(root):
+    images = "".join(
+        f'<image id="0" name="{name}" width="{WIDTH}" height="{HEIGHT}">'
+        + "".join(
+            '<box label="{}" occluded="0" xtl="{}" ytl="{}" xbr="{}" ybr="{}"/>'.format(*one)
+            for one in objects
+        )
+        + "</image>"
+        for name, objects in SCENES.items()
+    )
+    write(root / "annotations.xml", f"<annotations><version>1.1</version>{images}</annotations>")
+    write_images(root / "images")
+
+
+def cvat_yolo(root):
+    write_labels("yolo", write_images(root / "obj_train_data"))
+    (root / "obj_train_data/classes.txt").rename(root / "obj.names")
+    write(root / "train.txt", "".join(f"data/obj_train_data/{name}\n" for name in SCENES))
+
+
+def labelme(root):
+    for name, objects in SCENES.items():
+        shapes = [
+            {"label": label, "points": [[x1, y0], [x0, y1]], "shape_type": "rectangle"}
+            for label, x0, y0, x1, y1 in objects
+        ]
+        content = {"shapes": shapes, "imagePath": f"..\\old\\{name}", "imageHeight": HEIGHT}
+        write((root / name).with_suffix(".json"), content | {"imageWidth": WIDTH})
+    write_images(root)
+
+
+def regions(objects):
+    return [
+        {"x": 100 * x0 / WIDTH, "y": 100 * y0 / HEIGHT, "rotation": 0, "rectanglelabels": [label]}
+        | {"width": 100 * (x1 - x0) / WIDTH, "height": 100 * (y1 - y0) / HEIGHT}
+        for label, x0, y0, x1, y1 in objects
+    ]
+
+
+SIZE = {"original_width": WIDTH, "original_height": HEIGHT}
+
+
+def label_studio(root):
+    tasks = [
+        {
+            "data": {"image": f"/data/upload/3/0a1b2c3d-{name}"},
+            "annotations": [{"result": [{**SIZE, "value": value} for value in regions(objects)]}],
+        }
+        for name, objects in SCENES.items()
+    ]
+    write(write_images(root / "images").parent / "project-3.json", json.dumps(tasks))
+
+
+def label_studio_min(root):
+    tasks = [
+        {"image": f"/data/local-files/?d=pets%2F{name}", "label": [SIZE | r for r in regions(own)]}
+        for name, own in SCENES.items()
+    ]
+    write(write_images(root) / "project-3.json", json.dumps(tasks))
+
+
+def label_studio_coco(root):
+    content = coco_of()
+    for entry in content["categories"]:
+        entry["id"] -= 1
+    for entry in content["annotations"]:
+        entry["category_id"] -= 1
+    for entry in content["images"]:
+        entry["file_name"] = f"../../label-studio/media/upload/3/{entry['file_name']}"
+    write(write_images(root / "images").parent / "result.json", content)
+
+
+def create_ml(root):
+    def one(label, x0, y0, x1, y1):
+        box = {"x": (x0 + x1) / 2, "y": (y0 + y1) / 2, "width": x1 - x0, "height": y1 - y0}
+        return {"label": label, "coordinates": box}
+
+    listed = [{"image": n, "annotations": [one(*o) for o in own]} for n, own in SCENES.items()]
+    write(write_images(root / "train") / "_annotations.createml.json", json.dumps(listed))
+
+
+def roboflow_retinanet(root):
+    rows = [
+        ",".join(map(str, (name, *one[1:], one[0]))) if one else f"{name},,,,,"
+        for name, objects in SCENES.items()
+        for one in objects or [None]
+    ]
+    write(write_images(root / "train") / "_annotations.csv", "\n".join(rows))
+    write(root / "README.roboflow.txt", "a.jpg, and others")
+
+
+def pascal_voc(root):
+    write_labels("voc", write_images(root / "JPEGImages").with_name("Annotations"))
+    # Only some images have masks, and none of those is an image of the set.
+    write(root / "SegmentationClass/a.png", encode(IDS[:, :, None], "PNG"))
+    write(root / "SegmentationObject/a.png", encode(IDS[:, :, None], "PNG"))
+
+
+def ultralytics(root):
+    scenes = {name: SCENES[name] for name in ("a.jpg", "b.png")}
+    write_images(root / "images/train", scenes)
+    write_images(root / "images/backgrounds", ["c.jpg"])
+    write_labels("yolo", root / "labels/train", scenes)
+    (root / "labels/train/classes.txt").unlink()
+    paths = "    train: [images/train, images/backgrounds]\r"
+    write(root / "data.yaml", f"\r{paths}    names: {CLASSES}\r")
+
+
+EXPORTS = [
+    *(cvat, cvat_yolo, labelme, label_studio, label_studio_min, label_studio_coco, create_ml),
+    *(roboflow_retinanet, pascal_voc, ultralytics),
+]
+
+
+@pytest.mark.parametrize("export", EXPORTS)
+def test_an_export_opens_in_place_and_packs_from_its_root(export, src, out, tmp_path):
+    export(src)
+    before = snapshot(src)
+    assert scenes_in(pickle.loads(pickle.dumps(tonearm.Dataset(src, labels=src)))) == SCENES
+    tonearm.pack(src, out, labels=src)
+    assert scenes_in(tonearm.Dataset(out)) == SCENES
+    assert snapshot(src) == before
+    archive = shutil.make_archive(tmp_path / "export", "zip", src)
+    assert scenes_in(tonearm.Dataset(archive, labels=archive)) == SCENES
+
+
+@pytest.mark.parametrize("export", EXPORTS[:-1])
+def test_annotations_are_never_passed_over_in_silence(export, src, out):
+    export(src)
+    with pytest.raises(tonearm.SchemaError) as caught:
+        tonearm.pack(src, out)
+    tonearm.pack(src, out, **caught.value.suggestions[0])
+    assert scenes_in(tonearm.Dataset(out)) == SCENES
+
+
+def test_a_data_yaml_needs_no_argument_and_no_names(src):
+    ultralytics(src)
+    assert scenes_in(tonearm.Dataset(src)) == SCENES
+    write(src / "data.yaml", "train: images/train\nnc: 4\n")
+    with pytest.warns(tonearm.TonearmWarning, match="backgrounds/c.jpg"):
+        assert tonearm.Dataset(src).targets["objects"].classes[1:] == list("0123")
+
+
+def test_flip_idx_swaps_mirrored_points(src, out):
+    write_images(src / "images", ["a.jpg"])
+    write(src / "labels/a.txt", "0 0.5 0.5 0.8 0.8 0.5 0.5 2 0.75 0.25 2 0.125 0.5 1\n")
+    write(src / "data.yaml", "kpt_shape: [3, 3]\nflip_idx: [0, 2, 1]\nnames: [face]")
+    tonearm.pack(src, out)
+    for data in map(tonearm.Dataset, (src, out)):
+        (((objects,),),) = tonearm.Loader(data, 1, "flip(p=1)", fields=("objects",))
+        assert objects["keypoints"].tolist() == [[[32, 20, 2], [56, 20, 1], [16, 10, 2]]]
+
+
+def test_polygons_become_masks_and_a_group_is_one_object(src):
+    squares = [[[x, 4], [x + 8, 4], [x + 8, 12], [x, 12]] for x in (0, 16, 40)]
+    shapes = [
+        {"label": "cat", "points": points, "shape_type": "polygon", "group_id": group}
+        for points, group in zip(squares, (1, 1, None), strict=True)
+    ]
+    write(write_images(src, ["a.jpg"]) / "a.json", {"shapes": shapes, "imagePath": "a.jpg"})
+    objects = tonearm.Dataset(src, labels=src).sample(0)["objects"]
+    assert objects["boxes"].tolist() == [[0, 4, 24, 12], [40, 4, 48, 12]]
+    assert objects["masks"].sum(axis=(1, 2)).tolist() == [128, 64]
+
+
+def test_boxes_load_without_drawing_any_mask(src, monkeypatch):
+    content = coco_of()
+    for number, entry in enumerate(content["annotations"]):
+        entry |= {"segmentation": [[0, 0, 9e7, 0, 0, 9e7]], "iscrowd": int(number == 0)}
+    data = tonearm.Dataset(write_images(src), labels=write(src / "a.json", content))
+    batches = tonearm.Loader(data, 1, fields=("boxes",))
+    assert [len(objects["boxes"]) for ((objects,),) in batches] == [2, 1, 0]
+
+
+def roboflow_masks(root):
+    for split in ("train", "valid"):
+        write_images(root / split, ["a_jpg.rf.01.jpg"])
+        write(root / split / "a_jpg.rf.01_mask.png", encode(IDS[:, :, None], "PNG"))
+        write(root / split / "_classes.csv", "Pixel Value, Class\n0, background\n1, sky\n2, road")
+
+
+def cvat_masks(root):
+    write_images(root / "JPEGImages", ["a.jpg"])
+    for folder in ("SegmentationClass", "SegmentationObject"):
+        write(root / folder / "a.png", encode(COLOURS[IDS], "PNG"))
+    names = zip(["background", "sky", "road"], COLOURS.tolist(), strict=True)
+    lines = ("{}:{},{},{}::\n".format(name, *colour) for name, colour in names)
+    write(root / "labelmap.txt", "# label:color_rgb:parts:actions\n" + "".join(lines))
+    write(root / "ImageSets/Segmentation/train.txt", "a\n")
+
+
+@pytest.mark.parametrize("export", [roboflow_masks, cvat_masks])
+def test_masks_open_from_the_root(export, src, out):
+    export(src)
+    with pytest.raises(tonearm.SchemaError, match="holds masks"):
+        tonearm.pack(src, out)
+    tonearm.pack(src, out, labels=src)
+    for data in (tonearm.Dataset(src, "train", labels=src), tonearm.Dataset(out, "train")):
+        assert (len(data), data.targets["mask"].classes) == (1, ["background", "sky", "road"])
+        np.testing.assert_array_equal(data.sample(0)["mask"], IDS)
+
+
+def test_a_label_file_in_each_splits_folder(src):
+    for split, row in {"train": "1, 0", "valid": "0, 1", "test": "0, 1"}.items():
+        write_images(src / split, ["a.jpg"])
+        write(src / split / "_classes.csv", f"filename, cat, dog\na.jpg, {row}\n")
+    labels = [tonearm.Dataset(src, s, labels=src).labels[0] for s in ("train", "val", "test")]
+    assert labels == [0, 1, 1]
+
+
+def test_label_studios_choices_are_classes(src):
+    tasks = [
+        {
+            "data": {"image": f"/data/upload/1/{name}"},
+            "annotations": [{"result": [{"from_name": "kind", "value": {"choices": [label]}}]}],
+        }
+        for name, label in zip(SCENES, ["dog", "cat", "dog"], strict=True)
+    ]
+    data = tonearm.Dataset(write_images(src), labels=write(src / "x.json", json.dumps(tasks)))
+    assert (data.classes, data.labels.tolist()) == (["cat", "dog"], [1, 0, 1])
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("via.json", '{"a.jpg1": {"regions": [{"shape_attributes": {}}]}}', "VGG.*Export COCO"),
+        ("a.jpg.json", '{"objects": [{"classTitle": "cat"}]}', "Supervisely.*Export COCO"),
+        ("_annotations.txt", "a.jpg 1,2,30,20,0 4,4,9,9,1\n", "Keras YOLO.*Export COCO"),
+        ("a.txt", "Car 0 0 -1.5 5 7 30 20 1.6 1.6 3.6 -0.6 1.7 46.7 -1.5\n", "KITTI.*Export COCO"),
+        ("a.txt", "1 1 9 1 9 9 1 9 plane 0\n", "DOTA.*Export COCO"),
+        ("a.xml", "<annotations><version/><track/></annotations>", "CVAT for video.*Export COCO"),
+        (
+            "a.xml",
+            '<annotations><meta/><image name="a.jpg"><cuboid label="x"/></image></annotations>',
+            "'cuboid' are not read. In CVAT, export COCO",
+        ),
+    ],
+)
+def test_a_format_that_is_not_read_is_named(src, name, content, message):
+    write(write_images(src, ["a.jpg"]) / name, content)
+    with pytest.raises(tonearm.TonearmError, match=message):
+        tonearm.Dataset(src, labels=src)
+
+
+def test_a_bad_annotation_stops_opening_or_is_skipped(src):
+    write_labels("voc", write_images(src))
+    write(src / "b.xml", voc_of("b.png", [("cat", 30, 4, 10, 20)]))
+    with pytest.raises(tonearm.RecordError, match=r"b\.xml, object 1: .*inverted"):
+        tonearm.Dataset(src, labels=src)
+    data = tonearm.Dataset(src, labels=src, on_error="skip")
+    with pytest.warns(tonearm.TonearmWarning, match="Skipped"):
+        batches = list(tonearm.Loader(data, 1, fields=("index", "objects")))
+    assert [int(index) for indices, _ in batches for index in indices] == [0, 2]
