@@ -99,18 +99,17 @@ def path_columns(paths: Sequence[str], encode: Callable[[str], bytes]) -> tuple[
     texts, ends = (bytearray(), bytearray()), np.empty((2, len(paths)), np.uint64)
     for first in range(0, len(paths), _PATHS_AT_A_TIME):
         some = paths[first : first + _PATHS_AT_A_TIME]
-        joined = np.frombuffer(encode("\0" + "\0".join(some) + "\0"), np.uint8)
-        is_text = joined != 0
-        zeros, marks = np.flatnonzero(~is_text), np.flatnonzero(~is_text | (joined == ord("/")))
-        last_marks = marks[marks.searchsorted(zeros[1:]) - 1]
-        # Whether each byte is past its path's last slash.
-        edges = np.zeros(len(joined), np.int8)
-        edges[last_marks + 1] = 1
-        edges[zeros[1:]] -= 1
-        parts = (is_text, zeros[:-1]), (edges.cumsum(dtype=np.int8).view(bool), last_marks)
-        for text, own_ends, (is_kept, before) in zip(texts, ends, parts, strict=True):
-            own_ends[first : first + len(some)] = len(text) + np.cumsum(zeros[1:] - before - 1)
-            text += joined[is_kept].data
+        joined = encode("\0".join(some) + "\0")
+        text = np.frombuffer(joined.replace(b"\0", b""), np.uint8)
+        stops = np.flatnonzero(np.frombuffer(joined, np.uint8) == 0) - np.arange(len(some))
+        starts, slashes = np.append(0, stops[:-1]), np.append(-1, np.flatnonzero(text == ord("/")))
+        bases = np.maximum(slashes[slashes.searchsorted(stops) - 1] + 1, starts)
+        lengths = np.stack([bases - starts, stops - bases], axis=1).ravel()
+        in_base = np.repeat(np.tile([False, True], len(some)), lengths)
+        parts = (text, stops), (text[in_base], np.cumsum(stops - bases))
+        for gathered, own_ends, (part, part_ends) in zip(texts, ends, parts, strict=True):
+            own_ends[first : first + len(some)] = len(gathered) + part_ends
+            gathered += part.data
     whole, last = (Column(np.frombuffer(t, np.uint8), e) for t, e in zip(texts, ends, strict=True))
     return whole, last
 

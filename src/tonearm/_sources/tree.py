@@ -44,7 +44,6 @@ LITTER = frozenset(
     ("thumbs.db", "ehthumbs.db", "desktop.ini", "__macosx", "@eadir", "icon\r", "lost+found")
 ) | frozenset(("$recycle.bin", "system volume information", "__pycache__"))
 _IMAGE_SUFFIXES = frozenset(IMAGE_SUFFIXES)
-_USUAL_ENDINGS = (".jpg", ".JPEG", ".png", ".jpeg", ".JPG", ".webp")
 _TEXT_SUFFIXES = frozenset(("txt", "csv", "tsv", "json", "jsonl", "xml", "md", "yaml", "caption"))
 # A folder with such a name only holds the images, and is no class.
 _HOLDER = re.compile(r"[ _-]?(jpeg)?(images?|imgs?|pictures|data)$", re.IGNORECASE)
@@ -198,26 +197,11 @@ class Folder(Tree):
         tree, empty, found = cls(root), [], []
         for folder, entries in walk(root, repeats=True, ignored=LITTER, leave_out=leave_out):
             prefix = "".join(f"{part}/" for part in folder.relative_to(root).parts)
-            # Nearly every file passes this quicker test.
-            images = [
-                prefix + name
-                for entry in entries
-                if (name := entry.name).endswith(_USUAL_ENDINGS) and name[0] != "."
-                if entry.is_file(follow_symlinks=False)
-            ]
-            others: list[str] = []
-            known = set(images) if len(images) < len(entries) else None
-            for entry in () if known is None else entries:
-                name = prefix + entry.name
-                if (
-                    name not in (known or ())
-                    and entry.name[0] != "."
-                    and not leads_to_folder(entry)
-                ):
-                    (images if _is_image(entry) else others).append(name)
+            images, others = _images_and_others(entries)
             if prefix and all(entry.name[0] == "." for entry in entries):
                 empty.append(prefix)
-            found.append(((prefix.partition("/")[0], prefix[:-1]), sorted(images), sorted(others)))
+            named = ([prefix + name for name in sorted(names)] for names in (images, others))
+            found.append(((prefix.partition("/")[0], prefix[:-1]), *named))
         for _, images, others in sorted(found):
             tree.images += images
             tree.others += others
@@ -295,6 +279,28 @@ class ImageFiles(Container):
 
     def declared(self, split: str) -> Declared:
         return self.declaration
+
+
+def _images_and_others(entries: list[os.DirEntry[str]]) -> tuple[list[str], list[str]]:
+    # In most folders every file is an image, which is quicker to see for all at once.
+    plain = [entry.name for entry in entries if entry.is_file(follow_symlinks=False)]
+    joined = "/" + "/".join(plain) + "/"
+    suffix = joined[:-1].rpartition(".")[2]
+    is_uniform = joined.count(f".{suffix}/") == len(entries) and "/." not in joined
+    if is_uniform and suffix.lower() in _IMAGE_SUFFIXES:
+        return plain, []
+    images: list[str] = []
+    others: list[str] = []
+    for entry in entries:
+        if (name := entry.name)[0] == ".":
+            continue
+        if name.rpartition(".")[2].lower() in _IMAGE_SUFFIXES and entry.is_file(
+            follow_symlinks=False
+        ):
+            images.append(name)
+        elif not leads_to_folder(entry):
+            (images if _is_image(entry) else others).append(name)
+    return images, others
 
 
 def _is_image(entry: os.DirEntry[str]) -> bool:
