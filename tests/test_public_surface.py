@@ -18,8 +18,8 @@ import typer
 
 import tonearm
 from tonearm import _audit
+from tonearm._checks import Limits
 from tonearm._cli import app
-from tonearm._limits import Limits
 from tonearm._recipes.presets import PRESETS
 from tonearm._training.data import DataOptions
 

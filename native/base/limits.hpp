@@ -1,4 +1,4 @@
-// Bounds on what a record may ask of memory and time. tonearm/_limits.py sets them.
+// Bounds on what a record may ask of memory and time. tonearm/_checks.py sets them.
 #pragma once
 
 #include <atomic>

@@ -7,7 +7,7 @@ namespace tonearm {
 namespace {
 
 void raise_in_python(const char *class_name, const Failure &failure) {
-  const nb::object raised = nb::module_::import_("tonearm._failures").attr(class_name);
+  const nb::object raised = nb::module_::import_("tonearm._errors").attr(class_name);
   // A message may quote a feature's key, which need not be UTF-8.
   const nb::object problem = nb::bytes(failure.what()).attr("decode")("utf-8", "surrogateescape");
   PyErr_SetObject(raised.ptr(), raised(failure.kind, problem).ptr());

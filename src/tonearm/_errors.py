@@ -8,11 +8,10 @@ import shlex
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from enum import Enum
+from typing import Any
 
-if TYPE_CHECKING:
-    from tonearm._failures import Failure
-
+from tonearm._native import FailureKind as FailureKind
 
 _MAX_SUGGESTIONS_SHOWN = 6
 
@@ -84,6 +83,41 @@ class RecordError(TonearmError):
         self.record = record
         self.offset = offset
         self.filename = filename
+
+
+class Failure(Exception):
+    """What is wrong with one record, before it is known where that record lies.
+
+    The native core raises these, and `Source.error` makes a RecordError of each for the user. Code
+    decides by `kind`, never by the words of `problem`.
+    """
+
+    def __init__(self, kind: FailureKind, problem: str) -> None:
+        super().__init__(kind, problem)
+        self.kind = kind
+        self.problem = problem
+
+    def __str__(self) -> str:
+        return self.problem
+
+
+class BadRecord(Failure):
+    """The record itself is damaged, so on_error="skip" may leave it out."""
+
+
+class UnsupportedRecord(Failure):
+    """The record may be intact, but the request cannot be met. Skipping would hide the mistake."""
+
+
+class OnError(Enum):
+    RAISE = "raise"
+    SKIP = "skip"
+    # For tools that list the bad records themselves.
+    SKIP_QUIETLY = "skip quietly"
+
+    @property
+    def skips(self) -> bool:
+        return self is not OnError.RAISE
 
 
 class TonearmWarning(UserWarning):

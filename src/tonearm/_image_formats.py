@@ -11,10 +11,9 @@ import numpy as np
 import numpy.typing as npt
 
 from tonearm import _native
-from tonearm._errors import UsageError
+from tonearm._checks import limits
+from tonearm._errors import BadRecord, FailureKind, UnsupportedRecord, UsageError
 from tonearm._extras import missing_extra
-from tonearm._failures import BadRecord, FailureKind, UnsupportedRecord
-from tonearm._limits import limits
 
 _SIGNATURES = {
     "JPEG": rb"\xff\xd8\xff",

@@ -18,7 +18,7 @@ from support.round_trip import assert_same_set, extracted, packed_again, round_t
 from support.scenes import BOX_KEYS, MASK_KEY, detection_row, scene, scene_row
 from support.shared import shared
 from tonearm import TonearmWarning, targets
-from tonearm._failures import OnError
+from tonearm._errors import OnError
 
 LABELS = "image/object/class/label"
 

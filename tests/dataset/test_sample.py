@@ -3,7 +3,7 @@
 import pytest
 
 from support.records import write_records
-from tonearm._failures import OnError
+from tonearm._errors import OnError
 from tonearm._sources.tfrecord import open_records
 
 

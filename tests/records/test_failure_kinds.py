@@ -7,7 +7,7 @@ import pytest
 import tonearm
 from support.images import encode, textured
 from support.records import damage_record, image_row, write_records
-from tonearm._failures import BadRecord, FailureKind, UnsupportedRecord
+from tonearm._errors import BadRecord, FailureKind, UnsupportedRecord
 
 SOUND = image_row(encode(textured(8, 8), "PNG"))
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from support.batches import portable_code
 from tonearm import _native
-from tonearm._failures import BadRecord, FailureKind
+from tonearm._errors import BadRecord, FailureKind
 
 
 def bitwise_crc32c(data):

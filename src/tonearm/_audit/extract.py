@@ -34,8 +34,16 @@ from tonearm._conventions.targets import CAPTION
 from tonearm._dataset.reader import SampleReader, label_is_an_objects
 from tonearm._dataset.split import Split
 from tonearm._dataset.targets.binding import reader_of, targets_of
-from tonearm._errors import RecordError, SchemaError, UsageError, listing, option, printable
-from tonearm._failures import BadRecord, Failure
+from tonearm._errors import (
+    BadRecord,
+    Failure,
+    RecordError,
+    SchemaError,
+    UsageError,
+    listing,
+    option,
+    printable,
+)
 from tonearm._image_formats import exact_pixels, form_of, format_of, format_of_suffix, suffix_of
 from tonearm._native import FailureKind
 from tonearm._records.features import (

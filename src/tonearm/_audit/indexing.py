@@ -8,11 +8,10 @@ from rich.filesize import decimal
 
 from tonearm._audit.opening import Request
 from tonearm._audit.records import for_each_record
+from tonearm._checks import FAST_JPEG, SEEK_POINTS
 from tonearm._dataset.split import Split
-from tonearm._errors import TonearmError, UsageError, counted, printable
-from tonearm._failures import BadRecord, FailureKind
+from tonearm._errors import BadRecord, FailureKind, TonearmError, UsageError, counted, printable
 from tonearm._image_formats import Decoder
-from tonearm._limits import FAST_JPEG, SEEK_POINTS
 from tonearm._progress import progress_bar
 from tonearm._recipes.plan import Plan
 from tonearm._records.compression import compression_of, read_head

@@ -21,6 +21,8 @@ from tonearm._dataset.reader import ReadableTargets, SampleReader
 from tonearm._dataset.split import Split
 from tonearm._dataset.targets.binding import target_advice, targets_of
 from tonearm._errors import (
+    Failure,
+    OnError,
     RecordError,
     TonearmError,
     UsageError,
@@ -29,10 +31,9 @@ from tonearm._errors import (
     printable,
     writing,
 )
-from tonearm._failures import Failure, OnError
 from tonearm._files import replacing
 from tonearm._image_formats import form_of, format_of
-from tonearm._records.foreign import other_payload
+from tonearm._records.examples import other_payload
 from tonearm._schema.image import ImageSpec
 from tonearm._sources.source import Source
 from tonearm._sources.tfrecord import TFRecordContainer, payload_of

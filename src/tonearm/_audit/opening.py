@@ -8,8 +8,15 @@ from typing import Any
 from tonearm._dataset.opening import open_container, open_split, report_omissions
 from tonearm._dataset.split import Split
 from tonearm._dataset.targets.binding import reader_of, targets_of
-from tonearm._errors import RecordError, SchemaError, TonearmError, UsageError, options, spelling
-from tonearm._failures import OnError
+from tonearm._errors import (
+    OnError,
+    RecordError,
+    SchemaError,
+    TonearmError,
+    UsageError,
+    options,
+    spelling,
+)
 from tonearm._schema.options import ReadOptions, read_options
 from tonearm._schema.sample import scattered
 from tonearm._sources.source import MAX_BYTES_TO_READ_FOR_LABELS, Container, Source

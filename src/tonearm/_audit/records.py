@@ -9,11 +9,18 @@ from typing import Any, TypeVar
 import numpy.typing as npt
 from PIL import Image
 
+from tonearm._checks import limits
 from tonearm._dataset.split import Split
-from tonearm._errors import RecordError, option, printable
-from tonearm._failures import BadRecord, Failure, FailureKind, UnsupportedRecord
+from tonearm._errors import (
+    BadRecord,
+    Failure,
+    FailureKind,
+    RecordError,
+    UnsupportedRecord,
+    option,
+    printable,
+)
 from tonearm._image_formats import exact_pixels, form_of, format_of
-from tonearm._limits import limits
 from tonearm._parallel import ordered_map, usable_cpus
 from tonearm._progress import progress_bar
 from tonearm._records.features import failure_of

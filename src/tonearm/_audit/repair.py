@@ -13,8 +13,15 @@ from tonearm._audit.output import new_folder, require_unused
 from tonearm._audit.records import Problem, for_each_record, image_file, unreadable_records
 from tonearm._dataset.reader import SampleReader
 from tonearm._dataset.split import Split
-from tonearm._errors import RecordError, TonearmError, UsageError, printable, unreadable, writing
-from tonearm._failures import Failure
+from tonearm._errors import (
+    Failure,
+    RecordError,
+    TonearmError,
+    UsageError,
+    printable,
+    unreadable,
+    writing,
+)
 from tonearm._files import replacing
 from tonearm._image_formats import format_of
 from tonearm._progress import progress_bar

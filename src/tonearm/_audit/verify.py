@@ -23,8 +23,18 @@ from tonearm._audit.records import (
 from tonearm._dataset.reader import ReadableTargets, class_of, label_is_an_objects
 from tonearm._dataset.split import Split
 from tonearm._dataset.targets.binding import target_advice, targets_of
-from tonearm._errors import RecordError, TonearmError, counted, listing, option, printable
-from tonearm._failures import BadRecord, Failure, FailureKind, OnError
+from tonearm._errors import (
+    BadRecord,
+    Failure,
+    FailureKind,
+    OnError,
+    RecordError,
+    TonearmError,
+    counted,
+    listing,
+    option,
+    printable,
+)
 from tonearm._image_formats import form_of
 from tonearm._records.features import Numbers, failure_of
 from tonearm._schema.class_map import MISSING, ClassMap

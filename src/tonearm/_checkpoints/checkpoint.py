@@ -18,8 +18,7 @@ from google.protobuf import text_encoding
 
 from tonearm._checkpoints.table import CheckpointFile, is_table, local_file
 from tonearm._checkpoints.tensors import Shape, Tensor, Variable, open_version1, open_version2
-from tonearm._errors import TonearmError, counted, listing, printable, unreadable
-from tonearm._failures import UnsupportedRecord
+from tonearm._errors import TonearmError, UnsupportedRecord, counted, listing, printable, unreadable
 from tonearm._records.compression import require_sane_inflation
 from tonearm._storage.places import local_path
 

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tonearm import _native
+from tonearm._checks import limits
 from tonearm._errors import TonearmError, printable, unreadable
-from tonearm._limits import limits
 
 _VARINT, _FIXED64, _BYTES, _FIXED32 = 0, 1, 2, 5
 

@@ -14,8 +14,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from tonearm._errors import SchemaError, TonearmError, option, printable, warn
-from tonearm._failures import OnError
+from tonearm._errors import OnError, SchemaError, TonearmError, option, printable, warn
 from tonearm._records.features import Example, Values, key_bytes, text_of
 from tonearm._schema.class_files import BACKGROUND, ClassFile, class_files, is_background
 from tonearm._schema.class_map import MAX_CLASSES, ClassMap, plain_name

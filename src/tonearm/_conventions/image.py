@@ -14,8 +14,15 @@ import numpy.typing as npt
 from tonearm import _native
 from tonearm._conventions import table
 from tonearm._conventions.table import Convention
-from tonearm._errors import SchemaError, TonearmError, UsageError, listing, option, printable
-from tonearm._failures import Failure
+from tonearm._errors import (
+    Failure,
+    SchemaError,
+    TonearmError,
+    UsageError,
+    listing,
+    option,
+    printable,
+)
 from tonearm._image_formats import ImageForm, exact_pixels, form_of, has_image_suffix
 from tonearm._records.features import IMAGE_KEY, OBJECT_PREFIX, text_of
 from tonearm._schema.image import BYTE_RANGE, DTYPES, Extent, ImageSpec

@@ -11,8 +11,7 @@ import numpy as np
 
 from tonearm import _native
 from tonearm._conventions.classes import ClassFinder
-from tonearm._errors import SchemaError, TonearmError, UsageError, listing
-from tonearm._failures import BadRecord, FailureKind
+from tonearm._errors import BadRecord, FailureKind, SchemaError, TonearmError, UsageError, listing
 from tonearm._records.features import LABEL_KEY, Numbers, key_bytes, text_of
 from tonearm._schema.class_map import MAX_CLASSES, MISSING, UNMATCHED, ClassMap, renumber, tidy
 from tonearm._schema.label import LabelSpec, is_placeholder

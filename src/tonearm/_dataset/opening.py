@@ -13,6 +13,7 @@ from tonearm._dataset.labels import FoundLabels, Labels, StoredLabels
 from tonearm._dataset.split import FoundTargets, Split, require_key
 from tonearm._errors import (
     LeftOutWarning,
+    OnError,
     SchemaError,
     TonearmError,
     UsageError,
@@ -21,7 +22,6 @@ from tonearm._errors import (
     printable,
     warn,
 )
-from tonearm._failures import OnError
 from tonearm._image_formats import format_of
 from tonearm._records.features import text_of
 from tonearm._records.index_file import OWN_FOLDER

@@ -13,8 +13,7 @@ from tonearm._conventions.image import PixelTally
 from tonearm._dataset.split import Split
 from tonearm._dataset.targets.binding import reader_of, targets_of
 from tonearm._dataset.targets.reader import TargetReader, read_target
-from tonearm._errors import RecordError, SchemaError, TonearmError
-from tonearm._failures import Failure, OnError
+from tonearm._errors import Failure, OnError, RecordError, SchemaError, TonearmError
 from tonearm._image_formats import Decoder
 from tonearm._recipes.plan import Plan
 from tonearm._records.features import failure_of

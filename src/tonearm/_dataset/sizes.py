@@ -14,7 +14,7 @@ import numpy.typing as npt
 
 from tonearm import _native
 from tonearm._dataset.split import Split
-from tonearm._failures import Failure
+from tonearm._errors import Failure
 from tonearm._files import replacing
 from tonearm._image_formats import form_of
 from tonearm._parallel import ordered_map, usable_cpus

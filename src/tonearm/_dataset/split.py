@@ -13,8 +13,7 @@ import numpy.typing as npt
 
 from tonearm import _native, targets
 from tonearm._dataset.labels import JoinedLabels, Labels
-from tonearm._errors import UsageError, counted, listing, suggestion
-from tonearm._failures import OnError
+from tonearm._errors import OnError, UsageError, counted, listing, suggestion
 from tonearm._records.features import Numbers, key_bytes
 from tonearm._schema.class_map import MISSING, ClassMap
 from tonearm._schema.image import ImageSpec

@@ -12,8 +12,14 @@ from tonearm import _native, ops
 from tonearm._dataset.split import Split
 from tonearm._dataset.targets.binding import reader_of, target_advice, target_named, targets_of
 from tonearm._dataset.targets.reader import RowReader, TextReader
-from tonearm._errors import UsageError, option, suggestion
-from tonearm._failures import BadRecord, FailureKind, UnsupportedRecord
+from tonearm._errors import (
+    BadRecord,
+    FailureKind,
+    UnsupportedRecord,
+    UsageError,
+    option,
+    suggestion,
+)
 from tonearm._loading.fields import (
     CropOffsetField,
     DisplayField,

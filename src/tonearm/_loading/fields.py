@@ -10,8 +10,14 @@ import numpy as np
 import numpy.typing as npt
 
 from tonearm import _native
-from tonearm._errors import SchemaError, UsageError, counted
-from tonearm._failures import BadRecord, FailureKind, UnsupportedRecord
+from tonearm._errors import (
+    BadRecord,
+    FailureKind,
+    SchemaError,
+    UnsupportedRecord,
+    UsageError,
+    counted,
+)
 from tonearm._loading.samples import Joined, Returned, cannot_follow
 from tonearm._loading.spec import LoaderSpec
 from tonearm._loading.views import View

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 from tonearm import _checks, ops
+from tonearm._checks import limits
 from tonearm._dataset.dataset import Dataset, split_of
 from tonearm._errors import UsageError, suggestion
-from tonearm._limits import limits
 from tonearm._loading.assembly import asks_for_objects
 from tonearm._loading.epochs import LARGEST_COUNT, EpochRunner, LoaderStats
 from tonearm._loading.frameworks import choose_framework

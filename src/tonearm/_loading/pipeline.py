@@ -6,8 +6,8 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from tonearm import _native
+from tonearm._checks import limits
 from tonearm._errors import warn
-from tonearm._limits import limits
 from tonearm._loading.assembly import Assembler
 from tonearm._loading.order import Batching, EpochOrder, Step
 from tonearm._loading.ranks import share_of_cpus

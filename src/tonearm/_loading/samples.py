@@ -14,8 +14,7 @@ from tonearm._dataset.split import Split
 from tonearm._dataset.targets.masks import ClassMaskReader
 from tonearm._dataset.targets.objects import KeypointsReader, ObjectsReader
 from tonearm._dataset.targets.reader import Moved, RowReader, TargetReader, read_target
-from tonearm._errors import UsageError
-from tonearm._failures import BadRecord
+from tonearm._errors import BadRecord, UsageError
 
 # The members of a Moved, and the number and the count of objects of each of their origins.
 Joined: TypeAlias = tuple[tuple[Any, ...], list[tuple[int, int]]]

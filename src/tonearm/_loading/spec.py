@@ -6,8 +6,7 @@ from typing import Any, Literal, TypeAlias
 
 from tonearm import _checks
 from tonearm._dataset.split import Split
-from tonearm._errors import UsageError, option
-from tonearm._failures import OnError
+from tonearm._errors import OnError, UsageError, option
 from tonearm._loading.frameworks import Framework, NumPy
 from tonearm._recipes.op import checked_size, is_sequence, pair
 from tonearm._recipes.plan import Plan

@@ -12,8 +12,7 @@ from tonearm._dataset.targets.binding import BOXES, target_advice, targets_of
 from tonearm._dataset.targets.masks import ClassMaskReader, PairReader
 from tonearm._dataset.targets.objects import KeypointsReader, ObjectsReader
 from tonearm._dataset.targets.reader import RowReader, TargetReader, TextReader, read_target
-from tonearm._errors import UsageError
-from tonearm._failures import BadRecord, FailureKind, UnsupportedRecord
+from tonearm._errors import BadRecord, FailureKind, UnsupportedRecord, UsageError
 from tonearm._loading.fields import Field, FilledBatch, Needs, Parsed
 from tonearm._loading.samples import cannot_follow, read_joined
 from tonearm._loading.spec import LoaderSpec

@@ -9,11 +9,10 @@ import numpy as np
 from PIL import Image
 
 from tonearm import _checks, _native, ops
+from tonearm._checks import limits
 from tonearm._conventions.image import PixelTally
-from tonearm._errors import TonearmError, UsageError, printable
-from tonearm._failures import BadRecord, Failure, FailureKind
+from tonearm._errors import BadRecord, Failure, FailureKind, TonearmError, UsageError, printable
 from tonearm._image_formats import ImageForm, exact_pixels, form_of, pixels_of
-from tonearm._limits import limits
 from tonearm._loading.epochs import LARGEST_COUNT
 from tonearm._loading.frameworks import choose_framework
 from tonearm._loading.views import Hooks

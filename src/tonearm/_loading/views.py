@@ -11,8 +11,7 @@ import numpy.typing as npt
 
 from tonearm import _native, ops
 from tonearm._dataset.reader import unknown_range
-from tonearm._errors import TonearmError, UsageError
-from tonearm._failures import BadRecord
+from tonearm._errors import BadRecord, TonearmError, UsageError
 from tonearm._image_formats import Decoder
 from tonearm._loading.samples import Joined, SampleDicts
 from tonearm._loading.spec import LoaderSpec

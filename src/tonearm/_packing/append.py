@@ -11,8 +11,15 @@ import numpy as np
 from tonearm._conventions.targets import keypoint_names
 from tonearm._dataset.hold_out import digest_of, group_name
 from tonearm._dataset.opening import open_split
-from tonearm._errors import RecordError, TonearmError, UsageError, listing, option, printable
-from tonearm._failures import BadRecord
+from tonearm._errors import (
+    BadRecord,
+    RecordError,
+    TonearmError,
+    UsageError,
+    listing,
+    option,
+    printable,
+)
 from tonearm._image_formats import exact_pixels, format_of
 from tonearm._packing.arrange import Placed
 from tonearm._packing.collect import Collection, Part, SourceOptions, joined, part_of, task_of

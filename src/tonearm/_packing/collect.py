@@ -19,6 +19,7 @@ from tonearm._dataset.reader import label_is_an_objects
 from tonearm._dataset.split import Split, concat_splits, require_key
 from tonearm._dataset.targets.binding import require_alike
 from tonearm._errors import (
+    OnError,
     RecordError,
     SchemaError,
     TonearmError,
@@ -27,7 +28,6 @@ from tonearm._errors import (
     option,
     printable,
 )
-from tonearm._failures import OnError
 from tonearm._image_formats import has_image_suffix
 from tonearm._packing.items import DatasetItems, Items, Origin, PairItems, class_key, classes_of
 from tonearm._packing.output import Output

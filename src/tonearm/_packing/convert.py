@@ -13,7 +13,7 @@ from PIL import Image
 
 from tonearm import _native
 from tonearm._conventions.image import PixelTally
-from tonearm._failures import BadRecord
+from tonearm._errors import BadRecord
 from tonearm._image_formats import ImageForm, exact_pixels, form_of, format_of
 from tonearm._packing.items import Item
 

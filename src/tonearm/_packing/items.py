@@ -16,8 +16,15 @@ from tonearm._dataset.hold_out import digest_of, image_digests
 from tonearm._dataset.labels import checked_label, unmatched
 from tonearm._dataset.reader import ReadableTargets
 from tonearm._dataset.split import Split
-from tonearm._errors import RecordError, TonearmError, UsageError, printable
-from tonearm._failures import BadRecord, FailureKind, UnsupportedRecord
+from tonearm._errors import (
+    BadRecord,
+    FailureKind,
+    RecordError,
+    TonearmError,
+    UnsupportedRecord,
+    UsageError,
+    printable,
+)
 from tonearm._image_formats import exact_pixels, pixels_of
 from tonearm._progress import progress_bar
 from tonearm._records.examples import encode_record

@@ -10,9 +10,9 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from tonearm import _native
+from tonearm._checks import limits
 from tonearm._conventions.image import PixelTally
 from tonearm._errors import TonearmError, UsageError, option, printable
-from tonearm._limits import limits
 from tonearm._packing.collect import Collection
 from tonearm._packing.convert import Converter, StoredImage
 from tonearm._packing.items import Item, Items, class_key, classes_of

@@ -11,8 +11,8 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from tonearm import _checks, _native
+from tonearm._checks import limits
 from tonearm._errors import UsageError
-from tonearm._limits import limits
 
 Argument: TypeAlias = float | Sequence[float] | _native.Method | _native.Sampling
 

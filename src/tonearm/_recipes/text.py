@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from types import ModuleType
 from typing import Any, TypeAlias
 
+from tonearm._checks import limits
 from tonearm._errors import UsageError, suggestion
-from tonearm._limits import limits
 from tonearm._recipes import augment, colour, detection, geometry, special
 from tonearm._recipes.op import Op, text_name
 from tonearm._recipes.presets import PRESETS

@@ -11,9 +11,8 @@ from pathlib import Path
 from typing import Any, BinaryIO, Literal, TypeAlias
 
 from tonearm import _native
-from tonearm._errors import unreadable
-from tonearm._failures import BadRecord, FailureKind, UnsupportedRecord
-from tonearm._limits import limits
+from tonearm._checks import limits
+from tonearm._errors import BadRecord, FailureKind, UnsupportedRecord, unreadable
 from tonearm._storage.places import AnyPath, read_range
 from tonearm._storage.remote_path import RemotePath
 

@@ -13,10 +13,18 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from tonearm import _checks, _native
-from tonearm._errors import TonearmError, UsageError, printable, unreadable, warn
-from tonearm._failures import BadRecord, Failure, FailureKind
+from tonearm._checks import limits
+from tonearm._errors import (
+    BadRecord,
+    Failure,
+    FailureKind,
+    TonearmError,
+    UsageError,
+    printable,
+    unreadable,
+    warn,
+)
 from tonearm._files import replacing
-from tonearm._limits import limits
 from tonearm._records.compression import (
     HEADER_BYTES,
     WINDOW_BITS,
@@ -25,7 +33,6 @@ from tonearm._records.compression import (
     read_head,
 )
 from tonearm._records.features import RecordLocation, Values, key_bytes
-from tonearm._records.foreign import LFS_ADVICE, is_lfs_pointer, other_payload
 from tonearm._storage.places import AnyPath, local_path
 
 _BY_SUFFIX = {".gz": "gzip", ".gzip": "gzip", ".zlib": "zlib", ".zz": "zlib"}
@@ -218,3 +225,35 @@ def _frames(chunks: Iterator[bytes]) -> Iterator[bytes]:
     if held:
         part = "record's header" if len(held) < HEADER_BYTES else "record"
         raise BadRecord(FailureKind.FRAMING, f"the file ends inside the {part}")
+
+
+# What is not a file of Examples.
+
+LFS_ADVICE = "It is a Git LFS pointer, not the data. Run `git lfs pull` to fetch the real file."
+
+
+def is_lfs_pointer(head: bytes) -> bool:
+    return head.startswith(b"version https://git-lfs")
+
+
+def other_payload(payload: bytes) -> str | None:
+    """What a record holds, unless it is an Example or a SequenceExample."""
+    try:
+        if (
+            _native.parse_example(payload)
+            or _native.parse_feature_lists(payload)
+            or len(payload) <= 4
+        ):
+            return None
+    except BadRecord:
+        # It begins as an Example does, so it is a broken one.
+        if payload.startswith(b"\x0a"):
+            return None
+    if payload.startswith(b"\x09") and payload[9:10] in b"\x10\x1a\x22\x2a":
+        return "TensorBoard events"
+    text = payload[:1000].decode(errors="replace")[:-3]
+    return (
+        "plain text"
+        if "".join(text.split()).isprintable() and "\ufffd" not in text
+        else "data of some other kind"
+    )

@@ -9,8 +9,7 @@ from typing import TypeAlias, TypeVar
 import numpy as np
 import numpy.typing as npt
 
-from tonearm._errors import RecordError, option, printable
-from tonearm._failures import Failure
+from tonearm._errors import Failure, RecordError, option, printable
 from tonearm._storage.places import AnyPath
 
 Values: TypeAlias = npt.NDArray[np.int64] | npt.NDArray[np.float32] | list[bytes]

@@ -20,7 +20,7 @@ import numpy as np
 import numpy.typing as npt
 
 from tonearm import _native
-from tonearm._failures import Failure
+from tonearm._errors import Failure
 from tonearm._files import replacing
 from tonearm._records.compression import Compression, read_inflated
 from tonearm._records.features import Numbers, key_bytes

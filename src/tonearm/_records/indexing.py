@@ -14,10 +14,9 @@ from typing import Generic, TypeAlias, TypeVar
 import numpy as np
 
 from tonearm import _native
-from tonearm._errors import TonearmError, printable, unreadable, warn
-from tonearm._failures import BadRecord, Failure
+from tonearm._checks import limits
+from tonearm._errors import BadRecord, Failure, TonearmError, printable, unreadable, warn
 from tonearm._files import replacing
-from tonearm._limits import limits
 from tonearm._parallel import ordered_map, usable_cpus
 from tonearm._records.compression import (
     BrokenStream,

@@ -11,8 +11,7 @@ import numpy as np
 import numpy.typing as npt
 
 from tonearm import _checks, _native
-from tonearm._errors import UsageError, counted, option
-from tonearm._failures import Failure
+from tonearm._errors import Failure, UsageError, counted, option
 from tonearm._records.features import Example, key_bytes
 
 DTYPES = tuple(_native.Number.__members__)

@@ -9,8 +9,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from tonearm import _checks, _native
-from tonearm._errors import UsageError, option
-from tonearm._failures import BadRecord, FailureKind
+from tonearm._errors import BadRecord, FailureKind, UsageError, option
 from tonearm._records.features import Numbers, Values, text_of
 from tonearm._schema.class_map import MISSING, is_gap
 from tonearm._schema.image import DTYPES

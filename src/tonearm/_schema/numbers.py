@@ -9,8 +9,7 @@ import numpy as np
 import numpy.typing as npt
 
 from tonearm import _checks, _native
-from tonearm._errors import UsageError
-from tonearm._failures import BadRecord
+from tonearm._errors import BadRecord, UsageError
 from tonearm._records.features import Example, Values, key_bytes
 from tonearm._schema.image import DTYPES
 from tonearm.targets import Keypoints, Objects, Target

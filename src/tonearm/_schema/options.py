@@ -9,8 +9,7 @@ from typing import Any, Literal, TypeAlias, TypedDict
 import numpy.typing as npt
 
 from tonearm import _checks, _native
-from tonearm._errors import UsageError, option, printable
-from tonearm._failures import OnError
+from tonearm._errors import OnError, UsageError, option, printable
 from tonearm._schema.class_files import read_class_file
 from tonearm._schema.class_map import MAX_CLASSES, ClassMap
 from tonearm._schema.image import DTYPES, ORDERS, ImageSpec, checked_colour, checked_range

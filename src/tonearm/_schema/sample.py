@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from tonearm import _native
-from tonearm._failures import BadRecord
+from tonearm._errors import BadRecord
 from tonearm._image_formats import format_of
 from tonearm._records.features import Example, Numbers, Values, text_of
 

@@ -17,8 +17,17 @@ from pathlib import Path
 import numpy as np
 
 from tonearm import _native
-from tonearm._errors import TonearmError, listing, option, printable, warn
-from tonearm._failures import BadRecord, FailureKind, OnError, UnsupportedRecord
+from tonearm._errors import (
+    BadRecord,
+    FailureKind,
+    OnError,
+    TonearmError,
+    UnsupportedRecord,
+    listing,
+    option,
+    printable,
+    warn,
+)
 from tonearm._image_formats import ImageForm, form_of, format_of, has_image_suffix
 from tonearm._records.compression import require_sane_inflation
 from tonearm._records.features import FILENAME_KEY, IMAGE_KEY, key_bytes, text_of

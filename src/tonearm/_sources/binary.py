@@ -13,9 +13,8 @@ from pathlib import Path
 import numpy as np
 
 from tonearm import _native
-from tonearm._errors import TonearmError, listing, printable
-from tonearm._failures import OnError
-from tonearm._limits import limits
+from tonearm._checks import limits
+from tonearm._errors import OnError, TonearmError, listing, printable
 from tonearm._records.compression import read_head
 from tonearm._records.features import RecordLocation
 from tonearm._schema.class_map import ClassMap

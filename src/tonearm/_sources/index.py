@@ -20,12 +20,20 @@ import numpy as np
 import numpy.typing as npt
 
 from tonearm import _native
-from tonearm._errors import TonearmError, option, printable, unreadable
-from tonearm._failures import BadRecord, Failure, FailureKind, OnError
+from tonearm._errors import (
+    BadRecord,
+    Failure,
+    FailureKind,
+    OnError,
+    TonearmError,
+    option,
+    printable,
+    unreadable,
+)
 from tonearm._files import replacing
 from tonearm._records.compression import Compression, read_head
+from tonearm._records.examples import LFS_ADVICE, is_lfs_pointer
 from tonearm._records.features import RecordLocation, Values, text_of
-from tonearm._records.foreign import LFS_ADVICE, is_lfs_pointer
 from tonearm._records.index_file import Entry, Index, ShardFile, entry_names, save_entry
 from tonearm._records.indexing import Checkpoint, Indexer, Window, copy_into_cache
 from tonearm._sources.columns import Column, Features, RangeShard

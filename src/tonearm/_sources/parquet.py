@@ -14,8 +14,8 @@ import numpy as np
 import numpy.typing as npt
 
 from tonearm import _native
+from tonearm._errors import BadRecord, FailureKind
 from tonearm._extras import require_extra
-from tonearm._failures import BadRecord, FailureKind
 from tonearm._records.features import Example, Numbers
 from tonearm._records.index_file import ShardFile
 from tonearm._sources.columns import Column, Supplier

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from tonearm._failures import BadRecord, FailureKind
+from tonearm._errors import BadRecord, FailureKind
 from tonearm._records.features import Example, Values
 
 # TensorFlow's number for each type that the core reads.

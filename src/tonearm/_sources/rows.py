@@ -16,9 +16,8 @@ import numpy as np
 import numpy.typing as npt
 
 from tonearm import _native
-from tonearm._errors import TonearmError, UsageError, listing, printable
+from tonearm._errors import BadRecord, OnError, TonearmError, UsageError, listing, printable
 from tonearm._extras import require_extra
-from tonearm._failures import BadRecord, OnError
 from tonearm._files import replacing
 from tonearm._records.compression import require_sane_inflation
 from tonearm._records.features import Example, Numbers, RecordLocation

@@ -17,9 +17,19 @@ from typing import Any
 import numpy as np
 
 from tonearm import _checks, _native
-from tonearm._errors import RecordError, SchemaError, listing, option, warn
-from tonearm._failures import BadRecord, Failure, FailureKind, OnError, UnsupportedRecord
-from tonearm._limits import FAST_JPEG, SEEK_POINTS, is_on, limits
+from tonearm._checks import FAST_JPEG, SEEK_POINTS, is_on, limits
+from tonearm._errors import (
+    BadRecord,
+    Failure,
+    FailureKind,
+    OnError,
+    RecordError,
+    SchemaError,
+    UnsupportedRecord,
+    listing,
+    option,
+    warn,
+)
 from tonearm._parallel import WorkerPool, ordered_map, usable_cpus
 from tonearm._records.features import (
     Example,

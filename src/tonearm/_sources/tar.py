@@ -10,8 +10,17 @@ from typing import Any
 import numpy as np
 
 from tonearm import _native
-from tonearm._errors import TonearmError, UsageError, listing, option, printable, warn
-from tonearm._failures import BadRecord, FailureKind, OnError
+from tonearm._errors import (
+    BadRecord,
+    FailureKind,
+    OnError,
+    TonearmError,
+    UsageError,
+    listing,
+    option,
+    printable,
+    warn,
+)
 from tonearm._image_formats import IMAGE_SUFFIXES, has_image_suffix
 from tonearm._records.features import IMAGE_KEY, Example, text_of
 from tonearm._records.index_file import ShardFile

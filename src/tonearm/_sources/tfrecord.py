@@ -9,8 +9,18 @@ from pathlib import Path
 from typing import Any
 
 from tonearm import _native
-from tonearm._errors import TonearmError, listing, option, printable, unreadable, warn
-from tonearm._failures import BadRecord, Failure, FailureKind, OnError
+from tonearm._errors import (
+    BadRecord,
+    Failure,
+    FailureKind,
+    OnError,
+    TonearmError,
+    listing,
+    option,
+    printable,
+    unreadable,
+    warn,
+)
 from tonearm._records.compression import (
     HEADER_BYTES,
     WINDOW_BITS,
@@ -18,7 +28,7 @@ from tonearm._records.compression import (
     read_head,
     starts_with_record,
 )
-from tonearm._records.examples import stream_examples
+from tonearm._records.examples import LFS_ADVICE, is_lfs_pointer, other_payload, stream_examples
 from tonearm._records.features import (
     DESCRIPTOR_ADVICE,
     Example,
@@ -26,7 +36,6 @@ from tonearm._records.features import (
     lacks_descriptors,
     stored_filename,
 )
-from tonearm._records.foreign import LFS_ADVICE, is_lfs_pointer, other_payload, refuse_other_format
 from tonearm._records.index_file import (
     Index,
     ShardFile,
@@ -39,7 +48,7 @@ from tonearm._records.index_file import (
 )
 from tonearm._records.indexing import index_shards
 from tonearm._schema.schema import Declared
-from tonearm._sources.finding import find_shards, is_file, is_folder
+from tonearm._sources.finding import find_shards, is_file, is_folder, refuse_other_format
 from tonearm._sources.manifest import final_place, manifests_of, packed_splits
 from tonearm._sources.series import (
     MIXED,

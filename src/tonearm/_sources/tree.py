@@ -13,8 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tonearm import _native
-from tonearm._errors import SchemaError, listing, option, printable, unreadable
-from tonearm._failures import BadRecord, OnError
+from tonearm._errors import BadRecord, OnError, SchemaError, listing, option, printable, unreadable
 from tonearm._image_formats import (
     IMAGE_SUFFIXES,
     ImageForm,

@@ -10,8 +10,7 @@ from functools import cached_property
 from typing import Any, Protocol
 
 from tonearm import _native
-from tonearm._errors import UsageError, printable
-from tonearm._failures import BadRecord, OnError
+from tonearm._errors import BadRecord, OnError, UsageError, printable
 from tonearm._image_formats import format_of
 from tonearm._records.features import Example, RecordLocation, key_bytes
 from tonearm._schema.class_map import ClassMap

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import numpy.typing as npt
 
-from tonearm._failures import Failure
+from tonearm._errors import Failure
 from tonearm._image_formats import form_of, format_of
 from tonearm._records.features import OBJECT_PREFIX, Example
 from tonearm._schema.image import ImageSpec

@@ -19,8 +19,14 @@ from torch import nn
 
 from tonearm import _native
 from tonearm._dataset.split import Split
-from tonearm._errors import TonearmError, UsageError, counted, option
-from tonearm._failures import FailureKind, UnsupportedRecord
+from tonearm._errors import (
+    FailureKind,
+    TonearmError,
+    UnsupportedRecord,
+    UsageError,
+    counted,
+    option,
+)
 from tonearm._loading.epochs import EpochRunner
 from tonearm._loading.frameworks import choose_framework
 from tonearm._loading.spec import LoaderSpec

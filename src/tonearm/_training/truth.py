@@ -11,8 +11,17 @@ from tonearm._dataset.hold_out import quantiles, rarest_tags
 from tonearm._dataset.split import Split
 from tonearm._dataset.targets.binding import reader_of, targets_of
 from tonearm._dataset.targets.reader import RowReader, bad_annotation, read_target
-from tonearm._errors import SchemaError, TonearmError, UsageError, counted, listing, option, warn
-from tonearm._failures import FailureKind, UnsupportedRecord
+from tonearm._errors import (
+    FailureKind,
+    SchemaError,
+    TonearmError,
+    UnsupportedRecord,
+    UsageError,
+    counted,
+    listing,
+    option,
+    warn,
+)
 from tonearm._records.features import Numbers
 from tonearm._schema.class_map import MISSING, ClassMap
 from tonearm._schema.numbers import keys_of

@@ -12,8 +12,7 @@ import numpy as np
 from tonearm import _checks, _native
 from tonearm._conventions.image import image_spec
 from tonearm._dataset.targets.reader import Binding, Moved, TargetReader
-from tonearm._errors import SchemaError, UsageError
-from tonearm._failures import Failure
+from tonearm._errors import Failure, SchemaError, UsageError
 from tonearm._image_formats import Decoder, format_of
 from tonearm._records.features import Example, Values, key_bytes
 from tonearm._schema.class_map import ClassMap

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from tonearm import _native
+from tonearm._checks import limits
 from tonearm._conventions.targets import named_flip_pairs, with_named_format
 from tonearm._dataset.targets.masks import MaskForm
 from tonearm._dataset.targets.reader import (
@@ -20,7 +21,6 @@ from tonearm._dataset.targets.reader import (
     bad_annotation,
 )
 from tonearm._errors import UsageError
-from tonearm._limits import limits
 from tonearm._records.features import Example, Values
 from tonearm._schema.numbers import NumberForm, are_fractions, corners, keys_of
 from tonearm._suggest.targets import (

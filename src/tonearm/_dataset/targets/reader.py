@@ -14,8 +14,7 @@ import numpy.typing as npt
 from tonearm import _native, targets
 from tonearm._conventions.classes import ClassFinder, Row
 from tonearm._dataset.split import Split
-from tonearm._errors import SchemaError, UsageError, counted
-from tonearm._failures import BadRecord, FailureKind
+from tonearm._errors import BadRecord, FailureKind, SchemaError, UsageError, counted
 from tonearm._records.features import Example, Numbers, Values, text_of
 from tonearm._schema.class_files import BACKGROUND
 from tonearm._schema.class_map import ClassMap

@@ -10,11 +10,10 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from tonearm._errors import TonearmError
+from tonearm._checks import limits
+from tonearm._errors import BadRecord, FailureKind, TonearmError, UnsupportedRecord
 from tonearm._extras import missing_extra
-from tonearm._failures import BadRecord, FailureKind, UnsupportedRecord
 from tonearm._image_formats import format_of
-from tonearm._limits import limits
 from tonearm._records.features import Example, Numbers
 from tonearm._sources.tree import File
 

@@ -7,9 +7,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from tonearm._checks import Unnamed
+from tonearm._checks import Unnamed, limits
 from tonearm._errors import SchemaError, TonearmError, counted, warn
-from tonearm._limits import limits
 from tonearm._records.features import BOX_KEYS, OBJECT_LABEL_KEY, OBJECT_PREFIX, Example
 from tonearm._schema.class_files import is_background
 from tonearm._schema.class_map import ClassMap

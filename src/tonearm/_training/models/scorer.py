@@ -10,8 +10,7 @@ import numpy as np
 import numpy.typing as npt
 
 from tonearm._dataset.split import Split
-from tonearm._errors import UsageError, option, printable
-from tonearm._failures import FailureKind, UnsupportedRecord
+from tonearm._errors import FailureKind, UnsupportedRecord, UsageError, option, printable
 from tonearm._loading.epochs import EpochRunner
 from tonearm._loading.spec import LoaderSpec
 from tonearm._loading.views import plans_of
