@@ -114,8 +114,8 @@ def _not_decoded(opened: Opened, found: list[Problem], checksums_only: bool) -> 
         )
     elif not checksums_only and len(found) < len(opened.source):
         problem = (
-            f"no image of {opened.in_words} could be decoded. {cause} If checksums are enough, pass "
-            f"{option('checksums_only', True)}"
+            f"no image of {opened.in_words} could be decoded. {cause} If checksums are enough, "
+            f"pass {option('checksums_only', True)}"
         )
         yield Problem.of_file(opened.container.name, "unchecked", problem)
 
