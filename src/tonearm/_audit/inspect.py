@@ -264,7 +264,7 @@ _COUNTED = {"Objects": "objects", "Mask": "pixels", "MultiLabel": "images"}
 
 def _lines(name: str, summary: SplitSummary, whole: Inspection) -> Iterator[str]:
     place = f"{counted(summary.shards, 'shard')}," if summary.shards else f"{whole.kind}, about"
-    yield f"{name}: {summary.records:,} records in {place} {decimal(summary.bytes)}"
+    yield f"{name}: {counted(summary.records, 'record')} in {place} {decimal(summary.bytes)}"
     rows = {
         "damaged": summary.damaged and f"{summary.damaged:,} records. `tonearm verify` lists them.",
         "image": summary.image,

@@ -62,7 +62,7 @@ class Verification:
         lines = [
             *map(str, self.problems),
             *(f"note: {printable(note)}" for note in self.notes),
-            f"Checked {self.records:,} records and decoded {self.decoded:,}: {verdict}.",
+            f"Checked {counted(self.records, 'record')} and decoded {self.decoded:,}: {verdict}.",
         ]
         if count := sum(bool(p.original and p.original.labels_differ) for p in self.problems):
             lines.append(f"The labels differ between the copies of {counted(count, 'duplicate')}.")

@@ -184,14 +184,14 @@ class Levels(NamedTuple):
     def fitting(
         cls, images: Sequence[npt.NDArray[Any]], known: tuple[float, float] | None = None
     ) -> "Levels":
-        """The `known` range, unless it would leave the images too dark to see."""
+        """The `known` range, if it is that of gray or RGB, and leaves them light enough to see."""
         bands = images[0].shape[2]
         pixels = np.concatenate([_some_pixels(one) for one in images if one.shape[2] == bands])
         finite = [band[np.isfinite(band)] for band in pixels.T]
         # Other bands than colours each have their own units.
         groups = [np.concatenate(finite)] if bands in (1, 3) else finite
         low, high = np.array([_ends_of(values) for values in groups]).T
-        if known is None:
+        if known is None or len(groups) > 1:
             return cls(low, high, True)
         black, white = known
         is_dark = (black < high) & (high < black + (white - black) / 4)
@@ -217,7 +217,7 @@ def _some_pixels(image: npt.NDArray[Any]) -> npt.NDArray[np.float64]:
 def _ends_of(values: npt.NDArray[np.float64]) -> tuple[float, float]:
     """A few extreme values, such as marks for missing data, would leave the rest gray."""
     least, low, high, most = np.percentile(values if len(values) else 0, (0, 1, 99, 100))
-    has_outliers = 0 < 4 * (high - low) < most - least
+    has_outliers = 0 < 2 * (high - low) < most - least
     return (low, high) if has_outliers else (least, most)
 
 
