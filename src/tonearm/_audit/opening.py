@@ -5,6 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from tonearm._dataset.opening import open_container, open_split, report_omissions
 from tonearm._dataset.split import Split
 from tonearm._dataset.targets.binding import reader_of, targets_of
@@ -18,7 +20,6 @@ from tonearm._errors import (
     spelling,
 )
 from tonearm._schema.options import ReadOptions, read_options
-from tonearm._schema.sample import scattered
 from tonearm._sources.source import MAX_BYTES_TO_READ_FOR_LABELS, Container, Source
 from tonearm._sources.splits import in_usual_order
 
@@ -233,7 +234,10 @@ def _take_suggestions(
 
 
 def spread(count: int, most: int) -> list[int]:
-    return sorted(scattered(count, most))
+    """One from each of `most` equal stretches, at places that follow no period in the data."""
+    ends = np.linspace(0, count, min(most, count) + 1).round()
+    places = np.arange(len(ends) - 1) * 0.6180339887498949 % 1
+    return (ends[:-1] + places * np.diff(ends)).astype(int).tolist()  # type: ignore[no-any-return]
 
 
 def affordable(source: Source, max_bytes: int, max_records: int) -> int:

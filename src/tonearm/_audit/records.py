@@ -141,7 +141,8 @@ class Problem:
             return cls.at(source, record, "unchecked", problem)
         kind = "schema" if failure.kind is FailureKind.SCHEMA else "unchecked"
         if record in source.damage:
-            kind = "damage"
+            # Where each record is a file, opening has read nothing but its annotations.
+            kind = "damage" if source.shard_of(record)[0].file else "annotation"
         elif isinstance(failure, BadRecord):
             kind = _KINDS.get(failure.kind, kind)
         return cls.at(source, record, kind, failure.problem)

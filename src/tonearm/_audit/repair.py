@@ -66,8 +66,8 @@ def repair(request: Request, out: Path) -> Repair:
     if not isinstance(container := splits[0].container, TFRecordContainer):
         command = request.given(on_error="skip").as_command("pack", out)
         raise UsageError(
-            f"repair copies TFRecords, and this is {container.kind}. It is read past its damage "
-            f"with --skip-bad. For a clean copy as TFRecords, run `{command}`"
+            f"repair copies only TFRecords, not {container.kind}. For a clean copy of this data, "
+            f"run `{command}`"
         )
     problems = [_problems(opened) for opened in splits]
     listed = [problem for found in problems for problem in found]
