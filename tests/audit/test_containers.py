@@ -138,3 +138,13 @@ def test_a_schema_is_never_saved_over_data(tmp_path):
     assert snapshot(photos) == before
     for _ in range(2):
         run_command("inspect", photos, "--save-schema", photos / ".schema.json")
+
+
+def test_the_lost_end_of_an_archive_is_a_problem(tmp_path):
+    tar = write_container("tar of a folder", tmp_path, {"train": TRAIN})
+    tar.write_bytes(tar.read_bytes()[:100_000])
+    (problem,) = as_json("verify", tar, status=1)["problems"]
+    assert (problem["kind"], "cut short" in problem["problem"]) == ("damage", True)
+    summary = as_json("inspect", tar)["details"]["train"]
+    with pytest.warns(tonearm.TonearmWarning, match="cut short"):
+        assert len(eval(summary["python"])) == summary["records"]

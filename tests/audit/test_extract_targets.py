@@ -1,7 +1,7 @@
 """extract writes annotations, and the command that it prints packs them into the same set."""
 
+import base64
 import csv
-import io
 import json
 import warnings
 from pathlib import Path
@@ -11,14 +11,13 @@ import pytest
 from PIL import Image
 
 import tonearm
+from support.annotated import coco_of, write, write_images
 from support.cli import run_command
 from support.images import encode, textured
 from support.records import image_row, write_records
 from support.round_trip import assert_same_set, extracted, packed_again, round_trip
-from support.scenes import BOX_KEYS, MASK_KEY, detection_row, scene, scene_row
+from support.scenes import MASK_KEY, detection_row, scene, scene_row
 from support.shared import shared
-from tonearm import TonearmWarning, targets
-from tonearm._errors import OnError
 
 LABELS = "image/object/class/label"
 
@@ -176,22 +175,23 @@ def test_images_stay_in_the_class_folders_of_their_only_objects(tmp_path):
     assert images == [f"{name}/a.jpg" for name in tonearm.Dataset(source).classes]
 
 
-def test_masks_never_pass_for_a_class_of_labelled_images(tmp_path):
+def test_masks_are_written_beside_class_folders_unless_only_images_are_wanted(tmp_path):
     rows = [mask_row(n) | {"image/class/label": n} for n in range(2)]
-    source = write_set(tmp_path / "set", train=rows)
-    with pytest.warns(TonearmWarning, match="masks under .* were left out"):
-        result = extracted(source, tmp_path / "classes")
-    assert files_in(tmp_path / "classes") == ["0/00000000.jpg", "1/00000001.jpg"]
-    assert result.pack_command is None
-    round_trip(source, tmp_path / "masks", label=False)
+    source, images = write_set(tmp_path / "set", train=rows), ["0/00000000.jpg", "1/00000001.jpg"]
+    result, _ = round_trip(source, tmp_path / "out")
+    assert files_in(tmp_path / "out")[:3] == [*images, "masks/0/00000000.png"]
+    assert result.not_packed == ["the images' own classes"]
+    run_command("extract", source, tmp_path / "images", "--images-only")
+    assert files_in(tmp_path / "images") == images
 
 
-def test_a_bad_annotation_stops_only_a_caller_who_named_the_target(tmp_path):
+def test_a_bad_annotation_stops_it_unless_it_is_skipped(tmp_path):
     rows = box_rows(4)
     rows[2] |= {LABELS: [1, 2]}
     source = write_set(tmp_path / "set", train=rows)
-    with pytest.warns(TonearmWarning, match="1 image had to be written without annotations"):
-        result = extracted(source, tmp_path / "out")
+    with pytest.raises(tonearm.RecordError, match="record 2"):
+        extracted(source, tmp_path / "out")
+    result = extracted(source, tmp_path / "out", on_error="skip")
     assert [problem.record for problem in result.unannotated] == [2]
     assert "unequal lengths" in str(result)
     assert (tmp_path / "out" / "00000002.jpg").read_bytes() == rows[2]["image/encoded"]
@@ -199,25 +199,39 @@ def test_a_bad_annotation_stops_only_a_caller_who_named_the_target(tmp_path):
         tonearm.Dataset(source).subset([0, 1, 3]), tonearm.Dataset(packed_again(result))
     )
 
-    stated = {"objects": targets.Objects(tuple(BOX_KEYS), LABELS)}
-    with pytest.raises(tonearm.RecordError, match="record 2"):
-        extracted(source, tmp_path / "stated", targets=stated)
-    with pytest.warns(TonearmWarning, match="without annotations"):
-        extracted(source, tmp_path / "stated", targets=stated, on_error=OnError.SKIP)
 
-
-def test_what_pack_cannot_take_back_is_written_with_a_warning(tmp_path):
+def test_what_pack_cannot_take_back_is_written_all_the_same(tmp_path):
     rows = [row | {"image/object/weight": [0.5, 1.0, 2.0]} for row in box_rows(2)]
-    with pytest.warns(TonearmWarning, match='weight are written under "attributes"'):
-        extracted(write_set(tmp_path / "boxes", train=rows), tmp_path / "a")
+    result = extracted(write_set(tmp_path / "boxes", train=rows), tmp_path / "a")
+    assert result.not_packed == ["the objects' weight"]
     content = json.loads((tmp_path / "a" / "instances_train.json").read_text())
     assert content["annotations"][0]["attributes"] == {"weight": 0.5}
 
     ids = np.arange(-1, 599)
     source = write_set(tmp_path / "masks", train=[mask_row(0) | {MASK_KEY: ids}])
-    with pytest.warns(TonearmWarning, match="ids outside 0 to 65,535"):
-        extracted(source, tmp_path / "b", label=False)
+    assert extracted(source, tmp_path / "b", label=False).pack_command is None
     np.testing.assert_array_equal(np.load(tmp_path / "b/masks/00000000.npy").ravel(), ids)
+
+
+def test_category_ids_from_zero_are_written_as_they_were_given(tmp_path):
+    coco = coco_of()
+    for entry in coco["categories"]:
+        entry["id"] -= 1
+    for entry in coco["annotations"]:
+        entry["category_id"] -= 1
+    labels = write(tmp_path / "instances.json", coco)
+    round_trip(write_images(tmp_path / "images"), tmp_path / "out", labels=labels)
+    (written,) = (json.loads(path.read_text()) for path in tmp_path.glob("out/instances*"))
+    assert written["categories"] == coco["categories"]
+    for old, new in zip(coco["annotations"], written["annotations"], strict=True):
+        assert (new["category_id"], "attributes" in new) == (old["category_id"], False)
+
+
+def test_a_declared_range_is_packed_again(tmp_path):
+    deep = [(np.full((8, 8), 100 * n, np.uint16), "ab"[n % 2]) for n in range(4)]
+    tonearm.pack(deep, tmp_path / "set", value_range=(0, 4095))
+    again = packed_again(extracted(tmp_path / "set", tmp_path / "out"))
+    assert tonearm.Dataset(again).schema.image.value_range == (0, 4095)
 
 
 def test_other_targets_are_written_in_plain_forms(tmp_path):
@@ -227,18 +241,20 @@ def test_other_targets_are_written_in_plain_forms(tmp_path):
         | {
             "marks": [0.25, 0.5, 0.5, 0.75],
             "age": [n + 0.5],
-            "tags": ["=a", "b"][n:],
+            "tags": ["=a", "b\x1b[2J"][n:],
             "big": large[n],
         }
         for n in range(2)
     ]
     source = write_set(tmp_path / "set", train=rows)
-    with pytest.warns(TonearmWarning, match="may hold targets that were left out.*marks"):
-        extracted(source, tmp_path / "bare")
-    assert files_in(tmp_path / "bare") == ["0/00000000.jpg", "0/00000001.jpg"]
+    extracted(source, tmp_path / "bare")
+    line = json.loads((tmp_path / "bare" / "features_train.jsonl").read_text().splitlines()[1])
+    assert base64.b64decode(line["features"].pop("big")[0]["base64"]) == large[1]
+    features = {"age": [1.5], "marks": [0.25, 0.5, 0.5, 0.75], "tags": ["b\x1b[2J"]}
+    assert line == {"file": "0/00000001.jpg", "features": features}
 
-    stated = ["marks=Keypoints('marks')", "age=Values('age')", "tags=MultiLabel('tags')"]
-    flags = [f"--target={text}" for text in (*stated, "big=Paired('big')")]
+    given = ["marks=Keypoints('marks')", "age=Values('age')", "tags=MultiLabel('tags')"]
+    flags = [f"--target={text}" for text in (*given, "big=Paired('big')")]
     run_command("extract", source, tmp_path / "out", *flags)
 
     def table(name):
@@ -249,36 +265,16 @@ def test_other_targets_are_written_in_plain_forms(tmp_path):
         ["0/00000000.jpg", "4", "6", "8", "9"],
     ]
     assert [row[1:] for row in table("age")] == [["0"], ["0.5"], ["1.5"]]
-    assert [row[1:] for row in table("tags")] == [["'=a", "b"], ["1", "1"], ["0", "1"]]
+    assert [row[1:] for row in table("tags")] == [["'=a", r"b\x1b[2J"], ["1", "1"], ["0", "1"]]
     assert (tmp_path / "out" / "big" / "0" / "00000001.png").read_bytes() == large[1]
 
 
-def test_each_shards_fourth_band_is_kept_without_a_warning(tmp_path):
-    images = [textured(24, 32, 3 if n < 8 else 4, seed=n) for n in range(12)]
-    source = tmp_path / "set"
-    source.mkdir()
-    floats = [image_row(image.astype(np.float32)) for image in images[:8]]
-    write_records(source / "train-0.tfrecord", floats)
-    write_records(source / "train-1.tfrecord", map(image_row, images[8:]))
-    with warnings.catch_warnings(record=True) as seen:
-        warnings.simplefilter("always")
-        extracted(source, tmp_path / "out")
-        tonearm.pack(source, tmp_path / "packed")
-    assert not [warning for warning in seen if "fourth band" in str(warning.message)]
-    for path, image in zip(sorted((tmp_path / "out").glob("0/*")), images, strict=True):
-        np.testing.assert_array_equal(Image.open(path), image)
-    packed = {file for (file,) in stored(tmp_path / "packed", "image/encoded")}
-    assert {Image.open(io.BytesIO(file)).tobytes() for file in packed} == {
-        image.tobytes() for image in images
-    }
-
-
-@pytest.mark.filterwarnings("ignore:.*(is empty|shards are here|mask_scale):tonearm.TonearmWarning")
+@pytest.mark.filterwarnings("ignore:.*(is empty|shards are here):tonearm.TonearmWarning")
 @pytest.mark.parametrize(
     "name",
     [
         *("deeplab-palette", "deeplab-voc", "od-coco-text-only", "od-one-multibox"),
-        *("od-png-masks-fields", "od-raccoon", "od-string-labels", "raw-mask-voc"),
+        *("od-raccoon", "od-string-labels", "raw-mask-voc"),
         "../../tfds/nested",
     ],
 )

@@ -56,6 +56,7 @@ from tonearm._records.features import (
     failure_of,
     stored_filename,
 )
+from tonearm._schema.class_map import MISSING
 from tonearm._schema.image import BYTE_RANGE, WHITE, ImageSpec
 from tonearm._schema.numbers import keys_in
 from tonearm._sources.tfrecord import TFRecordShard
@@ -131,6 +132,8 @@ class _Extractor:
         self._targets = {t: {} if images_only else _targets_of(s) for t, s in splits.items()}
         kinds = {type(target) for own in self._targets.values() for target in own.values()}
         self._names = UniqueNames(distinct_stems=bool(kinds & {Mask, Paired, Text}))
+        # A caption is copied as it is. Other targets are read with the decoded image.
+        self._decodes = bool(kinds - {Text})
         self._homes = {t: self._names.claim(_TOP, t) if len(splits) > 1 else _TOP for t in splits}
         self._class_folders = {title: self._claim_class_folders(title) for title in splits}
         names = dict.fromkeys(name for own in self._targets.values() for name in own)
@@ -179,8 +182,11 @@ class _Extractor:
     def write_split(self, title: str) -> int:
         """Returns the number of images."""
         split, labels, home = self._splits[title], self._labels[title], self._homes[title]
-        reader = SampleReader(split.without_label(), list(self._targets[title]), runs=True)
-        encode, written = partial(self._encode, title, reader), 0
+        targets = {n: one for n, one in self._targets[title].items() if not isinstance(one, Text)}
+        reader = SampleReader(split.without_label(), list(targets), runs=True)
+        # The reader makes those again, and a folder's masks are costly to draw.
+        unneeded = {getattr(one, "masks", None) or "" for one in targets.values()}
+        encode, written = partial(self._encode, title, reader, unneeded), 0
         for record, encoded in for_each_record("Extracting", split.source, encode):
             if isinstance(encoded, RecordError):
                 self._skip(split, record, encoded, home)
@@ -203,9 +209,11 @@ class _Extractor:
             self._order.append((title, path))
         return written
 
-    def _encode(self, title: str, reader: SampleReader, record: int) -> _Encoded:
+    def _encode(
+        self, title: str, reader: SampleReader, unneeded: set[str], record: int
+    ) -> _Encoded:
         split = self._splits[title]
-        example = split.source.example(record, lazy=False)
+        example = split.source.example(record, without=unneeded)
         try:
             content = _image_file(split.image, example)
         except Failure as failure:
@@ -213,11 +221,11 @@ class _Extractor:
         stem, suffix = _file_name(stored_filename(example) or "", content)
         values: list[Any] | RecordError
         try:
-            sample = reader.read(record) if any(self._targets.values()) else {}
+            sample = reader.read(record) if self._decodes else {}
             values = [writer.encode(title, Record(example, sample)) for writer in self._writers]
         except RecordError as error:
             values = error.with_traceback(None)
-        if any(self._targets.values()) and not split.image.upright:
+        if self._decodes and not split.image.upright:
             self._may_turn |= bool((form := form_of(content)) and form.orientation != 1)
         return _Encoded(stem or f"{record:08d}", suffix, content, values)
 
@@ -275,8 +283,12 @@ class _Extractor:
 
 
 def _labels_of(split: Split) -> Numbers:
+    """A record that is known to be damaged is reported when its image is read."""
     split.require_label()
-    return split.read_labels()
+    labels = np.full(len(split), MISSING)
+    intact = np.setdiff1d(np.arange(len(split)), list(split.source.damage))
+    labels[intact] = split.subset(intact).read_labels()
+    return labels
 
 
 def _targets_of(split: Split) -> Mapping[str, Target]:

@@ -21,7 +21,7 @@ from tonearm._errors import UsageError, option
 from tonearm._extras import missing_extra
 from tonearm._files import csv_cell
 from tonearm._image_formats import SUFFIXES, format_of
-from tonearm._records.features import OBJECT_PREFIX, Example, Values, key_bytes
+from tonearm._records.features import OBJECT_PREFIX, Example, Values
 from tonearm._schema.class_map import ClassMap
 from tonearm._sources.labels.coco import FILLED_IN, FLAGS
 from tonearm._sources.labels.masks import encode_mask
@@ -119,8 +119,12 @@ class _TargetWriter(Writer):
 
 
 class CaptionWriter(_TargetWriter):
-    def add(self, title: str, image: Path, encoded: str) -> None:
-        self._folder.write(image.with_suffix(".txt"), key_bytes(encoded))
+    def _encode(self, title: str, record: Record) -> bytes | None:
+        texts = record.example.get(self._targets[title].key)
+        return b"\n".join(texts) if isinstance(texts, list) and texts else None
+
+    def add(self, title: str, image: Path, encoded: bytes) -> None:
+        self._folder.write(image.with_suffix(".txt"), encoded)
 
 
 class PairWriter(_TargetWriter):

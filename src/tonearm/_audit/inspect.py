@@ -142,7 +142,7 @@ def _summary(opened: Opened, stats: bool, has_splits: bool) -> SplitSummary:
     with source.prefetched(chosen):
         _describe_features(source, chosen, summary, are_examples=True)
         _describe_images(split, chosen, summary)
-    summary.notes += map(str, filter(None, [opened.label_error]))
+    summary.notes += map(str, filter(None, [opened.loss, opened.label_error]))
     if split.label and split.labels.exist:
         summary.label = f"{split.label.key}: {split.label.describe()}"
         _count_labels(split, summary)
@@ -153,7 +153,7 @@ def _summary(opened: Opened, stats: bool, has_splits: bool) -> SplitSummary:
     readable = ReadableTargets(split.without_label())
     summary.notes += [f"{name!r} cannot be read. {why}" for name, why in readable.problems.items()]
     summary.targets = summarise_targets(source, readable, everything=stats)
-    is_damaged = source.damage or opened.container.omitted.bad
+    is_damaged = source.damage or opened.loss or opened.container.omitted.bad
     summary.python = (request.given(on_error="skip") if is_damaged else request).as_python(
         "Dataset"
     )
@@ -170,7 +170,7 @@ def _describe_features(
             if payload is not None and other_payload(payload):
                 features: dict[str, Any] = {"payload": [payload]}
             else:
-                features = dict(source.example(record, lazy=False))
+                features = dict(source.example(record, without=source.lazy_keys))
                 sequences = _native.parse_feature_lists(payload) if payload else {}
                 for key, steps in sequences.items():
                     features[f"{key} (a sequence; first step)"] = steps[0] if steps else []
@@ -266,7 +266,8 @@ def _lines(name: str, summary: SplitSummary, whole: Inspection) -> Iterator[str]
     place = f"{counted(summary.shards, 'shard')}," if summary.shards else f"{whole.kind}, about"
     yield f"{name}: {counted(summary.records, 'record')} in {place} {decimal(summary.bytes)}"
     rows = {
-        "damaged": summary.damaged and f"{summary.damaged:,} records. `tonearm verify` lists them.",
+        "damaged": summary.damaged
+        and f"{counted(summary.damaged, 'record')}. See `tonearm verify`.",
         "image": summary.image,
         "pixels": summary.pixels,
         "label": summary.label,

@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -91,6 +91,8 @@ class Opened:
     refusal: TonearmError | None = None
     # Why its labels, or else their names, cannot be read.
     label_error: TonearmError | None = None
+    # What no record shows, such as a missing shard or the lost end of an archive.
+    loss: TonearmError | None = None
 
     @property
     def name(self) -> str:
@@ -118,6 +120,7 @@ class Opener:
         """Unless it is `thorough`, it makes no long pass over the records to find the classes."""
         self._thorough = thorough
         self._containers: dict[str, Container] = {}
+        self._loss: TonearmError | None = None
         self._request = request.given(on_error=OnError.SKIP_QUIETLY)
         # A wrong argument is an error here, and not a reason why the records are no images.
         _ = request.options
@@ -138,8 +141,20 @@ class Opener:
     def _container(self, request: Request) -> Container:
         identity = repr([request.arguments.get(name) for name in (*_OF_CONTAINER, "classes")])
         if identity not in self._containers:
-            self._containers[identity] = request.container()
+            try:
+                self._containers[identity] = request.without("on_error").container()
+            except UsageError:
+                raise
+            except TonearmError as error:
+                self._containers[identity], self._loss = request.container(), error
         return self._containers[identity]
+
+    def _loss_in(self, split: Split) -> TonearmError | None:
+        try:
+            split.container.open(split.key, OnError.RAISE)
+        except TonearmError as error:
+            return self._loss if isinstance(error, RecordError) else error
+        return self._loss
 
     def _open(self, name: str | None) -> Opened:
         """In three steps. What a step took is forgotten if it leads nowhere."""
@@ -190,10 +205,10 @@ class Opener:
             split.require_label()
         except TonearmError:
             split = split.without_label()
-        shown = request.without("on_error")
-        return Opened(
-            split.key, split.container, split.source, shown, questions, split, None, label_error
+        opened = Opened(
+            split.key, split.container, split.source, request.without("on_error"), questions
         )
+        return replace(opened, split=split, label_error=label_error, loss=self._loss_in(split))
 
     def _refused(self, name: str | None, error: TonearmError) -> Opened:
         request = _with_suggestions(self._request, self._questions)
@@ -206,7 +221,8 @@ class Opener:
             if isinstance(deeper, UsageError) or (is_alone and not isinstance(deeper, RecordError)):
                 raise deeper from None
             source = Source([])
-        return Opened(key, container, source, request.without("on_error"), [], refusal=error)
+        request = request.without("on_error")
+        return Opened(key, container, source, request, [], refusal=error, loss=self._loss)
 
 
 def _with_suggestions(request: Request, questions: Sequence[SchemaError]) -> Request:

@@ -98,7 +98,11 @@ def preview(request: Request, sheet: Sheet) -> Preview:
     rows = _in_rows(list(drawn.values()), 8 if sheet.recipe and not drawer.is_detailed else 6)
     readings = {} if sheet.records or sheet.recipe else _readings(request, opened, drawer.side)
     _save(sheet.out, [*rows, *readings.values()], drawer.side)
-    notes = [*opened.notes, *map(str, filter(None, [opened.label_error])), *drawer.notes]
+    notes = [
+        *opened.notes,
+        *map(str, filter(None, [opened.loss, opened.label_error])),
+        *drawer.notes,
+    ]
     notes = list(dict.fromkeys(notes))
     return Preview(str(sheet.out), list(drawn), list(readings), list(drawer.targets), notes)
 

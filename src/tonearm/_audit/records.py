@@ -24,6 +24,7 @@ from tonearm._image_formats import exact_pixels, form_of, format_of
 from tonearm._parallel import ordered_map, usable_cpus
 from tonearm._progress import progress_bar
 from tonearm._records.features import failure_of
+from tonearm._sources.columns import FileShard
 from tonearm._sources.source import Source
 from tonearm._sources.tfrecord import TFRecordShard
 
@@ -142,7 +143,7 @@ class Problem:
         kind = "schema" if failure.kind is FailureKind.SCHEMA else "unchecked"
         if record in source.damage:
             # Where each record is a file, opening has read nothing but its annotations.
-            kind = "damage" if source.shard_of(record)[0].file else "annotation"
+            kind = "annotation" if isinstance(source.shard_of(record)[0], FileShard) else "damage"
         elif isinstance(failure, BadRecord):
             kind = _KINDS.get(failure.kind, kind)
         return cls.at(source, record, kind, failure.problem)
@@ -190,7 +191,7 @@ def unreadable_records(source: Source) -> Iterator[Problem]:
     def read(record: int) -> None:
         # Its payload may be anything, and need not be an Example.
         try:
-            source.example(record, lazy=False)
+            source.example(record, without=source.lazy_keys)
         except RecordError as error:
             if failure_of(error).kind is not FailureKind.NOT_AN_EXAMPLE:
                 raise
@@ -214,7 +215,8 @@ def _failing_checksums(source: Source) -> list[int]:
 
 def image_file(split: Split, record: int) -> bytes | None:
     """None for raw pixels."""
-    return split.image.file_in(split.source.example(record, lazy=False))
+    unneeded = split.source.lazy_keys - {*split.image.keys, *split.image.described_by}
+    return split.image.file_in(split.source.example(record, without=unneeded))
 
 
 def alpha_of(file: bytes | None) -> npt.NDArray[Any] | None:

@@ -83,6 +83,7 @@ def repair(request: Request, out: Path) -> Repair:
         for opened in splits
         if opened.refusal and len(opened.source)
     ]
+    notes += [str(opened.loss) for opened in splits if opened.loss]
     unchecked = [problem for problem in listed if not problem.is_damage]
     return Repair(str(out), kept, lost, unchecked, list(dict.fromkeys(notes)))
 

@@ -82,8 +82,10 @@ def verify(request: Request, checksums_only: bool = False) -> Verification:
         else:
             problems = list(unreadable_records(opened.source))
             problems += _not_decoded(opened, problems, checksums_only)
-        problems = [*_lost_shards(opened), *sorted(problems, key=lambda one: one.index or 0)]
+        problems.sort(key=lambda one: one.index or 0)
         result.problems += [replace(problem, split=opened.key) for problem in problems]
+    for loss in dict.fromkeys(str(opened.loss) for opened in splits if opened.loss):
+        result.problems.append(Problem.of_file(container.name, "damage", " ".join(loss.split())))
     result.problems += _omissions(container)
     if others := container.omitted.other_files:
         result.notes.append(
@@ -118,17 +120,6 @@ def _not_decoded(opened: Opened, found: list[Problem], checksums_only: bool) -> 
             f"pass {option('checksums_only', True)}"
         )
         yield Problem.of_file(opened.container.name, "unchecked", problem)
-
-
-def _lost_shards(opened: Opened) -> Iterator[Problem]:
-    """A shard that is missing, or was cut between two records, shows in no record."""
-    try:
-        if len(opened.source):
-            opened.container.open(opened.key, OnError.RAISE)
-    except RecordError:
-        pass
-    except TonearmError as error:
-        yield Problem.of_file(opened.container.name, "damage", str(error))
 
 
 def _omissions(container: Container) -> Iterator[Problem]:

@@ -170,11 +170,12 @@ class Source:
 
     # Reading whole records.
 
-    def example(self, record: int, advice: str | None = None, *, lazy: bool = True) -> Example:
-        """Its features, with those that are costly to make if `lazy`. Raises a RecordError."""
+    def example(
+        self, record: int, advice: str | None = None, *, without: Iterable[str] = ()
+    ) -> Example:
+        """Its features. Those in `without` need not be made. A bad record raises a RecordError."""
         fetched = self.fetched(np.array([record]))
-        omitted = () if lazy else self.lazy_keys
-        return self._example(record, fetched[0][0] if fetched else None, omitted, advice)
+        return self._example(record, fetched[0][0] if fetched else None, without, advice)
 
     def examples(
         self, records: Sequence[int], also: Collection[str] = ()
