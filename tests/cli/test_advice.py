@@ -4,6 +4,7 @@ import inspect
 import itertools
 import re
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,11 +13,12 @@ import typer
 
 import tonearm
 from support.advice import follow_in_python, follow_with_flags, offered_command, offered_flags
+from support.annotated import coco_of, write, write_images, write_labels
 from support.cli import as_json, run_command, shell_words
 from support.images import banded, encode, textured
 from support.packing import class_folders, make_images
 from support.records import damage_record, image_row, small_rows, write_records
-from support.scenes import detection_row, scene
+from support.scenes import detection_row, png, scene
 from tonearm._cli import app
 from tonearm._cli.options import DataFlags, reading_data
 from tonearm._errors import option, options, spelling
@@ -123,11 +125,17 @@ def test_every_command_that_opens_data_has_a_flag_for_each_argument_of_dataset()
         assert missing <= (about_labels if name == "predict" else set()), name
 
 
-def test_no_message_names_a_flag_that_does_not_exist():
-    known = set().union(*flags_by_command().values(), ["--version", "--help", "--head"])
+def test_flags_are_written_out_only_where_python_never_shows_them_and_they_exist():
+    known = set().union(*flags_by_command().values(), ["--version", "--help"])
+    of_other_programs = {"--head", "--sort", "--symlinks"}
     for path in Path(tonearm.__file__).parent.rglob("*.py"):
-        named = re.findall(r"(?<![\w-])--[a-z][a-z-]*[a-z](?![\w-])", path.read_text())
-        assert set(named) <= known, path
+        text = path.read_text()
+        if not {"_cli", "_audit", "_errors.py"} & {*path.parts}:
+            # A whole command may be quoted anywhere.
+            text, allowed = re.sub(r"`[^`]*`", "", text), of_other_programs
+        else:
+            allowed = known
+        assert set(re.findall(r"(?<![\w-])--[a-z][a-z-]*[a-z](?![\w-])", text)) <= allowed, path
 
 
 # Each of these writes data that is refused, and returns it with any arguments.
@@ -314,6 +322,75 @@ def pair_shape(folder):
     return {"targets": {"low": Paired("low")}}
 
 
+def with_table(folder, text, **more):
+    make_images(folder, *(f"{n}.jpg" for n in range(6)))
+    return {"labels": [write(folder.parent / "labels.csv", text)], **more}
+
+
+def rows_of(header, *cells):
+    return "\n".join([header, *(f"{n}.jpg,{cells[n % len(cells)]}" for n in range(6))])
+
+
+@refused("may label them", command="extract")
+def table_beside_images(folder):
+    with_table(folder, "")
+    write(folder / "labels.csv", rows_of("file,label", "cat", "dog"))
+    return {}
+
+
+@refused("may label them", command="extract")
+def coco_beside_images(folder):
+    write_labels("coco", write_images(folder))
+    return {}
+
+
+@refused("may label them")
+def masks_beside_images(folder):
+    for name in "abc":
+        make_images(folder, f"images/{name}.jpg")
+        write(folder / "masks" / f"{name}.png", png(np.eye(12, 16, dtype=np.uint8)))
+    return {}
+
+
+@refused("any of these columns")
+def two_label_columns(folder):
+    return with_table(folder, rows_of("file,colour,animal", "red,cat", "blue,dog", "red,dog"))
+
+
+@refused("several labels")
+def tags_in_a_table(folder):
+    return with_table(folder, rows_of("file,label", "cat", "dog", "cat;dog"))
+
+
+@refused("whole number")
+def fractions_in_a_table(folder):
+    return with_table(folder, rows_of("file,label", "1", "2.5", "3"))
+
+
+@refused("one-hot")
+def two_marks_in_a_row(folder):
+    return with_table(folder, rows_of("file,cat,dog", "1,0", "0,1", "1,0", "0,1", "0,1", "1,1"))
+
+
+@refused("caption")
+def sentences_in_a_table(folder):
+    return with_table(folder, rows_of("file,label", *(f"a photo of {n} cats" for n in range(6))))
+
+
+@refused("splits or classes")
+def splits_or_classes(folder):
+    make_images(folder, "train/a/1.jpg", "train/b/2.jpg", "extra/3.jpg")
+    return {}
+
+
+@refused("bbox")
+def bad_coco_box(folder):
+    coco = coco_of()
+    coco["annotations"][0]["bbox"] = [1, 2]
+    write_images(folder)
+    return {"labels": [write(folder.parent / "objects.json", coco)]}
+
+
 def load(source, **arguments):
     data = tonearm.Dataset(source, **arguments)
     assert len(data.classes or ()) <= data.num_classes
@@ -321,18 +398,53 @@ def load(source, **arguments):
     return list(tonearm.Loader(data, 1, "resize(16) | unit", fields=fields))
 
 
-@pytest.mark.filterwarnings("ignore:Skipped")
+@pytest.mark.filterwarnings("ignore::tonearm.TonearmWarning")
 @pytest.mark.parametrize("name", REFUSALS)
 def test_the_arguments_that_an_error_offers_work(tmp_path, name):
     make, words, _ = REFUSALS[name]
-    assert follow_in_python(lambda **more: load(tmp_path, **more), make(tmp_path), words)
+    assert follow_in_python(partial(load, tmp_path / "data"), make(tmp_path / "data"), words)
+
+
+def flags_of(arguments):
+    with spelling(flags=True):
+        return shell_words(line) if (line := options(**arguments)) else []
+
+
+@pytest.mark.filterwarnings("ignore::tonearm.TonearmWarning")
+@pytest.mark.parametrize("name", REFUSALS)
+def test_what_pack_offers_works(tmp_path, name):
+    data, outputs = tmp_path / "data", (tmp_path / str(n) for n in itertools.count())
+    given = REFUSALS[name][0](data)
+    result = follow_in_python(lambda **more: tonearm.pack(data, next(outputs), **more), given, None)
+    assert sum(result.splits.values())
+    follow_with_flags(lambda flags: ("pack", data, next(outputs), *flags), flags_of(given), None)
+
+
+def test_pack_offers_to_replace_or_extend_a_set(tmp_path):
+    tonearm.pack(class_folders(tmp_path / "old", 1, "ab"), tmp_path / "set")
+    new = class_folders(tmp_path / "new", 1, "cd")
+    follow_in_python(partial(tonearm.pack, new, tmp_path / "set"), {}, "Choose another folder")
+    follow_with_flags(lambda flags: ("pack", new, tmp_path / "set", *flags), [], "another folder")
+
+
+@pytest.mark.filterwarnings("ignore::tonearm.TonearmWarning")
+@pytest.mark.parametrize("name", REFUSALS)
+def test_what_train_offers_works(tmp_path, name):
+    pytest.importorskip("timm", reason="needs the train extra")
+    data, runs = tmp_path / "data", (tmp_path / str(n) for n in itertools.count())
+    given, own = REFUSALS[name][0](data), {"epochs": 1, "size": 8}
+    given.pop("targets", None)
+    follow_with_flags(
+        lambda flags: ("train", data, "--model=softmax", "--out", next(runs), *flags),
+        flags_of(given | own),
+        None,
+    )
 
 
 @pytest.mark.parametrize("name", [name for name, case in REFUSALS.items() if case[2]])
 def test_the_flags_that_an_error_offers_work(tmp_path, name):
     (make, words, command), data, outputs = REFUSALS[name], tmp_path / "data", itertools.count()
-    with spelling(flags=True):
-        given = shell_words(line) if (line := options(**make(data))) else []
+    given = flags_of(make(data))
 
     def arguments(flags):
         own = ["--seconds=0", "--recipe=resize(16) | unit"]
@@ -344,8 +456,7 @@ def test_the_flags_that_an_error_offers_work(tmp_path, name):
 
 @pytest.mark.parametrize("name", REFUSALS)
 def test_the_tools_need_no_arguments_and_inspects_line_runs(tmp_path, name):
-    with spelling(flags=True):
-        given = shell_words(line) if (line := options(**REFUSALS[name][0](tmp_path / "a"))) else []
+    given = flags_of(REFUSALS[name][0](tmp_path / "a"))
     run_command("preview", tmp_path / "a", *given, "--out", tmp_path / "a.png", "--count=2")
     assert as_json("verify", tmp_path / "a", *given, status=None)["decoded"]
     summary, *_ = as_json("inspect", tmp_path / "a", *given)["details"].values()

@@ -71,6 +71,6 @@ def test_pack_prints_a_summary_or_json(tmp_path):
 def test_a_newcomers_first_steps(tmp_path):
     src = class_folders(tmp_path / "src")
     (src / "lost class").mkdir()
-    assert "18 records in a folder of images" in run_command("inspect", src).stdout
+    assert "18 records in class folders" in run_command("inspect", src).stdout
     assert "lost class/" in run_command("pack", src, tmp_path / "a", "--val-fraction=0.5").stdout
     assert "images a second" in run_command("bench", tmp_path / "a", "--seconds=0").stdout

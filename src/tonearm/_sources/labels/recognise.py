@@ -320,4 +320,5 @@ def _is_all_masks(files: Sequence[Sidecar], named: Sequence[Sidecar], source: Tr
     own = {one.file.address for one in files}
     outside = [name for name in source.images if source.address(name) not in own]
     matched = Images(source, outside).namesakes(files) if outside else []
-    return 2 * sum(map(bool, matched)) > len(files) and len(named) in (0, len(files))
+    count = sum(map(bool, matched))
+    return count == len(files) or (2 * count > len(files) and len(named) in (0, len(files)))
