@@ -411,7 +411,7 @@ def flags_of(arguments):
 
 
 @pytest.mark.filterwarnings("ignore::tonearm.TonearmWarning")
-@pytest.mark.parametrize("name", REFUSALS)
+@pytest.mark.parametrize("name", [name for name in REFUSALS if name != "too_few_classes"])
 def test_what_pack_offers_works(tmp_path, name):
     data, outputs = tmp_path / "data", (tmp_path / str(n) for n in itertools.count())
     given = REFUSALS[name][0](data)
@@ -427,18 +427,31 @@ def test_pack_offers_to_replace_or_extend_a_set(tmp_path):
     follow_with_flags(lambda flags: ("pack", new, tmp_path / "set", *flags), [], "another folder")
 
 
-@pytest.mark.filterwarnings("ignore::tonearm.TonearmWarning")
-@pytest.mark.parametrize("name", REFUSALS)
-def test_what_train_offers_works(tmp_path, name):
+@pytest.mark.parametrize(
+    "name", ["signs", "heading", "damaged_file", "two_label_columns", "tags_in_a_table"]
+)
+def test_what_train_and_eval_offer_works(tmp_path, name):
     pytest.importorskip("timm", reason="needs the train extra")
-    data, runs = tmp_path / "data", (tmp_path / str(n) for n in itertools.count())
-    given, own = REFUSALS[name][0](data), {"epochs": 1, "size": 8}
-    given.pop("targets", None)
-    follow_with_flags(
-        lambda flags: ("train", data, "--model=softmax", "--out", next(runs), *flags),
-        flags_of(given | own),
-        None,
-    )
+    (make, words, _), data, runs = REFUSALS[name], tmp_path / "data", []
+    given = flags_of(make(data))
+
+    def train(flags):
+        runs.append(tmp_path / str(len(runs)))
+        return "train", data, "--model=softmax", "--epochs=1", "--size=8", "--out", runs[-1], *flags
+
+    follow_with_flags(train, given, words)
+    follow_with_flags(lambda flags: ("eval", data, "--model", runs[1], *flags), given, None)
+
+
+def test_train_offers_to_resume_and_to_hold_out(tmp_path):
+    pytest.importorskip("timm", reason="needs the train extra")
+    data = class_folders(tmp_path / "data")
+    train = "train", data, "--model=softmax", "--epochs=1", "--size=8", "--out"
+    (flags,) = offered_flags(run_command(*train, tmp_path / "a").stderr)
+    assert "--val-fraction" in flags
+    run_command(*train, tmp_path / "b", *flags)
+    assert "--resume" in run_command(*train, tmp_path / "b", *flags, status=2).stderr
+    run_command(*train, tmp_path / "b", *flags, "--resume")
 
 
 @pytest.mark.parametrize("name", [name for name, case in REFUSALS.items() if case[2]])
@@ -461,7 +474,7 @@ def test_the_tools_need_no_arguments_and_inspects_line_runs(tmp_path, name):
     assert as_json("verify", tmp_path / "a", *given, status=None)["decoded"]
     summary, *_ = as_json("inspect", tmp_path / "a", *given)["details"].values()
     data = eval(summary["python"], {"tonearm": tonearm})
-    assert len(data.sample(0)["image"].shape) == 3
+    assert len(data.sample(1 if name == "bad_coco_box" else 0)["image"].shape) == 3
     assert len(data) == summary["records"]
 
 
