@@ -190,6 +190,12 @@ class Matcher:
     def namesakes(self, name: str, split: str, *, in_any_folder: bool = False) -> Matches:
         """For an annotation file. labels/val/1.txt is never of images/train/1.jpg."""
         own = _Name.parse(name.rpartition(".")[0] or name)
+        # a.jpg.txt is of a.jpg, unless an image is called a.jpg.jpg.
+        whole = _Name(own.folders, f"{own.stem}.{own.suffix}", "")
+        found = self._namesakes(whole, split, in_any_folder) if own.suffix else ()
+        return found or self._namesakes(own, split, in_any_folder)
+
+    def _namesakes(self, own: _Name, split: str, in_any_folder: bool) -> Matches:
         scores: dict[int, tuple[object, ...]] = {}
         near = self._by_key.get(own.key, {}) if in_any_folder else self._near(own)
         for position, image in near.items():
