@@ -210,3 +210,22 @@ def test_a_preview_shows_jitter_through_normalising(photo_folder, tmp_path):
     jittered, normalised, plain = sheets
     np.testing.assert_array_equal(normalised, jittered)
     assert normalised.mean() < plain.mean() - 10
+
+
+def test_names_stay_text_in_what_every_command_prints(tmp_path):
+    name = "\x1b[2J[bold]"
+    photos = make_images(tmp_path / name, f"{name}/{name}.jpg", f"{name}/a.jpg", "dog/b.jpg")
+    (photos / name / f"{name}.jpg").write_bytes(b"\xff\xd8\xff")
+    (photos / "dog" / f"{name}.jpg").write_bytes((photos / name / "a.jpg").read_bytes())
+    (photos / f"{name}.pdf").touch()
+    for command, *more in (
+        ["inspect"],
+        ["verify"],
+        ["preview", "--out", tmp_path / f"{name}.png"],
+        ["repair", tmp_path / "repaired"],
+        ["extract", tmp_path / f"{name} again"],
+        ["bench", "--seconds=0", "--skip-bad"],
+    ):
+        done = run_command(command, photos, *more, status=None)
+        assert "\x1b" not in done.stdout + done.stderr
+        assert r"\x1b[2J[bold]" in done.stdout + done.stderr
