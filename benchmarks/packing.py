@@ -23,7 +23,7 @@ from workloads import (
 )
 
 import tonearm
-from tonearm._audit.timing import time_loader
+from tonearm._audit.bench import time_loader
 
 ROUNDS = 5
 

@@ -13,7 +13,7 @@ from tonearm._cli import app
 from tonearm._recipes.plan import Plan
 
 # Their Python goes into the source.
-FOR_CONTRIBUTORS = ("docs/architecture.md", "docs/adding-an-op.md")
+FOR_CONTRIBUTORS = ("docs/architecture.md",)
 PAGES = [
     page
     for page in ["README.md", *(f"docs/{path.name}" for path in sorted(ROOT.glob("docs/*.md")))]

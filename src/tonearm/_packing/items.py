@@ -43,6 +43,7 @@ from tonearm._records.features import (
 from tonearm._schema.class_map import UNMATCHED, ClassMap, renumber
 from tonearm._schema.image import BYTE_RANGE
 from tonearm._schema.numbers import keys_in
+from tonearm._sources.columns import FileShard
 from tonearm.targets import MultiLabel, Objects, Target
 
 _NUMBER_KEYS = ("label", LABEL_KEY)
@@ -105,6 +106,9 @@ class _Part:
         self.replaced = {*image.keys, *(image.described_by if image.raw or is_declared else ())}
         if image.key == IMAGE_KEY or IMAGE_KEY not in split.features:
             self.replaced.add(image.format_key)
+        # It is only the name of a file, which the raw layouts do not have.
+        if all(isinstance(shard, FileShard) for shard in split.source.shards):
+            self.replaced.add(FILENAME_KEY)
         is_kept = whole.label and whole.labels.given is None and split.labels.given is None
         # Under any other key the label may mean more, as the class of a record's one object does.
         if label and is_kept and label.key in _NUMBER_KEYS:

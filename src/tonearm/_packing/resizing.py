@@ -13,6 +13,7 @@ from PIL import Image
 
 from tonearm._image_formats import format_of
 from tonearm._records.features import Example, Values
+from tonearm._sources.labels.masks import encode_mask
 
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _MASK = re.compile(
@@ -149,6 +150,8 @@ def _resized_file(data: bytes, format: str, words: list[str], resize: Shrinking)
                 or words[-1] in ("label", "labels")
                 or (format != "JPEG" and image.getcolors(_MAX_MASK_COLOURS) is not None)
             )
+            if is_mask and format == "PNG" and image.mode in ("L", "I;16"):
+                return encode_mask(Shrinking(image.size[::-1], size).nearest(np.asarray(image)))
             method = Image.Resampling.NEAREST if is_mask else Image.Resampling.LANCZOS
             image.resize(size[::-1], method).save(
                 out, format, optimize=False, **_SAVE_OPTIONS.get(format, {})

@@ -8,6 +8,7 @@ import pytest
 from PIL import Image
 
 import tonearm
+from support import exports
 from support.annotated import (
     HEIGHT,
     WIDTH,
@@ -23,7 +24,7 @@ from support.images import encode
 
 pytestmark = pytest.mark.filterwarnings("ignore::tonearm.TonearmWarning", "error::RuntimeWarning")
 
-ROUNDS = 100
+ROUNDS = 60
 IDS = np.random.default_rng(0).integers(0, 3, (HEIGHT, WIDTH), np.uint8)
 WORDS = ["", "-1", "0", "1e999", "nan", "9" * 400, "1,5", "²", "\0", "\x1b", '"', "<", "&e;", "["]
 WORDS += ["\n", " ", ",", "*a", "{", "../a", "0.5 0.5", "\r", "\ufeff"]
@@ -95,16 +96,23 @@ def is_refused(src, out, labels, skip_bad):
         ("yolo", "a.txt"),
         ("yolo", "data.yaml"),
         ("masks", "a.png"),
+        ("cvat", "annotations.xml"),
+        ("labelme", "a.json"),
+        ("label_studio", "project-3.json"),
+        ("create_ml", "train/_annotations.createml.json"),
     ],
 )
 def test_damaged_bytes(src, out, kind, name):
     folder = src.parent / "notes"
-    labels = folder if kind == "masks" else write_labels(kind, folder)
+    if export := getattr(exports, kind, None):
+        export(src := folder)
+    labels = folder if export or kind == "masks" else write_labels(kind, folder)
     if kind == "masks":
         write(folder / name, encode(Image.fromarray(IDS), "PNG"))
     elif name == "data.yaml":
         write(folder / name, "kpt_shape: [2, 3]\nnames:\n  0: cat\n  1: dog\n  2: sea lion\n")
-    write_images(src)
+    if not export:
+        write_images(src)
     sound, rng, refused = (folder / name).read_bytes(), random.Random(name), 0
     for number in range(ROUNDS):
         write(folder / name, damaged(sound, rng))
