@@ -12,6 +12,7 @@ from support.annotated import SCENES, coco_of, write, write_images
 from support.cli import as_json, run_command
 from support.containers import CLASSES, WRITERS, some_photos, write_container
 from support.packing import make_images, snapshot
+from support.web import Server
 
 KINDS = [kind for kind in WRITERS if kind != "object"]
 TRAIN, TEST = some_photos(6), some_photos(3, first=6)
@@ -148,3 +149,19 @@ def test_the_lost_end_of_an_archive_is_a_problem(tmp_path):
     summary = as_json("inspect", tar)["details"]["train"]
     with pytest.warns(tonearm.TonearmWarning, match="cut short"):
         assert len(eval(summary["python"])) == summary["records"]
+
+
+@pytest.mark.parametrize("kind", ["tfrecord", "zip", "webdataset", "parquet"])
+def test_a_url_gives_what_its_files_give(kind, tmp_path):
+    pytest.importorskip("aiohttp")
+    train = [*TRAIN[:5], TRAIN[5]._replace(file=TRAIN[5].file[:-900])]
+    local = write_container(kind, tmp_path / "data", {"train": train})
+    with Server(tmp_path) as server:
+        url = f"{server.url}/{local.relative_to(tmp_path)}"
+        assert [one["index"] for one in as_json("verify", url, status=1)["problems"]] == [5]
+        assert as_json("inspect", url)["details"]["train"]["histogram"] == dict.fromkeys("012", 2)
+        assert as_json("preview", url, "--out", tmp_path / "a.png")["records"] == [0, 1, 2, 3, 4]
+        for command in ("extract", "repair") if kind == "tfrecord" else ("extract",):
+            run_command(command, url, tmp_path / command / "remote")
+            run_command(command, local, tmp_path / command / "local")
+            assert snapshot(tmp_path / command / "remote") == snapshot(tmp_path / command / "local")
