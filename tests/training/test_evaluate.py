@@ -230,7 +230,7 @@ def test_the_report_is_one_page_in_which_names_stay_text(tmp_path, out, classes)
     names = [f"<script>{n}</script>" for n in range(classes)]
     rows = (image_row(textured(8, 8, seed=n), n % classes) for n in range(180))
     data = tonearm.Dataset(write_records(tmp_path / "a", rows), classes=names)
-    tonearm.train(data.subset(range(108)), "softmax", out, epochs=1)
+    tonearm.train(data.subset(range(108)), "softmax", out, epochs=2)
     result = tonearm.evaluate(data.subset(range(108, 180)), out, report=tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text()
     assert "<script" not in page

@@ -268,7 +268,7 @@ def match_columns(
             f"{where} lacks.",
             f"Check {option('target')}.",
         )
-    return ColumnMatching(numbers, ours.count, f"{key!r}, matched by name")
+    return ColumnMatching(numbers, ours.count, f"{listing(keys_of(key), 5)}, matched by name")
 
 
 def _by_position(data: TargetSplit, width: int) -> ColumnMatching:
@@ -282,4 +282,4 @@ def _by_position(data: TargetSplit, width: int) -> ColumnMatching:
             f"Check {option('target')}.",
         )
     numbers = {column: column for column in range(min(count, width))}
-    return ColumnMatching(numbers, width, f"{target.key!r}, matched by position")
+    return ColumnMatching(numbers, width, f"{listing(keys_of(target.key), 5)}, matched by position")

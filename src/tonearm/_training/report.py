@@ -72,7 +72,7 @@ def write_report(
         "as_metric": lambda value, metric: formatted(metric, value),
     }
     run, curves = scorer.run, None
-    if run and run.history:
+    if run and len(run.history) > 1:
         metric = run.settings.metric
         # The loss has a panel already.
         curves = learning_curves(
@@ -193,7 +193,8 @@ def _images(scores: Scores, data: Split, entries: Numbers) -> list[dict[str, Any
     levels, found = Levels.of(data), []
     for images, indices, *stored in EpochRunner(spec) if len(entries) else ():
         fitted(levels.shown(images[0]), _IMAGE_SIDE).save(jpeg := io.BytesIO(), "JPEG", quality=85)
-        where = printable(names.of(indices, stored)[0])
+        # A report is passed around, and the folders above the data are nobody else's business.
+        where = printable("/".join(names.of(indices, stored)[0].split("/")[-2:]))
         found.append({"image": jpeg.getvalue(), "index": int(indices[0]), "where": where})
     return found
 
@@ -263,6 +264,7 @@ def predicted_against_true(truth: Floats, predictions: Floats) -> bytes:
     axes.scatter(truth[shown], predictions[shown], 14, _BLUE, linewidths=0, alpha=opacity)
     ends = (min(truth.min(), predictions.min()), max(truth.max(), predictions.max()))
     axes.plot(ends, ends, ":", color=_RED)
+    axes.locator_params(nbins=5)
     _label(axes, xlabel="true", ylabel="predicted")
     return _png(figure)
 
