@@ -12,4 +12,5 @@ records, checkpoint = sys.argv[1:]
 # The labels are matched to the 1,000 or 1,001 outputs by synset, or else by their range.
 result = tonearm.evaluate(records, checkpoint)
 print(result.label_matching)
-print(f"{result.count:,} photos; top-5: {result.top5:.3f}, top-1 accuracy: {result.top1:.3f}")
+top5 = result.metrics["top5"]
+print(f"{result.count:,} photos; top-5: {top5:.3f}, top-1 accuracy: {result.top1:.3f}")

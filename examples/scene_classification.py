@@ -16,4 +16,4 @@ tonearm.train(records, "softmax", run, recipe="scene | flatten", optimizer="sgd"
 
 # The run's folder holds the weights and the recipe, so nothing else is needed to reload it.
 result = tonearm.evaluate(records, run, weights="last")
-print(f"top-3 accuracy: {result.top3:.3f}")
+print(f"top-3 accuracy: {result.metrics['top3']:.3f}")

@@ -51,13 +51,13 @@ def test_damage_is_reported_or_changes_nothing(tmp_path, form):
     rng, messages = random.Random(0), []
     for _ in range(ROUNDS):
         path = rng.choice(sorted(tmp_path.iterdir()))
-        sound = path.read_bytes()
-        path.write_bytes(mutated(sound, rng))
+        intact = path.read_bytes()
+        path.write_bytes(mutated(intact, rng))
         try:
             assert_holds(tonearm.read_checkpoint(source), expected)
         except tonearm.TonearmError as error:
             messages.append(str(error))
-        path.write_bytes(sound)
+        path.write_bytes(intact)
     assert len(messages) > ROUNDS / 5
     assert [message for message in messages if "damaged" not in message] == []
 
@@ -68,18 +68,18 @@ def test_damage_under_a_right_checksum_raises_only_tonearms_error(tmp_path, name
     """The parsers behind the checksums get no damaged input otherwise."""
     shutil.copytree(FIXTURES, tmp_path, dirs_exist_ok=True)
     path, rng = tmp_path / name, random.Random(0)
-    sound = {key: bytes(value) for key, value in SortedTable(local_file(path)).items()}
+    intact = {key: bytes(value) for key, value in SortedTable(local_file(path)).items()}
     refused = 0
     for _ in range(ROUNDS):
         if part == "entry":
-            key = rng.choice([b"", *sound])
-            path.write_bytes(table(sound | {key: mutated(sound[key], rng)}))
+            key = rng.choice([b"", *intact])
+            path.write_bytes(table(intact | {key: mutated(intact[key], rng)}))
         else:
 
             def damage(block):
                 return mutated(block, rng) if rng.random() < 0.2 else block
 
-            path.write_bytes(table(sound, snappy=part != "block", damage=damage))
+            path.write_bytes(table(intact, snappy=part != "block", damage=damage))
         refused += 1
         with suppress(tonearm.TonearmError):
             checkpoint = tonearm.read_checkpoint(path)
@@ -90,9 +90,9 @@ def test_damage_under_a_right_checksum_raises_only_tonearms_error(tmp_path, name
 
 def test_a_damaged_state_file_raises_only_tonearms_error(tmp_path):
     state = shutil.copytree(FIXTURES / "v2", tmp_path / "v2") / "checkpoint"
-    sound, rng, refused = state.read_bytes(), random.Random(0), 0
+    intact, rng, refused = state.read_bytes(), random.Random(0), 0
     for _ in range(ROUNDS):
-        state.write_bytes(mutated(sound, rng))
+        state.write_bytes(mutated(intact, rng))
         try:
             assert "by_rows" in tonearm.read_checkpoint(state.parent)
         except tonearm.TonearmError:

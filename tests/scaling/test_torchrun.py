@@ -42,15 +42,10 @@ def test_ranks_train_a_convnet_and_evaluate_it_as_one_process_does(data, tmp_pat
     assert trained.stderr.count("epoch 4/4") == 1
 
     alone = tonearm.evaluate(data, run, batch_size=8, predictions=tmp_path / "alone.csv")
-    assert alone.top1 == json.loads(trained.stdout)["best_top1"]
+    assert alone.top1 == json.loads(trained.stdout)["best_metrics"]["top1"]
     arguments = ["--model", run, "--batch-size=8", "--predictions", tmp_path / "ranks.csv"]
     shared = json.loads(torchrun(3, "-m", "tonearm", "eval", data, *arguments, "--json").stdout)
-    assert [shared[key] for key in ("count", "top1", "top3", "loss")] == [
-        35,
-        alone.top1,
-        alone.top3,
-        alone.loss,
-    ]
+    assert (shared["count"], shared["metrics"]) == (35, alone.metrics)
     assert (tmp_path / "ranks.csv").read_text() == (tmp_path / "alone.csv").read_text()
 
 

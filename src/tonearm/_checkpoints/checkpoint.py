@@ -106,7 +106,7 @@ def locate_checkpoint(path: Path) -> CheckpointFiles:
 
 
 def looks_like_checkpoint(path: Path) -> bool:
-    """Whether `path` is meant as a checkpoint, sound or not. This unpacks nothing."""
+    """Whether `path` is meant as a checkpoint, intact or not. This unpacks nothing."""
     if os.path.exists(f"{path}.index"):
         return True
     if path.is_dir():
@@ -167,9 +167,9 @@ def _in_folder(folder: Path) -> CheckpointFiles:
     latest = _latest(tree.open(_STATE))
     # A Saver may write an absolute path, which is out of date once the folder is copied or moved.
     found = _named(tree, posixpath.basename(latest))
-    stated = folder / latest
-    if (found is None or not posixpath.isabs(latest)) and os.path.isdir(stated.parent):
-        found = _named(_folder_tree(stated.parent), stated.name) or found
+    named = folder / latest
+    if (found is None or not posixpath.isabs(latest)) and os.path.isdir(named.parent):
+        found = _named(_folder_tree(named.parent), named.name) or found
     if found is None:
         raise _latest_is_missing(tree, latest)
     return found
@@ -296,7 +296,7 @@ class _OpenArchive:
             # tarfile takes a damaged header, or a cut, for the end.
             has_ended = self.pread(tar.offset, 0, tarfile.BLOCKSIZE) == bytes(tarfile.BLOCKSIZE)
         if len(members) <= _MAX_MEMBERS and not has_ended:
-            raise tarfile.ReadError("it has no end marker after its last sound member")
+            raise tarfile.ReadError("it has no end marker after its last intact member")
         return members
 
     def pread(self, start: int, offset: int, length: int) -> bytes:

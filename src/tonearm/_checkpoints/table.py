@@ -17,7 +17,7 @@ _VARINT, _FIXED64, _BYTES, _FIXED32 = 0, 1, 2, 5
 
 
 class Malformed(Exception):
-    """Bytes that no sound checkpoint holds. `CheckpointFile.parsing` adds the file's name."""
+    """Bytes that no intact checkpoint holds. `CheckpointFile.parsing` adds the file's name."""
 
 
 def masked_crc32c(data: bytes) -> int:

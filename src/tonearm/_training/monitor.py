@@ -76,7 +76,8 @@ class TensorBoardLog:
                 (("before", some_images(few)), ("after", after)) if len(after) else ()
             ):
                 levels = Levels.fitting(images, BYTE_RANGE if images[0].dtype == np.uint8 else None)
-                shown = np.stack([fitted(levels.shown(i), max(size)).resize(size) for i in images])
+                tiles = [fitted(levels.shown(image), max(size)).resize(size) for image in images]
+                shown = np.stack(list(map(np.asarray, tiles)))
                 grid = summary.image(f"augmentation/{tag}", shown, dataformats="NHWC")  # type: ignore[no-untyped-call]
                 self._write(step=step, summary=grid)
 
