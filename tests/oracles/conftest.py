@@ -33,3 +33,8 @@ def tensorflow():
 def dali():
     imports = "import sys, numpy as np\nfrom pathlib import Path\n"
     return _runner("dali", f"{imports}from nvidia.dali import fn, pipeline_def, tfrecord, types\n")
+
+
+@pytest.fixture
+def ultralytics():
+    return _runner("ultralytics", "import sys, numpy as np\n")

@@ -132,8 +132,7 @@ def test_a_wrong_result_is_explained_with_its_record(data, change, message):
     assert "record 0" in caught.value.__notes__[0]
 
 
-def test_albumentations_moves_boxes_and_masks_reproducibly(data, monkeypatch):
-    monkeypatch.setenv("NO_ALBUMENTATIONS_UPDATE", "1")
+def test_albumentations_moves_boxes_and_masks_reproducibly(data):
     albumentations = pytest.importorskip("albumentations")
 
     def augment(sample, rng):
