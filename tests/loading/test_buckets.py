@@ -1,8 +1,12 @@
 """Aspect-ratio buckets, and the sizes that they are chosen by."""
 
+import io
 import itertools
 import json
+import os
 import shutil
+import tarfile
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -199,6 +203,32 @@ class TestSizes:
         assert self.check(records).count([20, 50]) == 3
         assert self.check(records, "decode(exif=True)", True).count([50, 20]) == 3
         self.check(tonearm.concat([raw, folder.subset([9, 2, 8]), records]))
+
+    def test_archives_tables_and_objects_have_them_too(self, tmp_path, files):
+        arrow = pytest.importorskip("pyarrow")
+        parquet = pytest.importorskip("pyarrow.parquet")
+        with (
+            tarfile.open(tmp_path / "a.tar", "w") as tar,
+            zipfile.ZipFile(tmp_path / "a.zip", "w") as archive,
+        ):
+            for number, (name, content) in enumerate(files.items()):
+                archive.writestr(
+                    name, content, [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED][number % 2]
+                )
+                for suffix, part in {"txt": b"a caption", "jpg": content}.items():
+                    (member := tarfile.TarInfo(f"{number}.{suffix}")).size = len(part)
+                    tar.addfile(member, io.BytesIO(part))
+        for compression in ("snappy", "none"):
+            table = arrow.table({"image": list(files.values())})
+            parquet.write_table(table, tmp_path / f"{compression}.parquet", compression=compression)
+        rows = [{"image": content} for content in files.values()]
+        for source in (*tmp_path.iterdir(), rows):
+            assert self.check(tonearm.Dataset(source)).count([50, 20]) == 3
+
+    def test_a_file_that_is_turned_in_place_is_read_again(self, tmp_path):
+        for second, shape in enumerate([(8, 4), (4, 8)]):
+            os.utime(write(tmp_path / "a.bmp", encode(textured(*shape), "BMP")), (second, second))
+            assert self.check(tonearm.Dataset(tmp_path)) == [list(shape)]
 
     def test_they_are_read_once_unless_the_cache_is_stale(self, tmp_path, cache, monkeypatch):
         read, real = [], sizes._row_of

@@ -16,7 +16,7 @@ from tonearm import _native
 from tonearm._dataset.split import Split
 from tonearm._errors import Failure
 from tonearm._files import replacing
-from tonearm._image_formats import form_of
+from tonearm._image_formats import form_of, format_of
 from tonearm._parallel import ordered_map, usable_cpus
 from tonearm._records.features import Example, Numbers
 from tonearm._schema.image import ImageSpec
@@ -122,10 +122,11 @@ def _headers(shard: ColumnShard, positions: list[int]) -> Iterator[object]:
         with suppress(OSError), open(shard.file.local_path, "rb", buffering=0) as file:
             for position in positions:
                 start, stop = int(shard.starts[position]), int(shard.stops[position])
-                heads = (
-                    os.pread(file.fileno(), min(n, stop - start), start) for n in _HEADER_BYTES
-                )
-                yield next(filter(None, map(_native.header, heads)), None)
+                for length in _HEADER_BYTES:
+                    head = os.pread(file.fileno(), min(length, stop - start), start)
+                    if (header := _native.header(head)) or not format_of(head):
+                        break
+                yield header
 
 
 def _row_of(example: Example, image: ImageSpec) -> tuple[int, int, int]:
@@ -141,9 +142,22 @@ def _row_of(example: Example, image: ImageSpec) -> tuple[int, int, int]:
 def _key_of(shard: Shard, image: ImageSpec) -> bytes:
     where = [_VERSION, image.key, image.raw, image.extents, image.order, image.wrapping]
     digest = hashlib.blake2b(json.dumps(where).encode(), digest_size=_DIGEST_BYTES)
-    for part in shard.identity():
+    for part in _versions(shard):
         digest.update(part)
     return digest.digest()
+
+
+def _versions(shard: Shard) -> Iterator[bytes | memoryview]:
+    """Without checksums, only the times show an image that was turned and kept its length."""
+    if isinstance(shard, FileShard):
+        for position in range(len(shard)):
+            with suppress(OSError):
+                status = os.stat(shard.path_of(position))
+                yield b"%d %d %d," % (position, status.st_size, status.st_mtime_ns)
+        return
+    yield from shard.identity()
+    if isinstance(shard, RangeShard):
+        yield repr(shard.file.info).encode()
 
 
 def _checksum(key: bytes, content: bytes) -> bytes:
@@ -168,5 +182,4 @@ def _save(shard: Shard, key: bytes, rows: _Rows) -> None:
         if entry and CacheBudget([entry.name]).claim(len(content)):
             with replacing(entry.with_suffix(".sizes"), durable=False) as file:
                 file.write(_checksum(key, content) + content)
-            if isinstance(shard, FileShard):
-                shard.name_cache_entry()
+            shard.name_cache_entry()

@@ -44,7 +44,6 @@ from tonearm._sources.index import (
 )
 from tonearm._sources.source import Shard
 from tonearm._sources.tree import LITTER, Tree, in_folder_order
-from tonearm._storage.cache import CacheBudget
 from tonearm._storage.places import AnyPath
 
 _MAX_LINKS_FOLLOWED = 8
@@ -193,11 +192,8 @@ class MemberShard(IndexedShard):
         digest.update(self.starts.data)
         return self.file.entry.with_name(digest.hexdigest())
 
-    def seek_file(self, budget: CacheBudget) -> Path | None:
-        path = super().seek_file(budget)
-        if path:
-            name_entry(self.cache_entry, str(self.path))
-        return path
+    def name_cache_entry(self) -> None:
+        name_entry(self.cache_entry, str(self.path))
 
 
 def open_zip(path: AnyPath, on_error: OnError) -> Archive:

@@ -29,7 +29,7 @@ from tonearm._records.features import (
 from tonearm._records.index_file import ShardFile, name_entry
 from tonearm._schema.sample import scattered
 from tonearm._sources.source import Shard
-from tonearm._storage.cache import CacheBudget, cache_folder
+from tonearm._storage.cache import cache_folder
 from tonearm._storage.places import AnyPath, file_info
 
 _Ends: TypeAlias = npt.NDArray[np.uint64]
@@ -210,12 +210,6 @@ class FileShard(ColumnShard):
         digest = hashlib.blake2b(os.fsencode(os.path.realpath(self._root)), digest_size=16)
         digest.update(self.names.values.data)
         return cache_folder() / digest.hexdigest()
-
-    def seek_file(self, budget: CacheBudget) -> Path | None:
-        path = super().seek_file(budget)
-        if path:
-            self.name_cache_entry()
-        return path
 
     def name_cache_entry(self) -> None:
         name_entry(self.cache_entry, self._root)

@@ -113,7 +113,13 @@ class Shard(ABC):
             if held <= size and budget.claim(size + 1 - held):
                 with path.open("ab") as file:
                     os.ftruncate(file.fileno(), size + 1)
-            return path if path.stat().st_size > size else None
+            if path.stat().st_size > size:
+                self.name_cache_entry()
+                return path
+        return None
+
+    def name_cache_entry(self) -> None:
+        """For an entry that has no index to say whose it is, once something is kept in it."""
         return None
 
     @property
