@@ -1,8 +1,10 @@
-"""torchvision's Faster R-CNN on a timm backbone, with mAP by pycocotools in stored coordinates.
+"""torchvision's Faster R-CNN, trained on mosaics, with mAP by pycocotools in stored coordinates.
 
-usage: raccoon_detection.py RECORDS BACKBONE SIDE EPOCHS
+usage: raccoon_detection.py IMAGES LABELS BACKBONE SIDE EPOCHS MOSAIC
 
-For example: raccoon_detection.py raccoons/ resnet18.a1_in1k 160 30
+For example: raccoon_detection.py raccoon/images raccoon/annotations resnet18.a1_in1k 160 30 1
+
+MOSAIC is the probability of a mosaic. Three images in ten are held out.
 """
 
 import sys
@@ -18,10 +20,13 @@ from torchvision.ops import FeaturePyramidNetwork, MultiScaleRoIAlign, box_conve
 
 import tonearm
 
-records, name, side, epochs = *sys.argv[1:3], *map(int, sys.argv[3:])
-train, held_out = (tonearm.Dataset(records, split) for split in ("train", "val"))
-# `tonearm pack` numbers VOC's classes from 1, which leaves 0 for the background.
-num_classes = len(train.targets["objects"].classes)
+folder, labels, name = sys.argv[1:4]
+side, epochs, mosaic = int(sys.argv[4]), int(sys.argv[5]), float(sys.argv[6])
+data = tonearm.Dataset(folder, labels=labels)
+is_held_out = torch.arange(len(data)).numpy() % 10 >= 7
+train, held_out = data.subset(~is_held_out), data.subset(is_held_out)
+# VOC's classes are numbered from 1, which leaves 0 for the background.
+num_classes = len(data.targets["objects"].classes)
 
 
 class Backbone(nn.Module):
@@ -41,11 +46,6 @@ class Backbone(nn.Module):
     def forward(self, images):
         fine, coarse = self.body(images)
         return self.neck({"fine": fine, "coarse": coarse})["fine"]
-
-
-def unpadded(images, sizes):
-    """The model resizes what it is given, and would count the padding as part of the image."""
-    return [image[:, :h, :w] for image, (h, w) in zip(images, sizes, strict=True)]
 
 
 def coco_objects(index, objects):
@@ -70,7 +70,7 @@ def coco_set(objects):
 @torch.no_grad()
 def evaluate(title):
     model.eval()
-    recipe, fields = f"detection_eval({side}, {2 * side})", ("image", "transform")
+    recipe, fields = f"yolo_eval({side}) | unit", ("image", "transform")
     loader = tonearm.Loader(held_out, 1, recipe, fields=fields, framework="torch")
     stored, predicted = [], []
     for index, (images, transforms) in enumerate(loader):
@@ -93,8 +93,10 @@ torch.manual_seed(0)
 model = FasterRCNN(
     Backbone(),
     min_size=side,
-    max_size=2 * side,
-    rpn_anchor_generator=rpn.AnchorGenerator([(side // 3, 2 * side // 3, side)], [(0.5, 1, 2)]),
+    max_size=side,
+    rpn_anchor_generator=rpn.AnchorGenerator(
+        [(side // 4, side // 2, 3 * side // 4)], [(0.5, 1, 2)]
+    ),
     rpn_post_nms_top_n_train=64,
     rpn_post_nms_top_n_test=32,
     box_roi_pool=MultiScaleRoIAlign(["0"], 5, 2),
@@ -104,16 +106,22 @@ model = FasterRCNN(
 )
 evaluate("untrained")
 
-recipe, fields = f"detection_train({side}, {2 * side})", ("image", "size", "objects")
-loader = tonearm.Loader(train, 4, recipe, fields=fields, pad=32, shuffle=True, framework="torch")
+recipe, fields = f"yolo_train({side}, mosaic={mosaic}) | unit", ("image", "objects")
+loader = tonearm.Loader(train, 4, recipe, fields=fields, shuffle=True, framework="torch")
 optimizer = torch.optim.AdamW(model.parameters())
 schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 2e-3, epochs * len(loader))
 model.train()
-for _ in range(epochs):
-    for images, sizes, objects in loader:
-        losses = model(unpadded(images, sizes), objects)
+for epoch in range(epochs):
+    # The last epochs show whole images, as evaluation will.
+    if epoch == epochs * 4 // 5:
+        loader = loader.replace(recipe=f"yolo_train({side}, mosaic=0) | unit")
+    total = 0
+    for images, objects in loader:
+        loss = sum(model(list(images), objects).values())
         optimizer.zero_grad()
-        sum(losses.values()).backward()
+        loss.backward()
         optimizer.step()
         schedule.step()
+        total += loss.item()
+    print(f"epoch {epoch} loss: {total / len(loader):.3f}")
 evaluate("trained")

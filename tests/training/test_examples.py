@@ -1,9 +1,13 @@
 """Each script in examples/ runs as its usage line says, and learns."""
 
+import io
 import json
-import subprocess
-import sys
+import runpy
+import tarfile
+import types
+from contextlib import redirect_stdout
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -11,20 +15,27 @@ from PIL import Image
 
 import tonearm
 from support import slim
+from support.annotated import voc_of, write
 from support.checkpoints import write_version2
-from support.images import textured
+from support.images import encode, textured
 from support.records import write_records
 from support.scenes import MASK_KEY, detection_row, png
 from support.training import CLASSES, pack_tinted, tinted, write_labelled
+
+nn = pytest.importorskip("torch.nn")
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
 def run_example(name, *arguments):
-    command = [sys.executable, EXAMPLES / f"{name}.py", *arguments]
-    result = subprocess.run(command, capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr
-    return result.stdout
+    """In this process, since importing PyTorch takes longer than most of them."""
+    script = str(EXAMPLES / f"{name}.py")
+    with (
+        mock.patch("sys.argv", [script, *map(str, arguments)]),
+        redirect_stdout(io.StringIO()) as out,
+    ):
+        runpy.run_path(script, run_name="__main__")
+    return out.getvalue()
 
 
 def accuracies(printed):
@@ -113,12 +124,55 @@ def write_squares(folder):
 BACKBONE = "lcnet_035"
 
 
-def test_raccoon_detection(tmp_path):
-    pytest.importorskip("pycocotools")
-    printed = run_example("raccoon_detection", write_squares(tmp_path), BACKBONE, "64", "16")
-    assert figure(printed, "trained AP50") > 0.3 > figure(printed, "untrained AP50")
-
-
 def test_camvid_segmentation(tmp_path):
     printed = run_example("camvid_segmentation", write_squares(tmp_path), BACKBONE, "64", "15")
     assert figure(printed, "trained mean IoU") > 0.75 > figure(printed, "untrained mean IoU")
+
+
+class SmallBackbone(nn.Module):
+    """It has no batch statistics, so it learns in a few steps of four images."""
+
+    feature_info = types.SimpleNamespace(channels=lambda: [16, 16])
+
+    def __init__(self, *_, **__):
+        super().__init__()
+        self.stem = nn.Sequential(nn.Conv2d(3, 16, 8, 8), nn.ReLU(), nn.Conv2d(16, 16, 4, 2, 1))
+
+    def forward(self, images):
+        fine = self.stem(images)
+        return fine, fine[..., ::2, ::2]
+
+
+def test_raccoon_detection(tmp_path, monkeypatch):
+    """The images are stored larger than the model's input, as in `write_squares`."""
+    pytest.importorskip("pycocotools")
+    for n in range(20):
+        image, left, top = textured(144, 192, seed=n) // 3, n * 37 % 96, n * 13 % 48
+        image[top : top + 96, left : left + 96, 0] += 160
+        write(tmp_path / "images" / f"{n}.jpg", encode(image))
+        objects = [("square", left, top, left + 96, top + 96)]
+        write(tmp_path / "labels" / f"{n}.xml", voc_of(f"{n}.jpg", objects, (144, 192)))
+    folders = tmp_path / "images", tmp_path / "labels"
+    monkeypatch.setattr("timm.create_model", SmallBackbone)
+    printed = run_example("raccoon_detection", *folders, "small", 64, 30, 1)
+    assert figure(printed, "epoch 29 loss") < figure(printed, "epoch 0 loss")
+    assert figure(printed, "trained AP50") > 0.3 > figure(printed, "untrained AP50")
+
+
+def test_captions_with_buckets(tmp_path):
+    colours = {"red": (200, 0, 0), "green": (0, 200, 0), "blue": (0, 0, 200), "gray": (99, 99, 99)}
+    with tarfile.open(tmp_path / "00000.tar", "w") as tar:
+        for n, (name, colour) in enumerate(list(colours.items()) * 24):
+            image = textured(*[(40, 40), (30, 50), (50, 30)][n % 3], seed=n) // 5 + np.uint8(colour)
+            for suffix, content in {"jpg": encode(image), "txt": f"a {name} one".encode()}.items():
+                (member := tarfile.TarInfo(f"{n}.{suffix}")).size = len(content)
+                tar.addfile(member, io.BytesIO(content))
+    printed = run_example("captions_with_buckets", tmp_path, 24, 4)
+    # Guessing gives log 16, and knowing the colour about log 4.
+    assert figure(printed, "epoch 3 loss") < min(figure(printed, "epoch 0 loss"), 1.7)
+
+
+def test_dino_multi_crop(tmp_path):
+    printed = run_example("dino_multi_crop", save_images(tmp_path / "images", "jpg", 64), 24, 6)
+    assert figure(printed, "epoch 5 loss") < 0.8 * figure(printed, "epoch 0 loss")
+    assert figure(printed, "epoch 5 prototypes in use") > 2
