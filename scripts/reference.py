@@ -17,7 +17,7 @@ from tonearm._cli import app
 from tonearm._recipes.plan import Plan
 from tonearm._recipes.presets import PRESETS
 from tonearm._recipes.text import OPS
-from tonearm._training.data import DataOptions
+from tonearm._schema.options import DataOptions
 
 INTRODUCTION = """# Reference
 
