@@ -136,7 +136,8 @@ bench-setup: .venv/built .venv/group-peer .venvs/tensorflow/ready .venvs/dali/re
 
 # `make bench PHOTOS=folder`. benchmarks/README.md lists the other inputs.
 bench: bench-setup
-	for script in loading mosaic buckets_and_mixes large_set floor cold remote ordering memory packing growth auditing accuracy tasks; do \
+	for script in loading mosaic buckets_and_mixes containers large_set floor serial cold remote \
+	    ordering memory packing growth auditing accuracy tasks; do \
 	    $(BIN)/python benchmarks/$$script.py || exit; done
 
 clean:

@@ -5,6 +5,7 @@ With `growth`, the time and memory of the tools on awkward sets, at two sizes. T
 
 import io
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -42,7 +43,7 @@ def report(file: str, copies: int) -> None:
     with tempfile.TemporaryDirectory(dir=DATA) as folder:
         shards = [f"{folder}/{number}.tfrecord" for number in range(copies)]
         for shard in shards:
-            os.link(DATA / file, shard)
+            shutil.copyfile(DATA / file, shard)
         rounds = [
             (
                 float(last_line(python_with("tensorflow"), "-c", ITERATE, *shards)),

@@ -41,16 +41,16 @@ def measure(folder: str, recipe: str, pause: float) -> None:
     print(json.dumps([len(data), status_bytes("VmHWM"), first_batch]))
 
 
-def report(file: str, recipe: str, copies: int, pause: float) -> None:
-    """Each link to the file is one more shard with an index of its own."""
+def report(file: Path, recipe: str, counts: list[int], pause: float) -> None:
+    """Each copy of the file is one more shard with an index of its own."""
     results = []
     with tempfile.TemporaryDirectory(dir=DATA) as scratch:
         os.environ["TONEARM_CACHE_DIR"] = f"{scratch}/cache"
-        for count in (copies, 10 * copies):
+        for count in counts:
             folder = Path(scratch, str(count))
             folder.mkdir()
             for number in range(count):
-                (folder / f"{number}.tfrecord").hardlink_to(DATA / file)
+                shutil.copyfile(file, folder / f"{number}.tfrecord")
             # The first run builds the index, and the second finds it.
             cold, warm = (
                 json.loads(last_line(sys.executable, __file__, folder, recipe, pause))
@@ -62,8 +62,22 @@ def report(file: str, recipe: str, copies: int, pause: float) -> None:
                 f"{cold[2]:.2f} s | {warm[2]:.2f} s |"
             )
     del os.environ["TONEARM_CACHE_DIR"]
-    (few, small), (many, large) = results
-    print(f"| | each further record | {(large - small) / (many - few):.0f} bytes | | |")
+    for (few, small), (many, large) in itertools.pairwise(results):
+        print(f"| | each further record | {(large - small) / (many - few):.0f} bytes | | |")
+
+
+def millions_of_records(counts: list[int]) -> None:
+    """The images are tiny to save disk. Both sets are too large to be kept in memory."""
+    Image.open(io.BytesIO(photo_files()[0])).resize((8, 8)).save(tiny := io.BytesIO(), "PNG")
+    with tempfile.TemporaryDirectory(dir=DATA) as scratch:
+        with tonearm.Writer(file := Path(scratch, "tiny")) as writer:
+            for number in range(50_000):
+                writer.write({"image/encoded": tiny.getvalue(), "image/class/label": number % 10})
+        report(file, "normalize", counts, pause=0.01)
+
+
+def photo_files() -> list[bytes]:
+    return tonearm.Dataset(DATA / "imagenet.tfrecord").column("image/encoded")
 
 
 def many_shards() -> None:
@@ -99,7 +113,7 @@ def open_once(folder: str) -> None:
 
 def one_huge_photo(scratch: Path) -> None:
     """The same small photos, with and without one of 100 megapixels."""
-    files = tonearm.Dataset(DATA / "imagenet.tfrecord").column("image/encoded")
+    files = photo_files()
     Image.open(io.BytesIO(files[0])).resize((12_000, 8_400)).save(huge := io.BytesIO(), "JPEG")
     for name, extra in (("250 photos", []), ("and one of 100 megapixels", [huge.getvalue()])):
         with tonearm.Writer(scratch / "photos") as writer:
@@ -139,8 +153,8 @@ def main() -> None:
     print(f"{describe_machine()}; batches of 64\n")
     print("| Recipe | Records | Peak memory | First batch, no index | First batch, index cached |")
     print("|---" * 5 + "|")
-    report("imagenet.tfrecord", "imagenet_train", copies=512, pause=0.1)
-    report("cifar-raw.tfrecord", "cifar_raw_train", copies=20, pause=0.01)
+    report(DATA / "jpeg.tfrecord", "imagenet_train", [2], pause=0.1)
+    millions_of_records([20, 200])
     code = "import time; t = time.perf_counter(); import tonearm; print(time.perf_counter() - t)"
     seconds = statistics.median(float(last_line(sys.executable, "-c", code)) for _ in range(9))
     print(f"\n`import tonearm` takes {seconds:.2f} s, NumPy included.\n")

@@ -6,16 +6,12 @@ import platform
 import shutil
 import subprocess
 import tempfile
-import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
 from inputs import photos_in, small_images
 
 import tonearm
-
-# Large sets are made of links to one file.
-warnings.filterwarnings("ignore", ".* are one file")
 
 ROOT = Path(__file__).resolve().parents[1]
 DATA = ROOT / "benchmarks" / "data"
