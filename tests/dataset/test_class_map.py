@@ -64,8 +64,10 @@ def test_texts_are_numbered(texts, given, numbers):
     assert [found[text] for text in texts] == numbers
 
 
-@pytest.mark.parametrize(("texts", "given"), [(["0"], ["1", "2", "bad"]), (["cat", "0"], ["cat"])])
-def test_digits_never_take_the_number_of_a_class_with_another_name(texts, given):
+@pytest.mark.parametrize(
+    ("texts", "given"), [(["0", "1"], ["1", "2", "bad"]), (["cat", "0"], ["cat"])]
+)
+def test_labels_are_all_names_or_all_numbers(texts, given):
     with pytest.raises(tonearm.UsageError):
         ClassMap.of_labels(texts, ClassMap(given))
 

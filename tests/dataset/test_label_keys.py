@@ -55,6 +55,7 @@ def test_a_label_is_found_by_a_whole_word(tmp_path, key):
     [
         ("diagnosis", lambda n: "abcde"[n]),
         ("grade", float),
+        ("truth", lambda n: np.eye(5)[n]),
         ("disease_id", int),
         ("plant/name", lambda n: "abcde"[n]),
         ("label_age", int),

@@ -13,7 +13,7 @@ from support.images import encode
 def test_tensorflow_parses_objects_masks_and_the_label_map(tmp_path, tensorflow):
     content = coco_of()
     content["categories"][1]["keypoints"] = ["nose", "tail"]
-    content["categories"].append({"id": 0, "name": 'le "café" \\ 猫'})
+    content["categories"].append({"id": 9, "name": 'le "café" \\ 猫'})
     for entry in content["annotations"]:
         x, y, w, h = entry["bbox"]
         entry |= {"segmentation": [[x, y, x + w, y, x + w, y + h, x, y + h]], "area": w * h}
@@ -90,4 +90,4 @@ def test_tensorflow_parses_objects_masks_and_the_label_map(tmp_path, tensorflow)
     assert not any(found["objects"]["c.jpg"].values())
     for name, scale in {"a.jpg": 1, "b.png": 1, "c.jpg": 1000}.items():
         np.testing.assert_array_equal(found["masks"][name], ids.astype(int) * scale)
-    assert found["classes"][:2] == [[0, "background", 'le "café" \\ 猫'], [1, "cat", ""]]
+    assert found["classes"][::3] == [[1, "cat", ""], [9, 'le "café" \\ 猫', ""]]

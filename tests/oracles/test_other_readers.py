@@ -18,11 +18,11 @@ def pack_awkward_images(out, **options):
 
 
 def assert_read_as_we_do(out):
-    ours = {str(label): image for image, label in tonearm.Dataset(out)}
+    ours = {str(label): image for image, label in tonearm.Dataset(out, background=None)}
     with np.load(f"{out}.npz") as theirs:
         assert list(theirs) == list(ours)
         for label, image in ours.items():
-            np.testing.assert_array_equal(theirs[label], image, strict=True)
+            np.testing.assert_array_equal(theirs[label][..., :3], image, strict=True)
 
 
 def test_tf_data_reads_every_layout(tmp_path, tensorflow):

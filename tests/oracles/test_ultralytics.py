@@ -64,7 +64,10 @@ def statistics_of(samples):
     value, least = images.max(axis=3), images.min(axis=3)
     return {
         "boxes in a sample": np.array(samples["counts"]),
-        "x": x, "y": y, "width": width, "height": height,
+        "x": x,
+        "y": y,
+        "width": width,
+        "height": height,
         "share of gray": (value == least).mean(axis=(1, 2)),
         "value": value.mean(axis=(1, 2)),
         "chroma": (value - least).mean(axis=(1, 2)),

@@ -15,13 +15,13 @@ from tonearm._image_formats import format_of
 from tonearm._records.features import IMAGE_KEY, LABEL_KEY, OBJECT_PREFIX, text_of
 from tonearm._schema.class_files import class_files, describing_files, is_tfds_file
 from tonearm._schema.class_map import ClassMap
-from tonearm._schema.label import MAX_PACKED, LabelSpec, is_name, is_one_hot, is_whole
+from tonearm._schema.label import MAX_PACKED, LabelSpec, are_one_hot, is_name, is_whole
 from tonearm._schema.numbers import keys_in
 from tonearm._schema.options import ReadOptions
 from tonearm._schema.sample import Sample, Value, from_tensor, words_of
 from tonearm._sources.source import Source
 from tonearm._storage.places import AnyPath
-from tonearm._suggest.labels import go_together, is_numbered_apart, label_candidates
+from tonearm._suggest.labels import go_together, holds_one_hot, is_numbered_apart, label_candidates
 
 # Words that say how a label is stored, as in class_id.
 _FORM = (
@@ -31,7 +31,6 @@ _FORM = (
 _LABEL_KEY = re.compile(rf"(?P<before>.*?)(label|class|category|species|breed)s?( ?({_FORM}))*")
 # Before a label's word, these make it a fact about the labels, as in num_classes.
 _FACT = re.compile(r"\b(n|nb|num|number|no|count|total|max|min|is|has|use|ignore|un|original) ?$")
-_BOX = re.compile(r"(?i)box(es)?$|[xy]_?m(in|ax)s?$")
 _PACKINGS = ("int64", "int32", "float64", "float32", "int16", "uint8")
 
 
@@ -161,9 +160,7 @@ def _in_its_form(
     spec = LabelSpec(key, "number", options.label_offset or 0, is_main)
     found, strings = sample.values(key), [text for text in sample.strings(key) if text]
     if found and sum(len(values) > 1 for values in found) >= min(len(found), 2):
-        rows = [np.asarray(values) for values in found]
-        is_one_hot = not strings and _are_one_hot(rows) and not _is_per_object(key, sample)
-        return replace(spec, one_hot_width=len(rows[0])) if is_one_hot else None
+        return replace(spec, one_hot_width=len(found[0])) if holds_one_hot(sample, key) else None
     if strings and not all(text_of(s.rstrip(b"\r\n") or s).isprintable() for s in strings):
         # Bytes that are no floats may spell a signalling NaN.
         with np.errstate(invalid="ignore"):
@@ -184,21 +181,6 @@ def _are_names(texts: list[bytes], given: ClassMap | None) -> bool:
     return any(map(is_name, texts)) or not any(map(is_whole, unlisted))
 
 
-def _is_per_object(key: str, sample: Sample) -> bool:
-    """Whether it has a value for each box."""
-    sizes = {k: 4 if re.search(r"(?i)box(es)?$", k) else 1 for k in sample.keys if _BOX.search(k)}
-    return key.startswith((OBJECT_PREFIX, "objects/")) or any(
-        all(len(e.get(box, ())) == size * len(e.get(key, ())) for e in sample.examples)
-        for box, size in sizes.items()
-    )
-
-
-def _are_one_hot(rows: list[np.ndarray]) -> bool:
-    is_even = len({len(row) for row in rows}) == 1 and len(rows[0]) > 1
-    marked = sum(bool(row.any()) for row in rows)
-    return is_even and all(map(is_one_hot, rows)) and 2 * marked > len(rows)
-
-
 def _packed(spec: LabelSpec, strings: list[bytes]) -> LabelSpec | None:
     """For numbers that were stored with tobytes() or serialize_tensor, in the type that fits."""
     is_tensor = all(from_tensor(Value({}, text)) for text in strings)
@@ -209,7 +191,7 @@ def _packed(spec: LabelSpec, strings: list[bytes]) -> LabelSpec | None:
             unpacked.append((candidate, [candidate.unpack(text) for text in strings]))
     for candidate, rows in unpacked:
         # The number 1 in four bytes is also a one-hot row, but always the same one.
-        if _are_one_hot(rows) and (is_tensor or any(row[1:].any() for row in rows)):
+        if are_one_hot(rows) and (is_tensor or any(row[1:].any() for row in rows)):
             return replace(candidate, one_hot_width=len(rows[0]))
     for candidate, rows in unpacked:
         if all(len(r) == 1 and is_whole(r[0]) and -1 <= r[0] < MAX_PACKED for r in rows):

@@ -39,6 +39,7 @@ from tonearm._sources.source import Container, Source
 from tonearm._sources.splits import UNNAMED, checked_split_name
 from tonearm._sources.tfrecord import TFRecordContainer, why_no_examples
 from tonearm._storage.places import StorageOptions
+from tonearm._suggest.labels import holds_one_hot
 
 # For a smaller JPEG, reading its seek points takes about as long as they save.
 _MIN_BYTES_FOR_SEEK_POINTS = 8 << 10
@@ -265,9 +266,7 @@ def _other_numbering(
 
 
 def _choice_among(candidates: Sequence[str], sample: Sample) -> SchemaError:
-    usable = [
-        key for key in candidates if sample.is_single(key) and not _holds_fractions(sample, key)
-    ]
+    usable = [key for key in candidates if _holds_one_class(sample, key)]
     if len(candidates) == 1 and not usable:
         problem = (
             f"Feature {candidates[0]!r} is not one class for each record. Read it as a target, or "
@@ -280,8 +279,10 @@ def _choice_among(candidates: Sequence[str], sample: Sample) -> SchemaError:
     return SchemaError(problem, [*({"label": key} for key in usable), {"label": False}])
 
 
-def _holds_fractions(sample: Sample, key: str) -> bool:
-    return not (sample.holds_text(key) or all(is_whole(values[0]) for values in sample.values(key)))
+def _holds_one_class(sample: Sample, key: str) -> bool:
+    if not sample.is_single(key):
+        return holds_one_hot(sample, key)
+    return sample.holds_text(key) or all(is_whole(values[0]) for values in sample.values(key))
 
 
 def _fitted(spec: LabelSpec, given: ClassMap, known: ClassMap | None, sample: Sample) -> LabelSpec:

@@ -1,7 +1,7 @@
 """How a label's stored values become a number."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from typing import Any, Literal, TypeAlias
@@ -154,6 +154,12 @@ class LabelSpec:
 
 def is_one_hot(row: np.ndarray) -> bool:
     return row.dtype.kind != "S" and bool(((row == 0) | (row == 1)).all() and row.sum() <= 1)
+
+
+def are_one_hot(rows: Sequence[np.ndarray]) -> bool:
+    is_even = len({len(row) for row in rows}) == 1 and len(rows[0]) > 1
+    marked = sum(bool(row.any()) for row in rows)
+    return is_even and all(map(is_one_hot, rows)) and 2 * marked > len(rows)
 
 
 def is_whole(value: bytes | np.number) -> bool:

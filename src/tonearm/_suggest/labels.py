@@ -6,7 +6,7 @@ from collections.abc import Collection, Hashable, Iterable, Sequence
 
 from tonearm._records.features import OBJECT_PREFIX, Values
 from tonearm._schema.class_map import whole_number
-from tonearm._schema.label import is_whole
+from tonearm._schema.label import are_one_hot, is_whole
 from tonearm._schema.sample import Sample, words_of
 
 _INTEGER_LIST = re.compile(r"[\[({]? ?-?\d+(\.0)?( ?[ ,;|] ?-?\d+(\.0)?)+[,;|]? ?[\])}]?")
@@ -19,6 +19,7 @@ _NOT_A_CLASS = re.compile(
 )
 # A feature whose key ends in one of these could be the class only if its values recur.
 _IDENTIFIER = re.compile(r"id|index|idx|name")
+_BOX = re.compile(r"(?i)box(es)?$|[xy]_?m(in|ax)s?$")
 # Fewer records than this may all be of one class, or each of its own, by chance.
 _MIN_RECORDS = 8
 
@@ -28,12 +29,13 @@ def label_candidates(sample: Sample) -> list[str]:
     counts = {}
     for key in sample.keys:
         values, is_text = sample.values(key), sample.holds_text(key)
-        if not sample.is_single(key) or not (is_text or all(map(_is_whole_number, values))):
+        is_number_or_text = is_text or all(map(_is_whole_number, values))
+        if not (sample.is_single(key) and is_number_or_text) and not holds_one_hot(sample, key):
             continue
         *others, last = [word for word in words_of(key) if not word.isdigit()] or [key]
         if _NOT_A_CLASS.fullmatch(last) or key.startswith(("original/", "__", OBJECT_PREFIX)):
             continue
-        distinct, is_enough = len({one[0] for one in values}), len(values) >= _MIN_RECORDS
+        distinct, is_enough = len(set(map(tuple, values))), len(values) >= _MIN_RECORDS
         if distinct == 1 and is_enough:
             continue
         if {"class", "label", "category"} & {*others, last}:
@@ -44,6 +46,21 @@ def label_candidates(sample: Sample) -> list[str]:
         elif not (is_text and is_enough and distinct == len(values)):
             counts[key] = distinct
     return sorted(counts, key=counts.__getitem__)
+
+
+def holds_one_hot(sample: Sample, key: str) -> bool:
+    rows = [values for values in sample.values(key) if not isinstance(values, list)]
+    are_numbers = len(rows) == len(sample.values(key)) > 0
+    return are_numbers and are_one_hot(rows) and not _is_per_object(key, sample)
+
+
+def _is_per_object(key: str, sample: Sample) -> bool:
+    """Whether it has a value for each box."""
+    sizes = {k: 4 if re.search(r"(?i)box(es)?$", k) else 1 for k in sample.keys if _BOX.search(k)}
+    return key.startswith((OBJECT_PREFIX, "objects/")) or any(
+        all(len(e.get(box, ())) == size * len(e.get(key, ())) for e in sample.examples)
+        for box, size in sizes.items()
+    )
 
 
 def _is_whole_number(values: Values) -> bool:
