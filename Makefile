@@ -130,6 +130,7 @@ format: .venv/built .venv/group-lint
 	$(BIN)/ruff check --fix
 	@$(BIN)/clang-format -i $(ALL_CPP)
 	$(BIN)/python scripts/reference.py > docs/reference.md
+	$(BIN)/python tests/test_public_surface.py
 
 bench-setup: .venv/built .venv/group-peer .venvs/tensorflow/ready .venvs/dali/ready .venvs/ffcv/ready \
     .venvs/turboloader/ready .venvs/ultralytics/ready

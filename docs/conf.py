@@ -7,7 +7,7 @@ from sphinx.application import Sphinx
 project = html_title = "tonearm"
 extensions = ["myst_parser"]
 root_doc = "docs/index"
-include_patterns = ["README.md", "CONTRIBUTING.md", "docs/*.md", "benchmarks/README.md"]
+include_patterns = ["README.md", "C*.md", "docs/*.md", "benchmarks/README.md"]
 exclude_patterns = [".*", "benchmarks/data", "build"]
 
 # Headings get GitHub's anchors, so that one link works there and here.

@@ -21,8 +21,8 @@ from tonearm._schema.options import DataOptions
 
 INTRODUCTION = """# Reference
 
-This page lists everything public, all of which keeps working in later releases. Names that begin
-with an underscore are private. `make format` generates the page from the docstrings and `--help`.
+This page lists everything public. Names that begin with an underscore are private. `make format`
+generates the page from the docstrings and `--help`.
 
 In the types below, a `Recipe` is text, an op, or a list of text and ops, as
 [Recipes](recipes.md) describes. `PathLike` is any path object, such as `pathlib.Path`."""
@@ -82,9 +82,8 @@ def declared_types(thing: Any) -> dict[str, str]:
     if not inspect.isclass(thing):
         node, module = definition_of(thing)
         arguments = (one for one in ast.walk(node.args) if isinstance(one, ast.arg))
-        types = {one.arg: type_text(one.annotation, module) for one in arguments}
-        return (declared_types(DataOptions) if "data_options" in types else {}) | types
-    if thing is not DataOptions and not dataclasses.is_dataclass(thing):
+        return {one.arg: type_text(one.annotation, module) for one in arguments}
+    if not dataclasses.is_dataclass(thing):
         return declared_types(thing.__init__)
     types = {}
     for base in reversed(thing.__mro__):
@@ -98,20 +97,12 @@ def declared_types(thing: Any) -> dict[str, str]:
 def parameters_of(thing: Any) -> list[inspect.Parameter]:
     if inspect.isclass(thing) and not inspect.isfunction(thing.__init__):
         return []
-    parameters = []
-    for parameter in inspect.signature(thing).parameters.values():
-        if parameter.name == "data_options":
-            parameters += [
-                inspect.Parameter(
-                    key, parameter.KEYWORD_ONLY, default=False if key == "skip_bad" else None
-                )
-                for key in DataOptions.__annotations__
-                if (thing, key) != (tonearm.predict, "label")
-            ]
+    return [
+        parameter.replace(annotation=parameter.empty)
+        for parameter in inspect.signature(thing).parameters.values()
         # Only tonearm itself passes a positional-only argument.
-        elif parameter.name != "self" and parameter.kind != parameter.POSITIONAL_ONLY:
-            parameters.append(parameter.replace(annotation=parameter.empty))
-    return parameters
+        if parameter.name not in ("self", "cls") and parameter.kind != parameter.POSITIONAL_ONLY
+    ]
 
 
 def split_docstring(thing: Any) -> tuple[str, dict[str, str]]:
@@ -128,6 +119,9 @@ def split_docstring(thing: Any) -> tuple[str, dict[str, str]]:
 def entries_of(thing: Any) -> list[Entry]:
     names = [parameter.name for parameter in parameters_of(thing)]
     types, meanings = declared_types(thing) if names else {}, split_docstring(thing)[1]
+    if "data_options" in names:
+        types["data_options"] = "keywords"
+        meanings["data_options"] += f" They are `{'`, `'.join(DataOptions.__annotations__)}`."
     return [Entry(name, types.get(name, ""), meanings.get(name, "")) for name in names]
 
 
@@ -136,7 +130,7 @@ def members_of(thing: Any) -> dict[str, Any]:
     members = vars(thing).items() if inspect.isclass(thing) else ()
     return {
         name: member
-        for name, member in members
+        for name, member in ((name, getattr(one, "__func__", one)) for name, one in members)
         if not name.startswith("_") and (isinstance(member, property) or inspect.isfunction(member))
     }
 
@@ -192,7 +186,9 @@ def python_section() -> Iterator[str]:
         "Errors and warnings": [],
     }
     for name, thing in public(tonearm, "ops", "targets").items():
-        if dataclasses.is_dataclass(thing) or thing is tonearm.Model:
+        if thing is tonearm.Schema:
+            sections["Classes and functions"] += describe(name, thing, with_call=False)
+        elif dataclasses.is_dataclass(thing) or thing is tonearm.Model:
             sections["Results"] += describe(name, thing, with_call=False)
         elif inspect.isclass(thing) and issubclass(thing, Exception):
             sections["Errors and warnings"] += describe(name, thing, with_call=False)
@@ -238,6 +234,22 @@ def flag(parameter: Any) -> str:
     return flags if parameter.is_flag else f"{flags} {parameter.metavar or parameter.name.upper()}"
 
 
+def rows_of(command: Any) -> list[str]:
+    rows = []
+    for parameter in command.params:
+        default = parameter.default
+        text = parameter.help or ""
+        if default is not None and not isinstance(default, bool) and not parameter.required:
+            text += f" Default: {default}."
+        name = flag(parameter).replace("|", r"\|")
+        rows.append(f"| `{name}` | {text} |")
+    return rows
+
+
+def table(rows: list[str]) -> str:
+    return "\n".join(["| Argument | Meaning |", "|---|---|", *rows])
+
+
 def command_section() -> Iterator[str]:
     yield "## Commands"
     yield wrap(
@@ -245,16 +257,17 @@ def command_section() -> Iterator[str]:
         "success, 1 for a problem with the data, and 2 for a usage error. `tonearm --version` "
         "shows the codecs in use."
     )
-    for name, command in commands(typer.main.get_command(app)):
-        rows = []
-        for parameter in command.params:
-            default = parameter.default
-            text = parameter.help or ""
-            if default is not None and not isinstance(default, bool) and not parameter.required:
-                text += f" Default: {default}."
-            rows.append(f"| `{flag(parameter)}` | {text} |")
+    found = dict(commands(typer.main.get_command(app)))
+    rows = {name: rows_of(command) for name, command in found.items()}
+    readers = [rows[f"tonearm {name}"] for name in ("inspect", "pack", "train", "eval")]
+    shared = [r for r in readers[0] if "--json" not in r and all(r in own for own in readers)]
+    yield from ("### Flags for opening data", table(shared))
+    for name, command in found.items():
         yield from (f"### {name}", inspect.cleandoc(command.help))
-        yield "\n".join(["| Argument | Meaning |", "|---|---|", *rows])
+        if set(shared) <= set(own := rows[name]):
+            yield "It also takes the [flags for opening data](#flags-for-opening-data)."
+            own = [row for row in own if row not in shared]
+        yield table(own)
 
 
 if __name__ == "__main__":

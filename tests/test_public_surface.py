@@ -1,6 +1,6 @@
-"""Programs written against a release keep working.
+"""`fixtures/surface.json` holds every public name, argument and flag, so that a change shows.
 
-`fixtures/surface.json` holds every public name, argument and flag. It only ever gains entries.
+Running this file rewrites it. Whatever goes from it needs its step in the changelog.
 """
 
 import dataclasses
@@ -21,7 +21,7 @@ from tonearm import _audit
 from tonearm._checks import Limits
 from tonearm._cli import app
 from tonearm._recipes.presets import PRESETS
-from tonearm._training.data import DataOptions
+from tonearm._schema.options import DataOptions
 
 ROOT = Path(__file__).parents[1]
 PINNED = ROOT / "tests" / "fixtures" / "surface.json"
@@ -30,8 +30,6 @@ JSON_RESULTS = {
     *("Inspection", "SplitSummary", "Verification", "Problem", "Repair", "Preview", "Extraction"),
     *("Indexing", "CacheListing", "CachedSet", "Clearing", "Benchmark"),
 }
-# A result's class is private, and may have been renamed since its keys were pinned.
-PINNED_AS = {"SplitSummary": "SplitFacts"}
 
 
 def arguments(function):
@@ -39,11 +37,7 @@ def arguments(function):
     for place, parameter in enumerate(inspect.signature(function).parameters.values()):
         default = "" if parameter.default is parameter.empty else f"={parameter.default!r}"
         if parameter.name == "data_options":
-            yield from (
-                k
-                for k in DataOptions.__annotations__
-                if (function, k) != (tonearm.predict, "label")
-            )
+            yield from DataOptions.__annotations__
         elif parameter.name != "self":
             yield (
                 (f"{place}: " if parameter.kind != parameter.KEYWORD_ONLY else "")
@@ -66,6 +60,7 @@ def surface():
         else:
             found[name] = list(arguments(thing))
         for member, value in vars(thing).items() if inspect.isclass(thing) else ():
+            value = getattr(thing, member) if isinstance(value, classmethod) else value
             if not member.startswith("_") and (callable(value) or isinstance(value, property)):
                 found[f"{name}.{member}"] = list(arguments(value)) if callable(value) else []
     for name, command in runpy.run_path(REFERENCE)["commands"](typer.main.get_command(app)):
@@ -84,7 +79,7 @@ def surface():
         for name, kind in vars(importlib.import_module(module.name)).items():
             if name in JSON_RESULTS:
                 keys = [field.name for field in dataclasses.fields(kind)]
-                found[f"--json {PINNED_AS.get(name, name)}"] = keys
+                found[f"--json {name}"] = keys
     return found
 
 
@@ -92,12 +87,8 @@ def entries(described):
     return {(name, part) for name, parts in described.items() for part in ["", *parts]}
 
 
-def test_nothing_public_has_gone_or_changed():
-    assert entries(json.loads(PINNED.read_text())) - entries(surface()) == set()
-
-
-def test_whatever_is_public_is_pinned():
-    assert entries(surface()) - entries(json.loads(PINNED.read_text())) == set()
+def test_whatever_is_public_is_listed():
+    assert entries(surface()) == entries(json.loads(PINNED.read_text()))
 
 
 def test_no_other_module_looks_public():
@@ -108,3 +99,8 @@ def test_no_other_module_looks_public():
 def test_the_reference_page_is_current():
     made = subprocess.run([sys.executable, REFERENCE], capture_output=True, text=True, check=True)
     assert made.stdout == (ROOT / "docs" / "reference.md").read_text()
+
+
+if __name__ == "__main__":
+    lines = (f" {json.dumps(name)}: {json.dumps(one)}" for name, one in sorted(surface().items()))
+    PINNED.write_text("{\n" + ",\n".join(lines) + "\n}\n")

@@ -1,4 +1,4 @@
-"""Fast training batches from image TFRecords, without TensorFlow."""
+"""The fast loader for the image data that you already have."""
 
 import importlib
 from typing import TYPE_CHECKING
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     )
     from tonearm._training.train import train
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "ClassResult",
