@@ -297,6 +297,14 @@ def test_a_damaged_page_costs_its_row_group(tmp_path, column, within):
     assert survivors(path, "image") == FILES[:8] + FILES[16:]
 
 
+def test_a_footer_that_names_an_impossible_type(tmp_path):
+    path = write_parquet(tmp_path / "a.parquet", pa.table({"image": FILES}))
+    before, found, after = path.read_bytes().rpartition(b"\x1c\x15\x0c")
+    path.write_bytes(before + found[:2] + b"\x7e" + after)
+    with pytest.raises(tonearm.TonearmError, match=r"a\.parquet.* damaged"):
+        tonearm.Dataset(path)
+
+
 def test_bombs_meet_the_limit(tmp_path):
     repeated = pa.DictionaryArray.from_arrays(np.zeros(20_000, np.int8), ["x" * 60_000])
     zeros = pa.ListArray.from_arrays([0, 10_000_000], np.zeros(10_000_000, np.int8))

@@ -1,4 +1,4 @@
-"""Parquet files. pyarrow reads the footer and the small columns, and this finds each image.
+"""Parquet files. pyarrow reads the schema and the small columns, and this finds each image.
 
 Its names for headers, encodings and levels are those of the format's specification.
 """
@@ -8,7 +8,7 @@ import itertools
 import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
@@ -41,6 +41,8 @@ _Read: TypeAlias = Callable[[int, int], bytes]
 
 _DATA_PAGE, _DICTIONARY_PAGE, _DATA_PAGE_V2 = 0, 2, 3
 _PLAIN, _PLAIN_DICTIONARY, _RLE, _RLE_DICTIONARY = 0, 2, 3, 8
+_BYTE_ARRAY, _SNAPPY = 6, 1
+_OTHER_CODECS = {2: "GZIP", 4: "Brotli", 5: "LZ4", 6: "ZSTD", 7: "LZ4"}
 _MAX_SNAPPY_RATIO = 22
 # Snappy's own compressor needs 64 KiB at most. With more than this, reading one image is slow.
 _MAX_BYTES_SKIPPED = 256 << 10
@@ -90,7 +92,7 @@ class _Cursor:
         return number >> 1 ^ -(number & 1)
 
     def struct(self, depth: int = 0) -> dict[int, Any]:
-        """Its numbers, switches and structs, by their field's number."""
+        """Its numbers, switches, lists and structs, by their field's number."""
         fields, number = {}, 0
         while tag := self.take(1)[0]:
             number = number + (tag >> 4) if tag >> 4 else self._signed()
@@ -100,17 +102,16 @@ class _Cursor:
 
     def _value(self, kind: int, depth: int) -> Any:
         if depth > _MAX_NESTING or kind not in (*range(1, 11), 12):
-            raise ValueError("a page's header is damaged")
+            raise ValueError("a header is damaged")
         if kind in (4, 5, 6):
             return self._signed()
         if kind == 12:
             return self.struct(depth + 1)
         if kind in (9, 10):
             (head,) = self.take(1)
-            for _ in range(head >> 4 if head >> 4 < 15 else self.varint()):
-                self._value(head & 15, depth + 1)
-        else:
-            self.skip(self.varint() if kind == 8 else 8 if kind == 7 else 1)
+            length = head >> 4 if head >> 4 < 15 else self.varint()
+            return [self._value(head & 15, depth + 1) for _ in range(length)]
+        self.skip(self.varint() if kind == 8 else 8 if kind == 7 else 1)
         return None
 
     def hybrid(self, width: int, count: int) -> Numbers:
@@ -131,11 +132,46 @@ class _Cursor:
         return values
 
 
-def _number(fields: Any, number: int) -> int:
+def _number(fields: Any, number: int, limit: int = 2**31) -> int:
     value = fields.get(number) if isinstance(fields, dict) else None
-    if not isinstance(value, int) or not 0 <= value < 2**31:
-        raise ValueError("a page's header is damaged")
+    if not isinstance(value, int) or not 0 <= value < limit:
+        raise ValueError("a header is damaged")
     return value
+
+
+class _ColumnChunk(NamedTuple):
+    kind: int
+    codec: int
+    values: int
+    plain_bytes: int
+    start: int
+
+    @classmethod
+    def of(cls, chunk: Any) -> "_ColumnChunk":
+        fields = chunk.get(3) if isinstance(chunk, dict) else None
+        *numbers, start = (_number(fields, number, 2**62) for number in (1, 4, 5, 6, 9))
+        dictionary = _number(fields, 11, 2**62) if fields and 11 in fields else 0
+        return cls._make([*numbers, min(dictionary or start, start)])
+
+
+class _RowGroup(NamedTuple):
+    rows: int
+    chunks: list[_ColumnChunk]
+
+
+def _row_groups(content: PlainBytes, columns: int) -> list[_RowGroup]:
+    """pyarrow's own account of them ends the process for some damage."""
+    length = int.from_bytes(content.read_at(content.size - 8, 4), "little")
+    groups = _cursor_over(content.read_at(content.size - 8 - length, length)).struct().get(4)
+    if not isinstance(groups, list):
+        raise ValueError("it lists no row groups")
+    found = []
+    for group in groups:
+        rows = _number(group, 3, 2**62)
+        if not isinstance(chunks := group.get(1), list) or len(chunks) != columns:
+            raise ValueError("a row group does not have the schema's columns")
+        found.append(_RowGroup(rows, list(map(_ColumnChunk.of, chunks))))
+    return found
 
 
 @dataclass
@@ -152,15 +188,15 @@ class _Page:
 class _Chunk:
     """One binary column of one row group. `max_level` is the definition level of a value."""
 
-    def __init__(self, content: PlainBytes, metadata: Any, max_level: int) -> None:
-        if metadata.compression not in ("UNCOMPRESSED", "SNAPPY"):
-            raise NotInPlace(f"its images are compressed with {metadata.compression}")
-        if metadata.physical_type != "BYTE_ARRAY":
+    def __init__(self, content: PlainBytes, chunk: _ColumnChunk, max_level: int) -> None:
+        if chunk.codec > _SNAPPY:
+            codec = _OTHER_CODECS.get(chunk.codec, "another codec than Snappy")
+            raise NotInPlace(f"its images are compressed with {codec}")
+        if chunk.kind != _BYTE_ARRAY:
             raise NotInPlace("its images are values of a fixed length")
         self._content, self._max_level = content, max_level
-        self._is_snappy = metadata.compression == "SNAPPY"
-        start = min(metadata.dictionary_page_offset or content.size, metadata.data_page_offset)
-        self._cursor = _Cursor(content.read_at, start, content.size)
+        self._is_snappy = chunk.codec == _SNAPPY
+        self._cursor = _Cursor(content.read_at, chunk.start, content.size)
         self._dictionary = np.zeros((0, 5), np.int64)
 
     def pages(self, rows: int) -> Iterator[tuple[Numbers, _Table]]:
@@ -286,7 +322,6 @@ def _leaf_values(
 ) -> Iterator[tuple[Any, Numbers]]:
     """One column of one row group, with the row of each value."""
     path, key = reader.metadata.schema.column(column).path, rows.leaves[column].key
-    rows.spend(8 * reader.metadata.row_group(group).column(column).num_values)
     table = reader.read_row_group(group, [path], use_threads=False)
     table.validate(full=True)
     if table.num_rows != len(own):
@@ -309,25 +344,22 @@ class _ParquetIndexer(TableIndexer):
     def _read(self, content: PlainBytes, place: Placer | None) -> FileIndex:
         try:
             whole = _opened(content, buffer_size=1 << 20)
-            metadata = whole.metadata
             rows = RowIndexer(
                 whole.schema_arrow, content.size, content.needs_checksums or bool(place)
             )
-            groups = list(map(metadata.row_group, range(metadata.num_row_groups)))
-            counts = [group.num_rows for group in groups]
-            if len(rows.leaves) != metadata.num_columns or min(counts, default=0) < 0:
-                raise ValueError("its parts do not agree")
-            sizes = {
-                leaf: sum(group.column(n).total_uncompressed_size for group in groups)
-                for n, leaf in enumerate(rows.leaves)
-            }
-            reader = _opened_for_leaves(content, metadata)
+            groups = _row_groups(content, len(rows.leaves))
+            reader = _opened_for_leaves(content, whole.metadata)
         except pyarrow_errors() as error:
             index = FileIndex()
             index.add_damaged_record(f"the file is cut short or damaged ({cause_of(error)})")
             return index
-        rows.spend(_BYTES_A_ROW * sum(counts) + sum(max(size, 0) for size in sizes.values()))
-        a_row = {leaf: size / max(sum(counts), 1) for leaf, size in sizes.items()}
+        counts = [group.rows for group in groups]
+        claimed = (8 * one.values + one.plain_bytes for group in groups for one in group.chunks)
+        rows.spend(_BYTES_A_ROW * sum(counts) + sum(claimed))
+        a_row = {
+            leaf: sum(group.chunks[n].plain_bytes for group in groups) / max(sum(counts), 1)
+            for n, leaf in enumerate(rows.leaves)
+        }
         in_place = stays_in_file(a_row)
         lazy = {
             leaf.key: n
@@ -342,7 +374,7 @@ class _ParquetIndexer(TableIndexer):
                 if place:
                     _copy_group(whole, rows, number, first + count, place)
                 elif count:
-                    _index_group(content, reader, rows, number, in_place, lazy)
+                    _index_group(content, reader, rows, number, groups[number], in_place, lazy)
             except pyarrow_errors() as error:
                 problem = f"its row group is damaged ({cause_of(error)})"
                 rows.index.damage |= dict.fromkeys(range(first, first + count), problem)
@@ -364,16 +396,16 @@ def _index_group(
     reader: Any,
     rows: RowIndexer,
     number: int,
+    group: _RowGroup,
     in_place: set[str],
     lazy: dict[str, int],
 ) -> None:
     """The columns are read in the file's own order, so that a download only goes forward."""
-    group = reader.metadata.row_group(number)
-    own = np.arange(rows.count, rows.count + group.num_rows)
+    own = np.arange(rows.count, rows.count + group.rows)
     for column, leaf in enumerate(rows.leaves):
         if leaf.key in in_place:
             level = reader.metadata.schema.column(column).max_definition_level
-            for present, table in _Chunk(content, group.column(column), level).pages(len(own)):
+            for present, table in _Chunk(content, group.chunks[column], level).pages(len(own)):
                 rows.add_ranges(leaf.key, own[present], table)
         elif leaf.kind != "other" and leaf.key not in lazy:
             for values, places in _leaf_values(reader, rows, number, column, own):
@@ -389,12 +421,13 @@ class _LazyColumns:
 
     def __call__(self, row: int, key: str) -> Example:
         group = int(self._starts.searchsorted(row, "right")) - 1
-        column = _read_lazily(self._file, group, self._columns[key])
-        return {key: column.row(row - int(self._starts[group]))}
+        start, stop = self._starts[group : group + 2].tolist()
+        column = _read_lazily(self._file, group, stop - start, self._columns[key])
+        return {key: column.row(row - start)}
 
 
 @functools.lru_cache(_GROUPS_KEPT)
-def _read_lazily(file: ShardFile, group: int, column: int) -> Column:
+def _read_lazily(file: ShardFile, group: int, count: int, column: int) -> Column:
     require_extra("parquet")
     if file.access == "file" and file.has_changed():
         raise BadRecord(FailureKind.SHARD_CHANGED, "the file has changed since it was opened")
@@ -402,9 +435,8 @@ def _read_lazily(file: ShardFile, group: int, column: int) -> Column:
         with file.path.open("rb", 64 << 10) as content:
             reader = _opened_for_leaves(content)
             rows = RowIndexer(reader.schema_arrow, file.info.size, False)
-            own = np.arange(reader.metadata.row_group(group).num_rows)
-            found = _leaf_values(reader, rows, group, column, own)
-            return joined_column([(places, column_of(v)) for v, places in found], len(own))
+            found = _leaf_values(reader, rows, group, column, np.arange(count))
+            return joined_column([(places, column_of(v)) for v, places in found], count)
     except pyarrow_errors() as error:
         problem = f"its row group cannot be read ({cause_of(error)})"
         raise BadRecord(FailureKind.FRAMING, problem) from None
