@@ -31,6 +31,7 @@ settings.load_profile("seeded")
 # These start other programs or servers, or try thousands of inputs.
 SLOW = (
     *("oracles/", "scaling/", "storage/", "test_docs", "test_limits", "cli/test_commands"),
+    *("sources/test_conformance", "sources/test_fuzzing"),
     *("audit/test_containers", "audit/test_pixels", "cli/test_advice"),
     *("audit/test_extract_targets", "audit/test_tools", "packing/test_safety"),
     *("loading/test_faults", "loading/test_jax", "loading/test_lifecycle"),

@@ -47,8 +47,10 @@ def run_examples(page):
 @pytest.mark.parametrize("page", PAGES)
 def test_examples_run_in_order(inputs, tmp_path, monkeypatch, page):
     pytest.importorskip("timm", reason="needs the train extra")
-    if "from accelerate import" in (ROOT / page).read_text():
-        pytest.importorskip("accelerate")
+    for package in re.findall(
+        r"(?m)^(?:from|import) (accelerate|datasets)\b", (ROOT / page).read_text()
+    ):
+        pytest.importorskip(package)
     monkeypatch.chdir(shutil.copytree(inputs, tmp_path / "work"))
     run_examples(page)
 

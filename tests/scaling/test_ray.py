@@ -9,6 +9,7 @@ import pytest
 
 import tonearm
 from support.annotated import SCENES, scenes_of, write_images, write_labels
+from support.containers import WRITERS, some_photos, write_container
 from support.packing import class_folders, snapshot
 from support.ray_cluster import private_ray
 from support.records import damage_record, small_rows, write_records
@@ -134,3 +135,18 @@ def test_tasks_write_to_a_bucket_and_read_from_it(ray, s3, s3_options, tmp_path)
     data = tonearm.Dataset(url, "val", storage_options=s3_options)
     rows = tonearm.to_ray(tonearm.Loader(data, 8), tasks=2).take_all()
     assert sorted(row["label"] for row in rows) == sorted(data.labels)
+
+
+def test_rows_come_from_every_container(ray, tmp_path):
+    splits = {"train": some_photos(6, side=16)}
+    kinds = [kind for kind in WRITERS if kind != "object"]
+    parts = [tonearm.Dataset(write_container(kind, tmp_path / kind, splits)) for kind in kinds]
+    items = [{"image": photo.file, "text": photo.caption} for photo in splits["train"]]
+    joined = tonearm.concat([*parts, tonearm.Dataset(items, label=False)])
+    fields = ("index", "image", "caption")
+    loader = tonearm.Loader(joined, 100, "random_resized_crop(8)", shuffle=True, fields=fields)
+    rows = {row["index"]: row for row in tonearm.to_ray(loader, tasks=2).take_all()}
+    assert len(rows) == 6 * len(WRITERS)
+    for index, image, caption in zip(*next(iter(loader)), strict=True):
+        np.testing.assert_array_equal(rows[index]["image"], image)
+        assert rows[index]["caption"] == caption

@@ -128,6 +128,17 @@ def test_a_repeated_or_empty_member_is_an_error(write):
         tonearm.Dataset(write([*MEMBERS, ("red/z.jpg", b"")]))[6]
 
 
+def test_files_of_an_unknown_format_are_not_taken_for_raw_pixels(write):
+    data = tonearm.Dataset(write([(f"a/{n}.heic", bytes(range(99 + n))) for n in range(3)]))
+    with pytest.raises(tonearm.RecordError, match=r"a/1\.heic\): .*(image|format)"):
+        data[1]
+
+
+def test_an_archives_name_gives_its_split(write):
+    path = write(MEMBERS)
+    assert len(tonearm.Dataset(path.rename(path.with_stem("val")), "validation")) == 6
+
+
 def test_an_archive_with_no_images_says_what_it_holds(write):
     with pytest.raises(tonearm.TonearmError, match=r"no (images|sample).*csv"):
         tonearm.Dataset(write([("data/table.csv", b"1,2")]))

@@ -180,6 +180,8 @@ def test_raw_pixels_in_lists_and_a_table_with_no_images(write):
     np.testing.assert_array_equal(data[2][0], pixels[2])
     with pytest.raises(tonearm.TonearmError, match="hold paths to images"):
         tonearm.Dataset(write(pa.table({"image": ["a.jpg", "b.jpg"]})))
+    with pytest.raises(tonearm.TonearmError, match="a list of files under frames"):
+        tonearm.Dataset(write(pa.table({"frames": [FILES[:2]]})))
 
 
 def test_class_labels_are_declared(write):
@@ -297,10 +299,10 @@ def test_a_damaged_page_costs_its_row_group(tmp_path, column, within):
     assert survivors(path, "image") == FILES[:8] + FILES[16:]
 
 
-def test_a_footer_that_names_an_impossible_type(tmp_path):
+def test_a_footer_that_names_an_unknown_codec(tmp_path):
     path = write_parquet(tmp_path / "a.parquet", pa.table({"image": FILES}))
-    before, found, after = path.read_bytes().rpartition(b"\x1c\x15\x0c")
-    path.write_bytes(before + found[:2] + b"\x7e" + after)
+    before, found, after = path.read_bytes().rpartition(b"\x05image\x15\x02")
+    path.write_bytes(before + found[:-1] + b"\x7e" + after)
     with pytest.raises(tonearm.TonearmError, match=r"a\.parquet.* damaged"):
         tonearm.Dataset(path)
 
@@ -308,7 +310,9 @@ def test_a_footer_that_names_an_impossible_type(tmp_path):
 def test_bombs_meet_the_limit(tmp_path):
     repeated = pa.DictionaryArray.from_arrays(np.zeros(20_000, np.int8), ["x" * 60_000])
     zeros = pa.ListArray.from_arrays([0, 10_000_000], np.zeros(10_000_000, np.int8))
-    nulls = pa.ListArray.from_arrays([0, 2_000_000_000], pa.Array.from_buffers(pa.null(), 2_000_000_000, [None]))
+    nulls = pa.ListArray.from_arrays(
+        [0, 2_000_000_000], pa.Array.from_buffers(pa.null(), 2_000_000_000, [None])
+    )
     bombs = [
         write_parquet(tmp_path / "a.parquet", pa.table({"text": repeated}), store_schema=False),
         write_parquet(tmp_path / "b.parquet", pa.table({"list": zeros})),

@@ -9,6 +9,7 @@ import pytest
 import tonearm
 from support.batches import assert_same_batches
 from support.buckets import serving
+from support.containers import some_photos, write_container
 from support.records import small_rows, write_records
 
 pytest.importorskip("gcsfs")
@@ -79,3 +80,12 @@ def test_such_an_object_is_read_at_its_public_address_too(shard):
 
     with serving(answer) as (endpoint, _):
         assert tonearm.Dataset(f"{endpoint}/bucket/a.tfrecord").labels.tolist() == list(range(60))
+
+
+@pytest.mark.parametrize("kind", ["zip", "webdataset", "snappy parquet"])
+def test_other_containers_open_from_a_bucket(tmp_path, kind):
+    write_container(kind, tmp_path, {"train": some_photos(9, side=16)})
+    path = max((p for p in tmp_path.rglob("*") if p.is_file()), key=lambda p: p.stat().st_size)
+    with serving(bucket({f"set/photos{path.suffix}": path.read_bytes()})) as (endpoint, _):
+        sets = open_gcs(endpoint), tonearm.Dataset(path)
+        assert_same_batches(*(tonearm.Loader(one, 4, "resize(8)", shuffle=True) for one in sets))

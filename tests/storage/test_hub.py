@@ -8,6 +8,7 @@ import pytest
 
 import tonearm
 from support.batches import assert_same_batches
+from support.containers import some_photos, write_container
 from support.hub import serving_hub
 from support.records import small_rows, write_records
 from tonearm._storage import hub as hub_module
@@ -147,3 +148,16 @@ def test_offline_mode_is_named_at_once(hub, monkeypatch):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     with pytest.raises(tonearm.TonearmError, match=r"HF_HUB_OFFLINE` environment variable\.$"):
         tonearm.Dataset(URL)
+
+
+@pytest.mark.parametrize("kind", ["zip", "webdataset", "parquet", "snappy parquet", "arrow"])
+def test_a_full_shuffle_of_any_container_asks_the_hub_only_for_its_files(hub, repository, kind):
+    source = write_container(kind, repository / "other", {"train": some_photos(60, side=16)})
+    remote = tonearm.Dataset(f"{URL}/{source.relative_to(repository)}")
+    options = {"shuffle": True, "fields": ("image", "label", "caption")}
+    ours, theirs = (
+        tonearm.Loader(one, 8, "resize(8)", **options) for one in (remote, tonearm.Dataset(source))
+    )
+    for _ in range(2):
+        assert_same_batches(ours, theirs)
+    assert 0 < hub.count("resolvers") < 20

@@ -1,5 +1,6 @@
 """The examples in the manual, and the files that they assume the reader has."""
 
+import importlib.util
 import io
 import re
 import shlex
@@ -9,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 import tonearm
-from support import slim
+from support import containers, slim
 from support.annotated import CLASSES, HEIGHT, SCENES, WIDTH, write, write_images, write_labels
 from support.checkpoints import write_version2
 from support.images import encode, textured
@@ -49,6 +50,7 @@ def write_inputs(folder):
     rows = "".join(f"{n},{CLASSES[n % 3]}\n" for n in range(6))
     write(folder / "kaggle" / "trainLabels.csv", f"id,label\n{rows}")
     _write_pets(folder / "pets")
+    _write_containers(folder)
     _write_scenes(folder / "scenes")
     class_folders(folder / "new-photos", per_class=2)
     (folder / "photo.jpg").write_bytes(encode(textured(40, 50), "JPEG"))
@@ -66,6 +68,18 @@ def _small_drawings():
         jpeg = io.BytesIO()
         demo.draw_image(name, rng).save(jpeg, "JPEG")
         yield jpeg.getvalue(), name
+
+
+def _write_containers(folder):
+    photos = containers.some_photos(12, side=40)
+    containers.write_zip(folder / "photos.zip", containers.folder_members(photos))
+    for n in range(4):
+        notes = [(f"{photo.key}.json", b'{"score": 0.5}') for photo in photos[n::4]]
+        members = sorted([*containers.sample_members(photos[n::4]), *notes])
+        containers.write_tar(folder / "shards" / f"train-{n:04}.tar", members)
+    if importlib.util.find_spec("datasets"):
+        containers.write_container("parquet", folder / "beans", {"train": photos})
+        containers.write_container("arrow", folder / "saved", {"train": photos})
 
 
 def _write_scenes(folder):

@@ -78,6 +78,9 @@ def image_spec(
         order = options.pixel_order or declared.pixel_order
         options = replace(options, image=declared.image_key)
         is_raw = not SampledFeature.of(sample, declared.image_key).is_encoded
+        # Files of an unknown format are no raw pixels. Reading one says what is wrong with it.
+        if is_raw and declared.upright and not options.shape:
+            return options.applied(ImageSpec(declared.image_key, upright=True))
         options = replace(options, pixel_order=order) if is_raw else options
     sample = sample.without(_only_for_targets(sample, options) - {*options.image_keys})
 

@@ -64,13 +64,7 @@ class _TrackedFile(io.RawIOBase):
 
 
 class _ArrowIndexer(TableIndexer):
-    def _index(self, content: PlainBytes) -> FileIndex:
-        return self._read(content, None)
-
-    def _index_copying(self, content: PlainBytes, place: Placer) -> FileIndex:
-        return self._read(content, place)
-
-    def _read(self, content: PlainBytes, place: Placer | None) -> FileIndex:
+    def _index(self, content: PlainBytes, place: Placer | None = None) -> FileIndex:
         import pyarrow as pa
 
         rows, file, problem = None, _TrackedFile(content), None

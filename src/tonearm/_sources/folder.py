@@ -153,9 +153,9 @@ class _ClassFolders:
         found: dict[str, list[str]] = {}
         for split, (top, names) in self._groups.items():
             found[split] = []
-            for folder, own in folders_of(names).items():
+            for folder, place in folders_of(names).items():
                 text = folder.removeprefix(top).partition("/")[0] if self._is_labelled else ""
-                found[split] += [text] * (own.stop - own.start)
+                found[split] += [text] * (place.stop - place.start)
         known = set(map(tidy, set(found.get("train", ())))) - {""}
         for split, tops in found.items():
             if known and (own := set(map(tidy, set(tops))) - {""}) and known.isdisjoint(own):

@@ -335,13 +335,7 @@ def _leaf_values(
 
 
 class _ParquetIndexer(TableIndexer):
-    def _index(self, content: PlainBytes) -> FileIndex:
-        return self._read(content, None)
-
-    def _index_copying(self, content: PlainBytes, place: Placer) -> FileIndex:
-        return self._read(content, place)
-
-    def _read(self, content: PlainBytes, place: Placer | None) -> FileIndex:
+    def _index(self, content: PlainBytes, place: Placer | None = None) -> FileIndex:
         try:
             whole = _opened(content, buffer_size=1 << 20)
             rows = RowIndexer(

@@ -16,9 +16,18 @@ import numpy as np
 import numpy.typing as npt
 
 from tonearm import _native
-from tonearm._errors import BadRecord, OnError, TonearmError, UsageError, listing, printable
+from tonearm._errors import (
+    BadRecord,
+    OnError,
+    TonearmError,
+    UnsupportedRecord,
+    UsageError,
+    listing,
+    printable,
+)
 from tonearm._extras import require_extra
 from tonearm._files import replacing
+from tonearm._native import FailureKind
 from tonearm._records.compression import require_sane_inflation
 from tonearm._records.features import Example, Numbers, RecordLocation
 from tonearm._records.index_file import Entry, ShardFile
@@ -115,6 +124,13 @@ def stays_in_file(sizes: Mapping[Leaf, float]) -> set[str]:
     single = {leaf: size for leaf, size in sizes.items() if not leaf.is_list}
     binary = {leaf: size for leaf, size in single.items() if leaf.kind == "binary"}
     files = {leaf.key for leaf in single if leaf.kind == "file"}
+    for leaf in () if files or binary else sizes:
+        if leaf.kind in ("file", "binary"):
+            raise UnsupportedRecord(
+                FailureKind.SCHEMA,
+                f"each row has a list of files under {printable(leaf.key)}, and a Dataset takes "
+                "one image from a record. Give it an object whose __getitem__ chooses one",
+            )
     # A column of repeated images is small in a Parquet file.
     enough = MIN_FILE_BYTES if files else min(MIN_FILE_BYTES, max(binary.values(), default=0))
     return files | {leaf.key for leaf, size in binary.items() if size >= enough}
@@ -184,7 +200,9 @@ class RowIndexer:
         columns = zip(batch.schema.names, batch.columns, strict=True)
         found = [one for name, array in columns for one in self.flattened(array, name, own)]
         if self._in_place is None and len(own):
-            self._in_place = self._large_columns({key: v.nbytes / len(own) for key, v, _ in found})
+            self._in_place = self._large_columns(
+                {key: v.get_total_buffer_size() / len(own) for key, v, _ in found}
+            )
         for key, values, rows in found:
             if key in (self._in_place or ()):
                 self._place(key, values, rows, place)
@@ -321,8 +339,8 @@ def cause_of(error: Exception) -> str:
 
 class TableIndexer(FileIndexer):
     @abstractmethod
-    def _index_copying(self, content: PlainBytes, place: Placer) -> FileIndex:
-        """With pyarrow reading every column, and `place` keeping the large ones."""
+    def _index(self, content: PlainBytes, place: Placer | None = None) -> FileIndex:
+        """With `place`, pyarrow reads every column, and that keeps the large ones."""
 
     def _scan(self, file: ShardFile, size: int, entry: Entry) -> tuple[ShardFile, FileIndex]:
         require_extra("parquet")
@@ -348,7 +366,7 @@ class TableIndexer(FileIndexer):
                         raise _NoRoom(error.strerror) from None
                     return int(out.tell() - buffer.size)
 
-                return copy, self._index_copying(content, place)
+                return copy, self._index(content, place)
         except (_NoRoom, OSError) as error:
             raise TonearmError(
                 f"{printable(file.path)} cannot be read in place, since {cause}. Its images need a "

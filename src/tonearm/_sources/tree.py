@@ -46,6 +46,7 @@ _IMAGE_SUFFIXES = frozenset(IMAGE_SUFFIXES)
 _TEXT_SUFFIXES = frozenset(("txt", "csv", "tsv", "json", "jsonl", "xml", "md", "yaml", "caption"))
 # A folder with such a name only holds the images, and is no class.
 _HOLDER = re.compile(r"[ _-]?(jpeg)?(images?|imgs?|pictures|data)$", re.IGNORECASE)
+_ARCHIVE_SUFFIX = re.compile(r"\.(zip|tar|tgz|tar\.gz)$", re.IGNORECASE)
 _FILES_AT_A_TIME = 512
 
 
@@ -199,8 +200,8 @@ class Folder(Tree):
             images, others = _images_and_others(entries)
             if prefix and all(entry.name[0] == "." for entry in entries):
                 empty.append(prefix)
-            named = ([prefix + name for name in sorted(names)] for names in (images, others))
-            found.append(((prefix.partition("/")[0], prefix[:-1]), *named))
+            images, others = ([prefix + n for n in sorted(names)] for names in (images, others))
+            found.append(((prefix.partition("/")[0], prefix[:-1]), images, others))
         for _, images, others in sorted(found):
             tree.images += images
             tree.others += others
@@ -352,7 +353,7 @@ def _split_folders(
         if len(tops) != 1 or flat or "" in inner:
             break
         prefix += f"{tops[0]}/"
-    own_name = prefix[:-1].rpartition("/")[2] or tree.root.name
+    own_name = prefix[:-1].rpartition("/")[2] or _ARCHIVE_SUFFIX.sub("", tree.root.name)
     return {_unwrapped(prefix, folders): exact_split(own_name)}
 
 

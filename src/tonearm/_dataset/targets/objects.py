@@ -63,7 +63,7 @@ def _completed_boxes(spec: Objects, binding: Binding) -> tuple[Objects, NumberFo
         raise binding.error(
             f"The boxes under {keys[0]!r} fit their images as corners, and not as {spec.format}.",
             replace(spec, format="xyxy"),
-            spec,
+            replace(spec, normalized=fractions),
         )
     swapped: Any = {"xyxy": "yxyx", "yxyx": "xyxy"}.get(spec.format)
     if swapped and misfits[swapped] == 0 and misfits[spec.format] > tolerated:
