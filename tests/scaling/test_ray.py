@@ -120,7 +120,7 @@ def test_a_pack_survives_a_killed_worker_and_lists_what_is_bad(ray, tmp_path, mo
     )
     with pytest.warns(tonearm.TonearmWarning, match="cut.jpg"):
         results = [
-            tonearm.pack(source, tmp_path / f"{on}", shards=2, skip_bad=True, ray=on)
+            tonearm.pack(source, tmp_path / f"{on}", shards=2, on_error="skip", ray=on)
             for on in (True, False)
         ]
     assert marker.exists()

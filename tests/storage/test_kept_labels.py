@@ -55,13 +55,13 @@ def test_other_peoples_labels_are_kept(server, tmp_path, no_pass, is_indexed, ke
         row |= {} if (label := label_of(number)) is None else {key: label}
     for name, some in (("a", rows[:80]), ("b", []), ("c", rows[80:])):
         write_records(tmp_path / f"set/{name}.tfrecord", some)
-    local = tonearm.Dataset(tmp_path / "set")
+    local = tonearm.Dataset(tmp_path / "set", label=key)
     expected = local.labels.tolist(), local.classes
     assert len(set(expected[0])) >= 3
     if is_indexed:
         tonearm_command("index", tmp_path / "set")
     no_pass()
-    remote = tonearm.Dataset(f"{server.url}/set")
+    remote = tonearm.Dataset(f"{server.url}/set", label=key)
     assert (remote.labels.tolist(), remote.classes) == expected
 
 

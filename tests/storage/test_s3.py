@@ -47,7 +47,7 @@ def test_a_pack_into_a_bucket_has_the_local_bytes_and_loads_the_same(s3, options
 def test_overwriting_needs_the_flag_and_replaces_only_our_objects(s3, options, tmp_path):
     url = pack_tinted("s3://bucket/set", shards=3, storage_options=options)
     s3.pipe("bucket/set/notes.md", b"mine")
-    with pytest.raises(tonearm.UsageError, match="--overwrite"):
+    with pytest.raises(tonearm.UsageError, match="overwrite=True"):
         pack_tinted(url, storage_options=options)
     pack_tinted(url, count=24, overwrite=True, storage_options=options)
     expected = snapshot(pack_tinted(tmp_path / "set", count=24)) | {"notes.md": b"mine"}
