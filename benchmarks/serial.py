@@ -66,12 +66,10 @@ def report(name: str, loader: tonearm.Loader, clocks: Callable, given: argparse.
     for _ in loader:
         pass
     rounds = [per_batch(loader, clocks, given.seconds) for _ in range(given.rounds)]
-    wall, cpu, loop, gil, queue, other = map(statistics.median, zip(*rounds, strict=True))
+    _, cpu, loop, gil, queue, other = map(statistics.median, zip(*rounds, strict=True))
     times = " | ".join(f"{time * 1e6:,.1f}" for time in (gil, loop, queue, other))
     cores = cpu / max(gil, loop, queue, other)
-    print(
-        f"| `{name}` | {cpu * 1e6:,.0f} | {times} | {gil / wall:.1%} | {cores:,.0f} |", flush=True
-    )
+    print(f"| `{name}` | {cpu * 1e6:,.0f} | {times} | {gil / cpu:.1%} | {cores:,.0f} |", flush=True)
 
 
 def main() -> None:
@@ -96,7 +94,7 @@ def main() -> None:
     clocks = load_probe(given.probe)
     print(f"{describe_machine()}; microseconds a batch, the median of {given.rounds} rounds\n")
     print(
-        "| Workload | CPU | GIL | Loop's thread | Queue's lock | Other locks | GIL's share | Cores |"
+        "| Workload | CPU | GIL | Loop's thread | Queue's lock | Other locks | GIL, of CPU | Cores |"
     )
     print("|---" * 8 + "|")
     for name in given.workloads:

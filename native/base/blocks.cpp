@@ -1,6 +1,7 @@
 #include "base/blocks.hpp"
 
 #include <cstdlib>
+#include <span>
 #include <sys/mman.h>
 
 namespace tonearm {
@@ -30,7 +31,7 @@ BlockPool::~BlockPool() {
 std::shared_ptr<uint8_t> BlockPool::take(size_t size) {
   std::unique_ptr<Block> block;
   for (auto &slot : idle_)
-    if (block.reset(slot.exchange(nullptr)); block)
+    if (block.reset(slot.load() ? slot.exchange(nullptr) : nullptr); block)
       break;
   // A small batch that is kept for long must not pin a large block.
   if (!block || block->size < size || block->size / 2 > size) {
@@ -47,8 +48,10 @@ std::shared_ptr<uint8_t> BlockPool::take(size_t size) {
 }
 
 void BlockPool::give_back(Block *block) {
-  for (auto &slot : idle_)
-    if (Block *empty = nullptr; slot.compare_exchange_strong(empty, block))
+  // Small batches are dropped several at a time.
+  constexpr size_t small_block = 2 << 20, few = 4;
+  for (auto &slot : std::span(idle_).first(block->size <= small_block ? idle_.size() : few))
+    if (Block *empty = nullptr; !slot.load() && slot.compare_exchange_strong(empty, block))
       return;
   delete block;
 }

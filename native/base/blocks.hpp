@@ -21,7 +21,7 @@ private:
   struct Block;
   void give_back(Block *block);
 
-  std::array<std::atomic<Block *>, 4> idle_{};
+  std::array<std::atomic<Block *>, 16> idle_{};
 };
 
 } // namespace tonearm

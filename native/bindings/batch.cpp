@@ -38,6 +38,18 @@ nb::object find_misfit(const Batch &batch, size_t view) {
   return nb::none();
 }
 
+// Whether no slot has failed, and each view's images have one shape.
+bool is_regular(const Batch &batch) {
+  for (size_t slot = 0; slot < batch.slots.size(); ++slot) {
+    if (batch.slots[slot].error)
+      return false;
+    for (const BatchBuffer &buffer : batch.buffers)
+      if (buffer.shape_of(slot) != buffer.shape())
+        return false;
+  }
+  return !batch.slots.empty();
+}
+
 // An array if every slot holds one integer, as labels nearly always do.
 nb::object single_ints(const std::vector<FeatureValue> &features) {
   std::vector<int64_t> values;
@@ -275,6 +287,7 @@ void bind_batch(nb::module_ &module) {
       .def("transforms", transforms)
       .def("moved", moved<members_of>)
       .def("joined", moved<with_origins>)
+      .def("is_regular", is_regular)
       .def("misfit", find_misfit)
       .def("failed_slots",
            [](const Batch &batch) {

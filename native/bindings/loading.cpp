@@ -13,7 +13,11 @@ using Occurrences = std::optional<Vector<int64_t>>;
 // Records that are in memory already, and which of these holds each slot's.
 using Fetched = std::optional<std::pair<std::vector<std::shared_ptr<Frames>>, Vector<int64_t>>>;
 
-std::shared_ptr<Batch> new_batch(const Job &job, const Vector<int64_t> &records, uint64_t seed,
+std::span<const int64_t> to_span(const Vector<int64_t> &array) {
+  return {array.data(), array.size()};
+}
+
+std::shared_ptr<Batch> new_batch(const Job &job, std::span<const int64_t> records, uint64_t seed,
                                  uint64_t epoch, const Occurrences &occurrences,
                                  const Fetched &fetched, std::span<const int64_t> partners = {}) {
   if (fetched && fetched->second.size() != records.size())
@@ -23,9 +27,9 @@ std::shared_ptr<Batch> new_batch(const Job &job, const Vector<int64_t> &records,
   std::vector<Slot> slots(records.size());
   const uint64_t epoch_key = hash_of(seed, epoch);
   for (size_t i = 0; i < slots.size(); ++i) {
-    slots[i].record = records(i);
+    slots[i].record = records[i];
     slots[i].sample_key =
-        extend_hash(extend_hash(epoch_key, records(i)), occurrences ? (*occurrences)(i) : 0);
+        extend_hash(extend_hash(epoch_key, records[i]), occurrences ? (*occurrences)(i) : 0);
     if (fetched)
       slots[i].frames = fetched->first.at(size_t(fetched->second(i))).get();
   }
@@ -38,7 +42,7 @@ std::shared_ptr<Batch> new_batch(const Job &job, const Vector<int64_t> &records,
 
 std::shared_ptr<Batch> run_here(const Job &job, const Vector<int64_t> &records, nb::handle hooks,
                                 const Fetched &fetched) {
-  const auto batch = new_batch(job, records, 0, 0, std::nullopt, fetched);
+  const auto batch = new_batch(job, to_span(records), 0, 0, std::nullopt, fetched);
   HookCallbacks callbacks(hooks);
   const WithoutGil unlocked;
   Worker worker(job, nullptr, callbacks, sample_callback(hooks));
@@ -163,6 +167,17 @@ void bind_job(nb::module_ &module) {
       .def("run", run_here, "records"_a, "hooks"_a, "fetched"_a = nb::none());
 }
 
+// Batches of `size` records each, which need nothing but their numbers.
+void submit_several(Queue &queue, const Vector<int64_t> &records, size_t size, uint64_t seed,
+                    uint64_t epoch) {
+  if (size == 0 || records.size() % size)
+    throw std::invalid_argument("the records must fill the batches");
+  const WithoutGil unlocked;
+  for (size_t first = 0; first < records.size(); first += size)
+    queue.submit(new_batch(queue.job(), to_span(records).subspan(first, size), seed, epoch,
+                           std::nullopt, std::nullopt));
+}
+
 void bind_queue(nb::module_ &module) {
   nb::class_<Queue>(module, "Queue")
       .def(nb::init<const Job &, int, std::shared_ptr<ResidentRecords>>(), "job"_a, "threads"_a,
@@ -173,20 +188,23 @@ void bind_queue(nb::module_ &module) {
              const Occurrences &occurrences, const Fetched &fetched,
              const std::optional<Vector<int64_t>> &partners,
              std::optional<std::pair<int, int>> bucket) {
-            const auto batch = new_batch(queue.job(), records, seed, epoch, occurrences, fetched,
-                                         partners ? to_vector(*partners) : std::vector<int64_t>());
+            const auto batch =
+                new_batch(queue.job(), to_span(records), seed, epoch, occurrences, fetched,
+                          partners ? to_vector(*partners) : std::vector<int64_t>());
             if (bucket)
               batch->bucket = {bucket->first, bucket->second};
             queue.submit(batch);
           },
           "records"_a, "seed"_a, "epoch"_a, "occurrences"_a.none(), "fetched"_a.none(),
           "partners"_a.none(), "bucket"_a.none())
-      .def(
-          "take",
-          [](Queue &queue, int milliseconds) {
-            return queue.take(std::chrono::milliseconds(milliseconds));
-          },
-          nb::call_guard<WithoutGil>())
+      .def("submit_several", submit_several)
+      .def("take",
+           [](Queue &queue, int milliseconds) {
+             if (auto batch = queue.take_finished())
+               return batch;
+             const WithoutGil unlocked;
+             return queue.take(std::chrono::milliseconds(milliseconds));
+           })
       .def(
           "work",
           [](Queue &queue, nb::handle hooks) {

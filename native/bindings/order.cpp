@@ -15,8 +15,15 @@ nb::object shuffled(uint64_t count, uint64_t seed, uint64_t epoch, uint64_t star
     throw std::out_of_range("the stretch lies outside the epoch");
   const Shuffle shuffle(std::max<uint64_t>(count, 1), seed, epoch);
   std::vector<int64_t> positions(stop - start);
-  for (size_t i = 0; i < positions.size(); ++i)
-    positions[i] = int64_t(shuffle(start + i));
+  {
+    // Taking the GIL back may mean a wait, which a short stretch is not worth.
+    constexpr size_t long_stretch = 256;
+    std::optional<WithoutGil> unlocked;
+    if (positions.size() >= long_stretch)
+      unlocked.emplace();
+    for (size_t i = 0; i < positions.size(); ++i)
+      positions[i] = int64_t(shuffle(start + i));
+  }
   return to_numpy(std::move(positions));
 }
 

@@ -10,6 +10,10 @@ namespace {
 
 constexpr size_t few_files = 64;
 constexpr int batches_until_warm = 8;
+// Python takes several times as long over a batch when it has just been woken, with cold caches.
+// So a taker that must wait for one of many small batches waits a moment for several.
+constexpr size_t many_batches = 8;
+constexpr std::chrono::milliseconds gathering_time{3};
 
 long blocks_read() {
   rusage usage{};
@@ -53,9 +57,26 @@ void Queue::submit(std::shared_ptr<Batch> batch) {
 std::shared_ptr<Batch> Queue::take(std::chrono::milliseconds patience) {
   std::unique_lock lock(shared_->mutex);
   auto &tickets = shared_->tickets;
-  const auto ready = [&] { return !tickets.empty() && tickets[0].finished == tickets[0].size(); };
-  shared_->has_finished.wait_for(lock, patience, [&] { return ready() || closed_; });
-  if (!ready())
+  const auto wait_for = [&](const Ticket &ticket, std::chrono::milliseconds longest) {
+    shared_->awaited = &ticket;
+    shared_->has_finished.wait_for(lock, longest, [&] { return ticket.is_finished() || closed_; });
+    shared_->awaited = nullptr;
+  };
+  if (tickets.size() >= many_batches && !tickets[0].is_finished())
+    wait_for(tickets[tickets.size() / 2], gathering_time);
+  if (!tickets.empty())
+    wait_for(tickets[0], patience);
+  return pop_finished();
+}
+
+std::shared_ptr<Batch> Queue::take_finished() {
+  const std::lock_guard lock(shared_->mutex);
+  return pop_finished();
+}
+
+std::shared_ptr<Batch> Queue::pop_finished() {
+  auto &tickets = shared_->tickets;
+  if (tickets.empty() || !tickets[0].is_finished())
     return nullptr;
   auto batch = std::move(tickets[0].batch);
   tickets.pop_front();
@@ -137,11 +158,12 @@ void Queue::work(PythonCallbacks &callbacks, const SampleCallback &apply_to_samp
         worker.collate(*ticket->batch, slot - slots);
     }
     lock.lock();
-    if ((ticket->finished += end - begin) == ticket->size()) {
+    ticket->finished += end - begin;
+    if (ticket == shared_->awaited && ticket->is_finished()) {
       lock.unlock();
       shared_->has_finished.notify_one();
       lock.lock();
-    } else if (ticket->finished == slots) {
+    } else if (ticket->finished == slots && ticket->passes > 1) {
       shared_->has_work.notify_all();
     }
   }

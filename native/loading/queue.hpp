@@ -21,6 +21,8 @@ public:
   void submit(std::shared_ptr<Batch> batch);
   // The oldest batch, or null if it is not finished in time or before the queue closes.
   std::shared_ptr<Batch> take(std::chrono::milliseconds patience);
+  // The same, with no wait.
+  std::shared_ptr<Batch> take_finished();
   void work(PythonCallbacks &callbacks, const SampleCallback &apply_to_sample);
   // Each thread leaves work() after the record that it is on.
   void close();
@@ -34,6 +36,7 @@ private:
 
     size_t slots() const { return batch->slots.size(); }
     size_t size() const { return slots() * passes; }
+    bool is_finished() const { return finished == size(); }
     // The end of the pass that is under way.
     size_t claimable() const { return finished < slots() ? slots() : size(); }
   };
@@ -43,10 +46,13 @@ private:
     std::deque<Ticket> tickets;
     // The tickets before this one have no records left to claim.
     size_t first_open = 0;
+    // The one whose end would wake the taker.
+    const Ticket *awaited = nullptr;
     long blocks_read = 0;
     int cold_batches = 0;
   };
 
+  std::shared_ptr<Batch> pop_finished();
   Ticket *open_ticket();
   std::vector<int64_t> records_to_advise();
 

@@ -1,6 +1,7 @@
 """Threads: how many to use, running functions on them, and stopping them at exit."""
 
 import atexit
+import functools
 import itertools
 import math
 import os
@@ -28,14 +29,15 @@ _CGROUPS = Path("/sys/fs/cgroup")
 def usable_cpus() -> int:
     """The CPUs that we may run on, or a container's quota if that is smaller."""
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return max(1, math.ceil(min(allowed or 1, _quota())))
+    return max(1, math.ceil(min(allowed or 1, _quota(_CGROUPS))))
 
 
-def _quota() -> float:
+@functools.cache
+def _quota(cgroups: Path) -> float:
     for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
         # "max" and -1 both mean that there is no quota.
         with suppress(OSError, ValueError):
-            quota, period = " ".join((_CGROUPS / name).read_text() for name in names).split()
+            quota, period = " ".join((cgroups / name).read_text() for name in names).split()
             if int(quota) > 0:
                 return int(quota) / int(period)
     return math.inf
@@ -193,6 +195,17 @@ def _close_all() -> None:
 _WAIT_MILLISECONDS = 50
 
 
+_pools: "weakref.WeakSet[WorkerPool]" = weakref.WeakSet()
+
+
+def _lose_pools() -> None:
+    for pool in _pools:
+        pool.lost_in_fork = True
+
+
+os.register_at_fork(after_in_child=_lose_pools)
+
+
 class WorkerPool:
     """Threads that fill batches. `hooks` is what the native core calls for work in Python."""
 
@@ -204,7 +217,9 @@ class WorkerPool:
         resident: _native.ResidentRecords | None = None,
     ) -> None:
         self._queue = _native.Queue(job, threads, resident)
-        self._process = os.getpid()
+        # A forked child has the pool but not its threads.
+        self.lost_in_fork = False
+        _pools.add(self)
         # Daemons, or Python would wait for them at exit before anything told them to stop.
         self._threads = [
             threading.Thread(target=self._queue.work, args=[hooks], name="tonearm", daemon=True)
@@ -219,11 +234,6 @@ class WorkerPool:
             self.close()
             raise
 
-    @property
-    def lost_in_fork(self) -> bool:
-        """A forked child has the pool but not its threads."""
-        return os.getpid() != self._process
-
     def submit(
         self,
         records: "Numbers",
@@ -235,6 +245,10 @@ class WorkerPool:
         bucket: tuple[int, int] | None = None,
     ) -> None:
         self._queue.submit(records, seed, epoch, occurrences, fetched, partners, bucket)
+
+    def submit_several(self, records: "Numbers", size: int, seed: int, epoch: int) -> None:
+        """Batches of `size` records each."""
+        self._queue.submit_several(records, size, seed, epoch)
 
     def take(self) -> _native.Batch:
         """The oldest batch that was submitted, once it is finished."""

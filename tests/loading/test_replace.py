@@ -91,7 +91,7 @@ def test_wrong_changes_are_refused(photos):
 def test_stats_count_only_the_time_inside_next(photos, monkeypatch):
     now = [0.0]
     monkeypatch.setattr(epochs, "time", types.SimpleNamespace(perf_counter=lambda: now[0]))
-    loader = tonearm.Loader(photos, 20, fields=("index",))
+    loader = tonearm.Loader(photos, 20, fields=("position",))
     assert loader.stats == tonearm.LoaderStats(0, 0, 0, 0, 0, 0)
 
     def slow(build):
@@ -101,8 +101,8 @@ def test_stats_count_only_the_time_inside_next(photos, monkeypatch):
 
         return slowly
 
-    field = "tonearm._loading.fields.IndexField.build"
-    monkeypatch.setattr(field, slow(tonearm._loading.fields.IndexField.build))
+    field = "tonearm._loading.fields.PositionField.build"
+    monkeypatch.setattr(field, slow(tonearm._loading.fields.PositionField.build))
     for epoch in range(2):
         for number, _ in enumerate(loader, 1):
             assert loader.stats.batches == loader.stats.wait_seconds == number

@@ -7,8 +7,11 @@ import types
 import pytest
 
 import tonearm
+from support.batches import assert_same_batches
 from tonearm._loading import ranks
+from tonearm._loading.assembly import Assembler
 from tonearm._loading.loader import runner_of
+from tonearm._loading.order import EpochOrder
 
 SRUN = "SLURM_PROCID=5 SLURM_LOCALID=1 SLURM_STEP_ID=0 ENVIRONMENT=BATCH"
 SBATCH = "SLURM_PROCID=0 SLURM_LOCALID=0 ENVIRONMENT=BATCH SLURM_TASKS_PER_NODE=8 SLURM_NTASKS=8"
@@ -76,3 +79,22 @@ def test_a_loader_that_is_made_before_the_ranks_start_takes_its_share(launch, ph
     assert pipeline.threads == 32
     launch("LOCAL_RANK=0 WORLD_SIZE=2")
     assert pipeline.threads == 16
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+@pytest.mark.parametrize("one_hot", [False, True])
+def test_plain_batches_take_the_shortcuts_and_are_the_same(photos, monkeypatch, shuffle, one_hot):
+    def batches():
+        fields = ("image", "label", "index")
+        options = {"shuffle": shuffle, "one_hot": one_hot, "fields": fields}
+        return list(tonearm.Loader(photos.subset(range(3, 45)), 2, "cifar_train", **options))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Assembler, "shortcuts", lambda _: [])
+        patch.setattr(EpochOrder, "joint_shares", lambda *_: None)
+        expected = batches()
+    alone, share = [], EpochOrder.share
+    monkeypatch.setattr(Assembler, "assemble", None)
+    monkeypatch.setattr(EpochOrder, "share", lambda *given: alone.append(1) or share(*given))
+    assert_same_batches(batches(), expected)
+    assert len(alone) < len(expected) / 2

@@ -33,7 +33,8 @@ def bucket(objects, is_encoded=False):
             prefix = query.get("prefix", [""])[0]
             below = [name for name in objects if name.startswith(prefix)]
             items = [described(name) for name in below if "/" not in name[len(prefix) :]]
-            folders = ["set/"] if below and not items else []
+            inner = (name[len(prefix) :].partition("/") for name in below)
+            folders = sorted({f"{prefix}{first}/" for first, slash, _ in inner if slash})
             page = {"kind": "storage#objects", "items": items, "prefixes": folders}
             return 200, json.dumps(page).encode()
         if name not in objects:
@@ -60,6 +61,16 @@ def test_a_full_shuffle_asks_directly_for_the_generation_that_was_opened(shard):
     for request in requests:
         assert request.query == {"alt": ["media"], "generation": ["7"], "userProject": ["dummy"]}
         assert request.headers["Authorization"] == "Bearer dummy"
+
+
+@pytest.mark.parametrize("kind", ["webdataset", "zip", "snappy parquet"])
+def test_other_containers_open_too(tmp_path, kind):
+    local = write_container(kind, tmp_path / "set", {"train": some_photos(12, side=16)})
+    files = (path for path in tmp_path.rglob("*") if path.is_file())
+    objects = {str(path.relative_to(tmp_path)): path.read_bytes() for path in files}
+    with serving(bucket(objects)) as (endpoint, _):
+        sets = open_gcs(endpoint, local.relative_to(tmp_path)), tonearm.Dataset(local)
+        assert_same_batches(*(tonearm.Loader(one, 4, "resize(8)", shuffle=True) for one in sets))
 
 
 @pytest.mark.parametrize("path", ["set", "set/a.tfrecord"])

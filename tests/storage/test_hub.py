@@ -8,7 +8,7 @@ import pytest
 
 import tonearm
 from support.batches import assert_same_batches
-from support.containers import some_photos, write_container
+from support.containers import CLASSES, some_photos, write_container
 from support.hub import serving_hub
 from support.records import small_rows, write_records
 from tonearm._storage import hub as hub_module
@@ -66,6 +66,26 @@ def test_files_that_the_hub_sends_itself_are_read_in_blocks(hub, repository, cac
     hub.requests.clear()
     assert_same_batches(remote, local)
     assert not hub.requests
+
+
+@pytest.mark.parametrize("is_large", [True, False])
+@pytest.mark.parametrize(
+    "kind", ["webdataset", "deflated zip", "parquet", "snappy parquet", "arrow"]
+)
+def test_no_container_costs_a_request_a_record(hub, tmp_path, monkeypatch, kind, is_large):
+    hub.is_large = lambda path: is_large
+    monkeypatch.setattr(hub_module, "RANGES_BEFORE_BLOCKS", 4)
+    splits = {"train": some_photos(60, side=16)}
+    local = write_container(kind, tmp_path / "set/photos", splits)
+    remote = tonearm.Dataset(f"{URL}/{local.relative_to(tmp_path / 'set')}", "train")
+    assert remote.classes == CLASSES
+    sets = remote, tonearm.Dataset(local, "train")
+    options = {"shuffle": True, "fields": ("image", "label", "caption")}
+    ours, theirs = (tonearm.Loader(one, 2, "resize(8)", **options) for one in sets)
+    for _ in range(2):
+        assert_same_batches(ours, theirs)
+    assert hub.count("resolvers") <= 16
+    assert hub.count("api") <= 12
 
 
 @pytest.mark.parametrize("is_large", [True, False])
@@ -148,16 +168,3 @@ def test_offline_mode_is_named_at_once(hub, monkeypatch):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     with pytest.raises(tonearm.TonearmError, match=r"HF_HUB_OFFLINE` environment variable\.$"):
         tonearm.Dataset(URL)
-
-
-@pytest.mark.parametrize("kind", ["zip", "webdataset", "parquet", "snappy parquet", "arrow"])
-def test_a_full_shuffle_of_any_container_asks_the_hub_only_for_its_files(hub, repository, kind):
-    source = write_container(kind, repository / "other", {"train": some_photos(60, side=16)})
-    remote = tonearm.Dataset(f"{URL}/{source.relative_to(repository)}")
-    options = {"shuffle": True, "fields": ("image", "label", "caption")}
-    ours, theirs = (
-        tonearm.Loader(one, 8, "resize(8)", **options) for one in (remote, tonearm.Dataset(source))
-    )
-    for _ in range(2):
-        assert_same_batches(ours, theirs)
-    assert 0 < hub.count("resolvers") < 20

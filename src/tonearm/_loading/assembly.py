@@ -33,6 +33,7 @@ from tonearm._loading.fields import (
     OriginalSizeField,
     PositionField,
     RepeatField,
+    Shortcut,
     SizeField,
     TransformField,
 )
@@ -139,6 +140,14 @@ class Assembler:
         layouts: list[Any] = [reader_of(self._spec.split, name).native() for name in names]
         numbers = {view: list(map(names.index, wanted)) for view, wanted in self._targets.items()}
         job.add_targets(layouts, [numbers.get(view) for view in self._views])
+
+    def shortcuts(self) -> list[Shortcut]:
+        """One for each field, or none if a batch must always be assembled in full."""
+        found = [field.shortcut(self._views, self._columns) for field in self._fields.values()]
+        has_repeated_field = len(found) < len(self._spec.fields)
+        if self.mixes or self.partner_ops or self._gives_samples or has_repeated_field:
+            return []
+        return list(filter(None, found)) if all(found) else []
 
     def assemble(
         self,

@@ -101,31 +101,21 @@ class LoaderStats:
 
 
 class WaitTimer:
-    """A context manager that surrounds each of an epoch's `next()` calls."""
+    """The waits in one epoch's `next()` calls."""
 
     def __init__(self) -> None:
-        self.epoch = 0
-        self._batches = self._records = 0
+        self.epoch = self.batches = self.records = 0
+        self.began = self._answered = time.perf_counter()
         self._waited = 0.0
-        self._began = self._asked = self._answered = time.perf_counter()
 
-    def __enter__(self) -> None:
-        self._asked = time.perf_counter()
-
-    def __exit__(self, *_: object) -> None:
+    def count_wait(self, since: float) -> None:
         self._answered = time.perf_counter()
-        self._waited += self._answered - self._asked
-
-    def count_batch(self, records: int) -> None:
-        self._batches += 1
-        self._records += records
+        self._waited += self._answered - since
 
     def stats(self) -> LoaderStats:
-        seconds = self._answered - self._began
+        seconds = self._answered - self.began
         fraction = min(self._waited / seconds, 1) if seconds else 0.0
-        return LoaderStats(
-            self.epoch, self._batches, self._records, seconds, self._waited, fraction
-        )
+        return LoaderStats(self.epoch, self.batches, self.records, seconds, self._waited, fraction)
 
 
 class EpochRunner:
@@ -231,13 +221,14 @@ class EpochRunner:
         batching = self.batching
         epoch, delivered = self._next_start
         timer = self.timer = WaitTimer()
-        with timer:
+        order = self.order_of(epoch)
+        if delivered and not order.step_count(batching, delivered):
+            # With larger batches than the saved run had, only the dropped end may be left.
+            epoch, delivered = epoch + 1, 0
             order = self.order_of(epoch)
-            if delivered and not order.step_count(batching, delivered):
-                # With larger batches than the saved run had, only the dropped end may be left.
-                epoch, delivered = epoch + 1, 0
-                order = self.order_of(epoch)
+        timer.count_wait(timer.began)
         timer.epoch = epoch
+
         self._require_fit(batching, order.stretches(delivered))
         self.move_to((epoch, delivered))
         self._next_start = epoch + 1, 0
@@ -274,14 +265,20 @@ class EpochRunner:
         timer: WaitTimer,
         progress: "AccelerateProgress",
     ) -> tuple[Any, ...] | None:
-        with timer:
+        asked = time.perf_counter()
+        try:
             made = next(batches, None)
+        finally:
+            timer.count_wait(asked)
         if made is None:
             return None
         step, values = made
-        self._position = (epoch + 1, 0) if step.last else (epoch, step.reached)
-        timer.count_batch(step.stop - step.start)
-        progress.announce(step)
+        _, reached, start, stop, is_last, _ = step
+        self._position = (epoch + 1, 0) if is_last else (epoch, reached)
+        timer.batches += 1
+        timer.records += stop - start
+        if progress.is_active:
+            progress.announce(step)
         return values
 
     def move_to(self, position: tuple[int, int]) -> None:
@@ -305,13 +302,13 @@ class AccelerateProgress:
             self._progress = loaders.DataLoaderStateMixin()
             self._progress.gradient_state = state.GradientState()
             self._progress.begin()
+        self.is_active = self._progress is not None
 
     def announce(self, step: Step) -> None:
         """Just before the step's batch is delivered."""
-        if self._progress:
-            self._progress.end_of_dataloader = step.last
-            # How many of the gathered rows to keep, where 0 keeps all.
-            self._progress.remainder = step.reached - step.begin if step.is_padded else 0
+        self._progress.end_of_dataloader = step.last
+        # How many of the gathered rows to keep, where 0 keeps all.
+        self._progress.remainder = step.reached - step.begin if step.is_padded else 0
 
     def close(self) -> None:
         if self._progress:

@@ -2,9 +2,9 @@
 
 import dataclasses
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
@@ -107,6 +107,11 @@ class Parsed(NamedTuple):
     rejected: Mapping[int, BadRecord] = {}
 
 
+# Builds a field from a batch and its records, if no slot has failed and nothing is mixed. It gives
+# None where it finds a record bad.
+Shortcut: TypeAlias = Callable[[_native.Batch, Numbers], Any]
+
+
 class Field(ABC):
     """One entry of each batch's tuple. Its constructor refuses a spec that it cannot serve."""
 
@@ -123,6 +128,10 @@ class Field(ABC):
     def build(self, batch: FilledBatch, parsed: Any) -> Any:
         """What the user is given. `parsed` is the value that `parse` gave."""
 
+    def shortcut(self, views: Mapping[str, View], columns: Mapping[str, int]) -> Shortcut | None:
+        """A quicker way to the same value, if this field has one."""
+        return None
+
 
 class ImageField(Field):
     """The images of one view."""
@@ -134,6 +143,20 @@ class ImageField(Field):
 
     def build(self, batch: FilledBatch, parsed: None) -> Any:
         return batch.views[self._view].hand_over(batch.images[self._view])
+
+    def shortcut(self, views: Mapping[str, View], columns: Mapping[str, int]) -> Shortcut:
+        view, buffer = views[self._view], list(views).index(self._view)
+        latest = None
+
+        def build(native: _native.Batch, _: Numbers) -> Any:
+            nonlocal latest
+            images = native.images(buffer, view.planar)
+            assert images is not None
+            if images.shape != latest:
+                latest = view.or_empty(images).shape
+            return view.hand_over(images)
+
+        return build
 
 
 class DisplayField(Field):
@@ -176,6 +199,17 @@ class LabelField(Field):
             labels = self._one_hot(labels, self._width, batch.own_share)
         return self.spec.framework.array(labels)
 
+    def shortcut(self, views: Mapping[str, View], columns: Mapping[str, int]) -> Shortcut:
+        read, array = self.spec.split.labels.in_batch, self.spec.framework.array
+
+        def build(native: _native.Batch, records: Numbers) -> Any:
+            labels, problems = read(native, columns, records)
+            if problems:
+                return None
+            return array(labels if self._width is None else self._one_hot(labels, self._width, 1))
+
+        return build
+
     def _one_hot(self, labels: Numbers, width: int, own_share: float) -> npt.NDArray[np.float32]:
         # As unsigned numbers, negative labels are out of range too.
         rows = np.flatnonzero(labels.view(np.uint64) < width)
@@ -212,6 +246,9 @@ class IndexField(Field):
 
     def build(self, batch: FilledBatch, parsed: None) -> Any:
         return self.spec.framework.array(batch.kept(batch.records))
+
+    def shortcut(self, views: Mapping[str, View], columns: Mapping[str, int]) -> Shortcut:
+        return lambda _, records: self.spec.framework.array(records)
 
 
 class PositionField(Field):

@@ -2,7 +2,7 @@
 
 import hashlib
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -65,17 +65,25 @@ class Batching:
             begin = reached
 
     def _exact_steps(self, begin: int, end: int) -> Iterator[Step]:
-        count = self.step_count(end - begin)
-        for number in range(count):
+        count, size = self.step_count(end - begin), self.step_size
+        # All but the last two are alike.
+        first, last = self._share_of(size)
+        for _ in range(count - 2):
+            yield Step(begin, begin + size, begin + first, begin + last, False)
+            begin += size
+        for number in range(max(count - 2, 0), count):
             reached = min(begin + self.step_size, end)
             # Leave the last step a record for every rank, if this one can spare them.
             if number == count - 2 and not self.drop_last and self.step_size > self.world_size:
                 reached = min(reached, end - self.world_size)
-            share, extra = divmod(reached - begin, self.world_size)
-            start = begin + self.rank * share + min(self.rank, extra)
-            stop = start + share + (self.rank < extra)
-            yield Step(begin, reached, start, stop, number == count - 1)
+            first, last = self._share_of(reached - begin)
+            yield Step(begin, reached, begin + first, begin + last, number == count - 1)
             begin = reached
+
+    def _share_of(self, records: int) -> tuple[int, int]:
+        share, extra = divmod(records, self.world_size)
+        start = self.rank * share + min(self.rank, extra)
+        return start, start + share + (self.rank < extra)
 
 
 class Draw(NamedTuple):
@@ -140,6 +148,10 @@ class EpochOrder:
             turns, self._bounds = _grouped(numbers, step_size, bool(self.shuffle))
             self._grouped = places[turns], None if passes is None else passes[turns]
 
+        # Whether a record's place is all that there is to draw.
+        has_extras = mix or buckets or sampling.partner_ops or self._occurrences is not None
+        self._is_plain = not has_extras
+
     def __len__(self) -> int:
         return self._count
 
@@ -183,6 +195,21 @@ class EpochOrder:
             position = self.positions(self._grouped[0][begin])
             bucket = sampling.buckets.sizes[sampling.buckets.numbers[position]]
         return Draw(places, records, occurrences, partners, bucket)
+
+    def joint_shares(self, steps: Sequence[Step]) -> tuple[Numbers, list[Draw]] | None:
+        """All the records of consecutive steps, and each one's share, at less cost than `share`.
+
+        None unless they are whole steps of one size, for which there is nothing else to draw.
+        """
+        begin, end = steps[0].begin, steps[-1].reached
+        size = (end - begin) // len(steps)
+        is_alike = all(step[1] - step[0] == size == step[3] - step[2] for step in steps)
+        if not (self._is_plain and is_alike) or steps[-1].is_padded:
+            return None
+        places, _ = self._stretch(begin, end)
+        records, rows = self._records(places), list(places.reshape(-1, size))
+        own = rows if records is places else records.reshape(-1, size)
+        return records, list(map(Draw, rows, own, itertools.repeat(None)))
 
     def positions(self, places: Numbers) -> Numbers:
         """Where each of these is in the split."""

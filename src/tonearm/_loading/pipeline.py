@@ -1,6 +1,6 @@
 """From the steps of an epoch to finished batches: fetch, decode, assemble, send."""
 
-from collections.abc import Generator, Hashable
+from collections.abc import Callable, Generator, Hashable, Sequence
 from contextlib import closing
 from functools import partial
 from typing import Any, NamedTuple
@@ -9,9 +9,10 @@ from tonearm import _native
 from tonearm._checks import limits
 from tonearm._errors import warn
 from tonearm._loading.assembly import Assembler
+from tonearm._loading.fields import Shortcut
 from tonearm._loading.order import Batching, EpochOrder, Step
 from tonearm._loading.ranks import share_of_cpus
-from tonearm._loading.read_ahead import OneAhead, Prefetcher, ReadAhead, needs_prefetcher
+from tonearm._loading.read_ahead import OneAhead, Prefetcher, ReadAhead, Taken, needs_prefetcher
 from tonearm._loading.samples import Returned
 from tonearm._loading.spec import LoaderSpec
 from tonearm._loading.views import FunctionError, WeakHooks
@@ -79,14 +80,16 @@ class Pipeline:
         ahead = ReadAhead(
             job, WeakHooks(hooks), self.threads, order, steps, prefetcher, self._note_wait, resident
         )
-        make = partial(self._make_next, ahead, order, batching, hooks.returned)
+        assemble = partial(self._assemble, order, batching, hooks.returned)
         try:
             # No local holds a batch, so its memory is free as soon as the user drops it.
             if self._spec.framework.is_remote_device or self._assembler.mixes:
+                make = partial(_make_next, ahead, assemble)
                 with closing(OneAhead(make, ahead.stop)) as early:
                     yield from map(self._received, early)
             else:
-                yield from map(self._received, iter(make, None))
+                shortcuts = self._assembler.shortcuts()
+                yield from iter(partial(self._next_here, ahead, shortcuts, assemble), None)
             return
         except FunctionError as stand_in:
             error = hooks.original_of(stand_in)
@@ -103,12 +106,27 @@ class Pipeline:
     def _note_wait(self, seconds: float) -> None:
         self._seconds_starved += seconds
 
-    def _make_next(
-        self, ahead: ReadAhead, order: EpochOrder, batching: Batching, returned: dict[int, Returned]
-    ) -> _Made | None:
-        if not ahead:
+    def _next_here(
+        self, ahead: ReadAhead, shortcuts: Sequence[Shortcut], assemble: Callable[[Taken], _Made]
+    ) -> tuple[Step, tuple[Any, ...]] | None:
+        """With small images, the time that this takes bounds the number of cores of use."""
+        if (taken := ahead.take()) is None:
             return None
-        step, draw, batch = ahead.take()
+        step, draw, batch = taken
+        if shortcuts and batch.is_regular():
+            values = []
+            for shortcut in shortcuts:
+                if (value := shortcut(batch, draw.records)) is None:
+                    break
+                values.append(value)
+            else:
+                return step, tuple(values)
+        return self._received(assemble(taken))
+
+    def _assemble(
+        self, order: EpochOrder, batching: Batching, returned: dict[int, Returned], taken: Taken
+    ) -> _Made:
+        step, draw, batch = taken
         # One rank on one device has nothing to stay even with.
         fills = batching.even_multiple * batching.world_size > 1
         with self._spec.framework.sending() as sent:
@@ -121,6 +139,11 @@ class Pipeline:
         self._spec.framework.receive(made.values, made.sent)
         self.skipped |= dict.fromkeys(made.skipped)
         return made.step, made.values
+
+
+def _make_next(ahead: ReadAhead, assemble: Callable[[Taken], _Made]) -> _Made | None:
+    taken = ahead.take()
+    return None if taken is None else assemble(taken)
 
 
 class SharedCache:

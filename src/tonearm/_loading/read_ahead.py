@@ -4,10 +4,10 @@ import itertools
 import os
 import time
 from collections import OrderedDict, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Generic, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -99,20 +99,18 @@ _MAX_BYTES = 64 << 20
 _MIN_BATCHES = 2
 # Enough to ride out a consumer that wakes late, when batches take under a millisecond.
 _USUAL_BATCHES = 6
+# Small batches are handed over several at a time, so more of them wait.
+_SMALL_BATCHES, _BYTES_OF_SMALL_BATCHES = 24, 24 << 20
 _RECORDS_PER_THREAD = 4
 _MAX_BYTES_FETCHED = 64 << 20
 _MAX_BATCHES_FETCHED = 128
 
 
-@dataclass
-class _Upcoming:
-    step: Step
-    draw: Draw
-    reads: BatchReads | None = None
+Taken: TypeAlias = tuple[Step, Draw, _native.Batch]
 
 
 class ReadAhead:
-    """True while batches remain. `prefetcher` fetches what the threads cannot read from a file."""
+    """`prefetcher` fetches what the threads cannot read from a file."""
 
     def __init__(
         self,
@@ -138,29 +136,33 @@ class ReadAhead:
         self._is_stopped = False
         self._depth = _MIN_BATCHES
         # Batches move from the second of these to the first.
-        self._submitted: deque[_Upcoming] = deque()
-        self._waiting: deque[_Upcoming] = deque()
+        self._submitted: deque[tuple[Step, Draw]] = deque()
+        self._waiting: deque[tuple[Step, Draw, BatchReads]] = deque()
         self._bytes_waiting = 0
-        self._plan_another()
 
-    def __bool__(self) -> bool:
-        return bool(self._submitted or self._waiting)
-
-    def take(self) -> tuple[Step, Draw, _native.Batch]:
-        pool = self._pool
+    def take(self) -> Taken | None:
+        """None once no batch remains."""
+        pool, submitted = self._pool, self._submitted
         if pool is None or pool.lost_in_fork:
             pool = self._start()
-        self._feed(pool, insist=True)
+        if pool is None:
+            return None
+        if not submitted or self._prefetcher:
+            self._feed(pool, insist=True)
         batch = pool.take()
-        done = self._submitted.popleft()
+        step, draw = submitted.popleft()
+        # A deep queue is topped up by several batches at once, which is quicker.
+        if len(submitted) < self._depth - self._depth // 8 * 3 or self._prefetcher:
+            self._depth = self._depth_for(len(draw.records), batch.image_bytes())
+            self._feed(pool, insist=False)
+            if not (submitted or self._waiting):
+                self.close()
+        return step, draw, batch
 
-        records = done.draw.records
-        wanted = max(_USUAL_BATCHES, _RECORDS_PER_THREAD * self._threads // max(len(records), 1))
-        self._depth = max(_MIN_BATCHES, min(wanted, _MAX_BYTES // max(batch.image_bytes(), 1)))
-        self._feed(pool, insist=False)
-        if not self:
-            self.close()
-        return done.step, done.draw, batch
+    def _depth_for(self, records: int, size: int) -> int:
+        small = min(_SMALL_BATCHES, _BYTES_OF_SMALL_BATCHES // max(size, 1))
+        wanted = max(_USUAL_BATCHES, small, _RECORDS_PER_THREAD * self._threads // max(records, 1))
+        return max(_MIN_BATCHES, min(wanted, _MAX_BYTES // max(size, 1)))
 
     def stop(self) -> None:
         """Make a `take` on another thread raise, rather than wait for its batch."""
@@ -175,53 +177,67 @@ class ReadAhead:
             pool.close()
             # A traceback can keep this object alive, and must not keep the files open.
             self._pool = self._prefetcher = None
+            self._steps = iter(())
             self._submitted.clear()
             self._waiting.clear()
 
-    def _start(self) -> WorkerPool:
+    def _start(self) -> WorkerPool | None:
+        """In a forked child, the steps that were planned are planned again."""
+        planned = [one[0] for one in self._submitted] + [one[0] for one in self._waiting]
+        if not (planned := planned or list(itertools.islice(self._steps, 1))):
+            return None
+        self._steps = itertools.chain(planned, self._steps)
+        self._submitted.clear()
+        self._waiting.clear()
+        self._bytes_waiting = 0
         self._pool = WorkerPool(self._job, self._threads, self._hooks, self._resident)
         if self._is_stopped:
             self._pool.stop()
         self._prefetcher = self._new_prefetcher() if self._new_prefetcher else None
-        planned = [*self._submitted, *self._waiting]
-        self._submitted, self._waiting, self._bytes_waiting = deque(), deque(), 0
-        self._steps = itertools.chain([upcoming.step for upcoming in planned], self._steps)
         return self._pool
 
     def _feed(self, pool: WorkerPool, *, insist: bool) -> None:
         """`insist` waits for the next batch's records if the threads have nothing else."""
+        if self._prefetcher is None:
+            room = max(self._depth - len(self._submitted), 0)
+            self._submit_local(pool, list(itertools.islice(self._steps, room)))
+            return
         while True:
-            while self._prefetcher and self._may_fetch_more() and self._plan_another():
-                pass
-            if len(self._submitted) >= self._depth or not (self._waiting or self._plan_another()):
+            while self._may_fetch_more() and (following := next(self._steps, None)):
+                reads = self._prefetcher.request(draw := self._order.share(following))
+                self._bytes_waiting += reads.new_bytes
+                self._waiting.append((following, draw, reads))
+            if len(self._submitted) >= self._depth or not self._waiting:
                 return
-            upcoming, fetched = self._waiting[0], None
-            if reads := upcoming.reads:
-                if not (insist and not self._submitted) and not reads.is_done():
-                    return
-                began = time.perf_counter()
-                fetched = reads.wait()
-                self._note_wait(time.perf_counter() - began)
-                self._bytes_waiting -= reads.new_bytes
-            (_, records, occurrences, partners, bucket), order = upcoming.draw, self._order
-            pool.submit(records, order.seed, order.epoch, occurrences, fetched, partners, bucket)
-            self._submitted.append(self._waiting.popleft())
+            step, draw, reads = self._waiting[0]
+            if not (insist and not self._submitted) and not reads.is_done():
+                return
+            began = time.perf_counter()
+            fetched = reads.wait()
+            self._note_wait(time.perf_counter() - began)
+            self._bytes_waiting -= reads.new_bytes
+            self._submit(pool, step, draw, fetched)
+            self._waiting.popleft()
+
+    def _submit_local(self, pool: WorkerPool, steps: Sequence[Step]) -> None:
+        order = self._order
+        if len(steps) > 1 and (joint := order.joint_shares(steps)):
+            records, draws = joint
+            pool.submit_several(records, len(records) // len(steps), order.seed, order.epoch)
+            self._submitted.extend(zip(steps, draws, strict=True))
+            return
+        for step in steps:
+            self._submit(pool, step, order.share(step), None)
+
+    def _submit(self, pool: WorkerPool, step: Step, draw: Draw, fetched: Fetched | None) -> None:
+        (_, records, occurrences, partners, bucket), order = draw, self._order
+        pool.submit(records, order.seed, order.epoch, occurrences, fetched, partners, bucket)
+        self._submitted.append((step, draw))
 
     def _may_fetch_more(self) -> bool:
         count = len(self._waiting)
         has_room = self._bytes_waiting < _MAX_BYTES_FETCHED and count < _MAX_BATCHES_FETCHED
         return has_room or count < _MIN_BATCHES
-
-    def _plan_another(self) -> bool:
-        step = next(self._steps, None)
-        if step is None:
-            return False
-        upcoming = _Upcoming(step, self._order.share(step))
-        if self._prefetcher:
-            upcoming.reads = self._prefetcher.request(upcoming.draw)
-            self._bytes_waiting += upcoming.reads.new_bytes
-        self._waiting.append(upcoming)
-        return True
 
 
 T = TypeVar("T")

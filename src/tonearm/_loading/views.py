@@ -99,18 +99,17 @@ class View:
         return plan, self._number, self.planar
 
     def or_empty(
-        self, images: npt.NDArray[Any] | None, bucket: tuple[int, int] | None
+        self, images: npt.NDArray[Any] | None, bucket: tuple[int, int] | None = None
     ) -> npt.NDArray[Any]:
         if images is None and bucket and self._plan.uses_bucket and not self._plan.size:
             bands = self.empty.shape[1 if self.planar else 3]
             shape = (bands, *bucket) if self.planar else (*bucket, bands)
             self.empty = np.empty((0, *shape), self.empty.dtype)
-        if images is not None and (images.shape[1:], images.dtype) != (
-            self.empty.shape[1:],
-            self.empty.dtype,
-        ):
+        if images is None:
+            return self.empty
+        if images.shape[1:] != self.empty.shape[1:] or images.dtype is not self.empty.dtype:
             self.empty = np.empty((0, *images.shape[1:]), images.dtype)
-        return self.empty if images is None else images
+        return images
 
     def hand_over(self, images: npt.NDArray[Any]) -> Any:
         if self._plan.flatten:
