@@ -52,12 +52,12 @@ nb::tuple mixed(const std::vector<std::array<uint64_t, 4>> &parts, bool shuffles
   }
   if (start > stop || stop > length)
     throw std::out_of_range("the stretch lies outside the epoch");
-  const Mix mix(checked, length, shuffles, seed, epoch);
-  std::vector<int64_t> places, occurrences;
+  Mix mix(checked, shuffles, seed, epoch);
+  std::vector<int64_t> places(stop - start), occurrences(stop - start);
   for (uint64_t position = start; position < stop; ++position) {
     const auto [place, occurrence] = mix(position);
-    places.push_back(int64_t(place));
-    occurrences.push_back(int64_t(occurrence));
+    places[position - start] = int64_t(place);
+    occurrences[position - start] = int64_t(occurrence);
   }
   return nb::make_tuple(to_numpy(std::move(places)), to_numpy(std::move(occurrences)));
 }

@@ -3,6 +3,9 @@
 #pragma once
 
 #include <span>
+#include <stdexcept>
+#include <utility>
+#include <vector>
 
 #include "loading/shuffle.hpp"
 
@@ -25,43 +28,55 @@ public:
     uint64_t occurrence;
   };
 
-  // `length` is the sum of the counts, and is below 2^32.
-  Mix(std::span<const MixPart> parts, uint64_t length, bool shuffles, uint64_t seed, uint64_t epoch)
-      : parts_(parts), length_(length), shuffles_(shuffles), seed_(seed), epoch_(epoch) {}
-
-  // Each part in turn is spread evenly over the positions that the earlier ones have left. So its
-  // records come in the order of its passes, and every batch has about its share.
-  Item operator()(uint64_t position) const {
-    uint64_t left = length_, start = 0;
-    for (size_t number = 0;; ++number) {
-      const MixPart &part = parts_[number];
-      const uint64_t along = position * part.count + hash_of(seed_, epoch_, number) % left;
-      if (along % left + part.count >= left)
-        return item_of(number, start, part.offset + along / left);
-      position -= along / left;
+  // The counts add up to less than 2^32.
+  Mix(std::span<const MixPart> parts, bool shuffles, uint64_t seed, uint64_t epoch)
+      : shuffles_(shuffles) {
+    uint64_t left = 0, start = 0;
+    for (const MixPart &part : parts)
+      left += part.count;
+    for (size_t number = 0; number < parts.size(); start += parts[number++].size) {
+      const MixPart &part = parts[number];
+      if (!part.count)
+        continue;
+      const uint64_t key = hash_of(seed, number), phase = hash_of(seed, epoch, number) % left;
+      const Shuffle first(part.size, key, part.pass);
+      parts_.push_back({part, start, left, phase, key, first, first});
       left -= part.count;
-      start += part.size;
     }
   }
 
-private:
-  Item item_of(size_t number, uint64_t start, uint64_t turn) const {
-    const MixPart &part = parts_[number];
-    const uint64_t passes = turn / part.size;
-    const auto shuffle = [&](uint64_t pass) {
-      return Shuffle(part.size, hash_of(seed_, number), pass);
-    };
-    const uint64_t own =
-        shuffles_ ? shuffle(part.pass + passes)(turn % part.size) : turn % part.size;
-    const bool came_in_last_epoch =
-        passes && (shuffles_ ? shuffle(part.pass).inverse(own) : own) < part.offset;
-    return {start + own, passes - came_in_last_epoch};
+  // Each part in turn is spread evenly over the positions that the earlier ones have left. So its
+  // records come in the order of its passes, and every batch has about its share.
+  Item operator()(uint64_t position) {
+    for (Part &part : parts_) {
+      const uint64_t along = position * part.count + part.phase;
+      if (along % part.left + part.count >= part.left)
+        return item_of(part, part.offset + along / part.left);
+      position -= along / part.left;
+    }
+    throw std::out_of_range("the position lies outside the epoch");
   }
 
-  std::span<const MixPart> parts_;
-  uint64_t length_;
+private:
+  struct Part : MixPart {
+    uint64_t start, left, phase, key;
+    // Of the epoch's first pass, and of the one that is `passes` later.
+    Shuffle first, latest;
+    uint64_t passes = 0;
+  };
+
+  Item item_of(Part &part, uint64_t turn) const {
+    const uint64_t passes = turn / part.size;
+    if (std::exchange(part.passes, passes) != passes)
+      part.latest = Shuffle(part.size, part.key, part.pass + passes);
+    const uint64_t own = shuffles_ ? part.latest(turn % part.size) : turn % part.size;
+    const bool came_in_last_epoch =
+        passes && part.offset && (shuffles_ ? part.first.inverse(own) : own) < part.offset;
+    return {part.start + own, passes - came_in_last_epoch};
+  }
+
+  std::vector<Part> parts_;
   bool shuffles_;
-  uint64_t seed_, epoch_;
 };
 
 } // namespace tonearm

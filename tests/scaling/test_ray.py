@@ -62,6 +62,15 @@ def test_the_rows_are_the_loaders_even_if_a_worker_is_killed(ray, photos, tmp_pa
             np.testing.assert_array_equal(row[field], value)
 
 
+def test_each_task_takes_whole_batches_of_one_bucket(ray, photos):
+    options = {"buckets": [(8, 8), (8, 12)], "drop_last": True, "fields": ("index", "size")}
+    loader = tonearm.Loader(photos, 4, "cover", shuffle=True, **options)
+    rows = tonearm.to_ray(loader, tasks=3)
+    expected = sorted((i, *size) for batch in loader for i, size in zip(*batch, strict=True))
+    assert sorted((row["index"], *row["size"]) for row in rows.take_all()) == expected
+    assert rows.count() == len(expected) < 45
+
+
 def test_objects_are_dicts_or_padded_columns(ray, tmp_path):
     data = opened(tmp_path, [scene_row(n, count=n % 4) for n in range(6)])
 
