@@ -1,6 +1,6 @@
 """Reading each container in place: its speed beside a packed copy, and what a large one costs.
 
-`speed` needs PHOTOS. `folder`, `tars` and `parquet` make their own records, once.
+`speed` needs PHOTOS. `folder`, `tars`, `zip` and `parquet` make their own records, once.
 """
 
 import argparse
@@ -119,6 +119,15 @@ def write_tars(out: Path, count: int) -> None:
         (out / f"train-{shard:04}.tar").write_bytes(stored.getvalue())
 
 
+def write_zip(out: Path, count: int) -> None:
+    """With the folder's names. A small one beside it is the first to be opened."""
+    jpeg = tiny_jpeg()
+    for name, members in {"a-small.zip": 1000, "photos.zip": count}.items():
+        with zipfile.ZipFile(out / name, "w") as archive:
+            for n in range(members):
+                archive.writestr(f"n{n % 1000:08}/n{n % 1000:08}_{n // 1000}.JPEG", jpeg)
+
+
 def write_parquet(out: Path, count: int) -> None:
     """In row groups of 100, as `datasets` long wrote images."""
     import pyarrow
@@ -145,6 +154,7 @@ def open_here(opener: str, path: Path) -> None:
             first = min(path.iterdir())
             (shutil.copytree if first.is_dir() else shutil.copy)(first, Path(small, first.name))
             open_set(Path(small))
+    path = path / "photos.zip" if (path / "photos.zip").exists() else path
     before, began = resident_bytes(), time.perf_counter()
     data = open_set(path)
     seconds = time.perf_counter() - began
@@ -153,7 +163,12 @@ def open_here(opener: str, path: Path) -> None:
 
 def openings(name: str, count: int) -> Iterator[tuple[str, float, float]]:
     """Each is in a process of its own, with the files in the system's cache."""
-    write = {"folder": write_folder, "tars": write_tars, "parquet": write_parquet}[name]
+    write = {
+        "folder": write_folder,
+        "tars": write_tars,
+        "zip": write_zip,
+        "parquet": write_parquet,
+    }[name]
     path = made(DATA / "containers" / f"{name}-{count}", lambda out: write(out, count))
     ways = ["ImageFolder", "tonearm"] * 2 if name == "folder" else ["first time", "indexed"]
     for way in ways:
@@ -162,7 +177,7 @@ def openings(name: str, count: int) -> Iterator[tuple[str, float, float]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["speed", "folder", "tars", "parquet"])
+    parser.add_argument("parts", nargs="*", default=["speed", "folder", "tars", "zip", "parquet"])
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--records", type=int, default=1_000_000)
     parser.add_argument("--open", nargs=2, help=argparse.SUPPRESS)

@@ -43,7 +43,7 @@ from tonearm._sources.index import (
     refuse_lfs_pointer,
 )
 from tonearm._sources.source import Shard
-from tonearm._sources.tree import LITTER, Tree, in_folder_order
+from tonearm._sources.tree import LITTER, Tree, folder_order
 from tonearm._storage.places import AnyPath
 
 _MAX_LINKS_FOLLOWED = 8
@@ -57,7 +57,7 @@ _ENCRYPTED, _NAMED_IN_UTF8 = 0x1, 0x800
 def index_of_members(
     names: Sequence[str], ranges: Ranges, problems: Mapping[int, str], links: Mapping[int, str]
 ) -> FileIndex:
-    """The members that a folder would show, sorted by name. Names are never used as paths."""
+    """The members that a folder would show, in `_order`. Names are never used as paths."""
     stored: dict[str, int] = {}
     bad: dict[str, str] = {}
     for number, written in enumerate(names):
@@ -84,13 +84,18 @@ def index_of_members(
             places[name] = stored[target]
         else:
             bad[name] = "it is a link to something that is not in the archive"
-    ordered = sorted(places, key=key_bytes)
+    ordered = sorted(places, key=_order)
     return FileIndex(
         len(ordered),
         {IMAGE_KEY: ranges.at(np.array([places[name] for name in ordered], np.int64))},
-        {"names": Column.of_strings(list(map(key_bytes, ordered)))},
+        {"names": path_columns(ordered, key_bytes)[0]},
         notes={"bad": bad},
     )
+
+
+def _order(name: str) -> tuple[bool, tuple[str, str, str]]:
+    """Images come first."""
+    return not has_image_suffix(name), folder_order(name)
 
 
 class Archive(Tree):
@@ -102,9 +107,9 @@ class Archive(Tree):
         self._bad: dict[str, str] = index.notes["bad"]
         self._reader = RangeReader(file, self._ranges)
         self._ahead: dict[int, bytes | None] = {}
-        names = in_folder_order(list(map(text_of, self._names.strings())))
-        self.images = [name for name in names if has_image_suffix(name)]
-        self.others = [name for name in names if not has_image_suffix(name)]
+        names = list(map(text_of, self._names.strings()))
+        count = bisect.bisect_left(names, True, key=lambda name: not has_image_suffix(name))
+        self.images, self.others = names[:count], names[count:]
         if not self.images:
             refuse_lfs_pointer(self.root)
             held = f"It holds {listing(self.others, 5)}." if self.others else "It is empty."
@@ -112,10 +117,17 @@ class Archive(Tree):
             raise TonearmError(" ".join([problem, *index.damage.values()]))
         self._require_whole(index, on_error)
 
-    def _ranges_of(self, names: Sequence[str]) -> Ranges:
-        # This is not kept, since it takes more memory than all the rest.
-        places = {name: position for position, name in enumerate(self._names.strings())}
-        return self._ranges.at(np.array([places[key_bytes(name)] for name in names], np.int64))
+    def _ranges_of(self, images: Sequence[str]) -> Ranges:
+        positions, rest = np.empty(len(images), np.int64), enumerate(self.images)
+        for n, name in enumerate(images):
+            # They are nearly always in order, and a dict would take more memory than all the rest.
+            found = next((position for position, other in rest if other == name), None)
+            if found is None:
+                places = {other: position for position, other in enumerate(self.images)}
+                positions[n:] = [places[other] for other in images[n:]]
+                break
+            positions[n] = found
+        return self._ranges.at(positions)
 
     def _require_whole(self, index: FileIndex, on_error: OnError) -> None:
         lost = [f"{self.place('')}: {printable(problem)}." for problem in index.damage.values()]
@@ -129,9 +141,11 @@ class Archive(Tree):
             warn(f"{lost[0]} What it has lost is left out.")
 
     def _position(self, name: str) -> int:
-        count, wanted = len(self._ranges.starts), key_bytes(name)
-        position = bisect.bisect_left(range(count), wanted, key=self._names.string)
-        if position == count or self._names.string(position) != wanted:
+        count, stored = len(self._ranges.starts), self._names.string
+        position = bisect.bisect_left(
+            range(count), _order(name), key=lambda n: _order(text_of(stored(n)))
+        )
+        if position == count or stored(position) != key_bytes(name):
             raise BadRecord(FailureKind.FILE_ACCESS, "there is no such member")
         if name in self._bad:
             raise BadRecord(FailureKind.FRAMING, self._bad[name])
@@ -152,11 +166,10 @@ class Archive(Tree):
         """Captions and annotations are read in order, and one request after another is slow."""
         ahead = self._ahead
         if position not in ahead:
-            sizes, suffix = self._ranges.sizes, self._names.string(position).rpartition(b".")[2]
+            sizes = self._ranges.sizes
             near = range(position, min(position + _MEMBERS_AHEAD, len(sizes)))
-            small = (n for n in near if 0 < sizes[n] <= _MAX_BYTES_AHEAD)
-            alike = [n for n in small if self._names.string(n).endswith(suffix)]
-            ahead = self._ahead = dict(zip(alike, self._reader.files(alike), strict=True))
+            small = [n for n in near if 0 < sizes[n] <= _MAX_BYTES_AHEAD]
+            ahead = self._ahead = dict(zip(small, self._reader.files(small), strict=True))
         return ahead.get(position)
 
     def forms(self, names: Sequence[str]) -> list[ImageForm | None]:

@@ -85,8 +85,8 @@ class Column(NamedTuple):
 
     def strings(self) -> Iterator[bytes]:
         assert self.text_ends is not None
-        text, ends = self.values.tobytes(), self.text_ends.tolist()
-        return (text[start:stop] for start, stop in itertools.pairwise([0, *ends]))
+        text, ends = self.values.tobytes(), itertools.chain([0], self.text_ends.data)
+        return (text[start:stop] for start, stop in itertools.pairwise(ends))
 
     def string(self, number: int) -> bytes:
         assert self.text_ends is not None

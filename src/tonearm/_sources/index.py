@@ -80,7 +80,8 @@ class Ranges(NamedTuple):
         return Ranges._make([*map(change, self.arrays), *self[5:]])
 
     def at(self, positions: npt.NDArray[np.int64]) -> "Ranges":
-        return self.changed(lambda array: array[positions] if len(array) else array)
+        """A copy, which keeps no more of the index alive."""
+        return self.changed(lambda array: array[positions] if len(array) else array.copy())
 
 
 @dataclass

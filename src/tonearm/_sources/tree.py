@@ -53,7 +53,7 @@ _FILES_AT_A_TIME = 512
 class Tree(ABC):
     """Files are named by their paths from the root, with forward slashes.
 
-    Hidden files and `LITTER` are left out. Both lists are in `in_folder_order`.
+    Hidden files and `LITTER` are left out. Both lists are in `folder_order`.
     """
 
     root: AnyPath
@@ -155,7 +155,7 @@ def folders_above(folder: str, levels: int) -> list[str]:
 
 
 def folders_of(names: Sequence[str]) -> dict[str, slice]:
-    """Where each folder's own files are, among names in `in_folder_order`. Few are looked at."""
+    """Where each folder's own files are, among names in `folder_order`. Few are looked at."""
     places, start = {}, 0
     while start < len(names):
         folder = names[start][: names[start].rfind("/") + 1]
@@ -172,14 +172,10 @@ def folders_of(names: Sequence[str]) -> dict[str, slice]:
     return places
 
 
-def in_folder_order(names: Sequence[str]) -> list[str]:
+def folder_order(name: str) -> tuple[str, str, str]:
     """That of torchvision's ImageFolder: by top folder, then by folder, then by name."""
-
-    def key(name: str) -> tuple[str, str, str]:
-        folder, _, base = name.rpartition("/")
-        return folder.partition("/")[0], folder, base
-
-    return sorted(names, key=key)
+    folder, _, base = name.rpartition("/")
+    return folder.partition("/")[0], folder, base
 
 
 class Folder(Tree):
