@@ -32,7 +32,7 @@ from tonearm._image_formats import ImageForm, form_of, format_of, has_image_suff
 from tonearm._records.compression import require_sane_inflation
 from tonearm._records.features import FILENAME_KEY, IMAGE_KEY, key_bytes, text_of
 from tonearm._records.index_file import ShardFile, name_entry
-from tonearm._sources.columns import Column, Features, path_columns
+from tonearm._sources.columns import Features, path_columns
 from tonearm._sources.index import (
     FileIndex,
     FileIndexer,
