@@ -33,11 +33,11 @@ Join any_mosaic(Random &random) {
 RenderPlan plan_for(int choice, Random &random) {
   RenderPlan plan;
   if (choice & 1)
-    plan.joins.push_back(any_mosaic(random));
+    plan.joins.emplace_back(any_mosaic(random));
   if (choice & 2)
-    plan.joins.push_back(join::CopyPaste{random.uniform()});
+    plan.joins.emplace_back(join::CopyPaste{random.uniform()});
   if (choice & 4)
-    plan.joins.push_back(join::Mixup{random.integer(0, 1) ? 0.001 : 32});
+    plan.joins.emplace_back(join::Mixup{random.integer(0, 1) ? 0.001 : 32});
   plan.runs.resize(plan.joins.size() + 1);
   for (auto &run : plan.runs)
     run = any_run(random);
