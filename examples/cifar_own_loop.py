@@ -28,14 +28,14 @@ optimizer = torch.optim.Adam(model.parameters())
 
 with SummaryWriter(work) as summaries:
     for epoch in range(3):
-        for step, (images, one_hot, images) in enumerate(loader, epoch * len(loader)):
+        for step, (images, one_hot, originals) in enumerate(loader, epoch * len(loader)):
             loss = nn.functional.cross_entropy(model(images), one_hot)
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()
             summaries.add_scalar("loss", loss.item(), step)
             if step % len(loader) == 0:
-                summaries.add_images("image", images[:8], step)
+                summaries.add_images("image", originals[:8], step)
                 summaries.add_images("distorted_image", (images[:8] / 5 + 0.5).clamp(0, 1), step)
 
 with torch.no_grad():
