@@ -107,7 +107,7 @@ test-install: wheel
 # With the oldest release of each dependency that pyproject.toml allows.
 test-lowest: .venv/bin/uv
 	# Twice, since the extras need a newer NumPy than the core does. Ray's pyarrow must suit it.
-	for wanted in . '.[train,onnx,coco,tiff,ray,s3,http]'; do \
+	for wanted in . '.[train,onnx,coco,tiff,ray,s3,http,hf]'; do \
 	    uv venv --quiet --clear --python $(PYTHON) .venvs/lowest && \
 	    uv pip install --quiet --python .venvs/lowest --resolution lowest-direct "$$wanted" && \
 	    uv pip install --quiet --python .venvs/lowest --group test-basic 'pyarrow<22' && \

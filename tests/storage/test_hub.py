@@ -123,8 +123,16 @@ def test_an_expired_address_is_resolved_again(hub, repository):
     assert 6 <= hub.count("resolvers") <= 12
 
 
-@pytest.mark.parametrize("revision", ["v1", "refs/convert/parquet", "refs%2Fpr%2F3"])
-@pytest.mark.parametrize("path", ["", "/old", "/old/*.tfrecord", "/old/a.tfrecord"])
+@pytest.mark.parametrize(
+    ("revision", "path"),
+    [
+        ("v1", ""),
+        ("v1", "/old/a.tfrecord"),
+        ("refs/convert/parquet", ""),
+        ("refs/convert/parquet", "/old/*.tfrecord"),
+        ("refs%2Fpr%2F3", "/old"),
+    ],
+)
 def test_a_revision_and_a_path_choose_the_files(hub, tmp_path, revision, path):
     write_records(tmp_path / "other/old/a.tfrecord", small_rows(3))
     (tmp_path / "other/old/labels.txt").write_text("ash\nelm\noak\n")

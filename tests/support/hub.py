@@ -14,6 +14,7 @@ import pytest
 
 from support.web import Server
 
+_URL_TEMPLATE = "/{repo_id}/resolve/{revision}/{filename}"
 _API = re.compile(r"/api/datasets/me/set(?:/(revision|tree)/([^/]+)(/.*)?)?")
 _RESOLVE = re.compile(
     r"/(?:datasets/me/set/resolve|api/resolve-cache/datasets/me/set)/([^/]+)/(.+)"
@@ -55,7 +56,7 @@ def serving_hub(folder, scratch):
         network.signature = "Signature=1"
         settings = {
             "ENDPOINT": hub.url,
-            "HUGGINGFACE_CO_URL_TEMPLATE": hub.url + "/{repo_id}/resolve/{revision}/{filename}",
+            "HUGGINGFACE_CO_URL_TEMPLATE": (template := hub.url + _URL_TEMPLATE),
             "HF_HUB_OFFLINE": False,
             "HF_HUB_DISABLE_TELEMETRY": True,
             "HF_TOKEN_PATH": str(scratch / "token"),
@@ -64,7 +65,16 @@ def serving_hub(folder, scratch):
         no_token = dict.fromkeys(("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "HF_OIDC_RESOURCE"), "")
         threading.Thread(target=hub.serve_forever, args=[0.02], daemon=True).start()
         try:
-            with patch.multiple(constants, **settings), patch.dict("os.environ", no_token):
+            with (
+                patch.multiple(constants, **settings),
+                # Before 1.0, this module has a copy of its own.
+                patch(
+                    "huggingface_hub.file_download.HUGGINGFACE_CO_URL_TEMPLATE",
+                    template,
+                    create=True,
+                ),
+                patch.dict("os.environ", no_token),
+            ):
                 yield hub
         finally:
             hub.shutdown()

@@ -68,13 +68,15 @@ class Address:
     ) -> None:
         parts = urlsplit(url)
         is_secure = parts.scheme == "https"
-        port = parts.port or (443 if is_secure else 80)
+        usual_port = 443 if is_secure else 80
+        port = parts.port or usual_port
         self.url = url
         self.origin = _Origin(parts.hostname or "", port, verify if is_secure else None)
         self.version = _bare_tag(version.lower().encode(errors="replace"))
         self.expires = time.monotonic() + seconds
         self.has_worked = False
-        host = parts.netloc.rpartition("@")[2]
+        # As botocore signs it.
+        host = parts.netloc.rpartition("@")[2].removesuffix(f":{usual_port}")
         has_proxy = urllib.request.getproxies().keys() & {parts.scheme, "all"}
         self.needs_proxy = bool(has_proxy) and not urllib.request.proxy_bypass(host)
         fields = {"Host": host, "User-Agent": "tonearm", "Accept-Encoding": "identity"}

@@ -168,7 +168,7 @@ class HubStore(Store):
         url = self._resolver_url(stored.key)
         for _ in range(_MAX_REDIRECTS):
             reply = self._send("HEAD", url, {})
-            if not reply.has_redirect_location:
+            if not (reply.is_redirect and "Location" in reply.headers):
                 reply.raise_for_status()
                 break
             url = urljoin(url, reply.headers["Location"])
@@ -205,12 +205,17 @@ class HubStore(Store):
             allowance.take()
         token = self._client.token if self._is_at_endpoint(url) else False
         ours = build_hf_headers(token=token, library_name="tonearm")
-        reply = get_session().request(
+        session = get_session()
+        # huggingface_hub uses requests before 1.0, and httpx since.
+        redirects = (
+            "follow_redirects" if hasattr(session, "follow_redirects") else "allow_redirects"
+        )
+        reply = session.request(
             method,
             url,
             headers=ours | {"Accept-Encoding": "identity"} | headers,
-            follow_redirects=method == "GET",
             timeout=patience(expected_bytes),
+            **{redirects: method == "GET"},
         )
         if allowance:
             allowance.add(len(reply.history))
