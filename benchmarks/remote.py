@@ -31,18 +31,21 @@ AT_ONCE = 256
 Spans = list[tuple[int, int]]
 
 
-def rate(data: tonearm.Dataset, seconds: float, **options: object) -> tuple[float, float]:
-    """Images a second over an epoch, its start included, and the seconds to the first batch."""
+def rate(data: tonearm.Dataset, seconds: float, **options: object) -> tuple[float, ...]:
+    """Over an epoch: images a second, seconds to the first batch, and our CPU time an image.
+
+    The server shares the CPUs, which lowers the first figure and is no part of the last.
+    """
     loader = tonearm.Loader(data, 64, "imagenet_train", **options)
     if "cache" in options:
         list(tonearm.Loader(data, 64, fields=("index",)))
-    began, images, first = time.perf_counter(), 0, None
+    began, cpu, images, first = time.perf_counter(), time.process_time(), 0, None
     for batch, _ in loader:
         images += len(batch)
         first = first or time.perf_counter() - began
         if time.perf_counter() - began > seconds:
             break
-    return images / (time.perf_counter() - began), first
+    return images / (time.perf_counter() - began), first, (time.process_time() - cpu) / images
 
 
 def write_set(folder: Path, images: list[Path]) -> list[str]:
@@ -100,11 +103,15 @@ def report(folder: Path, names: list[str], endpoint: str, given: argparse.Namesp
         for _ in range(given.rounds)
     ]
     print(f"{describe_machine()}; median of {given.rounds} epochs of at most {given.seconds:g} s\n")
-    print("| Source | Images a second | Of local | First batch |\n|---|---|---|---|")
+    print("| Source | Images a second | Of local | Without the server's CPU time | First batch |")
+    print("|---" * 5 + "|")
     for number, name in enumerate(cases):
-        speed, first = map(statistics.median, zip(*(one[number] for one in results), strict=True))
+        speed, first, _ = map(
+            statistics.median, zip(*(one[number] for one in results), strict=True)
+        )
         share = statistics.median(one[number][0] / one[0][0] for one in results)
-        print(f"| {name} | {speed:,.0f} | {share:.0%} | {first:.2f} s |")
+        alone = statistics.median(one[0][2] / one[number][2] for one in results)
+        print(f"| {name} | {speed:,.0f} | {share:.0%} | {alone:.0%} | {first:.2f} s |")
 
 
 def clients(endpoint: str) -> dict[str, Callable[[Spans], object]]:

@@ -1,9 +1,9 @@
 """What is serial in each batch, and so the number of cores at which a workload would stop scaling.
 
-serial.cpp times every hold of the GIL, in any thread, and of the native core's locks. The loop's own
-thread is serial too, with or without the GIL. A workload can use as many cores as its CPU time is a
-multiple of the longest of those. That leaves out memory bandwidth, and the allocator's and the
-kernel's locks, so it is an upper bound. It needs Linux and a C++ compiler.
+serial.cpp times every hold of the GIL, in any thread, and of the native core's locks. The loop's
+own thread is serial too, with or without the GIL. The number of cores is a batch's CPU time divided
+by the longest of those. That leaves out memory bandwidth, and the allocator's and the kernel's
+locks, so it is an upper bound. It needs Linux and a C++ compiler.
 """
 
 import argparse
@@ -93,9 +93,8 @@ def main() -> None:
     del os.environ["LD_PRELOAD"]
     clocks = load_probe(given.probe)
     print(f"{describe_machine()}; microseconds a batch, the median of {given.rounds} rounds\n")
-    print(
-        "| Workload | CPU | GIL | Loop's thread | Queue's lock | Other locks | GIL, of CPU | Cores |"
-    )
+    serial = "GIL | Loop's thread | Queue's lock | Other locks"
+    print(f"| Workload | CPU | {serial} | GIL, of CPU | Cores |")
     print("|---" * 8 + "|")
     for name in given.workloads:
         if name != REMOTE:

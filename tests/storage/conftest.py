@@ -4,13 +4,19 @@ import tonearm
 from support.images import encode, textured
 from support.web import Server
 from tonearm._records import fetching
-from tonearm._storage import store
+from tonearm._storage import direct, store
 
 
 @pytest.fixture(autouse=True)
 def _quick_retries(monkeypatch, cache):
     monkeypatch.setattr(store, "FIRST_PAUSE_SECONDS", 0.0002)
     monkeypatch.setattr(fetching, "_FIRST_PAUSE_SECONDS", 0.001)
+
+
+@pytest.fixture(autouse=True)
+def _few_connections(monkeypatch):
+    """The servers here start a thread for each."""
+    monkeypatch.setattr(direct, "MAX_CONNECTIONS", 16)
 
 
 @pytest.fixture(autouse=True)

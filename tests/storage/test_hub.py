@@ -168,7 +168,7 @@ def test_a_new_commit_is_noticed(hub, repository, is_large):
     saved = pickle.dumps(tonearm.Dataset(url))
     write_records(repository / "data/part 0.tfrecord", small_rows(200)[::-1])
     with pytest.raises(tonearm.TonearmError, match="since it was opened"):
-        list(loader(pickle.loads(saved)))
+        list(loader(pickle.loads(saved), shuffle=False))
     assert tonearm.Dataset(url).labels.tolist() == list(range(200))[::-1]
 
 

@@ -33,7 +33,7 @@ _PATIENCE_SECONDS = 10
 _SLOWEST_BYTES_A_SECOND = 200_000
 _IDLE_SECONDS = 5
 # Replies gather meanwhile, so that the decoding threads are interrupted less often.
-_NAP_SECONDS = 0.004
+_NAP_SECONDS = 0.002
 _MAX_HEAD_BYTES = 64 << 10
 # After this many failures in a row, no request is sent for a while.
 _MAX_FAILURES = 8
@@ -75,6 +75,8 @@ class Address:
         self.version = _bare_tag(version.lower().encode(errors="replace"))
         self.expires = time.monotonic() + seconds
         self.has_worked = False
+        # False for one that only the store's own client may use.
+        self.is_direct = True
         # As botocore signs it.
         host = parts.netloc.rpartition("@")[2].removesuffix(f":{usual_port}")
         has_proxy = urllib.request.getproxies().keys() & {parts.scheme, "all"}

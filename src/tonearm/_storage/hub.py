@@ -109,9 +109,7 @@ class HubStore(Store):
         return info
 
     def read(self, stored: RemoteObject, start: int, stop: int) -> bytes:
-        if start >= stop or not self._is_counted(
-            self._ask(stored.key, lambda: self._address(stored)).url
-        ):
+        if start >= stop or self._ask(stored.key, lambda: self._address(stored)).is_direct:
             return super().read(stored, start, stop)
         is_wanted = next(self._made("ranges", itertools.count)) >= RANGES_BEFORE_BLOCKS
         parts = []
@@ -155,14 +153,14 @@ class HubStore(Store):
         wanted = {"Range": f"bytes={start}-{stop - 1}"}
         address = self._address(stored)
         reply = self._send("GET", address.url, wanted, stop - start)
-        if reply.status_code in (400, 401, 403) and not self._is_counted(address.url):
+        if reply.status_code in (400, 401, 403) and address.is_direct:
             # It has expired.
             address.expires = 0
             address = self._address(stored)
             reply = self._send("GET", address.url, wanted, stop - start)
         reply.raise_for_status()
         # An address in the content network always gives the same bytes.
-        return reply.content, _tag(reply) if self._is_counted(address.url) else stored.info.version
+        return reply.content, stored.info.version if address.is_direct else _tag(reply)
 
     def _find_address(self, stored: RemoteObject) -> Address:
         url = self._resolver_url(stored.key)
@@ -174,9 +172,11 @@ class HubStore(Store):
             url = urljoin(url, reply.headers["Location"])
             if "X-Linked-Etag" in reply.headers or not self._is_counted(url):
                 break
-        if not self._is_counted(url):
+        address = Address(url, {}, _SECONDS_TO_USE_AN_ADDRESS)
+        address.is_direct = not self._is_counted(url)
+        if address.is_direct:
             self._require_version(stored._replace(any_version=False), _tag(reply))
-        return Address(url, {}, _SECONDS_TO_USE_AN_ADDRESS)
+        return address
 
     def _resolver_url(self, key: str) -> str:
         client = self._client
@@ -187,9 +187,6 @@ class HubStore(Store):
             )
         url: str = client.url(self._root + key)
         return url
-
-    def _is_direct(self, address: Address) -> bool:
-        return not self._is_counted(address.url)
 
     def _is_counted(self, url: str) -> bool:
         return self._is_at_endpoint(url) or "/resolve/" in urlsplit(url).path

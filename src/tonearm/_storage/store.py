@@ -236,10 +236,14 @@ class Store:
         usable = [
             (address, start, memory, stored.any_version)
             for stored, start, memory in ranges
-            if (address := addresses[stored])
+            if (address := addresses[stored]) and address.is_direct
         ]
-        arrived = iter(state.direct.read(usable, abandoned))
-        return [bool(addresses[stored] and next(arrived)) for stored, _, _ in ranges]
+        outcomes = state.direct.read(usable, abandoned)
+        if len(usable) == len(ranges):
+            return outcomes
+        arrived = iter(outcomes)
+        chosen = (addresses[stored] for stored, _, _ in ranges)
+        return [bool(address and address.is_direct and next(arrived)) for address in chosen]
 
     def warn_if_slow(self) -> None:
         """For when `read` has given what `read_directly` did not."""
@@ -253,17 +257,15 @@ class Store:
             )
 
     def _addresses(self, objects: set[RemoteObject]) -> dict[RemoteObject, Address | None]:
-        state = self._state
+        state, now = self._state, time.monotonic()
         found = {stored: state.made.get(stored[:2]) for stored in objects}
-        unknown = [stored for stored, one in found.items() if not (one and one.is_current)]
+        unknown = [stored for stored, one in found.items() if not one or one.expires < now]
         futures = [state.finder.submit(self._address_or_none, stored) for stored in unknown]
         found.update(zip(unknown, map(wait_for_result, futures), strict=True))
-        if any(one and one.needs_proxy for one in found.values()):
+        if any(one and one.is_direct and one.needs_proxy for one in found.values()):
             state.direct.rest("a proxy is in use")
             return dict.fromkeys(found)
-        return {
-            stored: one if one and self._is_direct(one) else None for stored, one in found.items()
-        }
+        return found
 
     def _address_or_none(self, stored: RemoteObject) -> Address | None:
         """A failure that matters is met again by `read`, which can retry and explain it."""
@@ -287,9 +289,6 @@ class Store:
     def _find_address(self, stored: RemoteObject) -> Address:
         """Raises Failure if the options rule out direct requests."""
         raise NotImplementedError
-
-    def _is_direct(self, address: Address) -> bool:
-        return True
 
     # Writing.
 
