@@ -113,29 +113,29 @@ def oracle(tmp_path, tensorflow, monkeypatch):
     return run
 
 
-@pytest.mark.parametrize(
-    "names",
-    [
-        "inception_v1 inception_v2 inception_v3 resnet_v1_50 resnet_v2_50 vgg_16",
-        # These only repeat a block more often.
-        pytest.param(
-            "resnet_v1_101 resnet_v1_152 resnet_v2_101 resnet_v2_152 vgg_19",
-            marks=pytest.mark.deep_networks,
-        ),
-    ],
-    ids=["usual", "deep"],
-)
-def test_slim_gives_the_same_logits(oracle, names):
-    compare = oracle(SLIM, *names.split())
-    for name in names.split():
-        compare(name)
-
-
-def test_kerass_mobilenets_give_the_same_logits(oracle, tmp_path):
-    compare = oracle(KERAS)
-    for name in ("MobilenetV1", "MobilenetV2"):
+def test_slim_and_keras_give_the_same_logits(oracle, tmp_path):
+    """In one process, since importing TensorFlow takes longer than most of the networks do."""
+    names = [
+        "inception_v1",
+        "inception_v2",
+        "inception_v3",
+        "resnet_v1_50",
+        "resnet_v2_50",
+        "vgg_16",
+    ]
+    compare, mobilenets = oracle(KERAS + SLIM, *names), ["MobilenetV1", "MobilenetV2"]
+    for name in mobilenets:
         write_version2(tmp_path / f"{name}.ckpt", dict(np.load(tmp_path / f"{name}.npz")))
+    for name in names + mobilenets:
         compare(name)
+
+
+@pytest.mark.deep_networks
+@pytest.mark.parametrize(
+    "name", ["resnet_v1_101", "resnet_v1_152", "resnet_v2_101", "resnet_v2_152", "vgg_19"]
+)
+def test_networks_that_only_repeat_a_block_more_often(oracle, name):
+    oracle(SLIM, name)(name)
 
 
 def test_ties_and_the_staircase_are_tensorflows(tensorflow):

@@ -85,6 +85,13 @@ def test_the_report_shows_images_of_many_bands(tmp_path, out):
         tonearm.evaluate(write_folders(tmp_path / "rgb", [(tinted(0, 0), "low")]), out)
 
 
+def test_a_model_of_colours_drops_a_band_only_when_it_is_told_to(run, tmp_path, out):
+    data = write_set(tmp_path / "set", near_infrared)
+    with pytest.raises(tonearm.SchemaError, match="3 bands, and these have 4") as caught:
+        tonearm.train(data, run, out, epochs=1)
+    assert tonearm.train(data, run, out, epochs=1, **caught.value.suggestions[0]).epochs == 1
+
+
 def test_dark_floats_are_not_taken_for_another_range(tmp_path, out):
     data = write_set(tmp_path / "set", lambda label, seed: unit_floats(label, seed) * 255)
     tonearm.train(data, "softmax", out, recipe="unit", epochs=1)

@@ -166,11 +166,16 @@ def for_any_source(image: ImageSpec) -> ImageSpec:
 
 def with_channels(split: Split, channels: int) -> Split:
     """For a model that says no more about its images than this."""
-    if split.options.channels or split.image.stack or split.image.channels == channels:
+    image = split.image
+    if split.options.channels or image.channels == channels:
         return split
-    return split.with_image(
-        lambda own: own.with_channels(channels if channels in (1, 3) else "stored")
-    )
+    if image.every_band or channels not in (1, 3):
+        may_drop = channels in (1, 3) and not image.stack
+        raise SchemaError(
+            f"The model takes images of {counted(channels, 'band')}, and these have {image.bands}.",
+            [{"channels": channels}] if may_drop else [],
+        )
+    return split.with_image(lambda own: own.with_channels(channels))
 
 
 def differences(schema: Schema, split: Split) -> list[str]:
@@ -179,8 +184,9 @@ def differences(schema: Schema, split: Split) -> list[str]:
     def arguments(image: ImageSpec, label: LabelSpec | None) -> dict[str, Any]:
         form: dict[str, Any] = {"channels": image.channels, "value_range": image.output_range}
         form |= {"background": image.background, "dtype": image.dtype}
-        labels = {"label": label.key, "label_offset": label.offset} if label and label.key else {}
-        return form | _layout_arguments(image) | labels
+        if label:
+            form |= {"label_offset": label.offset} | ({"label": label.key} if label.key else {})
+        return form | _layout_arguments(image)
 
     ours, theirs = arguments(schema.image, schema.label), arguments(split.image, split.label)
     return [
