@@ -18,18 +18,18 @@ std::span<const int64_t> to_span(const Vector<int64_t> &array) {
 }
 
 std::shared_ptr<Batch> new_batch(const Job &job, std::span<const int64_t> records, uint64_t seed,
-                                 uint64_t epoch, const Occurrences &occurrences,
+                                 uint64_t epoch, std::span<const int64_t> occurrences,
                                  const Fetched &fetched, std::span<const int64_t> partners = {}) {
   if (fetched && fetched->second.size() != records.size())
     throw std::invalid_argument("each record needs one holder");
-  if (occurrences && occurrences->size() != records.size())
+  if (!occurrences.empty() && occurrences.size() != records.size())
     throw std::invalid_argument("each record needs one occurrence");
   std::vector<Slot> slots(records.size());
   const uint64_t epoch_key = hash_of(seed, epoch);
   for (size_t i = 0; i < slots.size(); ++i) {
     slots[i].record = records[i];
     slots[i].sample_key =
-        extend_hash(extend_hash(epoch_key, records[i]), occurrences ? (*occurrences)(i) : 0);
+        extend_hash(extend_hash(epoch_key, records[i]), occurrences.empty() ? 0 : occurrences[i]);
     if (fetched)
       slots[i].frames = fetched->first.at(size_t(fetched->second(i))).get();
   }
@@ -42,7 +42,7 @@ std::shared_ptr<Batch> new_batch(const Job &job, std::span<const int64_t> record
 
 std::shared_ptr<Batch> run_here(const Job &job, const Vector<int64_t> &records, nb::handle hooks,
                                 const Fetched &fetched) {
-  const auto batch = new_batch(job, to_span(records), 0, 0, std::nullopt, fetched);
+  const auto batch = new_batch(job, to_span(records), 0, 0, {}, fetched);
   HookCallbacks callbacks(hooks);
   const WithoutGil unlocked;
   Worker worker(job, nullptr, callbacks, sample_callback(hooks));
@@ -167,15 +167,19 @@ void bind_job(nb::module_ &module) {
       .def("run", run_here, "records"_a, "hooks"_a, "fetched"_a = nb::none());
 }
 
-// Batches of `size` records each, which need nothing but their numbers.
+// Batches of `size` records each, which have no partners or bucket and need no fetching.
 void submit_several(Queue &queue, const Vector<int64_t> &records, size_t size, uint64_t seed,
-                    uint64_t epoch) {
+                    uint64_t epoch, const Occurrences &occurrences) {
+  if (occurrences && occurrences->size() != records.size())
+    throw std::invalid_argument("each record needs one occurrence");
   if (size == 0 || records.size() % size)
     throw std::invalid_argument("the records must fill the batches");
   const WithoutGil unlocked;
   for (size_t first = 0; first < records.size(); first += size)
     queue.submit(new_batch(queue.job(), to_span(records).subspan(first, size), seed, epoch,
-                           std::nullopt, std::nullopt));
+                           occurrences ? to_span(*occurrences).subspan(first, size)
+                                       : std::span<const int64_t>(),
+                           std::nullopt));
 }
 
 void bind_queue(nb::module_ &module) {
@@ -189,7 +193,8 @@ void bind_queue(nb::module_ &module) {
              const std::optional<Vector<int64_t>> &partners,
              std::optional<std::pair<int, int>> bucket) {
             const auto batch =
-                new_batch(queue.job(), to_span(records), seed, epoch, occurrences, fetched,
+                new_batch(queue.job(), to_span(records), seed, epoch,
+                          occurrences ? to_span(*occurrences) : std::span<const int64_t>(), fetched,
                           partners ? to_vector(*partners) : std::vector<int64_t>());
             if (bucket)
               batch->bucket = {bucket->first, bucket->second};
@@ -197,7 +202,8 @@ void bind_queue(nb::module_ &module) {
           },
           "records"_a, "seed"_a, "epoch"_a, "occurrences"_a.none(), "fetched"_a.none(),
           "partners"_a.none(), "bucket"_a.none())
-      .def("submit_several", submit_several)
+      .def("submit_several", submit_several, "records"_a, "size"_a, "seed"_a, "epoch"_a,
+           "occurrences"_a.none())
       .def("take",
            [](Queue &queue, int milliseconds) {
              if (auto batch = queue.take_finished())

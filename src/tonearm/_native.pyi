@@ -391,7 +391,12 @@ class Queue:
         bucket: tuple[int, int] | None,
     ) -> None: ...
     def submit_several(
-        self, records: NDArray[np.int64], size: int, seed: int, epoch: int, /
+        self,
+        records: NDArray[np.int64],
+        size: int,
+        seed: int,
+        epoch: int,
+        occurrences: NDArray[np.int64] | None,
     ) -> None: ...
     def take(self, milliseconds: int, /) -> Batch | None: ...
     def work(self, hooks: object) -> None: ...

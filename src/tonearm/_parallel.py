@@ -246,9 +246,11 @@ class WorkerPool:
     ) -> None:
         self._queue.submit(records, seed, epoch, occurrences, fetched, partners, bucket)
 
-    def submit_several(self, records: "Numbers", size: int, seed: int, epoch: int) -> None:
+    def submit_several(
+        self, records: "Numbers", size: int, seed: int, epoch: int, occurrences: "Numbers | None"
+    ) -> None:
         """Batches of `size` records each."""
-        self._queue.submit_several(records, size, seed, epoch)
+        self._queue.submit_several(records, size, seed, epoch, occurrences)
 
     def take(self) -> _native.Batch:
         """The oldest batch that was submitted, once it is finished."""

@@ -82,12 +82,15 @@ def test_a_loader_that_is_made_before_the_ranks_start_takes_its_share(launch, ph
 
 
 @pytest.mark.parametrize("shuffle", [False, True])
-@pytest.mark.parametrize("one_hot", [False, True])
-def test_plain_batches_take_the_shortcuts_and_are_the_same(photos, monkeypatch, shuffle, one_hot):
+@pytest.mark.parametrize("more", [{}, {"one_hot": True}, {"mix": [9, 1], "epoch_length": 80}])
+def test_plain_batches_take_the_shortcuts_and_are_the_same(photos, monkeypatch, shuffle, more):
+    data = photos.subset(range(3, 45))
+    if "mix" in more:
+        data = tonearm.concat([photos, photos])
+
     def batches():
-        fields = ("image", "label", "index")
-        options = {"shuffle": shuffle, "one_hot": one_hot, "fields": fields}
-        return list(tonearm.Loader(photos.subset(range(3, 45)), 2, "cifar_train", **options))
+        options = {"shuffle": shuffle, "fields": ("image", "label", "index"), **more}
+        return list(tonearm.Loader(data, 2, "cifar_train", **options))
 
     with monkeypatch.context() as patch:
         patch.setattr(Assembler, "shortcuts", lambda _: [])

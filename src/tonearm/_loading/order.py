@@ -148,10 +148,6 @@ class EpochOrder:
             turns, self._bounds = _grouped(numbers, step_size, bool(self.shuffle))
             self._grouped = places[turns], None if passes is None else passes[turns]
 
-        # Whether a record's place is all that there is to draw.
-        has_extras = mix or buckets or sampling.partner_ops or self._occurrences is not None
-        self._is_plain = not has_extras
-
     def __len__(self) -> int:
         return self._count
 
@@ -185,9 +181,7 @@ class EpochOrder:
             places = np.concatenate([places, more[turns]])
             if passes is not None and more_passes is not None:
                 passes = np.concatenate([passes, more_passes[turns]])
-        occurrences = passes
-        if (repeats := self._occurrences) is not None:
-            occurrences = repeats[places] + (0 if passes is None else passes * len(repeats))
+        occurrences = self._occurrences_at(places, passes)
         sampling, records, partners, bucket = self._sampling, self._records(places), None, None
         if sampling.partner_ops:
             partners = sampling.partners(self.seed, self.epoch, records, occurrences)
@@ -196,20 +190,22 @@ class EpochOrder:
             bucket = sampling.buckets.sizes[sampling.buckets.numbers[position]]
         return Draw(places, records, occurrences, partners, bucket)
 
-    def joint_shares(self, steps: Sequence[Step]) -> tuple[Numbers, list[Draw]] | None:
+    def joint_shares(self, steps: Sequence[Step]) -> tuple[Draw, list[Draw]] | None:
         """All the records of consecutive steps, and each one's share, at less cost than `share`.
 
-        None unless they are whole steps of one size, for which there is nothing else to draw.
+        None unless they are whole steps of one size, with no buckets or partners.
         """
         begin, end = steps[0].begin, steps[-1].reached
         size = (end - begin) // len(steps)
         is_alike = all(step[1] - step[0] == size == step[3] - step[2] for step in steps)
-        if not (self._is_plain and is_alike) or steps[-1].is_padded:
+        if not is_alike or steps[-1].is_padded or self._grouped or self._sampling.partner_ops:
             return None
-        places, _ = self._stretch(begin, end)
+        places, passes = self._stretch(begin, end)
         records, rows = self._records(places), list(places.reshape(-1, size))
         own = rows if records is places else records.reshape(-1, size)
-        return records, list(map(Draw, rows, own, itertools.repeat(None)))
+        occurrences = self._occurrences_at(places, passes)
+        each = [None] * len(steps) if occurrences is None else occurrences.reshape(-1, size)
+        return Draw(places, records, occurrences), list(map(Draw, rows, own, each))
 
     def positions(self, places: Numbers) -> Numbers:
         """Where each of these is in the split."""
@@ -245,6 +241,12 @@ class EpochOrder:
         """The records whose places, divided by `block_length`, give `number`."""
         start = number * self.block_length
         return self._records(np.arange(start, min(start + self.block_length, self._count)))
+
+    def _occurrences_at(self, places: Numbers, passes: Numbers | None) -> Numbers | None:
+        if (repeats := self._occurrences) is None:
+            return passes
+        occurrences: Numbers = repeats[places] + (0 if passes is None else passes * len(repeats))
+        return occurrences
 
     def _records(self, places: Numbers) -> Numbers:
         return places if self._listed is None else self._listed[places]

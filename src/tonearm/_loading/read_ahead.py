@@ -222,8 +222,9 @@ class ReadAhead:
     def _submit_local(self, pool: WorkerPool, steps: Sequence[Step]) -> None:
         order = self._order
         if len(steps) > 1 and (joint := order.joint_shares(steps)):
-            records, draws = joint
-            pool.submit_several(records, len(records) // len(steps), order.seed, order.epoch)
+            whole, draws = joint
+            size = len(whole.records) // len(steps)
+            pool.submit_several(whole.records, size, order.seed, order.epoch, whole.occurrences)
             self._submitted.extend(zip(steps, draws, strict=True))
             return
         for step in steps:
