@@ -137,7 +137,7 @@ def test_a_dataset_outlives_a_change_of_directory(tmp_path, monkeypatch):
     ("name", "message"),
     [
         ("absent", "no file or folder"),
-        ("", "no TFRecord files"),
+        ("", "no images or shards"),
         ("notes.txt", "If this is a TFRecord file"),
     ],
 )

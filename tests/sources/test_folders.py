@@ -85,6 +85,13 @@ def test_metadata_gives_labels_columns_and_objects(tmp_path):
     assert data.sample(0)["objects"]["boxes"].tolist() == [[1, 2, 4, 6.5]]
 
 
+def test_the_headings_of_metadata_may_be_spelled_as_people_type_them(tmp_path):
+    make_images(tmp_path, "a.png", "b.png")
+    (tmp_path / "metadata.csv").write_text("File Name,LABEL\na.png,dog\nb.png,cat\n")
+    data = tonearm.Dataset(tmp_path)
+    assert (data.classes, data.labels.tolist()) == (["cat", "dog"], [1, 0])
+
+
 def test_images_load_though_a_file_that_may_label_them_is_unread(tmp_path):
     make_images(tmp_path, "1.png", "2.png")
     (tmp_path / "answers.csv").write_text("1,cat\n2,dog\n")

@@ -22,7 +22,7 @@ MISSING = -1
 UNMATCHED = -2
 
 # pandas writes 3 as 3.0 once a column has a gap, and NumPy as 3.000000000000000000e+00.
-_WHOLE_NUMBER = re.compile(r"[+-]?[0-9]{1,18}(\.0{1,2}|\.[0-9]{1,30}[eE]\+[0-9]{1,2})?")
+_WHOLE_NUMBER = re.compile(r"[+-]?[0-9]{1,18}(\.0{1,2}|(\.[0-9]{1,30})?[eE]\+[0-9]{1,2})?")
 # What spreadsheets, R, pandas and databases write for a gap. "Na" and "Nan" are real names.
 _GAP = re.compile(
     r"-1(\.0)?|NA|NaN|NAN|nan|NaT|NULL|null|\\N|(?i:#?n/a|<na>|<null>|\(null\)|#[a-z/0]+[!?])"
@@ -278,7 +278,7 @@ def name_problem(name: str) -> str | None:
 
 def plain_name(name: str) -> str:
     """Names that differ only in case, spaces or underscores are one. "a" and "A" are two."""
-    plain = tidy(name.replace("_", " ")).casefold()
+    plain = unicodedata.normalize("NFKC", tidy(name.replace("_", " "))).casefold()
     return plain if len(plain) > 1 else tidy(name)
 
 

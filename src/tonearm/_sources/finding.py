@@ -115,7 +115,7 @@ def find_shards(item: str | RemotePath) -> tuple[list[AnyPath], AnyPath]:
             seen = "A pack into it has not finished."
         if len(files) < len(found):
             seen = "TensorFlow Datasets has not finished writing it: its files are incomplete."
-        raise TonearmError(f"{printable(item)}: no TFRecord files were found. {seen}")
+        raise TonearmError(f"{printable(item)}: no images or shards were found. {seen}")
     if len(shards) < len(files):
         warn_of_broken_links(sorted(set(files) - set(shards), key=str))
     return shards, root

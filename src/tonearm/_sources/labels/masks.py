@@ -3,6 +3,7 @@
 import io
 import itertools
 import re
+import struct
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -57,12 +58,16 @@ class Frame(NamedTuple):
 
 
 def encode_mask(ids: np.ndarray) -> bytes:
-    """Never with a palette, which TensorFlow would expand to colours."""
-    from PIL import Image
-
-    out = io.BytesIO()
-    Image.fromarray(np.ascontiguousarray(ids)).save(out, "PNG", compress_type=zlib.Z_RLE)
-    return out.getvalue()
+    """A gray PNG. With no row filters it takes half of Pillow's time, and frees the GIL."""
+    (height, width), depth = ids.shape, ids.itemsize
+    rows = np.zeros((height, 1 + width * depth), np.uint8)
+    rows[:, 1:].view(f">u{depth}")[:] = ids
+    # A run of 16-bit ids is no run of one byte.
+    deflater = zlib.compressobj(strategy=zlib.Z_RLE if depth == 1 else zlib.Z_DEFAULT_STRATEGY)
+    header = b"IHDR" + struct.pack(">IIB4x", width, height, 8 * depth)
+    chunks = header, b"IDAT" + deflater.compress(rows.data) + deflater.flush(), b"IEND"
+    framed = (struct.pack(f">I{len(c)}sI", len(c) - 4, c, zlib.crc32(c)) for c in chunks)
+    return b"\x89PNG\r\n\x1a\n" + b"".join(framed)
 
 
 # An object's mask, which is held in a few bytes until it is asked for.
@@ -115,8 +120,7 @@ def size_of_runs(mask: bytes) -> Size | None:
 def draw_mask(mask: bytes, size: Size) -> np.ndarray:
     """H×W, of 0 and 1. Polygons are filled by pycocotools, as COCO's evaluation fills them."""
     if mask[:1] == _RUNS:
-        runs = np.frombuffer(mask, np.uint32, offset=9)
-        return np.repeat((np.arange(len(runs)) % 2).astype(np.uint8), runs).reshape(size[::-1]).T
+        return _filled(np.frombuffer(mask, np.uint32, offset=9).tolist(), size)
     scale = size[::-1] if mask[:1] == _FRACTIONS else (1, 1)
     # It would take a list of four numbers for a box.
     if not (polygons := [points * scale for points in polygons_in(mask) if len(points) > 2]):
@@ -130,7 +134,18 @@ def draw_mask(mask: bytes, size: Size) -> np.ndarray:
 
     lists: Any = [points.ravel().tolist() for points in polygons]
     merged: Any = coco.merge(coco.frPyObjects(lists, *size))
-    return draw_mask(pack_runs(runs_of(merged["counts"].decode()), size), size)
+    return _filled(runs_of(merged["counts"].decode()).tolist(), size)
+
+
+def _filled(runs: list[int], size: Size) -> np.ndarray:
+    """Turning columns into rows is the slow part, so it leaves out the empty ones at each side."""
+    left, runs[0] = divmod(runs[0], size[0])
+    if len(runs) % 2:
+        runs[-1] %= size[0]
+    flat = b"".join(map(bytes.__mul__, itertools.cycle((b"\0", b"\1")), runs))
+    columns, grid = np.frombuffer(flat, np.uint8).reshape(-1, size[0]), np.zeros(size, np.uint8)
+    grid[:, left : left + len(columns)] = columns.T
+    return grid
 
 
 # A file with the class of each pixel.

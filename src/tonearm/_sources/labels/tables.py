@@ -6,6 +6,7 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -257,13 +258,12 @@ def metadata_rows(file: File) -> list[dict[str, Any]] | None:
     """Each row's cells, or with JSON, its values by their paths. None if it has no "file_name"."""
     text = file.text()
     if file.suffix == "jsonl":
-        rows = [dict(_flattened(entry, "")) for entry in json_objects(file, text)]
+        entries = (_flattened(entry, "") for entry in json_objects(file, text))
+        rows = [{_metadata_key(key): value for key, value in entry} for entry in entries]
         return rows if all("file_name" in row for row in rows) else None
     for sheet in readings(file, text):
         for start, (_, header) in enumerate(sheet.rows[:20], 1):
-            if "file_name" in (
-                header := tuple(h.lower() if h.lower() == "file_name" else h for h in header)
-            ):
+            if "file_name" in (header := tuple(map(_metadata_key, header))):
                 for row in (row for row in sheet.rows[start:] if len(row.cells) > len(header)):
                     raise TonearmError(
                         f"{sheet.where(row)} has more cells than the header. Quote a cell that "
@@ -272,6 +272,11 @@ def metadata_rows(file: File) -> list[dict[str, Any]] | None:
                 named = [(column, heading) for column, heading in enumerate(header) if heading]
                 return [{h: row.cell(c) for c, h in named} for row in sheet.rows[start:]]
     return None
+
+
+@lru_cache(maxsize=256)
+def _metadata_key(heading: str) -> str:
+    return {"filename": "file_name", "label": "label"}.get(plain(heading), heading)
 
 
 def _flattened(entry: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
