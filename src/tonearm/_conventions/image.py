@@ -5,14 +5,14 @@ import math
 import re
 from collections import Counter, defaultdict
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
-import numpy.typing as npt
 
 from tonearm import _native
 from tonearm._conventions import table
+from tonearm._conventions.pixels import PixelTally
 from tonearm._conventions.table import Convention
 from tonearm._errors import (
     Failure,
@@ -23,9 +23,9 @@ from tonearm._errors import (
     option,
     printable,
 )
-from tonearm._image_formats import ImageForm, exact_pixels, form_of, has_image_suffix
+from tonearm._image_formats import exact_pixels, form_of, has_image_suffix
 from tonearm._records.features import IMAGE_KEY, OBJECT_PREFIX, text_of
-from tonearm._schema.image import BYTE_RANGE, DTYPES, Extent, ImageSpec
+from tonearm._schema.image import DTYPES, Extent, ImageSpec
 from tonearm._schema.numbers import keys_in
 from tonearm._schema.options import ReadOptions
 from tonearm._schema.sample import Sample, SampledFeature, Value, words_of
@@ -64,10 +64,6 @@ _MIN_BYTES = 48
 _MAX_SUGGESTIONS = 12
 _CIFAR_SHAPE = (32, 32, 3)
 _FILES_DECODED_FOR_A_RANGE = 16
-# Resampling overshoots black and white by a little.
-_OVERSHOOT = 0.05
-# Floats that reach above 1 but stay below this are not on the scale of bytes either.
-_DARKEST_WHITE = 4
 
 
 def image_spec(
@@ -541,72 +537,3 @@ def _require_no_veto(
 
 
 # Its bands, depth and range.
-
-
-@dataclass
-class PixelTally:
-    """What some images show of a set's bands, type and range."""
-
-    # By type, by bands, and by whether some bands are neither gray, RGB nor alpha.
-    forms: Counter[tuple[str, int, bool]] = field(default_factory=Counter)
-    low: float = math.inf
-    high: float = -math.inf
-
-    def add_file(self, form: ImageForm, pixels: npt.NDArray[Any] | None = None) -> None:
-        self.forms[form.dtype, form.bands, form.has_other_bands and form.bands not in (1, 3)] += 1
-        if form.dtype == "uint16":
-            self.low, self.high = min(self.low, 0), max(self.high, 65535)
-        elif pixels is not None:
-            self._add_values(pixels)
-
-    def add_array(self, pixels: npt.NDArray[Any]) -> None:
-        bands = pixels.shape[2]
-        # A fourth band that never changes is padding, or alpha that hides nothing.
-        is_padded = bands == 4 and bool((pixels[:, :, 3] == pixels[0, 0, 3]).all())
-        self.forms[pixels.dtype.name, bands, bands not in (1, 3) and not is_padded] += 1
-        self._add_values(pixels)
-
-    def _add_values(self, pixels: npt.NDArray[Any]) -> None:
-        if pixels.dtype != np.uint8:
-            finite = pixels[np.isfinite(pixels)] if pixels.dtype.kind == "f" else pixels
-            if finite.size:
-                self.low = min(self.low, float(finite.min()))
-                self.high = max(self.high, float(finite.max()))
-
-    def add(self, other: "PixelTally") -> None:
-        self.forms.update(other.forms)
-        self.low, self.high = min(self.low, other.low), max(self.high, other.high)
-
-    def applied(self, spec: ImageSpec) -> ImageSpec:
-        if not self.forms:
-            return spec
-        types: Counter[str] = Counter()
-        bands: Counter[int] = Counter()
-        for (dtype, count, _), images in self.forms.items():
-            types[dtype] += images
-            bands[count] += images
-        wide = types.keys() - {"uint8"}
-        is_8_bit = not wide or (wide == {"uint16"} and 2 * types["uint8"] > types.total())
-        dtype = "uint8" if is_8_bit else np.result_type(*wide).name
-        dtype = dtype if dtype in DTYPES else "float64"
-        usual = bands.most_common(1)[0][0]
-        keeps_bands = any(count == usual and other for _, count, other in self.forms)
-        return replace(
-            spec,
-            dtype=dtype,
-            bands=usual,
-            value_range=self._range(dtype),
-            channels=usual if keeps_bands else 3,
-            every_band=keeps_bands,
-        )
-
-    def _range(self, dtype: str) -> tuple[float, float] | None:
-        """White is the smallest usual one that holds the values."""
-        if dtype == "uint8" or self.low > self.high:
-            return BYTE_RANGE
-        slack = _OVERSHOOT if "float" in dtype else 0
-        for white in (1, 255, 65535) if dtype == "uint16" else (1, 255):
-            if -slack * white <= self.low and self.high <= (1 + slack) * white:
-                is_too_dark = slack and white == 255 and self.high < _DARKEST_WHITE
-                return None if is_too_dark else (0, white)
-        return None

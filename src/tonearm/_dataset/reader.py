@@ -9,7 +9,7 @@ import numpy as np
 import numpy.typing as npt
 
 from tonearm import _native
-from tonearm._conventions.image import PixelTally
+from tonearm._conventions.pixels import PixelTally
 from tonearm._dataset.split import Split
 from tonearm._dataset.targets.binding import reader_of, targets_of
 from tonearm._dataset.targets.reader import TargetReader, read_target

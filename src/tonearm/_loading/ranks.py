@@ -73,8 +73,8 @@ def share_of_cpus() -> int:
         cpus = min(cpus, allotted or cpus)
         if tasks > 1:
             return cpus if allotted else _divided_unless_pinned(cpus, tasks)
-    if stated := next(filter(None, map(_number, _LOCAL_SIZE_VARIABLES)), 0):
-        return _divided_unless_pinned(cpus, stated)
+    if given := next(filter(None, map(_number, _LOCAL_SIZE_VARIABLES)), 0):
+        return _divided_unless_pinned(cpus, given)
     # The launchers that state no number do not pin their processes.
     return max(cpus // _unstated_local_ranks(), 1)
 

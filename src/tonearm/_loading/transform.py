@@ -10,7 +10,7 @@ from PIL import Image
 
 from tonearm import _checks, _native, ops
 from tonearm._checks import limits
-from tonearm._conventions.image import PixelTally
+from tonearm._conventions.pixels import PixelTally
 from tonearm._errors import BadRecord, Failure, FailureKind, TonearmError, UsageError, printable
 from tonearm._image_formats import ImageForm, exact_pixels, form_of, pixels_of
 from tonearm._loading.epochs import LARGEST_COUNT

@@ -12,7 +12,7 @@ import numpy.typing as npt
 from PIL import Image
 
 from tonearm import _native
-from tonearm._conventions.image import PixelTally
+from tonearm._conventions.pixels import PixelTally
 from tonearm._errors import BadRecord
 from tonearm._image_formats import ImageForm, exact_pixels, form_of, format_of
 from tonearm._packing.items import Item

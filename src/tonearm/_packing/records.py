@@ -11,7 +11,7 @@ import numpy as np
 
 from tonearm import _native
 from tonearm._checks import limits
-from tonearm._conventions.image import PixelTally
+from tonearm._conventions.pixels import PixelTally
 from tonearm._errors import TonearmError, UsageError, option, printable
 from tonearm._packing.collect import Collection
 from tonearm._packing.convert import Converter, StoredImage

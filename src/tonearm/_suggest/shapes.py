@@ -97,12 +97,12 @@ class Texture:
 
     def truer_width(self, width: int, pixel: int) -> int | None:
         """A width at which the rows clearly line up, if they do not at this one."""
-        stated = self._steps(width * pixel)
+        given = self._steps(width * pixel)
         # This spares nearly every set the search.
-        if stated <= 1.3 * self._steps(pixel) or self.is_ramp:
+        if given <= 1.3 * self._steps(pixel) or self.is_ramp:
             return None
         best = self._clear_width(pixel)
-        return best if best and 1.3 * self._steps(best * pixel) < stated else None
+        return best if best and 1.3 * self._steps(best * pixel) < given else None
 
     def ranked_readings(self) -> list[tuple[float, Reading]]:
         """With the cost of each: the smoothest and squarest are the cheapest."""

@@ -83,7 +83,7 @@ class Run:
     history: list[EpochResult] = field(default_factory=list)
     # The run or the file that gave the first weights, as the user named it.
     started_from: str | None = None
-    # For a Slim network, so that the run needs its checkpoint no longer.
+    # For a Slim network, so that the run does not need its checkpoint.
     kernel_shapes: dict[str, str] = field(default_factory=dict)
 
     def was_trained_on(self, split: Split) -> bool:
