@@ -59,10 +59,38 @@ def test_every_record_comes_once_from_its_bucket_with_ranks_in_step(
     assert len(steps) == len(ranks[0]) == np.ceil(counts / (batch_size * world_size)).sum()
     assert sorted(indices_of(itertools.chain(*steps))) == list(range(count))
     for step in steps:
-        (bucket,) = set(NEAREST[indices_of(step)])
-        assert {images.shape[1:3] for images, _ in step} == {BUCKETS[bucket]}
-        if batch_size > 1 and counts[bucket] >= 2 * world_size:
-            assert all(len(indices) for _, indices in step)
+        for images, indices in step:
+            assert {BUCKETS[bucket] for bucket in NEAREST[indices]} <= {images.shape[1:3]}
+            assert len(indices) or count < len(steps) * world_size
+        assert len(set(NEAREST[indices_of(step)])) == 1 or len(indices_of(step)) == world_size
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_bucket_with_fewer_records_than_ranks_leaves_none_empty(data, seed):
+    rare = [np.flatnonzero(bucket == NEAREST)[:n] for bucket, n in enumerate((18, 1, 2))]
+    data = data.subset(np.concatenate(rare))
+
+    def ranks(world_size, state=None):
+        options = {"world_size": world_size, "seed": seed, "threads": 1}
+        loaders = [make(data, 8 // world_size, rank=n, **options) for n in range(world_size)]
+        for loader in loaders if state else ():
+            loader.load_state_dict(state)
+        return loaders
+
+    loaders = ranks(4)
+    steps, states = zip(
+        *((s, loaders[0].state_dict()) for s in zip(*loaders, strict=True)), strict=True
+    )
+    batches = list(itertools.chain(*steps))
+    assert all(len(indices) for _, indices in batches)
+    for done, state in enumerate(states[:-1], 1):
+        assert_same_batches(
+            itertools.chain(*zip(*ranks(4, state), strict=True)), batches[4 * done :]
+        )
+        for world_size in (1, 2):
+            rest = list(itertools.chain(*ranks(world_size, state)))
+            assert sorted(indices_of(rest)) == sorted(indices_of(batches[4 * done :]))
+            assert all(len(set(NEAREST[indices])) <= 1 for _, indices in rest)
 
 
 def test_the_order_changes_with_the_epoch_and_not_with_the_threads(data):

@@ -47,6 +47,10 @@ class Batching:
     # If not zero, every rank's share of a step has one size, which is a multiple of this.
     even_multiple: int = 0
 
+    @property
+    def can_leave_ranks_empty(self) -> bool:
+        return self.world_size > 1 and not (self.drop_last or self.even_multiple)
+
     def step_count(self, records: int) -> int:
         full, rest = divmod(records, self.step_size)
         return full + (rest > 0 and not self.drop_last)
@@ -152,7 +156,7 @@ class EpochOrder:
         return self._count
 
     def stretches(self, begin: int = 0) -> Numbers:
-        """The lengths of what is left from `begin` on. No step reaches from one into the next."""
+        """The lengths of what is left from `begin` on. Each is cut into steps of its own."""
         lengths: Numbers = np.diff(np.maximum(self._bounds, begin))
         return lengths
 
@@ -164,10 +168,32 @@ class EpochOrder:
         """Each takes the order's next records, so one number says how far all ranks have got."""
         if self._grouped is None:
             return batching.steps(begin, end)
-        bounds = np.unique(self._bounds.clip(begin, end)).tolist()
+        has_enough = len(self) >= self.step_count(batching) * batching.world_size
+        if batching.can_leave_ranks_empty and has_enough:
+            # A run that resumes must go on with the steps that it would have taken.
+            cuts = self._cuts(batching, 0, end)
+            cuts = cuts[cuts >= begin] if begin in cuts else self._cuts(batching, begin, end)
+        else:
+            cuts = self._bounds.clip(begin, end)
+        bounds = np.unique(cuts).tolist()
         steps = itertools.chain.from_iterable(map(batching.steps, bounds, bounds[1:]))
         following = itertools.pairwise(itertools.chain(steps, [None]))
         return (step._replace(last=after is None) for step, after in following if step)
+
+    def _cuts(self, batching: Batching, begin: int, end: int) -> Numbers:
+        """The steps' bounds, moved so that each has a record for every rank, if there are enough.
+
+        A step that takes some from its neighbour has one for each rank, so no batch mixes buckets.
+        """
+        bounds = np.unique(self._bounds.clip(begin, end))
+        seconds = bounds[:-1] + batching.step_size
+        cuts = np.union1d(bounds, seconds[seconds < bounds[1:]])
+        needed = np.arange(len(cuts)) * batching.world_size
+        if end - needed[-1] < begin:
+            return bounds
+        spare = np.minimum.accumulate((cuts - needed)[::-1])[::-1]
+        moved: Numbers = np.maximum(spare, begin) + needed
+        return moved
 
     def share(self, step: Step) -> Draw:
         """This rank's records in a step."""
@@ -186,7 +212,7 @@ class EpochOrder:
         if sampling.partner_ops:
             partners = sampling.partners(self.seed, self.epoch, records, occurrences)
         if sampling.buckets and self._grouped:
-            position = self.positions(self._grouped[0][begin])
+            position = self.positions(self._grouped[0][min(start, end - 1)])
             bucket = sampling.buckets.sizes[sampling.buckets.numbers[position]]
         return Draw(places, records, occurrences, partners, bucket)
 
