@@ -300,3 +300,30 @@ def test_a_spoilt_reply_is_fetched_again(tar, cache):
         server.fault = lambda path, start: next(faults, None)
         assert files_in(data, "jpg") == FILES
         assert len(server.faults_served) == 3
+
+
+def labelled_shards(folder, *shards):
+    for number, labels in enumerate(shards):
+        members = [
+            (f"{n}.{e}", v)
+            for n, c in enumerate(labels)
+            for e, v in (("jpg", FILES[0]), ("cls", c))
+        ]
+        write_tar(folder / f"{number}.tar", members)
+    return folder
+
+
+def test_one_bad_label_among_numbers_costs_only_its_sample(tmp_path):
+    labelled_shards(tmp_path, [b"1", b"10"], [b"2", b"oops", b"10"])
+    with pytest.raises(tonearm.RecordError, match=r"1\.tar: sample 1 .*'oops'"):
+        list(tonearm.Loader(tonearm.Dataset(tmp_path), 5))
+    with pytest.warns(tonearm.TonearmWarning, match="oops"):
+        ((_, labels),) = tonearm.Loader(tonearm.Dataset(tmp_path, on_error="skip"), 5)
+    assert labels.tolist() == [1, 10, 2, 10]
+    listed = tonearm.Dataset(tmp_path, classes=["oops", "10", "2", "1"])
+    assert listed.labels.tolist() == [3, 1, 2, 0, 1]
+
+
+def test_a_shard_may_hold_only_the_names_that_are_digits(tmp_path):
+    data = tonearm.Dataset(labelled_shards(tmp_path, [b"ace", b"king", b"ace"], [b"3", b"2"]))
+    assert [data.classes[label] for label in data.labels] == ["ace", "king", "ace", "3", "2"]

@@ -24,7 +24,8 @@ from tonearm._errors import (
 from tonearm._image_formats import IMAGE_SUFFIXES, has_image_suffix
 from tonearm._records.features import IMAGE_KEY, Example, text_of
 from tonearm._records.index_file import ShardFile
-from tonearm._schema.label import is_whole
+from tonearm._schema.class_map import ClassMap
+from tonearm._schema.label import is_name, is_whole
 from tonearm._schema.options import ReadOptions
 from tonearm._schema.schema import Declared
 from tonearm._sources.archive import Archive, index_of_members
@@ -130,6 +131,32 @@ def _label_column(stored: Column) -> Column:
     return Column.of_numbers(np.array([numbers[text] for text in texts if text], np.int64), counts)
 
 
+def _unify_labels(indexes: Sequence[FileIndex], classes: ClassMap | None) -> None:
+    """All shards hold numbers, or all hold names. One bad member must not renumber the rest."""
+    labelled = [index for index in indexes if _LABEL in index.columns]
+    named = [i.columns[_LABEL] for i in labelled if i.columns[_LABEL].text_ends is not None]
+    if not named:
+        return
+    names = Counter(text for column in named for text in column.strings() if is_name(text))
+    is_listed = classes and any(classes.find(text_of(name)) is not None for name in names)
+    are_names = is_listed or 2 * names.total() >= sum(index.count for index in labelled)
+    for index in labelled:
+        column = index.columns[_LABEL]
+        if are_names and column.text_ends is None:
+            texts = Column.of_strings([b"%d" % number for number in column.values.tolist()])
+            index.columns[_LABEL] = texts._replace(row_ends=column.row_ends)
+        elif not are_names and column.text_ends is not None:
+            stored = list(map(column.first_string, range(index.count)))
+            index.notes["bad_labels"] = {
+                position: f"its cls is {text_of(text)!r:.40}, where most are numbers. If they are "
+                f"all names, list them in {option('classes')}"
+                for position, text in enumerate(stored)
+                if text in names
+            }
+            numbers = [text if is_whole(text) else b"" for text in stored]
+            index.columns[_LABEL] = _label_column(Column.of_strings(numbers))
+
+
 class _JsonMembers(FeatureMaker):
     def __call__(self, extension: str, stored: bytes) -> Example:
         try:
@@ -154,7 +181,8 @@ class SampleShard(IndexedShard):
     ) -> None:
         imageless = index.notes["imageless"] if needs_images else ()
         problem = "it has no image. A sample's members must follow each other (tar --sort=name)"
-        features = Features(index.columns, damage=dict.fromkeys(imageless, problem) | index.damage)
+        damage = index.notes.get("bad_labels", {}) | dict.fromkeys(imageless, problem)
+        features = Features(index.columns, damage=damage | index.damage)
         keys = index.columns[_KEY]
         super().__init__(file, index.ranges[_KEY], content_key, features, "sample", keys)
         self._images, self._json_members = images, json_members
@@ -180,6 +208,7 @@ class WebDataset(Series):
         self._lengths: dict[AnyPath, int] = {}
         super().__init__(items, list(map(self._with_timm_splits, found)))
         self._given = options.image_keys or (options.schema.image.keys if options.schema else ())
+        self._reads_cls, self._classes = options.label in (None, _LABEL), options.classes
         self._declared: dict[str, Declared] = {}
 
     def _with_timm_splits(self, found: Found) -> Found:
@@ -225,6 +254,8 @@ class WebDataset(Series):
         for file, index in indexed:
             extensions.update(index.notes["extensions"])
             self._check_length(file.path, index)
+        if self._reads_cls:
+            _unify_labels([index for _, index in indexed], self._classes)
         images = [name for name, _ in extensions.most_common() if name in IMAGE_SUFFIXES]
         image_key = None
         if not any(one["has_several_images"] for one in notes) and images:
