@@ -329,3 +329,19 @@ def test_pyarrow_is_an_extra(write, monkeypatch):
     monkeypatch.setitem(_extras._NEEDS, "parquet", ("parquet", ("not_pyarrow",)))
     with pytest.raises(tonearm.UsageError, match=r"tonearm\[parquet\]"):
         tonearm.Dataset(path)
+
+
+@pytest.mark.parametrize("labels", [["a/b", "c", "a/b"], [10, 2, 10]], ids=str)
+def test_a_column_that_became_folders_is_a_feature(tmp_path, labels):
+    table = pa.table({"image": FILES[:3], "label": labels, "row": range(3)})
+    pq.write_to_dataset(table, tmp_path / "a=b", partition_cols=["label"])
+    data = tonearm.Dataset(tmp_path / "a=b")
+    found = [data.classes[label] if data.classes else label for label in data.labels]
+    assert found == [labels[row] for row in data.column("row")]
+
+
+def test_no_rows_are_lost_after_an_arrow_streams_end(tmp_path):
+    path = write_arrow(tmp_path / "a.arrow", pa.table({"image": FILES}))
+    path.write_bytes(path.read_bytes() * 2)
+    with pytest.raises(tonearm.RecordError, match=r"row 24: .* after its end marker"):
+        tonearm.Dataset(path)

@@ -79,6 +79,8 @@ class _ArrowIndexer(TableIndexer):
                 rows.add_batch(batch, place or file.offset_of)
             if file.ran_out:
                 problem = "the file is cut short: it has no end marker"
+            elif not is_file and content.tell() < content.size:
+                problem = "the file goes on after its end marker, as if several had been joined"
         except pyarrow_errors() as error:
             state = "cut short" if file.ran_out else "cut short or damaged"
             problem = f"the file is {state} ({cause_of(error)})"

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias
+from urllib.parse import unquote_to_bytes
 
 import numpy as np
 import numpy.typing as npt
@@ -29,7 +30,7 @@ from tonearm._extras import require_extra
 from tonearm._files import replacing
 from tonearm._native import FailureKind
 from tonearm._records.compression import require_sane_inflation
-from tonearm._records.features import Example, Numbers, RecordLocation
+from tonearm._records.features import Example, Numbers, RecordLocation, key_bytes
 from tonearm._records.index_file import Entry, ShardFile
 from tonearm._schema.options import ReadOptions
 from tonearm._schema.schema import Declared
@@ -54,7 +55,7 @@ from tonearm._sources.index import (
 from tonearm._sources.series import MIXED, Found, Located, Series, check_series
 from tonearm._sources.source import Shard, Source
 from tonearm._storage.cache import make_cache_folder, shown_cache_folder
-from tonearm._storage.places import AnyPath
+from tonearm._storage.places import AnyPath, parts_below
 
 # Gives the offset in the file of a pyarrow Buffer's bytes, or raises NotInPlace.
 Placer: TypeAlias = Callable[[Any], int]
@@ -62,6 +63,7 @@ Placer: TypeAlias = Callable[[Any], int]
 # On average. Shorter binary values are held in memory, and longer ones of other types are not.
 MIN_FILE_BYTES, MAX_HELD_BYTES = 64, 2048
 _USUAL_IMAGE_KEYS = ("image", "img", "jpg", "png", "pixel_values")
+_NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__")
 
 
@@ -433,6 +435,7 @@ class Tables(Series):
                 if split in (name, MIXED) and found.is_whole_folder:
                     check_series([s.parent / SHARD_NAME.sub(r"\1\4", s.name) for s in shards], True)
         indexed = list(self._indexer(paths).all())
+        _add_partitions(indexed, [found.root for found in self._found])
         source = checked_source(((self._shard(*one), one[1]) for one in indexed), on_error)
         if not len(source):
             raise TonearmError(f"There are no rows in {listing(paths, 3)}.")
@@ -463,6 +466,25 @@ class Tables(Series):
         # One value of the others is quick to read, and conventions need to see them.
         shard.lazy_keys = frozenset(lazy)
         return shard
+
+
+def _add_partitions(indexed: list[tuple[ShardFile, FileIndex]], roots: list[AnyPath]) -> None:
+    """pyarrow and Spark take a column out of the files, and name folders such as label=cat."""
+    columns: defaultdict[str, list[tuple[FileIndex, bytes]]] = defaultdict(list)
+    for file, index in indexed:
+        below = (parts_below(file.path, root) for root in roots)
+        parts = next(filter(None, below), ()) if "=" in str(file.path) else ()
+        for key, _, value in (part.partition("=") for part in parts[:-1]):
+            if value not in ("", _NULL_PARTITION) and key not in index.columns:
+                columns[key].append((index, unquote_to_bytes(key_bytes(value))))
+    for key, found in columns.items():
+        are_numbers = all(re.fullmatch(rb"-?\d{1,18}", text) for _, text in found)
+        for index, text in found:
+            index.columns[key] = (
+                Column.of_numbers(np.full(index.count, int(text)))
+                if are_numbers
+                else Column.of_strings([text] * index.count)
+            )
 
 
 def _declared(indexed: list[tuple[ShardFile, FileIndex]]) -> Declared:
