@@ -266,3 +266,16 @@ def test_a_classification_set_is_refused(photos):
         tonearm.Loader(photos, 4, "yolo_train")
     with pytest.raises(tonearm.UsageError, match="copy_paste needs a dataset with an Objects"):
         tonearm.Loader(photos, 4, "copy_paste", fields=["image"])
+
+
+def test_the_yolo_presets_start_from_a_deep_sets_range(tmp_path):
+    pixels = textured(8, 16, 1)[..., 0].astype(np.uint16) * 257
+    deep = dataset_of(tmp_path, [encode(pixels, "PNG")])
+    plain = tonearm.Dataset(tmp_path, dtype="uint8")
+    (ours,), (expected,) = (
+        tonearm.Loader(data, 1, "yolo_eval(16)", fields=["image"]) for data in (deep, plain)
+    )
+    np.testing.assert_allclose(ours, expected, atol=0.01)
+    with pytest.raises(tonearm.UsageError, match='dtype="uint8"'):
+        tonearm.Loader(deep, 1, "yolo_train(16)", fields=["image"])
+    assert next(iter(tonearm.Loader(plain, 1, "yolo_train(16)", fields=["image"])))[0].dtype == "u1"

@@ -4,7 +4,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal, TypeAlias
 
 from tonearm import _checks, _native
-from tonearm._errors import UsageError
+from tonearm._errors import UsageError, option
 from tonearm._recipes.op import (
     Argument,
     Fill,
@@ -62,8 +62,8 @@ class OnBytes(Augmentation):
     def _refuse_stored_floats(self, channels: int, floats: bool) -> None:
         if floats:
             raise UsageError(
-                f"{self} needs uint8 pixels, and these are stored as floats. Put an ops.Apply "
-                "before it that converts them to uint8."
+                f"{self} needs uint8 pixels, and these are stored as floats. To scale them to 8 "
+                f"bits, open them with {option('dtype', 'uint8')}."
             )
 
 

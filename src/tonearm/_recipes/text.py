@@ -52,7 +52,7 @@ def to_ops(recipe: Recipe, start_range: tuple[float, float] | None = None) -> li
     for op, from_preset in _expand(recipe):
         # A preset's amounts are levels of 255, so other pixels are brought to that scale first.
         is_scaled = any(isinstance(earlier, colour.ValueRange) for earlier in result)
-        has_levels = from_preset and isinstance(op, colour.Brightness)
+        has_levels = from_preset and isinstance(op, colour.Brightness | detection.Letterbox)
         if has_levels and not is_scaled and start_range not in (None, (0, 255)):
             result.append(colour.ValueRange(0, 255, start_range))
         if not isinstance(op, special.Decode):
