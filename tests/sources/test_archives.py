@@ -62,6 +62,11 @@ def test_annotations_inside_are_read_as_in_a_folder(tmp_path, format, kind):
     assert len(ours) == len(theirs) > 0
     for n in range(len(ours)):
         np.testing.assert_equal(ours.sample(n), theirs.sample(n))
+    with Server(tmp_path) as server:
+        url = f"{server.url}/{Path(path).name}"
+        np.testing.assert_equal(tonearm.Dataset(url, labels=url).sample(0), theirs.sample(0))
+        with pytest.raises(tonearm.UsageError, match="must be a local path"):
+            tonearm.Dataset(url, labels=f"{server.url}/other.json")
 
 
 def test_a_flat_tar_with_a_table_or_parted_captions_is_a_folder(write, tmp_path):

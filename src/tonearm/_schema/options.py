@@ -14,7 +14,8 @@ from tonearm._schema.class_files import read_class_file
 from tonearm._schema.class_map import MAX_CLASSES, ClassMap
 from tonearm._schema.image import DTYPES, ORDERS, ImageSpec, checked_colour, checked_range
 from tonearm._schema.schema import Schema, checked_schema, checked_targets
-from tonearm._storage.places import StorageOptions, local_path
+from tonearm._storage.places import StorageOptions, is_url, local_path
+from tonearm._storage.store_errors import without_secrets
 from tonearm.targets import Target
 
 _Path: TypeAlias = str | os.PathLike[str]
@@ -43,7 +44,7 @@ class ReadOptions:
     on_error: OnError = OnError.RAISE
 
     # For a folder of images.
-    labels: tuple[Path, ...] = ()
+    labels: tuple[Path | str, ...] = ()
     file_column: str | int | None = None
     label_column: str | int | None = None
     task: str | None = None
@@ -181,8 +182,12 @@ def checked_path(path: object) -> Path:
     return local_path(path, "This")
 
 
-def _checked_labels(given: Any) -> tuple[Path, ...]:
-    return tuple(map(checked_path, given if isinstance(given, list | tuple) else [given]))
+def _checked_labels(given: Any) -> tuple[Path | str, ...]:
+    """A URL stays text. It can only be that of the archive that holds the images."""
+    return tuple(
+        without_secrets(one) if isinstance(one, str) and is_url(one) else checked_path(one)
+        for one in (given if isinstance(given, list | tuple) else [given])
+    )
 
 
 def _checked_image(image: Any) -> Any:

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 from tonearm._errors import SchemaError, TonearmError, UsageError, listing, option
 from tonearm._records.features import IMAGE_KEY, LABEL_KEY, text_of
@@ -24,6 +25,8 @@ from tonearm._sources.recognition import are_illustrations
 from tonearm._sources.source import Container, Omissions
 from tonearm._sources.splits import UNNAMED, exact_split, split_named_in
 from tonearm._sources.tree import File, Folder, ImageFiles, Tree, by_split, folders_of
+from tonearm._storage.places import local_path
+from tonearm._storage.store_errors import without_secrets
 
 _METADATA = ("metadata.jsonl", "metadata.csv")
 _CAPTION_SUFFIXES = (".txt", ".caption")
@@ -56,7 +59,11 @@ def _holds_records(tree: Folder) -> bool:
 
 def open_tree(tree: Tree, options: ReadOptions, packing: FolderOptions) -> Container:
     """For a tree that holds images."""
-    paths: Sequence[Path | str] = options.labels
+    own = unquote(without_secrets(str(tree.root)))
+    paths: Sequence[Path | str] = [
+        "" if isinstance(path, str) and unquote(path) == own else local_path(path, option("labels"))
+        for path in options.labels
+    ]
     if not paths and tree.others:
         paths = _declared_labels(tree, options)
     if paths:
