@@ -264,7 +264,7 @@ _DATA_FLAGS = {
     "split": _Flag(str, "NAME", "The split to read, such as train or val."),
     "schema": _Flag(Path, "FILE", "How to read the data, as `inspect --save-schema` wrote it."),
     "labels": _Flag(
-        list[Path],
+        list[str],
         "PATH",
         "For a folder of images: a label file (CSV, text or JSON), or annotations (COCO, VOC, "
         "YOLO, masks and others). May be repeated.",
