@@ -1,5 +1,7 @@
 #include "codecs/input_image.hpp"
 
+#include <limits>
+
 #include "codecs/channels.hpp"
 #include "codecs/exif.hpp"
 #include "codecs/jpeg/decoder_choice.hpp"
@@ -70,7 +72,20 @@ void InputImage::open_undecoded(Bytes encoded, Size size, int orientation, bool 
 
 void InputImage::open_raw(const RawImage &raw, PixelOptions pixels) {
   begin(pixels);
-  keep(read_raw(raw, for_held_.decoded), upright, raw.format.has_alpha);
+  const Image image = read_raw(raw, for_held_.decoded);
+  if (raw.format.has_alpha && channels_ && image.depth != Depth::uint8 &&
+      (image.channels == 2 || image.channels == 4)) {
+    // As in a TIFF, opaque is 1 or the type's largest value.
+    const float scale = with_type(raw.format.number, []<typename Stored>(Stored) {
+      if constexpr (std::is_integral_v<Stored>)
+        return 65535.0f / float(std::numeric_limits<Stored>::max());
+      return 65535.0f;
+    });
+    for (int y = 0; y < image.size.height; ++y)
+      for (int x = 1; x <= image.size.width; ++x)
+        image.row<float>(y)[x * image.channels - 1] *= scale;
+  }
+  keep(image, upright, raw.format.has_alpha);
 }
 
 void InputImage::open_decoded(const Image &whole, int orientation) {

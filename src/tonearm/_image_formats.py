@@ -29,6 +29,8 @@ _PATTERNS = {name: re.compile(pattern, re.DOTALL) for name, pattern in _SIGNATUR
 _ORIENTATION = 0x0112
 # In a TIFF's ExtraSamples.
 _PREMULTIPLIED = 1
+# In its PhotometricInterpretation.
+_WHITE_IS_ZERO, _CMYK = 0, 5
 # The usual suffix comes first.
 SUFFIXES = {
     "JPEG": ("jpg", "jpeg", "jpe", "jfif"),
@@ -206,7 +208,7 @@ class _Tiff:
         kind = {2: "int", 3: "float"}.get(max(tags.get(Tags.SAMPLEFORMAT, (1,))), "uint")
         dtype = f"{kind}{max(1 << (self._bits - 1).bit_length(), 8)}"
         self._samples = bands = int(tags.get(Tags.SAMPLESPERPIXEL, 1))
-        photometric = tags.get(Tags.PHOTOMETRIC_INTERPRETATION, 1)
+        self._photometric = photometric = tags.get(Tags.PHOTOMETRIC_INTERPRETATION, 1)
         extra = bands - {0: 1, 1: 1, 3: 1, 5: 4}.get(photometric, 3)
         self._alpha = tags.get(Tags.EXTRASAMPLES, (0,))[0] if extra == 1 else 0
         self._orientation = tags.get(_ORIENTATION, 1)
@@ -225,7 +227,8 @@ class _Tiff:
 
     def suits_pillow(self, every_bit: bool) -> bool:
         dtype = self.form.dtype
-        if self.form.has_other_bands:
+        # Pillow inverts a white of zero only in bytes.
+        if self.form.has_other_bands or (self._photometric == _WHITE_IS_ZERO and dtype == "uint16"):
             return False
         if self._samples == 1 and dtype in ("uint16", "int32", "float32"):
             return True
@@ -258,11 +261,24 @@ class _Tiff:
             raise ValueError(
                 f"it has {pixels.shape[2]} bands of {pixels.dtype}, which are not read"
             )
+        if not self.form.has_other_bands:
+            pixels = self._as_light(pixels)
         if self._orientation in (2, 3, 7, 8):
             pixels = pixels[:, ::-1]
         if self._orientation in (3, 4, 6, 7):
             pixels = pixels[::-1]
         return pixels.swapaxes(0, 1) if self._orientation in (5, 6, 7, 8) else pixels
+
+    def _as_light(self, pixels: npt.NDArray[Any]) -> npt.NDArray[Any]:
+        """Gray or RGB, from samples that say how much ink there is."""
+        white = 1 if pixels.dtype.kind == "f" else 2**self._bits - 1
+        if self._photometric == _CMYK:
+            rgb = (white - pixels[:, :, :3]) * (1 - pixels[:, :, 3:4] / white)
+            rgb = rgb if pixels.dtype.kind == "f" else np.rint(rgb)
+            return np.dstack([rgb.astype(pixels.dtype), pixels[:, :, 4:]])
+        if self._photometric == _WHITE_IS_ZERO and pixels.dtype.kind == "u":
+            return np.dstack([white - pixels[:, :, :1], pixels[:, :, 1:]])
+        return pixels
 
     def pixels(self, every_band: bool, every_bit: bool, may_drop_bands: bool) -> npt.NDArray[Any]:
         if (

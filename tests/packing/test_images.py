@@ -128,3 +128,21 @@ def test_shrinking_keeps_transparency_and_shows_no_hidden_colour(tmp_path, optio
     assert (shrunk[0][:5] == 255).all()
     expected = to_pillow(IMAGE).resize((30, 20), Image.Resampling.LANCZOS)
     np.testing.assert_array_equal(shrunk[0][15:], np.asarray(expected)[15:])
+
+
+@pytest.mark.parametrize("kind", ["miniswhite", "separated", "rgb"])
+def test_deep_tiffs_of_ink_or_with_alpha_look_as_in_a_viewer(kind, src, out):
+    tifffile = pytest.importorskip("tifffile")
+    values = np.random.default_rng(0).integers(0, 65536, (6, 8, 4), np.uint16)
+    colours, last = values[:, :, :3] / 65535, values[:, :, 3:] / 65535
+    stored, options, expected = {
+        "miniswhite": (values[:, :, 3], {}, (1 - last).repeat(3, 2)),
+        "separated": (values, {}, (1 - colours) * (1 - last)),
+        "rgb": (values / np.float32(65535), {"extrasamples": [2]}, colours * last + 1 - last),
+    }[kind]
+    src.mkdir(exist_ok=True)
+    tifffile.imwrite(src / "a.tif", stored, photometric=kind, **options)
+    tonearm.pack(src, out)
+    for data in map(tonearm.Dataset, (src, out)):
+        white = data.schema.image.value_range[1]
+        np.testing.assert_allclose(data[0][0] / white, expected, atol=1e-4)
