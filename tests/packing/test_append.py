@@ -8,6 +8,7 @@ import warnings
 from pathlib import Path
 
 import pytest
+from PIL import Image
 
 import tonearm
 from support.images import textured
@@ -311,3 +312,22 @@ def test_an_open_dataset_keeps_what_it_had(src, out, new):
     data = tonearm.Dataset(out)
     tonearm.pack(new, out, append=True)
     assert (len(list(data)), data.classes) == (18, ["cat", "dog", "emu"])
+
+
+def test_new_copies_in_different_groups_stay_on_one_side(src, out):
+    def pack(folder, rows, **options):
+        folder.mkdir(parents=True)
+        for number, (seed, _) in enumerate(rows):
+            Image.fromarray(textured(8, 8, seed=seed)).save(folder / f"{seed}-{number}.png")
+        lines = (f"{seed}-{n}.png,{n % 2},{group}\n" for n, (seed, group) in enumerate(rows))
+        (folder / "l.csv").write_text("file,label,patient\n" + "".join(lines))
+        tonearm.pack(folder, out, labels=folder / "l.csv", **options)
+
+    pack(src / "old", [(n, n) for n in range(10)], group="patient", val_fraction=0.5)
+    # Each new patient has a copy of an old patient's new image, and an image of its own.
+    rows = [row for n in range(10) for row in ((20 + n, n), (20 + n, 50 + n), (40 + n, 50 + n))]
+    pack(src / "new", rows, append=True)
+    train, validation = (tonearm.Dataset(out, split) for split in ("train", "val"))
+    assert len(train) == len(validation) == 20
+    assert {*train.column("patient")}.isdisjoint(validation.column("patient"))
+    assert {*train.column("image/encoded")}.isdisjoint(validation.column("image/encoded"))

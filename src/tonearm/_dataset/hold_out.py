@@ -3,7 +3,7 @@
 import hashlib
 import zlib
 from collections import Counter
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Sequence
 from contextlib import closing
 
 import numpy as np
@@ -100,15 +100,15 @@ def held_out(
     keep_each: bool = True,
 ) -> npt.NDArray[np.bool_]:
     """A mask with that share of each stratum. `keep_each` leaves some of each for training."""
+    if groups is not None:
+        return _whole_groups(linked(groups, digests), strata, fraction, seed, keep_each)
     first: dict[Hashable, int] = {}
     twins = np.array([first.setdefault(one, n) for n, one in enumerate(digests)], np.int64)
-    if groups is not None:
-        return _whole_groups(_linked(groups, twins.tolist()), strata, fraction, seed, keep_each)
     distinct = np.unique(twins)
     return np.isin(twins, distinct[_stratified(strata[distinct], fraction, seed)])
 
 
-def _linked(groups: Sequence[Hashable], twins: Iterable[int]) -> list[Hashable]:
+def linked(groups: Sequence[Hashable], digests: Sequence[Hashable]) -> list[Hashable]:
     """Groups that share an image become one."""
     parents: dict[Hashable, Hashable] = {}
 
@@ -118,8 +118,9 @@ def _linked(groups: Sequence[Hashable], twins: Iterable[int]) -> list[Hashable]:
             group = parents[group]
         return group
 
-    for group, twin in zip(groups, twins, strict=True):
-        if (own := root(group)) != (other := root(groups[twin])):
+    first: dict[Hashable, Hashable] = {}
+    for group, digest in zip(groups, digests, strict=True):
+        if (own := root(group)) != (other := root(first.setdefault(digest, group))):
             parents[own] = other
     return list(map(root, groups))
 

@@ -2,11 +2,18 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from tonearm._dataset.hold_out import groups_of, held_out, quantiles, rarest_tags, seeded_order
+from tonearm._dataset.hold_out import (
+    groups_of,
+    held_out,
+    linked,
+    quantiles,
+    rarest_tags,
+    seeded_order,
+)
 from tonearm._errors import UsageError, counted, listing, option
 from tonearm._packing.collect import Collection, Part, task_of
 from tonearm._packing.items import class_key
@@ -74,12 +81,11 @@ def _homes(
     known, groups = placed or Placed(), None
     if part.split and collection.group in part.split.features and name == "train":
         groups = groups_of(part.split, str(collection.group))
+    if groups and placed and not arrangement.is_chosen:
+        known = _with_groups(known, numbers, groups, part.origin.digests(part.records))
     repeats, free = set(known.repeats), []
     for position, number in enumerate(numbers):
-        of_group = known.groups.get(groups[position]) if groups else None
         home = "" if number in repeats else known.twins.get(number)
-        if home is None and not arrangement.is_chosen:
-            home = of_group
         if home is None:
             free.append(position)
         else:
@@ -103,6 +109,21 @@ def _homes(
         for position in np.array(free)[chosen].tolist():
             homes[position] = "validation"
     return homes
+
+
+def _with_groups(
+    placed: Placed, numbers: range, groups: list[Hashable], digests: list[Hashable]
+) -> Placed:
+    """A split that is known for one item holds for its copies, and then for its linked groups."""
+    rows = list(zip(numbers, groups, digests, linked(groups, digests), strict=True))
+    of_image = {digest: placed.twins[n] for n, _, digest, _ in rows if n in placed.twins}
+    of_root: dict[Hashable, str] = {}
+    for _, group, digest, root in rows:
+        if home := of_image.get(digest) or placed.groups.get(group):
+            of_image[digest] = home
+            of_root.setdefault(root, home)
+    homes = {n: of_image.get(digest) or of_root.get(root) for n, _, digest, root in rows}
+    return replace(placed, twins={number: home for number, home in homes.items() if home})
 
 
 def _strata(collection: Collection, part: Part, positions: Numbers) -> Numbers:
