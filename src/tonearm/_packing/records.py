@@ -16,7 +16,7 @@ from tonearm._errors import TonearmError, UsageError, option, printable
 from tonearm._packing.collect import Collection
 from tonearm._packing.convert import Converter, StoredImage
 from tonearm._packing.items import Item, Items, class_key, classes_of
-from tonearm._packing.resizing import CannotResize, Shrinking, resize_annotations
+from tonearm._packing.resizing import CannotResize, Shrinking, geometry_of, resize_annotations
 from tonearm._parallel import ordered_map
 from tonearm._records.features import (
     FILENAME_KEY,
@@ -81,7 +81,9 @@ class RecordMaker:
         targets = collection.targets.values()
         self.target_keys = {key for target in targets for key in keys_in(target)}
         self._annotated_by = {k for t in targets if not isinstance(t, Text) for k in keys_in(t)}
-        self._fixed = {*collection.kept_columns, *(k for t in targets for k in _fixed_keys(t))}
+        self._geometry = dict(pair for target in targets for pair in geometry_of(target))
+        columns = {key for key in collection.kept_columns if not key.startswith("objects/")}
+        self._fixed = columns - self._geometry.keys() | {k for t in targets for k in _fixed_keys(t)}
         may_be_labelled = any(p.split and p.split.labels.candidates for p in collection.parts)
         self._has_label = collection.classes is not None or not (targets or may_be_labelled)
         self._names = {
@@ -127,7 +129,7 @@ class RecordMaker:
         if stored.resized_from:
             shrinking = Shrinking(stored.resized_from, stored.form[:2])
             tied = {key: values for key, values in features.items() if key not in self._fixed}
-            features = features | resize_annotations(tied, shrinking)
+            features = features | resize_annotations(tied, shrinking, self._geometry)
         kept, in_the_way = {}, set()
         for key, values in features.items():
             extent = None if self._is_slim else _EXTENT_KEY.fullmatch(key)

@@ -1,11 +1,12 @@
 """Keeping a record's masks, paired images and pixel coordinates in step with a resize.
 
-No schema need mention a feature, so each is known by the words of its key and its values. One that
-seems tied to the image's size, but cannot be moved with certainty, is refused.
+A feature that no target describes is known by the words of its key and its values. One that seems
+tied to the image's size, but cannot be moved with certainty, is refused.
 """
 
 import io
 import re
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +14,9 @@ from PIL import Image
 
 from tonearm._image_formats import format_of
 from tonearm._records.features import Example, Values
+from tonearm._schema.numbers import keys_of
 from tonearm._sources.labels.masks import encode_mask
+from tonearm.targets import Keypoints, Mask, Objects, Target
 
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _MASK = re.compile(
@@ -71,11 +74,38 @@ class CannotResize(Exception):
     """Says what a feature holds."""
 
 
-def resize_annotations(features: Example, resize: Shrinking) -> Example:
+def geometry_of(target: Target) -> Iterator[tuple[str, str]]:
+    """For its features in pixels: "mask", "area", or the axis of each value, with "-" for none."""
+    keys: tuple[str, ...] = ()
+    axes = ""
+    if isinstance(target, Mask):
+        yield target.key, "mask"
+    elif isinstance(target, Keypoints):
+        keys, axes = keys_of(target.key), target.order + "-" * (target.visibility is True)
+    elif isinstance(target, Objects):
+        keys, axes = keys_of(target.boxes), "yxyx" if target.format == "yxyx" else "xyxy"
+        others = {"mask": target.masks, "area": (target.features or {}).get("area")}
+        yield from ((key, kind) for kind, key in others.items() if key)
+        if isinstance(target.keypoints, Keypoints):
+            yield from geometry_of(target.keypoints)
+    if getattr(target, "normalized", None) is False:
+        yield from zip(keys, axes if len(keys) > 1 else [axes], strict=True)
+
+
+def resize_annotations(features: Example, resize: Shrinking, known: Mapping[str, str]) -> Example:
+    """`known` is as `geometry_of` gives it."""
+    scales = {"x": resize.scale(1), "y": resize.scale(0), "-": 1}
     moved: Example = {}
     for key, values in features.items():
         try:
-            moved[key] = _resized(key, values, features, resize)
+            if (kind := known.get(key)) in (None, "mask") or not len(values):
+                moved[key] = _resized(kind or key, values, features, resize)
+            elif isinstance(values, list):
+                raise CannotResize("pixel coordinates as bytes")
+            elif kind == "area":
+                moved[key] = _scaled(values, scales["x"] * scales["y"])
+            else:
+                moved[key] = _scaled(values, np.resize([scales[a] for a in kind], len(values)))
         except CannotResize as error:
             raise CannotResize(f"{key!r} holds {error}") from None
     return moved
@@ -242,6 +272,6 @@ def _has_y(features: Example) -> bool:
     return any(_has(_words(key), _Y) for key in features)
 
 
-def _scaled(values: np.ndarray, scale: float) -> np.ndarray:
+def _scaled(values: np.ndarray, scale: float | np.ndarray) -> np.ndarray:
     scaled = np.where(values == _UNSEEN, values, values * scale)
     return (np.rint(scaled) if values.dtype.kind == "i" else scaled).astype(values.dtype)

@@ -15,6 +15,8 @@ from support.annotated import (
     write,
 )
 from support.images import encode, pillow_pixels, textured
+from support.records import write_records
+from tonearm.targets import Keypoints, Mask, Objects
 
 SHAPE, DOT = 1, 2
 
@@ -108,3 +110,31 @@ def test_with_no_size_to_go_by_annotations_are_of_the_upright_image(src, out, ki
     tonearm.pack(src, out, labels=labels)
     record = records_by_file(out)["a.png"]
     np.testing.assert_allclose(boxes_of(record), [box_around(painted_ids(record))], atol=1e-4)
+
+
+def test_a_target_is_shrunk_whatever_its_key_is_called(src, out):
+    ids = np.random.default_rng(0).integers(0, 200, (40, 80, 1), np.uint8)
+    row = {"image": encode(textured(40, 80), "PNG"), "foo": [50.0, 4, 70, 14]}
+    row |= {"marks": [60.0, 10, 2], "cover": encode(ids, "PNG")}
+    targets = {
+        "objects": Objects("foo", format="xyxy", normalized=False),
+        "points": Keypoints("marks", False, visibility=True),
+        "mask": Mask("cover"),
+    }
+    src.mkdir(exist_ok=True)
+    write_records(src / "a.tfrecord", [row])
+    tonearm.pack(src, out, image="image", label=False, targets=targets, max_side=40)
+    sample = tonearm.Dataset(out).sample(0)
+    assert sample["objects"]["boxes"].tolist() == [[25, 2, 35, 7]]
+    assert sample["points"].tolist() == [[30, 5]]
+    np.testing.assert_array_equal(sample["mask"], ids[1::2, 1::2, 0])
+
+
+def test_the_boxes_of_a_metadata_file_are_shrunk(src, out):
+    write(src / "a.png", encode(textured(40, 80), "PNG"))
+    objects = {"bbox": [[50, 4, 20, 10]], "categories": [1], "area": [200]}
+    write(src / "metadata.jsonl", {"file_name": "a.png", "objects": objects})
+    tonearm.pack(src, out, max_side=40)
+    data = tonearm.Dataset(out)
+    assert data.sample(0)["objects"]["boxes"].tolist() == [[25, 2, 35, 7]]
+    assert np.ravel(data.column("objects/area")).tolist() == [50]
