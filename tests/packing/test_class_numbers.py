@@ -6,8 +6,9 @@ from pathlib import Path
 import pytest
 
 import tonearm
-from support.images import textured
+from support.images import encode, textured
 from support.packing import labels_by_file, make_images, names_by_file
+from support.records import write_records
 from tonearm._sources.labels import matching
 from tonearm._sources.tree import Folder
 
@@ -200,3 +201,21 @@ def test_a_target_beside_unrelated_flags_is_the_label(src, out):
 def test_a_lone_folder_is_a_split_only_if_its_name_says_nothing_else(src, out, top, split):
     result = tonearm.pack(make_images(src, f"{top}/a/1.png", f"{top}/b/2.png"), out)
     assert (result.splits, result.classes) == ({split: 2}, ["a", "b"])
+
+
+def test_names_for_labels_from_one_offer_the_offset(src, out):
+    rows = [{"image": encode(textured(8, 8), "PNG"), "label": label} for label in (1, 2)]
+    src.mkdir(exist_ok=True)
+    write_records(src / "a.tfrecord", rows)
+    with pytest.raises(tonearm.SchemaError) as caught:
+        tonearm.pack(src, out, classes=["a", "b"])
+    tonearm.pack(src, out, classes=["a", "b"], **caught.value.suggestions[0])
+    assert sorted(tonearm.Dataset(out).labels) == [0, 1]
+
+
+def test_minus_one_beside_one_is_not_taken_for_no_label(src):
+    make_images(src, "-1/a.png", "1/b.png")
+    with pytest.raises(tonearm.SchemaError) as caught:
+        tonearm.Dataset(src)
+    found = [tonearm.Dataset(src, **one).labels.tolist() for one in caught.value.suggestions]
+    assert found == [[0, 1], [-1, 1]]

@@ -243,8 +243,8 @@ class Collector:
             with suppress(SchemaError):
                 split = _open_past_damage(container, name, replace(reading, classes=None))
                 split.require_label()
-                _ = split.classes
-                return split
+                if split.classes.names or not split.labels.exist:
+                    return split
         return _open_past_damage(container, name, reading)
 
     def _require_apart(self, source: Any) -> None:

@@ -207,6 +207,11 @@ class ClassMap:
         gaps = [text for text in texts if is_gap(text, among_numbers=False)]
         if numbers and all(is_gap(t, among_numbers=True) for t in set(texts) - {*numbers}):
             gaps = sorted(set(texts) - numbers.keys())
+        if len(numbers) == len(texts) and {*numbers.values()} == {-1, 1}:
+            raise SchemaError(
+                "The labels are -1 and 1, and -1 means no label unless it is listed as a class.",
+                [{"classes": sorted(numbers, key=numbers.__getitem__)}, {"classes": ["0", "1"]}],
+            )
         if len(numbers) < len(texts) and gaps:
             rest = cls.of_labels([text for text in texts if text not in gaps])[0].captions()
             raise SchemaError(
