@@ -17,7 +17,8 @@ from tonearm._sources.binary import open_binary
 from tonearm._sources.columns import Column, Features
 from tonearm._sources.finding import shards_among
 from tonearm._sources.labels.annotated import read_labels
-from tonearm._sources.labels.recognise import has_masks_among_images, may_hold_labels
+from tonearm._sources.labels.matching import split_of_folder
+from tonearm._sources.labels.recognise import has_masks_among_images, label_files
 from tonearm._sources.labels.tables import column_of, metadata_rows, stored_text, typed_feature
 from tonearm._sources.labels.yolo import looks_like_yolo, read_data_yaml
 from tonearm._sources.manifest import packed_splits
@@ -121,7 +122,8 @@ class _ClassFolders:
         declared = _UNLABELLED
         if "objects/bbox" in self._features:
             declared = replace(declared, targets=None, box_format="xywh")
-        if self._is_labelled and len(distinct) < 2 and (error := self._unread_labels()):
+        are_classes = len(distinct) > 1 and (self._options.classes or not _are_holders(distinct))
+        if self._is_labelled and not are_classes and (error := self._unread_labels()):
             declared = replace(declared, label_error=error)
         elif distinct:
             declared = replace(declared, label=LabelSpec(LABEL_KEY), classes=classes)
@@ -183,13 +185,20 @@ class _ClassFolders:
     def _unread_labels(self) -> SchemaError | None:
         """For images that are in no class folders."""
         tree = self._tree
-        inside = [name for name in tree.others if name not in self._read and may_hold_labels(name)]
+        inside = label_files((name for name in tree.others if name not in self._read), tree)
         if inside:
             is_alone = len(inside) == 1 and isinstance(tree.root, Path)
             path = tree.root / inside[0] if is_alone else tree.root
             return self._unread(listing(inside, 3), {"labels": str(path)})
+        if len(folders := tree.image_folders) == 2 and isinstance(tree.root, Path):
+            own, other = sorted(folders, key=lambda folder: folder.lower() != "images/")
+            stems = [{File(tree, n).stem for n in tree.images[folders[f]]} for f in (own, other)]
+            if own.lower() == "images/" and stems[1] <= stems[0]:
+                return self._unread(
+                    f"their namesakes in {other}", {"labels": str(tree.root / other)}
+                )
         if isinstance(tree, Folder) and (split := exact_split(tree.root.absolute().name)):
-            beside = (File(tree, name) for name in tree.files_in("../") if may_hold_labels(name))
+            beside = (File(tree, name) for name in label_files(tree.files_in("../"), tree))
             for file in (file for file in beside if split_named_in(file.stem) == split):
                 return self._unread(f"no labels, but there is {file}", {"labels": str(file)})
         return None
@@ -231,6 +240,13 @@ class _ClassFolders:
                         )
         are_cells = all(file.suffix == "csv" for file in files)
         return {k: typed_feature(k, values, are_cells=are_cells) for k, values in features.items()}
+
+
+def _are_holders(folders: set[str]) -> bool:
+    """As in an annotation tool's export, where no folder is a class."""
+    names = {name.lower() for name in folders}
+    are_subsets = all(map(split_of_folder, names - {"default"}))
+    return are_subsets or not names.isdisjoint(("images", "jpegimages"))
 
 
 def _as_text(value: Any) -> str:

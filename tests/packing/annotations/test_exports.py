@@ -6,9 +6,11 @@ import shutil
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import tonearm
 from support.annotated import (
+    CLASSES,
     SCENES,
     coco_of,
     voc_of,
@@ -50,6 +52,7 @@ EXPORTS = [
 ]
 
 
+@pytest.mark.filterwarnings("ignore:The class masks")
 @pytest.mark.parametrize("export", EXPORTS)
 def test_an_export_opens_in_place_and_packs_from_its_root(export, src, out, tmp_path):
     export(src)
@@ -62,6 +65,7 @@ def test_an_export_opens_in_place_and_packs_from_its_root(export, src, out, tmp_
     assert scenes_in(tonearm.Dataset(archive, labels=archive)) == SCENES
 
 
+@pytest.mark.filterwarnings("ignore:The class masks")
 @pytest.mark.parametrize("export", EXPORTS[:-1])
 def test_annotations_are_never_passed_over_in_silence(export, src, out):
     export(src)
@@ -189,3 +193,90 @@ def test_a_bad_annotation_stops_opening_or_is_skipped(src):
     with pytest.warns(tonearm.TonearmWarning, match="Skipped"):
         batches = list(tonearm.Loader(data, 1, fields=("index", "objects")))
     assert [int(index) for indices, _ in batches for index in indices] == [0, 2]
+
+
+def test_an_image_may_be_called_sample_or_license(src):
+    scenes = {"sample_1.jpg": SCENES["a.jpg"], "license_plate.png": SCENES["b.png"]}
+    for kind in ("yolo", "voc"):
+        root = write_labels(kind, write_images(src / kind, scenes), scenes)
+        write(root / "LICENSE.txt", "Do as you like.")
+        assert scenes_in(tonearm.Dataset(root, labels=root)) == scenes
+        with pytest.raises(tonearm.SchemaError, match="may label them"):
+            _ = tonearm.Dataset(root).labels
+
+
+@pytest.mark.parametrize("folders", [("obj_Train_data", "obj_Validation_data"), ("obj", "obj")])
+def test_darknets_splits_are_kept(src, folders):
+    for folder, split, name in zip(folders, ["train", "valid"], SCENES, strict=False):
+        write_labels("yolo", write_images(src / folder, [name]), {name: SCENES[name]})
+        write(src / f"{split}.txt", f"data/{folder}/{name}\n")
+    for split, name in zip(["train", "val"], SCENES, strict=False):
+        assert scenes_in(tonearm.Dataset(src, split, labels=src)) == {name: SCENES[name]}
+    with pytest.raises(tonearm.SchemaError, match="may label them"):
+        _ = tonearm.Dataset(src).labels
+
+
+def test_cvats_subsets_may_repeat_the_names_of_frames(src, out):
+    for subset, objects in zip(["default", "Test"], SCENES.values(), strict=False):
+        write_images(src / "images" / subset, ["a.jpg"])
+        write(src / f"annotations/instances_{subset}.json", coco_of({"a.jpg": objects}))
+    tonearm.pack(src, out, labels=src)
+    found = [scenes_in(tonearm.Dataset(out, split))["a.jpg"] for split in ("train", "test")]
+    assert found == [SCENES["a.jpg"], SCENES["b.png"]]
+
+
+def test_cvats_default_list_is_trained_on(src, out):
+    write_images(src / "JPEGImages")
+    write_labels("voc", src / "Annotations")
+    write(src / "ImageSets/Main/default.txt", "a\nb\n")
+    write(src / "ImageSets/Main/Test.txt", "b\n")
+    with pytest.warns(tonearm.TonearmWarning, match="Left out 1 .*c.jpg"):
+        assert tonearm.pack(src, out, labels=src).splits == {"train": 1, "test": 1}
+
+
+@pytest.mark.parametrize("kind", ["coco", "voc", "yolo", "csv"])
+def test_label_studios_names_find_the_images_that_were_uploaded(kind, src):
+    write_labels(kind, src / "labels", {f"0a1b2c3d-{name}": o for name, o in SCENES.items()})
+    write_images(src / "images")
+    assert scenes_in(tonearm.Dataset(src, labels=src)) == SCENES
+
+
+def test_roboflows_voc_polygons_are_masks(src):
+    points = enumerate([(8, 4), (40, 4), (40, 20), (8, 20)], 1)
+    outline = "".join(f"<x{n}>{x}</x{n}><y{n}>{y}</y{n}>" for n, (x, y) in points)
+    content = voc_of("a.jpg", SCENES["a.jpg"][:1], extra=f"<polygon>{outline}</polygon>")
+    write(write_images(src, ["a.jpg"]) / "a.xml", content)
+    assert tonearm.Dataset(src, labels=src).sample(0)["objects"]["masks"].sum() == 32 * 16
+
+
+def test_a_roboflow_project_may_be_named_after_a_class(src):
+    content = coco_of()
+    content["categories"] = [{"id": 0, "name": "dog", "supercategory": "none"}] + [
+        one | {"supercategory": "dog"} for one in content["categories"]
+    ]
+    first = tonearm.Dataset(write_images(src), labels=write(src / "a.json", content))
+    other = tonearm.Dataset(src, labels=write_labels("csv", src), classes=CLASSES[::-1])
+    assert scenes_in(tonearm.concat([other, first])) == SCENES
+
+
+def test_a_palette_in_any_order_is_read_by_its_colours(src):
+    cvat_masks(src)
+    mask = Image.fromarray(2 - IDS)
+    mask.putpalette(COLOURS[::-1].tobytes())
+    mask.save(src / "SegmentationClass/a.png")
+    np.testing.assert_array_equal(tonearm.Dataset(src, labels=src).sample(0)["mask"], IDS)
+
+
+def test_masks_in_a_folder_of_any_name_are_no_class(src, out):
+    write_images(src / "images", ["a.jpg"])
+    write(src / "outlines/a.png", encode(IDS[:, :, None], "PNG"))
+    with pytest.raises(tonearm.SchemaError) as caught:
+        tonearm.pack(src, out)
+    tonearm.pack(src, out, **caught.value.suggestions[0])
+    np.testing.assert_array_equal(tonearm.Dataset(out).sample(0)["mask"], IDS)
+
+
+def test_masks_that_most_images_lack_are_not_left_out_in_silence(src):
+    pascal_voc(src)
+    with pytest.warns(tonearm.TonearmWarning, match="2 of the annotated images have none"):
+        assert list(tonearm.Dataset(src, labels=src).targets) == ["objects"]

@@ -4,7 +4,7 @@ import csv
 import io
 import re
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tonearm._errors import TonearmError, UsageError, listing, option, printable
+from tonearm._errors import TonearmError, UsageError, listing, option, printable, warn
 from tonearm._image_formats import ImageForm
 from tonearm._records.features import IMAGE_KEY, MASK_KEY, Example
 from tonearm._schema.class_files import colour_map, parse_class_file
@@ -129,7 +129,13 @@ class _Annotations:
             return {}
         masked = Images(images.tree, images.names)
         pairs = masked.paired(given.masks or given.spare_masks)
-        if not given.masks and not pairs.keys() >= self._objects.images.keys():
+        if not given.masks and (lacking := self._objects.images.keys() - pairs.keys()):
+            if pairs:
+                warn(
+                    f"The class masks in {images.tree.place('')} are left out, since "
+                    f"{len(lacking):,} of the annotated images have none. To read them in place of "
+                    f"the objects, give their folder as {option('labels')}."
+                )
             return {}
         images.omitted.rows_without_image += masked.omitted.rows_without_image
         for position in self._objects.images.keys() - pairs.keys():
@@ -230,7 +236,9 @@ class _Annotations:
             if name == "labelmap.txt" and (lines := colour_map(file.text())):
                 found = ClassMap(name for name, _ in lines)
                 numbers = given.matches(found) if given else {n: n for n in found.names}
-                colours = {lines[old][1]: new for old, new in numbers.items()}
+                uses = Counter(colour for _, colour in lines)
+                colours = {c: numbers[n] for n, (_, c) in enumerate(lines) if n in numbers}
+                colours = {colour: n for colour, n in colours.items() if uses[colour] == 1}
             elif CLASS_FILE.fullmatch(name) or (
                 name == "_classes.csv" and PIXEL_VALUES.match(file.text())
             ):
@@ -349,12 +357,15 @@ def _image_sets(sidecars: Sequence[Sidecar], task: str, images: Images) -> dict[
         for inner in (f"ImageSets/{task}/", "ImageSets/"):
             files = [File(tree, name) for name in tree.files_in(above + inner)]
             # Files such as cat_train.txt are about one class, and are no splits.
-            files = [file for file in files if file.suffix == "txt" and exact_split(file.stem)]
-            for file in sorted(files, key=lambda file: file.stem == "trainval"):
+            files = [file for file in files if file.suffix == "txt"]
+            # CVAT's default subset has what was put in no other.
+            rest = [file for file in files if file.stem == "default"]
+            files = [file for file in files if exact_split(file.stem)]
+            for file in sorted(files and files + rest, key=lambda file: file.stem == "trainval"):
                 lines = listed_lines(file)
                 found = images.namesakes([Sidecar(File(tree, f"{n}.txt"), "") for n in lines])
                 for position in (own[0] for own in found if len(own) == 1):
-                    if file.stem != "trainval":
+                    if file.stem not in ("trainval", "default"):
                         listed[position].add(exact_split(file.stem))
                     elif position not in listed:
                         listed[position].add("train")

@@ -1,5 +1,6 @@
 """COCO's JSON: boxes, polygons, run lengths, keypoints and captions."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
@@ -53,6 +54,9 @@ def read_coco(files: Sequence[File], images: Images) -> ObjectSet:
     is_spare = zero is None or is_background(zero) or zero in reader.parents
     is_used = any(one.label == "0" for image in reader.found.values() for one in image.objects)
     shift = int((is_used or not is_spare) and not reader.has_labels_as_ids)
+    if is_spare and not is_used and list(reader.names.values()).count(zero or "") > 1:
+        # A project that is named after one of its classes.
+        del reader.names[0]
     return ObjectSet(
         reader.found,
         ClassMap(reader.names).shifted(shift),
@@ -157,7 +161,8 @@ class _CocoReader:
         names = [_identifier(e.get("file_name") or e.get("coco_url")) or "" for e in entries]
         # Only for a file that tonearm wrote is it sure that the paths start at the source.
         is_exact = is_extracted and images.positions.keys() >= set(names)
-        matches: list[Matches] = [] if is_exact else images.named_in(file, names)
+        subsets = [re.sub(r"^(person_)?[a-z]+_", "", file.stem)] * len(names)
+        matches: list[Matches] = [] if is_exact else images.named_in(file, names, subsets)
         positions: dict[str | None, int | None] = {}
         listed: set[int] = set()
         shown = str(file)

@@ -28,11 +28,8 @@ from tonearm._sources.labels.objects import (
     require_unturned,
 )
 from tonearm._sources.labels.tables import Sheet, parse_json, sheet_of
-from tonearm._sources.splits import UNNAMED, exact_split
+from tonearm._sources.splits import exact_split
 from tonearm._sources.tree import File
-
-# What Label Studio puts before the name of a file that is uploaded to it.
-_UPLOAD_PREFIX = re.compile(r"(?<=/)[0-9a-f]{8}-(?=[^/]+$)")
 
 
 class Entry(NamedTuple):
@@ -40,7 +37,7 @@ class Entry(NamedTuple):
 
     name: str
     image: ImageObjects
-    split: str = UNNAMED
+    subset: str = ""
 
 
 @contextmanager
@@ -103,11 +100,9 @@ def read_lists(
     found: dict[int, ImageObjects] = {}
     for file in files:
         entries = list(read(file))
-        matches = images.named_in(file, [entry.name for entry in entries])
-        if not any(matches):
-            matches = images.named_in(file, [_UPLOAD_PREFIX.sub("", e.name) for e in entries])
-        for (name, image, split), own in zip(entries, matches, strict=True):
-            split = split or split_of_file(file)
+        matches = images.named_in(file, [e.name for e in entries], [e.subset for e in entries])
+        for (name, image, subset), own in zip(entries, matches, strict=True):
+            split = exact_split(subset) or split_of_file(file)
             if (position := images.choose(own, name, split, file)) is None:
                 images.omitted.rows_without_image.append(name or str(image.where))
                 continue
@@ -178,7 +173,12 @@ def _voc_object(element: Element, file: File, place: str) -> SourceObject:
             attributes[flag] = parse_flag(text, f"<{flag}>")
     if pose := _text(element, "pose"):
         attributes["view"] = pose
-    return SourceObject(file, place, name, (left, top, right, bottom), attributes=attributes)
+    # Roboflow writes an outline as <x1>, <y1>, <x2> and so on.
+    points = (e for e in element.iterfind("polygon//") if re.fullmatch(r"[xy]\d*", e.tag))
+    if len(outline := parse_numbers([point.text for point in points], "<polygon>")) % 2:
+        raise BadAnnotation("its <polygon> has an odd count of numbers")
+    mask = pack_polygons([outline]) if len(outline) else b""
+    return SourceObject(file, place, name, (left, top, right, bottom), mask, attributes=attributes)
 
 
 def cvat_entries(file: File) -> Iterator[Entry]:
@@ -196,7 +196,7 @@ def cvat_entries(file: File) -> Iterator[Entry]:
             place = f"image {number}, shape {count}"
             with _reading(image, f"{file}, {place}"):
                 image.objects.append(_cvat_object(shape, file, place))
-        yield Entry(element.get("name", ""), image, exact_split(element.get("subset", "")))
+        yield Entry(element.get("name", ""), image, element.get("subset", ""))
 
 
 def _cvat_object(shape: Element, file: File, place: str) -> SourceObject:

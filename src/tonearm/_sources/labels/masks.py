@@ -5,7 +5,7 @@ import itertools
 import re
 import struct
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
@@ -158,7 +158,7 @@ def decode_mask(data: bytes, colours: Mapping[Colour, int]) -> np.ndarray:
         raise BadAnnotation("the mask is in no known image format")
     if format == "JPEG" or (format == "WEBP" and b"VP8L" not in data[:1024]):
         raise BadAnnotation(f"the mask is a lossy {format}, which blurs its ids. Save it as PNG")
-    values = _pixels(data, format)
+    values = _pixels(data, format, colours)
     # A PNG's bit depth and colour type are at fixed places in its header.
     bits, is_gray = (data[24], data[25] == 0) if format == "PNG" else (8, False)
     if values.ndim == 3:
@@ -174,7 +174,7 @@ def decode_mask(data: bytes, colours: Mapping[Colour, int]) -> np.ndarray:
     return values.astype(np.uint16)
 
 
-def _pixels(data: bytes, format: str) -> np.ndarray:
+def _pixels(data: bytes, format: str, colours: Collection[Colour]) -> np.ndarray:
     from PIL import Image, ImageOps
 
     try:
@@ -186,7 +186,13 @@ def _pixels(data: bytes, format: str) -> np.ndarray:
             # Decoding alone does not look at a PNG's checksums.
             image.verify()
         with Image.open(io.BytesIO(data), formats=[format]) as image:
-            return np.asarray(ImageOps.exif_transpose(image))
+            upright = ImageOps.exif_transpose(image)
+            # An editor or a compressor may put a palette in any order.
+            if colours and image.mode == "P":
+                shown = upright.convert("RGB")
+                if all(colour in colours for _, colour in shown.getcolors() or ()):
+                    return np.asarray(shown)
+            return np.asarray(upright)
     except MemoryError:
         raise
     # Pillow's plugins raise nearly every kind of error for a damaged file.
@@ -206,7 +212,7 @@ def _ids_of_colours(values: np.ndarray, colours: Mapping[Colour, int]) -> np.nda
         places = np.searchsorted(known, codes).clip(max=len(known) - 1)
         if (is_unknown := known[places] != codes).any():
             colour = tuple(values[is_unknown][0].tolist())
-            raise BadAnnotation(f"the mask has the colour {colour}, which no class has")
+            raise BadAnnotation(f"the mask has the colour {colour}, which no class has alone")
         ids = np.array([colours[colour] for colour in order])
         return np.asarray(ids.astype(np.uint8 if ids.max() < 256 else np.uint16)[places])
     if (values != values[:, :, :1]).any():

@@ -1,11 +1,12 @@
 """Finding the image that a row or an annotation file names, and that image's split."""
 
+import itertools
 import os
 import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 from typing import NamedTuple, TypeAlias
 
 from tonearm._errors import TonearmError, listing, printable
@@ -18,11 +19,14 @@ from tonearm._sources.tree import File, Tree
 IMAGE_FOLDER = re.compile(r"(jpeg|png)?(images?|imgs?)(_dir)?|pictures|photos|leftimg8bit")
 MASK_FOLDER = re.compile(
     r"labels?|ann(ot(ation)?)?s?(_dir)?|masks?|segmentation(s|class(aug)?)?|gt(fine)?|trimaps"
+    r"|ground[_ -]?truths?"
 )
 _HOLDER = re.compile(rf"{IMAGE_FOLDER.pattern}|{MASK_FOLDER.pattern}|xmls?|jsons?|yolo")
 # What a mask's name, or in Cityscapes an image's, adds to the name that they share.
 MASK_ENDING = re.compile(r"[_.-](mask|seg|segmentation|label|gt|l|gtfine_label(train)?ids)$")
 _ENDING = re.compile(rf"{MASK_ENDING.pattern}|_leftimg8bit$")
+# What Label Studio puts before the name of a file that it is given.
+_UPLOAD_PREFIX = re.compile(r"(?<![^/\\])[0-9a-f]{8}(-|__)(?=[^/\\]+$)")
 _MAX_TO_COMPARE = 4
 # The positions of the images that a name could mean.
 Matches: TypeAlias = tuple[int, ...]
@@ -42,8 +46,8 @@ class Sidecar(NamedTuple):
 
 @lru_cache(maxsize=4096)
 def split_of_folder(name: str) -> str:
-    """Such as train, val2017, train_images or valannot, but not train_station."""
-    return exact_split(re.sub(r"[\d_ -]", "", _HOLDER.sub("", name.lower())))
+    """Such as train, val2017, train_images, valannot or obj_valid_data, but not train_station."""
+    return exact_split(re.sub(r"^obj_|[\d_ -]", "", _HOLDER.sub("", name.lower())))
 
 
 def split_of_file(file: File) -> str:
@@ -151,6 +155,11 @@ class Matcher:
 
     def column(self, cells: Sequence[str]) -> list[Matches]:
         """The images that each cell could mean."""
+        if not any(found := self._column(cells)) and any(map(_UPLOAD_PREFIX.search, cells)):
+            return self._column([_UPLOAD_PREFIX.sub("", cell) for cell in cells])
+        return found
+
+    def _column(self, cells: Sequence[str]) -> list[Matches]:
         parsed = ((cell, _Name.parse(cell)) for cell in dict.fromkeys(cells))
         names = {cell: name for cell, name in parsed if name.key in self._by_key}
         # "val/1.jpg" is not train's 1.jpg, unless no row knows the source folder by its name.
@@ -245,10 +254,12 @@ class Images:
 
     def namesakes(self, sidecars: Sequence[Sidecar]) -> list[Matches]:
         """If no file lies in a folder like its image's, their folders are left aside."""
-        for loosely in (False, True):
+        own = [one.name for one in sidecars]
+        as_uploaded = (_UPLOAD_PREFIX.sub("", name) for name in own)
+        for names, loosely in ((own, False), (own, True), (as_uploaded, True)):
             found = [
-                self.matcher.namesakes(one.name, self.split_of(one), in_any_folder=loosely)
-                for one in sidecars
+                self.matcher.namesakes(name, self.split_of(one), in_any_folder=loosely)
+                for name, one in zip(names, sidecars, strict=True)
             ]
             if any(found):
                 break
@@ -264,11 +275,26 @@ class Images:
                 pairs[position] = sidecar
         return pairs
 
-    def named_in(self, file: File, names: Sequence[str]) -> list[Matches]:
-        """A path that leads from the file's own folder to an image needs no search."""
-        folder = os.path.relpath(file.tree.address(file.folder), self.tree.address(""))
-        prefix = "" if folder == "." else f"{folder}/"
-        beside = [self.positions.get(prefix + name) for name in names]
+    def named_in(
+        self, file: File, names: Sequence[str], subsets: Sequence[str] = ()
+    ) -> list[Matches]:
+        """A path that leads from the file's own folder to an image needs no search.
+
+        Nor does one within images/SUBSET, where CVAT puts frames whose names recur in each subset.
+        """
+
+        @cache
+        def prefix(inner: str) -> str:
+            path = os.path.relpath(file.tree.address(file.folder + inner), self.tree.address(""))
+            return "" if path == "." else f"{path}/"
+
+        def find(name: str, subset: str | None) -> int | None:
+            for inner in ("", f"images/{subset}", f"../images/{subset}") if subset else ("",):
+                if (position := self.positions.get(prefix(inner) + name)) is not None:
+                    return position
+            return None
+
+        beside = list(itertools.starmap(find, itertools.zip_longest(names, subsets)))
         if None not in beside:
             return [(position or 0,) for position in beside]
         searched = zip(beside, self.matcher.column(names), strict=True)

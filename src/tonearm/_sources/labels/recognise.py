@@ -4,7 +4,7 @@ import itertools
 import os
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import Enum
@@ -26,6 +26,7 @@ from tonearm._sources.labels.yolo import CLASS_FILE, YoloSettings, looks_like_yo
 from tonearm._sources.splits import without_split_words
 from tonearm._sources.tree import File, Folder, Tree
 
+_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".txt", ".xml")
 _NOT_LABELS = ("readme", "license", "licence", "sample", "labelmap", "order.csv", "features_")
 # Roboflow's names of mask values, where its other exports have a table of labels.
 PIXEL_VALUES = re.compile(r"\s*pixel value\s*,", re.IGNORECASE)
@@ -105,7 +106,7 @@ def is_named_as_mask(name: str) -> bool:
     """By its ending or its folder, within the folder that holds the images too."""
     *folders, base = name.lower().split("/")
     words = (re.sub(r"^[\d_ -]+|[\d_ -]+$", "", without_split_words(one)) for one in folders)
-    kinds = (re.sub(r"^(train|val|test)", "", word) for word in words)
+    kinds = (re.sub(r"^(train|val|test|default)", "", word) for word in words)
     return bool(
         MASK_ENDING.search(base.rpartition(".")[0]) or any(map(MASK_FOLDER.fullmatch, kinds))
     )
@@ -126,10 +127,17 @@ def has_masks_among_images(tree: Tree) -> bool:
     return 2 * sum(map(bool, paired)) > len(masks)
 
 
-def may_hold_labels(name: str) -> bool:
-    file = name.rpartition("/")[2].lower()
-    is_text = file.endswith((".csv", ".tsv", ".json", ".jsonl", ".txt", ".xml"))
-    return is_text and not file.startswith(_NOT_LABELS) and not CLASS_FILE.fullmatch(file)
+def label_files(names: Iterable[str], source: Tree) -> list[str]:
+    """Those that may hold labels. sample_1.txt may, if there is an image of that name."""
+
+    def stem(name: str) -> str:
+        return name.rpartition("/")[2].partition(".")[0].lower()
+
+    bases = {name: name.rpartition("/")[2].lower() for name in names}
+    texts = [n for n, b in bases.items() if b.endswith(_SUFFIXES) and not CLASS_FILE.fullmatch(b)]
+    others = {name for name in texts if bases[name].startswith(_NOT_LABELS)}
+    stems = set(map(stem, source.images if others else ()))
+    return [name for name in texts if name not in others or stem(name) in stems]
 
 
 def _format_of(file: File, data: bytes) -> Format | str:
@@ -205,10 +213,13 @@ class _Recogniser:
             return LabelFiles(Format.BOX_TABLE, [sidecar], box_tables=[sheet])
         return LabelFiles(format, [sidecar])
 
+    def _files(self, tree: Tree, top: str) -> list[File]:
+        names = label_files((name for name in tree.others if name.startswith(top)), self._tree)
+        return [File(tree, name) for name in names]
+
     def _texts(self, tree: Tree, top: str) -> list[Sidecar]:
         """The text files that may be YOLO's, without any lists of images or of classes."""
-        files = [File(tree, name) for name in tree.others if name.startswith(top)]
-        texts = [Sidecar(f, top) for f in files if f.suffix == "txt" and may_hold_labels(f.name)]
+        texts = [Sidecar(file, top) for file in self._files(tree, top) if file.suffix == "txt"]
         found = self._images.namesakes(texts)
         folders = {one.file.folder for one, own in zip(texts, found, strict=True) if own}
         return [
@@ -222,9 +233,8 @@ class _Recogniser:
         by_format: defaultdict[Format | str, list[Sidecar]] = defaultdict(list)
         # A folder's many files of one suffix are all in the format of its first.
         known: dict[tuple[str, str], Format] = {}
-        for name in tree.others:
-            file = File(tree, name)
-            if name.startswith(top) and may_hold_labels(name) and file.suffix in ("json", "xml"):
+        for file in self._files(tree, top):
+            if file.suffix in ("json", "xml"):
                 format = known.get((file.folder, file.suffix)) or _format_of(file, file.read())
                 if format in (Format.VOC, Format.LABELME):
                     known[file.folder, file.suffix] = Format(format)
@@ -290,16 +300,11 @@ class _Recogniser:
     def _tables(self, tree: Tree, top: str) -> LabelFiles | None:
         """The tables near the top that name any image."""
         found: dict[Format, LabelFiles] = {}
-        for name in tree.others:
-            if name.startswith(top) and may_hold_labels(name) and name[len(top) :].count("/") < 3:
-                file = File(tree, name)
-                if self._mentions_images(file) and (one := self._file(file)).format in (
-                    Format.TABLE,
-                    Format.BOX_TABLE,
-                ):
-                    whole = found.setdefault(one.format, LabelFiles(one.format))
-                    whole.files += one.files
-                    whole.box_tables += one.box_tables
+        near = (file for file in self._files(tree, top) if file.name[len(top) :].count("/") < 3)
+        for one in map(self._file, filter(self._mentions_images, near)):
+            whole = found.setdefault(one.format, LabelFiles(one.format))
+            whole.files += one.files
+            whole.box_tables += one.box_tables
         return found.get(Format.BOX_TABLE) or found.get(Format.TABLE)
 
     def _mentions_images(self, file: File) -> bool:

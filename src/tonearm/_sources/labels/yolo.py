@@ -1,5 +1,6 @@
 """YOLO's labels: a text file for each image, a line for each object, and Ultralytics' data.yaml."""
 
+import itertools
 import os
 import re
 import unicodedata
@@ -12,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tonearm._errors import SchemaError, TonearmError
+from tonearm._image_formats import has_image_suffix
 from tonearm._schema.class_files import parse_class_file, parse_yaml, yaml_classes
 from tonearm._schema.class_map import MAX_CLASSES, ClassMap, whole_number
 from tonearm._sources.labels.masks import BadAnnotation, pack_polygons
@@ -26,7 +28,7 @@ from tonearm._sources.labels.objects import (
     parse_number,
 )
 from tonearm._sources.splits import exact_split
-from tonearm._sources.tree import File, folders_above
+from tonearm._sources.tree import File, Tree, folders_above
 
 CLASS_FILE = re.compile(
     r"_?(classes|labels|class_names)\.txt|.*\.names|_darknet\.labels", re.IGNORECASE
@@ -106,13 +108,13 @@ def _split_paths(content: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
 
 def settings_near(sidecars: Iterable[Sidecar], *, wants_names: bool) -> list[YoloSettings]:
     """Those of each nearest folder that has a data.yaml, and of any lists of names on the way."""
-    read: dict[tuple[int, str, bool], tuple[list[YoloSettings], list[YoloSettings]]] = {}
+    read: dict[tuple[Tree, str, bool], tuple[list[YoloSettings], list[YoloSettings]]] = {}
     found: dict[File, YoloSettings] = {}
     for tree, folder, top in dict.fromkeys((f.tree, f.folder, top) for f, top in sidecars):
         has_names = False
         levels = max(_LEVELS_UP, folder.count("/") - top.count("/"))
         for level, above in enumerate(folders_above(folder, levels)):
-            if (key := (id(tree), above, level == 0)) not in read:
+            if (key := (tree, above, level == 0)) not in read:
                 files = [File(tree, name) for name in tree.files_in(above)]
                 # Only beside the labels is a labels.txt sure to be about them.
                 names = [f for f in files if level == 0 or f.base.lower() != "labels.txt"]
@@ -127,7 +129,19 @@ def settings_near(sidecars: Iterable[Sidecar], *, wants_names: bool) -> list[Yol
             has_names = has_names or bool(named)
             if yamls:
                 break
+    if not any(one.split_paths for one in found.values()):
+        near = (_darknet_lists(tree, above) for tree, above, _ in read)
+        return [*found.values(), *itertools.islice(filter(None, near), 1)]
     return list(found.values())
+
+
+def _darknet_lists(tree: Tree, folder: str) -> YoloSettings | None:
+    """Such as train.txt and valid.txt, which name an image on each line."""
+    files = (File(tree, name) for name in tree.files_in(folder))
+    named = (file for file in files if file.suffix == "txt" and exact_split(file.stem))
+    lists = [file for file in named if any(map(has_image_suffix, listed_lines(file)[:1]))]
+    paths = tuple((exact_split(file.stem), file.base) for file in lists)
+    return YoloSettings(lists[0], ClassMap(), split_paths=paths) if len(lists) > 1 else None
 
 
 def _classes(settings: Sequence[YoloSettings], given: ClassMap | None) -> ClassMap:
