@@ -115,3 +115,9 @@ def test_a_photo_is_upright_in_place_and_packed(tmp_path):
     tonearm.pack(tmp_path / "photos", tmp_path / "out")
     for name in ("photos", "out"):
         np.testing.assert_array_equal(tonearm.Dataset(tmp_path / name)[0][0], np.rot90(pixels, -1))
+
+
+def test_one_image_is_not_taken_for_damaged_records(tmp_path):
+    Image.new("RGB", (8, 8)).save(tmp_path / "a.jpg")
+    with pytest.raises(tonearm.UsageError, match="is one image"):
+        tonearm.Dataset(tmp_path / "a.jpg")

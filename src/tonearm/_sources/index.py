@@ -365,7 +365,7 @@ def checked_source(shards: Iterable[tuple[Shard, FileIndex]], on_error: OnError)
             position = min(index.damage)
             advice = f"Fetch it again, or pass {option('on_error', 'skip')} to read what is left."
             failure = BadRecord(FailureKind.FRAMING, index.damage[position])
-            raise source.error(start + position, failure, "" if is_lost else advice)
+            raise source.error(start + position, failure, "Fetch it again." if is_lost else advice)
     return source
 
 

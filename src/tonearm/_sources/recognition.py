@@ -67,6 +67,8 @@ def _kind_of_file(path: AnyPath) -> str | None:
         return named
     if kind := _kind_by_content(path):
         return kind
+    if has_image_suffix(path.name) and path.is_file() and not starts_with_record(read_head(path)):
+        raise UsageError(f"{printable(path)} is one image. Give the folder that holds the images.")
     if _OTHER_TARS.search(path.name):
         raise TonearmError(
             f"{printable(path)} is compressed, and not with gzip, so it cannot be read in place. "
