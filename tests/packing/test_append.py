@@ -331,3 +331,10 @@ def test_new_copies_in_different_groups_stay_on_one_side(src, out):
     assert len(train) == len(validation) == 20
     assert {*train.column("patient")}.isdisjoint(validation.column("patient"))
     assert {*train.column("image/encoded")}.isdisjoint(validation.column("image/encoded"))
+
+
+def test_arrays_beyond_the_sets_white_are_refused(out):
+    pixels = textured(8, 8).astype("uint16")
+    tonearm.pack([(pixels, "a")], out)
+    with pytest.raises(tonearm.UsageError, match="65535"):
+        tonearm.pack([(pixels * 200, "a")], out, append=True)

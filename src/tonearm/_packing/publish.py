@@ -140,7 +140,8 @@ class Packer:
         """The set's records must go on reading as they did, and the new ones lose nothing."""
         pixels, (black, white) = self._tally.pixels, old.value_range or (-math.inf, math.inf)
         slack = (white - black) / 20
-        is_within = old.dtype == "uint16" or (
+        # A 16-bit file counts as reaching 65,535, whatever it holds.
+        is_within = (old.dtype == "uint16" and pixels.high == 65535) or (
             black - slack <= pixels.low and pixels.high <= white + slack
         )
         has_other_bands = (new.every_band or old.every_band) and new.bands != old.bands

@@ -280,3 +280,29 @@ def test_masks_that_most_images_lack_are_not_left_out_in_silence(src):
     pascal_voc(src)
     with pytest.warns(tonearm.TonearmWarning, match="2 of the annotated images have none"):
         assert list(tonearm.Dataset(src, labels=src).targets) == ["objects"]
+
+
+def test_every_caption_of_an_image_is_kept(src):
+    rows = "image,caption\na.jpg,A dog.\nb.png,A cat.\na.jpg,It runs.\n"
+    data = tonearm.Dataset(write_images(src, ["a.jpg", "b.png"]), labels=write(src / "c.txt", rows))
+    assert data.sample(0)["caption"] == "A dog."
+    assert [list(own) for own in data.column("captions")] == [[b"A dog.", b"It runs."], [b"A cat."]]
+
+
+def test_a_column_of_tags_is_no_class(src):
+    labels = write(write_images(src) / "l.csv", "file,tags\na.jpg,cat dog\nb.png,emu\nc.jpg,emu\n")
+    with pytest.raises(tonearm.SchemaError) as caught:
+        tonearm.Dataset(src, labels=labels)
+    data = tonearm.Dataset(src, labels=labels, **caught.value.suggestions[0])
+    assert data.targets["labels"].classes == ["cat", "dog", "emu"]
+
+
+def test_255_means_in_every_split_what_it_does_in_training(src, out):
+    masks = {"train": np.where(IDS == 1, 255, IDS), "val": np.where(IDS == 1, 255, 0)}
+    for split, mask in masks.items():
+        write_images(src / split / "images", ["a.jpg"])
+        write(src / split / "masks/a.png", encode(np.uint8(mask)[:, :, None], "PNG"))
+    tonearm.pack(src, out, labels=src)
+    for split, mask in masks.items():
+        for data in (tonearm.Dataset(src, split, labels=src), tonearm.Dataset(out, split)):
+            np.testing.assert_array_equal(data.sample(0)["mask"], mask)

@@ -11,8 +11,9 @@ import numpy as np
 
 from tonearm import _checks, _native
 from tonearm._conventions.image import image_spec
+from tonearm._dataset.split import Split
 from tonearm._dataset.targets.reader import Binding, Moved, TargetReader
-from tonearm._errors import Failure, SchemaError, UsageError
+from tonearm._errors import Failure, OnError, SchemaError, TonearmError, UsageError
 from tonearm._image_formats import Decoder, format_of
 from tonearm._records.features import Example, Values, key_bytes
 from tonearm._schema.class_map import ClassMap
@@ -21,6 +22,7 @@ from tonearm._schema.numbers import NumberForm, is_tensor
 from tonearm._schema.options import ReadOptions
 from tonearm._schema.sample import scattered
 from tonearm._schema.schema import Declared
+from tonearm._sources.source import Source
 from tonearm._suggest.targets import TargetSample
 from tonearm.targets import Mask, Paired
 
@@ -183,9 +185,8 @@ def _are_half_floats(values: Any) -> bool:
     return bool(is_small and (floats == np.floor(floats)).all())
 
 
-def holds_only_0_and_255(form: MaskForm, sample: TargetSample) -> bool:
-    """Where most masks are empty, it looks on until it finds one that is not."""
-    source = sample.source
+def _holds_only_0_and_255(form: MaskForm, source: Source) -> bool | None:
+    """Where most masks are empty, it looks on until it finds one that is not. None if all are."""
     records = scattered(len(source), _MAX_MASKS_READ)
     has_255 = False
     for number, example in enumerate(source.examples(records, [form.key])):
@@ -198,7 +199,18 @@ def holds_only_0_and_255(form: MaskForm, sample: TargetSample) -> bool:
             has_255 = has_255 or count > 0
         if has_255 and number >= _MIN_MASKS_READ:
             break
-    return has_255
+    return has_255 or None
+
+
+def _is_binary(form: MaskForm, split: Split) -> bool:
+    """In a small split, 255 may be the only value and still mean what it does in training."""
+    if not _holds_only_0_and_255(form, split.source):
+        return False
+    if "train" in split.container.others(split.key):
+        with suppress(TonearmError):
+            training = split.container.open("train", OnError.SKIP_QUIETLY)
+            return _holds_only_0_and_255(form, training) is not False
+    return True
 
 
 class ClassMaskReader(TargetReader):
@@ -220,7 +232,7 @@ class ClassMaskReader(TargetReader):
         wide = (needs_width or self._form.is_wide) if spec.wide is None else spec.wide
         binary = spec.binary
         if binary is None:
-            binary = not table and holds_only_0_and_255(self._form, sample)
+            binary = not table and _is_binary(self._form, binding.split)
         self._spec = replace(spec, wide=wide, binary=binary)
         self.ignore = spec.ignore
         self.dtype = np.int32 if wide else np.uint8

@@ -11,7 +11,7 @@ import numpy as np
 
 from tonearm import targets
 from tonearm._errors import SchemaError, TonearmError, UsageError, listing
-from tonearm._records.features import IMAGE_KEY, LABEL_KEY, TAG_IDS_KEY, set_aside
+from tonearm._records.features import CAPTION_KEYS, IMAGE_KEY, LABEL_KEY, TAG_IDS_KEY, set_aside
 from tonearm._schema.class_map import MISSING, ClassMap, is_gap, name_problem, tidy, whole_number
 from tonearm._schema.label import LabelSpec
 from tonearm._schema.options import FolderOptions, ReadOptions
@@ -64,9 +64,11 @@ def read_label_tables(
         for name in names:
             images.splits[images.positions[name]] = split
     tables = [_read(file, own, images, options, packing) for file, own in sheets.items()]
-    claims = _claims(tables, images, options, packing)
+    claims, captions = _claims(tables, images, options, packing)
     rows, classes, found_targets = _numbered(list(claims.values()), tables, options)
     kept = _kept_columns(list(claims.values()), tables, packing.known_columns)
+    if any(len(own) > 1 for own in captions.values()):
+        kept["captions"] = [list(map(stored_text, captions[position])) for position in claims]
     rows = set_aside(kept, rows) | rows
     order = {position: number for number, position in enumerate(claims)}
     members = defaultdict(list)
@@ -140,8 +142,10 @@ def _read(
 
 def _claims(
     tables: Sequence[LabelTable], images: Images, options: ReadOptions, packing: FolderOptions
-) -> dict[int, _Claim]:
+) -> tuple[dict[int, _Claim], dict[int, list[str]]]:
+    """By position: each image's first row, and the captions of all its rows."""
     claims: dict[int, _Claim] = {}
+    captions: defaultdict[int, list[str]] = defaultdict(list)
     for table in tables:
         labels: Sequence[Any]
         if options.task == "multilabel":
@@ -151,6 +155,7 @@ def _claims(
         else:
             labels = [_label_in(table, row) for row in table.rows]
         named = split_of_file(table.sheet.file)
+        text = next((c for key, c in table.others.items() if key.lower() in CAPTION_KEYS), None)
         for row, found, label in zip(table.rows, table.matches, labels, strict=True):
             if label is None:
                 continue
@@ -159,6 +164,8 @@ def _claims(
                 found = tuple(p for p in found if split and images.splits[p] == split) or found
                 images.only(found, row.cell(table.file), table.sheet.where(row))
             claim = _Claim(label, split or named or images.splits[found[0]], table, row)
+            if caption := row.cell(text):
+                captions[found[0]].append(caption)
             if (earlier := claims.setdefault(found[0], claim))[:2] != claim[:2]:
                 what = "label" if earlier.label != claim.label else "split"
                 raise TonearmError(
@@ -172,7 +179,7 @@ def _claims(
         claims = {position: claim for position, claim in claims.items() if claim.split != "test"}
     if not any(claim.label for claim in claims.values()):
         raise TonearmError(f"{tables[0].sheet.file} names the images but gives no labels.")
-    return claims
+    return claims, captions
 
 
 def _split_of_row(table: LabelTable, row: Row) -> str:
@@ -264,7 +271,9 @@ def _require_classes(
             [{"label": False}, {"label_column": table.choice_of(table.label)}],
         )
     problem, task = "looks like several labels", "multilabel"
-    if not (label := several_in_one(written)):
+    is_headed_tags = isinstance(table.label, int) and table.heading(table.label).lower() == "tags"
+    spaced = (label for label in written if is_headed_tags and " " in label)
+    if not (label := several_in_one(written) or next(spaced, None)):
         problem, task = "is not plainly a whole number, as most labels are", "regression"
         label = odd_among_numbers(written)
     # ClassMap says more of what may be a missing label.
