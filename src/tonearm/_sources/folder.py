@@ -1,6 +1,7 @@
 """Image files where they lie: in class folders, or with metadata, captions or annotations."""
 
 import posixpath
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -30,6 +31,7 @@ from tonearm._storage.places import local_path
 from tonearm._storage.store_errors import without_secrets
 
 _METADATA = ("metadata.jsonl", "metadata.csv")
+_EXPORTED = re.compile(r"labels/.+/.+\.txt|annotations/instances_.+\.json|annotations\.xml")
 _CAPTION_SUFFIXES = (".txt", ".caption")
 _UNLABELLED = Declared(label=False, targets={}, image_key=IMAGE_KEY, upright=True)
 
@@ -81,8 +83,9 @@ def _declared_labels(tree: Tree, options: ReadOptions) -> Sequence[Path | str]:
     if options.task or options.label_column:
         return [file.path for file in _metadata_files(tree)]
     if options.label is not False and any(file.suffix in ("yaml", "yml") for file in near_top):
-        has_texts = any(name.endswith(".txt") and "/" in name for name in tree.others)
-        return [file.folder for file in near_top if has_texts and read_data_yaml(file)][:1]
+        texts = [name for name in tree.others if name.lower().endswith(".txt") and "/" in name]
+        for file in filter(read_data_yaml, near_top if texts else ()):
+            return [file.folder if any(name.startswith(file.folder) for name in texts) else ""]
     return []
 
 
@@ -122,7 +125,9 @@ class _ClassFolders:
         declared = _UNLABELLED
         if "objects/bbox" in self._features:
             declared = replace(declared, targets=None, box_format="xywh")
-        are_classes = len(distinct) > 1 and (self._options.classes or not _are_holders(distinct))
+        are_classes = len(distinct) > 1 and (
+            self._options.classes or not _is_export(tree, distinct)
+        )
         if self._is_labelled and not are_classes and (error := self._unread_labels()):
             declared = replace(declared, label_error=error)
         elif distinct:
@@ -206,11 +211,11 @@ class _ClassFolders:
     def _captions(self) -> dict[str, dict[str, Sequence[Any]]]:
         """From x.txt beside x.jpg, as diffusion trainers keep them."""
         tree = self._tree
-        texts = {name for name in tree.others if name.endswith(_CAPTION_SUFFIXES)}
+        named = (name for name in tree.others if name.lower().endswith(_CAPTION_SUFFIXES))
+        texts = {name.rpartition(".")[0]: name for name in named}
         pairs = {}
         for image in tree.images if texts else ():
-            names = (image.rpartition(".")[0] + suffix for suffix in _CAPTION_SUFFIXES)
-            if name := next((name for name in names if name in texts), None):
+            if name := texts.get(image) or texts.get(image.rpartition(".")[0]):
                 pairs[image] = name
         captions = {image: File(tree, name).text() for image, name in pairs.items()}
         filled = [text for text in captions.values() if text.strip()]
@@ -242,11 +247,14 @@ class _ClassFolders:
         return {k: typed_feature(k, values, are_cells=are_cells) for k, values in features.items()}
 
 
-def _are_holders(folders: set[str]) -> bool:
-    """As in an annotation tool's export, where no folder is a class."""
+def _is_export(tree: Tree, folders: set[str]) -> bool:
+    """Whether it is laid out as annotation tools do, whose folders are no classes."""
     names = {name.lower() for name in folders}
-    are_subsets = all(map(split_of_folder, names - {"default"}))
-    return are_subsets or not names.isdisjoint(("images", "jpegimages"))
+    return (
+        all(map(split_of_folder, names - {"default"}))
+        or not names.isdisjoint(("images", "jpegimages"))
+        or any(map(_EXPORTED.fullmatch, tree.others))
+    )
 
 
 def _as_text(value: Any) -> str:

@@ -306,3 +306,24 @@ def test_255_means_in_every_split_what_it_does_in_training(src, out):
     for split, mask in masks.items():
         for data in (tonearm.Dataset(src, split, labels=src), tonearm.Dataset(out, split)):
             np.testing.assert_array_equal(data.sample(0)["mask"], mask)
+
+
+@pytest.mark.parametrize("place", ["src/config/set.yaml", "elsewhere/set.yaml"])
+def test_a_data_yaml_may_lie_apart_from_its_set(tmp_path, place):
+    root = tmp_path / "src"
+    for folder, name in zip("xy", SCENES, strict=False):
+        write_images(root / "images" / folder, [name])
+        write_labels("yolo", root / "labels" / folder, {name: SCENES[name]})
+        (root / "labels" / folder / "classes.txt").unlink()
+    with pytest.raises(tonearm.SchemaError, match="may label them"):
+        _ = tonearm.Dataset(root).labels
+    paths = "path: /old/set\ntrain: images/x\nval: images/y\n"
+    yaml = write(tmp_path / place, f"{paths}names: {CLASSES}")
+    for labels in (yaml, root, None) if root in yaml.parents else (yaml,):
+        assert scenes_in(tonearm.Dataset(root, "val", labels=labels)) == {"b.png": SCENES["b.png"]}
+
+
+@pytest.mark.parametrize("name", ["a.TXT", "a.jpg.txt"])
+def test_a_caption_file_is_found_however_it_is_named(src, name):
+    write(write_images(src, ["a.jpg"]) / name, "A dog.")
+    assert tonearm.Dataset(src).sample(0)["caption"] == "A dog."

@@ -199,7 +199,9 @@ class _Recogniser:
         if settings := read_data_yaml(file):
             is_listed = file.tree is self._tree
             tree = file.tree if is_listed else Folder.listed(file.path.parent, self._leave_out)
-            return LabelFiles(Format.YOLO, self._texts(tree, file.folder), yamls=[settings])
+            # It is often kept apart from the set.
+            texts = self._texts(tree, file.folder) or self._texts(self._tree, "")
+            return LabelFiles(Format.YOLO, texts, yamls=[settings])
         if isinstance(format := _format_of(file, file.read()), str):
             raise _not_read(file, format)
         if format is Format.MASKS:

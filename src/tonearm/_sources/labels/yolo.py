@@ -5,7 +5,7 @@ import os
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import PurePosixPath
 from typing import Any, NamedTuple
@@ -106,7 +106,7 @@ def _split_paths(content: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
                 yield exact_split(key), os.path.join(root, entry).replace("\\", "/")
 
 
-def settings_near(sidecars: Iterable[Sidecar], *, wants_names: bool) -> list[YoloSettings]:
+def settings_near(sidecars: Sequence[Sidecar], *, wants_names: bool) -> list[YoloSettings]:
     """Those of each nearest folder that has a data.yaml, and of any lists of names on the way."""
     read: dict[tuple[Tree, str, bool], tuple[list[YoloSettings], list[YoloSettings]]] = {}
     found: dict[File, YoloSettings] = {}
@@ -129,6 +129,11 @@ def settings_near(sidecars: Iterable[Sidecar], *, wants_names: bool) -> list[Yol
             has_names = has_names or bool(named)
             if yamls:
                 break
+    if not any(file.suffix in ("yaml", "yml") for file in found):
+        for tree, top in dict.fromkeys((file.tree, top) for file, top in sidecars):
+            inner = (n for n in tree.others if n.startswith(top) and n[len(top) :].count("/") == 1)
+            apart = filter(None, (read_data_yaml(File(tree, name)) for name in inner))
+            found |= {one.file: one for one in apart if one.split_paths}
     if not any(one.split_paths for one in found.values()):
         near = (_darknet_lists(tree, above) for tree, above, _ in read)
         return [*found.values(), *itertools.islice(filter(None, near), 1)]
@@ -300,7 +305,7 @@ def yolo_splits(settings: Sequence[YoloSettings], images: Images) -> dict[int, s
         return []
 
     for split, written in settings[0].split_paths:
-        paths, folders = [written], [first.folder]
+        paths, folders = [written], [first.folder, images.tree.address("")]
         if written.lower().endswith(".txt"):
             paths, file = _first_list(first, written, split)
             folders.insert(0, file.folder)
