@@ -71,6 +71,19 @@ def test_pack_prints_a_summary_or_json(tmp_path):
 def test_a_newcomers_first_steps(tmp_path):
     src = class_folders(tmp_path / "src")
     (src / "lost class").mkdir()
-    assert "18 records in class folders" in run_command("inspect", src).stdout
+    assert "18 records from class folders" in run_command("inspect", src).stdout
     assert "lost class/" in run_command("pack", src, tmp_path / "a", "--val-fraction=0.5").stdout
     assert "images a second" in run_command("bench", tmp_path / "a", "--seconds=0").stdout
+
+
+def test_help_gives_each_commands_whole_summary():
+    commands = run_command("--help").stdout.partition("Commands:")[2]
+    assert "Train a model." in commands
+    assert "..." not in commands
+
+
+def test_inspect_points_to_verify_for_an_unreadable_image(tmp_path):
+    src = class_folders(tmp_path / "src", classes=["a", "b"])
+    assert "tonearm verify" not in run_command("inspect", src).stdout
+    (src / "a" / "page.jpg").write_text("<html>")
+    assert "tonearm verify" in run_command("inspect", src).stdout

@@ -15,8 +15,11 @@ from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import tonearm
+from support.cli import run_command
 from support.images import encode
-from support.training import tinted
+from support.records import write_records
+from support.scenes import scene_row
+from support.training import CLASSES, tinted, write_folders
 from tonearm import ops
 from tonearm._training.models import timm_models
 from tonearm._training.monitor import TensorBoardLog
@@ -138,3 +141,30 @@ def test_a_timm_model_without_weights_is_not_trained_from_scratch_in_silence(tin
 
     with pytest.warns(tonearm.TonearmWarning, match="trained from scratch.*pretrained=False"):
         tonearm.train(tints, "net_without_weights", out, epochs=1, size=16)
+
+
+@pytest.mark.parametrize(("seconds", "more"), [(60, []), (0, ["--resume"])])
+def test_the_advice_for_a_bad_image_works_in_the_same_folder(tmp_path, out, seconds, more):
+    pairs = [(tinted(n % 3, n, 4), CLASSES[n % 3]) for n in range(24)]
+    data = tmp_path / "data"
+    write_folders(data / "train", pairs)
+    (write_folders(data / "val", pairs) / CLASSES[0] / "bad.png").touch()
+    command = ["train", data, "--model", "softmax", "--epochs", 1, "--out", out]
+    failed = run_command(*command, "--checkpoint-seconds", seconds, status=1)
+    assert "--skip-bad" in failed.stderr
+    # Steps that were saved are kept.
+    assert (out / "run.json").exists() == bool(more)
+    assert "Trained softmax" in run_command(*command, "--skip-bad", *more).stdout
+
+
+def test_boxes_are_not_mistaken_for_missing_labels(tmp_path, out):
+    write_records(tmp_path / "data" / "train.tfrecord", map(scene_row, range(8)))
+    with pytest.raises(tonearm.TonearmError, match="detector or a segmenter trains in your own"):
+        tonearm.train(tmp_path / "data", "softmax", out)
+
+
+def test_eval_names_the_files_that_it_wrote(tints, run, tmp_path):
+    rows, page = tmp_path / "rows.csv", tmp_path / "page.html"
+    flags = ["--limit", 2, "--predictions", rows, "--report", page]
+    printed = run_command("eval", tints, "--model", run, *flags).stdout
+    assert printed.endswith(f"Wrote 2 predictions to {rows}\nWrote the report to {page}\n")

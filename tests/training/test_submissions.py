@@ -153,7 +153,7 @@ def test_the_command_writes_embeddings_in_the_order_of_its_rows(run, unlabelled,
     result = CliRunner().invoke(
         app, list(map(str, ["predict", "--model", run, unlabelled, *flags]))
     )
-    assert result.stdout == "Wrote 7 embeddings.\n"
+    assert result.stdout.startswith("Wrote 7 embeddings to ")
     expected = tonearm.load_model(run).embed(tonearm.Dataset(unlabelled))
     np.testing.assert_allclose(np.load(path), expected, atol=1e-5)
     with pytest.raises(tonearm.UsageError, match="takes one model"):

@@ -227,6 +227,8 @@ def _describe_images(split: Split, records: list[int], summary: SplitSummary) ->
                 sizes[form.upright_size if split.image.upright else form[:2]] += 1
                 name = str(format_of(file))
         formats[name] += 1
+    if formats["unreadable"] and not summary.damaged:
+        summary.notes.append("Some images cannot be read. `tonearm verify` lists them.")
     summary.formats = dict(formats.most_common())
     summary.sizes = {f"{height}x{width}": count for (height, width), count in sizes.most_common()}
 
@@ -263,8 +265,9 @@ _COUNTED = {"Objects": "objects", "Mask": "pixels", "MultiLabel": "images"}
 
 
 def _lines(name: str, summary: SplitSummary, whole: Inspection) -> Iterator[str]:
-    place = f"{counted(summary.shards, 'shard')}," if summary.shards else f"{whole.kind}, about"
-    yield f"{name}: {counted(summary.records, 'record')} in {place} {decimal(summary.bytes)}"
+    size = decimal(summary.bytes)
+    size = f"{size} in {counted(summary.shards, 'shard')}" if summary.shards else f"about {size}"
+    yield f"{name}: {counted(summary.records, 'record')} from {whole.kind}, {size}"
     rows = {
         "damaged": summary.damaged
         and f"{counted(summary.damaged, 'record')}. See `tonearm verify`.",
@@ -272,7 +275,7 @@ def _lines(name: str, summary: SplitSummary, whole: Inspection) -> Iterator[str]
         "pixels": summary.pixels,
         "label": summary.label,
         "formats": listing(f"{format} ({count})" for format, count in summary.formats.items()),
-        "sizes": listing((f"{size} ({count})" for size, count in summary.sizes.items()), 4),
+        "H x W": listing((f"{size} ({count})" for size, count in summary.sizes.items()), 4),
         "mean": summary.mean and ", ".join(f"{value:.4f}" for value in summary.mean),
         "std": summary.std and ", ".join(f"{value:.4f}" for value in summary.std),
     }

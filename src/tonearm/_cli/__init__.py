@@ -38,7 +38,8 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "index": audit.index,
 }
 for name, command in _COMMANDS.items():
-    app.command(name)(command)
+    # Left to itself, the list of commands cuts each first sentence short.
+    app.command(name, short_help=(command.__doc__ or "").partition(".")[0] + ".")(command)
 _cache = typer.Typer(
     help="List or clear the cache folder.", no_args_is_help=True, rich_markup_mode=None
 )

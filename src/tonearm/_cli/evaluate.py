@@ -35,6 +35,14 @@ def _naming(*outputs: Path | None) -> AbstractContextManager[None]:
     return writing(" or ".join(given)) if given else nullcontext()
 
 
+def _written(result: Any, **outputs: Path | None) -> list[str]:
+    return [
+        f"Wrote {result.count:,} {name} to {printable(path)}"
+        for name, path in outputs.items()
+        if path
+    ]
+
+
 @options.reading_data(learns=True)
 def evaluate(
     data: options.Data,
@@ -54,8 +62,14 @@ def evaluate(
     flags: options.DataFlags,
 ) -> None:
     """Score each record once: by default the validation split, or else the test split."""
+    given = dict(locals())
+
+    def summary(result: Any) -> str:
+        page = [f"Wrote the report to {printable(report)}"] if report else []
+        return "\n".join([str(result), *_written(result, predictions=predictions), *page])
+
     with _naming(predictions, report):
-        options.call(tonearm.evaluate, locals())
+        options.call(tonearm.evaluate, given, summary)
 
 
 @options.reading_data(learns=True, without=["label", "no_label", "label_offset", "num_classes"])
@@ -113,12 +127,10 @@ def predict(
         given |= {"model": models, "data": [model, *(data or [])]}
     elif not data:
         raise tonearm.UsageError("Give the model first, and then the images or the records.")
-    written = [
-        name for name, path in (("predictions", predictions), ("embeddings", embeddings)) if path
-    ]
 
     def summary(result: Any) -> str:
-        return f"Wrote {result.count:,} {' and '.join(written)}." if written else str(result)
+        written = _written(result, predictions=predictions, embeddings=embeddings)
+        return "\n".join(written) or str(result)
 
     with _naming(predictions, embeddings):
         options.call(tonearm.predict, given, summary)

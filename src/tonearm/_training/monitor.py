@@ -23,6 +23,7 @@ from tonearm._recipes.plan import for_showing
 from tonearm._schema.image import BYTE_RANGE
 from tonearm._training.results import EpochResult, reported
 
+EVENTS_FOLDER = "tensorboard"
 _IMAGES = 8
 
 
@@ -42,12 +43,12 @@ class TensorBoardLog:
     """
 
     def __init__(self, folder: Path, step: int) -> None:
-        if (link := folder / "tensorboard").is_symlink():
+        if (link := folder / EVENTS_FOLDER).is_symlink():
             raise TonearmError(
                 f"{printable(link)} is a link, and a run writes only in its own folder. Remove it."
             )
         # TensorBoard reads the files in the order of their names.
-        self._path = folder / "tensorboard" / f"events.out.tfevents.{time.time():.6f}"
+        self._path = folder / EVENTS_FOLDER / f"events.out.tfevents.{time.time():.6f}"
         self._write(file_version="brain.Event:2")
         # Hides what a killed run logged after its last checkpoint.
         self._write(step=step + 1, session_log=SessionLog(status=SessionLog.START))

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from tonearm._dataset.split import Split
-from tonearm._errors import UsageError, counted, listing, option, warn
+from tonearm._errors import TonearmError, UsageError, counted, listing, option, warn
 from tonearm._loading.epochs import EpochRunner
 from tonearm._loading.frameworks import choose_framework
 from tonearm._loading.spec import LoaderSpec
@@ -87,7 +87,12 @@ def run_training(folder: Path, earlier: Run | None, opener: SplitOpener) -> Run:
             # At once, so that a run killed in its first minute still knows how it began.
             run.save(folder)
             trainer.save()
-        trainer.train()
+        try:
+            trainer.train()
+        except TonearmError:
+            if not earlier:
+                trainer.remove_empty_run()
+            raise
     return run
 
 
@@ -267,9 +272,10 @@ def _announce(run: Run, model: nn.Module, setup: Setup, has_new_head: bool) -> N
     smoothing = (
         f"; label smoothing {settings.label_smoothing:g}" if settings.label_smoothing else ""
     )
+    where = f"{name_of(data)}, " if data.name else ""
     say_table(
         {
-            "data": f"{name_of(data)}, {len(data):,} records {classes}",
+            "data": f"{where}{len(data):,} records {classes}",
             "task": task,
             "model": f"{settings.model}, {start}; {trained:,} weights to train",
             "recipe": settings.recipe or "none",

@@ -2,6 +2,7 @@
 
 import copy
 import math
+import shutil
 import signal
 import threading
 import time
@@ -38,10 +39,10 @@ from tonearm._recipes.text import Recipe, to_ops
 from tonearm._records.features import Numbers
 from tonearm._training.metrics import TITLES, Floats, Scores, ScoresBuffer
 from tonearm._training.models.networks import to_input
-from tonearm._training.monitor import TensorBoardLog, say
+from tonearm._training.monitor import EVENTS_FOLDER, TensorBoardLog, say
 from tonearm._training.process_group import ProcessGroup
 from tonearm._training.results import EpochResult, epoch_line, hiding
-from tonearm._training.runs import BEST, CHECKPOINT, LAST, Run
+from tonearm._training.runs import BEST, CHECKPOINT, DESCRIPTION, LAST, Run
 from tonearm._training.settings import Request
 from tonearm._training.splits import TrainingData
 from tonearm._training.stepper import (
@@ -129,6 +130,7 @@ class Trainer:
         self._validation = _validation_loader(setup, run)
         self._progress = Progress()
         self._saved_at = time.monotonic()
+        self._saved_step = 0
         self._interrupt = Interrupt()
         self._log: TensorBoardLog | None = None
         self._unread: _UnreadStep | None = None
@@ -351,7 +353,14 @@ class Trainer:
         save_tensors(folder / LAST, self._model.state_dict())
         self._run.save(folder)
         save_checkpoint(folder / CHECKPOINT, self._model, stepper.optimizer, progress)
-        self._saved_at = time.monotonic()
+        self._saved_at, self._saved_step = time.monotonic(), progress.step
+
+    def remove_empty_run(self) -> None:
+        """If no step was saved, nothing is lost, and the corrected command can use the folder."""
+        if self._group.leads and not self._saved_step:
+            for name in (CHECKPOINT, DESCRIPTION, LAST, BEST):
+                (self._setup.folder / name).unlink(missing_ok=True)
+            shutil.rmtree(self._setup.folder / EVENTS_FOLDER, ignore_errors=True)
 
 
 def _require_finite(data: Split, images: Any, indices: Any) -> None:

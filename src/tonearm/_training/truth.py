@@ -39,7 +39,7 @@ from tonearm._training.tasks import (
     RegressionTask,
     RowTarget,
 )
-from tonearm.targets import MultiLabel, Target, Values
+from tonearm.targets import Mask, MultiLabel, Objects, Target, Values
 
 # Rows of many tags are wide, so only so many numbers of them are in memory at once.
 _MAX_VALUES_AT_A_TIME = 1 << 21
@@ -73,12 +73,7 @@ class LabelledSplit:
         """Only a bad record that a loader will skip may be left with no label."""
         split, labels = self.split, self.labels
         if (labels == MISSING).all():
-            raise TonearmError(
-                f"No record in {name_of(split)} has a label. If they are under another key, choose "
-                f"it with {option('label')}. If they are in a file, give it as {option('labels')}. "
-                f"For several classes an image or for numbers, pass {option('task')} and "
-                f"{option('target')}. Unlabelled images are for `tonearm predict`."
-            )
+            raise _no_labels(split)
         self.require_below(np.inf)
         if not len(missing := np.flatnonzero(labels == MISSING)):
             return self
@@ -377,3 +372,18 @@ def _checked_target(target: object) -> RowTarget | tuple[str, ...] | None:
             f"{target!r:.80}. Other targets need a training loop of your own."
         )
     return words
+
+
+def _no_labels(split: Split) -> TonearmError:
+    problem = f"No record in {name_of(split)} has a label."
+    if any(isinstance(target, Objects | Mask) for target in targets_of(split).values()):
+        return TonearmError(
+            f"{problem} It has boxes or masks, but `train` and `eval` handle only classes, tags "
+            "and numbers. A detector or a segmenter trains in your own loop, with a `Loader`."
+        )
+    return TonearmError(
+        f"{problem} Give each class a folder, or give a file of labels as {option('labels')}, or "
+        f"the feature that holds them as {option('label')}. For several classes an image or for "
+        f"numbers, pass {option('task')} and {option('target')}. Unlabelled images are for "
+        "`tonearm predict`."
+    )
