@@ -25,6 +25,8 @@ def test_a_failed_write_names_the_output_and_leaves_nothing(tmp_path, words):
         out,
         status=1,
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100)),
+        # Python would leave its bytecode cut short at the limit, and break every later import.
+        env=os.environ | {"PYTHONDONTWRITEBYTECODE": "1"},
     )
     # The cache's index may not fit either, which is only a warning.
     errors = [line for line in refused.stderr.splitlines() if not line.startswith("warning: ")]

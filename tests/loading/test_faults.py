@@ -52,6 +52,7 @@ def read_with_a_full_disk(path):
     return run_python(
         """
         import resource, sys, tonearm
+        sys.dont_write_bytecode = True
         resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
         try:
             print(len(list(tonearm.Dataset(sys.argv[1]))))

@@ -140,6 +140,7 @@ def test_a_full_disk_leaves_the_earlier_set_as_it_was(src, out):
     before = snapshot(out)
     code = """
         import resource, sys, tonearm
+        sys.dont_write_bytecode = True
         resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
         tonearm.pack(*sys.argv[1:], overwrite=True, shards=1)
     """

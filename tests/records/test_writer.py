@@ -76,6 +76,7 @@ def test_a_full_disk_publishes_nothing_even_if_the_error_is_swallowed(tmp_path):
     result = run_python(
         """
         import resource, sys, tonearm
+        sys.dont_write_bytecode = True
         resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))
         with tonearm.Writer(sys.argv[1]) as writer:
             try:

@@ -166,6 +166,7 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(tints, tmp_path):
         """
         import resource, sys, tonearm
         from tonearm._training import start
+        sys.dont_write_bytecode = True
         resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
         try:
             tonearm.train(sys.argv[1], "softmax", sys.argv[2], epochs=2, resume=True)
