@@ -72,7 +72,7 @@ def test_a_command_advises_flags_and_leaves_a_users_text_alone(tmp_path):
 
 ARGUMENTS = [
     {"split": "test-hard", "schema": Path("my schema.json"), "task": "regression"},
-    {"labels": [Path("a,b.csv"), Path("it's.json")], "file_column": "2", "label_column": "a,b"},
+    {"labels": ["a,b.csv", "it's.json"], "file_column": "2", "label_column": "a,b"},
     {"image": "a,b", "label": "$label", "label_offset": -1, "num_classes": 3},
     {"image": ["a,b", "c"], "label": False, "on_error": "skip"},
     {"shape": (4, 5, 3), "dtype": "int16", "pixel_order": "HWC-BGR", "channels": "stored"},
