@@ -47,6 +47,14 @@ def test_a_run_from_any_container_scores_and_predicts_every_other_alike(tmp_path
         assert tonearm.predict(source, out).count == 24
 
 
+def test_predictions_name_an_archives_members_with_their_folders(run, tmp_path):
+    for name in CLASSES:
+        write_folders(tmp_path / "photos", [(tinted(0, 0), name)])
+    zipped = shutil.make_archive(tmp_path / "photos", "zip", tmp_path / "photos")
+    ids = [one.id for one in tonearm.predict(zipped, run).predictions]
+    assert ids == [f"{name}/000.png" for name in sorted(CLASSES)]
+
+
 def test_the_commands_take_a_label_file_and_a_schema(tmp_path, out):
     images = write_folders(tmp_path / "images", [(tinted(n % 3, n), "") for n in range(24)])
     rows = "".join(f"{n:03}.png,{CLASSES[n % 3]}\n" for n in range(24))

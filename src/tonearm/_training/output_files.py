@@ -13,6 +13,7 @@ from tonearm._dataset.split import Split
 from tonearm._errors import UsageError, listing, option, printable, unwritable, writing
 from tonearm._files import csv_cell, replacing
 from tonearm._records.features import FILENAME_KEYS, Numbers
+from tonearm._sources.archive import MemberShard
 from tonearm._sources.columns import FileShard
 from tonearm._sources.series import PathLike
 from tonearm._storage.places import local_path
@@ -76,7 +77,10 @@ class RecordNames:
     def __init__(self, split: Split, key: str | None = None, paths: Sequence[str] = ()) -> None:
         """`paths` are those of loose files, as the user wrote them."""
         self._source, self._paths = split.source, paths
-        self._are_files = not key and all(isinstance(s, FileShard) for s in split.source.shards)
+        # The stored name of such a file lacks its folder, and so is seldom unique.
+        self._are_files = not key and all(
+            isinstance(shard, FileShard | MemberShard) for shard in split.source.shards
+        )
         keys = [key] if key else [one for one in FILENAME_KEYS if one in split.features]
         # What a loader must give for them.
         self.fields = [] if self._are_files else [f"feature:{one}" for one in keys[:1]]
@@ -88,7 +92,12 @@ class RecordNames:
             return list(map(_as_text, stored[0])) if stored else [""] * len(records)
         if self._paths:
             return [self._paths[record] for record in records.tolist()]
-        return [str(self._source.location(record).shard) for record in records.tolist()]
+        return list(map(self._path_of, records.tolist()))
+
+    def _path_of(self, record: int) -> str:
+        shard, position = self._source.shard_of(record)
+        place = shard.location(position)
+        return str(place.filename if isinstance(shard, MemberShard) else place.shard)
 
 
 def _as_text(value: Any) -> str:
