@@ -9,5 +9,5 @@ find_package(nanobind CONFIG REQUIRED)
 # The stable ABI applies from Python 3.12, when pyproject.toml's wheel.py-api asks for it.
 nanobind_add_module(_native STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS ${binding_sources})
 target_link_libraries(_native PRIVATE core)
-precompile_headers(_native <nanobind/nanobind.h>)
+compile_by_folder(_native)
 install(TARGETS _native LIBRARY DESTINATION tonearm)

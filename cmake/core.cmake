@@ -10,4 +10,4 @@ target_link_libraries(core PUBLIC pixels codecs)
 # Packing the lanes' states into vectors makes these loops several times slower.
 set_source_files_properties(${native}/codecs/jpeg/block_skipper.cpp ${native}/codecs/jpeg/coefficients.cpp
                             PROPERTIES COMPILE_OPTIONS "-fno-tree-vectorize;-fno-tree-slp-vectorize")
-precompile_headers(core)
+compile_by_folder(core)

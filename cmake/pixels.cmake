@@ -10,12 +10,19 @@ set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 
-# Half of a file's compile time goes to these headers. ccache does better without this.
-function(precompile_headers target)
-  if(NOT CMAKE_CXX_COMPILER_LAUNCHER)
-    target_precompile_headers(${target} PRIVATE ${ARGN} <algorithm> <array> <atomic> <chrono> <cmath>
-      <functional> <map> <memory> <mutex> <optional> <span> <string> <variant> <vector>)
+# Most of a file's compile time goes to its headers, so each folder is compiled as one file. The
+# hottest loops stay apart, where no neighbour changes their inlining. ccache does better without this.
+function(compile_by_folder target)
+  if(CMAKE_CXX_COMPILER_LAUNCHER)
+    return()
   endif()
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+  get_target_property(sources ${target} SOURCES)
+  list(FILTER sources EXCLUDE REGEX "/native/(kernels|codecs/jpeg)/")
+  foreach(source ${sources})
+    string(REGEX MATCH "([^/]+)/[^/]+$" _ ${source})
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${CMAKE_MATCH_1})
+  endforeach()
 endfunction()
 
 add_library(pixels STATIC ${pixel_sources})
@@ -23,4 +30,4 @@ target_include_directories(pixels PUBLIC ${native})
 # Fused multiply-adds would round differently on different machines.
 target_compile_options(pixels PUBLIC -ffp-contract=off -fno-trapping-math -fno-math-errno -Wall -Wextra
                                      $<$<BOOL:${TONEARM_WERROR}>:-Werror>)
-precompile_headers(pixels)
+compile_by_folder(pixels)

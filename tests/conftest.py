@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 
@@ -41,6 +42,11 @@ SLOW = (
     *("training/test_predict", "training/test_messages", "packing/test_append"),
     *("training/test_examples", "training/test_resume", "training/test_slim_golden"),
 )
+
+
+def pytest_collection_finish():
+    # With every framework imported, a full collection would take most of a second.
+    gc.freeze()
 
 
 def pytest_itemcollected(item):

@@ -41,7 +41,7 @@ struct BadRecord : Failure {
   using Failure::Failure;
 };
 
-// The record may be sound but the request cannot be met. Skipping would hide the mistake.
+// The record may be intact but the request cannot be met. Skipping would hide the mistake.
 struct UnsupportedRecord : Failure {
   using Failure::Failure;
 };

@@ -36,11 +36,11 @@ template <typename Stored, typename Value> Image read_as(const RawImage &input, 
 int checked_channels(const RawImage &input) {
   const size_t byte_count = input.bytes.size(), value_bytes = bytes_of(input.format.number);
   const size_t plane_bytes = size_t(input.size.height) * input.size.width * value_bytes;
-  const int64_t channels = int64_t(byte_count / plane_bytes), stated = input.channels;
-  if (channels == 0 || byte_count % plane_bytes != 0 || (stated != 0 && stated != channels))
+  const int64_t channels = int64_t(byte_count / plane_bytes), declared = input.channels;
+  if (channels == 0 || byte_count % plane_bytes != 0 || (declared != 0 && declared != channels))
     throw BadRecord(FailureKind::schema,
                     "the image has " + std::to_string(byte_count) + " bytes, which is not " +
-                        describe(input.size) + (stated ? "x" + std::to_string(stated) : "") +
+                        describe(input.size) + (declared ? "x" + std::to_string(declared) : "") +
                         " values of " + std::to_string(8 * value_bytes) + " bits");
   if (channels > max_channels)
     throw BadRecord(FailureKind::over_limit, "the image has " + std::to_string(channels) +

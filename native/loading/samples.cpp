@@ -91,7 +91,7 @@ Targets Worker::follow(const Task &task, Targets targets) {
 
 Sample Worker::join(const join::Function &function, const Task &task, size_t run, size_t piece) {
   Targets targets = make(task, run - 1, piece);
-  const Image image = task.renderer.canvas().settle();
+  const Image image = task.renderer.canvas().toned_pixels();
   const RenderPlan &plan = task.view.plan;
   int number = plan.first_function;
   for (const Join &earlier : std::span(plan.joins).first(run - 1))
@@ -110,7 +110,7 @@ Sample Worker::join(const join::Mosaic &mosaic, const Task &task, size_t run, si
   std::vector<PlacedTargets> placed;
   const auto add = [&](size_t number) {
     Targets targets = make_from_record(task, piece + number, &tiles[number]);
-    const Image pixels = task.renderer.canvas().settle();
+    const Image pixels = task.renderer.canvas().toned_pixels();
     if (number == 0) {
       image = Image::in(joined_[run], {mosaic.size, pixels.channels, pixels.depth});
       paint(image, mosaic.fill);
@@ -143,7 +143,7 @@ Sample Worker::join(const join::Mixup &mixup, const Task &task, size_t run, size
 Sample Worker::join_pair(const Task &task, size_t run, size_t piece, const Merge &merge) {
   Canvas &canvas = task.renderer.canvas();
   Sample own{{}, make(task, run - 1, piece)};
-  own.image = Image::in(joined_[run], canvas.settle());
+  own.image = Image::in(joined_[run], canvas.toned_pixels());
   copy_pixels(canvas.pixels(), own.image);
 
   const size_t partner = piece + piece_count(std::span(task.view.plan.joins).first(run - 1));
@@ -153,7 +153,7 @@ Sample Worker::join_pair(const Task &task, size_t run, size_t piece, const Merge
       task.renderer.crop_or_pad(own.image.size);
       targets = follow(task, std::move(targets));
     }
-    require_same_form(own.image, canvas.settle());
+    require_same_form(own.image, canvas.toned_pixels());
     Random random = task.random(run, piece);
     merge(own, {canvas.pixels(), std::move(targets)}, random);
   });

@@ -50,7 +50,7 @@ void Canvas::replace(const Image &pixels) {
   moments_.reset();
 }
 
-const Image &Canvas::settle() {
+const Image &Canvas::toned_pixels() {
   if (tone_) {
     const Image toned = Image::in(spare(), shape());
     tone_->apply(pixels_, toned);
@@ -64,11 +64,11 @@ const Image &Canvas::own_floats() {
   if (!owned_ || pixels_.depth != Depth::float32)
     tone();
   moments_.reset();
-  return settle();
+  return toned_pixels();
 }
 
 const Image &Canvas::own_pixels() {
-  settle();
+  toned_pixels();
   if (!owned_) {
     const Image copy = Image::in(spare(), pixels_);
     copy_pixels(pixels_, copy);

@@ -25,8 +25,8 @@ public:
   Tone &tone() { return tone_ ? *tone_ : tone_.emplace(); }
   const std::optional<Tone> &deferred_tone() const { return tone_; }
   // Applies the deferred tone change, and returns the pixels for reading.
-  const Image &settle();
-  // Like settle(), but the pixels may be changed in place.
+  const Image &toned_pixels();
+  // Like toned_pixels(), but the pixels may be changed in place.
   const Image &own_pixels();
   // Like own_pixels(), but bytes become floats.
   const Image &own_floats();

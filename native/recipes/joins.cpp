@@ -3,12 +3,13 @@
 namespace tonearm {
 namespace {
 
-int nearest(double value) { return int(std::nearbyint(value)); }
+int nearest_pixel(double value) { return int(std::nearbyint(value)); }
 
 Rect between(Point first, Point second) {
-  const int top = nearest(std::min(first.y, second.y)), left = nearest(std::min(first.x, second.x));
-  return {top, left, nearest(std::max(first.y, second.y)) - top,
-          nearest(std::max(first.x, second.x)) - left};
+  const int top = nearest_pixel(std::min(first.y, second.y)),
+            left = nearest_pixel(std::min(first.x, second.x));
+  return {top, left, nearest_pixel(std::max(first.y, second.y)) - top,
+          nearest_pixel(std::max(first.x, second.x)) - left};
 }
 
 int64_t room_of(const Tile &tile) {
@@ -48,13 +49,13 @@ Join parse(const std::string &name, Arguments &given) {
 
 Rect Tile::place(Size image, Steps &steps) const {
   const double factor = instruction::fitting_factor(image, output) * scale;
-  const auto side = [&](int length) { return std::max(nearest(length * factor), 1); };
+  const auto side = [&](int length) { return std::max(nearest_pixel(length * factor), 1); };
   const step::Resize resize{{side(image.height), side(image.width)}, method};
   if (resize.changes(image))
     steps.push_back(resize);
   const auto [height, width] = resize.size;
-  const Rect whole{nearest(anchor.y) - int(corner.y * height),
-                   nearest(anchor.x) - int(corner.x * width), height, width};
+  const Rect whole{nearest_pixel(anchor.y) - int(corner.y * height),
+                   nearest_pixel(anchor.x) - int(corner.x * width), height, width};
   const Rect area = whole.overlap(clip);
   // An image that is not seen still gives a pixel, for its channels and depth. That lies outside.
   steps.push_back(step::Crop{area.empty() ? Rect{0, 0, 1, 1} : area.relative_to(whole)});

@@ -54,7 +54,7 @@ void Renderer::run_stages() {
   for (const Stage &stage : stages_) {
     stage.run(canvas_);
     if (!plan_.fused)
-      canvas_.settle();
+      canvas_.toned_pixels();
   }
 }
 
@@ -128,7 +128,7 @@ void Renderer::render_run(size_t run, const Image &image, uint64_t sample_key) {
 }
 
 void Renderer::crop_or_pad(Size size) {
-  const Image image = canvas_.settle();
+  const Image image = canvas_.toned_pixels();
   given_ = image.size;
   steps_.assign(1, step::Crop{Rect::whole(size)});
   run_on_whole(image);

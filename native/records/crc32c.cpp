@@ -23,14 +23,14 @@
 namespace tonearm {
 namespace {
 
-using Table = std::array<uint32_t, 256>;
+using CrcTable = std::array<uint32_t, 256>;
 
 // after_zeros[n][b] is the state that byte b leaves once n zero bytes have followed it.
-const std::array<Table, 8> after_zeros = [] {
-  std::array<Table, 8> tables{};
+const std::array<CrcTable, 8> after_zeros = [] {
+  std::array<CrcTable, 8> tables{};
   for (uint32_t byte = 0; byte < 256; ++byte) {
     uint32_t state = byte;
-    for (Table &table : tables) {
+    for (CrcTable &table : tables) {
       for (int bit = 0; bit < 8; ++bit)
         state = (state >> 1) ^ (state & 1 ? 0x82F63B78u : 0);
       table[byte] = state;
@@ -56,9 +56,9 @@ uint32_t advance_portable(uint32_t state, Bytes bytes) {
 constexpr size_t lane_bytes = 512;
 
 // A CRC is linear, so moving a state past a lane of zeros takes one look-up for each of its bytes.
-const std::array<Table, 4> past_lane = [] {
+const std::array<CrcTable, 4> past_lane = [] {
   const std::array<uint8_t, lane_bytes> zeros{};
-  std::array<Table, 4> tables{};
+  std::array<CrcTable, 4> tables{};
   for (int i = 0; i < 4; ++i)
     for (uint32_t byte = 0; byte < 256; ++byte)
       tables[i][byte] = advance_portable(byte << 8 * i, zeros);

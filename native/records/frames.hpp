@@ -22,11 +22,11 @@ public:
   Frames(const Table &table, std::vector<int64_t> records, uint64_t longest_gap, BlockPool &pool);
 
   uint64_t bytes() const { return bytes_; }
-  // The reads that would cover every record that is not yet here and sound.
+  // The reads that would cover every record that is not yet here and intact.
   std::vector<Run> missing_runs() const;
   // Reads local shards, and with `mirrors`, what the cache holds of the others.
   void read_files(bool mirrors);
-  // `content` begins at `run.start`. Whether all the wanted records within `run` are now sound.
+  // `content` begins at `run.start`. Whether all the wanted records within `run` are now intact.
   bool take(Run run, Bytes content);
   // A missing run with no gap and no overlap can be received straight into `memory`, at its place.
   std::span<uint8_t> memory() { return {memory_, size_t(bytes_)}; }
@@ -41,7 +41,7 @@ private:
     ByteRange range;
     // Where it lies in `memory_`.
     uint64_t offset;
-    // Null once it is here and sound.
+    // Null once it is here and intact.
     std::exception_ptr problem;
 
     std::tuple<size_t, uint64_t, size_t> order() const {

@@ -75,7 +75,7 @@ private:
                        length_is_right ? at + claimed_length + framing_bytes : next_header(at + 1));
   }
 
-  // If the previous record lost bytes, its stated length has carried the scan past good records.
+  // If the previous record lost bytes, its declared length has carried the scan past good records.
   std::optional<uint64_t> take_back_short_record(uint64_t at) {
     if (index_.offsets.empty() || index_.damage.contains(index_.offsets.size() - 1))
       return std::nullopt;

@@ -21,7 +21,7 @@ struct ShardIndex {
 };
 
 // Reads only the frames' headers and footers unless `check_payloads`, or there are `labels` to
-// be given each sound payload. Only `check_payloads` counts a wrong payload as damage.
+// be given each intact payload. Only `check_payloads` counts a wrong payload as damage.
 // `checkpoint` is called now and then, and may throw to end the scan.
 ShardIndex scan_shard(const Source &source, bool check_payloads,
                       const std::function<void()> &checkpoint, LabelRows *labels = nullptr);

@@ -24,7 +24,7 @@ std::vector<double> read_rows(const NumberSource &source, size_t width, Record &
 // Such as "object 3 under 'boxes' ".
 std::string naming(const char *noun, size_t number, const NumberSource &source);
 
-// Fails if `points`, in pixels, show that the source's units are not those stated. Messages
+// Fails if `points`, in pixels, show that the source's units are not those declared. Messages
 // name the `noun` that is at fault, each of which has `points_a_row` of them.
 void require_plausible(std::span<const Point> points, size_t points_a_row, const char *noun,
                        const NumberSource &source, Size input);

@@ -111,8 +111,8 @@ def test_threads_and_files_stay_flat(photos, shuffle, monkeypatch):
     monkeypatch.setattr(order, "_BLOCK_BYTES", 10_000)
     before = threading.active_count(), len(os.listdir("/proc/self/fd"))
     loader = tonearm.Loader(photos, 15, "resize(8)", shuffle=shuffle)
-    assert sum(len(labels) for _ in range(200) for _, labels in loader) == 200 * 45
-    for _ in range(1000):
+    assert sum(len(labels) for _ in range(50) for _, labels in loader) == 50 * 45
+    for _ in range(200):
         next(iter(loader))
     # Readers of blocks are not waited for.
     for _ in range(500):

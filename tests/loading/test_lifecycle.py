@@ -23,20 +23,26 @@ slow = tonearm.ops.Apply(lambda image, rng: time.sleep(0.02) or image)
 
 
 def resources():
-    return threading.active_count(), len(os.listdir("/dev/fd"))
+    """Those of earlier tests may end at any time, so only what is new counts."""
+    files = (number for number in map(int, os.listdir("/dev/fd")) if is_open(number))
+    return {*threading.enumerate(), *files}
+
+
+def is_open(number):
+    return os.path.exists(f"/dev/fd/{number}")
 
 
 def test_threads_and_files_end_with_the_loop(photos):
     loader = tonearm.Loader(photos, 2, "resize(8)", threads=3)
     idle = resources()
     for _ in loader:
-        assert threading.active_count() == idle[0] + 3
+        assert len(set(threading.enumerate()) - idle) == 3
         break
-    assert resources() == idle
+    assert resources() <= idle
     with pytest.raises(ZeroDivisionError):
         [1 / 0 for _ in loader]
     list(loader)
-    assert resources() == idle
+    assert resources() <= idle
 
 
 def test_threads_and_files_end_with_a_workers_error(photos):
@@ -44,7 +50,7 @@ def test_threads_and_files_end_with_a_workers_error(photos):
     with pytest.raises(ZeroDivisionError) as kept:
         list(tonearm.Loader(photos, 2, ops.Apply(lambda image, rng: 1 / 0)))
     # The error is still held, and with it every frame that it passed through.
-    assert resources() == idle
+    assert resources() <= idle
     assert "record 0" in kept.value.__notes__[0]
 
 
@@ -155,10 +161,10 @@ def test_an_object_that_owns_its_iterator_and_its_function_is_collected(photos, 
     # The object is in use for as long as a thread is reading ahead with its method.
     for _ in range(100):
         gc.collect()
-        if trial() is None and resources() == idle:
+        if trial() is None and resources() <= idle:
             break
         time.sleep(0.02)
-    assert (trial(), resources()) == (None, idle)
+    assert (trial(), resources() - idle) == (None, set())
 
 
 def test_a_thread_loads_after_the_main_thread_has_ended(photo_folder):

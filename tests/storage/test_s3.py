@@ -7,7 +7,7 @@ import pytest
 
 import tonearm
 from support.batches import assert_same_batches
-from support.cli import tonearm_command
+from support.cli import run_command
 from support.packing import snapshot
 from support.records import damage_record, small_rows, write_records
 from support.training import pack_tinted
@@ -25,7 +25,7 @@ def command(options, s3):
     flags = [
         part for key, value in options.items() for part in ("--storage-options", f"{key}={value}")
     ]
-    return lambda *arguments, **others: tonearm_command(*arguments, *flags, **others)
+    return lambda *arguments, **others: run_command(*arguments, *flags, **others)
 
 
 def objects(s3, folder):

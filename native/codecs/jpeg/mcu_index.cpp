@@ -108,11 +108,11 @@ void McuIndex::follow_lane(std::span<const uint32_t> positions) {
 }
 
 // Call after an interval's last MCU. A decoder that lost its place soon falls back into step, so
-// what it leaves over is whole MCUs that end where the data does. Stray bytes are not.
+// what it leaves over is whole MCUs that end where the data does. Extra bytes are not.
 bool McuIndex::are_blocks_left_over() const {
   const uint8_t *const data = scan_->data();
   const Bytes rest = Bytes(data, limit_ / 8).subspan((next_.position + 7) / 8);
-  // A few stray bytes can read as a block by chance, and so can a run of one value.
+  // A few extra bytes can read as a block by chance, and so can a run of one value.
   constexpr size_t few = 8;
   if (is_filled_with_ones(data, next_.position) && rest.size() < few)
     return false;

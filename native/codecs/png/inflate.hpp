@@ -16,7 +16,7 @@ public:
   Inflater();
   ~Inflater();
 
-  // Whether `stream` is sound and fills `out` exactly.
+  // Whether `stream` is intact and fills `out` exactly.
   bool inflate(Bytes stream, std::span<uint8_t> out, Format format = Format::zlib);
 
 private:

@@ -77,7 +77,7 @@ void blur_as(const Image &from, step::Blur blur, const Image &to, Buffer &scratc
 } // namespace
 
 void step::Blur::apply(Canvas &canvas, const Regions &) const {
-  const Image source = canvas.settle(), result = Image::in(canvas.spare(), source);
+  const Image source = canvas.toned_pixels(), result = Image::in(canvas.spare(), source);
   if (source.depth == Depth::uint8)
     blur_as<uint8_t>(source, *this, result, canvas.scratch());
   else

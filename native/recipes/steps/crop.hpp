@@ -45,7 +45,7 @@ struct Crop {
     const Rect kept = regions.wanted.moved(window.top, window.left), held = regions.from;
     if (kept != held) {
       // The padding is zero after the tone changes so far, not before them.
-      const Image source = canvas.settle();
+      const Image source = canvas.toned_pixels();
       const Image padded = Image::in(canvas.spare(), {kept.size(), source.channels, source.depth});
       std::memset(padded.data, 0, padded.bytes());
       if (kept.overlap(held) == held)

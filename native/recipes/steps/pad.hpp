@@ -38,7 +38,7 @@ struct Pad {
   void apply(Canvas &canvas, const Regions &regions) const {
     const Rect kept = regions.wanted.moved(window.top, window.left), held = regions.from;
     if (kept != held) {
-      const Image source = canvas.settle();
+      const Image source = canvas.toned_pixels();
       const Image padded = Image::in(canvas.spare(), {kept.size(), source.channels, source.depth});
       paint(padded, fill);
       if (kept.overlap(held) == held)

@@ -28,7 +28,7 @@ struct Resize {
   void apply(Canvas &canvas, const Regions &regions) const {
     // Interpolating floats commutes with a tone change. Rounding to bytes does not.
     if (is_antialiased(method) && canvas.pixels().depth == Depth::uint8)
-      canvas.settle();
+      canvas.toned_pixels();
     canvas.replace(canvas.resizer().run(canvas.pixels(), {regions.input, size, method},
                                         regions.wanted, canvas.spare()));
     canvas.set_area(regions.wanted);

@@ -12,16 +12,16 @@ namespace {
 using Floats = float __attribute__((vector_size(16)));
 using Words = int32_t __attribute__((vector_size(16)));
 using Shorts = uint16_t __attribute__((vector_size(16)));
-using Levels = uint8_t __attribute__((vector_size(16)));
+using ByteVector = uint8_t __attribute__((vector_size(16)));
 
 Floats widened(const float *pixel) {
   return load<Floats>(reinterpret_cast<const uint8_t *>(pixel));
 }
 Floats widened(const uint8_t *pixel) {
 #if __has_builtin(__builtin_shufflevector)
-  const Levels bytes = Levels(Words{load<int32_t>(pixel)});
-  const Shorts shorts = Shorts(__builtin_shufflevector(bytes, Levels{}, 0, 16, 1, 17, 2, 18, 3, 19,
-                                                       4, 20, 5, 21, 6, 22, 7, 23));
+  const ByteVector bytes = ByteVector(Words{load<int32_t>(pixel)});
+  const Shorts shorts = Shorts(__builtin_shufflevector(bytes, ByteVector{}, 0, 16, 1, 17, 2, 18, 3,
+                                                       19, 4, 20, 5, 21, 6, 22, 7, 23));
   return __builtin_convertvector(
       Words(__builtin_shufflevector(shorts, Shorts{}, 0, 8, 1, 9, 2, 10, 3, 11)), Floats);
 #else
@@ -81,7 +81,7 @@ template <typename T> void warp_as(const Image &from, const step::Warp &warp, co
 } // namespace
 
 void step::Warp::apply(Canvas &canvas, const Regions &) const {
-  const Image source = canvas.settle(), result = Image::in(canvas.spare(), source);
+  const Image source = canvas.toned_pixels(), result = Image::in(canvas.spare(), source);
   if (source.depth == Depth::uint8)
     warp_as<uint8_t>(source, *this, result);
   else
