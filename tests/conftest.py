@@ -1,6 +1,8 @@
 import gc
 import os
 import sys
+import tempfile
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -57,14 +59,15 @@ def pytest_itemcollected(item):
 @pytest.fixture(scope="session", autouse=True)
 def _private_cache(tmp_path_factory):
     os.environ["TONEARM_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
+    return tmp_path_factory.mktemp("caches")
 
 
-@pytest.fixture
-def cache(tmp_path_factory, monkeypatch):
-    """An empty cache folder for one test."""
-    folder = tmp_path_factory.mktemp("cache")
-    monkeypatch.setenv("TONEARM_CACHE_DIR", str(folder))
-    return folder
+@pytest.fixture(autouse=True)
+def cache(_private_cache, monkeypatch):
+    """An empty cache folder for each test, since opening a set lists the whole folder."""
+    folder = tempfile.mkdtemp(dir=_private_cache)
+    monkeypatch.setenv("TONEARM_CACHE_DIR", folder)
+    return Path(folder)
 
 
 @pytest.fixture(scope="session")

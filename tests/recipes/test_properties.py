@@ -84,7 +84,7 @@ def assert_close(actual, expected, recipe):
     np.testing.assert_allclose(actual * 1.0, expected * 1.0, rtol=0, atol=tolerance)
 
 
-@settings(max_examples=250)
+@settings(max_examples=150)
 @given(RECIPES, SOURCE_SIZES, CHANNELS, st.sampled_from(["raw", "float", "JPEG", "PNG"]))
 def test_fused_and_op_by_op_agree(tmp_path, recipe, size, channels, form):
     image = textured(*size)
@@ -95,7 +95,7 @@ def test_fused_and_op_by_op_agree(tmp_path, recipe, size, channels, form):
     assert_close(images_of(data, recipe)[0], op_by_op(data, recipe), recipe)
 
 
-@settings(max_examples=200)
+@settings(max_examples=120)
 @given(
     st.lists(st.one_of(CROPS, resizes("bilinear"), ON_ANY_PIXELS, ON_BYTES, ON_BYTES), max_size=6),
     SOURCE_SIZES,

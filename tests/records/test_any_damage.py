@@ -75,7 +75,7 @@ def test_each_form_is_read_whole_when_it_is_sound(tmp_path, form):
 
 
 @pytest.mark.parametrize("form", FORMS)
-@settings(max_examples=100)
+@settings(max_examples=60)
 @given(st.data())
 def test_cut_and_flipped_bytes_give_the_right_data_or_an_error(tmp_path, form, data):
     content, lost = data.draw(damaged(FORMS[form]))

@@ -16,6 +16,7 @@ from support.training import pack_tinted
 torch = pytest.importorskip("torch")
 load_file = pytest.importorskip("safetensors.torch").load_file
 
+IMPORTED = "timm, tonearm._training.train"
 SOFTMAX = {"batch_size": 15, "optimizer": "sgd", "lr": 0.001}
 
 
@@ -44,7 +45,8 @@ def test_ranks_train_a_convnet_and_evaluate_it_as_one_process_does(data, tmp_pat
     alone = tonearm.evaluate(data, run, batch_size=8, predictions=tmp_path / "alone.csv")
     assert alone.top1 == json.loads(trained.stdout)["best_metrics"]["top1"]
     arguments = ["--model", run, "--batch-size=8", "--predictions", tmp_path / "ranks.csv"]
-    shared = json.loads(torchrun(3, "-m", "tonearm", "eval", data, *arguments, "--json").stdout)
+    scored = torchrun(3, "-m", "tonearm", "eval", data, *arguments, "--json", imported=IMPORTED)
+    shared = json.loads(scored.stdout)
     assert (shared["count"], shared["metrics"]) == (35, alone.metrics)
     assert (tmp_path / "ranks.csv").read_text() == (tmp_path / "alone.csv").read_text()
 
@@ -53,7 +55,7 @@ def test_ranks_train_a_convnet_and_evaluate_it_as_one_process_does(data, tmp_pat
 def test_a_run_with_a_killed_rank_resumes_on_other_ranks_to_the_same_weights(data, tmp_path):
     run, settings = tmp_path / "run", SOFTMAX | {"epochs": 40}
     train = ["-m", "tonearm", "train", data, "--model=softmax", "--out", run, *flags(settings)]
-    command = torchrun_command(2, *train, "--checkpoint-seconds=0")
+    command = torchrun_command(2, *train, "--checkpoint-seconds=0", imported=IMPORTED)
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as launcher:
         assert any("epoch 2/40" in line for line in launcher.stderr)
         time.sleep(0.02)
@@ -62,15 +64,14 @@ def test_a_run_with_a_killed_rank_resumes_on_other_ranks_to_the_same_weights(dat
         assert "epoch 40/40" not in launcher.stderr.read()
     assert launcher.returncode != 0
 
-    assert "Resuming at step" in torchrun(3, *train, "--resume").stderr
+    assert "Resuming at step" in torchrun(3, *train, "--resume", imported=IMPORTED).stderr
     tonearm.train(data, "softmax", tmp_path / "alone", **settings)
     assert_same_weights(run, tmp_path / "alone")
 
 
 def test_a_mistake_stops_every_rank_with_its_message(data, tmp_path):
     (tmp_path / "other").touch()
-    failed = torchrun(
-        2, "-m", "tonearm", "train", data, "--model=softmax", "--out", tmp_path, succeeds=False
-    )
+    train = ["-m", "tonearm", "train", data, "--model=softmax", "--out", tmp_path]
+    failed = torchrun(2, *train, succeeds=False, imported=IMPORTED)
     assert "holds other files" in failed.stderr
     assert "tonearm/_training" not in failed.stderr

@@ -1,5 +1,6 @@
 """Starting ranks on the loopback interface."""
 
+import runpy
 import socket
 import subprocess
 import sys
@@ -10,12 +11,29 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def torchrun_command(ranks, *arguments):
+def torchrun_command(ranks, *arguments, imported=None):
+    """With `imported`, torchrun imports those modules once, and forks its ranks."""
     flags = [f"--nproc-per-node={ranks}", "--master-addr=127.0.0.1", f"--master-port={free_port()}"]
-    return [sys.executable, "-m", "torch.distributed.run", *flags, *map(str, arguments)]
+    if imported is None:
+        return [sys.executable, "-m", "torch.distributed.run", *flags, *map(str, arguments)]
+    code = f"import {imported}, torch._dynamo, torch.distributed.run as run; run.main()"
+    flags += ["--start-method=fork", "--run-path", __file__]
+    return [sys.executable, "-c", code, *flags, *map(str, arguments)]
 
 
-def torchrun(ranks, *arguments, succeeds=True):
-    result = subprocess.run(torchrun_command(ranks, *arguments), capture_output=True, text=True)
+def torchrun(ranks, *arguments, succeeds=True, imported=None):
+    command = torchrun_command(ranks, *arguments, imported=imported)
+    result = subprocess.run(command, capture_output=True, text=True)
     assert (result.returncode == 0) == succeeds, result.stderr
     return result
+
+
+if __name__ == "__main__":
+    # A forked rank, which must return rather than exit.
+    is_module = sys.argv[1] == "-m"
+    del sys.argv[: 1 + is_module]
+    try:
+        (runpy.run_module if is_module else runpy.run_path)(sys.argv[0], run_name="__main__")
+    except SystemExit as ended:
+        if ended.code:
+            raise

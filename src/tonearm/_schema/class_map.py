@@ -23,9 +23,10 @@ UNMATCHED = -2
 
 # pandas writes 3 as 3.0 once a column has a gap, and NumPy as 3.000000000000000000e+00.
 _WHOLE_NUMBER = re.compile(r"[+-]?[0-9]{1,18}(\.0{1,2}|(\.[0-9]{1,30})?[eE]\+[0-9]{1,2})?")
-# What spreadsheets, R, pandas and databases write for a gap. "Na" and "Nan" are real names.
+# What spreadsheets, R, pandas, databases and CVAT write for a gap. "Na" and "Nan" are real names.
 _GAP = re.compile(
-    r"-1(\.0)?|NA|NaN|NAN|nan|NaT|NULL|null|\\N|(?i:#?n/a|<na>|<null>|\(null\)|#[a-z/0]+[!?])"
+    r"-1(\.0)?|NA|NaN|NAN|nan|NaT|NULL|null|no_label|\\N"
+    r"|(?i:#?n/a|<na>|<null>|\(null\)|#[a-z/0]+[!?])"
 )
 # Among names these are ordinary classes. Among numbers they may be gaps.
 _GAP_AMONG_NUMBERS = re.compile(r"(?i)na|nan|none|null|unk(nown)?|missing|unlabell?ed|[-–—?._*]+")
