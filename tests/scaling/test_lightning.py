@@ -83,7 +83,7 @@ def test_a_checkpoint_resumes_at_the_next_batch(fit, photos, photo_folder, tmp_p
 def test_ranks_share_each_epoch_and_one_process_can_go_on(
     script, fit, photos, photo_folder, tmp_path
 ):
-    torchrun(2, script, EXAMPLES, photo_folder, tmp_path)
+    torchrun(2, script, EXAMPLES, photo_folder, tmp_path, imported="lightning")
     ranks = [json.loads((tmp_path / f"{rank}.json").read_text()) for rank in (0, 1)]
     seen = flat(first + second for first, second in zip(*ranks, strict=True))
     expected = three_epochs(photos)
