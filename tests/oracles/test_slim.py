@@ -38,13 +38,18 @@ from tf_keras.src.legacy_tf_layers import normalization
 # TensorFlow looks for Slim's batch normalisation where tf-keras no longer keeps it.
 sys.modules["tf_keras.legacy_tf_layers.normalization"] = normalization
 
+# Each graph runs once, so optimising it only takes time.
+once = v1.ConfigProto(intra_op_parallelism_threads=1, inter_op_parallelism_threads=1)
+once.graph_options.rewrite_options.disable_meta_optimizer = True
+once.graph_options.optimizer_options.opt_level = v1.OptimizerOptions.L0
+
 for name in sys.argv[3:]:
     family = name if name.startswith("inception") else name.rpartition("_")[0]
     nets = importlib.import_module(f"tf_slim.nets.{family}")
     scope = getattr(nets, "resnet_arg_scope" if "resnet" in name else f"{family}_arg_scope")
     side = 299 if family in ("inception_v3", "resnet_v2") else 224
     batch = np.stack(list(prepared(side, family in ("vgg", "resnet_v1"))))
-    with tf.Graph().as_default(), v1.Session() as session:
+    with tf.Graph().as_default(), v1.Session(config=once) as session:
         images = v1.placeholder(tf.float32, batch.shape)
         with slim.arg_scope(scope()):
             logits, _ = getattr(nets, name)(images, 11, is_training=False)

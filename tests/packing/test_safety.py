@@ -1,9 +1,7 @@
 """Nothing is lost: not to bad images, a kill, a full disk or an overwrite."""
 
-import itertools
 import json
 import shutil
-import signal
 from pathlib import Path
 
 import pytest
@@ -94,35 +92,41 @@ def test_a_second_pack_into_the_same_folder_is_refused(src, out):
     assert tonearm.pack(pairs(), out).splits == {"train": 1}
 
 
-KILLED_AT = """
-import os, signal, sys, tonearm
-src, out, remaining = sys.argv[1], sys.argv[2], int(sys.argv[3])
-pack = tonearm.pack
+# It forks for each step, which is much quicker than starting Python again.
+KILLED_AT_EACH_STEP = """
+import itertools, os, shutil, signal, sys, tonearm
+src, earlier, out = sys.argv[1:]
+tonearm.pack(src, f"{out}-unbroken", shards=2, threads=1)
 def before_each_change(event, arguments):
-    global remaining
-    if event in ("os.rename", "os.remove", "os.rmdir"):
-        remaining -= 1
-        if remaining < 0:
-            os.kill(os.getpid(), signal.SIGKILL)
-sys.addaudithook(before_each_change)
-pack(src, out, shards=2, overwrite=True)
+    if event in ("os.rename", "os.remove", "os.rmdir") and next(changes) == step:
+        os.kill(os.getpid(), signal.SIGKILL)
+for step in itertools.count():
+    if os.path.exists(earlier):
+        shutil.copytree(earlier, f"{out}{step}")
+    if not os.fork():
+        changes = itertools.count()
+        sys.addaudithook(before_each_change)
+        tonearm.pack(src, f"{out}{step}", shards=2, overwrite=True)
+        os._exit(0)
+    if (status := os.waitstatus_to_exitcode(os.wait()[1])) != -signal.SIGKILL:
+        print(step)
+        sys.exit(status)
 """
 
 
 @pytest.mark.parametrize("earlier_shards", [None, 3])
 def test_a_kill_at_any_step_leaves_one_whole_set_or_none(src, tmp_path, earlier_shards):
-    old = class_folders(tmp_path / "old", 2, ["u", "v", "w"])
-    tonearm.pack(class_folders(src, 3, ["a", "b"]), tmp_path / "unbroken", shards=2)
-    new_set, seen = names_by_file(tmp_path / "unbroken"), []
-    for step in itertools.count():
-        out, old_set = tmp_path / f"out{step}", None
-        if earlier_shards:
-            tonearm.pack(old, out, shards=earlier_shards)
-            old_set = names_by_file(out)
-        result = run_python(KILLED_AT, src, out, step)
-        if result.returncode == 0:
-            break
-        assert result.returncode == -signal.SIGKILL, result.stderr
+    earlier, old_set = tmp_path / "earlier", None
+    if earlier_shards:
+        old = class_folders(tmp_path / "old", 2, ["u", "v", "w"])
+        tonearm.pack(old, earlier, shards=earlier_shards)
+        old_set = names_by_file(earlier)
+    class_folders(src, 3, ["a", "b"])
+    result = run_python(KILLED_AT_EACH_STEP, src, earlier, tmp_path / "out")
+    assert result.returncode == 0, result.stderr
+    new_set, seen = names_by_file(tmp_path / "out-unbroken"), []
+    for step in range(int(result.stdout)):
+        out = tmp_path / f"out{step}"
         try:
             found = names_by_file(out)
         except tonearm.TonearmError:
@@ -130,7 +134,7 @@ def test_a_kill_at_any_step_leaves_one_whole_set_or_none(src, tmp_path, earlier_
         assert found == old_set or list(found.items()) == list(new_set.items())
         seen.append(found == new_set)
         tonearm.pack(src, out, shards=2, overwrite=found is not None)
-        assert snapshot(out) == snapshot(tmp_path / "unbroken")
+        assert snapshot(out) == snapshot(tmp_path / "out-unbroken")
     assert seen == sorted(seen)
     assert set(seen) == {False, True}
 

@@ -34,7 +34,7 @@ dist.destroy_process_group()
 
 def test_ranks_share_the_epoch_the_state_and_the_cpus(photos, photo_folder, tmp_path):
     (script := tmp_path / "script.py").write_text(SCRIPT)
-    torchrun(2, script, photo_folder, tmp_path)
+    torchrun(2, script, photo_folder, tmp_path, imported="tonearm")
 
     (first, states, threads), (second, same_states, other_threads) = (
         json.loads((tmp_path / f"{rank}.json").read_text()) for rank in (0, 1)

@@ -36,9 +36,8 @@ def assert_same_weights(run, other):
 
 def test_ranks_train_a_convnet_and_evaluate_it_as_one_process_does(data, tmp_path):
     run = tmp_path / "run"
-    trained = torchrun(
-        2, "-m", "tonearm", "train", data, "--model=convnet", "--out", run, "--epochs=4", "--json"
-    )
+    train = ["-m", "tonearm", "train", data, "--model=convnet", "--out", run, "--epochs=4"]
+    trained = torchrun(2, *train, "--json", imported=IMPORTED)
     assert json.loads(trained.stdout)["top1"] > 0.9
     assert trained.stderr.count("epoch 4/4") == 1
 
@@ -53,15 +52,15 @@ def test_ranks_train_a_convnet_and_evaluate_it_as_one_process_does(data, tmp_pat
 
 @pytest.mark.skipif(not Path("/proc/self/task").exists(), reason="finds the ranks through /proc")
 def test_a_run_with_a_killed_rank_resumes_on_other_ranks_to_the_same_weights(data, tmp_path):
-    run, settings = tmp_path / "run", SOFTMAX | {"epochs": 40}
+    run, settings = tmp_path / "run", SOFTMAX | {"epochs": 20}
     train = ["-m", "tonearm", "train", data, "--model=softmax", "--out", run, *flags(settings)]
     command = torchrun_command(2, *train, "--checkpoint-seconds=0", imported=IMPORTED)
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as launcher:
-        assert any("epoch 2/40" in line for line in launcher.stderr)
+        assert any("epoch 2/20" in line for line in launcher.stderr)
         time.sleep(0.02)
         ranks = Path(f"/proc/{launcher.pid}/task/{launcher.pid}/children").read_text().split()
         os.kill(int(ranks[-1]), signal.SIGKILL)
-        assert "epoch 40/40" not in launcher.stderr.read()
+        assert "epoch 20/20" not in launcher.stderr.read()
     assert launcher.returncode != 0
 
     assert "Resuming at step" in torchrun(3, *train, "--resume", imported=IMPORTED).stderr
@@ -72,6 +71,6 @@ def test_a_run_with_a_killed_rank_resumes_on_other_ranks_to_the_same_weights(dat
 def test_a_mistake_stops_every_rank_with_its_message(data, tmp_path):
     (tmp_path / "other").touch()
     train = ["-m", "tonearm", "train", data, "--model=softmax", "--out", tmp_path]
-    failed = torchrun(2, *train, succeeds=False, imported=IMPORTED)
+    failed = torchrun(2, *train, succeeds=False)
     assert "holds other files" in failed.stderr
     assert "tonearm/_training" not in failed.stderr

@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 
 import tonearm
@@ -31,10 +33,15 @@ def pairs():
     return [(encode(textured(48, 48, seed=n), "PNG"), "abc"[n % 3]) for n in range(600)]
 
 
+@pytest.fixture(scope="session")
+def _packed_once(tmp_path_factory, pairs):
+    tonearm.pack(pairs, folder := tmp_path_factory.mktemp("packed") / "set", shards=3)
+    return folder
+
+
 @pytest.fixture
-def packed(tmp_path, pairs):
-    tonearm.pack(pairs, tmp_path / "set", shards=3)
-    return tmp_path / "set"
+def packed(tmp_path, _packed_once):
+    return shutil.copytree(_packed_once, tmp_path / "set")
 
 
 @pytest.fixture
