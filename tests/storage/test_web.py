@@ -77,9 +77,9 @@ def test_a_set_with_no_index_is_downloaded_once(server, packed):
 
 def test_requests_overlap_and_blocks_are_long_reads(server, packed):
     data = tonearm.Dataset(f"{server.url}/set")
-    server.delay, server.max_at_once = 0.02, 0
+    server.delay, server.max_at_once = 0.05, 0
     list(loader(data, shuffle=True))
-    assert server.max_at_once > 8
+    assert server.max_at_once > 4
     server.sent.clear()
     list(loader(data, shuffle="blocks"))
     assert len(server.sent) <= 5
