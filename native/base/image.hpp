@@ -32,6 +32,8 @@ struct PixelOptions {
   float black = 0, white = 255;
   // If not zero, wide numbers become bytes, as (value - black) * this, rounded down.
   float narrowing = 0;
+  // Whether the set's type is an integer, so that its range says nothing of a file of floats.
+  bool has_integers = false;
 };
 
 // Only a finished image has one of the last two.

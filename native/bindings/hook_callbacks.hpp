@@ -66,7 +66,8 @@ public:
 
   Image decode(Bytes encoded, bool exif, PixelOptions pixels, Buffer &buffer) override {
     return decode_by("decode", encoded, buffer, exif, pixels.every_band,
-                     pixels.every_bit || pixels.narrowing != 0, pixels.may_drop_bands);
+                     pixels.every_bit || pixels.narrowing != 0, pixels.may_drop_bands,
+                     pixels.has_integers);
   }
 
   int orientation(Bytes encoded) override {

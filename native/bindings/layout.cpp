@@ -37,9 +37,9 @@ void require_filled_stack(const Layout &layout) {
 void bind_layout(nb::module_ &module) {
   using Colour = std::optional<std::array<float, 3>>;
   nb::class_<PixelOptions>(module, "PixelOptions")
-      .def(nb::init<bool, bool, bool, bool, Colour, float, float, float>(), "every_band"_a,
+      .def(nb::init<bool, bool, bool, bool, Colour, float, float, float, bool>(), "every_band"_a,
            "every_bit"_a, "may_drop_bands"_a, "upright"_a, "background"_a.none(), "black"_a,
-           "white"_a, "narrowing"_a);
+           "white"_a, "narrowing"_a, "has_integers"_a);
 
   nb::class_<Layout>(module, "Layout")
       .def(

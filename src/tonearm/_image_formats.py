@@ -119,6 +119,7 @@ class Decoder:
         every_band: bool = False,
         every_bit: bool = False,
         may_drop_bands: bool = False,
+        has_integers: bool = False,
     ) -> npt.NDArray[Any] | str:
         """H×W×C uint8 or float32, or what is wrong with the image.
 
@@ -126,7 +127,11 @@ class Decoder:
         """
 
         def decode_as(name: str) -> npt.NDArray[Any]:
-            if name == "TIFF" and not (tiff := _Tiff(data)).suits_pillow(every_bit):
+            tiff = _Tiff(data) if name == "TIFF" else None
+            if tiff and has_integers and every_bit and "float" in tiff.form.dtype:
+                problem = "its pixels are floats, where those of the other images are integers"
+                raise UnsupportedRecord(FailureKind.SCHEMA, problem)
+            if tiff and not tiff.suits_pillow(every_bit):
                 return tiff.pixels(every_band, every_bit, may_drop_bands)
             with _opened(data, name) as image:
                 return pixels_of_pillow(image, exif, every_band, every_bit)
@@ -155,7 +160,7 @@ def exact_pixels(data: bytes, upright: bool) -> npt.NDArray[Any]:
         with _opened(data, "TIFF") as image:
             return np.atleast_3d(np.asarray(image))
     dtype = form.dtype if form else "uint8"
-    keeping = _native.PixelOptions(True, dtype != "uint8", False, upright, None, 0, 255, 0)
+    keeping = _native.PixelOptions(True, dtype != "uint8", False, upright, None, 0, 255, 0, False)
     return _native.decode(data, keeping, Decoder()).astype(dtype, copy=False)
 
 

@@ -251,6 +251,7 @@ class PixelOptions:
         black: float,
         white: float,
         narrowing: float,
+        has_integers: bool,
     ) -> None: ...
 
 class Layout:

@@ -161,3 +161,12 @@ def test_masks_are_read_as_the_runs_that_pycocotools_finds(tmp_path):
     assert [entry["segmentation"]["counts"].encode() for entry in entries] == [
         coco.encode(np.asfortranarray(mask))["counts"] for mask in masks
     ]
+
+
+def test_verify_finds_a_file_on_another_scale_that_the_sample_missed(tmp_path):
+    pixels = [np.float32(textured(8, 8, seed=seed) / 255) for seed in range(300)]
+    pixels[200] *= 255
+    write_records(tmp_path / "a.tfrecord", [image_row(tiff(one)) for one in pixels])
+    (warning,) = as_json("verify", tmp_path)["warnings"]
+    assert "record 200" in warning
+    assert "1 image with values far outside (0, 1)" in warning

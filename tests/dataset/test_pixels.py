@@ -191,6 +191,13 @@ def test_a_rare_file_of_another_depth_is_scaled_to_the_sets(tmp_path, write):
     assert_same(dataset_of(tmp_path, files + files[:1] * 3)[1][0], np.float32(narrow) * 257)
 
 
+def test_a_rare_file_of_floats_among_integers_is_not_read_as_black(tmp_path):
+    usual, rare = png16(deep(3)), tiff(np.float32(deep(3) / 65535))
+    data = dataset_of(tmp_path, [usual] * 200 + [rare] + [usual] * 99, on_error="skip")
+    with pytest.raises(tonearm.RecordError, match=r"record 200.*floats, where"):
+        list(tonearm.Loader(data, 50, "normalize"))
+
+
 def test_a_record_with_other_bands_is_bad(tmp_path):
     images = [banded(24, 40, bands) for bands in (6, 6, 5, 6)]
     data = dataset_of(tmp_path, images, channels="stored")

@@ -207,6 +207,13 @@ def test_masks_of_0_and_255_are_two_classes_even_if_most_are_empty(tmp_path, sto
     np.testing.assert_array_equal(as_stored.sample(39)["mask"], masks[39] * 255)
 
 
+def test_the_only_mask_that_is_not_empty_is_found(tmp_path):
+    drawn = np.uint8(IDS > 3)
+    empty, rare = ({"image/encoded": FILE, MASK_KEY: png(drawn * np.uint8(n))} for n in (0, 255))
+    data = opened(tmp_path, [empty] * 1999 + [rare])
+    np.testing.assert_array_equal(data.sample(1999)["mask"], drawn)
+
+
 def test_255_beside_other_ids_is_kept_and_a_rare_id_is_never_lost(tmp_path):
     with_void, binary = np.where(IDS > 3, 255, IDS).astype("u1"), np.uint8(IDS > 3) * np.uint8(255)
     rows = [{"image/encoded": FILE, MASK_KEY: png(mask)} for mask in (binary, with_void)]

@@ -140,6 +140,7 @@ class _Decoded(NamedTuple):
     rows: str
     is_turned: bool
     is_hidden: bool
+    is_out_of_range: bool
     # Of the targets that could not be read, and of those that could.
     failures: dict[str, Failure]
     findings: list[Finding]
@@ -165,7 +166,7 @@ class _SplitCheck:
     def problems(self, seen: "_SeenImages") -> list[Problem]:
         source, found = self._source, []
         labels = np.full(len(source), _UNREAD)
-        turned, hidden = [], []
+        turned, hidden, out_of_range = [], [], []
         pair_sizes: defaultdict[str, dict[int, tuple[int, ...]]] = defaultdict(dict)
         for record, one in for_each_record(f"Decoding {self._opened.name}", source, self._decode):
             if isinstance(one, RecordError):
@@ -178,6 +179,7 @@ class _SplitCheck:
                 labels[record] = one.label
             turned += [record] * one.is_turned
             hidden += [record] * one.is_hidden
+            out_of_range += [record] * one.is_out_of_range
             found += self._target_problems(record, one)
             for name, sizes in one.pair_sizes.items():
                 pair_sizes[name][record] = sizes
@@ -194,6 +196,11 @@ class _SplitCheck:
         )
         advice = background_advice(self.split)
         self._warn(hidden, f"whose drawing does not show on the background. {advice}")
+        self._warn(
+            out_of_range,
+            f"with values far outside {self.split.image.output_range}, which recipes take for "
+            f"black and white. Convert those files, or pass {option('value_range')}.",
+        )
         return [*found, *self._label_problems(labels)]
 
     def _warn(self, records: list[int], what: str) -> None:
@@ -232,6 +239,7 @@ class _SplitCheck:
             _rows_as_text(targets, values),
             bool(form and form.orientation != 1 and not self.split.image.upright),
             alpha is not None,
+            _is_far_outside(image, self.split.image.output_range),
             failures,
             found,
             {name: image.shape[:2] + values[name].shape[:2] for name in pairs},
@@ -297,6 +305,14 @@ class _SplitCheck:
                     f"The records of {name} are sorted by class. shuffle=True mixes them fully, "
                     "but a shuffle buffer will not. `tonearm pack` reshuffles."
                 )
+
+
+def _is_far_outside(image: np.ndarray, value_range: tuple[float, float] | None) -> bool:
+    """By more than the range's own width. Opening saw only a sample of the values."""
+    if value_range is None or image.dtype == np.uint8:
+        return False
+    black, white = value_range
+    return bool(((image < 2 * black - white) | (image > 2 * white - black)).any())
 
 
 # Identical images.

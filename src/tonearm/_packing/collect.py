@@ -443,8 +443,9 @@ def _joined_target(
         changes["features"] = shared or None
     if isinstance(first, Mask):
         # A split whose masks are all empty shows nothing.
-        is_stored = earlier is not None and name in earlier.targets
-        changes["binary"] = first.binary if is_stored else any(getattr(t, "binary", 0) for t in own)
+        shown = [t.binary for t in own if isinstance(t, Mask) and t.binary is not None]
+        is_stored = earlier is not None and name in earlier.targets and first.binary is not None
+        changes["binary"] = first.binary if is_stored else max(shown, default=None)
     joined_target: Target = replace(first, **changes)
     return joined_target
 

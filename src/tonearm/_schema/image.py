@@ -229,6 +229,7 @@ class ImageSpec:
             black,
             white,
             narrowing,
+            "int" in self.dtype,
         )
 
     @cached_property

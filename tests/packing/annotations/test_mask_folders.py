@@ -104,3 +104,13 @@ def test_a_value_with_no_name_is_refused(src, out):
 def test_masks_of_only_0_and_255_are_two_classes(src, out, binary, value):
     pack(src, out, file_of(np.where(IDS > 1, 255, 0).astype(np.uint8)), binary_masks=binary)
     np.testing.assert_array_equal(tonearm.Dataset(out).sample(0)["mask"], (IDS > 1) * value)
+
+
+@pytest.mark.parametrize(("stored", "value"), [(255, 1), (3, 3)])
+def test_masks_that_are_added_to_empty_ones_say_what_they_hold(src, out, stored, value):
+    pack(src, out, file_of(np.zeros_like(IDS)))
+    more = src.parent / "more"
+    write(more / "images" / "b.png", encode(textured(HEIGHT, WIDTH, seed=9), "PNG"))
+    write(more / "masks" / "b.png", file_of(np.uint8(IDS > 1) * np.uint8(stored)))
+    tonearm.pack(more / "images", out, labels=more / "masks", append=True)
+    np.testing.assert_array_equal(tonearm.Dataset(out).sample(1)["mask"], (IDS > 1) * value)

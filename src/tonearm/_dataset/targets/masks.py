@@ -28,7 +28,7 @@ from tonearm.targets import Mask, Paired
 
 # Of raw values, by their size. A float's bits, read as an integer, are far too large for an id.
 _INTEGERS = {1: "uint8", 2: "uint16", 3: "uint8", 4: "int32", 8: "int64"}
-_MIN_MASKS_READ, _MAX_MASKS_READ = 24, 400
+_MIN_MASKS_READ, _MASKS_SCATTERED = 24, 400
 _FLOATS = {4: "float32", 8: "float64"}
 
 
@@ -187,9 +187,11 @@ def _are_half_floats(values: Any) -> bool:
 
 def _holds_only_0_and_255(form: MaskForm, source: Source) -> bool | None:
     """Where most masks are empty, it looks on until it finds one that is not. None if all are."""
-    records = scattered(len(source), _MAX_MASKS_READ)
+    passes = scattered(len(source), _MASKS_SCATTERED), range(len(source))
+    passes = passes[: 1 + (len(source) > _MASKS_SCATTERED)]
     has_255 = False
-    for number, example in enumerate(source.examples(records, [form.key])):
+    examples = (example for some in passes for example in source.examples(some, [form.key]))
+    for number, example in enumerate(examples):
         stored = example.get(form.key, []) if isinstance(example, dict) else []
         with suppress(Failure, ValueError):
             values = np.asarray(form.values(stored))
@@ -202,15 +204,17 @@ def _holds_only_0_and_255(form: MaskForm, source: Source) -> bool | None:
     return has_255 or None
 
 
-def _is_binary(form: MaskForm, split: Split) -> bool:
-    """In a small split, 255 may be the only value and still mean what it does in training."""
-    if not _holds_only_0_and_255(form, split.source):
-        return False
-    if "train" in split.container.others(split.key):
+def _is_binary(form: MaskForm, split: Split) -> bool | None:
+    """In a small split, 255 may be the only value and still mean what it does in training.
+
+    None where every mask is empty, so that masks which are added later decide.
+    """
+    own = _holds_only_0_and_255(form, split.source)
+    if own and "train" in split.container.others(split.key):
         with suppress(TonearmError):
             training = split.container.open("train", OnError.SKIP_QUIETLY)
             return _holds_only_0_and_255(form, training) is not False
-    return True
+    return own
 
 
 class ClassMaskReader(TargetReader):
@@ -232,7 +236,7 @@ class ClassMaskReader(TargetReader):
         wide = (needs_width or self._form.is_wide) if spec.wide is None else spec.wide
         binary = spec.binary
         if binary is None:
-            binary = not table and _is_binary(self._form, binding.split)
+            binary = False if table else _is_binary(self._form, binding.split)
         self._spec = replace(spec, wide=wide, binary=binary)
         self.ignore = spec.ignore
         self.dtype = np.int32 if wide else np.uint8
