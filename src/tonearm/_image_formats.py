@@ -31,6 +31,8 @@ _ORIENTATION = 0x0112
 _PREMULTIPLIED = 1
 # In its PhotometricInterpretation.
 _WHITE_IS_ZERO, _CMYK = 0, 5
+# In its ImageDescription, where tifffile, ImageJ and OME say that the pages are one array.
+_SERIES = re.compile(r'^\{"shape"|^ImageJ=|OME>\s*$')
 # The usual suffix comes first.
 SUFFIXES = {
     "JPEG": ("jpg", "jpeg", "jpe", "jfif"),
@@ -218,14 +220,16 @@ class _Tiff:
         self._alpha = tags.get(Tags.EXTRASAMPLES, (0,))[0] if extra == 1 else 0
         self._orientation = tags.get(_ORIENTATION, 1)
         height, width = tags[Tags.IMAGELENGTH], tags[Tags.IMAGEWIDTH]
-        # tifffile and ImageJ may store one image's bands as pages, and then say so.
         description = str(tags.get(Tags.IMAGEDESCRIPTION, ""))
-        self._is_series = bool(tags.next) and description.startswith(('{"shape"', "ImageJ="))
+        self._is_series = bool(tags.next) and bool(_SERIES.search(description))
         if self._is_series:
+            # tifffile would fall back to the first page.
+            if tags.next >= len(data):
+                raise ValueError("the file is cut short")
             height, width, bands = self.samples().shape
         elif self._orientation in (5, 6, 7, 8):
             height, width = width, height
-        is_other = self._is_series or (extra > 0 and not self._alpha)
+        is_other = (self._is_series and bands > 1) or (extra > 0 and not self._alpha)
         if photometric in (3, 5) and not is_other:
             bands = 3 + bool(self._alpha)
         self.form = ImageForm(height, width, 1, dtype, bands, is_other)
@@ -246,7 +250,8 @@ class _Tiff:
             raise UnsupportedRecord(FailureKind.IMAGE, problem)
         import tifffile
 
-        with tifffile.TiffFile(io.BytesIO(self._data)) as file:
+        # An OME-TIFF may name other files, which tifffile would open, or replace with zeros.
+        with tifffile.TiffFile(io.BytesIO(self._data), _multifile=False) as file:
             stored: Any = file.series[0] if self._is_series else file.pages.first
             if math.prod(stored.shape) > 4 * (most := limits()).image_pixels:
                 raise ValueError(f"it is {most.over('image_pixels', 'pixels')}")
@@ -266,7 +271,7 @@ class _Tiff:
             raise ValueError(
                 f"it has {pixels.shape[2]} bands of {pixels.dtype}, which are not read"
             )
-        if not self.form.has_other_bands:
+        if not (self._is_series or self.form.has_other_bands):
             pixels = self._as_light(pixels)
         if self._orientation in (2, 3, 7, 8):
             pixels = pixels[:, ::-1]

@@ -112,6 +112,25 @@ def test_a_tiff_says_whether_its_fourth_band_is_alpha(tmp_path, dtype, extra, ba
     np.testing.assert_allclose(image, expected, atol=white / 255 * (bands == 3))
 
 
+@pytest.mark.parametrize("writer", ["imagej", "ome", "planes", "rows"])
+@pytest.mark.parametrize(("dtype", "bands"), [("uint8", 2), ("uint16", 5)])
+def test_a_tiffs_pages_are_bands_where_it_says_so(tmp_path, writer, dtype, bands):
+    tifffile = pytest.importorskip("tifffile")
+    pixels = deep(bands).astype(dtype)
+    stored = pixels if writer == "rows" else pixels.transpose(2, 0, 1)
+    options = {writer: True, "metadata": {"axes": "CYX"}} if writer in ("imagej", "ome") else {}
+    (tmp_path / "in").mkdir()
+    tifffile.imwrite(tmp_path / "in/a.tif", stored, **options)
+    tonearm.pack(tmp_path / "in", tmp_path / "out")
+    for name in ("in", "out"):
+        np.testing.assert_array_equal(tonearm.Dataset(tmp_path / name)[0][0], pixels)
+    whole = (tmp_path / "in/a.tif").read_bytes()
+    (tmp_path / "in/a.tif").write_bytes(whole[: pixels.nbytes * 9 // 10])
+    if writer != "ome":
+        with pytest.raises(tonearm.RecordError, match="cut short"):
+            tonearm.Dataset(tmp_path / "in")[0]
+
+
 def transparent_images():
     rgba = to_pillow(textured(24, 40, 4))
     yield from (encode(rgba, format, lossless=True) for format in ("PNG", "WEBP", "TIFF"))
