@@ -162,12 +162,52 @@ def test_label_studios_choices_are_classes(src):
     assert (data.classes, data.labels.tolist()) == (["cat", "dog"], [1, 0, 1])
 
 
+@pytest.mark.parametrize("name", ["x.csv", "x.json"])
+def test_several_of_label_studios_choices_are_tags(src, name):
+    chosen = {"a.jpg": "cat", "b.png": {"choices": ["sea lion", "cat"]}}
+    tasks = [{"image": image, "id": n, "choice": chosen[image]} for n, image in enumerate(chosen)]
+    table = 'image,id,choice\na.jpg,0,cat\nb.png,1,"{""choices"": [""sea lion"", ""cat""]}"\n'
+    write(write_images(src, list(chosen)) / name, table if name == "x.csv" else json.dumps(tasks))
+    with pytest.raises(tonearm.SchemaError, match="several labels") as caught:
+        tonearm.Dataset(src, labels=src)
+    data = tonearm.Dataset(src, labels=src, **caught.value.suggestions[0])
+    assert list(data.targets["labels"].classes) == ["cat", "sea lion"]
+    assert [data.sample(n)["labels"].tolist() for n in range(2)] == [[1, 0], [1, 1]]
+
+
+@pytest.mark.parametrize(
+    ("images", "masks"),
+    [("default", "defaultannot"), ("data", "masks"), ("Original", "Ground Truth")],
+)
+def test_a_folder_of_masks_is_no_class(src, images, masks):
+    for folder in (images, masks):
+        (src / folder).mkdir(parents=True)
+        Image.fromarray(IDS).save(src / folder / "a.png")
+    with pytest.raises(tonearm.SchemaError, match="holds masks") as caught:
+        tonearm.Dataset(src)
+    data = tonearm.Dataset(src, **caught.value.suggestions[0])
+    np.testing.assert_array_equal([data.sample(n)["mask"] for n in range(len(data))], [IDS])
+
+
+def test_masks_under_other_names_are_no_class(src):
+    write_images(src, ["images/img_1.png", "masks/mask_1.png"])
+    with pytest.raises(tonearm.SchemaError, match="Give each mask its image's name"):
+        tonearm.Dataset(src)
+
+
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
         ("via.json", '{"a.jpg1": {"regions": [{"shape_attributes": {}}]}}', "VGG.*Export COCO"),
         ("a.jpg.json", '{"objects": [{"classTitle": "cat"}]}', "Supervisely.*Export COCO"),
-        ("_annotations.txt", "a.jpg 1,2,30,20,0 4,4,9,9,1\n", "Keras YOLO.*Export COCO"),
+        (
+            "x.json",
+            '[{"data": {"image": "a.jpg"}, "annotations": [{"result": [{"from_name": "c", '
+            '"to_name": "image", "type": "textarea", "value": {"text": ["A cat."]}}]}]}]',
+            "'textarea' are not read. In Label Studio, export CSV",
+        ),
+        ("boxes.csv", "a.jpg,cat,1,2,30,20\n", "If four are a box, add a header"),
+        ("_annotations.txt", "b.jpg\na.jpg 1,2,30,20,0 4,4,9,9,1\n", "Keras YOLO.*Export COCO"),
         ("a.txt", "Car 0 0 -1.5 5 7 30 20 1.6 1.6 3.6 -0.6 1.7 46.7 -1.5\n", "KITTI.*Export COCO"),
         ("a.txt", "1 1 9 1 9 9 1 9 plane 0\n", "DOTA.*Export COCO"),
         ("a.xml", "<annotations><version/><track/></annotations>", "CVAT for video.*Export COCO"),

@@ -314,6 +314,13 @@ class LabelTable:
             return None
         if flags := self._one_hot_columns(free, filled):
             return self._one_hot(flags)
+        if not self.header and sum(map(self._is_mostly_numbers, filled)) >= 4:
+            raise SchemaError(
+                f"{self.sheet.file} has no header, and these columns: {self._describe(filled)}. If "
+                "four are a box, add a header with file, class, and xmin, ymin, xmax, ymax or "
+                "x, y, w, h, in the columns' order. If one is the image's label, choose it.",
+                [{"label_column": column + 1} for column in filled],
+            )
         return self._only(filled, _LABEL_HEADING, "label", "label_column")
 
     def _one_hot(self, columns: list[int]) -> dict[int, str]:

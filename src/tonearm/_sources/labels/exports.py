@@ -315,7 +315,8 @@ def _region(value: Mapping[str, Any], file: File, place: str) -> SourceObject:
         return _polygon(file, place, _label(label), points, 100)
     if "rectanglelabels" not in value:
         kind = next((key for key in value if key.endswith("labels")), value.get("type"))
-        raise _not_read(kind, "In Label Studio, export COCO, or brush labels as PNG")
+        advice = "COCO, or brush labels as PNG" if "original_width" in value else "CSV"
+        raise _not_read(kind, f"In Label Studio, export {advice}")
     require_unturned(value.get("rotation"))
     (label,) = value["rectanglelabels"]
     numbers = (parse_number(value[key], key) / 100 for key in ("x", "y", "width", "height"))

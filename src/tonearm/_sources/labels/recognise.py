@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from enum import Enum
 from pathlib import Path
 
-from tonearm._errors import TonearmError, UsageError, listing, printable
+from tonearm._errors import SchemaError, TonearmError, UsageError, listing, printable
 from tonearm._image_formats import format_of
 from tonearm._sources.labels.box_table import open_box_table
 from tonearm._sources.labels.matching import (
@@ -52,6 +52,7 @@ _JSON_FORMATS: tuple[tuple[Format | str, tuple[bytes, ...]], ...] = (
     ("COCO's panoptic format", (b"segments_info",)),
     (Format.LABEL_STUDIO, (b"original_width",)),
     (Format.CHOICES, (b"from_name", b"choices")),
+    (Format.LABEL_STUDIO, (b"from_name", b"to_name")),
     (Format.CREATE_ML, (b"annotations", b"coordinates")),
     ("VGG Image Annotator's format", (b"shape_attributes",)),
     ("Supervisely's format", (b"classTitle",)),
@@ -60,7 +61,13 @@ _JSON_FORMATS: tuple[tuple[Format | str, tuple[bytes, ...]], ...] = (
     ("Labelbox's format", (b"data_row",)),
 )
 _COCO = re.compile(rb'"images"\s*:\s*\[\s*\{')
-_KERAS_YOLO = re.compile(r"\S+( \d+,\d+,\d+,\d+,\d+)+ *$", re.MULTILINE)
+_KERAS_YOLO = re.compile(r"^\S+( \d+,\d+,\d+,\d+,\d+)+ *$", re.MULTILINE)
+
+# No JPEG, and in a folder whose name, unlike "mask" or "ann", is unlikely for a class.
+_PLAINLY_A_MASK = re.compile(
+    r"(^|/)(masks|(default)?annot(ations?)?|segmentations?|ground[_ -]?truths?)/[^/]+\.(png|tiff?)$",
+    re.IGNORECASE,
+)
 
 
 @dataclass
@@ -117,6 +124,9 @@ def has_masks_among_images(tree: Tree) -> bool:
     folders = {folder[:-1].lower() for folder in tree.image_folders}
     leaves = {folder.rpartition("/")[2] for folder in folders}
     has_holder = any(IMAGE_FOLDER.search(leaf) or split_of_folder(leaf) for leaf in leaves)
+    if not all("mask" in leaf for leaf in leaves):
+        firsts = (tree.images[place.start] for place in tree.image_folders.values())
+        has_holder = has_holder or any(map(_PLAINLY_A_MASK.search, firsts))
     step = len(tree.images) // 512 + 1
     some = [n if has_holder else n.rpartition("/")[2] for n in tree.images[:: step | 1]]
     if 8 * sum(map(is_named_as_mask, some)) < len(some):
@@ -124,6 +134,12 @@ def has_masks_among_images(tree: Tree) -> bool:
     masks = [name for name in tree.images if is_named_as_mask(name)]
     images = Images(tree, [name for name in tree.images if not is_named_as_mask(name)])
     paired = images.namesakes([Sidecar(File(tree, name), "") for name in masks])
+    if not any(paired) and "images" in leaves and any(map(_PLAINLY_A_MASK.search, masks)):
+        raise SchemaError(
+            f"In {tree.place('')}, {listing(masks, 1)} may be masks, but no image has such a name. "
+            "Give each mask its image's name.",
+            [{"label": False}],
+        )
     return 2 * sum(map(bool, paired)) > len(masks)
 
 
@@ -155,7 +171,7 @@ def _format_of(file: File, data: bytes) -> Format | str:
                 return format
         if is_coco:
             return Format.COCO
-    if _KERAS_YOLO.match(head.decode(errors="replace").replace("\r", "")):
+    if _KERAS_YOLO.search(head.decode(errors="replace").replace("\r", "")):
         return "Keras YOLO's format"
     return Format.TABLE
 

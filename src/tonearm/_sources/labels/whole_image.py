@@ -36,6 +36,8 @@ from tonearm._suggest.labels import are_captions, odd_among_numbers, several_in_
 _SYNSET_AND_BOXES = re.compile(r"(n[0-9]{8})( [0-9]+){4}")
 # How pandas writes a list that holds one label.
 _LIST_OF_ONE = re.compile(r"""\[ *(?:(-?[0-9]+)|'([^']+)'|"([^"]+)") *\]""")
+# How Label Studio's CSV and JSON-MIN write several choices.
+_CHOICES = re.compile(r'\{\s*"choices":\s*(\[.*\])\s*\}', re.DOTALL)
 _PUNCTUATION = re.compile(r"[,;|\n]")
 _BRACKETED = re.compile(r"\[(.*)\]|\((.*)\)|\{(.*)\}", re.DOTALL)
 _QUOTED = re.compile(r"""'([^']*)'|"([^"]*)\"""")
@@ -328,6 +330,11 @@ def _label_in(table: LabelTable, row: Row) -> str | bool | None:
             f"{table.sheet.where(row)} has annotations in a cell, as Label Studio's CSV does, "
             "which is not read. Export its JSON, or COCO."
         )
+    if _CHOICES.fullmatch(label):
+        raise SchemaError(
+            f"{table.sheet.where(row)} has several labels.",
+            [{"task": "multilabel", "label_column": table.choice_of(table.label)}],
+        )
     if "\n" in label:
         cause = "it is not one value" if table.sheet.header else "a quote spans lines"
         raise SchemaError(
@@ -372,6 +379,7 @@ def _tags_in(
         return _marked_tags(table, table.label)
     assert isinstance(table.label, tuple)
     cells = [",".join(filter(None, map(row.cell, table.label))) for row in table.rows]
+    cells = [chosen[1] if (chosen := _CHOICES.fullmatch(cell)) else cell for cell in cells]
     for row, cell in zip(table.rows, cells, strict=True):
         if "\n" in cell and not cell.startswith("["):
             raise TonearmError(f"{table.sheet.where(row)}: the tags {cell!r:.40} span lines.")
