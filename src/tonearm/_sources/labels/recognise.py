@@ -65,7 +65,8 @@ _KERAS_YOLO = re.compile(r"^\S+( \d+,\d+,\d+,\d+,\d+)+ *$", re.MULTILINE)
 
 # No JPEG, and in a folder whose name, unlike "mask" or "ann", is unlikely for a class.
 _PLAINLY_A_MASK = re.compile(
-    r"(^|/)(masks|(default)?annot(ations?)?|segmentations?|ground[_ -]?truths?)/[^/]+\.(png|tiff?)$",
+    r"(^|/)(masks|(default)?annot(ations?)?|segmentations?|ground[_ -]?truths?)"
+    r"/[^/]+\.(png|tiff?)$",
     re.IGNORECASE,
 )
 
