@@ -205,6 +205,15 @@ def test_a_file_that_changes_while_open_is_an_error(source, tmp_path, change):
     assert path.name in str(raised.value)
 
 
+@pytest.mark.parametrize("kind", ["webdataset", "arrow"])
+def test_a_file_that_has_changed_is_not_taken_to_have_no_targets(source, tmp_path):
+    data = tonearm.Dataset(copy := copy_of(source, tmp_path), "train")
+    for path in [path for path in copy.rglob("*") if path.is_file()]:
+        path.write_bytes(path.read_bytes()[1:])
+    with pytest.raises(tonearm.RecordError, match="since it was opened"):
+        _ = data.targets
+
+
 @pytest.mark.parametrize("kind", REMOTE)
 def test_it_opens_from_the_web_and_fills_the_disk_cache(written, source, data, cache):
     pytest.importorskip("aiohttp")

@@ -198,6 +198,7 @@ class Source:
                     try:
                         yield self._example(record, frames, omitted, None)
                     except RecordError as error:
+                        self.require_unchanged(record, failure_of(error))
                         yield error
 
     def _example(
