@@ -147,6 +147,20 @@ def test_objects_are_joined_by_class_name(tmp_path):
     assert joined.sample(2)["objects"]["labels"].tolist() == [3, 1]
 
 
+def test_objects_keep_what_all_the_sets_have(tmp_path):
+    row = detection_row(*scene(0, count=2), [1, 2])
+    mask = encode(np.ones(scene(0, count=2)[0].shape[:2], np.uint8), "PNG")
+    more = {"image/object/is_crowd": [1, 0], "image/object/mask": [mask] * 2}
+    rich, plain = opened(tmp_path / "rich", [row | more]), opened(tmp_path / "plain", [row])
+    assert "masks" in rich.sample(0)["objects"]
+    for parts in ([rich, plain], [plain, rich]):
+        batches = one_by_one(tonearm.concat(parts), None, "objects", "boxes")
+        for part, (objects, boxes) in zip(parts, batches, strict=True):
+            assert objects.keys() == boxes.keys() == {"boxes", "labels"}
+            np.testing.assert_array_equal(objects["boxes"], part.sample(0)["objects"]["boxes"])
+            assert boxes["labels"].tolist() == ([2] if part is rich else [1, 2])
+
+
 def test_multi_labels_are_joined_by_class_name(tmp_path):
     image = {"image/encoded": encode(textured(9, 9))}
     a = opened(

@@ -56,3 +56,9 @@ def test_a_bad_text_is_a_bad_record(tmp_path, bad, problem):
 def test_texts_are_not_mixed(tmp_path):
     with pytest.raises(tonearm.UsageError, match="cannot blend 'caption'"):
         texts_of(captioned(tmp_path, "txt"), recipe="resize(4) | mixup(0.2)")
+
+
+def test_a_missing_caption_says_where_and_what_to_pass(tmp_path):
+    both = tonearm.concat([captioned(tmp_path, "txt"), captioned(tmp_path, "prompt")])
+    with pytest.raises(tonearm.UsageError, match=r"prompt.tfrecord has none.*Text\(.*are .*prompt"):
+        texts_of(both)

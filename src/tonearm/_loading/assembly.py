@@ -10,7 +10,13 @@ import numpy.typing as npt
 
 from tonearm import _native, ops
 from tonearm._dataset.split import Split
-from tonearm._dataset.targets.binding import reader_of, target_advice, target_named, targets_of
+from tonearm._dataset.targets.binding import (
+    reader_of,
+    target_advice,
+    target_named,
+    targets_of,
+    why_no_target,
+)
 from tonearm._dataset.targets.reader import RowReader, TextReader
 from tonearm._errors import (
     BadRecord,
@@ -257,6 +263,8 @@ def field_named(name: object, spec: LoaderSpec) -> Field:
             part in _VIEW_FIELDS or target_named(spec.split, part)
         ):
             return _field_of_view(spec, view, part)
+        if problem := why_no_target(spec.split, name):
+            raise UsageError(f"There is no field {name!r}. {problem}")
     known = [*spec.plans, *_FIELDS, *_VIEW_FIELDS, *targets_of(spec.split)]
     message = (
         f"There is no field {name!r}. {suggestion(str(name), known)} "

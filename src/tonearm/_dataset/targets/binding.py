@@ -24,7 +24,7 @@ from tonearm._dataset.targets.reader import (
     bad_annotation,
     multi_label_reader,
 )
-from tonearm._errors import UsageError, target_option
+from tonearm._errors import UsageError, listing, target_option
 from tonearm._records.features import Values
 from tonearm._schema.class_map import ClassMap, renumber
 from tonearm._schema.numbers import keys_in
@@ -133,6 +133,21 @@ def target_advice(split: Split) -> str:
     return f"The records may hold targets: {target_option(suggested)}"
 
 
+def why_no_target(split: Split, name: str) -> str:
+    """For a name that the split lacks. Empty where it may only be mistyped."""
+    lacking = [part for part in split.parts if not target_named(part, name)]
+    sentences = []
+    if len(lacking) < len(split.parts):
+        sentences += [f"All joined datasets need it, and {lacking[0].container.name} has none."]
+    if name == CAPTION:
+        sentences += [
+            "If a feature holds one text for each record, open the dataset with "
+            f"{target_option({CAPTION: targets.Text('KEY')})}. "
+            f"The features are {listing(lacking[0].features, 40)}."
+        ]
+    return " ".join(sentences)
+
+
 def require_alike(name: str, targets: Sequence[Target], but_for: Sequence[str] = ()) -> None:
     """`targets` has each part's, and `but_for` the arguments in which they may differ."""
     first = targets[0]
@@ -144,32 +159,36 @@ def require_alike(name: str, targets: Sequence[Target], but_for: Sequence[str] =
             odd = next((a for a in arguments if getattr(first, a) != getattr(target, a)), None)
             if odd is None:
                 continue
-            ours, theirs = (f"{odd}={getattr(one, odd)!r:.80}" for one in (first, target))
+            ours, theirs = (f"{odd}={getattr(one, odd)!r:.120}" for one in (first, target))
         raise UsageError(
-            f"The target {name!r} cannot be joined: dataset 0 has {ours}, "
-            f"but dataset {number} has {theirs}. Open them with the same "
-            "targets=, or pack them again in one layout."
+            f"The target {name!r} cannot be joined: dataset 0 has {ours}, but dataset {number} has "
+            f"{theirs}. If they are stored alike, open them with the same targets=. If not, write "
+            "each to a folder with `tonearm extract`, and open those with their labels=."
         )
 
 
 class JoinedObjectsReader(ObjectsReader):
-    """Objects keep the features, such as "iscrowd", that all the sets have."""
+    """Objects keep the masks, keypoints and features such as "iscrowd" that all the sets have."""
 
     def __init__(self, name: str, split: Split, own: Sequence[Objects]) -> None:
         labelled = all(objects.labels for objects in own)
-        require_alike(name, own, ["classes", "features", *(["labels"] if labelled else [])])
+        if not all(objects.masks for objects in own):
+            own = [replace(objects, masks=None, mask_scale=None) for objects in own]
+        if not all(objects.keypoints for objects in own):
+            own = [replace(objects, keypoints=None) for objects in own]
+        free = ["classes", "features", *["labels"] * labelled, *["crowds"] * (name == BOXES)]
+        require_alike(name, own, free)
         features = [objects.features or {} for objects in own]
         shared = {n: key for n, key in features[0].items() if all(n in other for other in features)}
         self._starts = split.starts
-        self._readers = [
-            ObjectsReader(
-                replace(objects, features={n: keys[n] for n in shared}), Binding(part, name)
-            )
-            for objects, keys, part in zip(own, features, split.parts, strict=True)
-        ]
+        self._readers = []
+        for objects, keys, part in zip(own, features, split.parts, strict=True):
+            needed = {n: keys[n] for n in (*shared, *(() if objects.crowds else ["iscrowd"]))}
+            self._readers += [ObjectsReader(replace(objects, features=needed), Binding(part, name))]
         own_classes = [_classes_of(objects) if labelled else None for objects in own]
         classes, self._numbers = join_classes(own_classes, None, repr(name))
-        joined = replace(own[0], features=shared, classes=classes.listed())
+        crowds = any(objects.crowds for objects in own)
+        joined = replace(own[0], features=shared, classes=classes.listed(), crowds=crowds)
         super().__init__(joined, Binding(split.parts[0], name))
         self.features = tuple(dict.fromkeys(k for one in self._readers for k in one.features))
 
@@ -179,6 +198,8 @@ class JoinedObjectsReader(ObjectsReader):
         part = bisect.bisect_right(self._starts, record) - 1
         reader = self._readers[part]
         objects = reader.read(moved, {key: stored[key] for key in reader.features})
+        if "iscrowd" not in self._others:
+            objects.pop("iscrowd", None)
         if (numbers := self._numbers[part]) is not None:
             labels = renumber(objects["labels"], numbers)
             if (labels < 0).any():
