@@ -276,3 +276,10 @@ class TestSizes:
         shutil.copyfile(FIXTURES / "digests-v1.sizes", entry.with_suffix(".sizes"))
         monkeypatch.delattr(sizes, "_row_of")
         self.check(data)
+
+
+def test_an_epoch_with_no_batch_still_ends(data):
+    loader = make(data, epoch_length=3, drop_last=True)
+    with pytest.warns(tonearm.TonearmWarning, match="drop_last leaves no batch"):
+        assert not list(loader)
+    assert loader.state_dict()["epoch"] == 1

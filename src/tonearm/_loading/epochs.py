@@ -233,6 +233,8 @@ class EpochRunner:
         self.move_to((epoch, delivered))
         self._next_start = epoch + 1, 0
         if len(order) and not order.step_count(batching):
+            # No last batch will end this epoch, and the next may have some.
+            self._position = self._next_start
             holder = "largest bucket" if self.spec.buckets else "epoch"
             most = order.stretches().max()
             warn(f"drop_last leaves no batch, since the {holder} has only {most:,} records.")
