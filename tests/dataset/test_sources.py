@@ -139,9 +139,14 @@ def test_a_dataset_outlives_a_change_of_directory(tmp_path, monkeypatch):
         ("absent", "no file or folder"),
         ("", "no images or shards"),
         ("notes.txt", "If this is a TFRecord file"),
+        (".set/data.yaml", "holds no images. Give the folder .* as labels="),
+        (".set/*.jpg", "no shards were found. It holds a.jpg"),
     ],
 )
 def test_sources_without_records(tmp_path, name, message):
+    (tmp_path / ".set").mkdir()
+    (tmp_path / ".set/data.yaml").write_text("names: [cat]")
+    (tmp_path / ".set/a.jpg").touch()
     (tmp_path / "notes.txt").write_text("These are some words, and no records.")
     with pytest.raises(tonearm.TonearmError, match=message):
         tonearm.Dataset(tmp_path / name)

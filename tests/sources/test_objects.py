@@ -153,3 +153,23 @@ def test_an_array_record_set_of_tensorflow_datasets():
     assert len(data) == len(records)
     assert data.classes == (folder / "label.labels.txt").read_text().split()
     np.testing.assert_array_equal(data[0][0], pillow_pixels(data.column("image")[0]))
+
+
+def test_what_gives_no_items_is_not_taken_for_a_list_of_paths(tmp_path):
+    pa = pytest.importorskip("pyarrow")
+    with pytest.raises(tonearm.UsageError, match="'train' is a str"):
+        tonearm.Dataset({"train": str(tmp_path)})
+    with pytest.raises(tonearm.UsageError, match="indexed by column"):
+        tonearm.Dataset(pa.table({"image": [encode(PIXELS)]}))
+
+
+def test_declared_splits_are_not_merged(tmp_path):
+    pa, parquet = map(pytest.importorskip, ["pyarrow", "pyarrow.parquet"])
+    table = pa.table({"image": [encode(PIXELS)]})
+    splits = dict.fromkeys(["train", "val", "validation"], table.to_pylist())
+    for name in splits:
+        parquet.write_table(table, tmp_path / f"{name}-00000-of-00001.parquet")
+    for source in (splits, tmp_path):
+        with pytest.raises(tonearm.UsageError, match="'val' and 'validation'"):
+            tonearm.Dataset(source, "val")
+    assert len(tonearm.Dataset(tmp_path / "val-*")) == 1

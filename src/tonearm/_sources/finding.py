@@ -109,13 +109,18 @@ def find_shards(item: str | RemotePath) -> tuple[list[AnyPath], AnyPath]:
     if not shards:
         seen = f"It holds {listing((file.name for file in files), 5)}." if files else "It is empty."
         seen = _lookalike_among(files) or seen
+        sought = "images or shards"
         if any(has_image_suffix(file.name) for file in files):
-            seen += " To read images, give their local folder by itself."
+            sought = "shards"
+            seen += (
+                " To read images, give their local folder by itself. Choose among them with "
+                "subset(), and join folders with tonearm.concat."
+            )
         if not files and (path / OWN_FOLDER).exists():
             seen = "A pack into it has not finished."
         if len(files) < len(found):
             seen = "TensorFlow Datasets has not finished writing it: its files are incomplete."
-        raise TonearmError(f"{printable(item)}: no images or shards were found. {seen}")
+        raise TonearmError(f"{printable(item)}: no {sought} were found. {seen}")
     if len(shards) < len(files):
         warn_of_broken_links(sorted(set(files) - set(shards), key=str))
     return shards, root

@@ -9,7 +9,7 @@ from tonearm._errors import SchemaError, UsageError, listing, printable
 from tonearm._schema.class_map import ClassMap
 from tonearm._schema.label import LabelSpec
 from tonearm._schema.schema import Declared
-from tonearm._sources.splits import canonical, exact_split
+from tonearm._sources.splits import canonical, exact_split, require_distinct_names
 from tonearm._storage.places import AnyPath, by_folder
 from tonearm.targets import MultiLabel
 
@@ -65,10 +65,11 @@ def declared_splits(shards: Sequence[AnyPath], files: Sequence[AnyPath]) -> dict
     for folder, members in by_folder(shards).items():
         named = {s: m["split"] for s in members if (m := SHARD_NAME.fullmatch(s.name))}
         if folder.parent in saved:
-            splits |= dict.fromkeys(members, canonical(folder.name))
+            splits |= dict.fromkeys(members, folder.name)
         elif any(map(exact_split, named.values())):
-            splits |= {shard: canonical(name) for shard, name in named.items()}
-    return splits
+            splits |= named
+    require_distinct_names(splits.values())
+    return {shard: canonical(name) for shard, name in splits.items()}
 
 
 def require_one_config(shards: Sequence[AnyPath]) -> None:

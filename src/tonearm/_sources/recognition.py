@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Sequence
 from contextlib import suppress
 
-from tonearm._errors import TonearmError, UsageError, listing, printable, unreadable
+from tonearm._errors import TonearmError, UsageError, listing, option, printable, unreadable
 from tonearm._image_formats import has_image_suffix
 from tonearm._records.compression import read_head, starts_with_record
 from tonearm._schema.options import ReadOptions
@@ -34,6 +34,7 @@ _NAMES = {
     "zip": re.compile(r".*\.zip", re.I | re.S),
 }
 _OTHER_TARS = re.compile(r"\.(tar\.(xz|bz2|zstd?|lz4)|txz|tbz2?|tzst)$", re.I)
+_LABEL_FILE = re.compile(r"\.(ya?ml|jsonl?|[ct]sv|xml)$", re.I)
 _FILES_TO_SNIFF = 8
 # More loose images than these are no illustrations.
 _MAX_ILLUSTRATIONS = 1000
@@ -67,8 +68,12 @@ def _kind_of_file(path: AnyPath) -> str | None:
         return named
     if kind := _kind_by_content(path):
         return kind
-    if has_image_suffix(path.name) and path.is_file() and not starts_with_record(read_head(path)):
-        raise UsageError(f"{printable(path)} is one image. Give the folder that holds the images.")
+    is_image = has_image_suffix(path.name)
+    is_loose = is_image or _LABEL_FILE.search(path.name)
+    if is_loose and path.is_file() and not starts_with_record(read_head(path)):
+        what = "is one image" if is_image else "holds no images"
+        more = "" if is_image else f", and this file as {option('labels')} if it labels them"
+        raise UsageError(f"{printable(path)} {what}. Give the folder that holds the images{more}.")
     if _OTHER_TARS.search(path.name):
         raise TonearmError(
             f"{printable(path)} is compressed, and not with gzip, so it cannot be read in place. "

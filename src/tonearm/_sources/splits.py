@@ -81,6 +81,17 @@ def canonical(split: str) -> str:
     return _SYNONYMS.get(split.lower(), split.lower())
 
 
+def require_distinct_names(splits: Iterable[str]) -> None:
+    """For splits that the data declares, which must not be merged."""
+    first: dict[str, str] = {}
+    for split in splits:
+        if (other := first.setdefault(canonical(split), split)) != split:
+            raise UsageError(
+                f"There are splits called {other!r:.40} and {split!r:.40}, which mean the same "
+                "here. Give the split that you want as the source, by itself."
+            )
+
+
 @lru_cache(maxsize=1024)
 def without_split_words(name: str) -> str:
     return _WORD.sub(lambda word: "" if exact_split(word[0]) else word[0], name)

@@ -20,7 +20,7 @@ from tonearm._sources.columns import ColumnShard, Features
 from tonearm._sources.hugging_face import class_labels, declared_by
 from tonearm._sources.python_values import FeatureMaker
 from tonearm._sources.source import Container, Source
-from tonearm._sources.splits import UNNAMED, canonical
+from tonearm._sources.splits import UNNAMED, canonical, require_distinct_names
 from tonearm._storage.remote_path import RemotePath
 
 _RECORDS_TO_LOOK_AT = 8
@@ -43,9 +43,20 @@ def as_objects(source: Any) -> Container | None:
     if not _is_indexable(source) or not len(source):
         return None
     if isinstance(source, Mapping) and all(isinstance(name, str) for name in source):
-        if not all(map(_is_indexable, source.values())):
-            return None
+        for name, one in source.items():
+            if not _is_indexable(one):
+                raise UsageError(
+                    f"In a dict of splits, each needs __len__ and __getitem__, but {name!r:.40} is "
+                    f"a {type(one).__name__}. Give files, folders and URLs without the dict."
+                )
+        require_distinct_names(source)
         return UserObjects({canonical(name): one for name, one in source.items()})
+    # A table gives a column for an index, or its columns' names for a loop.
+    if hasattr(source, "columns") and hasattr(source, "shape"):
+        raise UsageError(
+            f"A {type(source).__name__} is indexed by column, not by row. Save it as Parquet, or "
+            "give a list with a dict for each row."
+        )
     first = source[0] if isinstance(source, Mapping) else next(iter(source))
     is_path = isinstance(first, str | os.PathLike | RemotePath) or (
         isinstance(source, list | tuple) and isinstance(first, bytes) and b"\0" not in first
