@@ -187,7 +187,7 @@ def _are_half_floats(values: Any) -> bool:
 
 def _holds_only_0_and_255(form: MaskForm, source: Source) -> bool | None:
     """Where most masks are empty, it looks on until it finds one that is not. None if all are."""
-    passes = scattered(len(source), _MASKS_SCATTERED), range(len(source))
+    passes = [scattered(len(source), _MASKS_SCATTERED), range(len(source))]
     passes = passes[: 1 + (len(source) > _MASKS_SCATTERED)]
     has_255 = False
     examples = (example for some in passes for example in source.examples(some, [form.key]))
