@@ -17,10 +17,11 @@ def captions_in(data):
     return {name: data.sample(position)["caption"] for position, name in enumerate(names)}
 
 
-def test_records_are_imagefolders_in_its_order(tmp_path):
+@pytest.mark.parametrize("top", ["", "train"])
+def test_records_are_imagefolders_in_its_order(tmp_path, top):
     datasets = pytest.importorskip("torchvision.datasets")
     names = ["b/1.png", "b/deep/0.png", "b/2.png", "a b/9.png", "a/10.png", "a/Z.png", "a-/1.png"]
-    theirs = datasets.ImageFolder(make_images(tmp_path, *names), np.asarray)
+    theirs = datasets.ImageFolder(make_images(tmp_path / top, *names, "a/deep/3.png"), np.asarray)
     data = tonearm.Dataset(tmp_path)
     assert data.classes == theirs.classes
     np.testing.assert_equal(list(data), list(theirs))

@@ -316,9 +316,10 @@ def by_split(tree: Tree, is_class: Callable[[str], bool]) -> dict[str, tuple[str
     groups: dict[str, tuple[str, list[str]]] = {}
     for top, split in _split_folders(tree, set(tree.image_folders), is_class).items():
         groups[split] = top, []
-        for folder, own in tree.image_folders.items():
-            if folder.startswith(top):
-                groups[split][1].extend(tree.images[own])
+        inside = [folder for folder in tree.image_folders if folder.startswith(top)]
+        # By class first, or "cat 2/" would come between "cat/" and "cat/more/".
+        for folder in sorted(inside, key=lambda name: folder_order(name.removeprefix(top))):
+            groups[split][1].extend(tree.images[tree.image_folders[folder]])
     return groups
 
 
