@@ -111,7 +111,8 @@ def measure(write: Callable[[Path, int], list[object]], count: int) -> str:
         child = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL)
         _, status, usage = os.wait4(child.pid, 0)
     assert status == 0
-    return f"{count:,} | {usage.ru_utime + usage.ru_stime:.1f} s | {usage.ru_maxrss * 1024 / 1e6:,.0f} MB"
+    seconds, peak = usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024
+    return f"{count:,} | {seconds:.1f} s | {peak / 1e6:,.0f} MB"
 
 
 def main(wanted: list[str]) -> None:

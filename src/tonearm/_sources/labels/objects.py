@@ -355,7 +355,8 @@ class ObjectColumns:
                 columns[key] = Column.of_numbers(one, counts * layout.point_count)
             own["keypoint/num"] = Column.of_numbers((seen > 0).sum(1), counts)
         columns |= {OBJECT_PREFIX + key: column for key, column in own.items()}
-        masks = Column.of_strings([one.mask for one in self._objects]) if layout.has_masks else None
+        # Joining them would hold them twice, and they are most of a large file's memory.
+        masks = [one.mask for one in self._objects] if layout.has_masks else None
         starts = np.concatenate([[0], np.cumsum(counts)])
         return columns, ObjectSupplier(starts, labels, masks, self._frames, layout.point_names)
 
@@ -377,7 +378,7 @@ class ObjectSupplier:
     # The number of each record's first object.
     starts: np.ndarray
     labels: np.ndarray
-    masks: Column | None
+    masks: Sequence[bytes] | None
     frames: Sequence[Frame]
     point_names: Mapping[int, list[bytes]]
 
@@ -393,5 +394,5 @@ class ObjectSupplier:
             lists = (self.point_names.get(self.labels[number], usual) for number in numbers)
             return {key: [name for names in lists for name in names]}
         assert self.masks
-        drawn = (draw_mask(self.masks.string(number), frame.size) for number in numbers)
+        drawn = (draw_mask(self.masks[number], frame.size) for number in numbers)
         return {key: [encode_mask(frame.upright_grid(mask)) for mask in drawn]}
