@@ -95,7 +95,7 @@ bool can_follow(const TargetLayout &target, size_t place, const Join &one) {
 }
 
 // `by_view` has the numbers of each view's targets, or nothing for a view that is not traced.
-void add_targets(Job &job, std::vector<TargetLayout> targets,
+void add_targets(Job &job, std::vector<std::vector<TargetLayout>> targets,
                  const std::vector<std::optional<std::vector<size_t>>> &by_view) {
   job.targets = std::move(targets);
   for (size_t number = 0; number < by_view.size(); ++number) {
@@ -106,7 +106,7 @@ void add_targets(Job &job, std::vector<TargetLayout> targets,
       throw std::out_of_range("there is no such target");
     for (const Join &one : view.plan.joins)
       for (size_t place = 0; place < view.targets.size(); ++place)
-        if (!can_follow(job.targets[view.targets[place]], place, one))
+        if (!can_follow(job.targets[view.targets[place]].at(0), place, one))
           throw std::invalid_argument("a target cannot follow a join");
   }
 }
@@ -147,7 +147,10 @@ void bind_job(nb::module_ &module) {
       // These four complete a new job, before any work begins.
       .def("add_targets", add_targets)
       .def("draw_from_boxes",
-           [](Job &job, const ObjectsLayout &objects) { job.boxes_for_draws = objects.boxes; })
+           [](Job &job, const std::vector<ObjectsLayout> &by_part) {
+             for (const ObjectsLayout &objects : by_part)
+               job.boxes_for_draws.push_back(objects.boxes);
+           })
       .def("pad_to_multiple", [](Job &job, int multiple) { job.pad_multiple = multiple; })
       .def("share_cache_of", share_cache_of)
       .def("keep_seek_points", keep_seek_points)

@@ -1,3 +1,8 @@
+#include <cstdlib>
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
+
 #include "base/cpu.hpp"
 #include "bindings/common.hpp"
 #include "codecs/jpeg/decoder_choice.hpp"
@@ -24,6 +29,12 @@ NB_MODULE(_native, module) {
   module.def("jpeg_counts", [] {
     return nb::make_tuple(jpeg_counts.by_libjpeg.load(), jpeg_counts.from_the_top.load(),
                           jpeg_counts.from_seek_points.load());
+  });
+  // glibc keeps freed memory that lies below any that is still in use.
+  module.def("return_freed_memory", [] {
+#ifdef __GLIBC__
+    malloc_trim(0);
+#endif
   });
   module.def("describe_build", [] {
     return jpeg_library() + ", " + png_library() + ", " + inflate_library() + ", " +

@@ -50,9 +50,10 @@ struct Job {
   std::optional<View> display;
   std::shared_ptr<PixelCache> cache;
   std::shared_ptr<Timers> timers;
-  std::vector<TargetLayout> targets{};
-  // For recipes whose draws depend on where the objects are.
-  std::optional<BoxLayout> boxes_for_draws{};
+  // Each has one layout for all the parts, or one of the same kind for each.
+  std::vector<std::vector<TargetLayout>> targets{};
+  // The same, for recipes whose draws depend on where the objects are. For others it is empty.
+  std::vector<BoxLayout> boxes_for_draws{};
   // If not zero, a batch's images are padded to its largest, rounded up to a multiple of this.
   int pad_multiple = 0;
   // By shard, the file that keeps its JPEGs' seek points. See SeekFiles.
@@ -60,10 +61,10 @@ struct Job {
 
   // How many records a sample may hold, or zero if Python needs no account of them.
   size_t pieces_per_sample() const;
-  const Layout &layout_of(int64_t record) const {
-    return std::ranges::upper_bound(layouts.begin(), layouts.end() - 1, record, {},
-                                    &PartLayout::end)
-        ->layout;
+  size_t part_of(int64_t record) const {
+    const auto last = layouts.end() - 1;
+    return std::ranges::upper_bound(layouts.begin(), last, record, {}, &PartLayout::end) -
+           layouts.begin();
   }
 };
 

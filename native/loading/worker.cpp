@@ -24,6 +24,10 @@ Size padded_size(std::span<const Size> sizes, int multiple) {
   return {rounded(largest.height), rounded(largest.width)};
 }
 
+template <typename T> const T &of_part(const std::vector<T> &layouts, size_t part) {
+  return layouts.at(layouts.size() == 1 ? 0 : part);
+}
+
 } // namespace
 
 Worker::Worker(const Job &job, OpenFiles *files, PythonCallbacks &callbacks,
@@ -34,8 +38,8 @@ Worker::Worker(const Job &job, OpenFiles *files, PythonCallbacks &callbacks,
   input_.keep_seek_points_in(&seek_files_);
   for (const View &view : job.views)
     renderers_.emplace_back(view.plan);
-  for (const TargetLayout &target : job.targets)
-    movers_.push_back(mover_for(target, job.views.at(0).plan.decode, callbacks));
+  movers_.resize(job.targets.size());
+  mover_layouts_.resize(job.targets.size());
 }
 
 void Worker::fill(Batch &batch, size_t slot) {
@@ -74,16 +78,17 @@ Record &Worker::read(Batch &batch, size_t slot) {
 
 void Worker::open(Record &record, const Batch &batch, size_t slot) {
   const int64_t number = batch.slots[slot].record;
-  open_image(job_.layout_of(number), record, input_, scratch_);
+  const size_t part = job_.part_of(number);
+  open_image(job_.layouts[part].layout, record, input_, scratch_);
   if (!job_.cache || !job_.cache->has_room({input_.size(), job_.views[0].plan.decode.channels}))
-    return read_targets(record);
+    return read_targets(record, part);
   PixelCache::Details details{{}, input_.orientation(), {}};
   for (const auto &column : batch.columns)
     details.features.push_back(column[slot]);
   if (reads_targets()) {
     details.for_targets = for_targets_ = std::make_shared<OwnedRecord>();
     CopyingRecord copying(record, *for_targets_);
-    read_targets(copying);
+    read_targets(copying, part);
   }
   job_.cache->keep(number, input_.whole(), std::move(details));
 }
@@ -93,17 +98,23 @@ void Worker::open_kept(const PixelCache::Kept &kept, Batch &batch, size_t slot) 
     batch.columns[column][slot] = kept.features[column];
   input_.open_decoded(kept.image, kept.orientation);
   if (kept.for_targets)
-    read_targets(*kept.for_targets);
+    read_targets(*kept.for_targets, job_.part_of(batch.slots[slot].record));
 }
 
-void Worker::read_targets(Record &record) {
+void Worker::read_targets(Record &record, size_t part) {
   if (!reads_targets())
     return;
-  if (job_.boxes_for_draws)
-    boxes_for_draws_ =
-        read_boxes(*job_.boxes_for_draws, record, input_.stored_size(), target_scratch_);
-  for (const auto &mover : movers_)
-    mover->read(record, input_);
+  if (!job_.boxes_for_draws.empty())
+    boxes_for_draws_ = read_boxes(of_part(job_.boxes_for_draws, part), record, input_.stored_size(),
+                                  target_scratch_);
+  for (size_t target = 0; target < movers_.size(); ++target) {
+    const TargetLayout &layout = of_part(job_.targets[target], part);
+    if (mover_layouts_[target] != &layout) {
+      movers_[target] = mover_for(layout, job_.views.at(0).plan.decode, callbacks_);
+      mover_layouts_[target] = &layout;
+    }
+    movers_[target]->read(record, input_);
+  }
   lap(&Timers::decoding);
 }
 

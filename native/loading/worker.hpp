@@ -31,8 +31,8 @@ private:
   Record &read(Batch &batch, size_t slot);
   void open(Record &record, const Batch &batch, size_t slot);
   void open_kept(const PixelCache::Kept &kept, Batch &batch, size_t slot);
-  bool reads_targets() const { return !movers_.empty() || job_.boxes_for_draws; }
-  void read_targets(Record &record);
+  bool reads_targets() const { return !movers_.empty() || !job_.boxes_for_draws.empty(); }
+  void read_targets(Record &record, size_t part);
   void render(Batch &batch, size_t slot);
   void hold(Canvas &canvas, Depth depth, HeldImage &held);
   // Adds the time since the last lap to a timer, if the job has timers.
@@ -61,7 +61,9 @@ private:
   InputImage input_;
   std::deque<Renderer> renderers_;
   Buffer scratch_;
+  // By target, for the layout of the latest record.
   std::vector<std::unique_ptr<TargetMover>> movers_;
+  std::vector<const TargetLayout *> mover_layouts_;
   SampleGeometry geometry_;
   std::vector<Box> boxes_for_draws_;
   Buffer target_scratch_;

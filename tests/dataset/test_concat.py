@@ -194,3 +194,35 @@ def test_masks_are_joined_only_if_their_ids_mean_the_same(tmp_path):
     assert len(images_of(joined, fields=("image", "index"))) == 2
     with pytest.raises(tonearm.UsageError, match=r"'mask' cannot be joined: .* has classes="):
         tonearm.Loader(joined, 1, fields=("mask",))
+
+
+def test_parts_store_their_boxes_and_masks_in_their_own_ways(tmp_path):
+    """The same scenes, stored in two ways, give what they give when all are stored alike."""
+    corners = np.float32([[4, 6, 30, 25], [20, 2, 44, 38]])
+    drawn = np.uint8(textured(40, 48)[:, :, 0] > 128)
+
+    def part(name, seeds, is_other):
+        boxes = (
+            np.hstack([corners[:, :2], corners[:, 2:] - corners[:, :2]]) if is_other else corners
+        )
+        mask = encode(drawn[:, :, None] * np.uint8(255), "PNG") if is_other else drawn.tobytes()
+        key = "other/" * is_other
+        row = {f"{key}box": boxes.ravel(), f"{key}kind": [1, 0], f"{key}mask": mask}
+        rows = [row | {"image/encoded": encode(textured(40, 48, seed=n))} for n in seeds]
+        format = "xywh" if is_other else "xyxy"
+        objects = targets.Objects(f"{key}box", f"{key}kind", format=format, normalized=False)
+        known = {"objects": objects, "mask": targets.Mask(f"{key}mask")}
+        return opened(tmp_path / name, rows, targets=known, label=False)
+
+    first = part("a", range(3), False)
+    mixed, alike = (
+        tonearm.concat([first, part(f"b{is_other}", range(3, 7), is_other)])
+        for is_other in (True, False)
+    )
+    np.testing.assert_equal(mixed.sample(5), alike.sample(5))
+    for recipe in ("mosaic(64) | flip", "iou_crop | resize(32)"):
+        options = {"fields": ("image", "objects", "mask"), "mix": [1, 1], "cache": "memory"}
+        one, other = (
+            tonearm.Loader(data, 4, recipe, shuffle=True, **options) for data in (mixed, alike)
+        )
+        np.testing.assert_equal([*one, *one], [*other, *other])

@@ -21,6 +21,7 @@ from support.containers import (
     write_tar,
     write_zip,
 )
+from support.images import encode, textured
 from support.records import flipped
 from support.web import Server
 
@@ -213,6 +214,20 @@ def test_a_directory_that_lies(tmp_path, field, value, problem):
     path.write_bytes(stored)
     with pytest.raises(tonearm.TonearmError, match=problem):
         tonearm.Dataset(path)[5]
+
+
+def test_no_change_to_a_zips_directory_loses_an_image_or_its_class_in_silence(tmp_path):
+    members = [(f"{name}/{n}.png", encode(textured(8, 8), "PNG")) for n, name in enumerate("aab")]
+    whole = write_zip(tmp_path / "whole.zip", members).read_bytes()
+    start, refused = whole.index(b"PK\1\2"), 0
+    for at in range(start, whole.index(b"PK\1\2", start + 1)):
+        (path := tmp_path / f"{at}.zip").write_bytes(flipped(whole, at))
+        try:
+            data = tonearm.Dataset(path)
+            assert [data.classes[data[n][1]] for n in range(len(data))] == [*"aab"]
+        except tonearm.TonearmError:
+            refused += 1
+    assert refused > len("a/0.png")
 
 
 def test_a_remote_zip_is_not_downloaded_to_be_opened(tmp_path, cache):

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from tonearm import _native
 from tonearm._conventions.classes import ClassFinder, Row
 from tonearm._conventions.image import image_spec
 from tonearm._conventions.label import label_spec
@@ -43,6 +44,8 @@ from tonearm._suggest.labels import holds_one_hot
 
 # For a smaller JPEG, reading its seek points takes about as long as they save.
 _MIN_BYTES_FOR_SEEK_POINTS = 8 << 10
+# Listing this many takes more memory than keeping them does.
+_MANY_RECORDS = 100_000
 _FOR_FOLDERS = ("labels", "file_column", "label_column", "task")
 
 
@@ -56,6 +59,8 @@ def open_dataset(
         if container.is_current():
             break
     report_omissions(container, options.on_error)
+    if len(opened) >= _MANY_RECORDS:
+        _native.return_freed_memory()
     return opened
 
 

@@ -91,12 +91,12 @@ class SampleReader:
         return {name: reader_of(self._split, name) for name in names}
 
     @cached_property
-    def _layouts(self) -> dict[str, Any]:
-        layouts = {name: reader.native() for name, reader in self._readers.items()}
-        for layout in layouts.values():
+    def _layouts(self) -> dict[str, list[Any]]:
+        layouts = {name: reader.layouts() for name, reader in self._readers.items()}
+        for layout in (layout for by_part in layouts.values() for layout in by_part):
             if isinstance(layout, _native.ObjectsLayout):
                 layout.masks_as_runs = self._runs
-        return {name: layout for name, layout in layouts.items() if layout is not None}
+        return {name: by_part for name, by_part in layouts.items() if by_part[0] is not None}
 
     @cached_property
     def _columns(self) -> dict[str, int]:
@@ -128,7 +128,7 @@ class SampleReader:
             moved = (
                 batch.moved(0, list(self._layouts).index(name)) if name in self._layouts else None
             )
-            if moved and moved[0] and getattr(self._layouts[name], "masks_as_runs", False):
+            if moved and moved[0] and getattr(self._layouts[name][0], "masks_as_runs", False):
                 assert images is not None
                 *rest, ends = moved[0]
                 if isinstance(ends, np.ndarray):

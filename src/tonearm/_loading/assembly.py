@@ -136,14 +136,14 @@ class Assembler:
         if self._targets:
             self._add_targets(job)
         if self._objects_for_draws:
-            job.draw_from_boxes(self._objects_for_draws.native())
+            job.draw_from_boxes(self._objects_for_draws.layouts())
         if spec.pad is not None:
             job.pad_to_multiple(spec.pad)
         return job
 
     def _add_targets(self, job: _native.Job) -> None:
         names = list(dict.fromkeys(name for wanted in self._targets.values() for name in wanted))
-        layouts: list[Any] = [reader_of(self._spec.split, name).native() for name in names]
+        layouts = [reader_of(self._spec.split, name).layouts() for name in names]
         numbers = {view: list(map(names.index, wanted)) for view, wanted in self._targets.items()}
         job.add_targets(layouts, [numbers.get(view) for view in self._views])
 

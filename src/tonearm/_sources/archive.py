@@ -51,6 +51,7 @@ _HEAD_BYTES = 16 << 10
 _MEMBERS_AHEAD, _MAX_BYTES_AHEAD = 1024, 16 << 10
 # A local header, with the longest name and extra field.
 _MAX_ZIP_HEADER_BYTES = 30 + 2 * 0xFFFF
+_DIRECTORY_ENTRY = b"PK\1\2"
 _ENCRYPTED, _NAMED_IN_UTF8 = 0x1, 0x800
 
 
@@ -215,7 +216,7 @@ def open_zip(path: AnyPath, on_error: OnError) -> Archive:
 
 
 class _ZipIndexer(FileIndexer):
-    """It reads only the directory at the end. The core reads each member's own header."""
+    """It reads the directory at the end. The core finds each member's data from its own header."""
 
     _download_advice = ""
 
@@ -224,6 +225,8 @@ class _ZipIndexer(FileIndexer):
         try:
             with zipfile.ZipFile(content) as archive:
                 entries = archive.infolist()
+            if any(_DIRECTORY_ENTRY in _stored_name(one) + one.comment for one in entries):
+                raise ValueError("one entry runs into the next")
         # zipfile raises all of these for a damaged directory.
         except (
             zipfile.BadZipFile,
@@ -241,7 +244,7 @@ class _ZipIndexer(FileIndexer):
         require_sane_inflation(sum(entry.file_size for entry in files), content.size)
         # A member ends where the next begins, so none can hide inside another.
         offsets = sorted(entry.header_offset for entry in entries)
-        rows, problems = [], {}
+        names, rows, problems = list(map(_name_of, files)), [], {}
         for number, entry in enumerate(files):
             start = entry.header_offset
             after = bisect.bisect_right(offsets, start)
@@ -250,11 +253,31 @@ class _ZipIndexer(FileIndexer):
             is_shared = after > 1 and offsets[after - 2] == start
             if problem := _problem_of(entry, content.file.path, is_shared or not 0 <= start < stop):
                 problems[number], start, stop = problem, 0, 0
+            elif other := _other_name(entry, content):
+                problems[number] = f"the zip calls it both {names[number]} and {other}"
+                names[number] = max(names[number], other, key=has_image_suffix)
             rows.append((start, stop, min(entry.file_size, 2**32 - 1), entry.CRC))
         starts, stops, sizes, checksums = np.array(rows, np.uint64).reshape(-1, 4).T
         words = sizes.astype(np.uint32), checksums.astype(np.uint32)
         ranges = Ranges(starts, stops, *words, encoding="zip")
-        return index_of_members(list(map(_name_of, files)), ranges, problems, {})
+        return index_of_members(names, ranges, problems, {})
+
+
+def _stored_name(entry: zipfile.ZipInfo) -> bytes:
+    encoding = "utf-8" if entry.flag_bits & _NAMED_IN_UTF8 else "cp437"
+    return entry.orig_filename.encode(encoding).replace(b"\\", b"/")
+
+
+def _other_name(entry: zipfile.ZipInfo, content: PlainBytes) -> str | None:
+    """The directory has no checksum, and damage to a name would drop a member or change its class.
+
+    From afar, each member's own header would cost a request.
+    """
+    name = _stored_name(entry)
+    header = content.read_at(entry.header_offset, 30 + len(name)) if content.file.is_local else b""
+    is_whole = header[:4] == b"PK\3\4" and header[26:28] == struct.pack("<H", len(name))
+    own = header[30:].replace(b"\\", b"/")
+    return text_of(own) if is_whole and own != name else None
 
 
 def _unzipped_start(stored: bytes) -> bytes:

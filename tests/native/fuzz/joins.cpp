@@ -91,7 +91,8 @@ void examine(Bytes input) {
   const Table table;
   const Layout layout{"image", "", true, {}, {{{"h"}, {"w"}, {"c"}}}};
   Job job{table, {{1, layout}}, {{plan_for(input[0], random)}}, {}, {}, {}, {}};
-  job.targets = targets_for(input[0]);
+  for (const TargetLayout &target : targets_for(input[0]))
+    job.targets.push_back({target});
   job.views[0].is_traced = true;
   for (size_t target = 0; target < job.targets.size(); ++target)
     job.views[0].targets.push_back(target);

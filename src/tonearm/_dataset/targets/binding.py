@@ -1,6 +1,7 @@
 """From a target's name to its reader, also where datasets are joined."""
 
 import bisect
+import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
 from typing import Any
@@ -33,6 +34,12 @@ from tonearm.targets import MultiLabel, Objects, Target
 
 # The field of an image's objects without their masks, keypoints or crowds.
 BOXES = "boxes"
+
+# In these arguments, concatenated sets may differ.
+_HOW_OBJECTS_ARE_STORED = (
+    *("boxes", "format", "normalized", "dtype"),
+    *("masks", "mask_scale", "classes", "features"),
+)
 
 
 def targets_of(split: Split) -> Mapping[str, targets.Target]:
@@ -105,6 +112,11 @@ def _bind_joined(name: str, split: Split) -> TargetReader:
         return JoinedLabelRowReader(name, split, own, readers)
     if all(isinstance(target, targets.Text) for target in own):
         return TextReader([target.key for target in own], split.starts)
+    if all(isinstance(target, targets.Mask) for target in own):
+        require_alike(name, own, ["key", "colours", "dtype", "scale", "binary"])
+        joined: TargetReader = copy.copy(readers[0])
+        joined.parts = readers
+        return joined
     require_alike(name, own)
     if any(
         getattr(reader, "image", None) != getattr(readers[0], "image", None) for reader in readers
@@ -176,12 +188,12 @@ class JoinedObjectsReader(ObjectsReader):
             own = [replace(objects, masks=None, mask_scale=None) for objects in own]
         if not all(objects.keypoints for objects in own):
             own = [replace(objects, keypoints=None) for objects in own]
-        free = ["classes", "features", *["labels"] * labelled, *["crowds"] * (name == BOXES)]
+        free = [*_HOW_OBJECTS_ARE_STORED, *["labels"] * labelled, *["crowds"] * (name == BOXES)]
         require_alike(name, own, free)
         features = [objects.features or {} for objects in own]
         shared = {n: key for n, key in features[0].items() if all(n in other for other in features)}
         self._starts = split.starts
-        self._readers = []
+        self._readers: list[ObjectsReader] = []
         for objects, keys, part in zip(own, features, split.parts, strict=True):
             needed = {n: keys[n] for n in (*shared, *(() if objects.crowds else ["iscrowd"]))}
             self._readers += [ObjectsReader(replace(objects, features=needed), Binding(part, name))]
@@ -191,6 +203,7 @@ class JoinedObjectsReader(ObjectsReader):
         joined = replace(own[0], features=shared, classes=classes.listed(), crowds=crowds)
         super().__init__(joined, Binding(split.parts[0], name))
         self.features = tuple(dict.fromkeys(k for one in self._readers for k in one.features))
+        self.parts = self._readers
 
     def read_record(
         self, record: int, moved: Moved, stored: Mapping[str, Values]

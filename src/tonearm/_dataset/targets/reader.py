@@ -157,10 +157,16 @@ class TargetReader(ABC):
 
     # The features that Python reads. The native core reads those in the layout.
     features: tuple[str, ...] = ()
+    # Each concatenated set's own, where they may store the target in different ways.
+    parts: Sequence["TargetReader"] = ()
 
     def native(self) -> NativeLayout | None:
         """None for a target that does not move with the image."""
         return None
+
+    def layouts(self) -> list[Any]:
+        """One for each of the parts, or one for all."""
+        return [reader.native() for reader in self.parts or [self]]
 
     @abstractmethod
     def read(self, moved: Moved, stored: Mapping[str, Values]) -> Any:
