@@ -219,3 +219,39 @@ def test_minus_one_beside_one_is_not_taken_for_no_label(src):
         tonearm.Dataset(src)
     found = [tonearm.Dataset(src, **one).labels.tolist() for one in caught.value.suggestions]
     assert found == [[0, 1], [-1, 1]]
+
+
+def annotated(folder, kind, names):
+    """The arguments that open an image for each name, with it as its tag or its object's class."""
+    files = [f"{folder.name}{n}.png" for n in range(len(names))]
+    make_images(folder, *files)
+    header, box = ("file,tags", "") if kind == "tags" else ("file,class,x1,y1,x2,y2", ",1,1,4,4")
+    rows = (f"{file},{name}{box}" for file, name in zip(files, names, strict=True))
+    (table := folder / "labels.csv").write_text("\n".join([header, *rows]))
+    return {"source": folder, "labels": table, "task": "multilabel" if kind == "tags" else None}
+
+
+def target_names(data):
+    ((key, target),) = data.targets.items()
+    values = (data.sample(position)[key] for position in range(len(data)))
+    return [target.classes[v["labels"][0] if key == "objects" else v.argmax()] for v in values]
+
+
+@pytest.mark.parametrize(
+    ("kind", "old", "new"),
+    [
+        ("tags", ["cat", "dog"], ["dog"]),
+        ("boxes", ["0", "1", "bad", "other"], ["1", "3"]),
+        ("boxes", ["cat", "dog"], ["2024"]),
+    ],
+)
+def test_appended_tags_and_objects_keep_their_names(tmp_path, out, kind, old, new):
+    tonearm.pack(out=out, **annotated(tmp_path / "old", kind, old))
+    tonearm.pack(out=out, append=True, **annotated(tmp_path / "new", kind, new))
+    assert sorted(target_names(tonearm.Dataset(out))) == sorted(old + new)
+
+
+def test_appended_digits_that_may_be_the_sets_numbers_are_refused(tmp_path, out):
+    tonearm.pack(out=out, **annotated(tmp_path / "old", "boxes", ["cat", "dog"]))
+    with pytest.raises(tonearm.UsageError, match="only numbers"):
+        tonearm.pack(out=out, append=True, **annotated(tmp_path / "new", "boxes", ["2"]))

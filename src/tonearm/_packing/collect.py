@@ -431,7 +431,7 @@ def _joined_target(
                 f"The sources number the classes of {name!r} differently, and those cannot be "
                 "renumbered. Give them the same classes, with the same numbers."
             )
-    elif len({one.is_only_numbers or one.shifted(-1).is_only_numbers for one in named}) > 1:
+    elif _may_be_numbers_of_others(named):
         raise UsageError(
             f"Some sources have only numbers for the classes of {name!r}, so they cannot be "
             f"matched by name with the others. Give them {option('classes')}."
@@ -448,6 +448,23 @@ def _joined_target(
         changes["binary"] = first.binary if is_stored else max(shown, default=None)
     joined_target: Target = replace(first, **changes)
     return joined_target
+
+
+def _may_be_numbers_of_others(maps: Sequence[ClassMap]) -> bool:
+    """Whether a source's digits mean one class as names, and another as the others' numbers."""
+    bare = [m for m in maps if m.is_only_numbers or _is_from_zero(m)]
+    others = ClassMap.join(one for one in maps if one not in bare)
+    # Beside names that are digits, digits are names, unless they may be YOLO's bare indices.
+    return any(
+        not others.agrees_with(one)
+        and (not others.has_digits or (_is_from_zero(one) and len(one.names) == one.count - 1))
+        for one in bare
+    )
+
+
+def _is_from_zero(classes: ClassMap) -> bool:
+    """Numbers that went up by one, to leave 0 for the background."""
+    return 0 not in classes.names and classes.shifted(-1).is_only_numbers
 
 
 def _joined_labels(
