@@ -208,6 +208,16 @@ def test_masks_under_other_names_are_no_class(src):
         ),
         ("boxes.csv", "a.jpg,cat,1,2,30,20\n", "If four are a box, add a header"),
         ("_annotations.txt", "b.jpg\na.jpg 1,2,30,20,0 4,4,9,9,1\n", "Keras YOLO.*Export COCO"),
+        (
+            "annotations.jsonl",
+            '{"image": "a.jpg", "prefix": "<OD>", "suffix": "cat<loc_1><loc_2><loc_30><loc_40>"}',
+            "Florence-2.*Export COCO",
+        ),
+        (
+            "via.csv",
+            'filename,region_shape_attributes\na.jpg,"{""name"":""rect"",""x"":1}"\n',
+            "VGG.*Export COCO",
+        ),
         ("a.txt", "Car 0 0 -1.5 5 7 30 20 1.6 1.6 3.6 -0.6 1.7 46.7 -1.5\n", "KITTI.*Export COCO"),
         ("a.txt", "1 1 9 1 9 9 1 9 plane 0\n", "DOTA.*Export COCO"),
         ("a.xml", "<annotations><version/><track/></annotations>", "CVAT for video.*Export COCO"),

@@ -114,3 +114,15 @@ def test_masks_that_are_added_to_empty_ones_say_what_they_hold(src, out, stored,
     write(more / "masks" / "b.png", file_of(np.uint8(IDS > 1) * np.uint8(stored)))
     tonearm.pack(more / "images", out, labels=more / "masks", append=True)
     np.testing.assert_array_equal(tonearm.Dataset(out).sample(1)["mask"], (IDS > 1) * value)
+
+
+@pytest.mark.parametrize(
+    ("image", "mask"), [("rgb/7.jpg", "semantic/7.png"), ("7_sat.jpg", "7_mask.png")]
+)
+def test_masks_among_the_images_are_offered_as_labels(src, image, mask):
+    write(write_images(src, [image]) / mask, file_of(IDS))
+    with pytest.raises(tonearm.SchemaError, match="holds masks") as caught:
+        tonearm.Dataset(src)
+    data = tonearm.Dataset(src, **caught.value.suggestions[0])
+    assert len(data) == 1
+    np.testing.assert_array_equal(data.sample(0)["mask"], IDS)

@@ -19,12 +19,12 @@ from tonearm._sources.tree import File, Tree
 IMAGE_FOLDER = re.compile(r"(jpeg|png)?(images?|imgs?)(_dir)?|pictures|photos|leftimg8bit")
 MASK_FOLDER = re.compile(
     r"labels?|ann(ot(ation)?)?s?(_dir)?|masks?|segmentation(s|class(aug)?)?|gt(fine)?|trimaps"
-    r"|ground[_ -]?truths?"
+    r"|ground[_ -]?truths?|semantic|seg"
 )
 _HOLDER = re.compile(rf"{IMAGE_FOLDER.pattern}|{MASK_FOLDER.pattern}|xmls?|jsons?|yolo")
-# What a mask's name, or in Cityscapes an image's, adds to the name that they share.
+# What a mask's name, or in some sets an image's, adds to the name that they share.
 MASK_ENDING = re.compile(r"[_.-](mask|seg|segmentation|label|gt|l|gtfine_label(train)?ids)$")
-_ENDING = re.compile(rf"{MASK_ENDING.pattern}|_leftimg8bit$")
+_ENDING = re.compile(rf"{MASK_ENDING.pattern}|_(leftimg8bit|sat|image|img)$")
 # What Label Studio puts before the name of a file that it is given.
 _UPLOAD_PREFIX = re.compile(r"(?<![^/\\])[0-9a-f]{8}(-|__)(?=[^/\\]+$)")
 _MAX_TO_COMPARE = 4

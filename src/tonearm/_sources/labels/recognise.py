@@ -61,11 +61,16 @@ _JSON_FORMATS: tuple[tuple[Format | str, tuple[bytes, ...]], ...] = (
     ("Labelbox's format", (b"data_row",)),
 )
 _COCO = re.compile(rb'"images"\s*:\s*\[\s*\{')
-_KERAS_YOLO = re.compile(r"^\S+( \d+,\d+,\d+,\d+,\d+)+ *$", re.MULTILINE)
+# Annotations that are not read, and would pass for tables of labels.
+_UNREAD_TABLES = {
+    "Keras YOLO's format": re.compile(rb"^\S+( \d+,\d+,\d+,\d+,\d+)+ *\r?$", re.MULTILINE),
+    "Florence-2's or PaliGemma's format": re.compile(rb'"suffix": ?"[^"]*(<loc_?\d+>){4}'),
+    "VGG Image Annotator's format": re.compile(rb'region_shape_attributes(?s:.*)\{""name""'),
+}
 
 # No JPEG, and in a folder whose name, unlike "mask" or "ann", is unlikely for a class.
 _PLAINLY_A_MASK = re.compile(
-    r"(^|/)(masks|(default)?annot(ations?)?|segmentations?|ground[_ -]?truths?)"
+    r"(^|/)(masks|labels|(default)?annot(ations?)?|seg(mentations?)?|semantic|ground[_ -]?truths?)"
     r"/[^/]+\.(png|tiff?)$",
     re.IGNORECASE,
 )
@@ -172,9 +177,7 @@ def _format_of(file: File, data: bytes) -> Format | str:
                 return format
         if is_coco:
             return Format.COCO
-    if _KERAS_YOLO.search(head.decode(errors="replace").replace("\r", "")):
-        return "Keras YOLO's format"
-    return Format.TABLE
+    return next((name for name, form in _UNREAD_TABLES.items() if form.search(head)), Format.TABLE)
 
 
 def _not_read(file: File, format: str) -> TonearmError:
