@@ -63,11 +63,10 @@ class Repair:
 def repair(request: Request, out: Path) -> Repair:
     require_unused(out)
     splits = Opener(request.given(label=False, targets={})).splits()
-    if not isinstance(container := splits[0].container, TFRecordContainer):
+    if not isinstance(splits[0].container, TFRecordContainer):
         command = request.given(on_error="skip").as_command("pack", out)
         raise UsageError(
-            f"repair copies only TFRecords, not {container.kind}. For a clean copy of this data, "
-            f"run `{command}`"
+            f"repair copies only TFRecords. For a clean copy of this data, run `{command}`"
         )
     problems = [_problems(opened) for opened in splits]
     listed = [problem for found in problems for problem in found]
