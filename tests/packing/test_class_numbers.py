@@ -255,3 +255,20 @@ def test_appended_digits_that_may_be_the_sets_numbers_are_refused(tmp_path, out)
     tonearm.pack(out=out, **annotated(tmp_path / "old", "boxes", ["cat", "dog"]))
     with pytest.raises(tonearm.UsageError, match="only numbers"):
         tonearm.pack(out=out, append=True, **annotated(tmp_path / "new", "boxes", ["2"]))
+
+
+@pytest.mark.parametrize("kind", ["tags", "boxes"])
+def test_a_label_file_that_lacks_a_class_takes_the_schemas_numbers(tmp_path, kind):
+    schema = tonearm.Dataset(**annotated(tmp_path / "all", kind, ["cat", "dog", "emu"])).schema
+    few = annotated(tmp_path / "few", kind, ["dog", "emu"])
+    data = tonearm.Dataset(few["source"], labels=few["labels"], schema=schema)
+    assert target_names(data) == ["dog", "emu"]
+
+
+def test_a_schema_cannot_rename_the_numbers_of_annotations(tmp_path, src):
+    schema = tonearm.Dataset(**annotated(tmp_path / "all", "boxes", ["cat", "dog"])).schema
+    (make_images(src, "a.png") / "a.txt").write_text("0 0.5 0.5 0.2 0.2")
+    assert target_names(tonearm.Dataset(src, labels=src, schema=schema)) == ["cat"]
+    (src / "classes.txt").write_text("dog\ncat")
+    with pytest.raises(tonearm.SchemaError, match="differently from the schema"):
+        tonearm.Dataset(src, labels=src, schema=schema)

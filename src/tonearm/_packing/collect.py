@@ -452,19 +452,14 @@ def _joined_target(
 
 def _may_be_numbers_of_others(maps: Sequence[ClassMap]) -> bool:
     """Whether a source's digits mean one class as names, and another as the others' numbers."""
-    bare = [m for m in maps if m.is_only_numbers or _is_from_zero(m)]
+    bare = [m for m in maps if m.is_only_numbers or m.is_shifted_numbers]
     others = ClassMap.join(one for one in maps if one not in bare)
     # Beside names that are digits, digits are names, unless they may be YOLO's bare indices.
     return any(
         not others.agrees_with(one)
-        and (not others.has_digits or (_is_from_zero(one) and len(one.names) == one.count - 1))
+        and (not others.has_digits or (one.is_shifted_numbers and len(one.names) == one.count - 1))
         for one in bare
     )
-
-
-def _is_from_zero(classes: ClassMap) -> bool:
-    """Numbers that went up by one, to leave 0 for the background."""
-    return 0 not in classes.names and classes.shifted(-1).is_only_numbers
 
 
 def _joined_labels(

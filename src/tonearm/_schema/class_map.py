@@ -100,6 +100,11 @@ class ClassMap:
         """Whether no name says more than the class's number does."""
         return all(whole_number(name) == number for number, name in self._names.items())
 
+    @property
+    def is_shifted_numbers(self) -> bool:
+        """Whether the names are numbers that went up by one, to leave 0 for the background."""
+        return all(whole_number(name) == number - 1 for number, name in self._names.items())
+
     def to_dict(self) -> dict[str, Any]:
         return {"count": self._count, "names": {str(n): name for n, name in self._names.items()}}
 

@@ -10,7 +10,7 @@ from typing import Any, Literal
 from tonearm import _checks
 from tonearm import targets as public_targets
 from tonearm._checks import Unnamed
-from tonearm._errors import SchemaError, UsageError, printable
+from tonearm._errors import SchemaError, UsageError, listing, printable
 from tonearm._schema.class_files import read_json
 from tonearm._schema.class_map import ClassMap
 from tonearm._schema.image import ImageSpec
@@ -127,6 +127,23 @@ class Declared:
                 "each by itself, and join them by name with tonearm.concat."
             )
         return cls(**{n: v for n, v in first.items() if all(vars(d)[n] == v for d in several)})
+
+
+def target_classes(targets: Mapping[str, Target] | None, name: str) -> ClassMap:
+    return ClassMap(getattr((targets or {}).get(name), "classes", None) or ())
+
+
+def require_same_classes(schema: Schema, own: Declared, where: str) -> None:
+    """A schema that was made for other data cannot rename the classes of this data's targets."""
+    for name in schema.targets:
+        ours, theirs = (target_classes(one.targets, name) for one in (schema, own))
+        is_bare = theirs.is_only_numbers or theirs.is_shifted_numbers
+        if not (ours.agrees_with(theirs) or (is_bare and not ours.has_digits)):
+            raise SchemaError(
+                f"{where} numbers the classes of {name!r} ({listing(theirs.names.values(), 5)}) "
+                f"differently from the schema ({listing(ours.names.values(), 5)}). Open it "
+                "without the schema."
+            )
 
 
 def checked_schema(given: object) -> Schema:

@@ -6,7 +6,7 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -18,7 +18,7 @@ from tonearm._records.features import IMAGE_KEY, MASK_KEY, Example
 from tonearm._schema.class_files import colour_map, parse_class_file
 from tonearm._schema.class_map import ClassMap
 from tonearm._schema.options import FolderOptions, ReadOptions
-from tonearm._schema.schema import Declared
+from tonearm._schema.schema import Declared, require_same_classes, target_classes
 from tonearm._sources.columns import Column, Features, Supplier
 from tonearm._sources.labels import exports
 from tonearm._sources.labels.box_table import read_box_tables
@@ -45,7 +45,11 @@ from tonearm._sources.labels.yolo import (
 from tonearm._sources.splits import canonical, exact_split
 from tonearm._sources.tree import File, ImageFiles, Tree, folders_above
 from tonearm._storage.places import read_text
-from tonearm.targets import Mask, Target
+from tonearm.targets import Mask, MultiLabel, Target, Values
+
+# These store each class as a number, where the others write its name.
+_NUMBERED_FORMATS = (Format.COCO, Format.YOLO, Format.MASKS)
+_TASKS: dict[type, str] = {MultiLabel: "multilabel", Values: "regression"}
 
 
 def read_labels(
@@ -70,8 +74,19 @@ def read_labels(
     }
     for name in (name for name, is_given in inapplicable.items() if is_given):
         raise UsageError(f"{option(name)} does not apply to {given.format.value}.")
+    schema = options.schema if options.targets is None else None
+    if schema and is_table and not options.task:
+        tasks = (_TASKS.get(type(target)) for target in schema.targets.values())
+        options = replace(options, task=next(filter(None, tasks), None))
+    if schema and not options.classes and given.format not in _NUMBERED_FORMATS:
+        # A label file may lack some of the classes, and must still give the others their numbers.
+        classes = target_classes(schema.targets, "labels" if is_table else "objects")
+        options = replace(options, classes=classes if classes.names else None)
     if not is_table:
-        return _Annotations(images, given, options, packing).container()
+        container = _Annotations(images, given, options, packing).container()
+        if schema:
+            require_same_classes(schema, container.declared(container.splits[0]), container.name)
+        return container
     sheets = {
         file: [exports.label_studio_choices(file)]
         if given.format is Format.CHOICES
