@@ -137,6 +137,15 @@ def test_float16_validates_in_float32_where_it_must_and_gives_up_on_overflows(ti
         tonearm.train(tints, "softmax", tmp_path / "b", recipe=huge)
 
 
+@pytest.mark.parametrize(("name", "best"), [("seg_test", 3), ("test1", 3), ("contest", 1)])
+def test_a_test_folder_that_is_given_by_itself_chooses_no_epoch(tmp_path, out, name, best):
+    data = write_misleading(tmp_path / "set", name)
+    result = tonearm.train(
+        data / "train", "softmax", out, validation=data / name, metric="loss", epochs=3
+    )
+    assert result.best_epoch == best
+
+
 def test_a_test_split_chooses_no_epoch(tmp_path, out):
     data = write_misleading(tmp_path / "set", "test")
     with pytest.raises(tonearm.UsageError, match=r"on the test split.*val_fraction=0\.1"):

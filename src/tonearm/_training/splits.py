@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import PurePath
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from tonearm._dataset.split import Split
 from tonearm._errors import TonearmError, UsageError, listing, option
 from tonearm._schema.class_map import ClassMap
 from tonearm._schema.schema import Schema
+from tonearm._sources.splits import split_named_in
 from tonearm._training.data import HELD_OUT, Input, with_channels
 from tonearm._training.matching import (
     ColumnMatching,
@@ -68,9 +70,12 @@ class TrainingData:
     def validation_name(self) -> str | None:
         if self.validation is None:
             return None
-        return (
-            OWN_SPLIT if self.held_out is not None else self.validation.split.name or "validation"
-        )
+        if self.held_out is not None:
+            return OWN_SPLIT
+        split = self.validation.split
+        # By itself, a folder such as test_images is no split, as it is beside train_images.
+        is_test = split_named_in(PurePath(split.container.name).name) == "test"
+        return split.name or ("test" if is_test else "validation")
 
     @property
     def means(self) -> Floats:

@@ -206,7 +206,8 @@ def _take_validation(run: Run, data: TrainingData, request: Request) -> None:
     if run.is_watching_a_test_split and "patience" in request.given:
         raise UsageError(
             f"{option('patience')} would choose an epoch on the test split, whose score would then "
-            f"be too high. Hold out other records with {option('val_fraction', 0.1)}."
+            f"be too high. Hold out other records with {option('val_fraction', 0.1)}, in place of "
+            "any that you gave to validate on."
         )
     if metric in validation.undefined_metrics and not run.history:
         raise UsageError(
