@@ -173,3 +173,10 @@ def test_reports_show_only_what_means_something(tmp_path, out, capsys, classes, 
 
     assert found(str(scored)) == found(page.read_text()) == shown
     assert found(f"{trained}") == found(capsys.readouterr().err) == shown - {"top-5"}
+
+
+def test_numbers_that_no_folder_has_are_not_counted_as_classes(tmp_path, out):
+    pairs = [(tinted(n % 3, n), ("1", "2", "10")[n % 3]) for n in range(12)]
+    data = write_folders(tmp_path / "set", pairs)
+    trained = tonearm.train(data, "softmax", out, validation=data, epochs=1)
+    assert not re.findall("top-[35]", f"{trained} {tonearm.evaluate(data, out)}")

@@ -112,6 +112,7 @@ def evaluate(
             split_name, is_training_data = OWN_SPLIT, False
         # All the labels have a say, even those beyond the limit.
         truth = with_truth(whole, choice.target_in(whole), group).checked()
+        own_classes = scorer.outputs.classes
         truth, scorer, matching = _matched(truth, scorer, source.options, choice)
         scored = truth.split.subset(range(min(limit, len(truth.split)))) if limit else truth.split
         if isinstance(truth, TargetSplit):
@@ -149,7 +150,7 @@ def evaluate(
         metrics=metrics,
         is_training_data=is_training_data,
     )
-    usual = scorer.task.irrelevant_metrics(len(scorer.outputs))
+    usual = scorer.task.irrelevant_metrics(own_classes)
     hiding(run.irrelevant_metrics if run else usual, result)
     if csv_path and group.leads:
         header, rows = scorer.task.table(scores, scorer.outputs.caption)

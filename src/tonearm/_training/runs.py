@@ -116,7 +116,7 @@ class Run:
 
     @property
     def irrelevant_metrics(self) -> set[str]:
-        return self.task.irrelevant_metrics(len(self.outputs)) - {self.settings.metric}
+        return self.task.irrelevant_metrics(self.outputs.classes) - {self.settings.metric}
 
     @property
     def is_out_of_patience(self) -> bool:

@@ -13,6 +13,7 @@ from tonearm._checks import from_stored
 from tonearm._errors import UsageError, listing, option
 from tonearm._recipes.op import Op, eval_recipe_of
 from tonearm._records.features import Numbers
+from tonearm._schema.class_map import ClassMap
 from tonearm._training.metrics import (
     MAX_RANKED_CLASSES,
     ClassScores,
@@ -66,8 +67,8 @@ class Task(ABC):
             if getattr(settings, name):
                 raise UsageError(f"{option(name)} does not apply to the {self.name} task.")
 
-    def irrelevant_metrics(self, outputs: int) -> set[str]:
-        """Those that say nothing about a model of this many outputs, unless they are asked for."""
+    def irrelevant_metrics(self, classes: ClassMap) -> set[str]:
+        """Those that say nothing about a model of these classes, unless they are asked for."""
         return set()
 
     def default_recipe(self, for_classes: list[Op]) -> list[Op]:
@@ -130,9 +131,11 @@ class ClassificationTask(Task):
                 f"classes, and the data has {outputs:,}. Choose f1 or balanced_accuracy."
             )
 
-    def irrelevant_metrics(self, outputs: int) -> set[str]:
+    def irrelevant_metrics(self, classes: ClassMap) -> set[str]:
         """Only the user knows whether classes are ordered grades, as kappa needs."""
-        return {"kappa", *(f"top{k}" for k in (3, 5) if k >= outputs)}
+        # Folders called 1, 2 and 3 are three classes, though they take four outputs.
+        count = len(classes.names) or classes.count
+        return {"kappa", *(f"top{k}" for k in (3, 5) if k >= count)}
 
     def balancing_weights(self, means: Floats) -> Floats:
         """As scikit-learn's "balanced": the mean weight of a record is 1."""
