@@ -296,3 +296,12 @@ def test_ranks_give_exactly_the_metrics_of_one_process(lit, tagger, regressor, m
 
     with ThreadPoolExecutor(3) as pool:
         assert list(pool.map(score_as, range(3))) == [alone] * 3
+
+
+def test_a_few_named_tags_are_not_taken_for_a_models_first_outputs(tmp_path, out):
+    data = write_records(tmp_path / "a", (lit_row(n) | {"ids": [n % 2 * 7]} for n in range(8)))
+    tonearm.train(data, "softmax", out, task="multilabel", target="ids", epochs=1)
+    named = write_records(tmp_path / "b", (lit_row(n) | {"ids": [n % 2]} for n in range(8)))
+    assert tonearm.evaluate(named, out).count == 8
+    with pytest.raises(tonearm.UsageError, match="2 columns, and the model has 8 outputs"):
+        tonearm.evaluate(named, out, target=targets.MultiLabel("ids", classes=["0", "7"]))

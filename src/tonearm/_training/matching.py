@@ -273,8 +273,9 @@ def match_columns(
 
 def _by_position(data: TargetSplit, width: int) -> ColumnMatching:
     count, target = data.classes.count, data.target
-    # The highest ids need not occur.
+    # The highest ids need not occur. Names are numbered among themselves, so all of those must.
     are_ids = isinstance(target, MultiLabel) and target.form == "ids"
+    are_ids = are_ids and data.classes.is_only_numbers
     if count != width and not (are_ids and not data.mean[width:].any()):
         raise UnmatchedClasses(
             f"The target of {name_of(data.split)} has {count:,} columns, and the model has "
