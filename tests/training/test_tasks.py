@@ -18,7 +18,7 @@ from typer.testing import CliRunner
 import tonearm
 from support.records import write_records
 from support.tasks import TAGS, lit_row, write_lit
-from support.training import onnx_classifier
+from support.training import onnx_classifier, tinted, write_folders
 from tonearm import targets
 from tonearm._cli import app
 from tonearm._training import evaluate as evaluate_module
@@ -305,3 +305,14 @@ def test_a_few_named_tags_are_not_taken_for_a_models_first_outputs(tmp_path, out
     assert tonearm.evaluate(named, out).count == 8
     with pytest.raises(tonearm.UsageError, match="2 columns, and the model has 8 outputs"):
         tonearm.evaluate(named, out, target=targets.MultiLabel("ids", classes=["0", "7"]))
+
+
+def test_a_file_of_labels_that_was_left_out_is_asked_for(tmp_path, out):
+    images = write_folders(tmp_path, [(tinted(0, n), "images") for n in range(4)]) / "images"
+    rows = "".join(f"{n:03}.png,{n}.5\n" for n in range(4))
+    (ages := tmp_path / "ages.csv").write_text(f"file,age\n{rows}")
+    tonearm.train(images, "softmax", out, labels=ages, task="regression", epochs=1)
+    with pytest.raises(tonearm.UsageError, match="labels="):
+        tonearm.evaluate(images, out)
+    with pytest.raises(tonearm.UsageError, match="labels="):
+        tonearm.train(images, "softmax", out, resume=True)

@@ -112,7 +112,10 @@ class SplitOpener:
         whole = self._open(self.data, self.split, ["train"], earlier.schema if earlier else None)
         whole = with_channels(whole, channels) if channels else whole
         if earlier and earlier.training_data not in (None, whole.fingerprint):
-            raise _other_data("Its records have changed, or these are not the same ones.")
+            raise _other_data(
+                "Its records have changed, or these are not the same ones. If it was given "
+                f"{option('labels')} or {option('label_column')}, give them again."
+            )
         training = with_truth(whole, self.choice.target_in(whole), self.group).checked()
         schema = earlier.schema if earlier else _schema_of(training)
         outputs = _outputs_of_run(training, earlier) if earlier else _outputs_for(training)

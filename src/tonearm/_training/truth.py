@@ -325,7 +325,8 @@ class TaskChoice:
             raise UsageError(
                 f"The {self.task} task needs a target, and none is known in {name_of(split)}. Name "
                 f"its feature with {option('target')}: the records have "
-                f"{listing(sorted(split.features))}."
+                f"{listing(sorted(split.features))}. If it is in a file of labels, give that as "
+                f"{option('labels')}."
             )
         return None
 
