@@ -90,6 +90,10 @@ def test_a_model_of_colours_drops_a_band_only_when_it_is_told_to(run, tmp_path, 
     with pytest.raises(tonearm.SchemaError, match="3 bands, and these have 4") as caught:
         tonearm.train(data, run, out, epochs=1)
     assert tonearm.train(data, run, out, epochs=1, **caught.value.suggestions[0]).epochs == 1
+    with pytest.raises(tonearm.SchemaError, match="3 bands, and these have 4") as caught:
+        tonearm.predict(data, run)
+    (offer,) = caught.value.suggestions
+    assert tonearm.predict(data, run, **offer).count == 60
 
 
 def test_dark_floats_are_not_taken_for_another_range(tmp_path, out):

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 from tonearm._dataset.dataset import Dataset, split_of
 from tonearm._dataset.opening import open_container, open_split, report_omissions
 from tonearm._dataset.split import Split
-from tonearm._errors import SchemaError, TonearmError, UsageError, counted, option
+from tonearm._errors import SchemaError, TonearmError, UsageError, counted
 from tonearm._schema.image import ImageSpec
 from tonearm._schema.label import LabelSpec
 from tonearm._schema.options import ReadOptions
@@ -150,11 +150,20 @@ def read_as(image: ImageSpec, split: Split) -> Split:
     options = replace(split.options, dtype=None) if split.image.raw else split.options
     image = for_any_source(image)
     if image.every_band and split.image.bands != image.channels:
-        raise UsageError(
-            f"The model takes images of {counted(image.channels, 'band')}, and these have "
-            f"{split.image.bands}. Check {option('image')}."
-        )
+        raise _other_bands(image.channels, split.image)
+    # The loader would offer to keep the other bands, which the model cannot take.
+    has_more = split.image.every_band and split.image.bands not in (1, 3)
+    if has_more and not (image.every_band or image.may_drop_bands or split.image.stack):
+        raise _other_bands(image.channels, split.image)
     return split.with_image(lambda own: options.applied(image.stored_as(own)))
+
+
+def _other_bands(channels: int, image: ImageSpec) -> SchemaError:
+    may_drop = channels in (1, 3) and not image.stack
+    return SchemaError(
+        f"The model takes images of {counted(channels, 'band')}, and these have {image.bands}.",
+        [{"channels": channels}] if may_drop else [],
+    )
 
 
 def for_any_source(image: ImageSpec) -> ImageSpec:
@@ -170,11 +179,7 @@ def with_channels(split: Split, channels: int) -> Split:
     if split.options.channels or image.channels == channels:
         return split
     if image.every_band or channels not in (1, 3):
-        may_drop = channels in (1, 3) and not image.stack
-        raise SchemaError(
-            f"The model takes images of {counted(channels, 'band')}, and these have {image.bands}.",
-            [{"channels": channels}] if may_drop else [],
-        )
+        raise _other_bands(channels, image)
     return split.with_image(lambda own: own.with_channels(channels))
 
 
