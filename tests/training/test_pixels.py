@@ -185,3 +185,23 @@ def test_a_version_3_run_and_its_exported_file_score_as_they_did(out):
         assert (scored.split, scored.metrics) == ("held-out", pytest.approx(epoch["metrics"], 1e-4))
     resumed = tonearm.train(folder / "data.tfrecord", "softmax", out, epochs=2, resume=True)
     assert resumed.loss < epoch["loss"]
+
+
+def test_every_command_says_what_to_do_about_pixels_with_no_data(tmp_path, out):
+    data = write_set(tmp_path / "set", unit_floats)
+    tonearm.train(data, "softmax", out, epochs=1)
+    image = unit_floats(0, 0)
+    image[2, 3] = np.nan
+    save(data / "val/low/gap", image)
+    for work in (
+        lambda: tonearm.train(data, "softmax", tmp_path / "b", epochs=1),
+        lambda: tonearm.evaluate(data, out),
+        lambda: tonearm.predict(data, out),
+        lambda: tonearm.load_model(out).predict([unit_floats(0, 0), image]),
+    ):
+        with pytest.raises(tonearm.TonearmError, match=r"(?s)(gap|Image 1).*not all finite.*Save"):
+            work()
+    image[2, 3] = np.finfo(np.float32).min
+    save(data / "train/low/gap", image)
+    with pytest.raises(tonearm.TonearmError, match=r"pixels are -3.4e\+38.*Save"):
+        tonearm.train(data, "softmax", tmp_path / "b")

@@ -23,6 +23,10 @@ Data: TypeAlias = Paths | Indexable | Dataset
 
 # In order of preference.
 HELD_OUT = ("validation", "dev", "eval", "test")
+FILL_GAPS = (
+    "A model needs an ordinary value in every pixel. Save the images with one where they have no "
+    "data, such as their mean."
+)
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from tonearm._dataset.split import Split
 from tonearm._errors import TonearmError
 from tonearm._recipes.op import Op
 from tonearm._schema.sample import scattered
+from tonearm._training.data import FILL_GAPS
 from tonearm._training.metrics import Moments
 
 _MAX_IMAGES_MEASURED = 512
@@ -22,6 +23,8 @@ _MAX_VALUES_MEASURED = 1 << 28
 _IMAGES_AT_A_TIME = 8
 # A figure for each of more bands would pass the limit on a recipe's length.
 _MAX_BANDS_NORMALISED_APART = 256
+# The most that a recipe takes. GDAL and ArcGIS mark missing data with the ends of float32's range.
+_MAX_LEVEL = 1e30
 
 
 class _Levels(NamedTuple):
@@ -71,11 +74,13 @@ class ImageSample:
             pixels = image.reshape(-1, image.shape[2])
             if len(pixels := pixels[np.isfinite(pixels).all(axis=1)]):
                 low, high = min(low, float(pixels.min())), max(high, float(pixels.max()))
+                if abs(extreme := max(low, high, key=abs)) > _MAX_LEVEL:
+                    raise TonearmError(f"Some pixels are {extreme:.3g}. {FILL_GAPS}")
                 parts.append(Moments.of(pixels))
             if (count := count + image.size) > _MAX_VALUES_MEASURED:
                 break
         if not parts:
-            raise TonearmError("No pixel of the sampled images is a finite number in every band.")
+            raise TonearmError(f"No sampled pixel is a finite number in every band. {FILL_GAPS}")
         if not self.image.gives_floats:
             low, high = 0, 255
         span = high - low or 1

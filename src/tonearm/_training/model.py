@@ -24,10 +24,10 @@ from tonearm._schema.options import ReadOptions
 from tonearm._schema.schema import Schema
 from tonearm._sources.series import PathLike
 from tonearm._storage.places import local_path
-from tonearm._training.data import for_any_source
+from tonearm._training.data import FILL_GAPS, for_any_source
 from tonearm._training.metrics import Floats
 from tonearm._training.models.opening import is_onnx, open_model
-from tonearm._training.models.scorer import Scorer
+from tonearm._training.models.scorer import Scorer, have_gaps
 from tonearm._training.results import ExportResult
 
 if TYPE_CHECKING:
@@ -139,7 +139,11 @@ class Model:
         batches = (
             self._records(images, batch_size) if is_dataset else self._loose(images, batch_size)
         )
-        parts = [(positions, compute(batch)) for batch, positions in batches]
+        parts = []
+        for batch, positions in batches:
+            for position in positions[have_gaps(batch)]:
+                raise TonearmError(f"Image {position}'s pixels are not all finite. {FILL_GAPS}")
+            parts.append((positions, compute(batch)))
         # With no image, only a blank one can show how wide a row is.
         some = parts[0][1] if parts else compute(np.zeros((1, *self._scorer.input_shape), np.uint8))
         count = len(images) if is_dataset else sum(len(positions) for positions, _ in parts)
@@ -149,7 +153,7 @@ class Model:
             if not (is_finite := np.isfinite(part).all(axis=1)).all():
                 raise TonearmError(
                     f"The model's output for image {positions[is_finite.argmin()]} is not finite. "
-                    "Check its pixels, the weights and the recipe."
+                    "Check the weights and the recipe."
                 )
             rows[positions] = part
         return rows

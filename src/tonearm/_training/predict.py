@@ -35,7 +35,7 @@ from tonearm._training.data import Data, Input
 from tonearm._training.matching import same_outputs
 from tonearm._training.metrics import Floats
 from tonearm._training.models.opening import device_of_rank, open_model
-from tonearm._training.models.scorer import Scorer, require_finite
+from tonearm._training.models.scorer import Scorer, require_finite, require_finite_pixels
 from tonearm._training.output_files import (
     THRESHOLD,
     ColumnChoices,
@@ -363,6 +363,7 @@ class Ensemble:
         predictions, features = [], None
         members = zip(self._scorers, self._orders, batches, loaders, strict=True)
         for scorer, order, (images, own_indices, *_), loader in members:
+            require_finite_pixels(images, own_indices, loader.spec.split)
             for copy in copies_of(images[np.isin(own_indices, shared)], self._tta):
                 if self._with_features and features is None:
                     logits, features = scorer.logits_and_features(copy)

@@ -20,14 +20,7 @@ from torch import nn
 
 from tonearm import _native
 from tonearm._dataset.split import Split
-from tonearm._errors import (
-    FailureKind,
-    TonearmError,
-    UnsupportedRecord,
-    UsageError,
-    counted,
-    option,
-)
+from tonearm._errors import TonearmError, UsageError, counted, option
 from tonearm._loading.epochs import EpochRunner
 from tonearm._loading.frameworks import choose_framework
 from tonearm._loading.spec import LoaderSpec
@@ -39,6 +32,7 @@ from tonearm._recipes.text import Recipe, to_ops
 from tonearm._records.features import Numbers
 from tonearm._training.metrics import TITLES, Floats, Scores, ScoresBuffer
 from tonearm._training.models.networks import to_input
+from tonearm._training.models.scorer import require_finite_pixels
 from tonearm._training.monitor import EVENTS_FOLDER, TensorBoardLog, say
 from tonearm._training.process_group import ProcessGroup
 from tonearm._training.results import EpochResult, epoch_line, hiding
@@ -364,9 +358,7 @@ class Trainer:
 
 
 def _require_finite(data: Split, images: Any, indices: Any) -> None:
-    if len(bad := indices[~images.flatten(1).isfinite().all(1)]):
-        problem = "its pixels are not all finite, and so neither is the loss"
-        raise data.source.error(int(bad[0]), UnsupportedRecord(FailureKind.MISFIT, problem))
+    require_finite_pixels(images.float().cpu().numpy(), indices.cpu().numpy(), data)
 
 
 def _validation_loader(setup: Setup, run: Run) -> EpochRunner | None:

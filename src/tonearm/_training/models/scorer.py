@@ -20,8 +20,8 @@ from tonearm._recipes.plan import rescaled
 from tonearm._records.features import Numbers
 from tonearm._schema.class_map import ClassMap
 from tonearm._schema.schema import Schema
-from tonearm._training.data import Input, read_as, with_channels
-from tonearm._training.metrics import Floats
+from tonearm._training.data import FILL_GAPS, Input, read_as, with_channels
+from tonearm._training.metrics import Flags, Floats
 from tonearm._training.runs import Outputs, Run
 from tonearm._training.tasks import ClassificationTask, MultiLabelTask, Task
 
@@ -101,6 +101,7 @@ class Scorer:
                 advance(1)
                 if len(indices) == 0:
                     continue
+                require_finite_pixels(images, indices, loader.spec.split)
                 logits = self.logits(images)
                 require_finite(logits, indices, loader.spec.split)
                 yield logits, indices, *others
@@ -110,6 +111,17 @@ def _log_odds(chances: Floats) -> Floats:
     # The nearest that float32 comes to 0 and to 1.
     clipped = np.clip(chances.astype(np.float64), 1e-38, 1 - 2.0**-24)
     return np.log(clipped / (1 - clipped)).astype(np.float32)
+
+
+def have_gaps(images: npt.NDArray[Any]) -> Flags:
+    """Pixels that are not finite need not show in the outputs, since a maximum may skip NaN."""
+    return np.asarray(~np.isfinite(images).all(axis=tuple(range(1, images.ndim))))
+
+
+def require_finite_pixels(images: npt.NDArray[Any], indices: Numbers, split: Split) -> None:
+    if len(bad := indices[have_gaps(images)]):
+        problem = UnsupportedRecord(FailureKind.MISFIT, "its pixels are not all finite")
+        raise split.source.error(int(bad[0]), problem, FILL_GAPS)
 
 
 def require_finite(rows: Floats, indices: Numbers, split: Split) -> None:
