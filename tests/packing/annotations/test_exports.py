@@ -218,6 +218,7 @@ def test_masks_under_other_names_are_no_class(src):
             'filename,region_shape_attributes\na.jpg,"{""name"":""rect"",""x"":1}"\n',
             "VGG.*Export COCO",
         ),
+        ("b.csv", "file,bbox,class\na.jpg,1 1 5 5,cat\na.jpg,2 2 6 6,cat\n", "four columns"),
         ("a.txt", "Car 0 0 -1.5 5 7 30 20 1.6 1.6 3.6 -0.6 1.7 46.7 -1.5\n", "KITTI.*Export COCO"),
         ("a.txt", "1 1 9 1 9 9 1 9 plane 0\n", "DOTA.*Export COCO"),
         ("a.xml", "<annotations><version/><track/></annotations>", "CVAT for video.*Export COCO"),

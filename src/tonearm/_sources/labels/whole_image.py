@@ -38,6 +38,7 @@ _SYNSET_AND_BOXES = re.compile(r"(n[0-9]{8})( [0-9]+){4}")
 _LIST_OF_ONE = re.compile(r"""\[ *(?:(-?[0-9]+)|'([^']+)'|"([^"]+)") *\]""")
 # How Label Studio's CSV and JSON-MIN write several choices.
 _CHOICES = re.compile(r'\{\s*"choices":\s*(\[.*\])\s*\}', re.DOTALL)
+_BOX_HEADING = re.compile(r"(b|bounding.?)?box", re.IGNORECASE)
 _PUNCTUATION = re.compile(r"[,;|\n]")
 _BRACKETED = re.compile(r"\[(.*)\]|\((.*)\)|\{(.*)\}", re.DOTALL)
 _QUOTED = re.compile(r"""'([^']*)'|"([^"]*)\"""")
@@ -158,6 +159,7 @@ def _claims(
             labels = [_label_in(table, row) for row in table.rows]
         named = split_of_file(table.sheet.file)
         text = next((c for key, c in table.others.items() if key.lower() in CAPTION_KEYS), None)
+        box = next((c for c, key in enumerate(table.header) if _BOX_HEADING.fullmatch(key)), None)
         for row, found, label in zip(table.rows, table.matches, labels, strict=True):
             if label is None:
                 continue
@@ -168,7 +170,13 @@ def _claims(
             claim = _Claim(label, split or named or images.splits[found[0]], table, row)
             if caption := row.cell(text):
                 captions[found[0]].append(caption)
-            if (earlier := claims.setdefault(found[0], claim))[:2] != claim[:2]:
+            earlier = claims.setdefault(found[0], claim)
+            if earlier.table is table and earlier.row.cell(box) != row.cell(box):
+                raise TonearmError(
+                    f"{claim.where()}: each row is an object, and a box in one cell is not read. "
+                    "Give its numbers four columns, headed x,y,w,h or xmin,ymin,xmax,ymax."
+                )
+            if earlier[:2] != claim[:2]:
                 what = "label" if earlier.label != claim.label else "split"
                 raise TonearmError(
                     f"{claim.where()}: {row.cell(table.file)!r} has the {what} "
