@@ -272,3 +272,12 @@ def test_a_schema_cannot_rename_the_numbers_of_annotations(tmp_path, src):
     (src / "classes.txt").write_text("dog\ncat")
     with pytest.raises(tonearm.SchemaError, match="differently from the schema"):
         tonearm.Dataset(src, labels=src, schema=schema)
+
+
+def test_a_label_beyond_num_classes_is_not_packed(tmp_path, out):
+    rows = [{"image": encode(textured(6, 6)), "label": label} for label in (1, 2)]
+    source = write_records(tmp_path / "a.tfrecord", rows)
+    with pytest.raises(tonearm.SchemaError, match="outside the 2 classes") as caught:
+        tonearm.pack(source, out, num_classes=2)
+    tonearm.pack(source, out, num_classes=2, **caught.value.suggestions[0])
+    assert sorted(tonearm.Dataset(out).labels) == [0, 1]

@@ -466,6 +466,8 @@ def _joined_labels(
     parts: Sequence[Part], earlier: ClassMap | None, given: ClassMap | None
 ) -> ClassMap | None:
     labelled = [part for part in parts if part.classes is not None]
+    for part in labelled:
+        _require_below_count(part)
     if given:
         for part in labelled:
             _take_classes(part, given)
@@ -492,6 +494,17 @@ def _joined_labels(
         if part.digits is Digits.NAMES and not classes.agrees_with(own):
             _renumber(part, classes.matches(own))
     return classes
+
+
+def _require_below_count(part: Part) -> None:
+    if not part.split or not part.split.label or not (count := part.split.options.num_classes):
+        return
+    if (top := int(part.labels.max())) >= count:
+        from_one = [{"label_offset": part.split.label.offset + 1}] if top == count else []
+        raise SchemaError(
+            f"There is a label {top}, which is outside the {count} classes.",
+            [*([] if 0 in part.labels else from_one), {"num_classes": top + 1}],
+        )
 
 
 def _used(part: Part) -> set[int]:
