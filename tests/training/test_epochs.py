@@ -146,6 +146,19 @@ def test_a_test_folder_that_is_given_by_itself_chooses_no_epoch(tmp_path, out, n
     assert result.best_epoch == best
 
 
+def test_a_hugging_face_test_split_chooses_no_epoch(tmp_path, out):
+    datasets = pytest.importorskip("datasets")
+    data = write_misleading(tmp_path / "set", "test")
+    stored = tonearm.Dataset(data, "test")
+    images, labels = zip(*(stored[n] for n in range(len(stored))), strict=True)
+    features = datasets.Features(
+        {"image": datasets.Image(), "label": datasets.ClassLabel(names=stored.classes)}
+    )
+    test = datasets.Dataset.from_dict({"image": images, "label": labels}, features, split="test")
+    result = tonearm.train(data / "train", "softmax", out, validation=test, metric="loss", epochs=3)
+    assert result.best_epoch == 3
+
+
 def test_a_test_split_chooses_no_epoch(tmp_path, out):
     data = write_misleading(tmp_path / "set", "test")
     with pytest.raises(tonearm.UsageError, match=r"on the test split.*val_fraction=0\.1"):

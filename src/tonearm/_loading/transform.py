@@ -113,7 +113,10 @@ class ImageTransform:
             batch = self._job_for(spec).run_on_features(features, seed, epoch, record, hooks)
             batch.raise_failure(0)
         except Failure as failure:
-            raise TonearmError(f"{name}: {failure}.") from None
+            advice = ""
+            if failure.kind is FailureKind.BANDS and isinstance(image, np.ndarray):
+                advice = " Give image[:, :, :3], or a Pillow image if its last band is alpha."
+            raise TonearmError(f"{name}: {failure}.{advice}") from None
         images = batch.images(0, self._planar)
         assert images is not None
         framework = self._framework

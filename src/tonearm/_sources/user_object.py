@@ -147,7 +147,10 @@ class UserObjects(Container):
     def __init__(self, objects: Mapping[str, Any]) -> None:
         self._objects = dict(objects)
         self.splits = sorted(objects)
-        self.name = f"the {type(objects[self.splits[0]]).__name__}"
+        first = objects[self.splits[0]]
+        # Training must know a test split that was taken out of its dict.
+        own = first.split if self.splits == [UNNAMED] and _is_hugging_face(first) else None
+        self.name = f"the {printable(own) + ' ' if own else ''}{type(first).__name__}"
 
     def open(self, split: str, on_error: OnError) -> Source:
         items = self._objects[split]
