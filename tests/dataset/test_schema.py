@@ -135,6 +135,10 @@ def test_a_schema_cannot_rename_the_numbers_of_a_packed_set(tmp_path):
     data = tonearm.Dataset(tmp_path / "b", schema=tonearm.Dataset(tmp_path / "a").schema)
     with pytest.raises(tonearm.SchemaError, match="the schema gives it"):
         tonearm.Loader(data, 1)
+    tonearm.pack([(textured(8, 8), "ant")], tmp_path / "c", classes=["ant", "dog"])
+    data = tonearm.Dataset(tmp_path / "c", schema=tonearm.Dataset(tmp_path / "a").schema)
+    with pytest.raises(tonearm.SchemaError, match="'ant', which the schema lacks"):
+        tonearm.Loader(data, 1)
 
 
 @pytest.mark.parametrize(

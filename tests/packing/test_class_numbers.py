@@ -274,6 +274,14 @@ def test_a_schema_cannot_rename_the_numbers_of_annotations(tmp_path, src):
         tonearm.Dataset(src, labels=src, schema=schema)
 
 
+@pytest.mark.parametrize("kind", ["tags", "boxes"])
+def test_a_schema_cannot_rename_the_targets_of_a_packed_set(tmp_path, out, kind):
+    schema = tonearm.Dataset(**annotated(tmp_path / "all", kind, ["cat", "dog"])).schema
+    tonearm.pack(out=out, **annotated(tmp_path / "other", kind, ["ant", "dog"]))
+    with pytest.raises(tonearm.SchemaError, match="differently from the schema"):
+        tonearm.Dataset(out, schema=schema)
+
+
 def test_a_label_beyond_num_classes_is_not_packed(tmp_path, out):
     rows = [{"image": encode(textured(6, 6)), "label": label} for label in (1, 2)]
     source = write_records(tmp_path / "a.tfrecord", rows)

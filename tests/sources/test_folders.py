@@ -93,6 +93,29 @@ def test_the_headings_of_metadata_may_be_spelled_as_people_type_them(tmp_path):
     assert (data.classes, data.labels.tolist()) == (["cat", "dog"], [1, 0])
 
 
+def test_metadata_may_be_parquet_and_its_other_columns_may_be_the_label(tmp_path):
+    pa, pq = map(pytest.importorskip, ("pyarrow", "pyarrow.parquet"))
+    make_images(tmp_path, *CAPTIONS)
+    columns = {"file_name": [*CAPTIONS], "text": [*CAPTIONS.values()], "animal": [*"bab"]}
+    pq.write_table(pa.table(columns), path := tmp_path / "metadata.parquet")
+    data = tonearm.Dataset(tmp_path)
+    assert captions_in(data) == CAPTIONS
+    with pytest.raises(tonearm.SchemaError) as caught:
+        _ = data.labels
+    assert tonearm.Dataset(tmp_path, **caught.value.suggestions[0]).labels.tolist() == [1, 0, 1]
+    path.write_bytes(path.read_bytes()[:-9])
+    with pytest.raises(tonearm.TonearmError, match=r"metadata\.parquet cannot be read"):
+        tonearm.Dataset(tmp_path)
+
+
+def test_a_folder_beside_one_called_images_is_a_class_only_if_the_caller_says_so(tmp_path):
+    make_images(tmp_path, "images/21_training.png", "1st_manual/21_manual1.png")
+    with pytest.raises(tonearm.SchemaError, match="may not be classes") as caught:
+        _ = tonearm.Dataset(tmp_path).labels
+    labels = [tonearm.Dataset(tmp_path, **one).labels.tolist() for one in caught.value.suggestions]
+    assert labels == [[-1, -1], [0, 1]]
+
+
 def test_images_load_though_a_file_that_may_label_them_is_unread(tmp_path):
     make_images(tmp_path, "1.png", "2.png")
     (tmp_path / "answers.csv").write_text("1,cat\n2,dog\n")

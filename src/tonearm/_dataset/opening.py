@@ -32,7 +32,7 @@ from tonearm._schema.label import LabelSpec, NegativeLabel, is_whole
 from tonearm._schema.numbers import keys_in
 from tonearm._schema.options import FolderOptions, ReadOptions
 from tonearm._schema.sample import ColumnForm, Sample
-from tonearm._schema.schema import Declared
+from tonearm._schema.schema import Declared, require_same_classes
 from tonearm._sources.finding import as_path
 from tonearm._sources.manifest import MANIFEST
 from tonearm._sources.series import locate
@@ -130,6 +130,8 @@ def report_omissions(container: Container, on_error: OnError) -> None:
 def open_split(container: Container, name: str, options: ReadOptions) -> Split:
     source = container.open(name, options.on_error)
     declared = Declared.of(options.schema) if options.schema else container.declared(name)
+    if options.schema and options.targets is None:
+        require_same_classes(options.schema, container.declared(name), container.name)
     folders = next(iter(container.folders(name)), [])
     try:
         sample = source.sample()
@@ -260,13 +262,20 @@ def _other_numbering(
     if spec.form == "name" or not own.classes or spec.key != _key_of(own):
         return None
     offset = own.label.offset if own.label else 0
-    for old, new in classes.matches(own.classes.shifted(offset - spec.offset)).items():
+    theirs = own.classes.shifted(offset - spec.offset)
+    for old, new in classes.matches(theirs).items():
         if old != new:
             return SchemaError(
                 f"{container.name} gives the class {classes.caption(new)!r:.40} the number {old}, "
                 f"but the schema gives it {new}. Open it without the schema, and renumber it by "
                 "name with tonearm.concat([data], classes=...)."
             )
+    lacking = theirs.names.keys() - classes.matches(theirs).keys()
+    if lacking and classes.names and not theirs.is_only_numbers:
+        return SchemaError(
+            f"{container.name} has the class {theirs.caption(min(lacking))!r:.40}, which the "
+            "schema lacks. Open it without the schema."
+        )
     return None
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from tonearm._errors import SchemaError, TonearmError, UsageError, listing, option
-from tonearm._records.features import IMAGE_KEY, LABEL_KEY, text_of
+from tonearm._records.features import CAPTION_KEYS, IMAGE_KEY, LABEL_KEY, text_of
 from tonearm._schema.class_map import MISSING, ClassMap, name_problem, tidy
 from tonearm._schema.label import LabelSpec
 from tonearm._schema.options import FolderOptions, ReadOptions
@@ -30,7 +30,7 @@ from tonearm._sources.tree import File, Folder, ImageFiles, Tree, by_split, fold
 from tonearm._storage.places import local_path
 from tonearm._storage.store_errors import without_secrets
 
-_METADATA = ("metadata.jsonl", "metadata.csv")
+_METADATA = ("metadata.jsonl", "metadata.csv", "metadata.parquet")
 _EXPORTED = re.compile(r"labels/.+/.+\.txt|annotations/instances_.+\.json|annotations\.xml")
 _CAPTION_SUFFIXES = (".txt", ".caption")
 _UNLABELLED = Declared(label=False, targets={}, image_key=IMAGE_KEY, upright=True)
@@ -128,10 +128,13 @@ class _ClassFolders:
         are_classes = len(distinct) > 1 and (
             self._options.classes or not _is_export(tree, distinct)
         )
-        if self._is_labelled and not are_classes and (error := self._unread_labels()):
+        if self._is_labelled and not are_classes and (error := self._unread_labels(distinct)):
             declared = replace(declared, label_error=error)
         elif distinct:
             declared = replace(declared, label=LabelSpec(LABEL_KEY), classes=classes)
+        elif any(key.lower() not in CAPTION_KEYS and "/" not in key for key in self._features):
+            # As in a table, a column may be the label by convention, or be offered as it.
+            declared = replace(declared, label=None)
         shards, used = {}, 0
         for split, (_, names) in self._groups.items():
             labels = list(map((numbers | {"": MISSING}).__getitem__, texts[split]))
@@ -187,7 +190,7 @@ class _ClassFolders:
                 raise TonearmError(f"The class {text!r:.60} cannot be used: {problem}.")
         return ClassMap.of_labels(texts, self._options.classes)
 
-    def _unread_labels(self) -> SchemaError | None:
+    def _unread_labels(self, tops: set[str]) -> SchemaError | None:
         """For images that are in no class folders."""
         tree = self._tree
         inside = label_files((name for name in tree.others if name not in self._read), tree)
@@ -206,6 +209,12 @@ class _ClassFolders:
             beside = (File(tree, name) for name in label_files(tree.files_in("../"), tree))
             for file in (file for file in beside if split_named_in(file.stem) == split):
                 return self._unread(f"no labels, but there is {file}", {"labels": str(file)})
+        if len(tops) > 1 and "images" in map(str.lower, tops):
+            return SchemaError(
+                f"In {tree.place('')}, the folders {listing(sorted(tops), 4)} may not be classes. "
+                "If they are masks, give each one its image's name.",
+                [{"label": False}, {"classes": sorted(tops)}],
+            )
         return None
 
     def _captions(self) -> dict[str, dict[str, Sequence[Any]]]:

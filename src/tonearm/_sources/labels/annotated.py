@@ -18,7 +18,7 @@ from tonearm._records.features import IMAGE_KEY, MASK_KEY, Example
 from tonearm._schema.class_files import colour_map, parse_class_file
 from tonearm._schema.class_map import ClassMap
 from tonearm._schema.options import FolderOptions, ReadOptions
-from tonearm._schema.schema import Declared, require_same_classes, target_classes
+from tonearm._schema.schema import Declared, target_classes
 from tonearm._sources.columns import Column, Features, Supplier
 from tonearm._sources.labels import exports
 from tonearm._sources.labels.box_table import read_box_tables
@@ -83,10 +83,7 @@ def read_labels(
         classes = target_classes(schema.targets, "labels" if is_table else "objects")
         options = replace(options, classes=classes if classes.names else None)
     if not is_table:
-        container = _Annotations(images, given, options, packing).container()
-        if schema:
-            require_same_classes(schema, container.declared(container.splits[0]), container.name)
-        return container
+        return _Annotations(images, given, options, packing).container()
     sheets = {
         file: [exports.label_studio_choices(file)]
         if given.format is Format.CHOICES

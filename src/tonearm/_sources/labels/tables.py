@@ -11,8 +11,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tonearm._errors import TonearmError
+from tonearm._errors import TonearmError, UnsupportedRecord, printable
+from tonearm._extras import require_extra
 from tonearm._image_formats import IMAGE_SUFFIXES
+from tonearm._records.compression import require_sane_inflation
 from tonearm._records.features import CAPTION_KEYS, key_bytes
 from tonearm._schema.class_map import is_gap, whole_number
 from tonearm._sources.columns import Column
@@ -256,12 +258,12 @@ def column_of(rows: Sequence[Sequence[Any]]) -> Column:
 
 def metadata_rows(file: File) -> list[dict[str, Any]] | None:
     """Each row's cells, or with JSON, its values by their paths. None if it has no "file_name"."""
-    text = file.text()
-    if file.suffix == "jsonl":
-        entries = (_flattened(entry, "") for entry in json_objects(file, text))
+    if file.suffix != "csv":
+        stored = json_objects(file, file.text()) if file.suffix == "jsonl" else _parquet_rows(file)
+        entries = (_flattened(entry, "") for entry in stored)
         rows = [{_metadata_key(key): value for key, value in entry} for entry in entries]
         return rows if all("file_name" in row for row in rows) else None
-    for sheet in readings(file, text):
+    for sheet in readings(file, file.text()):
         for start, (_, header) in enumerate(sheet.rows[:20], 1):
             if "file_name" in (header := tuple(map(_metadata_key, header))):
                 for row in (row for row in sheet.rows[start:] if len(row.cells) > len(header)):
@@ -272,6 +274,20 @@ def metadata_rows(file: File) -> list[dict[str, Any]] | None:
                 named = [(column, heading) for column, heading in enumerate(header) if heading]
                 return [{h: row.cell(c) for c, h in named} for row in sheet.rows[start:]]
     return None
+
+
+def _parquet_rows(file: File) -> list[dict[str, Any]]:
+    require_extra("parquet")
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    try:
+        table = pq.ParquetFile(pa.BufferReader(data := file.read()))
+        groups = map(table.metadata.row_group, range(table.num_row_groups))
+        require_sane_inflation(sum(group.total_byte_size for group in groups), len(data))
+        return list(table.read().to_pylist())
+    except (pa.ArrowException, OSError, ValueError, UnsupportedRecord) as error:
+        raise TonearmError(f"{file} cannot be read: {printable(error):.200}") from None
 
 
 @lru_cache(maxsize=256)
@@ -301,6 +317,6 @@ def typed_feature(
         typed = typed_values(key, values.values(), ",")
         return {name: (typed[cell],) for name, cell in values.items()}
     rows = {name: _leaves(value) for name, value in values.items()}
-    if all(not isinstance(v, str) and abs(v) < 2**63 for row in rows.values() for v in row):
+    if all(isinstance(v, int | float) and abs(v) < 2**63 for row in rows.values() for v in row):
         return {name: [v + 0 for v in row] for name, row in rows.items()}
     return {name: [stored_text(str(v)) for v in row] for name, row in rows.items()}
