@@ -41,6 +41,14 @@ def test_an_expired_token_is_named(path):
         open_s3(endpoint, path)
 
 
+def test_a_mistyped_profile_is_not_retried():
+    pytest.importorskip("s3fs")
+    with serving(lambda *_: s3_error(403, "AccessDenied")) as (endpoint, _):
+        options = {"endpoint_url": endpoint, "profile": "no-such-profile"}
+        with pytest.raises(tonearm.TonearmError, match=r"profile\) could not be found\.$"):
+            tonearm.Dataset("s3://bucket/set", storage_options=options)
+
+
 def test_an_archived_object_is_named(content):
     usual = s3_limited_to("set/", content)
 

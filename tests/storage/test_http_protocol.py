@@ -12,6 +12,14 @@ from types import SimpleNamespace
 import pytest
 
 import tonearm
+from support.containers import (
+    folder_members,
+    some_photos,
+    table_of,
+    write_parquet,
+    write_tar,
+    write_zip,
+)
 from support.records import small_rows, write_records
 from tonearm._storage import store, store_errors
 
@@ -110,6 +118,20 @@ def test_a_renewed_signature_finds_the_same_cache_entry(server, tmp_path, cache,
     for secret in ("secret1", "secret2"):
         server.signature = query.format(secret)
         assert labels(f"{server.url}/a.tfrecord.gz?{server.signature}") == LABELS
+    (index,) = cache.glob("*.index")
+    assert b"secret" not in index.read_bytes()
+
+
+@pytest.mark.parametrize("name", ["a.tar", "a.zip", "a.parquet"])
+def test_a_renewed_signature_finds_the_entry_of_any_container(server, tmp_path, cache, name):
+    photos, path = some_photos(3, side=16), tmp_path / name
+    if name == "a.parquet":
+        write_parquet(path, table_of(photos))
+    else:
+        (write_tar if name == "a.tar" else write_zip)(path, folder_members(photos))
+    for secret in ("secret1", "secret2"):
+        server.signature = f"Expires=1&Signature={secret}"
+        assert labels(f"{server.url}/{name}?{server.signature}") == [0, 1, 2]
     (index,) = cache.glob("*.index")
     assert b"secret" not in index.read_bytes()
 

@@ -52,6 +52,13 @@ def test_a_packed_set_needs_no_listing(server, packed, lists_folders, path, coun
     assert (len(data), data.classes) == (count, ["a", "b", "c"])
 
 
+def test_a_refused_listing_is_not_blamed_on_the_credentials_alone(server, tmp_path):
+    write_records(tmp_path / "set/a.tfrecord", small_rows(3))
+    server.lists_folders = False
+    with pytest.raises(tonearm.TonearmError, match=r"HTTP 403.*the address of each shard"):
+        tonearm.Dataset(f"{server.url}/set")
+
+
 def test_splits_are_found_in_folders_and_never_mix(server, tmp_path):
     for split, count in (("train", 5), ("val", 3)):
         write_records(tmp_path / "my set" / split / "part 1.tfrecord", small_rows(count))

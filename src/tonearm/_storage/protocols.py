@@ -140,11 +140,19 @@ class WebStore(Store):
 
     def info(self, key: str) -> FileInfo | None:
         """None for any page."""
-        entry = self._ask(key, lambda: self._call("info", key))
         path, _, query = key.partition("?")
+        names_a_file = bool(query) or has_shard_name(path)
+        try:
+            entry = self._ask(key, lambda: self._call("info", key))
+        except PermissionError as error:
+            if names_a_file:
+                raise
+            # Servers refuse to list a folder in the same words as they refuse a user.
+            advice = "If the server does not list its folders, give the address of each shard"
+            raise PermissionError(error.errno, f"{error.strerror}. {advice}") from None
         if entry["type"] == "file":
             return self._described(key, entry)
-        if (query or has_shard_name(path)) and not self._is_folder(path):
+        if names_a_file and not self._is_folder(path):
             raise LastingError(
                 "the server sends a web page (text/html) in its place, perhaps to ask for a "
                 "login. Give the address of the file itself"

@@ -16,7 +16,9 @@ from typing import Any, NamedTuple
 from tonearm._errors import UsageError, printable, warn
 
 _SHARD_NAME = re.compile(
-    r"(\.(tf_?records?|tfrecs?|tfr|records?)(-\d+)?|\d+-of-\d+|\.(gz|gzip|zlib|zz))$", re.IGNORECASE
+    r"(\.(tf_?records?|tfrecs?|tfr|records?)(-\d+)?|\d+-of-\d+"
+    r"|\.(gz|gzip|zlib|zz|tar|tgz|zip|parquet|arrow))$",
+    re.IGNORECASE,
 )
 _CLOUD_SIGNATURE = re.compile(r"x-(amz|goog|oss)-.*|(awsaccesskey|googleaccess)id", re.IGNORECASE)
 _OTHER_SIGNATURE = re.compile(
@@ -118,7 +120,7 @@ def diagnose(error: BaseException, access_advice: str, *, is_signed: bool = Fals
         return Diagnosis(LastingError(problem))
     if "TooManyRedirects" in codes:
         return Diagnosis(LastingError("the server redirects it in a loop, or too many times"))
-    if codes & {"OfflineModeIsEnabled", "LocalTokenNotFoundError"}:
+    if codes & {"OfflineModeIsEnabled", "LocalTokenNotFoundError", "ProfileNotFound"}:
         return Diagnosis(LastingError(_words(error)))
 
     status = _status(error)
