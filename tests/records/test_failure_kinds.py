@@ -34,6 +34,13 @@ def test_harm_to_an_open_shard(tmp_path, harm, kind, category):
     assert failure_in(data) == (0, category, kind)
 
 
+def test_a_deleted_shard_is_not_taken_for_one_without_targets(tmp_path):
+    data = tonearm.Dataset(path := write_records(tmp_path / "a", [SOUND | {"caption": "a"}] * 3))
+    path.unlink()
+    with pytest.raises(tonearm.RecordError, match="cannot be opened"):
+        tonearm.Loader(data, 1, fields=("caption",))
+
+
 @pytest.mark.parametrize(
     ("image", "kind"),
     [

@@ -390,7 +390,8 @@ class Source:
     def require_unchanged(self, record: int, failure: Failure) -> None:
         """Or the intact records of a new shard would be skipped as damage."""
         file = self.shard_of(record)[0].file
-        if file and failure.kind is FailureKind.SHARD_CHANGED:
+        is_gone = isinstance(failure, UnsupportedRecord) and failure.kind is FailureKind.FILE_ACCESS
+        if file and (is_gone or failure.kind is FailureKind.SHARD_CHANGED):
             raise self.error(record, failure)
         # A frame that is where the index says, with a wrong payload, is only damaged.
         is_in_place = failure.kind is FailureKind.CHECKSUM
