@@ -91,6 +91,27 @@ def test_arrays_are_targets():
     assert (objects["boxes"].tolist(), objects["labels"].tolist()) == ([[11, 2, 19, 8]], [3])
 
 
+def test_torchvisions_boxes_are_offered_as_objects():
+    def make(n):
+        boxes, labels = np.float32([[1, 2, 9, 8], [10, 3, 19, 11]])[: n % 3], np.arange(n % 3) + 1
+        return PIXELS, {"boxes": boxes, "labels": labels, "area": np.ones(n % 3)}
+
+    def load(**options):
+        return next(iter(tonearm.Loader(tonearm.Dataset(Made(make), **options), 3, fields=fields)))
+
+    fields = ("objects",)
+    with pytest.raises(tonearm.UsageError, match="may hold") as caught:
+        load()
+    offer = str(caught.value).partition("targets=")[2]
+    offered = eval(offer, {"targets": tonearm.targets})
+    assert offered == {"objects": tonearm.targets.Objects("boxes", "labels")}
+    with pytest.raises(tonearm.SchemaError, match="format") as caught:
+        load(targets=offered)
+    (objects,) = load(**caught.value.suggestions[0])
+    assert [one["labels"].tolist() for one in objects] == [[], [1], [1, 2]]
+    assert objects[1]["boxes"].tolist() == [[1, 2, 9, 8]]
+
+
 def test_threads_take_turns_with_the_object():
     inside = []
 

@@ -10,7 +10,7 @@ from tonearm._image_formats import format_of
 from tonearm._records.features import BOX_KEYS, OBJECT_PREFIX, TAG_NAMES_KEY, Example
 from tonearm._schema.class_files import declared_box_format
 from tonearm._schema.numbers import mirrored_pairs
-from tonearm._suggest.targets import BOX_FORMATS, TargetSample, is_text
+from tonearm._suggest.targets import BOX_FORMATS, OBJECT_LABELS, TargetSample, is_text
 from tonearm.targets import Keypoints, Mask, MultiLabel, Objects, Target, Text
 
 CAPTION = "caption"
@@ -24,7 +24,6 @@ _KEY_ENDINGS = {
     "xywh": ("xmin|minx|left", "ymin|miny|top", "w|width", "h|height"),
     "cxcywh": ("cx|xc|xcenter|centerx", "cy|yc|ycenter|centery", "w|width", "h|height"),
 }
-_TOP_LEVEL_LABELS = ("labels", "label", "category_id", "classes", "class", "category")
 _LABELS_OF_OBJECTS = ("label", "category", "categories", "category_id")
 # What a feature beside the boxes is called in a batch, where torchvision has its own word.
 _RENAMED = {"is_crowd": "iscrowd"}
@@ -122,7 +121,7 @@ def _top_level_labels(
     sample: TargetSample, keys: Collection[str], boxes: Sequence[str]
 ) -> str | None:
     examples = sample.with_key(boxes[0]).values()
-    for key in _TOP_LEVEL_LABELS:
+    for key in OBJECT_LABELS:
         counts = [(len(e.get(key, ())), len(e[boxes[0]]) * len(boxes) // 4) for e in examples]
         if key in keys and 2 * sum(labels == objects for labels, objects in counts) > len(counts):
             return key

@@ -13,7 +13,7 @@ from tonearm._errors import Failure
 from tonearm._image_formats import form_of, format_of
 from tonearm._records.features import OBJECT_PREFIX, Example
 from tonearm._schema.image import ImageSpec
-from tonearm._schema.numbers import NumberForm, are_fractions, corners, keys_of
+from tonearm._schema.numbers import NumberForm, are_fractions, corners, is_tensor, keys_of
 from tonearm._schema.sample import scattered, words_of
 from tonearm._storage.places import AnyPath
 from tonearm.targets import Keypoints, Mask, MultiLabel, Objects, Paired, Target, Values
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from tonearm._sources.source import Source
 
 BOX_FORMATS = ("xyxy", "yxyx", "xywh", "cxcywh")
+OBJECT_LABELS = ("labels", "label", "category_id", "classes", "class", "category")
 _RECORDS = 24
 _RECORDS_SEARCHED = 2000
 _LOCAL_BYTES_SEARCHED, _REMOTE_BYTES_SEARCHED = 256 << 20, 16 << 20
@@ -151,10 +152,13 @@ def is_text(data: bytes) -> bool:
 
 def suggested_targets(sample: TargetSample) -> dict[str, Target]:
     """What the other features might be, for an error to offer."""
-    suggested: dict[str, Target] = {}
-    for key in sorted({*sample.features} - {*sample.image.keys, *sample.image.described_by}):
+    keys = sorted({*sample.features} - {*sample.image.keys, *sample.image.described_by})
+    keys = [key for key in keys if not key.startswith(OBJECT_PREFIX)]
+    objects, of_objects = _suggested_objects(sample, keys)
+    suggested: dict[str, Target] = {"objects": objects} if objects else {}
+    for key in keys:
         words = set(words_of(key))
-        if key.startswith(OBJECT_PREFIX) or words & {"shape", "size", "sha"}:
+        if key in of_objects or words & {"shape", "size", "sha"}:
             continue
         if not (sampled := [example[key] for example in sample.with_key(key).values()]):
             continue
@@ -162,8 +166,6 @@ def suggested_targets(sample: TargetSample) -> dict[str, Target]:
         if isinstance(first, list) and len(first[0]) >= 64 and not is_text(first[0]):
             is_mask = bool(words & {"mask", "masks", "seg", "segmentation", "annotation", "gt"})
             suggested.setdefault(*(("mask", Mask(key)) if is_mask else ("pair", Paired(key))))
-        elif words & {"box", "boxes", "bbox", "bboxes"} and len(first) % 4 == 0:
-            suggested.setdefault("objects", Objects(key))
         elif words & {"marks", "landmarks", "keypoints", "points", "joints"}:
             suggested.setdefault("keypoints", Keypoints(key))
         elif len(first) > _MAX_SUGGESTED_VALUES:
@@ -173,6 +175,22 @@ def suggested_targets(sample: TargetSample) -> dict[str, Target]:
         elif max(map(len, sampled)) > 1:
             suggested.setdefault("labels", MultiLabel(key))
     return suggested
+
+
+def _suggested_objects(sample: TargetSample, keys: list[str]) -> tuple[Objects | None, list[str]]:
+    """With the keys that describe the objects, and so are no targets of the whole image."""
+    for boxes in (key for key in keys if {*words_of(key)} & {"box", "boxes", "bbox", "bboxes"}):
+        examples = list(sample.with_key(boxes).values())
+        if any(isinstance(e[boxes], list) and not is_tensor(e[boxes][0]) for e in examples):
+            continue
+        counts = [len(NumberForm(is_tensor=True).rows(e, [boxes], 4)) for e in examples]
+        if not any(counts):
+            continue
+        per_box = [key for key in keys if [len(e.get(key, ())) for e in examples] == counts]
+        labels = next((key for key in OBJECT_LABELS if key in per_box), None)
+        others = per_box if max(counts) > 1 else []
+        return Objects(boxes, labels), [boxes, *others]
+    return None, []
 
 
 def other_mask_scale(spec: Objects, form: NumberForm, sample: TargetSample) -> float | None:
