@@ -222,6 +222,14 @@ def test_a_sample_with_no_image_is_a_bad_record(tmp_path, without):
     assert survivors(tar, "jpg") == FILES[:3] + FILES[4:]
 
 
+def test_npy_members_get_no_advice_that_would_be_refused(tmp_path):
+    np.save(tmp_path / "a.npy", textured(8, 8))
+    path = write_tar(tmp_path / "a.tar", [("0.npy", (tmp_path / "a.npy").read_bytes())])
+    with pytest.raises(tonearm.TonearmError, match=r"numpy\.load") as caught:
+        tonearm.Dataset(path)
+    assert "image=" not in str(caught.value)
+
+
 def test_a_link_is_not_followed(tmp_path):
     link = tarfile.TarInfo("9.jpg")
     link.type, link.linkname = tarfile.SYMTYPE, str(tmp_path / "outside.jpg")

@@ -24,7 +24,7 @@ from tonearm._errors import (
     printable,
 )
 from tonearm._image_formats import exact_pixels, form_of, has_image_suffix
-from tonearm._records.features import IMAGE_KEY, OBJECT_PREFIX, text_of
+from tonearm._records.features import IMAGE_KEY, NPY_ADVICE, OBJECT_PREFIX, text_of
 from tonearm._schema.image import DTYPES, Extent, ImageSpec
 from tonearm._schema.numbers import keys_in
 from tonearm._schema.options import ReadOptions
@@ -392,8 +392,8 @@ def _require_one_image(stored: SampledFeature) -> None:
         raise TonearmError(f"The records have {key!r}, but it is empty: they hold no images.")
     if stored.values[0].data[:6] == b"\x93NUMPY":
         raise TonearmError(
-            f"{key!r} holds .npy files, which a Dataset does not read. Take the arrays out with "
-            "read_examples and numpy.load, and give them to tonearm.pack."
+            f"{key!r} holds .npy files, which a Dataset does not read. {NPY_ADVICE} "
+            "From TFRecords, read_examples takes them out."
         )
     if stored.count > 1:
         raise TonearmError(

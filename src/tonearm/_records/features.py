@@ -17,6 +17,8 @@ Example: TypeAlias = dict[str, Values]
 Numbers: TypeAlias = npt.NDArray[np.int64]
 _T = TypeVar("_T")
 
+NPY_ADVICE = "Load them with numpy.load, and give (array, label) pairs to tonearm.pack."
+
 # The keys of Slim, the Object Detection API and DeepLab, which folders and packed sets use too.
 IMAGE_KEY = "image/encoded"
 LABEL_KEY = "image/class/label"

@@ -22,7 +22,7 @@ from tonearm._errors import (
     warn,
 )
 from tonearm._image_formats import IMAGE_SUFFIXES, has_image_suffix
-from tonearm._records.features import IMAGE_KEY, Example, text_of
+from tonearm._records.features import IMAGE_KEY, NPY_ADVICE, Example, text_of
 from tonearm._records.index_file import ShardFile
 from tonearm._schema.class_map import ClassMap
 from tonearm._schema.label import is_name, is_whole
@@ -272,6 +272,8 @@ class WebDataset(Series):
                 f"Their members are {listing(extensions, 8)}." if extensions else "They are empty."
             )
             more = f" If one holds raw pixels, name it with {option('image')}." * bool(extensions)
+            if any(name.rpartition(".")[2] == "npy" for name in extensions):
+                more = f" A Dataset does not read .npy files. {NPY_ADVICE}"
             raise TonearmError(f"{listing(paths, 3)}: no sample has an image. {held}{more}")
         if any(name.rpartition(".")[2] == "json" for name in extensions):
             with suppress(TonearmError):
