@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias
-from urllib.parse import unquote_to_bytes
+from urllib.parse import unquote, unquote_to_bytes
 
 import numpy as np
 import numpy.typing as npt
@@ -56,6 +56,7 @@ from tonearm._sources.series import MIXED, Found, Located, Series, check_series
 from tonearm._sources.source import Shard, Source
 from tonearm._storage.cache import make_cache_folder, shown_cache_folder
 from tonearm._storage.places import AnyPath, parts_below
+from tonearm._storage.remote_path import RemotePath
 
 # Gives the offset in the file of a pyarrow Buffer's bytes, or raises NotInPlace.
 Placer: TypeAlias = Callable[[Any], int]
@@ -473,7 +474,9 @@ def _add_partitions(indexed: list[tuple[ShardFile, FileIndex]], roots: list[AnyP
     columns: defaultdict[str, list[tuple[FileIndex, bytes]]] = defaultdict(list)
     for file, index in indexed:
         below = (parts_below(file.path, root) for root in roots)
-        parts = next(filter(None, below), ()) if "=" in str(file.path) else ()
+        is_web = isinstance(file.path, RemotePath) and file.path.store.is_web
+        parts = next(filter(None, below), ()) if is_web or "=" in str(file.path) else ()
+        parts = tuple(map(unquote, parts)) if is_web else parts
         for key, _, value in (part.partition("=") for part in parts[:-1]):
             if value not in ("", _NULL_PARTITION) and key not in index.columns:
                 columns[key].append((index, unquote_to_bytes(key_bytes(value))))
