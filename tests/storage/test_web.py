@@ -11,6 +11,7 @@ import pytest
 
 import tonearm
 from support.batches import assert_same_batches, indices_of, run_python
+from support.containers import some_photos, table_of, write_zip
 from support.records import damage_record, small_rows, write_records
 from tonearm._storage import store
 
@@ -29,6 +30,20 @@ def size_of(folder):
 @pytest.mark.parametrize("shuffle", [False, True, "blocks"])
 def test_batches_are_the_local_ones(server, packed, shuffle):
     assert_same_batches(*(loader(s, shuffle=shuffle) for s in (f"{server.url}/set", packed)))
+
+
+def test_a_zip_whose_members_are_not_in_record_order_is_shuffled_intact(server, tmp_path):
+    members = [(f"a/{photo.key}.jpg", photo.file) for photo in some_photos(32, side=16)]
+    path = write_zip(tmp_path / "a.zip", [members[n * 7 % 32] for n in range(32)])
+    sets = tonearm.Dataset(f"{server.url}/a.zip"), tonearm.Dataset(path)
+    assert_same_batches(*(tonearm.Loader(one, 16, "resize(8)", shuffle=True) for one in sets))
+
+
+def test_a_column_that_became_folders_is_read_from_escaped_links(server, tmp_path):
+    table = table_of(some_photos(3, side=16), label=["a/b", "c d", "a/b"])
+    pytest.importorskip("pyarrow.parquet").write_to_dataset(table, tmp_path / "set", ["label"])
+    data = tonearm.Dataset(f"{server.url}/set")
+    assert (data.classes, data.labels.tolist()) == (["a/b", "c d"], [0, 0, 1])
 
 
 def test_a_dataset_gives_what_the_local_one_does(server, packed):
