@@ -16,11 +16,13 @@ import tempfile
 import time
 import zipfile
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from pathlib import Path
 
 from inputs import jpeg_of
+from loading import started
 from PIL import Image
-from workloads import DATA, describe_machine, last_line, photos
+from workloads import DATA, PEER_SCRIPTS, describe_machine, last_line, photos, python_with
 
 import tonearm
 
@@ -31,6 +33,14 @@ COPIES = 8
 SAMPLES_A_TAR = 10_000
 # The share of the packed copy's speed that each must reach.
 TARGETS = {"folder": 90, "photos.zip": 90, "tars": 90, "arrow": 90, "parquet": 90, "snappy": 70}
+# Each peer's container, its environment (None for tonearm's own) and its script.
+PEERS = {
+    "DALI": ("folder", "dali", "dali_cpu.py"),
+    "`ImageFolder`": ("folder", None, "pytorch_containers.py"),
+    "WebDataset": ("tars", None, "pytorch_containers.py"),
+    "`datasets`": ("arrow", None, "pytorch_containers.py"),
+}
+PEER_SECONDS = 2
 
 
 def made(folder: Path, write: Callable[[Path], None]) -> Path:
@@ -83,13 +93,35 @@ def speed(rounds: int) -> None:
         name: tonearm.Loader(tonearm.Dataset(root / name), 64, "imagenet_train", shuffle=True)
         for name in ("packed", *TARGETS)
     }
-    turns = [{name: epoch_rate(one) for name, one in loaders.items()} for _ in range(rounds + 1)]
-    print("| Container | First epoch | Later epochs | Of packed | Target |\n|---|---|---|---|---|")
+    with ExitStack() as stack:
+        peers = {
+            peer: stack.enter_context(
+                started(
+                    python_with(environment) if environment else sys.executable,
+                    *(PEER_SCRIPTS / script, name, root / name, 64, PEER_SECONDS),
+                )
+            )
+            for peer, (name, environment, script) in PEERS.items()
+        }
+        turns = [
+            {name: epoch_rate(one) for name, one in loaders.items()}
+            | {peer: next(turn)[0] for peer, turn in peers.items()}
+            for _ in range(rounds + 1)
+        ][1:]
+
+    def median(name: str, of: str | None = None) -> float:
+        return statistics.median(turn[name] / turn.get(of, 1) for turn in turns)
+
+    print(
+        "| Container | tonearm | Of packed | Target | Peers, and the ratio |\n" + "|---" * 5 + "|"
+    )
     for name in loaders:
-        rate = statistics.median(turn[name] for turn in turns[1:])
-        share = statistics.median(turn[name] / turn["packed"] for turn in turns[1:])
         target = f"{TARGETS[name]}%" if name in TARGETS else ""
-        print(f"| {name} | {turns[0][name]:,.0f} | {rate:,.0f} | {share:.0%} | {target} |")
+        own = (peer for peer, (container, *_) in PEERS.items() if container == name)
+        others = "; ".join(f"{p} {median(p):,.0f} ({median(name, p):.1f}×)" for p in own)
+        print(
+            f"| {name} | {median(name):,.0f} | {median(name, 'packed'):.0%} | {target} | {others} |"
+        )
 
 
 def tiny_jpeg() -> bytes:
@@ -178,7 +210,7 @@ def openings(name: str, count: int) -> Iterator[tuple[str, float, float]]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=["speed", "folder", "tars", "zip", "parquet"])
-    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--records", type=int, default=1_000_000)
     parser.add_argument("--open", nargs=2, help=argparse.SUPPRESS)
     arguments = parser.parse_args()

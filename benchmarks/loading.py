@@ -44,9 +44,9 @@ PEERS = {
 
 def take_turns(workload: Workload, seconds: float) -> None:
     """tonearm's own process. Each turn has an empty cache folder, so that no other can help it."""
-    # As for the peers, the page cache is warm.
-    (DATA / workload.file).read_bytes()
     for _ in turns():
+        # The peers warm the page cache before each turn too.
+        (DATA / workload.file).read_bytes()
         with tempfile.TemporaryDirectory(dir=DATA) as cache:
             os.environ["TONEARM_CACHE_DIR"] = cache
             loader = workload.loader()

@@ -24,7 +24,10 @@ def read(job: Job, features: dict, shuffle: bool = True) -> list[DataNode]:
 
 
 def imagenet_train(job: Job) -> Pair:
-    jpeg, label = read(job, ENCODED)
+    if job.workload == "folder":
+        jpeg, label = fn.readers.file(file_root=job.records, random_shuffle=True)
+    else:
+        jpeg, label = read(job, ENCODED)
     crop = fn.resize(fn.decoders.image_random_crop(jpeg, random_area=(0.08, 1.0)), size=(224, 224))
     return fn.crop_mirror_normalize(crop, mirror=fn.random.coin_flip(), **NORMALIZED), label
 
@@ -75,6 +78,7 @@ GRAPHS = {
     "imagenet-eval": imagenet_eval,
     "progressive": imagenet_train,
     "webp": imagenet_train,
+    "folder": imagenet_train,
     "cifar-png": cifar_png,
     "cifar-raw": cifar_raw,
     "scene": scene,
