@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 #include "base/errors.hpp"
 #include "base/limits.hpp"
@@ -29,12 +30,13 @@ Frames::Frames(const Table &table, std::vector<int64_t> records, uint64_t longes
     const Shard &shard = table_.shard(location.shard);
     if (!shard.is_one_file() || shard.index.damage.contains(location.position))
       continue;
-    if (const ByteRange range = shard.range(location.position); !is_over_limit(range)) {
-      held_.push_back({location, range, bytes_, absent});
-      bytes_ += range.size();
-    }
+    if (const ByteRange range = shard.range(location.position); !is_over_limit(range))
+      held_.push_back({location, range, 0, absent});
   }
+  // A zip's records lie in any order, and neighbours in a file must be neighbours in memory.
   std::ranges::sort(held_, {}, &Held::order);
+  for (Held &held : held_)
+    held.offset = std::exchange(bytes_, bytes_ + held.range.size());
   // Rounded up, so that the next batch's records are likely to fit in the same block.
   const uint64_t size = bytes_ + Buffer::slack, step = std::bit_floor(size) / 4;
   block_ = pool.take((size + step - 1) / step * step);

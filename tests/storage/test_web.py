@@ -11,6 +11,7 @@ import pytest
 
 import tonearm
 from support.batches import assert_same_batches, indices_of, run_python
+from support.cli import run_command
 from support.containers import some_photos, table_of, write_zip
 from support.records import damage_record, small_rows, write_records
 from tonearm._storage import store
@@ -37,6 +38,16 @@ def test_a_zip_whose_members_are_not_in_record_order_is_shuffled_intact(server, 
     path = write_zip(tmp_path / "a.zip", [members[n * 7 % 32] for n in range(32)])
     sets = tonearm.Dataset(f"{server.url}/a.zip"), tonearm.Dataset(path)
     assert_same_batches(*(tonearm.Loader(one, 16, "resize(8)", shuffle=True) for one in sets))
+
+
+@pytest.mark.parametrize("command", ["inspect", "verify"])
+def test_what_a_command_offers_to_paste_has_no_secret(server, tmp_path, command):
+    damage_record(write_records(tmp_path / "a.tfrecord", small_rows(4)), 1)
+    server.signature = "signature=hidden"
+    url = f"{server.url}/a.tfrecord?signature=hidden".replace("//", "//me:hidden@")
+    printed = run_command(command, url, "--json", status=None).stdout
+    assert f"{server.url}/a.tfrecord" in printed
+    assert "hidden" not in printed
 
 
 def test_a_column_that_became_folders_is_read_from_escaped_links(server, tmp_path):

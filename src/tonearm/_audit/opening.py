@@ -1,5 +1,6 @@
 """What a command was asked to read, and opening each split of it as far as it will open."""
 
+import re
 import shlex
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -22,6 +23,7 @@ from tonearm._errors import (
 from tonearm._schema.options import ReadOptions, read_options
 from tonearm._sources.source import MAX_BYTES_TO_READ_FOR_LABELS, Container, Source
 from tonearm._sources.splits import in_usual_order
+from tonearm._storage.store_errors import without_secrets
 
 # One suggestion may uncover the next question, but never many.
 _MAX_SUGGESTIONS_TAKEN = 8
@@ -63,14 +65,20 @@ class Request:
         report_omissions(container, reading.on_error)
         return opened
 
+    @property
+    def _shown_data(self) -> list[str]:
+        """Elsewhere than on the web, a question mark is part of a pattern."""
+        is_web = re.compile("https?://", re.IGNORECASE).match
+        return [without_secrets(item) if is_web(item) else item for item in self.data]
+
     def as_command(self, name: str, *after: object) -> str:
         """With the same data and flags, but for storage options, which may be secret."""
         with spelling(flags=True):
             flags = options(**self.without("storage_options").arguments)
-        return f"tonearm {name} {shlex.join([*self.data, *map(str, after)])} {flags}".strip()
+        return f"tonearm {name} {shlex.join([*self._shown_data, *map(str, after)])} {flags}".strip()
 
     def as_python(self, function: str) -> str:
-        source = self.data[0] if len(self.data) == 1 else list(self.data)
+        source = self._shown_data[0] if len(self.data) == 1 else self._shown_data
         with spelling(flags=False):
             keywords = options(**self.without("storage_options").arguments)
         return f"tonearm.{function}({', '.join(filter(None, [repr(source), keywords]))})"

@@ -10,7 +10,7 @@ import os
 import threading
 import zlib
 from collections import defaultdict
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from pathlib import Path
@@ -66,20 +66,11 @@ def whole_batch(frames: _native.Frames, count: int) -> Fetched:
 
 
 class Fetcher:
-    """`mirrored` reads and fills the disk cache. `in_bulk` suits fetching a whole epoch.
-
-    The shards in `unordered` do not store their records in the order of their numbers.
-    """
+    """`mirrored` reads and fills the disk cache. `in_bulk` suits fetching a whole epoch."""
 
     def __init__(
-        self,
-        table: _native.Table,
-        shards: Mapping[int, ShardFile],
-        mirrored: bool,
-        in_bulk: bool,
-        unordered: Container[int],
+        self, table: _native.Table, shards: Mapping[int, ShardFile], mirrored: bool, in_bulk: bool
     ) -> None:
-        self._unordered = unordered
         self._table = table
         self._shards = shards
         self._mirrored = mirrored
@@ -129,8 +120,6 @@ class Fetcher:
         memory = frames.memory().data
         by_store: defaultdict[Store, dict[_Run, _Wanted]] = defaultdict(dict)
         places = dict(zip(runs, frames.places(runs), strict=True))
-        # Memory is laid out by record number, so such a run would overwrite other records.
-        places |= {run: None for run in runs if run[0] in self._unordered}
         for run, place in places.items():
             number, start, stop = run
             if found := self._object(number):

@@ -308,15 +308,7 @@ class Source:
     # Fetching, and what is kept from one epoch to the next.
 
     def fetcher(self, *, in_bulk: bool = False) -> Fetcher:
-        unordered = self._unordered if in_bulk else frozenset()
-        return Fetcher(self.native, self._files, self.is_mirrored, in_bulk, unordered)
-
-    @cached_property
-    def _unordered(self) -> frozenset[int]:
-        """The remote shards whose records lie in their files in another order, as in most zips."""
-        remote = (n for n, file in self._files.items() if not file.is_local)
-        starts = ((n, np.asarray(getattr(self.shards[n], "starts", ()))) for n in remote)
-        return frozenset(n for n, own in starts if (own[1:] < own[:-1]).any())
+        return Fetcher(self.native, self._files, self.is_mirrored, in_bulk)
 
     def fetched(self, records: Numbers) -> Fetched | None:
         """None where the native core can read them itself."""
