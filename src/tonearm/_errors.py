@@ -238,11 +238,6 @@ def target_option(targets: Mapping[str, object], module: str = "targets") -> str
     return f"targets={{{listed}}}"
 
 
-def one_target(name: str, target: object) -> str:
-    """What to pass in place of the target that has this name."""
-    return _target_flag(name, target) if _uses_flags else repr(target)
-
-
 def _target_flag(name: str, target: object) -> str:
     text = f"{name}={target!r}"
     # Double quotes are easier to read around Python's single ones, but a shell acts on these.

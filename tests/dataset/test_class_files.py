@@ -8,16 +8,16 @@ import pytest
 
 import tonearm
 from support.label_maps import random_label_map
-from tonearm._schema.class_files import find_classes, read_class_file
+from tonearm._schema.class_files import class_files, read_class_file
 
 NAMES = ["emu", "jack-o'-lantern", "dog, domestic"]
 
 
-def declared(folder, files, key="label", **options):
+def declared(folder, files, key="label", features=()):
     for name, text in files.items():
         (folder / name).write_text(text, "utf-8")
-    found = find_classes([folder], key, **options)
-    return found and found.classes
+    found = {file.classes for file in class_files([folder], key, features)}
+    return found.pop() if len(found) == 1 else None
 
 
 def lines(form):

@@ -161,6 +161,16 @@ def test_buckets_of_one_ratio_divide_the_images_by_area(tmp_path):
     assert [(images.shape[1], i.tolist()) for images, i in batches] == [(8, [0, 3]), (32, [1, 2])]
 
 
+def test_an_annotated_folder_gives_the_sizes_of_its_upright_images(tmp_path):
+    turned = Image.Exif()
+    turned[0x0112] = 6
+    for name, options in {"a": {}, "b": {"exif": turned}}.items():
+        write(tmp_path / f"{name}.jpg", encode(textured(20, 40), **options))
+        write(tmp_path / f"{name}.txt", b"0 0.5 0.5 0.2 0.2")
+    batches = make(tonearm.Dataset(tmp_path, labels=tmp_path), shuffle=False)
+    assert {i.item(): images.shape[1:3] for images, i in batches} == {0: (12, 24), 1: (24, 12)}
+
+
 def test_padded_batches_can_be_grouped_by_shape(data):
     for _, indices in make(data, 8, "resize_shorter(10)", pad=1):
         assert len(set(NEAREST[indices])) == 1

@@ -47,14 +47,6 @@ def is_tfds_file(path: AnyPath) -> bool:
     return path.name.lower() in _TFDS_DESCRIPTIONS or path.name.lower().endswith(_TFDS_SUFFIX)
 
 
-def find_classes(
-    folders: Sequence[AnyPath], key: str, features: Collection[str] = ()
-) -> ClassFile | None:
-    """None unless exactly one list of names is found."""
-    files = class_files(folders, key, features)
-    return files[0] if len({file.classes for file in files}) == 1 else None
-
-
 def class_files(folders: Sequence[AnyPath], key: str, features: Collection[str]) -> list[ClassFile]:
     """The files that may name the classes of the feature `key`, in the nearest folder with any.
 

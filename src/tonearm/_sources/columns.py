@@ -60,16 +60,6 @@ class Column(NamedTuple):
         lengths = np.fromiter(map(len, texts), np.int64, len(texts))
         return cls(np.frombuffer(b"".join(texts), np.uint8), _ends(lengths), _ends(counts))
 
-    @classmethod
-    def of_rows(cls, rows: Sequence[Values | None]) -> "Column":
-        """The rows that have values must all have one type."""
-        counts = [0 if row is None else len(row) for row in rows]
-        filled: list[Any] = [row for row in rows if row is not None and len(row)]
-        sizes = None if set(counts) == {1} else counts
-        if filled and isinstance(filled[0], list):
-            return cls.of_strings([text for row in filled for text in row], sizes)
-        return cls.of_numbers(np.concatenate(filled) if filled else np.empty(0, np.int64), sizes)
-
     def row(self, row: int) -> Values:
         start, stop = row, row + 1
         if self.row_ends is not None:

@@ -151,9 +151,6 @@ class Source:
     def __reduce__(self) -> tuple[Any, ...]:
         return Source, (self.shards, self.is_mirrored)
 
-    def records_of(self, shard: int) -> range:
-        return range(self.starts[shard], self.starts[shard] + len(self.shards[shard]))
-
     def shard_of(self, record: int) -> tuple[Shard, int]:
         """With the record's position in it."""
         number = bisect.bisect_right(self.starts, record) - 1
