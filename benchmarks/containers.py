@@ -40,7 +40,7 @@ PEERS = {
     "WebDataset": ("tars", None, "pytorch_containers.py"),
     "`datasets`": ("arrow", None, "pytorch_containers.py"),
 }
-PEER_SECONDS = 2
+PEER_SECONDS = 3
 
 
 def made(folder: Path, write: Callable[[Path], None]) -> Path:
@@ -210,7 +210,7 @@ def openings(name: str, count: int) -> Iterator[tuple[str, float, float]]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=["speed", "folder", "tars", "zip", "parquet"])
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--records", type=int, default=1_000_000)
     parser.add_argument("--open", nargs=2, help=argparse.SUPPRESS)
     arguments = parser.parse_args()

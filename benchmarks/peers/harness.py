@@ -74,10 +74,10 @@ def idle_seconds() -> float:
     return float(Path("/proc/uptime").read_text().split()[1])
 
 
-def report_rate(batches: Iterable[Sized], seconds: float, warm_up: float = 1.5) -> None:
+def report_rate(batches: Iterable[Sized], seconds: float, warm_up: float = 2) -> None:
     """Start-up, autotuning and the batches that were prefetched between turns are not counted."""
     batches = iter(batches)
     for number, _ in enumerate(turns()):
-        rate = rate_of(batches, seconds, 0.4 if number else warm_up)
+        rate = rate_of(batches, seconds, 1 if number else warm_up)
         wait_until_idle()
         print(rate, flush=True)
