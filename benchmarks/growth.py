@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -106,7 +107,9 @@ CASES: dict[str, tuple[Callable[[Path, int], list[object]], int]] = {
 
 def measure(write: Callable[[Path, int], list[object]], count: int) -> str:
     with tempfile.TemporaryDirectory() as folder:
-        flags = write(source := Path(folder, "source"), count)
+        # A child's peak starts from its parent's, so this process must stay small.
+        with ProcessPoolExecutor(1) as elsewhere:
+            flags = elsewhere.submit(write, source := Path(folder, "source"), count).result()
         command = [sys.executable, "-m", "tonearm", "pack", source, f"{folder}/out", *flags]
         child = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL)
         _, status, usage = os.wait4(child.pid, 0)

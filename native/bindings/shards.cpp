@@ -1,4 +1,5 @@
 // The shards of every container, and tables of them.
+#include <deque>
 #include <sys/stat.h>
 
 #include "bindings/hook_callbacks.hpp"
@@ -192,28 +193,61 @@ nb::object file_sizes(const Shard &shard) {
 }
 
 // Every feature but those in `omitted`.
-nb::dict example(const Table &table, int64_t number, const Frames *frames,
-                 const std::vector<nb::bytes> &omitted) {
-  RecordReader reader(table, nullptr);
-  Record *record = nullptr;
-  {
-    const WithoutGil unlocked;
-    record = &reader.open(number, frames);
-    reader.payload();
-  }
+nb::dict features_of(RecordReader &reader, Record *record, bool is_supplied,
+                     const std::vector<nb::bytes> &omitted) {
   nb::dict features;
   for (const std::string &key : reader.keys()) {
     const auto is_key = [&](const nb::bytes &other) { return as_text(view(other)) == key; };
     if (std::ranges::any_of(omitted, is_key))
       continue;
     const Feature *feature = nullptr;
-    if (table.shard(table.locate(number).shard).supplier) {
+    if (is_supplied) {
       const WithoutGil unlocked;
       feature = &record->get(key);
     }
     features[key_to_python(key)] = to_python(feature ? *feature : record->get(key));
   }
   return features;
+}
+
+// As many from the start of `numbers` as are cheap to read together, and at least one. A release of
+// the GIL for each small record would keep two threads waiting for each other.
+nb::list examples(const Table &table, const std::vector<int64_t> &numbers, const Frames *frames,
+                  const std::vector<nb::bytes> &omitted) {
+  constexpr size_t enough_bytes = 1 << 20;
+  const auto is_supplied = [&](size_t place) {
+    return bool(table.shard(table.locate(numbers[place]).shard).supplier);
+  };
+  std::deque<RecordReader> readers;
+  std::vector<Record *> records;
+  {
+    const WithoutGil unlocked;
+    for (size_t place = 0, bytes = 0; place < numbers.size() && bytes < enough_bytes; ++place)
+      try {
+        if (place > 0 && (is_supplied(place) || is_supplied(0)))
+          break;
+        RecordReader &reader = readers.emplace_back(table, nullptr);
+        Record &record = reader.open(numbers[place], frames);
+        bytes += reader.payload().size();
+        reader.close_file();
+        records.push_back(&record);
+      } catch (const std::exception &) {
+        // A later record fails again when it is the first.
+        if (place == 0)
+          throw;
+        break;
+      }
+  }
+  nb::list all;
+  for (size_t place = 0; place < records.size(); ++place)
+    try {
+      all.append(features_of(readers[place], records[place], is_supplied(place), omitted));
+    } catch (const std::exception &) {
+      if (place == 0)
+        throw;
+      break;
+    }
+  return all;
 }
 
 } // namespace
@@ -257,7 +291,7 @@ void bind_shards(nb::module_ &module) {
            [](const Table &table, size_t shard) {
              return !table.shard(shard).index.checksums.empty();
            })
-      .def("example", example, "record"_a, "frames"_a.none(), "omitted"_a);
+      .def("examples", examples, "records"_a, "frames"_a.none(), "omitted"_a);
 
   // It is used only beside its table, which Python keeps alive.
   nb::class_<ResidentRecords>(module, "ResidentRecords")

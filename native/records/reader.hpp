@@ -25,6 +25,8 @@ public:
   // Of the open record. The checked bytes lie in a Buffer, and are empty if none are stored.
   Bytes payload();
   std::vector<std::string> keys();
+  // For a reader that will only be asked about the payload that it has.
+  void close_file() { own_.reset(); }
 
   // Unchecked, and short where the file ends.
   Bytes read_range(size_t shard, ByteRange range);

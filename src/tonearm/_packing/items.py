@@ -131,7 +131,7 @@ class _Part:
         own_name = example.get(FILENAME_KEY)
         name = own_name[0] if isinstance(own_name, list) and own_name else b""
         name = name or key_bytes(stored_filename(example) or "")
-        features = set_aside(features, self.moved)
+        features = set_aside(features, self.moved) if self.moved else features
         return Item(self._stored(example), self.image.has_alpha, name, features, self.upright)
 
     def _stored(self, example: Example) -> bytes | npt.NDArray[Any]:

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -51,6 +52,7 @@ _EXTENT_KEY = re.compile(
 )
 _PREFERRED_KEYS = (IMAGE_KEY, "image", FORMAT_KEY, LABEL_KEY, "dtype")
 _CLASS_TEXT_KEYS = (LABEL_TEXT_KEY, "class_name", "label_name", "label_text")
+_stored_key = lru_cache(maxsize=1024)(key_bytes)
 _TASK_BYTES = 1 << 20
 _MAX_IN_A_TASK = 256
 
@@ -242,7 +244,7 @@ class Framer:
                 frames.append(b"")
                 continue
             assert isinstance(item, Item)
-            pairs = sorted((key_bytes(key), values) for key, values in made.items())
+            pairs = sorted(zip(map(_stored_key, made), made.values(), strict=True))
             frames.append(_native.frame(_native.build_example(pairs)))
             weight += max(len(frames[-1]), len(item.image))
         return _Made(frames, tally, weight)

@@ -116,7 +116,7 @@ class ImageSpec:
     def keys(self) -> list[str]:
         return [band.key for band in self.stack] or [self.key]
 
-    @property
+    @cached_property
     def described_by(self) -> set[str]:
         """The other features that say how raw pixels are stored."""
         own = {self.format_key, self.dtype_key, *(extent.key for extent in self.extents)}

@@ -342,7 +342,7 @@ class RangeReader:
         if not self._ranges.sizes[position]:
             return []
         fetched = self._source.fetched(np.array([position]))
-        values = self._source.native.example(position, fetched[0][0] if fetched else None, [])
+        (values,) = self._source.native.examples([position], fetched[0][0] if fetched else None, [])
         if self._ranges.dtype is None:
             return values[_VALUE]
         return Column.of_numbers(np.frombuffer(values[_VALUE][0], self._ranges.dtype)).values

@@ -50,6 +50,7 @@ from tonearm._storage.places import AnyPath
 
 _CHUNKS_AHEAD = 8
 _CHUNK_RECORDS = 4096
+_RECORDS_A_READ = 32
 _CHUNK_BYTES_FETCHED = 8 << 20
 _MAX_BYTES_TO_FETCH_UNASKED = 1 << 20
 # Labels are read from local records up to this size, which also checks those records.
@@ -178,7 +179,7 @@ class Source:
     ) -> Example:
         """Its features. Those in `without` need not be made. A bad record raises a RecordError."""
         fetched = self.fetched(np.array([record]))
-        return self._example(record, fetched[0][0] if fetched else None, without, advice)
+        return self._examples([record], fetched[0][0] if fetched else None, without, advice)[0]
 
     def examples(
         self, records: Sequence[int], also: Collection[str] = ()
@@ -191,22 +192,31 @@ class Source:
                 some, frames = records[start : start + step], None
                 if not self.is_local:
                     frames = fetcher.request(np.array(some), scattered=True).wait()
-                for record in some:
+                done = 0
+                while done < len(some):
+                    read: Sequence[Example | RecordError]
                     try:
-                        yield self._example(record, frames, omitted, None)
+                        read = self._examples(some[done : done + _RECORDS_A_READ], frames, omitted)
                     except RecordError as error:
-                        self.require_unchanged(record, failure_of(error))
-                        yield error
+                        self.require_unchanged(some[done], failure_of(error))
+                        read = [error]
+                    done += len(read)
+                    yield from read
 
-    def _example(
-        self, record: int, frames: _native.Frames | None, omitted: Iterable[str], advice: str | None
-    ) -> Example:
+    def _examples(
+        self,
+        records: Sequence[int],
+        frames: _native.Frames | None,
+        omitted: Iterable[str],
+        advice: str | None = None,
+    ) -> list[Example]:
+        """Of one or more of the first records. Only the very first can raise an error."""
         try:
-            return self.native.example(record, frames, list(map(key_bytes, omitted)))
+            return self.native.examples([*map(int, records)], frames, [*map(key_bytes, omitted)])
         except BadRecord as failure:
-            raise self.error(record, failure, advice) from None
+            raise self.error(records[0], failure, advice) from None
         except UnsupportedRecord as failure:
-            raise self.error(record, failure) from None
+            raise self.error(records[0], failure) from None
 
     def sample(self) -> Sample:
         """An even spread, and then one record of each small shard that has other features."""
