@@ -140,6 +140,7 @@ bench: bench-setup
 	for script in loading mosaic buckets_and_mixes containers large_set floor serial cold remote \
 	    ordering memory packing growth auditing accuracy tasks; do \
 	    $(BIN)/python benchmarks/$$script.py || exit; done
+	$(BIN)/python benchmarks/auditing.py growth
 
 clean:
 	rm -rf .venv .venvs build dist benchmarks/data

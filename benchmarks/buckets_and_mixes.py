@@ -62,7 +62,7 @@ def written(path: Path, rows: list[dict]) -> tonearm.Dataset:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--rounds", type=int, default=7)
     rounds = parser.parse_args().rounds
     jpegs = list(map(jpeg_of, photos_in(Path(os.environ["PHOTOS"]).expanduser())))
     with tempfile.TemporaryDirectory() as scratch:

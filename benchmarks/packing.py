@@ -25,7 +25,7 @@ from workloads import (
 import tonearm
 from tonearm._audit.bench import time_loader
 
-ROUNDS = 5
+ROUNDS = 3
 
 
 def photo_folders(folder: Path, copies: int) -> Path:

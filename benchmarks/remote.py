@@ -165,7 +165,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--photos", type=Path, help="by default, those of `make bench`")
     parser.add_argument("--seconds", type=float, default=8, help="if an epoch takes longer")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--only", default="", help="only the rows whose names end with this")
     parser.add_argument("--clients", action="store_true")
     given = parser.parse_args()
