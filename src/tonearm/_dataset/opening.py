@@ -263,14 +263,15 @@ def _other_numbering(
         return None
     offset = own.label.offset if own.label else 0
     theirs = own.classes.shifted(offset - spec.offset)
-    for old, new in classes.matches(theirs).items():
+    matches = classes.matches(theirs)
+    for old, new in matches.items():
         if old != new:
             return SchemaError(
                 f"{container.name} gives the class {classes.caption(new)!r:.40} the number {old}, "
                 f"but the schema gives it {new}. Open it without the schema, and renumber it by "
                 "name with tonearm.concat([data], classes=...)."
             )
-    lacking = theirs.names.keys() - classes.matches(theirs).keys()
+    lacking = theirs.names.keys() - matches.keys()
     if lacking and classes.names and not theirs.is_only_numbers:
         return SchemaError(
             f"{container.name} has the class {theirs.caption(min(lacking))!r:.40}, which the "

@@ -2,7 +2,7 @@
 
 import base64
 import io
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -187,8 +187,9 @@ def _are_half_floats(values: Any) -> bool:
 
 def _holds_only_0_and_255(form: MaskForm, source: Source) -> bool | None:
     """Where most masks are empty, it looks on until it finds one that is not. None if all are."""
-    passes = [scattered(len(source), _MASKS_SCATTERED), range(len(source))]
-    passes = passes[: 1 + (len(source) > _MASKS_SCATTERED)]
+    passes: list[Sequence[int]] = [scattered(len(source), _MASKS_SCATTERED)]
+    if len(source) > _MASKS_SCATTERED:
+        passes.append(range(len(source)))
     has_255 = False
     examples = (example for some in passes for example in source.examples(some, [form.key]))
     for number, example in enumerate(examples):

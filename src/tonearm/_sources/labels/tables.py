@@ -281,13 +281,16 @@ def _parquet_rows(file: File) -> list[dict[str, Any]]:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
+    from tonearm._sources.rows import cause_of, pyarrow_errors
+
+    errors: tuple[type[Exception], ...] = (*pyarrow_errors(), UnsupportedRecord)
     try:
         table = pq.ParquetFile(pa.BufferReader(data := file.read()))
         groups = map(table.metadata.row_group, range(table.num_row_groups))
         require_sane_inflation(sum(group.total_byte_size for group in groups), len(data))
         return list(table.read().to_pylist())
-    except (pa.ArrowException, OSError, ValueError, UnsupportedRecord) as error:
-        raise TonearmError(f"{file} cannot be read: {printable(error):.200}") from None
+    except errors as error:
+        raise TonearmError(f"{file} cannot be read: {printable(cause_of(error))}.") from None
 
 
 @lru_cache(maxsize=256)
